@@ -1,0 +1,60 @@
+"""What ci-bench asks about a repository: files, labels and merges."""
+
+import base64
+import logging
+from collections.abc import Iterable, Iterator
+from urllib.parse import quote
+
+from ci_bench.errors import GitHubError
+from ci_bench.github.client import GitHub, expecting_the_api
+
+log = logging.getLogger(__name__)
+
+
+def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | None:
+    try:
+        found = github.request("GET", f"/repos/{repository}/contents/{quote(path)}", ref=ref)
+    except GitHubError as error:
+        if error.status == 404:
+            return None
+        raise
+    if not isinstance(found, dict) or found.get("encoding") != "base64":
+        raise GitHubError("it is not a file, or is over 1 MB")
+    with expecting_the_api():
+        return base64.b64decode(found["content"])
+
+
+def has_label(github: GitHub, repository: str, pull_request: int, label: str) -> bool:
+    """Asked live, because a job that is run again gets the event of its first attempt."""
+    with expecting_the_api():
+        labels = github.pages(f"/repos/{repository}/issues/{pull_request}/labels")
+        return any(each["name"].lower() == label.lower() for each in labels)
+
+
+def last_labelled(github: GitHub, repository: str, pull_request: int, label: str) -> str:
+    """When the label was last added, in GitHub's own clock and spelling."""
+    with expecting_the_api():
+        events = github.pages(f"/repos/{repository}/issues/{pull_request}/events")
+        times = (
+            str(each["created_at"])
+            for each in events
+            if each["event"] == "labeled" and each["label"]["name"].lower() == label.lower()
+        )
+        return max(times, default="")
+
+
+def merged_among(github: GitHub, pull_requests: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:
+    for repository, number in pull_requests:
+        try:
+            with expecting_the_api():
+                pull = github.request("GET", f"/repos/{quote(repository)}/pulls/{number}")
+                if pull.get("merged") or pull.get("merged_at"):
+                    yield repository, number
+        except GitHubError as error:
+            if error.status != 404:
+                raise GitHubError(
+                    f"merges cannot be looked up ({error}); set GITHUB_TOKEN, with `pull-requests: read`"
+                ) from None
+            log.warning(
+                "GitHub shows no pull request %d in %s to this token; it counts as not merged", number, repository
+            )

@@ -1,0 +1,48 @@
+"""Where runs are kept: one module for each store, behind `History`."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ci_bench.errors import HistoryError, needs_extra
+from ci_bench.history.file import CsvHistory, JsonlHistory
+from ci_bench.history.protocol import History
+from ci_bench.progress import Progress, silent
+
+if TYPE_CHECKING:
+    from ci_bench.history.git_branch import GitToken
+
+DEFAULT_BRANCH = "ci-bench-data"
+
+
+def is_remote(location: str) -> bool:
+    return location.startswith(("git+", "postgresql://", "postgres://"))
+
+
+def open_history(location: str, environ: Mapping[str, str], token: "GitToken | None" = None) -> History:
+    """`environ` is handed on to git, which finds the user's credentials through it."""
+    if location.startswith("git+"):
+        from ci_bench.history.git import GitHistory
+        from ci_bench.history.git_branch import Branch
+
+        url, marked, branch = location.removeprefix("git+").partition("#")
+        return GitHistory(Branch(url, branch if marked else DEFAULT_BRANCH, environ, token))
+    if is_remote(location):
+        with needs_extra("postgres", "A PostgreSQL history"):
+            from ci_bench.history.postgres import PostgresHistory
+        return PostgresHistory(location)
+    if not location or re.search(r"://|password\s*=", location):
+        raise HistoryError("the baseline must be a .jsonl file, a .csv file, git+URL#BRANCH or postgresql://...")
+    path = Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib's raises on an unknown user
+    return CsvHistory(path) if path.suffix.lower() in (".csv", ".tsv") else JsonlHistory(path)
+
+
+def open_monitor(
+    url: str, token: str | None, cwd: str | None = None, timeout: float = 10, progress: Progress = silent
+) -> History:
+    from ci_bench.history.monitor import MonitorHistory
+    from ci_bench.history.monitor_client import MonitorClient
+
+    return MonitorHistory(MonitorClient(url, token, timeout), cwd, progress)

@@ -1,0 +1,104 @@
+"""A history in one file: JSON lines, or CSV to read only."""
+
+import logging
+import os
+import shutil
+from collections import Counter
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from ci_bench.errors import HistoryError
+from ci_bench.history.protocol import History, Query, by_key, changes
+from ci_bench.readers.source import lines_of, open_text, rest_of
+from ci_bench.records import lines
+from ci_bench.records.table import read_table
+from ci_bench.run import Run
+
+log = logging.getLogger(__name__)
+_LOCK_SECONDS = 300
+
+
+class JsonlHistory(History):
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+        self._runs: dict[int, Run] | None = None
+        self._size = -1
+
+    def _by_line(self) -> dict[int, Run]:
+        try:
+            size = self.path.stat().st_size
+        except FileNotFoundError:
+            return {}
+        except OSError as error:
+            raise HistoryError(f"{self.name}: the history cannot be read: {error.strerror}") from error
+        if self._runs is None or size != self._size:
+            with open_text(self.path) as file:
+                self._runs, self._size = lines.decode_history(lines_of(file, self.name), self.name), size
+        return self._runs
+
+    def read(self, query: Query) -> list[Run]:
+        return query.answer(_once_each(list(self._by_line().values())))
+
+    def add(self, runs: Sequence[Run]) -> int:
+        from filelock import FileLock
+
+        try:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with FileLock(f"{self.path.resolve()}.lock", timeout=_LOCK_SECONDS):
+                ids = {run.id for run in runs}
+                at = {run.key(): index for index, run in self._by_line().items() if run.id in ids}
+                new, updated = changes(by_key(runs), {key: self._by_line()[index] for key, index in at.items()})
+                if updated:
+                    self._rewrite({at[key]: run for key, run in updated.items()})
+                if new:
+                    self._append("".join(f"{lines.encode(run)}\n" for run in new.values()).encode())
+        except OSError as error:
+            raise HistoryError(f"{self.name}: the history cannot be written: {error.strerror or error}") from error
+        self._runs = None
+        return len(new)
+
+    def _append(self, content: bytes) -> None:
+        with self.path.open("a+b", buffering=0) as file:
+            size = file.seek(0, os.SEEK_END)
+            file.seek(max(0, size - 1))
+            rest = memoryview(content if file.read(1) in (b"", b"\n") else b"\n" + content)  # after a torn line
+            try:
+                while rest:
+                    rest = rest[file.write(rest) :]
+                os.fsync(file.fileno())
+            except OSError:
+                file.truncate(size)  # a full disk stores nothing
+                raise
+
+    def _rewrite(self, updated: dict[int, Run]) -> None:
+        path = self.path.resolve()
+        content = path.read_bytes().splitlines(keepends=True)
+        for index, run in updated.items():
+            content[index] = f"{lines.updated(content[index].decode('utf-8-sig', 'replace'), run)}\n".encode()
+        draft = path.with_name(f"{path.name}.new")
+        with draft.open("wb") as file:
+            file.writelines(content)
+            file.flush()
+            os.fsync(file.fileno())
+        shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+class CsvHistory(History):
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        with open_text(self.path, errors="strict") as file:
+            return _once_each(read_table(rest_of(file, self.name), self.name))
+
+    def read(self, query: Query) -> list[Run]:
+        return query.answer(self._runs)
+
+
+def _once_each(runs: list[Run]) -> list[Run]:
+    """Files that were joined by hand can hold a run twice. Only runs that share an id need their key."""
+    ids = Counter(run.id for run in runs)
+    return list({run.key() if ids[run.id] > 1 else (run.id,): run for run in runs}.values())

@@ -1,0 +1,58 @@
+"""What every store does."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from ci_bench.errors import HistoryError
+from ci_bench.run import Run, oldest_first
+
+
+class Query(NamedTuple):
+    """None asks for any. A run that names no series or no repository belongs to whichever is asked for."""
+
+    series: str | None = None
+    repository: str | None = None
+    id: str | None = None
+    last: int | None = None
+
+    def answer(self, runs: Iterable[Run]) -> list[Run]:
+        scope = (self.repository or "").lower()
+        matching = oldest_first(
+            run
+            for run in runs
+            if (self.series is None or run.series in (None, self.series))
+            and (not scope or run.scope in ("", scope))
+            and self.id in (None, run.id)
+        )
+        return matching[-self.last :] if self.last else matching
+
+
+class History(AbstractContextManager["History"]):
+    name: str  # for messages: it holds no secret
+
+    def read(self, query: Query) -> list[Run]:
+        """Oldest first. A store that cannot be read raises HistoryError; one that does not exist yet is empty."""
+        raise NotImplementedError
+
+    def add(self, runs: Sequence[Run]) -> int:
+        """Store all of the runs or none, each once. Returns how many were new."""
+        raise HistoryError(f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL")
+
+    def __exit__(self, *exception: object) -> None:
+        return None
+
+
+def changes(runs: dict[str, Run], stored: dict[str, Run]) -> tuple[dict[str, Run], dict[str, Run]]:
+    """By key: the runs that are new, and the stored runs that gain something."""
+    updated = {key: stored[key].updated_by(run) for key, run in runs.items() if key in stored}
+    new = {key: run for key, run in runs.items() if key not in stored}
+    return new, {key: run for key, run in updated.items() if run != stored[key]}
+
+
+def by_key(runs: Iterable[Run]) -> dict[str, Run]:
+    unique: dict[str, Run] = {}
+    for run in runs:
+        key = run.key()
+        unique[key] = unique[key].updated_by(run) if key in unique else run
+    return unique

@@ -1,0 +1,14 @@
+"""Sizes beyond which input is refused. Each lies far above real use; docs/security.md lists them."""
+
+MIB = 2**20
+
+FILE_BYTES = 4096 * MIB
+DOCUMENT_CHARS = 256 * MIB  # a JSON document or a CSV file is held whole, while JSONL is streamed
+LINE_CHARS = 64 * MIB
+RUN_INPUT_CHARS = MIB
+THRESHOLDS_BYTES = MIB // 4
+YAML_DEPTH = 20
+YAML_NODES = 100_000  # with every alias expanded
+NUMBER = 10**15
+NAME_CHARS = 300
+BREAKDOWN_ENTRIES = 12

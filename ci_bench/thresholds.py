@@ -1,0 +1,130 @@
+"""What thresholds.yaml can say, and the rules that follow from it for one series."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
+
+from ci_bench.run import METRICS, Amount
+
+DEFAULT_FILE = "thresholds.yaml"
+
+Method = Literal["log", "classic"]
+Include = Literal["all", "default-branch"]
+Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
+ZScore = Annotated[float, Meta(gt=0, le=1e9)]
+MetricName = Literal[METRICS]  # type: ignore[valid-type]
+StepField = Literal[
+    "session_id", "timestamp", "kind", "lane", "tool", "arguments", "error", "model", "duration_ms", "cost_usd",
+    "tokens_in", "tokens_out", "cache_read_tokens", "cache_write_tokens",
+]  # fmt: skip
+
+_MIN_INCREASE = {"cost_usd": 0.01, "total_tokens": 10_000, "tool_calls": 5, "complexity": 10}
+
+
+class MetricRule(Struct, frozen=True):
+    warn_z: float | None
+    fail_z: float | None
+    min_increase: float | None = None
+    max: float | None = None
+
+
+class BaselineRule(Struct, frozen=True):
+    last: int = 200
+    max_age_days: int | None = 90
+    min_runs: int = 10
+    since: datetime | None = None
+    include: Include = "all"
+
+
+class Rules(Struct, frozen=True):
+    """Everything that applies to one series."""
+
+    method: Method
+    strict: bool
+    baseline: BaselineRule
+    metrics: dict[str, MetricRule]
+
+
+class Section(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A part of the file. What it leaves unset is inherited; null turns a thing off."""
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in structs.asdict(self).items() if value is not UNSET}
+
+
+class MetricSettings(Section):
+    """When one metric warns or fails."""
+
+    warn_z: Annotated[ZScore | None, Meta(description="Warn above this z-score.")] | UnsetType = UNSET
+    fail_z: Annotated[ZScore | None, Meta(description="Fail above this z-score.")] | UnsetType = UNSET
+    min_increase: Annotated[Amount | None, Meta(description="Ignore a smaller rise.")] | UnsetType = UNSET
+    max: Annotated[Amount | None, Meta(description="A hard cap, from the first run on.")] | UnsetType = UNSET
+
+
+class BaselineSettings(Section):
+    """Which earlier runs a run is compared with."""
+
+    last: Positive | UnsetType = UNSET
+    max_age_days: Positive | UnsetType | None = UNSET
+    min_runs: Positive | UnsetType = UNSET
+    since: datetime | UnsetType | None = UNSET
+    include: Include | UnsetType = UNSET
+
+
+class SeriesSettings(Section):
+    """Overrides for the series that a name or glob matches."""
+
+    method: Method | UnsetType = UNSET
+    strict: bool | UnsetType = UNSET
+    baseline: BaselineSettings = field(default_factory=BaselineSettings)
+    metrics: dict[MetricName, MetricSettings | None] = field(default_factory=dict)
+
+
+class Price(Section):
+    """USD per million tokens; web_search is USD per search."""
+
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
+    web_search: Amount = 0.01
+
+
+class Thresholds(SeriesSettings):
+    """The settings of ci-bench."""
+
+    series: dict[str, SeriesSettings] = field(default_factory=dict)
+    prices: dict[str, Price] = field(default_factory=dict)
+    fields: dict[StepField, str] = field(default_factory=dict)
+
+    def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
+        """The built-in values, then the top level, then matching globs in file order, then the exact name."""
+        name = series or ""
+        layers = [self, *(layer for glob, layer in self.series.items() if glob != name and fnmatchcase(name, glob))]
+        layers += [self.series[name]] if name in self.series else []
+        top = _merged(layers)
+        chosen = method or top.get("method", "log")
+        baseline = BaselineRule(**_merged(layer.baseline for layer in layers))
+        return Rules(chosen, top.get("strict", False), baseline, _metric_rules(layers, chosen))
+
+
+def _merged(sections: Iterable[Section]) -> dict[str, Any]:
+    return {name: value for section in sections for name, value in section.given().items()}
+
+
+def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, MetricRule]:
+    def built_in(metric: str) -> MetricRule:
+        return MetricRule(2, 3, _MIN_INCREASE.get(metric)) if method == "log" else MetricRule(None, 2)
+
+    rules = {metric: built_in(metric) for metric in _MIN_INCREASE}
+    for layer in layers:
+        for metric, settings in layer.metrics.items():
+            if settings is None:
+                rules.pop(metric, None)
+            else:
+                rules[metric] = structs.replace(rules.get(metric) or built_in(metric), **settings.given())
+    return {metric: rules[metric] for metric in METRICS if metric in rules}

@@ -1,0 +1,41 @@
+# yaml-language-server: $schema=thresholds.schema.json
+#
+# The built-in values of ci-bench. Copy this file to the root of your repository, and keep what you change.
+# docs/thresholds.md describes every key.
+
+# log: z-scores on a log scale, failing on a rise only. classic: (value - mean) / stddev, failing on either side.
+method: log
+
+# true: a run fails while the baseline is learning, when a gated figure is unknown, and when the agent failed.
+strict: false
+
+baseline:
+  last: 200         # runs of the series
+  max_age_days: 90
+  min_runs: 10      # with fewer, only `max` applies
+  since: null       # a date: start again from there, after an intended change
+  include: all      # or default-branch, to leave pull requests out
+
+# These are the values of `method: log`. They stand in comments, so that `method: classic` alone gives that
+# method's own: fail_z 2, no warn_z and no min_increase. `max` is a hard cap, and worth setting from day one.
+# null turns a value or a whole metric off.
+#
+# metrics:
+#   cost_usd:     {warn_z: 2, fail_z: 3, min_increase: 0.01, max: null}
+#   total_tokens: {warn_z: 2, fail_z: 3, min_increase: 10000, max: null}
+#   tool_calls:   {warn_z: 2, fail_z: 3, min_increase: 5, max: null}
+#   complexity:   {warn_z: 2, fail_z: 3, min_increase: 10, max: null}
+
+# An example of overrides, by a series' name or a glob:
+#
+# series:
+#   "nightly/*": {metrics: {cost_usd: {max: 25}}, baseline: {since: 2026-12-01}}
+
+# An example of your own prices, in USD per million tokens:
+#
+# prices:
+#   my-model: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}
+
+# An example of where a home-made agent's step log keeps its figures:
+#
+# fields: {cost_usd: usage.cost, tokens_in: usage.prompt_tokens, tokens_out: usage.completion_tokens}
