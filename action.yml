@@ -1,0 +1,124 @@
+name: ci-bench
+description: Fails the build when an AI agent's run costs far more than usual, and says where the money went.
+branding:
+  icon: dollar-sign
+  color: green
+
+inputs:
+  session:
+    description: The agent's file, a folder or a glob; several go one a line. With `monitor-url`, also a session id or `latest N`.
+  run:
+    description: "Instead of `session`: the output `run` of an earlier step with `mode: measure`."
+  mode:
+    description: "`check` judges; `measure` only outputs the figures."
+    default: check
+  series:
+    description: The name under which runs are compared. Unset, it is the workflow, the job and the matrix values.
+  matrix:
+    description: The matrix values in the default series. `{}` makes all legs share one series.
+    default: ${{ toJSON(matrix) }}
+  thresholds:
+    description: The thresholds file. Unset, it is `thresholds.yaml` if there is one, else the built-in values.
+  baseline:
+    description: "`git+URL#BRANCH`, `postgresql://...` or a file. Unset, it is the branch `ci-bench-data` of this repository."
+  baseline-token:
+    description: The token for a git `baseline` in another repository on this server. Unset, it is `github-token`.
+  save:
+    description: Add the run to the history. A run from a fork is never added.
+    default: "true"
+  junit:
+    description: Where to write JUnit XML. Unset, it goes to the runner's temporary folder.
+  comment:
+    description: "When to comment on the pull request: `always`, `on-problem` or `never`."
+    default: always
+  github-token:
+    description: The token for the comment, the label, the thresholds and the history.
+    default: ${{ github.token }}
+  accept-label:
+    description: The pull-request label that accepts an increase.
+    default: ci-bench-accept
+  fail-on-outlier:
+    description: Fail the step when the status is `fail`. A step that cannot judge fails either way.
+    default: "true"
+  model:
+    description: The model to price, where the session names none.
+  suite:
+    description: Judge several runs as one experiment.
+    default: "false"
+  task:
+    description: What the agent was asked; a suite pairs runs by it. Unset in a suite, it is the file's stem.
+  monitor-url:
+    description: An Agent Monitor server to take the baseline from. Nothing is saved then.
+  monitor-token:
+    description: That server's token.
+  monitor-cwd:
+    description: Only that server's sessions in this working directory.
+
+outputs:
+  status:
+    description: "`pass`, `warn`, `fail` or `learning`; `error` when it could not judge."
+    value: ${{ steps.gate.outputs.status }}
+  verdict:
+    description: The verdict in one line.
+    value: ${{ steps.gate.outputs.verdict }}
+  cost-usd:
+    description: The cost, summed over the runs; empty if unknown.
+    value: ${{ steps.gate.outputs.cost-usd }}
+  total-tokens:
+    description: The tokens, summed over the runs; empty if unknown.
+    value: ${{ steps.gate.outputs.total-tokens }}
+  tool-calls:
+    description: The tool calls, summed over the runs; empty if unknown.
+    value: ${{ steps.gate.outputs.tool-calls }}
+  complexity:
+    description: The highest complexity among the runs; empty if unknown.
+    value: ${{ steps.gate.outputs.complexity }}
+  run:
+    description: The runs as JSON, one a line.
+    value: ${{ steps.gate.outputs.run }}
+  junit-path:
+    description: The JUnit XML file.
+    value: ${{ steps.gate.outputs.junit-path }}
+  report-path:
+    description: The report as JSON.
+    value: ${{ steps.gate.outputs.report-path }}
+
+runs:
+  using: composite
+  steps:
+    - id: python
+      uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
+      with:
+        python-version: "3.11 - 3.13"
+        update-environment: false
+    - id: gate
+      name: Judge the run
+      shell: bash
+      # -I keeps a venv.py or yaml.py in the checkout from being imported.
+      run: |
+        # In a container or on a self-hosted runner, setup-python's build must be shown its own library.
+        "$CI_BENCH_PYTHON" -I -c '' 2>/dev/null || export LD_LIBRARY_PATH="${CI_BENCH_PYTHON%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+        "$CI_BENCH_PYTHON" -I "$GITHUB_ACTION_PATH/action/launch.py"
+      env:
+        CI_BENCH_PYTHON: ${{ steps.python.outputs.python-path }}
+        CI_BENCH_MATRIX: ${{ inputs.matrix }}
+        CI_BENCH_JOB_TOKEN: ${{ github.token }}
+        CI_BENCH_SESSION: ${{ inputs.session }}
+        CI_BENCH_RUN: ${{ inputs.run }}
+        CI_BENCH_MODE: ${{ inputs.mode }}
+        CI_BENCH_SERIES: ${{ inputs.series }}
+        CI_BENCH_THRESHOLDS: ${{ inputs.thresholds }}
+        CI_BENCH_BASELINE: ${{ inputs.baseline }}
+        CI_BENCH_BASELINE_TOKEN: ${{ inputs.baseline-token }}
+        CI_BENCH_SAVE: ${{ inputs.save }}
+        CI_BENCH_JUNIT: ${{ inputs.junit }}
+        CI_BENCH_COMMENT: ${{ inputs.comment }}
+        CI_BENCH_GITHUB_TOKEN: ${{ inputs.github-token }}
+        CI_BENCH_ACCEPT_LABEL: ${{ inputs.accept-label }}
+        CI_BENCH_FAIL_ON_OUTLIER: ${{ inputs.fail-on-outlier }}
+        CI_BENCH_MODEL: ${{ inputs.model }}
+        CI_BENCH_SUITE: ${{ inputs.suite }}
+        CI_BENCH_TASK: ${{ inputs.task }}
+        CI_BENCH_MONITOR_URL: ${{ inputs.monitor-url }}
+        CI_BENCH_MONITOR_TOKEN: ${{ inputs.monitor-token }}
+        CI_BENCH_MONITOR_CWD: ${{ inputs.monitor-cwd }}

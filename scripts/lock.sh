@@ -1,0 +1,11 @@
+#!/usr/bin/env bash
+# Refreshes the hash-pinned requirements that the Action installs. Needs uv.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+lock() {
+  uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate "$@"
+}
+echo uv | lock - >requirements/uv.txt
+lock pyproject.toml >requirements/action.txt
+echo 'psycopg[binary]' | lock - --constraints requirements/action.txt --no-emit-package typing-extensions \
+  --no-emit-package tzdata >requirements/postgres.txt
