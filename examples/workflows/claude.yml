@@ -1,0 +1,25 @@
+# The agent and the gate in one job.
+name: Review
+on: pull_request
+permissions: {}
+
+jobs:
+  review:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write # the history branch
+      pull-requests: write # the comment
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+      - id: agent
+        uses: anthropics/claude-code-action@v1
+        with:
+          anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
+          github_token: ${{ github.token }}
+          prompt: Review this pull request.
+      - uses: OWNER/ci-bench@v1
+        if: ${{ !cancelled() && steps.agent.outcome != 'skipped' }}
+        with:
+          session: ${{ steps.agent.outputs.execution_file }}

@@ -1,0 +1,28 @@
+# The second half of a pair, with fork-agent.yml. It can write, so it never checks out or runs the fork's code.
+# GitHub does not show this workflow among a pull request's checks: it comments, but cannot block the merge.
+name: Cost gate
+on: # zizmor: ignore[dangerous-triggers] the artifact is only parsed, as figures
+  workflow_run:
+    workflows: [Agent]
+    types: [completed]
+permissions: {}
+
+jobs:
+  gate:
+    if: ${{ contains(fromJSON('["success", "failure"]'), github.event.workflow_run.conclusion) }}
+    runs-on: ubuntu-latest
+    permissions:
+      contents: write # the history branch
+      pull-requests: write # the comment
+      actions: read # the artifact
+    steps:
+      - uses: actions/download-artifact@v5
+        with:
+          name: ci-bench-run
+          path: ${{ runner.temp }}/measured
+          run-id: ${{ github.event.workflow_run.id }}
+          github-token: ${{ github.token }}
+      - uses: OWNER/ci-bench@v1
+        with:
+          session: ${{ runner.temp }}/measured/run.jsonl
+          series: review
