@@ -1,0 +1,145 @@
+"""False alarms and detection on real runs: python -m benchmarks.calibration FOLDER
+
+The folder holds CSV files with the columns group, task, cost_usd, total_tokens and tool_calls: `openhands_*` (every
+run another task), `thol_*` (repeats of tasks) and `aeon_*` (scheduled jobs in time order).
+"""
+
+import csv
+import random
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+from itertools import permutations
+from pathlib import Path
+from statistics import mean
+
+import click
+from msgspec import structs
+
+from benchmarks.common import Targets
+from ci_bench import Run, Thresholds, judge
+from ci_bench.judging.acceptance import ROOM_FOR_NOISE
+from ci_bench.judging.replay import backtest, replay
+
+METHODS = {"log": Thresholds(method="log"), "classic": Thresholds(method="classic")}
+ALIKE_SETUPS = {
+    "control",
+    "caveman",
+    "claude-token-efficient",
+    "code-review-graph",
+    "codegraph",
+    "graphify",
+    "ponytail",
+}
+Pools = dict[tuple[str, str], list[Run]]  # by file and task
+
+
+def load(folder: Path, prefix: str) -> Pools:
+    pools: Pools = defaultdict(list)
+    for path in sorted(folder.glob(f"{prefix}_*.csv")):
+        with path.open(encoding="utf-8", newline="") as file:
+            for index, row in enumerate(csv.DictReader(file)):
+                cost, tokens, tools = (
+                    float(row[name]) if row[name] else None for name in ("cost_usd", "total_tokens", "tool_calls")
+                )
+                if (cost or tokens) and (prefix != "thol" or row["group"].rpartition("/")[2] in ALIKE_SETUPS):
+                    run = Run(id=str(index), task=row["task"], cost_usd=cost, total_tokens=tokens, tool_calls=tools)
+                    pools[path.name, "" if prefix == "openhands" else row["task"]].append(run)
+    if not pools:
+        raise click.UsageError(f"{folder} holds no {prefix}_*.csv")
+    return pools
+
+
+def risen(run: Run, factor: float) -> Run:
+    return structs.replace(run, cost_usd=(run.cost_usd or 0) * factor, total_tokens=(run.total_tokens or 0) * factor)
+
+
+def single_runs(pools: Pools, n: int, factors: Iterable[float], draws: int) -> dict[str, dict[float, float]]:
+    chance, large = random.Random(n), [pool for pool in pools.values() if len(pool) > n]
+    samples = [chance.sample(chance.choice(large), n + 1) for _ in range(draws)]
+    return {
+        method: {
+            factor: mean(
+                judge([risen(run, factor)], baseline, thresholds).status == "fail" for run, *baseline in samples
+            )
+            for factor in factors
+        }
+        for method, thresholds in METHODS.items()
+    }
+
+
+def suites(pools: Pools, factor: float, draws: int) -> float:
+    """Ten tasks of one file, each with five baseline runs."""
+    chance, failed = random.Random(1), 0
+    files = [file for file, tasks in Counter(file for file, _ in pools).items() if tasks >= 10]
+    for _ in range(draws):
+        file = chance.choice(files)
+        tasks = [
+            chance.sample(pool, 6)
+            for pool in chance.sample([pool for key, pool in pools.items() if key[0] == file], 10)
+        ]
+        runs, baseline = [risen(task[0], factor) for task in tasks], [run for task in tasks for run in task[1:]]
+        failed += judge(runs, baseline, suite=True).status == "fail"
+    return failed / draws
+
+
+def drifts(pools: Pools, factor: float, draws: int) -> float:
+    """The last 20 runs of a series have risen."""
+    chance, large, found = random.Random(1), [pool for pool in pools.values() if len(pool) > 60], 0
+    for _ in range(draws):
+        pool = chance.choice(large)
+        run, *baseline = chance.sample(pool, min(201, len(pool)))
+        baseline[-20:] = [risen(each, factor) for each in baseline[-20:]]
+        found += any(drift.ratio > 1 for drift in judge([run], baseline).runs[0].drift)
+    return found / draws
+
+
+@click.command(help=__doc__)
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option("--draws", default=10_000)
+def main(folder: Path, draws: int) -> None:
+    same, mixed, logs = (load(folder, prefix) for prefix in ("thol", "openhands", "aeon"))
+    targets, factors = Targets(), (1, 1.5, 2, 3, 5, 10)
+    print(
+        "| Tasks | Baseline | Method | False alarms | "
+        + " | ".join(f"Caught {factor:g}×" for factor in factors[1:])
+        + " |"
+    )
+    rates = {}
+    for name, pools, n in (
+        ("same", same, 10),
+        ("same", same, 30),
+        ("mixed", mixed, 10),
+        ("mixed", mixed, 30),
+        ("mixed", mixed, 200),
+    ):
+        for method, by_factor in single_runs(pools, n, factors, draws).items():
+            rates[name, n, method] = by_factor
+            print(
+                f"| {name} | {n} | `{method}` | " + " | ".join(f"{rate:.1%}" for rate in by_factor.values()) + " |",
+                flush=True,
+            )
+
+    for file in sorted({file for file, _ in logs}):
+        for method, thresholds in METHODS.items():
+            results = [backtest(list(replay(pool, thresholds.rules()))) for key, pool in logs.items() if key[0] == file]
+            failed, judged = sum(len(result.failed) for result in results), sum(result.judged for result in results)
+            print(f"{file} in order, {method}: {failed} of {judged} judged runs fail ({failed / judged:.1%})")
+    for name, pools in (("same", same), ("mixed", mixed)):
+        print(f"drift, {name}: unchanged {drifts(pools, 1, draws):.1%}, 1.5× step {drifts(pools, 1.5, draws):.1%}")
+    pairs = [
+        a.cost_usd / b.cost_usd for pool in same.values() for a, b in permutations(pool, 2) if a.cost_usd and b.cost_usd
+    ]
+    print(
+        f"a repeat of a task costs more than {ROOM_FOR_NOISE}× another: {mean(r > ROOM_FOR_NOISE for r in pairs):.1%}"
+    )
+
+    targets.at_most("log, 30 runs, same task: false alarms, %", 100 * rates["same", 30, "log"][1], 1.5)
+    targets.at_most("log, 30 runs, mixed tasks: false alarms, %", 100 * rates["mixed", 30, "log"][1], 1.5)
+    targets.at_least("log, 30 runs, same task: doublings caught, %", 100 * rates["same", 30, "log"][2], 65)
+    targets.at_most("ten paired tasks: false alarms, %", 100 * suites(same, 1, draws // 2), 2.5)
+    targets.at_least("ten paired tasks: 1.5× rises caught, %", 100 * suites(same, 1.5, draws // 2), 90)
+    targets.exit()
+
+
+if __name__ == "__main__":
+    main()
