@@ -1,0 +1,106 @@
+import json
+import os
+import re
+from dataclasses import dataclass
+from itertools import count
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from ci_bench.action.__main__ import main as action_main
+from ci_bench.cli import run as run_command
+
+pytest.register_assert_rewrite("tests.support")
+from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
+from tests.support.http import serve  # noqa: E402
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, monkeypatch):
+    """No test sees the developer's folder, git settings, proxy or tokens."""
+    monkeypatch.chdir(tmp_path)
+    for name in list(os.environ):
+        if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|FORCE_COLOR|\w+_proxy", name):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
+    monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
+
+
+@dataclass
+class Output:
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+
+@pytest.fixture
+def cli(capsys):
+    """Runs a command, and checks its exit status."""
+
+    def invoke(*arguments, status=0):
+        capsys.readouterr()
+        actual, printed = run_command(list(map(str, arguments))), Output(*capsys.readouterr())
+        assert actual == status and "a bug in" not in printed.err, printed
+        return printed
+
+    return invoke
+
+
+@pytest.fixture
+def github(tmp_path):
+    fake = FakeGitHub(tmp_path / "github")
+    with serve(fake) as fake.url:
+        yield fake
+
+
+@pytest.fixture
+def action(github, tmp_path, capsys):
+    """Runs the Action's entry point as a job on pull request 7, unless told otherwise."""
+    jobs = count(1)
+    (tmp_path / "workspace").mkdir()
+
+    def invoke(name="pull_request", payload=None, *, exit=0, environ=None, **inputs):
+        job = next(jobs)
+        folder = tmp_path / f"job-{job}"
+        folder.mkdir()
+        (folder / "event").write_text(json.dumps(event(**payload or {"pull_request": pull()})), encoding="utf-8")
+        (folder / "summary").touch()
+        variables = {
+            "GITHUB_API_URL": f"{github.url}/api/v3",
+            "GITHUB_SERVER_URL": github.url,
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_EVENT_NAME": name,
+            "GITHUB_REF": "refs/heads/main",
+            "GITHUB_SHA": "c" * 40,
+            "GITHUB_RUN_ID": str(job),
+            "GITHUB_WORKFLOW": "Review",
+            "GITHUB_JOB": "agent",
+            "GITHUB_WORKSPACE": tmp_path / "workspace",
+            "GITHUB_EVENT_PATH": folder / "event",
+            "GITHUB_OUTPUT": folder / "output",
+            "GITHUB_STEP_SUMMARY": folder / "summary",
+            "RUNNER_TEMP": folder,
+            "CI_BENCH_JOB_TOKEN": WRITE_TOKEN,
+            **{f"CI_BENCH_{key.upper()}": value for key, value in {"github_token": WRITE_TOKEN, **inputs}.items()},
+            **(environ or {}),
+        }
+        capsys.readouterr()
+        status = action_main({**os.environ, **{key: str(value) for key, value in variables.items()}})
+        log = capsys.readouterr().out
+        assert status == exit and "a bug in" not in log, log
+        written = re.findall(r"(?ms)^([\w-]+)<<(\w+)\n(.*?)\n\2$", (folder / "output").read_text(encoding="utf-8"))
+        outputs = {key: value for key, _, value in written}
+        return SimpleNamespace(outputs=outputs, log=log, summary=(folder / "summary").read_text(encoding="utf-8"))
+
+    return invoke

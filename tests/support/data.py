@@ -1,0 +1,83 @@
+"""Recorded files, and made-up runs and sessions."""
+
+import json
+import random
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import yaml
+
+from ci_bench import Run
+from ci_bench.records.lines import encode
+from ci_bench.thresholds_file import parse_thresholds
+
+ROOT = Path(__file__).resolve().parents[2]
+ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())
+RECORDINGS = ROOT / "tests/recordings"
+NORMAL, LOOPING, HISTORY = (ROOT / "examples" / name for name in ("normal.json", "looping.jsonl", "history.jsonl"))
+DAY = datetime(2026, 12, 25, 12, tzinfo=UTC)
+HOSTILE = "x\x1b[31m\x00]]> @octocat #1 <img src=x> | `a` \n::error::boom ##[error]y \ud83d \uffff -->"
+
+
+def thresholds(text):
+    return parse_thresholds(text.encode(), "thresholds.yaml")
+
+
+def write_lines(path, records):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    text = "".join(f"{encode(each) if isinstance(each, Run) else json.dumps(each)}\n" for each in records)
+    path.write_text(text, encoding="utf-8", newline="\n")
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def run(cost=1.0, id="judged", **fields):
+    return Run(**{"id": id, "cost_usd": cost, "started_at": DAY, **fields})
+
+
+def ordinary(count=30, cost=1.0, seed=1, **fields):
+    """Runs an hour apart that end just before DAY, with costs within about 20% of `cost`."""
+    chance = random.Random(seed)
+    return [
+        run(
+            cost * chance.lognormvariate(0, 0.1),
+            f"run-{seed}-{index}",
+            **{"started_at": DAY - timedelta(hours=count - index), **fields},
+        )
+        for index in range(count)
+    ]
+
+
+def usage(input=0, output=0, read=0, write=0, **more):
+    return {
+        "input_tokens": input,
+        "output_tokens": output,
+        "cache_read_input_tokens": read,
+        "cache_creation_input_tokens": write,
+        **more,
+    }
+
+
+def call(id, name="Bash", **arguments):
+    return {"type": "tool_use", "id": id, "name": name, "input": arguments}
+
+
+def reply(id, used, *blocks, model="claude-sonnet-4-6", **more):
+    """A line of a Claude Code transcript, as is `result`."""
+    message = {"id": id, "model": model, "content": list(blocks) or [{"type": "text", "text": "Done."}], "usage": used}
+    return {"type": "assistant", "sessionId": "S", "timestamp": "2026-12-25T12:00:00Z", "message": message, **more}
+
+
+def result(id, text="ok", failed=False, **more):
+    block = {"type": "tool_result", "tool_use_id": id, "content": text, "is_error": failed}
+    return {"type": "user", "sessionId": "S", "message": {"content": [block]}, **more}
+
+
+def final(cost, tokens=1000, session="S", **more):
+    """The result record of a Claude Code stream."""
+    used = {"claude-sonnet-4-6": {"inputTokens": tokens, "outputTokens": 0, "costUSD": cost}}
+    record = {"type": "result", "subtype": "success", "session_id": session, "total_cost_usd": cost, "modelUsage": used}
+    return record | more

@@ -1,0 +1,151 @@
+"""A stand-in for a GitHub Enterprise server: the REST routes that ci-bench uses, and real git over HTTP."""
+
+import base64
+import json
+import os
+import re
+import subprocess
+from datetime import timedelta
+from email.parser import BytesHeaderParser
+
+from tests.support.data import DAY
+
+REPOSITORY = "acme/shop"
+WRITE_TOKEN, READ_TOKEN = "ghs_write_s3cret", "ghs_read_s3cret"
+BOT = {"login": "github-actions[bot]", "type": "Bot"}
+BASE_SHA = "b" * 40
+
+
+def git(*arguments):
+    return subprocess.run(["git", *map(str, arguments)], check=True, capture_output=True, encoding="utf-8").stdout
+
+
+def pull(number=7, head=REPOSITORY, **more):
+    return {
+        "number": number,
+        "state": "open",
+        "head": {"sha": "a" * 40, "ref": f"change-{number}", "repo": {"full_name": head}},
+        "base": {"sha": BASE_SHA, "ref": "main", "repo": {"full_name": REPOSITORY}},
+        **more,
+    }
+
+
+def event(**parts):
+    return {"repository": {"full_name": REPOSITORY, "default_branch": "main"}, **parts}
+
+
+class FakeGitHub:
+    def __init__(self, folder):
+        self.folder, self.remote = folder, folder / f"{REPOSITORY}.git"
+        git("init", "--quiet", "--bare", self.remote)
+        git("-C", self.remote, "config", "uploadpack.allowFilter", "true")
+        self.url = ""
+        self.comments, self.labels, self.events, self.pulls, self.files = {}, {}, {}, {}, {}
+        self.author = BOT
+        self.faults = {}  # a pattern of "METHOD path", and the answer that it gets instead
+        self.requests = []
+        self.description = None  # an OpenAPI description to hold every exchange against
+        self._clock = 0
+
+    def stored(self, branch="ci-bench-data"):
+        if not git("-C", self.remote, "branch", "--list", branch):
+            return []
+        paths = git("-C", self.remote, "ls-tree", "-r", "--name-only", branch).split()
+        texts = (git("-C", self.remote, "show", f"{branch}:{path}") for path in paths if path.endswith(".jsonl"))
+        return [json.loads(line) for text in texts for line in text.splitlines()]
+
+    def now(self):
+        self._clock += 1
+        return f"{DAY + timedelta(seconds=self._clock):%Y-%m-%dT%H:%M:%SZ}"
+
+    def add_comment(self, number, body, user):
+        comment = {"id": 1000 + self._clock, "body": body, "user": user, "updated_at": self.now()}
+        self.comments.setdefault(number, []).append(comment)
+        return comment
+
+    def add_label(self, number, name="ci-bench-accept"):
+        self.labels[number] = [{"name": name}]
+        self.events.setdefault(number, []).append(
+            {"event": "labeled", "label": {"name": name}, "created_at": self.now()}
+        )
+
+    def __call__(self, request):
+        self.requests.append(request)
+        for pattern, answer in self.faults.items():
+            if re.search(pattern, f"{request.method} {request.path}"):
+                return answer
+        if not request.path.startswith("/api/v3/"):
+            return self._git(request)
+        request.path = request.path.removeprefix("/api/v3")
+        status, body, *headers = self._api(request)
+        if self.description:
+            body = self.description.check(request, status, body)
+        return status, body, *headers
+
+    def _api(self, request):
+        token = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        refused = 403, {"message": "Resource not accessible by integration"}
+        if request.method != "GET" and token == READ_TOKEN:
+            return refused
+        if request.path == "/user":
+            return (200, self.author) if self.author["type"] == "User" else refused
+        match request.method, *request.path.removeprefix(f"/repos/{REPOSITORY}/").split("/"):
+            case "GET", "issues", number, ("comments" | "labels" | "events") as kind:
+                return self._page(request, getattr(self, kind).get(int(number), []))
+            case "POST", "issues", number, "comments":
+                return 201, self.add_comment(int(number), json.loads(request.body)["body"], self.author)
+            case "PATCH", "issues", "comments", wanted:
+                [comment] = (each for held in self.comments.values() for each in held if each["id"] == int(wanted))
+                comment.update(body=json.loads(request.body)["body"], updated_at=self.now())
+                return 200, comment
+            case "GET", "contents", *path if content := self.files.get((request.query["ref"], "/".join(path))):
+                return 200, {
+                    "type": "file",
+                    "encoding": "base64",
+                    "content": base64.encodebytes(content.encode()).decode(),
+                }
+            case "GET", "pulls", number if int(number) in self.pulls:
+                return 200, self.pulls[int(number)]
+            case "GET", "pulls":
+                owner, _, branch = request.query["head"].partition(":")
+                heads = ((each, each["head"]) for each in self.pulls.values())
+                return 200, [
+                    each
+                    for each, head in heads
+                    if head["ref"] == branch and head["repo"]["full_name"].startswith(f"{owner}/")
+                ]
+            case "GET", "commits", sha, "pulls":
+                return 200, [each for each in self.pulls.values() if each["head"]["sha"] == sha]
+        return 404, {"message": "Not Found"}
+
+    def _page(self, request, items):
+        size, page = min(100, int(request.query.get("per_page", 30))), int(request.query.get("page", 1))
+        following = f'<{self.url}/api/v3{request.path}?per_page={size}&page={page + 1}>; rel="next"'
+        return 200, items[(page - 1) * size : page * size], {"Link": following} if len(items) > page * size else {}
+
+    def _git(self, request):
+        logins = [
+            base64.b64decode(header.split()[1]).decode() for header in request.headers.get_all("Authorization", [])
+        ]
+        if logins not in ([f"x-access-token:{WRITE_TOKEN}"], [f"x-access-token:{READ_TOKEN}"]):
+            return 401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'}
+        if "receive-pack" in request.path + request.raw_query and READ_TOKEN in logins[0]:
+            return 403, b"Write access to repository not granted.", {"Content-Type": "text/plain"}
+        variables = {
+            "GIT_PROJECT_ROOT": str(self.folder),
+            "GIT_HTTP_EXPORT_ALL": "1",
+            "REMOTE_USER": "ci",
+            "REQUEST_METHOD": request.method,
+            "PATH_INFO": request.path,
+            "QUERY_STRING": request.raw_query,
+            "CONTENT_TYPE": request.headers.get("Content-Type", ""),
+            "HTTP_CONTENT_ENCODING": request.headers.get("Content-Encoding", ""),
+            "GIT_PROTOCOL": request.headers.get("Git-Protocol", ""),
+        }
+        done = subprocess.run(
+            ["git", "http-backend"], input=request.body, capture_output=True, env=os.environ | variables
+        )
+        head, _, body = done.stdout.partition(b"\r\n\r\n")
+        headers = dict(BytesHeaderParser().parsebytes(head))
+        headers.pop("Content-Length", None)
+        return int(headers.pop("Status", "200")[:3]), body, headers

@@ -1,0 +1,92 @@
+"""What every writable history must do. A subclass provides the fixture `location`."""
+
+import json
+import os
+import subprocess
+import sys
+from datetime import timedelta
+
+from msgspec import structs
+
+from ci_bench import Thresholds, gate
+from ci_bench.history import open_history
+from ci_bench.history.protocol import Query
+from tests.support.data import DAY, HISTORY, LOOPING, ordinary, run, write_lines
+
+
+def add(location, runs):
+    with open_history(location, os.environ) as history:
+        return history.add(runs)
+
+
+def read(location, **query):
+    with open_history(location, os.environ) as history:
+        return history.read(Query(**query))
+
+
+class StoreContract:
+    def test_a_new_history_is_empty(self, location):
+        assert read(location) == []
+
+    def test_every_field_comes_back(self, location, cli):
+        [measured] = cli("measure", LOOPING, "--json", "--series", "a").lines
+        cli("record", LOOPING, "--series", "a", "--baseline", location)
+        stored = cli("check", "latest", "--baseline", location, "--json").json["runs"][0]["run"]
+        assert stored.pop("recorded_at") and measured.pop("recorded_at") is None
+        assert stored == measured
+
+    def test_a_run_is_stored_once_however_long_ago(self, location):
+        runs = ordinary(350, series="a")
+        assert add(location, runs + runs[:5]) == 350
+        assert add(location, [runs[0], structs.replace(runs[120], recorded_at=DAY), run(series="a")]) == 1
+        assert read(location) == [*runs, run(series="a")]
+
+    def test_one_id_with_other_figures_is_another_run(self, location):
+        assert add(location, [run(1.0, series="a"), run(2.0, series="a"), run(1.0, series="b")]) == 3
+        assert read(location, id="judged", series="a", last=1) == [run(2.0, series="a")]
+
+    def test_the_latest_runs_are_found_after_older_ones_were_imported(self, location):
+        recent, old = ordinary(30, series="a"), ordinary(450, seed=2, series="a", started_at=DAY - timedelta(days=60))
+        add(location, recent)
+        add(location, old)
+        assert read(location, series="a", last=35) == old[-5:] + recent
+
+    def test_series_and_repositories_stay_apart(self, location):
+        names = ["a", "A", "../a", "a'; DROP TABLE ci_bench_runs; --", "ü/%s\\"]
+        add(location, [run(series=name, repository=repository) for name in names for repository in ("o/one", "o/two")])
+        add(location, [run(id="imported", series="a", started_at=DAY - timedelta(days=1))])
+        for name in names[1:]:
+            assert read(location, series=name, repository="O/One") == [run(series=name, repository="o/one")]
+        assert [each.id for each in read(location, series="a", repository="o/two")] == ["imported", "judged"]
+
+    def test_acceptance_and_merging_update_the_stored_run(self, location):
+        failed = run(series="a", status="fail", pull_request=3)
+        add(location, [*ordinary(3, series="a"), failed])
+        assert add(location, [structs.replace(failed, status="pass")]) == 0
+        assert read(location)[3:] == [failed]
+        assert add(location, [accepted := structs.replace(failed, status="warn", accepted=True, merged=True)]) == 0
+        assert read(location) == [*ordinary(3, series="a"), accepted]
+
+    def test_a_baseline_is_filled_from_behind_runs_that_do_not_count(self, location):
+        add(location, ordinary(220, series="a") + ordinary(400, seed=2, series="a", outcome="error", started_at=DAY))
+        with open_history(location, os.environ) as history:
+            loaded = gate.load_baseline(history, [run(series="a")], Thresholds())
+        assert sum(not each.broke_off for each in loaded) >= 200
+
+    def test_racing_writers_lose_and_duplicate_nothing(self, location, tmp_path):
+        runs = ordinary(6, series="a")
+        files = [write_lines(tmp_path / f"{each.id}.jsonl", [each, run(series="a")]) for each in runs]
+        writers = [
+            subprocess.Popen([sys.executable, "-m", "ci_bench", "record", file, "--baseline", location])
+            for file in files
+        ]
+        assert [writer.wait(300) for writer in writers] == [0] * 6
+        assert [each.id for each in read(location)] == [*(each.id for each in runs), "judged"]
+
+    def test_a_copy_gives_the_same_export(self, location, cli, tmp_path):
+        cli("record", HISTORY, "--baseline", location)
+        cli("record", location, "--baseline", tmp_path / "copy.jsonl")
+        options = ("export", "--json", "--as-of", "2026-12-25", "--min-model-runs", "1", "--baseline")
+        exports = [cli(*options, each).out for each in (HISTORY, location, tmp_path / "copy.jsonl")]
+        assert len(set(exports)) == 1
+        assert json.loads(exports[0])["runs_in_window"] == 60

@@ -1,0 +1,126 @@
+"""The manual's commands, YAML, links and tables, and the layering that it describes."""
+
+import ast
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+import yaml
+
+from ci_bench import Run, measure
+from ci_bench.readers.recognise import ReadOptions, formats
+from tests.support.data import ACTION, NORMAL, ROOT, thresholds
+
+PAGES = {
+    path: path.read_text(encoding="utf-8")
+    for path in (ROOT / "README.md", ROOT / "examples/README.md", *sorted(ROOT.glob("docs/*.md")))
+}
+
+
+def blocks(language):
+    found = [block for text in PAGES.values() for block in re.findall(rf"(?s)```{language}\n(.*?)```", text)]
+    assert found
+    return found
+
+
+@pytest.fixture
+def clone(tmp_path):
+    shutil.copytree(ROOT / "examples", tmp_path / "examples")
+    shutil.copy(ROOT / "thresholds.yaml", tmp_path)
+
+
+def test_the_commands_run(cli, clone):
+    commands = [
+        shlex.split(line)[1:] for block in blocks("sh") for line in block.splitlines() if line.startswith("ci-bench ")
+    ]
+    assert {words[0] for words in commands} == set(re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out))
+    for words in commands:
+        assert cli(*words).out
+
+
+def test_the_gitlab_command_runs(cli, tmp_path):
+    script = yaml.safe_load((ROOT / "examples/gitlab-ci.yml").read_bytes())["review"]["script"][-1]
+    shutil.copy(NORMAL, "session.jsonl")
+    cli(*shlex.split(re.sub(r"\$\w+", "7", script))[1:])
+    assert (tmp_path / "ci-bench.xml").exists()
+
+
+def test_the_python_and_the_step_log_work(clone, tmp_path):
+    for block in blocks("python"):
+        exec(block, {})
+    (tmp_path / "steps.jsonl").write_text(blocks("json")[0], encoding="utf-8")
+    assert [(run.total_tokens, run.tool_calls) for run in measure("steps.jsonl")] == [(1500, 1)]
+
+
+def test_the_yaml_loads_and_uses_only_inputs_that_exist():
+    steps = [step for block in blocks("yaml") if block.startswith("- ") for step in yaml.safe_load(block)]
+    for path in ROOT.glob("examples/workflows/*.yml"):
+        steps += [step for job in yaml.safe_load(path.read_bytes())["jobs"].values() for step in job["steps"]]
+    ours = [step for step in steps if "ci-bench" in step.get("uses", "")]
+    assert len(ours) > 5 and all(set(step["with"]) <= set(ACTION["inputs"]) for step in ours)
+    for block in blocks("yaml"):
+        assert block.startswith("- ") or thresholds(block) != thresholds("")
+
+
+def test_generated_files_are_current():
+    for path, text in runpy.run_path(str(ROOT / "scripts/generate.py"))["generated_files"]().items():
+        assert path.read_text(encoding="utf-8") == text, "run scripts/generate.py"
+
+
+def test_every_field_and_format_is_described():
+    assert all(f"`{name}`" in PAGES[ROOT / "docs/history.md"] for name in Run.__struct_fields__)
+    assert all(f"`{name}`" in PAGES[ROOT / "docs/sources.md"] for name in formats(ReadOptions()))
+
+
+def test_links_lead_somewhere():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r'(?:\]\(|src=")(?!https:)([^)#"]*)#?([^)"]*)', text):
+            path = (page.parent / target).resolve() if target else page
+            headings = re.findall(r"(?m)^#+ (.*)", PAGES.get(path, ""))
+            assert path.exists(), (page, target)
+            assert anchor in ["", *(re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings)], (
+                page,
+                anchor,
+            )
+
+
+# A module may import from its own package, and from the lines above its own.
+LAYERS = """
+    limits errors progress units http_client
+    escape spelling
+    run
+    session report thresholds notes
+    analysis records pricing thresholds_file
+    readers
+    measuring history trace_stats judging snapshot
+    gate timelines
+    render
+    github
+    cli action
+    __init__ __main__
+"""
+
+
+def test_no_import_runs_against_the_data_flow():
+    level = {name: index for index, line in enumerate(LAYERS.splitlines()) for name in line.split()} | {
+        "__version__": 0
+    }
+    for path in (ROOT / "ci_bench").rglob("*.py"):
+        own, source = path.relative_to(ROOT / "ci_bench").parts[0].removesuffix(".py"), path.read_text(encoding="utf-8")
+        assert own in ("cli", "action") or "os.environ" not in source, path
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.ImportFrom) and node.module.startswith("ci_bench"):
+                for other in node.module.split(".")[1:2] or [each.name for each in node.names]:
+                    assert other == own or level[other] < level[own], (path, other)
+
+
+def test_measuring_loads_no_heavy_library():
+    command = [sys.executable, "-X", "importtime", "-m", "ci_bench", "measure", "--json", NORMAL]
+    imported = set(
+        re.findall(r"(?m)\| +(\w+)$", subprocess.run(command, capture_output=True, text=True, check=True).stderr)
+    )
+    assert "click" in imported and not imported & {"numpy", "httpx", "genai_prices", "rich", "yaml"}
