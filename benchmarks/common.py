@@ -57,12 +57,12 @@ def seconds(actions: Sequence[Callable[[], object]], repeats: int = 5) -> list[f
     return medians
 
 
-def made_up_runs(count: int, first: int = 0, series: str = "review") -> list[Run]:
+def made_up_runs(count: int, first: int = 0) -> list[Run]:
     chance, start = random.Random(first), datetime(2026, 12, 1, tzinfo=UTC)
     return [
         Run(
             id=f"{chance.getrandbits(128):032x}",
-            series=series,
+            series="review",
             model="claude-sonnet-4-6",
             started_at=start + timedelta(seconds=index),
             outcome="ok",

@@ -79,8 +79,8 @@ def large_transcripts(folder: Path, targets: Targets, ccusage: str | None) -> No
 
 
 def growth(folder: Path, targets: Targets) -> None:
-    def tenfold(name: str, action: Callable[[int], Callable[[], object]], size: int, repeats: int = 3) -> None:
-        small, large = seconds([action(size), action(10 * size)], repeats)
+    def tenfold(name: str, action: Callable[[int], Callable[[], object]], size: int) -> None:
+        small, large = seconds([action(size), action(10 * size)], 3)
         targets.at_most(f"{name}, ten times the size", large / small, 12)
 
     def many_files(count: int) -> Path:
