@@ -10,7 +10,7 @@ import pytest
 
 from ci_bench.action.inputs import Inputs
 from ci_bench.records.lines import encode
-from tests.support.data import ACTION, LOOPING, NORMAL, ROOT, ordinary, run
+from tests.support.data import ACTION, HISTORY, LOOPING, NORMAL, ordinary, run
 from tests.support.github import BASE_SHA, BOT, READ_TOKEN, REPOSITORY, WRITE_TOKEN, pull
 from tests.support.store_contract import add
 
@@ -23,7 +23,7 @@ def costing(cost, **more):
 
 @pytest.fixture
 def learnt(github):
-    add(f"git+{github.remote.as_uri()}", ordinary(series="Review/agent", repository=REPOSITORY))
+    add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
 
 
 def test_inputs_outputs_and_the_entry_point_agree(action):
@@ -96,7 +96,7 @@ def test_what_cannot_be_judged_fails_even_when_outliers_do_not(action, inputs, m
 
 
 def test_measuring_in_one_job_and_judging_in_another(action, github, cli):
-    cli("record", ROOT / "examples/history.jsonl", "--baseline", f"git+{github.remote.as_uri()}")
+    cli("record", HISTORY, "--baseline", github.history)
     measured = action(mode="measure", session=LOOPING, github_token=READ_TOKEN)
     assert len(github.stored()) == 60 and not github.comments and "::warning" not in measured.log
     action(run=measured.outputs["run"], series="review", exit=1)
@@ -104,10 +104,7 @@ def test_measuring_in_one_job_and_judging_in_another(action, github, cli):
 
 
 def test_only_figures_are_believed_of_the_input_run(action, github):
-    add(
-        f"git+{github.remote.as_uri()}",
-        ordinary(series="Review/agent", repository=REPOSITORY, started_at=datetime.now(UTC)),
-    )
+    add(github.history, ordinary(series="Review/agent", repository=REPOSITORY, started_at=datetime.now(UTC)))
     claims = {
         "series": "fresh",
         "repository": "o/x",
@@ -244,10 +241,8 @@ def test_matrix_legs_keep_their_own_comments(action, github):
     "author", [BOT, {"login": "our-app[bot]", "type": "Bot"}, {"login": "ci-user", "type": "User"}]
 )
 def test_our_comment_is_found_on_a_later_page_and_copies_are_left_alone(action, github, author):
-    github.author, token = (
-        author,
-        {"github_token": WRITE_TOKEN, "job_token": WRITE_TOKEN if author is BOT else "another"},
-    )
+    github.author = author
+    token = {"github_token": WRITE_TOKEN, "job_token": WRITE_TOKEN if author is BOT else "another"}
     action(run=costing(1), **token)
     [ours] = github.comments.pop(7)
     github.add_comment(7, ours["body"], {"login": "someone", "type": "User"})

@@ -20,6 +20,12 @@ def git(*arguments):
     return subprocess.run(["git", *map(str, arguments)], check=True, capture_output=True, encoding="utf-8").stdout
 
 
+def commit_all(folder):
+    git("init", "--quiet", folder)
+    git("-C", folder, "add", ".")
+    git("-C", folder, "-c", "user.name=ci", "-c", "user.email=ci@example.com", "commit", "--quiet", "-m", "Start")
+
+
 def pull(number=7, head=REPOSITORY, **more):
     return {
         "number": number,
@@ -37,6 +43,7 @@ def event(**parts):
 class FakeGitHub:
     def __init__(self, folder):
         self.folder, self.remote = folder, folder / f"{REPOSITORY}.git"
+        self.history = f"git+{self.remote.as_uri()}"
         git("init", "--quiet", "--bare", self.remote)
         git("-C", self.remote, "config", "uploadpack.allowFilter", "true")
         self.url = ""

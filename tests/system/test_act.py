@@ -13,7 +13,7 @@ import pytest
 import yaml
 
 from tests.support.data import ACTION, LOOPING, NORMAL, ROOT, final, write_lines
-from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY, WRITE_TOKEN, event, git, pull
+from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY, WRITE_TOKEN, commit_all, event, git, pull
 from tests.support.openapi import Description
 from tests.support.store_contract import read
 
@@ -50,12 +50,11 @@ def act(github, cache_folder, tmp_path):
     (stub / "action.yml").write_text(
         yaml.dump({"outputs": {"python-path": {"value": sys.executable}}, "runs": composite}), encoding="utf-8"
     )
-    git("init", "--quiet", project)
+    project.mkdir()
     for module in ("venv", "yaml", "json"):
         (project / f"{module}.py").write_text("raise SystemExit('imported from the checkout')", encoding="utf-8")
+    commit_all(project)
     git("-C", project, "remote", "add", "origin", f"http://x:revoked@127.0.0.1:1/{REPOSITORY}.git")
-    git("-C", project, "add", ".")
-    git("-C", project, "-c", "user.name=ci", "-c", "user.email=ci@example.com", "commit", "--quiet", "-m", "Start")
     github.description = Description(cache_folder / "npm/node_modules/@octokit/openapi/generated/api.github.com.json")
 
     def run(jobs, request, token=WRITE_TOKEN):
@@ -101,8 +100,8 @@ def act(github, cache_folder, tmp_path):
 
 
 def test_a_teams_first_weeks(act, github, tmp_path):
-    def review(number, session, **more):
-        return act({"agent": job(step(session=session))}, pull(number, more.pop("head", REPOSITORY)), **more)
+    def review(number, session, head=REPOSITORY, token=WRITE_TOKEN):
+        return act({"agent": job(step(session=session))}, pull(number, head), token)
 
     def usual(number):
         return write_lines(

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.data import HISTORY, LOOPING, NORMAL, ROOT
-from tests.support.github import git
+from tests.support.github import commit_all
 
 pytestmark = pytest.mark.system
 
@@ -23,9 +23,7 @@ def test_an_installed_copy_judges(cache_folder, tmp_path, source):
         subprocess.run([sys.executable, "-m", "pip", "wheel", *offline, "--no-deps", copy], check=True)
         [target] = tmp_path.glob("*.whl")
     else:
-        git("init", "--quiet", copy)
-        git("-C", copy, "add", ".")
-        git("-C", copy, "-c", "user.name=ci", "-c", "user.email=ci@example.com", "commit", "--quiet", "-m", "Release")
+        commit_all(copy)
         target = f"git+{copy.as_uri()}"
     subprocess.run([sys.executable, "-m", "venv", "venv"], check=True)
     subprocess.run(["venv/bin/pip", "install", *offline, "--no-compile", target], check=True)
