@@ -2,6 +2,7 @@ import os
 import subprocess
 import sys
 import time
+from collections import Counter
 
 import pytest
 
@@ -36,6 +37,15 @@ def test_the_branch_is_made_with_a_readme_and_small_files(location, remote):
     assert [
         len(git("-C", remote, "show", f"data:{path}").splitlines()) for path in paths if path.endswith(".jsonl")
     ] == [100, 100, 50]
+
+
+def test_a_long_series_goes_on_in_a_second_folder(location, remote):
+    runs = ordinary(10_050, series="a")
+    assert add(location, runs[:9_850]) == 9_850
+    assert add(location, [runs[0], *runs[9_800:]]) == 200
+    paths = git("-C", remote, "ls-tree", "-r", "--name-only", "data").split()
+    assert Counter(path.split("/")[3] for path in paths if path.endswith(".jsonl")) == {"0000": 99, "0001": 2}
+    assert [each.id for each in read(location, last=200)] == [each.id for each in runs[-200:]]
 
 
 def test_the_checkout_is_never_touched(location, tmp_path, monkeypatch):

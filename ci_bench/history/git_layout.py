@@ -7,7 +7,10 @@ from typing import NamedTuple
 
 from ci_bench.run import LONG_AGO, Run
 
+# An append rewrites one segment, its folder and one index, so these keep all three short.
 SEGMENT_RUNS = 100
+_SEGMENTS_A_FOLDER = 100
+_INDEXES = 64  # more would lengthen the list of files, which every job fetches
 README = b"""# ci-bench history
 
 ci-bench keeps the figures of agent runs on this branch, and compares each new run with them.
@@ -16,7 +19,7 @@ They are numbers and names only: no prompt, command or output.
 Each `.jsonl` file under `runs/SERIES/REPOSITORY/` holds up to 100 runs, one a line.
 Do not merge this branch. Deleting it is safe: the gate starts learning again.
 """
-_SEGMENT = re.compile(r"runs/([\w.-]+)/([\w.-]+)/(\d+)-(\d{8}T\d{6})Z\.jsonl")
+_SEGMENT = re.compile(r"runs/([\w.-]+)/([\w.-]+)/\d+/(\d+)-(\d{8}T\d{6})Z\.jsonl")
 
 
 def slug(name: str | None) -> str:
@@ -33,15 +36,15 @@ def folder_of(run: Run) -> str:
 
 def index_path(folder: str, key: str) -> str:
     """An index says which segment holds a run, so that finding a repeat does not take reading them all."""
-    return f"{folder}/index/{key[0]}"
+    return f"{folder}/index/{int(key[:2], 16) % _INDEXES:02}"
 
 
 def index_entry(key: str, number: int) -> bytes:
-    return f"{key[1:9]} {number}\n".encode()
+    return f"{key[2:10]} {number}\n".encode()
 
 
 def indexed_segments(index: bytes, keys: set[str]) -> set[int]:
-    wanted = {key[1:9].encode() for key in keys}
+    wanted = {key[2:10].encode() for key in keys}
     return {int(line[9:]) for line in index.splitlines() if line[:8] in wanted and line[9:].isdigit()}
 
 
@@ -59,7 +62,7 @@ class Segment(NamedTuple):
 
     @property
     def path(self) -> str:
-        return f"{self.folder}/{self.number:06}-{self.newest}Z.jsonl"
+        return f"{self.folder}/{self.number // _SEGMENTS_A_FOLDER:04}/{self.number:06}-{self.newest}Z.jsonl"
 
 
 def stamp(date: datetime | None) -> str:
