@@ -71,8 +71,7 @@ class GitHistory(History):
     def _refresh(self) -> None:
         self._branch.refresh()
         self._segments, self._fetched = layout.segments(list(self._branch.files)), True
-        known = {segment.path for segment in self._segments}
-        if not known and any(path.endswith(".jsonl") for path in self._branch.files):
+        if not self._segments and any(path.endswith(".jsonl") for path in self._branch.files):
             raise HistoryError(
                 f"{self.name}: the branch holds .jsonl files, but no ci-bench history; "
                 "name a new branch, and bring runs in with `ci-bench record`"
