@@ -1,7 +1,9 @@
 import psycopg
 import pytest
 
+from tests.released import FOLDER
 from tests.support.data import HISTORY, NORMAL, ordinary
+from tests.support.released_contract import ReleasedContract
 from tests.support.store_contract import StoreContract, add, read
 
 pytestmark = pytest.mark.system
@@ -14,6 +16,14 @@ def location(database):
 
 class TestContract(StoreContract):
     pass
+
+
+class TestReleased(ReleasedContract):
+    @pytest.fixture
+    def released(self, database):
+        with psycopg.connect(database) as connection:
+            connection.execute((FOLDER / "history.sql").read_bytes())
+        return database
 
 
 def test_the_export_agrees_with_percentile_cont(cli, database):
