@@ -343,3 +343,37 @@ def test_a_job_that_cannot_judge_withdraws_the_last_verdict(action, github):
 def test_an_api_that_is_down_leaves_the_verdict_and_says_what_was_missed(action, learnt):
     job = action(run=costing(9), environ={"GITHUB_API_URL": "http://127.0.0.1:1"}, exit=1)
     assert "built-in thresholds apply" in job.summary and "comment was not posted" in job.log
+
+
+def test_the_label_covers_a_suites_rise_only_up_to_what_was_shown(action, github, learnt):
+    def suite(cost):
+        return "\n".join(map(encode, ordinary(6, cost, seed=int(cost))))
+
+    action(run=suite(2), suite="true", exit=1)
+    github.add_label(7)
+    assert action(run=suite(2), suite="true").outputs["verdict"].startswith("Suite rise accepted")
+    assert action(run=suite(20), suite="true", exit=1).outputs["verdict"].startswith("Suite rose")
+
+
+def test_save_false_stores_nothing(action, github):
+    action(session=NORMAL, save="false")
+    assert github.stored() == []
+
+
+@pytest.mark.parametrize(("cost", "exit", "saved"), [(1, 0, 1), (9, 1, 0)])
+def test_a_failed_run_is_not_saved_when_its_pull_request_is_unknown(action, github, learnt, cost, exit, saved):
+    github.faults["commits/.*/pulls"] = 403, {"message": "no"}
+    action("push", {"ref": "x"}, run=costing(cost), environ={"GITHUB_REF": "refs/heads/change-7"}, exit=exit)
+    assert len(github.stored()) == 30 + saved
+
+
+def test_outputs_add_up_and_are_empty_where_a_run_lacks_the_figure(action):
+    runs = [costing(1, tool_calls=3, complexity=4, total_tokens=10), costing(2, tool_calls=5, complexity=6)]
+    for mode in ("measure", "check"):
+        outputs = action(run="\n".join(runs), mode=mode).outputs
+        assert [outputs[name] for name in ("cost-usd", "tool-calls", "complexity", "total-tokens")] == [
+            "3",
+            "8",
+            "6",
+            "",
+        ]

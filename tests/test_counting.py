@@ -243,3 +243,19 @@ def test_one_model_at_no_cost_leaves_the_agents_total(measured):
 def test_own_prices_without_a_cache_rate_are_pointed_out():
     [run] = measure(LOOPING, thresholds=thresholds("prices: {claude-sonnet-4-6: {input: 3, output: 15}}"))
     assert run.notes == ["no_cache_price"]
+
+
+@pytest.mark.parametrize(
+    ("used", "cost"),
+    [
+        (usage(input=10**6), 2),
+        (usage(output=10**6), 30),
+        (usage(read=10**6), 0.5),
+        (usage(write=10**6), 7),
+        (usage(write=10**6, cache_creation={"ephemeral_1h_input_tokens": 10**6}), 11),
+        (usage(input=10**6, server_tool_use={"web_search_requests": 4}), 2 + 4 * 0.25),
+    ],
+)
+def test_each_of_the_own_prices_applies_to_its_own_kind(measured, used, cost):
+    rates = "{input: 2, output: 30, cache_read: 0.5, cache_write: 7, cache_write_1h: 11, web_search: 0.25}"
+    assert measured(reply("m", used, model="own"), thresholds=thresholds(f"prices: {{own: {rates}}}")).cost_usd == cost

@@ -230,3 +230,10 @@ def test_a_run_without_a_series_never_pools_several():
 def test_runs_that_aged_out_are_mentioned():
     report = judge([run()], ordinary(started_at=DAY - timedelta(days=99)))
     assert report.status == "learning" and "leaves out 30 stored runs" in report.runs[0].notes[0]
+
+
+@pytest.mark.parametrize("baseline", [[], ordinary(cost=5)])
+def test_a_cap_fails_only_above_it(baseline):
+    capped = thresholds("metrics: {cost_usd: {max: 5}}")
+    assert cost_of(run(5), baseline, capped).status != "fail"
+    assert cost_of(run(math.nextafter(5, 6)), baseline, capped).reason == "cap"

@@ -51,6 +51,13 @@ class StoreContract:
         add(location, old)
         assert read(location, series="a", last=35) == old[-5:] + recent
 
+    def test_the_latest_runs_are_found_when_each_was_stored_among_old_ones(self, location):
+        """A git history then has one recent run in each of its files."""
+        recent = ordinary(5, series="a")
+        for index, each in enumerate(recent):
+            add(location, [each, *ordinary(99, seed=index + 2, series="a", started_at=DAY - timedelta(days=60))])
+        assert read(location, series="a", last=5) == recent
+
     def test_series_and_repositories_stay_apart(self, location):
         names = ["a", "A", "../a", "a'; DROP TABLE ci_bench_runs; --", "ü/%s\\"]
         add(location, [run(series=name, repository=repository) for name in names for repository in ("o/one", "o/two")])
