@@ -14,10 +14,11 @@ from pathlib import Path
 import click
 
 from benchmarks.common import CI_BENCH, Targets, made_up_runs, seconds
-from ci_bench import Thresholds, gate
+from ci_bench import Thresholds
 from ci_bench.history import open_history
 from ci_bench.history.protocol import Query
 from ci_bench.records.lines import encode
+from ci_bench.workflows.stored_runs import load_baseline
 
 WRITERS = 50
 _unused = count(2_000_000)
@@ -33,7 +34,7 @@ def fill(location: str, runs: int) -> str:
 def reading(location: str) -> Callable[[], None]:
     def read() -> None:
         with open_history(location, os.environ) as history:
-            assert len(gate.load_baseline(history, made_up_runs(1, next(_unused)), Thresholds())) >= 200
+            assert len(load_baseline(history, made_up_runs(1, next(_unused)), Thresholds())) >= 200
 
     return read
 

@@ -38,19 +38,42 @@ class GitHubError(CiBenchError):
         self.status = status
 
 
+class Bug(CiBenchError):
+    """A fault of ours. It holds its traceback as text, which survives the way back from a worker process."""
+
+    traceback = ""
+
+
+def as_ci_bench_error(error: Exception) -> CiBenchError:
+    """Any exception as an error that may be shown. A bug's own message is left out: it could quote a session."""
+    if isinstance(error, CiBenchError):
+        return error
+    if isinstance(error, MemoryError):
+        return CiBenchError("out of memory; the input is too large for this machine")
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}"
+    bug = Bug(f"a bug in ci-bench ({where}); please report it")
+    bug.traceback = traceback_of(error)
+    return bug
+
+
+def traceback_of(error: Exception) -> str:
+    """The calls that led to an error, and its type. Messages are left out, so that it is safe in a public log."""
+    if isinstance(error, Bug):
+        return error.traceback
+    calls = "".join(traceback.format_tb(error.__traceback__))
+    return f"Traceback (most recent call last):\n{calls}{type(error).__name__}"
+
+
 @contextmanager
 def bugs_as_errors() -> Iterator[None]:
-    """Python would exit with 1, which means "outlier". The bug's message is left out: it could quote a session."""
+    """An exception that escaped would make Python exit with 1, which means "outlier"."""
     try:
         yield
     except CiBenchError:
         raise
-    except MemoryError:
-        raise CiBenchError("out of memory; the input is too large for this machine") from None
     except Exception as error:
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        where = f"{type(error).__name__} in {Path(place.filename).name}, line {place.lineno}"
-        raise CiBenchError(f"a bug in ci-bench ({where}); please report it") from error
+        raise as_ci_bench_error(error) from error
 
 
 @contextmanager

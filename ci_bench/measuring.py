@@ -37,13 +37,29 @@ def measure(
     thresholds = thresholds or Thresholds()
     arguments = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     started = None if date is None else spelling.moment(date)
+    items = readers.read(arguments, ReadOptions(format, thresholds.fields), workers, progress)
+    return runs_of(items, thresholds.prices, model, started, task_from_file=task_from_file)
+
+
+def runs_of(
+    items: Iterable[readers.Item],
+    prices: Mapping[str, Price],
+    model: str | None = None,
+    date: datetime | None = None,
+    *,
+    task_from_file: bool = False,
+) -> list[Run]:
     runs = []
-    for content, stem in readers.read(arguments, ReadOptions(format, thresholds.fields), workers, progress):
-        run = content if isinstance(content, Run) else run_of(content, thresholds.prices, model, started)
-        task = run.task or (_name(stem) if task_from_file else None)
-        started_at = run.started_at if run.date else started
-        runs.append(structs.replace(run, task=task, model=run.model or _name(model), started_at=started_at))
+    for content, file_stem in items:
+        run = content if isinstance(content, Run) else run_of(content, prices, model, date)
+        runs.append(with_stand_ins(run, model=model, date=date, task=file_stem if task_from_file else None))
     return runs
+
+
+def with_stand_ins(run: Run, *, model: str | None = None, date: datetime | None = None, task: str | None = None) -> Run:
+    """Fill in the model, the date and the task where the run has none of its own."""
+    started_at = run.started_at if run.date else date
+    return structs.replace(run, task=run.task or _name(task), model=run.model or _name(model), started_at=started_at)
 
 
 def run_of(

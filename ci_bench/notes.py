@@ -4,6 +4,10 @@ from ci_bench import units
 from ci_bench.escape import code
 from ci_bench.run import STILL_RUNNING, Run
 
+MIXED_SOURCES = (
+    "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
+    "differently and can be far apart; keep one source to a series."
+)
 _WORDING = {
     "no_totals": "The transcript has no closing totals, so side requests and some output tokens may be missing.",
     "background_subagent": "A background subagent was still at work when the file ended; its later spend is missing.",
@@ -35,7 +39,4 @@ def run_notes(run: Run) -> list[str]:
 def comparison_notes(run: Run, baseline: list[Run]) -> list[str]:
     if all(other.counted_by == run.counted_by for other in baseline):
         return []
-    return [
-        "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
-        "differently and can be far apart; keep one source to a series."
-    ]
+    return [MIXED_SOURCES]

@@ -11,7 +11,6 @@ from msgspec import Meta, Struct, structs
 from ci_bench import limits, spelling
 
 SCHEMA = 1
-DEFAULT_SERIES = "default"
 STILL_RUNNING = "running"  # a note
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 

@@ -4,31 +4,38 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
-from itertools import groupby
+from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from ci_bench import units
 from ci_bench.analysis.scores import Sample
-from ci_bench.run import DEFAULT_SERIES, Run, oldest_first, recorded
+from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.run import Run, oldest_first, recorded
 
 UNKNOWN_MODEL = "(unknown)"
-PullRequest = tuple[str, int]  # a repository and a number
 
 
-class Rule(Struct, frozen=True):
+class PullRequestKey(NamedTuple):
+    repository: str  # empty if the runs name none
+    number: int
+
+
+class Window(Struct, frozen=True):
+    """The days that a snapshot covers, in UTC, and how many runs a row needs to be shown."""
+
     as_of: date
-    window_days: int = 90
+    days: int = 90
     min_pair_runs: int = 30
     min_model_runs: int = 100
 
-    def known(self, runs: Iterable[Run]) -> list[Run]:
-        """Up to the end of the as-of day in UTC, oldest first."""
+    def runs_until_its_end(self, runs: Iterable[Run]) -> list[Run]:
+        """Oldest first. Undated runs are kept."""
         return [run for run in oldest_first(runs) if not run.date or run.date.date() <= self.as_of]
 
-    def in_window(self, run: Run) -> bool:
-        start = datetime.combine(self.as_of, time(), UTC) - timedelta(days=self.window_days - 1)
-        return (run.date or start) >= start
+    def includes(self, run: Run) -> bool:
+        """For a run that is not after the window's end."""
+        start = datetime.combine(self.as_of, time(), UTC) - timedelta(days=self.days - 1)
+        return run.date is None or run.date >= start
 
 
 class Median(Struct):
@@ -39,20 +46,20 @@ class Spread(Median):
     p90: float | None
 
 
-class Role(Struct):
+class Role(Struct, kw_only=True):
     runs: int
     cost_usd: Spread
     input_tokens: Median
     output_tokens: Median
     duration_ms: Median
     total_cost_usd: float | None
-    p90_to_median: float | None
-    longest_streak_above_p90: int | None
+    p90_to_median: float | None = None
+    longest_streak_above_p90: int | None = None
 
 
 class Model(Struct):
     runs: int  # in all, not only in the window
-    roles: dict[str, Role | None]
+    roles: dict[str, Role | None]  # None where the role has too few runs
 
 
 class PerPullRequest(Struct):
@@ -61,6 +68,8 @@ class PerPullRequest(Struct):
 
 
 class Snapshot(Struct, kw_only=True):
+    """`export --json` is this struct, field for field."""
+
     schema: int = 1
     as_of: date
     window_days: int
@@ -70,39 +79,35 @@ class Snapshot(Struct, kw_only=True):
     cost_per_merged_pr: PerPullRequest
     runs_in_window: int
     total_cost_usd: float | None  # in the window, of every model
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
 
 
-def take_snapshot(history: Iterable[Run], rule: Rule, merged: Iterable[PullRequest] = ()) -> Snapshot:
-    """`merged` adds to the pull requests that the runs themselves mark as merged."""
-    runs = rule.known(history)
-    pairs: dict[str, dict[str, list[Run]]] = defaultdict(lambda: defaultdict(list))
+class Gaps(NamedTuple):
+    """What a snapshot does not show. Its notes are made from this."""
+
+    models_left_out: int
+    unpriced_runs: int
+
+
+def take_snapshot(runs: list[Run], window: Window, merged: Iterable[PullRequestKey] = ()) -> tuple[Snapshot, Gaps]:
+    """`runs` end with the window. `merged` adds to the pull requests that the runs themselves mark as merged."""
+    by_model: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
-        pairs[run.model or UNKNOWN_MODEL][run.series or DEFAULT_SERIES].append(run)
-    models = {
-        model: Model(total, {role: _role(list(filter(rule.in_window, roles[role])), rule) for role in sorted(roles)})
-        for model, roles in sorted(pairs.items())
-        if (total := sum(map(len, roles.values()))) >= rule.min_model_runs
-    }
-    notes = [] if runs else [f"The history holds no runs up to {rule.as_of}."]
-    if len(models) < len(pairs):
-        notes.append(
-            f"{len(pairs) - len(models)} of {len(pairs)} models left out: fewer than {rule.min_model_runs} runs in all."
-        )
-    recent = list(filter(rule.in_window, runs))
-    if unpriced := sum(run.value("cost_usd") is None and run.outcome != "error" for run in recent):
-        notes.append(f"The cost of {units.counted(unpriced, 'run')} is unknown, so sums are lower bounds.")
-    return Snapshot(
-        as_of=rule.as_of,
-        window_days=rule.window_days,
-        min_pair_runs=rule.min_pair_runs,
-        min_model_runs=rule.min_model_runs,
-        models=models,
-        cost_per_merged_pr=_per_merged_pull_request(runs, rule, set(merged)),
+        by_model[run.model or UNKNOWN_MODEL].append(run)
+    shown = [name for name in sorted(by_model) if len(by_model[name]) >= window.min_model_runs]
+    recent = list(filter(window.includes, runs))
+    snapshot = Snapshot(
+        as_of=window.as_of,
+        window_days=window.days,
+        min_pair_runs=window.min_pair_runs,
+        min_model_runs=window.min_model_runs,
+        models={name: _model(by_model[name], window) for name in shown},
+        cost_per_merged_pr=_per_merged_pull_request(runs, window, set(merged)),
         runs_in_window=len(recent),
         total_cost_usd=total_cost(recent),
-        notes=notes,
     )
+    unpriced = sum(run.value("cost_usd") is None and run.outcome != "error" for run in recent)
+    return snapshot, Gaps(len(by_model) - len(shown), unpriced)
 
 
 def total_cost(runs: Iterable[Run]) -> float | None:
@@ -113,36 +118,58 @@ def median(values: list[float]) -> float | None:
     return Sample(values).median if values else None
 
 
-def _role(runs: list[Run], rule: Rule) -> Role | None:
-    if not runs or len(runs) < rule.min_pair_runs:
+def _model(runs: list[Run], window: Window) -> Model:
+    by_role: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_role[run.series or DEFAULT_SERIES].append(run)
+    roles = {name: _role(list(filter(window.includes, by_role[name])), window) for name in sorted(by_role)}
+    return Model(len(runs), roles)
+
+
+def _role(runs: list[Run], window: Window) -> Role | None:
+    if not runs or len(runs) < window.min_pair_runs:
         return None
-    runs = oldest_first(sorted(runs, key=lambda run: run.scope))  # stores differ on equal dates across repositories
-    others = [Median(median(recorded(runs, name))) for name in ("input_tokens", "output_tokens", "duration_ms")]
-    if not (costs := recorded(runs, "cost_usd")):
-        return Role(len(runs), Spread(None, None), others[0], others[1], others[2], None, None, None)
-    sample = Sample(costs)
-    streak = max(
-        (len(list(group)) for above, group in groupby(cost > sample.p90 for cost in costs) if above), default=0
+    # Stores order runs of equal date differently across repositories, which would change the streak.
+    runs = oldest_first(sorted(runs, key=lambda run: run.scope))
+    role = Role(
+        runs=len(runs),
+        cost_usd=Spread(None, None),
+        input_tokens=Median(median(recorded(runs, "input_tokens"))),
+        output_tokens=Median(median(recorded(runs, "output_tokens"))),
+        duration_ms=Median(median(recorded(runs, "duration_ms"))),
+        total_cost_usd=total_cost(runs),
     )
-    spread = Spread(sample.median, sample.p90)
-    return Role(
-        len(runs), spread, others[0], others[1], others[2], total_cost(runs), sample.p90 / sample.median, streak
-    )
+    costs = recorded(runs, "cost_usd")
+    if costs:
+        sample = Sample(costs)
+        role.cost_usd = Spread(sample.median, sample.p90)
+        role.p90_to_median = sample.p90 / sample.median
+        role.longest_streak_above_p90 = _longest_streak_above(sample.p90, costs)
+    return role
 
 
-def pull_requests(runs: list[Run], rule: Rule) -> dict[PullRequest, list[Run]]:
-    """Those with a run in the window, each with all its runs."""
-    found: dict[PullRequest, list[Run]] = defaultdict(list)
+def _longest_streak_above(line: float, costs: list[float]) -> int:
+    longest = streak = 0
+    for cost in costs:
+        streak = streak + 1 if cost > line else 0
+        longest = max(longest, streak)
+    return longest
+
+
+def runs_by_pull_request(runs: list[Run], window: Window) -> dict[PullRequestKey, list[Run]]:
+    """The pull requests that have a run in the window, each with all of its runs."""
+    found: dict[PullRequestKey, list[Run]] = defaultdict(list)
     for run in runs:
         if run.pull_request:
-            found[run.scope, run.pull_request].append(run)
-    return {key: held for key, held in found.items() if any(map(rule.in_window, held))}
+            found[PullRequestKey(run.scope, run.pull_request)].append(run)
+    return {key: own_runs for key, own_runs in found.items() if any(map(window.includes, own_runs))}
 
 
-def _per_merged_pull_request(runs: list[Run], rule: Rule, merged: set[PullRequest]) -> PerPullRequest:
-    totals = [
-        total
-        for key, held in pull_requests(runs, rule).items()
-        if (key in merged or any(run.merged for run in held)) and (total := total_cost(held))
-    ]
+def _per_merged_pull_request(runs: list[Run], window: Window, merged: set[PullRequestKey]) -> PerPullRequest:
+    totals = []
+    for key, own_runs in runs_by_pull_request(runs, window).items():
+        is_merged = key in merged or any(run.merged for run in own_runs)
+        total = total_cost(own_runs)
+        if is_merged and total:
+            totals.append(total)
     return PerPullRequest(median(totals), len(totals))

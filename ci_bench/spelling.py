@@ -4,7 +4,7 @@ Each parser raises ValueError with a phrase that follows the name of the value, 
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta, timezone
 from typing import Any
@@ -45,6 +45,14 @@ def boolean(value: object) -> bool:
         return _BOOLEANS[str(value).strip().lower()]
     except KeyError:
         raise ValueError("is neither true nor false") from None
+
+
+def choice(text: str, choices: Sequence[str]) -> str:
+    """One of the choices, whose words are joined by hyphens."""
+    chosen = key(text).replace("_", "-")
+    if chosen not in choices:
+        raise ValueError(f"is not one of {', '.join(choices)}")
+    return chosen
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:

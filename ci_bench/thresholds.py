@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
+from ci_bench.model.series import series_name
 from ci_bench.run import METRICS, Amount
 
 DEFAULT_FILE = "thresholds.yaml"
@@ -104,8 +105,9 @@ class Thresholds(SeriesSettings):
     def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
         """The built-in values, then the top level, then matching globs in file order, then the exact name."""
         name = series or ""
-        layers = [self, *(layer for glob, layer in self.series.items() if glob != name and fnmatchcase(name, glob))]
-        layers += [self.series[name]] if name in self.series else []
+        exact = [key for key in self.series if name in (key, series_name(key))]
+        globs = [key for key in self.series if key not in exact and fnmatchcase(name, key)]
+        layers = [self, *(self.series[key] for key in globs + exact)]
         top = _merged(layers)
         chosen = method or top.get("method", "log")
         baseline = BaselineRule(**_merged(layer.baseline for layer in layers))

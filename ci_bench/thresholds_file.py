@@ -153,9 +153,7 @@ def _scalar(text: str, expected: inspect.Type, is_count: bool) -> object:
         case inspect.DateTimeType():
             return spelling.moment(text)
         case inspect.LiteralType(values=values):
-            if (choice := spelling.key(text).replace("_", "-")) not in values:
-                raise ValueError(f"is not one of {', '.join(map(str, values))}")
-            return choice
+            return spelling.choice(text, list(map(str, values)))
         case inspect.IntType() | inspect.FloatType():
             whole = isinstance(expected, inspect.IntType)
             bounds: dict[str, Any] = {"gt": expected.gt, "ge": expected.ge, "le": expected.le}

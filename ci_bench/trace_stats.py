@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -42,6 +42,11 @@ class FieldStats:
     p95: float = 0.0
     p99: float = 0.0
     stddev: float = 0.0
+
+
+class Distribution(NamedTuple):
+    stats: FieldStats
+    values: Sequence[float]
 
 
 def stream_jsonl(path: Path | None) -> Iterator[dict[str, Any]]:
@@ -78,32 +83,47 @@ def field_stats(events: Iterable[Event], field: str, *, method: Method = "neares
 def multi_field_stats(
     events: Iterable[Event], fields: Iterable[str], *, method: Method = "nearest"
 ) -> dict[str, FieldStats]:
-    return {field: summarise(field, values, method) for field, values in collect(events, list(fields))[""].items()}
-
-
-def as_text(value: object) -> str:
-    """A value as a filter or a group names it."""
-    return value if isinstance(value, str) else json.dumps(value)
+    columns = values_by_group(events, list(fields))[""]
+    return {field: summarise(field, values, method) for field, values in columns.items()}
 
 
 def matching(events: Iterable[Event], conditions: Sequence[tuple[str, str]]) -> Iterator[Event]:
-    """Events that meet every condition."""
-
-    def equal(value: object, wanted: str) -> bool:
-        return as_text(value) == wanted or (type(value) in (int, float) and value == _number(wanted))
-
-    return (event for event in events if all(equal(lookup(event, key), wanted) for key, wanted in conditions))
+    """The events in which every key has the wanted value."""
+    return (event for event in events if all(_equals(lookup(event, key), wanted) for key, wanted in conditions))
 
 
-def collect(events: Iterable[Event], fields: Sequence[str], by: str | None = None) -> dict[str, Columns]:
-    """Each field's values in one pass, by group; without `by` there is one group, named by the empty string."""
-    groups: dict[str, Columns] = defaultdict(lambda: {field: array("d") for field in fields})
+def _equals(value: object, wanted: str) -> bool:
+    if type(value) in (int, float) and value == _number(wanted):
+        return True
+    return _as_text(value) == wanted
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
+def values_by_group(events: Iterable[Event], fields: Sequence[str], by: str | None = None) -> dict[str, Columns]:
+    """Each field's values, in one pass. Without `by` there is one group, whose name is empty."""
+
+    def empty_columns() -> Columns:
+        return {field: array("d") for field in fields}
+
+    groups: dict[str, Columns] = defaultdict(empty_columns)
+    if by is None:
+        groups[""] = empty_columns()
     for event in events:
-        group = "" if by is None else "(none)" if (name := lookup(event, by)) is None else as_text(name)
-        for field, values in groups[group].items():
-            if (value := _number(lookup(event, field))) is not None:
+        for field, values in groups[_group_of(event, by)].items():
+            value = _number(lookup(event, field))
+            if value is not None:
                 values.append(value)
     return groups
+
+
+def _group_of(event: Event, by: str | None) -> str:
+    if by is None:
+        return ""
+    value = lookup(event, by)
+    return "(none)" if value is None else _as_text(value)
 
 
 def _number(value: object) -> float | None:

@@ -377,3 +377,15 @@ def test_outputs_add_up_and_are_empty_where_a_run_lacks_the_figure(action):
             "6",
             "",
         ]
+
+
+def test_thresholds_yml_is_noticed_without_a_checkout(action, github):
+    github.files[BASE_SHA, "thresholds.yml"] = CAP
+    job = action(session=NORMAL)
+    assert all("thresholds.yml is not read" in text for text in (job.summary, github.comments[7][0]["body"]))
+    assert "::warning title=ci-bench::thresholds.yml is not read" in job.log
+
+
+def test_unknown_fields_of_the_input_run_are_not_stored(action, github):
+    action(run=json.dumps({"schema": 1, "id": "a", "cost_usd": 1, "prompt": "private"}))
+    assert "prompt" not in github.stored()[0]

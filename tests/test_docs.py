@@ -93,13 +93,15 @@ LAYERS = """
     limits errors progress units http_client
     escape spelling
     run
+    model
     session report thresholds notes
     analysis records pricing thresholds_file
-    readers
+    readers config
     measuring history trace_stats judging snapshot
-    gate timelines
+    timelines
     render
     github
+    workflows
     cli action
     __init__ __main__
 """

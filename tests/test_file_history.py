@@ -59,7 +59,7 @@ def test_lines_typed_by_hand(location, tmp_path):
 def test_checking_stored_runs(cli, arguments, ids):
     runs = cli("check", *arguments, "--baseline", HISTORY, "--json").json["runs"]
     assert [each["run"]["id"][-2:] for each in runs] == ids
-    assert runs[0]["metrics"]["cost_usd"]["n"] == 60 - len(ids)
+    assert runs[0]["metrics"]["cost_usd"]["n"] == int(ids[0]) - 1
 
 
 @pytest.mark.parametrize(

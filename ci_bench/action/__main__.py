@@ -10,22 +10,31 @@ from pathlib import Path
 
 from ci_bench.action.inputs import Inputs
 from ci_bench.action.job import Job
-from ci_bench.errors import CiBenchError, bugs_as_errors
-from ci_bench.github import context, runner
+from ci_bench.action.outputs import error_outputs, files_for_an_error
+from ci_bench.errors import CiBenchError, bugs_as_errors, traceback_of
+from ci_bench.escape import for_log
+from ci_bench.github import runner
 from ci_bench.github.client import GitHub
-from ci_bench.render import files, junit, markdown
+from ci_bench.github.context import read_context
+
+_CANNOT_JUDGE = 2
 
 
 def main(environ: Mapping[str, str]) -> int:
     logger, handler = logging.getLogger("ci_bench"), runner.Annotations()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
+    files = files_for_an_error(environ)
     try:
-        with bugs_as_errors():
+        with bugs_as_errors(), files.writing_any_error():
             return _run(environ)
     except CiBenchError as error:
-        _report_error(environ, str(error))
-        return 2
+        if environ.get("RUNNER_DEBUG") == "1":  # the job was run with debug logging
+            print(for_log(traceback_of(error)))
+        runner.annotate("error", str(error))
+        with suppress(CiBenchError):
+            runner.set_outputs(environ, error_outputs(files))
+        return _CANNOT_JUDGE
     finally:
         logger.removeHandler(handler)
 
@@ -33,18 +42,8 @@ def main(environ: Mapping[str, str]) -> int:
 def _run(environ: Mapping[str, str]) -> int:
     inputs, event_path = Inputs.from_environ(environ), environ.get("GITHUB_EVENT_PATH")
     event = json.loads(Path(event_path).read_bytes()) if event_path else {}
-    with closing(GitHub(environ.get("GITHUB_API_URL") or "https://api.github.com", inputs.github_token)) as github:
-        return Job(inputs, context.resolve(environ, event, github), github, environ).run()
-
-
-def _report_error(environ: Mapping[str, str], message: str) -> None:
-    runner.annotate("error", message)
-    with suppress(CiBenchError):
-        runner.add_summary(environ, markdown.error(message))
-        runner.set_outputs(environ, {"status": "error", "verdict": "Could not judge"})
-        if path := environ.get("CI_BENCH_JUNIT", "").strip():
-            files.write(Path(path), junit.error(message))
-            runner.set_outputs(environ, {"junit-path": str(Path(path).absolute())})
+    with closing(GitHub(environ.get("GITHUB_API_URL"), inputs.github_token)) as github:
+        return Job(inputs, read_context(environ, event, github), github, environ).run()
 
 
 if __name__ == "__main__":

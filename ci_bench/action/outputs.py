@@ -1,55 +1,90 @@
-"""What a job leaves on the runner: the log, files, the summary, outputs and an annotation."""
+"""What a job leaves on the runner: where its files go, its log, its step outputs and an annotation."""
 
 import logging
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
 
-from ci_bench.action.inputs import Inputs
 from ci_bench.github import runner
 from ci_bench.records.lines import encode
-from ci_bench.render import console, files, junit, markdown, terminal, wording
+from ci_bench.render import console, terminal, wording
 from ci_bench.report import Report
-from ci_bench.run import Run
+from ci_bench.run import Run, recorded
+from ci_bench.workflows.outputs import OutputFiles
 
 log = logging.getLogger(__name__)
 _OUTPUT_CHARS = 120_000  # `run` comes back as an environment variable, and Linux takes 128 KiB for one
+# The metrics that are step outputs, and how the figures of several runs become one.
+_COMBINED_BY: dict[str, Callable[[list[float]], float]] = {
+    "cost_usd": sum,
+    "total_tokens": sum,
+    "tool_calls": sum,
+    "complexity": max,
+}
 
 
-def publish(report: Report, inputs: Inputs, label: str | None, environ: Mapping[str, str]) -> None:
-    """`label` is the one that would accept a rise, on a pull request."""
-    folder = Path(tempfile.mkdtemp(prefix="ci-bench-report-", dir=environ.get("RUNNER_TEMP") or None))
-    junit_path, report_path = Path(inputs.junit or folder / "junit.xml").absolute(), folder / "report.json"
-    console.show(terminal.report_parts(report, label))
-    files.write(junit_path, junit.junit(report))
-    files.write(report_path, files.as_json(report))
-    runner.add_summary(environ, markdown.summary(report, label))
+def files_for_an_error(environ: Mapping[str, str]) -> OutputFiles:
+    """This reads the environment itself, because the error may be that the inputs cannot be parsed."""
+    junit, summary = environ.get("CI_BENCH_JUNIT", "").strip(), environ.get("GITHUB_STEP_SUMMARY")
+    return OutputFiles(
+        junit=Path(junit).absolute() if junit else None,
+        summary=Path(summary) if summary else None,
+        summary_is_shared=True,
+    )
+
+
+def files_for_a_report(environ: Mapping[str, str]) -> OutputFiles:
+    files = files_for_an_error(environ)
+    folder = Path(tempfile.mkdtemp(prefix="ci-bench-report-", dir=environ.get("RUNNER_TEMP") or None)).absolute()
+    return replace(files, junit=files.junit or folder / "junit.xml", json=folder / "report.json")
+
+
+def error_outputs(files: OutputFiles) -> dict[str, str]:
+    outputs = {"status": "error", "verdict": wording.COULD_NOT_JUDGE}
+    if files.junit and files.junit.is_file():
+        outputs["junit-path"] = str(files.junit)
+    return outputs
+
+
+def show(
+    environ: Mapping[str, str], files: OutputFiles, fails_the_step: bool, report: Report, how_to_accept: str | None
+) -> None:
+    console.show(terminal.report_parts(report, how_to_accept))
     outputs = {
         "status": report.status,
         "verdict": report.verdict,
-        "junit-path": str(junit_path),
-        "report-path": str(report_path),
+        "junit-path": str(files.junit),
+        "report-path": str(files.json),
     }
     runner.set_outputs(environ, outputs | figure_outputs([each.run for each in report.runs]))
 
-    level = {"fail": "error" if inputs.fail_on_outlier else "warning", "warn": "warning", "learning": "notice"}
-    if report.status in level:
-        details = [wording.headline(report.runs[0]), *wording.why(report.runs[0])] if len(report.runs) == 1 else []
-        runner.annotate(level[report.status], "\n".join(map(str, [report.verdict, *details])))
+    levels = {"fail": "error" if fails_the_step else "warning", "warn": "warning", "learning": "notice"}
+    if report.status in levels:
+        runner.annotate(levels[report.status], wording.annotation(report))
 
 
 def figure_outputs(runs: list[Run]) -> dict[str, str]:
-    """Several runs add up, but for complexity. A figure that any run lacks is empty, never 0."""
+    """A figure that any of the runs lacks is empty, never 0."""
     outputs = {}
-    for metric in ("cost_usd", "total_tokens", "tool_calls", "complexity"):
-        values = [value for run in runs if (value := run.value(metric)) is not None]
-        total = (max if metric == "complexity" else sum)(values) if len(values) == len(runs) else None
-        outputs[metric.replace("_", "-")] = "" if total is None else f"{total:.10f}".rstrip("0").rstrip(".")
-    lines = "\n".join(map(encode, runs))
-    if len(lines) > _OUTPUT_CHARS:
-        lines = "\n".join(encode(structs.replace(run, models=None, tools=None)) for run in runs)
-    if len(lines) > _OUTPUT_CHARS:
-        log.warning("Too many runs for the output `run`, which is empty; pass the sessions on as an artifact instead")
-    return outputs | {"run": lines if len(lines) <= _OUTPUT_CHARS else ""}
+    for metric, combine in _COMBINED_BY.items():
+        values = recorded(runs, metric)
+        name = metric.replace("_", "-")
+        if len(values) == len(runs):
+            outputs[name] = f"{combine(values):.10f}".rstrip("0").rstrip(".")
+        else:
+            outputs[name] = ""
+    return outputs | {"run": _run_lines(runs)}
+
+
+def _run_lines(runs: list[Run]) -> str:
+    whole = "\n".join(map(encode, runs))
+    if len(whole) <= _OUTPUT_CHARS:
+        return whole
+    without_breakdowns = "\n".join(encode(structs.replace(run, models=None, tools=None)) for run in runs)
+    if len(without_breakdowns) <= _OUTPUT_CHARS:
+        return without_breakdowns
+    log.warning("Too many runs for the output `run`, which is empty; pass the sessions on as an artifact instead")
+    return ""

@@ -29,6 +29,12 @@ class Waste(Struct, frozen=True):
         return _percent(self.naive - self.necessary, self.naive)
 
 
+class SessionWaste(Struct, frozen=True):
+    name: str
+    waste: Waste
+    replay_cached: float | None  # see `cached_share_of_replay`
+
+
 def _percent(part: int, whole: int) -> float:
     """To one decimal, halves up."""
     return (2000 * part + whole) // (2 * whole) / 10 if whole else 0.0
@@ -43,7 +49,7 @@ def _turn_ends(messages: list[Message]) -> list[int]:
     return [*ends, len(messages)] if messages and messages[-1].role != "assistant" else ends
 
 
-def total(wastes: Iterable[Waste]) -> Waste:
+def total_waste(wastes: Iterable[Waste]) -> Waste:
     return Waste(*map(sum, zip(*map(structs.astuple, wastes), strict=True)))
 
 
@@ -54,12 +60,12 @@ def _unreduced(messages: list[Message]) -> Waste:
 
 
 def replay_overhead(conversations: list[list[Message]]) -> float | None:
-    waste = total(map(_unreduced, conversations))
+    waste = total_waste(map(_unreduced, conversations))
     return waste.replay_overhead if waste.naive else None
 
 
 def waste_of(conversations: list[list[Message]], keep: int = KEEP, budget: int = BUDGET) -> Waste:
-    return total(
+    return total_waste(
         structs.replace(_unreduced(messages), optimized=_optimized(messages, keep, budget))
         for messages in conversations
     )

@@ -1,4 +1,4 @@
-"""The command line: one thin module for each command, loaded when it is run."""
+"""The command line: one module for each command, which turns options into a request and prints the result."""
 
 import gc
 import io
@@ -9,28 +9,38 @@ from importlib import import_module
 import click
 
 from ci_bench import __version__
-from ci_bench.errors import CiBenchError, bugs_as_errors
+from ci_bench.cli.command import Invocation, debug_option
+from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, traceback_of
 from ci_bench.escape import for_log
 
 _COMMANDS = ["check", "measure", "record", "backtest", "stats", "waste", "export", "report"]
 _CANNOT_JUDGE = 2
 
 
-class _Messages(logging.Handler):
+class _ToStandardError(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         prefix = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
         click.echo(for_log(prefix + record.getMessage()), err=True)
 
 
-class _Commands(click.Group):
+class _LazyGroup(click.Group):
+    """Imports a command only when it is run, so that each loads just the libraries that it needs."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return _COMMANDS
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"ci_bench.cli.{cmd_name}").command if cmd_name in _COMMANDS else None
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = import_module(f"ci_bench.cli.{cmd_name}").command
+        return command
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "show_default": True})
+@click.group(
+    cls=_LazyGroup,
+    params=[debug_option()],
+    context_settings={"help_option_names": ["-h", "--help"], "show_default": True},
+)
 @click.version_option(__version__, prog_name="ci-bench")
 def cli() -> None:
     """A cost gate for AI coding agents in CI.
@@ -51,16 +61,19 @@ def main() -> None:
 
 
 def run(arguments: list[str]) -> int:
-    logger, handler = logging.getLogger("ci_bench"), _Messages()
+    logger, handler, invocation = logging.getLogger("ci_bench"), _ToStandardError(), Invocation()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:
         with bugs_as_errors():
-            cli.main(arguments, prog_name="ci-bench")
+            cli.main(arguments, prog_name="ci-bench", obj=invocation)
     except SystemExit as leaving:
         return int(leaving.code or 0)
     except CiBenchError as error:
-        logger.error("%s", error)
+        if invocation.debug:
+            logger.info("%s", traceback_of(error))
+        hint = ", with the traceback that --debug prints" if isinstance(error, Bug) else ""
+        logger.error("%s%s", error, hint)
     finally:
         logger.removeHandler(handler)
     return _CANNOT_JUDGE

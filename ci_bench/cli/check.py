@@ -1,98 +1,137 @@
 import logging
 import os
-import shutil
-import sys
 from contextlib import ExitStack
+from datetime import datetime
 from pathlib import Path
-from typing import Any
 
 import click
 
-from ci_bench import gate, units
 from ci_bench.cli import options
-from ci_bench.errors import HistoryError
-from ci_bench.escape import code
-from ci_bench.history.protocol import History, Query
-from ci_bench.judging import judge
-from ci_bench.judging.stored import as_stored
-from ci_bench.notes import comparison_notes
+from ci_bench.cli.command import Command, refuse_options
+from ci_bench.cli.machine import terminal_is_narrower_than
+from ci_bench.config.finding import ThresholdsSource
+from ci_bench.history.protocol import History
+from ci_bench.model.label import Label, timestamp
+from ci_bench.model.place import Place
+from ci_bench.notes import MIXED_SOURCES
 from ci_bench.render import files
 from ci_bench.report import Report
+from ci_bench.workflows.check import CheckRequest, check
+from ci_bench.workflows.outputs import OutputFiles
+from ci_bench.workflows.run_sources import stored_runs_named_by
 
 log = logging.getLogger(__name__)
 
 
-@click.command("check")
+class _CheckCommand(Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A wrong option must not leave an earlier check's files in place, any more than another error."""
+        typed = {option.name: Path(values[-1]) for option, values in self.typed_values(args).items()}
+        try:
+            return super().parse_args(ctx, args)
+        except click.UsageError as error:
+            _output_files(typed.get("junit"), typed.get("summary")).write_error(error.format_message())
+            raise
+
+
+def _output_files(junit: Path | None, summary: Path | None) -> OutputFiles:
+    is_the_job_summary = str(summary) == os.environ.get("GITHUB_STEP_SUMMARY")
+    return OutputFiles(junit=junit, summary=summary, summary_is_shared=is_the_job_summary)
+
+
+def _label(accept: bool, accepted_at: datetime | None) -> Label:
+    if accepted_at:
+        return Label("on", added_at=timestamp(accepted_at))
+    return Label("on" if accept else "off")
+
+
+@click.command("check", cls=_CheckCommand)
 @click.argument("targets", nargs=-1, metavar="[PATH... | ID | latest [N]]")
 @options.baseline
+@options.thresholds
 @options.reading
 @options.place
 @options.monitor
 @click.option("--suite", is_flag=True, help="Judge the runs as one experiment; single outliers only warn.")
+@options.group(
+    "label",
+    _label,
+    click.option("--accept", is_flag=True, help="Accept an increase, as the Action's label does."),
+    click.option(
+        "--accepted-at",
+        metavar="TIME",
+        callback=options.parse_date,
+        help="Accept the pull request's last failure that was saved before this time.",
+    ),
+)
 @click.option("--save", is_flag=True, help="Add the runs to the history, with their result.")
-@click.option("--junit", type=options.FILE, help="Write JUnit XML here.")
-@click.option("--summary", type=options.FILE, help="Write the Markdown summary here.")
+@options.group(
+    "output_files",
+    _output_files,
+    click.option("--junit", type=options.FILE, help="Write JUnit XML here."),
+    click.option("--summary", type=options.FILE, help="Write the Markdown summary here."),
+)
 @options.as_json
-def command(targets: tuple[str, ...], save: bool, junit: Path | None, summary: Path | None, **given: Any) -> None:
+def command(
+    targets: tuple[str, ...],
+    baseline: str,
+    thresholds: ThresholdsSource,
+    reading: options.Reading,
+    place: Place,
+    monitor: options.Monitor,
+    suite: bool,
+    label: Label,
+    save: bool,
+    output_files: OutputFiles,
+    as_json: bool,
+) -> None:
     """Judge runs against the baseline.
 
     A PATH is a file, a folder, a glob or - for standard input. An ID or `latest` picks runs that are already in the
-    history; nothing means `latest`.
+    history; nothing means `latest`. With those, options such as --pull-request narrow the search.
     """
-    with ExitStack() as stack:
-        history = stack.enter_context(
-            options.monitor_of(given) if given["monitor"] else options.history_at(given["baseline"])
+    with output_files.writing_any_error(), ExitStack() as histories:
+        stored_runs = stored_runs_named_by(targets)
+        if stored_runs:
+            refuse_options(*options.READING_OPTIONS, because="on a run that is already stored")
+        request = CheckRequest(
+            source=stored_runs or reading.files(targets, task_from_file=suite),
+            place=place,
+            thresholds=thresholds,
+            files=output_files,
+            show=_print_json if as_json else _print_tables,
+            suite=suite,
+            label=label,
+            suggests_options=True,
         )
-        if query := gate.stored_query(targets):
-            runs = gate.find_stored(history, query._replace(series=given["series"], repository=given["repository"]))
-        else:
-            runs = gate.stamped(options.measured(targets, given), **options.place_of(given))
-        stored = gate.load_baseline(history, runs, given["thresholds"])
-        report = judge(runs, stored, given["thresholds"], suite=given["suite"])
-        if not stored and (hint := _why_no_baseline(history, runs[0].series)):
-            report.notes.append(hint)
-        if given["as_json"]:  # where nobody reads the report's own notes
-            for note in comparison_notes(runs[0], stored):
-                log.warning("%s", note.removeprefix("Warning: "))
-        _publish(report, junit, summary, given["as_json"])
-        if save and (given["monitor"] or not query):
-            _save(stack.enter_context(options.history_at(given["baseline"])) if given["monitor"] else history, report)
+
+        history, save_to = _open_histories(histories, baseline, monitor, save)
+        report = check(request, history, save_to=save_to)
     raise SystemExit(1 if report.status == "fail" else 0)
 
 
-def _why_no_baseline(history: History, series: str | None) -> str | None:
-    latest = history.read(Query(last=100))
-    if not latest:
-        return f"{code(history.name, 300)} holds no runs yet; `--save` or `record` adds them."
-    names = sorted({run.series for run in latest if run.series and run.series != series})
-    return (
-        f"The history has no run of this series. Choose one with `--series`: {', '.join(map(code, names[:5]))}."
-        if names
-        else None
-    )
+def _open_histories(
+    stack: ExitStack, baseline: str, monitor: options.Monitor, save: bool
+) -> tuple[History, History | None]:
+    """The history to compare with, and the one to save to. They differ with Agent Monitor, which is read-only."""
+    server = monitor.open()
+    if server is None:
+        store = stack.enter_context(options.history_at(baseline))
+        return store, store if save else None
+    stack.enter_context(server)
+    if save:
+        return server, stack.enter_context(options.history_at(baseline))
+    refuse_options("--baseline", because="with --monitor, unless --save is given too")
+    return server, None
 
 
-def _publish(report: Report, junit_path: Path | None, summary_path: Path | None, as_json: bool) -> None:
-    if junit_path:
-        from ci_bench.render.junit import junit
-
-        files.write(junit_path, junit(report))
-    if summary_path:
-        from ci_bench.render.markdown import summary
-
-        files.write(summary_path, summary(report), append=str(summary_path) == os.environ.get("GITHUB_STEP_SUMMARY"))
-    if as_json:
-        click.echo(files.as_json(report))
-    else:
-        from ci_bench.render import console, terminal
-
-        narrow = sys.stdout.isatty() and shutil.get_terminal_size().columns < terminal.WIDE_TABLE
-        console.show(terminal.report_parts(report, narrow=narrow))
+def _print_json(report: Report, how_to_accept: str | None) -> None:
+    if MIXED_SOURCES in report.runs[0].notes:  # a program that reads the JSON would not pass this on
+        log.warning("%s", MIXED_SOURCES.removeprefix("Warning: "))
+    click.echo(files.as_json(report))
 
 
-def _save(history: History, report: Report) -> None:
-    try:
-        added = history.add(gate.stamped(run for run in as_stored(report) if not run.is_running))
-        log.info("Saved %s in %s", units.counted(added, "new run"), history.name)
-    except HistoryError as error:
-        log.warning("not saved, and the verdict stands: %s", error)
+def _print_tables(report: Report, how_to_accept: str | None) -> None:
+    from ci_bench.render import console, terminal
+
+    console.show(terminal.report_parts(report, how_to_accept, narrow=terminal_is_narrower_than(terminal.WIDE_TABLE)))

@@ -1,49 +1,62 @@
 import logging
-from typing import Any
+from contextlib import ExitStack
 
 import click
 
-from ci_bench import gate, units
 from ci_bench.cli import options
+from ci_bench.cli.command import Command, refuse_options
+from ci_bench.config.finding import ThresholdsSource
 from ci_bench.escape import for_log
 from ci_bench.history import is_remote
-from ci_bench.history.protocol import Query
-from ci_bench.render.files import as_json
+from ci_bench.model.place import Place
+from ci_bench.render import files, notes
+from ci_bench.workflows.record import RecordRequest, record
 
 log = logging.getLogger(__name__)
 
 
-@click.command("record")
+@click.command("record", cls=Command)
 @click.argument("sources", nargs=-1, metavar="[PATH | HISTORY]...")
 @options.baseline
+@options.thresholds
 @options.reading
 @options.place
 @options.monitor
-@click.option("--suite", is_flag=True, help="Take each run's task from the name of its file.")
+@options.tasks_from_files
 @options.as_json
-def command(sources: tuple[str, ...], **given: Any) -> None:
+def command(
+    sources: tuple[str, ...],
+    baseline: str,
+    thresholds: ThresholdsSource,
+    reading: options.Reading,
+    place: Place,
+    monitor: options.Monitor,
+    suite: bool,
+    as_json: bool,
+) -> None:
     """Add sessions, Run lines, CSV rows or another history to the baseline.
 
     A run that is already there is not added again. If any input is wrong, nothing is stored.
     """
-    if not sources and not given["monitor"]:
+    if not sources and not monitor.monitor_url:
         raise click.UsageError("name a PATH to record, or a server with --monitor")
     paths = [source for source in sources if not is_remote(source)]
-    runs = options.measured(paths, given) if paths else []
-    for location in filter(is_remote, sources):
-        with options.history_at(location) as other:
-            runs += other.read(Query())
-    if given["monitor"]:
-        with options.monitor_of(given) as monitor:
-            sessions = monitor.read(Query())
-        runs += [run for run in sessions if not run.is_running]
-        if running := sum(run.is_running for run in sessions):
-            log.info("Left out: %s still running", units.counted(running, "session"))
+    if not paths:
+        refuse_options(*options.READING_OPTIONS, "--suite", because="when no file is read")
 
-    with options.history_at(given["baseline"]) as history:
-        added = history.add(gate.stamped(runs, **options.place_of(given)))
-    if given["as_json"]:
-        click.echo(as_json({"read": len(runs), "added": added}))
+    with ExitStack() as stack:
+        others = [stack.enter_context(options.history_at(source)) for source in sources if is_remote(source)]
+        server = monitor.open()
+        if server:
+            others.append(stack.enter_context(server))
+        session_files = reading.files(paths, task_from_file=suite) if paths else None
+        request = RecordRequest(files=session_files, other_histories=others, place=place, thresholds=thresholds)
+        history = stack.enter_context(options.history_at(baseline))
+        result = record(request, history)
+
+    if result.still_running:
+        log.info("%s", notes.left_out_as_running(result.still_running))
+    if as_json:
+        click.echo(files.as_json({"read": result.read, "added": result.added}))
     else:
-        known = f" ({len(runs) - added:,} already there)" if added < len(runs) else ""
-        click.echo(for_log(f"Recorded {units.counted(added, 'new run')} in {history.name}{known}"))
+        click.echo(for_log(notes.recorded(result.read, result.added, history.name)))

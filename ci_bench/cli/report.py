@@ -1,27 +1,33 @@
 from pathlib import Path
-from typing import Any
 
 import click
 
-from ci_bench import units
 from ci_bench.cli import options
-from ci_bench.cli.export import load_snapshot
-from ci_bench.errors import needs_extra
-from ci_bench.render.files import write
-from ci_bench.timelines import timelines
+from ci_bench.cli.command import Command
+from ci_bench.cli.export import export_options, github_option, open_github
+from ci_bench.config.finding import ThresholdsSource
+from ci_bench.render import notes
+from ci_bench.workflows.export import ExportRequest
+from ci_bench.workflows.report_page import PageRequest, write_page
 
 
-@click.command("report")
+@click.command("report", cls=Command)
 @options.baseline
 @options.thresholds
-@options.repository
-@options.window
+@options.default_branch
+@export_options
+@github_option
 @click.option("--output", "-o", type=options.FILE, default="ci-bench-report.html", help="The page to write.")
-def command(output: Path, **given: Any) -> None:
+def command(
+    baseline: str,
+    thresholds: ThresholdsSource,
+    default_branch: str | None,
+    export_request: ExportRequest,
+    ask_github: bool,
+    output: Path,
+) -> None:
     """Write the history as one HTML page that opens offline."""
-    with needs_extra("report", "The HTML report"):
-        from ci_bench.render.html import page
-
-    runs, rule, snapshot = load_snapshot(given)
-    write(output, page(snapshot, timelines(runs, given["thresholds"], rule, options.progress)))
-    click.echo(f"Wrote {output} from {units.counted(len(runs), 'run')}")
+    request = PageRequest(export=export_request, thresholds=thresholds, default_branch=default_branch, output=output)
+    with options.history_at(baseline) as history, open_github(ask_github) as github:
+        run_count = write_page(request, history, github)
+    click.echo(notes.wrote_page(output, run_count))

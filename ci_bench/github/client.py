@@ -18,8 +18,8 @@ _MOST_PAGES = 100
 
 
 class GitHub:
-    def __init__(self, api_url: str, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
-        self._api_url, self._token = api_url, token
+    def __init__(self, api_url: str | None, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
+        self._api_url, self._token = api_url or "https://api.github.com", token
         self._sleep, self._waited = sleep, 0.0
 
     @cached_property

@@ -4,38 +4,28 @@ import hashlib
 import re
 from contextlib import suppress
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 
 from ci_bench.errors import GitHubError
 from ci_bench.github.client import GitHub, expecting_the_api
-from ci_bench.run import Amount
+from ci_bench.model.label import Memory
 
 _JOB_TOKEN_AUTHOR = "github-actions[bot]"
-_Figures = dict[Annotated[str, msgspec.Meta(pattern=r"^[a-z_]{1,40}$")], Amount]
-
-
-class Memory(msgspec.Struct, frozen=True, omit_defaults=True):
-    """What a comment carries, hidden, from one job to the next."""
-
-    flagged: bool = False  # it has shown a problem
-    covered: _Figures | None = None  # the figures that the label accepts
-    exceeded: _Figures | None = None  # figures that failed although the label was on
-    exceeded_at: Annotated[str, msgspec.Meta(pattern=r"^[0-9TZ:-]{0,30}$")] = ""  # unless that was the last update
 
 
 class Posted(NamedTuple):
     id: int
-    memory: Memory
+    body: str
     updated_at: str
 
 
 class StickyComment:
-    def __init__(self, github: GitHub, repository: str, pull_request: int, series: str, is_job_token: bool) -> None:
+    def __init__(self, github: GitHub, repository: str, pull_request: int, series: str, uses_job_token: bool) -> None:
         self._github, self._issues, self._number = github, f"/repos/{repository}/issues", pull_request
         self._marker = f"<!-- ci-bench:{hashlib.sha256(series.encode()).hexdigest()[:16]} -->"
-        self._is_job_token = is_job_token
+        self._uses_job_token = uses_job_token
 
     @cached_property
     def posted(self) -> Posted | None:
@@ -44,8 +34,17 @@ class StickyComment:
             for comment in self._github.pages(f"{self._issues}/{self._number}/comments"):
                 body = comment.get("body") or ""
                 if body.startswith(self._marker) and self._is_us(comment.get("user") or {}):
-                    return Posted(int(comment["id"]), _memory(body), comment.get("updated_at") or "")
+                    return Posted(int(comment["id"]), body, comment.get("updated_at") or "")
         return None
+
+    @property
+    def memory(self) -> Memory:
+        if self.posted is None:
+            return Memory()
+        memory = _memory_in(self.posted.body)
+        if memory.exceeded and not memory.exceeded_at:  # only GitHub's own clock can be compared with the label's time
+            return msgspec.structs.replace(memory, exceeded_at=self.posted.updated_at)
+        return memory
 
     def post(self, text: str, memory: Memory) -> None:
         hidden = f"{self._marker}\n<!-- {msgspec.json.encode(memory).decode()} -->"
@@ -55,26 +54,29 @@ class StickyComment:
                 self._github.request("PATCH", f"{self._issues}/comments/{self.posted.id}", body)
                 return
             except GitHubError as error:
-                if error.status != 404:  # which means that it has just been deleted
+                if error.status != 404:  # a 404 means that the comment has just been deleted
                     raise
         self._github.request("POST", f"{self._issues}/{self._number}/comments", body)
 
     def _is_us(self, author: dict[str, Any]) -> bool:
-        return bool(author.get("login") == self._login if self._login else author.get("type") == "Bot")
+        if self._login:
+            return bool(author.get("login") == self._login)
+        return bool(author.get("type") == "Bot")
 
     @cached_property
     def _login(self) -> str | None:
-        """None for the token of some other app, which GitHub does not tell its name."""
+        """The token's user. None for a GitHub App's token, since GitHub does not tell an app its own login."""
         try:
             return str(self._github.request("GET", "/user")["login"])
         except GitHubError as error:
             if error.status not in (401, 403, 404):
                 raise
-            return _JOB_TOKEN_AUTHOR if self._is_job_token else None
+            return _JOB_TOKEN_AUTHOR if self._uses_job_token else None
 
 
-def _memory(body: str) -> Memory:
-    with suppress(msgspec.DecodeError, UnicodeError):
-        if found := re.match(r".*\n<!-- (\{.*\}) -->", body):
-            return msgspec.json.decode(found[1], type=Memory)
+def _memory_in(body: str) -> Memory:
+    hidden = re.match(r".*\n<!-- (\{.*\}) -->", body)
+    if hidden:
+        with suppress(msgspec.DecodeError, UnicodeError):
+            return msgspec.json.decode(hidden[1], type=Memory)
     return Memory(flagged=True)

@@ -1,4 +1,4 @@
-"""How a step talks to the runner: workflow commands, outputs and the summary."""
+"""How a step talks to the runner: workflow commands and outputs."""
 
 import logging
 import secrets
@@ -24,14 +24,8 @@ class Annotations(logging.Handler):
 
 
 def set_outputs(environ: Mapping[str, str], outputs: Mapping[str, str]) -> None:
-    end = secrets.token_hex(16)
-    _append(environ, "GITHUB_OUTPUT", "".join(f"{name}<<{end}\n{value}\n{end}\n" for name, value in outputs.items()))
-
-
-def add_summary(environ: Mapping[str, str], markdown: str) -> None:
-    _append(environ, "GITHUB_STEP_SUMMARY", markdown)
-
-
-def _append(environ: Mapping[str, str], variable: str, text: str) -> None:
-    if path := environ.get(variable):
-        write(Path(path), text, append=True)
+    path = environ.get("GITHUB_OUTPUT")
+    if path:
+        end = secrets.token_hex(16)  # no value can hold it, and so end its own block
+        blocks = (f"{name}<<{end}\n{value}\n{end}\n" for name, value in outputs.items())
+        write(Path(path), "".join(blocks), append=True)

@@ -13,7 +13,7 @@ from ci_bench.history.git_branch import Branch, PushFailed
 from ci_bench.history.git_layout import Segment
 from ci_bench.history.protocol import History, Query, by_key, changes
 from ci_bench.records import lines
-from ci_bench.run import Run
+from ci_bench.run import Run, oldest_first
 
 _PATIENCE_SECONDS = 240
 _TRIES_WITHOUT_A_RIVAL = 4
@@ -41,11 +41,19 @@ class GitHistory(History):
         batch = query.last // layout.SEGMENT_RUNS + 2 if query.last else len(unread)
         while True:
             read, unread = read + unread[-batch:], unread[:-batch]
-            in_stored_order = sorted(read, key=lambda segment: (segment.folder, segment.number))
-            runs = query.answer(run for held in self._runs(in_stored_order).values() for run in held.values())
+            runs = query.answer(run for held in self._runs(_in_stored_order(read)).values() for run in held.values())
             if not unread or (len(runs) == query.last and layout.stamp(runs[0].date) >= unread[-1].newest):
                 return runs
             batch *= 4
+
+    def read_whole(self) -> list[Run]:
+        self._refresh()
+        runs: list[Run] = []
+        for path, content in self._branch.contents(
+            segment.path for segment in _in_stored_order(self._segments)
+        ).items():
+            runs += self._decode(path, content, keep_later_fields=True).values()
+        return oldest_first(runs)
 
     def add(self, runs: Sequence[Run]) -> int:
         unique, deadline = by_key(runs), time.monotonic() + _PATIENCE_SECONDS
@@ -81,9 +89,12 @@ class GitHistory(History):
         contents, blobs = self._branch.contents(segment.path for segment in segments), self._branch.files
         for path, content in contents.items():
             if blobs[path] not in self._parsed:
-                text = (line.decode(errors="replace") for line in content.splitlines())
-                self._parsed[blobs[path]] = lines.decode_history(text, f"{self.name}: {path}")
+                self._parsed[blobs[path]] = self._decode(path, content)
         return {segment: self._parsed[blobs[segment.path]] for segment in segments}
+
+    def _decode(self, path: str, content: bytes, *, keep_later_fields: bool = False) -> dict[int, Run]:
+        text = (line.decode(errors="replace") for line in content.splitlines())
+        return lines.decode_history(text, f"{self.name}: {path}", keep_later_fields=keep_later_fields)
 
     def _plan(self, runs: dict[str, Run]) -> tuple[dict[str, bytes | None], int]:
         """The files to write on the present tip, and how many runs are new."""
@@ -146,3 +157,7 @@ class GitHistory(History):
             files[Segment(newest[number], number, *folder.split("/")[1:]).path] = b"\n".join([*content, b""])
         files |= {path: b"".join([indexes.get(path, b""), *added]) for path, added in entries.items()}
         return len(new)
+
+
+def _in_stored_order(segments: list[Segment]) -> list[Segment]:
+    return sorted(segments, key=lambda segment: (segment.folder, segment.number))

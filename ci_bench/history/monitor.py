@@ -23,6 +23,8 @@ _OUTCOMES = {"error": "error", "abandoned": "incomplete"}
 
 
 class MonitorHistory(History):
+    keeps_places = False
+
     def __init__(self, client: MonitorClient, cwd: str | None = None, progress: Progress = silent) -> None:
         self.name, self._client, self._cwd, self._progress = client.name, client, cwd, progress
         self._runs: dict[str, Run | None] = {}

@@ -15,7 +15,7 @@ from ci_bench.errors import HistoryError
 from ci_bench.escape import clean, without_secrets
 from ci_bench.history.protocol import History, Query, by_key, changes
 from ci_bench.records import lines
-from ci_bench.run import LONG_AGO, Run
+from ci_bench.run import LONG_AGO, Run, oldest_first
 
 # Version n is reached by the first n entries. A released entry is never changed.
 _MIGRATIONS = (
@@ -38,6 +38,7 @@ _MIGRATIONS = (
 _WRITERS_LOCK = int.from_bytes(b"ci-bench")
 _ENCODING_ADVICE = "in the user and the password, percent-encode @ / ? & # and % (an @ is %40)"
 _BATCH = 5000
+_LATEST = "(SELECT date, position, run::text FROM ci_bench_runs WHERE {} ORDER BY date DESC, position DESC LIMIT %s)"
 _INSERT = """
     INSERT INTO ci_bench_runs (key, id, series, repository, date, run)
     SELECT key, id, series, repository, date, run::json
@@ -91,29 +92,17 @@ class PostgresHistory(History):
         return int(version)
 
     def read(self, query: Query) -> list[Run]:
-        """Runs without a series or a repository are asked for apart, so that each part is one walk down an index."""
-        parts: list[dict[str, str]] = [{"id": query.id} if query.id else {}]
-        for column, value in (("series", query.series), ("repository", (query.repository or "").lower())):
-            parts = [part | {column: each} for part in parts for each in (value, "")] if value else parts
-        selects = [
-            sql.SQL(
-                "(SELECT date, position, run::text FROM ci_bench_runs WHERE {} "
-                "ORDER BY date DESC, position DESC LIMIT %s)"
-            ).format(
-                sql.SQL(" AND ").join(
-                    [sql.SQL("true"), *(sql.SQL("{} = %s").format(sql.Identifier(name)) for name in part)]
-                )
-            )
-            for part in parts
-        ]
-        statement = sql.SQL("SELECT run FROM ({}) AS found ORDER BY date, position").format(
-            sql.SQL(" UNION ALL ").join(selects)
-        )
+        return query.answer(lines.decode_history(self._stored_lines(query), self.name).values())
+
+    def read_whole(self) -> list[Run]:
+        runs = lines.decode_history(self._stored_lines(Query()), self.name, keep_later_fields=True)
+        return oldest_first(runs.values())
+
+    def _stored_lines(self, query: Query) -> Iterator[str]:
+        statement, parameters = _select(query)
         with self._transaction("read") as database:
-            if not self._version():
-                return []
-            rows = database.execute(statement, [value for part in parts for value in (*part.values(), query.last)])
-            return query.answer(lines.decode_history((text for (text,) in rows), self.name).values())
+            rows = database.execute(statement, parameters) if self._version() else ()
+        return (text for (text,) in rows)
 
     def add(self, runs: Sequence[Run]) -> int:
         unique, added = list(by_key(runs).items()), 0
@@ -146,3 +135,20 @@ class PostgresHistory(History):
             ]
             database.execute(_INSERT, list(map(list, zip(*rows, strict=True))))
         return len(new)
+
+
+def _select(query: Query) -> tuple[sql.Composed, list[object]]:
+    """Runs without a series or a repository are asked for apart, so that each part is one walk down an index."""
+    parts: list[dict[str, str]] = [{"id": query.id} if query.id else {}]
+    for column, value in (("series", query.series), ("repository", (query.repository or "").lower())):
+        if value:
+            parts = [part | {column: wanted} for part in parts for wanted in (value, "")]
+
+    selects: list[sql.Composed] = []
+    parameters: list[object] = []
+    for part in parts:
+        conditions = [sql.SQL("{} = %s").format(sql.Identifier(column)) for column in part]
+        selects.append(sql.SQL(_LATEST).format(sql.SQL(" AND ").join([sql.SQL("true"), *conditions])))
+        parameters += [*part.values(), query.last]
+    statement = sql.SQL("SELECT run FROM ({}) AS found ORDER BY date, position")
+    return statement.format(sql.SQL(" UNION ALL ").join(selects)), parameters

@@ -30,10 +30,15 @@ class Query(NamedTuple):
 
 class History(AbstractContextManager["History"]):
     name: str  # for messages: it holds no secret
+    keeps_places = True  # its runs say where they happened; Agent Monitor's do not
 
     def read(self, query: Query) -> list[Run]:
         """Oldest first. A store that cannot be read raises HistoryError; one that does not exist yet is empty."""
         raise NotImplementedError
+
+    def read_whole(self) -> list[Run]:
+        """Every run, for copying: with the fields that only a later release knows. Files go through the readers."""
+        return self.read(Query())
 
     def add(self, runs: Sequence[Run]) -> int:
         """Store all of the runs or none, each once. Returns how many were new."""

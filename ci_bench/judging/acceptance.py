@@ -1,28 +1,115 @@
-"""An increase that the team has accepted."""
+"""The label's rules: which figures it covers, and what must be remembered for the next job."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
+from ci_bench.model.label import Figures, Label, Memory, timestamp
+from ci_bench.model.place import Place
 from ci_bench.report import Report
+from ci_bench.run import METRICS, Run, recorded
 
 ROOM_FOR_NOISE = 1.75
-Figures = dict[str, float]
 
 
 class Acceptance(Struct, frozen=True):
-    figures: Figures | None = None  # None: accepted before anything failed, so whatever comes first
+    figures: Figures | None = None  # None accepts any size
 
-    def covers(self, name: str, value: float | None) -> bool:
-        return self.figures is None or (value or 0) <= self.figures.get(name, 0) * ROOM_FOR_NOISE
+    def covers(self, metric: str, value: float | None) -> bool:
+        if self.figures is None:
+            return True
+        return (value or 0) <= self.figures.get(metric, 0) * ROOM_FOR_NOISE
 
 
-def shown_figures(report: Report) -> Figures:
-    """The highest value of each metric."""
-    values = [(name, result.value) for run in report.runs for name, result in run.metrics.items()]
-    return dict(sorted((name, value) for name, value in values if value is not None))
+def acceptance_of(label: Label, memory: Memory, own_runs: list[Run], place: Place) -> Acceptance | None:
+    """What the label covers. `own_runs` are the pull request's stored runs. The first case that fits decides.
+
+    | Case                                                   | It covers                   |
+    |--------------------------------------------------------|-----------------------------|
+    | The label is off, or could not be looked up            | Nothing                     |
+    | Figures exceeded it, and it was then added again       | Those figures               |
+    | The comment remembers what it covers                   | Those figures               |
+    | The history has a failed or accepted run of the change | That job's figures          |
+    | A fork was pushed to after the label was added         | Nothing, in effect          |
+    | Nothing has failed before                              | Any size                    |
+    """
+    if label.state != "on":
+        return None
+    if memory.exceeded and label.added_at > memory.exceeded_at:
+        return Acceptance(memory.exceeded)
+    if memory.covered:
+        return Acceptance(memory.covered)
+    if figures := _figures_in_history(own_runs, label.added_at):
+        return Acceptance(figures)
+    if place.may_be_fork and label.added_at and place.pushed_at and label.added_at < place.pushed_at:
+        return Acceptance({})  # a fork's job can record no figures, so it is not known what was accepted
+    return Acceptance()
+
+
+def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
+    """The highest figures of the job that the label was added for."""
+    flagged = [run for run in own_runs if run.accepted or run.over_limit]
+    if not flagged:
+        return {}
+    labelled_run = _labelled_run(flagged, labelled_at)
+    job = [run for run in flagged if _same_job(run, labelled_run)]
+    return {metric: max(values) for metric in METRICS if (values := recorded(job, metric))}
+
+
+def _labelled_run(flagged: list[Run], labelled_at: str) -> Run:
+    """The run that the label was added for. The later cases serve when the label's time is unknown."""
+    before_the_label = [run for run in flagged if run.recorded_at and timestamp(run.recorded_at) <= labelled_at]
+    if before_the_label:
+        return before_the_label[-1]
+    accepted = [run for run in flagged if run.accepted]
+    if accepted:
+        return accepted[0]
+    failed_without_the_label = [run for run in flagged if run.accepted is None]
+    if failed_without_the_label:
+        return failed_without_the_label[-1]
+    return flagged[0]
+
+
+def _same_job(one: Run, other: Run) -> bool:
+    """Without the CI run's URL, a job is known by the time at which it saved all of its runs."""
+    if one.run_url or other.run_url:
+        return one.run_url == other.run_url
+    return one.recorded_at == other.recorded_at
+
+
+def memory_after(report: Report, memory: Memory, label: Label, acceptance: Acceptance | None) -> Memory:
+    """What the comment remembers after this job. The first case that fits decides.
+
+    | Case                                                   | Covered        | Exceeded                   |
+    |--------------------------------------------------------|----------------|----------------------------|
+    | The label is on                                        | What it covers | This job's, if it failed   |
+    | No rise failed                                         | As before      | As before                  |
+    | The label is off, or nothing was covered before        | This job's     | Nothing                    |
+    | The label could not be looked up                       | As before      | This job's                 |
+    """
+    shown = _shown_figures(report)
+    flagged = memory.flagged or report.status in ("fail", "warn")
+    if acceptance:
+        covered = shown if acceptance.figures is None else acceptance.figures
+        return Memory(flagged, covered, exceeded=shown if has_rise(report) else None)
+    if not has_rise(report):
+        return structs.replace(memory, flagged=flagged)
+    if label.state == "off" or not memory.covered:
+        return Memory(flagged, covered=shown)
+    return Memory(flagged, memory.covered, exceeded=shown)
+
+
+def _shown_figures(report: Report) -> Figures:
+    """The highest value of each metric among the report's runs."""
+    highest: Figures = {}
+    for run in report.runs:
+        for metric, result in run.metrics.items():
+            if result.value is not None:
+                highest[metric] = max(result.value, highest.get(metric, 0))
+    return highest
 
 
 def has_rise(report: Report) -> bool:
-    """Whether a z-score failed, which is all that acceptance can mend."""
+    """Whether a z-score or a suite failed. A label can accept only those, and never a cap."""
     results = [result for run in report.runs for result in run.metrics.values()]
-    outliers = any(result.status == "fail" and result.reason == "outlier" for result in results)
-    return outliers or any(result.rose and result.status == "fail" for result in report.suite)
+    if any(result.status == "fail" and result.reason == "outlier" for result in results):
+        return True
+    return any(result.rose and result.status == "fail" for result in report.suite)

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 
-from ci_bench.run import DEFAULT_SERIES, Run, oldest_first
+from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.run import Run, oldest_first
 from ci_bench.thresholds import BaselineRule
 
 

@@ -59,6 +59,13 @@ class Backtest(Struct):
     caught: dict[str, float | None]
 
 
+class SeriesBacktest(Struct):
+    series: str
+    repository: str | None
+    method: str  # the one that the thresholds choose
+    methods: dict[str, Backtest]
+
+
 def backtest(steps: list[Step]) -> Backtest:
     judged = [step for step in steps if step.status != "learning"]
     failed, warned = ([step.run.id for step in judged if step.status == status] for status in ("fail", "warn"))

@@ -16,6 +16,7 @@ from ci_bench.readers.source import Source, open_text
 from ci_bench.readers.steps import step_format
 from ci_bench.readers.values import BadValue
 from ci_bench.records.fields import BadField, field_name, to_run
+from ci_bench.records.later_fields import with_later_fields
 from ci_bench.records.lines import is_run
 from ci_bench.records.table import read_table
 from ci_bench.records.table_rows import find_header
@@ -31,6 +32,7 @@ class ReadOptions(Struct, frozen=True):
     format: str | None = None
     step_fields: Mapping[StepField, str] = field(default_factory=dict)
     plain_messages: bool = False
+    keep_later_fields: bool = False
 
 
 class FileContent(NamedTuple):
@@ -42,7 +44,7 @@ class FileContent(NamedTuple):
 def _read_runs(source: Source) -> Iterator[Run]:
     for record in source:
         try:
-            yield to_run(record)
+            yield with_later_fields(to_run(record), record) if source.keep_later_fields else to_run(record)
         except BadField as error:
             raise InputError(f"{source.name}, line {source.line}: {error}") from None
     source.refuse_typos()
@@ -61,6 +63,7 @@ def read_file(path: Path | None, options: ReadOptions, named: bool = True) -> Fi
     name = str(path or "standard input")
     with open_text(path) as file:
         source = Source(file, name, path)
+        source.keep_later_fields = options.keep_later_fields
         meant = named or options.format is not None
         if options.format == CSV or (options.format is None and next(source.peek(), None) is None):
             return FileContent(CSV, _read_csv(source, meant))

@@ -59,6 +59,7 @@ class Source:
     def __init__(self, file: TextIO, name: str, path: Path | None = None) -> None:
         self.name, self.path = name, path
         self.line = 0
+        self.keep_later_fields = False
         self.is_array = False
         self.damaged: list[int] = []  # lines that began as JSON and did not parse
         self.cut = False  # the last record is one of them

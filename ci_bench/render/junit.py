@@ -7,9 +7,9 @@ from junit_xml import TestCase, TestSuite, to_xml_report_string
 from ci_bench import units
 from ci_bench.escape import clean
 from ci_bench.judging.verdict import suite_sentence
+from ci_bench.model.series import DEFAULT_SERIES
 from ci_bench.render import wording
 from ci_bench.report import MetricResult, Report, RunReport, SuiteResult
-from ci_bench.run import DEFAULT_SERIES
 
 # What Jenkins' junit-10.xsd allows, of the attributes that junit-xml writes.
 _NOT_ALLOWED = {"testsuites": ("disabled", "skipped"), "testsuite": ("disabled",)}

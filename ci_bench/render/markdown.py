@@ -14,14 +14,14 @@ _CHARTED_RUNS = 3
 _SUITE_ROWS, _EXPLAINED_SUITE_ROWS = 60, 12
 
 
-def summary(report: Report, accept_label: str | None = None) -> str:
-    return _document(report, accept_label, SUMMARY_BYTES, mermaid=True)
+def summary(report: Report, how_to_accept: str | None = None) -> str:
+    return _document(report, how_to_accept, SUMMARY_BYTES, mermaid=True)
 
 
-def comment(report: Report, accept_label: str | None = None, *, resolved: bool = False) -> str:
+def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
     """A run that needs no attention takes one line, with the rest folded."""
     if report.status in ("fail", "warn"):
-        return _document(report, accept_label, COMMENT_BYTES, mermaid=False)
+        return _document(report, how_to_accept, COMMENT_BYTES, mermaid=False)
     first = report.runs[0]
     about = wording.headline(first) if len(report.runs) == 1 else code(first.run.series or "")
     line = f"{ICONS[report.status]} **{report.verdict}**{' (resolved)' if resolved else ''} · {about}"
@@ -34,17 +34,22 @@ def error(message: str) -> str:
     return f"### ❌ ci-bench could not judge this run\n\n{code(message, 2000)}\n"
 
 
-def _document(report: Report, accept_label: str | None, budget: int, mermaid: bool) -> str:
+def withdrawn(series: str) -> str:
+    """The comment of a job that could not judge. The cause stays in the log, since it may name a path or a server."""
+    return error(f"See the log of {series}.")
+
+
+def _document(report: Report, how_to_accept: str | None, budget: int, mermaid: bool) -> str:
     first = report.runs[0]
     about = (
         wording.headline(first) if len(report.runs) == 1 else first.run.series and f"Series {code(first.run.series)}."
     )
     opening = f"### {ICONS[report.status]} {report.verdict}\n{about or ''}".rstrip()
-    return f"{opening}\n\n{_details(report, accept_label, budget - len(opening.encode()) - 10, mermaid)}\n"
+    return f"{opening}\n\n{_details(report, how_to_accept, budget - len(opening.encode()) - 10, mermaid)}\n"
 
 
-def _details(report: Report, accept_label: str | None, budget: int, mermaid: bool, with_notes: bool = True) -> str:
-    step = wording.next_step(report, accept_label)
+def _details(report: Report, how_to_accept: str | None, budget: int, mermaid: bool, with_notes: bool = True) -> str:
+    step = wording.next_step(report, how_to_accept)
     closing = [*([step] if step else []), *(_notes(report) if with_notes else [])]
     parts = [_table(wording.SUITE_COLUMNS, map(wording.suite_row, report.suite[:_SUITE_ROWS]))] if report.suite else []
     parts += _remarks([remark for result in report.suite[:_EXPLAINED_SUITE_ROWS] for remark in wording.why(result)])

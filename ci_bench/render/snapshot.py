@@ -1,33 +1,50 @@
-"""The export's table, which the terminal and the HTML page share."""
+"""The export as text. The terminal and the HTML page share its table, legend and notes."""
 
+import textwrap
 from collections.abc import Iterator
+
+from rich.console import RenderableType
 
 from ci_bench import units
 from ci_bench.escape import clean
-from ci_bench.snapshot import Snapshot
+from ci_bench.render.console import table
+from ci_bench.snapshot import Gaps, Role, Snapshot
 
 COLUMNS = ("Model", "Role", "Runs", "Median", "p90", "p90 ÷ median", "Streak", "Total", "Input", "Output", "Duration")
+
+
+def snapshot_parts(snapshot: Snapshot) -> Iterator[RenderableType]:
+    total = units.figure("cost_usd", snapshot.total_cost_usd, "no recorded cost")
+    yield f"{snapshot.window_days} days to {snapshot.as_of}: {units.counted(snapshot.runs_in_window, 'run')}, {total}."
+    merged = snapshot.cost_per_merged_pr
+    if merged.median is not None:
+        yield f"Median cost of a merged pull request: {units.dollars(merged.median)}, over {merged.n:,}."
+    if snapshot.models:
+        yield from ("", table(COLUMNS, rows(snapshot), left=(0, 1)), "")
+        yield textwrap.fill(legend(snapshot), 110)
+    yield from snapshot.notes
 
 
 def rows(snapshot: Snapshot) -> Iterator[list[str]]:
     for model, entry in snapshot.models.items():
         for name, role in entry.roles.items():
-            if role is None:
-                yield [clean(model), clean(name), "thin", *["—"] * (len(COLUMNS) - 3)]
-                continue
-            yield [
-                clean(model),
-                clean(name),
-                f"{role.runs:,}",
-                units.figure("cost_usd", role.cost_usd.median),
-                units.figure("cost_usd", role.cost_usd.p90),
-                "—" if role.p90_to_median is None else f"{role.p90_to_median:.1f}×",
-                units.figure("runs", role.longest_streak_above_p90),
-                units.figure("cost_usd", role.total_cost_usd),
-                units.figure("input_tokens", role.input_tokens.median),
-                units.figure("output_tokens", role.output_tokens.median),
-                units.figure("duration_ms", role.duration_ms.median),
-            ]
+            yield [clean(model), clean(name), *_cells(role)]
+
+
+def _cells(role: Role | None) -> list[str]:
+    if role is None:
+        return ["thin", *["—"] * (len(COLUMNS) - 3)]
+    return [
+        f"{role.runs:,}",
+        units.figure("cost_usd", role.cost_usd.median),
+        units.figure("cost_usd", role.cost_usd.p90),
+        "—" if role.p90_to_median is None else f"{role.p90_to_median:.1f}×",
+        "—" if role.longest_streak_above_p90 is None else f"{role.longest_streak_above_p90:,}",
+        units.figure("cost_usd", role.total_cost_usd),
+        units.figure("input_tokens", role.input_tokens.median),
+        units.figure("output_tokens", role.output_tokens.median),
+        units.figure("duration_ms", role.duration_ms.median),
+    ]
 
 
 def legend(snapshot: Snapshot) -> str:
@@ -36,3 +53,17 @@ def legend(snapshot: Snapshot) -> str:
         "row above p90. Input (uncached), output and duration are medians. "
         f'"thin" is fewer than {units.counted(snapshot.min_pair_runs, "run")} in the window.'
     )
+
+
+def snapshot_notes(snapshot: Snapshot, gaps: Gaps) -> list[str]:
+    notes = []
+    all_models = len(snapshot.models) + gaps.models_left_out
+    if not all_models:
+        notes.append(f"The history holds no runs up to {snapshot.as_of}.")
+    if gaps.models_left_out:
+        notes.append(
+            f"{gaps.models_left_out} of {all_models} models left out: fewer than {snapshot.min_model_runs} runs in all."
+        )
+    if gaps.unpriced_runs:
+        notes.append(f"The cost of {units.counted(gaps.unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
+    return notes

@@ -5,17 +5,20 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
+from ci_bench import units
+from ci_bench.escape import clean
 from ci_bench.render import wording
 from ci_bench.render.console import table
 from ci_bench.render.wording import Remark
 from ci_bench.report import Report, RunReport
+from ci_bench.run import Run
 
 WIDE_TABLE = 115  # characters
 _STYLES = {"fail": "red", "warn": "yellow", "pass": "green", "learning": "blue"}
 _MARKS = {"fail": "✗", "warn": "!"}
 
 
-def report_parts(report: Report, accept_label: str | None = None, *, narrow: bool = False) -> Iterator[RenderableType]:
+def report_parts(report: Report, how_to_accept: str | None = None, *, narrow: bool = False) -> Iterator[RenderableType]:
     several = len(report.runs) > 1 or bool(report.suite)
     for run in report.runs:
         yield _verdict(run.status, f"{wording.name_of(run)}: {run.verdict}" if several else run.verdict)
@@ -28,7 +31,7 @@ def report_parts(report: Report, accept_label: str | None = None, *, narrow: boo
         yield ""
     if several:
         yield _verdict(report.status, report.verdict)
-    step = wording.next_step(report, accept_label)
+    step = wording.next_step(report, how_to_accept)
     yield from map(_remark, [*([step] if step else []), *(Remark("Note:", note) for note in report.notes)])
 
 
@@ -50,6 +53,15 @@ def _block(report: RunReport, narrow: bool) -> Iterator[RenderableType]:
     if remarks := [*wording.why(report), *wording.context(report)]:
         yield ""
         yield from map(_remark, remarks)
+
+
+def runs_table(runs: list[Run]) -> RenderableType:
+    metrics = ("cost_usd", "total_tokens", "model_calls", "tool_calls", "subagents", "complexity")
+    rows = []
+    for run in runs:
+        figures = (units.figure(metric, run.value(metric), "unknown") for metric in metrics)
+        rows.append([clean(run.id, 40), clean(run.model or "—", 40), run.outcome or "—", *figures])
+    return table(["Run", "Model", "Outcome", *map(units.title, metrics)], rows, left=(0, 1, 2))
 
 
 def _verdict(status: str, verdict: str) -> Text:

@@ -5,12 +5,14 @@ from typing import NamedTuple
 from ci_bench import units
 from ci_bench.escape import code
 from ci_bench.judging.acceptance import has_rise
+from ci_bench.model.series import DEFAULT_SERIES
 from ci_bench.report import Explanation, MetricResult, Report, RunReport, SuiteResult
-from ci_bench.run import DEFAULT_SERIES
 
 COLUMNS = ("Metric", "Session value", "Population mean", "Percentile", "z-score", "Label", "Median", "p90", "Limit")
 SUITE_COLUMNS = ("Suite metric", "Change", "95% interval", "Rank z", "Runs", "Baseline", "Result")
 ICONS = {"fail": "❌", "warn": "⚠️", "pass": "✅", "learning": "⏳"}
+COULD_NOT_JUDGE = "Could not judge"
+PASS_ACCEPT = "Run the check again with `--accept`."
 _PARTS = {
     "model_calls": ("more model calls", "fewer model calls"),
     "tokens_per_call": ("larger context", "smaller context"),
@@ -131,14 +133,25 @@ def context(report: RunReport) -> list[Remark]:
     return remarks
 
 
-def next_step(report: Report, accept_label: str | None) -> Remark | None:
+def add_label(name: str) -> str:
+    return f"Add the label {code(name)} and run the job again."
+
+
+def annotation(report: Report) -> str:
+    lines = [report.verdict]
+    if len(report.runs) == 1:
+        lines += [headline(report.runs[0]), *map(str, why(report.runs[0]))]
+    return "\n".join(lines)
+
+
+def next_step(report: Report, how_to_accept: str | None) -> Remark | None:
     reasons = {result.reason for run in report.runs for result in run.metrics.values() if result.status == "fail"}
     if "cap" in reasons:
         return Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")
     if not has_rise(report):
         return Remark("Why red?", "The thresholds set `strict: true`.") if report.status == "fail" else None
-    if accept_label:
-        return Remark("Intended?", f"Add the label {code(accept_label)} and run the job again.")
+    if how_to_accept:
+        return Remark("Intended?", how_to_accept)
     return Remark("Intended?", "Set `baseline.since` in the thresholds to start a new baseline.")
 
 

@@ -1,0 +1,70 @@
+"""What every command shares: `--debug`, and the rule that no option is dropped in silence."""
+
+import copy
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+import click
+from click.core import ParameterSource
+
+from ci_bench.errors import InputError
+
+log = logging.getLogger(__name__)
+# A second value for one of these reads as "and also", so using only the last would give figures that look complete.
+# For any other option it reads as "instead", which is how a script overrides its own default.
+_CHOOSE_THE_DATA = (
+    *("--baseline", "--thresholds", "--monitor", "--monitor-cwd", "--series", "--repository", "--pull-request"),
+    *("--by", "--kind", "--lane"),
+)
+
+
+@dataclass
+class Invocation:
+    debug: bool = False
+
+
+def debug_option() -> click.Option:
+    def remember(context: click.Context, parameter: click.Parameter, is_on: bool) -> None:
+        context.ensure_object(Invocation).debug |= is_on
+
+    return click.Option(
+        ["--debug"], is_flag=True, expose_value=False, callback=remember, help="On an error, print the traceback."
+    )
+
+
+class Command(click.Command):
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.params.append(debug_option())
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Of an option that is given several values, click would keep the last and say nothing."""
+        for option, values in self.typed_values(args).items():
+            if option.multiple or len(set(values)) == 1 or ctx.resilient_parsing:
+                continue
+            name = option.opts[0]
+            if name in _CHOOSE_THE_DATA:
+                raise click.UsageError(f"{name} is given more than once, but it takes one value", ctx)
+            log.warning("%s is given more than once; the last value applies", name)
+        return super().parse_args(ctx, args)
+
+    def typed_values(self, args: list[str]) -> dict[click.Option, list[str]]:
+        """Every value that was typed for each option, unchecked. This never fails, whatever else is wrong."""
+        options = {each.name: each for each in self.params if isinstance(each, click.Option) and not each.is_flag}
+        repeatable = [copy.copy(option) for option in options.values()]
+        for option in repeatable:
+            option.multiple = True
+        lenient = click.Command(self.name, params=list(repeatable), add_help_option=False)
+        context = click.Context(lenient, resilient_parsing=True, ignore_unknown_options=True)
+        values_by_name = lenient.make_parser(context).parse_args(list(args))[0]
+        return {options[name]: values for name, values in values_by_name.items()}
+
+
+def refuse_options(*names: str, because: str) -> None:
+    """Stop if the user typed one of these options, which would have no effect. A default or a variable is no fault."""
+    context = click.get_current_context()
+    for option in context.command.params:
+        is_typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE
+        if is_typed and option.opts[0] in names:
+            raise InputError(f"{option.opts[0]} has no effect {because}; leave it out")

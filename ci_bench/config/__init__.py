@@ -1,0 +1,1 @@
+"""thresholds.yaml: what it can say, which copy of it applies, and how it is parsed."""

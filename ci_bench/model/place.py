@@ -1,0 +1,68 @@
+"""The Place: where a run happened, as the command line's options or the CI event say."""
+
+from datetime import UTC, datetime
+
+from msgspec import Struct, structs
+
+from ci_bench.escape import clean_name
+from ci_bench.model.series import DEFAULT_SERIES, series_name
+from ci_bench.run import Run
+
+
+class Place(Struct, frozen=True, kw_only=True):
+    series: str | None = None  # as typed; `series_name` gives the stored form
+    task: str | None = None
+    repository: str | None = None
+    commit: str | None = None
+    branch: str | None = None
+    pull_request: int | None = None
+    run_url: str | None = None
+    default_branch: str | None = None
+    on_default_branch: bool | None = None
+
+    is_complete: bool = False  # it comes from a CI event, so an unset field means "none" and not "unknown"
+    may_be_fork: bool = False
+    pull_request_unknown: bool = False  # there may be one, but looking it up failed
+    pushed_at: str | None = None  # when the pull request got this commit
+
+    def run_fields(self) -> dict[str, str | int | bool]:
+        """The Run fields that this place sets, in their stored form."""
+        fields = {
+            "series": series_name(self.series or ""),
+            "task": clean_name(self.task or ""),
+            "repository": clean_name(self.repository or ""),
+            "commit": clean_name(self.commit or ""),
+            "branch": clean_name(self.branch or ""),
+            "run_url": clean_name(self.run_url or ""),
+            "pull_request": self.pull_request,
+            "on_default_branch": self._is_on_default_branch(),
+        }
+        return {name: value for name, value in fields.items() if value is not None and value != ""}
+
+    def _is_on_default_branch(self) -> bool | None:
+        if self.on_default_branch is None and self.default_branch and (self.branch or self.pull_request):
+            return self.branch == self.default_branch and not self.pull_request
+        return self.on_default_branch
+
+
+def place_runs(runs: list[Run], place: Place) -> list[Run]:
+    """Give each run the place's fields. A run keeps its own where the place has none."""
+    fields, now = place.run_fields(), datetime.now(UTC)
+    placed = []
+    for run in runs:
+        defaults = {"series": run.series or DEFAULT_SERIES, "recorded_at": run.recorded_at or now}
+        placed.append(structs.replace(run, **(defaults | fields)))
+    return mark_default_branch(placed, place.default_branch)
+
+
+def mark_default_branch(runs: list[Run], default_branch: str | None) -> list[Run]:
+    """Set `on_default_branch` in the runs that name their branch, but do not say whether it is the default."""
+    if not default_branch:
+        return runs
+
+    def marked(run: Run) -> Run:
+        if run.on_default_branch is not None or not run.branch:
+            return run
+        return structs.replace(run, on_default_branch=run.branch == default_branch and not run.pull_request)
+
+    return list(map(marked, runs))

@@ -1,0 +1,18 @@
+"""The one rule for how a series' name is stored."""
+
+import hashlib
+
+from ci_bench.escape import clean
+
+DEFAULT_SERIES = "default"
+_LONGEST = 200
+_DIGEST_CHARS = 8
+
+
+def series_name(typed: str) -> str:
+    """The name as it is stored and shown. A long name is cut, and ends in a digest that keeps it distinct."""
+    typed = typed.strip()
+    if len(typed) <= _LONGEST:
+        return clean(typed, _LONGEST)
+    digest = hashlib.sha256(typed.encode(errors="replace")).hexdigest()
+    return clean(typed, _LONGEST - _DIGEST_CHARS) + digest[:_DIGEST_CHARS]

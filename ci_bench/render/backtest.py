@@ -1,0 +1,54 @@
+"""A backtest for the terminal."""
+
+from collections.abc import Iterator
+
+from rich.console import RenderableType
+
+from ci_bench import units
+from ci_bench.escape import code
+from ci_bench.judging.replay import RISES, Backtest, SeriesBacktest
+from ci_bench.render.console import table
+
+_COLUMNS = ("Method", "Judged", "Failed", "Rate", "Warned", "Rate", *(f"Catches {rise:g}×" for rise in RISES))
+_MOST_IDS = 10
+
+
+def backtest_parts(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
+    for result in results:
+        yield from _series_parts(result)
+        yield ""
+    yield "Rates are of the judged runs. A rise multiplies each run's cost and tokens in turn."
+
+
+def _series_parts(result: SeriesBacktest) -> Iterator[RenderableType]:
+    in_use = result.methods[result.method]
+    repository = f" in {code(result.repository)}" if result.repository else ""
+    yield f"Series {code(result.series)}{repository}: {units.counted(in_use.runs, 'run')}"
+    yield table(_COLUMNS, [_row(method, each, method == result.method) for method, each in result.methods.items()])
+    if in_use.failed:
+        yield f"Would have failed: {_latest_ids(in_use.failed)}"
+    if in_use.warned:
+        yield f"Would have warned: {_latest_ids(in_use.warned)}"
+
+
+def _row(method: str, backtest: Backtest, is_in_use: bool) -> list[str]:
+    return [
+        f"{method} (in use)" if is_in_use else method,
+        f"{backtest.judged:,}",
+        f"{len(backtest.failed):,}",
+        _percent(backtest.fail_rate),
+        f"{len(backtest.warned):,}",
+        _percent(backtest.warn_rate),
+        *map(_percent, backtest.caught.values()),
+    ]
+
+
+def _percent(share: float | None) -> str:
+    return "—" if share is None else f"{share:.1%}"
+
+
+def _latest_ids(ids: list[str]) -> str:
+    text = ", ".join(map(code, ids[-_MOST_IDS:]))
+    if len(ids) > _MOST_IDS:
+        text += f" and {len(ids) - _MOST_IDS:,} earlier (--json lists all)"
+    return text

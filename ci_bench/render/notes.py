@@ -1,0 +1,85 @@
+"""Notes: what a reader should know beside the verdict."""
+
+from ci_bench import units
+from ci_bench.config.finding import ThresholdsNote
+from ci_bench.errors import HistoryError
+from ci_bench.escape import code
+from ci_bench.model.label import Label
+
+NAME_THE_DEFAULT_BRANCH = (
+    "`include: default-branch` leaves out every stored run. "
+    "If that branch is neither `main` nor `master`, name it with `--default-branch`."
+)
+FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
+FAILURE_NOT_SAVED = "Not saved: a failed run that may belong to a pull request never joins the history."
+
+
+def about_thresholds(note: ThresholdsNote) -> str:
+    match note.kind:
+        case "checkout differs":
+            return (
+                f"The checkout's {code(note.file)} differs from the base commit's, "
+                "whose thresholds apply until the merge."
+            )
+        case "not in base":
+            return f"The base commit has no {code(note.file)}, so the checkout's applies."
+        case "fell back to checkout":
+            return f"{note.problem}. The checked-out thresholds apply instead."
+        case "fell back to built-in":
+            return f"{note.problem}. The built-in thresholds apply instead."
+        case "yml ignored":
+            return (
+                f"thresholds.yml is not read; rename it {note.file}, "
+                "or name it with `--thresholds` or the input `thresholds`."
+            )
+
+
+def about_label(label: Label, *, covers_this_run: bool) -> str:
+    if label.name and covers_this_run:
+        return f"The label {code(label.name)} accepts these figures."
+    if label.name:
+        return (
+            f"The label {code(label.name)} is on, but it accepted an earlier run, not this one. "
+            "Remove it, then add it again."
+        )
+    if covers_this_run:
+        return "`--accept` accepts these figures."
+    return (
+        "`--accept` covers an earlier run of this pull request, not this one. "
+        "Once this run is saved, `--accepted-at` with a later time accepts it."
+    )
+
+
+def empty_history(name: str) -> str:
+    return f"{code(name, 300)} holds no runs yet; `--save` or `record` adds them."
+
+
+def choose_a_series(names: list[str]) -> str:
+    return f"The history has no run of this series. Choose one with `--series`: {', '.join(map(code, names[:5]))}."
+
+
+def saved(count: int, history_name: str) -> str:
+    return f"Saved {units.counted(count, 'new run')} in {history_name}"
+
+
+def not_saved(error: HistoryError) -> str:
+    return f"The run was not saved, and the verdict stands. {error}"
+
+
+def recorded(read: int, added: int, history_name: str) -> str:
+    sentence = f"Recorded {units.counted(added, 'new run')} in {history_name}"
+    if added < read:
+        return f"{sentence} ({read - added:,} already there)"
+    return sentence
+
+
+def left_out_as_running(count: int) -> str:
+    return f"Left out: {units.counted(count, 'session')} still running"
+
+
+def measured_for_a_later_job(count: int) -> str:
+    return f"Measured {units.counted(count, 'run')}; pass the output `run` to a later job."
+
+
+def wrote_page(path: object, runs: int) -> str:
+    return f"Wrote {path} from {units.counted(runs, 'run')}"

@@ -1,0 +1,53 @@
+"""The files that a check writes, whether it could judge or not."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_bench.errors import CiBenchError, as_ci_bench_error
+from ci_bench.render import files
+from ci_bench.report import Report
+
+
+@dataclass(frozen=True, kw_only=True)
+class OutputFiles:
+    """The renderers are imported only for a file that is wanted, which keeps a plain check quick to start."""
+
+    junit: Path | None = None
+    json: Path | None = None
+    summary: Path | None = None
+    summary_is_shared: bool = False  # others write to it too, so ours is appended
+
+    def write_report(self, report: Report, how_to_accept: str | None) -> None:
+        if self.junit:
+            from ci_bench.render import junit
+
+            files.write(self.junit, junit.junit(report))
+        if self.json:
+            files.write(self.json, files.as_json(report))
+        if self.summary:
+            from ci_bench.render import markdown
+
+            files.write(self.summary, markdown.summary(report, how_to_accept), append=self.summary_is_shared)
+
+    def write_error(self, message: str) -> None:
+        """Replaces what an earlier check left. A file that cannot be written must not hide the error itself."""
+        from ci_bench.render import junit, markdown
+
+        if self.junit:
+            with suppress(CiBenchError):
+                files.write(self.junit, junit.error(message))
+        if self.summary:
+            with suppress(CiBenchError):
+                files.write(self.summary, markdown.error(message), append=self.summary_is_shared)
+
+    @contextmanager
+    def writing_any_error(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:  # the reader of standard output has left, as `head` does
+            raise
+        except Exception as error:
+            self.write_error(str(as_ci_bench_error(error)))
+            raise

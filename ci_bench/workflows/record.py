@@ -1,0 +1,41 @@
+"""`record`: adds runs to a history, without judging them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ci_bench.config.finding import ThresholdsSource
+from ci_bench.history.long_names import under_either_name
+from ci_bench.history.protocol import History
+from ci_bench.model.place import Place, place_runs
+from ci_bench.run import Run
+from ci_bench.workflows.run_sources import SessionFiles
+from ci_bench.workflows.thresholds import thresholds_from
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordRequest:
+    files: SessionFiles | None
+    other_histories: Sequence[History]
+    place: Place
+    thresholds: ThresholdsSource
+
+
+class Recorded(NamedTuple):
+    read: int
+    added: int
+    still_running: int  # Agent Monitor's sessions, which are left out
+
+
+def record(request: RecordRequest, history: History) -> Recorded:
+    """Everything is read before anything is stored, so one wrong input stores nothing."""
+    thresholds = thresholds_from(request.thresholds).thresholds
+    runs: list[Run] = request.files.read(thresholds, keep_later_fields=True) if request.files else []
+    still_running = 0
+    for other in request.other_histories:
+        copied = other.read_whole()
+        finished = [run for run in copied if other.keeps_places or not run.is_running]
+        runs += finished
+        still_running += len(copied) - len(finished)
+    added = under_either_name(history, request.place.series).add(place_runs(runs, request.place))
+    return Recorded(len(runs), added, still_running)

@@ -1,0 +1,90 @@
+"""The three ways in which a workflow is given runs: as files, as text, or as a reference to stored runs."""
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import PurePath
+
+from ci_bench import limits, readers
+from ci_bench.errors import InputError
+from ci_bench.escape import clean_name, code
+from ci_bench.measuring import runs_of, with_stand_ins
+from ci_bench.progress import Progress, silent
+from ci_bench.readers import paths
+from ci_bench.readers.recognise import ReadOptions
+from ci_bench.records.fields import BadField, to_run
+from ci_bench.run import Run
+from ci_bench.thresholds import Thresholds
+
+_FILE_SUFFIXES = (".json", ".jsonl", ".log", ".csv", ".txt")
+
+
+@dataclass(frozen=True, kw_only=True)
+class SessionFiles:
+    paths: Sequence[str]
+    format: str | None = None
+    model: str | None = None  # stands in where a file names none, as does the date
+    date: datetime | None = None
+    task_from_file: bool = False
+    workers: int = 1
+    progress: Progress = silent
+
+    def read(self, thresholds: Thresholds, *, keep_later_fields: bool = False) -> list[Run]:
+        options = ReadOptions(self.format, thresholds.fields, keep_later_fields=keep_later_fields)
+        items = readers.read(self.paths, options, self.workers, self.progress)
+        return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunText:
+    """The Action's input `run`: one Run a line. A program wrote it, so no damaged line is forgiven."""
+
+    text: str
+    model: str | None = None
+
+    def read(self, thresholds: Thresholds) -> list[Run]:
+        advice = "pass on the `run` output of a step with `mode: measure` unchanged"
+        if len(self.text) > limits.RUN_INPUT_CHARS:
+            raise InputError(f"the input `run` is larger than the limit of 1 MiB; {advice}")
+        runs = []
+        for number, line in enumerate(self.text.split("\n"), 1):
+            if not line.strip():
+                continue
+            try:
+                runs.append(with_stand_ins(to_run(json.loads(line)), model=self.model))
+            except BadField as error:
+                raise InputError(f"the input `run`, line {number}: {error}; {advice}") from None
+            except (ValueError, AttributeError, RecursionError):
+                raise InputError(f"the input `run`, line {number}: not a JSON object; {advice}") from None
+        return runs
+
+
+@dataclass(frozen=True, kw_only=True)
+class StoredRuns:
+    """The latest runs of a history, or the latest with an id."""
+
+    id: str | None = None
+    last: int = 1
+
+
+def stored_runs_named_by(arguments: Sequence[str]) -> StoredRuns | None:
+    """Understands an id, `latest`, `latest N`, and no argument at all. None means that the arguments are paths."""
+    if not arguments:
+        return StoredRuns()
+    first = arguments[0]
+    if first == paths.STANDARD_INPUT or not first.strip() or paths.matches(first):
+        return None
+
+    latest = re.fullmatch(r"(?i)latest(?:\s+(\S+))?", " ".join(arguments))
+    if latest:
+        count = latest[1] or "1"
+        if not re.fullmatch(r"[1-9]\d{0,8}", count):
+            raise InputError(f"`latest` takes a number of runs from 1 up, not {code(count)}")
+        return StoredRuns(last=int(count))
+
+    looks_like_a_path = PurePath(first).suffix.lower() in _FILE_SUFFIXES or re.search(r"[*?\\]|^[./~]|://", first)
+    if looks_like_a_path or len(arguments) > 1:
+        return None
+    return StoredRuns(id=clean_name(first))

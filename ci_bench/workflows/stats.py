@@ -1,0 +1,31 @@
+"""`stats`: the distribution of numeric fields in a JSONL file."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ci_bench import trace_stats
+from ci_bench.escape import clean
+from ci_bench.trace_stats import Distribution, Method
+
+
+@dataclass(frozen=True, kw_only=True)
+class StatsRequest:
+    file: Path | None  # None is standard input
+    fields: Sequence[str]
+    conditions: Sequence[tuple[str, str]] = ()  # keys, and the value that each must have
+    group_by: str | None = None
+    method: Method = "nearest"
+
+
+def distributions(request: StatsRequest) -> dict[str, dict[str, Distribution]]:
+    """By group, then by field. Without `group_by` there is one group, whose name is empty."""
+    events = trace_stats.matching(trace_stats.stream_jsonl(request.file), request.conditions)
+    groups = trace_stats.values_by_group(events, request.fields, request.group_by)
+    return {
+        clean(group, 200): {
+            field: Distribution(trace_stats.summarise(field, values, request.method), values)
+            for field, values in groups[group].items()
+        }
+        for group in sorted(groups)
+    }

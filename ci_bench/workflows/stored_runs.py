@@ -1,0 +1,112 @@
+"""What a check reads from the history: the runs that an id or `latest` names, and the baseline."""
+
+from collections.abc import Iterator
+
+from msgspec import structs
+
+from ci_bench import units
+from ci_bench.errors import InputError
+from ci_bench.escape import code, without_secrets
+from ci_bench.history.protocol import History, Query
+from ci_bench.judging.baseline import candidates, latest_others
+from ci_bench.model.place import Place, mark_default_branch
+from ci_bench.model.series import series_name
+from ci_bench.run import Run, by_series
+from ci_bench.thresholds import BaselineRule, Thresholds
+from ci_bench.workflows.run_sources import StoredRuns
+
+_FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
+
+
+def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]:
+    """The latest runs that have the id, if one is given, and that happened at the place."""
+    query = Query(series_name(place.series or "") or None, place.repository, wanted.id, wanted.last)
+    filters = {name: value for name, value in place.run_fields().items() if name in _FILTERS}
+    if not history.keeps_places:
+        filters = {}
+
+    found: list[Run] = []
+    for stored in _ever_more_runs(history, query):
+        found = [run for run in stored if all(getattr(run, name) == value for name, value in filters.items())]
+        if len(found) >= wanted.last:
+            break
+    if not found:
+        raise InputError(_not_found(history, query, filters))
+    return found[-wanted.last :]
+
+
+def _not_found(history: History, query: Query, filters: dict[str, str | int | bool]) -> str:
+    searched = history.name
+    conditions = ({"series": query.series} if query.series else {}) | filters
+    if conditions:
+        searched += f" ({', '.join(f'{name} {code(str(value))}' for name, value in conditions.items())})"
+    if query.id:
+        return (
+            f"{without_secrets(query.id)}: no session: no such file, and no run with that id in {searched}; "
+            "ids must be given in full"
+        )
+    return f"no session: {searched} holds no runs yet; name a session file, or `record` some runs first"
+
+
+def in_asked_series(run: Run, place: Place) -> Run:
+    """A stored run that names no series or no repository belongs to the one that was asked for."""
+    series = run.series or series_name(place.series or "") or None
+    return structs.replace(run, series=series, repository=run.repository or place.repository)
+
+
+def load_baseline(
+    history: History,
+    runs: list[Run],
+    thresholds: Thresholds,
+    default_branch: str | None = None,
+    *,
+    runs_are_stored: bool = False,
+) -> list[Run]:
+    """As much of the history as it takes to fill each run's baseline. A stored run gets none that came after it."""
+    loaded: dict[str, Run] = {}
+    for (series, repository), group in by_series(runs).items():
+        rule = thresholds.rules(series).baseline
+        first_try = rule.last + rule.last // 4 + len(group)  # with room for runs that cannot join a baseline
+        stored: list[Run] = []
+        for latest in _ever_more_runs(history, Query(series, repository or None, last=first_try)):
+            stored = mark_default_branch(latest, default_branch)
+            if runs_are_stored:
+                stored = _up_to(group, stored)
+            if _fills_every_baseline(stored, group, rule):
+                break
+        _refuse_several_repositories(history, stored)
+        loaded |= {run.key(): run for run in stored}
+    return list(loaded.values())
+
+
+def _ever_more_runs(history: History, query: Query) -> Iterator[list[Run]]:
+    """The latest `query.last` runs, then three times as many, and so on until the history has no more."""
+    count = query.last or 1
+    while True:
+        runs = history.read(query._replace(last=count))
+        yield runs
+        if len(runs) < count:
+            return
+        count *= 3
+
+
+def _up_to(judged: list[Run], stored: list[Run]) -> list[Run]:
+    """The stored runs before the first judged one, then the judged ones. Empty if `stored` does not reach that far."""
+    identities = {(run.id, run.figures()) for run in judged}
+    positions = [index for index, run in enumerate(stored) if (run.id, run.figures()) in identities]
+    if len(positions) < len(identities):
+        return []
+    return stored[: positions[0]] + [stored[index] for index in positions]
+
+
+def _fills_every_baseline(stored: list[Run], group: list[Run], rule: BaselineRule) -> bool:
+    pool = candidates(stored, group, group[0], rule)
+    one_of_each_change = {(run.pull_request, run.run_url): run for run in group}.values()
+    return all(len(latest_others(run, pool, rule.last)) == rule.last for run in one_of_each_change)
+
+
+def _refuse_several_repositories(history: History, stored: list[Run]) -> None:
+    repositories = sorted({run.scope for run in stored} - {""})
+    if len(repositories) > 1:
+        names = units.listed([code(name) for name in repositories[:3]])
+        raise InputError(f"{history.name} holds this series for {names}; say which to compare with, with --repository")

@@ -1,0 +1,43 @@
+"""`waste`: the Token Waste Index of the sessions that hold messages."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ci_bench import readers, units
+from ci_bench.analysis.waste import BUDGET, KEEP, SessionWaste, cached_share_of_replay, waste_of
+from ci_bench.errors import InputError
+from ci_bench.escape import clean_name
+from ci_bench.progress import Progress, silent
+from ci_bench.readers.recognise import ReadOptions
+from ci_bench.session import Session
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, kw_only=True)
+class WasteRequest:
+    paths: Sequence[str]
+    format: str | None = None
+    keep: int = KEEP
+    budget: int = BUDGET
+    workers: int = 1
+    progress: Progress = silent
+
+
+def measure_waste(request: WasteRequest) -> list[SessionWaste]:
+    options = ReadOptions(request.format, plain_messages=True)
+    items = readers.read(request.paths, options, request.workers, request.progress)
+    results = []
+    for session, file_stem in items:
+        if not isinstance(session, Session) or not any(session.conversations):
+            continue
+        name = file_stem if file_stem and session.id_is_digest else session.id
+        waste = waste_of(session.conversations, request.keep, request.budget)
+        results.append(SessionWaste(clean_name(name), waste, cached_share_of_replay(waste, session.usage)))
+    if not results:
+        paths = ", ".join(request.paths[:3])
+        raise InputError(f"{paths}: no messages, only totals; pass a transcript, a stream or a list of messages")
+    if len(results) < len(items):
+        log.info("Skipped %s with totals and no messages", units.counted(len(items) - len(results), "run"))
+    return results

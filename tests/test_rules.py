@@ -1,0 +1,81 @@
+"""The label's and the base thresholds' rules, case by case as their tables list them."""
+
+from datetime import timedelta
+
+import pytest
+
+from ci_bench import judge
+from ci_bench.config.choice import choose_thresholds
+from ci_bench.judging.acceptance import Acceptance, acceptance_of, memory_after
+from ci_bench.model.label import Label, Memory, timestamp
+from ci_bench.model.place import Place
+from tests.support.data import DAY, ordinary, run
+
+EARLY, NOON, LATE = (timestamp(DAY + timedelta(hours=hours)) for hours in (-1, 0, 1))
+ON, OFF, UNKNOWN, ON_AT_NOON = Label("on"), Label("off"), Label("unknown"), Label("on", added_at=NOON)
+FOUR, FORTY = {"cost_usd": 4}, {"cost_usd": 40}
+
+
+def failed(cost, hours, **more):
+    return run(cost, **{"over_limit": True, "recorded_at": DAY + timedelta(hours=hours), **more})
+
+
+@pytest.mark.parametrize(
+    ("label", "memory", "own_runs", "place", "expected"),
+    [
+        (OFF, Memory(covered=FOUR), [], Place(), None),
+        (UNKNOWN, Memory(covered=FOUR), [], Place(), None),
+        (ON_AT_NOON, Memory(covered=FOUR, exceeded=FORTY, exceeded_at=EARLY), [], Place(), Acceptance(FORTY)),
+        (ON_AT_NOON, Memory(covered=FOUR, exceeded=FORTY, exceeded_at=LATE), [], Place(), Acceptance(FOUR)),
+        (ON, Memory(covered=FOUR, exceeded=FORTY, exceeded_at=EARLY), [], Place(), Acceptance(FOUR)),
+        (ON_AT_NOON, Memory(covered=FOUR), [failed(40, -1)], Place(), Acceptance(FOUR)),
+        (ON_AT_NOON, Memory(), [failed(9, -2), failed(4, -1), failed(40, 1)], Place(), Acceptance(FOUR)),
+        (ON, Memory(), [failed(4, -1, accepted=True), failed(6, 0, accepted=True)], Place(), Acceptance(FOUR)),
+        (ON, Memory(), [failed(9, -2), failed(4, -1), failed(40, 1, accepted=False)], Place(), Acceptance(FOUR)),
+        (ON, Memory(), [failed(40, -2, run_url="a"), failed(4, -1, run_url="a")], Place(), Acceptance(FORTY)),
+        (ON_AT_NOON, Memory(), [], Place(may_be_fork=True, pushed_at=LATE), Acceptance({})),
+        (ON_AT_NOON, Memory(), [], Place(may_be_fork=True, pushed_at=EARLY), Acceptance()),
+        (ON_AT_NOON, Memory(), [run(1)], Place(pushed_at=LATE), Acceptance()),
+    ],
+)
+def test_what_the_label_covers(label, memory, own_runs, place, expected):
+    assert acceptance_of(label, memory, own_runs, place) == expected
+
+
+@pytest.mark.parametrize(
+    ("cost", "label", "acceptance", "before", "after"),
+    [
+        (4, ON, Acceptance(), Memory(), Memory(True, FOUR)),
+        (6, ON, Acceptance(FOUR), Memory(True, FOUR, FORTY, EARLY), Memory(True, FOUR)),
+        (40, ON, Acceptance(FOUR), Memory(True, FOUR), Memory(True, FOUR, FORTY)),
+        (1, OFF, None, Memory(True, FOUR, FORTY, EARLY), Memory(True, FOUR, FORTY, EARLY)),
+        (1, OFF, None, Memory(), Memory()),
+        (40, OFF, None, Memory(True, FOUR), Memory(True, FORTY)),
+        (40, UNKNOWN, None, Memory(), Memory(True, FORTY)),
+        (40, UNKNOWN, None, Memory(True, FOUR), Memory(True, FOUR, FORTY)),
+    ],
+)
+def test_what_the_comment_remembers(cost, label, acceptance, before, after):
+    report = judge([run(cost)], ordinary(), acceptance=acceptance)
+    assert memory_after(report, before, label, acceptance) == after
+
+
+@pytest.mark.parametrize(
+    ("repository_copy", "facts", "choice"),
+    [
+        ("found", "in_checkout is_named is_required is_judging", "repository"),
+        ("found", "", "repository"),
+        ("unreadable", "is_judging in_checkout", "error: unreadable"),
+        ("unreadable", "is_judging is_named", "error: unreadable"),
+        ("unreadable", "is_judging", "built-in"),
+        ("unreadable", "in_checkout is_named", "checkout"),
+        ("missing", "is_judging in_checkout", "checkout"),
+        ("not asked", "is_judging in_checkout is_named is_required", "checkout"),
+        ("missing", "is_judging is_named is_required", "error: missing"),
+        ("missing", "is_judging is_named", "built-in"),
+        ("not asked", "is_judging", "built-in"),
+    ],
+)
+def test_which_thresholds_apply(repository_copy, facts, choice):
+    flags = {name: name in facts.split() for name in ("in_checkout", "is_named", "is_required", "is_judging")}
+    assert choose_thresholds(repository_copy, **flags) == choice
