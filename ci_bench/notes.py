@@ -1,7 +1,7 @@
 """What a reader needs to know about a run's figures before trusting them."""
 
-from ci_bench import units
 from ci_bench.escape import code
+from ci_bench.phrases import listed
 from ci_bench.run import STILL_RUNNING, Run
 
 MIXED_SOURCES = (
@@ -27,7 +27,7 @@ def run_notes(run: Run) -> list[str]:
     if "no_price" in codes:
         unpriced = [code(model) for model, use in (run.models or {}).items() if use.cost_usd is None]
         notes.append(
-            f"No price is known for {units.listed(unpriced[:3])}; add it under `prices` in the thresholds."
+            f"No price is known for {listed(unpriced[:3])}; add it under `prices` in the thresholds."
             if unpriced
             else "The file names no model to price; name it with `--model`, or the Action's `model` input."
         )

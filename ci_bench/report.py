@@ -9,7 +9,7 @@ from msgspec import Struct, field
 from ci_bench.run import Run, Status
 
 MetricStatus = Literal["pass", "warn", "fail", "learning", "skipped"]
-Label = Literal["outlier", "above average", "below average", "typical"]
+MetricLabel = Literal["outlier", "above average", "below average", "typical"]
 Reason = Literal["outlier", "cap", "high", "low", "differs", "unknown", "learning", "accepted"]
 
 
@@ -23,7 +23,7 @@ class MetricResult(Struct, kw_only=True):
     percentile: float | None = None
     z: float | None = None
     limit: float | None = None
-    label: Label | None = None
+    label: MetricLabel | None = None
     status: MetricStatus = "skipped"
     reason: Reason | None = None  # why the status is not `pass`
     max: float | None = None

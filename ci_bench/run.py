@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct, structs
 
 from ci_bench import limits, spelling
+from ci_bench.model.metrics import METRICS
 
 SCHEMA = 1
 STILL_RUNNING = "running"  # a note
@@ -22,12 +23,8 @@ Outcome = Literal["ok", "max_turns", "error", "incomplete"]
 Status = Literal["pass", "warn", "fail", "learning"]
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
-# Zero means "not recorded" for these, and they are compared on a plain log scale.
-SPEND_METRICS = frozenset({"cost_usd", "subagent_cost_usd", "total_tokens", *TOKEN_KINDS})
-METRICS = (
-    *("cost_usd", "total_tokens", "tool_calls", "complexity", *TOKEN_KINDS, "model_calls", "duration_ms"),
-    *("distinct_tools", "subagents", "depth", "replay_overhead", "subagent_cost_usd"),
-)
+_AMOUNTS = frozenset(name for name, metric in METRICS.items() if metric.scale == "amount")
+_LEAST_AMOUNT = 1e-9  # an amount below this was not recorded
 _IDENTIFYING_FIGURES = ("cost_usd", "total_tokens", *TOKEN_KINDS, "tool_calls")
 
 
@@ -140,8 +137,10 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     def value(self, metric: str) -> float | None:
         """A figure, or None where it was not recorded."""
         value: float | None = getattr(self, metric)
-        least = 1e-9 if metric in SPEND_METRICS else 0
-        return value if value is not None and least <= value < math.inf else None
+        least = _LEAST_AMOUNT if metric in _AMOUNTS else 0
+        if value is not None and least <= value < math.inf:
+            return value
+        return None
 
     def figures(self) -> tuple[float | None, ...]:
         values = list(map(self.value, _IDENTIFYING_FIGURES))

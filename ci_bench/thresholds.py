@@ -3,12 +3,13 @@
 from collections.abc import Iterable
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
+from ci_bench.model.metrics import METRICS
 from ci_bench.model.series import series_name
-from ci_bench.run import METRICS, Amount
+from ci_bench.run import Amount
 
 DEFAULT_FILE = "thresholds.yaml"
 
@@ -16,13 +17,14 @@ Method = Literal["log", "classic"]
 Include = Literal["all", "default-branch"]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
 ZScore = Annotated[float, Meta(gt=0, le=1e9)]
-MetricName = Literal[METRICS]  # type: ignore[valid-type]
+if TYPE_CHECKING:
+    MetricName = str
+else:  # the parser and the JSON Schema take the allowed names from this type
+    MetricName = Literal[tuple(METRICS)]
 StepField = Literal[
     "session_id", "timestamp", "kind", "lane", "tool", "arguments", "error", "model", "duration_ms", "cost_usd",
     "tokens_in", "tokens_out", "cache_read_tokens", "cache_write_tokens",
 ]  # fmt: skip
-
-_MIN_INCREASE = {"cost_usd": 0.01, "total_tokens": 10_000, "tool_calls": 5, "complexity": 10}
 
 
 class MetricRule(Struct, frozen=True):
@@ -30,6 +32,11 @@ class MetricRule(Struct, frozen=True):
     fail_z: float | None
     min_increase: float | None = None
     max: float | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether a z-score can warn or fail. If not, only `max` applies."""
+        return self.warn_z is not None or self.fail_z is not None
 
 
 class BaselineRule(Struct, frozen=True):
@@ -119,14 +126,18 @@ def _merged(sections: Iterable[Section]) -> dict[str, Any]:
 
 
 def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, MetricRule]:
-    def built_in(metric: str) -> MetricRule:
-        return MetricRule(2, 3, _MIN_INCREASE.get(metric)) if method == "log" else MetricRule(None, 2)
-
-    rules = {metric: built_in(metric) for metric in _MIN_INCREASE}
+    rules = {name: _built_in_rule(name, method) for name, metric in METRICS.items() if metric.gated}
     for layer in layers:
-        for metric, settings in layer.metrics.items():
+        for name, settings in layer.metrics.items():
             if settings is None:
-                rules.pop(metric, None)
+                rules.pop(name, None)
             else:
-                rules[metric] = structs.replace(rules.get(metric) or built_in(metric), **settings.given())
-    return {metric: rules[metric] for metric in METRICS if metric in rules}
+                inherited = rules.get(name) or _built_in_rule(name, method)
+                rules[name] = structs.replace(inherited, **settings.given())
+    return {name: rules[name] for name in METRICS if name in rules}
+
+
+def _built_in_rule(metric: str, method: Method) -> MetricRule:
+    if method == "classic":
+        return MetricRule(warn_z=None, fail_z=2)
+    return MetricRule(warn_z=2, fail_z=3, min_increase=METRICS[metric].min_increase)

@@ -18,11 +18,11 @@ from msgspec import inspect
 from ci_bench import limits, spelling
 from ci_bench.errors import ThresholdsError
 from ci_bench.escape import clean, code
+from ci_bench.model.metrics import METRICS
 from ci_bench.thresholds import Thresholds
 
 log = logging.getLogger(__name__)
 _NULL = "tag:yaml.org,2002:null"
-_COUNT = re.compile(r"_(tokens|calls|ms)\.(max|min_increase)$")
 _MERGE = "tag:yaml.org,2002:merge"
 
 
@@ -102,9 +102,15 @@ def _value(node: yaml.Node, expected: inspect.Type, path: str) -> Any:
     if not isinstance(node, yaml.ScalarNode) or node.tag == _NULL:
         raise _Wrong(node, f"{code(path)} must be a single value")
     try:
-        return _scalar(node.value, expected, is_count=bool(_COUNT.search(path)))
+        return _scalar(node.value, expected, is_count=_is_a_large_count(path))
     except ValueError as error:
         raise _Wrong(node, f"{code(path)}: {code(node.value)} {error}") from None
+
+
+def _is_a_large_count(path: str) -> bool:
+    """Whether the value at `path` is one in which 1.500 means 1500, as in `metrics.total_tokens.max`."""
+    found = re.search(r"metrics\.(\w+)\.(max|min_increase)$", path)
+    return found is not None and METRICS[found[1]].unit in ("tokens", "calls", "ms")
 
 
 def _options(expected: inspect.Type) -> list[inspect.Type]:

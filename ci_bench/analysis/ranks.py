@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ci_bench.analysis.scores import Values
+from ci_bench.analysis.scales import Values
 
 RECENT, _EARLIER, _FEWEST_EARLIER = 20, 180, 30
 _DRIFT_Z = 3.5

@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-Values = NDArray[np.float64]
+from ci_bench.analysis.scales import Values, positions, value_at
+from ci_bench.model.metrics import Scale
 
 _RUNAWAY = math.log(8)
 _IQR_OF_A_NORMAL = 1.349
 _SPREAD_FLOOR = 0.1
-_LARGEST_EXPONENT = 100  # far above any figure, and still finite
 
 
 def quantiles(ordered: Values, *shares: float) -> list[float]:
@@ -30,20 +29,22 @@ def _mean_and_stddev(ordered: Values) -> tuple[float, float]:
     return mean, math.sqrt(float(deviations @ deviations) / (len(ordered) - 1))
 
 
-class Scale(NamedTuple):
-    """Where z is 0 and how long one z is: on ln(value + offset), or on the values if offset is None."""
+class Fit(NamedTuple):
+    """Converts between values and z-scores. `centre` and `spread` are positions on the scale, or plain values."""
 
     centre: float
     spread: float
-    offset: float | None
+    scale: Scale | None
 
     def z(self, value: float) -> float | None:
-        position = value if self.offset is None else math.log(value + self.offset)
-        return (position - self.centre) / self.spread if self.spread else None
+        if not self.spread:
+            return None
+        position = value if self.scale is None else float(positions(value, self.scale))
+        return (position - self.centre) / self.spread
 
     def value_at(self, z: float) -> float:
         position = self.centre + z * self.spread
-        return position if self.offset is None else math.exp(min(position, _LARGEST_EXPONENT)) - self.offset
+        return position if self.scale is None else value_at(position, self.scale)
 
 
 class Sample:
@@ -57,12 +58,13 @@ class Sample:
     def percentile(self, value: float) -> float:
         return 100 * int(self.ordered.searchsorted(value, side="right")) / len(self.ordered)
 
-    def classic_scale(self) -> Scale:
-        return Scale(self.mean, self.stddev, None)
+    def classic_fit(self) -> Fit:
+        return Fit(self.mean, self.stddev, None)
 
-    def log_scale(self, offset: float) -> Scale:
-        logs, n = np.log(self.ordered + offset), len(self.ordered)
+    def log_fit(self, scale: Scale) -> Fit:
+        """Runaways are set aside first, so that one in the baseline does not hide the next."""
+        logs, n = positions(self.ordered, scale), len(self.ordered)
         lower, median, upper = quantiles(logs, 0.25, 0.5, 0.75)
         runaway = median + max(_RUNAWAY, 3 * (upper - lower) / _IQR_OF_A_NORMAL * (1 + 4 / n))
         mean, stddev = _mean_and_stddev(logs[logs <= runaway])
-        return Scale(mean, math.hypot(stddev, _SPREAD_FLOOR) * (1 + 2 / n), offset)
+        return Fit(mean, math.hypot(stddev, _SPREAD_FLOOR) * (1 + 2 / n), scale)

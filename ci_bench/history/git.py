@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Sequence
 from itertools import count
 
-from ci_bench import units
 from ci_bench.errors import HistoryError
 from ci_bench.history import git_layout as layout
 from ci_bench.history.git_branch import Branch, PushFailed
 from ci_bench.history.git_layout import Segment
 from ci_bench.history.protocol import History, Query, by_key, changes
+from ci_bench.phrases import counted
 from ci_bench.records import lines
 from ci_bench.run import Run, oldest_first
 
@@ -65,7 +65,7 @@ class GitHistory(History):
                 break
             tip, added = self._branch.tip, new
             try:
-                self._branch.push(f"Record {units.counted(len(unique), 'run')}", files)
+                self._branch.push(f"Record {counted(len(unique), 'run')}", files)
                 break
             except PushFailed:
                 if stalled >= _TRIES_WITHOUT_A_RIVAL - 1 or time.monotonic() > deadline:

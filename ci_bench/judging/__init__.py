@@ -3,15 +3,18 @@
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from ci_bench import units
+from ci_bench import units as units
 from ci_bench.errors import InputError
 from ci_bench.judging.acceptance import Acceptance
 from ci_bench.judging.baseline import candidates, latest_others, select
+from ci_bench.judging.drift import find_drift
 from ci_bench.judging.explanation import explain
-from ci_bench.judging.single import find_drift, judge_metrics, status_of
+from ci_bench.judging.single import judge_metrics, status_of
 from ci_bench.judging.suite import judge_suite
 from ci_bench.judging.verdict import overall_verdict, run_verdict
 from ci_bench.notes import comparison_notes, run_notes
+from ci_bench.phrases import counted
+from ci_bench.phrases import listed as listed
 from ci_bench.report import BaselineSummary, Report, RunReport, SuiteResult, Trend, worst
 from ci_bench.run import Run, recorded
 from ci_bench.thresholds import Rules, Thresholds
@@ -46,7 +49,7 @@ def judge(
             reports[index] = _judge_run(run, chosen, rules, suite, acceptance)
             too_few = len(chosen) < rules.baseline.min_runs
             if too_few and (old := len(latest_others(run, pool, rules.baseline.last)) - len(chosen)):
-                reports[index].notes.append(f"`since` or `max_age_days` leaves out {units.counted(old, 'stored run')}.")
+                reports[index].notes.append(f"`since` or `max_age_days` leaves out {counted(old, 'stored run')}.")
         if suite:
             suites += judge_suite(group, select(group[-1], pool, rules.baseline, now), rules, acceptance)
 
@@ -78,7 +81,7 @@ def _judge_run(run: Run, baseline: list[Run], rules: Rules, in_suite: bool, acce
     )
     report.verdict = run_verdict(report)
     if (fewest := min((result.n for result in metrics.values() if result.label), default=_THIN_BELOW)) < _THIN_BELOW:
-        report.notes.append(f"With {units.counted(fewest, 'run')} this is a thin baseline, so its limits are rough.")
+        report.notes.append(f"With {counted(fewest, 'run')} this is a thin baseline, so its limits are rough.")
     if "cost_usd" in metrics and metrics["cost_usd"].status in ("warn", "fail"):
         report.explanation = explain(run, baseline)
     charted = [name for name, result in metrics.items() if result.value is not None and result.n]

@@ -2,10 +2,12 @@
 
 from msgspec import Struct, structs
 
+from ci_bench.analysis.scales import grown
 from ci_bench.model.label import Figures, Label, Memory, timestamp
+from ci_bench.model.metrics import METRICS
 from ci_bench.model.place import Place
 from ci_bench.report import Report
-from ci_bench.run import METRICS, Run, recorded
+from ci_bench.run import Run, recorded
 
 ROOM_FOR_NOISE = 1.75
 
@@ -16,7 +18,7 @@ class Acceptance(Struct, frozen=True):
     def covers(self, metric: str, value: float | None) -> bool:
         if self.figures is None:
             return True
-        return (value or 0) <= self.figures.get(metric, 0) * ROOM_FOR_NOISE
+        return (value or 0) <= grown(self.figures.get(metric, 0), ROOM_FOR_NOISE, METRICS[metric].scale)
 
 
 def acceptance_of(label: Label, memory: Memory, own_runs: list[Run], place: Place) -> Acceptance | None:

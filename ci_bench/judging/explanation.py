@@ -8,6 +8,7 @@ from statistics import median
 from ci_bench import units
 from ci_bench.analysis.decomposition import log_mean_split
 from ci_bench.escape import code
+from ci_bench.phrases import counted
 from ci_bench.report import Explanation, Finding
 from ci_bench.run import CallStreak, Run
 
@@ -47,7 +48,7 @@ def explain_suite(runs: list[Run], baseline: list[Run]) -> Explanation | None:
     shared = []
     for found in findings.values():
         dearest = max(found, key=lambda finding: finding.estimate_usd)
-        text = f"{dearest.text} (the dearest of {units.counted(len(found), 'such run')})"
+        text = f"{dearest.text} (the dearest of {counted(len(found), 'such run')})"
         shared.append(Finding(dearest.kind, text, dearest.advice, sum(finding.estimate_usd for finding in found)))
     return Explanation(extra, parts, _costliest(shared))
 
@@ -154,7 +155,7 @@ def _streaks(run: Run, baseline: list[Run], cost: float) -> Iterator[Finding]:
         text = f"one {code(repeat.tool)} call was repeated {repeat.calls:,} times"
         if repeat.failures:
             text += " and failed " + (
-                "each time" if repeat.failures == repeat.calls else units.counted(repeat.failures, "time")
+                "each time" if repeat.failures == repeat.calls else counted(repeat.failures, "time")
             )
         advice = f"{'Fix what it trips on, or tell' if repeat.failures else 'Tell'} the agent when to stop."
         yield Finding("repeat", text, advice, estimate(repeat, repeat.calls - 1))

@@ -1,81 +1,114 @@
-"""Judges one figure."""
+"""Judges one figure of one run."""
 
-from ci_bench.analysis.scores import Sample, Scale
-from ci_bench.report import Label, MetricResult, MetricStatus, Reason
-from ci_bench.run import SPEND_METRICS
+from dataclasses import dataclass
+
+from ci_bench.analysis.scales import WHOLE_SHARE
+from ci_bench.analysis.scores import Fit, Sample
+from ci_bench.model.metrics import METRICS, Metric
+from ci_bench.report import MetricLabel, MetricResult, MetricStatus, Reason
 from ci_bench.thresholds import MetricRule, Rules
 
 
-def log_offset(metric: str) -> int:
-    """Counts can be zero, so they are compared as ln(1 + x)."""
-    return 0 if metric in SPEND_METRICS else 1
-
-
 def judge_metric(
-    metric: str, value: float | None, baseline: list[float], rules: Rules, lower_bound: bool
+    name: str, value: float | None, baseline: list[float], rules: Rules, is_lower_bound: bool
 ) -> MetricResult:
-    rule = rules.metrics[metric]
+    rule = rules.metrics[name]
     result = MetricResult(value=value, n=len(baseline), limit=rule.max, max=rule.max)
-    doubt: MetricStatus = "fail" if rules.strict else "warn"
-    scale = None
+    yardstick = None
     if baseline:
         sample = Sample(baseline)
         result.mean, result.median, result.stddev, result.p90 = sample.mean, sample.median, sample.stddev, sample.p90
-        result.percentile = None if value is None else sample.percentile(value)
+        if value is not None:
+            result.percentile = sample.percentile(value)
         if len(baseline) >= rules.baseline.min_runs:
-            scale = sample.log_scale(log_offset(metric)) if rules.method == "log" else sample.classic_scale()
-            limits = (rule.max, _limit(scale, rule.fail_z, sample.median, rule))
-            result.limit = min((limit for limit in limits if limit is not None), default=None)
+            metric = METRICS[name]
+            fit = sample.log_fit(metric.scale) if rules.method == "log" else sample.classic_fit()
+            yardstick = _Yardstick(metric, rule, sample, fit)
+            result.limit = _lowest(rule.max, yardstick.limit_at(rule.fail_z))
 
     if value is None:
-        if baseline or rule.max is not None or (rules.strict and metric == "cost_usd"):
-            result.status, result.reason = doubt, "unknown"
+        is_expected = baseline or rule.max is not None or (rules.strict and name == "cost_usd")
+        if is_expected:
+            result.status, result.reason = "fail" if rules.strict else "warn", "unknown"
         return result
-    if scale is None:
+
+    if yardstick is None:
         result.status, result.reason = "fail" if rules.strict else "learning", "learning"
     else:
-        result.z = scale.z(value)
-        result.status, result.reason = _scored(value, scale, sample.median, rule, lower_bound)
-        result.label = _label(result, value - sample.mean)
+        result.z = yardstick.fit.z(value)
+        result.status, result.reason = yardstick.score(value, result.z, is_lower_bound)
+        result.label = "outlier" if result.reason == "outlier" else yardstick.label(value, result.z)
     if rule.max is not None and value > rule.max:
         result.status, result.reason = "fail", "cap"
     return result
 
 
-def _limit(scale: Scale, z: float | None, median: float, rule: MetricRule) -> float | None:
-    if z is None or not scale.spread:
-        return None
-    return max(scale.value_at(z), 0 if rule.min_increase is None else median + rule.min_increase)
+def _lowest(*limits: float | None) -> float | None:
+    return min((limit for limit in limits if limit is not None), default=None)
 
 
-def _scored(
-    value: float, scale: Scale, median: float, rule: MetricRule, lower_bound: bool
-) -> tuple[MetricStatus, Reason | None]:
-    """The rise is tested against the limit and not the z-score, so the verdict turns exactly at the limit shown."""
-    z, classic = scale.z(value), scale.offset is None
-    matters = not rule.min_increase or abs(value - median) > rule.min_increase
-    if z is None:
-        gated = rule.fail_z is not None or rule.warn_z is not None
-        return ("warn", "differs") if gated and matters and value != scale.centre else ("pass", None)
+@dataclass(slots=True)
+class _Yardstick:
+    """A metric's rule, applied to a baseline that is large enough."""
 
-    def above(line: float | None) -> bool:
-        limit = _limit(scale, line, median, rule)
-        return limit is not None and value > limit
+    metric: Metric
+    rule: MetricRule
+    sample: Sample
+    fit: Fit
 
-    def below(line: float | None) -> bool:
-        return line is not None and z < -line and (matters or not classic)
+    def limit_at(self, z: float | None) -> float | None:
+        """The value above which a run is beyond both this z-score and `min_increase`."""
+        if z is None or not self.fit.spread:
+            return None
+        limit = max(self.fit.value_at(z), 0)
+        if self.rule.min_increase is not None:
+            limit = max(limit, self.sample.median + self.rule.min_increase)
+        if self.metric.scale == "share":
+            return min(limit, WHOLE_SHARE)
+        return limit
 
-    if above(rule.fail_z) or (classic and not lower_bound and below(rule.fail_z)):
-        return "fail", "outlier"
-    if above(rule.warn_z):
-        return "warn", "high"
-    if below(rule.fail_z) or (classic and below(rule.warn_z)):
-        return "warn", "low"
-    return "pass", None
+    def score(self, value: float, z: float | None, is_lower_bound: bool) -> tuple[MetricStatus, Reason | None]:
+        rule = self.rule
+        if self.metric.direction == "rise" and (value < self.fit.centre if z is None else z < 0):
+            return "pass", None
+        if z is None:  # every run of the baseline has the same value
+            differs = rule.is_scored and value != self.fit.centre and self._is_far_from_median(value)
+            return ("warn", "differs") if differs else ("pass", None)
+
+        # A rise is compared with the limit and not with the z-score, so the verdict turns exactly at the limit shown.
+        if _is_above(value, self.limit_at(rule.fail_z)):
+            return "fail", "outlier"
+        if _is_above(value, self.limit_at(rule.warn_z)):
+            return "warn", "high"
+        if self.fit.scale is None:
+            return self._score_classic_fall(value, z, is_lower_bound)
+        if _is_above(-z, rule.fail_z):
+            return "warn", "low"
+        return "pass", None
+
+    def _score_classic_fall(self, value: float, z: float, is_lower_bound: bool) -> tuple[MetricStatus, Reason | None]:
+        if not self._is_far_from_median(value):
+            return "pass", None
+        if _is_above(-z, self.rule.fail_z) and not is_lower_bound:
+            return "fail", "outlier"
+        if _is_above(-z, self.rule.fail_z) or _is_above(-z, self.rule.warn_z):
+            return "warn", "low"
+        return "pass", None
+
+    def _is_far_from_median(self, value: float) -> bool:
+        return not self.rule.min_increase or abs(value - self.sample.median) > self.rule.min_increase
+
+    def label(self, value: float, z: float | None) -> MetricLabel:
+        if z is None:
+            is_above, is_below = value > self.sample.mean, value < self.sample.mean
+        else:
+            is_above, is_below = z > 1, z < -1
+        if is_above:
+            return "above average"
+        if is_below:
+            return "below average"
+        return "typical"
 
 
-def _label(result: MetricResult, above_mean: float) -> Label:
-    if result.reason == "outlier":
-        return "outlier"
-    distance = result.z if result.z is not None else 2 * (above_mean > 0) - 2 * (above_mean < 0)
-    return "above average" if distance > 1 else "below average" if distance < -1 else "typical"
+def _is_above(value: float, line: float | None) -> bool:
+    return line is not None and value > line

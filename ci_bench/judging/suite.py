@@ -6,9 +6,10 @@ from collections import defaultdict
 import numpy as np
 
 from ci_bench.analysis import ranks
+from ci_bench.analysis.scales import positions
 from ci_bench.judging.acceptance import Acceptance
 from ci_bench.judging.explanation import explain_suite
-from ci_bench.judging.metric import log_offset
+from ci_bench.model.metrics import METRICS
 from ci_bench.report import SuiteResult
 from ci_bench.run import Run, recorded
 from ci_bench.thresholds import Rules
@@ -22,7 +23,7 @@ def judge_suite(runs: list[Run], baseline: list[Run], rules: Rules, acceptance: 
     results = []
     for metric, rule in rules.metrics.items():
         ours, theirs = _logs_by_task(finished, metric), _logs_by_task(baseline, metric)
-        if not ours or (rule.fail_z is None and rule.warn_z is None):
+        if not ours or not rule.is_scored:
             continue
         result = _compare(runs[0].series, metric, ours, theirs, max(rules.baseline.min_runs, 2))
         if result.z and result.ratio and result.z > _SUITE_Z and result.ratio > ranks.LEAST_RATIO:
@@ -40,7 +41,7 @@ def _logs_by_task(runs: list[Run], metric: str) -> dict[str, list[float]]:
     logs = defaultdict(list)
     for run in runs:
         if (value := run.value(metric)) is not None:
-            logs[run.task or ""].append(math.log(value + log_offset(metric)))
+            logs[run.task or ""].append(float(positions(value, METRICS[metric].scale)))
     return logs
 
 

@@ -3,6 +3,7 @@
 from collections import Counter
 
 from ci_bench import units
+from ci_bench.phrases import counted, listed
 from ci_bench.report import SEVERITY, MetricResult, Reason, RunReport, SuiteResult, worst
 
 _TALLY = {"fail": "failed", "warn": "warned", "pass": "passed", "learning": "learning"}
@@ -43,7 +44,7 @@ def _ranked(results: dict[str, MetricResult]) -> list[str]:
 
 def _over_a_limit(report: RunReport) -> str | None:
     if capped := _because(report, "cap"):
-        return "Over the cap — " + units.listed(
+        return "Over the cap — " + listed(
             [
                 f"{units.noun(name)} {units.figure(name, result.value)} "
                 f"is above its max of {units.figure(name, result.max)}"
@@ -52,7 +53,7 @@ def _over_a_limit(report: RunReport) -> str | None:
         )
     for reason, opening in (("outlier", "Outlier"), ("accepted", "Increase accepted")):
         if names := _ranked(_because(report, reason)):  # type: ignore[arg-type]
-            return f"{opening} — driven by {names[0]}" + (f", also {units.listed(names[1:])}" if names[1:] else "")
+            return f"{opening} — driven by {names[0]}" + (f", also {listed(names[1:])}" if names[1:] else "")
     return None
 
 
@@ -70,7 +71,7 @@ def _unknown(report: RunReport) -> str | None:
         return "Cost unknown — the run records none"
     if not names:
         return None
-    return f"{units.listed([units.noun(name) for name in names]).capitalize()} unknown — not recorded for this run"
+    return f"{listed([units.noun(name) for name in names]).capitalize()} unknown — not recorded for this run"
 
 
 def _learning(report: RunReport) -> str | None:
@@ -92,15 +93,16 @@ def _remark(report: RunReport) -> str | None:
     states: dict[Reason, str] = {"high": "running high", "low": "unusually low", "differs": "off a constant baseline"}
     for reason, state in states.items():
         for name, result in _because(report, reason).items():
-            return f"{units.noun(name)} {_verb(name)} {state} ({units.percentile(result.percentile)})"
+            return f"{units.noun(name)} {_verb(units.noun(name))} {state} ({units.percentile(result.percentile)})"
     for drift in report.drift:
         if drift.ratio > 1:
-            return f"drift: {units.noun(drift.metric)} {_verb(drift.metric)} {units.change(drift.ratio)} in recent runs"
+            noun = units.ratio_noun(drift.metric)
+            return f"drift: {noun} {_verb(noun)} {units.change(drift.ratio)} in recent runs"
     return "the agent stopped at its turn limit" if report.run.outcome == "max_turns" else None
 
 
-def _verb(metric: str) -> str:
-    return "are" if units.noun(metric).endswith("s") else "is"
+def _verb(noun: str) -> str:
+    return "are" if noun.endswith("s") else "is"
 
 
 def suite_sentence(result: SuiteResult) -> str:
@@ -109,8 +111,8 @@ def suite_sentence(result: SuiteResult) -> str:
             f"too few runs to test {units.noun(result.metric)} ({result.runs:,} against {result.n:,} in the baseline)"
         )
     low, high = map(units.change, result.interval)
-    runs = units.counted(result.runs, "paired run" if result.paired else "run")
-    return f"{units.noun(result.metric)} {units.change(result.ratio)} (95% interval {low} to {high}) over {runs}"
+    runs = counted(result.runs, "paired run" if result.paired else "run")
+    return f"{units.ratio_noun(result.metric)} {units.change(result.ratio)} (95% interval {low} to {high}) over {runs}"
 
 
 def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:

@@ -7,9 +7,12 @@ from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from ci_bench import limits, units
+from ci_bench import limits
+from ci_bench import units as units
 from ci_bench.errors import CutOff, InputError, NotASession
 from ci_bench.escape import code
+from ci_bench.phrases import counted
+from ci_bench.phrases import listed as listed
 from ci_bench.progress import Progress, silent
 from ci_bench.readers.overlap import Found, without_overlap
 from ci_bench.readers.paths import expand
@@ -87,7 +90,7 @@ def _contents(
         files = companions
     if skipped:
         names = ", ".join(skipped[:5]) + (", …" if len(skipped) > 5 else "")
-        log.info("Skipped %s with no session: %s", units.counted(len(skipped), "file"), names)
+        log.info("Skipped %s with no session: %s", counted(len(skipped), "file"), names)
 
 
 def _read_all(

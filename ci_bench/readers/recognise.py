@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct, field
 
 from ci_bench.errors import CutOff, InputError, NotASession
+from ci_bench.model.metrics import METRICS
 from ci_bench.readers.agents import agent_formats
 from ci_bench.readers.chat import MESSAGES
 from ci_bench.readers.format import Format
@@ -20,7 +21,7 @@ from ci_bench.records.later_fields import with_later_fields
 from ci_bench.records.lines import is_run
 from ci_bench.records.table import read_table
 from ci_bench.records.table_rows import find_header
-from ci_bench.run import METRICS, Run
+from ci_bench.run import Run
 from ci_bench.thresholds import StepField
 
 CSV = "csv"

@@ -9,11 +9,11 @@ import msgspec
 
 from ci_bench import limits, spelling
 from ci_bench.escape import clean, clean_name
-from ci_bench.run import METRICS, SCHEMA, Outcome, Run, Status
+from ci_bench.model.metrics import METRICS
+from ci_bench.run import SCHEMA, Outcome, Run, Status
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Run)}
 _CHOICES = {"outcome": get_args(Outcome), "status": get_args(Status)}
-_FRACTIONAL = ("cost_usd", "subagent_cost_usd", "complexity", "replay_overhead")
 _FLAGS = ("accepted", "over_limit", "merged", "on_default_branch")
 BREAKDOWNS = ("models", "tools", "repeated_call", "failing_tool", "largest_output", "notes")
 DATES = ("started_at", "recorded_at")
@@ -55,8 +55,9 @@ def to_run(record: Mapping[str, Any], *, mark: str | None = ".", day_first: bool
 
 def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> object:
     if name in METRICS:
-        has_fraction = name in _FRACTIONAL or (name == "duration_ms" and mark is not None and mark in str(value))
-        return spelling.number(value, mark, whole=not has_fraction)
+        metric = METRICS[name]
+        has_fraction_of_a_ms = metric.unit == "ms" and mark is not None and mark in str(value)
+        return spelling.number(value, mark, whole=metric.is_whole and not has_fraction_of_a_ms)
     if name in ("schema", "pull_request"):
         return int(spelling.number(value.lstrip("#") if isinstance(value, str) else value, None, whole=True))
     if name in DATES:

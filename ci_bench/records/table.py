@@ -9,9 +9,10 @@ from msgspec import structs
 from ci_bench import spelling
 from ci_bench.errors import InputError
 from ci_bench.escape import code
+from ci_bench.model.metrics import METRICS
 from ci_bench.records.fields import DATES, BadField, to_run
 from ci_bench.records.table_rows import find_header, rows_of
-from ci_bench.run import METRICS, Run
+from ci_bench.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from typing import NamedTuple
 from ci_bench import spelling
 from ci_bench.errors import InputError
 from ci_bench.escape import code
+from ci_bench.model.metrics import METRICS
 from ci_bench.records.fields import BREAKDOWNS, field_name
-from ci_bench.run import METRICS
 
 log = logging.getLogger(__name__)
 Row = dict[str, str]  # cells by Run field

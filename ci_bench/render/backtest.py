@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from ci_bench import units
 from ci_bench.escape import code
 from ci_bench.judging.replay import RISES, Backtest, SeriesBacktest
+from ci_bench.phrases import counted
 from ci_bench.render.console import table
 
 _COLUMNS = ("Method", "Judged", "Failed", "Rate", "Warned", "Rate", *(f"Catches {rise:g}×" for rise in RISES))
@@ -23,7 +23,7 @@ def backtest_parts(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
 def _series_parts(result: SeriesBacktest) -> Iterator[RenderableType]:
     in_use = result.methods[result.method]
     repository = f" in {code(result.repository)}" if result.repository else ""
-    yield f"Series {code(result.series)}{repository}: {units.counted(in_use.runs, 'run')}"
+    yield f"Series {code(result.series)}{repository}: {counted(in_use.runs, 'run')}"
     yield table(_COLUMNS, [_row(method, each, method == result.method) for method, each in result.methods.items()])
     if in_use.failed:
         yield f"Would have failed: {_latest_ids(in_use.failed)}"

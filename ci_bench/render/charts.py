@@ -1,6 +1,7 @@
 """Recent runs, this one and the limit, as a sparkline and in Mermaid. Both hold numbers and our own words only."""
 
 from ci_bench import units
+from ci_bench.model.metrics import METRICS
 from ci_bench.report import RunReport
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -47,7 +48,7 @@ def mermaid(report: RunReport) -> str | None:
         "xychart-beta",
         f'  title "{title}"',
         '  x-axis "runs ago" [' + ", ".join([*(f'"{ago}"' for ago in range(len(earlier), 0, -1)), '"now"']) + "]",
-        f'  y-axis "{"USD" if metric.endswith("_usd") else units.noun(metric)}" 0 --> {numbers([top])}',
+        f'  y-axis "{"USD" if METRICS[metric].unit == "usd" else units.noun(metric)}" 0 --> {numbers([top])}',
         f"  bar [{numbers([*earlier, value])}]",
         f"  bar [{numbers([*earlier, 0])}]",  # covers all but this run in grey
         *([] if limit is None else [f"  line [{numbers([limit] * (len(earlier) + 1))}]"]),

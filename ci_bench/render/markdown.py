@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from ci_bench import units
 from ci_bench.escape import code
+from ci_bench.phrases import counted
 from ci_bench.render import charts, wording
 from ci_bench.render.wording import ICONS, Remark
 from ci_bench.report import SEVERITY, Report, RunReport
@@ -64,7 +64,7 @@ def _details(report: Report, how_to_accept: str | None, budget: int, mermaid: bo
         block = _paragraphs([heading, body if run.status in ("fail", "warn") else _folded(body)])
         budget -= len(block.encode()) + 2
         if budget < 0:
-            parts.append(f"Not shown, for lack of room: {units.counted(len(report.runs) - index, 'more run')}.")
+            parts.append(f"Not shown, for lack of room: {counted(len(report.runs) - index, 'more run')}.")
             break
         parts.append(block)
     return _paragraphs(parts)

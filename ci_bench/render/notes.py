@@ -1,10 +1,10 @@
 """Notes: what a reader should know beside the verdict."""
 
-from ci_bench import units
 from ci_bench.config.finding import ThresholdsNote
 from ci_bench.errors import HistoryError
 from ci_bench.escape import code
 from ci_bench.model.label import Label
+from ci_bench.phrases import counted
 
 NAME_THE_DEFAULT_BRANCH = (
     "`include: default-branch` leaves out every stored run. "
@@ -59,7 +59,7 @@ def choose_a_series(names: list[str]) -> str:
 
 
 def saved(count: int, history_name: str) -> str:
-    return f"Saved {units.counted(count, 'new run')} in {history_name}"
+    return f"Saved {counted(count, 'new run')} in {history_name}"
 
 
 def not_saved(error: HistoryError) -> str:
@@ -67,19 +67,19 @@ def not_saved(error: HistoryError) -> str:
 
 
 def recorded(read: int, added: int, history_name: str) -> str:
-    sentence = f"Recorded {units.counted(added, 'new run')} in {history_name}"
+    sentence = f"Recorded {counted(added, 'new run')} in {history_name}"
     if added < read:
         return f"{sentence} ({read - added:,} already there)"
     return sentence
 
 
 def left_out_as_running(count: int) -> str:
-    return f"Left out: {units.counted(count, 'session')} still running"
+    return f"Left out: {counted(count, 'session')} still running"
 
 
 def measured_for_a_later_job(count: int) -> str:
-    return f"Measured {units.counted(count, 'run')}; pass the output `run` to a later job."
+    return f"Measured {counted(count, 'run')}; pass the output `run` to a later job."
 
 
 def wrote_page(path: object, runs: int) -> str:
-    return f"Wrote {path} from {units.counted(runs, 'run')}"
+    return f"Wrote {path} from {counted(runs, 'run')}"

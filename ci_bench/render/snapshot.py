@@ -7,6 +7,7 @@ from rich.console import RenderableType
 
 from ci_bench import units
 from ci_bench.escape import clean
+from ci_bench.phrases import counted
 from ci_bench.render.console import table
 from ci_bench.snapshot import Gaps, Role, Snapshot
 
@@ -15,7 +16,7 @@ COLUMNS = ("Model", "Role", "Runs", "Median", "p90", "p90 ÷ median", "Streak", 
 
 def snapshot_parts(snapshot: Snapshot) -> Iterator[RenderableType]:
     total = units.figure("cost_usd", snapshot.total_cost_usd, "no recorded cost")
-    yield f"{snapshot.window_days} days to {snapshot.as_of}: {units.counted(snapshot.runs_in_window, 'run')}, {total}."
+    yield f"{snapshot.window_days} days to {snapshot.as_of}: {counted(snapshot.runs_in_window, 'run')}, {total}."
     merged = snapshot.cost_per_merged_pr
     if merged.median is not None:
         yield f"Median cost of a merged pull request: {units.dollars(merged.median)}, over {merged.n:,}."
@@ -51,7 +52,7 @@ def legend(snapshot: Snapshot) -> str:
     return (
         "Median and p90 are the cost of one run; a high ratio of the two is a long tail. Streak is the most runs in a "
         "row above p90. Input (uncached), output and duration are medians. "
-        f'"thin" is fewer than {units.counted(snapshot.min_pair_runs, "run")} in the window.'
+        f'"thin" is fewer than {counted(snapshot.min_pair_runs, "run")} in the window.'
     )
 
 
@@ -65,5 +66,5 @@ def snapshot_notes(snapshot: Snapshot, gaps: Gaps) -> list[str]:
             f"{gaps.models_left_out} of {all_models} models left out: fewer than {snapshot.min_model_runs} runs in all."
         )
     if gaps.unpriced_runs:
-        notes.append(f"The cost of {units.counted(gaps.unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
+        notes.append(f"The cost of {counted(gaps.unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
     return notes

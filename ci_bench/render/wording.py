@@ -6,6 +6,7 @@ from ci_bench import units
 from ci_bench.escape import code
 from ci_bench.judging.acceptance import has_rise
 from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.phrases import counted, listed
 from ci_bench.report import Explanation, MetricResult, Report, RunReport, SuiteResult
 
 COLUMNS = ("Metric", "Session value", "Population mean", "Percentile", "z-score", "Label", "Median", "p90", "Limit")
@@ -86,7 +87,7 @@ def suite_row(result: SuiteResult, marks: dict[str, str] = ICONS) -> list[str]:
     otherwise = "no clear rise" if result.ratio else "too few runs"
     said = "accepted" if result.accepted else "rose" if result.rose else otherwise
     return [
-        units.title(result.metric),
+        units.ratio_noun(result.metric).capitalize(),
         "—" if result.ratio is None else units.change(result.ratio),
         " to ".join(map(units.change, result.interval)) if result.interval else "—",
         "—" if result.z is None else f"{result.z:z.2f}",
@@ -120,10 +121,8 @@ def context(report: RunReport) -> list[Remark]:
     remarks = [Remark("Note:", note) for note in report.notes]
     if report.drift:
         first = report.drift[0]
-        moves = units.listed([f"{units.noun(drift.metric)} {units.change(drift.ratio)}" for drift in report.drift])
-        began = f"about {units.counted(first.runs_ago, 'run')} ago" + (
-            f" ({first.since:%Y-%m-%d})" if first.since else ""
-        )
+        moves = listed([f"{units.ratio_noun(drift.metric)} {units.change(drift.ratio)}" for drift in report.drift])
+        began = f"about {counted(first.runs_ago, 'run')} ago" + (f" ({first.since:%Y-%m-%d})" if first.since else "")
         remarks.insert(
             0,
             Remark(
@@ -157,7 +156,7 @@ def next_step(report: Report, how_to_accept: str | None) -> Remark | None:
 
 def footer(report: RunReport) -> str:
     baseline = report.baseline
-    text = units.counted(baseline.n, "run") + (f" over {units.counted(baseline.days, 'day')}" if baseline.days else "")
+    text = counted(baseline.n, "run") + (f" over {counted(baseline.days, 'day')}" if baseline.days else "")
     if baseline.n < baseline.min_runs:
         text += " (only caps apply so far)"
     sources = [_SOURCES[source] for source in (report.run.cost_source or "").split("+") if source in _SOURCES]

@@ -4,9 +4,9 @@ import logging
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-from ci_bench import units
 from ci_bench.history.long_names import with_one_name_a_series
 from ci_bench.history.protocol import History, Query
+from ci_bench.phrases import counted
 from ci_bench.progress import Progress, silent
 from ci_bench.render.snapshot import snapshot_notes
 from ci_bench.run import Run
@@ -55,7 +55,7 @@ def _merged_pull_requests(github: "GitHub", runs: list[Run], request: ExportRequ
         else:
             without_repository += 1
     if without_repository:
-        unnamed = units.counted(without_repository, "pull request")
+        unnamed = counted(without_repository, "pull request")
         log.warning("%s with no repository cannot be looked up; pass --repository", unnamed)
 
     addresses = request.progress(keys_by_address, len(keys_by_address), "Asking GitHub")

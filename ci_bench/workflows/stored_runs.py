@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from ci_bench import units
 from ci_bench.errors import InputError
 from ci_bench.escape import code, without_secrets
 from ci_bench.history.protocol import History, Query
 from ci_bench.judging.baseline import candidates, latest_others
 from ci_bench.model.place import Place, mark_default_branch
 from ci_bench.model.series import series_name
+from ci_bench.phrases import listed
 from ci_bench.run import Run, by_series
 from ci_bench.thresholds import BaselineRule, Thresholds
 from ci_bench.workflows.run_sources import StoredRuns
@@ -108,5 +108,5 @@ def _fills_every_baseline(stored: list[Run], group: list[Run], rule: BaselineRul
 def _refuse_several_repositories(history: History, stored: list[Run]) -> None:
     repositories = sorted({run.scope for run in stored} - {""})
     if len(repositories) > 1:
-        names = units.listed([code(name) for name in repositories[:3]])
+        names = listed([code(name) for name in repositories[:3]])
         raise InputError(f"{history.name} holds this series for {names}; say which to compare with, with --repository")

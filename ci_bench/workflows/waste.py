@@ -4,10 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ci_bench import readers, units
+from ci_bench import readers
 from ci_bench.analysis.waste import BUDGET, KEEP, SessionWaste, cached_share_of_replay, waste_of
 from ci_bench.errors import InputError
 from ci_bench.escape import clean_name
+from ci_bench.phrases import counted
 from ci_bench.progress import Progress, silent
 from ci_bench.readers.recognise import ReadOptions
 from ci_bench.session import Session
@@ -39,5 +40,5 @@ def measure_waste(request: WasteRequest) -> list[SessionWaste]:
         paths = ", ".join(request.paths[:3])
         raise InputError(f"{paths}: no messages, only totals; pass a transcript, a stream or a list of messages")
     if len(results) < len(items):
-        log.info("Skipped %s with totals and no messages", units.counted(len(items) - len(results), "run"))
+        log.info("Skipped %s with totals and no messages", counted(len(items) - len(results), "run"))
     return results

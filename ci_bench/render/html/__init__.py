@@ -12,6 +12,8 @@ from plotly.offline import get_plotlyjs
 from ci_bench import units
 from ci_bench.analysis.ranks import RECENT
 from ci_bench.judging.replay import Step
+from ci_bench.model.metrics import METRICS
+from ci_bench.phrases import counted
 from ci_bench.render import snapshot as snapshot_table
 from ci_bench.snapshot import Snapshot
 from ci_bench.timelines import Timeline
@@ -32,6 +34,7 @@ def page(snapshot: Snapshot, timelines: list[Timeline]) -> str:
         snapshot=snapshot,
         timelines=timelines,
         units=units,
+        counted=counted,
         table=snapshot_table,
         trend_runs=RECENT,
         unpriced=sum(step.run.value("cost_usd") is None for timeline in timelines for step in timeline.steps),
@@ -79,6 +82,7 @@ def _chart_data(timeline: Timeline) -> dict[str, Any]:
         results = [step.metrics[name] for step in steps]
         metrics[name] = {
             **{key: [short(getattr(result, key)) for result in results] for key in ("value", "median", "limit")},
+            "unit": METRICS[name].unit,
             "outliers": [[at, _link(steps[at])] for at, result in enumerate(results) if result.over_limit],
         }
     return {"x": dates if dated else list(range(1, len(steps) + 1)), "dated": dated, "metrics": metrics}

@@ -4,7 +4,7 @@ const MOST_MARKERS = 2000; // beyond this, one thin line draws much faster
 const drawn = new Set();
 
 const colour = (name) => getComputedStyle(document.documentElement).getPropertyValue(`--${name}`).trim();
-const unit = (metric) => (metric.endsWith("_usd") ? { tickprefix: "$", hoverformat: ",.4f" } : { hoverformat: ",.2~f" });
+const axis = ({ unit }) => (unit === "usd" ? { tickprefix: "$", hoverformat: ",.4f" } : { hoverformat: ",.2~f" });
 
 const charts = {
   daily: () => ({
@@ -31,13 +31,13 @@ const charts = {
     return {
       traces: [runs, line("median", median), line("limit", limit), marked],
       x: series.dated ? {} : { title: { text: "run number" } },
-      y: { ...unit(metric), range: [0, top] },
+      y: { ...axis(series.metrics[metric]), range: [0, top] },
     };
   },
 
   distribution: (series, metric) => ({
     traces: [{ type: "histogram", name: "", x: series.metrics[metric].value, nbinsx: 30, marker: { color: colour("run") } }],
-    x: unit(metric),
+    x: axis(series.metrics[metric]),
     y: { title: { text: "runs" } },
   }),
 };
