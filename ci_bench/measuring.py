@@ -8,13 +8,15 @@ from typing import Any
 
 from msgspec import structs
 
-from ci_bench import limits, readers, spelling
+from ci_bench import limits, spelling
 from ci_bench.analysis import signals, waste
 from ci_bench.errors import InputError
 from ci_bench.escape import clean, clean_name
 from ci_bench.pricing import cost_of
 from ci_bench.progress import Progress, silent
-from ci_bench.readers.recognise import ReadOptions
+from ci_bench.readers.files import read_files
+from ci_bench.readers.format import ReadOptions
+from ci_bench.readers.joining import Item
 from ci_bench.run import ModelUse, Run
 from ci_bench.session import Note, Session, Spend
 from ci_bench.thresholds import Price, Thresholds
@@ -37,12 +39,12 @@ def measure(
     thresholds = thresholds or Thresholds()
     arguments = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
     started = None if date is None else spelling.moment(date)
-    items = readers.read(arguments, ReadOptions(format, thresholds.fields), workers, progress)
+    items = read_files(arguments, ReadOptions(format, thresholds.fields), workers, progress)
     return runs_of(items, thresholds.prices, model, started, task_from_file=task_from_file)
 
 
 def runs_of(
-    items: Iterable[readers.Item],
+    items: Iterable[Item],
     prices: Mapping[str, Price],
     model: str | None = None,
     date: datetime | None = None,

@@ -118,6 +118,21 @@ def moment(value: object, day_first: bool | None = None) -> datetime:
     return parsed
 
 
+def time_or_none(value: object) -> datetime | None:
+    """For a time that is only a detail, where a wrong one is no reason to refuse the file."""
+    try:
+        return None if value is None else moment(value)
+    except ValueError:
+        return None
+
+
+def elapsed_ms(first: object, last: object) -> int | None:
+    start, end = time_or_none(first), time_or_none(last)
+    if start and end and end > start:
+        return round((end - start).total_seconds() * 1000)
+    return None
+
+
 def _parse_moment(value: object, day_first: bool | None) -> datetime:
     if isinstance(value, datetime):
         return value

@@ -13,8 +13,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ci_bench.errors import InputError
-from ci_bench.readers.source import lines_of, open_text
 from ci_bench.spelling import lookup
+from ci_bench.text_files import lines_of, name_of, open_text
 
 Event = Mapping[str, Any]
 Method = Literal["nearest", "linear"]
@@ -51,7 +51,7 @@ class Distribution(NamedTuple):
 
 def stream_jsonl(path: Path | None) -> Iterator[dict[str, Any]]:
     """None is standard input."""
-    name = str(path or "standard input")
+    name = name_of(path)
     try:
         with open_text(path) as file:
             for number, line in enumerate(lines_of(file, name), 1):

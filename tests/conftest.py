@@ -24,7 +24,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the developer's folder, git settings, proxy or tokens."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|FORCE_COLOR|\w+_proxy", name):
+        if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|RUNNER_DEBUG|FORCE_COLOR|\w+_proxy", name):
             monkeypatch.delenv(name)
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")

@@ -1,6 +1,7 @@
 """Files that are missing, damaged, saved another way or far too large."""
 
 import json
+import pickle
 import random
 import re
 
@@ -8,6 +9,12 @@ import pytest
 
 from ci_bench import CiBenchError, judge, limits, load_thresholds, measure
 from ci_bench.cli import run as run_command
+from ci_bench.errors import Bug, bugs_as_errors, traceback_of
+from ci_bench.readers import registry
+from ci_bench.readers.agents.claude.messages import Messages
+from ci_bench.readers.files import read_file
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import BadValue
 from ci_bench.render import files, junit, markdown
 from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS, ROOT, read_lines, write_lines
 
@@ -148,10 +155,11 @@ SAMPLES = [
 
 
 def a_result_or_a_clean_error(path):
-    """Returns whether it was a result; anything but a CiBenchError fails the test."""
+    """Returns whether it was a result; a bug of ours fails the test."""
     try:
         report = judge(measure(path)[:2], measure(HISTORY)[:12])
-    except CiBenchError:
+    except CiBenchError as error:
+        assert not isinstance(error, Bug), error.traceback
         return False
     markdown.summary(report).encode()
     junit.junit(report)
@@ -172,6 +180,35 @@ def test_fuzzed_sessions(tmp_path, sample):
             ]
         results += a_result_or_a_clean_error(write_lines(path, records))
     assert results > 10
+
+
+def with_each_value_replaced(value, wrong):
+    """Every copy of a JSON value in which one part, at any depth, is `wrong`."""
+    if isinstance(value, dict | list):
+        for key in list(value) if isinstance(value, dict) else range(min(len(value), 3)):
+            for replacement in (wrong, *with_each_value_replaced(value[key], wrong)):
+                copy = value.copy()
+                copy[key] = replacement
+                yield copy
+
+
+@pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.name[:12]}")
+def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample):
+    records = read_lines(sample) if sample.suffix == ".jsonl" else [json.loads(sample.read_bytes())]
+    one_of_each_shape = {(str(each.get("type")), str(each.get("payload", {}).get("type"))): each for each in records}
+    reader = registry.format_named(read_file(Source(sample)).format, Source(sample)).reader
+    refused = 0
+    for record in one_of_each_shape.values():
+        for wrong in (None, "x", 1.5, [1], {"a": 1}):
+            for changed in with_each_value_replaced(record, wrong):
+                reading = reader(Source(None))
+                try:
+                    for line, each in enumerate((records[0], changed), 1):
+                        reading.add(each, line)
+                    reading.contents(Damage())
+                except BadValue:
+                    refused += 1
+    assert refused
 
 
 def test_fuzzed_tables_and_thresholds(tmp_path):
@@ -223,3 +260,38 @@ def test_a_typo_stops_an_import_and_a_torn_line_does_not(cli, tmp_path, first):
     assert "in.jsonl, line 2, column 14" in cli("record", "in.jsonl", status=2).err
     (tmp_path / "in.jsonl").write_text(f'{first}\n{{"cost_us', encoding="utf-8")
     assert cli("record", "in.jsonl", "--json").json["added"] == 1
+
+
+@pytest.mark.parametrize("mistake", [AttributeError, KeyError, TypeError, ValueError])
+def test_a_bug_in_a_reader_is_ours_and_has_a_traceback(monkeypatch, capsys, mistake):
+    def faulty_reader(self, key, message, lane):
+        raise mistake(str(message))
+
+    monkeypatch.setattr(Messages, "add_reply", faulty_reader)
+    for debug_first, debug_last in ([[], []], [["--debug"], []], [[], ["--debug"]]):
+        assert run_command([*debug_first, "measure", str(LOOPING.parent), *debug_last]) == 2
+        said = capsys.readouterr().err
+        assert f"a bug in ci-bench ({mistake.__name__}" in said and "laid out" not in said and "sonnet" not in said
+        assert ("in faulty_reader" in said) == bool(debug_first or debug_last)
+
+
+def test_a_bug_keeps_its_traceback_on_the_way_back_from_a_worker():
+    with pytest.raises(Bug) as caught, bugs_as_errors():
+        raise KeyError
+    assert "in test_a_bug_keeps" in traceback_of(pickle.loads(pickle.dumps(caught.value)))
+
+
+def test_a_job_with_debug_logging_gets_the_traceback(action):
+    assert "Traceback" not in action(session="missing.json", exit=2).log
+    assert "Traceback" in action(session="missing.json", environ={"RUNNER_DEBUG": "1"}, exit=2).log
+
+
+@pytest.mark.parametrize("damaged", [[1], [2], [3], [1, 2]], ids=str)
+@pytest.mark.parametrize("damage", [lambda line: line[1:], lambda line: line[:-3]], ids=["start", "end"])
+def test_each_run_line_that_is_skipped_is_named(cli, tmp_path, damaged, damage):
+    lines = [json.dumps({"id": str(number), "cost_usd": 100}) for number in (1, 2, 3)]
+    text = "".join(f"{damage(line) if number in damaged else line}\n\n" for number, line in enumerate(lines, 1))
+    (tmp_path / "old.jsonl").write_text(text, encoding="utf-8")
+    said = cli("record", "old.jsonl", "--json")
+    assert said.json["added"] == 3 - len(damaged)
+    assert re.findall(r"warning: old.jsonl, line (\d)", said.err) == [str(2 * number - 1) for number in damaged]

@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from ci_bench import Run, measure
-from ci_bench.readers.recognise import ReadOptions, formats
+from ci_bench.readers import registry
 from tests.support.data import ACTION, NORMAL, ROOT, thresholds
 
 PAGES = {
@@ -73,7 +73,10 @@ def test_generated_files_are_current():
 
 def test_every_field_and_format_is_described():
     assert all(f"`{name}`" in PAGES[ROOT / "docs/history.md"] for name in Run.__struct_fields__)
-    assert all(f"`{name}`" in PAGES[ROOT / "docs/sources.md"] for name in formats(ReadOptions()))
+    assert all(
+        f"`{name}`" in PAGES[ROOT / "docs/sources.md"]
+        for name in [*(format.name for format in registry.AGENT_FORMATS), "runs", "steps", "csv"]
+    )
 
 
 def test_links_lead_somewhere():
@@ -91,7 +94,7 @@ def test_links_lead_somewhere():
 # A module may import from its own package, and from the lines above its own.
 LAYERS = """
     limits errors progress phrases http_client
-    escape spelling
+    escape spelling text_files
     model run units session report thresholds notes
     analysis records pricing thresholds_file
     readers config

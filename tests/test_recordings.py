@@ -7,7 +7,8 @@ import sys
 import pytest
 
 from ci_bench import measure
-from ci_bench.readers.recognise import ReadOptions, read_file
+from ci_bench.readers.files import read_file
+from ci_bench.readers.format import Source
 from ci_bench.run import TOKEN_KINDS
 from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS
 
@@ -25,7 +26,7 @@ def test_each_recording_comes_out_exactly(entry, cli):
     assert {name: run[name] for name in FIGURES} == pytest.approx({name: entry[name] for name in FIGURES}, abs=1e-9)
     assert entry["session_id"] in (None, run["id"])
     if path.is_file():
-        assert read_file(path, ReadOptions()).format == entry["format"]
+        assert read_file(Source(path)).format == entry["format"]
     cut_off = ("killed" in entry["path"] or "sigterm" in entry["path"]) and "stream-1" not in entry["path"]
     outcome = "error" if "auth_error" in entry["path"] else "max_turns" if "max_turns" in entry["path"] else "ok"
     assert run["outcome"] == ("incomplete" if cut_off else outcome)
@@ -74,7 +75,7 @@ def test_two_codex_invocations_are_two_runs():
 
 
 def test_processes_give_the_same_runs(monkeypatch):
-    monkeypatch.setattr("ci_bench.readers._WORTH_PROCESSES", 0)
+    monkeypatch.setattr("ci_bench.readers.files._WORTH_PROCESSES", 0)
     assert measure(RECORDINGS, workers=2, date="2026-12-25") == measure(RECORDINGS, date="2026-12-25")
 
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from ci_bench.errors import HistoryError
 from ci_bench.history.protocol import History, Query, by_key, changes
-from ci_bench.readers.source import lines_of, open_text, rest_of
 from ci_bench.records import lines
 from ci_bench.records.table import read_table
 from ci_bench.run import Run
+from ci_bench.text_files import lines_of, open_text, whole_text
 
 log = logging.getLogger(__name__)
 _LOCK_SECONDS = 300
@@ -92,7 +92,7 @@ class CsvHistory(History):
     @cached_property
     def _runs(self) -> list[Run]:
         with open_text(self.path, errors="strict") as file:
-            return _once_each(read_table(rest_of(file, self.name), self.name))
+            return _once_each(read_table(whole_text(file, self.name), self.name))
 
     def read(self, query: Query) -> list[Run]:
         return query.answer(self._runs)

@@ -8,11 +8,11 @@ from functools import cached_property
 from typing import Any
 from urllib.parse import quote
 
+from ci_bench import spelling
 from ci_bench.errors import HistoryError
 from ci_bench.history.monitor_client import PARALLEL_REQUESTS, MonitorClient, NotFound
 from ci_bench.history.protocol import History, Query
 from ci_bench.progress import Progress, silent
-from ci_bench.readers import values
 from ci_bench.records.fields import to_run
 from ci_bench.run import LONG_AGO, STILL_RUNNING, TOKEN_KINDS, Run
 
@@ -69,7 +69,7 @@ class MonitorHistory(History):
                 "in that working directory; give its exact path" if self._cwd else "yet; run an agent, or import some"
             )
             raise HistoryError(f"{self.name} has no sessions {advice}")
-        return sorted(kept, key=lambda row: (values.time(row.get("started_at")) or LONG_AGO, row["id"]))
+        return sorted(kept, key=lambda row: (spelling.time_or_none(row.get("started_at")) or LONG_AGO, row["id"]))
 
     def _run(self, row: Row) -> Run | None:
         session = quote(row["id"], safe="")
@@ -84,7 +84,7 @@ class MonitorHistory(History):
             "agent": {"claude": "claude-code"}.get(row.get("provider", ""), row.get("provider")),
             "model": row.get("model"),
             "started_at": row.get("started_at"),
-            "duration_ms": values.elapsed_ms(row.get("started_at"), row.get("ended_at")),
+            "duration_ms": spelling.elapsed_ms(row.get("started_at"), row.get("ended_at")),
             "outcome": _OUTCOMES.get(row.get("status", ""), "ok"),
             "counted_by": "agent-monitor",
             "notes": [*spend.pop("notes", []), *([STILL_RUNNING] if running else [])] or None,
@@ -108,7 +108,9 @@ class MonitorHistory(History):
 
 def _spend(cost: Row) -> Row:
     """The server says $0 for a transcript that it cannot open, and for a model that it cannot price."""
-    tokens: Row = {kind: sum(values.count(row.get(kind)) for row in cost["breakdown"]) for kind in TOKEN_KINDS}
+    tokens: Row = {
+        kind: sum(round(spelling.number(row.get(kind) or 0)) for row in cost["breakdown"]) for kind in TOKEN_KINDS
+    }
     if not any(tokens.values()):
         return {}
     if cost.get("unpriced_models") or not cost["total_cost"]:

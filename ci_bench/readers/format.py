@@ -1,26 +1,99 @@
-"""What a reader provides."""
+"""What a format provides: a way to recognise its files, and a Reader for them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, Self
 
-from ci_bench.readers.source import Record, Source
+from msgspec import Struct, field, structs
+
+from ci_bench.errors import InputError
+from ci_bench.readers.values import Record
+from ci_bench.run import Run
 from ci_bench.session import Session
+from ci_bench.text_files import name_of
+from ci_bench.thresholds import StepField
+
+
+class ReadOptions(Struct, frozen=True):
+    format: str | None = None  # the user's choice, instead of recognising it
+    step_fields: Mapping[StepField, str] = field(default_factory=dict)
+    plain_messages: bool = False  # also take lists of messages, which hold no figures
+    keep_later_fields: bool = False  # in Run lines
+
+
+class Source(Struct, frozen=True):
+    """The file that is being read."""
+
+    path: Path | None  # None is standard input
+    options: ReadOptions = ReadOptions()
+    is_named: bool = True  # as opposed to found in a folder
+    is_array: bool = False  # its records are the items of one JSON array
+
+    @property
+    def name(self) -> str:
+        return name_of(self.path)
+
+    @property
+    def is_meant(self) -> bool:
+        """A file that only lay in a folder must show more clearly than others that it holds a session."""
+        return self.is_named or self.options.format is not None
+
+
+class Damage(Struct):
+    """The lines of a file that gave no record."""
+
+    broken_lines: list[int] = field(default_factory=list)  # they began as JSON, and did not parse
+    text_lines: list[int] = field(default_factory=list)  # they are not blank, and did not begin as JSON
+    is_cut: bool = False  # the last record is a broken one
+    first_typo: str | None = None  # the place of the first broken line that no crash could have left
+
+    def noted_in(self, session: Session) -> Session:
+        if self.is_cut and session.outcome == "ok":
+            session = structs.replace(session, outcome="incomplete")
+        if len(self.broken_lines) > self.is_cut:
+            session = structs.replace(session, notes=session.notes | {"damaged_lines"})
+        return session
+
+    def noted_in_last(self, sessions: list[Session]) -> list[Session]:
+        """For a file whose sessions follow one another."""
+        return sessions[:-1] + [self.noted_in(last) for last in sessions[-1:]]
+
+    def refuse_typos(self, source: Source) -> None:
+        """For files that people write, where a skipped line would be a mistake of theirs gone unnoticed."""
+        if self.first_typo:
+            raise InputError(f"{source.name}, {self.first_typo}: not valid JSON")
+
+
+class Part(Struct):
+    """One file's share of a session that can span several files. Each such format has its own subclass."""
+
+    session: Session
+
+    def subagent_files(self, path: Path) -> Iterable[Path]:
+        """The files of the subagents of the file at `path`, which are read even if the user did not name them."""
+        raise NotImplementedError
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Iterable[Session]:
+        """The sessions that the parts make up. The parts are left unchanged, so they can be joined again."""
+        raise NotImplementedError
+
+
+Content = Session | Part | Run
+
+
+class Reader(Protocol):
+    def add(self, record: Record, line: int) -> None:
+        """Take the file's next record. Raises BadValue if the record is wrong."""
+
+    def contents(self, damage: Damage) -> Sequence[Content]:
+        """What the records so far amount to. Asking changes nothing, and more records may follow.
+
+        The answer can share objects with the reader, so measure it before adding those.
+        """
 
 
 class Format(NamedTuple):
-    """`read` gives Sessions, unless a session can span files: then it gives parts, and `join` makes the Sessions."""
-
     name: str
     recognises: Callable[[Record, Source], bool]
-    read: Callable[[Source], Iterable[Any]]
-    join: Callable[[list[Any]], Iterable[Session]] | None = None
-    companions: Callable[[Path, Any], Iterable[Path]] | None = None  # a part's subagent files
-
-
-def mark_damage(session: Session, source: Source) -> Session:
-    if source.cut and session.outcome == "ok":
-        session.outcome = "incomplete"
-    if len(source.damaged) > source.cut:
-        session.notes.add("damaged_lines")
-    return session
+    reader: Callable[[Source], Reader]

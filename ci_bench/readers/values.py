@@ -1,52 +1,95 @@
-"""Checked values out of an agent's records. A wrong type raises ValueError, which names no session text."""
+"""Checked values out of an agent's records.
 
+A record's values are typed as `object`, so mypy makes a reader pass each through one of these functions. They raise
+BadValue for a fault of the file. Any other exception in a reader is therefore a bug of ours.
+"""
+
+import hashlib
 import json
 import zlib
-from datetime import datetime
-from typing import Any
 
 from ci_bench import limits, spelling
+
+Record = dict[str, object]
 
 _COMPACT = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False, sort_keys=True)
 
 
+class BadValue(ValueError):
+    """Its message is safe to show: it holds no text from the session."""
+
+
+class BadLayout(BadValue):
+    """A part of the record is missing, or is not the object or list that the format has there."""
+
+
+def required_record(value: object) -> Record:
+    if not isinstance(value, dict):
+        raise BadLayout
+    return value
+
+
+def record(value: object) -> Record:
+    """An object that may be absent."""
+    if isinstance(value, dict):
+        return value
+    if value:
+        raise BadLayout
+    return {}
+
+
+def records(value: object) -> list[Record]:
+    """A list of objects that may be absent."""
+    if not value:
+        return []
+    if not isinstance(value, list):
+        raise BadLayout
+    for item in value:
+        if not isinstance(item, dict):
+            raise BadLayout
+    return value
+
+
+def name(value: object) -> str | None:
+    """Text that is not empty. Anything else counts as absent."""
+    return value if isinstance(value, str) and value else None
+
+
+def key(value: object) -> str | None:
+    """An id that other records refer to. It may be absent."""
+    if isinstance(value, str):
+        return value or None
+    if not value:
+        return None
+    if isinstance(value, list | dict):
+        raise BadLayout
+    return str(value)
+
+
 def count(value: object) -> int:
+    """A whole number; 0 if it is absent."""
     if type(value) is int and 0 <= value <= limits.NUMBER:
         return value
-    return 0 if value is None else round(amount(value) or 0)
+    if value is None:
+        return 0
+    return round(amount(value) or 0)
 
 
 def amount(value: object) -> float | None:
+    if value is None:
+        return None
     try:
-        return None if value is None else spelling.number(value)
+        return spelling.number(value)
     except ValueError as error:
         raise BadValue(f"a count or a cost {error}") from None
 
 
-class BadValue(ValueError):
-    """Its message is safe to show."""
-
-
-def name(value: object) -> str | None:
-    return value if isinstance(value, str) and value else None
-
-
-def time(value: object) -> datetime | None:
-    try:
-        return None if value is None else spelling.moment(value)
-    except ValueError:
-        return None
-
-
-def elapsed_ms(first: object, last: object) -> int | None:
-    start, end = time(first), time(last)
-    return round((end - start).total_seconds() * 1000) if start and end and end > start else None
-
-
-def length(content: Any) -> int:
-    """The length of a message's text as JavaScript counts it; images and the like count for nothing."""
+def length(content: object) -> int:
+    """The length of a message's text as JavaScript counts it. Images and the like count for nothing."""
     if isinstance(content, str):
-        return len(content) if content.isascii() else len(content.encode("utf-16-le", "surrogatepass")) // 2
+        if content.isascii():
+            return len(content)
+        return len(content.encode("utf-16-le", "surrogatepass")) // 2
     if isinstance(content, list):
         return sum(map(length, content))
     if isinstance(content, dict):
@@ -54,9 +97,24 @@ def length(content: Any) -> int:
     return 0
 
 
-def arguments(value: Any) -> tuple[int, int]:
-    """The checksum and the length of a tool call's arguments."""
-    if isinstance(value, dict) and "command" in value:
-        value = {key: item for key, item in value.items() if key != "description"}  # reworded on each retry
-    text = value if isinstance(value, str) else _COMPACT.encode(value)
+def checksum_and_length(arguments: object) -> tuple[int, int]:
+    """For a tool call's arguments. Calls with equal checksums count as repeats."""
+    if isinstance(arguments, dict) and "command" in arguments:
+        # An agent words a command's description anew on each retry.
+        arguments = {name: value for name, value in arguments.items() if name != "description"}
+    text = arguments if isinstance(arguments, str) else _COMPACT.encode(arguments)
     return zlib.crc32(text.encode("utf-8", "surrogatepass")), length(text)
+
+
+class Digest:
+    """An id for a session whose file gives none. It depends on the records, not on how they were saved."""
+
+    def __init__(self) -> None:
+        self._hash = hashlib.sha256()
+
+    def add(self, record: Record) -> "Digest":
+        self._hash.update(json.dumps(record, sort_keys=True).encode())
+        return self
+
+    def __str__(self) -> str:
+        return f"sha256-{self._hash.hexdigest()[:16]}"

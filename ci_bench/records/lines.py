@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from ci_bench.errors import HistoryError
-from ci_bench.records.fields import BadField, NewerSchema, field_name, to_run
+from ci_bench.records.fields import BadField, NewerSchema, to_run
 from ci_bench.records.later_fields import RunWithLaterFields, with_later_fields
 from ci_bench.run import Run
 
@@ -17,11 +17,6 @@ _DECODER = msgspec.json.Decoder(Run)
 _MOST_WARNINGS = 3
 _LONGEST_RUN_LINE = 10_000
 _LINES_TO_TELL = 1000
-
-
-def is_run(record: Mapping[str, Any]) -> bool:
-    names = set(map(field_name, record))
-    return "id" in names and ("schema" in names or None not in names)
 
 
 def encode(run: Run) -> str:

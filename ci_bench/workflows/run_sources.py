@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath
 
-from ci_bench import limits, readers
+from ci_bench import limits
 from ci_bench.errors import InputError
 from ci_bench.escape import clean_name, code
 from ci_bench.measuring import runs_of, with_stand_ins
 from ci_bench.progress import Progress, silent
 from ci_bench.readers import paths
-from ci_bench.readers.recognise import ReadOptions
+from ci_bench.readers.files import read_files
+from ci_bench.readers.format import ReadOptions
 from ci_bench.records.fields import BadField, to_run
 from ci_bench.run import Run
 from ci_bench.thresholds import Thresholds
@@ -33,7 +34,7 @@ class SessionFiles:
 
     def read(self, thresholds: Thresholds, *, keep_later_fields: bool = False) -> list[Run]:
         options = ReadOptions(self.format, thresholds.fields, keep_later_fields=keep_later_fields)
-        items = readers.read(self.paths, options, self.workers, self.progress)
+        items = read_files(self.paths, options, self.workers, self.progress)
         return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
 
 

@@ -4,13 +4,13 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ci_bench import readers
 from ci_bench.analysis.waste import BUDGET, KEEP, SessionWaste, cached_share_of_replay, waste_of
 from ci_bench.errors import InputError
 from ci_bench.escape import clean_name
 from ci_bench.phrases import counted
 from ci_bench.progress import Progress, silent
-from ci_bench.readers.recognise import ReadOptions
+from ci_bench.readers.files import read_files
+from ci_bench.readers.format import ReadOptions
 from ci_bench.session import Session
 
 log = logging.getLogger(__name__)
@@ -28,7 +28,7 @@ class WasteRequest:
 
 def measure_waste(request: WasteRequest) -> list[SessionWaste]:
     options = ReadOptions(request.format, plain_messages=True)
-    items = readers.read(request.paths, options, request.workers, request.progress)
+    items = read_files(request.paths, options, request.workers, request.progress)
     results = []
     for session, file_stem in items:
         if not isinstance(session, Session) or not any(session.conversations):

@@ -1,104 +1,127 @@
 """opencode: `run --format json` and `export`. Both are lists of parts, and leave out what subagents spent."""
 
-from collections.abc import Iterator
-
+from ci_bench import spelling
 from ci_bench.readers import values
-from ci_bench.readers.format import Format, mark_damage
-from ci_bench.readers.source import Record, Source
-from ci_bench.readers.values import count
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import Record, count
+from ci_bench.run import Outcome
 from ci_bench.session import Message, Session, Spend, ToolCall, Usage
 
 
+def is_event(record: Record, source: Source) -> bool:
+    return "sessionID" in record and ("part" in record or record.get("type") == "error")
+
+
+def is_export(record: Record, source: Source) -> bool:
+    return isinstance(record.get("info"), dict) and isinstance(record.get("messages"), list)
+
+
+class EventsReader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._sessions: dict[str | None, _Parts] = {}
+
+    def add(self, record: Record, line: int) -> None:
+        if not is_event(record, self._source):
+            return
+        key = values.key(record["sessionID"])
+        if key not in self._sessions:
+            self._sessions[key] = _Parts(record["sessionID"], first_time=record.get("timestamp"))
+        parts = self._sessions[key]
+        parts.last_time = record.get("timestamp")
+        parts.add(values.record(record.get("part")))
+        if record.get("type") == "error":
+            parts.outcome = "error"
+
+    def contents(self, damage: Damage) -> list[Session]:
+        return [damage.noted_in(parts.session()) for parts in self._sessions.values()]
+
+
+class ExportReader:
+    def __init__(self, source: Source) -> None:
+        self._sessions: list[Session] = []
+
+    def add(self, record: Record, line: int) -> None:
+        info = values.required_record(record.get("info"))
+        times = values.record(info.get("time"))
+        parts = _Parts(info.get("id"), first_time=times.get("created"))
+        parts.last_time, parts.agent_version = times.get("updated"), values.name(info.get("version"))
+        for message in values.records(record.get("messages")):
+            parts.add_message(values.record(message.get("info")), message.get("parts"))
+        self._sessions.append(parts.session())
+
+    def contents(self, damage: Damage) -> list[Session]:
+        return list(self._sessions)
+
+
 class _Parts:
-    def __init__(self, session_id: object, started: object) -> None:
-        self.session = Session(id=values.name(session_id) or "unknown", agent="opencode", outcome="incomplete")
-        self.session.started_at = values.time(started)
-        self.spend: dict[str, Spend] = {}
-        self.tools: dict[str, ToolCall] = {}
-        self.conversation: list[Message] = []
-        self.reply = Message("assistant", 0)
+    """The parts of one session."""
+
+    def __init__(self, session_id: object, first_time: object) -> None:
+        self.outcome: Outcome = "incomplete"
+        self.agent_version: str | None = None
+        self.last_time: object = None
+        self._id, self._first_time = values.name(session_id) or "unknown", first_time
+        self._spend: dict[str, Spend] = {}
+        self._tools: dict[str, ToolCall] = {}
+        self._conversation: list[Message] = []
+        self._reply = Message("assistant", 0)
+
+    def add_message(self, info: Record, parts: object) -> None:
+        if info.get("role") == "user":
+            self._conversation.append(Message("user", values.length(parts)))
+            return
+        for part in values.records(parts):
+            self.add(part, values.name(info.get("modelID")))
+        if info.get("error"):
+            self.outcome = "error"
 
     def add(self, part: Record, model: str | None = None) -> None:
         kind = part.get("type")
         if kind == "step-start":
-            self.session.outcome, self.reply = "incomplete", Message("assistant", 0)
-            self.conversation.append(self.reply)
+            self.outcome, self._reply = "incomplete", Message("assistant", 0)
+            self._conversation.append(self._reply)
         elif kind == "step-finish":
-            self.session.outcome = "incomplete" if part.get("reason") == "tool-calls" else "ok"
-            spend = Spend(model, _usage(part.get("tokens") or {}), 1, values.amount(part.get("cost")))
-            self.spend[part.get("id") or str(len(self.spend))] = spend
+            self.outcome = "incomplete" if part.get("reason") == "tool-calls" else "ok"
+            spend = Spend(model, _usage(values.record(part.get("tokens"))), cost=values.amount(part.get("cost")))
+            self._spend[values.key(part.get("id")) or str(len(self._spend))] = spend
         elif kind == "tool":
-            state, name = part.get("state") or {}, values.name(part.get("tool")) or "unknown"
-            checksum, length = values.arguments(state.get("input"))
-            failed = state.get("status") == "error" or bool((state.get("metadata") or {}).get("exit"))
-            self.tools[part.get("callID") or str(len(self.tools))] = ToolCall(name, checksum, failed)
-            self.reply.length += length
-            self.conversation.append(Message("tool", values.length(state.get("output")), name))
+            self._add_call(part)
         else:
-            self.reply.length += values.length(part)
+            self._reply.length += values.length(part)
 
-    def finish(self, ended: object) -> Session:
-        session = self.session
-        session.spend, session.tools = list(self.spend.values()), list(self.tools.values())
-        session.model_calls, session.conversations = len(self.spend), [self.conversation]
-        session.duration_ms = values.elapsed_ms(session.started_at, ended)
-        session.subagents = sum(call.name == "task" for call in session.tools)
-        session.depth = min(session.subagents, 1)
-        if session.subagents:
-            session.notes.add("subagents_missing")
-        return session
+    def _add_call(self, part: Record) -> None:
+        state, name = values.record(part.get("state")), values.name(part.get("tool")) or "unknown"
+        checksum, length = values.checksum_and_length(state.get("input"))
+        failed = state.get("status") == "error" or bool(values.record(state.get("metadata")).get("exit"))
+        self._tools[values.key(part.get("callID")) or str(len(self._tools))] = ToolCall(name, checksum, failed)
+        self._reply.length += length
+        self._conversation.append(Message("tool", values.length(state.get("output")), name))
+
+    def session(self) -> Session:
+        subagents = sum(call.name == "task" for call in self._tools.values())
+        return Session(
+            id=self._id,
+            agent="opencode",
+            agent_version=self.agent_version,
+            started_at=spelling.time_or_none(self._first_time),
+            duration_ms=spelling.elapsed_ms(self._first_time, self.last_time),
+            outcome=self.outcome,
+            spend=list(self._spend.values()),
+            model_calls=len(self._spend),
+            tools=list(self._tools.values()),
+            subagents=subagents,
+            depth=min(subagents, 1),
+            conversations=[self._conversation],
+            notes={"subagents_missing"} if subagents else set(),
+        )
 
 
 def _usage(tokens: Record) -> Usage:
-    cache = tokens.get("cache") or {}
+    cache = values.record(tokens.get("cache"))
     uncached, read, written = count(tokens.get("input")), count(cache.get("read")), count(cache.get("write"))
     # Whether `output` includes `reasoning` depends on the provider; the total settles it.
     output = count(tokens.get("output"))
     if count(tokens.get("total")) != uncached + read + written + output:
         output += count(tokens.get("reasoning"))
     return Usage(uncached, output, read, written)
-
-
-def _is_event(record: Record, _: Source) -> bool:
-    return "sessionID" in record and ("part" in record or record.get("type") == "error")
-
-
-def _read_events(source: Source) -> Iterator[Session]:
-    sessions: dict[str, _Parts] = {}
-    ended = {}
-    for record in source:
-        if _is_event(record, source):
-            name = record["sessionID"]
-            parts = sessions.get(name) or sessions.setdefault(name, _Parts(name, record.get("timestamp")))
-            ended[name] = record.get("timestamp")
-            parts.add(record.get("part") or {})
-            if record.get("type") == "error":
-                parts.session.outcome = "error"
-    return (mark_damage(parts.finish(ended[name]), source) for name, parts in sessions.items())
-
-
-def _is_export(record: Record, _: Source) -> bool:
-    return isinstance(record.get("info"), dict) and isinstance(record.get("messages"), list)
-
-
-def _read_export(source: Source) -> Iterator[Session]:
-    for record in source:
-        times = record["info"].get("time") or {}
-        parts = _Parts(record["info"].get("id"), times.get("created"))
-        parts.session.agent_version = values.name(record["info"].get("version"))
-        for message in record["messages"]:
-            info = message.get("info") or {}
-            if info.get("role") == "user":
-                parts.conversation.append(Message("user", values.length(message.get("parts"))))
-                continue
-            for part in message.get("parts") or ():
-                parts.add(part, values.name(info.get("modelID")))
-            if info.get("error"):
-                parts.session.outcome = "error"
-        yield parts.finish(times.get("updated"))
-
-
-FORMATS = [
-    Format("opencode-run-json", _is_event, _read_events),
-    Format("opencode-export", _is_export, _read_export),
-]

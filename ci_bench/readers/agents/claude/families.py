@@ -1,77 +1,125 @@
-"""Joins transcripts into Sessions: a session's file with those of its subagents and its forks."""
+"""Joins transcripts into Sessions. A family is a session's file with those of its subagents and its forks."""
 
 import re
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+from msgspec import Struct, structs
 
 from ci_bench.readers.agents.claude.messages import Messages
-from ci_bench.readers.agents.claude.transcript import Transcript
+from ci_bench.readers.format import Part
 from ci_bench.session import Session, Spend, spent_since
 
-_HOUSEKEEPING = re.compile(r"a(compact|prompt_suggestion|side_question)")  # filed like subagents
+AFTER_ANY_TIME = "~"  # times are compared as the text that the file holds
+_HOUSEKEEPING = re.compile(r"a(compact|prompt_suggestion|side_question)")  # lanes that are filed like subagents
 
 
-def join(parts: list[Transcript]) -> Iterator[Session]:
-    """Files that share a session id, or a message as forks do, make one Session."""
-    leaders: dict[str, str] = {}
+class Checkpoint(Struct):
+    """A `cost-state` line: the totals at one exit, side requests and subagents included."""
 
-    def leader(session_id: str) -> str:
-        while (above := leaders.setdefault(session_id, session_id)) != session_id:
-            session_id = above
+    totals: list[Spend]
+    request_count: int  # how many of the file's requests came before it
+    last_request: str | None
+    resumed_at: str | None = None  # the time of the first message after it
+
+
+class Transcript(Part, kw_only=True):
+    messages: Messages
+    checkpoints: list[Checkpoint]
+    has_main_lane: bool
+    subagent_lanes: set[str]
+    subagent_request_times: dict[str, str]
+    spawning_call: str | None  # in a subagent's file, the call that started it
+
+    @property
+    def is_subagent(self) -> bool:
+        return not (self.has_main_lane or self.checkpoints)
+
+    def subagent_files(self, path: Path) -> list[Path]:
+        return sorted((path.parent / path.stem / "subagents").rglob("agent-*.jsonl"))
+
+    @classmethod
+    def join(cls, parts: list["Transcript"]) -> Iterable[Session]:
+        return map(_session_of, _families(parts))
+
+
+def _families(parts: list[Transcript]) -> Iterable[list[Transcript]]:
+    """Files belong together if they share a session id, or a request as forks do."""
+    if len(parts) == 1:
+        return [parts]
+    merged_into: dict[str, str] = {}
+
+    def family_id(session_id: str) -> str:
+        while merged_into.get(session_id, session_id) != session_id:
+            session_id = merged_into[session_id]
         return session_id
 
-    owners: dict[str, str] = {}
+    first_owners: dict[str, str] = {}  # session ids, by request
     for part in parts:
-        for owner in (
-            {owners.setdefault(key, part.session.id) for key in part.messages.requests} if len(parts) > 1 else ()
-        ):
-            leaders[leader(part.session.id)] = leader(owner)
-    families: dict[str, list[Transcript]] = {}
+        for owner in {first_owners.setdefault(key, part.session.id) for key in part.messages.requests}:
+            merged_into[family_id(part.session.id)] = family_id(owner)
+    families: dict[str, list[Transcript]] = defaultdict(list)
     for part in parts:
-        families.setdefault(leader(part.session.id), []).append(part)
-    return map(_family, families.values())
+        families[family_id(part.session.id)].append(part)
+    return families.values()
 
 
-def _family(parts: list[Transcript]) -> Session:
-    mains = sorted(
-        (part for part in parts if part.is_main or part.checkpoints), key=lambda part: len(part.messages.requests)
-    )
-    helpers = [part for part in parts if not (part.is_main or part.checkpoints)]
-    session = (mains or helpers)[-1].session
+def _session_of(family: list[Transcript]) -> Session:
+    """The cost is the closing totals of each main file, plus every request that no totals cover."""
+    subagents = [part for part in family if part.is_subagent]
+    mains = sorted((part for part in family if not part.is_subagent), key=lambda part: len(part.messages.requests))
     messages = Messages()
     totals: list[Spend] = []
     settled: set[str] = set()
-    for index, part in enumerate(mains):
-        if (own := _own_totals(part, mains[:index], messages)) is not None:
-            totals += own
-            settled.update(list(part.messages.requests)[: part.settled])
-            resumed_at = part.checkpoints[-1].resumed_at or "~"
-            for helper in helpers:
-                if helper.session.id == part.session.id:
-                    settled.update(key for key, time in helper.times.items() if time < resumed_at)
-        messages.absorb(part.messages)
-    for helper in helpers:
-        messages.absorb(helper.messages)
+    for index, main in enumerate(mains):
+        own_totals = _own_totals(main, mains[:index], messages)
+        if own_totals is not None:
+            totals += own_totals
+            settled |= _covered_by_totals(main, subagents)
+        messages.absorb(main.messages)
+    for subagent in subagents:
+        messages.absorb(subagent.messages)
+    for part in reversed(mains + subagents):  # so that the first file to name a lane's call wins
+        if part.spawning_call:
+            messages.spawning_calls |= dict.fromkeys(part.subagent_lanes, part.spawning_call)
 
+    lanes = {lane for part in family for lane in part.subagent_lanes if not _HOUSEKEEPING.match(lane)}
+    session = messages.described_in((mains or subagents)[-1].session, lanes)
     unsettled = [request for key, request in messages.requests.items() if key not in settled]
-    session.spend = messages.with_subagent_shares(totals) + unsettled
-    session.notes = {note for part in parts for note in part.session.notes}
-    session.earlier_ids = frozenset(part.session.id for part in parts) - {session.id}
-    lanes = {lane for part in parts for lane in part.lanes if not _HOUSEKEEPING.match(str(lane))}
-    messages.describe(session, lanes)
+    notes = {note for part in family for note in part.session.notes}
     if unsettled:
-        session.notes.add("no_totals")
-        if len(lanes) < (session.subagents or 0):
-            session.notes.add("subagents_missing")
-    return session
+        notes.add("no_totals")
+    if unsettled and len(lanes) < (session.subagents or 0):
+        notes.add("subagents_missing")
+    return structs.replace(
+        session,
+        spend=messages.with_subagent_shares(totals) + unsettled,
+        notes=notes,
+        earlier_ids=frozenset(part.session.id for part in family) - {session.id},
+    )
 
 
-def _own_totals(part: Transcript, earlier: list[Transcript], counted: Messages) -> list[Spend] | None:
+def _own_totals(main: Transcript, earlier: list[Transcript], counted: Messages) -> list[Spend] | None:
     """A file's closing totals, less what it inherited. None if it has none, or if the inheritance is unknown."""
-    if not part.checkpoints:
+    if not main.checkpoints:
         return None
-    totals = part.checkpoints[-1].totals
-    shared = [key for key in part.messages.requests if key in counted.requests]
-    if not shared:
+    totals = main.checkpoints[-1].totals
+    inherited = [key for key in main.messages.requests if key in counted.requests]
+    if not inherited:
         return totals
-    forks = [point for other in earlier for point in other.checkpoints if point.last_request == shared[-1]]
-    return spent_since(totals, forks[-1].totals) if forks else None
+    at_the_fork = [point for other in earlier for point in other.checkpoints if point.last_request == inherited[-1]]
+    if not at_the_fork:
+        return None
+    return spent_since(totals, at_the_fork[-1].totals)
+
+
+def _covered_by_totals(main: Transcript, subagents: list[Transcript]) -> set[str]:
+    """The requests before the file's last checkpoint: its own, and its subagents'."""
+    checkpoint = main.checkpoints[-1]
+    covered = set(list(main.messages.requests)[: checkpoint.request_count])
+    resumed_at = checkpoint.resumed_at or AFTER_ANY_TIME
+    for subagent in subagents:
+        if subagent.session.id == main.session.id:
+            covered.update(key for key, time in subagent.subagent_request_times.items() if time < resumed_at)
+    return covered

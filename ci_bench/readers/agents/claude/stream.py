@@ -1,124 +1,150 @@
 """What Claude Code and its SDK print: events that end in a result."""
 
-from collections.abc import Iterator
+from msgspec import structs
 
-from msgspec import Struct, field
-
+from ci_bench import spelling
 from ci_bench.readers import values
-from ci_bench.readers.agents.claude.messages import MAIN, Messages, api_usage, model_name, model_totals, with_total_cost
-from ci_bench.readers.format import mark_damage
-from ci_bench.readers.source import Digest, Record, Source
+from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
+from ci_bench.readers.agents.claude.usage import api_usage, model_name, model_totals, with_total_cost
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import Digest, Record
 from ci_bench.run import Outcome
 from ci_bench.session import Session, Spend, total_usage
 
+_OWN_USAGE = "model_usage_since_last_result"  # newer versions write it beside the running totals
 
-def is_result(record: Record) -> bool:
+
+def is_result(record: Record, source: Source) -> bool:
     return record.get("type") == "result" and ("total_cost_usd" in record or "modelUsage" in record)
 
 
-def is_event(record: Record) -> bool:
+def is_event(record: Record, source: Source) -> bool:
     kind = record.get("type")
-    starts = kind == "system" and record.get("subtype") == "init"
-    speaks = kind in ("assistant", "user") and isinstance(record.get("message"), dict) and "sessionId" not in record
-    return is_result(record) or ("session_id" in record and (starts or speaks))
+    is_start = kind == "system" and record.get("subtype") == "init"
+    is_message = kind in ("assistant", "user") and isinstance(record.get("message"), dict) and "sessionId" not in record
+    return is_result(record, source) or ("session_id" in record and (is_start or is_message))
 
 
-class _Stream(Struct):
-    session: Session
-    messages: Messages = field(default_factory=Messages)
-    results: list[Record] = field(default_factory=list)
-    settled: int = 0  # how many requests the last result covers
-    finished: bool = False
-    has_events: bool = False
+def is_event_in_an_array(record: Record, source: Source) -> bool:
+    return source.is_array and is_event(record, source)
 
 
-def read(source: Source) -> Iterator[Session]:
-    streams: dict[str, _Stream] = {}
-    stream = None
-    for record in source:
-        kind = record.get("type")
-        if kind not in ("system", "assistant", "user", "result"):
-            continue
+class StreamReader:
+    """A file can hold the streams of several sessions, one after another."""
+
+    def __init__(self, source: Source) -> None:
+        self._streams: dict[str, _Stream] = {}
+        self._current: _Stream | None = None
+
+    def add(self, record: Record, line: int) -> None:
+        if record.get("type") not in ("system", "assistant", "user", "result"):
+            return
         session_id = values.name(record.get("session_id"))
-        if stream is None or (session_id and session_id != stream.session.id and not record.get("parent_tool_use_id")):
-            session = Session(
-                id=session_id or str(Digest().add(record)), agent="claude-code", id_is_digest=not session_id
-            )
-            stream = streams.setdefault(session.id, _Stream(session))
-        _add(stream, record, source.line)
-    for each in streams.values():
-        yield mark_damage(_finish(each), source) if each is stream else _finish(each)
+        if self._current is None:
+            self._current = self._stream_for(session_id, record)
+        elif session_id and not record.get("parent_tool_use_id"):  # a subagent's events can have an id of their own
+            self._current = self._streams.get(session_id) or self._stream_for(session_id, record)
+        self._current.add(record, line)
+
+    def _stream_for(self, session_id: str | None, record: Record) -> "_Stream":
+        session = Session(id=session_id or str(Digest().add(record)), agent="claude-code", id_is_digest=not session_id)
+        self._streams[session.id] = _Stream(session)
+        return self._streams[session.id]
+
+    def contents(self, damage: Damage) -> list[Session]:
+        sessions = []
+        for stream in self._streams.values():
+            session = stream.session()
+            sessions.append(damage.noted_in(session) if stream is self._current else session)
+        return sessions
 
 
-def _add(stream: _Stream, record: Record, line: int) -> None:
-    session, messages, kind = stream.session, stream.messages, record["type"]
-    lane = values.name(record.get("parent_tool_use_id")) or MAIN
-    session.started_at = session.started_at or values.time(record.get("timestamp") or record.get("written_at"))
-    stream.has_events |= kind != "result"
-    if kind == "result":
-        stream.results.append(record)
-        stream.settled, stream.finished = len(messages.requests), True
-    elif kind == "assistant":
-        messages.add_reply(record["message"].get("id") or str(line), record["message"], lane)
-        stream.finished &= lane != MAIN
-    elif kind == "user":
-        messages.add_prompt(str(line), record["message"], lane)
-    elif record.get("subtype") == "init":
-        session.model = model_name(record.get("model"))
-        session.agent_version = values.name(record.get("claude_code_version"))
-    elif record.get("subtype") == "compact_boundary":
-        messages.compactions[lane] += 1
+class _Stream:
+    def __init__(self, header: Session) -> None:
+        self._header = header
+        self._messages = Messages()
+        self._results: list[Record] = []
+        self._settled_requests = 0  # how many of the requests the last result covers
+        self._is_finished = False
+        self._has_events = False
+
+    def add(self, record: Record, line: int) -> None:
+        header, kind = self._header, record["type"]
+        if header.started_at is None:
+            header.started_at = spelling.time_or_none(record.get("timestamp") or record.get("written_at"))
+        if kind == "result":
+            self._results.append(record)
+            self._settled_requests, self._is_finished = len(self._messages.requests), True
+            return
+
+        self._has_events = True
+        lane = values.name(record.get("parent_tool_use_id")) or MAIN_LANE
+        if kind == "assistant":
+            message = values.required_record(record.get("message"))
+            self._messages.add_reply(values.key(message.get("id")) or str(line), message, lane)
+            if lane == MAIN_LANE:
+                self._is_finished = False
+        elif kind == "user":
+            self._messages.add_prompt(str(line), values.required_record(record.get("message")), lane)
+        elif record.get("subtype") == "init":
+            header.model = model_name(record.get("model"))
+            header.agent_version = values.name(record.get("claude_code_version"))
+        elif record.get("subtype") == "compact_boundary":
+            self._messages.compactions[lane] += 1
+
+    def session(self) -> Session:
+        session = self._messages.described_in(self._header) if self._has_events else self._header
+        unsettled = list(self._messages.requests.values())[self._settled_requests :]
+        if not self._results:
+            return structs.replace(session, outcome="incomplete", spend=unsettled)
+
+        last = self._results[-1]
+        session = structs.replace(
+            session,
+            outcome=_outcome(last) if self._is_finished else "incomplete",
+            spend=self._messages.with_subagent_shares(self._totals()) + unsettled,
+            cumulative=_OWN_USAGE not in last,
+            duration_ms=sum(values.count(result.get("duration_ms")) for result in self._results) or None,
+            model_calls=session.model_calls or None,
+        )
+        return _with_subagent_stats(session, values.record(last.get("subagent_stats")))
+
+    def _totals(self) -> list[Spend]:
+        """`modelUsage` and the cost run on across results and resumes. `usage` lacks subagents and side requests."""
+        last = self._results[-1]
+        running = model_totals(last.get("modelUsage"))
+        if _OWN_USAGE in last:
+            own = [item for result in self._results for item in model_totals(result.get(_OWN_USAGE))]
+            if 0 < _tokens(own) < _tokens(running):
+                return own
+        return with_total_cost(running or self._totals_without_models(), values.amount(last.get("total_cost_usd")))
+
+    def _totals_without_models(self) -> list[Spend]:
+        usage = total_usage([api_usage(values.record(result.get("usage"))) for result in self._results])
+        if usage.total:
+            return [Spend(None, usage, requests=None)]
+        return list(self._messages.requests.values())[: self._settled_requests]
 
 
-def _finish(stream: _Stream) -> Session:
-    session, messages = stream.session, stream.messages
-    if stream.has_events:
-        messages.describe(session)
-    unsettled = list(messages.requests.values())[stream.settled :]
-    if not stream.results:
-        session.outcome, session.spend = "incomplete", unsettled
+def _with_subagent_stats(session: Session, stats: Record) -> Session:
+    if not stats:
         return session
-
-    last = stream.results[-1]
-    session.outcome = _outcome(last) if stream.finished else "incomplete"
-    session.spend = messages.with_subagent_shares(_totals(stream)) + unsettled
-    session.cumulative = "model_usage_since_last_result" not in last
-    session.duration_ms = sum(values.count(result.get("duration_ms")) for result in stream.results) or None
-    session.model_calls = session.model_calls or None
-    if stats := last.get("subagent_stats"):
-        session.subagents = values.count(stats.get("spawned"))
-        session.depth = values.count(stats.get("max_depth")) or max(session.depth or 0, min(session.subagents, 1))
-        ended = (stats.get("completed"), stats.get("failed"), *(stats.get("killed") or {}).values())
-        if session.subagents > sum(map(values.count, ended)):
-            session.notes.add("background_subagent")
-    return session
+    spawned = values.count(stats.get("spawned"))
+    depth = values.count(stats.get("max_depth")) or max(session.depth or 0, min(spawned, 1))
+    ended = (stats.get("completed"), stats.get("failed"), *values.record(stats.get("killed")).values())
+    notes = set(session.notes)
+    if spawned > sum(map(values.count, ended)):
+        notes.add("background_subagent")
+    return structs.replace(session, subagents=spawned, depth=depth, notes=notes)
 
 
 def _outcome(result: Record) -> Outcome:
     subtype = values.name(result.get("subtype")) or ""
     if "max_turns" in subtype:
         return "max_turns"
-    return "error" if result.get("is_error") or subtype.startswith("error") else "ok"
-
-
-def _totals(stream: _Stream) -> list[Spend]:
-    """`modelUsage` and the cost run on across results and resumes; `usage` leaves out subagents and side requests."""
-    last = stream.results[-1]
-    running = model_totals(last.get("modelUsage") or {})
-    if "model_usage_since_last_result" in last:
-        own = [
-            item
-            for result in stream.results
-            for item in model_totals(result.get("model_usage_since_last_result") or {})
-        ]
-        if 0 < _tokens(own) < _tokens(running):
-            return own
-    if not running:
-        usage = total_usage([api_usage(result.get("usage") or {}) for result in stream.results])
-        running = (
-            [Spend(None, usage, None)] if usage.total else list(stream.messages.requests.values())[: stream.settled]
-        )
-    return with_total_cost(running, values.amount(last.get("total_cost_usd")))
+    if result.get("is_error") or subtype.startswith("error"):
+        return "error"
+    return "ok"
 
 
 def _tokens(spend: list[Spend]) -> int:

@@ -1,119 +1,150 @@
 """What Claude Code keeps on disk: a file for the session and one for each subagent."""
 
 import json
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from msgspec import Struct, field
-
+from ci_bench import limits, spelling
 from ci_bench.readers import values
-from ci_bench.readers.agents.claude.messages import MAIN, Messages, model_totals, with_total_cost
-from ci_bench.readers.format import mark_damage
-from ci_bench.readers.source import Record, Source
-from ci_bench.session import Session, Spend
+from ci_bench.readers.agents.claude.families import AFTER_ANY_TIME, Checkpoint, Transcript
+from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
+from ci_bench.readers.agents.claude.usage import model_totals, with_total_cost
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import Record
+from ci_bench.run import Outcome
+from ci_bench.session import Note, Session
 
 
-class _Checkpoint(Struct):
-    """A `cost-state` line: the totals at one exit, side requests and subagents included."""
-
-    totals: list[Spend]
-    last_request: str | None
-    resumed_at: str | None = None  # the time of the first message after it
-
-
-class Transcript(Struct):
-    session: Session
-    messages: Messages = field(default_factory=Messages)
-    is_main: bool = False
-    lanes: set[str] = field(default_factory=set)
-    checkpoints: list[_Checkpoint] = field(default_factory=list)
-    times: dict[str, str] = field(default_factory=dict)  # of requests
-    settled: int = 0  # how many requests the last checkpoint covers
-
-
-def recognises(record: Record, _: Source) -> bool:
+def recognises(record: Record, source: Source) -> bool:
     return isinstance(record.get("sessionId"), str) and isinstance(record.get("type"), str)
 
 
-def subagent_files(path: Path, _: Transcript) -> list[Path]:
-    return sorted((path.parent / path.stem / "subagents").rglob("agent-*.jsonl"))
+class TranscriptReader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._file_lane = _lane_of_file(source.path)
+        self._messages = Messages()
+        self._checkpoints: list[Checkpoint] = []
+        self._has_main_lane = False
+        self._subagent_lanes: set[str] = set()
+        self._subagent_request_times: dict[str, str] = {}
+        self._outcome: Outcome = "incomplete"
+        self._notes: set[Note] = set()
+        self._id_in_totals: str | None = None
+        self._duration_in_totals: int | None = None
+        self._last_message: Record | None = None
+        self._last_reply_key: str | None = None
+        self._first_time: object = None
+        self._last_time: object = None
 
-
-def read(source: Source) -> Iterator[Transcript]:
-    session = Session(id="", agent="claude-code", outcome="incomplete")
-    part = Transcript(session)
-    messages = part.messages
-    file_lane = (
-        source.path.stem.removeprefix("agent-") if source.path and "subagents" in source.path.parts[-4:-1] else MAIN
-    )
-    first_time = last_time = last_reply = last = None
-    for record in source:
+    def add(self, record: Record, line: int) -> None:
         kind = record.get("type")
-        if kind == "assistant" or kind == "user":
-            last, message = record, record["message"]
-            lane = (record.get("agentId") or file_lane or "sidechain") if record.get("isSidechain") else file_lane
-            last_time = record.get("timestamp") or last_time
-            first_time = first_time or last_time
-            if part.checkpoints and part.checkpoints[-1].resumed_at is None:
-                part.checkpoints[-1].resumed_at = str(last_time or "~")
-            if lane == MAIN:
-                part.is_main = True
-            else:
-                part.lanes.add(lane)
-            if kind == "user":
-                messages.add_prompt(record.get("uuid") or str(source.line), message, lane)
-                if isinstance(result := record.get("toolUseResult"), dict) and values.name(result.get("agentId")):
-                    messages.parents[result["agentId"]] = lane
-                continue
-            key = message.get("id") or record.get("requestId") or record.get("uuid") or f"{source.name}:{source.line}"
-            waits = messages.add_reply(key, message, lane)
-            if lane != MAIN:
-                part.times[key] = str(last_time or "")
-            elif record.get("isApiErrorMessage"):
-                session.outcome = "error"
-            else:
-                waits |= key == last_reply and session.outcome == "incomplete"
-                session.outcome, last_reply = "incomplete" if waits else "ok", key
+        if kind == "assistant":
+            self._add_reply(record, self._note_message(record), line)
+        elif kind == "user":
+            self._add_prompt(record, self._note_message(record), line)
+        elif kind == "attachment":
+            is_turn_limit = values.record(record.get("attachment")).get("type") == "max_turns_reached"
+            if is_turn_limit and not record.get("isSidechain"):
+                self._outcome = "max_turns"
         elif kind == "cost-state":
-            session.id = values.name(record.get("sessionId")) or session.id
-            _add_checkpoint(part, record)
-        elif kind == "attachment" and (record.get("attachment") or {}).get("type") == "max_turns_reached":
-            session.outcome = session.outcome if record.get("isSidechain") else "max_turns"
+            self._add_checkpoint(record)
         elif kind == "system" and record.get("subtype") == "compact_boundary":
-            messages.compactions[record.get("agentId") or file_lane] += 1
-    if last is None and not part.checkpoints:
-        return
-    session.id = (
-        values.name((last or {}).get("sessionId")) or session.id or (source.path.stem if source.path else "unknown")
-    )
-    session.agent_version = values.name((last or {}).get("version"))
-    session.started_at = values.time(first_time)
-    if not part.checkpoints or part.checkpoints[-1].resumed_at:
-        session.duration_ms = values.elapsed_ms(first_time, last_time)
-    if source.path and not part.is_main:
-        session.outcome = "ok"
-        _link_to_spawning_call(part, source.path)
-    mark_damage(session, source)
-    yield part
+            self._messages.compactions[values.key(record.get("agentId")) or self._file_lane] += 1
+
+    def _note_message(self, record: Record) -> str:
+        """Notes the time and the lane of a prompt or a reply, and returns the lane."""
+        self._last_message = record
+        self._last_time = record.get("timestamp") or self._last_time
+        self._first_time = self._first_time or self._last_time
+        if self._checkpoints and self._checkpoints[-1].resumed_at is None:
+            self._checkpoints[-1].resumed_at = str(self._last_time or AFTER_ANY_TIME)
+
+        lane = self._file_lane
+        if record.get("isSidechain"):
+            lane = values.key(record.get("agentId")) or lane or "sidechain"
+        if lane == MAIN_LANE:
+            self._has_main_lane = True
+        else:
+            self._subagent_lanes.add(lane)
+        return lane
+
+    def _add_prompt(self, record: Record, lane: str, line: int) -> None:
+        key = values.key(record.get("uuid")) or str(line)
+        self._messages.add_prompt(key, values.required_record(record.get("message")), lane)
+        result = record.get("toolUseResult")
+        if isinstance(result, dict):
+            started_lane = values.name(result.get("agentId"))
+            if started_lane:
+                self._messages.parents[started_lane] = lane
+
+    def _add_reply(self, record: Record, lane: str, line: int) -> None:
+        message = values.required_record(record.get("message"))
+        key = values.key(message.get("id") or record.get("requestId") or record.get("uuid"))
+        key = key or f"{self._source.name}:{line}"
+        awaits_result = self._messages.add_reply(key, message, lane)
+        if lane != MAIN_LANE:
+            self._subagent_request_times[key] = str(self._last_time or "")
+        elif record.get("isApiErrorMessage"):
+            self._outcome = "error"
+        else:
+            earlier_line_awaits = key == self._last_reply_key and self._outcome == "incomplete"
+            self._outcome = "incomplete" if awaits_result or earlier_line_awaits else "ok"
+            self._last_reply_key = key
+
+    def _add_checkpoint(self, record: Record) -> None:
+        self._id_in_totals = values.name(record.get("sessionId")) or self._id_in_totals
+        totals = with_total_cost(model_totals(record.get("modelUsage")), values.amount(record.get("totalCostUSD")))
+        requests = self._messages.requests
+        if requests and not totals:
+            return  # the messages know better than an empty total
+        self._checkpoints.append(Checkpoint(totals, len(requests), next(reversed(requests), None)))
+        self._duration_in_totals = values.count(record.get("totalDuration")) or None
+        if record.get("hasUnknownModelCost"):
+            self._notes.add("guessed_price")
+
+    def contents(self, damage: Damage) -> list[Transcript]:
+        if self._last_message is None and not self._checkpoints:
+            return []
+        path, last = self._source.path, self._last_message or {}
+        is_a_subagents_file = path is not None and not self._has_main_lane
+        session = Session(
+            id=values.name(last.get("sessionId")) or self._id_in_totals or (path.stem if path else "unknown"),
+            agent="claude-code",
+            agent_version=values.name(last.get("version")),
+            started_at=spelling.time_or_none(self._first_time),
+            duration_ms=self._duration_ms(),
+            outcome="ok" if is_a_subagents_file else self._outcome,
+            notes=set(self._notes),
+        )
+        transcript = Transcript(
+            session=damage.noted_in(session),
+            messages=self._messages,
+            checkpoints=self._checkpoints,
+            has_main_lane=self._has_main_lane,
+            subagent_lanes=self._subagent_lanes,
+            subagent_request_times=self._subagent_request_times,
+            spawning_call=_spawning_call(path) if path and is_a_subagents_file else None,
+        )
+        return [transcript]
+
+    def _duration_ms(self) -> int | None:
+        if self._checkpoints and not self._checkpoints[-1].resumed_at:
+            return self._duration_in_totals
+        return spelling.elapsed_ms(self._first_time, self._last_time)
 
 
-def _add_checkpoint(part: Transcript, record: Record) -> None:
-    totals = with_total_cost(model_totals(record.get("modelUsage") or {}), values.amount(record.get("totalCostUSD")))
-    if not totals and part.messages.requests:
-        return  # the messages know better than an empty total
-    part.checkpoints.append(_Checkpoint(totals, next(reversed(part.messages.requests), None)))
-    part.settled = len(part.messages.requests)
-    part.session.duration_ms = values.count(record.get("totalDuration")) or None
-    if record.get("hasUnknownModelCost"):
-        part.session.notes.add("guessed_price")
+def _lane_of_file(path: Path | None) -> str:
+    if path and "subagents" in path.parts[-4:-1]:
+        return path.stem.removeprefix("agent-")
+    return MAIN_LANE
 
 
-def _link_to_spawning_call(part: Transcript, path: Path) -> None:
-    """Only the file beside a subagent's says who started it, and that gives the depth of nesting."""
+def _spawning_call(path: Path) -> str | None:
+    """Only the .meta.json beside a subagent's file says which call started it, which gives the depth of nesting."""
     with (
         suppress(OSError, ValueError, KeyError, TypeError, RecursionError),
         path.with_suffix(".meta.json").open("rb") as file,
     ):
-        call = str(json.loads(file.read(2**20))["toolUseId"])
-        part.messages.spawning_calls.update(dict.fromkeys(part.lanes, call))
+        return str(json.loads(file.read(limits.MIB))["toolUseId"])
+    return None

@@ -1,67 +1,85 @@
 """What `codex exec --json` prints. It names no model and no time, and leaves subagents out."""
 
-from collections.abc import Iterator
-
 from msgspec import structs
 
 from ci_bench.readers import values
 from ci_bench.readers.agents.codex.usage import usage_of
-from ci_bench.readers.format import mark_damage
-from ci_bench.readers.source import Record, Source
-from ci_bench.session import Message, Session, Spend, ToolCall
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import Record
+from ci_bench.run import Outcome
+from ci_bench.session import Message, Session, Spend, ToolCall, Usage
 
 _TOOL_ITEMS = ("command_execution", "file_change", "web_search", "collab_tool_call", "mcp_tool_call")
 
 
-def recognises(record: Record, _: Source) -> bool:
+def recognises(record: Record, source: Source) -> bool:
     return record.get("type") == "thread.started"
 
 
-def read(source: Source) -> Iterator[Session]:
-    session = None
-    tools: dict[str, ToolCall] = {}
-    for record in source:
+class EventsReader:
+    def __init__(self, source: Source) -> None:
+        self._invocations: list[_Invocation] = []
+
+    def add(self, record: Record, line: int) -> None:
+        if record.get("type") == "thread.started":
+            self._invocations.append(_Invocation(values.name(record.get("thread_id")) or "unknown"))
+        elif self._invocations:
+            self._invocations[-1].add(record)
+
+    def contents(self, damage: Damage) -> list[Session]:
+        return damage.noted_in_last([invocation.session() for invocation in self._invocations])
+
+
+class _Invocation:
+    def __init__(self, thread_id: str) -> None:
+        self._thread_id = thread_id
+        self._outcome: Outcome = "incomplete"
+        self._usage: Usage | None = None
+        self._tools: dict[str, ToolCall] = {}
+        self._conversation: list[Message] = []
+
+    def add(self, record: Record) -> None:
         kind = record.get("type")
-        if kind == "thread.started":
-            if session:
-                yield _finish(session, tools)
-            thread = values.name(record.get("thread_id")) or "unknown"
-            session = Session(id=thread, agent="codex", outcome="incomplete", cumulative=True, conversations=[[]])
-            tools = {}
-        elif session is None:
-            continue
-        elif kind in ("turn.started", "turn.failed"):
-            session.outcome = "error" if kind == "turn.failed" else "incomplete"
-        elif kind == "turn.completed":  # a turn is a prompt, and its usage is the thread's so far
-            session.outcome = "ok"
-            session.spend = [Spend(None, usage_of(record.get("usage") or {}), None)]
+        if kind == "turn.started":
+            self._outcome = "incomplete"
+        elif kind == "turn.failed":
+            self._outcome = "error"
+        elif kind == "turn.completed":  # a turn is one prompt, and its usage is the whole thread's so far
+            self._outcome, self._usage = "ok", usage_of(record.get("usage"))
         elif kind in ("item.started", "item.completed"):
-            _add_item(record["item"], kind == "item.completed", tools, session.conversations[0])
-    if session:
-        yield mark_damage(_finish(session, tools), source)
+            self._add_item(values.required_record(record.get("item")), is_completed=kind == "item.completed")
 
+    def _add_item(self, item: Record, *, is_completed: bool) -> None:
+        kind = item.get("type")
+        if kind == "agent_message" and is_completed:
+            self._conversation.append(Message("assistant", values.length(item)))
+        if kind not in _TOOL_ITEMS:
+            return
+        name = values.name(item.get("tool")) or str(kind)
+        arguments = item.get("command") or item.get("arguments") or item.get("query")
+        checksum, length = values.checksum_and_length(arguments) if arguments else (None, 0)
+        call_id = values.key(item.get("id")) or str(len(self._tools))
+        self._tools[call_id] = ToolCall(name, checksum, failed=item.get("status") == "failed")
+        if is_completed:
+            output_length = values.length(item.get("aggregated_output") or item.get("result"))
+            self._conversation += [Message("assistant", length), Message("tool", output_length, name)]
 
-def _add_item(item: Record, completed: bool, tools: dict[str, ToolCall], conversation: list[Message]) -> None:
-    if item.get("type") in _TOOL_ITEMS:
-        name = values.name(item.get("tool")) or item["type"]
-        given = item.get("command") or item.get("arguments") or item.get("query")
-        checksum, length = values.arguments(given) if given else (None, 0)
-        tools[item.get("id") or str(len(tools))] = ToolCall(name, checksum, item.get("status") == "failed")
-        if completed:
-            output = values.length(item.get("aggregated_output") or item.get("result"))
-            conversation += [Message("assistant", length), Message("tool", output, name)]
-    elif completed and item.get("type") == "agent_message":
-        conversation.append(Message("assistant", values.length(item)))
-
-
-def _finish(session: Session, tools: dict[str, ToolCall]) -> Session:
-    session.tools = list(tools.values())
-    session.subagents = sum(call.name == "spawn_agent" and not call.failed for call in session.tools)
-    session.depth = min(session.subagents, 1)
-    if session.subagents:
-        session.notes.add("subagents_missing")
-    for spend in session.spend or ():
-        spend.usage = structs.replace(
-            spend.usage, web_searches=sum(call.name == "web_search" for call in session.tools)
+    def session(self) -> Session:
+        tools = list(self._tools.values())
+        subagents = sum(call.name == "spawn_agent" and not call.failed for call in tools)
+        spend = None
+        if self._usage is not None:
+            searches = sum(call.name == "web_search" for call in tools)
+            spend = [Spend(None, structs.replace(self._usage, web_searches=searches), requests=None)]
+        return Session(
+            id=self._thread_id,
+            agent="codex",
+            outcome=self._outcome,
+            spend=spend,
+            cumulative=True,
+            tools=tools,
+            subagents=subagents,
+            depth=min(subagents, 1),
+            conversations=[self._conversation],
+            notes={"subagents_missing"} if subagents else set(),
         )
-    return session

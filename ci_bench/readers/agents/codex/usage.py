@@ -1,10 +1,11 @@
-from ci_bench.readers.source import Record
+from ci_bench.readers import values
 from ci_bench.readers.values import count
 from ci_bench.session import Usage
 
 
-def usage_of(tokens: Record) -> Usage:
+def usage_of(value: object) -> Usage:
     """Codex counts cached tokens within its input, and reasoning within its output."""
+    tokens = values.record(value)
     read, written = count(tokens.get("cached_input_tokens")), count(tokens.get("cache_write_input_tokens"))
     uncached = max(0, count(tokens.get("input_tokens")) - read - written)
     return Usage(uncached, count(tokens.get("output_tokens")), read, written)

@@ -1,103 +1,105 @@
 """What Gemini CLI keeps on disk: a chat file for the session and one for each subagent."""
 
-from collections.abc import Iterator
-from pathlib import Path
+from msgspec import Struct, structs
 
-from msgspec import Struct
-
+from ci_bench import spelling
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, usage_of, with_tools
-from ci_bench.readers.format import mark_damage
-from ci_bench.readers.source import Record, Source
-from ci_bench.session import Message, Session, Spend, ToolCall
-
-
-class Chat(Struct):
-    session: Session
-    parent: str | None
+from ci_bench.readers.agents.gemini.families import Chat
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import Record
+from ci_bench.run import Outcome
+from ci_bench.session import Message, Spend, ToolCall
 
 
 class _Entry(Struct):
+    """One prompt, or one reply with its tool calls and their results."""
+
     spend: Spend | None
     tools: list[ToolCall]
     messages: list[Message]
 
 
-def recognises(record: Record, _: Source) -> bool:
+def recognises(record: Record, source: Source) -> bool:
     return "sessionId" in record and "projectHash" in record and "type" not in record
 
 
-def subagent_files(path: Path, chat: Chat) -> list[Path]:
-    return sorted(
-        file for folder in path.parent.iterdir() if folder.name == chat.session.id for file in folder.glob("*.jsonl")
-    )
+class ChatReader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._header: Record | None = None
+        self._is_one_document = False  # older versions keep all messages within the header
+        self._entries: dict[str, _Entry] = {}
+        self._outcome: Outcome = "incomplete"
+        self._last_time: object = None
 
+    def add(self, record: Record, line: int) -> None:
+        if self._header is None and recognises(record, self._source):
+            messages = values.records(record.get("messages"))
+            self._header, self._is_one_document = record, bool(messages)
+            for message in messages:
+                self._add_message(message)
+        elif not self._is_one_document:
+            self._add_message(record)
 
-def read(source: Source) -> Iterator[Chat]:
-    header = next((record for record in source.peek() if recognises(record, source)), None)
-    if header is None:
-        return
-    session = new_session(header["sessionId"], header)
-    session.outcome, session.started_at, last_time = "incomplete", values.time(header.get("startTime")), None
-    entries: dict[str, _Entry] = {}
-    for record in header.get("messages") or source:  # older versions write one document
+    def _add_message(self, record: Record) -> None:
         kind = record.get("type")
-        if kind in ("user", "gemini"):  # written again under its id as its tool calls go on
-            entries[record.get("id") or str(len(entries))] = _entry(record)
-            session.outcome = "ok" if kind == "gemini" and not record.get("toolCalls") else "incomplete"
-            last_time = record.get("timestamp")
-        elif (kind == "error" or "$rewindTo" in record) and session.outcome == "incomplete":
-            session.outcome = "error"  # the CLI takes back a prompt whose request failed
-    session.spend = [entry.spend for entry in entries.values() if entry.spend]
-    session.model_calls = len(session.spend)
-    session.duration_ms = values.elapsed_ms(header.get("startTime"), last_time)
-    session.conversations = [[message for entry in entries.values() for message in entry.messages]]
-    with_tools(session, [call for entry in entries.values() for call in entry.tools])
-    is_subagent = header.get("kind") == "subagent"
-    if is_subagent and session.outcome == "incomplete" and session.tools and session.tools[-1].name == "complete_task":
-        session.outcome = "ok"
-    yield Chat(mark_damage(session, source), source.path.parent.name if is_subagent and source.path else None)
+        if kind in ("user", "gemini"):
+            # A reply is written again under its id as its tool calls go on, so the last version stays.
+            key = values.key(record.get("id")) or str(len(self._entries))
+            self._entries[key] = _prompt(record) if kind == "user" else _reply(record)
+            is_final_reply = kind == "gemini" and not record.get("toolCalls")
+            self._outcome = "ok" if is_final_reply else "incomplete"
+            self._last_time = record.get("timestamp")
+        elif (kind == "error" or "$rewindTo" in record) and self._outcome == "incomplete":
+            self._outcome = "error"  # the CLI takes back a prompt whose request failed
 
-
-def _entry(record: Record) -> _Entry:
-    length = values.length(record.get("content"))
-    if record["type"] == "user":
-        return _Entry(None, [], [Message("user", length)] if length else [])
-    entry = _Entry(None, [], [Message("assistant", length)])
-    if tokens := record.get("tokens"):
-        entry.spend = Spend(
-            values.name(record.get("model")), usage_of(tokens, tokens.get("input"), tokens.get("output"))
+    def contents(self, damage: Damage) -> list[Chat]:
+        if self._header is None:
+            return []
+        header, entries, path = self._header, self._entries.values(), self._source.path
+        spend = [entry.spend for entry in entries if entry.spend]
+        tools = [call for entry in entries for call in entry.tools]
+        is_subagent, outcome = header.get("kind") == "subagent", self._outcome
+        if is_subagent and outcome == "incomplete" and tools and tools[-1].name == "complete_task":
+            outcome = "ok"
+        session = structs.replace(
+            new_session(header["sessionId"], header),
+            outcome=outcome,
+            started_at=spelling.time_or_none(header.get("startTime")),
+            duration_ms=spelling.elapsed_ms(header.get("startTime"), self._last_time),
+            spend=spend,
+            model_calls=len(spend),
+            conversations=[[message for entry in entries for message in entry.messages]],
         )
-    for call in record.get("toolCalls") or ():
+        parent_id = path.parent.name if is_subagent and path else None
+        return [Chat(damage.noted_in(with_tools(session, tools)), parent_id)]
+
+
+def _prompt(record: Record) -> _Entry:
+    length = values.length(record.get("content"))
+    return _Entry(None, [], [Message("user", length)] if length else [])
+
+
+def _reply(record: Record) -> _Entry:
+    reply = Message("assistant", values.length(record.get("content")))
+    entry = _Entry(None, [], [reply])
+    tokens = values.record(record.get("tokens"))
+    if tokens:
+        usage = usage_of(tokens, tokens.get("input"), tokens.get("output"))
+        entry.spend = Spend(values.name(record.get("model")), usage)
+    for call in values.records(record.get("toolCalls")):
         name = values.name(call.get("name")) or "unknown"
-        checksum, length = values.arguments(call.get("args"))
-        responses = [(part.get("functionResponse") or {}).get("response") or {} for part in call.get("result") or ()]
-        entry.tools.append(ToolCall(name, checksum, call.get("status") == "error"))
-        entry.messages[0].length += length
-        entry.messages.append(Message("tool", sum(values.length(list(each.values())) for each in responses), name))
+        checksum, length = values.checksum_and_length(call.get("args"))
+        reply.length += length
+        entry.tools.append(ToolCall(name, checksum, failed=call.get("status") == "error"))
+        entry.messages.append(Message("tool", _result_length(call), name))
     return entry
 
 
-def join(parts: list[Chat]) -> Iterator[Session]:
-    chats = {chat.session.id: chat for chat in sorted(parts, key=lambda chat: chat.session.usage.total)}
-    mains = {name: chat.session for name, chat in chats.items() if chat.parent not in chats or chat.parent == name}
-    for name, chat in chats.items():
-        lineage = [name]
-        while lineage[-1] not in mains and len(lineage) <= len(chats):
-            lineage.append(chats[lineage[-1]].parent or "")
-        main, helper = mains.get(lineage[-1]), chat.session
-        if main is None:
-            yield helper
-        elif main is not helper:
-            for spend in helper.spend or ():
-                spend.subagent_share = 1
-            main.spend = [*(main.spend or ()), *(helper.spend or ())]
-            main.tools = [*(main.tools or ()), *(helper.tools or ())]
-            main.conversations += helper.conversations
-            main.earlier_ids |= {name}
-            main.model_calls, main.depth = len(main.spend), max(main.depth or 0, len(lineage) - 1)
-    for main in mains.values():
-        if (main.subagents or 0) > len(main.earlier_ids):
-            main.notes.add("subagents_missing")
-        main.subagents = max(main.subagents or 0, len(main.earlier_ids))
-        yield main
+def _result_length(call: Record) -> int:
+    length = 0
+    for part in values.records(call.get("result")):
+        response = values.record(values.record(part.get("functionResponse")).get("response"))
+        length += values.length(list(response.values()))
+    return length

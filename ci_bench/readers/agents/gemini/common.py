@@ -1,8 +1,9 @@
 """What Gemini CLI's three forms share."""
 
+from msgspec import structs
+
 from ci_bench.readers import values
-from ci_bench.readers.source import Digest, Record
-from ci_bench.readers.values import count
+from ci_bench.readers.values import Digest, Record, count
 from ci_bench.run import Outcome
 from ci_bench.session import Session, ToolCall, Usage
 
@@ -15,6 +16,7 @@ def new_session(session_id: object, record: Record) -> Session:
 
 
 def usage_of(tokens: Record, prompt: object, output: object) -> Usage:
+    """The prompt includes cached tokens, and the output leaves out thinking."""
     cached = count(tokens.get("cached"))
     uncached = max(0, count(prompt) - cached) + count(tokens.get("tool"))
     return Usage(uncached, count(output) + count(tokens.get("thoughts")), cached)
@@ -23,11 +25,15 @@ def usage_of(tokens: Record, prompt: object, output: object) -> Usage:
 def outcome_of(error: object) -> Outcome:
     if not error:
         return "ok"
-    return "max_turns" if isinstance(error, dict) and "TurnLimit" in str(error.get("type")) else "error"
+    if isinstance(error, dict) and "TurnLimit" in str(error.get("type")):
+        return "max_turns"
+    return "error"
 
 
-def with_tools(session: Session, tools: list[ToolCall], total: object = None) -> Session:
-    session.tools, session.unlisted_tool_calls = tools, max(0, count(total) - len(tools))
-    session.subagents = sum(call.name in _SUBAGENT_TOOLS for call in tools)
-    session.depth = min(session.subagents, 1)
-    return session
+def with_tools(session: Session, tools: list[ToolCall], total_calls: int = 0) -> Session:
+    """`total_calls` is the agent's own count, which can be higher than the calls that the file shows."""
+    subagents = sum(call.name in _SUBAGENT_TOOLS for call in tools)
+    unlisted = max(0, total_calls - len(tools))
+    return structs.replace(
+        session, tools=tools, unlisted_tool_calls=unlisted, subagents=subagents, depth=min(subagents, 1)
+    )

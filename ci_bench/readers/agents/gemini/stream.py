@@ -1,64 +1,82 @@
 """`--output-format stream-json`: events that end in a result."""
 
-from collections.abc import Iterator
-
+from ci_bench import spelling
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, outcome_of, usage_of, with_tools
-from ci_bench.readers.format import mark_damage
-from ci_bench.readers.source import Record, Source
-from ci_bench.readers.values import count
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import Record, count
 from ci_bench.session import Message, Session, Spend, ToolCall
 
 
-def recognises(record: Record, _: Source) -> bool:
+def recognises(record: Record, source: Source) -> bool:
     return record.get("type") == "init" and "session_id" in record
 
 
-def read(source: Source) -> Iterator[Session]:
-    session, total_calls = None, None
-    tools: dict[str, ToolCall] = {}
-    for record in source:
+class StreamReader:
+    def __init__(self, source: Source) -> None:
+        self._invocations: list[_Invocation] = []
+
+    def add(self, record: Record, line: int) -> None:
+        if record.get("type") == "init":
+            self._invocations.append(_Invocation(record))
+        elif self._invocations:
+            self._invocations[-1].add(record)
+
+    def contents(self, damage: Damage) -> list[Session]:
+        return damage.noted_in_last([invocation.session() for invocation in self._invocations])
+
+
+class _Invocation:
+    def __init__(self, init: Record) -> None:
+        self._conversation: list[Message] = []
+        self._tools: dict[str, ToolCall] = {}
+        self._total_calls = 0
+        self._session = new_session(init.get("session_id"), init)
+        self._session.outcome, self._session.conversations = "incomplete", [self._conversation]
+        self._session.model = values.name(init.get("model"))
+        self._session.started_at = spelling.time_or_none(init.get("timestamp"))
+
+    def session(self) -> Session:
+        return with_tools(self._session, list(self._tools.values()), self._total_calls)
+
+    def add(self, record: Record) -> None:
         kind = record.get("type")
-        if kind == "init":
-            if session:
-                yield with_tools(session, list(tools.values()), total_calls)
-            session, tools, total_calls = new_session(record.get("session_id"), record), {}, None
-            session.outcome, session.conversations = "incomplete", [[]]
-            session.model, session.started_at = values.name(record.get("model")), values.time(record.get("timestamp"))
-        elif session and kind == "result":
-            stats = record.get("stats") or {}
-            session.outcome = outcome_of(record.get("error") or record.get("status") == "error")
-            session.duration_ms, total_calls = count(stats.get("duration_ms")) or None, stats.get("tool_calls")
-            # `init` names the model that was asked for, `stats.models` the one that answered.
-            session.spend = [_streamed_total(*pair) for pair in (stats.get("models") or {None: stats}).items()]
-        elif session:
-            _add_event(record, session.conversations[0], tools)
-    if session:
-        yield mark_damage(with_tools(session, list(tools.values()), total_calls), source)
+        if kind == "result":
+            self._add_result(record)
+        elif kind == "message" and record.get("role") == "user":
+            self._conversation.append(Message("user", values.length(record.get("content"))))
+        elif kind == "message":
+            self._add_to_reply(values.length(record.get("content")))
+        elif kind == "tool_use":
+            checksum, length = values.checksum_and_length(record.get("parameters"))
+            self._tools[self._call_id(record)] = ToolCall(values.name(record.get("tool_name")) or "unknown", checksum)
+            self._add_to_reply(length)
+        elif kind == "tool_result" and self._call_id(record) in self._tools:
+            call = self._tools[self._call_id(record)]
+            call.failed = record.get("status") == "error"
+            self._conversation.append(Message("tool", values.length(record.get("output")), call.name))
+
+    def _call_id(self, record: Record) -> str:
+        return values.key(record.get("tool_id")) or str(len(self._tools))
+
+    def _add_to_reply(self, length: int) -> None:
+        """A reply streams in as many events."""
+        if not self._conversation or self._conversation[-1].role != "assistant":
+            self._conversation.append(Message("assistant", 0))
+        self._conversation[-1].length += length
+
+    def _add_result(self, record: Record) -> None:
+        session, stats = self._session, values.record(record.get("stats"))
+        session.outcome = outcome_of(record.get("error") or record.get("status") == "error")
+        session.duration_ms = count(stats.get("duration_ms")) or None
+        self._total_calls = count(stats.get("tool_calls"))
+        # `init` names the model that was asked for, and `stats.models` those that answered.
+        models = values.record(stats.get("models"))
+        totals = [_total(model, values.required_record(used)) for model, used in models.items()]
+        session.spend = totals or [_total(None, stats)]
 
 
-def _streamed_total(model: str | None, stats: Record) -> Spend:
-    beyond_prompt = count(stats.get("total_tokens")) - count(stats.get("input_tokens"))  # output_tokens omits thinking
-    return Spend(
-        model, usage_of(stats, stats.get("input_tokens"), max(beyond_prompt, count(stats.get("output_tokens")))), None
-    )
-
-
-def _add_event(record: Record, conversation: list[Message], tools: dict[str, ToolCall]) -> None:
-    kind, key, length = (
-        record.get("type"),
-        record.get("tool_id") or str(len(tools)),
-        values.length(record.get("content")),
-    )
-    if kind == "tool_result" and (call := tools.get(key)):
-        call.failed = record.get("status") == "error"
-        conversation.append(Message("tool", values.length(record.get("output")), call.name))
-    elif kind == "message" and record.get("role") == "user":
-        conversation.append(Message("user", length))
-    elif kind in ("message", "tool_use"):
-        if kind == "tool_use":
-            checksum, length = values.arguments(record.get("parameters"))
-            tools[key] = ToolCall(values.name(record.get("tool_name")) or "unknown", checksum)
-        if not conversation or conversation[-1].role != "assistant":
-            conversation.append(Message("assistant", 0))
-        conversation[-1].length += length
+def _total(model: str | None, stats: Record) -> Spend:
+    prompt = count(stats.get("input_tokens"))
+    output = max(count(stats.get("total_tokens")) - prompt, count(stats.get("output_tokens")))  # which omits thinking
+    return Spend(model, usage_of(stats, prompt, output), requests=None)

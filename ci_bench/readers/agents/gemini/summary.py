@@ -1,45 +1,65 @@
 """`--output-format json`: totals by model and by tool."""
 
-from collections.abc import Iterator
-
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, outcome_of, usage_of, with_tools
-from ci_bench.readers.source import Record, Source
-from ci_bench.readers.values import count
+from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.values import BadValue, Record, count
 from ci_bench.session import Session, Spend, ToolCall
 
+_MOST_CALLS = 1_000_000
 
-def recognises(record: Record, _: Source) -> bool:
+
+def recognises(record: Record, source: Source) -> bool:
     stats = record.get("stats")
-    only_an_error = isinstance(record.get("error"), dict) and set(record) == {"session_id", "error"}
-    return "type" not in record and ((isinstance(stats, dict) and "models" in stats) or only_an_error)
+    has_totals = isinstance(stats, dict) and "models" in stats
+    is_only_an_error = isinstance(record.get("error"), dict) and set(record) == {"session_id", "error"}
+    return "type" not in record and (has_totals or is_only_an_error)
 
 
-def read(source: Source) -> Iterator[Session]:
-    for record in source:
-        if not recognises(record, source):
-            continue
-        session = new_session(record.get("session_id"), record)
-        session.outcome = outcome_of(record.get("error"))
-        if stats := record.get("stats"):
-            session.spend = [_model_total(model, used) for model, used in stats["models"].items()]
-            session.model_calls = sum(spend.requests or 0 for spend in session.spend) or None
-            if tools := stats.get("tools"):
-                with_tools(session, list(_counted_calls(tools.get("byName") or {})), tools.get("totalCalls"))
-        yield session
+class SummaryReader:
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._sessions: list[Session] = []
+
+    def add(self, record: Record, line: int) -> None:
+        if recognises(record, self._source):
+            self._sessions.append(_session(record))
+
+    def contents(self, damage: Damage) -> list[Session]:
+        return list(self._sessions)
+
+
+def _session(record: Record) -> Session:
+    session = new_session(record.get("session_id"), record)
+    session.outcome = outcome_of(record.get("error"))
+    stats = values.record(record.get("stats"))
+    if not stats:
+        return session
+    models = values.required_record(stats.get("models"))
+    session.spend = [_model_total(model, values.required_record(used)) for model, used in models.items()]
+    session.model_calls = sum(spend.requests or 0 for spend in session.spend) or None
+    tools = values.record(stats.get("tools"))
+    if not tools:
+        return session
+    return with_tools(session, _counted_calls(values.record(tools.get("byName"))), count(tools.get("totalCalls")))
 
 
 def _model_total(model: str, used: Record) -> Spend:
-    tokens = used.get("tokens") or {}
+    tokens = values.record(used.get("tokens"))
     prompt = tokens.get("prompt", count(tokens.get("input")) + count(tokens.get("cached")))
     usage = usage_of(tokens, prompt, tokens.get("candidates"))
-    by_subagents = count((((used.get("roles") or {}).get("subagent") or {}).get("tokens") or {}).get("total"))
-    requests = count((used.get("api") or {}).get("totalRequests")) or None
-    return Spend(model, usage, requests, None, min(1, by_subagents / (usage.total or 1)))
+    subagents = values.record(values.record(used.get("roles")).get("subagent"))
+    by_subagents = count(values.record(subagents.get("tokens")).get("total"))
+    requests = count(values.record(used.get("api")).get("totalRequests")) or None
+    return Spend(model, usage, requests, subagent_share=min(1, by_subagents / (usage.total or 1)))
 
 
-def _counted_calls(by_name: Record) -> Iterator[ToolCall]:
-    if sum(count(used.get("count")) for used in by_name.values()) > 1_000_000:
-        raise values.BadValue("more than the limit of 1,000,000 tool calls")
-    for name, used in by_name.items():
-        yield from (ToolCall(name, None, index < count(used.get("fail"))) for index in range(count(used.get("count"))))
+def _counted_calls(by_name: Record) -> list[ToolCall]:
+    calls: list[ToolCall] = []
+    for name, entry in by_name.items():
+        used = values.required_record(entry)
+        total, failures = count(used.get("count")), count(used.get("fail"))
+        if len(calls) + total > _MOST_CALLS:
+            raise BadValue(f"more than the limit of {_MOST_CALLS:,} tool calls")
+        calls += (ToolCall(name, failed=index < failures) for index in range(total))
+    return calls
