@@ -10,7 +10,7 @@ from pathlib import Path
 from statistics import median
 
 from ci_bench import Run
-from ci_bench.records.lines import encode
+from ci_bench.history.codec.lines import encode
 
 ROOT = Path(__file__).resolve().parent.parent
 CI_BENCH = (sys.executable, "-m", "ci_bench")

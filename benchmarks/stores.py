@@ -16,8 +16,8 @@ import click
 from benchmarks.common import CI_BENCH, Targets, made_up_runs, seconds
 from ci_bench import Thresholds
 from ci_bench.history import open_history
+from ci_bench.history.codec.lines import encode
 from ci_bench.history.protocol import Query
-from ci_bench.records.lines import encode
 from ci_bench.workflows.stored_runs import load_baseline
 
 WRITERS = 50

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 import yaml
 
-from ci_bench.thresholds import Thresholds
+from ci_bench.config.thresholds import Thresholds
 
 ROOT = Path(__file__).resolve().parent.parent
 

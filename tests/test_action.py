@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from ci_bench.action.inputs import Inputs
-from ci_bench.records.lines import encode
+from ci_bench.history.codec.lines import encode
 from tests.support.data import ACTION, HISTORY, LOOPING, NORMAL, ordinary, run
 from tests.support.github import BASE_SHA, BOT, READ_TOKEN, REPOSITORY, WRITE_TOKEN, pull
 from tests.support.store_contract import add

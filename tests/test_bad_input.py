@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from ci_bench import CiBenchError, judge, limits, load_thresholds, measure
+from ci_bench import CiBenchError, judge, load_thresholds, measure, size_limits
 from ci_bench.cli import run as run_command
 from ci_bench.errors import Bug, bugs_as_errors, traceback_of
 from ci_bench.readers import registry
@@ -112,7 +112,7 @@ def test_a_bad_value_names_its_place_and_nothing_is_stored(cli, tmp_path, value,
     ids=["file", "line", "document", "nesting"],
 )
 def test_limits(cli, tmp_path, monkeypatch, limit, content):
-    monkeypatch.setattr(limits, limit, 2000)
+    monkeypatch.setattr(size_limits, limit, 2000)
     (tmp_path / "big.json").write_bytes(content)
     assert "the limit" in cli("measure", "big.json", status=2).err
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from junitparser import JUnitXml
 
-from ci_bench.records.lines import encode
+from ci_bench.history.codec.lines import encode
 from tests.released import LONG_SERIES, run_released
 from tests.support.data import HISTORY, LOOPING, NORMAL, ordinary, read_lines, run, write_lines
 from tests.support.github import REPOSITORY, pull

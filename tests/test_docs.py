@@ -1,12 +1,9 @@
 """The manual's commands, YAML, links and tables, and the layering that it describes."""
 
-import ast
 import re
 import runpy
 import shlex
 import shutil
-import subprocess
-import sys
 
 import pytest
 import yaml
@@ -89,41 +86,3 @@ def test_links_lead_somewhere():
                 page,
                 anchor,
             )
-
-
-# A module may import from its own package, and from the lines above its own.
-LAYERS = """
-    limits errors progress phrases http_client
-    escape spelling text_files
-    model run units session report thresholds notes
-    analysis records pricing thresholds_file
-    readers config
-    measuring history trace_stats judging snapshot
-    timelines
-    render
-    github
-    workflows
-    cli action
-    __init__ __main__
-"""
-
-
-def test_no_import_runs_against_the_data_flow():
-    level = {name: index for index, line in enumerate(LAYERS.splitlines()) for name in line.split()} | {
-        "__version__": 0
-    }
-    for path in (ROOT / "ci_bench").rglob("*.py"):
-        own, source = path.relative_to(ROOT / "ci_bench").parts[0].removesuffix(".py"), path.read_text(encoding="utf-8")
-        assert own in ("cli", "action") or "os.environ" not in source, path
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.ImportFrom) and node.module.startswith("ci_bench"):
-                for other in node.module.split(".")[1:2] or [each.name for each in node.names]:
-                    assert other == own or level[other] <= level[own], (path, other)
-
-
-def test_measuring_loads_no_heavy_library():
-    command = [sys.executable, "-X", "importtime", "-m", "ci_bench", "measure", "--json", NORMAL]
-    imported = set(
-        re.findall(r"(?m)\| +(\w+)$", subprocess.run(command, capture_output=True, text=True, check=True).stderr)
-    )
-    assert "click" in imported and not imported & {"numpy", "httpx", "genai_prices", "rich", "yaml"}

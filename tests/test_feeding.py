@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from ci_bench import CiBenchError, measure
-from ci_bench.measuring import runs_of
+from ci_bench.measuring.runs import runs_of
 from ci_bench.readers import registry
 from ci_bench.readers.feed import Feed
 from ci_bench.readers.files import read_file

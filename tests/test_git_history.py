@@ -8,7 +8,7 @@ import pytest
 
 from ci_bench.errors import HistoryError
 from ci_bench.history import open_history
-from ci_bench.history.git_branch import Branch, GitToken, PushFailed
+from ci_bench.history.git.branch import Branch, GitToken, PushFailed
 from tests.support.data import HISTORY, NORMAL, ordinary, run, write_lines
 from tests.support.github import REPOSITORY, WRITE_TOKEN, git
 from tests.support.store_contract import StoreContract, add, read
@@ -109,7 +109,7 @@ def test_fifty_jobs_that_each_lose_a_race_store_fifty_runs(location, monkeypatch
         push(*arguments)
 
     monkeypatch.setattr(Branch, "push", push_late)
-    monkeypatch.setattr("ci_bench.history.git.time.sleep", lambda seconds: None)
+    monkeypatch.setattr("ci_bench.history.git.store.time.sleep", lambda seconds: None)
     for ours, theirs in zip(runs[::2], runs[1::2], strict=True):
         rivals.append(theirs)
         add(location, [ours])

@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from junitparser import JUnitXml
 
-from ci_bench import escape, judge, measure
+from ci_bench import judge, measure
 from ci_bench.render import console, junit, markdown, terminal
+from ci_bench.text import escape
 from tests.support.data import (
     HISTORY,
     HOSTILE,

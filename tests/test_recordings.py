@@ -7,9 +7,9 @@ import sys
 import pytest
 
 from ci_bench import measure
+from ci_bench.model.run import TOKEN_KINDS
 from ci_bench.readers.files import read_file
 from ci_bench.readers.format import Source
-from ci_bench.run import TOKEN_KINDS
 from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS
 
 EXPECTED = json.loads((RECORDINGS / "expected.json").read_bytes())

@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from ci_bench import load_thresholds
-from ci_bench.records.lines import encode
+from ci_bench.history.codec.lines import encode
 from tests.released import FOLDER, THRESHOLDS, WHEEL, interface, run_released
 from tests.support.data import ordinary, run
 from tests.support.github import BOT, REPOSITORY, git

@@ -8,7 +8,7 @@ import pytest
 from msgspec import structs
 
 from ci_bench import judge
-from ci_bench.analysis import ranks
+from ci_bench.judging import ranks
 from ci_bench.judging.replay import replay
 from ci_bench.judging.stored import as_stored
 from ci_bench.render import markdown

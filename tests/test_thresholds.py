@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from ci_bench import Thresholds, load_thresholds
-from ci_bench.thresholds import MetricRule
+from ci_bench.config.thresholds import MetricRule
 from tests.support.data import NORMAL, ROOT, thresholds
 
 SHIPPED = (ROOT / "thresholds.yaml").read_text(encoding="utf-8")

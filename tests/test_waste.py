@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_bench import judge, measure
-from ci_bench.analysis.waste import waste_of
-from ci_bench.session import Message
+from ci_bench.measuring.waste import waste_of
+from ci_bench.model.session import Message
 from tests.support.data import LOOPING, RECORDINGS, thresholds
 
 # The table that Muster (Dkm0315/muster, MIT) publishes for the Token Waste Index, after each scenario's three sizes.

@@ -12,10 +12,10 @@ from ci_bench.action.inputs import Inputs
 from ci_bench.action.job import Job
 from ci_bench.action.outputs import error_outputs, files_for_an_error
 from ci_bench.errors import CiBenchError, bugs_as_errors, traceback_of
-from ci_bench.escape import for_log
 from ci_bench.github import runner
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import read_context
+from ci_bench.text.escape import for_log
 
 _CANNOT_JUDGE = 2
 

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
-from ci_bench import spelling
 from ci_bench.errors import InputError
-from ci_bench.escape import code
 from ci_bench.github.pull_request import WhenToComment
 from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.text import parse
+from ci_bench.text.escape import code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,10 +58,10 @@ class Inputs:
 
 def _parse(text: str, kind: object) -> str | bool:
     if kind is bool:
-        return spelling.boolean(text)
+        return parse.boolean(text)
     if kind is str:
         return text
-    return spelling.choice(text, get_args(kind))
+    return parse.choice(text, get_args(kind))
 
 
 def _default_series(environ: Mapping[str, str], matrix: str) -> str:

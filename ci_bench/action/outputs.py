@@ -9,10 +9,10 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.github import runner
-from ci_bench.records.lines import encode
-from ci_bench.render import console, terminal, wording
-from ci_bench.report import Report
-from ci_bench.run import Run, recorded
+from ci_bench.history.codec.lines import encode
+from ci_bench.model.report import Report
+from ci_bench.model.run import Run, recorded
+from ci_bench.render import console, remarks, terminal, verdict
 from ci_bench.workflows.outputs import OutputFiles
 
 log = logging.getLogger(__name__)
@@ -43,7 +43,7 @@ def files_for_a_report(environ: Mapping[str, str]) -> OutputFiles:
 
 
 def error_outputs(files: OutputFiles) -> dict[str, str]:
-    outputs = {"status": "error", "verdict": wording.COULD_NOT_JUDGE}
+    outputs = {"status": "error", "verdict": verdict.COULD_NOT_JUDGE}
     if files.junit and files.junit.is_file():
         outputs["junit-path"] = str(files.junit)
     return outputs
@@ -63,7 +63,7 @@ def show(
 
     levels = {"fail": "error" if fails_the_step else "warning", "warn": "warning", "learning": "notice"}
     if report.status in levels:
-        runner.annotate(levels[report.status], wording.annotation(report))
+        runner.annotate(levels[report.status], remarks.annotation(report))
 
 
 def figure_outputs(runs: list[Run]) -> dict[str, str]:

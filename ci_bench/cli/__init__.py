@@ -11,7 +11,7 @@ import click
 from ci_bench import __version__
 from ci_bench.cli.command import Invocation, debug_option
 from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, traceback_of
-from ci_bench.escape import for_log
+from ci_bench.text.escape import for_log
 
 _COMMANDS = ["check", "measure", "record", "backtest", "stats", "waste", "export", "report"]
 _CANNOT_JUDGE = 2

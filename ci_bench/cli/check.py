@@ -13,9 +13,9 @@ from ci_bench.config.finding import ThresholdsSource
 from ci_bench.history.protocol import History
 from ci_bench.model.label import Label, timestamp
 from ci_bench.model.place import Place
-from ci_bench.notes import MIXED_SOURCES
+from ci_bench.model.report import Report
 from ci_bench.render import files
-from ci_bench.report import Report
+from ci_bench.render.run_notes import MIXED_SOURCES
 from ci_bench.workflows.check import CheckRequest, check
 from ci_bench.workflows.outputs import OutputFiles
 from ci_bench.workflows.run_sources import stored_runs_named_by

@@ -10,7 +10,7 @@ from ci_bench.cli.command import Command
 from ci_bench.cli.machine import progress_bar
 from ci_bench.render import console, files
 from ci_bench.render.snapshot import snapshot_parts
-from ci_bench.snapshot import Window
+from ci_bench.summaries.snapshot import Window
 from ci_bench.workflows.export import ExportRequest, export
 
 if TYPE_CHECKING:

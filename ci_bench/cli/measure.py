@@ -5,8 +5,8 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.config.finding import ThresholdsSource
-from ci_bench.notes import run_notes
 from ci_bench.render import files
+from ci_bench.render.run_notes import notes_on_run
 from ci_bench.workflows.measure import MeasureRequest, measure_runs
 
 log = logging.getLogger(__name__)
@@ -38,5 +38,5 @@ def command(
         from ci_bench.render import console, terminal
 
         console.show([terminal.runs_table(runs)])
-    for note in dict.fromkeys(note for run in runs for note in run_notes(run)):
+    for note in dict.fromkeys(note for run in runs for note in notes_on_run(run)):
         log.info("Note: %s", note)

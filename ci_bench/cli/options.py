@@ -10,14 +10,14 @@ from pathlib import Path
 
 import click
 
-from ci_bench import spelling
 from ci_bench.cli.command import refuse_options
 from ci_bench.cli.machine import progress_bar, usable_cores
 from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place
-from ci_bench.thresholds import DEFAULT_FILE
+from ci_bench.text import parse
 from ci_bench.workflows.run_sources import SessionFiles
 
 Function = Callable[..., None]
@@ -46,7 +46,7 @@ def group(argument: str, build: Callable[..., object], *options: Decorator) -> D
 
 def parse_date(context: click.Context, parameter: click.Parameter, text: str | None) -> datetime | None:
     try:
-        return spelling.moment(text) if text else None
+        return parse.time(text) if text else None
     except ValueError as error:
         raise click.BadParameter(f"{text!r} {error}") from None
 

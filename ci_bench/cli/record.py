@@ -6,10 +6,10 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.config.finding import ThresholdsSource
-from ci_bench.escape import for_log
 from ci_bench.history import is_remote
 from ci_bench.model.place import Place
 from ci_bench.render import files, notes
+from ci_bench.text.escape import for_log
 from ci_bench.workflows.record import RecordRequest, record
 
 log = logging.getLogger(__name__)

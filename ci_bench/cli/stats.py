@@ -5,7 +5,7 @@ import click
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.render import files
 from ci_bench.render.stats import print_stats, stats_document
-from ci_bench.trace_stats import Method
+from ci_bench.summaries.trace_stats import Method
 from ci_bench.workflows.stats import StatsRequest, distributions
 
 

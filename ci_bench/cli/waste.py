@@ -1,9 +1,9 @@
 import click
 
-from ci_bench.analysis.waste import BUDGET, KEEP
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.cli.machine import progress_bar, usable_cores
+from ci_bench.measuring.waste import BUDGET, KEEP
 from ci_bench.render import console, files
 from ci_bench.render.waste import waste_document, waste_parts
 from ci_bench.workflows.waste import WasteRequest, measure_waste

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ci_bench.config.choice import Choice, RepositoryCopy, choose_thresholds
+from ci_bench.config.thresholds import DEFAULT_FILE, Thresholds
 from ci_bench.errors import GitHubError, ThresholdsError
-from ci_bench.escape import code
-from ci_bench.thresholds import DEFAULT_FILE, Thresholds
+from ci_bench.text.escape import code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +77,7 @@ def _load(choice: Choice, name: str, local: bytes | None, committed: _Committed)
     if choice == "error: missing":
         raise ThresholdsError(f"{name}: no such thresholds file; check `--thresholds`, or the input `thresholds`")
 
-    from ci_bench.thresholds_file import parse_thresholds  # which loads yaml
+    from ci_bench.config.loading import parse_thresholds  # which loads yaml
 
     if choice == "repository":
         return parse_thresholds(committed.content or b"", f"{name} at {committed.ref}")
@@ -114,7 +114,7 @@ def _read_local(source: ThresholdsSource, name: str) -> bytes | None:
     if not is_there:
         return None
 
-    from ci_bench.thresholds_file import read_thresholds
+    from ci_bench.config.loading import read_thresholds
 
     return read_thresholds(path)
 

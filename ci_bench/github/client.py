@@ -3,16 +3,15 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import httpx
 
 from ci_bench.errors import GitHubError
-from ci_bench.escape import clean
-from ci_bench.http_client import new_client
+from ci_bench.http_client import Attempt, Retrier, new_client
+from ci_bench.text.escape import clean
 
-_TRIES = 3
 _MOST_WAITING_SECONDS = 130  # in all; a gate is not worth holding a runner until the hour turns
 _MOST_PAGES = 100
 
@@ -20,7 +19,7 @@ _MOST_PAGES = 100
 class GitHub:
     def __init__(self, api_url: str | None, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
         self._api_url, self._token = api_url or "https://api.github.com", token
-        self._sleep, self._waited = sleep, 0.0
+        self._retrier = Retrier(_MOST_WAITING_SECONDS, sleep)
 
     @cached_property
     def _client(self) -> httpx.Client:
@@ -50,28 +49,16 @@ class GitHub:
         raise GitHubError(f"the list at {path} could not be followed to its end")
 
     def _send(self, method: str, path: str, body: object, parameters: dict[str, str | int]) -> httpx.Response:
-        """A POST that may have landed is not sent again, since that could post a comment twice."""
-        for attempt in range(_TRIES):
-            try:
-                response = self._client.request(method, path, json=body, params=parameters or None)
-            except httpx.HTTPError as error:
-                failure = GitHubError(f"GitHub did not answer ({type(error).__name__})")
-                wait = 0.5 * 2**attempt if method != "POST" or isinstance(error, httpx.ConnectError) else None
-            else:
-                if response.is_success:
-                    return response
-                wait = _throttled_for(response, attempt)
-                kind = "rate limit, " if wait is not None else ""
-                failure = GitHubError(
-                    f"{kind}HTTP {response.status_code}{_message(response)}", None if kind else response.status_code
-                )
-                if wait is None and response.is_server_error and method != "POST":
-                    wait = 0.5 * 2**attempt
-            if wait is None or attempt == _TRIES - 1 or self._waited + wait > _MOST_WAITING_SECONDS:
-                break
-            self._waited += wait
-            self._sleep(wait)
-        raise failure
+        request = partial(self._client.request, method, path, json=body, params=parameters or None)
+        attempt = self._retrier.send(request, partial(_pause_after, method))
+        if isinstance(attempt, httpx.HTTPError):
+            raise GitHubError(f"GitHub did not answer ({type(attempt).__name__})")
+        if attempt.is_success:
+            return attempt
+        problem = f"HTTP {attempt.status_code}{_message(attempt)}"
+        if _rate_limit_pause(attempt, 0) is not None:
+            raise GitHubError(f"rate limit, {problem}")  # without its status, which would read as a lack of permission
+        raise GitHubError(problem, attempt.status_code)
 
 
 @contextmanager
@@ -95,7 +82,19 @@ def _message(response: httpx.Response) -> str:
         return ""
 
 
-def _throttled_for(response: httpx.Response, attempt: int) -> float | None:
+def _pause_after(method: str, attempt: Attempt, retries: int) -> float | None:
+    """A POST that may have landed is not sent again, since that could post a comment twice."""
+    backoff = 0.5 * 2.0**retries
+    if isinstance(attempt, httpx.HTTPError):
+        is_safe = method != "POST" or isinstance(attempt, httpx.ConnectError)
+        return backoff if is_safe else None
+    if attempt.is_server_error and method != "POST":
+        return backoff
+    return _rate_limit_pause(attempt, retries)
+
+
+def _rate_limit_pause(response: httpx.Response, retries: int) -> float | None:
+    """None if the response is no rate limit."""
     headers = response.headers
     if response.status_code not in (403, 429):
         return None
@@ -103,4 +102,6 @@ def _throttled_for(response: httpx.Response, attempt: int) -> float | None:
         return float(headers["retry-after"])
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
         return max(0, int(headers["x-ratelimit-reset"]) - time.time()) + 1
-    return 60.0 * 2**attempt if response.status_code == 429 or "secondary rate" in response.text.lower() else None
+    if response.status_code == 429 or "secondary rate" in response.text.lower():
+        return 60 * 2.0**retries
+    return None

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ci_bench.errors import GitHubError
 from ci_bench.github.client import GitHub, expecting_the_api
-from ci_bench.spelling import lookup
+from ci_bench.text.parse import lookup
 
 log = logging.getLogger(__name__)
 Payload = Mapping[str, Any]

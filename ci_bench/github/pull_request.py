@@ -16,8 +16,8 @@ from ci_bench.github.comment import StickyComment
 from ci_bench.github.repository import has_label, last_labelled
 from ci_bench.judging.acceptance import Acceptance, memory_after
 from ci_bench.model.label import Label, Memory
-from ci_bench.render import markdown, wording
-from ci_bench.report import Report
+from ci_bench.model.report import Report
+from ci_bench.render import markdown, remarks
 
 log = logging.getLogger(__name__)
 WhenToComment = Literal["always", "on-problem", "never"]
@@ -59,7 +59,7 @@ class PullRequest:
             is_problem = report.status in ("fail", "warn")
             if self._comment.posted or is_problem or self.when_to_comment == "always":
                 memory = self._comment.memory
-                text = markdown.comment(report, wording.add_label(self.accept_label), resolved=memory.flagged)
+                text = markdown.comment(report, remarks.add_label(self.accept_label), resolved=memory.flagged)
                 self._comment.post(text, memory_after(report, memory, label, acceptance))
 
     def withdraw_verdict(self) -> None:

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from ci_bench.escape import command_message, for_log
 from ci_bench.render.files import write
+from ci_bench.text.escape import command_message, for_log
 
 
 def annotate(level: str, message: str) -> None:

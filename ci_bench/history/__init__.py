@@ -12,7 +12,7 @@ from ci_bench.history.protocol import History
 from ci_bench.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from ci_bench.history.git_branch import GitToken
+    from ci_bench.history.git.branch import GitToken
 
 DEFAULT_BRANCH = "ci-bench-data"
 
@@ -24,8 +24,8 @@ def is_remote(location: str) -> bool:
 def open_history(location: str, environ: Mapping[str, str], token: "GitToken | None" = None) -> History:
     """`environ` is handed on to git, which finds the user's credentials through it."""
     if location.startswith("git+"):
-        from ci_bench.history.git import GitHistory
-        from ci_bench.history.git_branch import Branch
+        from ci_bench.history.git.branch import Branch
+        from ci_bench.history.git.store import GitHistory
 
         url, marked, branch = location.removeprefix("git+").partition("#")
         return GitHistory(Branch(url, branch if marked else DEFAULT_BRANCH, environ, token))
@@ -42,7 +42,7 @@ def open_history(location: str, environ: Mapping[str, str], token: "GitToken | N
 def open_monitor(
     url: str, token: str | None, cwd: str | None = None, timeout: float = 10, progress: Progress = silent
 ) -> History:
-    from ci_bench.history.monitor import MonitorHistory
-    from ci_bench.history.monitor_client import MonitorClient
+    from ci_bench.history.monitor.client import MonitorClient
+    from ci_bench.history.monitor.store import MonitorHistory
 
     return MonitorHistory(MonitorClient(url, token, timeout), cwd, progress)

@@ -9,11 +9,11 @@ from functools import cached_property
 from pathlib import Path
 
 from ci_bench.errors import HistoryError
+from ci_bench.history.codec import lines
+from ci_bench.history.codec.table import read_table
 from ci_bench.history.protocol import History, Query, by_key, changes
-from ci_bench.records import lines
-from ci_bench.records.table import read_table
-from ci_bench.run import Run
-from ci_bench.text_files import lines_of, open_text, whole_text
+from ci_bench.model.run import Run
+from ci_bench.text.files import lines_of, open_text, whole_text
 
 log = logging.getLogger(__name__)
 _LOCK_SECONDS = 300

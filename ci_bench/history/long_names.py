@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from ci_bench.escape import clean_name
 from ci_bench.history.protocol import History, Query
+from ci_bench.model.run import Run
 from ci_bench.model.series import series_name
-from ci_bench.run import Run
+from ci_bench.text.escape import clean_name
 
 
 def under_either_name(history: History, typed_series: str | None) -> History:

@@ -12,10 +12,10 @@ from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
 from ci_bench.errors import HistoryError
-from ci_bench.escape import clean, without_secrets
+from ci_bench.history.codec import lines
 from ci_bench.history.protocol import History, Query, by_key, changes
-from ci_bench.records import lines
-from ci_bench.run import LONG_AGO, Run, oldest_first
+from ci_bench.model.run import LONG_AGO, Run, oldest_first
+from ci_bench.text.escape import clean, without_secrets
 
 # Version n is reached by the first n entries. A released entry is never changed.
 _MIGRATIONS = (

@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from ci_bench.errors import HistoryError
-from ci_bench.run import Run, oldest_first
+from ci_bench.model.run import Run, oldest_first
 
 
 class Query(NamedTuple):

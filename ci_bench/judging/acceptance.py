@@ -2,12 +2,12 @@
 
 from msgspec import Struct, structs
 
-from ci_bench.analysis.scales import grown
+from ci_bench.judging.scales import grown
 from ci_bench.model.label import Figures, Label, Memory, timestamp
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.place import Place
-from ci_bench.report import Report
-from ci_bench.run import Run, recorded
+from ci_bench.model.report import Report, has_rise
+from ci_bench.model.run import Run, recorded
 
 ROOM_FOR_NOISE = 1.75
 
@@ -107,11 +107,3 @@ def _shown_figures(report: Report) -> Figures:
             if result.value is not None:
                 highest[metric] = max(result.value, highest.get(metric, 0))
     return highest
-
-
-def has_rise(report: Report) -> bool:
-    """Whether a z-score or a suite failed. A label can accept only those, and never a cap."""
-    results = [result for run in report.runs for result in run.metrics.values()]
-    if any(result.status == "fail" and result.reason == "outlier" for result in results):
-        return True
-    return any(result.rose and result.status == "fail" for result in report.suite)

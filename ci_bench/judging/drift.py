@@ -2,12 +2,12 @@
 
 from statistics import median
 
-from ci_bench.analysis import ranks
-from ci_bench.analysis.scales import positions
+from ci_bench.config.thresholds import Rules
+from ci_bench.judging import ranks
+from ci_bench.judging.scales import positions
 from ci_bench.model.metrics import METRICS
-from ci_bench.report import Drift
-from ci_bench.run import Run
-from ci_bench.thresholds import Rules
+from ci_bench.model.result import Drift
+from ci_bench.model.run import Run
 
 
 def find_drift(baseline: list[Run], values_by_metric: dict[str, list[float]], rules: Rules) -> list[Drift]:

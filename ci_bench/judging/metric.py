@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from ci_bench.analysis.scales import WHOLE_SHARE
-from ci_bench.analysis.scores import Fit, Sample
+from ci_bench.config.thresholds import MetricRule, Rules
+from ci_bench.judging.scales import WHOLE_SHARE
+from ci_bench.judging.scores import Fit, Sample
 from ci_bench.model.metrics import METRICS, Metric
-from ci_bench.report import MetricLabel, MetricResult, MetricStatus, Reason
-from ci_bench.thresholds import MetricRule, Rules
+from ci_bench.model.result import MetricLabel, MetricResult, MetricStatus, Reason
 
 
 def judge_metric(

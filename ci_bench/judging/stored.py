@@ -2,8 +2,9 @@
 
 from msgspec import structs
 
-from ci_bench.report import Report, RunReport, SuiteResult, worst
-from ci_bench.run import Run
+from ci_bench.model.report import Report, RunReport, SuiteResult
+from ci_bench.model.result import worst
+from ci_bench.model.run import Run
 
 
 def as_stored(report: Report, *, label_is_on: bool = False) -> list[Run]:

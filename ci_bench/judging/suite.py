@@ -5,62 +5,78 @@ from collections import defaultdict
 
 import numpy as np
 
-from ci_bench.analysis import ranks
-from ci_bench.analysis.scales import positions
+from ci_bench.config.thresholds import Rules
+from ci_bench.judging import ranks
 from ci_bench.judging.acceptance import Acceptance
 from ci_bench.judging.explanation import explain_suite
+from ci_bench.judging.scales import Values, positions
 from ci_bench.model.metrics import METRICS
-from ci_bench.report import SuiteResult
-from ci_bench.run import Run, recorded
-from ci_bench.thresholds import Rules
+from ci_bench.model.result import SuiteJudgement, SuiteTest
+from ci_bench.model.run import Run, recorded
 
 _SUITE_Z = 2.5
 _FEWEST_RUNS = 3  # with fewer, no rank test reaches _SUITE_Z
+ByTask = dict[str, list[float]]  # positions on the metric's scale; runs without a task are under ""
 
 
-def judge_suite(runs: list[Run], baseline: list[Run], rules: Rules, acceptance: Acceptance | None) -> list[SuiteResult]:
+def judge_suite(
+    runs: list[Run], baseline: list[Run], rules: Rules, acceptance: Acceptance | None
+) -> list[SuiteJudgement]:
     finished = [run for run in runs if not run.broke_off]
-    results = []
+    judgements = []
     for metric, rule in rules.metrics.items():
-        ours, theirs = _logs_by_task(finished, metric), _logs_by_task(baseline, metric)
+        ours, theirs = _by_task(finished, metric), _by_task(baseline, metric)
         if not ours or not rule.is_scored:
             continue
-        result = _compare(runs[0].series, metric, ours, theirs, max(rules.baseline.min_runs, 2))
-        if result.z and result.ratio and result.z > _SUITE_Z and result.ratio > ranks.LEAST_RATIO:
-            result.rose = True
-            result.explanation = explain_suite(finished, baseline) if metric == "cost_usd" else None
-            result.accepted = acceptance is not None and acceptance.covers(metric, max(recorded(runs, metric)))
-            result.status = "warn" if result.accepted or rule.fail_z is None else "fail"
-        elif result.status == "learning" and rules.strict:
-            result.status = "fail"
-        results.append(result)
-    return results
+        test = _compare(runs[0].series, metric, ours, theirs, max(rules.baseline.min_runs, 2))
+        if test.rose:
+            test.accepted = acceptance is not None and acceptance.covers(metric, max(recorded(runs, metric)))
+            test.status = "warn" if test.accepted or rule.fail_z is None else "fail"
+        elif test.status == "learning" and rules.strict:
+            test.status = "fail"
+        rise = explain_suite(finished, baseline) if test.rose and metric == "cost_usd" else None
+        judgements.append(SuiteJudgement(test, rise))
+    return judgements
 
 
-def _logs_by_task(runs: list[Run], metric: str) -> dict[str, list[float]]:
-    logs = defaultdict(list)
+def _by_task(runs: list[Run], metric: str) -> ByTask:
+    by_task = defaultdict(list)
     for run in runs:
-        if (value := run.value(metric)) is not None:
-            logs[run.task or ""].append(float(positions(value, METRICS[metric].scale)))
-    return logs
+        value = run.value(metric)
+        if value is not None:
+            by_task[run.task or ""].append(float(positions(value, METRICS[metric].scale)))
+    return by_task
 
 
-def _compare(
-    series: str | None, metric: str, ours: dict[str, list[float]], theirs: dict[str, list[float]], min_runs: int
-) -> SuiteResult:
-    group, others = (np.array([log for logs in side.values() for log in logs]) for side in (ours, theirs))
-    known = {task: logs for task, logs in ours.items() if task and len(theirs.get(task, ())) >= 2}
-    # A new task has nothing to pair with. It is left out, as long as most runs do.
-    paired = sum(map(len, known.values())) >= max(len(group) / 2, min(len(group), _FEWEST_RUNS))
-    paired = paired and sum(len(theirs[task]) for task in known) >= min_runs
-    if paired:
-        group, others = ranks.paired(known, theirs)
-    result = SuiteResult(series=series, metric=metric, runs=len(group), n=len(others), paired=paired, status="learning")
-    if len(others) < min_runs:
-        return result
+def _compare(series: str | None, metric: str, ours: ByTask, theirs: ByTask, min_runs: int) -> SuiteTest:
+    pairable = _pairable_tasks(ours, theirs, min_runs)
+    if pairable:
+        group, others = ranks.paired(pairable, theirs)
+    else:
+        group, others = _pooled(ours), _pooled(theirs)
+    k, n = len(group), len(others)
+    test = SuiteTest(series=series, metric=metric, runs=k, n=n, paired=bool(pairable), status="learning")
+    if n < min_runs:
+        return test
+
     z = ranks.mann_whitney_z(group, others)
-    highest_z = math.sqrt(3 * len(group) * len(others) / (len(group) + len(others) + 1))  # without ties
-    if highest_z > _SUITE_Z or z > _SUITE_Z:  # a test that could not have failed is no pass
-        result.status, result.z = "pass", z
-        result.ratio, result.interval = ranks.ratio_with_interval(group, others)
-    return result
+    highest_z_without_ties = math.sqrt(3 * k * n / (k + n + 1))
+    if max(z, highest_z_without_ties) <= _SUITE_Z:  # a test that could not have failed is no pass
+        return test
+    test.status, test.z = "pass", z
+    test.ratio, test.interval = ranks.ratio_with_interval(group, others)
+    test.rose = z > _SUITE_Z and test.ratio > ranks.LEAST_RATIO
+    return test
+
+
+def _pairable_tasks(ours: ByTask, theirs: ByTask, min_runs: int) -> ByTask:
+    """Our runs of the tasks that the baseline knows. Empty if that would leave out most runs, or leave too few."""
+    known = {task: values for task, values in ours.items() if task and len(theirs.get(task, ())) >= 2}
+    known_runs, all_runs = sum(map(len, known.values())), sum(map(len, ours.values()))
+    covers_most_runs = known_runs >= max(all_runs / 2, min(all_runs, _FEWEST_RUNS))
+    has_enough_baseline = sum(len(theirs[task]) for task in known) >= min_runs
+    return known if covers_most_runs and has_enough_baseline else {}
+
+
+def _pooled(by_task: ByTask) -> Values:
+    return np.array([value for values in by_task.values() for value in values])

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
-from ci_bench.escape import clean_name
+from ci_bench.model.run import Run
 from ci_bench.model.series import DEFAULT_SERIES, series_name
-from ci_bench.run import Run
+from ci_bench.text.escape import clean_name
 
 
 class Place(Struct, frozen=True, kw_only=True):

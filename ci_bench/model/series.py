@@ -2,7 +2,7 @@
 
 import hashlib
 
-from ci_bench.escape import clean
+from ci_bench.text.escape import clean
 
 DEFAULT_SERIES = "default"
 _LONGEST = 200

@@ -5,21 +5,21 @@ import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 
-from ci_bench import limits
+from ci_bench import size_limits
 from ci_bench.errors import CutOff, InputError, NotASession, bugs_as_errors
-from ci_bench.escape import code
-from ci_bench.phrases import counted
+from ci_bench.history.codec.lines import not_a_record, warn_of_skipped_lines
 from ci_bench.progress import Progress, silent
 from ci_bench.readers.feed import Feed, FileContent
 from ci_bench.readers.format import Part, ReadOptions, Source
 from ci_bench.readers.joining import Item, join_files
 from ci_bench.readers.paths import expand
-from ci_bench.records.lines import not_a_record, warn_of_skipped_lines
-from ci_bench.text_files import open_bytes
+from ci_bench.text.escape import code
+from ci_bench.text.files import open_bytes
+from ci_bench.text.phrases import counted
 
 log = logging.getLogger(__name__)
 _PIECE_BYTES = 64 * 1024
-_WORTH_PROCESSES = 16 * limits.MIB
+_WORTH_PROCESSES = 16 * size_limits.MIB
 _MOST_PROCESSES = 61  # Windows allows no more
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple, Protocol, Self
 
 from msgspec import Struct, field, structs
 
+from ci_bench.config.thresholds import StepField
 from ci_bench.errors import InputError
+from ci_bench.model.run import Run
+from ci_bench.model.session import Session
 from ci_bench.readers.values import Record
-from ci_bench.run import Run
-from ci_bench.session import Session
-from ci_bench.text_files import name_of
-from ci_bench.thresholds import StepField
+from ci_bench.text.files import name_of
 
 
 class ReadOptions(Struct, frozen=True):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from ci_bench.model.run import Run
+from ci_bench.model.session import Session, spent_since
 from ci_bench.readers.feed import FileContent
 from ci_bench.readers.format import Part
-from ci_bench.run import Run
-from ci_bench.session import Session, spent_since
 
 # An action gives its file the same name for every task, so there the folder tells the tasks apart.
 _FIXED_NAMES = ("claude-execution-output.json", "stdout.log")

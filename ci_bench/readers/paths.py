@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ci_bench.errors import InputError
-from ci_bench.escape import without_secrets
+from ci_bench.text.escape import without_secrets
 
 STANDARD_INPUT = "-"
 _NEVER_SESSIONS = {".git", ".ci-bench", ".venv", "node_modules"}

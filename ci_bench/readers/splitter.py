@@ -7,11 +7,11 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from ci_bench import limits
+from ci_bench import size_limits
 from ci_bench.errors import InputError, NotASession
 from ci_bench.readers.format import Damage
 from ci_bench.readers.values import Record
-from ci_bench.text_files import ENCODING, document_too_large, line_too_long
+from ci_bench.text.files import ENCODING, document_too_large, line_too_long
 
 Layout = Literal["unknown", "lines", "document", "plain text"]
 Numbered = tuple[int, Record]  # with the line on which it starts
@@ -42,9 +42,9 @@ class Splitter:
         else:
             self._waiting.write(text)
 
-        if self.layout in ("unknown", "lines") and self._waiting.tell() > limits.LINE_CHARS:
+        if self.layout in ("unknown", "lines") and self._waiting.tell() > size_limits.LINE_CHARS:
             raise line_too_long(self._name, self._line_number + 1)
-        if self.layout in ("document", "plain text") and self._waiting.tell() > limits.DOCUMENT_CHARS:
+        if self.layout in ("document", "plain text") and self._waiting.tell() > size_limits.DOCUMENT_CHARS:
             raise document_too_large(self._name)
         if self.layout == "document" and is_last:
             yield from self._document(self._take_waiting())
@@ -69,7 +69,7 @@ class Splitter:
     def _add_lines(self, lines: list[str]) -> Iterator[Numbered]:
         for index, line in enumerate(lines):
             self._line_number += 1
-            if len(line) > limits.LINE_CHARS:
+            if len(line) > size_limits.LINE_CHARS:
                 raise line_too_long(self._name, self._line_number)
             if self.layout == "unknown":
                 self.layout = self._layout_shown_by(line)

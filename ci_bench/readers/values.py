@@ -8,7 +8,8 @@ import hashlib
 import json
 import zlib
 
-from ci_bench import limits, spelling
+from ci_bench import size_limits
+from ci_bench.text import parse
 
 Record = dict[str, object]
 
@@ -68,7 +69,7 @@ def key(value: object) -> str | None:
 
 def count(value: object) -> int:
     """A whole number; 0 if it is absent."""
-    if type(value) is int and 0 <= value <= limits.NUMBER:
+    if type(value) is int and 0 <= value <= size_limits.NUMBER:
         return value
     if value is None:
         return 0
@@ -79,7 +80,7 @@ def amount(value: object) -> float | None:
     if value is None:
         return None
     try:
-        return spelling.number(value)
+        return parse.number(value)
     except ValueError as error:
         raise BadValue(f"a count or a cost {error}") from None
 

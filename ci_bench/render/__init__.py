@@ -1,1 +1,1 @@
-"""Results as text: one module for each format. `wording` holds the sentences that they share."""
+"""Results as text. Every sentence of a report is made here, and each output format has a module of its own."""

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from ci_bench.escape import code
 from ci_bench.judging.replay import RISES, Backtest, SeriesBacktest
-from ci_bench.phrases import counted
 from ci_bench.render.console import table
+from ci_bench.text.escape import code
+from ci_bench.text.phrases import counted
 
 _COLUMNS = ("Method", "Judged", "Failed", "Rate", "Warned", "Rate", *(f"Catches {rise:g}×" for rise in RISES))
 _MOST_IDS = 10

@@ -7,7 +7,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from ci_bench.escape import for_log
+from ci_bench.text.escape import for_log
 
 _NEVER_WRAP = 1000
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import msgspec
 
 from ci_bench.errors import CiBenchError
-from ci_bench.escape import json_for_log
+from ci_bench.text.escape import json_for_log
 
 
 def as_json(value: object, *, indent: int = 2) -> str:

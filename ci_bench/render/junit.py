@@ -4,12 +4,12 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite, to_xml_report_string
 
-from ci_bench import units
-from ci_bench.escape import clean
-from ci_bench.judging.verdict import suite_sentence
+from ci_bench.model.report import Report, RunReport, SuiteResult
+from ci_bench.model.result import MetricResult
 from ci_bench.model.series import DEFAULT_SERIES
-from ci_bench.render import wording
-from ci_bench.report import MetricResult, Report, RunReport, SuiteResult
+from ci_bench.render import figures, remarks, tables
+from ci_bench.render.verdict import suite_sentence
+from ci_bench.text.escape import clean
 
 # What Jenkins' junit-10.xsd allows, of the attributes that junit-xml writes.
 _NOT_ALLOWED = {"testsuites": ("disabled", "skipped"), "testsuite": ("disabled",)}
@@ -18,7 +18,7 @@ _NOT_ALLOWED = {"testsuites": ("disabled", "skipped"), "testsuite": ("disabled",
 def junit(report: Report) -> bytes:
     suites = [_run_suite(run, len(report.runs) > 1) for run in report.runs]
     if report.suite:
-        suites.append(TestSuite("ci-bench suite", list(map(_experiment_case, report.suite))))
+        suites.append(TestSuite("ci-bench suite", list(map(_suite_case, report.suite))))
     return _document(suites)
 
 
@@ -40,21 +40,23 @@ def _document(suites: list[TestSuite]) -> bytes:
     return document
 
 
-def _run_suite(report: RunReport, one_of_several: bool) -> TestSuite:
+def _run_suite(report: RunReport, is_one_of_several: bool) -> TestSuite:
     """Names stay the same from build to build where they can, so that a CI server can follow each case."""
     run = report.run
-    name = clean(" ".join([run.series or DEFAULT_SERIES, *([run.task or run.id] if one_of_several else [])]), 300)
-    cases = [_metric_case(report, metric, result, f"ci-bench.{name}") for metric, result in report.metrics.items()]
+    name = run.series or DEFAULT_SERIES
+    if is_one_of_several:
+        name += f" {run.task or run.id}"
+    name = clean(name, 300)
+    classname = f"ci-bench.{name}"
+    cases = [_metric_case(report, metric, result, classname) for metric, result in report.metrics.items()]
     if run.broke_off:
-        cases.append(TestCase("agent run", f"ci-bench.{name}"))
-        only_failure = report.status == "fail" and not any(case.is_failure() for case in cases)
-        (cases[-1].add_failure_info if only_failure else cases[-1].add_skipped_info)(report.verdict)
+        cases.append(_agent_case(report, classname))
     lines = [
         report.verdict,
-        wording.headline(report),
-        *wording.why(report),
-        *wording.context(report),
-        wording.footer(report),
+        remarks.headline(report),
+        *remarks.why(report),
+        *remarks.background(report),
+        remarks.footer(report),
     ]
     properties = {
         "id": clean(run.id, 300),
@@ -65,26 +67,43 @@ def _run_suite(report: RunReport, one_of_several: bool) -> TestSuite:
     return TestSuite(name, cases, properties=properties, stdout="\n".join(map(str, lines)))
 
 
-def _metric_case(report: RunReport, metric: str, result: MetricResult, classname: str) -> TestCase:
-    label = wording.label(result, report.baseline.min_runs)
-    said = f"{units.title(metric)} {units.figure(metric, result.value, 'unknown')}: {label}"
-    cells = zip(wording.COLUMNS[1:], wording.row(metric, result, report.baseline.min_runs)[1:], strict=True)
-    why = wording.why(report) if metric == "cost_usd" else []
-    details = "\n".join([report.verdict, *(f"{column}: {cell}" for column, cell in cells), *map(str, why)])
-    case = TestCase(metric, classname, stdout=None if result.status == "fail" else details)
-    if result.status == "fail":
-        limit = "" if result.limit is None else f" (limit {units.figure(metric, result.limit)})"
-        case.add_failure_info(said + limit, details, result.reason)
-    elif result.label is None:
-        case.add_skipped_info(said)
+def _agent_case(report: RunReport, classname: str) -> TestCase:
+    """For an agent that failed or was cut off. This case fails only if no metric shows the run's failure."""
+    case = TestCase("agent run", classname)
+    if report.status == "fail" and not any(result.status == "fail" for result in report.metrics.values()):
+        case.add_failure_info(report.verdict)
+    else:
+        case.add_skipped_info(report.verdict)
     return case
 
 
-def _experiment_case(result: SuiteResult) -> TestCase:
+def _metric_case(report: RunReport, metric: str, result: MetricResult, classname: str) -> TestCase:
+    min_runs = report.baseline.min_runs
+    message = (
+        f"{figures.title(metric)} {figures.figure(metric, result.value, 'unknown')}: {tables.label(result, min_runs)}"
+    )
+    cells = zip(tables.COLUMNS[1:], tables.metric_row(metric, result, min_runs)[1:], strict=True)
+    details = [report.verdict, *(f"{column}: {cell}" for column, cell in cells)]
+    if metric == "cost_usd":
+        details += map(str, remarks.why(report))
+
+    case = TestCase(metric, classname)
+    if result.status == "fail":
+        if result.limit is not None:
+            message += f" (limit {figures.figure(metric, result.limit)})"
+        case.add_failure_info(message, "\n".join(details), result.reason)
+        return case
+    case.stdout = "\n".join(details)
+    if result.label is None:
+        case.add_skipped_info(message)
+    return case
+
+
+def _suite_case(result: SuiteResult) -> TestCase:
     sentence = suite_sentence(result)
     case = TestCase(result.metric, f"ci-bench.{clean(result.series or DEFAULT_SERIES, 300)} suite", stdout=sentence)
     if result.status == "fail":
-        case.add_failure_info(sentence, "\n".join(map(str, wording.why(result))), "suite")
+        case.add_failure_info(sentence, "\n".join(map(str, remarks.why(result))), "suite")
     elif result.status == "learning":
         case.add_skipped_info(sentence)
     return case

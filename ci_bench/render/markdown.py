@@ -1,32 +1,39 @@
 """The job summary and the pull-request comment."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from ci_bench.escape import code
-from ci_bench.phrases import counted
-from ci_bench.render import charts, wording
-from ci_bench.render.wording import ICONS, Remark
-from ci_bench.report import SEVERITY, Report, RunReport
+from ci_bench.model.report import Report, RunReport
+from ci_bench.model.result import GRAVEST_FIRST
+from ci_bench.render import charts, remarks, tables
+from ci_bench.render.remarks import Remark
+from ci_bench.render.tables import ICONS
+from ci_bench.text.escape import code
+from ci_bench.text.phrases import counted
 
+Chart = Callable[[RunReport], str | None]
 SUMMARY_BYTES = 1_000_000
 COMMENT_BYTES = 60_000  # GitHub takes 65,536, of which the hidden marker needs some
-_CHARTED_RUNS = 3
+_SPARE_BYTES = 300  # for the folding, and for the line that says what was left out
+_RUNS_WITH_A_FULL_CHART = 3
 _SUITE_ROWS, _EXPLAINED_SUITE_ROWS = 60, 12
+_TEXT_COLUMNS = ("Metric", "Suite metric", "Label", "Result")
 
 
 def summary(report: Report, how_to_accept: str | None = None) -> str:
-    return _document(report, how_to_accept, SUMMARY_BYTES, mermaid=True)
+    return _in_full(report, how_to_accept, SUMMARY_BYTES, charts.mermaid)
 
 
 def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
     """A run that needs no attention takes one line, with the rest folded."""
     if report.status in ("fail", "warn"):
-        return _document(report, how_to_accept, COMMENT_BYTES, mermaid=False)
+        return _in_full(report, how_to_accept, COMMENT_BYTES, charts.sparkline)
+    verdict = f"{ICONS[report.status]} **{report.verdict}**"
+    if resolved:
+        verdict += " (resolved)"
     first = report.runs[0]
-    about = wording.headline(first) if len(report.runs) == 1 else code(first.run.series or "")
-    line = f"{ICONS[report.status]} **{report.verdict}**{' (resolved)' if resolved else ''} · {about}"
-    opening = _paragraphs([line, *_remarks(_notes(report))])
-    details = _details(report, None, COMMENT_BYTES - len(opening.encode()) - 100, mermaid=False, with_notes=False)
+    subject = remarks.headline(first) if len(report.runs) == 1 else code(first.run.series or "")
+    opening = _paragraphs([f"{verdict} · {subject}", *_with_bold_leads(remarks.notes(report))])
+    details = _details(report, [], COMMENT_BYTES - _size(opening), charts.sparkline)
     return f"{opening}\n\n{_folded(details)}\n"
 
 
@@ -39,45 +46,55 @@ def withdrawn(series: str) -> str:
     return error(f"See the log of {series}.")
 
 
-def _document(report: Report, how_to_accept: str | None, budget: int, mermaid: bool) -> str:
-    first = report.runs[0]
-    about = (
-        wording.headline(first) if len(report.runs) == 1 else first.run.series and f"Series {code(first.run.series)}."
-    )
-    opening = f"### {ICONS[report.status]} {report.verdict}\n{about or ''}".rstrip()
-    return f"{opening}\n\n{_details(report, how_to_accept, budget - len(opening.encode()) - 10, mermaid)}\n"
-
-
-def _details(report: Report, how_to_accept: str | None, budget: int, mermaid: bool, with_notes: bool = True) -> str:
-    step = wording.next_step(report, how_to_accept)
-    closing = [*([step] if step else []), *(_notes(report) if with_notes else [])]
-    parts = [_table(wording.SUITE_COLUMNS, map(wording.suite_row, report.suite[:_SUITE_ROWS]))] if report.suite else []
-    parts += _remarks([remark for result in report.suite[:_EXPLAINED_SUITE_ROWS] for remark in wording.why(result)])
+def _in_full(report: Report, how_to_accept: str | None, most_bytes: int, chart: Chart) -> str:
+    opening, first = f"### {ICONS[report.status]} {report.verdict}", report.runs[0]
     if len(report.runs) == 1:
-        return _paragraphs([*parts, _block(report.runs[0], closing, mermaid)])
+        opening += f"\n{remarks.headline(first)}"
+    elif first.run.series:
+        opening += f"\nSeries {code(first.run.series)}."
+    closing = remarks.next_step(report, how_to_accept) + remarks.notes(report)
+    return f"{opening}\n\n{_details(report, closing, most_bytes - _size(opening), chart)}\n"
 
-    parts += _remarks(closing)
-    budget -= len(_paragraphs(parts).encode()) + 200
-    for index, run in enumerate(sorted(report.runs, key=lambda run: SEVERITY.index(run.status))):
-        heading = f"#### {ICONS[run.status]} {wording.name_of(run)}: {run.verdict}\n{wording.headline(run)}"
-        body = _block(run, [], mermaid and index < _CHARTED_RUNS)
-        block = _paragraphs([heading, body if run.status in ("fail", "warn") else _folded(body)])
-        budget -= len(block.encode()) + 2
-        if budget < 0:
+
+def _details(report: Report, closing: list[Remark], most_bytes: int, chart: Chart) -> str:
+    parts = _suite_parts(report)
+    if len(report.runs) == 1:
+        return _paragraphs([*parts, _run_details(report.runs[0], closing, chart)])
+
+    parts += _with_bold_leads(closing)
+    room = most_bytes - _size(_paragraphs(parts)) - _SPARE_BYTES
+    for index, run in enumerate(sorted(report.runs, key=lambda run: GRAVEST_FIRST.index(run.status))):
+        section = _run_section(run, chart if index < _RUNS_WITH_A_FULL_CHART else charts.sparkline)
+        room -= _size(f"\n\n{section}")
+        if room < 0:
             parts.append(f"Not shown, for lack of room: {counted(len(report.runs) - index, 'more run')}.")
             break
-        parts.append(block)
+        parts.append(section)
     return _paragraphs(parts)
 
 
-def _block(report: RunReport, closing: list[Remark], mermaid: bool) -> str:
-    rows = (wording.row(metric, result, report.baseline.min_runs) for metric, result in report.metrics.items())
+def _suite_parts(report: Report) -> list[str]:
+    if not report.suite:
+        return []
+    reasons = [remark for result in report.suite[:_EXPLAINED_SUITE_ROWS] for remark in remarks.why(result)]
+    return [_table(tables.SUITE_COLUMNS, map(tables.suite_row, report.suite[:_SUITE_ROWS])), *_with_bold_leads(reasons)]
+
+
+def _run_section(run: RunReport, chart: Chart) -> str:
+    """One of several runs."""
+    heading = f"#### {ICONS[run.status]} {remarks.name_of(run)}: {run.verdict}\n{remarks.headline(run)}"
+    details = _run_details(run, [], chart)
+    return _paragraphs([heading, details if run.status in ("fail", "warn") else _folded(details)])
+
+
+def _run_details(run: RunReport, closing: list[Remark], chart: Chart) -> str:
+    rows = [tables.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
     return _paragraphs(
         [
-            _table(wording.COLUMNS, rows) if report.metrics else None,
-            *_remarks([*wording.why(report), *wording.context(report), *closing]),
-            charts.mermaid(report) if mermaid else charts.sparkline(report),
-            f"<sub>{wording.footer(report)}</sub>",
+            _table(tables.COLUMNS, rows) if rows else None,
+            *_with_bold_leads([*remarks.why(run), *remarks.background(run), *closing]),
+            chart(run),
+            f"<sub>{remarks.footer(run)}</sub>",
         ]
     )
 
@@ -86,19 +103,18 @@ def _folded(text: str) -> str:
     return f"<details><summary>Details</summary>\n\n{text}\n\n</details>"
 
 
-def _notes(report: Report) -> list[Remark]:
-    return [Remark("Note:", note) for note in report.notes]
-
-
-def _remarks(remarks: list[Remark]) -> list[str]:
-    return [f"**{remark.lead}** {remark.text}" for remark in remarks]
+def _with_bold_leads(lines: list[Remark]) -> list[str]:
+    return [f"**{remark.lead}** {remark.text}" for remark in lines]
 
 
 def _table(columns: Sequence[str], rows: Iterable[list[str]]) -> str:
-    """The cells are figures and our own words, so none needs escaping."""
-    rule = "|".join("---" if name in ("Metric", "Suite metric", "Label", "Result") else "--:" for name in columns)
-    return "\n".join([f"| {' | '.join(columns)} |", f"|{rule}|", *(f"| {' | '.join(row)} |" for row in rows)])
+    alignments = "|".join("---" if name in _TEXT_COLUMNS else "--:" for name in columns)
+    return "\n".join([f"| {' | '.join(columns)} |", f"|{alignments}|", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
 def _paragraphs(parts: Iterable[str | None]) -> str:
     return "\n\n".join(filter(None, parts))
+
+
+def _size(text: str) -> int:
+    return len(text.encode())

@@ -2,9 +2,9 @@
 
 from ci_bench.config.finding import ThresholdsNote
 from ci_bench.errors import HistoryError
-from ci_bench.escape import code
 from ci_bench.model.label import Label
-from ci_bench.phrases import counted
+from ci_bench.text.escape import code
+from ci_bench.text.phrases import counted
 
 NAME_THE_DEFAULT_BRANCH = (
     "`include: default-branch` leaves out every stored run. "

@@ -5,21 +5,21 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from ci_bench import units
-from ci_bench.escape import clean
-from ci_bench.phrases import counted
+from ci_bench.render import figures
 from ci_bench.render.console import table
-from ci_bench.snapshot import Gaps, Role, Snapshot
+from ci_bench.summaries.snapshot import Gaps, Role, Snapshot
+from ci_bench.text.escape import clean
+from ci_bench.text.phrases import counted
 
 COLUMNS = ("Model", "Role", "Runs", "Median", "p90", "p90 ÷ median", "Streak", "Total", "Input", "Output", "Duration")
 
 
 def snapshot_parts(snapshot: Snapshot) -> Iterator[RenderableType]:
-    total = units.figure("cost_usd", snapshot.total_cost_usd, "no recorded cost")
+    total = figures.figure("cost_usd", snapshot.total_cost_usd, "no recorded cost")
     yield f"{snapshot.window_days} days to {snapshot.as_of}: {counted(snapshot.runs_in_window, 'run')}, {total}."
     merged = snapshot.cost_per_merged_pr
     if merged.median is not None:
-        yield f"Median cost of a merged pull request: {units.dollars(merged.median)}, over {merged.n:,}."
+        yield f"Median cost of a merged pull request: {figures.dollars(merged.median)}, over {merged.n:,}."
     if snapshot.models:
         yield from ("", table(COLUMNS, rows(snapshot), left=(0, 1)), "")
         yield textwrap.fill(legend(snapshot), 110)
@@ -37,14 +37,14 @@ def _cells(role: Role | None) -> list[str]:
         return ["thin", *["—"] * (len(COLUMNS) - 3)]
     return [
         f"{role.runs:,}",
-        units.figure("cost_usd", role.cost_usd.median),
-        units.figure("cost_usd", role.cost_usd.p90),
+        figures.figure("cost_usd", role.cost_usd.median),
+        figures.figure("cost_usd", role.cost_usd.p90),
         "—" if role.p90_to_median is None else f"{role.p90_to_median:.1f}×",
         "—" if role.longest_streak_above_p90 is None else f"{role.longest_streak_above_p90:,}",
-        units.figure("cost_usd", role.total_cost_usd),
-        units.figure("input_tokens", role.input_tokens.median),
-        units.figure("output_tokens", role.output_tokens.median),
-        units.figure("duration_ms", role.duration_ms.median),
+        figures.figure("cost_usd", role.total_cost_usd),
+        figures.figure("input_tokens", role.input_tokens.median),
+        figures.figure("output_tokens", role.output_tokens.median),
+        figures.figure("duration_ms", role.duration_ms.median),
     ]
 
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from ci_bench.escape import clean, for_log
-from ci_bench.trace_stats import Distribution, FieldStats
+from ci_bench.summaries.trace_stats import Distribution, FieldStats
+from ci_bench.text.escape import clean, for_log
 
 Groups = dict[str, dict[str, Distribution]]  # by group, then by field
 _BINS, _LONGEST_BAR = 10, 30

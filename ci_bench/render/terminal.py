@@ -1,71 +1,75 @@
-"""A Report for the terminal."""
+"""A Report, or the runs of `measure`, for the terminal."""
 
 from collections.abc import Iterator
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from ci_bench import units
-from ci_bench.escape import clean
-from ci_bench.render import wording
+from ci_bench.model.report import Report, RunReport
+from ci_bench.model.run import Run
+from ci_bench.render import figures, remarks, tables
 from ci_bench.render.console import table
-from ci_bench.render.wording import Remark
-from ci_bench.report import Report, RunReport
-from ci_bench.run import Run
+from ci_bench.render.remarks import Remark
+from ci_bench.text.escape import clean
 
 WIDE_TABLE = 115  # characters
-_STYLES = {"fail": "red", "warn": "yellow", "pass": "green", "learning": "blue"}
+_COLOURS = {"fail": "red", "warn": "yellow", "pass": "green", "learning": "blue"}
 _MARKS = {"fail": "✗", "warn": "!"}
+_MEASURED = ("cost_usd", "total_tokens", "model_calls", "tool_calls", "subagents", "complexity")
 
 
 def report_parts(report: Report, how_to_accept: str | None = None, *, narrow: bool = False) -> Iterator[RenderableType]:
-    several = len(report.runs) > 1 or bool(report.suite)
-    for run in report.runs:
-        yield _verdict(run.status, f"{wording.name_of(run)}: {run.verdict}" if several else run.verdict)
-        yield from _block(run, narrow)
-        if several:
-            yield ""
-    if report.suite:
-        yield table(wording.SUITE_COLUMNS, (wording.suite_row(result, _MARKS) for result in report.suite), left=(0, 6))
-        yield from (_remark(remark) for result in report.suite for remark in wording.why(result))
-        yield ""
-    if several:
+    if len(report.runs) == 1 and not report.suite:
         yield _verdict(report.status, report.verdict)
-    step = wording.next_step(report, how_to_accept)
-    yield from map(_remark, [*([step] if step else []), *(Remark("Note:", note) for note in report.notes)])
-
-
-def _block(report: RunReport, narrow: bool) -> Iterator[RenderableType]:
-    rows = (
-        [
-            Text(cell, _STYLES[result.status]) if result.status in _MARKS else cell
-            for cell in wording.row(metric, result, report.baseline.min_runs, _MARKS)
-        ]
-        for metric, result in report.metrics.items()
-    )
-    yield from (wording.headline(report), "")
-    if narrow:  # a column for each metric fits in 80 characters
-        titles, *turned = zip(wording.COLUMNS, *rows, strict=True)
-        yield table(list(map(str, titles)), turned)
+        yield from _run_parts(report.runs[0], narrow)
     else:
-        yield table(wording.COLUMNS, rows, left=(0, 5))
-    yield Text(wording.footer(report), "dim")
-    if remarks := [*wording.why(report), *wording.context(report)]:
+        for run in report.runs:
+            yield _verdict(run.status, f"{remarks.name_of(run)}: {run.verdict}")
+            yield from _run_parts(run, narrow)
+            yield ""
+        yield from _suite_parts(report)
+        yield _verdict(report.status, report.verdict)
+    yield from map(_remark, remarks.next_step(report, how_to_accept) + remarks.notes(report))
+
+
+def _run_parts(report: RunReport, narrow: bool) -> Iterator[RenderableType]:
+    rows = []
+    for metric, result in report.metrics.items():
+        colour = _COLOURS[result.status] if result.status in _MARKS else ""
+        rows.append(
+            [Text(cell, colour) for cell in tables.metric_row(metric, result, report.baseline.min_runs, _MARKS)]
+        )
+    yield from (remarks.headline(report), "")
+    if narrow:  # with a column for each metric, the table fits in 80 characters
+        titles, *turned_rows = zip(tables.COLUMNS, *rows, strict=True)
+        yield table(list(map(str, titles)), turned_rows)
+    else:
+        yield table(tables.COLUMNS, rows, left=(0, 5))
+    yield Text(remarks.footer(report), "dim")
+
+    below_the_table = remarks.why(report) + remarks.background(report)
+    if below_the_table:
         yield ""
-        yield from map(_remark, remarks)
+        yield from map(_remark, below_the_table)
+
+
+def _suite_parts(report: Report) -> Iterator[RenderableType]:
+    if report.suite:
+        yield table(tables.SUITE_COLUMNS, (tables.suite_row(result, _MARKS) for result in report.suite), left=(0, 6))
+        yield from (_remark(remark) for result in report.suite for remark in remarks.why(result))
+        yield ""
 
 
 def runs_table(runs: list[Run]) -> RenderableType:
-    metrics = ("cost_usd", "total_tokens", "model_calls", "tool_calls", "subagents", "complexity")
     rows = []
     for run in runs:
-        figures = (units.figure(metric, run.value(metric), "unknown") for metric in metrics)
-        rows.append([clean(run.id, 40), clean(run.model or "—", 40), run.outcome or "—", *figures])
-    return table(["Run", "Model", "Outcome", *map(units.title, metrics)], rows, left=(0, 1, 2))
+        cells = (figures.figure(metric, run.value(metric), "unknown") for metric in _MEASURED)
+        rows.append([clean(run.id, 40), clean(run.model or "—", 40), run.outcome or "—", *cells])
+    return table(["Run", "Model", "Outcome", *map(figures.title, _MEASURED)], rows, left=(0, 1, 2))
 
 
 def _verdict(status: str, verdict: str) -> Text:
-    return Text.assemble((status.upper(), f"bold {_STYLES[status]}"), "  ", (verdict, "bold"))
+    return Text.assemble((status.upper(), f"bold {_COLOURS[status]}"), "  ", (verdict, "bold"))
 
 
 def _remark(remark: Remark) -> Text:

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from rich.console import RenderableType
 
-from ci_bench.analysis.waste import SessionWaste, Waste, total_waste
-from ci_bench.escape import clean
+from ci_bench.measuring.waste import SessionWaste, Waste, total_waste
 from ci_bench.render.console import table
+from ci_bench.text.escape import clean
 
 _COLUMNS = ("Run", "Turns", "Naive", "Necessary", "Optimized", "Reduction", "Replay overhead", "Replay cached")
 

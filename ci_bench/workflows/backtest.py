@@ -4,15 +4,15 @@ from dataclasses import dataclass
 from typing import get_args
 
 from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.thresholds import Method
 from ci_bench.errors import HistoryError
 from ci_bench.history.long_names import under_either_name, with_one_name_a_series
 from ci_bench.history.protocol import History, Query
 from ci_bench.judging.replay import SeriesBacktest, backtest, replay
 from ci_bench.model.place import mark_default_branch
+from ci_bench.model.run import by_series
 from ci_bench.model.series import DEFAULT_SERIES, series_name
 from ci_bench.progress import Progress, silent
-from ci_bench.run import by_series
-from ci_bench.thresholds import Method
 from ci_bench.workflows.thresholds import thresholds_from
 
 

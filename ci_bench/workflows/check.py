@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import HistoryError
 from ci_bench.history.long_names import under_either_name
 from ci_bench.history.protocol import History, Query
-from ci_bench.judging import judge
-from ci_bench.judging.acceptance import Acceptance, acceptance_of, has_rise
+from ci_bench.judging.acceptance import Acceptance, acceptance_of
 from ci_bench.judging.stored import as_stored
 from ci_bench.model.label import Label, Memory
 from ci_bench.model.place import Place, place_runs
-from ci_bench.render import notes, wording
-from ci_bench.report import Report
-from ci_bench.run import Run
-from ci_bench.thresholds import Thresholds
+from ci_bench.model.report import Report, has_rise
+from ci_bench.model.run import Run
+from ci_bench.render import notes, remarks
 from ci_bench.workflows.distrust import without_future_dates, without_own_claims
+from ci_bench.workflows.judge import judge
 from ci_bench.workflows.outputs import OutputFiles
 from ci_bench.workflows.run_sources import RunText, SessionFiles, StoredRuns
 from ci_bench.workflows.stored_runs import find_stored, in_asked_series, load_baseline
@@ -102,9 +102,9 @@ def _read_acceptance(
 
 def _how_to_accept(place: Place, pull_request: "PullRequest | None") -> str | None:
     if pull_request:
-        return wording.add_label(pull_request.accept_label)
+        return remarks.add_label(pull_request.accept_label)
     if place.pull_request:
-        return wording.PASS_ACCEPT
+        return remarks.PASS_ACCEPT
     return None
 
 

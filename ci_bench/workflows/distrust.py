@@ -4,7 +4,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
-from ci_bench.run import Run
+from ci_bench.model.run import Run
 
 _VERDICT_FIELDS = ("status", "over_limit", "accepted")
 _PLACE_FIELDS = (

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from ci_bench.history.long_names import with_one_name_a_series
 from ci_bench.history.protocol import History, Query
-from ci_bench.phrases import counted
+from ci_bench.model.run import Run
 from ci_bench.progress import Progress, silent
 from ci_bench.render.snapshot import snapshot_notes
-from ci_bench.run import Run
-from ci_bench.snapshot import PullRequestKey, Snapshot, Window, runs_by_pull_request, take_snapshot
+from ci_bench.summaries.snapshot import PullRequestKey, Snapshot, Window, runs_by_pull_request, take_snapshot
+from ci_bench.text.phrases import counted
 
 if TYPE_CHECKING:
     from ci_bench.github.client import GitHub

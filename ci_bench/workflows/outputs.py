@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ci_bench.errors import CiBenchError, as_ci_bench_error
+from ci_bench.model.report import Report
 from ci_bench.render import files
-from ci_bench.report import Report
 
 
 @dataclass(frozen=True, kw_only=True)

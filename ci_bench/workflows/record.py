@@ -8,7 +8,7 @@ from ci_bench.config.finding import ThresholdsSource
 from ci_bench.history.long_names import under_either_name
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place, place_runs
-from ci_bench.run import Run
+from ci_bench.model.run import Run
 from ci_bench.workflows.run_sources import SessionFiles
 from ci_bench.workflows.thresholds import thresholds_from
 

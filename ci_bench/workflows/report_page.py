@@ -9,7 +9,7 @@ from ci_bench.errors import needs_extra
 from ci_bench.history.protocol import History
 from ci_bench.model.place import mark_default_branch
 from ci_bench.render import files
-from ci_bench.timelines import timelines
+from ci_bench.summaries.timelines import timelines
 from ci_bench.workflows.export import ExportRequest, export
 from ci_bench.workflows.thresholds import thresholds_from
 

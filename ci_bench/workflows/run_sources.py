@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath
 
-from ci_bench import limits
+from ci_bench import size_limits
+from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import InputError
-from ci_bench.escape import clean_name, code
-from ci_bench.measuring import runs_of, with_stand_ins
+from ci_bench.history.codec.fields import BadField, to_run
+from ci_bench.measuring.runs import runs_of, with_stand_ins
+from ci_bench.model.run import Run
 from ci_bench.progress import Progress, silent
 from ci_bench.readers import paths
 from ci_bench.readers.files import read_files
 from ci_bench.readers.format import ReadOptions
-from ci_bench.records.fields import BadField, to_run
-from ci_bench.run import Run
-from ci_bench.thresholds import Thresholds
+from ci_bench.text.escape import clean_name, code
 
 _FILE_SUFFIXES = (".json", ".jsonl", ".log", ".csv", ".txt")
 
@@ -47,7 +47,7 @@ class RunText:
 
     def read(self, thresholds: Thresholds) -> list[Run]:
         advice = "pass on the `run` output of a step with `mode: measure` unchanged"
-        if len(self.text) > limits.RUN_INPUT_CHARS:
+        if len(self.text) > size_limits.RUN_INPUT_CHARS:
             raise InputError(f"the input `run` is larger than the limit of 1 MiB; {advice}")
         runs = []
         for number, line in enumerate(self.text.split("\n"), 1):

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ci_bench import trace_stats
-from ci_bench.escape import clean
-from ci_bench.trace_stats import Distribution, Method
+from ci_bench.summaries import trace_stats
+from ci_bench.summaries.trace_stats import Distribution, Method
+from ci_bench.text.escape import clean
 
 
 @dataclass(frozen=True, kw_only=True)

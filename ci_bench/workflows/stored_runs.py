@@ -4,15 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from ci_bench.config.thresholds import BaselineRule, Thresholds
 from ci_bench.errors import InputError
-from ci_bench.escape import code, without_secrets
 from ci_bench.history.protocol import History, Query
 from ci_bench.judging.baseline import candidates, latest_others
 from ci_bench.model.place import Place, mark_default_branch
+from ci_bench.model.run import Run, by_series
 from ci_bench.model.series import series_name
-from ci_bench.phrases import listed
-from ci_bench.run import Run, by_series
-from ci_bench.thresholds import BaselineRule, Thresholds
+from ci_bench.text.escape import code, without_secrets
+from ci_bench.text.phrases import listed
 from ci_bench.workflows.run_sources import StoredRuns
 
 _FILTERS = ("task", "pull_request", "branch", "commit", "run_url")

@@ -4,14 +4,14 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ci_bench.analysis.waste import BUDGET, KEEP, SessionWaste, cached_share_of_replay, waste_of
 from ci_bench.errors import InputError
-from ci_bench.escape import clean_name
-from ci_bench.phrases import counted
+from ci_bench.measuring.waste import BUDGET, KEEP, SessionWaste, cached_share_of_replay, waste_of
+from ci_bench.model.session import Session
 from ci_bench.progress import Progress, silent
 from ci_bench.readers.files import read_files
 from ci_bench.readers.format import ReadOptions
-from ci_bench.session import Session
+from ci_bench.text.escape import clean_name
+from ci_bench.text.phrases import counted
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import yaml
 
 from ci_bench import Run
-from ci_bench.records.lines import encode
-from ci_bench.thresholds_file import parse_thresholds
+from ci_bench.config.loading import parse_thresholds
+from ci_bench.history.codec.lines import encode
 
 ROOT = Path(__file__).resolve().parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())

@@ -6,7 +6,7 @@ A subclass provides two fixtures: `location` is an empty history, and `released`
 import json
 
 from ci_bench import Run
-from ci_bench.records.lines import encode
+from ci_bench.history.codec.lines import encode
 from tests.released import FOLDER, KEYS, THRESHOLDS, record_commands, run_released
 from tests.support.data import LOOPING, NORMAL, read_lines, write_lines
 from tests.support.store_contract import add, read

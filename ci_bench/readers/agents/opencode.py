@@ -1,11 +1,11 @@
 """opencode: `run --format json` and `export`. Both are lists of parts, and leave out what subagents spent."""
 
-from ci_bench import spelling
+from ci_bench.model.run import Outcome
+from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage
 from ci_bench.readers import values
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record, count
-from ci_bench.run import Outcome
-from ci_bench.session import Message, Session, Spend, ToolCall, Usage
+from ci_bench.text import parse
 
 
 def is_event(record: Record, source: Source) -> bool:
@@ -104,8 +104,8 @@ class _Parts:
             id=self._id,
             agent="opencode",
             agent_version=self.agent_version,
-            started_at=spelling.time_or_none(self._first_time),
-            duration_ms=spelling.elapsed_ms(self._first_time, self.last_time),
+            started_at=parse.time_or_none(self._first_time),
+            duration_ms=parse.elapsed_ms(self._first_time, self.last_time),
             outcome=self.outcome,
             spend=list(self._spend.values()),
             model_calls=len(self._spend),

@@ -1,10 +1,10 @@
 """A plain list of `{role, content, name}` messages. It holds no figures, so only `waste` reads it."""
 
 from ci_bench.errors import InputError
+from ci_bench.model.session import Message, Role, Session
 from ci_bench.readers import values
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue, Digest, Record
-from ci_bench.session import Message, Role, Session
 
 _ROLES: dict[str, Role] = {
     **dict.fromkeys(("system", "developer"), "system"),

@@ -1,11 +1,11 @@
 """Run lines: what `measure --json` prints and a history file holds."""
 
+from ci_bench.history.codec.fields import BadField, field_name, to_run
+from ci_bench.history.codec.later_fields import with_later_fields
 from ci_bench.model.metrics import METRICS
+from ci_bench.model.run import Run
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue, Record
-from ci_bench.records.fields import BadField, field_name, to_run
-from ci_bench.records.later_fields import with_later_fields
-from ci_bench.run import Run
 
 
 def recognises(record: Record, source: Source) -> bool:

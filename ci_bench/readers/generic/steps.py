@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import get_args
 
-from ci_bench import spelling
-from ci_bench.escape import code
+from ci_bench.config.thresholds import StepField
+from ci_bench.model.session import Session, Spend, ToolCall, Usage
 from ci_bench.readers import values
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue, Digest, Record
-from ci_bench.session import Session, Spend, ToolCall, Usage
-from ci_bench.thresholds import StepField
+from ci_bench.text import parse
+from ci_bench.text.escape import code
 
 log = logging.getLogger(__name__)
 Step = dict[StepField, object]
@@ -28,7 +28,7 @@ _FIGURES = ("cost_usd", "duration_ms", *_TOKENS)
 _CALL_KINDS = ("tool", "tool_call", "tool_use", "tool_start")
 _RESULT_KINDS = ("tool_result", "tool_output", "tool_response", "tool_end", "tool_error")
 _PROSE_SUFFIXES = (".md", ".rst", ".html")
-_normal_name = lru_cache(maxsize=1024)(spelling.key)
+_normal_name = lru_cache(maxsize=1024)(parse.snake_case)
 
 
 def recognises(record: Record, source: Source) -> bool:
@@ -48,7 +48,7 @@ def _step_of(record: Record, mapping: Mapping[StepField, str]) -> Step:
         if field:
             step[field] = value
     for field, path in mapping.items():
-        step[field] = spelling.lookup(record, path)
+        step[field] = parse.lookup(record, path)
     return {field: value for field, value in step.items() if value is not None and value != ""}
 
 
@@ -80,9 +80,9 @@ class StepsReader:
     def _parse(self, field: StepField, value: object) -> object:
         try:
             if field in _FIGURES:
-                return spelling.number(value, whole=field in _TOKENS)
+                return parse.number(value, whole=field in _TOKENS)
             if field == "timestamp" and isinstance(value, str):  # a number may be a clock that starts with the run
-                return spelling.moment(value)
+                return parse.time(value)
         except ValueError as error:
             raise BadValue(f"{code(self._source.options.step_fields.get(field, field))} {error}") from None
         return value.strip() if isinstance(value, str) else value
@@ -135,7 +135,7 @@ class _Log:
             id_is_digest=not session_id,
             agent=None,
             model=values.name(self.first_values.get("model")),
-            started_at=spelling.time_or_none(self.first_values.get("timestamp")),
+            started_at=parse.time_or_none(self.first_values.get("timestamp")),
             duration_ms=round(self.duration_ms) or None,
             spend=self.spend or None,
             model_calls=sum(spend.requests or 0 for spend in self.spend) or None,

@@ -1,10 +1,10 @@
 """A CSV file of runs, given as input."""
 
 from ci_bench.errors import InputError, NotASession
+from ci_bench.history.codec.table import read_table
+from ci_bench.history.codec.table_rows import find_header
+from ci_bench.model.run import Run
 from ci_bench.readers.format import Source
-from ci_bench.records.table import read_table
-from ci_bench.records.table_rows import find_header
-from ci_bench.run import Run
 
 
 def recognises(text: str, source: Source) -> bool:

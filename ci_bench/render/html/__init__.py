@@ -9,14 +9,14 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 from plotly.offline import get_plotlyjs
 
-from ci_bench import units
-from ci_bench.analysis.ranks import RECENT
+from ci_bench.judging.ranks import RECENT
 from ci_bench.judging.replay import Step
 from ci_bench.model.metrics import METRICS
-from ci_bench.phrases import counted
+from ci_bench.render import figures
 from ci_bench.render import snapshot as snapshot_table
-from ci_bench.snapshot import Snapshot
-from ci_bench.timelines import Timeline
+from ci_bench.summaries.snapshot import Snapshot
+from ci_bench.summaries.timelines import Timeline
+from ci_bench.text.phrases import counted
 
 
 def page(snapshot: Snapshot, timelines: list[Timeline]) -> str:
@@ -33,7 +33,7 @@ def page(snapshot: Snapshot, timelines: list[Timeline]) -> str:
     return environment.get_template("page.html").render(
         snapshot=snapshot,
         timelines=timelines,
-        units=units,
+        figures=figures,
         counted=counted,
         table=snapshot_table,
         trend_runs=RECENT,
@@ -46,7 +46,7 @@ def page(snapshot: Snapshot, timelines: list[Timeline]) -> str:
 
 def _money(usd: float | None) -> str:
     """A total, for whoever pays it."""
-    return f"${usd:,.2f}" if usd and usd >= 1 else units.figure("cost_usd", usd, "unknown")
+    return f"${usd:,.2f}" if usd and usd >= 1 else figures.figure("cost_usd", usd, "unknown")
 
 
 def _link(step: Step) -> str | None:
@@ -57,7 +57,7 @@ def _link(step: Step) -> str | None:
 def _causes(step: Step) -> str:
     over = {name: result for name, result in step.metrics.items() if result.over_limit}
     return "; ".join(
-        f"{units.noun(name)} {units.figure(name, result.value)} (limit {units.figure(name, result.limit)})"
+        f"{figures.noun(name)} {figures.figure(name, result.value)} (limit {figures.figure(name, result.limit)})"
         for name, result in over.items()
     )
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from ci_bench.model.session import Session, Spend, spent_since
 from ci_bench.readers.agents.claude.messages import Messages
 from ci_bench.readers.format import Part
-from ci_bench.session import Session, Spend, spent_since
 
 AFTER_ANY_TIME = "~"  # times are compared as the text that the file holds
 _HOUSEKEEPING = re.compile(r"a(compact|prompt_suggestion|side_question)")  # lanes that are filed like subagents

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from msgspec import Struct, field, structs
 
+from ci_bench.model.session import Message, Session, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.usage import SYNTHETIC, api_usage, model_name
 from ci_bench.readers.values import Record
-from ci_bench.session import Message, Session, Spend, ToolCall
 
 T = TypeVar("T")
 MAIN_LANE = ""

@@ -2,14 +2,14 @@
 
 from msgspec import structs
 
-from ci_bench import spelling
+from ci_bench.model.run import Outcome
+from ci_bench.model.session import Session, Spend, total_usage
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
 from ci_bench.readers.agents.claude.usage import api_usage, model_name, model_totals, with_total_cost
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Digest, Record
-from ci_bench.run import Outcome
-from ci_bench.session import Session, Spend, total_usage
+from ci_bench.text import parse
 
 _OWN_USAGE = "model_usage_since_last_result"  # newer versions write it beside the running totals
 
@@ -71,7 +71,7 @@ class _Stream:
     def add(self, record: Record, line: int) -> None:
         header, kind = self._header, record["type"]
         if header.started_at is None:
-            header.started_at = spelling.time_or_none(record.get("timestamp") or record.get("written_at"))
+            header.started_at = parse.time_or_none(record.get("timestamp") or record.get("written_at"))
         if kind == "result":
             self._results.append(record)
             self._settled_requests, self._is_finished = len(self._messages.requests), True

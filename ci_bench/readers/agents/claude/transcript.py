@@ -4,15 +4,16 @@ import json
 from contextlib import suppress
 from pathlib import Path
 
-from ci_bench import limits, spelling
+from ci_bench import size_limits
+from ci_bench.model.run import Outcome
+from ci_bench.model.session import Note, Session
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.families import AFTER_ANY_TIME, Checkpoint, Transcript
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
 from ci_bench.readers.agents.claude.usage import model_totals, with_total_cost
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record
-from ci_bench.run import Outcome
-from ci_bench.session import Note, Session
+from ci_bench.text import parse
 
 
 def recognises(record: Record, source: Source) -> bool:
@@ -112,7 +113,7 @@ class TranscriptReader:
             id=values.name(last.get("sessionId")) or self._id_in_totals or (path.stem if path else "unknown"),
             agent="claude-code",
             agent_version=values.name(last.get("version")),
-            started_at=spelling.time_or_none(self._first_time),
+            started_at=parse.time_or_none(self._first_time),
             duration_ms=self._duration_ms(),
             outcome="ok" if is_a_subagents_file else self._outcome,
             notes=set(self._notes),
@@ -131,7 +132,7 @@ class TranscriptReader:
     def _duration_ms(self) -> int | None:
         if self._checkpoints and not self._checkpoints[-1].resumed_at:
             return self._duration_in_totals
-        return spelling.elapsed_ms(self._first_time, self._last_time)
+        return parse.elapsed_ms(self._first_time, self._last_time)
 
 
 def _lane_of_file(path: Path | None) -> str:
@@ -146,5 +147,5 @@ def _spawning_call(path: Path) -> str | None:
         suppress(OSError, ValueError, KeyError, TypeError, RecursionError),
         path.with_suffix(".meta.json").open("rb") as file,
     ):
-        return str(json.loads(file.read(limits.MIB))["toolUseId"])
+        return str(json.loads(file.read(size_limits.MIB))["toolUseId"])
     return None

@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
+from ci_bench.model.session import Spend, Usage
 from ci_bench.readers import values
 from ci_bench.readers.values import Record, count
-from ci_bench.session import Spend, Usage
 
 SYNTHETIC = "<synthetic>"  # the model of a message that Claude Code wrote itself
 

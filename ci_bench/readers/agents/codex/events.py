@@ -2,12 +2,12 @@
 
 from msgspec import structs
 
+from ci_bench.model.run import Outcome
+from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage
 from ci_bench.readers import values
 from ci_bench.readers.agents.codex.usage import usage_of
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record
-from ci_bench.run import Outcome
-from ci_bench.session import Message, Session, Spend, ToolCall, Usage
 
 _TOOL_ITEMS = ("command_execution", "file_change", "web_search", "collab_tool_call", "mcp_tool_call")
 

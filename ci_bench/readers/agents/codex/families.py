@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from msgspec import field, structs
 
-from ci_bench import limits
+from ci_bench import size_limits
+from ci_bench.model.session import Session, Spend, ToolCall, Usage
 from ci_bench.readers.format import Part
-from ci_bench.session import Session, Spend, ToolCall, Usage
 
 _NAME_UP_TO_ITS_TIME = len("rollout-2026-12-25T12-00-00")
 
@@ -42,7 +42,7 @@ class Thread(Part, kw_only=True):
             if other.name[:_NAME_UP_TO_ITS_TIME] < path.name[:_NAME_UP_TO_ITS_TIME]:
                 continue
             with suppress(OSError), other.open(encoding="utf-8", errors="replace") as file:
-                if names_this_thread.search(file.readline(limits.MIB)):
+                if names_this_thread.search(file.readline(size_limits.MIB)):
                     yield other
 
     @classmethod

@@ -4,13 +4,13 @@ import re
 
 from msgspec import structs
 
-from ci_bench import spelling
+from ci_bench.model.session import Message, Role, Session, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.codex.families import Step, Thread
 from ci_bench.readers.agents.codex.usage import usage_of
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record
-from ci_bench.session import Message, Role, Session, Spend, ToolCall
+from ci_bench.text import parse
 
 _CALLS = ("function_call", "custom_tool_call", "web_search_call", "local_shell_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
@@ -47,8 +47,8 @@ class RolloutReader:
             return []
         session = structs.replace(
             self._thread.session,
-            started_at=spelling.time_or_none(self._first_time),
-            duration_ms=self._thread.session.duration_ms or spelling.elapsed_ms(self._first_time, self._last_time),
+            started_at=parse.time_or_none(self._first_time),
+            duration_ms=self._thread.session.duration_ms or parse.elapsed_ms(self._first_time, self._last_time),
         )
         return [structs.replace(self._thread, session=damage.noted_in(session))]
 
@@ -102,7 +102,7 @@ def _new_thread(meta: Record) -> Thread:
         conversations=[[]],
     )
     spawned_by = values.name(
-        meta.get("parent_thread_id") or spelling.lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
+        meta.get("parent_thread_id") or parse.lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
     )
     return Thread(
         session=session,

@@ -1,6 +1,6 @@
+from ci_bench.model.session import Usage
 from ci_bench.readers import values
 from ci_bench.readers.values import count
-from ci_bench.session import Usage
 
 
 def usage_of(value: object) -> Usage:

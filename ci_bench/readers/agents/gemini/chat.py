@@ -2,14 +2,14 @@
 
 from msgspec import Struct, structs
 
-from ci_bench import spelling
+from ci_bench.model.run import Outcome
+from ci_bench.model.session import Message, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, usage_of, with_tools
 from ci_bench.readers.agents.gemini.families import Chat
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record
-from ci_bench.run import Outcome
-from ci_bench.session import Message, Spend, ToolCall
+from ci_bench.text import parse
 
 
 class _Entry(Struct):
@@ -66,8 +66,8 @@ class ChatReader:
         session = structs.replace(
             new_session(header["sessionId"], header),
             outcome=outcome,
-            started_at=spelling.time_or_none(header.get("startTime")),
-            duration_ms=spelling.elapsed_ms(header.get("startTime"), self._last_time),
+            started_at=parse.time_or_none(header.get("startTime")),
+            duration_ms=parse.elapsed_ms(header.get("startTime"), self._last_time),
             spend=spend,
             model_calls=len(spend),
             conversations=[[message for entry in entries for message in entry.messages]],

@@ -2,10 +2,10 @@
 
 from msgspec import structs
 
+from ci_bench.model.run import Outcome
+from ci_bench.model.session import Session, ToolCall, Usage
 from ci_bench.readers import values
 from ci_bench.readers.values import Digest, Record, count
-from ci_bench.run import Outcome
-from ci_bench.session import Session, ToolCall, Usage
 
 _SUBAGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from msgspec import structs
 
+from ci_bench.model.session import Session
 from ci_bench.readers.format import Part
-from ci_bench.session import Session
 
 
 class Chat(Part):

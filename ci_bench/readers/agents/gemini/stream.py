@@ -1,11 +1,11 @@
 """`--output-format stream-json`: events that end in a result."""
 
-from ci_bench import spelling
+from ci_bench.model.session import Message, Session, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, outcome_of, usage_of, with_tools
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record, count
-from ci_bench.session import Message, Session, Spend, ToolCall
+from ci_bench.text import parse
 
 
 def recognises(record: Record, source: Source) -> bool:
@@ -34,7 +34,7 @@ class _Invocation:
         self._session = new_session(init.get("session_id"), init)
         self._session.outcome, self._session.conversations = "incomplete", [self._conversation]
         self._session.model = values.name(init.get("model"))
-        self._session.started_at = spelling.time_or_none(init.get("timestamp"))
+        self._session.started_at = parse.time_or_none(init.get("timestamp"))
 
     def session(self) -> Session:
         return with_tools(self._session, list(self._tools.values()), self._total_calls)

@@ -1,10 +1,10 @@
 """`--output-format json`: totals by model and by tool."""
 
+from ci_bench.model.session import Session, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, outcome_of, usage_of, with_tools
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue, Record, count
-from ci_bench.session import Session, Spend, ToolCall
 
 _MOST_CALLS = 1_000_000
 

@@ -1,0 +1,172 @@
+"""Reads thresholds.yaml.
+
+The YAML nodes are walked beside the types of `Thresholds`. That gives every error its line, and keeps YAML's own
+guesses (`on` is true, `010` is eight, `1e4` is text) away from series names and figures.
+"""
+
+import difflib
+import logging
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import yaml
+from msgspec import inspect
+
+from ci_bench import size_limits
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.errors import ThresholdsError
+from ci_bench.model.metrics import METRICS
+from ci_bench.text import parse
+from ci_bench.text.escape import clean, code
+
+log = logging.getLogger(__name__)
+_NULL = "tag:yaml.org,2002:null"
+_MERGE = "tag:yaml.org,2002:merge"
+
+
+class _Wrong(Exception):
+    def __init__(self, where: yaml.Node | yaml.Event, problem: str) -> None:
+        super().__init__(f"line {where.start_mark.line + 1 if where.start_mark else 1}: {problem}")
+
+
+def load_thresholds(path: str | os.PathLike[str]) -> Thresholds:
+    return parse_thresholds(read_thresholds(Path(path)), str(path))
+
+
+def read_thresholds(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(size_limits.THRESHOLDS_BYTES + 1)
+    except OSError as error:
+        raise ThresholdsError(f"{path}: cannot read the thresholds: {error.strerror}") from error
+
+
+def parse_thresholds(content: bytes, name: str) -> Thresholds:
+    if len(content) > size_limits.THRESHOLDS_BYTES:
+        raise ThresholdsError(f"{name}: larger than the limit of {size_limits.THRESHOLDS_BYTES // 1024} KiB")
+    try:
+        _check_size(content)
+        root = yaml.compose(content, yaml.SafeLoader)
+        thresholds: Thresholds = _value(root, inspect.type_info(Thresholds), "") if root else Thresholds()
+    except _Wrong as error:
+        raise ThresholdsError(f"{name}, {error}") from None
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        raise ThresholdsError(f"{name}, line {line}: not valid YAML: {clean(str(error.problem), 200)}{hint}") from None
+    except (yaml.YAMLError, ValueError, OverflowError):
+        raise ThresholdsError(f"{name}: not readable as text; save it as UTF-8") from None
+    baselines = (thresholds.rules(series).baseline for series in (None, *thresholds.series))
+    if any(baseline.min_runs > baseline.last for baseline in baselines):
+        log.warning("%s: baseline.min_runs is above baseline.last, so the gate will never finish learning", name)
+    return thresholds
+
+
+def _check_size(content: bytes) -> None:
+    """Refuse deep nesting and alias bombs before anything is built."""
+    nodes, sizes = 0, dict[str | None, int]()
+    open_at: list[tuple[str | None, int]] = []
+    for event in yaml.parse(content, yaml.SafeLoader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            open_at.append((event.anchor, nodes))
+            sizes[event.anchor] = size_limits.YAML_NODES  # an alias inside its own anchor is endless
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = open_at.pop()
+            sizes[anchor] = nodes - start
+        nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_at) > size_limits.YAML_DEPTH:
+            raise _Wrong(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
+        if nodes > size_limits.YAML_NODES:
+            raise _Wrong(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
+
+
+def _value(node: yaml.Node, expected: inspect.Type, path: str) -> Any:
+    options = _options(expected)
+    # A section whose lines are all commented out is empty, and must not turn its metric off.
+    left_empty = node.value == "" and any(isinstance(option, inspect.StructType) for option in options)
+    if node.tag == _NULL and not left_empty and any(isinstance(option, inspect.NoneType) for option in options):
+        return None
+    expected = next(option for option in options if not isinstance(option, inspect.NoneType))
+    if isinstance(expected, inspect.StructType):
+        types = {field.name: field.type for field in expected.fields}
+        entries = _entries(node, path, list(types))
+        if missing := [field.name for field in expected.fields if field.required and field.name not in entries]:
+            raise _Wrong(node, f"{code(path)} lacks {code(missing[0])}")
+        return expected.cls(**{key: _value(item, types[key], _joined(path, key)) for key, item in entries.items()})
+    if isinstance(expected, inspect.DictType):
+        known = list(map(str, expected.key_type.values)) if isinstance(expected.key_type, inspect.LiteralType) else None
+        entries = _entries(node, path, known)
+        return {key: _value(item, expected.value_type, _joined(path, key)) for key, item in entries.items()}
+    if not isinstance(node, yaml.ScalarNode) or node.tag == _NULL:
+        raise _Wrong(node, f"{code(path)} must be a single value")
+    try:
+        return _scalar(node.value, expected, is_count=_is_a_large_count(path))
+    except ValueError as error:
+        raise _Wrong(node, f"{code(path)}: {code(node.value)} {error}") from None
+
+
+def _is_a_large_count(path: str) -> bool:
+    """Whether the value at `path` is one in which 1.500 means 1500, as in `metrics.total_tokens.max`."""
+    found = re.search(r"metrics\.(\w+)\.(max|min_increase)$", path)
+    return found is not None and METRICS[found[1]].unit in ("tokens", "calls", "ms")
+
+
+def _options(expected: inspect.Type) -> list[inspect.Type]:
+    if isinstance(expected, inspect.Metadata):
+        return _options(expected.type)
+    if isinstance(expected, inspect.UnionType):
+        return [option for member in expected.types for option in _options(member)]
+    return [expected]
+
+
+def _joined(path: str, key: str) -> str:
+    return f"{path}.{key}" if path else key
+
+
+def _entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[str, yaml.Node]:
+    """A mapping's values by key; `known` is None where the keys are the user's own names."""
+    if node.tag == _NULL:
+        return {}
+    if not isinstance(node, yaml.MappingNode):
+        raise _Wrong(node, f"{code(path) if path else 'the file'} must be a mapping of `key: value` pairs, or null")
+    inherited: dict[str, yaml.Node] = {}
+    own: dict[str, yaml.Node] = {}
+    for key_node, item in node.value:
+        if key_node.tag == _MERGE:
+            for source in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+                inherited = _entries(source, path, known) | inherited
+            continue
+        if not isinstance(key_node, yaml.ScalarNode):
+            raise _Wrong(key_node, "a key must be plain text; put it in quotes")
+        key = key_node.value if known is None else parse.snake_case(key_node.value)
+        if known is not None and key not in known:
+            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.45)
+            hint = f"did you mean {code(nearest[0])}?" if nearest else f"the keys here are {', '.join(known)}"
+            hint = "inside { }, write a number without a comma" if key.isdecimal() else hint
+            raise _Wrong(key_node, f"unknown key {code(_joined(path, key_node.value))}; {hint}")
+        if key in own:
+            raise _Wrong(key_node, f"{code(_joined(path, key))} is given twice; keep one")
+        own[key] = item
+    return inherited | own
+
+
+def _scalar(text: str, expected: inspect.Type, is_count: bool) -> object:
+    match expected:
+        case inspect.BoolType():
+            return parse.boolean(text)
+        case inspect.DateTimeType():
+            return parse.time(text)
+        case inspect.LiteralType(values=values):
+            return parse.choice(text, list(map(str, values)))
+        case inspect.IntType() | inspect.FloatType():
+            whole = isinstance(expected, inspect.IntType)
+            bounds: dict[str, Any] = {"gt": expected.gt, "ge": expected.ge, "le": expected.le}
+            kind: Any = Annotated[int if whole else float, msgspec.Meta(**bounds)]
+            try:
+                return msgspec.convert(parse.number(text, whole=whole or is_count), kind)
+            except msgspec.ValidationError as error:
+                raise ValueError(f"is not allowed here: {str(error).lower()}") from None
+    return text

@@ -1,0 +1,143 @@
+"""What thresholds.yaml can say, and the rules that follow from it for one series."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
+
+from ci_bench.model.metrics import METRICS
+from ci_bench.model.run import Amount
+from ci_bench.model.series import series_name
+
+DEFAULT_FILE = "thresholds.yaml"
+
+Method = Literal["log", "classic"]
+Include = Literal["all", "default-branch"]
+Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
+ZScore = Annotated[float, Meta(gt=0, le=1e9)]
+if TYPE_CHECKING:
+    MetricName = str
+else:  # the parser and the JSON Schema take the allowed names from this type
+    MetricName = Literal[tuple(METRICS)]
+StepField = Literal[
+    "session_id", "timestamp", "kind", "lane", "tool", "arguments", "error", "model", "duration_ms", "cost_usd",
+    "tokens_in", "tokens_out", "cache_read_tokens", "cache_write_tokens",
+]  # fmt: skip
+
+
+class MetricRule(Struct, frozen=True):
+    warn_z: float | None
+    fail_z: float | None
+    min_increase: float | None = None
+    max: float | None = None
+
+    @property
+    def is_scored(self) -> bool:
+        """Whether a z-score can warn or fail. If not, only `max` applies."""
+        return self.warn_z is not None or self.fail_z is not None
+
+
+class BaselineRule(Struct, frozen=True):
+    last: int = 200
+    max_age_days: int | None = 90
+    min_runs: int = 10
+    since: datetime | None = None
+    include: Include = "all"
+
+
+class Rules(Struct, frozen=True):
+    """Everything that applies to one series."""
+
+    method: Method
+    strict: bool
+    baseline: BaselineRule
+    metrics: dict[str, MetricRule]
+
+
+class Section(Struct, forbid_unknown_fields=True, kw_only=True):
+    """A part of the file. What it leaves unset is inherited; null turns a thing off."""
+
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in structs.asdict(self).items() if value is not UNSET}
+
+
+class MetricSettings(Section):
+    """When one metric warns or fails."""
+
+    warn_z: Annotated[ZScore | None, Meta(description="Warn above this z-score.")] | UnsetType = UNSET
+    fail_z: Annotated[ZScore | None, Meta(description="Fail above this z-score.")] | UnsetType = UNSET
+    min_increase: Annotated[Amount | None, Meta(description="Ignore a smaller rise.")] | UnsetType = UNSET
+    max: Annotated[Amount | None, Meta(description="A hard cap, from the first run on.")] | UnsetType = UNSET
+
+
+class BaselineSettings(Section):
+    """Which earlier runs a run is compared with."""
+
+    last: Positive | UnsetType = UNSET
+    max_age_days: Positive | UnsetType | None = UNSET
+    min_runs: Positive | UnsetType = UNSET
+    since: datetime | UnsetType | None = UNSET
+    include: Include | UnsetType = UNSET
+
+
+class SeriesSettings(Section):
+    """Overrides for the series that a name or glob matches."""
+
+    method: Method | UnsetType = UNSET
+    strict: bool | UnsetType = UNSET
+    baseline: BaselineSettings = field(default_factory=BaselineSettings)
+    metrics: dict[MetricName, MetricSettings | None] = field(default_factory=dict)
+
+
+class Price(Section):
+    """USD per million tokens; web_search is USD per search."""
+
+    input: Amount
+    output: Amount
+    cache_read: Amount | None = None
+    cache_write: Amount | None = None
+    cache_write_1h: Amount | None = None
+    web_search: Amount = 0.01
+
+
+class Thresholds(SeriesSettings):
+    """The settings of ci-bench."""
+
+    series: dict[str, SeriesSettings] = field(default_factory=dict)
+    prices: dict[str, Price] = field(default_factory=dict)
+    fields: dict[StepField, str] = field(default_factory=dict)
+
+    def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
+        """The built-in values, then the top level, then matching globs in file order, then the exact name."""
+        name = series or ""
+        exact = [key for key in self.series if name in (key, series_name(key))]
+        globs = [key for key in self.series if key not in exact and fnmatchcase(name, key)]
+        layers = [self, *(self.series[key] for key in globs + exact)]
+        top = _merged(layers)
+        chosen = method or top.get("method", "log")
+        baseline = BaselineRule(**_merged(layer.baseline for layer in layers))
+        return Rules(chosen, top.get("strict", False), baseline, _metric_rules(layers, chosen))
+
+
+def _merged(sections: Iterable[Section]) -> dict[str, Any]:
+    return {name: value for section in sections for name, value in section.given().items()}
+
+
+def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, MetricRule]:
+    rules = {name: _built_in_rule(name, method) for name, metric in METRICS.items() if metric.gated}
+    for layer in layers:
+        for name, settings in layer.metrics.items():
+            if settings is None:
+                rules.pop(name, None)
+            else:
+                inherited = rules.get(name) or _built_in_rule(name, method)
+                rules[name] = structs.replace(inherited, **settings.given())
+    return {name: rules[name] for name in METRICS if name in rules}
+
+
+def _built_in_rule(metric: str, method: Method) -> MetricRule:
+    if method == "classic":
+        return MetricRule(warn_z=None, fail_z=2)
+    return MetricRule(warn_z=2, fail_z=3, min_increase=METRICS[metric].min_increase)

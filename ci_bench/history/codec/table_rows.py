@@ -1,0 +1,143 @@
+"""Finds the runs in a spreadsheet: below a title, above its totals, under whichever separator."""
+
+import csv
+import io
+import logging
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import NamedTuple
+
+from ci_bench.errors import InputError
+from ci_bench.history.codec.fields import BREAKDOWNS, field_name
+from ci_bench.model.metrics import METRICS
+from ci_bench.text import parse
+from ci_bench.text.escape import code
+
+log = logging.getLogger(__name__)
+Row = dict[str, str]  # cells by Run field
+
+_OTHER_NAMES = {
+    "cost": "cost_usd",
+    "tokens": "total_tokens",
+    "tool_count": "tool_calls",
+    "date": "started_at",
+    "time": "started_at",
+    "timestamp": "started_at",
+    "session_id": "id",
+    "pr": "pull_request",
+}
+_BLANK = re.compile(r"(?i)\$?\s*[-–—]?|#?n/?a|null|none")
+_TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?( [a-z]+)?:?")
+_STATISTIC = re.compile(r"(?i)(sum|avg|average|mean|median|min|max|count)( [a-z]+)?:?")
+_ROWS_ABOVE_HEADER = 30
+
+
+class Header(NamedTuple):
+    delimiter: str
+    line: int
+    titles: list[str]
+    columns: dict[int, str]
+
+    @property
+    def names_a_figure_exactly(self) -> bool:
+        return any(field_name(title) in METRICS for title in self.titles)
+
+
+def find_header(text: str) -> Header | None:
+    """Of the first rows under each separator, the one that names most Run fields, a figure among them."""
+    candidates = []
+    for delimiter in ",;\t|":
+        with suppress(csv.Error):
+            for line, titles in islice(_cells(text[:65536], delimiter, strict=False), _ROWS_ABOVE_HEADER):
+                columns = _columns(titles)
+                if any(name in METRICS for name in columns.values()):
+                    candidates.append(Header(delimiter, line, titles, columns))
+    return max(candidates, key=lambda header: len(header.columns), default=None)
+
+
+def _cells(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
+    for row in reader:
+        if any(cells := [cell.strip() for cell in row]):
+            yield reader.line_num, cells
+
+
+def _columns(titles: list[str]) -> dict[int, str]:
+    columns = {at: name for at, title in enumerate(titles) if (name := field_name(title)) and name not in BREAKDOWNS}
+    for other_name, name in _OTHER_NAMES.items():
+        for at, title in enumerate(titles):
+            if (
+                parse.snake_case(title) == other_name
+                and name not in columns.values()
+                and not re.search("[€£¥₹]", title)
+            ):
+                columns[at] = name
+    return columns
+
+
+def rows_of(text: str, header: Header, name: str) -> dict[int, Row]:
+    """By line."""
+    # Only a strict reader notices a quote that swallows the rows after it, but it also objects to padding.
+    body = "\n" * header.line + re.sub(r'" +(?=[,;\t|\n]|$)', '"', "\n".join(text.split("\n")[header.line :]))
+    rows, others, line = {}, [], header.line
+    try:
+        for line, cells in _cells(body, header.delimiter, strict=True):
+            if _is_remark(cells, header) or _has_label(_TOTAL, cells, header):
+                others.append(line)
+            elif any(cells[len(header.titles) :]):
+                raise InputError(
+                    f"{name}, line {line}, column {len(header.titles) + 1}: more cells than the header has; "
+                    f"put quotes around a value that holds {code(header.delimiter)}"
+                )
+            elif cells != header.titles and _row(cells, header):
+                rows[line] = cells
+    except csv.Error as error:
+        raise InputError(f"{name}, after line {line}: not CSV ({error}); look for a stray quote") from None
+    while len(rows) > 1 and _is_footer(rows, header):
+        others.append(rows.popitem()[0])
+    if others:
+        log.info("%s: totals or remarks, not runs: line %s", name, ", ".join(map(str, sorted(others)[:10])))
+    return {line: _row(cells, header) for line, cells in rows.items()}
+
+
+def _row(cells: list[str], header: Header) -> Row:
+    return {
+        field: cells[at] for at, field in header.columns.items() if at < len(cells) and not _BLANK.fullmatch(cells[at])
+    }
+
+
+def _is_remark(cells: list[str], header: Header) -> bool:
+    """Words in the first cell and nothing else, or a comment."""
+    alone = len(header.titles) > 1 and not any(cells[1:])
+    is_prose = bool(re.search(r"(?i)[a-z]{2}\W* ", cells[0])) or (
+        len(cells) == 1 and header.columns.get(0) not in METRICS
+    )
+    return cells[0].startswith("# ") or (alone and is_prose)
+
+
+def _has_label(label: re.Pattern[str], cells: list[str], header: Header) -> bool:
+    """The label comes first, and nothing but figures after it."""
+    first = next(at for at, cell in enumerate(cells) if cell)
+    return bool(label.fullmatch(cells[first])) and set(_row(cells, header)) - {header.columns.get(first)} <= set(
+        METRICS
+    )
+
+
+def _is_footer(rows: dict[int, list[str]], header: Header) -> bool:
+    """The last row is a labelled statistic, or the bare sums of rows that all have more than figures."""
+    *earlier, last = rows.values()
+    if _has_label(_STATISTIC, last, header):
+        return True
+    if len(earlier) < 2 or not set(figures := _row(last, header)) <= set(METRICS):
+        return False
+    above = [_row(cells, header) for cells in earlier]
+    with suppress(ValueError):
+        mark = parse.decimal_mark(row[field] for row in above for field in figures if field in row)
+        return all(row.keys() - set(METRICS) for row in above) and all(
+            abs(parse.number(cell, mark) - sum(parse.number(row.get(field, 0), mark) for row in above))
+            <= 0.01 * len(above)
+            for field, cell in figures.items()
+        )
+    return False

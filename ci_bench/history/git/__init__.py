@@ -1,0 +1,1 @@
+"""A history on a git branch."""

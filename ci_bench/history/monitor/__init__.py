@@ -1,0 +1,1 @@
+"""A running Agent Monitor as a read-only history."""

@@ -1,0 +1,123 @@
+"""A running Agent Monitor as a read-only history."""
+
+import json
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from functools import cached_property
+from typing import Any
+from urllib.parse import quote
+
+from ci_bench.errors import HistoryError
+from ci_bench.history.codec.fields import to_run
+from ci_bench.history.monitor.client import PARALLEL_REQUESTS, MonitorClient, NotFound
+from ci_bench.history.protocol import History, Query
+from ci_bench.model.run import LONG_AGO, STILL_RUNNING, TOKEN_KINDS, Run
+from ci_bench.progress import Progress, silent
+from ci_bench.text import parse
+
+Row = dict[str, Any]
+_PAGE = 200
+_LISTED_TOOLS = 15  # `tools_used` stops here
+_OUTCOMES = {"error": "error", "abandoned": "incomplete"}
+
+
+class MonitorHistory(History):
+    keeps_places = False
+
+    def __init__(self, client: MonitorClient, cwd: str | None = None, progress: Progress = silent) -> None:
+        self.name, self._client, self._cwd, self._progress = client.name, client, cwd, progress
+        self._runs: dict[str, Run | None] = {}
+
+    def __exit__(self, *exception: object) -> None:
+        self._client.close()
+
+    def read(self, query: Query) -> list[Run]:
+        """The server knows no series, so its sessions belong to whichever is asked for."""
+        with self._expecting_its_api():
+            rows = [row for row in self._rows if query.id in (None, row["id"])]
+            while True:
+                wanted = [row for row in rows if self._runs.get(row["id"], True)][-(query.last or 0) :]
+                if not (missing := [row for row in wanted if row["id"] not in self._runs]):
+                    return [run for row in wanted if (run := self._runs[row["id"]])]
+                with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+                    runs = self._progress(pool.map(self._run, missing), len(missing), "Asking Agent Monitor")
+                    self._runs |= {row["id"]: run for run, row in zip(runs, missing, strict=True)}
+
+    @contextmanager
+    def _expecting_its_api(self) -> Iterator[None]:
+        try:
+            yield
+        except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
+            raise HistoryError(
+                f"{self.name} did not answer as version 2 does; check the URL and its version"
+            ) from error
+
+    @cached_property
+    def _rows(self) -> list[Row]:
+        """All sessions, since the server lists them by their last activity and not by their start."""
+        rows: dict[str, Row] = {}
+        parameters: dict[str, str | int] = {"limit": _PAGE, **({"cwd": self._cwd} if self._cwd else {})}
+        while True:
+            page, before = self._client.get("/api/sessions", **parameters), len(rows)
+            rows |= {row["id"]: row for row in page["sessions"]}
+            parameters["offset"] = int(parameters.get("offset", 0)) + len(page["sessions"])
+            if len(rows) == before or parameters["offset"] >= page["total"]:
+                break
+        if not (kept := [row for row in rows.values() if self._cwd in (None, row.get("cwd"))]):
+            advice = (
+                "in that working directory; give its exact path" if self._cwd else "yet; run an agent, or import some"
+            )
+            raise HistoryError(f"{self.name} has no sessions {advice}")
+        return sorted(kept, key=lambda row: (parse.time_or_none(row.get("started_at")) or LONG_AGO, row["id"]))
+
+    def _run(self, row: Row) -> Run | None:
+        session = quote(row["id"], safe="")
+        try:
+            spend = _spend(self._client.get(f"/api/pricing/cost/{session}"))
+            activity = self._activity(row, session)
+        except NotFound:
+            return None  # deleted since it was listed
+        running = row.get("status") == "active"
+        about = {
+            "id": row["id"],
+            "agent": {"claude": "claude-code"}.get(row.get("provider", ""), row.get("provider")),
+            "model": row.get("model"),
+            "started_at": row.get("started_at"),
+            "duration_ms": parse.elapsed_ms(row.get("started_at"), row.get("ended_at")),
+            "outcome": _OUTCOMES.get(row.get("status", ""), "ok"),
+            "counted_by": "agent-monitor",
+            "notes": [*spend.pop("notes", []), *([STILL_RUNNING] if running else [])] or None,
+        }
+        return to_run(about | spend | activity)
+
+    def _activity(self, row: Row, session: str) -> Row:
+        """The server stores events, not calls; which event marks a call depends on how the session reached it."""
+        stats = self._client.get(f"/api/sessions/{session}/stats")
+        imported = json.loads(row.get("metadata") or "{}").get("imported")
+        event = "codex_tool_call" if row.get("provider") == "codex" else "PostToolUse" if imported else "PreToolUse"
+        subagents = max(0, stats["agents"]["subagent"] - stats["agents"].get("compaction", 0))
+        distinct, depth = len(stats["tools_used"]), min(subagents, 1)
+        if subagents > 1 or distinct >= _LISTED_TOOLS:  # only then is this large answer needed
+            workflow = self._client.get(f"/api/workflows/session/{session}")
+            distinct = len({each["tool_name"] for each in workflow["toolTimeline"]} - {None})
+            depth = max(depth, _height(workflow["tree"]) - 1)
+        calls = sum(each["count"] for each in stats["events_by_type"] if each["event_type"] == event)
+        return {"tool_calls": calls, "distinct_tools": distinct, "subagents": subagents, "depth": depth}
+
+
+def _spend(cost: Row) -> Row:
+    """The server says $0 for a transcript that it cannot open, and for a model that it cannot price."""
+    tokens: Row = {
+        kind: sum(round(parse.number(row.get(kind) or 0)) for row in cost["breakdown"]) for kind in TOKEN_KINDS
+    }
+    if not any(tokens.values()):
+        return {}
+    if cost.get("unpriced_models") or not cost["total_cost"]:
+        return tokens | {"notes": ["monitor_no_price"]}
+    return tokens | {"cost_usd": cost["total_cost"], "cost_source": "agent-monitor"}
+
+
+def _height(agents: list[Row]) -> int:
+    real = (agent for agent in agents if agent.get("subagent_type") != "compaction")
+    return max((1 + _height(agent.get("children") or []) for agent in real), default=0)

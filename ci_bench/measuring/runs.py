@@ -1,0 +1,101 @@
+"""Sessions in, Runs out: the step after which only numbers and names remain."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import structs
+
+from ci_bench import size_limits
+from ci_bench.config.thresholds import Price
+from ci_bench.errors import InputError
+from ci_bench.measuring import signals, waste
+from ci_bench.measuring.bill import bill_of
+from ci_bench.model.run import Run
+from ci_bench.model.session import Session
+from ci_bench.readers.joining import Item
+from ci_bench.text.escape import clean, clean_name
+
+
+def runs_of(
+    items: Iterable[Item],
+    prices: Mapping[str, Price],
+    model: str | None = None,
+    date: datetime | None = None,
+    *,
+    task_from_file: bool = False,
+) -> list[Run]:
+    """`model` and `date` stand in where a file has none."""
+    runs = []
+    for content, file_stem in items:
+        run = content if isinstance(content, Run) else run_of(content, prices, model, date)
+        runs.append(with_stand_ins(run, model=model, date=date, task=file_stem if task_from_file else None))
+    return runs
+
+
+def with_stand_ins(run: Run, *, model: str | None = None, date: datetime | None = None, task: str | None = None) -> Run:
+    """Fill in the model, the date and the task where the run has none of its own."""
+    started_at = run.started_at if run.date else date
+    return structs.replace(run, task=run.task or _name(task), model=run.model or _name(model), started_at=started_at)
+
+
+def run_of(
+    session: Session, prices: Mapping[str, Price], model: str | None = None, date: datetime | None = None
+) -> Run:
+    started_at = session.started_at or date
+    bill = bill_of(session, prices, session.model or model, started_at or datetime.now(UTC))
+    run = Run(
+        id=clean_name(session.id) or "unknown",
+        agent=session.agent,
+        agent_version=_name(session.agent_version),
+        model=_name(bill.main_model),
+        started_at=started_at,
+        outcome=session.outcome,
+        cost_usd=bill.usd,
+        cost_source=bill.source,
+        subagent_cost_usd=bill.subagents_usd,
+        models=bill.by_model,
+        model_calls=session.model_calls,
+        duration_ms=session.duration_ms,
+        subagents=session.subagents,
+        depth=session.depth,
+        replay_overhead=waste.replay_overhead(session.conversations),
+        largest_output=signals.largest_output(session.conversations),
+        notes=sorted(session.notes | bill.notes) or None,
+        **_token_fields(session),
+        **_tool_fields(session),
+    )
+    if max(run.cost_usd or 0, run.total_tokens or 0, run.duration_ms or 0, run.complexity or 0) > size_limits.NUMBER:
+        raise InputError(f"session {run.id}: its figures add up to more than the limit of 1e15")
+    return run
+
+
+def _token_fields(session: Session) -> dict[str, Any]:
+    usage = session.usage
+    if not usage.total and not session.zero_is_real:
+        return {}
+    return {
+        "input_tokens": usage.input,
+        "output_tokens": usage.output,
+        "cache_read_tokens": usage.cache_read,
+        "cache_write_tokens": usage.cache_write,
+    }
+
+
+def _tool_fields(session: Session) -> dict[str, Any]:
+    if session.tools is None:
+        return {}
+    calls = Counter(call.name for call in session.tools)
+    has_only_unnamed_calls = session.unlisted_tool_calls and not calls
+    return {
+        "tool_calls": len(session.tools) + session.unlisted_tool_calls,
+        "distinct_tools": None if has_only_unnamed_calls else len(calls),
+        "tools": {clean(name): count for name, count in calls.most_common(size_limits.BREAKDOWN_ENTRIES)},
+        "repeated_call": signals.most_repeated(session.tools),
+        "failing_tool": signals.most_failing(session.tools),
+    }
+
+
+def _name(text: str | None) -> str | None:
+    return clean_name(text or "") or None

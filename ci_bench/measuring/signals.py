@@ -1,0 +1,46 @@
+"""Signs of waste in a session, kept in its Run so that a rise can be explained without the session."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable
+
+from ci_bench.model.run import CallStreak, ToolOutput
+from ci_bench.model.session import Message, ToolCall
+from ci_bench.text.escape import clean
+
+_A_STREAK = 3
+
+
+def most_repeated(calls: list[ToolCall]) -> CallStreak | None:
+    """The call that was made most often with the same arguments."""
+    comparable = [call for call in calls if call.arguments is not None]
+    return _streak(comparable, comparable, lambda call: (call.name, call.arguments))
+
+
+def most_failing(calls: list[ToolCall]) -> CallStreak | None:
+    """The tool that failed most often, whatever its arguments."""
+    return _streak(calls, [call for call in calls if call.failed], lambda call: call.name)
+
+
+def _streak(calls: list[ToolCall], counted: list[ToolCall], key: Callable[[ToolCall], Hashable]) -> CallStreak | None:
+    for leader, count in Counter(map(key, counted)).most_common(1):
+        if count >= _A_STREAK:
+            streak = [call for call in calls if key(call) == leader]
+            return CallStreak(clean(streak[0].name), len(streak), sum(call.failed for call in streak))
+    return None
+
+
+def largest_output(conversations: list[list[Message]]) -> ToolOutput | None:
+    """The tool whose results weigh most, each counted once for every reply that had it in its context."""
+    returned, replayed = Counter[str](), Counter[str]()
+    for conversation in conversations:
+        later_replies = 0
+        for message in reversed(conversation):
+            if message.role == "assistant":
+                later_replies += 1
+            elif message.role == "tool" and message.tool:
+                returned[message.tool] += message.length
+                replayed[message.tool] += message.length * later_replies
+    for tool, length in replayed.most_common(1):
+        if length:
+            return ToolOutput(clean(tool), returned[tool] // 4, length // 4)
+    return None

@@ -1,0 +1,188 @@
+"""The Run: one agent run's figures, and the only thing that ci-bench stores."""
+
+import hashlib
+import math
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct, structs
+
+from ci_bench import size_limits
+from ci_bench.model.metrics import METRICS
+from ci_bench.text import parse
+
+SCHEMA = 1
+STILL_RUNNING = "running"  # a note
+LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+
+Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
+Whole = Annotated[int, Meta(ge=0, le=size_limits.NUMBER)]
+Count = Whole | Amount
+Name = Annotated[str, Meta(max_length=size_limits.NAME_CHARS)]
+Outcome = Literal["ok", "max_turns", "error", "incomplete"]
+Status = Literal["pass", "warn", "fail", "learning"]
+
+TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_AMOUNTS = frozenset(name for name, metric in METRICS.items() if metric.scale == "amount")
+_LEAST_AMOUNT = 1e-9  # an amount below this was not recorded
+_IDENTIFYING_FIGURES = ("cost_usd", "total_tokens", *TOKEN_KINDS, "tool_calls")
+
+
+class ModelUse(Struct, frozen=True):
+    total_tokens: Whole | None = None
+    cost_usd: Amount | None = None
+
+
+class CallStreak(Struct, frozen=True):
+    """Calls of one tool, and how many of them failed."""
+
+    tool: Name
+    calls: Whole
+    failures: Whole
+
+
+class ToolOutput(Struct, frozen=True):
+    """What one tool returned, and what that came to when sent again with every later model call. Estimates."""
+
+    tool: Name
+    tokens: Whole
+    replayed_tokens: Whole
+
+
+class Run(Struct, kw_only=True, forbid_unknown_fields=True):
+    """docs/history.md describes each field. Unknown is None, never zero."""
+
+    schema: Annotated[int, Meta(ge=0, le=SCHEMA)] = SCHEMA
+    id: Annotated[str, Meta(min_length=1, max_length=size_limits.NAME_CHARS)]
+    series: Name | None = None
+    task: Name | None = None
+    agent: Name | None = None
+    agent_version: Name | None = None
+    model: Name | None = None
+    started_at: datetime | None = None
+    recorded_at: datetime | None = None
+    outcome: Outcome | None = None
+    status: Status | None = None
+    over_limit: bool | None = None
+    accepted: bool | None = None
+
+    cost_usd: Amount | None = None
+    cost_source: Name | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    total_tokens: Count | None = None
+    model_calls: Count | None = None
+    duration_ms: Count | None = None
+    tool_calls: Count | None = None
+    distinct_tools: Count | None = None
+    subagents: Count | None = None
+    depth: Count | None = None
+    complexity: Amount | None = None
+    replay_overhead: Amount | None = None
+
+    subagent_cost_usd: Amount | None = None
+    models: dict[Name, ModelUse] | None = None
+    tools: dict[Name, Whole] | None = None
+    repeated_call: CallStreak | None = None
+    failing_tool: CallStreak | None = None
+    largest_output: ToolOutput | None = None
+    notes: list[Name] | None = None
+    counted_by: Name | None = None
+
+    repository: Name | None = None
+    commit: Name | None = None
+    branch: Name | None = None
+    on_default_branch: bool | None = None
+    pull_request: Whole | None = None
+    merged: bool | None = None
+    run_url: Name | None = None
+
+    def __post_init__(self) -> None:
+        self.series = self.series or None
+        if self.started_at is not None:
+            self.started_at = parse.time(self.started_at)
+        if self.recorded_at is not None:
+            self.recorded_at = parse.time(self.recorded_at)
+        if self.total_tokens is None and self.input_tokens is not None and self.output_tokens is not None:
+            self.total_tokens = sum(getattr(self, kind) or 0 for kind in TOKEN_KINDS)
+        if self.complexity is None:
+            self.complexity = self._complexity()
+
+    def _complexity(self) -> float | None:
+        depth = 0 if self.subagents == 0 else self.depth
+        if self.distinct_tools is None or self.subagents is None or depth is None or self.tool_calls is None:
+            return None
+        return self.distinct_tools + 2 * self.subagents + 3 * depth + math.log2(1 + self.tool_calls)
+
+    @property
+    def date(self) -> datetime | None:
+        return self.started_at or self.recorded_at
+
+    @property
+    def broke_off(self) -> bool:
+        """The agent failed or was cut off, so the figures are lower bounds."""
+        return self.outcome in ("error", "incomplete")
+
+    @property
+    def is_running(self) -> bool:
+        return self.notes is not None and STILL_RUNNING in self.notes
+
+    @property
+    def scope(self) -> str:
+        """The repository, which keeps series of one name apart; empty where it is unknown."""
+        return (self.repository or "").lower()
+
+    def value(self, metric: str) -> float | None:
+        """A figure, or None where it was not recorded."""
+        value: float | None = getattr(self, metric)
+        least = _LEAST_AMOUNT if metric in _AMOUNTS else 0
+        if value is not None and least <= value < math.inf:
+            return value
+        return None
+
+    def figures(self) -> tuple[float | None, ...]:
+        values = list(map(self.value, _IDENTIFYING_FIGURES))
+        if self.counted_by:  # Agent Monitor prices a session anew each time that it is asked
+            del values[0]
+        return tuple(None if value is None else round(float(value), 9) for value in values)
+
+    def key(self) -> str:
+        """Equal for two records of one run. Stores index by it, so its recipe is part of the format."""
+        identity = (self.id, self.series, self.scope, self.figures())
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+    def updated_by(self, again: "Run") -> "Run":
+        """This stored run, plus the two things that a later record of it can add."""
+        run = structs.replace(self, accepted=True, status=again.status) if again.accepted else self
+        return structs.replace(run, merged=True) if again.merged else run
+
+
+def oldest_first(runs: Iterable[Run]) -> list[Run]:
+    """By date. Equal dates keep their order, and an undated run stays behind the one before it."""
+    dated, date = [], LONG_AGO
+    for run in runs:
+        date = run.date or date
+        dated.append((date, run))
+    return [run for _, run in sorted(dated, key=lambda pair: pair[0])]
+
+
+def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str | None, str], list[Run]]:
+    """Runs by series and repository. Imported runs name no repository, and join their series' if it has just one."""
+    named: dict[str | None, list[Run]] = {}
+    for run in runs:
+        named.setdefault(run.series or default, []).append(run)
+    groups: dict[tuple[str | None, str], list[Run]] = {}
+    for series, held in named.items():
+        scopes = {run.scope for run in held} - {""}
+        only = scopes.pop() if len(scopes) == 1 else ""
+        for run in held:
+            groups.setdefault((series, run.scope or only), []).append(run)
+    return groups
+
+
+def recorded(runs: Iterable[Run], metric: str) -> list[float]:
+    """The metric's values, without the runs that lack it."""
+    return [value for run in runs if (value := run.value(metric)) is not None]

@@ -1,0 +1,113 @@
+"""The Session: what a reader found in an agent's files. It holds names and sizes, never text."""
+
+from datetime import datetime
+from typing import Literal
+
+from msgspec import Struct, field, structs
+
+from ci_bench.model.run import Outcome
+
+Role = Literal["system", "user", "assistant", "tool"]
+# Stored in a Run as codes, so that a record from an untrusted job can put no words of its own in a report.
+Note = Literal[
+    "no_totals",
+    "background_subagent",
+    "damaged_lines",
+    "subagents_missing",
+    "guessed_price",
+    "no_price",
+    "zero_cost",
+    "no_cache_price",
+]
+
+
+class Usage(Struct, frozen=True, gc=False):
+    input: int = 0  # uncached
+    output: int = 0  # reasoning included
+    cache_read: int = 0
+    cache_write: int = 0
+    cache_write_1h: int = 0  # a part of cache_write
+    web_searches: int = 0
+
+    @property
+    def prompt(self) -> int:
+        return self.input + self.cache_read + self.cache_write
+
+    @property
+    def total(self) -> int:
+        return self.prompt + self.output
+
+    def __sub__(self, other: "Usage") -> "Usage":
+        return Usage(*(max(0, a - b) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
+
+
+def total_usage(usages: list[Usage]) -> Usage:
+    return Usage(*map(sum, zip(*map(structs.astuple, usages), strict=True)))
+
+
+class Spend(Struct, gc=False):
+    """One request to a model, or the total of several."""
+
+    model: str | None
+    usage: Usage
+    requests: int | None = 1
+    cost: float | None = None  # the agent's own figure
+    subagent_share: float = 0
+
+
+def spent_since(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
+    """The difference of two running totals that have one entry a model."""
+    before = {spend.model: spend for spend in earlier}
+    difference = []
+    for spend in later:
+        if old := before.get(spend.model):
+            cost = None if spend.cost is None else max(0, spend.cost - (old.cost or 0))
+            spend = structs.replace(spend, usage=spend.usage - old.usage, cost=cost)
+        difference.append(spend)
+    return difference
+
+
+class ToolCall(Struct, gc=False):
+    name: str
+    arguments: int | None = None  # a checksum, to tell a repeated call
+    failed: bool = False
+
+
+class Message(Struct, gc=False):
+    role: Role
+    length: int  # in UTF-16 units
+    tool: str | None = None
+
+
+class Session(Struct, kw_only=True):
+    """None means that the file cannot tell."""
+
+    id: str
+    agent: str | None
+    agent_version: str | None = None
+    model: str | None = None  # for spend that names none
+    started_at: datetime | None = None
+    duration_ms: int | None = None
+    outcome: Outcome = "ok"
+    spend: list[Spend] | None = None
+    model_calls: int | None = None
+    tools: list[ToolCall] | None = None
+    unlisted_tool_calls: int = 0  # counted by the agent, but not among `tools`
+    subagents: int | None = None
+    depth: int | None = None
+    conversations: list[list[Message]] = field(default_factory=list)  # one for each context window
+    notes: set[Note] = field(default_factory=set)
+
+    # What it takes to count a session once when several files describe it.
+    id_is_digest: bool = False
+    earlier_ids: frozenset[str] = frozenset()  # sessions that this one was forked from, and includes
+    cumulative: bool = False  # the spend includes earlier invocations of the session
+
+    @property
+    def usage(self) -> Usage:
+        return total_usage([spend.usage for spend in self.spend or ()])
+
+    @property
+    def zero_is_real(self) -> bool:
+        """Only an agent that failed can really have spent nothing. In any other session, zero means "not recorded"."""
+        return self.spend is not None and self.outcome == "error"

@@ -1,0 +1,142 @@
+"""The sentences around a report's table. Names stand in code spans, which read well as plain text too."""
+
+from typing import NamedTuple
+
+from ci_bench.model.report import Explanation, Report, RunReport, SuiteResult, has_rise
+from ci_bench.model.result import Drift
+from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.render import figures
+from ci_bench.text.escape import code
+from ci_bench.text.phrases import counted, listed
+
+PASS_ACCEPT = "Run the check again with `--accept`."
+_RISEN_FACTORS = {
+    "model_calls": "more model calls",
+    "tokens_per_call": "larger context",
+    "tokens": "more tokens",
+    "price_per_token": "dearer tokens",
+}
+_FALLEN_FACTORS = {
+    "model_calls": "fewer model calls",
+    "tokens_per_call": "smaller context",
+    "tokens": "fewer tokens",
+    "price_per_token": "cheaper tokens",
+}
+_COST_SOURCES = {
+    "agent": "as reported by the agent",
+    "list": "at list price",
+    "prices": "at your prices",
+    "agent-monitor": "as counted by Agent Monitor",
+}
+
+
+class Remark(NamedTuple):
+    lead: str  # shown in bold
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.lead} {self.text}"
+
+
+def name_of(report: RunReport) -> str:
+    """Tells one of several runs from the others."""
+    return code(report.run.task or report.run.id)
+
+
+def headline(report: RunReport) -> str:
+    run, subject = report.run, "This run"
+    if run.series and run.series != DEFAULT_SERIES:
+        subject = code(run.series)
+    cost, tokens = run.value("cost_usd"), run.value("total_tokens")
+    if cost is None and tokens:
+        return f"{subject} used {tokens:,.0f} tokens, at an unknown cost."
+    if cost is None:
+        return f"{subject} has no recorded cost."
+
+    verb = "cost at least" if run.broke_off else "cost"
+    spent = f"{subject} {verb} {figures.figure('cost_usd', cost)}"
+    result = report.metrics.get("cost_usd")
+    if result is None or not result.median or result.n < report.baseline.min_runs:
+        return f"{spent}."
+    times = cost / result.median
+    decimals = 1 if times >= 0.1 else 2
+    return f"{spent}, {times:,.{decimals}f}× the usual {figures.figure('cost_usd', result.median)}."
+
+
+def why(report: RunReport | SuiteResult) -> list[Remark]:
+    """Where the money went, and what to look at."""
+    explanation, remarks = report.explanation, []
+    if explanation is None:
+        return []
+    if explanation.parts:
+        remarks.append(_split(explanation))
+    for index, finding in enumerate(explanation.findings):
+        remarks.append(Remark("Also:" if index else "Look at:", f"{finding.text}. {finding.advice}"))
+    return remarks
+
+
+def _split(explanation: Explanation) -> Remark:
+    """The largest part takes up the rounding, so that the figures shown add up too."""
+    extra = round(explanation.extra_usd or 0, 4)
+    (_, largest), *others = sorted(((round(usd, 4), factor) for factor, usd in explanation.parts.items()), reverse=True)
+    clauses = []
+    for usd, factor in [(extra - sum(usd for usd, _ in others), largest), *others]:
+        if round(usd, 4):
+            words = _FALLEN_FACTORS if usd < 0 else _RISEN_FACTORS
+            clauses.append(f"{words[factor]} {figures.dollars(usd)}")
+    return Remark(f"The extra {figures.dollars(extra)}:", f"{', '.join(clauses) or 'too little to split'}.")
+
+
+def background(report: RunReport) -> list[Remark]:
+    """Drift and notes: true of the run, but not its fault."""
+    drift = [_drift(report.drift)] if report.drift else []
+    return drift + notes(report)
+
+
+def notes(report: Report | RunReport) -> list[Remark]:
+    return [Remark("Note:", note) for note in report.notes]
+
+
+def _drift(drifts: list[Drift]) -> Remark:
+    moves = listed([f"{figures.ratio_noun(drift.metric)} {figures.change(drift.ratio)}" for drift in drifts])
+    first = drifts[0]
+    began = f"about {counted(first.runs_ago, 'run')} ago"
+    if first.since:
+        began += f" ({first.since:%Y-%m-%d})"
+    return Remark("Drift:", f"recent runs have moved against earlier ones: {moves}. It began {began}, before this run.")
+
+
+def add_label(name: str) -> str:
+    return f"Add the label {code(name)} and run the job again."
+
+
+def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
+    """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
+    if report.status != "fail":
+        return []
+    if any(result.reason == "cap" for run in report.runs for result in run.metrics.values()):
+        return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
+    if not has_rise(report):
+        return [Remark("Why red?", "The thresholds set `strict: true`.")]
+    return [Remark("Intended?", how_to_accept or "Set `baseline.since` in the thresholds to start a new baseline.")]
+
+
+def footer(report: RunReport) -> str:
+    baseline = report.baseline
+    text = counted(baseline.n, "run")
+    if baseline.days:
+        text += f" over {counted(baseline.days, 'day')}"
+    if baseline.n < baseline.min_runs:
+        text += " (only caps apply so far)"
+    text += f", {baseline.method} z-scores."
+    sources = [_COST_SOURCES[each] for each in (report.run.cost_source or "").split("+") if each in _COST_SOURCES]
+    if sources:
+        text += f" Cost {' and '.join(sources[:3])}."
+    return text
+
+
+def annotation(report: Report) -> str:
+    lines = [report.verdict]
+    if len(report.runs) == 1:
+        lines += [headline(report.runs[0]), *map(str, why(report.runs[0]))]
+    return "\n".join(lines)

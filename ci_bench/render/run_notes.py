@@ -1,0 +1,53 @@
+"""What a reader needs to know about a run's figures and its baseline before trusting them."""
+
+from ci_bench.model.result import RunJudgement
+from ci_bench.model.run import STILL_RUNNING, Run
+from ci_bench.text.escape import code
+from ci_bench.text.phrases import counted, listed
+
+MIXED_SOURCES = (
+    "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
+    "differently and can be far apart; keep one source to a series."
+)
+_THIN_BELOW = 30
+_SENTENCES_BY_CODE = {
+    "no_totals": "The transcript has no closing totals, so side requests and some output tokens may be missing.",
+    "background_subagent": "A background subagent was still at work when the file ended; its later spend is missing.",
+    "subagents_missing": "The file leaves out what its subagents spent.",
+    "damaged_lines": "Some lines of the session were damaged, and were skipped.",
+    "guessed_price": "The agent did not know its model's price and guessed; set `prices` in the thresholds.",
+    "zero_cost": "Tokens that the agent logged at a cost of 0 are not priced; set `prices` in the thresholds.",
+    "no_cache_price": "Your `prices` lack `cache_read` or `cache_write`, so cached tokens cost as much as input.",
+    "monitor_no_price": "Agent Monitor has no price for a model of this session; add one to its price table.",
+    STILL_RUNNING: "The session may still be running, so its figures may grow.",
+}
+
+
+def notes_on_run(run: Run) -> list[str]:
+    """A code that we do not know gives no note, so an untrusted run can put no words of its own in a report."""
+    codes = run.notes or []
+    notes = [_SENTENCES_BY_CODE[each] for each in codes if each in _SENTENCES_BY_CODE]
+    if "no_price" in codes:
+        notes.append(_no_price(run))
+    if run.outcome == "max_turns":
+        notes.append("The agent stopped at its turn limit, so its task may be unfinished.")
+    return notes
+
+
+def _no_price(run: Run) -> str:
+    unpriced = [code(model) for model, use in (run.models or {}).items() if use.cost_usd is None]
+    if unpriced:
+        return f"No price is known for {listed(unpriced[:3])}; add it under `prices` in the thresholds."
+    return "The file names no model to price; name it with `--model`, or the Action's `model` input."
+
+
+def notes_on_baseline(judged: RunJudgement) -> list[str]:
+    notes = []
+    if judged.mixes_sources:
+        notes.append(MIXED_SOURCES)
+    fewest_values = min((result.n for result in judged.metrics.values() if result.label), default=_THIN_BELOW)
+    if fewest_values < _THIN_BELOW:
+        notes.append(f"With {counted(fewest_values, 'run')} this is a thin baseline, so its limits are rough.")
+    if judged.runs_too_old:
+        notes.append(f"`since` or `max_age_days` leaves out {counted(judged.runs_too_old, 'stored run')}.")
+    return notes

@@ -1,0 +1,51 @@
+"""Keeps text from a session or a user as text, wherever it is shown."""
+
+import re
+
+from ci_bench import size_limits
+
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+
+
+def clean(text: str, limit: int = 80) -> str:
+    """One printable line of at most `limit` characters, valid in XML, JSON and SQL."""
+    if not text.isprintable():
+        spaced = re.sub(r"\s+", " ", _COLOUR_CODE.sub("", text[: limit * 10]))
+        text = "".join(filter(str.isprintable, spaced))
+    text = text.strip()
+    return text if len(text) <= limit else text[: limit - 1] + "…"
+
+
+def clean_name(text: str) -> str:
+    """As a Run stores it."""
+    return clean(text, size_limits.NAME_CHARS)
+
+
+def code(text: str, limit: int = 80) -> str:
+    """A Markdown code span: the one place where GitHub makes no mention, link or tag of a name."""
+    text = clean(text, limit) or "?"
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if len(fence) > 1 else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def for_log(text: str) -> str:
+    """Break both forms of workflow command, which a GitHub runner obeys in any program's output."""
+    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")
+
+
+def json_for_log(document: str) -> str:
+    """The same JSON value, spelled so that it holds no workflow command."""
+    return document.replace("##[", "#\\u0023[")
+
+
+def command_message(text: str) -> str:
+    return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A").replace("##[", "## [")
+
+
+def without_secrets(location: str) -> str:
+    """A URL or connection string as it may be shown."""
+    head, setting, rest = re.split(r"(?is)((?:password|token)\s*=|$)", location, maxsplit=1)
+    if "@" in rest and re.search(r"://[^/@]*:[^/@]*$", head):  # the word is itself part of a password
+        return re.sub(r"(?s)://.*", "://***", head)
+    return re.sub(r"(?s)://.*@", "://", head) + (f"{setting}***" if setting else "")
