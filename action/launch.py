@@ -30,7 +30,8 @@ def python_of(environment: Path) -> Path:
 
 
 def install(environment: Path, locks: list[str]) -> None:
-    if not (missing := [lock for lock in locks if not (environment / f"{lock}.installed").exists()]):
+    missing = [lock for lock in locks if not (environment / f"{lock}.installed").exists()]
+    if not missing:
         return
     print("Installing ci-bench", flush=True)
     # The job's own uv settings could change what is installed, and our tokens are no business of an installer.

@@ -15,7 +15,7 @@ class InputError(CiBenchError):
 
 
 class NotASession(InputError):
-    """A file is in no format that we read: an error if it was named, skipped if it only lay in a folder."""
+    """A file is in no format that we read. That is an error if the user named it; in a folder it is skipped."""
 
 
 class CutOff(NotASession):

@@ -8,7 +8,8 @@ import pytest
 
 from ci_bench.errors import HistoryError
 from ci_bench.history import open_history
-from ci_bench.history.git.branch import Branch, GitToken, PushFailed
+from ci_bench.history.git.branch import Branch, PushFailed
+from ci_bench.history.git.environment import GitToken
 from tests.support.data import HISTORY, NORMAL, ordinary, run, write_lines
 from tests.support.github import REPOSITORY, WRITE_TOKEN, git
 from tests.support.store_contract import StoreContract, add, read

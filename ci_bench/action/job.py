@@ -17,7 +17,7 @@ from ci_bench.github.context import Context, server_url
 from ci_bench.github.pull_request import PullRequest
 from ci_bench.github.repository import file_at
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
-from ci_bench.history.git.branch import GitToken
+from ci_bench.history.git.environment import GitToken
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place
 from ci_bench.model.series import series_name

@@ -27,9 +27,12 @@ _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
 
-class _Wrong(Exception):
+class _Mistake(Exception):
+    """A mistake at a known line of the file."""
+
     def __init__(self, where: yaml.Node | yaml.Event, problem: str) -> None:
-        super().__init__(f"line {where.start_mark.line + 1 if where.start_mark else 1}: {problem}")
+        line = where.start_mark.line + 1 if where.start_mark else 1
+        super().__init__(f"line {line}: {problem}")
 
 
 def load_thresholds(path: str | os.PathLike[str]) -> Thresholds:
@@ -51,7 +54,7 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
         _check_size(content)
         root = yaml.compose(content, yaml.SafeLoader)
         thresholds: Thresholds = _value(root, inspect.type_info(Thresholds), "") if root else Thresholds()
-    except _Wrong as error:
+    except _Mistake as error:
         raise ThresholdsError(f"{name}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -67,58 +70,73 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
 
 def _check_size(content: bytes) -> None:
     """Refuse deep nesting and alias bombs before anything is built."""
-    nodes, sizes = 0, dict[str | None, int]()
-    open_at: list[tuple[str | None, int]] = []
+    nodes = 0
+    sizes_by_anchor: dict[str | None, int] = {}
+    open_collections: list[tuple[str | None, int]] = []  # each with its anchor, and the count of nodes before it
     for event in yaml.parse(content, yaml.SafeLoader):
         if isinstance(event, yaml.CollectionStartEvent):
-            open_at.append((event.anchor, nodes))
-            sizes[event.anchor] = size_limits.YAML_NODES  # an alias inside its own anchor is endless
+            open_collections.append((event.anchor, nodes))
+            sizes_by_anchor[event.anchor] = size_limits.YAML_NODES  # an alias inside its own anchor is endless
         elif isinstance(event, yaml.CollectionEndEvent):
-            anchor, start = open_at.pop()
-            sizes[anchor] = nodes - start
-        nodes += sizes.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
-        if len(open_at) > size_limits.YAML_DEPTH:
-            raise _Wrong(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
+            anchor, nodes_before = open_collections.pop()
+            sizes_by_anchor[anchor] = nodes - nodes_before
+        nodes += sizes_by_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
+        if len(open_collections) > size_limits.YAML_DEPTH:
+            raise _Mistake(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
         if nodes > size_limits.YAML_NODES:
-            raise _Wrong(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
+            raise _Mistake(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
 
 
-def _value(node: yaml.Node, expected: inspect.Type, path: str) -> Any:
-    options = _options(expected)
+def _value(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
+    """The node as a value of the declared type. `path` names it in messages, as in `baseline.last`."""
+    allowed = _members(declared)
+    expected = next(each for each in allowed if not isinstance(each, inspect.NoneType))
+    may_be_null = any(isinstance(each, inspect.NoneType) for each in allowed)
     # A section whose lines are all commented out is empty, and must not turn its metric off.
-    left_empty = node.value == "" and any(isinstance(option, inspect.StructType) for option in options)
-    if node.tag == _NULL and not left_empty and any(isinstance(option, inspect.NoneType) for option in options):
+    is_an_empty_section = node.value == "" and isinstance(expected, inspect.StructType)
+    if node.tag == _NULL and may_be_null and not is_an_empty_section:
         return None
-    expected = next(option for option in options if not isinstance(option, inspect.NoneType))
     if isinstance(expected, inspect.StructType):
-        types = {field.name: field.type for field in expected.fields}
-        entries = _entries(node, path, list(types))
-        if missing := [field.name for field in expected.fields if field.required and field.name not in entries]:
-            raise _Wrong(node, f"{code(path)} lacks {code(missing[0])}")
-        return expected.cls(**{key: _value(item, types[key], _joined(path, key)) for key, item in entries.items()})
+        return _section(node, expected, path)
     if isinstance(expected, inspect.DictType):
-        known = list(map(str, expected.key_type.values)) if isinstance(expected.key_type, inspect.LiteralType) else None
-        entries = _entries(node, path, known)
-        return {key: _value(item, expected.value_type, _joined(path, key)) for key, item in entries.items()}
+        return _mapping(node, expected, path)
     if not isinstance(node, yaml.ScalarNode) or node.tag == _NULL:
-        raise _Wrong(node, f"{code(path)} must be a single value")
+        raise _Mistake(node, f"{code(path)} must be a single value")
     try:
         return _scalar(node.value, expected, is_count=_is_a_large_count(path))
     except ValueError as error:
-        raise _Wrong(node, f"{code(path)}: {code(node.value)} {error}") from None
+        raise _Mistake(node, f"{code(path)}: {code(node.value)} {error}") from None
+
+
+def _section(node: yaml.Node, expected: inspect.StructType, path: str) -> Any:
+    types = {field.name: field.type for field in expected.fields}
+    entries = _entries(node, path, list(types))
+    for field in expected.fields:
+        if field.required and field.name not in entries:
+            raise _Mistake(node, f"{code(path)} lacks {code(field.name)}")
+    return expected.cls(**{key: _value(item, types[key], _joined(path, key)) for key, item in entries.items()})
+
+
+def _mapping(node: yaml.Node, expected: inspect.DictType, path: str) -> dict[str, Any]:
+    known_keys = None
+    if isinstance(expected.key_type, inspect.LiteralType):
+        known_keys = list(map(str, expected.key_type.values))
+    entries = _entries(node, path, known_keys)
+    return {key: _value(item, expected.value_type, _joined(path, key)) for key, item in entries.items()}
 
 
 def _is_a_large_count(path: str) -> bool:
     """Whether the value at `path` is one in which 1.500 means 1500, as in `metrics.total_tokens.max`."""
     found = re.search(r"metrics\.(\w+)\.(max|min_increase)$", path)
-    return found is not None and METRICS[found[1]].unit in ("tokens", "calls", "ms")
+    return found is not None and found[1] in METRICS and METRICS[found[1]].unit in ("tokens", "calls", "ms")
 
 
-def _options(expected: inspect.Type) -> list[inspect.Type]:
+def _members(expected: inspect.Type) -> list[inspect.Type]:
+    """The plain types of a union."""
     if isinstance(expected, inspect.Metadata):
-        return _options(expected.type)
+        return _members(expected.type)
     if isinstance(expected, inspect.UnionType):
-        return [option for member in expected.types for option in _options(member)]
+        return [plain for member in expected.types for plain in _members(member)]
     return [expected]
 
 
@@ -131,26 +149,41 @@ def _entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[str, y
     if node.tag == _NULL:
         return {}
     if not isinstance(node, yaml.MappingNode):
-        raise _Wrong(node, f"{code(path) if path else 'the file'} must be a mapping of `key: value` pairs, or null")
+        name = code(path) if path else "the file"
+        raise _Mistake(node, f"{name} must be a mapping of `key: value` pairs, or null")
     inherited: dict[str, yaml.Node] = {}
     own: dict[str, yaml.Node] = {}
     for key_node, item in node.value:
         if key_node.tag == _MERGE:
-            for source in item.value if isinstance(item, yaml.SequenceNode) else [item]:
+            sources = item.value if isinstance(item, yaml.SequenceNode) else [item]
+            for source in sources:
                 inherited = _entries(source, path, known) | inherited
             continue
-        if not isinstance(key_node, yaml.ScalarNode):
-            raise _Wrong(key_node, "a key must be plain text; put it in quotes")
-        key = key_node.value if known is None else parse.snake_case(key_node.value)
-        if known is not None and key not in known:
-            nearest = difflib.get_close_matches(key, known, n=1, cutoff=0.45)
-            hint = f"did you mean {code(nearest[0])}?" if nearest else f"the keys here are {', '.join(known)}"
-            hint = "inside { }, write a number without a comma" if key.isdecimal() else hint
-            raise _Wrong(key_node, f"unknown key {code(_joined(path, key_node.value))}; {hint}")
+        key = _key(key_node, path, known)
         if key in own:
-            raise _Wrong(key_node, f"{code(_joined(path, key))} is given twice; keep one")
+            raise _Mistake(key_node, f"{code(_joined(path, key))} is given twice; keep one")
         own[key] = item
     return inherited | own
+
+
+def _key(node: yaml.Node, path: str, known: list[str] | None) -> str:
+    if not isinstance(node, yaml.ScalarNode):
+        raise _Mistake(node, "a key must be plain text; put it in quotes")
+    if known is None:
+        return str(node.value)
+    key = parse.snake_case(node.value)
+    if key not in known:
+        raise _Mistake(node, f"unknown key {code(_joined(path, node.value))}; {_hint(key, known)}")
+    return key
+
+
+def _hint(unknown_key: str, known: list[str]) -> str:
+    if unknown_key.isdecimal():  # YAML reads {max: 500,000} as two entries
+        return "inside { }, write a number without a comma"
+    nearest = difflib.get_close_matches(unknown_key, known, n=1, cutoff=0.45)
+    if nearest:
+        return f"did you mean {code(nearest[0])}?"
+    return f"the keys here are {', '.join(known)}"
 
 
 def _scalar(text: str, expected: inspect.Type, is_count: bool) -> object:

@@ -60,6 +60,7 @@ class Section(Struct, forbid_unknown_fields=True, kw_only=True):
     """A part of the file. What it leaves unset is inherited; null turns a thing off."""
 
     def given(self) -> dict[str, Any]:
+        """The keys that the file sets in this section, with their values."""
         return {name: value for name, value in structs.asdict(self).items() if value is not UNSET}
 
 
@@ -110,15 +111,19 @@ class Thresholds(SeriesSettings):
     fields: dict[StepField, str] = field(default_factory=dict)
 
     def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
-        """The built-in values, then the top level, then matching globs in file order, then the exact name."""
+        """Each layer overrides the one before: built in, the top level, matching globs in order, the exact name."""
         name = series or ""
         exact = [key for key in self.series if name in (key, series_name(key))]
         globs = [key for key in self.series if key not in exact and fnmatchcase(name, key)]
         layers = [self, *(self.series[key] for key in globs + exact)]
-        top = _merged(layers)
-        chosen = method or top.get("method", "log")
-        baseline = BaselineRule(**_merged(layer.baseline for layer in layers))
-        return Rules(chosen, top.get("strict", False), baseline, _metric_rules(layers, chosen))
+        settings = _merged(layers)
+        method = method or settings.get("method", "log")
+        return Rules(
+            method=method,
+            strict=settings.get("strict", False),
+            baseline=BaselineRule(**_merged(layer.baseline for layer in layers)),
+            metrics=_metric_rules(layers, method),
+        )
 
 
 def _merged(sections: Iterable[Section]) -> dict[str, Any]:

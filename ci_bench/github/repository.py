@@ -12,6 +12,7 @@ log = logging.getLogger(__name__)
 
 
 def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | None:
+    """None if there is no such file."""
     try:
         found = github.request("GET", f"/repos/{repository}/contents/{quote(path)}", ref=ref)
     except GitHubError as error:
@@ -25,7 +26,7 @@ def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | Non
 
 
 def has_label(github: GitHub, repository: str, pull_request: int, label: str) -> bool:
-    """Asked live, because a job that is run again gets the event of its first attempt."""
+    """Asks the API and not the event, because a job that is run again gets the event of its first attempt."""
     with expecting_the_api():
         labels = github.pages(f"/repos/{repository}/issues/{pull_request}/labels")
         return any(each["name"].lower() == label.lower() for each in labels)

@@ -12,7 +12,7 @@ from ci_bench.history.protocol import History
 from ci_bench.progress import Progress, silent
 
 if TYPE_CHECKING:
-    from ci_bench.history.git.branch import GitToken
+    from ci_bench.history.git.environment import GitToken
 
 DEFAULT_BRANCH = "ci-bench-data"
 
@@ -22,13 +22,13 @@ def is_remote(location: str) -> bool:
 
 
 def open_history(location: str, environ: Mapping[str, str], token: "GitToken | None" = None) -> History:
-    """`environ` is handed on to git, which finds the user's credentials through it."""
+    """`environ` goes to git, which finds the user's credentials through it."""
     if location.startswith("git+"):
         from ci_bench.history.git.branch import Branch
         from ci_bench.history.git.store import GitHistory
 
-        url, marked, branch = location.removeprefix("git+").partition("#")
-        return GitHistory(Branch(url, branch if marked else DEFAULT_BRANCH, environ, token))
+        url, has_branch, branch = location.removeprefix("git+").partition("#")
+        return GitHistory(Branch(url, branch if has_branch else DEFAULT_BRANCH, environ, token))
     if is_remote(location):
         with needs_extra("postgres", "A PostgreSQL history"):
             from ci_bench.history.postgres import PostgresHistory

@@ -26,6 +26,7 @@ class JsonlHistory(History):
         self._size = -1
 
     def _by_line(self) -> dict[int, Run]:
+        """The file is parsed again only if its size has changed."""
         try:
             size = self.path.stat().st_size
         except FileNotFoundError:
@@ -46,32 +47,38 @@ class JsonlHistory(History):
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{self.path.resolve()}.lock", timeout=_LOCK_SECONDS):
-                ids = {run.id for run in runs}
-                at = {run.key(): index for index, run in self._by_line().items() if run.id in ids}
-                new, updated = changes(by_key(runs), {key: self._by_line()[index] for key, index in at.items()})
-                if updated:
-                    self._rewrite({at[key]: run for key, run in updated.items()})
-                if new:
-                    self._append("".join(f"{lines.encode(run)}\n" for run in new.values()).encode())
+                added = self._add_while_locked(runs)
         except OSError as error:
             raise HistoryError(f"{self.name}: the history cannot be written: {error.strerror or error}") from error
         self._runs = None
+        return added
+
+    def _add_while_locked(self, runs: Sequence[Run]) -> int:
+        stored, ids = self._by_line(), {run.id for run in runs}
+        line_by_key = {run.key(): line for line, run in stored.items() if run.id in ids}
+        new, updated = changes(by_key(runs), {key: stored[line] for key, line in line_by_key.items()})
+        if updated:
+            self._rewrite({line_by_key[key]: run for key, run in updated.items()})
+        if new:
+            self._append("".join(f"{lines.encode(run)}\n" for run in new.values()).encode())
         return len(new)
 
     def _append(self, content: bytes) -> None:
         with self.path.open("a+b", buffering=0) as file:
             size = file.seek(0, os.SEEK_END)
             file.seek(max(0, size - 1))
-            rest = memoryview(content if file.read(1) in (b"", b"\n") else b"\n" + content)  # after a torn line
+            ends_in_a_torn_line = file.read(1) not in (b"", b"\n")
+            unwritten = memoryview(b"\n" + content if ends_in_a_torn_line else content)
             try:
-                while rest:
-                    rest = rest[file.write(rest) :]
+                while unwritten:
+                    unwritten = unwritten[file.write(unwritten) :]
                 os.fsync(file.fileno())
             except OSError:
                 file.truncate(size)  # a full disk stores nothing
                 raise
 
     def _rewrite(self, updated: dict[int, Run]) -> None:
+        """Replaces the lines with these indexes, through a draft so that a crash leaves the old file whole."""
         path = self.path.resolve()
         content = path.read_bytes().splitlines(keepends=True)
         for index, run in updated.items():

@@ -77,16 +77,16 @@ class PostgresHistory(History):
                 self._connection.execute("SET LOCAL statement_timeout = '10min'")
                 yield self._connection
         except (psycopg.Error, UnicodeError) as error:
-            said = str(error).replace(self._url, self.name)
+            message = str(error).replace(self._url, self.name)
             for password in self._passwords:
-                said = said.replace(password, "***").replace(unquote(password), "***")
-            raise HistoryError(f"{self.name}: the history cannot be {doing}: {clean(said, 400)}") from None
+                message = message.replace(password, "***").replace(unquote(password), "***")
+            raise HistoryError(f"{self.name}: the history cannot be {doing}: {clean(message, 400)}") from None
 
     def _version(self) -> int:
         [(exists,)] = self._connection.execute("SELECT to_regclass('ci_bench_schema') IS NOT NULL")
-        [(version,)] = (
-            self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema") if exists else [(0,)]
-        )
+        if not exists:
+            return 0
+        [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
         if version > len(_MIGRATIONS):
             raise HistoryError(f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one")
         return int(version)

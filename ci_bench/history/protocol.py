@@ -9,7 +9,10 @@ from ci_bench.model.run import Run, oldest_first
 
 
 class Query(NamedTuple):
-    """None asks for any. A run that names no series or no repository belongs to whichever is asked for."""
+    """Which runs to read. A field that is None matches every run, and a run without a series matches every series.
+
+    The same goes for a run without a repository.
+    """
 
     series: str | None = None
     repository: str | None = None
@@ -17,6 +20,7 @@ class Query(NamedTuple):
     last: int | None = None
 
     def answer(self, runs: Iterable[Run]) -> list[Run]:
+        """The last of the runs that match, oldest first."""
         scope = (self.repository or "").lower()
         matching = oldest_first(
             run
@@ -48,14 +52,25 @@ class History(AbstractContextManager["History"]):
         return None
 
 
-def changes(runs: dict[str, Run], stored: dict[str, Run]) -> tuple[dict[str, Run], dict[str, Run]]:
-    """By key: the runs that are new, and the stored runs that gain something."""
-    updated = {key: stored[key].updated_by(run) for key, run in runs.items() if key in stored}
-    new = {key: run for key, run in runs.items() if key not in stored}
-    return new, {key: run for key, run in updated.items() if run != stored[key]}
+class Changes(NamedTuple):
+    """What adding runs to a store comes to, by key."""
+
+    new: dict[str, Run]
+    updated: dict[str, Run]  # stored runs that became accepted or merged
+
+
+def changes(runs: dict[str, Run], stored: dict[str, Run]) -> Changes:
+    result = Changes({}, {})
+    for key, run in runs.items():
+        if key not in stored:
+            result.new[key] = run
+        elif stored[key].updated_by(run) != stored[key]:
+            result.updated[key] = stored[key].updated_by(run)
+    return result
 
 
 def by_key(runs: Iterable[Run]) -> dict[str, Run]:
+    """Each run once."""
     unique: dict[str, Run] = {}
     for run in runs:
         key = run.key()

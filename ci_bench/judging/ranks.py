@@ -33,7 +33,7 @@ def ratio_with_interval(group: Values, others: Values) -> tuple[float, tuple[flo
 
 
 def paired(group: dict[str, list[float]], others: dict[str, list[float]]) -> tuple[Values, Values]:
-    """Each value less its task's baseline mean, from which a baseline value is itself left out."""
+    """Subtracts from each value the baseline's mean for its task. For a baseline value, the mean of the others."""
     ours, theirs = [], []
     for task, values in group.items():
         baseline = np.array(others[task])
@@ -63,4 +63,7 @@ def shift(series: Values) -> Shift | None:
     separation = -np.cumsum(series - series.mean())[:-1] / np.sqrt(before * (n - before))
     start = 1 + int(np.argmax(separation * np.sign(z)))
     ratio = math.exp(float(series[max(start, n - RECENT) :].mean() - series[:start].mean()))
-    return Shift(ratio, z, n - start) if (ratio if z > 0 else 1 / ratio) > LEAST_RATIO else None
+    size = ratio if z > 0 else 1 / ratio
+    if size <= LEAST_RATIO:
+        return None
+    return Shift(ratio, z, n - start)

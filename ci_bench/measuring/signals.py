@@ -22,6 +22,7 @@ def most_failing(calls: list[ToolCall]) -> CallStreak | None:
 
 
 def _streak(calls: list[ToolCall], counted: list[ToolCall], key: Callable[[ToolCall], Hashable]) -> CallStreak | None:
+    """Finds the commonest key among `counted`, and describes all of the `calls` that have it."""
     for leader, count in Counter(map(key, counted)).most_common(1):
         if count >= _A_STREAK:
             streak = [call for call in calls if key(call) == leader]

@@ -10,8 +10,8 @@ from ci_bench.model.session import Message, Usage
 
 KEEP = 5
 BUDGET = 8000
-_STUB_ABOVE = 200
-_STUB_WORDING = 41
+_STUB_ABOVE = 200  # an old tool result that is longer is replaced by a stub
+_STUB_WORDING = 41  # the stub's length, without the tool's name and the result's size
 
 
 class Waste(Struct, frozen=True):
@@ -36,7 +36,7 @@ class SessionWaste(Struct, frozen=True):
 
 
 def _percent(part: int, whole: int) -> float:
-    """To one decimal, halves up."""
+    """Rounded to one decimal, halves up. Integers keep that exact."""
     return (2000 * part + whole) // (2 * whole) / 10 if whole else 0.0
 
 
@@ -45,8 +45,11 @@ def _tokens(length: int) -> int:
 
 
 def _turn_ends(messages: list[Message]) -> list[int]:
+    """For each turn, how many messages there are up to its end."""
     ends = [index + 1 for index, message in enumerate(messages) if message.role == "assistant"]
-    return [*ends, len(messages)] if messages and messages[-1].role != "assistant" else ends
+    if messages and messages[-1].role != "assistant":
+        ends.append(len(messages))
+    return ends
 
 
 def total_waste(wastes: Iterable[Waste]) -> Waste:
@@ -78,37 +81,44 @@ def _stubbed_length(message: Message) -> int:
 
 
 def _optimized(messages: list[Message], keep: int, budget: int) -> int:
-    """A turn's context is a stubbed stretch and then a whole one, so running sums give its size without a pass."""
-    is_system = [message.role == "system" for message in messages]
+    """The tokens that all turns send, with old tool results stubbed and the oldest messages dropped to fit.
 
-    def sums(lengths: Iterable[int], of_system: bool) -> list[int]:
-        return [0, *accumulate(_tokens(n) * (flag == of_system) for n, flag in zip(lengths, is_system, strict=True))]
+    A turn's context is a stubbed stretch and then a whole one, so running totals give its size without a pass over it.
+    """
+    system, whole, stubbed = [0], [0], [0]  # at index n, the tokens of the first n messages
+    for message in messages:
+        is_system = message.role == "system"
+        system.append(system[-1] + _tokens(message.length) * is_system)
+        whole.append(whole[-1] + _tokens(message.length) * (not is_system))
+        stubbed.append(stubbed[-1] + _tokens(_stubbed_length(message)) * (not is_system))
+    tool_results = [index for index, message in enumerate(messages) if message.role == "tool"]
 
-    lengths = [message.length for message in messages]
-    system, whole, stubbed = sums(lengths, True), sums(lengths, False), sums(map(_stubbed_length, messages), False)
-    results = [index for index, message in enumerate(messages) if message.role == "tool"]
-    sent = seen = 0
+    sent = 0
     for end in _turn_ends(messages):
-        while seen < len(results) and results[seen] < end:
-            seen += 1
-        split = results[seen - keep - 1] + 1 if seen > keep else 0
-        room, recent = budget - system[end], whole[end] - whole[split]
-        # Drop the oldest messages until the rest fits. No more than `budget` messages can, which bounds the search.
-        if recent <= room and split < end:
-            first = bisect_left(stubbed, stubbed[split] - (room - recent), max(0, split - budget), split)
-            kept = recent + stubbed[split] - stubbed[first]
+        stubbed_results = bisect_left(tool_results, end) - keep
+        whole_from = tool_results[stubbed_results - 1] + 1 if stubbed_results > 0 else 0
+        room, recent = budget - system[end], whole[end] - whole[whole_from]
+        if whole_from == end:
+            kept = _latest_that_fit(stubbed, end, room, at_least=1)
+        elif recent <= room:
+            kept = recent + _latest_that_fit(stubbed, whole_from, room - recent, at_least=0)
         else:
-            tail = stubbed if split == end else whole
-            kept = tail[end] - tail[bisect_left(tail, tail[end] - room, max(0, end - budget), end - 1)]
+            kept = _latest_that_fit(whole, end, room, at_least=1)
         sent += min(system[end] + kept, budget)
     return sent
 
 
-def cached_share_of_replay(waste: Waste, usage: Usage) -> float | None:
-    """Of the prompt tokens that the API really counted beyond their first sending, the percentage read from the cache.
+def _latest_that_fit(totals: list[int], end: int, room: int, at_least: int) -> int:
+    """The tokens of as many of the messages before `end` as fit in `room`, and of `at_least` that many."""
+    first = bisect_left(totals, totals[end] - room, 0, end - at_least)
+    return totals[end] - totals[first]
 
-    The API does not say which tokens were replays. The transcript's own proportion stands in, and since a cache
-    read is always a replay, it is never taken to be less than those.
+
+def cached_share_of_replay(waste: Waste, usage: Usage) -> float | None:
+    """The percentage of the replayed prompt tokens that were read from the cache.
+
+    The API does not say which tokens were replays, so the transcript's own proportion stands in. Every cache read is
+    a replay, so the estimate is never below the cache reads.
     """
     if not usage.prompt or waste.turns < 2:
         return None

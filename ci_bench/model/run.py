@@ -13,7 +13,7 @@ from ci_bench.model.metrics import METRICS
 from ci_bench.text import parse
 
 SCHEMA = 1
-STILL_RUNNING = "running"  # a note
+STILL_RUNNING = "running"  # a code in `notes`
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
@@ -112,7 +112,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
             self.complexity = self._complexity()
 
     def _complexity(self) -> float | None:
-        depth = 0 if self.subagents == 0 else self.depth
+        depth = 0 if self.subagents == 0 else self.depth  # without subagents it need not be recorded
         if self.distinct_tools is None or self.subagents is None or depth is None or self.tool_calls is None:
             return None
         return self.distinct_tools + 2 * self.subagents + 3 * depth + math.log2(1 + self.tool_calls)
@@ -132,7 +132,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def scope(self) -> str:
-        """The repository, which keeps series of one name apart; empty where it is unknown."""
+        """The repository in lower case, or empty if it is unknown. It keeps series of the same name apart."""
         return (self.repository or "").lower()
 
     def value(self, metric: str) -> float | None:
@@ -144,6 +144,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return None
 
     def figures(self) -> tuple[float | None, ...]:
+        """The figures that tell two runs with the same id apart."""
         values = list(map(self.value, _IDENTIFYING_FIGURES))
         if self.counted_by:  # Agent Monitor prices a session anew each time that it is asked
             del values[0]
@@ -155,13 +156,17 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
     def updated_by(self, again: "Run") -> "Run":
-        """This stored run, plus the two things that a later record of it can add."""
-        run = structs.replace(self, accepted=True, status=again.status) if again.accepted else self
-        return structs.replace(run, merged=True) if again.merged else run
+        """This stored run, marked as accepted or merged if `again`, a later record of it, says so."""
+        run = self
+        if again.accepted:
+            run = structs.replace(run, accepted=True, status=again.status)
+        if again.merged:
+            run = structs.replace(run, merged=True)
+        return run
 
 
 def oldest_first(runs: Iterable[Run]) -> list[Run]:
-    """By date. Equal dates keep their order, and an undated run stays behind the one before it."""
+    """Sorts by date. Equal dates keep their order, and an undated run stays behind the one before it."""
     dated, date = [], LONG_AGO
     for run in runs:
         date = run.date or date
@@ -170,16 +175,19 @@ def oldest_first(runs: Iterable[Run]) -> list[Run]:
 
 
 def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str | None, str], list[Run]]:
-    """Runs by series and repository. Imported runs name no repository, and join their series' if it has just one."""
-    named: dict[str | None, list[Run]] = {}
+    """Groups runs by series and repository. A run without a series gets `default`.
+
+    If a run names no repository and its series has exactly one, the run joins that one.
+    """
+    by_name: dict[str | None, list[Run]] = {}
     for run in runs:
-        named.setdefault(run.series or default, []).append(run)
+        by_name.setdefault(run.series or default, []).append(run)
     groups: dict[tuple[str | None, str], list[Run]] = {}
-    for series, held in named.items():
-        scopes = {run.scope for run in held} - {""}
-        only = scopes.pop() if len(scopes) == 1 else ""
-        for run in held:
-            groups.setdefault((series, run.scope or only), []).append(run)
+    for series, members in by_name.items():
+        repositories = {run.scope for run in members} - {""}
+        only_repository = repositories.pop() if len(repositories) == 1 else ""
+        for run in members:
+            groups.setdefault((series, run.scope or only_repository), []).append(run)
     return groups
 
 

@@ -38,6 +38,7 @@ class Usage(Struct, frozen=True, gc=False):
         return self.prompt + self.output
 
     def __sub__(self, other: "Usage") -> "Usage":
+        """Kind by kind, and never below zero."""
         return Usage(*(max(0, a - b) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
 
 
@@ -56,11 +57,12 @@ class Spend(Struct, gc=False):
 
 
 def spent_since(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
-    """The difference of two running totals that have one entry a model."""
+    """Subtracts one running total from a later one. Each has one entry for each model."""
     before = {spend.model: spend for spend in earlier}
     difference = []
     for spend in later:
-        if old := before.get(spend.model):
+        old = before.get(spend.model)
+        if old:
             cost = None if spend.cost is None else max(0, spend.cost - (old.cost or 0))
             spend = structs.replace(spend, usage=spend.usage - old.usage, cost=cost)
         difference.append(spend)
@@ -80,7 +82,7 @@ class Message(Struct, gc=False):
 
 
 class Session(Struct, kw_only=True):
-    """None means that the file cannot tell."""
+    """A field is None where the agent's files do not reveal it."""
 
     id: str
     agent: str | None

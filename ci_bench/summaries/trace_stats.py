@@ -20,7 +20,7 @@ Event = Mapping[str, Any]
 Method = Literal["nearest", "linear"]
 Columns = dict[str, "array[float]"]
 _PERCENTILES = (50, 90, 95, 99)
-_LARGEST = 1e150  # whose square is still finite
+_LARGEST = 1e150  # its square is still finite
 
 
 class TraceStatsError(InputError):
@@ -50,7 +50,7 @@ class Distribution(NamedTuple):
 
 
 def stream_jsonl(path: Path | None) -> Iterator[dict[str, Any]]:
-    """None is standard input."""
+    """A path of None reads standard input."""
     name = name_of(path)
     try:
         with open_text(path) as file:
@@ -130,13 +130,15 @@ def _number(value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
-        return number if abs(number := float(value)) <= _LARGEST else None
+        number = float(value)
     except (ValueError, OverflowError):
         return None
+    return number if abs(number) <= _LARGEST else None
 
 
 def summarise(field: str, values: Sequence[float], method: Method) -> FieldStats:
-    if not (n := len(values)):
+    n = len(values)
+    if not n:
         return FieldStats(field)
     ordered, total = np.sort(np.asarray(values)), math.fsum(values)
     if method == "linear":

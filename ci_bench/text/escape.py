@@ -17,7 +17,7 @@ def clean(text: str, limit: int = 80) -> str:
 
 
 def clean_name(text: str) -> str:
-    """As a Run stores it."""
+    """A name in the form in which a Run stores it."""
     return clean(text, size_limits.NAME_CHARS)
 
 
@@ -40,12 +40,17 @@ def json_for_log(document: str) -> str:
 
 
 def command_message(text: str) -> str:
+    """Text as the message of a workflow command, which it can then neither end nor follow with another."""
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A").replace("##[", "## [")
 
 
 def without_secrets(location: str) -> str:
-    """A URL or connection string as it may be shown."""
-    head, setting, rest = re.split(r"(?is)((?:password|token)\s*=|$)", location, maxsplit=1)
-    if "@" in rest and re.search(r"://[^/@]*:[^/@]*$", head):  # the word is itself part of a password
-        return re.sub(r"(?s)://.*", "://***", head)
-    return re.sub(r"(?s)://.*@", "://", head) + (f"{setting}***" if setting else "")
+    """A URL or connection string without its user, its password, or anything after `password=` or `token=`."""
+    before, setting, after = re.split(r"(?is)((?:password|token)\s*=|$)", location, maxsplit=1)
+    is_inside_a_password = "@" in after and re.search(r"://[^/@]*:[^/@]*$", before)  # as in ://me:my-token=x@host
+    if is_inside_a_password:
+        return re.sub(r"(?s)://.*", "://***", before)
+    without_login = re.sub(r"(?s)://.*@", "://", before)
+    if setting:
+        return f"{without_login}{setting}***"
+    return without_login

@@ -15,9 +15,8 @@ _DECORATION = re.compile(r"(?i)us\$|usd|[$\s'\u2019_]")
 _THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})([-/.])\s?(\d{1,2})\2\s?\d{2,4}\b")
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
-_BOOLEANS = dict.fromkeys(("true", "yes", "y", "on", "1"), True) | dict.fromkeys(
-    ("false", "no", "n", "off", "0"), False
-)
+_OTHER_MARK = {".": ",", ",": "."}
+_TRUE, _FALSE = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0")
 
 
 def snake_case(text: str) -> str:
@@ -41,10 +40,10 @@ def lookup(record: Mapping[str, Any], path: str) -> Any:
 
 
 def boolean(value: object) -> bool:
-    try:
-        return _BOOLEANS[str(value).strip().lower()]
-    except KeyError:
-        raise ValueError("is neither true nor false") from None
+    word = str(value).strip().lower()
+    if word not in _TRUE + _FALSE:
+        raise ValueError("is neither true nor false")
+    return word in _TRUE
 
 
 def choice(text: str, choices: Sequence[str]) -> str:
@@ -56,22 +55,22 @@ def choice(text: str, choices: Sequence[str]) -> str:
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The decimal mark that some numbers reveal, if they agree on one."""
-    marks = {_own_mark(_DECORATION.sub("", text)) for text in texts} - {None}
+    """The decimal mark of a set of numbers. None if no number shows it, or if they disagree."""
+    marks = {_mark_shown_by(_DECORATION.sub("", text)) for text in texts} - {None}
     return marks.pop() if len(marks) == 1 else None
 
 
-def _own_mark(digits: str) -> str | None:
+def _mark_shown_by(digits: str) -> str | None:
     marks: list[str] = re.findall(r"[.,]", digits)
     if not marks or _THOUSANDS_OR_DECIMALS.fullmatch(digits):
         return None
-    if len(marks) > 1 and len(set(marks)) == 1:
-        return "." if marks[0] == "," else ","
+    if len(marks) > 1 and len(set(marks)) == 1:  # a sign that repeats separates thousands
+        return _OTHER_MARK[marks[0]]
     return marks[-1]
 
 
 def number(value: object, mark: str | None = ".", *, whole: bool = False) -> int | float:
-    """A figure of zero or more. `mark` and `whole` (it is a count) settle what `1,234` and `1.234` mean."""
+    """A figure of zero or more. The file's decimal `mark`, and whether the figure is `whole`, settle `1,234`."""
     if isinstance(value, str):
         value = _parse_number(_DECORATION.sub("", value), mark, whole)
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -81,26 +80,33 @@ def number(value: object, mark: str | None = ".", *, whole: bool = False) -> int
     return int(value) if whole and value == int(value) else value
 
 
-def _parse_number(digits: str, mark: str | None, whole: bool) -> float:
-    if not _THOUSANDS_OR_DECIMALS.fullmatch(digits):
-        mark = _own_mark(digits) or "."
-    elif whole and not (mark and digits.endswith(f"{mark}000")):
-        mark = "," if "." in digits else "."
-    elif whole or mark is None or mark not in digits:
-        raise ValueError("could have a decimal mark or a thousands separator; write it as 1234 or as 1.2340")
-    grouping = "," if mark == "." else "."
-    if grouping in digits and not re.fullmatch(
-        rf"\d{{1,3}}([{grouping}]\d{{2,3}})*[{grouping}]\d{{3}}([{mark}]\d*)?", digits
-    ):
+def _parse_number(digits: str, files_mark: str | None, whole: bool) -> float:
+    if _THOUSANDS_OR_DECIMALS.fullmatch(digits):
+        mark = _mark_of_ambiguous(digits, files_mark, whole)
+    else:
+        mark = _mark_shown_by(digits) or "."
+    separator = _OTHER_MARK[mark]
+    well_grouped = rf"\d{{1,3}}([{separator}]\d{{2,3}})*[{separator}]\d{{3}}([{mark}]\d*)?"
+    if separator in digits and not re.fullmatch(well_grouped, digits):
         raise ValueError("is not a number")
     try:
-        return float(digits.replace(grouping, "").replace(mark, ".").replace("−", "-"))
+        return float(digits.replace(separator, "").replace(mark, ".").replace("−", "-"))
     except ValueError:
         raise ValueError("is not a number") from None
 
 
+def _mark_of_ambiguous(digits: str, files_mark: str | None, whole: bool) -> str:
+    """The decimal mark by which to read a number such as 1,234 or 1.234."""
+    sign = "." if "." in digits else ","
+    if whole and not (sign == files_mark and digits.endswith("000")):  # only 1.000 could be a count with decimals
+        return _OTHER_MARK[sign]
+    if not whole and sign == files_mark:
+        return sign
+    raise ValueError("could have a decimal mark or a thousands separator; write it as 1234 or as 1.2340")
+
+
 def day_comes_first(texts: Iterable[str]) -> bool | None:
-    """The order of day and month that some dates reveal, if they agree on one."""
+    """Whether a set of dates puts the day before the month. None if no date shows it, or if they disagree."""
     pairs = [(int(found[1]), int(found[3])) for found in map(_DAY_AND_MONTH.match, texts) if found]
     orders = {first > 12 for first, second in pairs if max(first, second) > 12}
     return orders.pop() if len(orders) == 1 else None
@@ -137,20 +143,29 @@ def _parse_time(value: object, day_first: bool | None) -> datetime:
     if isinstance(value, datetime):
         return value
     text = value.isoformat() if isinstance(value, date) else str(value).strip()
-    if re.fullmatch(r"\d{5}([.,]\d+)?", text):
+    if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # a spreadsheet's count of days
         return _SPREADSHEET_DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
-    if re.fullmatch(r"(\d{9,10}|\d{12,13})(\.\d+)?", text):
-        return datetime.fromtimestamp(float(text) / (1000 if float(text) > 1e11 else 1), UTC)
+    if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+        return datetime.fromtimestamp(float(text), UTC)
+    if re.fullmatch(r"\d{12,13}(\.\d+)?", text):
+        return datetime.fromtimestamp(float(text) / 1000, UTC)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
-    if found := _DAY_AND_MONTH.match(text):
-        first, second = int(found[1]), int(found[3])
-        if re.match(r"\d\d-\d\d-\d\d\b", text):
-            raise ValueError("could start or end with its year; write it as YYYY-MM-DD")
-        if day_first is None and found[2] != "." and first != second and max(first, second) <= 12:
-            raise ValueError("could be day-first or month-first; write it as YYYY-MM-DD")
-        return _parse_words(text, found[2] == "." if day_first is None else day_first)
-    return _parse_words(text, False)
+    return _parse_words(text, _is_day_first(text, day_first))
+
+
+def _is_day_first(text: str, files_order: bool | None) -> bool:
+    found = _DAY_AND_MONTH.match(text)
+    if not found:
+        return False
+    if re.match(r"\d\d-\d\d-\d\d\b", text):
+        raise ValueError("could start or end with its year; write it as YYYY-MM-DD")
+    if files_order is not None:
+        return files_order
+    first, separator, second = int(found[1]), found[2], int(found[3])
+    if separator != "." and first != second and max(first, second) <= 12:
+        raise ValueError("could be day-first or month-first; write it as YYYY-MM-DD")
+    return separator == "."
 
 
 def _parse_words(text: str, day_first: bool) -> datetime:

@@ -32,6 +32,7 @@ class NewerSchema(BadField):
 
 @lru_cache(maxsize=1024)
 def field_name(text: str) -> str | None:
+    """The Run field that a key or a column's title stands for, if any."""
     name = parse.snake_case(text)
     return name if name in _TYPES else None
 
@@ -40,7 +41,8 @@ def to_run(record: Mapping[str, Any], *, mark: str | None = ".", day_first: bool
     """Unknown fields are passed over, since a later release may add some."""
     values: dict[str, Any] = {}
     for written, value in record.items():
-        if value is not None and value != "" and (name := field_name(written)):
+        name = field_name(written)
+        if name and value is not None and value != "":
             try:
                 values[name] = _parsed(name, value, mark, day_first)
             except ValueError as error:
@@ -60,7 +62,8 @@ def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> 
         has_fraction_of_a_ms = metric.unit == "ms" and mark is not None and mark in str(value)
         return parse.number(value, mark, whole=metric.is_whole and not has_fraction_of_a_ms)
     if name in ("schema", "pull_request"):
-        return int(parse.number(value.lstrip("#") if isinstance(value, str) else value, None, whole=True))
+        digits = value.lstrip("#") if isinstance(value, str) else value
+        return int(parse.number(digits, None, whole=True))
     if name in DATES:
         return parse.time(value, day_first)
     if name in _FLAGS:
@@ -70,7 +73,8 @@ def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> 
     if isinstance(value, bool) or not isinstance(value, str | int):
         raise ValueError("is not text")
     if name in _CHOICES:
-        if (choice := parse.snake_case(str(value))) not in _CHOICES[name]:
+        choice = parse.snake_case(str(value))
+        if choice not in _CHOICES[name]:
             raise ValueError(f"is not one of {', '.join(_CHOICES[name])}")
         return choice
     return clean_name(str(value))

@@ -21,9 +21,11 @@ def read_table(text: str, name: str) -> list[Run]:
     header = find_header(text)
     if header is None:
         raise InputError(f"{name}: no header row names a figure such as cost_usd, total_tokens or tool_calls")
-    if twice := [field for field, count in Counter(header.columns.values()).items() if count > 1]:
-        raise InputError(f"{name}, line {header.line}: two columns are named `{twice[0]}`; keep one")
-    if unused := [code(title) for at, title in enumerate(header.titles) if title and at not in header.columns]:
+    for field, count in Counter(header.columns.values()).items():
+        if count > 1:
+            raise InputError(f"{name}, line {header.line}: two columns are named `{field}`; keep one")
+    unused = [code(title) for index, title in enumerate(header.titles) if title and index not in header.columns]
+    if unused:
         log.info("%s: columns that are no Run fields are not read: %s", name, ", ".join(unused[:10]))
     rows = rows_of(text, header, name)
 
@@ -37,8 +39,8 @@ def read_table(text: str, name: str) -> list[Run]:
         try:
             run = to_run({"id": "?", **row}, mark=mark, day_first=day_first)
         except BadField as error:
-            at = next(at for at, field in header.columns.items() if field == error.field)
-            where = f"{name}, line {line}, column {at + 1} ({code(header.titles[at])})"
+            index = next(index for index, field in header.columns.items() if field == error.field)
+            where = f"{name}, line {line}, column {index + 1} ({code(header.titles[index])})"
             raise InputError(f"{where}: {code(row[error.field])} {error.problem}") from None
         if "id" not in row:
             content = ascii((run.key(), str(run.date), run.task, run.model, run.commit, run.pull_request))

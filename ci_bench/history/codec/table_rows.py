@@ -46,7 +46,7 @@ class Header(NamedTuple):
 
 
 def find_header(text: str) -> Header | None:
-    """Of the first rows under each separator, the one that names most Run fields, a figure among them."""
+    """Tries each separator on the first rows. The header is the row that names most Run fields, and some metric."""
     candidates = []
     for delimiter in ",;\t|":
         with suppress(csv.Error):
@@ -60,25 +60,31 @@ def find_header(text: str) -> Header | None:
 def _cells(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=strict)
     for row in reader:
-        if any(cells := [cell.strip() for cell in row]):
+        cells = [cell.strip() for cell in row]
+        if any(cells):
             yield reader.line_num, cells
 
 
 def _columns(titles: list[str]) -> dict[int, str]:
-    columns = {at: name for at, title in enumerate(titles) if (name := field_name(title)) and name not in BREAKDOWNS}
+    """Run fields by column index. A field's own name comes before another name for it."""
+    columns = {}
+    for index, title in enumerate(titles):
+        name = field_name(title)
+        if name and name not in BREAKDOWNS:
+            columns[index] = name
     for other_name, name in _OTHER_NAMES.items():
-        for at, title in enumerate(titles):
+        for index, title in enumerate(titles):
             if (
                 parse.snake_case(title) == other_name
                 and name not in columns.values()
                 and not re.search("[€£¥₹]", title)
             ):
-                columns[at] = name
+                columns[index] = name
     return columns
 
 
 def rows_of(text: str, header: Header, name: str) -> dict[int, Row]:
-    """By line."""
+    """The rows that are runs, by line number."""
     # Only a strict reader notices a quote that swallows the rows after it, but it also objects to padding.
     body = "\n" * header.line + re.sub(r'" +(?=[,;\t|\n]|$)', '"', "\n".join(text.split("\n")[header.line :]))
     rows, others, line = {}, [], header.line
@@ -104,40 +110,47 @@ def rows_of(text: str, header: Header, name: str) -> dict[int, Row]:
 
 def _row(cells: list[str], header: Header) -> Row:
     return {
-        field: cells[at] for at, field in header.columns.items() if at < len(cells) and not _BLANK.fullmatch(cells[at])
+        field: cells[index]
+        for index, field in header.columns.items()
+        if index < len(cells) and not _BLANK.fullmatch(cells[index])
     }
 
 
 def _is_remark(cells: list[str], header: Header) -> bool:
-    """Words in the first cell and nothing else, or a comment."""
-    alone = len(header.titles) > 1 and not any(cells[1:])
-    is_prose = bool(re.search(r"(?i)[a-z]{2}\W* ", cells[0])) or (
-        len(cells) == 1 and header.columns.get(0) not in METRICS
-    )
-    return cells[0].startswith("# ") or (alone and is_prose)
+    """A row is a remark if it starts with `# `, or has only words in its first cell."""
+    if cells[0].startswith("# "):
+        return True
+    has_only_its_first_cell = len(header.titles) > 1 and not any(cells[1:])
+    has_several_words = bool(re.search(r"(?i)[a-z]{2}\W* ", cells[0]))
+    is_bare_text = len(cells) == 1 and header.columns.get(0) not in METRICS
+    return has_only_its_first_cell and (has_several_words or is_bare_text)
 
 
 def _has_label(label: re.Pattern[str], cells: list[str], header: Header) -> bool:
-    """The label comes first, and nothing but figures after it."""
-    first = next(at for at, cell in enumerate(cells) if cell)
-    return bool(label.fullmatch(cells[first])) and set(_row(cells, header)) - {header.columns.get(first)} <= set(
-        METRICS
-    )
+    """Whether the row's first filled cell is the label, and its other cells hold only figures."""
+    first = next(index for index, cell in enumerate(cells) if cell)
+    other_fields = _row(cells, header).keys() - {header.columns.get(first)}
+    return bool(label.fullmatch(cells[first])) and all(field in METRICS for field in other_fields)
 
 
 def _is_footer(rows: dict[int, list[str]], header: Header) -> bool:
-    """The last row is a labelled statistic, or the bare sums of rows that all have more than figures."""
+    """Whether the last row is a labelled statistic, or the unlabelled sums of the rows above it."""
     *earlier, last = rows.values()
     if _has_label(_STATISTIC, last, header):
         return True
-    if len(earlier) < 2 or not set(figures := _row(last, header)) <= set(METRICS):
+    above, sums = [_row(cells, header) for cells in earlier], _row(last, header)
+    # Where other rows have nothing but figures too, a row that equals their sum may well be a run.
+    if len(above) < 2 or not _has_only_figures(sums) or any(map(_has_only_figures, above)):
         return False
-    above = [_row(cells, header) for cells in earlier]
+    mark = parse.decimal_mark(row[field] for row in above for field in sums if field in row)
     with suppress(ValueError):
-        mark = parse.decimal_mark(row[field] for row in above for field in figures if field in row)
-        return all(row.keys() - set(METRICS) for row in above) and all(
-            abs(parse.number(cell, mark) - sum(parse.number(row.get(field, 0), mark) for row in above))
-            <= 0.01 * len(above)
-            for field, cell in figures.items()
-        )
+        for field, cell in sums.items():
+            column_total = sum(parse.number(row.get(field, 0), mark) for row in above)
+            if abs(parse.number(cell, mark) - column_total) > 0.01 * len(above):
+                return False
+        return True
     return False
+
+
+def _has_only_figures(row: Row) -> bool:
+    return all(field in METRICS for field in row)

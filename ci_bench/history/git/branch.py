@@ -1,38 +1,23 @@
 """Files on one branch of a remote, through a scratch repository. No checkout is ever opened."""
 
-import base64
 import io
 import re
 import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
-from urllib.parse import unquote
 
 from ci_bench.errors import HistoryError
+from ci_bench.history.git.environment import GitToken, git_environment
 from ci_bench.text.escape import clean, without_secrets
 
 _TIMEOUT_SECONDS = 120
 _TIP, _DRAFT = "refs/ci-bench/tip", "refs/ci-bench/draft"
 _NO_SUCH_BRANCH = 2
-_NOT_FOR_GIT = re.compile(
-    r"CI_BENCH_.*|GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|SHALLOW_FILE|.*OBJECT.*|TRACE.*)"
-)
 _REFUSED = re.compile(r"(?i)\b40[13]\b|denied|declined|authentication|could not read Username|not granted|protected")
 
 
-class GitToken(NamedTuple):
-    """Sent to URLs under `server`, and to no others."""
-
-    server: str
-    token: str
-
-    def __repr__(self) -> str:
-        return f"GitToken({self.server!r})"
-
-
 class PushFailed(HistoryError):
-    """Perhaps only because another writer came first."""
+    """A push that is worth trying again: another writer may have come first."""
 
 
 class Branch:
@@ -43,7 +28,7 @@ class Branch:
         self._ref = f"refs/heads/{branch}"
         self._blobs: dict[str, bytes] = {}
         self._scratch = tempfile.TemporaryDirectory(prefix="ci-bench-", ignore_cleanup_errors=True)
-        self._environ, self._secrets = _environment(url, environ, token)
+        self._environ, self._secrets = git_environment(url, environ, token)
         self._git("init", "--bare", "--quiet", "--template=")
         if not branch or self._run("check-ref-format", self._ref).returncode:
             raise HistoryError(f"{clean(self.name, 300)}: not a valid branch name; write git+URL#BRANCH")
@@ -67,9 +52,10 @@ class Branch:
         self.files = {path: about.split()[2] for about, _, path in (entry.partition("\t") for entry in entries)}
 
     def contents(self, paths: Iterable[str]) -> dict[str, bytes]:
-        """Of those paths that exist, fetched in one request."""
+        """The content of each path that exists. Those that are not yet here are fetched in one request."""
         ids = {path: self.files[path] for path in paths if path in self.files}
-        if missing := sorted(set(ids.values()) - self._blobs.keys()):
+        missing = sorted(set(ids.values()) - self._blobs.keys())
+        if missing:
             wanted = "".join(f"{blob}\n" for blob in missing).encode()
             self._git(
                 *("-c", "fetch.negotiationAlgorithm=noop", "fetch", "--quiet", "--no-tags", "--no-write-fetch-head"),
@@ -91,20 +77,23 @@ class Branch:
             return b"data %d\n%s\n" % (len(content), content)
 
         script = [f"commit {_DRAFT}\ncommitter ci-bench <ci-bench@users.noreply.github.com> now\n".encode()]
-        script += [data(message.encode()), f"from {self.tip}\n".encode() if self.tip else b""]
+        script.append(data(message.encode()))
+        if self.tip:
+            script.append(f"from {self.tip}\n".encode())
         for path, content in files.items():
-            script += [
-                f"D {path}\n".encode() if content is None else f"M 100644 inline {path}\n".encode() + data(content)
-            ]
+            if content is None:
+                script.append(f"D {path}\n".encode())
+            else:
+                script.append(f"M 100644 inline {path}\n".encode() + data(content))
         self._git("fast-import", "--quiet", "--force", "--date-format=now", input=b"".join(script))
         pushed = self._run(
             "push", "--quiet", "--no-verify", "--no-thin", "--no-signed", "origin", f"{_DRAFT}:{self._ref}"
         )
         if pushed.returncode:
-            said = self._said(pushed)
-            if _REFUSED.search(re.sub(r"\S*[/\\]\S*", "", said)):  # a URL or a branch can hold any word
-                raise HistoryError(f"{self.name}: the push was refused; writing needs `contents: write` ({said})")
-            raise PushFailed(f"{self.name}: the push failed; writing needs `contents: write` ({said})")
+            complaint = self._complaint(pushed)
+            if _REFUSED.search(re.sub(r"\S*[/\\]\S*", "", complaint)):  # a URL or a branch can hold any word
+                raise HistoryError(f"{self.name}: the push was refused; writing needs `contents: write` ({complaint})")
+            raise PushFailed(f"{self.name}: the push failed; writing needs `contents: write` ({complaint})")
 
     def _git(self, *arguments: str, input: bytes = b"") -> bytes:
         done = self._run(*arguments, input=input)
@@ -128,43 +117,13 @@ class Branch:
     def _unreadable(self, done: subprocess.CompletedProcess[bytes]) -> HistoryError:
         return HistoryError(
             f"{self.name}: the history cannot be read; check the URL, and that the credentials have "
-            f"`contents: read` ({self._said(done)})"
+            f"`contents: read` ({self._complaint(done)})"
         )
 
-    def _said(self, done: subprocess.CompletedProcess[bytes]) -> str:
+    def _complaint(self, done: subprocess.CompletedProcess[bytes]) -> str:
+        """What git wrote to standard error, as one line without secrets."""
         lines = [line for line in done.stderr.decode(errors="replace").splitlines() if not line.startswith("hint:")]
         text = " ".join(map(without_secrets, lines))
         for secret in self._secrets:
             text = text.replace(secret, "***")
         return clean(text, 400)
-
-
-def _environment(url: str, environ: Mapping[str, str], token: GitToken | None) -> tuple[dict[str, str], list[str]]:
-    """Settings go through the environment, so no URL or token shows among a process's arguments."""
-    settings = [
-        ("remote.origin.url", url),
-        ("gc.auto", "0"),
-        ("maintenance.auto", "false"),
-        ("push.followTags", "false"),
-    ]
-    secrets = []
-    if url.startswith("file://") or ":" not in url[2:]:  # a local remote filters only when told to
-        settings.append(("remote.origin.uploadpack", "git -c uploadpack.allowFilter=true upload-pack"))
-    if found := re.match(r"(https?://)([^/]+)@(.*)", url):  # git would hand such a URL to its helper as an argument
-        settings[0] = ("remote.origin.url", found[1] + found[3] if ":" in found[2] else url)
-        login = (found[1] + found[3], unquote(found[2])) if ":" in found[2] else None
-    else:
-        login = (f"{token.server.rstrip('/')}/", f"x-access-token:{token.token}") if token else None
-    if login:
-        encoded = base64.b64encode(login[1].encode()).decode()
-        secrets = [secret for secret in (encoded, login[1].partition(":")[2]) if secret]
-        # The empty value drops any header that the user's settings already hold.
-        settings += [(f"http.{login[0]}.extraheader", value) for value in ("", f"Authorization: Basic {encoded}")]
-        settings.append((f"credential.{login[0].rstrip('/')}.helper", ""))  # which could wait for a dialog
-
-    variables = {name: value for name, value in environ.items() if not _NOT_FOR_GIT.fullmatch(name)}
-    inherited = int(variables.get("GIT_CONFIG_COUNT") or 0)
-    for index, (key, value) in enumerate(settings, inherited):
-        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    variables |= {"GIT_CONFIG_COUNT": str(inherited + len(settings)), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-    return variables, secrets

@@ -11,6 +11,7 @@ from ci_bench.model.run import LONG_AGO, Run
 SEGMENT_RUNS = 100
 _SEGMENTS_A_FOLDER = 100
 _INDEXES = 64  # more would lengthen the list of files, which every job fetches
+_UNNAMED = "_"  # the folder of runs without a series, or without a repository
 README = b"""# ci-bench history
 
 ci-bench keeps the figures of agent runs on this branch, and compares each new run with them.
@@ -25,7 +26,7 @@ _SEGMENT = re.compile(r"runs/([\w.-]+)/([\w.-]+)/\d+/(\d+)-(\d{8}T\d{6})Z\.jsonl
 def slug(name: str | None) -> str:
     """A folder name that is readable, distinct, and legal on any system."""
     if not name:
-        return "_"
+        return _UNNAMED
     readable = re.sub(r"[^a-z0-9]+", "-", name.lower()).strip("-")[:40]
     return f"{readable}-{hashlib.sha256(name.encode()).hexdigest()[:8]}".lstrip("-")
 
@@ -44,12 +45,13 @@ def index_entry(key: str, number: int) -> bytes:
 
 
 def indexed_segments(index: bytes, keys: set[str]) -> set[int]:
+    """The numbers of the segments that may hold these keys. An index has only a part of each key."""
     wanted = {key[2:10].encode() for key in keys}
     return {int(line[9:]) for line in index.splitlines() if line[:8] in wanted and line[9:].isdigit()}
 
 
 class Segment(NamedTuple):
-    """Its name holds the date of its newest run, so the latest runs are found even after old ones were imported."""
+    """A file of runs. Its name has its newest run's date, so the latest runs are found even after an import."""
 
     newest: str
     number: int
@@ -60,12 +62,18 @@ class Segment(NamedTuple):
     def folder(self) -> str:
         return f"runs/{self.series}/{self.repository}"
 
+    def may_hold(self, series: str | None, repository: str | None) -> bool:
+        """None stands for any series or repository."""
+        if series and self.series not in (_UNNAMED, slug(series)):
+            return False
+        return not repository or self.repository in (_UNNAMED, slug(repository.lower()))
+
     @property
     def path(self) -> str:
         return f"{self.folder}/{self.number // _SEGMENTS_A_FOLDER:04}/{self.number:06}-{self.newest}Z.jsonl"
 
 
-def stamp(date: datetime | None) -> str:
+def date_stamp(date: datetime | None) -> str:
     return (date or LONG_AGO).astimezone(UTC).strftime("%Y%m%dT%H%M%S")
 
 

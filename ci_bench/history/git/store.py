@@ -10,6 +10,7 @@ from ci_bench.errors import HistoryError
 from ci_bench.history.codec import lines
 from ci_bench.history.git import layout
 from ci_bench.history.git.branch import Branch, PushFailed
+from ci_bench.history.git.draft import FileChanges, FolderDraft
 from ci_bench.history.git.layout import Segment
 from ci_bench.history.protocol import History, Query, by_key, changes
 from ci_bench.model.run import Run, oldest_first
@@ -29,20 +30,19 @@ class GitHistory(History):
         self._branch.close()
 
     def read(self, query: Query) -> list[Run]:
+        """Fetches files from the newest on, until the others can hold none of the latest runs."""
         if not self._fetched:
             self._refresh()
-        unread = [
-            segment
-            for segment in self._segments
-            if (not query.series or segment.series in ("_", layout.slug(query.series)))
-            and (not query.repository or segment.repository in ("_", layout.slug(query.repository.lower())))
-        ]
+        unread = [segment for segment in self._segments if segment.may_hold(query.series, query.repository)]
         read: list[Segment] = []
         batch = query.last // layout.SEGMENT_RUNS + 2 if query.last else len(unread)
         while True:
             read, unread = read + unread[-batch:], unread[:-batch]
-            runs = query.answer(run for held in self._runs(_in_stored_order(read)).values() for run in held.values())
-            if not unread or (len(runs) == query.last and layout.stamp(runs[0].date) >= unread[-1].newest):
+            by_segment = self._runs(_in_stored_order(read))
+            runs = query.answer(run for by_line in by_segment.values() for run in by_line.values())
+            if not unread:
+                return runs
+            if len(runs) == query.last and layout.date_stamp(runs[0].date) >= unread[-1].newest:
                 return runs
             batch *= 4
 
@@ -56,23 +56,24 @@ class GitHistory(History):
         return oldest_first(runs)
 
     def add(self, runs: Sequence[Run]) -> int:
+        """A push that loses a race is planned again on the new tip."""
         unique, deadline = by_key(runs), time.monotonic() + _PATIENCE_SECONDS
-        added = stalled = 0
+        added = failures_without_a_rival = 0
         self._refresh()
         for attempt in count():
-            files, new = self._plan(unique)
-            if not files:  # after a failure: the push landed, and only its reply was lost
+            files, new_runs = self._plan(unique)
+            if not files:  # nothing is new; or a push that seemed to fail has landed, and only its reply was lost
                 break
-            tip, added = self._branch.tip, new
+            tip, added = self._branch.tip, new_runs
             try:
                 self._branch.push(f"Record {counted(len(unique), 'run')}", files)
                 break
             except PushFailed:
-                if stalled >= _TRIES_WITHOUT_A_RIVAL - 1 or time.monotonic() > deadline:
+                if failures_without_a_rival >= _TRIES_WITHOUT_A_RIVAL - 1 or time.monotonic() > deadline:
                     raise
             time.sleep(random.uniform(0, min(15, 0.5 * 2**attempt)))
             self._refresh()
-            stalled = stalled + 1 if self._branch.tip == tip else 0
+            failures_without_a_rival = failures_without_a_rival + 1 if self._branch.tip == tip else 0
         self._fetched = False
         return added
 
@@ -86,6 +87,7 @@ class GitHistory(History):
             )
 
     def _runs(self, segments: list[Segment]) -> dict[Segment, dict[int, Run]]:
+        """Each segment's runs, by line index."""
         contents, blobs = self._branch.contents(segment.path for segment in segments), self._branch.files
         for path, content in contents.items():
             if blobs[path] not in self._parsed:
@@ -96,66 +98,39 @@ class GitHistory(History):
         text = (line.decode(errors="replace") for line in content.splitlines())
         return lines.decode_history(text, f"{self.name}: {path}", keep_later_fields=keep_later_fields)
 
-    def _plan(self, runs: dict[str, Run]) -> tuple[dict[str, bytes | None], int]:
-        """The files to write on the present tip, and how many runs are new."""
-        folders: dict[str, dict[str, Run]] = defaultdict(dict)
+    def _plan(self, runs: dict[str, Run]) -> tuple[FileChanges, int]:
+        """The files to write on the present tip, and how many of the runs are new."""
+        runs_by_folder: dict[str, dict[str, Run]] = defaultdict(dict)
         for key, run in runs.items():
-            folders[layout.folder_of(run)][key] = run
-        numbered: dict[str, dict[int, Segment]] = defaultdict(dict)
+            runs_by_folder[layout.folder_of(run)][key] = run
+        segments_by_folder: dict[str, list[Segment]] = defaultdict(list)
         for segment in self._segments:
-            numbered[segment.folder][segment.number] = segment
-        indexes = {layout.index_path(folder, key) for folder, held in folders.items() for key in held}
-        tails = [numbered[folder][max(numbered[folder])].path for folder in folders if numbered[folder]]
-        self._branch.contents([*indexes, *tails])  # one request for all folders
+            segments_by_folder[segment.folder].append(segment)
+        drafts = [FolderDraft(self._branch, folder, segments_by_folder[folder]) for folder in runs_by_folder]
+        # One request fetches what all of the folders will need.
+        self._branch.contents(path for draft in drafts for path in draft.paths_needed_for(runs_by_folder[draft.folder]))
 
-        files: dict[str, bytes | None] = {}
-        added = sum(self._plan_folder(folder, held, numbered[folder], files) for folder, held in folders.items())
+        files: FileChanges = {}
+        added = 0
+        for draft in drafts:
+            added += self._add_to(draft, runs_by_folder[draft.folder])
+            files |= draft.file_changes()
         if files and self._branch.tip is None:
             files["README.md"] = layout.README
         return files, added
 
-    def _plan_folder(
-        self, folder: str, runs: dict[str, Run], segments: dict[int, Segment], files: dict[str, bytes | None]
-    ) -> int:
-        indexes = self._branch.contents({layout.index_path(folder, key) for key in runs})
-        suspects = {
-            number
-            for path, index in indexes.items()
-            for number in layout.indexed_segments(
-                index, {key for key in runs if layout.index_path(folder, key) == path}
-            )
-        }
-        held = self._runs([segments[number] for number in suspects if number in segments])
-        places = {run.key(): (segment, line) for segment, found in held.items() for line, run in found.items()}
-        new, updated = changes(runs, {key: held[segment][line] for key, (segment, line) in places.items()})
-
-        drafts: dict[int, list[bytes]] = {}
-
-        def draft(number: int) -> list[bytes]:
-            if number not in drafts:
-                paths = [segments[number].path] if number in segments else []
-                drafts[number] = b"".join(self._branch.contents(paths).values()).splitlines()
-            return drafts[number]
-
+    def _add_to(self, draft: FolderDraft, runs: dict[str, Run]) -> int:
+        stored: dict[str, Run] = {}
+        places: dict[str, tuple[Segment, int]] = {}
+        for segment, by_line in self._runs(draft.segments_that_may_hold(runs)).items():
+            for line, run in by_line.items():
+                key = run.key()
+                stored[key], places[key] = run, (segment, line)
+        new, updated = changes(runs, stored)
         for key, run in updated.items():
-            segment, line = places[key]
-            draft(segment.number)[line] = lines.updated(
-                draft(segment.number)[line].decode("utf-8-sig", "replace"), run
-            ).encode()
-        number = max(segments, default=1)
-        newest = {number: segment.newest for number, segment in segments.items()}
-        entries: dict[str, list[bytes]] = defaultdict(list)
+            draft.update(*places[key], run)
         for key, run in new.items():
-            number += len(draft(number)) >= layout.SEGMENT_RUNS
-            draft(number).append(lines.encode(run).encode())
-            newest[number] = max(newest.get(number, ""), layout.stamp(run.date))
-            entries[layout.index_path(folder, key)].append(layout.index_entry(key, number))
-
-        for number, content in drafts.items():
-            if number in segments:
-                files[segments[number].path] = None
-            files[Segment(newest[number], number, *folder.split("/")[1:]).path] = b"\n".join([*content, b""])
-        files |= {path: b"".join([indexes.get(path, b""), *added]) for path, added in entries.items()}
+            draft.append(key, run)
         return len(new)
 
 

@@ -27,7 +27,8 @@ class MonitorHistory(History):
 
     def __init__(self, client: MonitorClient, cwd: str | None = None, progress: Progress = silent) -> None:
         self.name, self._client, self._cwd, self._progress = client.name, client, cwd, progress
-        self._runs: dict[str, Run | None] = {}
+        self._runs: dict[str, Run] = {}
+        self._deleted: set[str] = set()
 
     def __exit__(self, *exception: object) -> None:
         self._client.close()
@@ -36,13 +37,22 @@ class MonitorHistory(History):
         """The server knows no series, so its sessions belong to whichever is asked for."""
         with self._expecting_its_api():
             rows = [row for row in self._rows if query.id in (None, row["id"])]
-            while True:
-                wanted = [row for row in rows if self._runs.get(row["id"], True)][-(query.last or 0) :]
-                if not (missing := [row for row in wanted if row["id"] not in self._runs]):
-                    return [run for row in wanted if (run := self._runs[row["id"]])]
-                with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-                    runs = self._progress(pool.map(self._run, missing), len(missing), "Asking Agent Monitor")
-                    self._runs |= {row["id"]: run for run, row in zip(runs, missing, strict=True)}
+            while True:  # a session can turn out to be deleted, and an older one then takes its place
+                present = [row for row in rows if row["id"] not in self._deleted]
+                wanted = present[-query.last :] if query.last else present
+                missing = [row for row in wanted if row["id"] not in self._runs]
+                if not missing:
+                    return [self._runs[row["id"]] for row in wanted]
+                self._fetch(missing)
+
+    def _fetch(self, rows: list[Row]) -> None:
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            runs = self._progress(pool.map(self._run, rows), len(rows), "Asking Agent Monitor")
+            for run, row in zip(runs, rows, strict=True):
+                if run is None:
+                    self._deleted.add(row["id"])
+                else:
+                    self._runs[row["id"]] = run
 
     @contextmanager
     def _expecting_its_api(self) -> Iterator[None]:
@@ -55,21 +65,25 @@ class MonitorHistory(History):
 
     @cached_property
     def _rows(self) -> list[Row]:
-        """All sessions, since the server lists them by their last activity and not by their start."""
-        rows: dict[str, Row] = {}
-        parameters: dict[str, str | int] = {"limit": _PAGE, **({"cwd": self._cwd} if self._cwd else {})}
+        """The sessions by their start. All must be listed, since the server orders them by their last activity."""
+        rows = [row for row in self._all_pages() if self._cwd in (None, row.get("cwd"))]
+        if not rows and self._cwd:
+            raise HistoryError(f"{self.name} has no sessions in that working directory; give its exact path")
+        if not rows:
+            raise HistoryError(f"{self.name} has no sessions yet; run an agent, or import some")
+        return sorted(rows, key=lambda row: (parse.time_or_none(row.get("started_at")) or LONG_AGO, row["id"]))
+
+    def _all_pages(self) -> list[Row]:
+        by_id: dict[str, Row] = {}
+        in_folder = {"cwd": self._cwd} if self._cwd else {}
+        offset = 0
         while True:
-            page, before = self._client.get("/api/sessions", **parameters), len(rows)
-            rows |= {row["id"]: row for row in page["sessions"]}
-            parameters["offset"] = int(parameters.get("offset", 0)) + len(page["sessions"])
-            if len(rows) == before or parameters["offset"] >= page["total"]:
-                break
-        if not (kept := [row for row in rows.values() if self._cwd in (None, row.get("cwd"))]):
-            advice = (
-                "in that working directory; give its exact path" if self._cwd else "yet; run an agent, or import some"
-            )
-            raise HistoryError(f"{self.name} has no sessions {advice}")
-        return sorted(kept, key=lambda row: (parse.time_or_none(row.get("started_at")) or LONG_AGO, row["id"]))
+            page = self._client.get("/api/sessions", limit=_PAGE, offset=offset, **in_folder)
+            has_new_rows = any(row["id"] not in by_id for row in page["sessions"])
+            by_id |= {row["id"]: row for row in page["sessions"]}
+            offset += len(page["sessions"])
+            if not has_new_rows or offset >= page["total"]:
+                return list(by_id.values())
 
     def _run(self, row: Row) -> Run | None:
         session = quote(row["id"], safe="")
@@ -78,7 +92,9 @@ class MonitorHistory(History):
             activity = self._activity(row, session)
         except NotFound:
             return None  # deleted since it was listed
-        running = row.get("status") == "active"
+        notes = spend.pop("notes", [])
+        if row.get("status") == "active":
+            notes.append(STILL_RUNNING)
         about = {
             "id": row["id"],
             "agent": {"claude": "claude-code"}.get(row.get("provider", ""), row.get("provider")),
@@ -87,15 +103,13 @@ class MonitorHistory(History):
             "duration_ms": parse.elapsed_ms(row.get("started_at"), row.get("ended_at")),
             "outcome": _OUTCOMES.get(row.get("status", ""), "ok"),
             "counted_by": "agent-monitor",
-            "notes": [*spend.pop("notes", []), *([STILL_RUNNING] if running else [])] or None,
+            "notes": notes or None,
         }
         return to_run(about | spend | activity)
 
     def _activity(self, row: Row, session: str) -> Row:
-        """The server stores events, not calls; which event marks a call depends on how the session reached it."""
         stats = self._client.get(f"/api/sessions/{session}/stats")
-        imported = json.loads(row.get("metadata") or "{}").get("imported")
-        event = "codex_tool_call" if row.get("provider") == "codex" else "PostToolUse" if imported else "PreToolUse"
+        event = _event_of_a_call(row)
         subagents = max(0, stats["agents"]["subagent"] - stats["agents"].get("compaction", 0))
         distinct, depth = len(stats["tools_used"]), min(subagents, 1)
         if subagents > 1 or distinct >= _LISTED_TOOLS:  # only then is this large answer needed
@@ -104,6 +118,15 @@ class MonitorHistory(History):
             depth = max(depth, _height(workflow["tree"]) - 1)
         calls = sum(each["count"] for each in stats["events_by_type"] if each["event_type"] == event)
         return {"tool_calls": calls, "distinct_tools": distinct, "subagents": subagents, "depth": depth}
+
+
+def _event_of_a_call(row: Row) -> str:
+    """The server stores events, not calls. Which event marks a call depends on how the session reached it."""
+    if row.get("provider") == "codex":
+        return "codex_tool_call"
+    if json.loads(row.get("metadata") or "{}").get("imported"):
+        return "PostToolUse"
+    return "PreToolUse"
 
 
 def _spend(cost: Row) -> Row:
@@ -119,5 +142,6 @@ def _spend(cost: Row) -> Row:
 
 
 def _height(agents: list[Row]) -> int:
+    """How many levels a tree of agents has. The server files a compaction as a subagent too."""
     real = (agent for agent in agents if agent.get("subagent_type") != "compaction")
     return max((1 + _height(agent.get("children") or []) for agent in real), default=0)

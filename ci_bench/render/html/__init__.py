@@ -1,7 +1,7 @@
 """The history as one page that needs no network. Jinja escapes every name; Plotly is given only numbers and dates."""
 
 import re
-from collections import Counter
+from collections import defaultdict
 from importlib.resources import files
 from typing import Any
 
@@ -63,9 +63,10 @@ def _causes(step: Step) -> str:
 
 
 def _daily_spend(timelines: list[Timeline]) -> dict[str, float]:
-    days: dict[str, float] = Counter()  # type: ignore[assignment]
+    days: dict[str, float] = defaultdict(float)
     for run in (step.run for timeline in timelines for step in timeline.steps):
-        if run.date and (cost := run.value("cost_usd")):
+        cost = run.value("cost_usd")
+        if run.date and cost:
             days[f"{run.date:%Y-%m-%d}"] += cost
     return {day: round(usd, 4) for day, usd in days.items()}
 
@@ -83,6 +84,6 @@ def _chart_data(timeline: Timeline) -> dict[str, Any]:
         metrics[name] = {
             **{key: [short(getattr(result, key)) for result in results] for key in ("value", "median", "limit")},
             "unit": METRICS[name].unit,
-            "outliers": [[at, _link(steps[at])] for at, result in enumerate(results) if result.over_limit],
+            "outliers": [[index, _link(steps[index])] for index, result in enumerate(results) if result.over_limit],
         }
     return {"x": dates if dated else list(range(1, len(steps) + 1)), "dated": dated, "metrics": metrics}
