@@ -2,9 +2,9 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import httpx
+from msgspec import Struct
 
 from ci_bench import __version__
 
@@ -25,8 +25,7 @@ def new_client(base_url: str, token: str | None, timeout: float, accept: str = "
         raise ValueError("the URL, the token or a proxy variable such as NO_PROXY cannot be used as written") from None
 
 
-@dataclass
-class Retrier:
+class Retrier(Struct):
     patience_seconds: float = float("inf")  # how much longer it may wait, over all of its requests
     sleep: Callable[[float], None] = time.sleep
 

@@ -3,9 +3,10 @@
 import logging
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+
+from msgspec import Struct
 
 from ci_bench.action import outputs
 from ci_bench.action.inputs import Inputs
@@ -29,8 +30,7 @@ from ci_bench.workflows.run_sources import RunText, SessionFiles, StoredRuns, st
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Job:
+class Job(Struct, frozen=True):
     inputs: Inputs
     context: Context
     github: GitHub

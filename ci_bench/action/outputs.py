@@ -3,7 +3,6 @@
 import logging
 import tempfile
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 from msgspec import structs
@@ -39,7 +38,7 @@ def files_for_an_error(environ: Mapping[str, str]) -> OutputFiles:
 def files_for_a_report(environ: Mapping[str, str]) -> OutputFiles:
     files = files_for_an_error(environ)
     folder = Path(tempfile.mkdtemp(prefix="ci-bench-report-", dir=environ.get("RUNNER_TEMP") or None)).absolute()
-    return replace(files, junit=files.junit or folder / "junit.xml", json=folder / "report.json")
+    return structs.replace(files, junit=files.junit or folder / "junit.xml", json=folder / "report.json")
 
 
 def error_outputs(files: OutputFiles) -> dict[str, str]:

@@ -2,11 +2,11 @@
 
 import copy
 import logging
-from dataclasses import dataclass
 from typing import Any
 
 import click
 from click.core import ParameterSource
+from msgspec import Struct
 
 from ci_bench.errors import InputError
 
@@ -19,8 +19,7 @@ _CHOOSE_THE_DATA = (
 )
 
 
-@dataclass
-class Invocation:
+class Invocation(Struct):
     debug: bool = False
 
 

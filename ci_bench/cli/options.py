@@ -4,11 +4,11 @@ import functools
 import inspect
 import os
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 import click
+from msgspec import Struct
 
 from ci_bench.cli.command import refuse_options
 from ci_bench.cli.machine import progress_bar, usable_cores
@@ -100,8 +100,7 @@ place = group(
 )
 
 
-@dataclass(frozen=True)
-class Reading:
+class Reading(Struct, frozen=True):
     format: str | None
     model: str | None
     date: datetime | None
@@ -128,8 +127,7 @@ reading = group(
 )
 
 
-@dataclass(frozen=True)
-class Monitor:
+class Monitor(Struct, frozen=True):
     monitor_url: str | None
     monitor_cwd: str | None
     monitor_timeout: float

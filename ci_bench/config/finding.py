@@ -3,9 +3,10 @@
 import os
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NamedTuple
+
+from msgspec import Struct, field
 
 from ci_bench.config.choice import Choice, RepositoryCopy, choose_thresholds
 from ci_bench.config.thresholds import DEFAULT_FILE, Thresholds
@@ -13,8 +14,7 @@ from ci_bench.errors import GitHubError, ThresholdsError
 from ci_bench.text.escape import code
 
 
-@dataclass(frozen=True, kw_only=True)
-class Repository:
+class Repository(Struct, frozen=True, kw_only=True):
     """Files as they were committed, which a job cannot have changed."""
 
     file_at: Callable[[str, str], bytes | None]  # takes a path and a ref
@@ -22,8 +22,7 @@ class Repository:
     commit: str | None
 
 
-@dataclass(frozen=True, kw_only=True)
-class ThresholdsSource:
+class ThresholdsSource(Struct, frozen=True, kw_only=True):
     named: str | None = None  # the file that the user chose
     folder: Path = field(default_factory=Path)  # where a relative name starts
     repository: Repository | None = None

@@ -1,6 +1,6 @@
 """Judges one figure of one run."""
 
-from dataclasses import dataclass
+from msgspec import Struct
 
 from ci_bench.config.thresholds import MetricRule, Rules
 from ci_bench.judging.scales import WHOLE_SHARE
@@ -47,8 +47,7 @@ def _lowest(*limits: float | None) -> float | None:
     return min((limit for limit in limits if limit is not None), default=None)
 
 
-@dataclass(slots=True)
-class _Yardstick:
+class _Yardstick(Struct):
     """A metric's rule, applied to a baseline that is large enough."""
 
     metric: Metric

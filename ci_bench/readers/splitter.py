@@ -59,8 +59,14 @@ class Splitter:
         return text
 
     def _finished_lines(self, text: str, is_last: bool) -> list[str]:
-        lines = text.split("\n")
-        unfinished = "" if is_last else lines.pop()
+        lines, start = [], 0
+        while (end := text.find("\n", start)) >= 0:  # several times as fast as str.split on long lines
+            lines.append(text[start:end])
+            start = end + 1
+        unfinished = text[start:]
+        if is_last:
+            lines.append(unfinished)
+            unfinished = ""
         if lines:
             lines[0] = self._take_waiting() + lines[0]
         self._waiting.write(unfinished)
@@ -103,7 +109,7 @@ class Splitter:
                     damage.text_lines.append(self._line_number)
                 return None
         try:
-            record: Record = _JSON.decode(line)
+            record = _whole_record(line)
         except RecursionError:
             raise self._nested_too_deeply(self._line_number) from None
         except ValueError as error:
@@ -134,6 +140,15 @@ class Splitter:
 
     def _nested_too_deeply(self, line: int) -> InputError:
         return InputError(f"{self._name}, line {line}: JSON nested beyond the limit")
+
+
+def _whole_record(line: str) -> Record:
+    """What `json.loads` would give for a line that starts with `{`, without its two searches for white space."""
+    parsed: tuple[Record, int] = _JSON.raw_decode(line)
+    record, end = parsed
+    if line[end:].strip():
+        raise json.JSONDecodeError("Extra data", line, end)
+    return record
 
 
 def _without_padding(line: str) -> str:

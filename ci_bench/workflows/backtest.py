@@ -1,7 +1,8 @@
 """`backtest`: what the thresholds would have said of a history, under each method."""
 
-from dataclasses import dataclass
 from typing import get_args
+
+from msgspec import Struct
 
 from ci_bench.config.finding import ThresholdsSource
 from ci_bench.config.thresholds import Method
@@ -16,8 +17,7 @@ from ci_bench.progress import Progress, silent
 from ci_bench.workflows.thresholds import thresholds_from
 
 
-@dataclass(frozen=True, kw_only=True)
-class BacktestRequest:
+class BacktestRequest(Struct, frozen=True, kw_only=True):
     thresholds: ThresholdsSource
     series: str | None = None
     repository: str | None = None

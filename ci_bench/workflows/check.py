@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from ci_bench.config.finding import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
@@ -31,8 +32,7 @@ log = logging.getLogger(__name__)
 _NO_LABEL = Label("off")
 
 
-@dataclass(frozen=True, kw_only=True)
-class CheckRequest:
+class CheckRequest(Struct, frozen=True, kw_only=True):
     source: SessionFiles | RunText | StoredRuns
     place: Place
     thresholds: ThresholdsSource

@@ -1,8 +1,9 @@
 """`export`: what each model and series has cost over a window of days."""
 
 import logging
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import Struct
 
 from ci_bench.history.long_names import with_one_name_a_series
 from ci_bench.history.protocol import History, Query
@@ -18,8 +19,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class ExportRequest:
+class ExportRequest(Struct, frozen=True, kw_only=True):
     window: Window
     repository: str | None = None
     repository_of_unnamed_runs: str | None = None  # for asking GitHub about their pull requests

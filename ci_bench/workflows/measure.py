@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
 from datetime import datetime
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from ci_bench.config.finding import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
@@ -20,8 +19,7 @@ from ci_bench.workflows.thresholds import thresholds_from
 PathArgument = str | os.PathLike[str]
 
 
-@dataclass(frozen=True, kw_only=True)
-class MeasureRequest:
+class MeasureRequest(Struct, frozen=True, kw_only=True):
     source: SessionFiles | RunText
     thresholds: ThresholdsSource
     series: str | None = None

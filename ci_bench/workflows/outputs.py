@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from ci_bench.errors import CiBenchError, as_ci_bench_error
 from ci_bench.model.report import Report
 from ci_bench.render import files
 
 
-@dataclass(frozen=True, kw_only=True)
-class OutputFiles:
+class OutputFiles(Struct, frozen=True, kw_only=True):
     """The renderers are imported only for a file that is wanted, which keeps a plain check quick to start."""
 
     junit: Path | None = None

@@ -1,8 +1,9 @@
 """`record`: adds runs to a history, without judging them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from ci_bench.config.finding import ThresholdsSource
 from ci_bench.history.long_names import under_either_name
@@ -13,8 +14,7 @@ from ci_bench.workflows.run_sources import SessionFiles
 from ci_bench.workflows.thresholds import thresholds_from
 
 
-@dataclass(frozen=True, kw_only=True)
-class RecordRequest:
+class RecordRequest(Struct, frozen=True, kw_only=True):
     files: SessionFiles | None
     other_histories: Sequence[History]
     place: Place

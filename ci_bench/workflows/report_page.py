@@ -1,8 +1,9 @@
 """`report`: the history as one HTML page."""
 
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from msgspec import Struct
 
 from ci_bench.config.finding import ThresholdsSource
 from ci_bench.errors import needs_extra
@@ -17,8 +18,7 @@ if TYPE_CHECKING:
     from ci_bench.github.client import GitHub
 
 
-@dataclass(frozen=True, kw_only=True)
-class PageRequest:
+class PageRequest(Struct, frozen=True, kw_only=True):
     export: ExportRequest
     thresholds: ThresholdsSource
     default_branch: str | None

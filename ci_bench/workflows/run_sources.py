@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
 from datetime import datetime
 from pathlib import PurePath
+
+from msgspec import Struct
 
 from ci_bench import size_limits
 from ci_bench.config.thresholds import Thresholds
@@ -22,8 +23,7 @@ from ci_bench.text.escape import clean_name, code
 _FILE_SUFFIXES = (".json", ".jsonl", ".log", ".csv", ".txt")
 
 
-@dataclass(frozen=True, kw_only=True)
-class SessionFiles:
+class SessionFiles(Struct, frozen=True, kw_only=True):
     paths: Sequence[str]
     format: str | None = None
     model: str | None = None  # stands in where a file names none, as does the date
@@ -38,8 +38,7 @@ class SessionFiles:
         return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunText:
+class RunText(Struct, frozen=True, kw_only=True):
     """The Action's input `run`: one Run a line. A program wrote it, so no damaged line is forgiven."""
 
     text: str
@@ -62,8 +61,7 @@ class RunText:
         return runs
 
 
-@dataclass(frozen=True, kw_only=True)
-class StoredRuns:
+class StoredRuns(Struct, frozen=True, kw_only=True):
     """The latest runs of a history, or the latest with an id."""
 
     id: str | None = None

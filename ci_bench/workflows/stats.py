@@ -1,16 +1,16 @@
 """`stats`: the distribution of numeric fields in a JSONL file."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
+
+from msgspec import Struct
 
 from ci_bench.summaries import trace_stats
 from ci_bench.summaries.trace_stats import Distribution, Method
 from ci_bench.text.escape import clean
 
 
-@dataclass(frozen=True, kw_only=True)
-class StatsRequest:
+class StatsRequest(Struct, frozen=True, kw_only=True):
     file: Path | None  # None is standard input
     fields: Sequence[str]
     conditions: Sequence[tuple[str, str]] = ()  # keys, and the value that each must have

@@ -2,7 +2,8 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+
+from msgspec import Struct
 
 from ci_bench.errors import InputError
 from ci_bench.measuring.waste import BUDGET, KEEP, SessionWaste, cached_share_of_replay, waste_of
@@ -16,8 +17,7 @@ from ci_bench.text.phrases import counted
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True, kw_only=True)
-class WasteRequest:
+class WasteRequest(Struct, frozen=True, kw_only=True):
     paths: Sequence[str]
     format: str | None = None
     keep: int = KEEP
