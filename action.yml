@@ -6,7 +6,7 @@ branding:
 
 inputs:
   session:
-    description: The agent's file, a folder or a glob; several go one a line. With `monitor-url`, also a session id or `latest N`.
+    description: The agent's file, a folder or a glob. Put several on separate lines. With `monitor-url`, it can also be a session id or `latest N`.
   run:
     description: "Instead of `session`: the output `run` of an earlier step with `mode: measure`."
   mode:
@@ -15,7 +15,7 @@ inputs:
   series:
     description: The name under which runs are compared. Unset, it is the workflow, the job and the matrix values.
   matrix:
-    description: The matrix values in the default series. `{}` makes all legs share one series.
+    description: The matrix values that go into the default series' name. `{}` makes all jobs of a matrix share one series.
     default: ${{ toJSON(matrix) }}
   thresholds:
     description: The thresholds file. Unset, it is `thresholds.yaml` if there is one, else the built-in values.
@@ -46,7 +46,7 @@ inputs:
     description: Judge several runs as one experiment.
     default: "false"
   task:
-    description: What the agent was asked; a suite pairs runs by it. Unset in a suite, it is the file's stem.
+    description: What the agent was asked; a suite pairs runs by it. In a suite, the default is the file's name without its suffix.
   monitor-url:
     description: An Agent Monitor server to take the baseline from. Nothing is saved then.
   monitor-token:
@@ -74,7 +74,7 @@ outputs:
     description: The highest complexity among the runs; empty if unknown.
     value: ${{ steps.gate.outputs.complexity }}
   run:
-    description: The runs as JSON, one a line.
+    description: The runs as JSON, one on each line.
     value: ${{ steps.gate.outputs.run }}
   junit-path:
     description: The JUnit XML file.
