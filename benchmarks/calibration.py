@@ -8,6 +8,7 @@ import csv
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from datetime import UTC, datetime
 from itertools import permutations
 from pathlib import Path
 from statistics import mean
@@ -119,9 +120,12 @@ def main(folder: Path, draws: int) -> None:
                 flush=True,
             )
 
+    now = datetime.now(UTC)
     for file in sorted({file for file, _ in logs}):
         for method, thresholds in METHODS.items():
-            results = [backtest(list(replay(pool, thresholds.rules()))) for key, pool in logs.items() if key[0] == file]
+            results = [
+                backtest(list(replay(pool, thresholds.rules(), now))) for key, pool in logs.items() if key[0] == file
+            ]
             failed, judged = sum(len(result.failed) for result in results), sum(result.judged for result in results)
             print(f"{file} in order, {method}: {failed} of {judged} judged runs fail ({failed / judged:.1%})")
     for name, pools in (("same", same), ("mixed", mixed)):

@@ -24,6 +24,7 @@ class Doors:
         self.histories = {door: str(Path(f"{door}.jsonl").absolute()) for door in ("cli", "action")}
         self.jobs = 0
         self.is_labelled = False
+        self.is_one_ci_run = False  # every job is another attempt of the same CI run
 
     def learn(self, runs=None):
         runs = runs or ordinary(series=SERIES, repository=REPOSITORY, started_at=datetime.now(UTC))
@@ -42,6 +43,7 @@ class Doors:
     def check(self, session, *, status=0, series=SERIES, branch=None, suite=False):
         """On pull request 7, or else on a push to `branch`, the default one. Returns the report."""
         self.jobs += 1
+        self.ci_run = 1 if self.is_one_ci_run else self.jobs
         if isinstance(session, list):
             session = write_lines(Path(f"job-{self.jobs}.jsonl").absolute(), session)
         ours = self._through_the_command_line(session, status, series, branch, suite)
@@ -60,7 +62,7 @@ class Doors:
 
     def _through_the_command_line(self, session, status, series, branch, suite):
         options = ["--series", series, "--repository", REPOSITORY, "--default-branch", branch or "main"]
-        options += ["--run-url", f"{self.github.url}/{REPOSITORY}/actions/runs/{self.jobs}"]
+        options += ["--run-url", f"{self.github.url}/{REPOSITORY}/actions/runs/{self.ci_run}"]
         if branch:
             options += ["--branch", branch, "--commit", "c" * 40]
         else:
@@ -75,7 +77,7 @@ class Doors:
         if branch:
             event = ("push", {"repository": {"default_branch": branch}})
         inputs = {"session": session, "series": series, "suite": suite, "junit": "action.xml"}
-        environ = {"GITHUB_REF": f"refs/heads/{branch}"}
+        environ = {"GITHUB_REF": f"refs/heads/{branch}", "GITHUB_RUN_ID": self.ci_run}
         job = self.action(*event, **inputs, baseline=self.histories["action"], environ=environ, exit=status)
         return status != 2 and json.loads(Path(job.outputs["report-path"]).read_bytes())
 
@@ -126,7 +128,9 @@ def test_a_session_that_is_still_running_is_not_saved(doors):
     assert len(read_lines(Path(doors.histories["action"]))) == 30
 
 
-def test_accepting_covers_what_failed_and_no_more(doors):
+@pytest.mark.parametrize("is_one_ci_run", [False, True])
+def test_accepting_covers_what_failed_and_no_more(doors, is_one_ci_run):
+    doors.is_one_ci_run = is_one_ci_run
     doors.learn()
     doors.check(costing(4), status=1)
     doors.add_label()
@@ -135,6 +139,21 @@ def test_accepting_covers_what_failed_and_no_more(doors):
     assert doors.check(costing(4))["verdict"].startswith("Increase accepted")
     doors.check(costing(6))
     doors.check(costing(9), status=1)  # nor do small steps
+
+
+def test_accepting_remembers_a_failure_from_before_the_baseline(doors):
+    doors.learn()
+    doors.check(costing(4), status=1)
+    doors.learn(ordinary(300, seed=2, series=SERIES, repository=REPOSITORY, started_at=datetime.now(UTC)))
+    doors.add_label()
+    doors.check(costing(400), status=1)
+    doors.check(costing(5))
+
+
+def test_a_default_branch_that_was_renamed_from_master_keeps_its_imported_runs(doors):
+    doors.write("thresholds.yaml", "baseline: {include: default-branch}")
+    doors.learn(ordinary(series=SERIES, branch="master"))
+    doors.check(costing(90), branch="main", status=1)
 
 
 def test_accepting_before_any_failure_covers_the_first_and_never_a_cap(doors):

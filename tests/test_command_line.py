@@ -1,11 +1,15 @@
 """What only the command line has: stored runs as targets, and options that must not be dropped in silence."""
 
+import re
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
 from junitparser import JUnitXml
 
+from ci_bench import judge
+from ci_bench.model.series import series_name
+from tests.released import LONG_SERIES
 from tests.support.data import DAY, HISTORY, LOOPING, NORMAL, ordinary, read_lines, run, write_lines
 
 
@@ -29,7 +33,7 @@ def test_a_place_narrows_the_search_for_a_stored_run(cli, history, option):
     history([*ordinary(), wanted, *ordinary(40, seed=2, started_at=DAY + timedelta(hours=1))])
     [judged] = cli("check", "latest", *option, "--json", status=1).json["runs"]
     assert (judged["run"]["id"], judged["baseline"]["n"]) == ("wanted", 30)
-    assert "`4`" in cli("check", "latest", option[0], 4, status=2).err
+    assert re.search("no run in .* has .*`4`", cli("check", "latest", option[0], 4, status=2).err)
 
 
 @pytest.mark.parametrize(
@@ -108,3 +112,39 @@ def test_a_stored_failure_can_be_accepted_afterwards(cli, history):
     path = history([*ordinary(), run(9, pull_request=3, status="fail", over_limit=True)])
     assert "Saved 0 new runs" in cli("check", "judged", "--series", "a", "--accept", "--save").err
     assert [(line["status"], line["accepted"]) for line in read_lines(path)[30:]] == [("warn", True)]
+
+
+def test_the_default_branch_is_not_blamed_for_what_since_leaves_out(cli, history):
+    history(ordinary(branch="main", series="default"))
+    Path("thresholds.yaml").write_text("baseline: {include: default-branch, since: 2999-01-01}", encoding="utf-8")
+    assert "--default-branch" not in cli("check", NORMAL).out
+
+
+def test_an_empty_monitor_variable_leaves_its_other_options_in_peace(cli):
+    cli("check", NORMAL, "--monitor", "", "--monitor-cwd", "/work")
+
+
+def test_a_future_date_hides_nothing_from_backtest_or_python(cli, history):
+    *baseline, dear = runs = [*ordinary(started_at=datetime.now(UTC)), run(90, started_at=DAY.replace(year=2062))]
+    history(runs)
+    assert cli("backtest", "--json").json["series"][0]["methods"]["log"]["failed"] == ["judged"]
+    assert judge([dear], baseline).status == "fail"
+
+
+@pytest.mark.parametrize("stored_as", [LONG_SERIES, series_name(LONG_SERIES)], ids=["whole", "cut"])
+def test_a_long_name_is_one_series_however_it_arrives(cli, history, stored_as):
+    history(ordinary(series=stored_as))
+    for spelling in (LONG_SERIES, series_name(LONG_SERIES)):
+        assert cli("record", write_lines(Path("again.jsonl"), ordinary(series=spelling)), "--json").json["added"] == 0
+        cli("check", write_lines(Path("dear.jsonl"), [run(90, series=spelling)]), status=1)
+    cli("record", "dear.jsonl")
+    assert cli("check", "latest", "--json", status=1).json["runs"][0]["baseline"]["n"] == 30
+    [model] = cli("export", "--min-model-runs", 1, "--json", "--as-of", "2026-12-25").json["models"].values()
+    assert [role["runs"] for role in model["roles"].values()] == [31]
+
+
+def test_record_says_which_unknown_fields_it_copies(cli):
+    lines = write_lines(Path("own.jsonl"), [{"schema": 1, "id": "a", "prompt": "private", "notes": "private"}])
+    said = cli("record", lines).err
+    assert "`prompt`" in said and "private" not in said
+    assert "notes" not in read_lines(Path(".ci-bench/history.jsonl"))[0]

@@ -14,7 +14,12 @@ from tests.support.data import ACTION, NORMAL, ROOT, thresholds
 
 PAGES = {
     path: path.read_text(encoding="utf-8")
-    for path in (ROOT / "README.md", ROOT / "examples/README.md", ROOT / "tests/released/README.md", *sorted(ROOT.glob("docs/*.md")))
+    for path in (
+        ROOT / "README.md",
+        ROOT / "examples/README.md",
+        ROOT / "tests/released/README.md",
+        *sorted(ROOT.glob("docs/*.md")),
+    )
 }
 
 

@@ -113,7 +113,7 @@ def test_a_replay_agrees_with_the_gate(method):
     history = scaled(ordinary(80), lambda _: chance.choice([1, 1, 1, 1, 1.4, 6]))
     history = [structs.replace(each, pull_request=chance.choice([None, 1, 2, 3])) for each in history]
     stored = []
-    for each, step in zip(history, replay(history, settings.rules()), strict=True):
+    for each, step in zip(history, replay(history, settings.rules(), DAY), strict=True):
         report = judge([each], stored, settings)
         assert (step.status, step.metrics) == (report.status, report.runs[0].metrics)
         stored += as_stored(report)

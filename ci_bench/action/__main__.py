@@ -26,7 +26,7 @@ def main(environ: Mapping[str, str]) -> int:
     logger.addHandler(handler)
     files = files_for_an_error(environ)
     try:
-        with bugs_as_errors(), files.writing_any_error():
+        with bugs_as_errors(), files.replaced_on_error():
             return _run(environ)
     except CiBenchError as error:
         if environ.get("RUNNER_DEBUG") == "1":  # the job was run with debug logging

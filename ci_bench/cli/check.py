@@ -90,7 +90,7 @@ def command(
     A PATH is a file, a folder, a glob or - for standard input. An ID or `latest` picks runs that are already in the
     history; nothing means `latest`. With those, options such as --pull-request narrow the search.
     """
-    with output_files.writing_any_error(), ExitStack() as histories:
+    with output_files.replaced_on_error(), ExitStack() as histories:
         stored_runs = stored_runs_named_by(targets)
         if stored_runs:
             refuse_options(*options.READING_OPTIONS, because="on a run that is already stored")

@@ -13,7 +13,7 @@ from ci_bench.errors import InputError
 log = logging.getLogger(__name__)
 # A second value for one of these reads as "and also", so using only the last would give figures that look complete.
 # For any other option it reads as "instead", which is how a script overrides its own default.
-_CHOOSE_THE_DATA = (
+_REFUSED_IF_REPEATED = (
     *("--baseline", "--thresholds", "--monitor", "--monitor-cwd", "--series", "--repository", "--pull-request"),
     *("--by", "--kind", "--lane"),
 )
@@ -43,7 +43,7 @@ class Command(click.Command):
             if option.multiple or len(set(values)) == 1 or ctx.resilient_parsing:
                 continue
             name = option.opts[0]
-            if name in _CHOOSE_THE_DATA:
+            if name in _REFUSED_IF_REPEATED:
                 raise click.UsageError(f"{name} is given more than once, but it takes one value", ctx)
             log.warning("%s is given more than once; the last value applies", name)
         return super().parse_args(ctx, args)

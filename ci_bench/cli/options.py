@@ -92,7 +92,12 @@ place = group(
     series,
     task,
     repository,
-    click.option("--pull-request", metavar="NUMBER", type=COUNT, help="Its other runs stay out of its baseline."),
+    click.option(
+        "--pull-request",
+        metavar="NUMBER",
+        type=COUNT,
+        help="The pull request; its other runs stay out of the baseline.",
+    ),
     click.option("--branch", metavar="NAME", help="The branch that the agent ran on."),
     default_branch,
     click.option("--commit", metavar="SHA", help="The commit that the agent ran on."),
@@ -133,8 +138,9 @@ class Monitor(Struct, frozen=True):
     monitor_timeout: float
 
     def open(self) -> History | None:
-        if not self.monitor_url:
+        if self.monitor_url is None:
             refuse_options("--monitor-cwd", "--monitor-timeout", because="without --monitor")
+        if not self.monitor_url:  # an empty URL, as from a variable that is not set, means no server
             return None
         token = os.environ.get("CI_BENCH_MONITOR_TOKEN") or os.environ.get("DASHBOARD_TOKEN")
         return open_monitor(self.monitor_url, token, self.monitor_cwd, self.monitor_timeout, progress_bar)

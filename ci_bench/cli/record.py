@@ -56,6 +56,8 @@ def command(
 
     if result.still_running:
         log.info("%s", notes.left_out_as_running(result.still_running))
+    if result.later_fields:
+        log.info("%s", notes.copied_unknown_fields(result.later_fields))
     if as_json:
         click.echo(files.as_json({"read": result.read, "added": result.added}))
     else:

@@ -1,7 +1,7 @@
-"""Finds a series that is stored under two spellings of one long name.
+"""Makes one series of the two spellings under which a long name can be stored.
 
-The command line of release 1.0.0 stored names of up to 300 characters whole, while `series_name` shortens them from
-200. Those runs stay as they are, because a run's key includes its series.
+The command line of release 1.0.0 stored names of up to 300 characters whole, while `series_name` cuts them at 200.
+Those stored runs stay as they are, because a run's key includes its series.
 """
 
 from collections.abc import Sequence
@@ -10,23 +10,17 @@ from msgspec import structs
 
 from ci_bench.history.protocol import History, Query
 from ci_bench.model.run import Run
-from ci_bench.model.series import series_name
+from ci_bench.model.series import looks_cut, series_name, series_name_of_stored
 from ci_bench.text.escape import clean_name
 
 
-def under_either_name(history: History, typed_series: str | None) -> History:
-    """The same history, in which runs under the series' unshortened name appear under its short one."""
-    short, long = series_name(typed_series or ""), clean_name(typed_series or "")
-    return history if short == long else _TwoNames(history, short, long)
-
-
-def with_one_name_a_series(runs: list[Run]) -> list[Run]:
-    """Rename the runs of any series that is also present under its shortened name."""
+def merge_long_names(runs: list[Run]) -> list[Run]:
+    """Where the runs have both spellings of a name, give them all the cut one."""
     names = {run.series for run in runs if run.series}
-    for long in names:
-        short = series_name(long)
-        if short != long and short in names:
-            runs = [_renamed(run, long, short) for run in runs]
+    for whole in names:
+        cut = series_name_of_stored(whole)
+        if cut != whole and cut in names:
+            runs = [_renamed(run, whole, cut) for run in runs]
     return runs
 
 
@@ -34,24 +28,47 @@ def _renamed(run: Run, old: str, new: str) -> Run:
     return structs.replace(run, series=new) if run.series == old else run
 
 
-class _TwoNames(History):
-    def __init__(self, history: History, short: str, long: str) -> None:
-        self.name, self.keeps_places = history.name, history.keeps_places
-        self._history, self._short, self._long = history, short, long
+class WithLongNames(History):
+    """A history in which a series that is asked for by its cut name includes the runs under its whole name."""
+
+    def __init__(self, history: History, typed_series: str | None) -> None:
+        self.name, self.keeps_places, self._history = history.name, history.keeps_places, history
+        self._whole_names: dict[str, str | None] = {}  # by cut name
+        cut, whole = series_name(typed_series or ""), clean_name(typed_series or "")
+        if cut != whole:
+            self._whole_names[cut] = whole
 
     def read(self, query: Query) -> list[Run]:
-        runs = self._history.read(query)
-        if query.series == self._short:
-            runs = self._history.read(query._replace(series=self._long)) + runs
-        renamed = (_renamed(run, self._long, self._short) for run in runs)
+        whole = self._whole_name(query.series)
+        if not query.series or not whole:
+            return self._history.read(query)
+        runs = self._history.read(query._replace(series=whole)) + self._history.read(query)
+        renamed = (_renamed(run, whole, query.series) for run in runs)
         once_each = {run.key(): run for run in renamed}
         return query.answer(once_each.values())
 
     def add(self, runs: Sequence[Run]) -> int:
-        """A run that is already stored under the long name is offered under that name, so it is not added again."""
-        stored_keys = {run.key() for run in self._history.read(Query(series=self._long))}
-        to_add = []
+        for cut in {run.series for run in runs if run.series}:
+            whole = self._whole_name(cut)
+            if whole:
+                runs = self._as_already_stored(runs, cut, whole)
+        return self._history.add(runs)
+
+    def _as_already_stored(self, runs: Sequence[Run], cut: str, whole: str) -> list[Run]:
+        """A run that is stored under the whole name gets that name, so that it is not added a second time."""
+        stored_keys = {run.key() for run in self._history.read(Query(series=whole))}
+        result = []
         for run in runs:
-            under_long_name = _renamed(run, self._short, self._long)
-            to_add.append(under_long_name if under_long_name.key() in stored_keys else run)
-        return self._history.add(to_add)
+            under_whole_name = _renamed(run, cut, whole)
+            result.append(under_whole_name if under_whole_name.key() in stored_keys else run)
+        return result
+
+    def _whole_name(self, series: str | None) -> str | None:
+        """If the user did not type the whole name, finding it takes reading the entire history."""
+        if not series or not self.keeps_places:
+            return None
+        if series not in self._whole_names and looks_cut(series):
+            stored_names = {run.series for run in self._history.read(Query()) if run.series} - {series}
+            matching = (name for name in stored_names if series_name_of_stored(name) == series)
+            self._whole_names[series] = next(matching, None)
+        return self._whole_names.get(series)

@@ -7,7 +7,7 @@ from ci_bench.model.label import Figures, Label, Memory, timestamp
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.place import Place
 from ci_bench.model.report import Report, has_rise
-from ci_bench.model.run import Run, recorded
+from ci_bench.model.run import LONG_AGO, Run, recorded
 
 ROOM_FOR_NOISE = 1.75
 
@@ -30,7 +30,7 @@ def acceptance_of(label: Label, memory: Memory, own_runs: list[Run], place: Plac
     | Figures exceeded it, and it was then added again       | Those figures               |
     | The comment remembers what it covers                   | Those figures               |
     | The history has a failed or accepted run of the change | That job's figures          |
-    | A fork was pushed to after the label was added         | Nothing, in effect          |
+    | A fork was pushed to after the label was added         | No figure above zero        |
     | Nothing has failed before                              | Any size                    |
     """
     if label.state != "on":
@@ -70,11 +70,12 @@ def _labelled_run(flagged: list[Run], labelled_at: str) -> Run:
     return flagged[0]
 
 
-def _same_job(one: Run, other: Run) -> bool:
-    """Without the CI run's URL, a job is known by the time at which it saved all of its runs."""
-    if one.run_url or other.run_url:
-        return one.run_url == other.run_url
-    return one.recorded_at == other.recorded_at
+def _same_job(run: Run, labelled_run: Run) -> bool:
+    """A later attempt of the same CI run has the same URL, but the label was not added for it."""
+    if not labelled_run.run_url:
+        return not run.run_url and run.recorded_at == labelled_run.recorded_at
+    is_later = (run.recorded_at or LONG_AGO) > (labelled_run.recorded_at or LONG_AGO)
+    return run.run_url == labelled_run.run_url and not is_later
 
 
 def memory_after(report: Report, memory: Memory, label: Label, acceptance: Acceptance | None) -> Memory:

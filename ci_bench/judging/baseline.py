@@ -5,10 +5,10 @@ from datetime import datetime, timedelta
 from itertools import islice
 
 from ci_bench.config.thresholds import BaselineRule
+from ci_bench.model.place import USUAL_DEFAULT_BRANCHES
 from ci_bench.model.run import Run, oldest_first
 from ci_bench.model.series import DEFAULT_SERIES
 
-_USUAL_DEFAULT_BRANCHES = ("main", "master")
 _MOST_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
 
@@ -27,7 +27,7 @@ def _is_on_default_branch(run: Run) -> bool:
         return False
     if run.on_default_branch is not None:
         return run.on_default_branch
-    return run.branch is None or run.branch in _USUAL_DEFAULT_BRANCHES
+    return run.branch is None or run.branch in USUAL_DEFAULT_BRANCHES
 
 
 def _was_rejected(run: Run) -> bool:
@@ -71,12 +71,12 @@ def latest_others(run: Run, candidates: Sequence[Run], count: int) -> list[Run]:
 
 
 def baseline_of(run: Run, candidates: Sequence[Run], rule: BaselineRule, now: datetime) -> list[Run]:
-    """The latest other runs, less those that are too old. A run without a date counts as made `now`."""
+    """The latest other runs, less those that are too old. An undated or future run counts as made `now`."""
     latest = latest_others(run, candidates, rule.last)
     if rule.since:
         latest = [other for other in latest if other.date and other.date >= rule.since]
     if rule.max_age_days is None:
         return latest
-    oldest = (run.date or now) - timedelta(days=min(rule.max_age_days, _MOST_DAYS))
+    oldest = min(run.date or now, now) - timedelta(days=min(rule.max_age_days, _MOST_DAYS))
     # `other.date`, written out: a backtest spends much of its time on this line. An undated run never ages.
     return [other for other in latest if (other.started_at or other.recorded_at or oldest) >= oldest]

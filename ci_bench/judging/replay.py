@@ -1,6 +1,7 @@
 """Replays a history in order, each run against those before it."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -30,12 +31,12 @@ class Step(NamedTuple):
         return any(result.label for result in self.metrics.values())
 
 
-def replay(runs: list[Run], rules: Rules) -> Iterator[Step]:
+def replay(runs: list[Run], rules: Rules, now: datetime) -> Iterator[Step]:
     """`runs` are one series, oldest first. Whether a run joins later baselines depends on its replayed status."""
     pool: list[Run] = []
     rows: dict[int, Row] = {}  # by the run's identity: read once, and not again for each baseline that it is in
     for run in runs:
-        baseline = baseline_of(run, pool, rules.baseline, run.date or LONG_AGO)
+        baseline = baseline_of(run, pool, rules.baseline, now if run.date else LONG_AGO)  # undated: none is too old
         metrics = judge_metrics(run, _by_metric([rows[id(other)] for other in baseline], rules), rules)
         step = Step(run, status_of(run, metrics, rules), metrics)
         replayed = structs.replace(run, status=step.status, over_limit=step.over_limit)

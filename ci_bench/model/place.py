@@ -5,8 +5,10 @@ from datetime import UTC, datetime
 from msgspec import Struct, structs
 
 from ci_bench.model.run import Run
-from ci_bench.model.series import DEFAULT_SERIES, series_name
+from ci_bench.model.series import DEFAULT_SERIES, series_name, series_name_of_stored
 from ci_bench.text.escape import clean_name
+
+USUAL_DEFAULT_BRANCHES = ("main", "master")
 
 
 class Place(Struct, frozen=True, kw_only=True):
@@ -20,7 +22,7 @@ class Place(Struct, frozen=True, kw_only=True):
     default_branch: str | None = None
     on_default_branch: bool | None = None
 
-    is_complete: bool = False  # it comes from a CI event, so an unset field means "none" and not "unknown"
+    replaces_own_place: bool = False  # a CI event tells all of it, so nothing that a run says of its place counts
     may_be_fork: bool = False
     pull_request_unknown: bool = False  # there may be one, but looking it up failed
     pushed_at: str | None = None  # when the pull request got this commit
@@ -50,14 +52,17 @@ def place_runs(runs: list[Run], place: Place) -> list[Run]:
     fields, now = place.run_fields(), datetime.now(UTC)
     placed = []
     for run in runs:
-        defaults = {"series": run.series or DEFAULT_SERIES, "recorded_at": run.recorded_at or now}
+        defaults = {
+            "series": series_name_of_stored(run.series or DEFAULT_SERIES),
+            "recorded_at": run.recorded_at or now,
+        }
         placed.append(structs.replace(run, **(defaults | fields)))
     return mark_default_branch(placed, place.default_branch)
 
 
 def mark_default_branch(runs: list[Run], default_branch: str | None) -> list[Run]:
     """Set `on_default_branch` in the runs that name their branch, but do not say whether it is the default."""
-    if not default_branch:
+    if not default_branch or default_branch in USUAL_DEFAULT_BRANCHES:  # both count, as one is the other renamed
         return runs
 
     def marked(run: Run) -> Run:

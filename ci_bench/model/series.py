@@ -2,6 +2,7 @@
 
 import hashlib
 
+from ci_bench import size_limits
 from ci_bench.text.escape import clean
 
 DEFAULT_SERIES = "default"
@@ -16,3 +17,14 @@ def series_name(typed: str) -> str:
         return clean(typed, _LONGEST)
     digest = hashlib.sha256(typed.encode(errors="replace")).hexdigest()
     return clean(typed, _LONGEST - _DIGEST_CHARS) + digest[:_DIGEST_CHARS]
+
+
+def series_name_of_stored(name: str) -> str:
+    """For the name in a Run line. One that a Run's own limit has cut has lost the text for its digest, and stays."""
+    if len(name) <= _LONGEST or (len(name) == size_limits.NAME_CHARS and name.endswith("…")):
+        return name
+    return series_name(name)
+
+
+def looks_cut(name: str) -> bool:
+    return len(name) == _LONGEST and name[-_DIGEST_CHARS - 1] == "…"

@@ -73,6 +73,10 @@ def recorded(read: int, added: int, history_name: str) -> str:
     return sentence
 
 
+def copied_unknown_fields(names: list[str]) -> str:
+    return f"Copied as they are, since this release does not know them: {', '.join(map(code, names[:20]))}"
+
+
 def left_out_as_running(count: int) -> str:
     return f"Left out: {counted(count, 'session')} still running"
 

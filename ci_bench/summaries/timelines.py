@@ -1,5 +1,7 @@
 """Each series over the report's window, with the limit that applied to each of its runs."""
 
+from datetime import datetime
+
 import numpy as np
 from msgspec import Struct
 
@@ -27,7 +29,9 @@ class Timeline(Struct, kw_only=True):
         return [step for step in self.steps if step.over_limit]
 
 
-def timelines(runs: list[Run], thresholds: Thresholds, window: Window, progress: Progress = silent) -> list[Timeline]:
+def timelines(
+    runs: list[Run], thresholds: Thresholds, window: Window, now: datetime, progress: Progress = silent
+) -> list[Timeline]:
     """Costliest first. Runs before the window count only as the baseline of those in it."""
     found = []
     for (series, repository), group in by_series(runs, DEFAULT_SERIES).items():
@@ -36,7 +40,7 @@ def timelines(runs: list[Run], thresholds: Thresholds, window: Window, progress:
             continue
         rules = thresholds.rules(series)
         replayed = group[-(len(shown) + 2 * rules.baseline.last) :]
-        steps = progress(replay(replayed, rules), len(replayed), "Replaying")
+        steps = progress(replay(replayed, rules, now), len(replayed), "Replaying")
         costs = recorded((run for run in shown if not run.broke_off), "cost_usd")
         timeline = Timeline(
             series=series or DEFAULT_SERIES,

@@ -1,5 +1,6 @@
 """`backtest`: what the thresholds would have said of a history, under each method."""
 
+from datetime import UTC, datetime
 from typing import get_args
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec import Struct
 from ci_bench.config.finding import ThresholdsSource
 from ci_bench.config.thresholds import Method
 from ci_bench.errors import HistoryError
-from ci_bench.history.long_names import under_either_name, with_one_name_a_series
+from ci_bench.history.long_names import WithLongNames, merge_long_names
 from ci_bench.history.protocol import History, Query
 from ci_bench.judging.replay import SeriesBacktest, backtest, replay
 from ci_bench.model.place import mark_default_branch
@@ -28,16 +29,16 @@ class BacktestRequest(Struct, frozen=True, kw_only=True):
 def backtest_history(request: BacktestRequest, history: History) -> list[SeriesBacktest]:
     thresholds = thresholds_from(request.thresholds).thresholds
     asked_series = series_name(request.series or "") or None
-    runs = under_either_name(history, request.series).read(Query(asked_series, request.repository))
+    runs = WithLongNames(history, request.series).read(Query(asked_series, request.repository))
     if not runs:
         raise HistoryError(f"{history.name} holds no runs to replay; check --baseline and --series, or `record` some")
-    runs = mark_default_branch(with_one_name_a_series(runs), request.default_branch)
+    runs = mark_default_branch(merge_long_names(runs), request.default_branch)
 
-    results = []
+    results, now = [], datetime.now(UTC)
     for (series, repository), group in by_series(runs, asked_series or DEFAULT_SERIES).items():
         by_method = {}
         for method in get_args(Method):
-            steps = request.progress(replay(group, thresholds.rules(series, method)), len(group), method)
+            steps = request.progress(replay(group, thresholds.rules(series, method), now), len(group), method)
             by_method[method] = backtest(list(steps))
         in_use = thresholds.rules(series).method
         results.append(SeriesBacktest(series or DEFAULT_SERIES, repository or None, in_use, by_method))

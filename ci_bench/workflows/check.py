@@ -9,9 +9,10 @@ from msgspec import Struct
 from ci_bench.config.finding import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import HistoryError
-from ci_bench.history.long_names import under_either_name
+from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History, Query
 from ci_bench.judging.acceptance import Acceptance, acceptance_of
+from ci_bench.judging.baseline import may_join
 from ci_bench.judging.stored import as_stored
 from ci_bench.model.label import Label, Memory
 from ci_bench.model.place import Place, place_runs
@@ -22,7 +23,7 @@ from ci_bench.workflows.distrust import without_future_dates, without_own_claims
 from ci_bench.workflows.judge import judge
 from ci_bench.workflows.outputs import OutputFiles
 from ci_bench.workflows.run_sources import RunText, SessionFiles, StoredRuns
-from ci_bench.workflows.stored_runs import find_stored, in_asked_series, load_baseline
+from ci_bench.workflows.stored_runs import find_stored, in_asked_series, load_baseline, load_own_runs
 from ci_bench.workflows.thresholds import thresholds_from
 
 if TYPE_CHECKING:  # it loads httpx, which the command line seldom needs
@@ -47,7 +48,7 @@ def check(
     request: CheckRequest, history: History, pull_request: "PullRequest | None" = None, save_to: History | None = None
 ) -> Report:
     place = request.place
-    history = under_either_name(history, place.series)
+    history = WithLongNames(history, place.series)
     thresholds, thresholds_notes = thresholds_from(request.thresholds, is_judging=True)
 
     runs, originals = _runs_to_judge(request, history, thresholds)
@@ -57,7 +58,7 @@ def check(
     report = judge(runs, earlier, thresholds, suite=request.suite)
     label, acceptance = request.label, None
     if has_rise(report):
-        label, acceptance = _read_acceptance(request, pull_request, runs, earlier)
+        label, acceptance = _read_acceptance(request, pull_request, history, runs)
     if acceptance:
         report = judge(runs, earlier, thresholds, suite=request.suite, acceptance=acceptance)
         report.notes.append(notes.about_label(label, covers_this_run=not has_rise(report)))
@@ -70,7 +71,7 @@ def check(
     request.files.write_report(report, how_to_accept)
     request.show(report, how_to_accept)
     if save_to is not None:
-        _save(under_either_name(save_to, place.series), report, label, originals, place)
+        _save(WithLongNames(save_to, place.series), report, label, originals, place)
     if pull_request:
         pull_request.comment(report, label, acceptance)
     return report
@@ -85,18 +86,18 @@ def _runs_to_judge(request: CheckRequest, history: History, thresholds: Threshol
             return [without_future_dates(in_asked_series(run, place)) for run in runs], runs
     else:
         runs = source.read(thresholds)
-    believed = [without_own_claims(run, keep_place=not place.is_complete) for run in runs]
+    believed = [without_own_claims(run, keep_place=not place.replaces_own_place) for run in runs]
     return place_runs(believed, place), []
 
 
 def _read_acceptance(
-    request: CheckRequest, pull_request: "PullRequest | None", runs: list[Run], earlier: list[Run]
+    request: CheckRequest, pull_request: "PullRequest | None", history: History, runs: list[Run]
 ) -> tuple[Label, Acceptance | None]:
-    label, memory = request.label, Memory()
+    label, memory, own_runs = request.label, Memory(), []
     if pull_request:
         label, memory = pull_request.read_label()
-    numbers = {run.pull_request for run in runs if run.pull_request}
-    own_runs = [run for run in earlier if run.pull_request in numbers]
+    if label.state == "on" and not memory.covered:  # only then can the history matter
+        own_runs = load_own_runs(history, runs, runs_are_stored=isinstance(request.source, StoredRuns))
     return label, acceptance_of(label, memory, own_runs, request.place)
 
 
@@ -120,8 +121,12 @@ def _suggestions(
         other_series = sorted({run.series for run in latest if run.series and run.series != first.run.series})
         return [notes.choose_a_series(other_series)] if other_series else []
 
-    needs_default_branch = thresholds.rules(first.run.series).baseline.include == "default-branch"
-    if needs_default_branch and not place.default_branch and not first.baseline.n:
+    rule = thresholds.rules(first.run.series).baseline
+    if (
+        rule.include == "default-branch"
+        and not place.default_branch
+        and not any(may_join(run, rule) for run in earlier)
+    ):
         return [notes.NAME_THE_DEFAULT_BRANCH]
     return []
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
 
-from ci_bench.history.long_names import with_one_name_a_series
+from ci_bench.history.long_names import merge_long_names
 from ci_bench.history.protocol import History, Query
 from ci_bench.model.run import Run
 from ci_bench.progress import Progress, silent
@@ -33,7 +33,7 @@ class Export(NamedTuple):
 
 def export(request: ExportRequest, history: History, github: "GitHub | None" = None) -> Export:
     """With `github`, it asks which of the pull requests were merged."""
-    stored = with_one_name_a_series(history.read(Query(repository=request.repository)))
+    stored = merge_long_names(history.read(Query(repository=request.repository)))
     runs = request.window.runs_until_its_end(stored)
     merged = _merged_pull_requests(github, runs, request) if github else []
     snapshot, gaps = take_snapshot(runs, request.window, merged)

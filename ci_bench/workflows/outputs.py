@@ -43,7 +43,7 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
                 files.write(self.summary, markdown.error(message), append=self.summary_is_shared)
 
     @contextmanager
-    def writing_any_error(self) -> Iterator[None]:
+    def replaced_on_error(self) -> Iterator[None]:
         try:
             yield
         except BrokenPipeError:  # the reader of standard output has left, as `head` does

@@ -6,7 +6,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ci_bench.config.finding import ThresholdsSource
-from ci_bench.history.long_names import under_either_name
+from ci_bench.history.codec.later_fields import RunWithLaterFields
+from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place, place_runs
 from ci_bench.model.run import Run
@@ -25,6 +26,7 @@ class Recorded(NamedTuple):
     read: int
     added: int
     still_running: int  # Agent Monitor's sessions, which are left out
+    later_fields: list[str]  # the names of the fields that were copied without being understood
 
 
 def record(request: RecordRequest, history: History) -> Recorded:
@@ -37,5 +39,6 @@ def record(request: RecordRequest, history: History) -> Recorded:
         finished = [run for run in copied if other.keeps_places or not run.is_running]
         runs += finished
         still_running += len(copied) - len(finished)
-    added = under_either_name(history, request.place.series).add(place_runs(runs, request.place))
-    return Recorded(len(runs), added, still_running)
+    added = WithLongNames(history, request.place.series).add(place_runs(runs, request.place))
+    later_fields = {name for run in runs if isinstance(run, RunWithLaterFields) for name in run.later_fields}
+    return Recorded(len(runs), added, still_running, sorted(later_fields))

@@ -1,5 +1,6 @@
 """`report`: the history as one HTML page."""
 
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -33,7 +34,6 @@ def write_page(request: PageRequest, history: History, github: "GitHub | None" =
     thresholds = thresholds_from(request.thresholds).thresholds
     snapshot, runs = export(request.export, history, github)
     runs = mark_default_branch(runs, request.default_branch)
-    files.write(
-        request.output, page(snapshot, timelines(runs, thresholds, request.export.window, request.export.progress))
-    )
+    series = timelines(runs, thresholds, request.export.window, datetime.now(UTC), request.export.progress)
+    files.write(request.output, page(snapshot, series))
     return len(runs)

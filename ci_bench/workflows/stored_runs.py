@@ -10,11 +10,12 @@ from ci_bench.history.protocol import History, Query
 from ci_bench.judging.baseline import candidates, latest_others
 from ci_bench.model.place import Place, mark_default_branch
 from ci_bench.model.run import Run, by_series
-from ci_bench.model.series import series_name
+from ci_bench.model.series import series_name, series_name_of_stored
 from ci_bench.text.escape import code, without_secrets
 from ci_bench.text.phrases import listed
 from ci_bench.workflows.run_sources import StoredRuns
 
+_FIRST_READ = 250
 _FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
 
 
@@ -26,7 +27,7 @@ def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]
         filters = {}
 
     found: list[Run] = []
-    for stored in _ever_more_runs(history, query):
+    for stored in _growing_reads(history, query):
         found = [run for run in stored if all(getattr(run, name) == value for name, value in filters.items())]
         if len(found) >= wanted.last:
             break
@@ -37,9 +38,12 @@ def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]
 
 def _not_found(history: History, query: Query, filters: dict[str, str | int | bool]) -> str:
     searched = history.name
-    conditions = ({"series": query.series} if query.series else {}) | filters
-    if conditions:
-        searched += f" ({', '.join(f'{name} {code(str(value))}' for name, value in conditions.items())})"
+    if query.series:
+        searched += f" (series {code(query.series)})"
+    if filters:
+        wanted = ({"id": without_secrets(query.id)} if query.id else {}) | filters
+        conditions = listed([f"{name} {code(str(value))}" for name, value in wanted.items()])
+        return f"no session: no run in {searched} has {conditions}"
     if query.id:
         return (
             f"{without_secrets(query.id)}: no session: no such file, and no run with that id in {searched}; "
@@ -50,7 +54,7 @@ def _not_found(history: History, query: Query, filters: dict[str, str | int | bo
 
 def in_asked_series(run: Run, place: Place) -> Run:
     """A stored run that names no series or no repository belongs to the one that was asked for."""
-    series = run.series or series_name(place.series or "") or None
+    series = series_name_of_stored(run.series or "") or series_name(place.series or "") or None
     return structs.replace(run, series=series, repository=run.repository or place.repository)
 
 
@@ -68,10 +72,10 @@ def load_baseline(
         rule = thresholds.rules(series).baseline
         first_try = rule.last + rule.last // 4 + len(group)  # with room for runs that cannot join a baseline
         stored: list[Run] = []
-        for latest in _ever_more_runs(history, Query(series, repository or None, last=first_try)):
+        for latest in _growing_reads(history, Query(series, repository or None, last=first_try)):
             stored = mark_default_branch(latest, default_branch)
             if runs_are_stored:
-                stored = _up_to(group, stored)
+                stored = _without_later_runs(group, stored)
             if _fills_every_baseline(stored, group, rule):
                 break
         _refuse_several_repositories(history, stored)
@@ -79,7 +83,24 @@ def load_baseline(
     return list(loaded.values())
 
 
-def _ever_more_runs(history: History, query: Query) -> Iterator[list[Run]]:
+def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -> list[Run]:
+    """The stored runs of the same pull request, at least as far back as one that failed or was accepted."""
+    own_runs: list[Run] = []
+    for (series, repository), group in by_series(runs).items():
+        numbers = {run.pull_request for run in group if run.pull_request}
+        if not numbers or not history.keeps_places:
+            continue
+        found: list[Run] = []
+        for latest in _growing_reads(history, Query(series, repository or None, last=_FIRST_READ)):
+            stored = _without_later_runs(group, latest) if runs_are_stored else latest
+            found = [run for run in stored if run.pull_request in numbers]
+            if any(run.accepted or (run.over_limit and run.accepted is None) for run in found):
+                break
+        own_runs += found
+    return own_runs
+
+
+def _growing_reads(history: History, query: Query) -> Iterator[list[Run]]:
     """The latest `query.last` runs, then three times as many, and so on until the history has no more."""
     count = query.last or 1
     while True:
@@ -90,7 +111,7 @@ def _ever_more_runs(history: History, query: Query) -> Iterator[list[Run]]:
         count *= 3
 
 
-def _up_to(judged: list[Run], stored: list[Run]) -> list[Run]:
+def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:
     """The stored runs before the first judged one, then the judged ones. Empty if `stored` does not reach that far."""
     identities = {(run.id, run.figures()) for run in judged}
     positions = [index for index, run in enumerate(stored) if (run.id, run.figures()) in identities]

@@ -21,7 +21,7 @@ def with_later_fields(run: Run, record: Mapping[str, object]) -> Run:
     for name, value in record.items():
         if field_name(name) is None and value is not None:
             later[name] = value
-        elif name in BREAKDOWNS and value is not None and value != msgspec.to_builtins(getattr(run, name)):
+        elif name in BREAKDOWNS and isinstance(value, dict | list) and value != msgspec.to_builtins(getattr(run, name)):
             later[name] = value  # a breakdown with more entries or more fields than we know
     if not later:
         return run
