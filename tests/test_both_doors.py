@@ -111,6 +111,7 @@ def test_learning_then_a_normal_run_then_a_loop(doors):
 def test_a_date_in_the_future_does_not_age_the_baseline_out(doors, field):
     doors.learn()
     assert doors.check([{"id": "a", "cost_usd": 90, field: "2062-01-01"}], status=1)["verdict"].startswith("Outlier")
+    assert "2062" not in read_lines(Path(doors.histories["cli"]))[-1].get(field, "")
 
 
 def test_a_run_cannot_place_or_accept_itself(doors):

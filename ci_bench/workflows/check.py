@@ -19,7 +19,7 @@ from ci_bench.model.place import Place, place_runs
 from ci_bench.model.report import Report, has_rise
 from ci_bench.model.run import Run
 from ci_bench.render import notes, remarks
-from ci_bench.workflows.distrust import without_future_dates, without_own_claims
+from ci_bench.workflows.distrust import without_own_claims
 from ci_bench.workflows.judge import judge
 from ci_bench.workflows.outputs import OutputFiles
 from ci_bench.workflows.run_sources import RunText, SessionFiles, StoredRuns
@@ -83,7 +83,7 @@ def _runs_to_judge(request: CheckRequest, history: History, thresholds: Threshol
     if isinstance(source, StoredRuns):
         runs = find_stored(history, source, place)
         if history.keeps_places:
-            return [without_future_dates(in_asked_series(run, place)) for run in runs], runs
+            return [in_asked_series(run, place) for run in runs], runs
     else:
         runs = source.read(thresholds)
     believed = [without_own_claims(run, keep_place=not place.replaces_own_place) for run in runs]

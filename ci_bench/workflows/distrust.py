@@ -20,11 +20,11 @@ def without_own_claims(run: Run, *, keep_place: bool) -> Run:
     reproduces a verdict from the Action's output `run`.
     """
     dropped = _VERDICT_FIELDS if keep_place else _VERDICT_FIELDS + _PLACE_FIELDS
-    return without_future_dates(structs.replace(run, **dict.fromkeys(dropped)))
+    return _without_future_dates(structs.replace(run, **dict.fromkeys(dropped)))
 
 
-def without_future_dates(run: Run) -> Run:
-    """Seen from a far future the whole baseline is too old, and a run of any cost would pass as `learning`."""
+def _without_future_dates(run: Run) -> Run:
+    """Once saved, a run from the future would stay the latest one, and would never age out of a baseline."""
     tomorrow = datetime.now(UTC) + timedelta(days=1)  # clocks differ
     if run.started_at and run.started_at >= tomorrow:
         run = structs.replace(run, started_at=None)
