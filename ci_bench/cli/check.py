@@ -25,11 +25,11 @@ log = logging.getLogger(__name__)
 
 class _CheckCommand(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """A wrong option must not leave an earlier check's files in place, any more than another error."""
-        typed = {option.name: Path(values[-1]) for option, values in self.typed_values(args).items()}
+        """Write the error of a wrong option to the output files too, so that an earlier check's verdict is gone."""
         try:
-            return super().parse_args(ctx, args)
+            return super().parse_args(ctx, list(args))  # click empties the list that it is given
         except click.UsageError as error:
+            typed = {option.name: Path(values[-1]) for option, values in self.typed_values(args).items()}
             _output_files(typed.get("junit"), typed.get("summary")).write_error(error.format_message())
             raise
 

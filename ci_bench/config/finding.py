@@ -92,8 +92,10 @@ def _notes(
         return [ThresholdsNote("fell back to built-in", name, committed.problem)]
     if committed.state == "missing" and choice == "checkout":
         return [ThresholdsNote("not in base", name)]
+    if choice != "repository":
+        return []
     is_checked_out = local is not None or _checkout_of(source, name) is not None
-    if choice == "repository" and is_checked_out and _lines(local) != _lines(committed.content):
+    if is_checked_out and _lines(local) != _lines(committed.content):
         return [ThresholdsNote("checkout differs", name)]
     return []
 

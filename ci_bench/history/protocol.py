@@ -64,8 +64,10 @@ def changes(runs: dict[str, Run], stored: dict[str, Run]) -> Changes:
     for key, run in runs.items():
         if key not in stored:
             result.new[key] = run
-        elif stored[key].updated_by(run) != stored[key]:
-            result.updated[key] = stored[key].updated_by(run)
+            continue
+        updated = stored[key].updated_by(run)
+        if updated != stored[key]:
+            result.updated[key] = updated
     return result
 
 

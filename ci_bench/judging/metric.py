@@ -68,7 +68,8 @@ class _Yardstick(Struct):
 
     def score(self, value: float, z: float | None, is_lower_bound: bool) -> tuple[MetricStatus, Reason | None]:
         rule = self.rule
-        if self.metric.direction == "rise" and (value < self.fit.centre if z is None else z < 0):
+        has_fallen = value < self.fit.centre if z is None else z < 0
+        if has_fallen and self.metric.direction == "rise":
             return "pass", None
         if z is None:  # every run of the baseline has the same value
             differs = rule.is_scored and value != self.fit.centre and self._is_far_from_median(value)

@@ -87,10 +87,15 @@ def _optimized(messages: list[Message], keep: int, budget: int) -> int:
     """
     system, whole, stubbed = [0], [0], [0]  # at index n, the tokens of the first n messages
     for message in messages:
-        is_system = message.role == "system"
-        system.append(system[-1] + _tokens(message.length) * is_system)
-        whole.append(whole[-1] + _tokens(message.length) * (not is_system))
-        stubbed.append(stubbed[-1] + _tokens(_stubbed_length(message)) * (not is_system))
+        tokens = _tokens(message.length)
+        if message.role == "system":
+            system.append(system[-1] + tokens)
+            whole.append(whole[-1])
+            stubbed.append(stubbed[-1])
+        else:
+            system.append(system[-1])
+            whole.append(whole[-1] + tokens)
+            stubbed.append(stubbed[-1] + _tokens(_stubbed_length(message)))
     tool_results = [index for index, message in enumerate(messages) if message.role == "tool"]
 
     sent = 0

@@ -43,7 +43,7 @@ class Place(Struct, frozen=True, kw_only=True):
 
     def _is_on_default_branch(self) -> bool | None:
         if self.on_default_branch is None and self.default_branch and (self.branch or self.pull_request):
-            return self.branch == self.default_branch and not self.pull_request
+            return _ran_on(self.default_branch, self)
         return self.on_default_branch
 
 
@@ -68,6 +68,11 @@ def mark_default_branch(runs: list[Run], default_branch: str | None) -> list[Run
     def marked(run: Run) -> Run:
         if run.on_default_branch is not None or not run.branch:
             return run
-        return structs.replace(run, on_default_branch=run.branch == default_branch and not run.pull_request)
+        return structs.replace(run, on_default_branch=_ran_on(default_branch, run))
 
     return list(map(marked, runs))
+
+
+def _ran_on(branch: str, where: Place | Run) -> bool:
+    """A pull request's run never counts, since a fork's branch can have the same name."""
+    return where.branch == branch and not where.pull_request

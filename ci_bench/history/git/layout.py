@@ -3,6 +3,7 @@
 import hashlib
 import re
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import NamedTuple
 
 from ci_bench.model.run import LONG_AGO, Run
@@ -23,6 +24,7 @@ Do not merge this branch. Deleting it is safe: the gate starts learning again.
 _SEGMENT = re.compile(r"runs/([\w.-]+)/([\w.-]+)/\d+/(\d+)-(\d{8}T\d{6})Z\.jsonl")
 
 
+@lru_cache(maxsize=1024)  # a read asks for the same names once for each segment
 def slug(name: str | None) -> str:
     """A folder name that is readable, distinct, and legal on any system."""
     if not name:
