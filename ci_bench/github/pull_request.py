@@ -1,6 +1,6 @@
 """A pull request as the check uses it: a label to read, and a comment to keep up to date.
 
-GitHub may refuse any request. That is a warning here, and never changes the verdict.
+GitHub may refuse any request. That is a warning here, not an error. A label that cannot be read accepts nothing.
 """
 
 import logging

@@ -26,6 +26,6 @@ class Annotations(logging.Handler):
 def set_outputs(environ: Mapping[str, str], outputs: Mapping[str, str]) -> None:
     path = environ.get("GITHUB_OUTPUT")
     if path:
-        end = secrets.token_hex(16)  # no value can hold it, and so end its own block
+        end = secrets.token_hex(16)  # random, so that a value cannot end its block early by holding the marker
         blocks = (f"{name}<<{end}\n{value}\n{end}\n" for name, value in outputs.items())
         write(Path(path), "".join(blocks), append=True)

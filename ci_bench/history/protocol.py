@@ -41,7 +41,7 @@ class History(AbstractContextManager["History"]):
         raise NotImplementedError
 
     def read_whole(self) -> list[Run]:
-        """Every run, for copying: with the fields that only a later release knows. Files go through the readers."""
+        """Every run, for `record` to copy. Git and PostgreSQL also keep the fields that this release does not know."""
         return self.read(Query())
 
     def add(self, runs: Sequence[Run]) -> int:

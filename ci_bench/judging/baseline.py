@@ -31,7 +31,10 @@ def _is_on_default_branch(run: Run) -> bool:
 
 
 def _was_rejected(run: Run) -> bool:
-    """A run that failed only under `strict` was not, or a strict series would never finish learning."""
+    """Whether the run went over a limit and nobody accepted it.
+
+    A failure that only `strict` caused does not count. If it did, a strict series could never build up a baseline.
+    """
     return run.status == "fail" and not run.accepted and run.over_limit is not False
 
 

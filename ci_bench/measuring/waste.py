@@ -114,7 +114,7 @@ def _optimized(messages: list[Message], keep: int, budget: int) -> int:
 
 
 def _latest_that_fit(totals: list[int], end: int, room: int, at_least: int) -> int:
-    """The tokens of as many of the messages before `end` as fit in `room`, and of `at_least` that many."""
+    """The tokens of the latest messages before `end` that fit in `room`. The last `at_least` always count."""
     first = bisect_left(totals, totals[end] - room, 0, end - at_least)
     return totals[end] - totals[first]
 

@@ -62,7 +62,8 @@ def place_runs(runs: list[Run], place: Place) -> list[Run]:
 
 def mark_default_branch(runs: list[Run], default_branch: str | None) -> list[Run]:
     """Set `on_default_branch` in the runs that name their branch, but do not say whether it is the default."""
-    if not default_branch or default_branch in USUAL_DEFAULT_BRANCHES:  # both count, as one is the other renamed
+    # Unmarked runs on `main` and on `master` both count as default, so a repository that renamed one keeps its runs.
+    if not default_branch or default_branch in USUAL_DEFAULT_BRANCHES:
         return runs
 
     def marked(run: Run) -> Run:

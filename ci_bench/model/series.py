@@ -20,7 +20,10 @@ def series_name(typed: str) -> str:
 
 
 def series_name_of_stored(name: str) -> str:
-    """For the name in a Run line. One that a Run's own limit has cut has lost the text for its digest, and stays."""
+    """Like `series_name`, for a name that was read from a Run line.
+
+    A name that was already cut when it was stored is left as it is, since its digest would need the whole text.
+    """
     if len(name) <= _LONGEST or (len(name) == size_limits.NAME_CHARS and name.endswith("…")):
         return name
     return series_name(name)

@@ -33,7 +33,7 @@ class Window(Struct, frozen=True):
         return [run for run in oldest_first(runs) if not run.date or run.date.date() <= self.as_of]
 
     def includes(self, run: Run) -> bool:
-        """For a run that is not after the window's end."""
+        """Checks only the window's start, so the caller must leave out runs after its end. An undated run is in."""
         start = datetime.combine(self.as_of, time(), UTC) - timedelta(days=self.days - 1)
         return run.date is None or run.date >= start
 

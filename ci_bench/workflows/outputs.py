@@ -44,6 +44,7 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
 
     @contextmanager
     def replaced_on_error(self) -> Iterator[None]:
+        """If the block raises, write the error to the files, so that an earlier check's verdict is gone."""
         try:
             yield
         except BrokenPipeError:  # the reader of standard output has left, as `head` does
