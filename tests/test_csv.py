@@ -39,6 +39,12 @@ def test_as_spreadsheets_save_it(table, text):
     assert measure(table(text)) == clean
 
 
+@pytest.mark.parametrize("written", ["1796083200", "1796083200.0", "1796083200000", "001796083200"])
+def test_a_unix_time_in_seconds_or_milliseconds(table, written):
+    [run] = measure(table(f"cost_usd,started_at\n0.42,{written}\n"))
+    assert run.started_at.isoformat() == "2026-12-01T00:00:00+00:00"
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

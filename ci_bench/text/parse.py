@@ -145,10 +145,9 @@ def _parse_time(value: object, day_first: bool | None) -> datetime:
     text = value.isoformat() if isinstance(value, date) else str(value).strip()
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # a spreadsheet's count of days
         return _SPREADSHEET_DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
-    if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
-        return datetime.fromtimestamp(float(text), UTC)
-    if re.fullmatch(r"\d{12,13}(\.\d+)?", text):
-        return datetime.fromtimestamp(float(text) / 1000, UTC)
+    if re.fullmatch(r"(\d{9,10}|\d{12,13})(\.\d+)?", text):  # Unix time
+        units_a_second = 1000 if float(text) > 1e11 else 1
+        return datetime.fromtimestamp(float(text) / units_a_second, UTC)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
     return _parse_words(text, _is_day_first(text, day_first))
