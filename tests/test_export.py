@@ -1,3 +1,4 @@
+import re
 import sys
 from datetime import timedelta
 
@@ -72,6 +73,15 @@ def test_a_merged_pull_requests_runs_are_summed_first(export, github, monkeypatc
 def test_the_table(cli):
     printed = cli("export", "--baseline", HISTORY, "--as-of", "2026-12-25", "--min-model-runs", 1).out
     assert "claude-sonnet-4-6 review 60 $0.0837 $0.0952" in " ".join(printed.split())
+
+
+@pytest.mark.parametrize(("latest_cost", "colour"), [(2, "up"), (0.5, "down"), (1, "quiet")])
+def test_the_page_colours_a_trend_by_its_direction(cli, tmp_path, latest_cost, colour):
+    latest = ordinary(20, cost=latest_cost, seed=2, started_at=DAY)
+    path, page = write_lines(tmp_path / "h.jsonl", ordinary(60) + latest), tmp_path / "page.html"
+    cli("report", "--baseline", path, "--output", page, "--as-of", "2026-12-25")
+    first_cell_with_a_class = re.search(r'#series-0.*?<td class="(\w+)">', page.read_text(encoding="utf-8"), re.DOTALL)
+    assert first_cell_with_a_class[1] == colour
 
 
 def test_an_empty_history_says_so(export, cli, tmp_path):

@@ -1,4 +1,4 @@
-"""The label's and the base thresholds' rules, case by case as their tables list them."""
+"""The rules for the label, the base thresholds, the default branch and repeated runs, case by case."""
 
 from datetime import timedelta
 
@@ -6,9 +6,11 @@ import pytest
 
 from ci_bench import judge
 from ci_bench.config.choice import choose_thresholds
+from ci_bench.config.finding import ThresholdsSource, find_thresholds
+from ci_bench.history.protocol import changes
 from ci_bench.judging.acceptance import Acceptance, acceptance_of, memory_after
 from ci_bench.model.label import Label, Memory, timestamp
-from ci_bench.model.place import Place
+from ci_bench.model.place import Place, mark_default_branch
 from tests.support.data import DAY, ordinary, run
 
 EARLY, NOON, LATE = (timestamp(DAY + timedelta(hours=hours)) for hours in (-1, 0, 1))
@@ -79,3 +81,26 @@ def test_what_the_comment_remembers(cost, label, acceptance, before, after):
 def test_which_thresholds_apply(repository_copy, facts, choice):
     flags = {name: name in facts.split() for name in ("in_checkout", "is_named", "is_required", "is_judging")}
     assert choose_thresholds(repository_copy, **flags) == choice
+
+
+def test_thresholds_that_only_the_checkout_has_get_no_note(tmp_path):
+    (tmp_path / "thresholds.yaml").write_text("strict: true\n", encoding="utf-8")
+    thresholds, notes = find_thresholds(ThresholdsSource(folder=tmp_path), is_judging=True)
+    assert thresholds.rules("any").strict
+    assert notes == []
+
+
+@pytest.mark.parametrize(
+    ("branch", "pull_request", "expected"), [("trunk", None, True), ("feature", None, False), ("trunk", 7, False)]
+)
+def test_which_runs_are_on_the_default_branch(branch, pull_request, expected):
+    place = Place(branch=branch, pull_request=pull_request, default_branch="trunk")
+    assert place.run_fields()["on_default_branch"] is expected
+    [stored] = mark_default_branch([run(branch=branch, pull_request=pull_request)], "trunk")
+    assert stored.on_default_branch is expected
+
+
+def test_a_run_that_is_recorded_again_gains_a_mark_and_keeps_the_rest():
+    stored, again = run(commit="first"), run(commit="second", merged=True)
+    key = stored.key()
+    assert changes({key: again}, {key: stored}) == ({}, {key: run(commit="first", merged=True)})
