@@ -26,6 +26,14 @@ baseline:
 #   tool_calls:   {warn_z: 2, fail_z: 3, min_increase: 5, max: null}
 #   complexity:   {warn_z: 2, fail_z: 3, min_increase: 10, max: null}
 
+# A change to the model, the caching, the instructions or the tools, by what it does to the cost of the usual work.
+# A release before the set-up check refuses this key, so it stands in a comment.
+#
+# setup:
+#   warn_ratio: 1.2
+#   fail_ratio: 1.5
+#   paths: []       # more files that are set-up, such as [prompts/**]
+
 # An example of overrides, by a series' name or a glob:
 #
 # series:

@@ -12,3 +12,4 @@ YAML_NODES = 100_000  # with every alias expanded
 NUMBER = 10**15
 NAME_CHARS = 300
 BREAKDOWN_ENTRIES = 12
+LOADED_NAMES = 60  # of tools, and of MCP servers

@@ -82,7 +82,8 @@ def _run_lines(runs: list[Run]) -> str:
     whole = "\n".join(map(encode, runs))
     if len(whole) <= _OUTPUT_CHARS:
         return whole
-    without_breakdowns = "\n".join(encode(structs.replace(run, models=None, tools=None)) for run in runs)
+    dropped = dict.fromkeys(("models", "tools", "loaded_tools", "mcp_servers"))
+    without_breakdowns = "\n".join(encode(structs.replace(run, **dropped)) for run in runs)
     if len(without_breakdowns) <= _OUTPUT_CHARS:
         return without_breakdowns
     log.warning("Too many runs for the output `run`, which is empty; pass the sessions on as an artifact instead")

@@ -59,6 +59,8 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        if "alias" in str(error.context):
+            hint = "; put quotes around a value that starts with *"
         raise ThresholdsError(f"{name}, line {line}: not valid YAML: {clean(str(error.problem), 200)}{hint}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise ThresholdsError(f"{name}: not readable as text; save it as UTF-8") from None
@@ -100,6 +102,9 @@ def _value(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
         return _section(node, expected, path)
     if isinstance(expected, inspect.DictType):
         return _mapping(node, expected, path)
+    if isinstance(expected, inspect.ListType):  # one item may stand without brackets
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        return [_value(item, expected.item_type, path) for item in items]
     if not isinstance(node, yaml.ScalarNode) or node.tag == _NULL:
         raise _Mistake(node, f"{code(path)} must be a single value")
     try:

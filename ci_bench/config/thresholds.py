@@ -17,6 +17,7 @@ Method = Literal["log", "classic"]
 Include = Literal["all", "default-branch"]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
 ZScore = Annotated[float, Meta(gt=0, le=1e9)]
+Ratio = Annotated[float, Meta(gt=1, le=1e9)]
 if TYPE_CHECKING:
     MetricName = str
 else:  # the parser and the JSON Schema take the allowed names from this type
@@ -47,6 +48,16 @@ class BaselineRule(Struct, frozen=True):
     include: Include = "all"
 
 
+class SetupRule(Struct, frozen=True):
+    warn_ratio: float | None = 1.2
+    fail_ratio: float | None = 1.5
+    paths: tuple[str, ...] = ()  # beside the built-in ones
+
+    @property
+    def is_on(self) -> bool:
+        return self.warn_ratio is not None or self.fail_ratio is not None
+
+
 class Rules(Struct, frozen=True):
     """Everything that applies to one series."""
 
@@ -54,6 +65,12 @@ class Rules(Struct, frozen=True):
     strict: bool
     baseline: BaselineRule
     metrics: dict[str, MetricRule]
+    setup: SetupRule
+
+    @property
+    def setup_can_fail(self) -> bool:
+        """A team that chose `classic`, or that no cost should fail its builds, gets only warnings."""
+        return self.method == "log" and "cost_usd" in self.metrics and self.metrics["cost_usd"].fail_z is not None
 
 
 class Section(Struct, forbid_unknown_fields=True, kw_only=True):
@@ -83,6 +100,14 @@ class BaselineSettings(Section):
     include: Include | UnsetType = UNSET
 
 
+class SetupSettings(Section):
+    """When a change to the model, the caching, the instructions or the tools warns or fails."""
+
+    warn_ratio: Annotated[Ratio | None, Meta(description="Warn from this many times the cost.")] | UnsetType = UNSET
+    fail_ratio: Annotated[Ratio | None, Meta(description="Fail from this many times the cost.")] | UnsetType = UNSET
+    paths: Annotated[list[str] | None, Meta(description="More files that are set-up, as globs.")] | UnsetType = UNSET
+
+
 class SeriesSettings(Section):
     """Overrides for the series that a name or glob matches."""
 
@@ -90,6 +115,7 @@ class SeriesSettings(Section):
     strict: bool | UnsetType = UNSET
     baseline: BaselineSettings = field(default_factory=BaselineSettings)
     metrics: dict[MetricName, MetricSettings | None] = field(default_factory=dict)
+    setup: SetupSettings | None = field(default_factory=SetupSettings)
 
 
 class Price(Section):
@@ -123,6 +149,7 @@ class Thresholds(SeriesSettings):
             strict=settings.get("strict", False),
             baseline=BaselineRule(**_merged(layer.baseline for layer in layers)),
             metrics=_metric_rules(layers, method),
+            setup=_setup_rule(layers),
         )
 
 
@@ -140,6 +167,14 @@ def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, Met
                 inherited = rules.get(name) or _built_in_rule(name, method)
                 rules[name] = structs.replace(inherited, **settings.given())
     return {name: rules[name] for name in METRICS if name in rules}
+
+
+def _setup_rule(layers: list[SeriesSettings]) -> SetupRule:
+    """Each layer's paths add to those before it."""
+    off = SetupSettings(warn_ratio=None, fail_ratio=None)
+    sections = [layer.setup or off for layer in layers]
+    paths = tuple(path for section in sections for path in section.given().get("paths") or ())
+    return structs.replace(SetupRule(**_merged(sections)), paths=paths)
 
 
 def _built_in_rule(metric: str, method: Method) -> MetricRule:

@@ -19,7 +19,7 @@ def may_join(run: Run, rule: BaselineRule) -> bool:
     if rule.include == "default-branch":
         return _is_on_default_branch(run)
     # A failed run on no pull request stays in, so that a lasting change stops failing.
-    return not (run.pull_request and _was_rejected(run))
+    return not run.was_rejected
 
 
 def _is_on_default_branch(run: Run) -> bool:
@@ -28,14 +28,6 @@ def _is_on_default_branch(run: Run) -> bool:
     if run.on_default_branch is not None:
         return run.on_default_branch
     return run.branch is None or run.branch in USUAL_DEFAULT_BRANCHES
-
-
-def _was_rejected(run: Run) -> bool:
-    """Whether the run went over a limit and nobody accepted it.
-
-    A failure that only `strict` caused does not count. If it did, a strict series could never build up a baseline.
-    """
-    return run.status == "fail" and not run.accepted and run.over_limit is not False
 
 
 def candidates(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:

@@ -1,5 +1,6 @@
 """Sessions in, Runs out: the step after which only numbers and names remain."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -63,6 +64,9 @@ def run_of(
         replay_overhead=waste.replay_overhead(session.conversations),
         largest_output=signals.largest_output(session.conversations),
         notes=sorted(session.notes | bill.notes) or None,
+        first_prompt_tokens=session.first_prompt_tokens,
+        price_tier=_name(session.price_tier),
+        **_loaded_fields(session),
         **_token_fields(session),
         **_tool_fields(session),
     )
@@ -88,13 +92,36 @@ def _tool_fields(session: Session) -> dict[str, Any]:
         return {}
     calls = Counter(call.name for call in session.tools)
     has_only_unnamed_calls = session.unlisted_tool_calls and not calls
+    repeated_call = signals.most_repeated(session.tools)
     return {
         "tool_calls": len(session.tools) + session.unlisted_tool_calls,
         "distinct_tools": None if has_only_unnamed_calls else len(calls),
         "tools": {clean(name): count for name, count in calls.most_common(size_limits.BREAKDOWN_ENTRIES)},
-        "repeated_call": signals.most_repeated(session.tools),
+        "repeated_call": repeated_call,
+        "same_result": signals.most_with_same_result(session.tools) if repeated_call else None,
         "failing_tool": signals.most_failing(session.tools),
     }
+
+
+def _loaded_fields(session: Session) -> dict[str, Any]:
+    """An MCP server can bring hundreds of tools, so those are only counted."""
+    if session.loaded_tools is None:
+        return {}
+    own_tools, tools_by_server = [], Counter(dict.fromkeys(map(_as_in_tool_names, session.mcp_servers), 0))
+    for tool in session.loaded_tools:
+        if tool.startswith("mcp__"):
+            tools_by_server[tool.split("__")[1]] += 1
+        else:
+            own_tools.append(clean(tool))
+    servers = sorted(tools_by_server.items())[: size_limits.LOADED_NAMES]
+    return {
+        "loaded_tools": sorted(own_tools)[: size_limits.LOADED_NAMES],
+        "mcp_servers": {clean(server): count for server, count in servers} or None,
+    }
+
+
+def _as_in_tool_names(server: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", server)
 
 
 def _name(text: str | None) -> str | None:

@@ -1,6 +1,6 @@
 """Signs of waste in a session, kept in its Run so that a rise can be explained without the session."""
 
-from collections import Counter
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Hashable
 
 from ci_bench.model.run import CallStreak, ToolOutput
@@ -8,12 +8,30 @@ from ci_bench.model.session import Message, ToolCall
 from ci_bench.text.escape import clean
 
 _A_STREAK = 3
+_CALLS_IN_A_WINDOW = 20
 
 
 def most_repeated(calls: list[ToolCall]) -> CallStreak | None:
     """The call that was made most often with the same arguments."""
     comparable = [call for call in calls if call.arguments is not None]
     return _streak(comparable, comparable, lambda call: (call.name, call.arguments))
+
+
+def most_with_same_result(calls: list[ToolCall]) -> CallStreak | None:
+    """The call that most often gave the same result, within any 20 calls of one agent. None if no result is known."""
+    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=_CALLS_IN_A_WINDOW))
+    leader, most = None, 0
+    for call in calls:
+        window, exchange = windows[call.lane], (call.arguments, call.result, call.name)
+        window.append(exchange)
+        if call.arguments is None or call.result is None:
+            continue
+        count = window.count(exchange)
+        if count > most:
+            leader, most = call, count
+    if leader is None:
+        return None
+    return CallStreak(clean(leader.name), most, most if leader.failed else 0)
 
 
 def most_failing(calls: list[ToolCall]) -> CallStreak | None:

@@ -21,11 +21,13 @@ class Place(Struct, frozen=True, kw_only=True):
     run_url: str | None = None
     default_branch: str | None = None
     on_default_branch: bool | None = None
+    changed_lines: int | None = None  # added and deleted by the pull request
 
     replaces_own_place: bool = False  # a CI event tells all of it, so nothing that a run says of its place counts
     may_be_fork: bool = False
     pull_request_unknown: bool = False  # there may be one, but looking it up failed
     pushed_at: str | None = None  # when the pull request got this commit
+    opened_at: datetime | None = None  # no run of the pull request is older
 
     def run_fields(self) -> dict[str, str | int | bool]:
         """The Run fields that this place sets, in their stored form."""
@@ -37,6 +39,7 @@ class Place(Struct, frozen=True, kw_only=True):
             "branch": clean_name(self.branch or ""),
             "run_url": clean_name(self.run_url or ""),
             "pull_request": self.pull_request,
+            "changed_lines": self.changed_lines,
             "on_default_branch": self._is_on_default_branch(),
         }
         return {name: value for name, value in fields.items() if value is not None and value != ""}

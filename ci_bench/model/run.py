@@ -66,6 +66,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     status: Status | None = None
     over_limit: bool | None = None
     accepted: bool | None = None
+    setup_ratio: Amount | None = None
 
     cost_usd: Amount | None = None
     cost_source: Name | None = None
@@ -92,6 +93,12 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     notes: list[Name] | None = None
     counted_by: Name | None = None
 
+    first_prompt_tokens: Count | None = None
+    price_tier: Name | None = None
+    loaded_tools: list[Name] | None = None
+    mcp_servers: dict[Name, Whole] | None = None
+    same_result: CallStreak | None = None
+
     repository: Name | None = None
     commit: Name | None = None
     branch: Name | None = None
@@ -99,6 +106,8 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     pull_request: Whole | None = None
     merged: bool | None = None
     run_url: Name | None = None
+    changed_lines: Whole | None = None
+    changes_setup: bool | None = None
 
     def __post_init__(self) -> None:
         self.series = self.series or None
@@ -125,6 +134,14 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     def broke_off(self) -> bool:
         """The agent failed or was cut off, so the figures are lower bounds."""
         return self.outcome in ("error", "incomplete")
+
+    @property
+    def was_rejected(self) -> bool:
+        """The run of a pull request went over a limit, and nobody accepted it.
+
+        A failure that only `strict` caused does not count. If it did, a strict series could never build up a baseline.
+        """
+        return self.status == "fail" and bool(self.pull_request) and not self.accepted and self.over_limit is not False
 
     @property
     def is_running(self) -> bool:

@@ -1,5 +1,6 @@
 """The Session: what a reader found in an agent's files. It holds names and sizes, never text."""
 
+from collections.abc import Iterable
 from datetime import datetime
 from typing import Literal
 
@@ -56,6 +57,11 @@ class Spend(Struct, gc=False):
     subagent_share: float = 0
 
 
+def first_prompt_of(requests: Iterable[Spend]) -> int | None:
+    """The size of the main agent's first request."""
+    return next((each.usage.prompt for each in requests if each.usage.prompt and not each.subagent_share), None)
+
+
 def spent_since(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
     """Subtracts one running total from a later one. Each has one entry for each model."""
     before = {spend.model: spend for spend in earlier}
@@ -73,6 +79,8 @@ class ToolCall(Struct, gc=False):
     name: str
     arguments: int | None = None  # a checksum, to tell a repeated call
     failed: bool = False
+    result: int | None = None  # a checksum too
+    lane: str = ""  # tells the main agent's calls from each subagent's
 
 
 class Message(Struct, gc=False):
@@ -99,6 +107,12 @@ class Session(Struct, kw_only=True):
     depth: int | None = None
     conversations: list[list[Message]] = field(default_factory=list)  # one for each context window
     notes: set[Note] = field(default_factory=set)
+
+    # The set-up that it started with.
+    first_prompt_tokens: int | None = None  # of the main agent
+    price_tier: str | None = None  # only if it is not the standard one
+    loaded_tools: frozenset[str] | None = None  # an MCP server's are named mcp__SERVER__TOOL
+    mcp_servers: frozenset[str] = frozenset()  # those that the file names apart from their tools
 
     # What it takes to count a session once when several files describe it.
     id_is_digest: bool = False

@@ -6,6 +6,7 @@ BadValue for a fault of the file. Any other exception in a reader is therefore a
 
 import hashlib
 import json
+import re
 import zlib
 
 from ci_bench import size_limits
@@ -14,6 +15,10 @@ from ci_bench.text import parse
 Record = dict[str, object]
 
 _COMPACT = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False, sort_keys=True)
+# What differs each time that a command is run: its duration, and the ids that Codex and Gemini CLI wrap its output in.
+_DIFFERS_EACH_TIME = re.compile(r"\d+\.\d+ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
+_WRAPPING_CHARS = 80
+_STANDARD_TIERS = ("standard", "default", "auto")
 
 
 class BadValue(ValueError):
@@ -105,6 +110,43 @@ def checksum_and_length(arguments: object) -> tuple[int, int]:
         arguments = {name: value for name, value in arguments.items() if name != "description"}
     text = arguments if isinstance(arguments, str) else _COMPACT.encode(arguments)
     return zlib.crc32(text.encode("utf-8", "surrogatepass")), length(text)
+
+
+def result_checksum(content: object) -> int | None:
+    """For what a tool returned. None if that holds no text, as with an image."""
+    text = _text(content)
+    if text is None:
+        return None
+    start, rest = text[:_WRAPPING_CHARS], text[_WRAPPING_CHARS:]
+    if len(rest) <= _WRAPPING_CHARS:
+        steady = _DIFFERS_EACH_TIME.sub("", text)
+    else:  # searching all of a long output would take as long as parsing it
+        middle, end = rest[:-_WRAPPING_CHARS], rest[-_WRAPPING_CHARS:]
+        steady = _DIFFERS_EACH_TIME.sub("", start) + middle + _DIFFERS_EACH_TIME.sub("", end)
+    return zlib.crc32(steady.encode("utf-8", "surrogatepass"))
+
+
+def _text(content: object) -> str | None:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list):
+        return "".join(filter(None, map(_text, content))) or None
+    if isinstance(content, dict):
+        return _text(content.get("text") or content.get("content"))
+    return None
+
+
+def names(value: object) -> frozenset[str]:
+    """From a list of names, or of objects that have one. They only add detail, so any other shape gives none."""
+    if not isinstance(value, list):
+        return frozenset()
+    found = (name(each.get("name") if isinstance(each, dict) else each) for each in value)
+    return frozenset(filter(None, found))
+
+
+def special_tier(value: object) -> str | None:
+    """A price tier such as `fast` or `priority`. None for the standard one."""
+    return None if value in _STANDARD_TIERS else name(value)
 
 
 class Digest:

@@ -6,10 +6,10 @@ from msgspec import structs
 
 from ci_bench.model.run import Run
 
-_VERDICT_FIELDS = ("status", "over_limit", "accepted")
+_VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratio")
 _PLACE_FIELDS = (
     *("series", "repository", "commit", "branch", "on_default_branch", "pull_request", "run_url"),
-    *("merged", "recorded_at"),
+    *("merged", "recorded_at", "changed_lines", "changes_setup"),
 )
 
 

@@ -15,8 +15,10 @@ from ci_bench.text.escape import clean, clean_name
 
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Run)}
 _CHOICES = {"outcome": get_args(Outcome), "status": get_args(Status)}
-_FLAGS = ("accepted", "over_limit", "merged", "on_default_branch")
-BREAKDOWNS = ("models", "tools", "repeated_call", "failing_tool", "largest_output", "notes")
+_FLAGS = ("accepted", "over_limit", "merged", "on_default_branch", "changes_setup")
+_WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens")
+_LOADED = ("loaded_tools", "mcp_servers")
+BREAKDOWNS = ("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes", *_LOADED)
 DATES = ("started_at", "recorded_at")
 
 
@@ -61,7 +63,9 @@ def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> 
         metric = METRICS[name]
         has_fraction_of_a_ms = metric.unit == "ms" and mark is not None and mark in str(value)
         return parse.number(value, mark, whole=metric.is_whole and not has_fraction_of_a_ms)
-    if name in ("schema", "pull_request"):
+    if name == "setup_ratio":
+        return parse.number(value, mark)
+    if name in _WHOLE_NUMBERS:
         digits = value.lstrip("#") if isinstance(value, str) else value
         return int(parse.number(digits, None, whole=True))
     if name in DATES:
@@ -86,10 +90,11 @@ def _breakdown(name: str, value: Any) -> object:
     def tidy(item: Any) -> Any:
         return clean(item) if isinstance(item, str) else item
 
+    most = size_limits.LOADED_NAMES if name in _LOADED else size_limits.BREAKDOWN_ENTRIES
     if isinstance(value, dict):
-        value = {tidy(key): tidy(item) for key, item in list(value.items())[: size_limits.BREAKDOWN_ENTRIES]}
+        value = {tidy(key): tidy(item) for key, item in list(value.items())[:most]}
     elif isinstance(value, list):
-        value = [tidy(item) for item in value[: size_limits.BREAKDOWN_ENTRIES]]
+        value = [tidy(item) for item in value[:most]]
     with suppress(msgspec.ValidationError, UnicodeError):
         return msgspec.convert(value, _TYPES[name])
     return None

@@ -1,7 +1,7 @@
 """opencode: `run --format json` and `export`. Both are lists of parts, and leave out what subagents spent."""
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage
+from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage, first_prompt_of
 from ci_bench.readers import values
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record, count
@@ -94,7 +94,8 @@ class _Parts:
         state, name = values.record(part.get("state")), values.name(part.get("tool")) or "unknown"
         checksum, length = values.checksum_and_length(state.get("input"))
         failed = state.get("status") == "error" or bool(values.record(state.get("metadata")).get("exit"))
-        self._tools[values.key(part.get("callID")) or str(len(self._tools))] = ToolCall(name, checksum, failed)
+        call = ToolCall(name, checksum, failed, values.result_checksum(state.get("output") or state.get("error")))
+        self._tools[values.key(part.get("callID")) or str(len(self._tools))] = call
         self._reply.length += length
         self._conversation.append(Message("tool", values.length(state.get("output")), name))
 
@@ -109,6 +110,7 @@ class _Parts:
             outcome=self.outcome,
             spend=list(self._spend.values()),
             model_calls=len(self._spend),
+            first_prompt_tokens=first_prompt_of(self._spend.values()),
             tools=list(self._tools.values()),
             subagents=subagents,
             depth=min(subagents, 1),

@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import get_args
 
 from ci_bench.config.thresholds import StepField
-from ci_bench.model.session import Session, Spend, ToolCall, Usage
+from ci_bench.model.session import Session, Spend, ToolCall, Usage, first_prompt_of
 from ci_bench.readers import values
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue, Digest, Record
@@ -139,6 +139,7 @@ class _Log:
             duration_ms=round(self.duration_ms) or None,
             spend=self.spend or None,
             model_calls=sum(spend.requests or 0 for spend in self.spend) or None,
+            first_prompt_tokens=first_prompt_of(self.spend) if len(self.spend) > 1 else None,  # one step may be a total
             tools=tools if logs_tools else None,
             subagents=subagents,
             depth=min(subagents, 1),

@@ -6,9 +6,9 @@ from typing import TypeVar
 
 from msgspec import Struct, field, structs
 
-from ci_bench.model.session import Message, Session, Spend, ToolCall
+from ci_bench.model.session import Message, Session, Spend, ToolCall, first_prompt_of
 from ci_bench.readers import values
-from ci_bench.readers.agents.claude.usage import SYNTHETIC, api_usage, model_name
+from ci_bench.readers.agents.claude.usage import SYNTHETIC, api_usage, model_name, price_tier
 from ci_bench.readers.values import Record
 
 T = TypeVar("T")
@@ -25,6 +25,7 @@ class Messages(Struct):
     compactions: Counter[str] = field(default_factory=Counter)
     parents: dict[str, str] = field(default_factory=dict)  # the lane that started a lane, or made a spawning call
     spawning_calls: dict[str, str] = field(default_factory=dict)  # by lane
+    price_tier: str | None = None
 
     def add_reply(self, key: str, message: Record, lane: str) -> bool:
         """Returns whether the line calls a tool whose result the model must still see."""
@@ -50,6 +51,7 @@ class Messages(Struct):
         known = self.requests.get(key)
         if known is None:
             self.requests[key] = Spend(model_name(model), api_usage(usage), subagent_share=lane != MAIN_LANE)
+            self.price_tier = self.price_tier or price_tier(usage)
         elif values.count(usage.get("output_tokens")) > known.usage.output:  # a reply's first lines hold a placeholder
             known.usage = api_usage(usage)
 
@@ -60,7 +62,7 @@ class Messages(Struct):
             return 0
         tool = values.name(block.get("name")) or "unknown"
         checksum, length = values.checksum_and_length(block.get("input"))
-        self.tools[call_id] = ToolCall(tool, checksum)
+        self.tools[call_id] = ToolCall(tool, checksum, lane=lane)
         if tool in _SUBAGENT_TOOLS:
             self.parents[call_id] = lane
         return length
@@ -75,6 +77,7 @@ class Messages(Struct):
             call = self.tools.get(call_id)
             if call:
                 call.failed = block.get("is_error") is True
+                call.result = values.result_checksum(block.get("content"))
             window[call_id] = Message("tool", values.length(block.get("content")), call.name if call else None)
         if length:
             window[key] = Message("user", length)
@@ -87,6 +90,7 @@ class Messages(Struct):
         _add_missing(self.requests, other.requests)
         _add_missing(self.tools, other.tools)
         _add_missing(self.parents, other.parents)
+        self.price_tier = self.price_tier or other.price_tier
         for lane, window in other.windows.items():
             _add_missing(self.windows.setdefault(lane, {}), window)
 
@@ -97,6 +101,8 @@ class Messages(Struct):
             session,
             tools=list(self.tools.values()),
             model_calls=len(self.requests),
+            first_prompt_tokens=first_prompt_of(self.requests.values()),
+            price_tier=self.price_tier,
             subagents=max(len(spawning_calls), len(known_lanes)),
             depth=max(map(self._depth, [*spawning_calls, *known_lanes]), default=0),
             conversations=[list(window.values()) for window in self.windows.values() if window],

@@ -6,7 +6,7 @@ from ci_bench.model.run import Outcome
 from ci_bench.model.session import Session, Spend, total_usage
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
-from ci_bench.readers.agents.claude.usage import api_usage, model_name, model_totals, with_total_cost
+from ci_bench.readers.agents.claude.usage import api_usage, model_name, model_totals, price_tier, with_total_cost
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Digest, Record
 from ci_bench.text import parse
@@ -89,6 +89,8 @@ class _Stream:
         elif record.get("subtype") == "init":
             header.model = model_name(record.get("model"))
             header.agent_version = values.name(record.get("claude_code_version"))
+            header.loaded_tools = values.names(record.get("tools")) or None
+            header.mcp_servers = values.names(record.get("mcp_servers"))
         elif record.get("subtype") == "compact_boundary":
             self._messages.compactions[lane] += 1
 
@@ -106,6 +108,7 @@ class _Stream:
             cumulative=_OWN_USAGE not in last,
             duration_ms=sum(values.count(result.get("duration_ms")) for result in self._results) or None,
             model_calls=session.model_calls or None,
+            price_tier=session.price_tier or price_tier(values.record(last.get("usage"))),
         )
         return _with_subagent_stats(session, values.record(last.get("subagent_stats")))
 

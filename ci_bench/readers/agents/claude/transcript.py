@@ -31,6 +31,7 @@ class TranscriptReader:
         self._subagent_request_times: dict[str, str] = {}
         self._outcome: Outcome = "incomplete"
         self._notes: set[Note] = set()
+        self._loaded_tools: set[str] = set()
         self._id_in_totals: str | None = None
         self._duration_in_totals: int | None = None
         self._last_message: Record | None = None
@@ -45,13 +46,22 @@ class TranscriptReader:
         elif kind == "user":
             self._add_prompt(record, self._note_message(record), line)
         elif kind == "attachment":
-            is_turn_limit = values.record(record.get("attachment")).get("type") == "max_turns_reached"
-            if is_turn_limit and not record.get("isSidechain"):
-                self._outcome = "max_turns"
+            attachment = values.record(record.get("attachment"))
+            if not record.get("isSidechain"):
+                self._add_attachment(attachment)
         elif kind == "cost-state":
             self._add_checkpoint(record)
         elif kind == "system" and record.get("subtype") == "compact_boundary":
             self._messages.compactions[values.key(record.get("agentId")) or self._file_lane] += 1
+
+    def _add_attachment(self, attachment: Record) -> None:
+        kind = attachment.get("type")
+        if kind == "max_turns_reached":
+            self._outcome = "max_turns"
+        elif kind == "prompt_snapshot":
+            self._loaded_tools |= values.names(attachment.get("tools"))
+        elif kind == "deferred_tools_delta":
+            self._loaded_tools |= values.names(attachment.get("addedNames"))
 
     def _note_message(self, record: Record) -> str:
         """Notes the time and the lane of a prompt or a reply, and returns the lane."""
@@ -117,6 +127,7 @@ class TranscriptReader:
             duration_ms=self._duration_ms(),
             outcome="ok" if is_a_subagents_file else self._outcome,
             notes=set(self._notes),
+            loaded_tools=frozenset(self._loaded_tools) or None,
         )
         transcript = Transcript(
             session=damage.noted_in(session),

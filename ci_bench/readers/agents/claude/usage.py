@@ -29,6 +29,10 @@ def api_usage(usage: Record) -> Usage:
     )
 
 
+def price_tier(usage: Record) -> str | None:
+    return values.special_tier(usage.get("speed")) or values.special_tier(usage.get("service_tier"))
+
+
 def model_totals(model_usage: object) -> list[Spend]:
     totals = []
     for model, entry in values.record(model_usage).items():

@@ -61,8 +61,9 @@ class _Invocation:
         call_id = values.key(item.get("id")) or str(len(self._tools))
         self._tools[call_id] = ToolCall(name, checksum, failed=item.get("status") == "failed")
         if is_completed:
-            output_length = values.length(item.get("aggregated_output") or item.get("result"))
-            self._conversation += [Message("assistant", length), Message("tool", output_length, name)]
+            output = item.get("aggregated_output") or item.get("result") or ""
+            self._tools[call_id].result = values.result_checksum(output)
+            self._conversation += [Message("assistant", length), Message("tool", values.length(output), name)]
 
     def session(self) -> Session:
         tools = list(self._tools.values())

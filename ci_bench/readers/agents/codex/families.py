@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec import field, structs
 
 from ci_bench import size_limits
-from ci_bench.model.session import Session, Spend, ToolCall, Usage
+from ci_bench.model.session import Session, Spend, ToolCall, Usage, first_prompt_of
 from ci_bench.readers.format import Part
 
 _NAME_UP_TO_ITS_TIME = len("rollout-2026-12-25T12-00-00")
@@ -104,6 +104,7 @@ def _session_of(lineages: list[list[Thread]]) -> Session:
         spend=spend,
         tools=list(tools.values()),
         model_calls=sum(item.requests or 0 for item in spend),
+        first_prompt_tokens=first_prompt_of(spend),
         subagents=max(len(depths), spawned),
         depth=max(depths, default=min(spawned, 1)),
         conversations=[conversation for each in (root, *descendants) for conversation in each.conversations],

@@ -65,6 +65,10 @@ class RolloutReader:
             model = values.name(payload.get("model")) or session.model
             key = values.key(payload.get("response_id")) or f"{session.id}/{len(thread.requests)}"
             thread.requests[key] = Spend(model, usage_of(payload.get("usage")))
+            session.price_tier = session.price_tier or values.special_tier(payload.get("service_tier"))
+        elif event == "thread_settings_applied":
+            tier = values.special_tier(parse.lookup(payload, "thread_settings.service_tier"))
+            session.price_tier = session.price_tier or tier
         elif kind == "response_item":
             self._add_item(thread, payload)
         elif kind == "compacted":
@@ -137,7 +141,7 @@ def _add_call(thread: Thread, item: Record) -> Message:
     kind = str(item["type"])
     checksum, length = values.checksum_and_length(item.get("arguments") or item.get("input") or item.get("action"))
     name = values.name(item.get("name")) or kind.removesuffix("_call")
-    thread.tools[_call_id(thread, item)] = ToolCall(name, checksum)
+    thread.tools[_call_id(thread, item)] = ToolCall(name, checksum, lane=thread.session.id)
     if kind != "web_search_call":  # a search is answered within the same reply
         thread.session.outcome = "incomplete"
     return Message("assistant", length)
@@ -151,4 +155,5 @@ def _add_output(thread: Thread, item: Record) -> Message:
     if isinstance(output, list) and output:
         first_text = values.required_record(output[0]).get("text")
     call.failed = bool(_FAILED.search(str(first_text)[:200]))
+    call.result = values.result_checksum(output)
     return Message("tool", values.length(output), call.name)

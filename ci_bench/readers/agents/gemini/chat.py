@@ -3,7 +3,7 @@
 from msgspec import Struct, structs
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Message, Spend, ToolCall
+from ci_bench.model.session import Message, Spend, ToolCall, first_prompt_of
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, usage_of, with_tools
 from ci_bench.readers.agents.gemini.families import Chat
@@ -70,6 +70,7 @@ class ChatReader:
             duration_ms=parse.elapsed_ms(header.get("startTime"), self._last_time),
             spend=spend,
             model_calls=len(spend),
+            first_prompt_tokens=first_prompt_of(spend),
             conversations=[[message for entry in entries for message in entry.messages]],
         )
         parent_id = path.parent.name if is_subagent and path else None
@@ -92,14 +93,15 @@ def _reply(record: Record) -> _Entry:
         name = values.name(call.get("name")) or "unknown"
         checksum, length = values.checksum_and_length(call.get("args"))
         reply.length += length
-        entry.tools.append(ToolCall(name, checksum, failed=call.get("status") == "error"))
-        entry.messages.append(Message("tool", _result_length(call), name))
+        output = _output(call)
+        failed = call.get("status") == "error"
+        entry.tools.append(ToolCall(name, checksum, failed, values.result_checksum(output)))
+        entry.messages.append(Message("tool", values.length(output), name))
     return entry
 
 
-def _result_length(call: Record) -> int:
-    length = 0
+def _output(call: Record) -> list[object]:
+    output: list[object] = []
     for part in values.records(call.get("result")):
-        response = values.record(values.record(part.get("functionResponse")).get("response"))
-        length += values.length(list(response.values()))
-    return length
+        output += values.record(values.record(part.get("functionResponse")).get("response")).values()
+    return output

@@ -36,11 +36,12 @@ class Chat(Part):
 
 def _with_subagent(root: Session, subagent: Session, depth: int) -> Session:
     spend = [*(root.spend or ()), *(structs.replace(item, subagent_share=1) for item in subagent.spend or ())]
+    calls = [structs.replace(call, lane=subagent.id) for call in subagent.tools or ()]
     return structs.replace(
         root,
         spend=spend,
         model_calls=len(spend),
-        tools=[*(root.tools or ()), *(subagent.tools or ())],
+        tools=[*(root.tools or ()), *calls],
         conversations=root.conversations + subagent.conversations,
         earlier_ids=root.earlier_ids | {subagent.id},
         depth=max(root.depth or 0, depth),

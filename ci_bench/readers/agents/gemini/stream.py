@@ -54,6 +54,7 @@ class _Invocation:
         elif kind == "tool_result" and self._call_id(record) in self._tools:
             call = self._tools[self._call_id(record)]
             call.failed = record.get("status") == "error"
+            call.result = values.result_checksum(record.get("output"))
             self._conversation.append(Message("tool", values.length(record.get("output")), call.name))
 
     def _call_id(self, record: Record) -> str:
