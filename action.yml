@@ -1,5 +1,5 @@
 name: ci-bench
-description: Fails the build when an AI agent's run costs far more than usual, and says where the money went.
+description: Prices a change to an AI agent's set-up before it is merged, and fails a run that costs far more than usual.
 branding:
   icon: dollar-sign
   color: green
@@ -10,7 +10,7 @@ inputs:
   run:
     description: "Instead of `session`: the output `run` of an earlier step with `mode: measure`."
   mode:
-    description: "`check` judges; `measure` only outputs the figures."
+    description: "`check` judges the run and the pull request's diff; `estimate` judges the diff alone; `measure` only outputs the figures."
     default: check
   series:
     description: The name under which runs are compared. Unset, it is the workflow, the job and the matrix values.
@@ -31,8 +31,11 @@ inputs:
   comment:
     description: "When to comment on the pull request: `always`, `on-problem` or `never`."
     default: always
+  alerts:
+    description: "`issue` keeps one issue open for as long as the series has a job-wide finding. That needs `issues: write`."
+    default: "off"
   github-token:
-    description: The token for the comment, the label, the thresholds and the history.
+    description: The token for the comment, the label, the pull request's files, the alerts, the thresholds and the history.
     default: ${{ github.token }}
   accept-label:
     description: The pull-request label that accepts an increase.
@@ -113,6 +116,7 @@ runs:
         CI_BENCH_SAVE: ${{ inputs.save }}
         CI_BENCH_JUNIT: ${{ inputs.junit }}
         CI_BENCH_COMMENT: ${{ inputs.comment }}
+        CI_BENCH_ALERTS: ${{ inputs.alerts }}
         CI_BENCH_GITHUB_TOKEN: ${{ inputs.github-token }}
         CI_BENCH_ACCEPT_LABEL: ${{ inputs.accept-label }}
         CI_BENCH_FAIL_ON_OUTLIER: ${{ inputs.fail-on-outlier }}

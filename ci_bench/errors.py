@@ -1,7 +1,7 @@
 """Every failure that a user can mend. Each message names the cause and what to do; the exit status is 2."""
 
 import traceback
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -14,7 +14,13 @@ class InputError(CiBenchError):
     """A session, a Run line, a CSV row or an option is wrong."""
 
 
-class NotASession(InputError):
+class NoSession(InputError):
+    """There is no run to judge. What the pull request's diff will cost may be known all the same."""
+
+    estimates: Sequence[str] = ()
+
+
+class NotASession(NoSession):
     """A file is in no format that we read. That is an error if the user named it; in a folder it is skipped."""
 
 
@@ -55,6 +61,10 @@ def as_ci_bench_error(error: Exception) -> CiBenchError:
     bug = Bug(f"a bug in ci-bench ({where}); please report it")
     bug.traceback = traceback_of(error)
     return bug
+
+
+def estimates_in(error: Exception) -> Sequence[str]:
+    return error.estimates if isinstance(error, NoSession) else ()
 
 
 def traceback_of(error: Exception) -> str:

@@ -10,8 +10,9 @@ from junitparser import JUnitXml
 from ci_bench.history.codec.lines import encode
 from tests.released import LONG_SERIES, run_released
 from tests.support.data import HISTORY, LOOPING, NORMAL, ordinary, read_lines, run, write_lines
-from tests.support.github import REPOSITORY, pull
+from tests.support.github import REPOSITORY, commit_trees
 from tests.support.store_contract import add
+from tests.support.work import OPUS, series, work
 
 SERIES = "Review/agent"
 
@@ -25,6 +26,11 @@ class Doors:
         self.jobs = 0
         self.is_labelled = False
         self.is_one_ci_run = False  # every job is another attempt of the same CI run
+        self.change({}, {})
+
+    def change(self, before, after):
+        """What pull request 7 changes, in a real repository and on GitHub."""
+        self.commits, self.pull = "..".join(commit_trees(before, after)), self.github.open_pull(7, before, after)
 
     def learn(self, runs=None):
         runs = runs or ordinary(series=SERIES, repository=REPOSITORY, started_at=datetime.now(UTC))
@@ -66,14 +72,15 @@ class Doors:
         if branch:
             options += ["--branch", branch, "--commit", "c" * 40]
         else:
-            options += ["--pull-request", 7, "--branch", "change-7", "--commit", "a" * 40]
+            options += ["--pull-request", 7, "--branch", "change-7", "--commit", self.pull["head"]["sha"]]
+            options += ["--diff", self.commits]
         options += ["--accept"] * self.is_labelled + ["--suite"] * suite
         options += ["--baseline", self.histories["cli"], "--save", "--junit", "cli.xml", "--json"]
         printed = self.cli("check", session, *options, status=status)
         return printed.out and printed.json
 
     def _through_the_action(self, session, status, series, branch, suite):
-        event = ("pull_request", {"pull_request": pull()})
+        event = ("pull_request", {"pull_request": self.pull})
         if branch:
             event = ("push", {"repository": {"default_branch": branch}})
         inputs = {"session": session, "series": series, "suite": suite, "junit": "action.xml"}
@@ -223,3 +230,12 @@ def test_the_output_run_reproduces_the_verdict_offline(doors, action, cli):
     Path("run.jsonl").write_text(job.outputs["run"], encoding="utf-8")
     offline = cli("check", "run.jsonl", "--baseline", doors.histories["action"], "--json", status=1).json
     assert offline == json.loads(Path(job.outputs["report-path"]).read_bytes())
+
+
+def test_a_change_to_the_setup_fails_and_is_accepted(doors):
+    doors.learn(series(series=SERIES, repository=REPOSITORY))
+    doors.change({"CLAUDE.md": "@a.md"}, {"CLAUDE.md": "@a.md", "a.md": "abc\n" * 40_000})
+    [judged] = doors.check([work("first", model=OPUS)], status=1)["runs"]
+    assert [(each["kind"], each["status"]) for each in judged["setup"]] == [("diff", "fail"), ("price", "fail")]
+    doors.add_label()
+    assert doors.check([work("second", model=OPUS)])["verdict"].startswith("Increase accepted")

@@ -12,6 +12,7 @@ from ci_bench.judging import ranks
 from ci_bench.judging.replay import replay
 from ci_bench.judging.stored import as_stored
 from ci_bench.render import markdown
+from ci_bench.workflows.terms import terms_by_series
 from tests.support.data import DAY, ordinary, run, thresholds, write_lines
 
 
@@ -113,7 +114,7 @@ def test_a_replay_agrees_with_the_gate(method):
     history = scaled(ordinary(80), lambda _: chance.choice([1, 1, 1, 1, 1.4, 6]))
     history = [structs.replace(each, pull_request=chance.choice([None, 1, 2, 3])) for each in history]
     stored = []
-    for each, step in zip(history, replay(history, settings.rules(), DAY), strict=True):
+    for each, step in zip(history, replay(history, terms_by_series(settings)(None)), strict=True):
         report = judge([each], stored, settings)
         assert (step.status, step.metrics) == (report.status, report.runs[0].metrics)
         stored += as_stored(report)

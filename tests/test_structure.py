@@ -15,7 +15,7 @@ LAYERS = """
     model
     config
     history judging
-    readers summaries
+    readers summaries diffs
     measuring
     render
     github

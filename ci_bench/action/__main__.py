@@ -11,7 +11,7 @@ from pathlib import Path
 from ci_bench.action.inputs import Inputs
 from ci_bench.action.job import Job
 from ci_bench.action.outputs import error_outputs, files_for_an_error
-from ci_bench.errors import CiBenchError, bugs_as_errors, traceback_of
+from ci_bench.errors import CiBenchError, bugs_as_errors, estimates_in, traceback_of
 from ci_bench.github import runner
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import read_context
@@ -31,6 +31,8 @@ def main(environ: Mapping[str, str]) -> int:
     except CiBenchError as error:
         if environ.get("RUNNER_DEBUG") == "1":  # the job was run with debug logging
             print(for_log(traceback_of(error)))
+        for estimate in estimates_in(error):
+            logger.info("%s", estimate)
         runner.annotate("error", str(error))
         with suppress(CiBenchError):
             runner.set_outputs(environ, error_outputs(files))

@@ -17,7 +17,7 @@ from ci_bench.text.escape import code
 class Inputs:
     session: str = ""
     run: str = ""
-    mode: Literal["check", "measure"] = "check"
+    mode: Literal["check", "measure", "estimate"] = "check"
     series: str = ""
     matrix: str = ""
     thresholds: str = ""
@@ -26,6 +26,7 @@ class Inputs:
     save: bool = True
     junit: str = ""
     comment: WhenToComment = "always"
+    alerts: Literal["off", "issue"] = "off"
     github_token: str = field(default="", repr=False)
     accept_label: str = "ci-bench-accept"
     fail_on_outlier: bool = True
@@ -61,6 +62,8 @@ def _parse(text: str, kind: object) -> str | bool:
         return parse.boolean(text)
     if kind is str:
         return text
+    if text.lower() == "false" and "off" in get_args(kind):  # some YAML readers turn `off` into that
+        return "off"
     return parse.choice(text, get_args(kind))
 
 

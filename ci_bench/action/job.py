@@ -11,10 +11,13 @@ from msgspec import Struct
 from ci_bench.action import outputs
 from ci_bench.action.inputs import Inputs
 from ci_bench.config.finding import Repository, ThresholdsSource
-from ci_bench.errors import InputError
+from ci_bench.errors import GitHubError, InputError, estimates_in
 from ci_bench.github import runner
+from ci_bench.github.alert import Alert
 from ci_bench.github.client import GitHub
-from ci_bench.github.context import Context, server_url
+from ci_bench.github.context import Context, changed_lines, server_url
+from ci_bench.github.files import pull_request_change
+from ci_bench.github.identity import Identity
 from ci_bench.github.pull_request import PullRequest
 from ci_bench.github.repository import file_at
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
@@ -24,10 +27,15 @@ from ci_bench.model.place import Place
 from ci_bench.model.series import series_name
 from ci_bench.render import notes
 from ci_bench.workflows.check import CheckRequest, check
+from ci_bench.workflows.diffs import OpenChange
 from ci_bench.workflows.measure import MeasureRequest, measure_runs
-from ci_bench.workflows.run_sources import RunText, SessionFiles, StoredRuns, stored_runs_named_by
+from ci_bench.workflows.run_sources import NoAgent, RunText, SessionFiles, StoredRuns, stored_runs_named_by
 
 log = logging.getLogger(__name__)
+_NO_SESSION = (
+    "no session: the inputs `session` and `run` are empty. The agent's step was probably skipped, failed early or "
+    "timed out; for a step that can time out, pass the agent's transcript folder"
+)
 
 
 class Job(Struct, frozen=True):
@@ -42,54 +50,70 @@ class Job(Struct, frozen=True):
         return self._check()
 
     def _measure(self) -> int:
-        request = MeasureRequest(
-            source=self._files_or_text(), thresholds=self._thresholds(), task=self.inputs.task, only_figures=True
-        )
+        source = self._files_or_text()
+        if source is None:
+            raise InputError(_NO_SESSION)
+        request = MeasureRequest(source=source, thresholds=self._thresholds(), task=self.inputs.task, only_figures=True)
         runs = measure_runs(request)
         runner.set_outputs(self.environ, outputs.figure_outputs(runs))
         log.info("%s", notes.measured_for_a_later_job(len(runs)))
         return 0
 
     def _check(self) -> int:
-        inputs, pull_request = self.inputs, self._pull_request()
+        inputs = self.inputs
+        identity = Identity(self.github, inputs.github_token == self.environ.get("CI_BENCH_JOB_TOKEN"))
+        pull_request = self._pull_request(identity)
         try:
             request = self._check_request()
             with self._open_history() as history:
                 save_to = history if inputs.save and not inputs.monitor_url else None
-                report = check(request, history, pull_request, save_to)
-        except Exception:
+                report = check(request, history, pull_request, save_to, self._alert(identity))
+        except Exception as error:
             if pull_request:
-                pull_request.withdraw_verdict()
+                pull_request.withdraw_verdict(estimates_in(error))
             raise
         return 1 if report.status == "fail" and inputs.fail_on_outlier else 0
 
     def _check_request(self) -> CheckRequest:
         files = outputs.files_for_a_report(self.environ)
         return CheckRequest(
-            source=self._monitor_sessions() or self._files_or_text(),
+            source=self._source(),
             place=self._place(),
             thresholds=self._thresholds(),
             files=files,
             show=partial(outputs.show, self.environ, files, self.inputs.fail_on_outlier),
+            change=self._change(),
             suite=self.inputs.suite,
+            is_enforced=self.inputs.fail_on_outlier,
         )
+
+    def _source(self) -> SessionFiles | RunText | StoredRuns | NoAgent:
+        if self.inputs.mode == "check":
+            return self._monitor_sessions() or self._files_or_text() or NoAgent(missing_session=_NO_SESSION)
+        if self.inputs.session or self.inputs.run:
+            raise InputError("`mode: estimate` reads no session; leave out the inputs `session` and `run`")
+        if self.context.lookup_failed:
+            raise GitHubError("the pull request could not be looked up, so its diff cannot be judged")
+        return NoAgent(any_series=not self.environ.get("CI_BENCH_SERIES", "").strip())
+
+    def _change(self) -> OpenChange | None:
+        if not self.context.pull_request or self.context.lookup_failed:
+            return None
+        return partial(pull_request_change, self.github, self.context, self.environ.get("GITHUB_JOB"))
 
     def _monitor_sessions(self) -> StoredRuns | None:
         if self.inputs.monitor_url and not self.inputs.run:
             return stored_runs_named_by(self.inputs.paths)
         return None
 
-    def _files_or_text(self) -> SessionFiles | RunText:
+    def _files_or_text(self) -> SessionFiles | RunText | None:
         inputs = self.inputs
         if inputs.run and inputs.session:
             raise InputError("give the input `session` or the input `run`, not both")
         if inputs.run:
             return RunText(text=inputs.run, model=inputs.model)
         if not inputs.paths:
-            raise InputError(
-                "no session: the inputs `session` and `run` are empty. The agent's step was probably skipped, failed "
-                "early or timed out; for a step that can time out, pass the agent's transcript folder"
-            )
+            return None
         workers = os.cpu_count() or 1
         return SessionFiles(paths=inputs.paths, model=inputs.model, task_from_file=inputs.suite, workers=workers)
 
@@ -109,6 +133,8 @@ class Job(Struct, frozen=True):
             may_be_fork=context.may_be_fork,
             pull_request_unknown=context.lookup_failed,
             pushed_at=context.pushed_at,
+            opened_at=context.opened_at,
+            changed_lines=changed_lines(context, self.github) if self.inputs.mode == "check" else None,
         )
 
     def _thresholds(self) -> ThresholdsSource:
@@ -121,18 +147,25 @@ class Job(Struct, frozen=True):
             ),
         )
 
-    def _pull_request(self) -> PullRequest | None:
+    def _pull_request(self, identity: Identity) -> PullRequest | None:
         if not self.context.pull_request:
             return None
         return PullRequest(
             github=self.github,
+            identity=identity,
             repository=self.context.repository,
             number=self.context.pull_request,
             series=series_name(self.inputs.series),
             accept_label=self.inputs.accept_label,
             when_to_comment=self.inputs.comment,
-            uses_job_token=self.inputs.github_token == self.environ.get("CI_BENCH_JOB_TOKEN"),
+            is_an_estimate=self.inputs.mode == "estimate",
         )
+
+    def _alert(self, identity: Identity) -> Alert | None:
+        if self.inputs.alerts == "off":
+            return None
+        series = series_name(self.inputs.series)
+        return Alert(github=self.github, identity=identity, repository=self.context.repository, series=series)
 
     def _open_history(self) -> History:
         inputs, server = self.inputs, server_url(self.environ)

@@ -11,7 +11,7 @@ from ci_bench.github import runner
 from ci_bench.history.codec.lines import encode
 from ci_bench.model.report import Report
 from ci_bench.model.run import Run, recorded
-from ci_bench.render import console, remarks, terminal, verdict
+from ci_bench.render import console, story, terminal, verdict
 from ci_bench.workflows.outputs import OutputFiles
 
 log = logging.getLogger(__name__)
@@ -62,7 +62,7 @@ def show(
 
     levels = {"fail": "error" if fails_the_step else "warning", "warn": "warning", "learning": "notice"}
     if report.status in levels:
-        runner.annotate(levels[report.status], remarks.annotation(report))
+        runner.annotate(levels[report.status], story.annotation(report))
 
 
 def figure_outputs(runs: list[Run]) -> dict[str, str]:
@@ -71,7 +71,7 @@ def figure_outputs(runs: list[Run]) -> dict[str, str]:
     for metric, combine in _COMBINED_BY.items():
         values = recorded(runs, metric)
         name = metric.replace("_", "-")
-        if len(values) == len(runs):
+        if values and len(values) == len(runs):
             outputs[name] = f"{combine(values):.10f}".rstrip("0").rstrip(".")
         else:
             outputs[name] = ""

@@ -10,10 +10,10 @@ import click
 
 from ci_bench import __version__
 from ci_bench.cli.command import Invocation, debug_option
-from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, traceback_of
+from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, estimates_in, traceback_of
 from ci_bench.text.escape import for_log
 
-_COMMANDS = ["check", "measure", "record", "backtest", "stats", "waste", "export", "report"]
+_COMMANDS = ["check", "estimate", "measure", "record", "backtest", "stats", "waste", "export", "report"]
 _CANNOT_JUDGE = 2
 
 
@@ -72,6 +72,8 @@ def run(arguments: list[str]) -> int:
     except CiBenchError as error:
         if invocation.debug:
             logger.info("%s", traceback_of(error))
+        for estimate in estimates_in(error):
+            logger.info("%s", estimate)
         hint = ", with the traceback that --debug prints" if isinstance(error, Bug) else ""
         logger.error("%s%s", error, hint)
     finally:

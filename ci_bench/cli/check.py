@@ -10,6 +10,7 @@ from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.cli.machine import terminal_is_narrower_than
 from ci_bench.config.finding import ThresholdsSource
+from ci_bench.errors import InputError
 from ci_bench.history.protocol import History
 from ci_bench.model.label import Label, timestamp
 from ci_bench.model.place import Place
@@ -17,8 +18,9 @@ from ci_bench.model.report import Report
 from ci_bench.render import files
 from ci_bench.render.run_notes import MIXED_SOURCES
 from ci_bench.workflows.check import CheckRequest, check
+from ci_bench.workflows.diffs import OpenChange
 from ci_bench.workflows.outputs import OutputFiles
-from ci_bench.workflows.run_sources import stored_runs_named_by
+from ci_bench.workflows.run_sources import NoAgent, SessionFiles, StoredRuns, stored_runs_named_by
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +54,8 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
 @options.reading
 @options.place
 @options.monitor
+@options.diff
+@click.option("--no-agent", is_flag=True, help="Judge --diff alone, as the Action's `mode: estimate` does.")
 @click.option("--suite", is_flag=True, help="Judge the runs as one experiment; single outliers only warn.")
 @options.group(
     "label",
@@ -79,6 +83,8 @@ def command(
     reading: options.Reading,
     place: Place,
     monitor: options.Monitor,
+    change: OpenChange | None,
+    no_agent: bool,
     suite: bool,
     label: Label,
     save: bool,
@@ -91,15 +97,13 @@ def command(
     history; nothing means `latest`. With those, options such as --pull-request narrow the search.
     """
     with output_files.replaced_on_error(), ExitStack() as histories:
-        stored_runs = stored_runs_named_by(targets)
-        if stored_runs:
-            refuse_options(*options.READING_OPTIONS, because="on a run that is already stored")
         request = CheckRequest(
-            source=stored_runs or reading.files(targets, task_from_file=suite),
+            source=_no_agent(targets, change, place) if no_agent else _runs(targets, reading, suite),
             place=place,
             thresholds=thresholds,
             files=output_files,
             show=_print_json if as_json else _print_tables,
+            change=change,
             suite=suite,
             label=label,
             suggests_options=True,
@@ -108,6 +112,20 @@ def command(
         history, save_to = _open_histories(histories, baseline, monitor, save)
         report = check(request, history, save_to=save_to)
     raise SystemExit(1 if report.status == "fail" else 0)
+
+
+def _runs(targets: tuple[str, ...], reading: options.Reading, suite: bool) -> SessionFiles | StoredRuns:
+    stored_runs = stored_runs_named_by(targets)
+    if stored_runs:
+        refuse_options(*options.READING_OPTIONS, because="on a run that is already stored")
+    return stored_runs or reading.files(targets, task_from_file=suite)
+
+
+def _no_agent(targets: tuple[str, ...], change: OpenChange | None, place: Place) -> NoAgent:
+    if targets or change is None:
+        raise InputError("--no-agent needs --diff, and takes no session")
+    refuse_options(*options.READING_OPTIONS, "--suite", "--save", because="with --no-agent")
+    return NoAgent(any_series=not place.series)
 
 
 def _open_histories(
@@ -126,7 +144,7 @@ def _open_histories(
 
 
 def _print_json(report: Report, how_to_accept: str | None) -> None:
-    if MIXED_SOURCES in report.runs[0].notes:  # a program that reads the JSON would not pass this on
+    if report.runs and MIXED_SOURCES in report.runs[0].notes:  # a program that reads the JSON would not pass this on
         log.warning("%s", MIXED_SOURCES.removeprefix("Warning: "))
     click.echo(files.as_json(report))
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 from msgspec import Struct
@@ -19,6 +20,9 @@ from ci_bench.history.protocol import History
 from ci_bench.model.place import Place
 from ci_bench.text import parse
 from ci_bench.workflows.run_sources import SessionFiles
+
+if TYPE_CHECKING:  # it loads numpy
+    from ci_bench.workflows.diffs import OpenChange
 
 Function = Callable[..., None]
 Decorator = Callable[[Function], Function]
@@ -98,10 +102,28 @@ place = group(
         type=COUNT,
         help="The pull request; its other runs stay out of the baseline.",
     ),
+    click.option("--changed-lines", metavar="N", type=COUNT, help="The lines that the pull request adds and deletes."),
     click.option("--branch", metavar="NAME", help="The branch that the agent ran on."),
     default_branch,
     click.option("--commit", metavar="SHA", help="The commit that the agent ran on."),
     click.option("--run-url", metavar="URL", help="The CI run; its other attempts stay out of the baseline."),
+)
+
+
+def _change(diff: str | None, workflow: str | None) -> "OpenChange | None":
+    if diff is None:
+        refuse_options("--workflow", because="without --diff")
+        return None
+    from ci_bench.diffs.local import local_change
+
+    return functools.partial(local_change, diff, Path(workflow).as_posix() if workflow else None)
+
+
+diff = group(
+    "change",
+    _change,
+    click.option("--diff", metavar="BASE..HEAD", help="The change, in the git repository of the working directory."),
+    click.option("--workflow", metavar="PATH", help="The file in it that runs the agent.  [default: every workflow]"),
 )
 
 

@@ -27,7 +27,7 @@ _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
 
-class _Mistake(Exception):
+class Mistake(Exception):
     """A mistake at a known line of the file."""
 
     def __init__(self, where: yaml.Node | yaml.Event, problem: str) -> None:
@@ -51,10 +51,10 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
     if len(content) > size_limits.THRESHOLDS_BYTES:
         raise ThresholdsError(f"{name}: larger than the limit of {size_limits.THRESHOLDS_BYTES // 1024} KiB")
     try:
-        _check_size(content)
+        check_size(content)
         root = yaml.compose(content, yaml.SafeLoader)
         thresholds: Thresholds = _value(root, inspect.type_info(Thresholds), "") if root else Thresholds()
-    except _Mistake as error:
+    except Mistake as error:
         raise ThresholdsError(f"{name}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -70,7 +70,7 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
     return thresholds
 
 
-def _check_size(content: bytes) -> None:
+def check_size(content: bytes) -> None:
     """Refuse deep nesting and alias bombs before anything is built."""
     nodes = 0
     sizes_by_anchor: dict[str | None, int] = {}
@@ -84,9 +84,9 @@ def _check_size(content: bytes) -> None:
             sizes_by_anchor[anchor] = nodes - nodes_before
         nodes += sizes_by_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(open_collections) > size_limits.YAML_DEPTH:
-            raise _Mistake(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
+            raise Mistake(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
         if nodes > size_limits.YAML_NODES:
-            raise _Mistake(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
+            raise Mistake(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
 
 
 def _value(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
@@ -106,11 +106,11 @@ def _value(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         return [_value(item, expected.item_type, path) for item in items]
     if not isinstance(node, yaml.ScalarNode) or node.tag == _NULL:
-        raise _Mistake(node, f"{code(path)} must be a single value")
+        raise Mistake(node, f"{code(path)} must be a single value")
     try:
         return _scalar(node.value, expected, is_count=_is_a_large_count(path))
     except ValueError as error:
-        raise _Mistake(node, f"{code(path)}: {code(node.value)} {error}") from None
+        raise Mistake(node, f"{code(path)}: {code(node.value)} {error}") from None
 
 
 def _section(node: yaml.Node, expected: inspect.StructType, path: str) -> Any:
@@ -118,7 +118,7 @@ def _section(node: yaml.Node, expected: inspect.StructType, path: str) -> Any:
     entries = _entries(node, path, list(types))
     for field in expected.fields:
         if field.required and field.name not in entries:
-            raise _Mistake(node, f"{code(path)} lacks {code(field.name)}")
+            raise Mistake(node, f"{code(path)} lacks {code(field.name)}")
     return expected.cls(**{key: _value(item, types[key], _joined(path, key)) for key, item in entries.items()})
 
 
@@ -155,7 +155,7 @@ def _entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[str, y
         return {}
     if not isinstance(node, yaml.MappingNode):
         name = code(path) if path else "the file"
-        raise _Mistake(node, f"{name} must be a mapping of `key: value` pairs, or null")
+        raise Mistake(node, f"{name} must be a mapping of `key: value` pairs, or null")
     inherited: dict[str, yaml.Node] = {}
     own: dict[str, yaml.Node] = {}
     for key_node, item in node.value:
@@ -166,19 +166,19 @@ def _entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[str, y
             continue
         key = _key(key_node, path, known)
         if key in own:
-            raise _Mistake(key_node, f"{code(_joined(path, key))} is given twice; keep one")
+            raise Mistake(key_node, f"{code(_joined(path, key))} is given twice; keep one")
         own[key] = item
     return inherited | own
 
 
 def _key(node: yaml.Node, path: str, known: list[str] | None) -> str:
     if not isinstance(node, yaml.ScalarNode):
-        raise _Mistake(node, "a key must be plain text; put it in quotes")
+        raise Mistake(node, "a key must be plain text; put it in quotes")
     if known is None:
         return str(node.value)
     key = parse.snake_case(node.value)
     if key not in known:
-        raise _Mistake(node, f"unknown key {code(_joined(path, node.value))}; {_hint(key, known)}")
+        raise Mistake(node, f"unknown key {code(_joined(path, node.value))}; {_hint(key, known)}")
     return key
 
 

@@ -108,14 +108,19 @@ class SetupSettings(Section):
     paths: Annotated[list[str] | None, Meta(description="More files that are set-up, as globs.")] | UnsetType = UNSET
 
 
-class SeriesSettings(Section):
+class _KeywordOnlySettings(Section, kw_only=True):
+    """Later keys go here, so that the arguments of `Thresholds` keep their positions."""
+
+    setup: SetupSettings | None = field(default_factory=SetupSettings)
+
+
+class SeriesSettings(_KeywordOnlySettings):
     """Overrides for the series that a name or glob matches."""
 
     method: Method | UnsetType = UNSET
     strict: bool | UnsetType = UNSET
     baseline: BaselineSettings = field(default_factory=BaselineSettings)
     metrics: dict[MetricName, MetricSettings | None] = field(default_factory=dict)
-    setup: SetupSettings | None = field(default_factory=SetupSettings)
 
 
 class Price(Section):

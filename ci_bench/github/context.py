@@ -3,13 +3,15 @@
 import logging
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
 from msgspec import Struct
 
 from ci_bench.errors import GitHubError
 from ci_bench.github.client import GitHub, expecting_the_api
-from ci_bench.text.parse import lookup
+from ci_bench.text.parse import lookup, time_or_none
 
 log = logging.getLogger(__name__)
 Payload = Mapping[str, Any]
@@ -27,6 +29,9 @@ class Context(Struct, kw_only=True):
     may_be_fork: bool = False
     lookup_failed: bool = False
     pushed_at: str | None = None
+    opened_at: datetime | None = None
+    changed_lines: int | None = None
+    workflow: str | None = None  # the path of the workflow that ran the agent
 
 
 def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> Context:
@@ -38,6 +43,7 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
         commit=environ.get("GITHUB_SHA"),
         branch=ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None,
         default_branch=lookup(event, "repository.default_branch"),
+        workflow=_workflow_path(environ, event),
     )
     try:
         with expecting_the_api():
@@ -57,6 +63,13 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
 
 def server_url(environ: Mapping[str, str]) -> str:
     return (environ.get("GITHUB_SERVER_URL") or "https://github.com").rstrip("/")
+
+
+def _workflow_path(environ: Mapping[str, str], event: Payload) -> str | None:
+    """The variable is OWNER/NAME/PATH@REF. In a reusable workflow it names the caller."""
+    reference = lookup(event, "workflow_run.path") or environ.get("GITHUB_WORKFLOW_REF", "")
+    found = re.search(r"\.github/workflows/[^/]+?\.ya?ml(?=@|$)", str(reference))
+    return found[0] if found else None
 
 
 def _is_on_default_branch(context: Context, event_name: str) -> bool | None:
@@ -136,5 +149,21 @@ def _add_pull_request(context: Context, pull: Payload) -> None:
     context.pull_request = int(pull["number"])
     context.commit, context.branch = lookup(pull, "head.sha") or context.commit, lookup(pull, "head.ref")
     context.base = lookup(pull, "base.sha") or lookup(pull, "base.ref")
+    context.opened_at, context.changed_lines = time_or_none(pull.get("created_at")), _changed_lines(pull)
     head_repository = lookup(pull, "head.repo.full_name") or ""  # a deleted fork has none
     context.may_be_fork = head_repository.lower() != context.repository.lower()
+
+
+def changed_lines(context: Context, github: GitHub) -> int | None:
+    """Most events leave out a pull request's size. It only gives room, so the check can do without it."""
+    if context.changed_lines is not None or not context.pull_request or context.lookup_failed:
+        return context.changed_lines
+    with suppress(GitHubError), expecting_the_api():
+        return _changed_lines(github.request("GET", f"/repos/{context.repository}/pulls/{context.pull_request}"))
+    return None
+
+
+def _changed_lines(pull: Payload) -> int | None:
+    if pull.get("additions") is None or pull.get("deletions") is None:
+        return None
+    return int(pull["additions"]) + int(pull["deletions"])

@@ -11,6 +11,14 @@ from ci_bench.github.client import GitHub, expecting_the_api
 log = logging.getLogger(__name__)
 
 
+class NotAFile(GitHubError):
+    """The path is a folder, a submodule or a link that leads nowhere."""
+
+
+class TooLarge(GitHubError):
+    """GitHub leaves out the content of a file over 1 MB."""
+
+
 def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | None:
     """None if there is no such file."""
     try:
@@ -19,8 +27,10 @@ def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | Non
         if error.status == 404:
             return None
         raise
+    if isinstance(found, dict) and found.get("encoding") == "none":
+        raise TooLarge("it is over 1 MB")
     if not isinstance(found, dict) or found.get("encoding") != "base64":
-        raise GitHubError("it is not a file, or is over 1 MB")
+        raise NotAFile("it is not a file")
     with expecting_the_api():
         return base64.b64decode(found["content"])
 

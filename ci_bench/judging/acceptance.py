@@ -6,10 +6,12 @@ from ci_bench.judging.scales import grown
 from ci_bench.model.label import Figures, Label, Memory, timestamp
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.place import Place
-from ci_bench.model.report import Report, has_rise
+from ci_bench.model.report import Report, all_setup, has_rise, needs_its_author, ratio_to_accept
 from ci_bench.model.run import LONG_AGO, Run, recorded
 
 ROOM_FOR_NOISE = 1.75
+_ROOM_FOR_A_SETUP = 1.15  # its ratio does not depend on the task, so it hardly varies
+_SETUP_RATIO = "setup_ratio"  # a Run field, which is remembered beside the metrics
 
 
 class Acceptance(Struct, frozen=True):
@@ -19,6 +21,9 @@ class Acceptance(Struct, frozen=True):
         if self.figures is None:
             return True
         return (value or 0) <= grown(self.figures.get(metric, 0), ROOM_FOR_NOISE, METRICS[metric].scale)
+
+    def covers_setup(self, ratio: float) -> bool:
+        return self.figures is None or ratio <= self.figures.get(_SETUP_RATIO, 0) * _ROOM_FOR_A_SETUP
 
 
 def acceptance_of(label: Label, memory: Memory, own_runs: list[Run], place: Place) -> Acceptance | None:
@@ -53,7 +58,7 @@ def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
         return {}
     labelled_run = _labelled_run(flagged, labelled_at)
     job = [run for run in flagged if _same_job(run, labelled_run)]
-    return {metric: max(values) for metric in METRICS if (values := recorded(job, metric))}
+    return {metric: max(values) for metric in (*METRICS, _SETUP_RATIO) if (values := recorded(job, metric))}
 
 
 def _labelled_run(flagged: list[Run], labelled_at: str) -> Run:
@@ -89,7 +94,7 @@ def memory_after(report: Report, memory: Memory, label: Label, acceptance: Accep
     | The label could not be looked up                       | As before      | This job's                 |
     """
     shown = _shown_figures(report)
-    flagged = memory.flagged or report.status in ("fail", "warn")
+    flagged = memory.flagged or needs_its_author(report)
     if acceptance:
         covered = shown if acceptance.figures is None else acceptance.figures
         return Memory(flagged, covered, exceeded=shown if has_rise(report) else None)
@@ -101,10 +106,13 @@ def memory_after(report: Report, memory: Memory, label: Label, acceptance: Accep
 
 
 def _shown_figures(report: Report) -> Figures:
-    """The highest value of each metric among the report's runs."""
+    """The highest value of each metric among the report's runs, and the set-up finding that takes the label."""
     highest: Figures = {}
     for run in report.runs:
         for metric, result in run.metrics.items():
             if result.value is not None:
                 highest[metric] = max(result.value, highest.get(metric, 0))
+    ratio = ratio_to_accept(all_setup(report))
+    if ratio:
+        highest[_SETUP_RATIO] = ratio
     return highest

@@ -1,6 +1,6 @@
 """Chooses the runs that a run is compared with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -14,12 +14,14 @@ _MOST_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
 def may_join(run: Run, rule: BaselineRule) -> bool:
     """Whether a stored run can be in any baseline."""
+    # A failed run on no pull request stays in, so that a lasting change stops failing.
+    return is_comparable(run, rule) and not run.was_rejected
+
+
+def is_comparable(run: Run, rule: BaselineRule) -> bool:
     if run.broke_off or run.is_running:
         return False
-    if rule.include == "default-branch":
-        return _is_on_default_branch(run)
-    # A failed run on no pull request stays in, so that a lasting change stops failing.
-    return not run.was_rejected
+    return rule.include == "all" or _is_on_default_branch(run)
 
 
 def _is_on_default_branch(run: Run) -> bool:
@@ -30,8 +32,8 @@ def _is_on_default_branch(run: Run) -> bool:
     return run.branch is None or run.branch in USUAL_DEFAULT_BRANCHES
 
 
-def candidates(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:
-    """The stored runs of the example's series and repository that may join a baseline, oldest first.
+def stored_in_series(history: Iterable[Run], judged: Sequence[Run], example: Run) -> list[Run]:
+    """The stored runs of the example's series and repository, oldest first.
 
     The judged runs are left out. If the example has no series and the history has exactly one, that one is used.
     """
@@ -44,7 +46,6 @@ def candidates(history: Iterable[Run], judged: Sequence[Run], example: Run, rule
         for run in history
         if run.series in (None, series)
         and (not example.scope or run.scope in ("", example.scope))
-        and may_join(run, rule)
         and not (run.id in judged_ids and (run.id, run.figures()) in judged_identities)
     ]
 
@@ -54,24 +55,51 @@ def _only_series(runs: list[Run]) -> str | None:
     return names.pop() if len(names) == 1 else None
 
 
-def latest_others(run: Run, candidates: Sequence[Run], count: int) -> list[Run]:
-    """The latest candidates that share neither the run's pull request nor its CI run, so trying again never helps."""
-    if not (run.pull_request or run.run_url):
-        return list(candidates[-count:])
-    pull_request, run_url = run.pull_request or -1, run.run_url or ""  # values that no candidate has
-    others = (
-        other for other in reversed(candidates) if other.pull_request != pull_request and other.run_url != run_url
-    )
+def latest_others(run: Run, candidates: Sequence[Run], count: int, *, once_each: bool) -> list[Run]:
+    """The latest candidates that share neither the run's pull request nor its CI run, so trying again never helps.
+
+    With `once_each`, a pull request counts with its latest push only.
+    """
+    others: Iterable[Run] = reversed(candidates)
+    if run.pull_request or run.run_url:
+        pull_request, run_url = run.pull_request or -1, run.run_url or ""  # values that no candidate has
+        others = (other for other in others if other.pull_request != pull_request and other.run_url != run_url)
+    if once_each:
+        others = _without_earlier_pushes(others)
     return list(islice(others, count))[::-1]
 
 
-def baseline_of(run: Run, candidates: Sequence[Run], rule: BaselineRule, now: datetime) -> list[Run]:
+def _without_earlier_pushes(newest_first: Iterable[Run]) -> Iterator[Run]:
+    """Keeps each pull request's latest run of each task, and the other runs that the same job saved with it."""
+    latest: dict[tuple[int, str | None], Run] = {}
+    for run in newest_first:
+        kept = latest.setdefault((run.pull_request, run.task), run) if run.pull_request else run
+        if kept is run or _saved_together(kept, run):
+            yield run
+
+
+def _saved_together(one: Run, other: Run) -> bool:
+    return bool(one.run_url and one.recorded_at) and (one.run_url, one.recorded_at) == (
+        other.run_url,
+        other.recorded_at,
+    )
+
+
+def baseline_of(
+    run: Run, candidates: Sequence[Run], rule: BaselineRule, now: datetime, *, once_each: bool
+) -> list[Run]:
     """The latest other runs, less those that are too old. An undated or future run counts as made `now`."""
-    latest = latest_others(run, candidates, rule.last)
+    latest = latest_others(run, candidates, rule.last, once_each=once_each)
     if rule.since:
         latest = [other for other in latest if other.date and other.date >= rule.since]
-    if rule.max_age_days is None:
+    oldest = oldest_allowed(min(run.date or now, now), rule)
+    if oldest is None:
         return latest
-    oldest = min(run.date or now, now) - timedelta(days=min(rule.max_age_days, _MOST_DAYS))
     # `other.date`, written out: a backtest spends much of its time on this line. An undated run never ages.
     return [other for other in latest if (other.started_at or other.recorded_at or oldest) >= oldest]
+
+
+def oldest_allowed(date: datetime, rule: BaselineRule) -> datetime | None:
+    if rule.max_age_days is None:
+        return None
+    return date - timedelta(days=min(rule.max_age_days, _MOST_DAYS))

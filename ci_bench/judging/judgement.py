@@ -1,27 +1,21 @@
 """Runs, a history and thresholds in; a Judgement out."""
 
 from collections import defaultdict
-from datetime import datetime
+from collections.abc import Callable
 
-from ci_bench.config.thresholds import Rules, Thresholds
-from ci_bench.judging.acceptance import Acceptance
-from ci_bench.judging.baseline import baseline_of, candidates, latest_others
+from ci_bench.judging.baseline import latest_others, stored_in_series
+from ci_bench.judging.pace import pull_request_spend
+from ci_bench.judging.past import Pools, pools_of
+from ci_bench.judging.room import under_new_setup
 from ci_bench.judging.single import judge_run
 from ci_bench.judging.suite import judge_suite
+from ci_bench.judging.terms import Terms
 from ci_bench.model.result import Judgement, RunJudgement, SuiteJudgement, worst
 from ci_bench.model.run import Run
 
 
-def judge_runs(
-    runs: list[Run],
-    history: list[Run],
-    thresholds: Thresholds,
-    now: datetime,
-    *,
-    as_suite: bool,
-    acceptance: Acceptance | None,
-) -> Judgement:
-    """Each run is judged against its own series. The results keep the order of `runs`."""
+def judge_runs(runs: list[Run], history: list[Run], terms_of: Callable[[str | None], Terms]) -> Judgement:
+    """Each run is judged against its own series, under that series' terms. The results keep the order of `runs`."""
     by_series: dict[tuple[str | None, str], dict[int, Run]] = defaultdict(dict)
     for position, run in enumerate(runs):
         by_series[run.series, run.scope][position] = run
@@ -29,21 +23,44 @@ def judge_runs(
     by_position: dict[int, RunJudgement] = {}
     suite: list[SuiteJudgement] = []
     for (series, _), positions in by_series.items():
-        rules, group = thresholds.rules(series), list(positions.values())
-        pool = candidates(history, runs, group[0], rules.baseline)
-        for position, run in positions.items():
-            baseline = baseline_of(run, pool, rules.baseline, now)
-            by_position[position] = judge_run(run, baseline, rules, as_suite, acceptance)
-            by_position[position].runs_too_old = _runs_too_old(run, pool, baseline, rules)
-        if as_suite:
-            suite += judge_suite(group, baseline_of(group[-1], pool, rules.baseline, now), rules, acceptance)
+        terms, group = terms_of(series), list(positions.values())
+        pools = pools_of(stored_in_series(history, runs, group[0]), terms.rules)
+        judged = _judge_group(group, pools, terms)
+        by_position.update(zip(positions, judged, strict=True))
+        if terms.in_suite:
+            baseline = pools.baseline_of(group[-1], terms.now)
+            suite += judge_suite(group, baseline, _repriced_baseline(judged, terms), terms)
 
     judged = [by_position[position] for position in range(len(runs))]
     status = worst([*(each.status for each in judged), *(each.test.status for each in suite)])
     return Judgement(status, judged, suite)
 
 
-def _runs_too_old(run: Run, pool: list[Run], baseline: list[Run], rules: Rules) -> int:
-    if len(baseline) >= rules.baseline.min_runs:
-        return 0
-    return len(latest_others(run, pool, rules.baseline.last)) - len(baseline)
+def _judge_group(group: list[Run], pools: Pools, terms: Terms) -> list[RunJudgement]:
+    one_of_each = {run.pull_request: run for run in group}
+    spend = {number: pull_request_spend(run, pools.stored + group) for number, run in one_of_each.items()}
+    results = []
+    for run in group:
+        baseline = pools.baseline_of(run, terms.now)
+        judged = judge_run(run, pools.past_of(run, terms.now, baseline), terms)
+        judged.pull_request = spend[run.pull_request]
+        if len(baseline) < terms.rules.baseline.min_runs:
+            _say_why_so_few(judged, pools)
+        results.append(judged)
+    return results
+
+
+def _say_why_so_few(judged: RunJudgement, pools: Pools) -> None:
+    run, rules = judged.run, pools.rules
+    with_every_push = latest_others(run, pools.joinable, rules.baseline.last, once_each=False)
+    of_any_age = latest_others(run, pools.joinable, rules.baseline.last, once_each=rules.method == "log")
+    judged.earlier_pushes = len(with_every_push) - len(of_any_age)
+    judged.runs_too_old = len(of_any_age) - judged.baseline.n
+
+
+def _repriced_baseline(judged: list[RunJudgement], terms: Terms) -> list[Run]:
+    """A suite gets room for a change in the set-up that most of its runs get room for."""
+    with_room = [each for each in judged if any(finding.gives_room for finding in each.setup)]
+    if terms.rules.method != "log" or 2 * len(with_room) <= len(judged):
+        return []
+    return under_new_setup(with_room[0].setup, terms.rules)

@@ -82,7 +82,7 @@ class _Yardstick(Struct):
             return "warn", "high"
         if self.fit.scale is None:
             return self._score_classic_fall(value, z, is_lower_bound)
-        if _is_above(-z, rule.fail_z):
+        if _is_above(-z, rule.fail_z) and self.metric.direction == "rise or fall":
             return "warn", "low"
         return "pass", None
 

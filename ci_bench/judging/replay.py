@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from msgspec import Struct, structs
+from msgspec import Struct, field, structs
 
 from ci_bench.config.thresholds import Rules
-from ci_bench.judging.baseline import baseline_of, may_join
-from ci_bench.judging.single import ValuesByMetric, judge_metrics, status_of
+from ci_bench.judging.assessment import ValuesByMetric, assess, judge_metrics, status_of
+from ci_bench.judging.past import Pools
+from ci_bench.judging.terms import Terms
+from ci_bench.model.report import SetupFinding
 from ci_bench.model.result import MetricResult
 from ci_bench.model.run import LONG_AGO, Run, Status
+from ci_bench.model.setup import SetupJudgement
 
 RISES = (1.5, 2, 3, 5)
 _RISING_METRICS = ("cost_usd", "total_tokens")
@@ -21,6 +24,8 @@ class Step(NamedTuple):
     run: Run
     status: Status
     metrics: dict[str, MetricResult]
+    setup: tuple[SetupJudgement, ...] = ()
+    has_loop: bool = False
 
     @property
     def over_limit(self) -> bool:
@@ -31,18 +36,26 @@ class Step(NamedTuple):
         return any(result.label for result in self.metrics.values())
 
 
-def replay(runs: list[Run], rules: Rules, now: datetime) -> Iterator[Step]:
-    """`runs` are one series, oldest first. Whether a run joins later baselines depends on its replayed status."""
-    pool: list[Run] = []
+def replay(runs: list[Run], terms: Terms, *, only_limits: bool = False) -> Iterator[Step]:
+    """`runs` are one series, oldest first. Whether a run joins later baselines depends on its replayed status.
+
+    With `only_limits`, the set-up is looked at only for a run over a limit, which is several times faster.
+    """
+    rules, pools = terms.rules, Pools(terms.rules)
     rows: dict[int, Row] = {}  # by the run's identity: read once, and not again for each baseline that it is in
     for run in runs:
-        baseline = baseline_of(run, pool, rules.baseline, now if run.date else LONG_AGO)  # undated: none is too old
+        now = terms.now if run.date else LONG_AGO  # for an undated run, none is too old
+        baseline = pools.baseline_of(run, now)
         metrics = judge_metrics(run, _by_metric([rows[id(other)] for other in baseline], rules), rules)
         step = Step(run, status_of(run, metrics, rules), metrics)
-        replayed = structs.replace(run, status=step.status, over_limit=step.over_limit)
-        if may_join(replayed, rules.baseline):
-            pool.append(replayed)
-            rows[id(replayed)] = tuple(map(run.value, rules.metrics))
+        if step.over_limit or not only_limits:
+            assessed = assess(run, metrics, pools.past_of(run, now, baseline), terms)
+            step = Step(run, assessed.status, assessed.metrics, tuple(assessed.setup), assessed.loop is not None)
+
+        over_limit = step.over_limit or any(each.status == "fail" for each in step.setup)
+        replayed = structs.replace(run, status=step.status, over_limit=over_limit)
+        pools.add(replayed)
+        rows[id(replayed)] = tuple(map(run.value, rules.metrics))
         yield step
 
 
@@ -51,6 +64,14 @@ def _by_metric(rows: list[Row], rules: Rules) -> ValuesByMetric:
         return {name: [] for name in rules.metrics}
     columns = zip(rules.metrics, zip(*rows, strict=True), strict=True)
     return {name: [value for value in column if value is not None] for name, column in columns}
+
+
+class Episode(SetupFinding, kw_only=True):
+    """A set-up finding as it was first made, and for how many runs it lasted."""
+
+    id: str
+    date: datetime | None
+    runs: int
 
 
 class Backtest(Struct, kw_only=True):
@@ -63,6 +84,8 @@ class Backtest(Struct, kw_only=True):
     fail_rate: float | None
     warn_rate: float | None
     caught: dict[str, float | None]  # by the size of the rise
+    looped: list[str]
+    setup: list[Episode] = field(default_factory=list)
 
 
 class SeriesBacktest(Struct):
@@ -85,7 +108,21 @@ def backtest(steps: list[Step]) -> Backtest:
         fail_rate=_share(len(failed), judged),
         warn_rate=_share(len(warned), judged),
         caught={f"{rise:g}": _share(sum(_would_fail(step, rise) for step in ordinary), ordinary) for rise in RISES},
+        looped=[step.run.id for step in steps if step.has_loop],
     )
+
+
+def episodes(steps: list[Step]) -> list[tuple[Run, SetupJudgement, int]]:
+    """Each finding at its first run, with the number of runs that had it. Later runs date it from the same change."""
+    found: dict[tuple[str, bool, str], tuple[Run, SetupJudgement, int]] = {}
+    for step in steps:
+        for each in step.setup:
+            change = each.change
+            began_with = (*change.split.since, step.run)[0]
+            key = (change.kind, (change.ratio or 1) > 1, began_with.key())
+            run, first, count = found.get(key, (step.run, each, 0))
+            found[key] = run, first, count + 1
+    return list(found.values())
 
 
 def _share(count: int, steps: list[Step]) -> float | None:

@@ -64,7 +64,13 @@ class Sample:
     def log_fit(self, scale: Scale) -> Fit:
         """Runaways are set aside first, so that one in the baseline does not hide the next."""
         logs, n = positions(self.ordered, scale), len(self.ordered)
-        lower, median, upper = quantiles(logs, 0.25, 0.5, 0.75)
-        runaway = median + max(_RUNAWAY, 3 * (upper - lower) / _IQR_OF_A_NORMAL * (1 + 4 / n))
-        mean, stddev = _mean_and_stddev(logs[logs <= runaway])
+        mean, stddev = _mean_and_stddev(logs[logs <= _fence(logs)])
         return Fit(mean, math.hypot(stddev, _SPREAD_FLOOR) * (1 + 2 / n), scale)
+
+    def set_aside_above(self, scale: Scale) -> float:
+        return value_at(_fence(positions(self.ordered, scale)), scale)
+
+
+def _fence(logs: Values) -> float:
+    lower, median, upper = quantiles(logs, 0.25, 0.5, 0.75)
+    return median + max(_RUNAWAY, 3 * (upper - lower) / _IQR_OF_A_NORMAL * (1 + 4 / len(logs)))

@@ -1,31 +1,24 @@
-"""Judges one run against its baseline."""
+"""Judges one run against its past."""
 
-from ci_bench.config.thresholds import Rules
-from ci_bench.judging.acceptance import Acceptance
+from ci_bench.judging.assessment import ValuesByMetric, assess, judge_metrics
 from ci_bench.judging.drift import find_drift
 from ci_bench.judging.explanation import explain
-from ci_bench.judging.metric import judge_metric
-from ci_bench.model.result import BaselineSummary, MetricResult, RunJudgement, Trend, worst
-from ci_bench.model.run import Run, Status, recorded
+from ci_bench.judging.pace import month_of
+from ci_bench.judging.past import Past
+from ci_bench.judging.setup.check import unchecked_kinds
+from ci_bench.judging.terms import Terms
+from ci_bench.model.result import BaselineSummary, MetricResult, Pace, RunJudgement, Trend, worst
+from ci_bench.model.run import Run, recorded
 
 _CHARTED_RUNS = 24
-ValuesByMetric = dict[str, list[float]]
 
 
-def judge_run(
-    run: Run, baseline: list[Run], rules: Rules, in_suite: bool, acceptance: Acceptance | None
-) -> RunJudgement:
+def judge_run(run: Run, past: Past, terms: Terms) -> RunJudgement:
+    baseline, rules = past.baseline, terms.rules
     values = {name: recorded(baseline, name) for name in rules.metrics}
-    metrics = judge_metrics(run, values, rules)
-    for name, result in metrics.items():
-        if result.reason != "outlier":
-            continue
-        if in_suite and not run.broke_off:  # the suite's test decides, but it leaves out runs that broke off
-            result.status = "warn"
-        elif acceptance and acceptance.covers(name, result.value):
-            result.status, result.reason = "warn", "accepted"
+    assessed = assess(run, judge_metrics(run, values, rules), past, terms)
 
-    status, drift = status_of(run, metrics, rules), find_drift(baseline, values, rules)
+    status, metrics, drift = assessed.status, assessed.metrics, find_drift(baseline, values, rules)
     if any(each.ratio > 1 for each in drift):
         status = worst([status, "warn"])
     cost_stands_out = "cost_usd" in metrics and metrics["cost_usd"].status in ("warn", "fail")
@@ -38,18 +31,17 @@ def judge_run(
         drift=drift,
         trend=_trend(metrics, values),
         mixes_sources=any(other.counted_by != run.counted_by for other in baseline),
+        setup=assessed.setup,
+        setup_unchecked=unchecked_kinds(run, past, rules),
+        rooms=assessed.rooms,
+        loop=assessed.loop,
+        pace=_pace(run, past, terms) if cost_stands_out else None,
     )
 
 
-def judge_metrics(run: Run, baseline: ValuesByMetric, rules: Rules) -> dict[str, MetricResult]:
-    return {name: judge_metric(name, run.value(name), baseline[name], rules, run.broke_off) for name in rules.metrics}
-
-
-def status_of(run: Run, metrics: dict[str, MetricResult], rules: Rules) -> Status:
-    statuses = [result.status for result in metrics.values()]
-    if run.broke_off:
-        statuses.append("fail" if rules.strict else "warn")
-    return worst(statuses)
+def _pace(run: Run, past: Past, terms: Terms) -> Pace | None:
+    month = month_of(run, past.stored, terms.now)
+    return None if month.usd is None else Pace(month.runs_per_month, month.usd)
 
 
 def _days_spanned(runs: list[Run]) -> int | None:

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from ci_bench.model.report import Report, RunReport, SuiteResult
+from ci_bench.model.report import Report, RunReport, SuiteResult, ratio_to_accept
 from ci_bench.model.result import worst
 from ci_bench.model.run import Run
 
@@ -19,10 +19,19 @@ def as_stored(report: Report, *, label_is_on: bool = False) -> list[Run]:
 def _with_result(report: RunReport, suite: list[SuiteResult], label_is_on: bool) -> Run:
     metrics = report.metrics.values()
     status = worst([report.status, *(result.status for result in suite)])
+    run = structs.replace(report.run, status=status, setup_ratio=ratio_to_accept(report.setup))
     if status == "fail":
-        over_limit = any(result.over_limit for result in metrics) or any(result.rose for result in suite)
+        over_limit = (
+            any(result.over_limit for result in metrics)
+            or any(result.rose for result in suite)
+            or any(finding.status == "fail" for finding in report.setup)
+        )
         # False marks a run that the label did not cover, so that running it again cannot get it accepted.
         accepted = False if label_is_on else None
-        return structs.replace(report.run, status=status, over_limit=over_limit, accepted=accepted)
-    accepted = any(result.reason == "accepted" for result in metrics) or any(result.accepted for result in suite)
-    return structs.replace(report.run, status=status, over_limit=None, accepted=accepted or None)
+        return structs.replace(run, over_limit=over_limit, accepted=accepted)
+    accepted = (
+        any(result.reason == "accepted" for result in metrics)
+        or any(result.accepted for result in suite)
+        or any(finding.accepted for finding in report.setup)
+    )
+    return structs.replace(run, over_limit=None, accepted=accepted or None)

@@ -5,11 +5,10 @@ from collections import defaultdict
 
 import numpy as np
 
-from ci_bench.config.thresholds import Rules
 from ci_bench.judging import ranks
-from ci_bench.judging.acceptance import Acceptance
 from ci_bench.judging.explanation import explain_suite
 from ci_bench.judging.scales import Values, positions
+from ci_bench.judging.terms import Terms
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.result import SuiteJudgement, SuiteTest
 from ci_bench.model.run import Run, recorded
@@ -19,16 +18,20 @@ _FEWEST_RUNS = 3  # with fewer, no rank test reaches _SUITE_Z
 ByTask = dict[str, list[float]]  # positions on the metric's scale; runs without a task are under ""
 
 
-def judge_suite(
-    runs: list[Run], baseline: list[Run], rules: Rules, acceptance: Acceptance | None
-) -> list[SuiteJudgement]:
+def judge_suite(runs: list[Run], baseline: list[Run], repriced: list[Run], terms: Terms) -> list[SuiteJudgement]:
+    """`repriced` is the baseline under a new set-up that the runs get room for. It is empty if there is none."""
+    rules, acceptance = terms.rules, terms.acceptance
+    min_runs = max(rules.baseline.min_runs, 2)
     finished = [run for run in runs if not run.broke_off]
     judgements = []
     for metric, rule in rules.metrics.items():
         ours, theirs = _by_task(finished, metric), _by_task(baseline, metric)
         if not ours or not rule.is_scored:
             continue
-        test = _compare(runs[0].series, metric, ours, theirs, max(rules.baseline.min_runs, 2))
+        test = _compare(runs[0].series, metric, ours, theirs, min_runs)
+        if test.rose and repriced:
+            again = _compare(runs[0].series, metric, ours, _by_task(repriced, metric), min_runs)
+            test = again if again.status == "pass" else test
         if test.rose:
             test.accepted = acceptance is not None and acceptance.covers(metric, max(recorded(runs, metric)))
             test.status = "warn" if test.accepted or rule.fail_z is None else "fail"

@@ -29,9 +29,9 @@ class Cost(NamedTuple):
 def cost_of(model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime) -> Cost | None:
     """What one model's requests cost, or None if any of them has no price."""
     usage = total_usage([item.usage for item in spend])
-    own_price = _own_price(model, prices) if model and usage.total else None
-    if own_price:
-        return _at_own_price(usage, own_price)
+    price = own_price(model, prices) if model and usage.total else None
+    if price:
+        return _at_own_price(usage, price)
 
     reported = [item.cost for item in spend if item.cost is not None]
     sources: set[Source] = {"agent"} if reported else set()
@@ -54,7 +54,7 @@ def _makers_name(model: str) -> str:
     return on_bedrock[1] if on_bedrock else name
 
 
-def _own_price(model: str, prices: Mapping[str, Price]) -> Price | None:
+def own_price(model: str, prices: Mapping[str, Price]) -> Price | None:
     """The user's price under any spelling of the model's name. An exact name comes before a glob."""
     by_name = {name.lower(): price for name, price in prices.items()}
     makers_name = _makers_name(model)
@@ -73,21 +73,21 @@ def _at_own_price(usage: Usage, price: Price) -> Cost:
     per_million = (
         usage.input * price.input
         + usage.output * price.output
-        + usage.cache_read * _rate_or(price.cache_read, price.input)
-        + short_writes * _rate_or(price.cache_write, price.input)
-        + usage.cache_write_1h * _rate_or(price.cache_write_1h, 2 * price.input)
+        + usage.cache_read * rate_or(price.cache_read, price.input)
+        + short_writes * rate_or(price.cache_write, price.input)
+        + usage.cache_write_1h * rate_or(price.cache_write_1h, 2 * price.input)
     )
     usd = per_million / 1e6 + usage.web_searches * price.web_search
     lacks_a_cache_rate = (usage.cache_read and price.cache_read is None) or (short_writes and price.cache_write is None)
     return Cost(usd, frozenset({"prices"}), "no_cache_price" if lacks_a_cache_rate else None)
 
 
-def _rate_or(rate: float | None, default: float) -> float:
+def rate_or(rate: float | None, default: float) -> float:
     return default if rate is None else rate
 
 
 @lru_cache(maxsize=256)
-def _listed_model(model: str) -> "ModelInfo | None":
+def listed_model(model: str) -> "ModelInfo | None":
     import genai_prices
 
     for name, provider in ((_makers_name(model), None), (model, "aws"), (model, "openrouter")):
@@ -103,7 +103,7 @@ def _at_list_price(model: str, spend: list[Spend], date: datetime) -> float | No
     import genai_prices
     from genai_prices.types import ModelPrice, TieredPrices
 
-    listed = _listed_model(model)
+    listed = listed_model(model)
     if listed is None:
         return None
     rates = vars(listed.get_prices(date))

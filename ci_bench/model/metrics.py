@@ -11,7 +11,8 @@ Unit = Literal["usd", "tokens", "calls", "count", "ms", "points", "percent"]
 Scale = Literal["amount", "count", "share"]
 
 # Which moves from the baseline are reported. A rise always is. A fall can mean that the agent did nothing.
-Direction = Literal["rise", "rise or fall"]
+# `classic` is two-sided by its definition, so a metric can leave its falls to that method alone.
+Direction = Literal["rise", "rise, or a classic fall", "rise or fall"]
 
 
 class Metric(NamedTuple):
@@ -23,6 +24,11 @@ class Metric(NamedTuple):
     min_increase: float | None = None  # the default under `log`
 
     @property
+    def grows_with_work(self) -> bool:
+        """Twice the work takes about twice as much of it."""
+        return self.unit in ("usd", "tokens", "calls", "ms")
+
+    @property
     def is_whole(self) -> bool:
         return self.unit in ("tokens", "calls", "count", "ms")
 
@@ -32,7 +38,7 @@ METRICS = {
     "cost_usd": Metric("Cost", "usd", "amount", gated=True, min_increase=0.01),
     "total_tokens": Metric("Total tokens", "tokens", "amount", gated=True, min_increase=10_000),
     "tool_calls": Metric("Tool count", "calls", "count", gated=True, min_increase=5),
-    "complexity": Metric("Complexity", "points", "count", gated=True, min_increase=10),
+    "complexity": Metric("Complexity", "points", "count", "rise, or a classic fall", gated=True, min_increase=10),
     "input_tokens": Metric("Input tokens", "tokens", "amount"),
     "output_tokens": Metric("Output tokens", "tokens", "amount"),
     "cache_read_tokens": Metric("Cache read tokens", "tokens", "amount"),

@@ -4,8 +4,10 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from ci_bench.model.result import BaselineSummary, Drift, MetricResult, SuiteTest, Trend
-from ci_bench.model.run import Run, Status
+from ci_bench import size_limits
+from ci_bench.model.result import BaselineSummary, Drift, MetricResult, Pace, PullRequestSpend, SuiteTest, Trend
+from ci_bench.model.run import CallStreak, Run, Status
+from ci_bench.model.setup import Blame, SetupKind, SetupStatus
 
 FindingKind = Literal["cache", "model", "version", "subagents", "repeat", "failures", "output"]
 
@@ -23,6 +25,22 @@ class Explanation(Struct):
     findings: list[Finding]
 
 
+class SetupFinding(Struct, kw_only=True):
+    kind: SetupKind
+    ratio: float | None  # what the change does to the cost of the usual work; None if it cannot be priced
+    monthly_usd: float | None
+    status: SetupStatus
+    text: str  # names stand in code spans
+    advice: str
+    blame: Blame
+    files: list[str]  # the set-up paths that this change touches, if it is to blame
+    accepted: bool = False
+
+    @property
+    def is_job_wide(self) -> bool:
+        return self.blame != "this change"
+
+
 class RunReport(Struct, kw_only=True):
     run: Run
     status: Status
@@ -32,6 +50,11 @@ class RunReport(Struct, kw_only=True):
     explanation: Explanation | None = None
     drift: list[Drift] = field(default_factory=list)
     trend: Trend | None = None
+    setup: list[SetupFinding] = field(default_factory=list)
+    setup_unchecked: list[SetupKind] = field(default_factory=list)
+    loop: CallStreak | None = None
+    pace: Pace | None = None
+    pull_request: PullRequestSpend | None = None
     notes: list[str] = field(default_factory=list)
 
 
@@ -45,12 +68,58 @@ class Report(Struct, kw_only=True):
     verdict: str
     runs: list[RunReport]
     suite: list[SuiteResult] = field(default_factory=list)
+    setup: list[SetupFinding] = field(default_factory=list)  # of the diff, where there is no run to hold them
     notes: list[str] = field(default_factory=list)
 
 
+def all_setup(report: Report) -> list[SetupFinding]:
+    return report.setup + [finding for run in report.runs for finding in run.setup]
+
+
+def ratio_to_accept(findings: list[SetupFinding]) -> float | None:
+    """The largest of the set-up findings that fail without the label."""
+    ratios = (each.ratio or 0 for each in findings if each.status == "fail" or each.accepted)
+    return min(max(ratios, default=0), size_limits.NUMBER) or None
+
+
 def has_rise(report: Report) -> bool:
-    """Whether a z-score or a suite failed. A label can accept only those, and never a cap."""
+    """Whether a z-score, a suite or a set-up finding failed. A label can accept only those, and never a cap."""
     results = [result for run in report.runs for result in run.metrics.values()]
     if any(result.status == "fail" and result.reason == "outlier" for result in results):
         return True
+    if any(finding.status == "fail" for finding in all_setup(report)):
+        return True
     return any(result.rose and result.status == "fail" for result in report.suite)
+
+
+def needs_its_author(report: Report) -> bool:
+    """Whether the report fails, or warns of more than what is job-wide."""
+    if report.status != "warn":
+        return report.status == "fail"
+    has_own_finding = any(each.status == "warn" and not each.is_job_wide for each in all_setup(report))
+    has_suite_warning = any(result.status == "warn" for result in report.suite)
+    return has_own_finding or has_suite_warning or any(map(warns_of_its_work, report.runs))
+
+
+def warns_of_its_work(report: RunReport) -> bool:
+    has_metric_warning = any(result.status in ("warn", "fail") for result in report.metrics.values())
+    return has_metric_warning or report.run.broke_off or report.loop is not None
+
+
+def job_wide_kinds(report: Report) -> list[str]:
+    """What the job as a whole has wrong: kinds of set-up findings, and `drift`."""
+    kinds: set[str] = {each.kind for each in all_setup(report) if each.is_job_wide and each.status != "pass"}
+    if any(drift.ratio > 1 for run in report.runs for drift in run.drift):
+        kinds.add("drift")
+    return sorted(kinds)
+
+
+def shows_the_job_is_well(report: Report) -> bool:
+    """Whether a job-wide finding would have shown in this report. A mend that is not merged yet does not count."""
+
+    def is_a_witness(each: RunReport) -> bool:
+        run = each.run
+        is_on_the_usual_setup = run.changes_setup is False or not run.pull_request
+        return is_on_the_usual_setup and not run.broke_off and run.value("cost_usd") is not None
+
+    return any(map(is_a_witness, report.runs))

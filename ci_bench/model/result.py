@@ -7,11 +7,13 @@ from typing import Literal
 from msgspec import Struct
 
 from ci_bench.model.causes import Rise
-from ci_bench.model.run import Run, Status
+from ci_bench.model.run import CallStreak, Run, Status
+from ci_bench.model.setup import SetupJudgement, SetupKind
 
 MetricStatus = Literal["pass", "warn", "fail", "learning", "skipped"]
 MetricLabel = Literal["outlier", "above average", "below average", "typical"]
 Reason = Literal["outlier", "cap", "high", "low", "differs", "unknown", "learning", "accepted"]
+RoomReason = Literal["setup", "size", "recurring"]
 GRAVEST_FIRST: tuple[Status, ...] = ("fail", "warn", "pass", "learning")
 
 
@@ -35,6 +37,7 @@ class MetricResult(Struct, kw_only=True):
     status: MetricStatus = "skipped"
     reason: Reason | None = None  # why the status is not `pass`
     max: float | None = None
+    room: RoomReason | None = None  # why the limit is higher than the baseline alone would set it
 
     @property
     def over_limit(self) -> bool:
@@ -63,6 +66,27 @@ class Trend(Struct):
     values: list[float]
 
 
+class Room(Struct):
+    reason: RoomReason
+    usual_lines: float = 0  # for `size`
+    peers: int = 0  # for `recurring`: how many other runs were as heavy
+
+
+class Pace(Struct):
+    """The series over the last 30 days."""
+
+    runs: float
+    usd: float
+
+
+class PullRequestSpend(Struct):
+    """The series' runs on one pull request, over all of its pushes."""
+
+    runs: int
+    usd: float
+    is_lower_bound: bool
+
+
 class RunJudgement(Struct, kw_only=True):
     run: Run
     status: Status
@@ -72,7 +96,15 @@ class RunJudgement(Struct, kw_only=True):
     drift: list[Drift]
     trend: Trend | None
     mixes_sources: bool  # Agent Monitor's figures meet figures that were read from files
-    runs_too_old: int = 0  # left out by their date, where that leaves too few
+    setup: list[SetupJudgement]
+    setup_unchecked: list[SetupKind]
+    rooms: list[Room]
+    loop: CallStreak | None
+    pace: Pace | None
+    pull_request: PullRequestSpend | None = None
+    # Where the baseline is too small: the runs that were left out by their date, and for a later push.
+    runs_too_old: int = 0
+    earlier_pushes: int = 0
 
 
 class SuiteTest(Struct, kw_only=True):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ci_bench import size_limits
-from ci_bench.errors import CutOff, InputError, NotASession, bugs_as_errors
+from ci_bench.errors import CutOff, NoSession, NotASession, bugs_as_errors
 from ci_bench.history.codec.lines import not_a_record, warn_of_skipped_lines
 from ci_bench.progress import Progress, silent
 from ci_bench.readers.feed import Feed, FileContent
@@ -34,7 +34,7 @@ def read_files(
     items = join_files(files)
     if not items:
         given = ", ".join(arguments[:3]) or "no path was given"
-        raise InputError(f"{given}: no session: no file there is in a recognised format")
+        raise NoSession(f"{given}: no session: no file there is in a recognised format")
     return items
 
 

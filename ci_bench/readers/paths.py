@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ci_bench.errors import InputError
+from ci_bench.errors import NoSession
 from ci_bench.text.escape import without_secrets
 
 STANDARD_INPUT = "-"
@@ -36,10 +36,10 @@ def expand(arguments: Iterable[str]) -> dict[Path | None, bool]:
 
 def _files_of(argument: str) -> Iterator[tuple[Path, bool]]:
     if not argument.strip():
-        raise InputError("no session: the path is empty; the agent's step probably failed or was skipped")
+        raise NoSession("no session: the path is empty; the agent's step probably failed or was skipped")
     found = matches(argument)
     if not found:
-        raise InputError(
+        raise NoSession(
             f"{without_secrets(argument)}: no session: no such file or folder; "
             "if the agent was skipped or killed, it may have written none"
         )

@@ -18,7 +18,8 @@ _COMPACT = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_cir
 # What differs each time that a command is run: its duration, and the ids that Codex and Gemini CLI wrap its output in.
 _DIFFERS_EACH_TIME = re.compile(r"\d+\.\d+ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
 _WRAPPING_CHARS = 80
-_STANDARD_TIERS = ("standard", "default", "auto")
+_SPECIAL_TIERS = ("fast", "priority", "flex", "batch", "scale")
+_TOOL_NAME = re.compile(r"[\w.:-]+")  # no API takes any other
 
 
 class BadValue(ValueError):
@@ -144,9 +145,13 @@ def names(value: object) -> frozenset[str]:
     return frozenset(filter(None, found))
 
 
+def tool_names(value: object) -> frozenset[str]:
+    return frozenset(filter(_TOOL_NAME.fullmatch, names(value)))
+
+
 def special_tier(value: object) -> str | None:
     """A price tier such as `fast` or `priority`. None for the standard one."""
-    return None if value in _STANDARD_TIERS else name(value)
+    return name(value) if value in _SPECIAL_TIERS else None
 
 
 class Digest:

@@ -3,6 +3,8 @@
 import math
 
 from ci_bench.model.metrics import METRICS
+from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.text.escape import code
 
 
 def title(metric: str) -> str:
@@ -53,3 +55,20 @@ def z_score(z: float | None) -> str:
 
 def change(ratio: float) -> str:
     return f"{ratio - 1:+,.0%}"
+
+
+def about(count: float) -> str:
+    """To two significant digits, as befits an estimate."""
+    return f"{float(f'{count:.2g}'):,.0f}"
+
+
+def monthly(usd: float) -> str:
+    return f"${usd:,.2f}" if usd < 10 else f"${usd:,.0f}"
+
+
+def monthly_change(usd: float) -> str:
+    return f"{'−' if usd < 0 else '+'}{monthly(abs(usd))}"
+
+
+def job_name(series: str | None) -> str:
+    return code(series) if series and series != DEFAULT_SERIES else "this job"

@@ -1,13 +1,13 @@
-"""A Report as JUnit XML: a suite for each run and a case for each metric."""
+"""A Report as JUnit XML: a suite for each run and a case for each metric and set-up finding."""
 
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite, to_xml_report_string
 
-from ci_bench.model.report import Report, RunReport, SuiteResult
+from ci_bench.model.report import Report, RunReport, SetupFinding, SuiteResult
 from ci_bench.model.result import MetricResult
 from ci_bench.model.series import DEFAULT_SERIES
-from ci_bench.render import figures, remarks, tables
+from ci_bench.render import figures, remarks, story, tables
 from ci_bench.render.verdict import suite_sentence
 from ci_bench.text.escape import clean
 
@@ -19,6 +19,9 @@ def junit(report: Report) -> bytes:
     suites = [_run_suite(run, len(report.runs) > 1) for run in report.runs]
     if report.suite:
         suites.append(TestSuite("ci-bench suite", list(map(_suite_case, report.suite))))
+    if not report.runs:
+        cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
+        suites.append(TestSuite("ci-bench", cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]))
     return _document(suites)
 
 
@@ -49,13 +52,16 @@ def _run_suite(report: RunReport, is_one_of_several: bool) -> TestSuite:
     name = clean(name, 300)
     classname = f"ci-bench.{name}"
     cases = [_metric_case(report, metric, result, classname) for metric, result in report.metrics.items()]
+    cases += [_setup_case(finding, classname) for finding in report.setup]
     if run.broke_off:
         cases.append(_agent_case(report, classname))
     lines = [
         report.verdict,
         remarks.headline(report),
+        *story.loop(report),
         *remarks.why(report),
-        *remarks.background(report),
+        *remarks.drift(report),
+        *remarks.notes(report),
         remarks.footer(report),
     ]
     properties = {
@@ -68,9 +74,10 @@ def _run_suite(report: RunReport, is_one_of_several: bool) -> TestSuite:
 
 
 def _agent_case(report: RunReport, classname: str) -> TestCase:
-    """For an agent that failed or was cut off. This case fails only if no metric shows the run's failure."""
+    """For an agent that failed or was cut off. This case fails only if no other shows the run's failure."""
     case = TestCase("agent run", classname)
-    if report.status == "fail" and not any(result.status == "fail" for result in report.metrics.values()):
+    statuses = [each.status for each in report.metrics.values()] + [each.status for each in report.setup]
+    if report.status == "fail" and "fail" not in statuses:
         case.add_failure_info(report.verdict)
     else:
         case.add_skipped_info(report.verdict)
@@ -96,6 +103,17 @@ def _metric_case(report: RunReport, metric: str, result: MetricResult, classname
     case.stdout = "\n".join(details)
     if result.label is None:
         case.add_skipped_info(message)
+    return case
+
+
+def _setup_case(finding: SetupFinding, classname: str, number: int = 1) -> TestCase:
+    """`number` tells apart the findings of several series."""
+    case = TestCase(f"setup {finding.kind}" + (f" {number}" if number > 1 else ""), classname)
+    details = f"{finding.text} {finding.advice}".strip()
+    if finding.status == "fail":
+        case.add_failure_info(finding.text, details, "setup")
+    else:
+        case.stdout = details
     return case
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable, Sequence
 
-from ci_bench.model.report import Report, RunReport
+from ci_bench.model.report import Report, RunReport, needs_its_author
 from ci_bench.model.result import GRAVEST_FIRST
-from ci_bench.render import charts, remarks, tables
+from ci_bench.render import charts, remarks, story, tables
 from ci_bench.render.remarks import Remark
 from ci_bench.render.tables import ICONS
 from ci_bench.text.escape import code
@@ -20,57 +20,94 @@ _TEXT_COLUMNS = ("Metric", "Suite metric", "Label", "Result")
 
 
 def summary(report: Report, how_to_accept: str | None = None) -> str:
-    return _in_full(report, how_to_accept, SUMMARY_BYTES, charts.mermaid)
+    """The table stands open here, for whoever follows the link from a comment."""
+    opening = _opening(report)
+    closing = story.next_step(report, how_to_accept) + remarks.notes(report)
+    if len(report.runs) != 1:
+        return _with_several_runs(report, opening, closing, SUMMARY_BYTES, charts.mermaid)
+    [run] = report.runs
+    below_the_table = story.about_the_work(run) + remarks.notes(run) + closing
+    return _paragraphs([opening, *_suite_parts(report), _statistics(run, below_the_table, charts.mermaid)]) + "\n"
 
 
 def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
-    """A run that needs no attention takes one line, with the rest folded."""
-    if report.status in ("fail", "warn"):
-        return _in_full(report, how_to_accept, COMMENT_BYTES, charts.sparkline)
+    """It is for the pull request's author, so the statistics are folded."""
+    if not needs_its_author(report):
+        return _short_comment(report, resolved)
+    opening = _opening(report)
+    closing = story.next_step(report, how_to_accept) + remarks.notes(report)
+    if len(report.runs) != 1:
+        return _with_several_runs(report, opening, closing, COMMENT_BYTES, charts.sparkline, folds_all=True)
+
+    [run] = report.runs
+    shown, folded = story.about_the_work(run), []
+    if story.leading_findings(report):  # the set-up has told the story
+        shown, folded = story.loop(run), remarks.why(run)
+    lines = _with_bold_leads(shown + closing + remarks.notes(run))
+    details = _folded(_statistics(run, folded, charts.sparkline))
+    return _paragraphs([opening, *_suite_parts(report), *lines, details]) + "\n"
+
+
+def error(message: str, estimates: Sequence[str] = ()) -> str:
+    lines = _with_bold_leads([Remark("The diff:", estimate) for estimate in estimates])
+    return _paragraphs(["### ❌ ci-bench could not judge this run", code(message, 2000), *lines]) + "\n"
+
+
+def withdrawn(series: str, estimates: Sequence[str]) -> str:
+    """The comment of a job that could not judge. The cause stays in the log, since it may name a path or a server."""
+    return error(f"See the log of {series}.", estimates)
+
+
+def _opening(report: Report) -> str:
+    """A change in the set-up comes before this one run's cost, since every run will pay for it."""
+    heading, cost = f"### {ICONS[report.status]} {report.verdict}", _cost_line(report)
+    setup, aside = _with_bold_leads(story.about_the_setup(report)), _with_bold_leads(story.aside(report))
+    if setup:
+        return _paragraphs([heading, *setup, *aside, cost])
+    return _paragraphs([f"{heading}\n{cost}".rstrip(), *aside])
+
+
+def _cost_line(report: Report) -> str:
+    sentences = [story.spent_so_far(report)]
+    if len(report.runs) == 1:
+        sentences.insert(0, remarks.headline(report.runs[0]))
+    elif report.runs and report.runs[0].run.series:
+        sentences.insert(0, f"Series {code(report.runs[0].run.series)}.")
+    return " ".join(filter(None, sentences))
+
+
+def _short_comment(report: Report, resolved: bool) -> str:
+    """One line for the verdict, and one for each thing that asks nothing of the author."""
     verdict = f"{ICONS[report.status]} **{report.verdict}**"
     if resolved:
         verdict += " (resolved)"
-    first = report.runs[0]
-    subject = remarks.headline(first) if len(report.runs) == 1 else code(first.run.series or "")
-    opening = _paragraphs([f"{verdict} · {subject}", *_with_bold_leads(remarks.notes(report))])
-    details = _details(report, [], COMMENT_BYTES - _size(opening), charts.sparkline)
-    return f"{opening}\n\n{_folded(details)}\n"
-
-
-def error(message: str) -> str:
-    return f"### ❌ ci-bench could not judge this run\n\n{code(message, 2000)}\n"
-
-
-def withdrawn(series: str) -> str:
-    """The comment of a job that could not judge. The cause stays in the log, since it may name a path or a server."""
-    return error(f"See the log of {series}.")
-
-
-def _in_full(report: Report, how_to_accept: str | None, most_bytes: int, chart: Chart) -> str:
-    opening, first = f"### {ICONS[report.status]} {report.verdict}", report.runs[0]
+    first_line = " · ".join(filter(None, (verdict, _cost_line(report))))
+    lines = story.aside(report) + remarks.notes(report)
     if len(report.runs) == 1:
-        opening += f"\n{remarks.headline(first)}"
-    elif first.run.series:
-        opening += f"\nSeries {code(first.run.series)}."
-    closing = remarks.next_step(report, how_to_accept) + remarks.notes(report)
-    return f"{opening}\n\n{_details(report, closing, most_bytes - _size(opening), chart)}\n"
+        [run] = report.runs
+        folded = remarks.notes(run)
+        if any(result.room and result.label == "above average" for result in run.metrics.values()):
+            lines, folded = lines + folded, []  # the notes say why such a run passes
+        details = _paragraphs([*_suite_parts(report), _statistics(run, folded, charts.sparkline)])
+    else:
+        room = COMMENT_BYTES - _size(_paragraphs([first_line, *_with_bold_leads(lines)]))
+        details = _with_several_runs(report, "", [], room, charts.sparkline).strip()
+    return _paragraphs([first_line, *_with_bold_leads(lines), details and _folded(details)]) + "\n"
 
 
-def _details(report: Report, closing: list[Remark], most_bytes: int, chart: Chart) -> str:
-    parts = _suite_parts(report)
-    if len(report.runs) == 1:
-        return _paragraphs([*parts, _run_details(report.runs[0], closing, chart)])
-
-    parts += _with_bold_leads(closing)
+def _with_several_runs(
+    report: Report, opening: str, closing: list[Remark], most_bytes: int, chart: Chart, *, folds_all: bool = False
+) -> str:
+    parts = [opening, *_suite_parts(report), *_with_bold_leads(closing)]
     room = most_bytes - _size(_paragraphs(parts)) - _SPARE_BYTES
     for index, run in enumerate(sorted(report.runs, key=lambda run: GRAVEST_FIRST.index(run.status))):
-        section = _run_section(run, chart if index < _RUNS_WITH_A_FULL_CHART else charts.sparkline)
+        section = _run_section(run, chart if index < _RUNS_WITH_A_FULL_CHART else charts.sparkline, folds_all)
         room -= _size(f"\n\n{section}")
         if room < 0:
             parts.append(f"Not shown, for lack of room: {counted(len(report.runs) - index, 'more run')}.")
             break
         parts.append(section)
-    return _paragraphs(parts)
+    return _paragraphs(parts) + "\n"
 
 
 def _suite_parts(report: Report) -> list[str]:
@@ -80,19 +117,23 @@ def _suite_parts(report: Report) -> list[str]:
     return [_table(tables.SUITE_COLUMNS, map(tables.suite_row, report.suite[:_SUITE_ROWS])), *_with_bold_leads(reasons)]
 
 
-def _run_section(run: RunReport, chart: Chart) -> str:
+def _run_section(run: RunReport, chart: Chart, folds_all: bool) -> str:
     """One of several runs."""
     heading = f"#### {ICONS[run.status]} {remarks.name_of(run)}: {run.verdict}\n{remarks.headline(run)}"
-    details = _run_details(run, [], chart)
-    return _paragraphs([heading, details if run.status in ("fail", "warn") else _folded(details)])
+    lines = story.loop(run) + remarks.why(run) + remarks.notes(run)
+    if run.status not in ("fail", "warn"):
+        return _paragraphs([heading, _folded(_statistics(run, lines, chart))])
+    if folds_all:
+        return _paragraphs([heading, *_with_bold_leads(lines), _folded(_statistics(run, [], chart))])
+    return _paragraphs([heading, _statistics(run, lines, chart)])
 
 
-def _run_details(run: RunReport, closing: list[Remark], chart: Chart) -> str:
+def _statistics(run: RunReport, below_the_table: list[Remark], chart: Chart) -> str:
     rows = [tables.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
     return _paragraphs(
         [
             _table(tables.COLUMNS, rows) if rows else None,
-            *_with_bold_leads([*remarks.why(run), *remarks.background(run), *closing]),
+            *_with_bold_leads(below_the_table),
             chart(run),
             f"<sub>{remarks.footer(run)}</sub>",
         ]

@@ -1,14 +1,21 @@
 """Notes: what a reader should know beside the verdict."""
 
 from ci_bench.config.finding import ThresholdsNote
-from ci_bench.errors import HistoryError
+from ci_bench.errors import GitHubError, HistoryError
+from ci_bench.model.estimate import SeriesEstimate
 from ci_bench.model.label import Label
+from ci_bench.render import figures
 from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted
 
 NAME_THE_DEFAULT_BRANCH = (
     "`include: default-branch` leaves out every stored run. "
     "If that branch is neither `main` nor `master`, name it with `--default-branch`."
+)
+NO_PULL_REQUEST = "This job is on no pull request, so there is no diff to price."
+WORKFLOW_CHANGED = (
+    "There is no session, so only the diff was judged. "
+    "claude-code-action does not start on a pull request that changes its workflow."
 )
 FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
 FAILURE_NOT_SAVED = "Not saved: a failed run that may belong to a pull request never joins the history."
@@ -48,6 +55,32 @@ def about_label(label: Label, *, covers_this_run: bool) -> str:
         "`--accept` covers an earlier run of this pull request, not this one. "
         "Once this run is saved, `--accepted-at` with a later time accepts it."
     )
+
+
+def diff_not_read(error: GitHubError) -> str:
+    advice = "; that needs `pull-requests: read` and `contents: read`" if error.status in (401, 403, 404) else ""
+    return f"The pull request's files could not be read ({code(str(error), 200)}), so its diff was not priced{advice}."
+
+
+def more_series(count: int) -> str:
+    return f"Not priced: the {count:,} cheapest series of this repository. Name one with `series`."
+
+
+def nothing_to_price(series: str) -> str:
+    return f"This changes nothing that {figures.job_name(series)} loads, nor its model."
+
+
+def about_estimate(series: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
+    notes = []
+    young = [code(each.series) for each in series if each.days < 29]
+    if young:
+        notes.append(f"Scaled up from less than 30 days of runs: {', '.join(young[:10])}.")
+    left_as_is = [code(each.series) for each in series if each.usd_per_month and each.new_usd_per_month is None]
+    if left_as_is and len(series) > 1:
+        notes.append(f"The total counts these as they are now: {', '.join(left_as_is[:10])}.")
+    if unpriced_runs:
+        notes.append(f"Left out, for lack of a cost: {counted(unpriced_runs, 'run')}.")
+    return notes
 
 
 def empty_history(name: str) -> str:

@@ -2,26 +2,25 @@
 
 from typing import NamedTuple
 
-from ci_bench.model.report import Explanation, Report, RunReport, SuiteResult, has_rise
-from ci_bench.model.result import Drift
+from ci_bench.model.report import Explanation, Report, RunReport, SuiteResult
 from ci_bench.model.series import DEFAULT_SERIES
 from ci_bench.render import figures
 from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted, listed
 
-PASS_ACCEPT = "Run the check again with `--accept`."
 _RISEN_FACTORS = {
     "model_calls": "more model calls",
     "tokens_per_call": "larger context",
     "tokens": "more tokens",
-    "price_per_token": "dearer tokens",
+    "price_per_token": "a dearer mix of tokens",
 }
 _FALLEN_FACTORS = {
     "model_calls": "fewer model calls",
     "tokens_per_call": "smaller context",
     "tokens": "fewer tokens",
-    "price_per_token": "cheaper tokens",
+    "price_per_token": "a cheaper mix of tokens",
 }
+_UNCHECKED = {"price": "the model", "cache": "the cache", "opening": "the first request"}
 _COST_SOURCES = {
     "agent": "as reported by the agent",
     "list": "at list price",
@@ -69,56 +68,48 @@ def why(report: RunReport | SuiteResult) -> list[Remark]:
     if explanation is None:
         return []
     if explanation.parts:
-        remarks.append(_split(explanation))
+        setup = report.setup if isinstance(report, RunReport) else []
+        price_ratio = next((each.ratio or 1 for each in setup if each.kind == "price"), 1)
+        remarks.append(_split(explanation, price_ratio))
     for index, finding in enumerate(explanation.findings):
         remarks.append(Remark("Also:" if index else "Look at:", f"{finding.text}. {finding.advice}"))
     return remarks
 
 
-def _split(explanation: Explanation) -> Remark:
+def _split(explanation: Explanation, price_ratio: float) -> Remark:
     """The largest part takes up the rounding, so that the figures shown add up too."""
     extra = round(explanation.extra_usd or 0, 4)
     (_, largest), *others = sorted(((round(usd, 4), factor) for factor, usd in explanation.parts.items()), reverse=True)
     clauses = []
     for usd, factor in [(extra - sum(usd for usd, _ in others), largest), *others]:
         if round(usd, 4):
-            words = _FALLEN_FACTORS if usd < 0 else _RISEN_FACTORS
-            clauses.append(f"{words[factor]} {figures.dollars(usd)}")
+            clauses.append(f"{_factor_words(factor, usd, price_ratio)} {figures.dollars(usd)}")
     return Remark(f"The extra {figures.dollars(extra)}:", f"{', '.join(clauses) or 'too little to split'}.")
 
 
-def background(report: RunReport) -> list[Remark]:
-    """Drift and notes: true of the run, but not its fault."""
-    drift = [_drift(report.drift)] if report.drift else []
-    return drift + notes(report)
+def _factor_words(factor: str, usd: float, price_ratio: float) -> str:
+    """The mean price of a token also moves with the share that is cached, while no price has changed."""
+    if factor == "price_per_token" and usd * (price_ratio - 1) > 0:
+        return "dearer tokens" if usd > 0 else "cheaper tokens"
+    return _FALLEN_FACTORS[factor] if usd < 0 else _RISEN_FACTORS[factor]
 
 
 def notes(report: Report | RunReport) -> list[Remark]:
     return [Remark("Note:", note) for note in report.notes]
 
 
-def _drift(drifts: list[Drift]) -> Remark:
-    moves = listed([f"{figures.ratio_noun(drift.metric)} {figures.change(drift.ratio)}" for drift in drifts])
+def drift(report: RunReport, *, only_rises: bool = False) -> list[Remark]:
+    drifts = [each for each in report.drift if each.ratio > 1 or not only_rises]
+    if not drifts:
+        return []
+    moves = listed([f"{figures.ratio_noun(each.metric)} {figures.change(each.ratio)}" for each in drifts])
     first = drifts[0]
     began = f"about {counted(first.runs_ago, 'run')} ago"
     if first.since:
         began += f" ({first.since:%Y-%m-%d})"
-    return Remark("Drift:", f"recent runs have moved against earlier ones: {moves}. It began {began}, before this run.")
-
-
-def add_label(name: str) -> str:
-    return f"Add the label {code(name)} and run the job again."
-
-
-def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
-    """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
-    if report.status != "fail":
-        return []
-    if any(result.reason == "cap" for run in report.runs for result in run.metrics.values()):
-        return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
-    if not has_rise(report):
-        return [Remark("Why red?", "The thresholds set `strict: true`.")]
-    return [Remark("Intended?", how_to_accept or "Set `baseline.since` in the thresholds to start a new baseline.")]
+    return [
+        Remark("Drift:", f"recent runs have moved against earlier ones: {moves}. It began {began}, before this run.")
+    ]
 
 
 def footer(report: RunReport) -> str:
@@ -132,11 +123,6 @@ def footer(report: RunReport) -> str:
     sources = [_COST_SOURCES[each] for each in (report.run.cost_source or "").split("+") if each in _COST_SOURCES]
     if sources:
         text += f" Cost {' and '.join(sources[:3])}."
+    if report.setup_unchecked:
+        text += f" Too few figures to check: {listed([_UNCHECKED[kind] for kind in report.setup_unchecked])}."
     return text
-
-
-def annotation(report: Report) -> str:
-    lines = [report.verdict]
-    if len(report.runs) == 1:
-        lines += [headline(report.runs[0]), *map(str, why(report.runs[0]))]
-    return "\n".join(lines)

@@ -1,6 +1,6 @@
 """What a reader needs to know about a run's figures and its baseline before trusting them."""
 
-from ci_bench.model.result import RunJudgement
+from ci_bench.model.result import Room, RunJudgement
 from ci_bench.model.run import STILL_RUNNING, Run
 from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted, listed
@@ -42,7 +42,7 @@ def _no_price(run: Run) -> str:
 
 
 def notes_on_baseline(judged: RunJudgement) -> list[str]:
-    notes = []
+    notes = [_about_room(room, judged.run) for room in judged.rooms]
     if judged.mixes_sources:
         notes.append(MIXED_SOURCES)
     fewest_values = min((result.n for result in judged.metrics.values() if result.label), default=_THIN_BELOW)
@@ -50,4 +50,20 @@ def notes_on_baseline(judged: RunJudgement) -> list[str]:
         notes.append(f"With {counted(fewest_values, 'run')} this is a thin baseline, so its limits are rough.")
     if judged.runs_too_old:
         notes.append(f"`since` or `max_age_days` leaves out {counted(judged.runs_too_old, 'stored run')}.")
+    if judged.earlier_pushes:
+        notes.append(f"A pull request counts once, which leaves out {counted(judged.earlier_pushes, 'earlier run')}.")
     return notes
+
+
+def _about_room(room: Room, run: Run) -> str:
+    match room.reason:
+        case "setup":
+            return "The limits allow for the job's new set-up, so this run answers only for its own work."
+        case "size":
+            return (
+                f"The limits give room for this pull request's size: it changes {run.changed_lines:,} lines, against "
+                f"a usual {room.usual_lines:,.0f}, and larger ones have cost more in this job."
+            )
+        case "recurring":
+            others = counted(room.peers, "other change")
+            return f"{others} had a run about as heavy as this one, with no loop. A recurring kind of task only warns."

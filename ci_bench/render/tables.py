@@ -38,9 +38,10 @@ def label(result: MetricResult, min_runs: int) -> str:
 
 
 def _arrow(result: MetricResult) -> str:
-    if result.value is None or result.mean is None or result.value == result.mean:
+    """Against the median, as the headline's "usual" is."""
+    if result.value is None or result.median is None or result.value == result.median:
         return ""
-    return "▲ " if result.value > result.mean else "▼ "
+    return "▲ " if result.value > result.median else "▼ "
 
 
 def suite_row(result: SuiteResult, marks: Mapping[str, str] = ICONS) -> list[str]:

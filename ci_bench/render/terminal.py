@@ -7,7 +7,7 @@ from rich.text import Text
 
 from ci_bench.model.report import Report, RunReport
 from ci_bench.model.run import Run
-from ci_bench.render import figures, remarks, tables
+from ci_bench.render import figures, remarks, story, tables
 from ci_bench.render.console import table
 from ci_bench.render.remarks import Remark
 from ci_bench.text.escape import clean
@@ -19,20 +19,25 @@ _MEASURED = ("cost_usd", "total_tokens", "model_calls", "tool_calls", "subagents
 
 
 def report_parts(report: Report, how_to_accept: str | None = None, *, narrow: bool = False) -> Iterator[RenderableType]:
+    setup = story.about_the_setup(report) + story.aside(report)
     if len(report.runs) == 1 and not report.suite:
+        [run] = report.runs
         yield _verdict(report.status, report.verdict)
-        yield from _run_parts(report.runs[0], narrow)
+        yield from map(_remark, setup)
+        yield from _run_parts(run, story.about_the_work(run), narrow)
     else:
         for run in report.runs:
             yield _verdict(run.status, f"{remarks.name_of(run)}: {run.verdict}")
-            yield from _run_parts(run, narrow)
+            yield from _run_parts(run, story.loop(run) + remarks.why(run), narrow)
             yield ""
         yield from _suite_parts(report)
         yield _verdict(report.status, report.verdict)
-    yield from map(_remark, remarks.next_step(report, how_to_accept) + remarks.notes(report))
+        yield from map(_remark, setup)
+    yield from filter(None, [story.spent_so_far(report)])
+    yield from map(_remark, story.next_step(report, how_to_accept) + remarks.notes(report))
 
 
-def _run_parts(report: RunReport, narrow: bool) -> Iterator[RenderableType]:
+def _run_parts(report: RunReport, why: list[Remark], narrow: bool) -> Iterator[RenderableType]:
     rows = []
     for metric, result in report.metrics.items():
         colour = _COLOURS[result.status] if result.status in _MARKS else ""
@@ -47,7 +52,7 @@ def _run_parts(report: RunReport, narrow: bool) -> Iterator[RenderableType]:
         yield table(tables.COLUMNS, rows, left=(0, 5))
     yield Text(remarks.footer(report), "dim")
 
-    below_the_table = remarks.why(report) + remarks.background(report)
+    below_the_table = why + remarks.notes(report)
     if below_the_table:
         yield ""
         yield from map(_remark, below_the_table)

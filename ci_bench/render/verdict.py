@@ -4,35 +4,52 @@ from collections import Counter
 
 from ci_bench.model.report import RunReport, SuiteResult
 from ci_bench.model.result import GRAVEST_FIRST, MetricResult, Reason, RunJudgement, worst
+from ci_bench.model.setup import SetupJudgement
 from ci_bench.render import figures
 from ci_bench.text.phrases import counted, listed
 
 COULD_NOT_JUDGE = "Could not judge"
+_NORMAL = "Normal session"
 _TALLY = {"fail": "failed", "warn": "warned", "pass": "passed", "learning": "learning"}
 _BROKE_OFF = {
     "error": "Agent run failed — it ended in an error, so its figures are lower bounds",
     "incomplete": "Agent run incomplete — it was cut off, so its figures are lower bounds",
 }
-_OUTLIER_OPENINGS: dict[Reason, str] = {"outlier": "Outlier", "accepted": "Increase accepted"}
+_FAR_ABOVE = 3  # times the usual
+_WORTH_A_HEADLINE = 1.05
 _WARNINGS: dict[Reason, str] = {"high": "running high", "low": "unusually low", "differs": "off a constant baseline"}
 
 
 def run_verdict(judged: RunJudgement) -> str:
     """The gravest thing that is true, then what else the reader must not miss."""
     broke_off, unknown = _BROKE_OFF.get(judged.run.outcome or ""), _unknown(judged)
-    over_a_limit = _over_a_cap(judged) or _outlier(judged)
+    over_a_limit = _over_a_cap(judged) or _outlier(judged, accepted=False) or _outlier(judged, accepted=True)
     if over_a_limit:
         openings = [line.partition(" — ")[0] for line in (broke_off, unknown) if line]
         return _one_line([over_a_limit, *openings])
     if broke_off:
-        return broke_off
+        return _one_line([broke_off, *_own_doing(judged)])
 
-    learning, warning = _learning(judged), _warning(judged)
-    if unknown or learning:
-        return _one_line([line for line in (unknown, learning, warning) if line])
-    if warning:
-        return f"Normal session — {warning}"
-    return "Normal session"
+    doubts, warnings = list(filter(None, (unknown, _learning(judged)))), _warnings(judged)
+    if doubts:
+        return _one_line(doubts + warnings)
+    if warnings:
+        return f"Normal session — {_one_line(warnings)}"
+    return _NORMAL
+
+
+def diff_verdict(findings: list[SetupJudgement], *, no_agent_ran: bool) -> str:
+    """For a job that has no run."""
+    failed, accepted = (
+        [each for each in findings if each.status == "fail"],
+        [each for each in findings if each.accepted],
+    )
+    if failed:
+        return f"Outlier — {_setup_clause(failed)}"
+    if accepted:
+        return f"Increase accepted — {_setup_clause(accepted)}"
+    clause = _setup_clause(findings) if findings else "no change to the set-up was found"
+    return f"{'No agent ran' if no_agent_ran else 'Estimate'} — {clause}"
 
 
 def _one_line(clauses: list[str]) -> str:
@@ -54,17 +71,31 @@ def _over_a_cap(judged: RunJudgement) -> str | None:
     return f"Over the cap — {listed(clauses)}" if clauses else None
 
 
-def _outlier(judged: RunJudgement) -> str | None:
-    for reason, opening in _OUTLIER_OPENINGS.items():
-        names = [
-            f"{figures.noun(name)} ({figures.percentile(result.percentile)})"
-            for name, result in _metrics_with(reason, judged)
-        ]
-        if len(names) > 1:
-            return f"{opening} — driven by {names[0]}, also {listed(names[1:])}"
-        if names:
-            return f"{opening} — driven by {names[0]}"
-    return None
+def _outlier(judged: RunJudgement, *, accepted: bool) -> str | None:
+    metrics = _metrics_with("accepted" if accepted else "outlier", judged)
+    names = [f"{figures.noun(name)} ({figures.percentile(result.percentile)})" for name, result in metrics]
+    findings = [each for each in judged.setup if (each.accepted if accepted else each.status == "fail")]
+    clauses = [_setup_clause(findings)] if findings else []
+    if len(names) > 1:
+        clauses.insert(0, f"driven by {names[0]}, also {listed(names[1:])}")
+    elif names:
+        clauses.insert(0, f"driven by {names[0]}")
+    if not clauses:
+        return None
+    return f"{'Increase accepted' if accepted else 'Outlier'} — {'; '.join(clauses)}"
+
+
+def _setup_clause(findings: list[SetupJudgement]) -> str:
+    """About the largest of the findings."""
+    largest = max(findings, key=lambda each: each.change.ratio or 1)
+    ratio = largest.change.ratio
+    if ratio is None or (abs(ratio - 1) < 0.005):
+        return "this change alters the set-up" + (
+            ", at an unknown cost" if ratio is None or largest.status == "warn" else ""
+        )
+    if largest.blame != "this change":
+        return f"the job's runs have become {ratio - 1:,.0%} dearer"
+    return f"this change makes every run {abs(ratio - 1):,.0%} {'dearer' if ratio > 1 else 'cheaper'}"
 
 
 def _unknown(judged: RunJudgement) -> str | None:
@@ -94,16 +125,50 @@ def _learning(judged: RunJudgement) -> str | None:
     return None
 
 
-def _warning(judged: RunJudgement) -> str | None:
+def _warnings(judged: RunJudgement) -> list[str]:
+    """What is job-wide is named only if the run has nothing of its own."""
+    own = _own_doing(judged) + list(filter(None, (_metric_warning(judged), _far_above_the_usual(judged))))
+    if own:
+        return own
+    job_wide = [each for each in judged.setup if each.status == "warn"]
+    if job_wide:
+        return [_setup_clause(job_wide)]
+    for drift in judged.drift:
+        if drift.ratio > 1:
+            moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.change(drift.ratio)}"
+            return [f"drift: {moved} in recent runs"]
+    return ["the agent stopped at its turn limit"] if judged.run.outcome == "max_turns" else []
+
+
+def _own_doing(judged: RunJudgement) -> list[str]:
+    findings = [
+        each
+        for each in judged.setup
+        if each.blame == "this change" and (each.status == "warn" or (each.change.ratio or 1) >= _WORTH_A_HEADLINE)
+    ]
+    clauses = [_setup_clause(findings)] if findings else []
+    if judged.loop:
+        clauses.append(f"the agent looped, making one call {judged.loop.calls:,} times")
+    return clauses
+
+
+def _metric_warning(judged: RunJudgement) -> str | None:
     for reason, state in _WARNINGS.items():
         for name, result in _metrics_with(reason, judged):
             return f"{_with_verb(figures.noun(name))} {state} ({figures.percentile(result.percentile)})"
-    for drift in judged.drift:
-        if drift.ratio > 1:
-            return f"drift: {_with_verb(figures.ratio_noun(drift.metric))} {figures.change(drift.ratio)} in recent runs"
-    if judged.run.outcome == "max_turns":
-        return "the agent stopped at its turn limit"
     return None
+
+
+def _far_above_the_usual(judged: RunJudgement) -> str | None:
+    """Where a job's tasks differ widely, such a run is within its limits. It is still not what anyone calls normal."""
+    metric = "total_tokens" if judged.run.value("cost_usd") is None else "cost_usd"
+    result = judged.metrics.get(metric)
+    if result is None or result.label is None or not result.value or not result.median:
+        return None
+    times = result.value / result.median
+    if times < _FAR_ABOVE:
+        return None
+    return f"{times:,.1f}× the usual {figures.noun(metric)}, but within this job's limit"
 
 
 def _with_verb(noun: str) -> str:
@@ -121,7 +186,7 @@ def suite_sentence(result: SuiteResult) -> str:
 
 
 def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:
-    gravest_run = min(runs, key=lambda run: GRAVEST_FIRST.index(run.status))
+    gravest_run = min(runs, key=lambda run: (GRAVEST_FIRST.index(run.status), run.verdict == _NORMAL))
     about_runs = gravest_run.verdict
     if len(runs) > 1:
         about_runs += f" · {len(runs):,} runs: {_tally(runs)}"

@@ -1,13 +1,13 @@
 """Each series over the report's window, with the limit that applied to each of its runs."""
 
-from datetime import datetime
+from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct
 
-from ci_bench.config.thresholds import Thresholds
 from ci_bench.judging import ranks
 from ci_bench.judging.replay import Step, replay
+from ci_bench.judging.terms import Terms
 from ci_bench.model.run import Run, by_series, recorded
 from ci_bench.model.series import DEFAULT_SERIES
 from ci_bench.progress import Progress, silent
@@ -30,7 +30,7 @@ class Timeline(Struct, kw_only=True):
 
 
 def timelines(
-    runs: list[Run], thresholds: Thresholds, window: Window, now: datetime, progress: Progress = silent
+    runs: list[Run], terms_of: Callable[[str | None], Terms], window: Window, progress: Progress = silent
 ) -> list[Timeline]:
     """Costliest first. Runs before the window count only as the baseline of those in it."""
     found = []
@@ -38,9 +38,10 @@ def timelines(
         shown = list(filter(window.includes, group))
         if not shown:
             continue
-        rules = thresholds.rules(series)
+        terms = terms_of(series)
+        rules = terms.rules
         replayed = group[-(len(shown) + 2 * rules.baseline.last) :]
-        steps = progress(replay(replayed, rules, now), len(replayed), "Replaying")
+        steps = progress(replay(replayed, terms, only_limits=True), len(replayed), "Replaying")
         costs = recorded((run for run in shown if not run.broke_off), "cost_usd")
         timeline = Timeline(
             series=series or DEFAULT_SERIES,

@@ -1,6 +1,5 @@
 """`backtest`: what the thresholds would have said of a history, under each method."""
 
-from datetime import UTC, datetime
 from typing import get_args
 
 from msgspec import Struct
@@ -10,11 +9,13 @@ from ci_bench.config.thresholds import Method
 from ci_bench.errors import HistoryError
 from ci_bench.history.long_names import WithLongNames, merge_long_names
 from ci_bench.history.protocol import History, Query
-from ci_bench.judging.replay import SeriesBacktest, backtest, replay
+from ci_bench.judging.replay import SeriesBacktest, backtest, episodes, replay
 from ci_bench.model.place import mark_default_branch
 from ci_bench.model.run import by_series
 from ci_bench.model.series import DEFAULT_SERIES, series_name
 from ci_bench.progress import Progress, silent
+from ci_bench.render.backtest import episode_of
+from ci_bench.workflows.terms import terms_by_series
 from ci_bench.workflows.thresholds import thresholds_from
 
 
@@ -34,12 +35,14 @@ def backtest_history(request: BacktestRequest, history: History) -> list[SeriesB
         raise HistoryError(f"{history.name} holds no runs to replay; check --baseline and --series, or `record` some")
     runs = mark_default_branch(merge_long_names(runs), request.default_branch)
 
-    results, now = [], datetime.now(UTC)
+    results = []
     for (series, repository), group in by_series(runs, asked_series or DEFAULT_SERIES).items():
         by_method = {}
         for method in get_args(Method):
-            steps = request.progress(replay(group, thresholds.rules(series, method), now), len(group), method)
-            by_method[method] = backtest(list(steps))
+            terms = terms_by_series(thresholds, method=method)(series)
+            steps = list(request.progress(replay(group, terms), len(group), method))
+            by_method[method] = backtest(steps)
+            by_method[method].setup = [episode_of(*each, series) for each in episodes(steps)]
         in_use = thresholds.rules(series).method
         results.append(SeriesBacktest(series or DEFAULT_SERIES, repository or None, in_use, by_method))
     return results

@@ -1,7 +1,6 @@
 """`judge`: runs and their history in, a Report out."""
 
 from collections.abc import Iterable
-from datetime import UTC, datetime
 
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import InputError
@@ -10,6 +9,7 @@ from ci_bench.judging.judgement import judge_runs
 from ci_bench.model.report import Report
 from ci_bench.model.run import Run
 from ci_bench.render.report import report_of
+from ci_bench.workflows.terms import Diffs, terms_by_series
 
 
 def judge(
@@ -19,12 +19,11 @@ def judge(
     *,
     suite: bool = False,
     acceptance: Acceptance | None = None,
+    diffs: Diffs | None = None,
 ) -> Report:
     """Judge each run against its series in `baseline`. A run without a date counts as made now."""
     runs = list(runs)
     if not runs:
         raise InputError("no session: there is no run to judge")
-    now = datetime.now(UTC)
-    return report_of(
-        judge_runs(runs, list(baseline), thresholds or Thresholds(), now, as_suite=suite, acceptance=acceptance)
-    )
+    terms_of = terms_by_series(thresholds or Thresholds(), diffs=diffs, acceptance=acceptance, in_suite=suite)
+    return report_of(judge_runs(runs, list(baseline), terms_of))

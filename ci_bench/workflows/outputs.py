@@ -1,12 +1,12 @@
 """The files that a check writes, whether it could judge or not."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from msgspec import Struct
 
-from ci_bench.errors import CiBenchError, as_ci_bench_error
+from ci_bench.errors import CiBenchError, as_ci_bench_error, estimates_in
 from ci_bench.model.report import Report
 from ci_bench.render import files
 
@@ -31,7 +31,7 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
 
             files.write(self.summary, markdown.summary(report, how_to_accept), append=self.summary_is_shared)
 
-    def write_error(self, message: str) -> None:
+    def write_error(self, message: str, estimates: Sequence[str] = ()) -> None:
         """Replaces what an earlier check left. A file that cannot be written must not hide the error itself."""
         from ci_bench.render import junit, markdown
 
@@ -40,7 +40,7 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
                 files.write(self.junit, junit.error(message))
         if self.summary:
             with suppress(CiBenchError):
-                files.write(self.summary, markdown.error(message), append=self.summary_is_shared)
+                files.write(self.summary, markdown.error(message, estimates), append=self.summary_is_shared)
 
     @contextmanager
     def replaced_on_error(self) -> Iterator[None]:
@@ -50,5 +50,5 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
         except BrokenPipeError:  # the reader of standard output has left, as `head` does
             raise
         except Exception as error:
-            self.write_error(str(as_ci_bench_error(error)))
+            self.write_error(str(as_ci_bench_error(error)), estimates_in(error))
             raise

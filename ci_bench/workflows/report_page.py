@@ -1,6 +1,5 @@
 """`report`: the history as one HTML page."""
 
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -13,6 +12,7 @@ from ci_bench.model.place import mark_default_branch
 from ci_bench.render import files
 from ci_bench.summaries.timelines import timelines
 from ci_bench.workflows.export import ExportRequest, export
+from ci_bench.workflows.terms import terms_by_series
 from ci_bench.workflows.thresholds import thresholds_from
 
 if TYPE_CHECKING:
@@ -34,6 +34,6 @@ def write_page(request: PageRequest, history: History, github: "GitHub | None" =
     thresholds = thresholds_from(request.thresholds).thresholds
     snapshot, runs = export(request.export, history, github)
     runs = mark_default_branch(runs, request.default_branch)
-    series = timelines(runs, thresholds, request.export.window, datetime.now(UTC), request.export.progress)
+    series = timelines(runs, terms_by_series(thresholds), request.export.window, request.export.progress)
     files.write(request.output, page(snapshot, series))
     return len(runs)

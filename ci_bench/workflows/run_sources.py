@@ -1,4 +1,4 @@
-"""The three ways in which a workflow is given runs: as files, as text, or as a reference to stored runs."""
+"""The ways in which a workflow is given runs: as files, as text, as a reference to stored runs, or not at all."""
 
 import json
 import re
@@ -66,6 +66,13 @@ class StoredRuns(Struct, frozen=True, kw_only=True):
 
     id: str | None = None
     last: int = 1
+
+
+class NoAgent(Struct, frozen=True, kw_only=True):
+    """There is no run, so only the pull request's diff can be judged."""
+
+    missing_session: str | None = None  # the error, if there should have been a run
+    any_series: bool = False  # the user named no series
 
 
 def stored_runs_named_by(arguments: Sequence[str]) -> StoredRuns | None:

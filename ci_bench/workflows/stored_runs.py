@@ -1,13 +1,16 @@
 """What a check reads from the history: the runs that an id or `latest` names, and the baseline."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 
-from msgspec import structs
+from msgspec import Struct, structs
 
-from ci_bench.config.thresholds import BaselineRule, Thresholds
+from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.errors import InputError
 from ci_bench.history.protocol import History, Query
-from ci_bench.judging.baseline import candidates, latest_others
+from ci_bench.judging.baseline import latest_others, oldest_allowed, stored_in_series
+from ci_bench.judging.pace import MONTH
+from ci_bench.judging.past import pools_of
 from ci_bench.model.place import Place, mark_default_branch
 from ci_bench.model.run import Run, by_series
 from ci_bench.model.series import series_name, series_name_of_stored
@@ -16,6 +19,7 @@ from ci_bench.text.phrases import listed
 from ci_bench.workflows.run_sources import StoredRuns
 
 _FIRST_READ = 250
+_MOST_FOR_SPEND = 5000  # runs; the month of a busier series is scaled up from those
 _FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
 
 
@@ -58,29 +62,72 @@ def in_asked_series(run: Run, place: Place) -> Run:
     return structs.replace(run, series=series, repository=run.repository or place.repository)
 
 
-def load_baseline(
-    history: History,
-    runs: list[Run],
-    thresholds: Thresholds,
-    default_branch: str | None = None,
-    *,
-    runs_are_stored: bool = False,
-) -> list[Run]:
-    """As much of the history as it takes to fill each run's baseline. A stored run gets none that came after it."""
-    loaded: dict[str, Run] = {}
-    for (series, repository), group in by_series(runs).items():
-        rule = thresholds.rules(series).baseline
-        first_try = rule.last + rule.last // 4 + len(group)  # with room for runs that cannot join a baseline
-        stored: list[Run] = []
-        for latest in _growing_reads(history, Query(series, repository or None, last=first_try)):
-            stored = mark_default_branch(latest, default_branch)
-            if runs_are_stored:
-                stored = _without_later_runs(group, stored)
-            if _fills_every_baseline(stored, group, rule):
-                break
-        _refuse_several_repositories(history, stored)
-        loaded |= {run.key(): run for run in stored}
-    return list(loaded.values())
+class Earlier(Struct, frozen=True):
+    """Reads as much of the history as the runs need. A stored run gets none that came after it."""
+
+    history: History
+    runs: list[Run]
+    thresholds: Thresholds
+    place: Place
+    runs_are_stored: bool = False
+
+    def for_the_verdict(self) -> list[Run]:
+        """Each run's baseline, and all of its pull request's runs."""
+        if self.place.opened_at or not any(run.pull_request for run in self.runs):
+            return self._load(back_to=self.place.opened_at)
+        return self.with_the_last_month()
+
+    def with_the_last_month(self) -> list[Run]:
+        month_ago = self._oldest_date() - MONTH
+        return self._load(back_to=min(month_ago, self.place.opened_at or month_ago))
+
+    def _oldest_date(self) -> datetime:
+        now = datetime.now(UTC)
+        return min(now, *(run.date or now for run in self.runs))
+
+    def _load(self, back_to: datetime | None) -> list[Run]:
+        loaded: dict[str, Run] = {}
+        for (series, repository), group in by_series(self.runs).items():
+            rules = self.thresholds.rules(series)
+            first_try = rules.baseline.last * 5 // 4 + len(group)  # with room for runs that cannot join a baseline
+            stored: list[Run] = []
+            for latest in _growing_reads(self.history, Query(series, repository or None, last=first_try)):
+                stored = mark_default_branch(latest, self.place.default_branch)
+                if self.runs_are_stored:
+                    stored = _without_later_runs(group, stored)
+                if self._is_enough_for_a_baseline(stored, group, rules) and self._is_enough_for_spend(stored, back_to):
+                    break
+            _refuse_several_repositories(self.history, stored)
+            loaded |= {run.key(): run for run in stored}
+        return list(loaded.values())
+
+    def _is_enough_for_a_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
+        rule = rules.baseline
+        if _reaches(stored, oldest_allowed(self._oldest_date(), rule)):
+            return True
+        pool = pools_of(stored_in_series(stored, group, group[0]), rules).joinable
+        one_of_each_change = {(run.pull_request, run.run_url): run for run in group}.values()
+        baselines = (latest_others(run, pool, rule.last, once_each=rules.method == "log") for run in one_of_each_change)
+        return all(len(baseline) == rule.last for baseline in baselines)
+
+    def _is_enough_for_spend(self, stored: list[Run], back_to: datetime | None) -> bool:
+        if back_to is None or not self.history.keeps_places:  # Agent Monitor takes several requests for each run
+            return True
+        return _reaches(stored, back_to) or len(stored) >= _MOST_FOR_SPEND
+
+
+def load_since(history: History, series: str | None, repository: str | None, since: datetime) -> list[Run]:
+    """Every run from that time on, and some before it."""
+    runs: list[Run] = []
+    for runs in _growing_reads(history, Query(series, repository, last=_FIRST_READ)):
+        if _reaches(runs, since):
+            break
+    return runs
+
+
+def _reaches(oldest_first: list[Run], date: datetime | None) -> bool:
+    first = oldest_first[0].date if oldest_first else None
+    return first is not None and date is not None and first < date
 
 
 def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -> list[Run]:
@@ -118,12 +165,6 @@ def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:
     if len(positions) < len(identities):
         return []
     return stored[: positions[0]] + [stored[index] for index in positions]
-
-
-def _fills_every_baseline(stored: list[Run], group: list[Run], rule: BaselineRule) -> bool:
-    pool = candidates(stored, group, group[0], rule)
-    one_of_each_change = {(run.pull_request, run.run_url): run for run in group}.values()
-    return all(len(latest_others(run, pool, rule.last)) == rule.last for run in one_of_each_change)
 
 
 def _refuse_several_repositories(history: History, stored: list[Run]) -> None:

@@ -26,6 +26,23 @@ def commit_all(folder):
     git("-C", folder, "-c", "user.name=ci", "-c", "user.email=ci@example.com", "commit", "--quiet", "-m", "Start")
 
 
+def commit_trees(*trees, onto=None):
+    """Commits each tree, given as texts by path, in the working directory's repository. Returns the commits.
+
+    A text such as `-> AGENTS.md` makes a link.
+    """
+    git("init", "--quiet")
+    script = f"reset refs/heads/made\nfrom {onto}\n" if onto else "reset refs/heads/made\n"
+    for tree in trees:
+        script += "commit refs/heads/made\ncommitter ci <ci@example.com> 1 +0000\ndata 0\ndeleteall\n"
+        for path, text in tree.items():
+            mode, content = ("120000", text[3:]) if text.startswith("-> ") else ("100644", text)
+            script += f"M {mode} inline {path}\ndata {len(content.encode())}\n{content}\n"
+    subprocess.run(["git", "fast-import", "--quiet", "--force"], input=script.encode(), check=True)
+    commits = git("rev-list", "--reverse", "made").split()
+    return commits[-len(trees) :]
+
+
 def pull(number=7, head=REPOSITORY, **more):
     return {
         "number": number,
@@ -48,6 +65,9 @@ class FakeGitHub:
         git("-C", self.remote, "config", "uploadpack.allowFilter", "true")
         self.url = ""
         self.comments, self.labels, self.events, self.pulls, self.files = {}, {}, {}, {}, {}
+        self.changed = {}  # a pull request's paths, by its number
+        self.merge_bases = {}  # by head; it is the base unless given here
+        self.issues = []
         self.author = BOT
         self.faults = {}  # a pattern of "METHOD path", and the answer that it gets instead
         self.requests = []
@@ -75,6 +95,17 @@ class FakeGitHub:
         self.events.setdefault(number, []).append(
             {"event": "labeled", "label": {"name": name}, "created_at": self.now()}
         )
+
+    def open_pull(self, number, before, after, **more):
+        """Both arguments are whole trees, as texts by path."""
+        base, head = f"{number:x}".rjust(40, "b"), f"{number:x}".rjust(40, "a")
+        self.files = {key: text for key, text in self.files.items() if key[0] not in (base, head)}
+        self.files |= {(base, path): text for path, text in before.items()}
+        self.files |= {(head, path): text for path, text in after.items()}
+        self.changed[number] = [path for path in before | after if before.get(path) != after.get(path)]
+        request = self.pulls[number] = pull(number, **more)
+        request["base"]["sha"], request["head"]["sha"] = base, head
+        return request
 
     def __call__(self, request):
         self.requests.append(request)
@@ -111,6 +142,21 @@ class FakeGitHub:
                     "encoding": "base64",
                     "content": base64.encodebytes(content.encode()).decode(),
                 }
+            case "GET", "pulls", number, "files":
+                return self._page(request, [{"filename": path} for path in self.changed.get(int(number), [])])
+            case "GET", "compare", commits:
+                base, head = commits.split("...")
+                return 200, {"merge_base_commit": {"sha": self.merge_bases.get(head, base)}}
+            case "GET", "issues":
+                wanted = [each for each in self.issues if each["state"] == request.query["state"]]
+                return self._page(request, wanted[::-1])
+            case "POST", "issues":
+                number = 100 + len(self.issues)
+                self.issues.append({"number": number, "state": "open", "user": self.author, **json.loads(request.body)})
+                return 201, self.issues[-1]
+            case "PATCH", "issues", number:
+                self.issues[int(number) - 100].update(json.loads(request.body))
+                return 200, self.issues[int(number) - 100]
             case "GET", "pulls", number if int(number) in self.pulls:
                 return 200, self.pulls[int(number)]
             case "GET", "pulls":

@@ -30,11 +30,12 @@ class Description:
         return body
 
     def _operation(self, request):
+        path = re.sub(r"(?<=/contents/).*", "a-path", request.path)  # the one parameter that can hold slashes
         for template, methods in self.document["paths"].items():
             pattern = re.sub(
                 r"\{\w+\}", lambda found: r"\d+" if re.search("_id|number", found[0]) else "[^/]+", template
             )
-            if re.fullmatch(pattern, request.path) and request.method.lower() in methods:
+            if re.fullmatch(pattern, path) and request.method.lower() in methods:
                 return methods[request.method.lower()]
         raise LookupError("no such operation")
 

@@ -11,7 +11,8 @@ from msgspec import structs
 from ci_bench import Thresholds
 from ci_bench.history import open_history
 from ci_bench.history.protocol import Query
-from ci_bench.workflows.stored_runs import load_baseline
+from ci_bench.model.place import Place
+from ci_bench.workflows.stored_runs import Earlier
 from tests.support.data import DAY, HISTORY, LOOPING, ordinary, read_lines, run, write_lines
 
 
@@ -78,7 +79,7 @@ class StoreContract:
     def test_a_baseline_is_filled_from_behind_runs_that_do_not_count(self, location):
         add(location, ordinary(220, series="a") + ordinary(400, seed=2, series="a", outcome="error", started_at=DAY))
         with open_history(location, os.environ) as history:
-            loaded = load_baseline(history, [run(series="a")], Thresholds())
+            loaded = Earlier(history, [run(series="a")], Thresholds(), Place()).for_the_verdict()
         assert sum(not each.broke_off for each in loaded) >= 200
 
     def test_a_past_run_is_judged_against_earlier_runs_only(self, location, cli):
@@ -91,7 +92,7 @@ class StoreContract:
         )
 
     def test_the_fields_of_a_later_release_survive_a_move(self, location, cli, tmp_path):
-        later = {"first_prompt_tokens": 7, "loaded": {"é": ["\ud83d", 1.5]}, "tools": {str(n): n for n in range(20)}}
+        later = {"carbon_grams": 7, "weather": {"é": ["\ud83d", 1.5]}, "tools": {str(n): n for n in range(20)}}
         lines = [
             {"schema": 1, "id": "a", "series": "a", "cost_usd": 1.5, **later},
             {"schema": 1, "id": "b", "series": "a", "models": {"m": {"cost_usd": 2, "tier": "fast"}}},
@@ -101,7 +102,7 @@ class StoreContract:
         for line, moved in zip(lines, read_lines(tmp_path / "new.jsonl"), strict=True):
             assert moved == line | {"recorded_at": moved["recorded_at"]}
         for printed in (cli("check", "a", "--baseline", location, "--json"), cli("measure", "new.jsonl", "--json")):
-            assert "loaded" not in printed.out
+            assert "weather" not in printed.out
 
     def test_racing_writers_lose_and_duplicate_nothing(self, location, tmp_path):
         runs = ordinary(6, series="a")

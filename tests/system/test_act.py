@@ -6,19 +6,22 @@ import re
 import shutil
 import subprocess
 import sys
+from datetime import UTC, datetime
 from itertools import count
 from types import SimpleNamespace
 
 import pytest
 import yaml
 
-from tests.support.data import ACTION, LOOPING, NORMAL, ROOT, final, write_lines
+from tests.support.data import ACTION, LOOPING, NORMAL, ROOT, call, final, reply, result, usage, write_lines
 from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY, WRITE_TOKEN, commit_all, event, git, pull
 from tests.support.openapi import Description
-from tests.support.store_contract import read
+from tests.support.store_contract import add, read
+from tests.support.work import OPUS, SONNET, series
 
 pytestmark = pytest.mark.system
 SETUP_PYTHON = ACTION["runs"]["steps"][0]["uses"]
+WORKFLOW = ".github/workflows/review.yml"
 SHOW = {
     "if": "always()",
     "run": 'echo "OUTPUTS $(echo "$OUTPUTS" | tr -d "\\n")"\n'
@@ -71,6 +74,7 @@ def act(github, cache_folder, tmp_path):
             "GITHUB_SERVER_URL": github.url,
             "GITHUB_REPOSITORY": REPOSITORY,
             "GITHUB_RUN_ID": next(runs),
+            "GITHUB_WORKFLOW_REF": f"{REPOSITORY}/{WORKFLOW}@refs/pull/{request['number']}/merge",
         }
         command = ["act", "pull_request", "-W", tmp_path / "workflow.yml", "-e", tmp_path / "event.json", "--json"]
         command += [
@@ -142,3 +146,55 @@ def test_two_jobs_a_matrix_and_postgresql(act, github, database):
     assert done.green and done.outputs["cost-usd"] == "0.261747"
     assert done.log.count("Installing ci-bench") == 2  # once a job
     assert [run.series for run in read(database)] == ["Review/gate/a"] * 2
+
+
+def test_changes_to_the_setup(act, github, tmp_path):
+    def tree(model=SONNET, tokens=100, **more):
+        agent = {"uses": "anthropics/claude-code-action@v1", "with": {"claude_args": f"--model {model}"}}
+        workflow = yaml.dump({"name": "Review", "jobs": {"agent": {"steps": [agent]}}})
+        return {WORKFLOW: workflow, "CLAUDE.md": "abc\n" * tokens, **more}
+
+    def transcript(number, model=SONNET, version="2.1.1", is_cached=True):
+        """The work of `work()`, call by call."""
+        records, known = [], 0
+        for turn in range(20):
+            context = 20_000 + 1500 * turn
+            blocks = [call(f"t{turn}", command=f"step {turn}")] if turn < 19 else []
+            used = usage(5, 400, known, context - known)
+            records += [reply(f"m{turn}", used, *blocks, model=model), *(result(each["id"]) for each in blocks)]
+            known = context if is_cached else 0
+        about = {"sessionId": f"s{number}", "version": version, "timestamp": datetime.now(UTC).isoformat()}
+        return write_lines(tmp_path / f"s{number}.jsonl", [record | about for record in records])
+
+    def review(number, before, after, session):
+        done = act({"agent": job(step(session=session, alerts="issue"))}, github.open_pull(number, before, after))
+        [comment] = github.comments[number]
+        return done, comment["body"]
+
+    add(github.history, series(spread=0.05, series="Review/agent", repository=REPOSITORY))
+    grown, comment = review(1, tree(), tree(tokens=6300), transcript(1))
+    assert grown.green and re.search(
+        r"about 6,200 tokens to every run of `Review/agent`: \+12%, about \+\$1\.\d\d", comment
+    )
+
+    # claude-code-action leaves no session when its workflow has changed.
+    switched, comment = review(2, tree(), tree(OPUS), "")
+    assert not switched.green and "+67%" in comment and "ci-bench-accept" in comment
+    github.add_label(2)
+    accepted, comment = review(2, tree(), tree(OPUS), transcript(2, OPUS))
+    assert accepted.green and "Increase accepted" in comment
+
+    merged = tree(OPUS)
+    unrelated, comment = review(3, merged, merged | {"a.py": ""}, transcript(3, OPUS))
+    assert unrelated.green and unrelated.outputs["status"] == "pass" and "accepted on pull request 2" in comment
+    assert "Whose doing" not in comment and not github.issues
+
+    for number in (4, 5):
+        upgraded, comment = review(number, merged, merged | {"a.py": ""}, transcript(number, OPUS, "2.2.0", False))
+        [issue] = github.issues
+        assert upgraded.green and "not this pull request's doing" in comment
+        assert issue["state"] == "open" and "Cache hits fell" in issue["body"] and "`2.2.0`" in issue["body"]
+    assert review(6, merged, merged | {"a.py": ""}, transcript(6, OPUS, "2.2.1"))[0].green
+    assert [each["state"] for each in github.issues] == ["closed"]
+    used = {"pulls/list-files", "repos/compare-commits", "issues/list-for-repo", "issues/create", "issues/update"}
+    assert used <= github.description.operations

@@ -89,7 +89,7 @@ class _Stream:
         elif record.get("subtype") == "init":
             header.model = model_name(record.get("model"))
             header.agent_version = values.name(record.get("claude_code_version"))
-            header.loaded_tools = values.names(record.get("tools")) or None
+            header.loaded_tools = values.tool_names(record.get("tools")) or None
             header.mcp_servers = values.names(record.get("mcp_servers"))
         elif record.get("subtype") == "compact_boundary":
             self._messages.compactions[lane] += 1

@@ -59,9 +59,9 @@ class TranscriptReader:
         if kind == "max_turns_reached":
             self._outcome = "max_turns"
         elif kind == "prompt_snapshot":
-            self._loaded_tools |= values.names(attachment.get("tools"))
+            self._loaded_tools |= values.tool_names(attachment.get("tools"))
         elif kind == "deferred_tools_delta":
-            self._loaded_tools |= values.names(attachment.get("addedNames"))
+            self._loaded_tools |= values.tool_names(attachment.get("addedNames"))
 
     def _note_message(self, record: Record) -> str:
         """Notes the time and the lane of a prompt or a reply, and returns the lane."""

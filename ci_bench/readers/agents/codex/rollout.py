@@ -71,6 +71,8 @@ class RolloutReader:
             session.price_tier = session.price_tier or tier
         elif kind == "response_item":
             self._add_item(thread, payload)
+        elif kind == "world_state":
+            _add_loaded_tools(session, parse.lookup(payload, "state.tools"))
         elif kind == "compacted":
             session.conversations.append([])
         elif event in ("task_started", "turn_aborted"):
@@ -114,6 +116,16 @@ def _new_thread(meta: Record) -> Thread:
         root_id=values.name(meta.get("session_id")),
         is_subagent=bool(spawned_by),
     )
+
+
+def _add_loaded_tools(session: Session, groups: object) -> None:
+    """Codex names groups of tools only, and an MCP server is one group."""
+    if not isinstance(groups, dict):
+        return
+    names = values.tool_names(list(groups))
+    servers = {name for name in names if name.startswith("mcp__")}
+    session.loaded_tools = (session.loaded_tools or frozenset()) | (names - servers)
+    session.mcp_servers |= {name.removeprefix("mcp__") for name in servers}
 
 
 def _add_running_total(thread: Thread, info: Record, is_copied: bool) -> None:

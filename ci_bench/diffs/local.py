@@ -1,0 +1,55 @@
+"""A Change between two commits of the git repository in the working directory."""
+
+import re
+import subprocess
+from functools import cache, partial
+
+from ci_bench import size_limits
+from ci_bench.diffs.change import Change, Unreadable
+from ci_bench.errors import InputError
+from ci_bench.text.escape import clean, code
+
+
+def local_change(commits: str, workflow: str | None = None) -> Change:
+    """`commits` is BASE..HEAD, or BASE alone. As in a pull request, the change starts where the two diverged."""
+    base_name, _, head_name = re.sub(r"\.\.\.", "..", commits.strip()).partition("..")
+    if not base_name:
+        raise InputError("--diff takes BASE..HEAD, such as origin/main..HEAD; here BASE is empty")
+    base, head = _commit(base_name), _commit(head_name or "HEAD")
+    start = _git("merge-base", base, head, check=False).decode().strip() or base  # a shallow clone may show none
+    names = _git("diff-tree", "-r", "-z", "--name-only", "--no-renames", start, head)
+    return Change(
+        paths=frozenset(filter(None, names.decode(errors="replace").split("\0"))),
+        before=cache(partial(_file_at, start)),
+        after=cache(partial(_file_at, head)),
+        workflow=workflow,
+    )
+
+
+def _commit(name: str) -> str:
+    _git("rev-parse", "--git-dir")
+    found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
+    if not re.fullmatch(rb"[0-9a-f]+\n", found):
+        raise InputError(f"--diff: git knows no commit {code(name)}; in a shallow clone, fetch it first")
+    return found.decode().strip()
+
+
+def _file_at(commit: str, path: str) -> bytes | None:
+    about = _git("cat-file", "--batch-check", "--follow-symlinks", input=f"{commit}:{path}\n".encode())
+    blob = re.fullmatch(rb"([0-9a-f]+) blob (\d+)\n", about)
+    if blob is None:
+        return None
+    if int(blob[2]) > size_limits.SETUP_FILE_BYTES:
+        raise Unreadable(path)
+    return _git("cat-file", "blob", blob[1].decode())
+
+
+def _git(*arguments: str, input: bytes = b"", check: bool = True) -> bytes:
+    """Only git's plumbing is used. It applies none of the filters or diff programs that a repository can name."""
+    try:
+        done = subprocess.run(["git", *arguments], input=input, capture_output=True)
+    except (OSError, ValueError) as error:
+        raise InputError(f"--diff: git cannot be run ({type(error).__name__}); install git 2.31 or later") from None
+    if done.returncode and check:
+        raise InputError(f"--diff: {clean(done.stderr.decode(errors='replace'), 300)}")
+    return done.stdout

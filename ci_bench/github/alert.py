@@ -1,0 +1,74 @@
+"""The one issue that a series keeps for its job-wide findings."""
+
+import logging
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, Literal
+
+from ci_bench.errors import GitHubError
+from ci_bench.github.client import GitHub, expecting_the_api
+from ci_bench.github.identity import Identity, marker_of
+from ci_bench.model.report import Report, job_wide_kinds, shows_the_job_is_well
+from ci_bench.render import alert
+
+log = logging.getLogger(__name__)
+Issue = dict[str, Any]
+_MOST_CLOSED = 300  # of ours, the most recently updated first
+
+
+@dataclass(frozen=True, kw_only=True)
+class Alert:
+    github: GitHub
+    identity: Identity
+    repository: str
+    series: str
+
+    def update(self, report: Report) -> None:
+        try:
+            with expecting_the_api():
+                self._update(report)
+        except GitHubError as error:
+            log.warning("The alert's issue was not updated (%s); that needs `issues: write`. The verdict stands", error)
+
+    def _update(self, report: Report) -> None:
+        kinds = job_wide_kinds(report)
+        if not kinds and not shows_the_job_is_well(report):
+            return
+        open_issues = sorted(self._ours("open"), key=lambda issue: int(issue["number"]))
+        if not kinds:
+            for issue in open_issues:
+                self._edit(issue, state="closed", body=self._body([], alert.ended(self.series, report)))
+            return
+
+        for twin in open_issues[1:]:  # two jobs opened one each at the same moment
+            self._edit(twin, state="closed", body=alert.replaced_by(int(open_issues[0]["number"])))
+        content = {"title": alert.title(self.series), "body": self._body(kinds, alert.body(self.series, report))}
+        issues = open_issues or self._ours("closed")
+        if not issues:
+            self.github.request("POST", f"/repos/{self.repository}/issues", content)
+            return
+        was_dismissed = not open_issues and set(kinds) <= set(self._kinds_in(issues[0]))  # we would have cleared them
+        if not was_dismissed:
+            self._edit(issues[0], state="open", **content)
+
+    def _ours(self, state: Literal["open", "closed"]) -> list[Issue]:
+        only_ours = {"creator": self.identity.login} if self.identity.login else {}
+        issues = self.github.pages(f"/repos/{self.repository}/issues", state=state, sort="updated", **only_ours)
+        looked_at = islice(issues, None if state == "open" else _MOST_CLOSED)
+        return [
+            issue for issue in looked_at if not issue.get("pull_request") and self.identity.wrote(issue, self._marker)
+        ]
+
+    @property
+    def _marker(self) -> str:
+        return marker_of(f"{self.series}\nalert")
+
+    def _body(self, kinds: list[str], text: str) -> str:
+        return f"{self._marker}\n<!-- {' '.join(kinds)} -->\n\n{text}"
+
+    def _kinds_in(self, issue: Issue) -> list[str]:
+        return str(issue["body"]).removeprefix(self._marker).partition("-->")[0].split()
+
+    def _edit(self, issue: Issue, **fields: str) -> None:
+        if any(issue.get(name) != value for name, value in fields.items()):
+            self.github.request("PATCH", f"/repos/{self.repository}/issues/{int(issue['number'])}", fields)

@@ -1,0 +1,55 @@
+"""Everything that decides one run's status. A check adds the explanation to it, and a backtest replays it."""
+
+from msgspec import Struct
+
+from ci_bench.config.thresholds import Rules
+from ci_bench.judging.loops import unusual_loop
+from ci_bench.judging.metric import judge_metric
+from ci_bench.judging.past import Past
+from ci_bench.judging.room import Metrics, with_room
+from ci_bench.judging.setup.check import check_setup
+from ci_bench.judging.terms import Terms
+from ci_bench.model.result import Room, worst
+from ci_bench.model.run import CallStreak, Run, Status
+from ci_bench.model.setup import SetupJudgement
+
+ValuesByMetric = dict[str, list[float]]
+
+
+class Assessment(Struct, kw_only=True):
+    status: Status
+    metrics: Metrics
+    setup: list[SetupJudgement]
+    rooms: list[Room]
+    loop: CallStreak | None
+
+
+def judge_metrics(run: Run, baseline: ValuesByMetric, rules: Rules) -> Metrics:
+    return {name: judge_metric(name, run.value(name), baseline[name], rules, run.broke_off) for name in rules.metrics}
+
+
+def assess(run: Run, metrics: Metrics, past: Past, terms: Terms) -> Assessment:
+    """`metrics` are the run's plain z-scores."""
+    rules = terms.rules
+    setup = check_setup(run, past, terms)
+    roomy = with_room(run, metrics, past, setup, rules)
+    for name, result in roomy.metrics.items():
+        if result.reason != "outlier":
+            continue
+        if terms.in_suite and not run.broke_off:  # the suite's test decides, but it leaves out runs that broke off
+            result.status = "warn"
+        elif terms.acceptance and terms.acceptance.covers(name, result.value):
+            result.status, result.reason = "warn", "accepted"
+
+    loop = unusual_loop(run, past.baseline, rules.baseline.min_runs)
+    statuses = [status_of(run, roomy.metrics, rules), *(each.status for each in setup if each.status != "pass")]
+    if loop:
+        statuses.append("warn")
+    return Assessment(status=worst(statuses), metrics=roomy.metrics, setup=setup, rooms=roomy.rooms, loop=loop)
+
+
+def status_of(run: Run, metrics: Metrics, rules: Rules) -> Status:
+    statuses = [result.status for result in metrics.values()]
+    if run.broke_off:
+        statuses.append("fail" if rules.strict else "warn")
+    return worst(statuses)

@@ -1,0 +1,70 @@
+"""What real runs would have cost with another model or a longer prompt, over what they did cost."""
+
+from collections.abc import Callable, Sequence
+
+from ci_bench.model.rates import TYPICAL_TOKENS, PriceList, Rates, rates_or_typical, tokens_of
+from ci_bench.model.run import Run
+
+_LEAST_LEFT = 0.05  # of a run's cost: text that is taken away may never have been loaded
+
+
+def with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList) -> float | None:
+    """An added token is written to the cache once, and read from it by each later call."""
+
+    def ratio_of(run: Run) -> float | None:
+        calls, tokens = _calls(run), tokens_of(run)
+        if calls is None:
+            return None
+        if tokens is None:
+            listed, cost = prices.rates(run.model) if run.model else None, run.value("cost_usd")
+            if listed is None or cost is None:
+                return None
+            extra = added * (listed.cache_write + (calls - 1) * listed.cache_read) / 1e6
+            return max(_LEAST_LEFT, 1 + extra / cost)
+
+        rates = rates_or_typical(prices, run.model)
+        first = rates.cache_write if tokens.cache_write else rates.input
+        later = rates.cache_read if tokens.cache_read else first
+        extra = added * (first + (calls - 1) * later) / 1e6
+        return max(_LEAST_LEFT, 1 + extra / rates.cost(tokens)) if rates.cost(tokens) else None
+
+    return _overall(runs, ratio_of)
+
+
+def with_model(runs: Sequence[Run], new: Rates, prices: PriceList, old: Rates | None = None) -> float | None:
+    """Each run's costliest model is replaced, and its side models stay. `old` stands in for that model's rates."""
+
+    def ratio_of(run: Run) -> float | None:
+        tokens, cost = tokens_of(run), run.value("cost_usd")
+        before = old or (prices.rates(run.model) if run.model else None)
+        if before is None:
+            return new.cost(tokens) / cost if tokens and cost else None
+        work = tokens or TYPICAL_TOKENS
+        if not before.cost(work):
+            return None
+        return 1 + _main_share(run) * (new.cost(work) / before.cost(work) - 1)
+
+    return _overall(runs, ratio_of)
+
+
+def _overall(runs: Sequence[Run], ratio_of: Callable[[Run], float | None]) -> float | None:
+    """The runs weigh by their cost, or all alike if none has one. A run that cannot be repriced is left out."""
+    weighed = [(run.value("cost_usd") or 0, ratio) for run in runs if (ratio := ratio_of(run)) is not None]
+    if not weighed:
+        return None
+    if not any(cost for cost, _ in weighed):
+        return sum(ratio for _, ratio in weighed) / len(weighed)
+    return sum(cost * ratio for cost, ratio in weighed) / sum(cost for cost, _ in weighed)
+
+
+def _calls(run: Run) -> float | None:
+    """Where the file does not count model calls, each tool call is taken to have needed one."""
+    if run.value("model_calls"):
+        return max(1, run.model_calls or 0)
+    tool_calls = run.value("tool_calls")
+    return None if tool_calls is None else tool_calls + 1
+
+
+def _main_share(run: Run) -> float:
+    use, cost = (run.models or {}).get(run.model or ""), run.value("cost_usd")
+    return min(1, use.cost_usd / cost) if use and use.cost_usd and cost else 1

@@ -1,0 +1,78 @@
+"""Finds where in a series a change began."""
+
+import math
+from collections.abc import Sequence
+from itertools import groupby
+from statistics import median
+from typing import NamedTuple
+
+from ci_bench.model.run import Run
+from ci_bench.model.setup import Split
+
+USUAL_RUNS = 30  # the latest runs before a change stand for the usual work
+_MAD_TO_STDDEV = 1.4826
+_MOST_OF_THE_WAY = 0.6
+_LASTING, _LONG_LASTING = 2, 10  # other runs since the change
+
+Signal = list[tuple[Run, float]]  # oldest first
+
+
+class Found(NamedTuple):
+    split: Split
+    comes_and_goes: bool  # it has been there at least twice before
+
+
+def count_spells(flags: Sequence[bool]) -> int:
+    """The number of unbroken rows of True."""
+    return sum(flag for flag, _ in groupby(flags))
+
+
+def find_split(others: Sequence[Run], shares: Sequence[bool], min_runs: int) -> Found | None:
+    """`shares` says which of the other runs have the judged run's set-up.
+
+    The change began where those runs lead the rest by most, so a few stragglers with the old set-up do not hide it.
+    None if too few runs came before it, or if the new set-up is by now the more common one.
+    """
+    start, lead, best_lead = len(others), 0, 0
+    for index in reversed(range(len(others))):
+        lead += 1 if shares[index] else -1
+        if lead > best_lead:
+            start, best_lead = index, lead
+    since = [run for run, has_it in zip(others[start:], shares[start:], strict=True) if has_it]
+    earlier = [(run, has_it) for run, has_it in zip(others[:start], shares, strict=False) if not run.was_rejected]
+    before = [run for run, has_it in earlier if not has_it]
+    if len(before) < max(min_runs, len(since) + 1):
+        return None
+
+    # A run that was accepted on its pull request comes before the merge, often by many runs.
+    trials = [run for run, has_it in earlier[-USUAL_RUNS:] if has_it and run.accepted]
+    spells = count_spells([has_it for run, has_it in earlier if not (has_it and run.accepted)])
+    return Found(Split(before, trials + since), comes_and_goes=spells >= 2)
+
+
+class Shift(NamedTuple):
+    split: Split
+    usual: float
+
+
+def find_shift(value: float, signal: Signal, least_z: float, least_spread: float, min_runs: int) -> Shift | None:
+    """Whether a value lies far from the usual ones, and since when.
+
+    The latest runs give the usual value. Once a change fills those, the whole signal does.
+    """
+    if len(signal) < min_runs:
+        return None
+    runs, values = [run for run, _ in signal], [each for _, each in signal]
+    windows = [(values[-USUAL_RUNS:], 0)]
+    if len(values) > USUAL_RUNS:
+        windows.append((values, _LONG_LASTING))
+    for window, fewest_since in windows:
+        usual = median(window)
+        spread = math.hypot(_MAD_TO_STDDEV * median(abs(each - usual) for each in window), least_spread)
+        if abs(value - usual) <= least_z * spread:
+            continue
+        found = find_split(runs, [(each - usual) / (value - usual) > _MOST_OF_THE_WAY for each in values], min_runs)
+        if found and len(found.split.since) >= max(fewest_since, _LASTING if found.comes_and_goes else 0):
+            before = set(map(id, found.split.before[-USUAL_RUNS:]))
+            return Shift(found.split, median(each for run, each in signal if id(run) in before))
+    return None

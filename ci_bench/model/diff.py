@@ -1,0 +1,30 @@
+"""What a pull request's own files say about the set-up of one series."""
+
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+
+class ModelSwitch(NamedTuple):
+    """The names as the files spell them. None means that the agent picks its default."""
+
+    before: str | None
+    after: str | None
+    file: str
+
+
+class SetupDiff(Struct, kw_only=True):
+    """Every path here is one that the pull request changes, so a report may name it."""
+
+    setup_paths: list[str] = field(default_factory=list)
+    added_tokens: int = 0  # to the instructions that every run loads; negative if they shrink
+    instruction_files: list[str] = field(default_factory=list)
+    model: ModelSwitch | None = None
+    new_servers: list[str] = field(default_factory=list)
+    unreadable: list[str] = field(default_factory=list)  # too large, or not valid YAML, JSON or TOML
+    unpriced_paths: list[str] = field(default_factory=list)  # set-up whose effect its text does not tell
+    agent_is_known: bool = True  # if not, any agent's instruction files were counted
+
+    @property
+    def has_news(self) -> bool:
+        return bool(self.added_tokens or self.model or self.new_servers or self.unreadable or self.unpriced_paths)

@@ -1,0 +1,142 @@
+"""A report as its reader needs it: what happened, what it costs a month, whose doing it is, and what to do."""
+
+from ci_bench.model.report import Report, RunReport, SetupFinding, all_setup, has_rise
+from ci_bench.render import figures, remarks
+from ci_bench.render.remarks import Remark
+from ci_bench.render.setup import names
+from ci_bench.text.escape import code
+from ci_bench.text.phrases import counted
+
+PASS_ACCEPT = "Run the check again with `--accept`."
+NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
+_MOST_FINDINGS = 12
+
+
+def add_label(name: str) -> str:
+    return f"Add the label {code(name)} and run the job again."
+
+
+def findings_of(report: Report) -> list[SetupFinding]:
+    """The runs of one job mostly share their findings, so each series' gravest of each kind stands for the rest."""
+    gravest: dict[tuple[str | None, str], SetupFinding] = {}
+    for run in report.runs:
+        for each in run.setup:
+            key = (run.run.series, each.kind)
+            gravest[key] = max(gravest.get(key, each), each, key=_gravity)
+    return sorted([*report.setup, *gravest.values()], key=_gravity, reverse=True)[:_MOST_FINDINGS]
+
+
+def _gravity(finding: SetupFinding) -> tuple[bool, bool, bool, float]:
+    return finding.status == "fail", finding.status == "warn", finding.kind != "step", finding.ratio or 1
+
+
+def leading_findings(report: Report) -> list[SetupFinding]:
+    """Those that this change, or this run, has to answer for."""
+    return [each for each in findings_of(report) if _leads(each)]
+
+
+def _leads(finding: SetupFinding) -> bool:
+    return finding.status == "fail" or finding.accepted or (finding.status == "warn" and not finding.is_job_wide)
+
+
+def about_the_setup(report: Report) -> list[Remark]:
+    leading = leading_findings(report)
+    if not leading:
+        return []
+    story = [Remark("What happened:" if index == 0 else "Also:", each.text) for index, each in enumerate(leading)]
+    story.append(Remark("Whose doing:", _whose_doing(leading[0])))
+    advice = " ".join(dict.fromkeys(each.advice for each in leading if each.advice and not each.accepted))
+    if advice:
+        story.append(Remark("What to do:", advice))
+    return story
+
+
+def _whose_doing(finding: SetupFinding) -> str:
+    if finding.is_job_wide:
+        return "no pull request's. It is the job's set-up, and every run will pay for it."
+    if finding.files:
+        return f"this pull request's. It changes {names(finding.files)}."
+    return "this pull request's. It changes the job's set-up."
+
+
+def about_the_work(report: RunReport) -> list[Remark]:
+    """For a run whose own figures stand out, where no change in the set-up leads the report."""
+    story = []
+    extra_usd = report.explanation.extra_usd if report.explanation else None
+    if extra_usd and report.pace:
+        monthly, spent = figures.monthly_change(extra_usd * report.pace.runs), figures.monthly(report.pace.usd)
+        story.append(Remark("A month:", f"about {monthly} if every run cost this much, on top of {spent}."))
+    if report.explanation and report.metrics["cost_usd"].reason in ("outlier", "cap"):
+        story.append(Remark("Whose doing:", _whose_work(report)))
+    return story + loop(report) + remarks.why(report)
+
+
+def _whose_work(report: RunReport) -> str:
+    if any((each.ratio or 1) > 1 and each.is_job_wide for each in report.setup):
+        return "the job's set-up costs more than it did, and this run is over its limit."
+    if report.run.changes_setup:
+        return "this run's work, or this pull request's change to the set-up."
+    return "this one run's work. No change in the job's set-up was found."
+
+
+def loop(report: RunReport) -> list[Remark]:
+    """Unless the explanation of the cost already names the repeated call."""
+    streak, causes = report.loop, report.explanation.findings if report.explanation else []
+    if streak is None or any(finding.kind == "repeat" for finding in causes):
+        return []
+    outcome = "failed each time" if streak.failures == streak.calls else "gave nothing new"
+    text = f"one {code(streak.tool)} call was repeated {streak.calls:,} times and {outcome}."
+    return [Remark("A loop:", f"{text} Fix what it trips on, or tell the agent when to stop.")]
+
+
+def aside(report: Report) -> list[Remark]:
+    """One line for each finding that asks nothing of the author, and for drift."""
+    lines = []
+    for each in findings_of(report):
+        if _leads(each):
+            continue
+        if each.status == "warn":
+            lines.append(Remark(_job_wide_lead(each, report), each.text))
+        elif (each.ratio or 1) < 1:
+            lines.append(Remark("Good news:", each.text))
+        else:
+            lines.append(Remark("Set-up:", each.text))
+    return lines + list(dict.fromkeys(remark for run in report.runs for remark in remarks.drift(run)))[:_MOST_FINDINGS]
+
+
+def _job_wide_lead(finding: SetupFinding, report: Report) -> str:
+    if finding.blame == "job" and any(run.run.pull_request for run in report.runs):
+        return "Job-wide, not this pull request's doing:"
+    return "Job-wide:"
+
+
+def spent_so_far(report: Report) -> str | None:
+    """The pull request's total, once it is more than the one run that the report shows anyway."""
+    spend = report.runs[0].pull_request if report.runs else None
+    if spend is None or spend.runs < 2:
+        return None
+    amount = f"at least {figures.dollars(spend.usd)}" if spend.is_lower_bound else figures.dollars(spend.usd)
+    return f"This pull request has cost {amount} in all, over {counted(spend.runs, 'run')}."
+
+
+def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
+    """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
+    if report.status != "fail":
+        return []
+    if any(result.reason == "cap" for run in report.runs for result in run.metrics.values()):
+        return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
+    if not has_rise(report):
+        return [Remark("Why red?", "The thresholds set `strict: true`.")]
+    if how_to_accept:
+        return [Remark("Intended?", how_to_accept)]
+    if any(each.status == "fail" and each.is_job_wide for each in all_setup(report)):
+        return [Remark("Intended?", "Then it stops failing once three stored runs share the new set-up.")]
+    return [Remark("Intended?", "Set `baseline.since` in the thresholds to start a new baseline.")]
+
+
+def annotation(report: Report) -> str:
+    lines = [report.verdict, *(each.text for each in findings_of(report) if each.status != "pass")]
+    if len(report.runs) == 1:
+        [run] = report.runs
+        lines += [remarks.headline(run), *map(str, loop(run) + remarks.why(run))]
+    return "\n".join(lines)

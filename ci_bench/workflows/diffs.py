@@ -1,0 +1,67 @@
+"""Reads a pull request's diff for each series that is judged."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from msgspec import structs
+
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.errors import GitHubError
+from ci_bench.judging.setup.diff import usual_model
+from ci_bench.judging.setup.splits import USUAL_RUNS
+from ci_bench.model.run import Run
+from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.render import notes
+from ci_bench.workflows.terms import Diffs
+
+if TYPE_CHECKING:
+    from ci_bench.diffs.change import Change
+
+OpenChange = Callable[[], "Change"]
+
+
+class WithDiffs(NamedTuple):
+    runs: list[Run]
+    diffs: Diffs
+    notes: list[str]
+
+
+def with_their_diffs(
+    runs: list[Run], earlier: list[Run], open_change: OpenChange | None, thresholds: Thresholds
+) -> WithDiffs:
+    """Each run learns whether its pull request changes the set-up. If GitHub refuses, the runs are judged without."""
+    if open_change is None:
+        return WithDiffs(runs, {}, [])
+    names = dict.fromkeys(run.series for run in runs)
+    by_series = {name: [run for run in earlier + runs if run.series in (None, name)] for name in names}
+    try:
+        diffs = read_diffs(open_change, by_series, thresholds)
+    except GitHubError as error:
+        return WithDiffs(runs, {}, [notes.diff_not_read(error)])
+
+    def marked(run: Run) -> Run:
+        return structs.replace(run, changes_setup=bool(diffs[run.series].setup_paths)) if run.series in diffs else run
+
+    return WithDiffs(list(map(marked, runs)), diffs, [])
+
+
+def read_diffs(
+    open_change: OpenChange,
+    by_series: Mapping[str | None, list[Run]],
+    thresholds: Thresholds,
+    *,
+    even_if_off: bool = False,
+) -> Diffs:
+    """A series' runs, oldest first, say which agent and model it uses."""
+    from ci_bench.diffs.read import Series, read_diff  # which loads yaml
+
+    wanted = [name for name in by_series if even_if_off or thresholds.rules(name).setup.is_on]
+    if not wanted:
+        return {}
+    change, diffs = open_change(), {}
+    for name in wanted:
+        recent = by_series[name][-USUAL_RUNS:]
+        agent = next((run.agent for run in reversed(recent) if run.agent), None)
+        series = Series(name or DEFAULT_SERIES, agent, usual_model(recent), thresholds.rules(name).setup.paths)
+        diffs[name] = read_diff(change, series)
+    return diffs

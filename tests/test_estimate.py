@@ -1,0 +1,159 @@
+"""`estimate`, and the diff within `check`."""
+
+import pytest
+from msgspec import structs
+
+from tests.support.data import write_lines
+from tests.support.github import commit_trees
+from tests.support.work import HAIKU, NOW, OPUS, SONNET, series, then, work
+
+USUAL = work().cost_usd
+GROWN = work(opening=26_200).cost_usd
+
+
+@pytest.fixture(autouse=True)
+def history(tmp_path):
+    return write_lines(tmp_path / ".ci-bench/history.jsonl", series(45))
+
+
+def commits(before, after):
+    return "..".join(commit_trees(before, after))
+
+
+def test_another_model(cli):
+    result = cli("estimate", "--model", OPUS, "--json").json
+    assert (result["usd_per_month"], result["new_usd_per_month"]) == pytest.approx((30 * USUAL, 50 * USUAL))
+    assert [(each["series"], each["runs"]) for each in result["series"]] == [("review", 30)]
+
+
+@pytest.mark.parametrize("typed", ["6200", "6,200", "+6200"])
+def test_added_tokens_cost_what_a_run_with_them_costs(cli, typed):
+    assert cli("estimate", "--add-tokens", typed, "--json").json["new_usd_per_month"] == pytest.approx(30 * GROWN)
+
+
+def test_changes_add_up_and_tokens_can_go(cli):
+    both = cli("estimate", "--add-tokens", -6200, "--model", HAIKU, "--json").json
+    assert both["new_usd_per_month"] == pytest.approx(30 * work(opening=13_800, model=HAIKU).cost_usd)
+
+
+def test_a_series_without_a_cache_pays_for_added_tokens_in_full(cli, history):
+    write_lines(history, series(lost=1))
+    expected = 30 * work(lost=1, opening=26_200).cost_usd
+    assert cli("estimate", "--add-tokens", 6200, "--json").json["new_usd_per_month"] == pytest.approx(expected)
+
+
+def test_side_models_stay(cli, history):
+    write_lines(history, series(models={SONNET: {"cost_usd": USUAL * 0.75}, HAIKU: {"cost_usd": USUAL * 0.25}}))
+    assert cli("estimate", "--model", OPUS, "--json").json["series"][0]["ratio"] == pytest.approx(1.5)
+
+
+def test_every_run_of_the_month_counts_and_every_series(cli, history):
+    failed = work(status="fail", over_limit=True, pull_request=1)
+    unpriced = structs.replace(work(), cost_usd=None)
+    bare = [structs.replace(each, model=None, input_tokens=None) for each in series(40, seed=2, series="bare")]
+    write_lines(history, then(series(400, seed=3), *[failed] * 700, unpriced) + bare)
+    result = cli("estimate", "--model", OPUS, "--json").json
+    assert (result["usd_per_month"], result["new_usd_per_month"]) == pytest.approx(
+        (760 * USUAL, (730 * 5 / 3 + 30) * USUAL)
+    )
+    printed = cli("estimate", "--model", OPUS).out
+    assert all(words in printed for words in ("Total", "as they are now: `bare`", "lack of a cost: 1 run"))
+    assert cli("estimate", "--model", OPUS, "--series", "bare", "--json").json["new_usd_per_month"] is None
+
+
+def test_a_young_series_is_scaled_up_and_says_so(cli, history):
+    write_lines(history, series(5))
+    result = cli("estimate", "--add-tokens", 0, "--json").json
+    assert result["usd_per_month"] == pytest.approx(30 * USUAL) and "less than 30 days" in result["notes"][0]
+
+
+def test_a_diff(cli):
+    change = commits({"CLAUDE.md": "abc\n"}, {"CLAUDE.md": "abc\n" * 6201, ".mcp.json": '{"mcpServers": {"db": {}}}'})
+    printed = cli("estimate", "--diff", change).out
+    rise = f"+{GROWN / USUAL - 1:.0%}, about +${30 * (GROWN - USUAL):.2f} a month"
+    assert f"This adds about 6,200 tokens to every run of `review`: {rise}. That is an estimate" in printed
+    assert "Not priced: the MCP server `db`" in printed
+    unrelated = cli("estimate", "--diff", commits({}, {"a.py": ""}), "--json").json
+    assert unrelated["new_usd_per_month"] == unrelated["usd_per_month"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "ratio", "status"),
+    [
+        ("sonnet", "opus", 5 / 3, "fail"),
+        (SONNET, f"anthropic/{OPUS}", 5 / 3, "fail"),
+        (OPUS, "claude-opus-4-8", 1, "pass"),
+        ("sonnet", "haiku", 1 / 3, "pass"),
+        (SONNET, "next-years-model", None, "warn"),
+    ],
+)
+def test_the_diff_alone_is_judged(cli, before, after, ratio, status):
+    change = commits(*({".claude/settings.json": f'{{"model": "{name}"}}'} for name in (before, after)))
+    report = cli("check", "--diff", change, "--no-agent", "--json", status=int(status == "fail")).json
+    [finding] = report["setup"]
+    assert (report["status"], report["runs"], finding["kind"], finding["ratio"]) == (
+        status,
+        [],
+        "diff",
+        pytest.approx(ratio),
+    )
+    assert cli("check", "--diff", change, "--no-agent", "--accept").out
+
+
+def test_a_diff_only_warns_while_learning_and_for_an_agent_that_is_not_known(cli, history):
+    check = ("check", "--diff", commits({}, {"CLAUDE.md": "abc\n" * 90_000}), "--no-agent", "--json")
+    assert cli(*check, status=1).json["verdict"].startswith("Outlier")
+    for runs in (series(5), series(agent=None)):
+        write_lines(history, runs)
+        assert cli(*check).json["status"] == "warn"
+    write_lines(history, [])
+    assert "90,000 tokens" in cli(*check).json["setup"][0]["text"]
+
+
+def test_check_and_estimate_give_one_figure_on_a_long_history(cli, history, tmp_path):
+    write_lines(history, then(series(), *[work()] * 900))
+    change, session = commits({}, {"CLAUDE.md": "abc\n" * 6200}), write_lines(tmp_path / "r.jsonl", [work()])
+    [judged] = cli("check", session, "--diff", change, "--json").json["runs"]
+    assert judged["setup"][0]["monthly_usd"] == pytest.approx(930 * (GROWN - USUAL))
+    assert judged["setup"][0]["text"] == cli("estimate", "--diff", change, "--json").json["series"][0]["text"]
+
+
+def test_a_missing_session_is_still_an_error_but_shows_the_estimate(cli, tmp_path):
+    change = commits({}, {"CLAUDE.md": "abc\n" * 6200})
+    printed = cli("check", "gone.json", "--series", "review", "--diff", change, "--summary", "s.md", status=2)
+    assert "6,200 tokens" in printed.err and "6,200 tokens" in (tmp_path / "s.md").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["estimate"], "say what changes"),
+        (["estimate", "--model", "nobodys"], "no price is known"),
+        (["estimate", "--add-tokens", "many"], "--add-tokens"),
+        (["estimate", "--model", OPUS, "--as-of", f"{NOW.year - 2}-01-01"], "no dated run"),
+        (["estimate", "--diff", "nowhere..made"], "no commit `nowhere`"),
+        (["estimate", "--diff=--output=x..made"], "no commit"),
+        (["estimate", "--diff", "..made"], "BASE is empty"),
+        (["estimate", "--model", OPUS, "--workflow", "a.yml"], "without --diff"),
+        (["check", "--no-agent"], "needs --diff"),
+        (["check", "--no-agent", "--diff", "made..made", "--save"], "no effect"),
+    ],
+)
+def test_what_is_refused(cli, arguments, message):
+    commit_trees({})
+    assert message in cli(*arguments, status=2).err
+
+
+def test_backtest_shows_what_the_setup_check_would_have_found(cli, history):
+    later = [*[work(lost=1, agent_version="2.2.0")] * 5, *[work()] * 25, *[work(model=OPUS)] * 4]
+    write_lines(history, then(series(spread=0.6), *later))
+    methods = cli("backtest", "--json").json["series"][0]["methods"]
+    found = [
+        (each["kind"], each["id"], each["runs"], each["status"])
+        for each in methods["log"]["setup"]
+        if each["kind"] != "step"
+    ]
+    assert found == [("cache", "then-40", 5, "fail"), ("price", "then-70", 4, "fail")]
+    assert {"then-70", "then-71", "then-72"} <= set(methods["log"]["failed"]) and "then-73" in methods["log"]["warned"]
+    assert "fail" not in [each["status"] for each in methods["classic"]["setup"]]
+    assert "from `2.1.1` to `2.2.0`" in cli("backtest").out
