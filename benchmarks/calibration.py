@@ -1,14 +1,13 @@
 """False alarms and detection on real runs: python -m benchmarks.calibration FOLDER
 
 The folder holds CSV files with the columns group, task, cost_usd, total_tokens and tool_calls: `openhands_*` (every
-run another task), `thol_*` (repeats of tasks) and `aeon_*` (scheduled jobs in time order).
+run another task), `thol_*` (repeats of tasks) and `aeon_*` (scheduled jobs in time order). The set-up check also
+needs model, the four kinds of tokens and model_calls, and `entire_*` (interactive sessions) for first_prompt_tokens.
 """
 
-import csv
 import random
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
-from datetime import UTC, datetime
 from itertools import permutations
 from pathlib import Path
 from statistics import mean
@@ -17,37 +16,14 @@ import click
 from msgspec import structs
 
 from benchmarks.common import Targets
+from benchmarks.populations import Pools, load
+from benchmarks.setup_calibration import calibrate_setup
 from ci_bench import Run, Thresholds, judge
 from ci_bench.judging.acceptance import ROOM_FOR_NOISE
 from ci_bench.judging.replay import backtest, replay
+from ci_bench.workflows.terms import terms_by_series
 
 METHODS = {"log": Thresholds(method="log"), "classic": Thresholds(method="classic")}
-ALIKE_SETUPS = {
-    "control",
-    "caveman",
-    "claude-token-efficient",
-    "code-review-graph",
-    "codegraph",
-    "graphify",
-    "ponytail",
-}
-Pools = dict[tuple[str, str], list[Run]]  # by file and task
-
-
-def load(folder: Path, prefix: str) -> Pools:
-    pools: Pools = defaultdict(list)
-    for path in sorted(folder.glob(f"{prefix}_*.csv")):
-        with path.open(encoding="utf-8", newline="") as file:
-            for index, row in enumerate(csv.DictReader(file)):
-                cost, tokens, tools = (
-                    float(row[name]) if row[name] else None for name in ("cost_usd", "total_tokens", "tool_calls")
-                )
-                if (cost or tokens) and (prefix != "thol" or row["group"].rpartition("/")[2] in ALIKE_SETUPS):
-                    run = Run(id=str(index), task=row["task"], cost_usd=cost, total_tokens=tokens, tool_calls=tools)
-                    pools[path.name, "" if prefix == "openhands" else row["task"]].append(run)
-    if not pools:
-        raise click.UsageError(f"{folder} holds no {prefix}_*.csv")
-    return pools
 
 
 def risen(run: Run, factor: float) -> Run:
@@ -98,7 +74,7 @@ def drifts(pools: Pools, factor: float, draws: int) -> float:
 @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--draws", default=10_000)
 def main(folder: Path, draws: int) -> None:
-    same, mixed, logs = (load(folder, prefix) for prefix in ("thol", "openhands", "aeon"))
+    same, mixed, logs = load(folder, "thol"), load(folder, "openhands", by_task=False), load(folder, "aeon")
     targets, factors = Targets(), (1, 1.5, 2, 3, 5, 10)
     print(
         "| Tasks | Baseline | Method | False alarms | "
@@ -120,11 +96,12 @@ def main(folder: Path, draws: int) -> None:
                 flush=True,
             )
 
-    now = datetime.now(UTC)
     for file in sorted({file for file, _ in logs}):
         for method, thresholds in METHODS.items():
             results = [
-                backtest(list(replay(pool, thresholds.rules(), now))) for key, pool in logs.items() if key[0] == file
+                backtest(list(replay(pool, terms_by_series(thresholds)(None))))
+                for key, pool in logs.items()
+                if key[0] == file
             ]
             failed, judged = sum(len(result.failed) for result in results), sum(result.judged for result in results)
             print(f"{file} in order, {method}: {failed} of {judged} judged runs fail ({failed / judged:.1%})")
@@ -142,6 +119,7 @@ def main(folder: Path, draws: int) -> None:
     targets.at_least("log, 30 runs, same task: doublings caught, %", 100 * rates["same", 30, "log"][2], 65)
     targets.at_most("ten paired tasks: false alarms, %", 100 * suites(same, 1, draws // 2), 2.5)
     targets.at_least("ten paired tasks: 1.5× rises caught, %", 100 * suites(same, 1.5, draws // 2), 90)
+    calibrate_setup(folder, draws, targets)
     targets.exit()
 
 

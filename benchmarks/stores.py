@@ -18,7 +18,8 @@ from ci_bench import Thresholds
 from ci_bench.history import open_history
 from ci_bench.history.codec.lines import encode
 from ci_bench.history.protocol import Query
-from ci_bench.workflows.stored_runs import load_baseline
+from ci_bench.model.place import Place
+from ci_bench.workflows.stored_runs import Earlier
 
 WRITERS = 50
 _unused = count(2_000_000)
@@ -34,7 +35,8 @@ def fill(location: str, runs: int) -> str:
 def reading(location: str) -> Callable[[], None]:
     def read() -> None:
         with open_history(location, os.environ) as history:
-            assert len(load_baseline(history, made_up_runs(1, next(_unused)), Thresholds())) >= 200
+            earlier = Earlier(history, made_up_runs(1, next(_unused)), Thresholds(), Place())
+            assert len(earlier.for_the_verdict()) >= 200
 
     return read
 

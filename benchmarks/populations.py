@@ -1,0 +1,43 @@
+"""Reads the public figures of real runs that the calibration draws from."""
+
+import csv
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+import click
+
+from ci_bench import Run
+from ci_bench.model.run import TOKEN_KINDS
+
+# THOL's set-ups that are close enough to pool as repeats of one task.
+ALIKE_SETUPS = (
+    *("control", "caveman", "claude-token-efficient", "code-review-graph"),
+    *("codegraph", "graphify", "ponytail"),
+)
+TOTALS = ("cost_usd", "total_tokens", "tool_calls")
+DETAILS = (*TOTALS, *TOKEN_KINDS, "model_calls", "first_prompt_tokens")
+Pools = dict[tuple[str, str], list[Run]]  # by file and task
+
+
+def load(folder: Path, prefix: str, *, with_details: bool = False, by_task: bool = True) -> Pools:
+    """Without details a run has only its totals, as in a spreadsheet, so that they can be multiplied freely."""
+    pools: Pools = defaultdict(list)
+    for path in sorted(folder.glob(f"{prefix}_*.csv")):
+        for run in _runs_in(path, with_details):
+            pools[path.name, (run.task or "") if by_task else ""].append(run)
+    if not pools:
+        raise click.UsageError(f"{folder} holds no {prefix}_*.csv")
+    return pools
+
+
+def _runs_in(path: Path, with_details: bool) -> Iterator[Run]:
+    with path.open(encoding="utf-8", newline="") as file:
+        for index, row in enumerate(csv.DictReader(file)):
+            if path.name.startswith("thol") and row["group"].rpartition("/")[2] not in ALIKE_SETUPS:
+                continue
+            run = Run(id=str(index), task=row.get("task"), model=(row["model"] or None) if with_details else None)
+            for name in DETAILS if with_details else TOTALS:
+                setattr(run, name, float(row[name]) if row.get(name) else None)
+            if run.cost_usd or run.total_tokens or run.cache_read_tokens:
+                yield run
