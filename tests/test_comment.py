@@ -6,6 +6,7 @@ import pytest
 from msgspec import structs
 
 from ci_bench import judge
+from ci_bench.model.diff import ModelSwitch, SetupDiff
 from ci_bench.render import markdown, story
 from tests.support.data import ordinary, run, thresholds
 from tests.support.work import OPUS, series, then, work
@@ -34,12 +35,16 @@ def test_an_outlier_says_what_it_would_cost_a_month():
 
 
 def test_a_job_wide_finding_takes_one_line_under_the_verdict():
-    verdict, line = (
-        unfolded(judge([work(model=OPUS, pull_request=1, changes_setup=False)], series())).strip().split("\n\n")
-    )
-    assert verdict.startswith("⚠️ **Normal session — ") and line.startswith(
-        "**Job-wide, not this pull request's doing:**"
-    )
+    report = judge([work(lost=1, pull_request=1, changes_setup=False)], then(series(), *[work(lost=1)] * 3))
+    assert [(each.kind, each.overlaps) for each in report.runs[0].setup] == [("cache", False), ("step", True)]
+    assert unfolded(report).startswith("⚠️ **Normal session — the job's runs have become 4")
+    assert leads(report) == ["Job-wide, not this pull request's doing:", "Note:"]
+
+
+def test_a_switch_that_both_the_diff_and_the_run_show_is_told_once():
+    diff = SetupDiff(setup_paths=["a.yml"], model=ModelSwitch("sonnet", OPUS, "a.yml"))
+    report = judge([work(model=OPUS, pull_request=1, changes_setup=True)], series(), diffs={"review": diff})
+    assert len(report.runs[0].setup) == 2 and unfolded(report).count("a month") == 1
 
 
 @pytest.mark.parametrize("others", [[], [run(1, "other")]])

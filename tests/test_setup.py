@@ -193,7 +193,7 @@ def test_the_order_of_named_tasks_is_no_step():
     ],
 )
 def test_a_fall_is_good_news_in_one_line(cheaper, history):
-    report = judge([cheaper], history, thresholds("metrics: {cost_usd: {fail_z: 99}, total_tokens: null}"))
+    report = judge([cheaper], history)
     [finding] = report.runs[0].setup
     assert (report.status, finding.status) == ("pass", "pass") and finding.ratio < 1
     assert f"**Good news:** {finding.text}" in markdown.comment(report).splitlines()
@@ -283,3 +283,8 @@ def test_no_figures_break_it(judged, usual, others):
     report = judge([judged], [structs.replace(usual, id=str(n), pull_request=None) for n in range(16)] + others)
     assert not any(word in markdown.comment(report).lower().split() for word in ("nan", "inf", "+inf%:", "+nan%"))
     assert all(each.ratio > 0 for each in report.runs[0].setup)
+
+
+def test_a_cheaper_model_does_not_explain_a_run_that_did_nothing():
+    assert judge([work(model=HAIKU)], series()).verdict == "Normal session"
+    assert judge([work(model=HAIKU, calls=5)], series()).runs[0].metrics["cost_usd"].reason == "low"

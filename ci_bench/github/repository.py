@@ -26,6 +26,8 @@ def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | Non
     except GitHubError as error:
         if error.status == 404:
             return None
+        if error.status == 403 and "up to 1 MB" in str(error):  # as older servers say it
+            raise TooLarge("it is over 1 MB") from None
         raise
     if isinstance(found, dict) and found.get("encoding") == "none":
         raise TooLarge("it is over 1 MB")

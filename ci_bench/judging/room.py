@@ -1,6 +1,7 @@
 """Room: a higher limit for a run that is dearer for a known reason, which is not its author's fault."""
 
 import math
+from collections.abc import Callable
 
 from msgspec import Struct, structs
 
@@ -13,7 +14,7 @@ from ci_bench.judging.size import size_trend
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.result import MetricResult, Room, RoomReason
 from ci_bench.model.run import Run, recorded
-from ci_bench.model.setup import SetupJudgement
+from ci_bench.model.setup import SetupChange, SetupJudgement
 
 Metrics = dict[str, MetricResult]
 _WORTH_SAYING = 1.05  # times the plain limit
@@ -41,20 +42,24 @@ def with_room(run: Run, metrics: Metrics, past: Past, setup: list[SetupJudgement
         ]
         _judge_again(run, result, resized, rules, Room("size", usual_lines=trend.usual_lines))
     _allow_a_heavy_task(run, result, past, rules)
+    _allow_a_fall(run, result, setup, rules)
     return result
 
 
 def under_new_setup(setup: list[SetupJudgement], rules: Rules) -> list[Run]:
     """The runs from before a change in the set-up, as they would be after it. Empty if no change gives room."""
-    changes = [each.change for each in setup if each.gives_room]
+    return _repriced([each.change for each in setup if each.gives_room], rules, farther=max)
+
+
+def _repriced(changes: list[SetupChange], rules: Rules, farther: Callable[[float, float], float]) -> list[Run]:
     if not changes:
         return []
     factors = {}
     for metric in rules.metrics:
-        # A step is what the other changes add up to, with any that we cannot see.
+        # A step is what the other changes add up to, with any that we cannot see. So the two do not multiply.
         explained = math.prod(each.factors.get(metric, 1) for each in changes if each.kind != "step")
-        stepped = max((each.factors.get(metric, 1) for each in changes if each.kind == "step"), default=1)
-        factors[metric] = max(explained, stepped)
+        stepped = math.prod(each.factors.get(metric, 1) for each in changes if each.kind == "step")
+        factors[metric] = farther(explained, stepped)
     before = min((each.split.before for each in changes), key=len)
     return [_scaled(run, factors) for run in before]
 
@@ -106,3 +111,16 @@ def _allow_a_heavy_task(run: Run, result: Roomy, past: Past, rules: Rules) -> No
         result.metrics[name] = structs.replace(each, limit=limit, room="recurring", **allowed)
     if any(each.room == "recurring" for each in result.metrics.values()):
         result.rooms.append(Room("recurring", peers=len(peers)))
+
+
+def _allow_a_fall(run: Run, result: Roomy, setup: list[SetupJudgement], rules: Rules) -> None:
+    """A low figure warns that the agent may have done nothing. It need not, if a cheaper set-up accounts for it."""
+    low = [name for name, each in result.metrics.items() if each.reason == "low"]
+    falls = [each.change for each in setup if each.change.kind in ("price", "cache", "opening")]
+    falls = [change for change in falls if (change.ratio or 1) < 1]
+    baseline = _repriced(falls, rules, farther=min) if low else []
+    for name in low:
+        first = result.metrics[name]
+        second = judge_metric(name, first.value, recorded(baseline, name), rules, run.broke_off)
+        if second.label and second.reason != "low":
+            result.metrics[name] = structs.replace(first, status="pass", reason=None)

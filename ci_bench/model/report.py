@@ -35,6 +35,7 @@ class SetupFinding(Struct, kw_only=True):
     blame: Blame
     files: list[str]  # the set-up paths that this change touches, if it is to blame
     accepted: bool = False
+    overlaps: bool = False  # another finding counts the same dollars
 
     @property
     def is_job_wide(self) -> bool:

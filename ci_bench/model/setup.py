@@ -30,7 +30,6 @@ class OpeningChanged(Struct):
 class CostStepped(Struct):
     usual_usd: float
     usd: float
-    follows_from_others: bool = False  # the other findings already account for it
 
 
 class DiffPriced(Struct):
@@ -67,6 +66,7 @@ class SetupChange(Struct, kw_only=True):
     differences: Differences = field(default_factory=Differences)
     factors: dict[str, float] = field(default_factory=dict)  # what it does to each metric
     may_fail: bool = True
+    overlaps: bool = False  # another change already accounts for it
 
 
 class SetupJudgement(Struct, kw_only=True):

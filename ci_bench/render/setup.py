@@ -41,6 +41,7 @@ def finding_of(judged: SetupJudgement, series: str | None) -> SetupFinding:
         blame=judged.blame,
         files=judged.files[:_MOST_NAMES],
         accepted=judged.accepted,
+        overlaps=judged.change.overlaps,
     )
 
 
@@ -63,11 +64,9 @@ def _words(judged: SetupJudgement, job: str) -> tuple[str, str]:
             text = f"The first request, which every later call sends again, {moved} {sizes}{since}{effect}."
             advice = "Load fewer tools, or shorten the instructions and the prompt."
             return text + _causes(causes), advice if causes.servers else _pin_or(causes, advice)
-        case CostStepped(usual_usd, usd, follows_from_others):
+        case CostStepped(usual_usd, usd):
             runs = f"last {len(change.split.since) + 1} runs"
             costs = f"about {figures.dollars(usd)} each, against {figures.dollars(usual_usd)} before"
-            if follows_from_others:
-                return f"As a result, the {runs} cost {costs}: {figures.change(change.ratio or 1)}.", ""
             text = f"The {runs} cost {costs}{effect}.{_causes(causes)}"
             return text, _pin_or(causes, "Look at what was merged or upgraded just before them.")
 
@@ -76,7 +75,7 @@ def _effect(judged: SetupJudgement) -> str:
     """As in `: +11%, about +$38 a month`."""
     if judged.change.ratio is None:
         return ""
-    effect = f": {figures.change(judged.change.ratio)}"
+    effect = f": {figures.change(judged.change.ratio).replace('-', '−')}"
     if judged.monthly_usd is not None:
         effect += f", about {figures.monthly_change(judged.monthly_usd)} a month"
     return effect
@@ -86,7 +85,7 @@ def _since(split: Split) -> str:
     if not split.since:
         return ""
     date = split.since[0].date
-    return f" {counted(len(split.since), 'run')} ago" + (f" ({date:%Y-%m-%d})" if date else "")
+    return f", {counted(len(split.since), 'run')} ago" + (f" ({date:%Y-%m-%d})" if date else "")
 
 
 def _price_words(causes: Differences, rest: str, has_risen: bool) -> tuple[str, str]:

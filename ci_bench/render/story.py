@@ -23,7 +23,11 @@ def findings_of(report: Report) -> list[SetupFinding]:
         for each in run.setup:
             key = (run.run.series, each.kind)
             gravest[key] = max(gravest.get(key, each), each, key=_gravity)
-    return sorted([*report.setup, *gravest.values()], key=_gravity, reverse=True)[:_MOST_FINDINGS]
+    found = [*report.setup, *gravest.values()]
+    # A finding whose dollars another one counts is left to the JSON, unless it is the graver of the two.
+    statuses = {each.status for each in found if not each.overlaps}
+    told = [each for each in found if not each.overlaps or not statuses & {each.status, "fail"}]
+    return sorted(told, key=_gravity, reverse=True)[:_MOST_FINDINGS]
 
 
 def _gravity(finding: SetupFinding) -> tuple[bool, bool, bool, float]:

@@ -127,12 +127,13 @@ def _learning(judged: RunJudgement) -> str | None:
 
 def _warnings(judged: RunJudgement) -> list[str]:
     """What is job-wide is named only if the run has nothing of its own."""
-    own = _own_doing(judged) + list(filter(None, (_metric_warning(judged), _far_above_the_usual(judged))))
+    own = _own_doing(judged) + list(filter(None, [_metric_warning(judged)]))
+    job_wide = [each for each in judged.setup if each.status == "warn"]
+    if job_wide and not own:
+        return [_setup_clause(job_wide)]
+    own += filter(None, [_far_above_the_usual(judged)])
     if own:
         return own
-    job_wide = [each for each in judged.setup if each.status == "warn"]
-    if job_wide:
-        return [_setup_clause(job_wide)]
     for drift in judged.drift:
         if drift.ratio > 1:
             moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.change(drift.ratio)}"

@@ -196,5 +196,11 @@ def test_changes_to_the_setup(act, github, tmp_path):
         assert issue["state"] == "open" and "Cache hits fell" in issue["body"] and "`2.2.0`" in issue["body"]
     assert review(6, merged, merged | {"a.py": ""}, transcript(6, OPUS, "2.2.1"))[0].green
     assert [each["state"] for each in github.issues] == ["closed"]
-    used = {"pulls/list-files", "repos/compare-commits", "issues/list-for-repo", "issues/create", "issues/update"}
+    used = {
+        "pulls/list-files",
+        "repos/compare-commits-with-basehead",
+        "issues/list-for-repo",
+        "issues/create",
+        "issues/update",
+    }
     assert used <= github.description.operations

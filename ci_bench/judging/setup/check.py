@@ -15,7 +15,7 @@ from ci_bench.judging.setup.splits import USUAL_RUNS
 from ci_bench.judging.setup.step import LEAST_STEP, find_step
 from ci_bench.judging.terms import Terms
 from ci_bench.model.run import Run
-from ci_bench.model.setup import CostStepped, SetupChange, SetupJudgement, SetupKind
+from ci_bench.model.setup import SetupChange, SetupJudgement, SetupKind
 
 _WORTH_SAYING = 1.05
 
@@ -30,6 +30,8 @@ def check_setup(run: Run, past: Past, terms: Terms) -> list[SetupJudgement]:
     month = month_of(run, past.stored, terms.now)
     for each in findings:
         each.monthly_usd = month.extra_usd(each.change.ratio or 1, each.change.split.since)
+        if each.change.kind == "price" and each.change.differences.model and each.blame == "this change":
+            each.change.overlaps = terms.diff is not None and terms.diff.model is not None
     return _diff(run, month, past.baseline, terms) + findings
 
 
@@ -76,7 +78,7 @@ def _step(run: Run, others: list[Run], findings: list[SetupJudgement], terms: Te
     if run.broke_off or terms.in_suite:  # a suite has a test of its own
         return []
     step = find_step(run, others, terms.prices, terms.rules.metrics, terms.rules.baseline.min_runs)
-    if step is None or not isinstance(step.evidence, CostStepped):
+    if step is None:
         return []
 
     def is_left_unexplained(by: list[SetupJudgement]) -> bool:
@@ -86,7 +88,7 @@ def _step(run: Run, others: list[Run], findings: list[SetupJudgement], terms: Te
     settled = [each for each in findings if each.accepted_in or (each.change.ratio or 1) < 1]
     if settled and not is_left_unexplained(settled):
         return []
-    step.evidence.follows_from_others = bool(findings) and not is_left_unexplained(findings)
+    step.overlaps = bool(findings) and not is_left_unexplained(findings)
     return [judge_change(step, run, terms)]
 
 
