@@ -23,14 +23,18 @@ def set_up(target: str) -> None:
 
 
 def demo() -> int:
-    print("Two recorded Claude Code sessions, judged against a made-up history.")
+    print("Two recorded Claude Code sessions, and a change of model, against a made-up history.")
     statuses = []
-    for session in ("normal.json", "looping.jsonl"):
-        arguments = ["check", f"examples/{session}", "--baseline", "examples/history.jsonl", "--series", "review"]
+    for command in (
+        "check examples/normal.json",
+        "check examples/looping.jsonl",
+        "estimate --model claude-opus-4-6 --add-tokens 6200 --as-of 2026-12-25",
+    ):
+        arguments = [*command.split(), "--baseline", "examples/history.jsonl", "--series", "review"]
         print(f"\n$ ci-bench {' '.join(arguments)}", flush=True)
         statuses.append(subprocess.call([PYTHON, "-m", "ci_bench", *arguments], cwd=ROOT))
         print(f"(exit status {statuses[-1]})")
-    return 0 if statuses == [0, 1] else 1
+    return 0 if statuses == [0, 1, 0] else 1
 
 
 def main(arguments: list[str]) -> int | str:
