@@ -203,3 +203,25 @@ def test_a_fork_an_own_finding_and_a_read_only_token_open_no_issue(job, github):
     job(2, tree(OPUS), run=session(model=OPUS), alerts="issue", exit=1)
     assert "issues: write" in job(3, tree(), run=session(lost=1), alerts="issue", github_token=READ_TOKEN).log
     assert not github.issues
+
+
+def test_what_the_base_already_has_is_not_blamed_on_an_edit_to_claude_md(job, github):
+    job(1, tree(OPUS, 101), tree(OPUS), run=session(model=OPUS), save="false")
+    job(2, tree(tokens=39_000), tree(tokens=40_000), run=session(opening=60_000), save="false")
+    assert all("not this pull request's doing" in comment(github, number) for number in (1, 2))
+    job(3, tree(tokens=101), run=session(model=OPUS), save="false", exit=1)
+    job(4, tree(tokens=101), run=session(opening=60_000), save="false", exit=1)
+
+
+def test_a_trivial_edit_is_no_finding_and_excuses_no_missing_session(job, github):
+    assert job(1, tree(tokens=110), run=session()).outputs["verdict"] == "Normal session"
+    assert "tokens to every run" not in comment(github, 1)
+    job(2, tree(tokens=600) | {WORKFLOW: tree()[WORKFLOW] + "\n# a remark"}, exit=2)
+
+
+def test_one_runs_oddity_neither_opens_nor_closes_an_issue(job, github):
+    job(1, tree(), run=session(markup=1.3), alerts="issue", save="false")
+    assert not github.issues
+    job(2, tree(), run=session(lost=1), alerts="issue")
+    job(3, tree(), run=session(markup=1.3), alerts="issue")
+    assert github.issues[0]["state"] == "open"

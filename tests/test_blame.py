@@ -6,6 +6,7 @@ from msgspec import structs
 from ci_bench import judge
 from ci_bench.judging.acceptance import Acceptance
 from ci_bench.judging.stored import as_stored
+from ci_bench.model.run import CallStreak
 from tests.support.data import thresholds
 from tests.support.work import OPUS, findings, in_turn, series, then, work
 
@@ -110,3 +111,31 @@ def test_a_suite():
     assert suite(model=OPUS, changes_setup=False, calls=30).status == "fail"
     one_broken = [work("a", lost=1), *series(8, seed=2, started_at=None)]
     assert judge(one_broken, series(spread=0.05), suite=True).status == "warn"
+
+
+def test_a_label_accepts_only_its_own_kind_and_size():
+    model = work(pull_request=1, model=OPUS, lost=1, accepted=True, setup_ratios={"price": 9})
+    statuses = {
+        kind: each.status for kind, each in findings(unrelated(2, model=OPUS, lost=1), then(STEADY, model)).items()
+    }
+    assert statuses == {"price": "pass", "cache": "warn"}
+    grown = then(STEADY, work(pull_request=1, opening=60_000, accepted=True, setup_ratios={"diff": 1.7}))
+    assert findings(unrelated(2, opening=60_000), grown)["opening"].status == "pass"
+    assert findings(work(pull_request=2, changes_setup=True, opening=115_000), grown)["opening"].status == "fail"
+    too_little = then(STEADY, work(pull_request=1, model=OPUS, accepted=True, setup_ratios={"price": 1.3}))
+    assert findings(unrelated(2, model=OPUS), too_little)["price"].status == "warn"
+
+
+def test_one_runs_oddity_gives_it_no_room():
+    assert [each.status for each in in_turn(STEADY, unrelated(1, markup=10), unrelated(2, markup=10))] == [
+        "fail",
+        "warn",
+    ]
+    with_the_task = [work(str(n), opening=(15_000, 20_000, 27_000)[n % 3]) for n in range(40)]
+    [judged] = judge([unrelated(1, opening=180_000)], with_the_task).runs
+    assert (judged.status, judged.setup[0].status, judged.setup[0].blame) == ("fail", "warn", "unknown")
+
+
+@pytest.mark.parametrize("last", [{"calls": 100}, {"calls": 75, "same_result": CallStreak("Bash", 9, 9)}])
+def test_a_step_gives_no_room_to_a_runaway(last):
+    assert in_turn(STEADY, unrelated(1, calls=75), unrelated(2, calls=75), unrelated(3, **last))[-1].status == "fail"

@@ -8,7 +8,7 @@ import pytest
 from ci_bench.diffs.local import local_change
 from ci_bench.diffs.read import Series, read_diff
 from tests.support.github import commit_trees, git
-from tests.support.work import OPUS, SONNET
+from tests.support.work import HAIKU, OPUS, SONNET
 
 WORKFLOW = ".github/workflows/review.yml"
 
@@ -20,7 +20,7 @@ def tokens(count):
 
 def diff_of(before, after, agent="claude-code", paths=(), workflow=None, series="review"):
     change = local_change("..".join(commit_trees(before, before | after)), workflow)
-    return read_diff(change, Series(series, agent, SONNET, paths))
+    return read_diff(change, Series(series, agent, [SONNET, HAIKU], paths))
 
 
 @pytest.mark.parametrize(
@@ -81,7 +81,7 @@ def test_what_the_base_gained_since_is_not_this_changes():
     start, head = commit_trees({"CLAUDE.md": tokens(100)}, {"CLAUDE.md": tokens(110)})
     [base] = commit_trees({"CLAUDE.md": tokens(900)}, onto=start)
     for commits in (f"{base}..{head}", f"{base}...{head}"):
-        assert read_diff(local_change(commits), Series("review", "claude-code", None, ())).added_tokens == 10
+        assert read_diff(local_change(commits), Series("review", "claude-code", [], ())).added_tokens == 10
 
 
 def workflow(step, top="", job=""):
@@ -105,6 +105,13 @@ ACTION = "uses: anthropics/claude-code-action@v1\n        with: "
         workflow('run: claude -p hi --model "$M"', job="env: {M: MODEL_NAME}"),
         workflow("run: |\n          python -m pip list\n          codex exec \\\n            -m MODEL_NAME hi"),
         workflow("run: codex exec -c model=MODEL_NAME hi"),
+        workflow('run: M=MODEL_NAME; claude --model "$M"'),
+        workflow('run: claude --model "${M:-MODEL_NAME}"'),
+        workflow("run: python agent.py --model MODEL_NAME"),
+        workflow(ACTION + "{model: '${{ inputs.m }}'}").replace(
+            "pull_request", "{workflow_call: {inputs: {m: {default: MODEL_NAME}}}}"
+        ),
+        workflow("run: claude --model MODEL_NAME\n      - uses: o/ci-bench@v1\n        with: {series: 're${{ a }}'}"),
         "jobs: {agent: {uses: org/x/.github/workflows/y.yml@v1, with: {model: MODEL_NAME}}}",
     ],
 )
@@ -126,6 +133,8 @@ def test_a_model_in_gitlabs_file():
         workflow(ACTION + "{prompt: hi} # --model MODEL_NAME"),
         workflow("run: |\n          # --model MODEL_NAME\n          claude"),
         workflow("run: claude\n      - uses: OWNER/ci-bench@v1\n        with: {model: MODEL_NAME}"),
+        workflow("run: claude\n      - uses: actions/ai-inference@v1\n        with: {model: MODEL_NAME}"),
+        workflow("run: claude\n      - run: python label.py --model MODEL_NAME"),
         workflow("run: claude --model sonnet") + "  triage: {steps: [{run: claude --model MODEL_NAME}]}",
     ],
 )
@@ -226,5 +235,31 @@ def test_no_program_of_the_repository_runs(tmp_path):
     commits = commit_trees({".gitattributes": "* diff=x filter=x"}, {"CLAUDE.md": tokens(5)})
     for key in ("diff.x.textconv", "diff.external", "filter.x.smudge"):
         git("config", key, "touch ran")
-    assert read_diff(local_change("..".join(commits)), Series("a", "claude-code", None, ())).added_tokens == 5
+    assert read_diff(local_change("..".join(commits)), Series("a", "claude-code", [], ())).added_tokens == 5
     assert not Path("ran").exists()
+
+
+def test_several_models_and_a_renamed_job():
+    def steps(*models):
+        return {WORKFLOW: workflow("\n      - ".join(f"run: claude --model {model}" for model in models))}
+
+    assert diff_of(steps("haiku", "sonnet"), steps("sonnet", "opus")).model[:2] == ("sonnet", "opus")
+    assert diff_of(steps("haiku", "sonnet"), steps("opus", "sonnet")).model[:2] == ("haiku", "opus")
+    assert diff_of(steps("haiku", "sonnet"), steps("sonnet", "haiku")).model is None
+    renamed = {WORKFLOW: steps("opus")[WORKFLOW].replace("agent:", "reviewer:")}
+    assert diff_of(steps("sonnet"), renamed).model[:2] == ("sonnet", "opus")
+
+
+@pytest.mark.parametrize(
+    ("after", "added", "unpriced"),
+    [
+        (workflow(ACTION + "{prompt: hi" + " abc" * 500 + "}"), 500, []),
+        (workflow(ACTION + "{prompt: hi, claude_args: --mcp-config a.json}"), 0, [WORKFLOW]),
+        (workflow(ACTION + "{prompt: hi}", job="env: {CLAUDE_CODE_SUBAGENT_MODEL: opus}"), 0, [WORKFLOW]),
+        (workflow(ACTION + "{prompt: hi}\n      - run: make", job="timeout-minutes: 5"), 0, []),
+    ],
+    ids=range(4),
+)
+def test_whatever_else_the_agent_is_started_with_is_priced_or_named(after, added, unpriced):
+    diff = diff_of({WORKFLOW: workflow(ACTION + "{prompt: hi}")}, {WORKFLOW: after}, series="Review/agent")
+    assert (diff.added_tokens, diff.unpriced_paths) == (added, unpriced)

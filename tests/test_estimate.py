@@ -157,3 +157,9 @@ def test_backtest_shows_what_the_setup_check_would_have_found(cli, history):
     assert {"then-70", "then-71", "then-72"} <= set(methods["log"]["failed"]) and "then-73" in methods["log"]["warned"]
     assert "fail" not in [each["status"] for each in methods["classic"]["setup"]]
     assert "from `2.1.1` to `2.2.0`" in cli("backtest").out
+
+
+def test_a_switch_leaves_the_runs_of_other_models_alone(cli, history):
+    write_lines(history, series() + series(seed=2, model=OPUS))
+    change = commits(*({".claude/settings.json": f'{{"model": "{name}"}}'} for name in ("sonnet", "haiku")))
+    assert cli("estimate", "--diff", change, "--json").json["series"][0]["ratio"] == pytest.approx((1 + 5) / (3 + 5))

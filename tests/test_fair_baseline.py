@@ -23,6 +23,7 @@ from tests.support.data import (
     usage,
     write_lines,
 )
+from tests.support.work import OPUS, in_turn, series, work
 
 LOOP = {"same_result": CallStreak("Bash", 9, 9)}
 
@@ -42,10 +43,16 @@ def test_a_pull_request_weighs_as_one_run_under_log():
     assert learning.status == "learning" and "leaves out 11 earlier runs" in learning.notes[0]
 
 
-def test_it_is_the_latest_push_with_all_of_that_jobs_runs_and_tasks():
-    job = [run(cost, str(cost), pull_request=5, run_url="last", recorded_at=DAY) for cost in (2, 4)]
-    assert (cost_of(run(), pushes(3) + job).n, cost_of(run(), pushes(3) + job).mean) == (2, 3)
+def test_each_task_stays_and_an_accepted_run_stands_for_its_pull_request():
     assert cost_of(run(), pushes(3, task="a") + pushes(3, task="b")).n == 2
+    assert cost_of(run(), [run(9, "dear", pull_request=5, accepted=True), *pushes(30)]).mean == 9
+
+
+def test_neither_the_last_push_nor_the_last_job_of_a_matrix_is_favoured():
+    legs = ({"calls": 50, "model": OPUS}, {"calls": 15}, {"calls": 15})
+    history = [work(f"{n}-{k}", pull_request=n, **leg) for n in range(1, 41) for k, leg in enumerate(legs)]
+    [judged] = judge([work(**legs[0])], history).runs
+    assert (judged.baseline.n, judged.status, judged.setup) == (40, "pass", [])
 
 
 def test_the_history_is_read_far_enough_for_that(cli, tmp_path):
@@ -96,8 +103,15 @@ def test_a_heavy_task_is_still_held_to_its_cap_and_to_its_other_figures():
     assert judge([run(16, tool_calls=900)], history).status == "fail"
 
 
-def test_a_few_dear_runs_in_a_long_baseline_are_chance():
-    history = with_heavy(run(15), run(15)) + ordinary(150, seed=2, started_at=DAY)
+def test_the_limit_of_a_heavy_task_does_not_creep_up():
+    costs = [each for cost in (12, 12, 20, 20, 20, 36) for each in (cost, 0.5)]
+    runs = (work(cost_usd=cost, cost_source=str(n), pull_request=n) for n, cost in enumerate(costs, 1))
+    assert [each.status for each in in_turn(series(), *runs)][::2] == ["fail"] * 2 + ["warn"] * 3 + ["fail"]
+
+
+@pytest.mark.parametrize("heavy", [(run(15), run(15)), (failed_on(1), failed_on(2))])
+def test_a_few_dear_runs_in_a_long_baseline_are_chance(heavy):
+    history = with_heavy(*heavy) + ordinary(150, seed=2, started_at=DAY)
     assert judge([run(16)], history).status == "fail"
 
 

@@ -253,7 +253,7 @@ def test_an_mcp_server_is_recorded_although_it_is_never_called(form):
 
 def test_the_new_fields_survive_a_line_that_is_not_as_we_write_it():
     ours = work(loaded_tools=[str(n) for n in range(40)], mcp_servers={"a": 1}, changed_lines=5, changes_setup=True)
-    ours = structs.replace(ours, setup_ratio=1.5, price_tier="fast")
+    ours = structs.replace(ours, setup_ratios={"price": 1.5}, price_tier="fast")
     assert decode(json.dumps(json.loads(encode(ours)) | {"a_later_field": 1})) == ours
 
 
@@ -288,3 +288,7 @@ def test_no_figures_break_it(judged, usual, others):
 def test_a_cheaper_model_does_not_explain_a_run_that_did_nothing():
     assert judge([work(model=HAIKU)], series()).verdict == "Normal session"
     assert judge([work(model=HAIKU, calls=5)], series()).runs[0].metrics["cost_usd"].reason == "low"
+
+
+def test_a_very_long_run_brings_no_news_of_the_cache():
+    assert "cache" not in findings(structs.replace(work(), cache_write_tokens=12_000), series())

@@ -20,7 +20,7 @@ def uncommented(*sections):
 
 def test_the_shipped_file_shows_the_built_in_values():
     assert load_thresholds(ROOT / "thresholds.yaml").rules() == Thresholds().rules()
-    shown = thresholds(uncommented("metrics"))
+    shown = thresholds(uncommented("metrics", "setup"))
     assert shown.rules() == Thresholds().rules()
     assert all(len(settings.given()) == 4 for settings in shown.metrics.values()) and len(shown.metrics) == 4
 
@@ -32,7 +32,7 @@ def test_changing_the_method_alone_gives_its_defaults():
 
 def test_the_schema_takes_the_shipped_examples_and_refuses_a_typo():
     text, schema = (
-        uncommented("metrics", "series", "prices", "fields"),
+        uncommented("metrics", "setup", "series", "prices", "fields"),
         json.loads((ROOT / "thresholds.schema.json").read_bytes()),
     )
     assert thresholds(text).rules("nightly/a").metrics["cost_usd"].max == 25
@@ -92,6 +92,9 @@ BOMB = "a: &a [x, x, x, x, x, x, x, x]\n" + "".join(
         ("metrics: {cost_usd: 5}", "must be a mapping"),
         ("baseline: {last: 2.5}", "baseline.last"),
         ("baseline: {since: 01/02/2026}", "day-first"),
+        ("setup: {warn_ratio: 0.2}", "`setup.warn_ratio`: `0.2` is not allowed here"),
+        ("setup: {paths: [**/a.md]}", "put quotes around"),
+        ("setup: {paths: {a: b}}", "must be a single value"),
         ("method: median", "is not one of classic, log"),
         ("strict: maybe", "neither true nor false"),
         ("prices: {m: {input: 1}}", "`prices.m` lacks `output`"),
@@ -125,3 +128,8 @@ def test_a_count_may_have_thousands_separators():
 def test_a_baseline_that_can_never_fill_is_pointed_out(caplog):
     thresholds("series: {a: {baseline: {last: 5}}}")
     assert "never finish learning" in caplog.text
+
+
+def test_setup_paths_add_up_and_one_needs_no_brackets():
+    settings = thresholds("setup: {paths: a/**}\nseries: {x: {setup: {paths: [b, c]}}}")
+    assert (settings.rules("x").setup.paths, settings.rules("y").setup.paths) == (("a/**", "b", "c"), ("a/**",))

@@ -2,16 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 import yaml
 
 from ci_bench.config.loading import Mistake, check_size
 from ci_bench.diffs.change import FileAt, Unreadable, text_at
+from ci_bench.text.parse import lookup
 
 Node = dict[str, Any]
 _MODEL_KEY = re.compile(r"(?i)((anthropic|claude|codex|openai|gemini|opencode)_)?model")
-_VALUE = r"""["']?(\$\{\{[^}]{0,200}\}\}|\$\{?\w+\}?|\w[\w./:@\[\]-]*)"""
+_VALUE = r"""["']?(\$\{\{[^}]{0,200}\}\}|\$\{[^}]{1,200}\}|\$\w+|\w[\w./:@\[\]-]*)"""
 _IN_TEXT = (
     re.compile(rf"(?<![\w-])--model[= \t]+{_VALUE}"),
     re.compile(rf"\b(?:codex|gemini|opencode)\b[^\n]{{0,300}}?\s-m[= \t]+{_VALUE}"),
@@ -20,10 +22,13 @@ _IN_TEXT = (
     ),
 )
 _ARGUMENTS = ("claude_args", "codex-args", "settings", "claude_env", "args")  # inputs that can hold a model's name
-_VARIABLE = re.compile(r"\$\{\{\s*env\.(\w+)\s*\}\}|\$\{?(\w+)\}?")
+_VARIABLE = re.compile(r"\$\{\{\s*env\.(?P<env>\w+)\s*\}\}|\$\{?(?P<shell>\w+)(?::-(?P<default>[^}]+))?\}?")
+_ASSIGNMENT = re.compile(rf"(?<![\w-])([A-Z_]+)={_VALUE}")
+_INPUT = re.compile(r"\$\{\{\s*(?:github\.event\.)?inputs\.([\w-]+)\s*\}\}")
 _MATRIX_VALUE = re.compile(r"\$\{\{\s*matrix\.([\w-]+)\s*\}\}")
 _FALLBACK = re.compile(r"\$\{\{.*\|\|\s*'([^']+)'\s*\}\}")
-_AN_AGENT = re.compile(r"(?i)claude|codex|gemini|opencode")
+_AN_AGENTS_ACTION = re.compile(r"(?i)claude|codex|gemini|opencode")
+_AN_AGENTS_COMMAND = re.compile(r"(?<![\w.-])(claude(-code)?|codex|gemini(-cli)?|opencode(-ai)?)(?![\w./-])")
 
 
 class Workflow:
@@ -45,7 +50,9 @@ class Workflow:
 
         def belongs(id: str, job: Node) -> bool:
             names = [str(_node(step.get("with")).get("series") or "") for step in _gates(job)]
-            return series in names or series == id or f"{series}/".startswith(f"{self._name}/{id}/")
+            globs = (re.sub(r"\$\{\{.*?\}\}", "*", name[:300]) for name in names)
+            is_named = series in names or any(fnmatchcase(series, glob) for glob in globs if glob.strip("*"))
+            return is_named or series == id or f"{series}/".startswith(f"{self._name}/{id}/")
 
         return [id for id, job in self.jobs.items() if belongs(id, job)]
 
@@ -65,22 +72,52 @@ class Workflow:
         return []
 
     def models(self, ids: list[str]) -> list[str]:
-        return list(dict.fromkeys(model for id in ids for model in self._models(self.jobs.get(id, {}))))
+        return list(dict.fromkeys(model for id in ids for model in self._models(self.jobs[id])))
+
+    def prompt_bytes(self, ids: list[str]) -> int:
+        prompts = (_node(step.get("with")).get("prompt") for id in ids for step in _agent_steps(self.jobs[id]))
+        return sum(len(prompt.encode(errors="replace")) for prompt in prompts if isinstance(prompt, str))
+
+    def agent_setup(self, ids: list[str]) -> list[object]:
+        """For comparing: all that the agents are started with, but for their prompts, which have a price."""
+        parts: list[object] = []
+        for job in (self.jobs[id] for id in ids):
+            parts += [_variables(self._root) | _variables(job), job.get("strategy")]
+            for step in _agent_steps(job):
+                parts += [step.get("uses"), step.get("run"), step.get("env"), _node(step.get("with")) | {"prompt": ""}]
+        return parts
 
     def _runs_an_agent(self, job: Node) -> bool:
-        commands = (f"{step.get('uses', '')} {step.get('run', '')}" for step in _agent_steps(job))
-        return any(map(_AN_AGENT.search, commands)) or bool(self._models(job))
+        return any(map(_is_a_known_agent, _agent_steps(job))) or bool(self._models(job))
 
     def _models(self, job: Node) -> list[str]:
         """A step's own arguments override the variables."""
         shared = _variables(self._root) | _variables(job)
         in_arguments, in_variables = [], []
         for step in _agent_steps(job):
-            variables = shared | _variables(step)
-            in_arguments += [model for name in _named_by(step) for model in _resolved(name, variables, job)]
+            variables = shared | _variables(step) | dict(_ASSIGNMENT.findall(str(step.get("run", ""))))
+            in_arguments += [model for name in _named_by(step) for model in self._resolved(name, variables, job)]
             names = (name for key, name in variables.items() if _MODEL_KEY.fullmatch(key))
-            in_variables += [model for name in names for model in _resolved(name, variables, job)]
+            in_variables += [model for name in names for model in self._resolved(name, variables, job)]
         return in_arguments or in_variables
+
+    def _resolved(self, name: str, variables: dict[str, str], job: Node) -> list[str]:
+        """What the file itself says that a name stands for. Any other expression stays as it is, and has no price."""
+        name = name.strip()
+        variable = _VARIABLE.fullmatch(name)
+        if variable:
+            name = variables.get(variable["env"] or variable["shell"], variable["default"] or name).strip()
+        values: list[object] = []
+        if found := _MATRIX_VALUE.fullmatch(name):
+            matrix = _node(_node(job.get("strategy")).get("matrix"))
+            values = _items(matrix.get(found[1])) + [_node(leg).get(found[1]) for leg in _items(matrix.get("include"))]
+        elif found := _INPUT.fullmatch(name):
+            values = [
+                lookup(_node(event), f"inputs.{found[1]}.default") for event in _node(self._root.get("on")).values()
+            ]
+        elif found := _FALLBACK.fullmatch(name[:300]):
+            values = [found[1]]
+        return [value for value in values if value and isinstance(value, str)] or list(filter(None, [name]))
 
 
 def _node(value: object) -> Node:
@@ -108,9 +145,16 @@ def _gates(job: Node) -> list[Node]:
     return list(filter(_is_a_gate, _steps(job)))
 
 
+def _is_a_known_agent(step: Node) -> bool:
+    return bool(
+        _AN_AGENTS_ACTION.search(str(step.get("uses", ""))) or _AN_AGENTS_COMMAND.search(str(step.get("run", "")))
+    )
+
+
 def _agent_steps(job: Node) -> list[Node]:
-    """Our own input `model` only says how to price a session."""
-    return [step for step in _steps(job) if not _is_a_gate(step)]
+    """If no step runs an agent that we know, any step may run the team's own. Our gate never does."""
+    steps = [step for step in _steps(job) if not _is_a_gate(step)]
+    return list(filter(_is_a_known_agent, steps)) or steps
 
 
 def _variables(node: Node) -> dict[str, str]:
@@ -126,21 +170,3 @@ def _named_by(step: Node) -> Iterator[str]:
         command = "\n".join(line for line in lines if not re.match(r"\s*(#|ci-bench\s)", line))
         for pattern in _IN_TEXT:
             yield from pattern.findall(command)
-
-
-def _resolved(name: str, variables: dict[str, str], job: Node) -> list[str]:
-    """What the file itself says that a name stands for. Any other expression stays as it is, and has no price."""
-    name = name.strip()
-    variable = _VARIABLE.fullmatch(name)
-    if variable:
-        name = variables.get(variable[1] or variable[2], name).strip()
-    in_matrix, fallback = _MATRIX_VALUE.fullmatch(name), _FALLBACK.fullmatch(name[:300])
-    if in_matrix:
-        matrix = _node(_node(job.get("strategy")).get("matrix"))
-        values = _items(matrix.get(in_matrix[1])) + [
-            _node(leg).get(in_matrix[1]) for leg in _items(matrix.get("include"))
-        ]
-        return [value for value in values if isinstance(value, str)] or [name]
-    if fallback:
-        return [fallback[1]]
-    return [name] if name else []

@@ -6,12 +6,12 @@ from ci_bench.judging.scales import grown
 from ci_bench.model.label import Figures, Label, Memory, timestamp
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.place import Place
-from ci_bench.model.report import Report, all_setup, has_rise, needs_its_author, ratio_to_accept
+from ci_bench.model.report import Report, all_setup, has_rise, needs_its_author, ratios_to_accept
 from ci_bench.model.run import LONG_AGO, Run, recorded
 
 ROOM_FOR_NOISE = 1.75
-_ROOM_FOR_A_SETUP = 1.15  # its ratio does not depend on the task, so it hardly varies
-_SETUP_RATIO = "setup_ratio"  # a Run field, which is remembered beside the metrics
+ROOM_FOR_A_SETUP = 1.15  # its ratio does not depend on the task, so it hardly varies
+_SETUP_RATIO = "setup_ratio"  # remembered beside the metrics: the largest of any kind, as a diff's later shows in runs
 
 
 class Acceptance(Struct, frozen=True):
@@ -23,7 +23,7 @@ class Acceptance(Struct, frozen=True):
         return (value or 0) <= grown(self.figures.get(metric, 0), ROOM_FOR_NOISE, METRICS[metric].scale)
 
     def covers_setup(self, ratio: float) -> bool:
-        return self.figures is None or ratio <= self.figures.get(_SETUP_RATIO, 0) * _ROOM_FOR_A_SETUP
+        return self.figures is None or ratio <= self.figures.get(_SETUP_RATIO, 0) * ROOM_FOR_A_SETUP
 
 
 def acceptance_of(label: Label, memory: Memory, own_runs: list[Run], place: Place) -> Acceptance | None:
@@ -58,7 +58,8 @@ def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
         return {}
     labelled_run = _labelled_run(flagged, labelled_at)
     job = [run for run in flagged if _same_job(run, labelled_run)]
-    return {metric: max(values) for metric in (*METRICS, _SETUP_RATIO) if (values := recorded(job, metric))}
+    figures = {metric: max(values) for metric in METRICS if (values := recorded(job, metric))}
+    return _with_setup(figures, [ratio for run in job for ratio in (run.setup_ratios or {}).values()])
 
 
 def _labelled_run(flagged: list[Run], labelled_at: str) -> Run:
@@ -112,7 +113,8 @@ def _shown_figures(report: Report) -> Figures:
         for metric, result in run.metrics.items():
             if result.value is not None:
                 highest[metric] = max(result.value, highest.get(metric, 0))
-    ratio = ratio_to_accept(all_setup(report))
-    if ratio:
-        highest[_SETUP_RATIO] = ratio
-    return highest
+    return _with_setup(highest, list(ratios_to_accept(all_setup(report)).values()))
+
+
+def _with_setup(figures: Figures, ratios: list[float]) -> Figures:
+    return figures | {_SETUP_RATIO: max(ratios)} if ratios else figures

@@ -1,6 +1,7 @@
 """Chooses the runs that a run is compared with."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import hashlib
+from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
 
@@ -58,31 +59,36 @@ def _only_series(runs: list[Run]) -> str | None:
 def latest_others(run: Run, candidates: Sequence[Run], count: int, *, once_each: bool) -> list[Run]:
     """The latest candidates that share neither the run's pull request nor its CI run, so trying again never helps.
 
-    With `once_each`, a pull request counts with its latest push only.
+    With `once_each`, a pull request counts with one run of each task.
     """
     others: Iterable[Run] = reversed(candidates)
     if run.pull_request or run.run_url:
         pull_request, run_url = run.pull_request or -1, run.run_url or ""  # values that no candidate has
         others = (other for other in others if other.pull_request != pull_request and other.run_url != run_url)
     if once_each:
-        others = _without_earlier_pushes(others)
+        return _one_of_each_pull_request(others, count)[::-1]
     return list(islice(others, count))[::-1]
 
 
-def _without_earlier_pushes(newest_first: Iterable[Run]) -> Iterator[Run]:
-    """Keeps each pull request's latest run of each task, and the other runs that the same job saved with it."""
-    latest: dict[tuple[int, str | None], Run] = {}
+def _one_of_each_pull_request(newest_first: Iterable[Run], count: int) -> list[Run]:
+    """Always taking the last run would favour cheap follow-up pushes, and the slowest job of a matrix."""
+    chosen: dict[object, Run] = {}
     for run in newest_first:
-        kept = latest.setdefault((run.pull_request, run.task), run) if run.pull_request else run
-        if kept is run or _saved_together(kept, run):
-            yield run
+        key = (run.pull_request, run.task) if run.pull_request else len(chosen)
+        rival = chosen.get(key)
+        if rival is None:
+            chosen[key] = run
+        elif _lot(run) > _lot(rival):
+            del chosen[key]  # so that it takes its own place in the order
+            chosen[key] = run
+        if len(chosen) == count:
+            break
+    return list(chosen.values())
 
 
-def _saved_together(one: Run, other: Run) -> bool:
-    return bool(one.run_url and one.recorded_at) and (one.run_url, one.recorded_at) == (
-        other.run_url,
-        other.recorded_at,
-    )
+def _lot(run: Run) -> tuple[bool, bytes]:
+    """An accepted run wins. Otherwise it is a draw, which comes out the same each time."""
+    return bool(run.accepted), hashlib.sha256(ascii((run.id, run.cost_usd)).encode()).digest()
 
 
 def baseline_of(

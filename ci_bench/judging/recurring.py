@@ -7,7 +7,7 @@ from ci_bench.judging.loops import loop_in
 from ci_bench.judging.setup.splits import count_spells
 from ci_bench.model.run import Run, recorded
 
-_CLOSE = 2.5  # times, either way
+_CLOSE = 2  # times, either way
 _FEWEST_SHARE = 0.02  # of the runs; any long baseline has a few dear ones by chance
 
 
@@ -27,13 +27,17 @@ def heavy_peers(run: Run, metric: str, heavy_from: float, others: Sequence[Run])
         is_heavy = other.was_rejected or theirs > heavy_from
         return is_close and is_heavy and _did_its_work(other) and not (run.commit and other.commit == run.commit)
 
-    flags = list(map(is_peer, others))
-    peers = [other for other, flag in zip(others, flags, strict=True) if flag]
-    are_enough = len(peers) >= _FEWEST_SHARE * len(others) or any(peer.was_rejected for peer in peers)
-    if are_enough and count_spells(flags) >= 2 and _changes_among(peers) >= 2:
-        return peers
-    same_task = [flag for other, flag in zip(others, flags, strict=True) if run.task and other.task == run.task]
-    return peers if same_task and all(same_task) else []
+    peers = list(filter(is_peer, others))
+    peers_and_lighter_runs = (
+        other for other in others if is_peer(other) or (other.value(metric) or 0) < value / _CLOSE
+    )
+    recurs = count_spells(list(map(is_peer, peers_and_lighter_runs))) >= 2 and _changes_among(peers) >= 2
+    # One that only warned may have had this very room. If it could raise the limit, that would creep up without end.
+    measured = [peer for peer in peers if peer.status != "warn" or peer.accepted]
+    if len(peers) >= _FEWEST_SHARE * len(others) and recurs:
+        return measured
+    same_task = [is_peer(other) for other in others if run.task and other.task == run.task]
+    return measured if same_task and all(same_task) else []
 
 
 def limit_among(peers: list[Run], metric: str) -> float | None:

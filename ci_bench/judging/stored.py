@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from ci_bench.model.report import Report, RunReport, SuiteResult, ratio_to_accept
+from ci_bench.model.report import Report, RunReport, SuiteResult, ratios_to_accept
 from ci_bench.model.result import worst
 from ci_bench.model.run import Run
 
@@ -19,7 +19,7 @@ def as_stored(report: Report, *, label_is_on: bool = False) -> list[Run]:
 def _with_result(report: RunReport, suite: list[SuiteResult], label_is_on: bool) -> Run:
     metrics = report.metrics.values()
     status = worst([report.status, *(result.status for result in suite)])
-    run = structs.replace(report.run, status=status, setup_ratio=ratio_to_accept(report.setup))
+    run = structs.replace(report.run, status=status, setup_ratios=ratios_to_accept(report.setup) or None)
     if status == "fail":
         over_limit = (
             any(result.over_limit for result in metrics)

@@ -1,7 +1,7 @@
 """Today's rates by model, for asking what the same tokens would cost on another one."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from ci_bench.config.thresholds import Price
@@ -23,15 +23,16 @@ class TodaysPrices:
             self._rates[model] = _own_rates(price) if price else _list_rates(model, self._now)
         return self._rates[model]
 
-    def model_for(self, alias: str, usual_model: str | None) -> str:
-        """An alias depends on the agent's version. The usual model's generation is the best sign of that."""
+    def model_for(self, alias: str, used_models: Sequence[str]) -> str:
+        """An alias depends on the agent's version. The models that the series uses are the best sign of that."""
         family = _FAMILIES.get(alias.lower().partition("[")[0])
         if family is None or own_price(alias, self._own):
             return alias
-        if usual_model and family in usual_model.lower():
-            return usual_model
+        for model in used_models:
+            if family in model.lower():
+                return model
         models = _models_of(family)
-        generation = _version(usual_model or "")[:1]
+        generation = _version(used_models[0])[:1] if used_models else []
         same_generation = [model for model in models if _version(model)[:1] == generation]
         return max(same_generation or models, key=_version, default=alias)
 

@@ -1,6 +1,6 @@
 """Tokens and their prices, kind by kind: what it takes to ask what the same work would cost under another set-up."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from ci_bench.model.run import Run
@@ -43,7 +43,7 @@ class PriceList(Protocol):
     def rates(self, model: str) -> Rates | None:
         """Today's rates: the user's own, else the list's. The list is slow to load, so ask only when it matters."""
 
-    def model_for(self, alias: str, usual_model: str | None) -> str:
+    def model_for(self, alias: str, used_models: Sequence[str]) -> str:
         """The model that a name such as `opus` stands for. Any other name is returned as it is."""
 
 

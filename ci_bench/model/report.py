@@ -77,10 +77,12 @@ def all_setup(report: Report) -> list[SetupFinding]:
     return report.setup + [finding for run in report.runs for finding in run.setup]
 
 
-def ratio_to_accept(findings: list[SetupFinding]) -> float | None:
-    """The largest of the set-up findings that fail without the label."""
-    ratios = (each.ratio or 0 for each in findings if each.status == "fail" or each.accepted)
-    return min(max(ratios, default=0), size_limits.NUMBER) or None
+def ratios_to_accept(findings: list[SetupFinding]) -> dict[str, float]:
+    """By kind, the largest of the set-up findings that fail without the label."""
+    failing = sorted(
+        (each for each in findings if each.status == "fail" or each.accepted), key=lambda each: each.ratio or 0
+    )
+    return {each.kind: min(each.ratio or 0, size_limits.NUMBER) for each in failing}
 
 
 def has_rise(report: Report) -> bool:
@@ -109,7 +111,7 @@ def warns_of_its_work(report: RunReport) -> bool:
 
 def job_wide_kinds(report: Report) -> list[str]:
     """What the job as a whole has wrong: kinds of set-up findings, and `drift`."""
-    kinds: set[str] = {each.kind for each in all_setup(report) if each.is_job_wide and each.status != "pass"}
+    kinds: set[str] = {each.kind for each in all_setup(report) if each.blame == "job" and each.status != "pass"}
     if any(drift.ratio > 1 for run in report.runs for drift in run.drift):
         kinds.add("drift")
     return sorted(kinds)
@@ -121,6 +123,7 @@ def shows_the_job_is_well(report: Report) -> bool:
     def is_a_witness(each: RunReport) -> bool:
         run = each.run
         is_on_the_usual_setup = run.changes_setup is False or not run.pull_request
-        return is_on_the_usual_setup and not run.broke_off and run.value("cost_usd") is not None
+        has_no_finding = all(finding.status == "pass" for finding in each.setup)
+        return is_on_the_usual_setup and has_no_finding and not run.broke_off and run.value("cost_usd") is not None
 
     return any(map(is_a_witness, report.runs))

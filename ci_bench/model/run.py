@@ -66,7 +66,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     status: Status | None = None
     over_limit: bool | None = None
     accepted: bool | None = None
-    setup_ratio: Amount | None = None
+    setup_ratios: dict[Name, Amount] | None = None
 
     cost_usd: Amount | None = None
     cost_source: Name | None = None

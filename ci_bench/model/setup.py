@@ -9,7 +9,7 @@ from ci_bench.model.run import Run
 
 SetupKind = Literal["price", "cache", "opening", "step", "diff"]
 SetupStatus = Literal["pass", "warn", "fail"]
-# `unknown` is for a pull request whose files were not read. Like `job`, it makes the finding job-wide.
+# `unknown` is for a pull request whose files were not read, or for what may be one run's oddity. It only warns.
 Blame = Literal["this change", "job", "unknown"]
 
 
@@ -66,6 +66,7 @@ class SetupChange(Struct, kw_only=True):
     differences: Differences = field(default_factory=Differences)
     factors: dict[str, float] = field(default_factory=dict)  # what it does to each metric
     may_fail: bool = True
+    is_confirmed: bool = True  # a cause or another run shows that it is more than this run's oddity
     overlaps: bool = False  # another change already accounts for it
 
 

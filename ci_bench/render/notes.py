@@ -67,7 +67,7 @@ def more_series(count: int) -> str:
 
 
 def nothing_to_price(series: str) -> str:
-    return f"This changes nothing that {figures.job_name(series)} loads, nor its model."
+    return f"No change to the set-up of {figures.job_name(series)} was found."
 
 
 def about_estimate(series: list[SeriesEstimate], unpriced_runs: int) -> list[str]:

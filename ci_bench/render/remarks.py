@@ -12,13 +12,13 @@ _RISEN_FACTORS = {
     "model_calls": "more model calls",
     "tokens_per_call": "larger context",
     "tokens": "more tokens",
-    "price_per_token": "a dearer mix of tokens",
+    "price_per_token": "the mix of tokens",
 }
 _FALLEN_FACTORS = {
     "model_calls": "fewer model calls",
     "tokens_per_call": "smaller context",
     "tokens": "fewer tokens",
-    "price_per_token": "a cheaper mix of tokens",
+    "price_per_token": "the mix of tokens",
 }
 _UNCHECKED = {"price": "the model", "cache": "the cache", "opening": "the first request"}
 _COST_SOURCES = {

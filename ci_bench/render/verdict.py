@@ -169,7 +169,8 @@ def _far_above_the_usual(judged: RunJudgement) -> str | None:
     times = result.value / result.median
     if times < _FAR_ABOVE:
         return None
-    return f"{times:,.1f}× the usual {figures.noun(metric)}, but within this job's limit"
+    excuse = "as a recurring heavy task" if result.room == "recurring" else "but within this job's limit"
+    return f"{times:,.1f}× the usual {figures.noun(metric)}, {excuse}"
 
 
 def _with_verb(noun: str) -> str:

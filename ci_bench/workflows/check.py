@@ -147,7 +147,8 @@ def _diff_without_a_session(
     """The agent may have run and left no file, so this stays an error, which carries the diff's estimate.
 
     There is one exception. claude-code-action does not start on a pull request that changes its workflow. If such a
-    pull request also has a finding, that is judged instead, so that the label can accept a new model.
+    pull request switches the model or has a finding that warns, it is judged by that, so that the label can
+    accept it.
     """
     if request.change is None:
         raise error
@@ -157,7 +158,10 @@ def _diff_without_a_session(
         raise error from None
     findings = diff.judge().setup
     is_strict = thresholds.rules(request.place.series).strict
-    if findings and diff.changes_the_workflow and isinstance(request.source, NoAgent) and not is_strict:
+    is_a_real_change = any(each.status != "pass" for each in findings) or any(
+        each.model for each in diff.diffs.values()
+    )
+    if is_a_real_change and diff.changes_the_workflow and isinstance(request.source, NoAgent) and not is_strict:
         return diff
     error.estimates = [finding.text for finding in findings]
     raise error

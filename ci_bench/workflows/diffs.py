@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import GitHubError
-from ci_bench.judging.setup.diff import usual_model
+from ci_bench.judging.setup.diff import used_models
 from ci_bench.judging.setup.splits import USUAL_RUNS
 from ci_bench.model.run import Run
 from ci_bench.model.series import DEFAULT_SERIES
@@ -62,6 +62,6 @@ def read_diffs(
     for name in wanted:
         recent = by_series[name][-USUAL_RUNS:]
         agent = next((run.agent for run in reversed(recent) if run.agent), None)
-        series = Series(name or DEFAULT_SERIES, agent, usual_model(recent), thresholds.rules(name).setup.paths)
+        series = Series(name or DEFAULT_SERIES, agent, used_models(recent), thresholds.rules(name).setup.paths)
         diffs[name] = read_diff(change, series)
     return diffs

@@ -6,7 +6,7 @@ from msgspec import structs
 
 from ci_bench.model.run import Run
 
-_VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratio")
+_VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios")
 _PLACE_FIELDS = (
     *("series", "repository", "commit", "branch", "on_default_branch", "pull_request", "run_url"),
     *("merged", "recorded_at", "changed_lines", "changes_setup"),

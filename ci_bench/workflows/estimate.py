@@ -9,7 +9,7 @@ from ci_bench.errors import HistoryError, InputError
 from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
 from ci_bench.judging.pace import MONTH, Month, month_before
-from ci_bench.judging.setup.diff import price_diff, usual_model
+from ci_bench.judging.setup.diff import price_diff, used_models
 from ci_bench.judging.terms import Terms
 from ci_bench.model.diff import ModelSwitch, SetupDiff
 from ci_bench.model.estimate import Estimate, SeriesEstimate
@@ -73,7 +73,7 @@ def estimate(request: EstimateRequest, history: History) -> Estimate:
 def _asked_for(request: EstimateRequest, diff: SetupDiff, month: Month, terms: Terms) -> SetupDiff:
     diff = structs.replace(diff, added_tokens=diff.added_tokens + request.added_tokens)
     if request.model:
-        if terms.prices.rates(terms.prices.model_for(request.model, usual_model(month.runs))) is None:
+        if terms.prices.rates(terms.prices.model_for(request.model, used_models(month.runs))) is None:
             raise InputError(f"no price is known for {code(request.model)}; add it under `prices` in the thresholds")
         diff.model = ModelSwitch(None, request.model, "")
     return diff

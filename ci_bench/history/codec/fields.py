@@ -18,7 +18,10 @@ _CHOICES = {"outcome": get_args(Outcome), "status": get_args(Status)}
 _FLAGS = ("accepted", "over_limit", "merged", "on_default_branch", "changes_setup")
 _WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens")
 _LOADED = ("loaded_tools", "mcp_servers")
-BREAKDOWNS = ("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes", *_LOADED)
+BREAKDOWNS = (
+    *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
+    *("setup_ratios", *_LOADED),
+)
 DATES = ("started_at", "recorded_at")
 
 
@@ -63,8 +66,6 @@ def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> 
         metric = METRICS[name]
         has_fraction_of_a_ms = metric.unit == "ms" and mark is not None and mark in str(value)
         return parse.number(value, mark, whole=metric.is_whole and not has_fraction_of_a_ms)
-    if name == "setup_ratio":
-        return parse.number(value, mark)
     if name in _WHOLE_NUMBERS:
         digits = value.lstrip("#") if isinstance(value, str) else value
         return int(parse.number(digits, None, whole=True))

@@ -10,6 +10,7 @@ from ci_bench.model.setup import CacheChanged, SetupChange
 
 _LEAST_Z, _LEAST_SPREAD = 3.3, 0.2
 _BY_LENGTH = 0.5  # in real runs, the odds of a miss fall as the square root of a run's length
+_WORTH_CALLING_NEWS = 0.1  # more hits, as a share of the prompt; an unusually long run gains a few points anyway
 _FEWEST_MISSES, _MOST_MISSES = 0.01, 0.97  # beyond these, the odds swing widely while the cost stays the same
 
 
@@ -26,6 +27,8 @@ def find_cache_change(run: Run, others: list[Run], prices: PriceList, min_runs: 
 
     usual_odds = _odds_of_a_miss(tokens) / math.exp(misses - shift.usual)
     usual_share, share = 1 / (1 + usual_odds), tokens.cache_read / tokens.prompt
+    if 0 <= share - usual_share < _WORTH_CALLING_NEWS:
+        return None
     work = total_tokens_of(shift.split.before[-USUAL_RUNS:]) or tokens
     rates = rates_or_typical(prices, shift.split.before[-1].model)
     if not rates.cost(work):

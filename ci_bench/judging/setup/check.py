@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from msgspec import structs
+
 from ci_bench.config.thresholds import Rules
 from ci_bench.judging.pace import Month, month_before, month_of
 from ci_bench.judging.past import Past
@@ -14,10 +16,12 @@ from ci_bench.judging.setup.price import find_model_change, find_rate_change
 from ci_bench.judging.setup.splits import USUAL_RUNS
 from ci_bench.judging.setup.step import LEAST_STEP, find_step
 from ci_bench.judging.terms import Terms
+from ci_bench.model.diff import SetupDiff
 from ci_bench.model.run import Run
 from ci_bench.model.setup import SetupChange, SetupJudgement, SetupKind
 
 _WORTH_SAYING = 1.05
+_FEWEST_TOKENS = 100
 
 
 def check_setup(run: Run, past: Past, terms: Terms) -> list[SetupJudgement]:
@@ -98,6 +102,14 @@ def _diff(run: Run | None, month: Month, baseline: list[Run], terms: Terms) -> l
     work = month.runs or baseline[-USUAL_RUNS:]
     is_learning = len(baseline) < terms.rules.baseline.min_runs
     judged = judge_change(price_diff(terms.diff, work, terms.prices, is_learning=is_learning), run, terms)
+    if _is_trivial(terms.diff, judged.change.ratio):
+        return []
     if judged.change.ratio is not None:
         judged.monthly_usd = month.extra_usd(judged.change.ratio)
     return [judged]
+
+
+def _is_trivial(diff: SetupDiff, ratio: float | None) -> bool:
+    """A typing mistake was mended, or little more."""
+    is_small = abs(diff.added_tokens) < _FEWEST_TOKENS and abs((ratio or 1) - 1) < 0.01
+    return is_small and not structs.replace(diff, added_tokens=0).has_news

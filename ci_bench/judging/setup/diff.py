@@ -25,23 +25,26 @@ def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList, *, is_le
     )
 
 
-def usual_model(runs: Sequence[Run]) -> str | None:
-    uses = Counter(run.model for run in runs if run.model)
-    return uses.most_common(1)[0][0] if uses else None
+def used_models(runs: Sequence[Run]) -> list[str]:
+    """The commonest first."""
+    return [model for model, _ in Counter(run.model for run in runs if run.model).most_common()]
+
+
+def _model_named(name: str, runs: Sequence[Run], prices: PriceList) -> str:
+    return prices.model_for(name, used_models(runs))
 
 
 def _priced_switch(
     switch: ModelSwitch | None, runs: Sequence[Run], prices: PriceList
 ) -> tuple[str | None, float | None]:
-    """The old model is the one that the base names. The history may still be of the one before that."""
     if switch is None or switch.after is None:
         return None, None
-    usual = usual_model(runs)
-    new_model = prices.model_for(switch.after, usual)
+    new_model = _model_named(switch.after, runs, prices)
     new = prices.rates(new_model)
-    old = prices.rates(prices.model_for(switch.before, usual)) if switch.before else None
+    old_model = switch.before and _model_named(switch.before, runs, prices)
+    old = prices.rates(old_model) if old_model else None
     if new is None:
         return new_model, None
     if not runs and old and old.cost(TYPICAL_TOKENS):
         return new_model, new.cost(TYPICAL_TOKENS) / old.cost(TYPICAL_TOKENS)
-    return new_model, with_model(runs, new, prices, old)
+    return new_model, with_model(runs, new, prices, old_model)

@@ -59,7 +59,8 @@ def find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: i
         return None
     shift, ratio = confirmed
     causes = differences(run, shift.split)
-    return structs.replace(_change(ratio, shift.split, causes), may_fail=bool(causes.tier or shift.split.since))
+    is_confirmed = bool(causes.tier or shift.split.since)
+    return structs.replace(_change(ratio, shift.split, causes), may_fail=is_confirmed, is_confirmed=is_confirmed)
 
 
 def _change(ratio: float, split: Split, causes: Differences) -> SetupChange:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
+from ci_bench.model.diff import may_name
 from ci_bench.model.rates import TYPICAL_TOKENS, PriceList, Rates, rates_or_typical, tokens_of
 from ci_bench.model.run import Run
 
@@ -31,10 +32,18 @@ def with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList) -> f
     return _overall(runs, ratio_of)
 
 
-def with_model(runs: Sequence[Run], new: Rates, prices: PriceList, old: Rates | None = None) -> float | None:
-    """Each run's costliest model is replaced, and its side models stay. `old` stands in for that model's rates."""
+def with_model(runs: Sequence[Run], new: Rates, prices: PriceList, replaced: str | None = None) -> float | None:
+    """Each run's costliest model is replaced, and its side models stay.
+
+    If `replaced` names a model, only its runs change. If no run has it, the history is from before the base moved to
+    that model, so its rates stand in for every run's.
+    """
+    has_runs = replaced is not None and any(may_name(replaced, run.model) for run in runs)
+    old = prices.rates(replaced) if replaced and not has_runs else None
 
     def ratio_of(run: Run) -> float | None:
+        if replaced and has_runs and not may_name(replaced, run.model):
+            return 1
         tokens, cost = tokens_of(run), run.value("cost_usd")
         before = old or (prices.rates(run.model) if run.model else None)
         if before is None:

@@ -53,6 +53,7 @@ def find_split(others: Sequence[Run], shares: Sequence[bool], min_runs: int) -> 
 class Shift(NamedTuple):
     split: Split
     usual: float
+    spread: float
 
 
 def find_shift(value: float, signal: Signal, least_z: float, least_spread: float, min_runs: int) -> Shift | None:
@@ -74,5 +75,5 @@ def find_shift(value: float, signal: Signal, least_z: float, least_spread: float
         found = find_split(runs, [(each - usual) / (value - usual) > _MOST_OF_THE_WAY for each in values], min_runs)
         if found and len(found.split.since) >= max(fewest_since, _LASTING if found.comes_and_goes else 0):
             before = set(map(id, found.split.before[-USUAL_RUNS:]))
-            return Shift(found.split, median(each for run, each in signal if id(run) in before))
+            return Shift(found.split, median(each for run, each in signal if id(run) in before), spread)
     return None
