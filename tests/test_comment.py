@@ -22,7 +22,7 @@ def leads(report):
 
 def test_a_change_in_the_setup_leads_and_the_table_is_folded():
     report = judge([work(model=OPUS, pull_request=1, changes_setup=True)], series())
-    assert leads(report) == ["What happened:", "Whose doing:", "What to do:", "Intended?"]
+    assert leads(report) == ["What happened:", "Whose doing:", "What to do:", "This run:", "Intended?"]
     assert "a month" in unfolded(report) and "|" not in unfolded(report)
     assert "| z-score |" in markdown.comment(report) and "<details>" not in markdown.summary(report)
 

@@ -11,6 +11,7 @@ import yaml
 from ci_bench import Run, measure
 from ci_bench.readers import registry
 from tests.support.data import ACTION, NORMAL, ROOT, thresholds
+from tests.support.github import commit_trees
 
 PAGES = {
     path: path.read_text(encoding="utf-8")
@@ -47,7 +48,9 @@ def test_the_commands_run(cli, clone):
 def test_the_gitlab_command_runs(cli, tmp_path):
     script = yaml.safe_load((ROOT / "examples/gitlab-ci.yml").read_bytes())["review"]["script"][-1]
     shutil.copy(NORMAL, "session.jsonl")
-    cli(*shlex.split(re.sub(r"\$\w+", "7", script))[1:])
+    base, head = commit_trees({"CLAUDE.md": "a"}, {"CLAUDE.md": "a" * 4000})
+    script = script.replace("$base", base).replace("$CI_COMMIT_SHA", head)
+    assert "1,000 tokens" in cli(*shlex.split(re.sub(r"\$\w+", "7", script))[1:]).out
     assert (tmp_path / "ci-bench.xml").exists()
 
 

@@ -63,6 +63,8 @@ def _opening(report: Report) -> str:
     heading, cost = f"### {ICONS[report.status]} {report.verdict}", _cost_line(report)
     setup, aside = _with_bold_leads(story.about_the_setup(report)), _with_bold_leads(story.aside(report))
     if setup:
+        if len(report.runs) == 1:
+            cost = f"**This run:** {cost.removeprefix('This run ')}"
         return _paragraphs([heading, *setup, *aside, cost])
     return _paragraphs([f"{heading}\n{cost}".rstrip(), *aside])
 
