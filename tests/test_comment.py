@@ -54,6 +54,14 @@ def test_eight_times_the_usual_is_never_plain_normal(others):
     assert report.status == "pass" and report.verdict.startswith("Normal session — 8.0× the usual cost")
 
 
+def test_a_small_job_wide_rise_does_not_hide_eight_times_the_usual():
+    wide = series(spread=1.3)
+    report = judge([work(calls=80, model=OPUS, pull_request=1, changes_setup=False)], wide)
+    assert re.fullmatch(r"Normal session — the job's runs .* 67% dearer; \d+\.\d× the usual cost.*", report.verdict)
+    usual_work = judge([work(lost=1, pull_request=1, changes_setup=False)], series())
+    assert "× the usual" not in usual_work.verdict
+
+
 def test_the_total_counts_every_push_once():
     pushes = [work(pull_request=1, cost_usd=2, status="fail"), work(pull_request=1, cost_usd=1)]
     judged = work(pull_request=1, cost_usd=0.5)

@@ -8,7 +8,8 @@ from ci_bench.model.setup import SetupJudgement
 from ci_bench.render.explanation import explanation_of
 from ci_bench.render.run_notes import notes_on_baseline, notes_on_run
 from ci_bench.render.setup import findings_of
-from ci_bench.render.verdict import diff_verdict, overall_verdict, run_verdict
+from ci_bench.render.setup_verdict import diff_verdict
+from ci_bench.render.verdict import overall_verdict, run_verdict
 
 
 def report_of(judgement: Judgement) -> Report:

@@ -4,8 +4,8 @@ from collections import Counter
 
 from ci_bench.model.report import RunReport, SuiteResult
 from ci_bench.model.result import GRAVEST_FIRST, MetricResult, Reason, RunJudgement, worst
-from ci_bench.model.setup import SetupJudgement
 from ci_bench.render import figures
+from ci_bench.render.setup_verdict import setup_clause
 from ci_bench.text.phrases import counted, listed
 
 COULD_NOT_JUDGE = "Could not judge"
@@ -38,20 +38,6 @@ def run_verdict(judged: RunJudgement) -> str:
     return _NORMAL
 
 
-def diff_verdict(findings: list[SetupJudgement], *, no_agent_ran: bool) -> str:
-    """For a job that has no run."""
-    failed, accepted = (
-        [each for each in findings if each.status == "fail"],
-        [each for each in findings if each.accepted],
-    )
-    if failed:
-        return f"Outlier — {_setup_clause(failed)}"
-    if accepted:
-        return f"Increase accepted — {_setup_clause(accepted)}"
-    clause = _setup_clause(findings) if findings else "no change to the set-up was found"
-    return f"{'No agent ran' if no_agent_ran else 'Estimate'} — {clause}"
-
-
 def _one_line(clauses: list[str]) -> str:
     first, *rest = clauses
     return "; ".join([first, *(clause[0].lower() + clause[1:] for clause in rest)])
@@ -75,7 +61,7 @@ def _outlier(judged: RunJudgement, *, accepted: bool) -> str | None:
     metrics = _metrics_with("accepted" if accepted else "outlier", judged)
     names = [f"{figures.noun(name)} ({figures.percentile(result.percentile)})" for name, result in metrics]
     findings = [each for each in judged.setup if (each.accepted if accepted else each.status == "fail")]
-    clauses = [_setup_clause(findings)] if findings else []
+    clauses = [setup_clause(findings)] if findings else []
     if len(names) > 1:
         clauses.insert(0, f"driven by {names[0]}, also {listed(names[1:])}")
     elif names:
@@ -83,19 +69,6 @@ def _outlier(judged: RunJudgement, *, accepted: bool) -> str | None:
     if not clauses:
         return None
     return f"{'Increase accepted' if accepted else 'Outlier'} — {'; '.join(clauses)}"
-
-
-def _setup_clause(findings: list[SetupJudgement]) -> str:
-    """About the largest of the findings."""
-    largest = max(findings, key=lambda each: each.change.ratio or 1)
-    ratio = largest.change.ratio
-    if ratio is None or (abs(ratio - 1) < 0.005):
-        return "this change alters the set-up" + (
-            ", at an unknown cost" if ratio is None or largest.status == "warn" else ""
-        )
-    if largest.blame != "this change":
-        return f"the job's runs have become {ratio - 1:,.0%} dearer"
-    return f"this change makes every run {abs(ratio - 1):,.0%} {'dearer' if ratio > 1 else 'cheaper'}"
 
 
 def _unknown(judged: RunJudgement) -> str | None:
@@ -130,7 +103,8 @@ def _warnings(judged: RunJudgement) -> list[str]:
     own = _own_doing(judged) + list(filter(None, [_metric_warning(judged)]))
     job_wide = [each for each in judged.setup if each.status == "warn"]
     if job_wide and not own:
-        return [_setup_clause(job_wide)]
+        explained = max(each.change.ratio or 1 for each in job_wide)
+        return [setup_clause(job_wide), *filter(None, [_far_above_the_usual(judged, explained)])]
     own += filter(None, [_far_above_the_usual(judged)])
     if own:
         return own
@@ -147,7 +121,7 @@ def _own_doing(judged: RunJudgement) -> list[str]:
         for each in judged.setup
         if each.blame == "this change" and (each.status == "warn" or (each.change.ratio or 1) >= _WORTH_A_HEADLINE)
     ]
-    clauses = [_setup_clause(findings)] if findings else []
+    clauses = [setup_clause(findings)] if findings else []
     if judged.loop:
         clauses.append(f"the agent looped, making one call {judged.loop.calls:,} times")
     return clauses
@@ -160,14 +134,14 @@ def _metric_warning(judged: RunJudgement) -> str | None:
     return None
 
 
-def _far_above_the_usual(judged: RunJudgement) -> str | None:
+def _far_above_the_usual(judged: RunJudgement, explained: float = 1) -> str | None:
     """Where a job's tasks differ widely, such a run is within its limits. It is still not what anyone calls normal."""
     metric = "total_tokens" if judged.run.value("cost_usd") is None else "cost_usd"
     result = judged.metrics.get(metric)
     if result is None or result.label is None or not result.value or not result.median:
         return None
     times = result.value / result.median
-    if times < _FAR_ABOVE:
+    if times < _FAR_ABOVE * explained:
         return None
     excuse = "as a recurring heavy task" if result.room == "recurring" else "but within this job's limit"
     return f"{times:,.1f}× the usual {figures.noun(metric)}, {excuse}"
