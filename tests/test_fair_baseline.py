@@ -124,6 +124,11 @@ def sized(power):
     ]
 
 
+def test_a_trend_that_may_be_chance_gives_no_room():
+    noisy = [structs.replace(each, cost_usd=each.cost_usd * (0.5, 1, 2)[n % 3]) for n, each in enumerate(sized(0.2))]
+    assert cost_of(run(7, changed_lines=1600), noisy).room is None
+
+
 def test_a_large_pull_request_gets_room_where_size_predicts_cost():
     report = judge([run(7, changed_lines=1600)], sized(0.7))
     assert (report.status, report.runs[0].metrics["cost_usd"].room) == ("pass", "size")

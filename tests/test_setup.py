@@ -116,6 +116,15 @@ def test_a_short_run_may_miss_the_cache_more():
     assert "cache" in findings(work(calls=4, lost=1), MIXED)
 
 
+def test_a_long_run_should_miss_the_cache_less():
+    assert "cache" in findings(work(calls=100, lost=0.1), series())
+    assert "cache" not in findings(work(calls=100), series())
+
+
+def test_the_cache_is_not_judged_on_partial_figures():
+    assert "cache" not in findings(work(lost=1, outcome="incomplete"), series())
+
+
 def test_the_cache_is_judged_without_a_count_of_calls():
     history = [structs.replace(each, model_calls=None) for each in MIXED]
     assert findings(structs.replace(work(lost=1), model_calls=None), history)["cache"].status == "fail"
