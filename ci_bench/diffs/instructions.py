@@ -44,7 +44,8 @@ def load_instructions(file_at: FileAt, agent: AgentFiles, settings: Settings, ch
         if not text or is_a_link_to_another:
             continue
         texts.add(text)
-        is_scoped = depth == 0 and path.startswith(agent.rules_folder or "/") and markdown.is_for_certain_paths(text)
+        is_a_rule = depth == 0 and agent.rules_folder is not None and path.startswith(agent.rules_folder)
+        is_scoped = is_a_rule and markdown.is_for_certain_paths(text)
         if agent.parses_markdown and path.endswith(".md"):
             text = markdown.without_asides(text)
         if not is_scoped:  # its imports are loaded all the same

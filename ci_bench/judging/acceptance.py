@@ -11,7 +11,8 @@ from ci_bench.model.run import LONG_AGO, Run, recorded
 
 ROOM_FOR_NOISE = 1.75
 ROOM_FOR_A_SETUP = 1.15  # its ratio does not depend on the task, so it hardly varies
-_SETUP_RATIO = "setup_ratio"  # remembered beside the metrics: the largest of any kind, as a diff's later shows in runs
+# Remembered beside the metrics. One figure serves every kind, since a rise that a diff predicts later shows as another.
+_SETUP_RATIO = "setup_ratio"
 
 
 class Acceptance(Struct, frozen=True):

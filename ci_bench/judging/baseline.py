@@ -13,12 +13,6 @@ from ci_bench.model.series import DEFAULT_SERIES
 _MOST_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
 
-def may_join(run: Run, rule: BaselineRule) -> bool:
-    """Whether a stored run can be in any baseline."""
-    # A failed run on no pull request stays in, so that a lasting change stops failing.
-    return is_comparable(run, rule) and not run.was_rejected
-
-
 def is_comparable(run: Run, rule: BaselineRule) -> bool:
     if run.broke_off or run.is_running:
         return False

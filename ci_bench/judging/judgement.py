@@ -51,9 +51,8 @@ def _judge_group(group: list[Run], pools: Pools, terms: Terms) -> list[RunJudgem
 
 
 def _say_why_so_few(judged: RunJudgement, pools: Pools) -> None:
-    run, rules = judged.run, pools.rules
-    with_every_push = latest_others(run, pools.joinable, rules.baseline.last, once_each=False)
-    of_any_age = latest_others(run, pools.joinable, rules.baseline.last, once_each=rules.method == "log")
+    with_every_push = latest_others(judged.run, pools.joinable, pools.rules.baseline.last, once_each=False)
+    of_any_age = pools.baseline_of_any_age(judged.run)
     judged.earlier_pushes = len(with_every_push) - len(of_any_age)
     judged.runs_too_old = len(of_any_age) - judged.baseline.n
 

@@ -27,9 +27,9 @@ class Month(Struct):
         costs = recorded(self.runs, "cost_usd")
         return sum(costs) * (MONTH / self.length) if costs else None
 
-    def extra_usd(self, ratio: float, already_changed: Sequence[Run] = ()) -> float | None:
+    def extra_usd(self, ratio: float | None, already_changed: Sequence[Run] = ()) -> float | None:
         """What a change adds to a month. The runs from the first of `already_changed` on have it in their cost."""
-        if self.usd is None:
+        if self.usd is None or ratio is None:
             return None
         since = already_changed[0].date if already_changed else None
         changed = recorded((run for run in self.runs if since and run.date and run.date >= since), "cost_usd")

@@ -6,7 +6,7 @@ from datetime import datetime
 from msgspec import Struct, field
 
 from ci_bench.config.thresholds import Rules
-from ci_bench.judging.baseline import baseline_of, is_comparable
+from ci_bench.judging.baseline import baseline_of, is_comparable, latest_others
 from ci_bench.model.run import Run
 
 
@@ -30,15 +30,22 @@ class Pools(Struct):
         self.stored.append(run)
         if is_comparable(run, self.rules.baseline):
             self.comparable.append(run)
-            if not run.was_rejected:
+            if not run.was_rejected:  # a failed run on no pull request stays in, so that a lasting change stops failing
                 self.joinable.append(run)
 
+    @property
+    def counts_a_pull_request_once(self) -> bool:
+        return self.rules.method == "log"
+
+    def baseline_of_any_age(self, run: Run) -> list[Run]:
+        return latest_others(run, self.joinable, self.rules.baseline.last, once_each=self.counts_a_pull_request_once)
+
     def baseline_of(self, run: Run, now: datetime) -> list[Run]:
-        return baseline_of(run, self.joinable, self.rules.baseline, now, once_each=self.rules.method == "log")
+        return baseline_of(run, self.joinable, self.rules.baseline, now, once_each=self.counts_a_pull_request_once)
 
     def past_of(self, run: Run, now: datetime, baseline: list[Run]) -> Past:
         others = baseline
-        if self.rules.method != "log" or len(self.comparable) > len(self.joinable):
+        if not self.counts_a_pull_request_once or len(self.comparable) > len(self.joinable):
             others = baseline_of(run, self.comparable, self.rules.baseline, now, once_each=True)
         return Past(baseline, others, self.stored)
 

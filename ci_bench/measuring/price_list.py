@@ -17,7 +17,9 @@ class TodaysPrices:
         self._own, self._now = own, now
         self._rates: dict[str, Rates | None] = {}
 
-    def rates(self, model: str) -> Rates | None:
+    def rates(self, model: str | None) -> Rates | None:
+        if not model:
+            return None
         if model not in self._rates:
             price = own_price(model, self._own)
             self._rates[model] = _own_rates(price) if price else _list_rates(model, self._now)

@@ -40,7 +40,7 @@ class Rates(NamedTuple):
 
 
 class PriceList(Protocol):
-    def rates(self, model: str) -> Rates | None:
+    def rates(self, model: str | None) -> Rates | None:
         """Today's rates: the user's own, else the list's. The list is slow to load, so ask only when it matters."""
 
     def model_for(self, alias: str, used_models: Sequence[str]) -> str:
@@ -67,5 +67,4 @@ def total_tokens_of(runs: Iterable[Run]) -> Tokens | None:
 
 
 def rates_or_typical(prices: PriceList, model: str | None) -> Rates:
-    rates = prices.rates(model) if model else None
-    return rates or TYPICAL_RATES
+    return prices.rates(model) or TYPICAL_RATES

@@ -41,6 +41,10 @@ class SetupFinding(Struct, kw_only=True):
     def is_job_wide(self) -> bool:
         return self.blame != "this change"
 
+    @property
+    def calls_for_an_alert(self) -> bool:
+        return self.blame == "job" and self.status != "pass"
+
 
 class RunReport(Struct, kw_only=True):
     run: Run
@@ -111,7 +115,7 @@ def warns_of_its_work(report: RunReport) -> bool:
 
 def job_wide_kinds(report: Report) -> list[str]:
     """What the job as a whole has wrong: kinds of set-up findings, and `drift`."""
-    kinds: set[str] = {each.kind for each in all_setup(report) if each.blame == "job" and each.status != "pass"}
+    kinds: set[str] = {each.kind for each in all_setup(report) if each.calls_for_an_alert}
     if any(drift.ratio > 1 for run in report.runs for drift in run.drift):
         kinds.add("drift")
     return sorted(kinds)

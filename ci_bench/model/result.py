@@ -102,7 +102,7 @@ class RunJudgement(Struct, kw_only=True):
     loop: CallStreak | None
     pace: Pace | None
     pull_request: PullRequestSpend | None = None
-    # Where the baseline is too small: the runs that were left out by their date, and for a later push.
+    # Where the baseline is too small: the runs left out by their date, and because a pull request counts once.
     runs_too_old: int = 0
     earlier_pushes: int = 0
 

@@ -11,7 +11,7 @@ def title(series: str) -> str:
 
 
 def body(series: str, report: Report) -> str:
-    findings = [each for each in story.findings_of(report) if each.blame == "job" and each.status != "pass"]
+    findings = [each for each in story.findings_to_tell(report) if each.calls_for_an_alert]
     lines = [f"{each.text} {each.advice}".strip() for each in findings]
     lines += dict.fromkeys(str(remark) for run in report.runs for remark in remarks.drift(run, only_rises=True))
     paragraphs = [

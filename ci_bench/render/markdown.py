@@ -122,7 +122,7 @@ def _suite_parts(report: Report) -> list[str]:
 def _run_section(run: RunReport, chart: Chart, folds_all: bool) -> str:
     """One of several runs."""
     heading = f"#### {ICONS[run.status]} {remarks.name_of(run)}: {run.verdict}\n{remarks.headline(run)}"
-    lines = story.loop(run) + remarks.why(run) + remarks.notes(run)
+    lines = story.loop_and_causes(run) + remarks.notes(run)
     if run.status not in ("fail", "warn"):
         return _paragraphs([heading, _folded(_statistics(run, lines, chart))])
     if folds_all:

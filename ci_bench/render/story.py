@@ -16,7 +16,7 @@ def add_label(name: str) -> str:
     return f"Add the label {code(name)} and run the job again."
 
 
-def findings_of(report: Report) -> list[SetupFinding]:
+def findings_to_tell(report: Report) -> list[SetupFinding]:
     """The runs of one job mostly share their findings, so each series' gravest of each kind stands for the rest."""
     gravest: dict[tuple[str | None, str], SetupFinding] = {}
     for run in report.runs:
@@ -36,7 +36,7 @@ def _gravity(finding: SetupFinding) -> tuple[bool, bool, bool, float]:
 
 def leading_findings(report: Report) -> list[SetupFinding]:
     """Those that this change, or this run, has to answer for."""
-    return [each for each in findings_of(report) if _leads(each)]
+    return [each for each in findings_to_tell(report) if _leads(each)]
 
 
 def _leads(finding: SetupFinding) -> bool:
@@ -72,7 +72,7 @@ def about_the_work(report: RunReport) -> list[Remark]:
         story.append(Remark("A month:", f"about {monthly} if every run cost this much, on top of {spent}."))
     if report.explanation and report.metrics["cost_usd"].reason in ("outlier", "cap"):
         story.append(Remark("Whose doing:", _whose_work(report)))
-    return story + loop(report) + remarks.why(report)
+    return story + loop_and_causes(report)
 
 
 def _whose_work(report: RunReport) -> str:
@@ -81,6 +81,10 @@ def _whose_work(report: RunReport) -> str:
     if report.run.changes_setup:
         return "this run's work, or this pull request's change to the set-up."
     return "this one run's work. No change in the job's set-up was found."
+
+
+def loop_and_causes(report: RunReport) -> list[Remark]:
+    return loop(report) + remarks.why(report)
 
 
 def loop(report: RunReport) -> list[Remark]:
@@ -96,7 +100,7 @@ def loop(report: RunReport) -> list[Remark]:
 def aside(report: Report) -> list[Remark]:
     """One line for each finding that asks nothing of the author, and for drift."""
     lines = []
-    for each in findings_of(report):
+    for each in findings_to_tell(report):
         if _leads(each):
             continue
         if each.status == "warn":
@@ -139,8 +143,8 @@ def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
 
 
 def annotation(report: Report) -> str:
-    lines = [report.verdict, *(each.text for each in findings_of(report) if each.status != "pass")]
+    lines = [report.verdict, *(each.text for each in findings_to_tell(report) if each.status != "pass")]
     if len(report.runs) == 1:
         [run] = report.runs
-        lines += [remarks.headline(run), *map(str, loop(run) + remarks.why(run))]
+        lines += [remarks.headline(run), *map(str, loop_and_causes(run))]
     return "\n".join(lines)

@@ -28,7 +28,7 @@ def report_parts(report: Report, how_to_accept: str | None = None, *, narrow: bo
     else:
         for run in report.runs:
             yield _verdict(run.status, f"{remarks.name_of(run)}: {run.verdict}")
-            yield from _run_parts(run, story.loop(run) + remarks.why(run), narrow)
+            yield from _run_parts(run, story.loop_and_causes(run), narrow)
             yield ""
         yield from _suite_parts(report)
         yield _verdict(report.status, report.verdict)

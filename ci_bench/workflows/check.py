@@ -116,7 +116,8 @@ def _case_of_runs(
         return judge(runs, baseline, thresholds, suite=request.suite, acceptance=acceptance, diffs=diffs)
 
     report = judged()
-    if any(each.setup or each.pace for each in report.runs):  # only then is a month's cost shown
+    shows_a_month = any(each.setup or each.pace for each in report.runs)
+    if shows_a_month and not earlier.verdict_needs_the_month:
         with_the_month = earlier.with_the_last_month()
         if len(with_the_month) > len(baseline):
             baseline = with_the_month
@@ -158,9 +159,8 @@ def _diff_without_a_session(
         raise error from None
     findings = diff.judge().setup
     is_strict = thresholds.rules(request.place.series).strict
-    is_a_real_change = any(each.status != "pass" for each in findings) or any(
-        each.model for each in diff.diffs.values()
-    )
+    switches_the_model = any(each.model for each in diff.diffs.values())
+    is_a_real_change = switches_the_model or any(each.status != "pass" for each in findings)
     if is_a_real_change and diff.changes_the_workflow and isinstance(request.source, NoAgent) and not is_strict:
         return diff
     error.estimates = [finding.text for finding in findings]

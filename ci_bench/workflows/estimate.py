@@ -9,7 +9,7 @@ from ci_bench.errors import HistoryError, InputError
 from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
 from ci_bench.judging.pace import MONTH, Month, month_before
-from ci_bench.judging.setup.diff import price_diff, used_models
+from ci_bench.judging.setup.diff import model_named, price_diff
 from ci_bench.judging.terms import Terms
 from ci_bench.model.diff import ModelSwitch, SetupDiff
 from ci_bench.model.estimate import Estimate, SeriesEstimate
@@ -73,7 +73,7 @@ def estimate(request: EstimateRequest, history: History) -> Estimate:
 def _asked_for(request: EstimateRequest, diff: SetupDiff, month: Month, terms: Terms) -> SetupDiff:
     diff = structs.replace(diff, added_tokens=diff.added_tokens + request.added_tokens)
     if request.model:
-        if terms.prices.rates(terms.prices.model_for(request.model, used_models(month.runs))) is None:
+        if terms.prices.rates(model_named(request.model, month.runs, terms.prices)) is None:
             raise InputError(f"no price is known for {code(request.model)}; add it under `prices` in the thresholds")
         diff.model = ModelSwitch(None, request.model, "")
     return diff
@@ -85,8 +85,7 @@ def _estimate_of(series: str, repository: str | None, month: Month, diff: SetupD
     if diff.has_news:
         change = price_diff(diff, month.runs, terms.prices, is_learning=False)
         ratio = change.ratio
-        monthly_usd = None if ratio is None else month.extra_usd(ratio)
-        judged = SetupJudgement(change=change, status="pass", blame="this change", monthly_usd=monthly_usd)
+        judged = SetupJudgement(change=change, status="pass", blame="this change", monthly_usd=month.extra_usd(ratio))
         text = finding_of(judged, series).text
     return SeriesEstimate(
         series=series,

@@ -8,7 +8,7 @@ from msgspec import Struct, structs
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.errors import InputError
 from ci_bench.history.protocol import History, Query
-from ci_bench.judging.baseline import latest_others, oldest_allowed, stored_in_series
+from ci_bench.judging.baseline import oldest_allowed, stored_in_series
 from ci_bench.judging.pace import MONTH
 from ci_bench.judging.past import pools_of
 from ci_bench.model.place import Place, mark_default_branch
@@ -71,11 +71,16 @@ class Earlier(Struct, frozen=True):
     place: Place
     runs_are_stored: bool = False
 
+    @property
+    def verdict_needs_the_month(self) -> bool:
+        """If we do not know when a pull request was opened, its runs are looked for in the last month."""
+        return self.place.opened_at is None and any(run.pull_request for run in self.runs)
+
     def for_the_verdict(self) -> list[Run]:
         """Each run's baseline, and all of its pull request's runs."""
-        if self.place.opened_at or not any(run.pull_request for run in self.runs):
-            return self._load(back_to=self.place.opened_at)
-        return self.with_the_last_month()
+        if self.verdict_needs_the_month:
+            return self.with_the_last_month()
+        return self._load(back_to=self.place.opened_at)
 
     def with_the_last_month(self) -> list[Run]:
         month_ago = self._oldest_date() - MONTH
@@ -105,10 +110,9 @@ class Earlier(Struct, frozen=True):
         rule = rules.baseline
         if _reaches(stored, oldest_allowed(self._oldest_date(), rule)):
             return True
-        pool = pools_of(stored_in_series(stored, group, group[0]), rules).joinable
+        pools = pools_of(stored_in_series(stored, group, group[0]), rules)
         one_of_each_change = {(run.pull_request, run.run_url): run for run in group}.values()
-        baselines = (latest_others(run, pool, rule.last, once_each=rules.method == "log") for run in one_of_each_change)
-        return all(len(baseline) == rule.last for baseline in baselines)
+        return all(len(pools.baseline_of_any_age(run)) == rule.last for run in one_of_each_change)
 
     def _is_enough_for_spend(self, stored: list[Run], back_to: datetime | None) -> bool:
         if back_to is None or not self.history.keeps_places:  # Agent Monitor takes several requests for each run

@@ -2,7 +2,7 @@
 
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.history.protocol import History, Query
-from ci_bench.judging.baseline import may_join
+from ci_bench.judging.past import pools_of
 from ci_bench.model.place import Place
 from ci_bench.model.report import Report
 from ci_bench.model.run import Run
@@ -20,11 +20,8 @@ def suggestions(
         other_series = sorted({run.series for run in latest if run.series and run.series != first.run.series})
         return [notes.choose_a_series(other_series)] if other_series else []
 
-    rule = thresholds.rules(first.run.series).baseline
-    if (
-        rule.include == "default-branch"
-        and not place.default_branch
-        and not any(may_join(run, rule) for run in earlier)
-    ):
+    rules = thresholds.rules(first.run.series)
+    must_guess_the_branch = rules.baseline.include == "default-branch" and not place.default_branch
+    if must_guess_the_branch and not pools_of(earlier, rules).joinable:
         return [notes.NAME_THE_DEFAULT_BRANCH]
     return []

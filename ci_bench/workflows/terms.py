@@ -19,13 +19,12 @@ def terms_by_series(
     diffs: Diffs | None = None,
     acceptance: Acceptance | None = None,
     in_suite: bool = False,
-    now: datetime | None = None,
 ) -> Callable[[str | None], Terms]:
-    time = now or datetime.now(UTC)
-    prices = TodaysPrices(thresholds.prices, time)
+    now = datetime.now(UTC)
+    prices = TodaysPrices(thresholds.prices, now)
 
     def terms_of(series: str | None) -> Terms:
         rules, diff = thresholds.rules(series, method), (diffs or {}).get(series)
-        return Terms(rules=rules, prices=prices, now=time, diff=diff, acceptance=acceptance, in_suite=in_suite)
+        return Terms(rules=rules, prices=prices, now=now, diff=diff, acceptance=acceptance, in_suite=in_suite)
 
     return terms_of

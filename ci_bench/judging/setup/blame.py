@@ -47,7 +47,7 @@ def judge_change(change: SetupChange, run: Run | None, terms: Terms) -> SetupJud
 
 
 def _has_accepted(other: Run, change: SetupChange) -> bool:
-    """Whether the other run's label accepted this kind of change, at this size. A diff shows later in the runs."""
+    """Whether the other run's label accepted this kind of change, at this size, or a diff that predicted it."""
     kinds = (change.kind, "diff") if change.kind in ("price", "opening") else (change.kind,)
     accepted = max((other.setup_ratios or {}).get(kind, 0) for kind in kinds)
     return bool(other.accepted) and 1 < (change.ratio or 0) <= accepted * ROOM_FOR_A_SETUP

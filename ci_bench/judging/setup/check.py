@@ -104,8 +104,7 @@ def _diff(run: Run | None, month: Month, baseline: list[Run], terms: Terms) -> l
     judged = judge_change(price_diff(terms.diff, work, terms.prices, is_learning=is_learning), run, terms)
     if _is_trivial(terms.diff, judged.change.ratio):
         return []
-    if judged.change.ratio is not None:
-        judged.monthly_usd = month.extra_usd(judged.change.ratio)
+    judged.monthly_usd = month.extra_usd(judged.change.ratio)
     return [judged]
 
 

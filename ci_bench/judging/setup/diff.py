@@ -30,7 +30,7 @@ def used_models(runs: Sequence[Run]) -> list[str]:
     return [model for model, _ in Counter(run.model for run in runs if run.model).most_common()]
 
 
-def _model_named(name: str, runs: Sequence[Run], prices: PriceList) -> str:
+def model_named(name: str, runs: Sequence[Run], prices: PriceList) -> str:
     return prices.model_for(name, used_models(runs))
 
 
@@ -39,10 +39,10 @@ def _priced_switch(
 ) -> tuple[str | None, float | None]:
     if switch is None or switch.after is None:
         return None, None
-    new_model = _model_named(switch.after, runs, prices)
+    new_model = model_named(switch.after, runs, prices)
     new = prices.rates(new_model)
-    old_model = switch.before and _model_named(switch.before, runs, prices)
-    old = prices.rates(old_model) if old_model else None
+    old_model = switch.before and model_named(switch.before, runs, prices)
+    old = prices.rates(old_model)
     if new is None:
         return new_model, None
     if not runs and old and old.cost(TYPICAL_TOKENS):

@@ -46,15 +46,15 @@ def find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: i
     has_new_tier = bool(alike) and alike[-1].price_tier != run.price_tier
     least_z = _Z_WITH_A_NEW_TIER if has_new_tier or run.price_tier else _Z_WITHOUT
 
-    def shift_under(rates_of: Callable[[Run], Rates | None], least_z: float) -> tuple[Shift, float] | None:
+    def shift_under(rates_of: Callable[[Run], Rates | None]) -> tuple[Shift, float] | None:
         markup = _markup(run, rates_of)
         signal = [(other, each) for other in alike if (each := _markup(other, rates_of)) is not None]
         shift = None if markup is None else find_shift(markup, signal, least_z, _LEAST_SPREAD, min_runs)
         return (shift, math.exp((markup or 0) - shift.usual)) if shift else None
 
-    if shift_under(lambda each: TYPICAL_RATES, least_z) is None:  # this spares most checks the price list
+    if shift_under(lambda each: TYPICAL_RATES) is None:  # this spares most checks the price list
         return None
-    confirmed = shift_under(lambda each: _blended_rates(each, prices) or TYPICAL_RATES, least_z)
+    confirmed = shift_under(lambda each: _blended_rates(each, prices) or TYPICAL_RATES)
     if confirmed is None:
         return None
     shift, ratio = confirmed
@@ -83,7 +83,7 @@ def _uses(run: Run, model: str) -> bool:
 
 def _blended_rates(run: Run, prices: PriceList) -> Rates | None:
     """The rates of the run's models, weighed by their tokens. None if its costliest model has no price."""
-    main = prices.rates(run.model) if run.model else None
+    main = prices.rates(run.model)
     uses = [(prices.rates(model), use.total_tokens) for model, use in (run.models or {}).items()]
     priced = [(rates, tokens) for rates, tokens in uses if rates and tokens]
     if main is None or len(priced) < 2:

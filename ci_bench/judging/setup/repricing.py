@@ -17,7 +17,7 @@ def with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList) -> f
         if calls is None:
             return None
         if tokens is None:
-            listed, cost = prices.rates(run.model) if run.model else None, run.value("cost_usd")
+            listed, cost = prices.rates(run.model), run.value("cost_usd")
             if listed is None or cost is None:
                 return None
             extra = added * (listed.cache_write + (calls - 1) * listed.cache_read) / 1e6
@@ -39,13 +39,13 @@ def with_model(runs: Sequence[Run], new: Rates, prices: PriceList, replaced: str
     that model, so its rates stand in for every run's.
     """
     has_runs = replaced is not None and any(may_name(replaced, run.model) for run in runs)
-    old = prices.rates(replaced) if replaced and not has_runs else None
+    old = None if has_runs else prices.rates(replaced)
 
     def ratio_of(run: Run) -> float | None:
         if replaced and has_runs and not may_name(replaced, run.model):
             return 1
         tokens, cost = tokens_of(run), run.value("cost_usd")
-        before = old or (prices.rates(run.model) if run.model else None)
+        before = old or prices.rates(run.model)
         if before is None:
             return new.cost(tokens) / cost if tokens and cost else None
         work = tokens or TYPICAL_TOKENS

@@ -1,7 +1,7 @@
 """Finds where in a series a change began."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from statistics import median
 from typing import NamedTuple
@@ -20,6 +20,11 @@ Signal = list[tuple[Run, float]]  # oldest first
 class Found(NamedTuple):
     split: Split
     comes_and_goes: bool  # it has been there at least twice before
+
+
+def robust_spread(deviations: Iterable[float]) -> float:
+    """A standard deviation that a few wild values do not inflate."""
+    return _MAD_TO_STDDEV * median(map(abs, deviations))
 
 
 def count_spells(flags: Sequence[bool]) -> int:
@@ -69,7 +74,7 @@ def find_shift(value: float, signal: Signal, least_z: float, least_spread: float
         windows.append((values, _LONG_LASTING))
     for window, fewest_since in windows:
         usual = median(window)
-        spread = math.hypot(_MAD_TO_STDDEV * median(abs(each - usual) for each in window), least_spread)
+        spread = math.hypot(robust_spread(each - usual for each in window), least_spread)
         if abs(value - usual) <= least_z * spread:
             continue
         found = find_split(runs, [(each - usual) / (value - usual) > _MOST_OF_THE_WAY for each in values], min_runs)

@@ -6,7 +6,7 @@ from itertools import pairwise
 from statistics import median
 
 from ci_bench.judging.setup.differences import differences
-from ci_bench.judging.setup.splits import Signal
+from ci_bench.judging.setup.splits import Signal, robust_spread
 from ci_bench.model.rates import PriceList, rates_or_typical, tokens_of
 from ci_bench.model.run import Run, recorded
 from ci_bench.model.setup import CostStepped, SetupChange, Split
@@ -28,8 +28,8 @@ def find_step(
         return None
     costs = [cost for _, cost in signal]
     # Successive differences give a noise that an old episode does not inflate.
-    differences_in_turn = (abs(a - b) for a, b in pairwise(costs[-_NOISE_RUNS:]))
-    noise = max(_LEAST_NOISE, 1.4826 * median(differences_in_turn) / math.sqrt(2))
+    differences_in_turn = (a - b for a, b in pairwise(costs[-_NOISE_RUNS:]))
+    noise = max(_LEAST_NOISE, robust_spread(differences_in_turn) / math.sqrt(2))
     found = _longest_rise(costs, noise, min_runs)
     if found is None:
         found = _longest_rise([-cost for cost in costs], noise * _STRICTER_FOR_A_FALL, min_runs)
