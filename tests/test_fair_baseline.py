@@ -62,6 +62,14 @@ def test_the_history_is_read_far_enough_for_that(cli, tmp_path):
     assert judged["baseline"]["n"] == 200
 
 
+def test_a_pull_requests_total_includes_a_push_from_before_its_baseline(cli, tmp_path):
+    first_push = run(2, "first", pull_request=5, started_at=DAY - timedelta(days=9))
+    history = write_lines(tmp_path / "h.jsonl", [first_push, *ordinary(300, started_at=DAY - timedelta(days=1))])
+    latest_push = write_lines(tmp_path / "r.jsonl", [run(1, started_at=DAY)])
+    [judged] = cli("check", latest_push, "--baseline", history, "--pull-request", "5", "--json").json["runs"]
+    assert judged["setup"] == [] and judged["pull_request"] == {"runs": 2, "usd": 3, "is_lower_bound": False}
+
+
 def with_heavy(*heavy):
     history = ordinary(started_at=DAY)
     for index, each in enumerate(heavy):
