@@ -6,9 +6,9 @@ branding:
 
 inputs:
   session:
-    description: The agent's file, a folder or a glob. Put several on separate lines. With `monitor-url`, it can also be a session id or `latest N`.
+    description: "`auto` finds what agents wrote during this job. Or the agent's file, a folder or a glob, several on separate lines. With `monitor-url`, it can also be a session id or `latest N`."
   run:
-    description: "Instead of `session`: the output `run` of an earlier step with `mode: measure`."
+    description: "Instead of `session`: the output `packed-run` or `run` of an earlier step with `mode: measure`."
   mode:
     description: "`check` judges the run and the pull request's diff; `estimate` judges the diff alone; `measure` only outputs the figures."
     default: check
@@ -22,7 +22,7 @@ inputs:
   baseline:
     description: "`git+URL#BRANCH`, `postgresql://...` or a file. Unset, it is the branch `ci-bench-data` of this repository."
   baseline-token:
-    description: The token for a git `baseline` in another repository on this server. Unset, it is `github-token`.
+    description: The token for a git `baseline`, and for thresholds that `extends` names, in another repository on this server. Unset, it is `github-token`.
   save:
     description: Add the run to the history. A run from a fork is never added.
     default: "true"
@@ -41,8 +41,11 @@ inputs:
     description: The pull-request label that accepts an increase.
     default: ci-bench-accept
   fail-on-outlier:
-    description: Fail the step when the status is `fail`. A step that cannot judge fails either way.
+    description: Fail the step when the status is `fail`.
     default: "true"
+  on-error:
+    description: "`fail` or `warn`: what a step does that cannot judge, through no doing of the pull request's. Its status is `error` either way."
+    default: fail
   model:
     description: The model to price, where the session names none.
   suite:
@@ -79,6 +82,9 @@ outputs:
   run:
     description: The runs as JSON, one on each line.
     value: ${{ steps.gate.outputs.run }}
+  packed-run:
+    description: The same as hexadecimal gzip. Pass this one to another job, since the runner drops a job's output that holds part of a secret, such as `{`.
+    value: ${{ steps.gate.outputs.packed-run }}
   junit-path:
     description: The JUnit XML file.
     value: ${{ steps.gate.outputs.junit-path }}
@@ -120,6 +126,7 @@ runs:
         CI_BENCH_GITHUB_TOKEN: ${{ inputs.github-token }}
         CI_BENCH_ACCEPT_LABEL: ${{ inputs.accept-label }}
         CI_BENCH_FAIL_ON_OUTLIER: ${{ inputs.fail-on-outlier }}
+        CI_BENCH_ON_ERROR: ${{ inputs.on-error }}
         CI_BENCH_MODEL: ${{ inputs.model }}
         CI_BENCH_SUITE: ${{ inputs.suite }}
         CI_BENCH_TASK: ${{ inputs.task }}

@@ -35,6 +35,10 @@ class ThresholdsError(CiBenchError):
 class HistoryError(CiBenchError):
     """The history cannot be read or written."""
 
+    def __init__(self, message: str, cause: str = "") -> None:
+        super().__init__(message)
+        self.cause = cause  # in our own words and with no server or path, so that a public comment can show it
+
 
 class GitHubError(CiBenchError):
     """GitHub refused a request, or did not answer."""

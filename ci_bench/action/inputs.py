@@ -30,6 +30,7 @@ class Inputs:
     github_token: str = field(default="", repr=False)
     accept_label: str = "ci-bench-accept"
     fail_on_outlier: bool = True
+    on_error: Literal["fail", "warn"] = "fail"
     model: str = ""
     suite: bool = False
     task: str = ""

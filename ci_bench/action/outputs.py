@@ -1,5 +1,6 @@
 """What a job leaves on the runner: where its files go, its log, its step outputs and an annotation."""
 
+import gzip
 import logging
 import tempfile
 from collections.abc import Callable, Mapping
@@ -75,7 +76,8 @@ def figure_outputs(runs: list[Run]) -> dict[str, str]:
             outputs[name] = f"{combine(values):.10f}".rstrip("0").rstrip(".")
         else:
             outputs[name] = ""
-    return outputs | {"run": _run_lines(runs)}
+    lines = _run_lines(runs)
+    return outputs | {"run": lines, "packed-run": gzip.compress(lines.encode(), mtime=0).hex()}
 
 
 def _run_lines(runs: list[Run]) -> str:

@@ -32,6 +32,13 @@ class Query(NamedTuple):
         return matching[-self.last :] if self.last else matching
 
 
+class Skipped(NamedTuple):
+    """What reading a history had to leave out. The log names each."""
+
+    lines: int = 0  # damaged ones
+    files: int = 0  # they may hold runs, but do not lie where runs are looked for
+
+
 class History(AbstractContextManager["History"]):
     name: str  # for messages: it holds no secret
     keeps_places = True  # its runs say where they happened; Agent Monitor's do not
@@ -47,6 +54,10 @@ class History(AbstractContextManager["History"]):
     def add(self, runs: Sequence[Run]) -> int:
         """Store all of the runs or none, each once. Returns how many were new."""
         raise HistoryError(f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL")
+
+    def skipped(self) -> Skipped:
+        """In all reads so far, each thing counted once."""
+        return Skipped()
 
     def __exit__(self, *exception: object) -> None:
         return None

@@ -16,6 +16,7 @@ class GitToken(NamedTuple):
 
     server: str
     token: str
+    fallback: str | None = None  # tried if the server refuses the first
 
     def __repr__(self) -> str:
         return f"GitToken({self.server!r})"
