@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 __version__ = "1.0.0"
 
 if TYPE_CHECKING:
-    from ci_bench.config.loading import load_thresholds as load_thresholds
     from ci_bench.config.thresholds import Thresholds as Thresholds
     from ci_bench.errors import CiBenchError as CiBenchError
     from ci_bench.model.report import Report as Report
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from ci_bench.summaries.trace_stats import multi_field_stats as multi_field_stats
     from ci_bench.workflows.judge import judge as judge
     from ci_bench.workflows.measure import measure as measure
+    from ci_bench.workflows.thresholds import load_thresholds as load_thresholds
 
 # Each name is imported on first use, so that a command loads only the libraries that it needs.
 _MODULES = {
@@ -30,7 +30,7 @@ _MODULES = {
     "field_stats": "summaries.trace_stats",
     "judge": "workflows.judge",
     "load_jsonl": "summaries.trace_stats",
-    "load_thresholds": "config.loading",
+    "load_thresholds": "workflows.thresholds",
     "measure": "workflows.measure",
     "multi_field_stats": "summaries.trace_stats",
 }

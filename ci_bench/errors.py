@@ -9,19 +9,32 @@ from pathlib import Path
 class CiBenchError(Exception):
     """ci-bench could not judge."""
 
+    is_excusable = True  # it is not the pull request's doing, so `on-error: warn` covers it
+
 
 class InputError(CiBenchError):
     """A session, a Run line, a CSV row or an option is wrong."""
+
+    is_excusable = False  # a wrong option would turn the gate off for good, and a wrong session can hide any spend
 
 
 class NoSession(InputError):
     """There is no run to judge. What the pull request's diff will cost may be known all the same."""
 
+    is_excusable = True
     estimates: Sequence[str] = ()
 
 
 class NotASession(NoSession):
     """A file is in no format that we read. That is an error if the user named it; in a folder it is skipped."""
+
+    is_excusable = False
+
+
+class EmptyFile(NotASession):
+    """The agent failed before it wrote anything."""
+
+    is_excusable = True
 
 
 class CutOff(NotASession):
@@ -30,6 +43,16 @@ class CutOff(NotASession):
 
 class ThresholdsError(CiBenchError):
     """The thresholds file is wrong."""
+
+
+class ThresholdsUnreachable(ThresholdsError):
+    """An outage keeps the file, or one that it extends, from being read."""
+
+
+class BrokenThresholds(ThresholdsError):
+    """The pull request's own copy of the file is wrong. Once merged, it would stop every check."""
+
+    is_excusable = False
 
 
 class HistoryError(CiBenchError):
@@ -45,7 +68,19 @@ class GitHubError(CiBenchError):
 
     def __init__(self, message: str, status: int | None = None) -> None:
         super().__init__(message)
-        self.status = status
+        self.status = status  # None if there was no answer, a rate limit, or an answer that was not GitHub's
+
+    @property
+    def is_outage(self) -> bool:
+        return self.status is None or self.status == 408 or self.status >= 500
+
+    def advice(self, permission: str) -> str:
+        """A permission is named only where its lack can be the cause."""
+        if self.status == 401:
+            return "the token is wrong or has expired"
+        if self.status in (403, 404):
+            return f"that needs {permission}"
+        return "try again later" if self.is_outage else "trying again will not help"
 
 
 class Bug(CiBenchError):

@@ -7,6 +7,7 @@ DOCUMENT_CHARS = 256 * MIB  # a JSON document or a CSV file is held whole, while
 LINE_CHARS = 64 * MIB
 RUN_INPUT_CHARS = MIB
 THRESHOLDS_BYTES = MIB // 4
+THRESHOLDS_FILES = 10  # in one chain of `extends`
 SETUP_FILE_BYTES = MIB  # the most that GitHub's API returns inline
 INSTRUCTION_FILES = 60  # each is a request to that API
 YAML_DEPTH = 20

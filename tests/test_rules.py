@@ -6,7 +6,8 @@ import pytest
 
 from ci_bench import judge
 from ci_bench.config.choice import choose_thresholds
-from ci_bench.config.finding import ThresholdsSource, find_thresholds
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.finding import find_thresholds
 from ci_bench.history.protocol import changes
 from ci_bench.judging.acceptance import Acceptance, acceptance_of, memory_after
 from ci_bench.model.label import Label, Memory, timestamp
@@ -62,32 +63,38 @@ def test_what_the_comment_remembers(cost, label, acceptance, before, after):
     assert memory_after(report, before, label, acceptance) == after
 
 
+EXCUSING = "judge, excusing errors"
+
+
 @pytest.mark.parametrize(
-    ("repository_copy", "facts", "choice"),
+    ("repository_copy", "purpose", "facts", "choice"),
     [
-        ("found", "in_checkout is_named is_required is_judging", "repository"),
-        ("found", "", "repository"),
-        ("unreadable", "is_judging in_checkout", "error: unreadable"),
-        ("unreadable", "is_judging is_named", "error: unreadable"),
-        ("unreadable", "is_judging", "built-in"),
-        ("unreadable", "in_checkout is_named", "checkout"),
-        ("missing", "is_judging in_checkout", "checkout"),
-        ("not asked", "is_judging in_checkout is_named is_required", "checkout"),
-        ("missing", "is_judging is_named is_required", "error: missing"),
-        ("missing", "is_judging is_named", "built-in"),
-        ("not asked", "is_judging", "built-in"),
+        ("found", "judge", "in_checkout is_named is_required", "repository"),
+        ("found", "measure", "", "repository"),
+        ("unreachable", EXCUSING, "in_checkout", "checkout"),
+        ("unreachable", "judge", "in_checkout", "error: unreadable"),
+        ("refused", "judge", "is_named", "error: unreadable"),
+        ("unreachable", EXCUSING, "", "error: unreadable"),
+        ("unreachable", "judge", "", "built-in"),
+        ("refused", EXCUSING, "", "built-in"),
+        ("unreachable", "measure", "in_checkout is_named", "checkout"),
+        ("missing", "judge", "in_checkout", "checkout"),
+        ("not asked", "judge", "in_checkout is_named is_required", "checkout"),
+        ("missing", "judge", "is_named is_required", "error: missing"),
+        ("missing", "judge", "is_named", "built-in"),
+        ("not asked", "judge", "", "built-in"),
     ],
 )
-def test_which_thresholds_apply(repository_copy, facts, choice):
-    flags = {name: name in facts.split() for name in ("in_checkout", "is_named", "is_required", "is_judging")}
-    assert choose_thresholds(repository_copy, **flags) == choice
+def test_which_thresholds_apply(repository_copy, purpose, facts, choice):
+    flags = {name: name in facts.split() for name in ("in_checkout", "is_named", "is_required")}
+    assert choose_thresholds(repository_copy, purpose, **flags) == choice
 
 
 def test_thresholds_that_only_the_checkout_has_get_no_note(tmp_path):
     (tmp_path / "thresholds.yaml").write_text("strict: true\n", encoding="utf-8")
-    thresholds, notes = find_thresholds(ThresholdsSource(folder=tmp_path), is_judging=True)
-    assert thresholds.rules("any").strict
-    assert notes == []
+    found = find_thresholds(ThresholdsSource(folder=tmp_path), "judge")
+    assert found.thresholds.rules("any").strict
+    assert found.notes == []
 
 
 @pytest.mark.parametrize(

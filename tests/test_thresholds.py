@@ -125,9 +125,9 @@ def test_a_count_may_have_thousands_separators():
     assert thresholds("metrics:\n  total_tokens:\n    max: 500,000").rules().metrics["total_tokens"].max == 500_000
 
 
-def test_a_baseline_that_can_never_fill_is_pointed_out(caplog):
-    thresholds("series: {a: {baseline: {last: 5}}}")
-    assert "never finish learning" in caplog.text
+def test_a_baseline_that_can_never_fill_is_pointed_out(cli, tmp_path):
+    (tmp_path / "thresholds.yaml").write_text("series: {a: {baseline: {last: 5}}}", encoding="utf-8")
+    assert "never finish learning" in cli("check", NORMAL).err
 
 
 def test_setup_paths_add_up_and_one_needs_no_brackets():

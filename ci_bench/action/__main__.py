@@ -33,10 +33,10 @@ def main(environ: Mapping[str, str]) -> int:
             print(for_log(traceback_of(error)))
         for estimate in estimates_in(error):
             logger.info("%s", estimate)
-        runner.annotate("error", str(error))
+        runner.annotate("warning" if files.excuses(error) else "error", str(error))
         with suppress(CiBenchError):
             runner.set_outputs(environ, error_outputs(files))
-        return _CANNOT_JUDGE
+        return 0 if files.excuses(error) else _CANNOT_JUDGE
     finally:
         logger.removeHandler(handler)
 

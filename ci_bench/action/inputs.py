@@ -55,7 +55,11 @@ class Inputs:
     @property
     def paths(self) -> list[str]:
         """`session` holds one path a line."""
-        return [line.strip() for line in self.session.splitlines() if line.strip()]
+        return [line.strip() for line in self.session.splitlines() if line.strip().lower() not in ("", "auto")]
+
+    @property
+    def finds_sessions(self) -> bool:
+        return any(line.strip().lower() == "auto" for line in self.session.splitlines())
 
 
 def _parse(text: str, kind: object) -> str | bool:

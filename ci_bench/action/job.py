@@ -1,48 +1,62 @@
 """Translates the Action's inputs and event into a workflow's request, and its result into an exit status."""
 
-import logging
 import os
 from collections.abc import Mapping
-from functools import partial
+from contextlib import suppress
+from datetime import UTC, datetime
+from functools import cache, cached_property, partial
 from pathlib import Path
-
-from msgspec import Struct
 
 from ci_bench.action import outputs
 from ci_bench.action.inputs import Inputs
-from ci_bench.config.finding import Repository, ThresholdsSource
-from ci_bench.errors import GitHubError, InputError, estimates_in
-from ci_bench.github import runner
+from ci_bench.action.steps import EarlierSteps
+from ci_bench.config.files import Repository, ThresholdsSource
+from ci_bench.errors import GitHubError, HistoryError, InputError, NoSession, estimates_in
 from ci_bench.github.alert import Alert
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import Context, changed_lines, server_url
-from ci_bench.github.files import pull_request_change
+from ci_bench.github.files import merge_base, pull_request_change
 from ci_bench.github.identity import Identity
 from ci_bench.github.pull_request import PullRequest
 from ci_bench.github.repository import file_at
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.environment import GitToken
 from ci_bench.history.protocol import History
+from ci_bench.history.unopened import Unopened
+from ci_bench.model.label import Writer
 from ci_bench.model.place import Place
+from ci_bench.model.report import Report
 from ci_bench.model.series import series_name
-from ci_bench.render import notes
-from ci_bench.workflows.check import CheckRequest, check
+from ci_bench.readers.discovery import discover
+from ci_bench.workflows.check import check
+from ci_bench.workflows.check_request import CheckRequest, RunSource
 from ci_bench.workflows.diffs import OpenChange
+from ci_bench.workflows.found_sessions import FoundSessions
 from ci_bench.workflows.measure import MeasureRequest, measure_runs
-from ci_bench.workflows.run_sources import NoAgent, RunText, SessionFiles, StoredRuns, stored_runs_named_by
+from ci_bench.workflows.run_sources import (
+    NoAgent,
+    RunText,
+    SessionFiles,
+    StoredRuns,
+    source_of_the_input_run,
+    stored_runs_named_by,
+)
+from ci_bench.workflows.thresholds import files_on_github
 
-log = logging.getLogger(__name__)
 _NO_SESSION = (
     "no session: the inputs `session` and `run` are empty. The agent's step was probably skipped, failed early or "
-    "timed out; for a step that can time out, pass the agent's transcript folder"
+    "timed out, all of which `session: auto` copes with. If `run` comes from another job, the runner drops it when a "
+    "secret masks a part of it, as a multi-line JSON secret does with `{`; pass `packed-run` instead"
 )
 
 
-class Job(Struct, frozen=True):
-    inputs: Inputs
-    context: Context
-    github: GitHub
-    environ: Mapping[str, str]
+class Job:
+    def __init__(self, inputs: Inputs, context: Context, github: GitHub, environ: Mapping[str, str]) -> None:
+        self.inputs, self.context, self.github, self.environ = inputs, context, github, environ
+        self._series = series_name(inputs.series)
+        self._has_named_series = bool(environ.get("CI_BENCH_SERIES", "").strip())
+        self._workspace = Path(environ.get("GITHUB_WORKSPACE") or Path.cwd())
+        self._steps = EarlierSteps(environ, inputs.mode)
 
     def run(self) -> int:
         if self.inputs.mode == "measure":
@@ -50,17 +64,18 @@ class Job(Struct, frozen=True):
         return self._check()
 
     def _measure(self) -> int:
-        source = self._files_or_text()
-        if source is None:
-            raise InputError(_NO_SESSION)
-        request = MeasureRequest(source=source, thresholds=self._thresholds(), task=self.inputs.task, only_figures=True)
-        runs = measure_runs(request)
-        runner.set_outputs(self.environ, outputs.figure_outputs(runs))
-        log.info("%s", notes.measured_for_a_later_job(len(runs)))
+        source, runs = self._sessions(), []
+        if isinstance(source, NoAgent) and source.missing_session:
+            raise NoSession(source.missing_session)
+        if not isinstance(source, NoAgent):
+            thresholds, task = self._thresholds(), self.inputs.task
+            runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, task=task, for_a_later_check=True))
+        self._steps.note_runs((run.id for run in runs), self._series)
+        outputs.show_figures(self.environ, runs, source.found if isinstance(source, FoundSessions) else None)
         return 0
 
     def _check(self) -> int:
-        inputs = self.inputs
+        inputs, files = self.inputs, outputs.files_for_an_error(self.environ)
         identity = Identity(self.github, inputs.github_token == self.environ.get("CI_BENCH_JOB_TOKEN"))
         pull_request = self._pull_request(identity)
         try:
@@ -70,52 +85,75 @@ class Job(Struct, frozen=True):
                 report = check(request, history, pull_request, save_to, self._alert(identity))
         except Exception as error:
             if pull_request:
-                pull_request.withdraw_verdict(estimates_in(error))
+                pull_request.withdraw_verdict(estimates_in(error), is_excused=files.excuses(error))
             raise
         return 1 if report.status == "fail" and inputs.fail_on_outlier else 0
 
     def _check_request(self) -> CheckRequest:
         files = outputs.files_for_a_report(self.environ)
+
+        def show(report: Report, how_to_accept: str | None) -> None:
+            self._steps.note_runs((each.run.id for each in report.runs), self._series)
+            outputs.show(self.environ, files, self.inputs.fail_on_outlier, report, how_to_accept)
+
         return CheckRequest(
             source=self._source(),
             place=self._place(),
             thresholds=self._thresholds(),
             files=files,
-            show=partial(outputs.show, self.environ, files, self.inputs.fail_on_outlier),
-            change=self._change(),
+            show=show,
+            change=self._change,
             suite=self.inputs.suite,
             is_enforced=self.inputs.fail_on_outlier,
+            excuses_errors=self.inputs.on_error == "warn",
+            shares_its_series=self._steps.have_judged(self._series),
+            may_have_a_twin=self.environ.get("GITHUB_RUN_ATTEMPT") == "1" and not self._has_named_series,
         )
 
-    def _source(self) -> SessionFiles | RunText | StoredRuns | NoAgent:
+    def _source(self) -> RunSource:
         if self.inputs.mode == "check":
-            return self._monitor_sessions() or self._files_or_text() or NoAgent(missing_session=_NO_SESSION)
+            return self._monitor_sessions() or self._sessions()
         if self.inputs.session or self.inputs.run:
             raise InputError("`mode: estimate` reads no session; leave out the inputs `session` and `run`")
         if self.context.lookup_failed:
             raise GitHubError("the pull request could not be looked up, so its diff cannot be judged")
-        return NoAgent(any_series=not self.environ.get("CI_BENCH_SERIES", "").strip())
+        return NoAgent(any_series=not self._has_named_series)
 
+    @cached_property
     def _change(self) -> OpenChange | None:
         if not self.context.pull_request or self.context.lookup_failed:
             return None
-        return partial(pull_request_change, self.github, self.context, self.environ.get("GITHUB_JOB"))
+        return cache(partial(pull_request_change, self.github, self.context, self.environ.get("GITHUB_JOB")))
 
     def _monitor_sessions(self) -> StoredRuns | None:
-        if self.inputs.monitor_url and not self.inputs.run:
+        if self.inputs.monitor_url and not (self.inputs.run or self.inputs.finds_sessions):
             return stored_runs_named_by(self.inputs.paths)
         return None
 
-    def _files_or_text(self) -> SessionFiles | RunText | None:
-        inputs = self.inputs
+    def _sessions(self) -> SessionFiles | FoundSessions | RunText | NoAgent:
+        inputs, workers = self.inputs, os.cpu_count() or 1
         if inputs.run and inputs.session:
             raise InputError("give the input `session` or the input `run`, not both")
         if inputs.run:
-            return RunText(text=inputs.run, model=inputs.model)
+            return source_of_the_input_run(inputs.run, inputs.model)
+        if inputs.finds_sessions:
+            return self._find_sessions(workers)
         if not inputs.paths:
-            return None
-        workers = os.cpu_count() or 1
+            return NoAgent(missing_session=_NO_SESSION)
         return SessionFiles(paths=inputs.paths, model=inputs.model, task_from_file=inputs.suite, workers=workers)
+
+    def _find_sessions(self, workers: int) -> FoundSessions:
+        window = self._steps.window(self._workspace)
+        found = discover(window)
+        self._steps.note_search(found)
+        return FoundSessions(
+            found=found,
+            since=datetime.fromtimestamp(window.since, UTC),
+            taken_ids=window.taken.keys(),
+            more_paths=self.inputs.paths,
+            model=self.inputs.model,
+            workers=workers,
+        )
 
     def _place(self) -> Place:
         context = self.context
@@ -138,39 +176,65 @@ class Job(Struct, frozen=True):
         )
 
     def _thresholds(self) -> ThresholdsSource:
-        context = self.context
+        inputs, context = self.inputs, self.context
+        repository = Repository(
+            root=self._workspace,
+            file_at=cache(partial(file_at, self.github, context.repository)),
+            commit=context.commit,
+            bases=context.thresholds_refs,
+            edits=self._edits,
+            starts=self._starts,
+        )
+        remote = files_on_github(self.environ.get("GITHUB_API_URL"), [inputs.baseline_token, inputs.github_token])
         return ThresholdsSource(
-            named=self.inputs.thresholds or None,
-            folder=Path(self.environ.get("GITHUB_WORKSPACE") or Path.cwd()),
-            repository=Repository(
-                file_at=partial(file_at, self.github, context.repository), base=context.base, commit=context.commit
-            ),
+            named=inputs.thresholds or None, folder=self._workspace, repository=repository, remote_file_at=remote
         )
 
+    def _edits(self, path: str) -> bool:
+        with suppress(GitHubError):
+            return self._change is not None and path in self._change().paths
+        return False
+
+    def _starts(self) -> list[str]:
+        """A checkout is the merge of the head into the base, or the head itself."""
+        base, head = self.context.base, self.context.commit
+        if not (base and head):
+            return []
+        with suppress(GitHubError):
+            return [base, merge_base(self.github, self.context.repository, base, head)]
+        return [base]
+
     def _pull_request(self, identity: Identity) -> PullRequest | None:
-        if not self.context.pull_request:
+        context = self.context
+        if not context.pull_request:
             return None
+        attempt = self.environ.get("GITHUB_RUN_ATTEMPT", "")
         return PullRequest(
             github=self.github,
             identity=identity,
-            repository=self.context.repository,
-            number=self.context.pull_request,
-            series=series_name(self.inputs.series),
+            repository=context.repository,
+            number=context.pull_request,
+            series=self._series,
             accept_label=self.inputs.accept_label,
             when_to_comment=self.inputs.comment,
+            writer=Writer(commit=context.head or "", run_id=context.run_id, attempt=attempt),
             is_an_estimate=self.inputs.mode == "estimate",
         )
 
     def _alert(self, identity: Identity) -> Alert | None:
         if self.inputs.alerts == "off":
             return None
-        series = series_name(self.inputs.series)
-        return Alert(github=self.github, identity=identity, repository=self.context.repository, series=series)
+        return Alert(github=self.github, identity=identity, repository=self.context.repository, series=self._series)
 
     def _open_history(self) -> History:
         inputs, server = self.inputs, server_url(self.environ)
-        if inputs.monitor_url:
-            return open_monitor(inputs.monitor_url, inputs.monitor_token, inputs.monitor_cwd or None)
         token = inputs.baseline_token or inputs.github_token
         location = inputs.baseline or f"git+{server}/{self.context.repository}.git#{DEFAULT_BRANCH}"
-        return open_history(location, self.environ, GitToken(server, token) if token else None)
+        # `baseline-token` may be there only for a policy in another repository.
+        fallback = inputs.github_token if inputs.baseline_token else None
+        try:
+            if inputs.monitor_url:
+                return open_monitor(inputs.monitor_url, inputs.monitor_token, inputs.monitor_cwd or None)
+            return open_history(location, self.environ, GitToken(server, token, fallback or None) if token else None)
+        except HistoryError as error:
+            return Unopened(error)

@@ -1,6 +1,5 @@
 """What a job leaves on the runner: where its files go, its log, its step outputs and an annotation."""
 
-import gzip
 import logging
 import tempfile
 from collections.abc import Callable, Mapping
@@ -8,12 +7,16 @@ from pathlib import Path
 
 from msgspec import structs
 
+from ci_bench import size_limits
 from ci_bench.github import runner
 from ci_bench.history.codec.lines import encode
 from ci_bench.model.report import Report
 from ci_bench.model.run import Run, recorded
-from ci_bench.render import console, story, terminal, verdict
+from ci_bench.readers.discovery import Discovery
+from ci_bench.render import console, notes, story, terminal, verdict
+from ci_bench.render.setup_verdict import NO_AGENT
 from ci_bench.workflows.outputs import OutputFiles
+from ci_bench.workflows.run_sources import NO_AGENT_RAN, packed
 
 log = logging.getLogger(__name__)
 _OUTPUT_CHARS = 120_000  # `run` comes back as an environment variable, and Linux takes 128 KiB for one
@@ -33,6 +36,7 @@ def files_for_an_error(environ: Mapping[str, str]) -> OutputFiles:
         junit=Path(junit).absolute() if junit else None,
         summary=Path(summary) if summary else None,
         summary_is_shared=True,
+        excuses_errors=environ.get("CI_BENCH_ON_ERROR", "").strip().lower() == "warn",
     )
 
 
@@ -66,6 +70,19 @@ def show(
         runner.annotate(levels[report.status], story.annotation(report))
 
 
+def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery | None) -> None:
+    """For `mode: measure`."""
+    if runs:
+        runner.set_outputs(environ, figure_outputs(runs))
+        log.info("%s", notes.measured_for_a_later_job(len(runs)))
+        return
+    none = {"status": "warn", "verdict": NO_AGENT, "run": NO_AGENT_RAN, "packed-run": packed(NO_AGENT_RAN)}
+    runner.set_outputs(environ, figure_outputs([]) | none)
+    log.warning(
+        "%s", " ".join([f"{NO_AGENT}.", notes.NO_SESSION_FOUND, *(notes.about_the_search(search) if search else ())])
+    )
+
+
 def figure_outputs(runs: list[Run]) -> dict[str, str]:
     """A figure that any of the runs lacks is empty, never 0."""
     outputs = {}
@@ -76,17 +93,17 @@ def figure_outputs(runs: list[Run]) -> dict[str, str]:
             outputs[name] = f"{combine(values):.10f}".rstrip("0").rstrip(".")
         else:
             outputs[name] = ""
-    lines = _run_lines(runs)
-    return outputs | {"run": lines, "packed-run": gzip.compress(lines.encode(), mtime=0).hex()}
+    if not runs:
+        return outputs | {"run": "", "packed-run": ""}
+    return outputs | {"run": _that_fits(runs, "run", str), "packed-run": _that_fits(runs, "packed-run", packed)}
 
 
-def _run_lines(runs: list[Run]) -> str:
-    whole = "\n".join(map(encode, runs))
-    if len(whole) <= _OUTPUT_CHARS:
-        return whole
+def _that_fits(runs: list[Run], name: str, spell: Callable[[str], str]) -> str:
     dropped = dict.fromkeys(("models", "tools", "loaded_tools", "mcp_servers"))
-    without_breakdowns = "\n".join(encode(structs.replace(run, **dropped)) for run in runs)
-    if len(without_breakdowns) <= _OUTPUT_CHARS:
-        return without_breakdowns
-    log.warning("Too many runs for the output `run`, which is empty; pass the sessions on as an artifact instead")
+    for changes in ({}, dropped):
+        lines = "\n".join(encode(structs.replace(run, **changes)) for run in runs)
+        output = spell(lines)
+        if len(output) <= _OUTPUT_CHARS and len(lines) <= size_limits.RUN_INPUT_CHARS:
+            return output
+    log.warning("Too many runs for the output `%s`, which is empty; pass the sessions on as an artifact instead", name)
     return ""

@@ -3,7 +3,7 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.cli.machine import progress_bar
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.render import console, files
 from ci_bench.render.backtest import backtest_parts
 from ci_bench.workflows.backtest import BacktestRequest, backtest_history

@@ -1,23 +1,26 @@
 import logging
 import os
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 from datetime import datetime
 from pathlib import Path
 
 import click
+from msgspec import structs
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.cli.machine import terminal_is_narrower_than
-from ci_bench.config.finding import ThresholdsSource
-from ci_bench.errors import InputError
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.errors import CiBenchError, InputError
 from ci_bench.history.protocol import History
 from ci_bench.model.label import Label, timestamp
 from ci_bench.model.place import Place
 from ci_bench.model.report import Report
 from ci_bench.render import files
 from ci_bench.render.run_notes import MIXED_SOURCES
-from ci_bench.workflows.check import CheckRequest, check
+from ci_bench.workflows.check import check
+from ci_bench.workflows.check_request import CheckRequest
 from ci_bench.workflows.diffs import OpenChange
 from ci_bench.workflows.outputs import OutputFiles
 from ci_bench.workflows.run_sources import NoAgent, SessionFiles, StoredRuns, stored_runs_named_by
@@ -36,9 +39,11 @@ class _CheckCommand(Command):
             raise
 
 
-def _output_files(junit: Path | None, summary: Path | None) -> OutputFiles:
+def _output_files(junit: Path | None, summary: Path | None, on_error: str = "fail") -> OutputFiles:
     is_the_job_summary = str(summary) == os.environ.get("GITHUB_STEP_SUMMARY")
-    return OutputFiles(junit=junit, summary=summary, summary_is_shared=is_the_job_summary)
+    return OutputFiles(
+        junit=junit, summary=summary, summary_is_shared=is_the_job_summary, excuses_errors=on_error == "warn"
+    )
 
 
 def _label(accept: bool, accepted_at: datetime | None) -> Label:
@@ -51,6 +56,7 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
 @click.argument("targets", nargs=-1, metavar="[PATH... | ID | latest [N]]")
 @options.baseline
 @options.thresholds
+@click.option("--thresholds-ref", metavar="REF", help="Read the thresholds at this git ref, such as the target branch.")
 @options.reading
 @options.place
 @options.monitor
@@ -74,12 +80,19 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
     _output_files,
     click.option("--junit", type=options.FILE, help="Write JUnit XML here."),
     click.option("--summary", type=options.FILE, help="Write the Markdown summary here."),
+    click.option(
+        "--on-error",
+        type=click.Choice(["fail", "warn"], case_sensitive=False),
+        default="fail",
+        help="With warn, exit with 0 if it cannot judge through no doing of the change's.",
+    ),
 )
 @options.as_json
 def command(
     targets: tuple[str, ...],
     baseline: str,
     thresholds: ThresholdsSource,
+    thresholds_ref: str | None,
     reading: options.Reading,
     place: Place,
     monitor: options.Monitor,
@@ -96,22 +109,42 @@ def command(
     A PATH is a file, a folder, a glob or - for standard input. An ID or `latest` picks runs that are already in the
     history; nothing means `latest`. With those, options such as --pull-request narrow the search.
     """
-    with output_files.replaced_on_error(), ExitStack() as histories:
+    with _excusing(output_files), output_files.replaced_on_error(), ExitStack() as histories:
         request = CheckRequest(
             source=_no_agent(targets, change, place) if no_agent else _runs(targets, reading, suite),
             place=place,
-            thresholds=thresholds,
+            thresholds=_at_ref(thresholds, thresholds_ref),
             files=output_files,
             show=_print_json if as_json else _print_tables,
             change=change,
             suite=suite,
             label=label,
+            excuses_errors=output_files.excuses_errors,
             suggests_options=True,
         )
 
         history, save_to = _open_histories(histories, baseline, monitor, save)
         report = check(request, history, save_to=save_to)
     raise SystemExit(1 if report.status == "fail" else 0)
+
+
+@contextmanager
+def _excusing(output_files: OutputFiles) -> Iterator[None]:
+    try:
+        yield
+    except CiBenchError as error:
+        if not output_files.excuses(error):
+            raise
+        log.warning("Could not judge: %s", error)
+        raise SystemExit(0) from None
+
+
+def _at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
+    if ref is None:
+        return thresholds
+    from ci_bench.diffs.local import local_repository
+
+    return structs.replace(thresholds, folder=Path.cwd(), repository=local_repository(ref))
 
 
 def _runs(targets: tuple[str, ...], reading: options.Reading, suite: bool) -> SessionFiles | StoredRuns:

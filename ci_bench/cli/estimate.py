@@ -4,7 +4,7 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.render import console, files
 from ci_bench.render.estimate import estimate_parts
 from ci_bench.text import parse

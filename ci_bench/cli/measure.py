@@ -4,7 +4,7 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.render import files
 from ci_bench.render.run_notes import notes_on_run
 from ci_bench.workflows.measure import MeasureRequest, measure_runs

@@ -13,13 +13,14 @@ from msgspec import Struct
 
 from ci_bench.cli.command import refuse_options
 from ci_bench.cli.machine import progress_bar, usable_cores
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place
 from ci_bench.text import parse
 from ci_bench.workflows.run_sources import SessionFiles
+from ci_bench.workflows.thresholds import files_on_github
 
 if TYPE_CHECKING:  # it loads numpy
     from ci_bench.workflows.diffs import OpenChange
@@ -58,7 +59,8 @@ def parse_date(context: click.Context, parameter: click.Parameter, text: str | N
 def _thresholds_source(context: click.Context, parameter: click.Parameter, name: str | None) -> ThresholdsSource:
     if name == "":  # as from a variable that is not set; the built-in values must not apply unnoticed
         raise click.BadParameter("the name is empty")
-    return ThresholdsSource(named=name)
+    tokens = [os.environ.get(variable) for variable in ("GITHUB_TOKEN", "GH_TOKEN", "CI_BENCH_BASELINE_TOKEN")]
+    return ThresholdsSource(named=name, remote_file_at=files_on_github(os.environ.get("GITHUB_API_URL"), tokens))
 
 
 as_json = click.option("--json", "as_json", is_flag=True, help="Print only JSON.")

@@ -5,7 +5,7 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.history import is_remote
 from ci_bench.model.place import Place
 from ci_bench.render import files, notes

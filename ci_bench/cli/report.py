@@ -5,7 +5,7 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.cli.export import export_options, github_option, open_github
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.render import notes
 from ci_bench.workflows.export import ExportRequest
 from ci_bench.workflows.report_page import PageRequest, write_page

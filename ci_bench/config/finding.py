@@ -1,165 +1,189 @@
 """Finds the thresholds file in the checkout and in the repository, and loads the copy that applies."""
 
 import os
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from ci_bench.config.choice import Choice, RepositoryCopy, choose_thresholds
+from ci_bench.config.choice import Purpose, RepositoryCopy, choose_thresholds
+from ci_bench.config.extending import load_with_parents
+from ci_bench.config.files import File, ThresholdsSource, same_text
+from ci_bench.config.proposal import Proposal
 from ci_bench.config.thresholds import DEFAULT_FILE, Thresholds
-from ci_bench.errors import GitHubError, ThresholdsError
-from ci_bench.text.escape import code
-
-
-class Repository(Struct, frozen=True, kw_only=True):
-    """Files as they were committed, which a job cannot have changed."""
-
-    file_at: Callable[[str, str], bytes | None]  # takes a path and a ref
-    base: str | None  # of the pull request
-    commit: str | None
-
-
-class ThresholdsSource(Struct, frozen=True, kw_only=True):
-    named: str | None = None  # the file that the user chose
-    folder: Path = field(default_factory=Path)  # where a relative name starts
-    repository: Repository | None = None
+from ci_bench.errors import BrokenThresholds, ThresholdsError, ThresholdsUnreachable
 
 
 class ThresholdsNote(NamedTuple):
     """Something about the choice that the user may not expect."""
 
-    kind: Literal["checkout differs", "not in base", "fell back to checkout", "fell back to built-in", "yml ignored"]
+    kind: Literal[
+        "checkout differs", "not in base", "base is broken", "fell back to checkout", "fell back to built-in",
+        "yml ignored", "endless learning",
+    ]  # fmt: skip
     file: str
-    problem: str = ""  # why the repository's copy is unreadable
+    problem: str = ""  # with the repository's copy
 
 
-class FoundThresholds(NamedTuple):
+class FoundThresholds(Struct):
     thresholds: Thresholds
-    notes: list[ThresholdsNote]
+    notes: list[ThresholdsNote] = field(default_factory=list)
+    are_proposed: bool = False  # the pull request may have written them, so they may only tighten the built-in ones
+    error: ThresholdsError | None = None  # a run can fail under them, but it cannot pass
+
+    @property
+    def are_a_fallback(self) -> bool:
+        return any(note.kind.startswith("fell back") for note in self.notes)
 
 
 class _Committed(NamedTuple):
     state: RepositoryCopy
-    content: bytes | None = None
-    ref: str = ""
-    problem: str = ""
+    file: File = File("")
+    content: bytes = b""
+    error: ThresholdsError | None = None
 
 
-def find_thresholds(source: ThresholdsSource, *, is_judging: bool) -> FoundThresholds:
-    name = source.named or DEFAULT_FILE
-    has_default_name = os.path.normpath(name) == DEFAULT_FILE
-    local = _read_local(source, name)
-    committed = _read_committed(source, name, in_checkout=local is not None)
-    choice = choose_thresholds(
-        committed.state,
-        in_checkout=local is not None,
-        is_named=bool(source.named),
-        # A workflow may name the default file before it exists, so that an API failure cannot switch it off later.
-        is_required=bool(source.named) and not (source.repository and has_default_name),
-        is_judging=is_judging,
-    )
-    thresholds = _load(choice, name, local, committed)
-    notes = _notes(choice, source, name, local, committed)
-    if has_default_name and _has_yml_file(source, committed):
-        notes.append(ThresholdsNote("yml ignored", DEFAULT_FILE))
-    return FoundThresholds(thresholds, notes)
+def find_thresholds(source: ThresholdsSource, purpose: Purpose) -> FoundThresholds:
+    return _Finder(source, purpose).find()
 
 
-def _load(choice: Choice, name: str, local: bytes | None, committed: _Committed) -> Thresholds:
-    if choice == "built-in":
-        return Thresholds()
-    if choice == "error: unreadable":
-        raise ThresholdsError(committed.problem)
-    if choice == "error: missing":
-        raise ThresholdsError(f"{name}: no such thresholds file; check `--thresholds`, or the input `thresholds`")
+class _Finder:
+    def __init__(self, source: ThresholdsSource, purpose: Purpose) -> None:
+        self._source, self._purpose, self._name = source, purpose, source.named or DEFAULT_FILE
+        self._has_default_name = os.path.normpath(self._name) == DEFAULT_FILE
+        # A workflow may name the default file before it exists.
+        self._is_required = bool(source.named) and not (source.repository and self._has_default_name)
+        self._checkout = _checkout_of(source, self._name)
+        self._local = source.read(File(self._name))
+        self._committed = self._read_committed()
 
-    from ci_bench.config.loading import parse_thresholds  # which loads yaml
+    def find(self) -> FoundThresholds:
+        choice = choose_thresholds(
+            self._committed.state,
+            self._purpose,
+            in_checkout=self._local is not None,
+            is_named=bool(self._source.named),
+            is_required=self._is_required,
+        )
+        if choice == "error: unreadable":
+            raise self._committed.error or ThresholdsError()
+        if choice == "error: missing":
+            raise self._missing()
+        found = self._from_the_repository() if choice == "repository" else self._without_the_repository()
+        if self._has_default_name and self._has_yml_file():
+            found.notes.append(ThresholdsNote("yml ignored", DEFAULT_FILE))
+        baselines = (found.thresholds.rules(series).baseline for series in (None, *found.thresholds.series))
+        if any(baseline.min_runs > baseline.last for baseline in baselines):
+            found.notes.append(ThresholdsNote("endless learning", self._name))
+        return found
 
-    if choice == "repository":
-        return parse_thresholds(committed.content or b"", f"{name} at {committed.ref}")
-    return parse_thresholds(local or b"", name)
+    def _refs(self) -> tuple[str, ...]:
+        """A pull request asks for its base's file. Any other job asks only if it has no checkout to read it from."""
+        repository = self._source.repository
+        if repository is None:
+            return ()
+        if not repository.bases and repository.commit and self._local is None and not self._checkout:
+            return (repository.commit,)
+        return repository.bases
 
+    def _read_committed(self) -> _Committed:
+        repository, path, refs = self._source.repository, self._source.normal_path(self._name), self._refs()
+        if not (repository and refs and path.parent.is_relative_to(repository.root)):
+            return _Committed("not asked")
+        files = [File(path.relative_to(self._checkout or repository.root).as_posix(), ref) for ref in refs]
+        for file in files:
+            try:
+                content = self._source.read(file)
+            except ThresholdsUnreachable as error:
+                return _Committed("unreachable", file, error=error)
+            except ThresholdsError as error:
+                return _Committed("refused", file, error=error)
+            if content is not None:
+                return _Committed("found", file, content)
+        return _Committed("missing", files[0])
 
-def _notes(
-    choice: Choice, source: ThresholdsSource, name: str, local: bytes | None, committed: _Committed
-) -> list[ThresholdsNote]:
-    if committed.state == "unreadable" and choice == "checkout":
-        return [ThresholdsNote("fell back to checkout", name, committed.problem)]
-    if committed.state == "unreadable":
-        return [ThresholdsNote("fell back to built-in", name, committed.problem)]
-    if committed.state == "missing" and choice == "checkout":
-        return [ThresholdsNote("not in base", name)]
-    if choice != "repository":
-        return []
-    is_checked_out = local is not None or _checkout_of(source, name) is not None
-    if is_checked_out and _lines(local) != _lines(committed.content):
-        return [ThresholdsNote("checkout differs", name)]
-    return []
+    def _from_the_repository(self) -> FoundThresholds:
+        committed, parents = self._committed, []
 
+        def read_parent(file: File) -> bytes | None:
+            parents.append(file)
+            return self._source.read(file)
 
-def _lines(content: bytes | None) -> list[bytes] | None:
-    """For comparing, since a Windows checkout changes line endings."""
-    return None if content is None else content.splitlines()
+        try:
+            found = FoundThresholds(load_with_parents(committed.file, committed.content, read_parent))
+        except ThresholdsError as error:
+            # The pull request that mends the file must be able to pass. One that drops a policy mends nothing.
+            is_ours = all(file.is_committed_here for file in parents) and not isinstance(error, ThresholdsUnreachable)
+            mended = self._proposed() if is_ours else None
+            if mended is None:
+                raise
+            return FoundThresholds(mended, [ThresholdsNote("base is broken", self._name)], are_proposed=True)
+        is_checked_out = self._local is not None or self._checkout is not None
+        if is_checked_out and not same_text(self._local, committed.content):
+            found.notes.append(ThresholdsNote("checkout differs", self._name))
+        try:
+            self._proposed()
+        except BrokenThresholds as error:
+            found.error = error
+        return found
 
+    def _without_the_repository(self) -> FoundThresholds:
+        if self._committed.error:
+            return self._fallback(self._committed.error)
+        if self._committed.state == "missing":
+            proposed = self._proposed() if self._local is None else self._load_local()
+            if proposed is not None:
+                return FoundThresholds(proposed, [ThresholdsNote("not in base", self._name)], are_proposed=True)
+        return FoundThresholds(self._load_local())
 
-def _read_local(source: ThresholdsSource, name: str) -> bytes | None:
-    if source.repository:
-        path = _normal_path(source, name)
-        is_there = os.path.isfile(path)  # noqa: PTH113 - a pull request could have put a pipe or a folder there
-    else:
-        path = source.folder / name
-        is_there = os.path.exists(path)  # noqa: PTH110 - pathlib's raises on some paths
-    if not is_there:
-        return None
+    def _fallback(self, error: ThresholdsError) -> FoundThresholds:
+        if self._local is not None:
+            note = ThresholdsNote("fell back to checkout", self._name, str(error))
+            return FoundThresholds(self._load_local(), [note], error=error)
+        # A job that lacks the permission, and shows no sign of a file, can pass under the built-in values.
+        note = ThresholdsNote("fell back to built-in", self._name, str(error))
+        return FoundThresholds(Thresholds(), [note], error=error if self._committed.state == "unreachable" else None)
 
-    from ci_bench.config.loading import read_thresholds
+    def _load_local(self) -> Thresholds:
+        if self._local is None:
+            return Thresholds()
+        try:
+            return load_with_parents(File(self._name), self._local, self._source.read)
+        except ThresholdsError:
+            if self._committed.error:  # so it is not known whose mistake this is
+                raise self._committed.error from None
+            self._proposed()  # which raises if the mistake is the pull request's
+            raise
 
-    return read_thresholds(path)
+    def _proposed(self) -> Thresholds | None:
+        repository, file = self._source.repository, self._committed.file
+        if not (repository and repository.bases and file.ref) or self._purpose == "measure":
+            return None
+        proposal = Proposal(self._source, repository, self._checkout, file.ref)
+        return proposal.load(file.path, is_required=self._is_required)
 
+    def _missing(self) -> ThresholdsError:
+        """Like any wrong input, this would turn the gate off for good if it were excused."""
+        return BrokenThresholds(
+            f"{self._name}: no such thresholds file; check `--thresholds`, or the input `thresholds`"
+        )
 
-def _read_committed(source: ThresholdsSource, name: str, *, in_checkout: bool) -> _Committed:
-    """A pull request asks for its base's file. Any other job asks only if it has no checkout to read it from."""
-    repository, path = source.repository, _normal_path(source, name)
-    if repository is None or not path.parent.is_relative_to(source.folder):
-        return _Committed("not asked")
-    checkout = _checkout_of(source, name)
-    ref = repository.base
-    if not ref and not in_checkout and not checkout:
-        ref = repository.commit
-    if not ref:
-        return _Committed("not asked")
-
-    try:
-        content = repository.file_at(path.relative_to(checkout or source.folder).as_posix(), ref)
-    except GitHubError as error:
-        commit = "base commit" if repository.base else "commit"
-        advice = "that needs `contents: read`" if error.status in (401, 403) else "try again"
-        problem = f"{code(name)} cannot be read from the {commit} ({code(str(error), 200)}); {advice}"
-        return _Committed("unreadable", problem=problem)
-    return _Committed("missing" if content is None else "found", content, ref)
-
-
-def _normal_path(source: ThresholdsSource, name: str) -> Path:
-    """Links are not resolved: a pull request could turn the file into one that leads out of the workspace."""
-    return Path(os.path.normpath(source.folder / name))
+    def _has_yml_file(self) -> bool:
+        yml = Path(DEFAULT_FILE).with_suffix(".yml").name
+        if (self._source.folder / yml).exists():
+            return True
+        if self._committed.state == "missing":
+            with suppress(ThresholdsError):
+                return any(self._source.read(File(yml, ref)) is not None for ref in self._refs())
+        return False
 
 
 def _checkout_of(source: ThresholdsSource, name: str) -> Path | None:
-    """The outermost git checkout within the source's folder that holds the file's path."""
-    for folder in reversed(_normal_path(source, name).parents):
-        if folder.is_relative_to(source.folder) and (folder / ".git").exists():
+    """The outermost git checkout within the repository's root that holds the file's path."""
+    if source.repository is None:
+        return None
+    for folder in reversed(source.normal_path(name).parents):
+        if folder.is_relative_to(source.repository.root) and (folder / ".git").exists():
             return folder
     return None
-
-
-def _has_yml_file(source: ThresholdsSource, committed: _Committed) -> bool:
-    yml = Path(DEFAULT_FILE).with_suffix(".yml")
-    if (source.folder / yml).exists():
-        return True
-    if source.repository and committed.state == "missing":
-        with suppress(GitHubError):
-            return source.repository.file_at(yml.name, committed.ref) is not None
-    return False

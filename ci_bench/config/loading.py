@@ -5,10 +5,7 @@ guesses (`on` is true, `010` is eight, `1e4` is text) away from series names and
 """
 
 import difflib
-import logging
-import os
 import re
-from pathlib import Path
 from typing import Annotated, Any
 
 import msgspec
@@ -22,7 +19,6 @@ from ci_bench.model.metrics import METRICS
 from ci_bench.text import parse
 from ci_bench.text.escape import clean, code
 
-log = logging.getLogger(__name__)
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
@@ -35,19 +31,8 @@ class Mistake(Exception):
         super().__init__(f"line {line}: {problem}")
 
 
-def load_thresholds(path: str | os.PathLike[str]) -> Thresholds:
-    return parse_thresholds(read_thresholds(Path(path)), str(path))
-
-
-def read_thresholds(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(size_limits.THRESHOLDS_BYTES + 1)
-    except OSError as error:
-        raise ThresholdsError(f"{path}: cannot read the thresholds: {error.strerror}") from error
-
-
 def parse_thresholds(content: bytes, name: str) -> Thresholds:
+    """One file, without any that it extends."""
     if len(content) > size_limits.THRESHOLDS_BYTES:
         raise ThresholdsError(f"{name}: larger than the limit of {size_limits.THRESHOLDS_BYTES // 1024} KiB")
     try:
@@ -64,9 +49,6 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
         raise ThresholdsError(f"{name}, line {line}: not valid YAML: {clean(str(error.problem), 200)}{hint}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise ThresholdsError(f"{name}: not readable as text; save it as UTF-8") from None
-    baselines = (thresholds.rules(series).baseline for series in (None, *thresholds.series))
-    if any(baseline.min_runs > baseline.last for baseline in baselines):
-        log.warning("%s: baseline.min_runs is above baseline.last, so the gate will never finish learning", name)
     return thresholds
 
 

@@ -46,6 +46,8 @@ class BaselineRule(Struct, frozen=True):
     min_runs: int = 10
     since: datetime | None = None
     include: Include = "all"
+    also: tuple[str, ...] = ()  # the series' earlier names, as they are stored
+    exclude: frozenset[str] = frozenset()  # ids of runs
 
 
 class SetupRule(Struct, frozen=True):
@@ -98,6 +100,8 @@ class BaselineSettings(Section):
     min_runs: Positive | UnsetType = UNSET
     since: datetime | UnsetType | None = UNSET
     include: Include | UnsetType = UNSET
+    also: Annotated[list[str] | None, Meta(description="Earlier names of this series.")] | UnsetType = UNSET
+    exclude: Annotated[list[str] | None, Meta(description="Ids of runs to leave out.")] | UnsetType = UNSET
 
 
 class SetupSettings(Section):
@@ -134,7 +138,11 @@ class Price(Section):
     web_search: Amount = 0.01
 
 
-class Thresholds(SeriesSettings):
+class _KeywordOnlyFileSettings(SeriesSettings, kw_only=True):
+    extends: Annotated[str | None, Meta(description="OWNER/REPO/PATH@REF, or a path. This file's keys win.")] = None
+
+
+class Thresholds(_KeywordOnlyFileSettings):
     """The settings of ci-bench."""
 
     series: dict[str, SeriesSettings] = field(default_factory=dict)
@@ -142,24 +150,57 @@ class Thresholds(SeriesSettings):
     fields: dict[StepField, str] = field(default_factory=dict)
 
     def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
-        """Each layer overrides the one before: built in, the top level, matching globs in order, the exact name."""
-        name = series or ""
-        exact = [key for key in self.series if name in (key, series_name(key))]
-        globs = [key for key in self.series if key not in exact and fnmatchcase(name, key)]
-        layers = [self, *(self.series[key] for key in globs + exact)]
+        layers = self._layers(series or "")
         settings = _merged(layers)
         method = method or settings.get("method", "log")
         return Rules(
             method=method,
             strict=settings.get("strict", False),
-            baseline=BaselineRule(**_merged(layer.baseline for layer in layers)),
+            baseline=_baseline_rule(layers),
             metrics=_metric_rules(layers, method),
             setup=_setup_rule(layers),
         )
 
+    def earlier_names(self, series: str | None) -> tuple[str, ...]:
+        return tuple(name for name in self.rules(series).baseline.also if name != series)
+
+    def _layers(self, name: str) -> list[SeriesSettings]:
+        """Each overrides the one before: the top level, matching globs in order, the exact name."""
+        exact = [key for key in self.series if name in (key, series_name(key))]
+        globs = [key for key in self.series if key not in exact and fnmatchcase(name, key)]
+        return [self, *(self.series[key] for key in globs + exact)]
+
+
+class _Extension(Thresholds, kw_only=True):
+    parent: Thresholds
+
+    def _layers(self, name: str) -> list[SeriesSettings]:
+        return self.parent._layers(name) + super()._layers(name)
+
+
+def on_top_of(parent: Thresholds, child: Thresholds) -> Thresholds:
+    """Any key that the child sets wins, even its top level over a section of the parent's `series`."""
+    repriced = {model.lower() for model in child.prices}
+    inherited_prices = {model: price for model, price in parent.prices.items() if model.lower() not in repriced}
+    joined: dict[str, Any] = {"prices": child.prices | inherited_prices, "fields": parent.fields | child.fields}
+    return _Extension(**(structs.asdict(child) | joined), parent=parent)
+
 
 def _merged(sections: Iterable[Section]) -> dict[str, Any]:
     return {name: value for section in sections for name, value in section.given().items()}
+
+
+def _added_up(sections: Iterable[Section], key: str) -> list[str]:
+    """For a list to which each layer adds."""
+    return [item for section in sections for item in section.given().get(key) or ()]
+
+
+def _baseline_rule(layers: list[SeriesSettings]) -> BaselineRule:
+    sections = [layer.baseline for layer in layers]
+    settings = _merged(sections)
+    settings["also"] = tuple(filter(None, map(series_name, settings.get("also") or ())))
+    settings["exclude"] = frozenset(id.strip() for id in _added_up(sections, "exclude"))
+    return BaselineRule(**settings)
 
 
 def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, MetricRule]:
@@ -175,11 +216,9 @@ def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, Met
 
 
 def _setup_rule(layers: list[SeriesSettings]) -> SetupRule:
-    """Each layer's paths add to those before it."""
     off = SetupSettings(warn_ratio=None, fail_ratio=None)
     sections = [layer.setup or off for layer in layers]
-    paths = tuple(path for section in sections for path in section.given().get("paths") or ())
-    return structs.replace(SetupRule(**_merged(sections)), paths=paths)
+    return structs.replace(SetupRule(**_merged(sections)), paths=tuple(_added_up(sections, "paths")))
 
 
 def _built_in_rule(metric: str, method: Method) -> MetricRule:

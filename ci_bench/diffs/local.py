@@ -1,12 +1,15 @@
-"""A Change between two commits of the git repository in the working directory."""
+"""The git repository in the working directory: a Change between two commits, and the thresholds at one."""
 
+import os
 import re
 import subprocess
 from functools import cache, partial
+from pathlib import Path
 
 from ci_bench import size_limits
+from ci_bench.config.files import Repository
 from ci_bench.diffs.change import Change, Unreadable
-from ci_bench.errors import InputError
+from ci_bench.errors import InputError, ThresholdsError
 from ci_bench.text.escape import clean, code
 
 
@@ -26,11 +29,28 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
     )
 
 
-def _commit(name: str) -> str:
+def local_repository(ref: str) -> Repository:
+    """The working tree stands for the pull request, and `ref` for its base."""
+    base = _commit(ref, "--thresholds-ref")
+    root = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
+
+    def file_at(path: str, commit: str) -> bytes | None:
+        try:
+            return _file_at(base if commit == ref else commit, path)
+        except Unreadable:
+            raise ThresholdsError(f"{path} at {ref}: larger than the limit") from None
+
+    def starts() -> list[str]:
+        return [_git("merge-base", base, "HEAD", check=False).decode().strip() or base]
+
+    return Repository(root=root, file_at=file_at, bases=(ref,), starts=starts)
+
+
+def _commit(name: str, option: str = "--diff") -> str:
     _git("rev-parse", "--git-dir")
     found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
     if not re.fullmatch(rb"[0-9a-f]+\n", found):
-        raise InputError(f"--diff: git knows no commit {code(name)}; in a shallow clone, fetch it first")
+        raise InputError(f"{option}: git knows no commit {code(name)}; in a shallow clone, fetch it first")
     return found.decode().strip()
 
 
@@ -49,7 +69,7 @@ def _git(*arguments: str, input: bytes = b"", check: bool = True) -> bytes:
     try:
         done = subprocess.run(["git", *arguments], input=input, capture_output=True)
     except (OSError, ValueError) as error:
-        raise InputError(f"--diff: git cannot be run ({type(error).__name__}); install git 2.31 or later") from None
+        raise InputError(f"git cannot be run ({type(error).__name__}); install git 2.31 or later") from None
     if done.returncode and check:
-        raise InputError(f"--diff: {clean(done.stderr.decode(errors='replace'), 300)}")
+        raise InputError(f"the repository cannot be read: {clean(done.stderr.decode(errors='replace'), 300)}")
     return done.stdout

@@ -28,7 +28,8 @@ class Alert:
             with expecting_the_api():
                 self._update(report)
         except GitHubError as error:
-            log.warning("The alert's issue was not updated (%s); that needs `issues: write`. The verdict stands", error)
+            advice = error.advice("`issues: write`")
+            log.warning("The alert's issue was not updated (%s); %s. The verdict stands", error, advice)
 
     def _update(self, report: Report) -> None:
         kinds = job_wide_kinds(report)

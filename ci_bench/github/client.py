@@ -13,18 +13,19 @@ from ci_bench.http_client import Attempt, Retrier, new_client
 from ci_bench.text.escape import clean
 
 _MOST_WAITING_SECONDS = 130  # in all; a gate is not worth holding a runner until the hour turns
+_TIMEOUT_SECONDS = 15
 _MOST_PAGES = 100
 
 
 class GitHub:
-    def __init__(self, api_url: str | None, token: str | None, sleep: Callable[[float], None] = time.sleep) -> None:
+    def __init__(self, api_url: str | None, token: str | None, sleep: Callable[[float], None] | None = None) -> None:
         self._api_url, self._token = api_url or "https://api.github.com", token
-        self._retrier = Retrier(_MOST_WAITING_SECONDS, sleep)
+        self._retrier = Retrier(_MOST_WAITING_SECONDS, sleep or time.sleep)
 
     @cached_property
     def _client(self) -> httpx.Client:
         try:
-            return new_client(self._api_url, self._token, 15, "application/vnd.github+json")
+            return new_client(self._api_url, self._token, _TIMEOUT_SECONDS, "application/vnd.github+json")
         except ValueError as error:
             raise GitHubError(str(error)) from None
 
@@ -34,6 +35,9 @@ class GitHub:
 
     def request(self, method: str, path: str, body: object = None, **parameters: str | int) -> Any:
         return _json(self._send(method, path, body, parameters))
+
+    def delete(self, path: str) -> None:
+        self._send("DELETE", path, None, {})
 
     def pages(self, path: str, **parameters: str | int) -> Iterator[Any]:
         """Every item of a list, fetched as it is needed."""
@@ -52,7 +56,7 @@ class GitHub:
         request = partial(self._client.request, method, path, json=body, params=parameters or None)
         attempt = self._retrier.send(request, partial(_pause_after, method))
         if isinstance(attempt, httpx.HTTPError):
-            raise GitHubError(f"GitHub did not answer ({type(attempt).__name__})")
+            raise GitHubError(_why_no_answer(attempt))
         if attempt.is_success:
             return attempt
         problem = f"HTTP {attempt.status_code}{_message(attempt)}"
@@ -75,6 +79,15 @@ def _json(response: httpx.Response) -> Any:
         return response.json()
 
 
+def _why_no_answer(error: httpx.HTTPError) -> str:
+    """The error's own message is left out, since it can quote the header that holds the token."""
+    if isinstance(error, httpx.TimeoutException):
+        return "GitHub did not answer: the request timed out"
+    if "CERTIFICATE_VERIFY_FAILED" in str(error):
+        return "the server's certificate is not trusted; name its authority in SSL_CERT_FILE"
+    return f"GitHub did not answer ({type(error).__name__})"
+
+
 def _message(response: httpx.Response) -> str:
     try:
         return f": {clean(response.json()['message'], 200)}"
@@ -86,9 +99,9 @@ def _pause_after(method: str, attempt: Attempt, retries: int) -> float | None:
     """A POST that may have landed is not sent again, since that could post a comment twice."""
     backoff = 0.5 * 2.0**retries
     if isinstance(attempt, httpx.HTTPError):
-        is_safe = method != "POST" or isinstance(attempt, httpx.ConnectError)
+        is_safe = method != "POST" or isinstance(attempt, httpx.ConnectError | httpx.ConnectTimeout)
         return backoff if is_safe else None
-    if attempt.is_server_error and method != "POST":
+    if (attempt.is_server_error or attempt.status_code == 408) and method != "POST":
         return backoff
     return _rate_limit_pause(attempt, retries)
 

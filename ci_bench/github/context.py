@@ -25,13 +25,24 @@ class Context(Struct, kw_only=True):
     default_branch: str | None
     on_default_branch: bool | None = None
     pull_request: int | None = None
-    base: str | None = None  # the commit or ref whose thresholds apply, where that is not the checkout
+    head: str | None = None  # the pull request's commit, which in a merge queue is not the one that is tested
+    base: str | None = None  # the commit or ref that the change builds on
+    base_branch: str | None = None  # its tip can be ahead of `base`
     may_be_fork: bool = False
     lookup_failed: bool = False
     pushed_at: str | None = None
     opened_at: datetime | None = None
     changed_lines: int | None = None
     workflow: str | None = None  # the path of the workflow that ran the agent
+    run_id: int = 0  # of the CI run that ran the agent; a later one has a higher id
+
+    @property
+    def thresholds_refs(self) -> tuple[str, ...]:
+        """Where the thresholds are, if they are not the checkout's. The commit serves once its branch is gone."""
+        refs = tuple(dict.fromkeys(filter(None, (self.base_branch, self.base))))
+        if self.lookup_failed and not refs:  # there may be a pull request, so the checkout cannot be trusted
+            return (self.default_branch or "HEAD",)
+        return refs
 
 
 def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> Context:
@@ -44,6 +55,7 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
         branch=ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None,
         default_branch=lookup(event, "repository.default_branch"),
         workflow=_workflow_path(environ, event),
+        run_id=_whole_number(lookup(event, "workflow_run.id") or run_id),
     )
     try:
         with expecting_the_api():
@@ -52,17 +64,22 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
                 _add_pull_request(context, pull)
     except GitHubError as error:
         context.lookup_failed = True
-        log.warning("The pull request could not be looked up (%s); that needs `pull-requests: read`", error)
+        log.warning("The pull request could not be looked up (%s); %s", error, error.advice("`pull-requests: read`"))
 
     merge_group = event.get("merge_group")
     if merge_group:
         context.commit, context.base = merge_group.get("head_sha"), merge_group.get("base_sha") or context.base
+        context.base_branch = None  # the queue's base also holds the changes that are ahead in it
     context.on_default_branch = _is_on_default_branch(context, event_name)
     return context
 
 
 def server_url(environ: Mapping[str, str]) -> str:
     return (environ.get("GITHUB_SERVER_URL") or "https://github.com").rstrip("/")
+
+
+def _whole_number(value: object) -> int:
+    return int(str(value)) if str(value).isdecimal() else 0
 
 
 def _workflow_path(environ: Mapping[str, str], event: Payload) -> str | None:
@@ -99,7 +116,9 @@ def _find_pull_request(event_name: str, event: Payload, context: Context, github
 
     if event_name == "push" and context.branch not in (None, context.default_branch):
         pulls = github.pages(f"/repos/{context.repository}/commits/{context.commit}/pulls")
-        of_this_branch = (pull for pull in pulls if pull["state"] == "open" and pull["head"]["ref"] == context.branch)
+        of_this_branch = (
+            pull for pull in pulls if pull["state"] == "open" and _is_from(pull, context.repository, context)
+        )
         return _preferring_head(of_this_branch, context.commit)
     return None
 
@@ -133,11 +152,22 @@ def _pull_request_of_run(run: Payload, context: Context, github: GitHub) -> Payl
         pulls = [pull for pull in pulls if lookup(pull, "base.repo.id") in (None, our_id)]
     if not pulls:
         owner = head_repository.partition("/")[0]
-        pulls = list(github.pages(f"/repos/{context.repository}/pulls", head=f"{owner}:{context.branch}"))
+        only_its_head = {"head": f"{owner}:{context.branch}"} if owner else {}
+        listed = github.pages(f"/repos/{context.repository}/pulls", **only_its_head)
+        pulls = [pull for pull in listed if _is_from(pull, head_repository, context)]
     pull = _preferring_head(pulls, context.commit)
     if not pull:
         return None
     return {**pull, "head": {"sha": context.commit, "ref": context.branch, "repo": {"full_name": head_repository}}}
+
+
+def _is_from(pull: Payload, head_repository: str, context: Context) -> bool:
+    """Whether its head is the context's branch in that repository. Of a deleted fork only the commit is known."""
+    if lookup(pull, "head.ref") != context.branch:
+        return False
+    if not head_repository:
+        return bool(lookup(pull, "head.sha") == context.commit)
+    return str(lookup(pull, "head.repo.full_name")).lower() == head_repository.lower()
 
 
 def _preferring_head(pulls: Iterable[Payload], commit: str | None) -> Payload | None:
@@ -148,7 +178,8 @@ def _preferring_head(pulls: Iterable[Payload], commit: str | None) -> Payload | 
 def _add_pull_request(context: Context, pull: Payload) -> None:
     context.pull_request = int(pull["number"])
     context.commit, context.branch = lookup(pull, "head.sha") or context.commit, lookup(pull, "head.ref")
-    context.base = lookup(pull, "base.sha") or lookup(pull, "base.ref")
+    context.head, context.base_branch = context.commit, lookup(pull, "base.ref")
+    context.base = lookup(pull, "base.sha") or context.base_branch
     context.opened_at, context.changed_lines = time_or_none(pull.get("created_at")), _changed_lines(pull)
     head_repository = lookup(pull, "head.repo.full_name") or ""  # a deleted fork has none
     context.may_be_fork = head_repository.lower() != context.repository.lower()

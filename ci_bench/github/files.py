@@ -11,6 +11,12 @@ from ci_bench.github.repository import NotAFile, TooLarge, file_at
 _MOST_LISTED = 3000  # GitHub's limit
 
 
+class TooManyFiles(GitHubError):
+    """The list is cut off, so it may leave out a change to the set-up."""
+
+    is_outage = is_excusable = False
+
+
 def pull_request_change(github: GitHub, context: Context, job: str | None) -> Change:
     repository, base, head = context.repository, context.base or "", context.commit or ""
     with expecting_the_api():
@@ -18,11 +24,11 @@ def pull_request_change(github: GitHub, context: Context, job: str | None) -> Ch
         paths = {str(each["filename"]) for each in files}
         paths.update(str(each["previous_filename"]) for each in files if each.get("previous_filename"))
     if len(files) >= _MOST_LISTED:
-        raise GitHubError(f"GitHub lists only {_MOST_LISTED:,} of its files")
+        raise TooManyFiles(f"GitHub lists only {_MOST_LISTED:,} of its files")
 
     @cache
     def start() -> str:
-        return _merge_base(github, repository, base, head)
+        return merge_base(github, repository, base, head)
 
     @cache
     def read(path: str, ref: str) -> bytes | None:
@@ -42,7 +48,7 @@ def pull_request_change(github: GitHub, context: Context, job: str | None) -> Ch
     )
 
 
-def _merge_base(github: GitHub, repository: str, base: str, head: str) -> str:
+def merge_base(github: GitHub, repository: str, base: str, head: str) -> str:
     try:
         with expecting_the_api():
             compared = github.request("GET", f"/repos/{repository}/compare/{base}...{head}", per_page=1)

@@ -3,22 +3,26 @@
 GitHub may refuse any request. That is a warning here, not an error. A label that cannot be read accepts nothing.
 """
 
+import hashlib
 import logging
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+from msgspec import structs
+
 from ci_bench.errors import GitHubError
 from ci_bench.github.client import GitHub
-from ci_bench.github.comment import StickyComment
+from ci_bench.github.comment import Content, StickyComment
 from ci_bench.github.identity import Identity
-from ci_bench.github.repository import has_label, last_labelled
-from ci_bench.judging.acceptance import Acceptance, memory_after
-from ci_bench.model.label import Label, Memory
+from ci_bench.github.repository import has_label, head_of, last_labelled
+from ci_bench.judging.acceptance import Acceptance, memory_after, memory_of_both
+from ci_bench.judging.precedence import precedence
+from ci_bench.model.label import Label, Memory, Writer
 from ci_bench.model.report import Report, needs_its_author
-from ci_bench.render import markdown
+from ci_bench.render import markdown, notes
 
 log = logging.getLogger(__name__)
 WhenToComment = Literal["always", "on-problem", "never"]
@@ -33,6 +37,7 @@ class PullRequest:
     series: str
     accept_label: str
     when_to_comment: WhenToComment
+    writer: Writer  # this step, before it has a verdict
     is_an_estimate: bool = False  # it has a comment of its own, so that it never replaces a verdict on a run
 
     @cached_property
@@ -45,41 +50,89 @@ class PullRequest:
         try:
             if not has_label(self.github, self.repository, self.number, self.accept_label):
                 return Label("off", self.accept_label), Memory()
-            return Label("on", self.accept_label, self._label_added_at()), self._comment.memory
+            label, content = Label("on", self.accept_label, self._label_added_at()), self._comment.read()
+            return label, content.memory if content else Memory()
         except GitHubError as error:
-            log.warning("The label cannot be looked up (%s); that needs `pull-requests: read`", error)
+            log.warning("The label cannot be looked up (%s); %s", error, error.advice("`pull-requests: read`"))
             return Label("unknown", self.accept_label), Memory()
 
     def _label_added_at(self) -> str:
-        with suppress(GitHubError):
+        """An outage must not hide the time, which bounds what the label covers."""
+        try:
             return last_labelled(self.github, self.repository, self.number, self.accept_label)
-        return ""
+        except GitHubError as error:
+            if error.is_outage:
+                raise
+            return ""
 
-    def comment(self, report: Report, label: Label, acceptance: Acceptance | None, how_to_accept: str | None) -> None:
+    def comment(
+        self, report: Report, label: Label, acceptance: Acceptance | None, how_to_accept: str | None
+    ) -> list[str]:
+        """Returns notes for the report."""
+        ours = structs.replace(self.writer, sessions=_digest_of(report), status=report.status)
+        has_judged = bool(report.runs) or self.is_an_estimate
+
+        def content(before: Memory) -> Content:
+            memory = memory_after(report, before, label, acceptance)
+            if _has_failed_beside(ours, before):
+                memory = memory_of_both(before, memory)
+            is_resolved = before.flagged and has_judged
+            return Content(markdown.comment(report, how_to_accept, resolved=is_resolved), memory)
+
+        is_shared = self._show(ours, content, starts_one=needs_its_author(report) or self.when_to_comment == "always")
+        return [notes.shared_series(self.series)] if is_shared else []
+
+    def withdraw_verdict(self, estimates: Sequence[str], *, is_excused: bool) -> None:
+        """For a job that could not judge: the comment must not go on showing an earlier push's verdict.
+
+        An excused error leaves the check green, so only a comment would tell the pull request of it.
+        """
+        text = markdown.withdrawn(self.series, estimates, is_excused=is_excused)
+        starts_one = bool(estimates) or (is_excused and self.when_to_comment == "always")
+        ours = structs.replace(self.writer, status="error")
+        self._show(ours, lambda before: Content(text, before), starts_one=starts_one)
+
+    def _show(self, ours: Writer, content: Callable[[Memory], Content], *, starts_one: bool) -> bool:
+        """Returns whether another step of this CI run has had the comment, with a verdict that must not be lost."""
+        is_shared = False
+
+        def revise(shown: Content | None) -> Content | None:
+            nonlocal is_shared
+            if shown is None and not starts_one:
+                return None
+            before = shown.memory if shown else Memory()
+            winner = precedence(ours, before.writer, self._head)
+            if winner == "theirs":
+                log.info("%s", notes.COMMENT_LEFT)
+                return None
+            is_shared |= winner == "theirs, beside ours" or _has_failed_beside(ours, before)
+            if shown is None or winner == "ours":
+                text, memory = content(before)
+                text, memory = markdown.with_commit(text, ours.commit), structs.replace(memory, writer=ours)
+            else:
+                text, memory = shown
+            wanted = Content(markdown.with_note(text, notes.shared_series(self.series)) if is_shared else text, memory)
+            return None if wanted == shown else wanted
+
         if self.when_to_comment == "never":
-            return
-        with _warning_if_refused():
-            if self._comment.posted or needs_its_author(report) or self.when_to_comment == "always":
-                memory = self._comment.memory
-                text = markdown.comment(report, how_to_accept, resolved=memory.flagged)
-                self._comment.post(text, memory_after(report, memory, label, acceptance))
+            return False
+        try:
+            self._comment.update(revise)
+        except GitHubError as error:
+            advice = error.advice("`pull-requests: write`, which a run from a fork lacks")
+            log.warning("The comment was not posted (%s); %s. The verdict stands", error, advice)
+        return is_shared
 
-    def withdraw_verdict(self, estimates: Sequence[str]) -> None:
-        """For a job that could not judge: the comment must not go on showing an earlier push's verdict."""
-        if self.when_to_comment == "never":
-            return
-        with _warning_if_refused():
-            if self._comment.posted or estimates:
-                self._comment.post(markdown.withdrawn(self.series, estimates), self._comment.memory)
+    def _head(self) -> str | None:
+        with suppress(GitHubError):
+            return head_of(self.github, self.repository, self.number)
+        return None
 
 
-@contextmanager
-def _warning_if_refused() -> Iterator[None]:
-    try:
-        yield
-    except GitHubError as error:
-        log.warning(
-            "The comment was not posted (%s). It needs `pull-requests: write`, which runs from forks and "
-            "Dependabot lack. The verdict stands",
-            error,
-        )
+def _has_failed_beside(ours: Writer, shown: Memory) -> bool:
+    return shown.writer is not None and shown.writer.status == "fail" and ours.is_beside(shown.writer)
+
+
+def _digest_of(report: Report) -> str:
+    ids = sorted(each.run.id for each in report.runs)
+    return hashlib.sha256(ascii(ids).encode()).hexdigest()[:12] if ids else ""

@@ -2,7 +2,8 @@
 
 import base64
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing
 from urllib.parse import quote
 
 from ci_bench.errors import GitHubError
@@ -14,9 +15,13 @@ log = logging.getLogger(__name__)
 class NotAFile(GitHubError):
     """The path is a folder, a submodule or a link that leads nowhere."""
 
+    is_outage = False
+
 
 class TooLarge(GitHubError):
     """GitHub leaves out the content of a file over 1 MB."""
+
+    is_outage = False
 
 
 def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | None:
@@ -35,6 +40,31 @@ def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | Non
         raise NotAFile("it is not a file")
     with expecting_the_api():
         return base64.b64decode(found["content"])
+
+
+def file_with_any_token(
+    api_url: str | None, tokens: Sequence[str | None], repository: str, path: str, ref: str
+) -> bytes | None:
+    """GitHub hides a private repository from a token that may not read it, so each token is tried in turn."""
+    refusal = None
+    for token in list(dict.fromkeys(filter(None, tokens))) or [""]:
+        try:
+            with closing(GitHub(api_url, token)) as github:
+                content = file_at(github, repository, path, ref)
+        except GitHubError as error:
+            if error.status not in (401, 403):
+                raise
+            refusal, content = refusal or error, None
+        if content is not None:
+            return content
+    if refusal:
+        raise refusal
+    return None
+
+
+def head_of(github: GitHub, repository: str, pull_request: int) -> str:
+    with expecting_the_api():
+        return str(github.request("GET", f"/repos/{repository}/pulls/{pull_request}")["head"]["sha"])
 
 
 def has_label(github: GitHub, repository: str, pull_request: int, label: str) -> bool:
@@ -65,9 +95,8 @@ def merged_among(github: GitHub, pull_requests: Iterable[tuple[str, int]]) -> It
                     yield repository, number
         except GitHubError as error:
             if error.status != 404:
-                raise GitHubError(
-                    f"merges cannot be looked up ({error}); set GITHUB_TOKEN, with `pull-requests: read`"
-                ) from None
+                advice = error.advice("a GITHUB_TOKEN with `pull-requests: read`")
+                raise GitHubError(f"merges cannot be looked up ({error}); {advice}") from None
             log.warning(
                 "GitHub shows no pull request %d in %s to this token; it counts as not merged", number, repository
             )

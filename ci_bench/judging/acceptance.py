@@ -7,7 +7,7 @@ from ci_bench.model.label import Figures, Label, Memory, timestamp
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.place import Place
 from ci_bench.model.report import Report, all_setup, has_rise, needs_its_author, ratios_to_accept
-from ci_bench.model.run import LONG_AGO, Run, recorded
+from ci_bench.model.run import LONG_AGO, Run, known_parts
 
 ROOM_FOR_NOISE = 1.75
 ROOM_FOR_A_SETUP = 1.15  # its ratio does not depend on the task, so it hardly varies
@@ -59,7 +59,7 @@ def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
         return {}
     labelled_run = _labelled_run(flagged, labelled_at)
     job = [run for run in flagged if _same_job(run, labelled_run)]
-    figures = {metric: max(values) for metric in METRICS if (values := recorded(job, metric))}
+    figures = {metric: max(values) for metric in METRICS if (values := known_parts(job, metric))}
     return _with_setup(figures, [ratio for run in job for ratio in (run.setup_ratios or {}).values()])
 
 
@@ -105,6 +105,14 @@ def memory_after(report: Report, memory: Memory, label: Label, acceptance: Accep
     if label.state == "off" or not memory.covered:
         return Memory(flagged, covered=shown)
     return Memory(flagged, memory.covered, exceeded=shown)
+
+
+def memory_of_both(theirs: Memory, ours: Memory) -> Memory:
+    """Where two steps of one CI run have failed under one comment, the label is added for both."""
+    if not (theirs.covered and ours.covered):
+        return ours
+    highest = {name: max(figure, theirs.covered.get(name, 0)) for name, figure in ours.covered.items()}
+    return structs.replace(ours, covered=theirs.covered | highest)
 
 
 def _shown_figures(report: Report) -> Figures:

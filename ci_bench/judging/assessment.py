@@ -1,6 +1,6 @@
 """Everything that decides one run's status. A check adds the explanation to it, and a backtest replays it."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ci_bench.config.thresholds import Rules
 from ci_bench.judging.loops import unusual_loop
@@ -9,7 +9,7 @@ from ci_bench.judging.past import Past
 from ci_bench.judging.room import Metrics, with_room
 from ci_bench.judging.setup.check import check_setup
 from ci_bench.judging.terms import Terms
-from ci_bench.model.result import Room, worst
+from ci_bench.model.result import MetricResult, Room, worst
 from ci_bench.model.run import CallStreak, Run, Status
 from ci_bench.model.setup import SetupJudgement
 
@@ -25,7 +25,17 @@ class Assessment(Struct, kw_only=True):
 
 
 def judge_metrics(run: Run, baseline: ValuesByMetric, rules: Rules) -> Metrics:
-    return {name: judge_metric(name, run.value(name), baseline[name], rules, run.broke_off) for name in rules.metrics}
+    return {name: _judge_what_is_known(run, name, baseline[name], rules) for name in rules.metrics}
+
+
+def _judge_what_is_known(run: Run, name: str, baseline: list[float], rules: Rules) -> MetricResult:
+    """A known part can fail, since the whole is no less. It cannot pass."""
+    value, known_part = run.value(name), run.known_part(name)
+    if value is None and known_part is not None:
+        result = judge_metric(name, known_part, baseline, rules, is_lower_bound=True)
+        if result.over_limit:
+            return structs.replace(result, is_partial=True)
+    return judge_metric(name, value, baseline, rules, run.broke_off)
 
 
 def assess(run: Run, metrics: Metrics, past: Past, terms: Terms) -> Assessment:
@@ -36,7 +46,7 @@ def assess(run: Run, metrics: Metrics, past: Past, terms: Terms) -> Assessment:
     for name, result in roomy.metrics.items():
         if result.reason != "outlier":
             continue
-        if terms.in_suite and not run.broke_off:  # the suite's test decides, but it leaves out runs that broke off
+        if terms.in_suite and not (run.broke_off or result.is_partial):  # the suite's test leaves those out
             result.status = "warn"
         elif terms.acceptance and terms.acceptance.covers(name, result.value):
             result.status, result.reason = "warn", "accepted"
@@ -52,4 +62,6 @@ def status_of(run: Run, metrics: Metrics, rules: Rules) -> Status:
     statuses = [result.status for result in metrics.values()]
     if run.broke_off:
         statuses.append("fail" if rules.strict else "warn")
+    if run.may_hide_spend or any(result.is_partial for result in metrics.values()):
+        statuses.append("warn")
     return worst(statuses)

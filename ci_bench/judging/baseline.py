@@ -7,14 +7,14 @@ from itertools import islice
 
 from ci_bench.config.thresholds import BaselineRule
 from ci_bench.model.place import USUAL_DEFAULT_BRANCHES
-from ci_bench.model.run import Run, oldest_first
+from ci_bench.model.run import Run, oldest_first, under_one_name
 from ci_bench.model.series import DEFAULT_SERIES
 
 _MOST_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
 
 def is_comparable(run: Run, rule: BaselineRule) -> bool:
-    if run.broke_off or run.is_running:
+    if run.broke_off or run.is_running or run.id in rule.exclude:
         return False
     return rule.include == "all" or _is_on_default_branch(run)
 
@@ -27,7 +27,7 @@ def _is_on_default_branch(run: Run) -> bool:
     return run.branch is None or run.branch in USUAL_DEFAULT_BRANCHES
 
 
-def stored_in_series(history: Iterable[Run], judged: Sequence[Run], example: Run) -> list[Run]:
+def stored_in_series(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:
     """The stored runs of the example's series and repository, oldest first.
 
     The judged runs are left out. If the example has no series and the history has exactly one, that one is used.
@@ -38,7 +38,7 @@ def stored_in_series(history: Iterable[Run], judged: Sequence[Run], example: Run
     judged_identities = {(run.id, run.figures()) for run in judged}
     return [
         run
-        for run in history
+        for run in under_one_name(history, series, rule.also)
         if run.series in (None, series)
         and (not example.scope or run.scope in ("", example.scope))
         and not (run.id in judged_ids and (run.id, run.figures()) in judged_identities)

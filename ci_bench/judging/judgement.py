@@ -24,7 +24,7 @@ def judge_runs(runs: list[Run], history: list[Run], terms_of: Callable[[str | No
     suite: list[SuiteJudgement] = []
     for (series, _), positions in by_series.items():
         terms, group = terms_of(series), list(positions.values())
-        pools = pools_of(stored_in_series(history, runs, group[0]), terms.rules)
+        pools = pools_of(stored_in_series(history, runs, group[0], terms.rules.baseline), terms.rules)
         judged = _judge_group(group, pools, terms)
         by_position.update(zip(positions, judged, strict=True))
         if terms.in_suite:
@@ -44,6 +44,7 @@ def _judge_group(group: list[Run], pools: Pools, terms: Terms) -> list[RunJudgem
         baseline = pools.baseline_of(run, terms.now)
         judged = judge_run(run, pools.past_of(run, terms.now, baseline), terms)
         judged.pull_request = spend[run.pull_request]
+        judged.runs_excluded = sum(other.id in terms.rules.baseline.exclude for other in pools.stored)
         if len(baseline) < terms.rules.baseline.min_runs:
             _say_why_so_few(judged, pools)
         results.append(judged)

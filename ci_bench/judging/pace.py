@@ -6,7 +6,7 @@ from datetime import datetime, timedelta
 from msgspec import Struct
 
 from ci_bench.model.result import PullRequestSpend
-from ci_bench.model.run import Run, recorded
+from ci_bench.model.run import Run, known_parts, recorded
 
 MONTH = timedelta(days=30)
 _SHORTEST = timedelta(days=1)  # a busy hour is no pace
@@ -67,7 +67,8 @@ def pull_request_spend(run: Run, runs: Sequence[Run]) -> PullRequestSpend | None
     if not run.pull_request:
         return None
     own = [each for each in runs if each.pull_request == run.pull_request]
-    costs = recorded(own, "cost_usd")
+    costs = known_parts(own, "cost_usd")
     if not costs:
         return None
-    return PullRequestSpend(len(own), sum(costs), len(costs) < len(own) or any(each.broke_off for each in own))
+    is_lower_bound = any(each.is_lower_bound or each.value("cost_usd") is None for each in own)
+    return PullRequestSpend(len(own), sum(costs), is_lower_bound)

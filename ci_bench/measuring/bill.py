@@ -24,6 +24,7 @@ class Bill(Struct, kw_only=True):
     by_model: dict[str, ModelUse] | None
     notes: set[Note]
     usd: float | None = None
+    known_usd: float | None = None  # the part that has a price, where the whole has none
     source: str | None = None
     subagents_usd: float | None = None
 
@@ -63,6 +64,8 @@ def bill_of(session: Session, prices: Mapping[str, Price], default_model: str | 
     total_usd = sum(cost.usd for cost in costs)
     if not is_all_priced:
         bill.notes.add("no_price")
+        reported_usd = sum(item.cost or 0 for line in lines if line.cost is None for item in line.spend)
+        bill.known_usd = round(total_usd + reported_usd, _DECIMALS) or None
     elif total_usd or (session.zero_is_real and not any(line.tokens for line in lines)):
         bill.usd = round(total_usd, _DECIMALS)
         bill.source = "+".join(sorted({source for cost in costs for source in cost.sources})) or None

@@ -54,6 +54,7 @@ def run_of(
         started_at=started_at,
         outcome=session.outcome,
         cost_usd=bill.usd,
+        known_cost_usd=bill.known_usd,
         cost_source=bill.source,
         subagent_cost_usd=bill.subagents_usd,
         models=bill.by_model,
@@ -70,7 +71,8 @@ def run_of(
         **_token_fields(session),
         **_tool_fields(session),
     )
-    if max(run.cost_usd or 0, run.total_tokens or 0, run.duration_ms or 0, run.complexity or 0) > size_limits.NUMBER:
+    figures = (run.cost_usd, run.known_cost_usd, run.total_tokens, run.duration_ms, run.complexity)
+    if max(figure or 0 for figure in figures) > size_limits.NUMBER:
         raise InputError(f"session {run.id}: its figures add up to more than the limit of 1e15")
     return run
 

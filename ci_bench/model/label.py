@@ -21,6 +21,21 @@ class Label(Struct, frozen=True):
     added_at: str = ""
 
 
+class Writer(Struct, frozen=True, kw_only=True):
+    """The step whose verdict a comment shows."""
+
+    commit: str
+    run_id: int
+    attempt: str
+    sessions: str = ""  # a digest of the ids of the runs that it judged
+    status: str = ""
+
+    def is_beside(self, other: "Writer") -> bool:
+        """Whether the two judged different runs in one attempt of one CI run, so that neither replaces the other."""
+        is_one_attempt = (self.commit, self.run_id, self.attempt) == (other.commit, other.run_id, other.attempt)
+        return is_one_attempt and self.run_id > 0 and self.sessions != other.sessions
+
+
 class Memory(Struct, frozen=True, omit_defaults=True):
     """What a pull request's comment carries, hidden, from one job to the next. Every release reads these fields."""
 
@@ -28,6 +43,7 @@ class Memory(Struct, frozen=True, omit_defaults=True):
     covered: Figures | None = None  # the figures that the label accepts
     exceeded: Figures | None = None  # figures that failed although the label was on
     exceeded_at: Annotated[str, Meta(pattern=r"^[0-9TZ:-]{0,30}$")] = ""  # empty if that was the last update
+    writer: Writer | None = None
 
 
 def timestamp(time: datetime) -> str:

@@ -5,7 +5,16 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ci_bench import size_limits
-from ci_bench.model.result import BaselineSummary, Drift, MetricResult, Pace, PullRequestSpend, SuiteTest, Trend
+from ci_bench.model.result import (
+    GRAVEST_FIRST,
+    BaselineSummary,
+    Drift,
+    MetricResult,
+    Pace,
+    PullRequestSpend,
+    SuiteTest,
+    Trend,
+)
 from ci_bench.model.run import CallStreak, Run, Status
 from ci_bench.model.setup import Blame, SetupKind, SetupStatus
 
@@ -99,6 +108,15 @@ def has_rise(report: Report) -> bool:
     return any(result.rose and result.status == "fail" for result in report.suite)
 
 
+def is_over_a_cap(report: Report) -> bool:
+    return any(result.reason == "cap" for run in report.runs for result in run.metrics.values())
+
+
+def gravest(*reports: Report) -> Report:
+    """The first of those with the gravest status. A cap comes first, since no label lifts it."""
+    return min(reports, key=lambda report: (GRAVEST_FIRST.index(report.status), not is_over_a_cap(report)))
+
+
 def needs_its_author(report: Report) -> bool:
     """Whether the report fails, or warns of more than what is job-wide."""
     if report.status != "warn":
@@ -110,7 +128,7 @@ def needs_its_author(report: Report) -> bool:
 
 def warns_of_its_work(report: RunReport) -> bool:
     has_metric_warning = any(result.status in ("warn", "fail") for result in report.metrics.values())
-    return has_metric_warning or report.run.broke_off or report.loop is not None
+    return has_metric_warning or report.run.broke_off or report.run.may_hide_spend or report.loop is not None
 
 
 def job_wide_kinds(report: Report) -> list[str]:

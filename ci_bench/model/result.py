@@ -38,6 +38,7 @@ class MetricResult(Struct, kw_only=True):
     reason: Reason | None = None  # why the status is not `pass`
     max: float | None = None
     room: RoomReason | None = None  # why the limit is higher than the baseline alone would set it
+    is_partial: bool = False  # the figure is unknown, and `value` is its known part, which is over a limit
 
     @property
     def over_limit(self) -> bool:
@@ -102,6 +103,7 @@ class RunJudgement(Struct, kw_only=True):
     loop: CallStreak | None
     pace: Pace | None
     pull_request: PullRequestSpend | None = None
+    runs_excluded: int = 0  # by `baseline.exclude`
     # Where the baseline is too small: the runs left out by their date, and because a pull request counts once.
     runs_too_old: int = 0
     earlier_pushes: int = 0

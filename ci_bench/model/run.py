@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal
 
@@ -13,7 +13,12 @@ from ci_bench.model.metrics import METRICS
 from ci_bench.text import parse
 
 SCHEMA = 1
-STILL_RUNNING = "running"  # a code in `notes`
+# Codes in `notes`.
+STILL_RUNNING = "running"
+UNREAD_FILES = "unread_files"
+SKIPPED_FILES = "skipped_files"
+PRICES_UNREAD = "prices_unread"
+_MISSING_SPEND = {"no_totals", "background_subagent", "subagents_missing", "zero_cost", STILL_RUNNING}
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
@@ -69,6 +74,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     setup_ratios: dict[Name, Amount] | None = None
 
     cost_usd: Amount | None = None
+    known_cost_usd: Amount | None = None
     cost_source: Name | None = None
     input_tokens: Count | None = None
     output_tokens: Count | None = None
@@ -136,6 +142,15 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return self.outcome in ("error", "incomplete")
 
     @property
+    def is_lower_bound(self) -> bool:
+        return self.broke_off or not _MISSING_SPEND.isdisjoint(self.notes or ())
+
+    @property
+    def may_hide_spend(self) -> bool:
+        """Something that should have gone into the figures could not be read."""
+        return self.notes is not None and (UNREAD_FILES in self.notes or PRICES_UNREAD in self.notes)
+
+    @property
     def was_rejected(self) -> bool:
         """The run of a pull request went over a limit, and nobody accepted it.
 
@@ -159,6 +174,21 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         if value is not None and least <= value < math.inf:
             return value
         return None
+
+    def known_part(self, metric: str) -> float | None:
+        """The figure or, where that is unknown, as much of it as is known."""
+        value = self.value(metric)
+        if value is None and metric == "cost_usd":  # release 1.0.0 has the part only in `models`
+            return self.known_cost_usd or sum(use.cost_usd or 0 for use in (self.models or {}).values()) or None
+        if value is None and metric == "total_tokens":
+            return sum(getattr(self, kind) or 0 for kind in TOKEN_KINDS) or None
+        return value
+
+    def with_note(self, code: str) -> "Run":
+        return structs.replace(self, notes=sorted({*(self.notes or ()), code}))
+
+    def without_note(self, code: str) -> "Run":
+        return structs.replace(self, notes=[each for each in self.notes or () if each != code] or None)
 
     def figures(self) -> tuple[float | None, ...]:
         """The figures that tell two runs with the same id apart."""
@@ -191,6 +221,14 @@ def oldest_first(runs: Iterable[Run]) -> list[Run]:
     return [run for _, run in sorted(dated, key=lambda pair: pair[0])]
 
 
+def under_one_name(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
+    """Gives the series the runs of its earlier names. A run that is stored under two of the names counts once."""
+    if not earlier_names:
+        return runs
+    renamed = (structs.replace(run, series=series) if run.series in earlier_names else run for run in runs)
+    return list({run.key(): run for run in renamed}.values())
+
+
 def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str | None, str], list[Run]]:
     """Groups runs by series and repository. A run without a series gets `default`.
 
@@ -206,6 +244,10 @@ def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str
         for run in members:
             groups.setdefault((series, run.scope or only_repository), []).append(run)
     return groups
+
+
+def known_parts(runs: Iterable[Run], metric: str) -> list[float]:
+    return [value for run in runs if (value := run.known_part(metric)) is not None]
 
 
 def recorded(runs: Iterable[Run], metric: str) -> list[float]:

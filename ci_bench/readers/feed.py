@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_bench.errors import CutOff, InputError, NotASession
+from ci_bench.errors import CutOff, EmptyFile, InputError, NotASession
 from ci_bench.readers import registry
 from ci_bench.readers.format import Content, Format, Reader, Source
 from ci_bench.readers.generic import table
@@ -19,7 +19,8 @@ class FileContent(NamedTuple):
     source: Source
     format: str
     contents: Sequence[Content]
-    skipped_lines: Sequence[int] = ()  # of Run lines, where each one is a lost run
+    skipped_lines: Sequence[int] = ()  # of Run lines, where each one may be a lost run
+    has_lost_runs: bool = False  # one of those began as JSON
 
 
 class Feed:
@@ -113,7 +114,8 @@ class Feed:
             return CutOff(f"{self._source.name}: no session: {problem}")
         if self._splitter.plain_text().strip():
             return self._no_session("it is in no recognised format: not JSON, nor CSV with a column such as cost_usd")
-        return self._no_session("the file is empty; the agent probably failed before it began, so read its log")
+        problem = "the file is empty; the agent probably failed before it began, so read its log"
+        return EmptyFile(f"{self._source.name}: no session: {problem}")
 
     def _holds_no_messages(self, format: Format) -> NotASession:
         return self._no_session(f"it holds no {format.name} messages or totals")
@@ -152,8 +154,10 @@ class _Reading:
             contents = self._reader.contents(damage)
         except BadValue as error:
             raise self._wrong_record(error) from error
-        skipped_lines = sorted(damage.broken_lines + damage.text_lines) if self.format is registry.RUNS else []
-        return FileContent(self._source, self.format.name, contents, skipped_lines)
+        if self.format is not registry.RUNS:
+            return FileContent(self._source, self.format.name, contents)
+        skipped_lines = sorted(damage.broken_lines + damage.text_lines)
+        return FileContent(self._source, self.format.name, contents, skipped_lines, bool(damage.broken_lines))
 
     def _wrong_record(self, error: Exception) -> InputError:
         problem = str(error)

@@ -5,11 +5,18 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from ci_bench.errors import NoSession
+from msgspec import Struct, field
+
+from ci_bench.errors import InputError, NoSession
 from ci_bench.text.escape import without_secrets
 
 STANDARD_INPUT = "-"
 _NEVER_SESSIONS = {".git", ".ci-bench", ".venv", "node_modules"}
+
+
+class Listing(Struct):
+    files: dict[Path | None, bool] = field(default_factory=dict)  # whether each was named. None is standard input
+    unreadable: list[str] = field(default_factory=list)  # folders that cannot be listed, and links that lead nowhere
 
 
 def matches(argument: str) -> list[Path]:
@@ -20,36 +27,40 @@ def matches(argument: str) -> list[Path]:
     return sorted(map(Path, glob.glob(expanded, recursive=True, include_hidden=True)))  # noqa: PTH207
 
 
-def expand(arguments: Iterable[str]) -> dict[Path | None, bool]:
-    """Each file once, and whether it was named outright. None is standard input."""
+def expand(arguments: Iterable[str]) -> Listing:
+    """Each file once."""
     by_real_path: dict[str, tuple[Path | None, bool]] = {}
+    unreadable: list[str] = []
     for argument in arguments:
         if argument == STANDARD_INPUT:
             by_real_path[argument] = (None, True)
             continue
-        for file, is_named in _files_of(argument):
+        for file, is_named in _files_of(argument, unreadable):
             real_path = os.path.realpath(file)
             if is_named or real_path not in by_real_path:
                 by_real_path[real_path] = (file, is_named)
-    return dict(by_real_path.values())
+    return Listing(dict(by_real_path.values()), list(dict.fromkeys(unreadable)))
 
 
-def _files_of(argument: str) -> Iterator[tuple[Path, bool]]:
+def _files_of(argument: str, unreadable: list[str]) -> Iterator[tuple[Path, bool]]:
     if not argument.strip():
         raise NoSession("no session: the path is empty; the agent's step probably failed or was skipped")
-    found = matches(argument)
+    is_glob = not os.path.lexists(_with_home(argument))
+    found, closed = matches(argument), _closed_folders(_with_home(argument)) if is_glob else []
+    if closed and not found:
+        raise InputError(f"{closed[0]}: no session: this folder cannot be read")
     if not found:
         raise NoSession(
             f"{without_secrets(argument)}: no session: no such file or folder; "
             "if the agent was skipped or killed, it may have written none"
         )
-    is_glob = not os.path.lexists(_with_home(argument))
+    unreadable += closed
     for path in found:
-        if path.is_dir():
-            yield from ((file, False) for file in _files_under(path))
+        if os.path.isdir(path):  # noqa: PTH112 - pathlib's raises in a folder that cannot be entered
+            yield from ((file, False) for file in files_under(path, unreadable))
         elif not is_glob:
             yield path, True
-        elif path.is_file():
+        elif _is_a_file(path, unreadable):
             yield path, False
 
 
@@ -57,7 +68,30 @@ def _with_home(argument: str) -> str:
     return os.path.expanduser(argument)  # noqa: PTH111 - pathlib's raises on an unknown user
 
 
-def _files_under(folder: Path) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder):
+def _closed_folders(pattern: str) -> list[str]:
+    """The folders on a glob's way that it passes over in silence, since they cannot be read."""
+    parts, closed = Path(pattern).parts, []
+    for length in range(1, len(parts)):
+        needed = os.R_OK | os.X_OK if glob.has_magic(parts[length]) else os.X_OK
+        folders = glob.glob(f"{Path(*parts[:length])}{os.sep}", recursive=True, include_hidden=True)  # noqa: PTH207
+        closed += [str(Path(folder)) for folder in folders if not os.access(folder, needed)]
+    return closed
+
+
+def files_under(folder: Path, unreadable: list[str]) -> Iterator[Path]:
+    """Follows links, and enters each folder once. What cannot be read is added to `unreadable`."""
+    entered: set[str] = set()
+    walk = os.walk(folder, onerror=lambda error: unreadable.append(str(error.filename)), followlinks=True)
+    for parent, folders, names in walk:
+        if os.path.realpath(parent) in entered:
+            folders.clear()
+            continue
+        entered.add(os.path.realpath(parent))
         folders[:] = sorted(set(folders) - _NEVER_SESSIONS)
-        yield from filter(Path.is_file, (Path(parent, name) for name in sorted(names)))
+        yield from (path for path in map(Path(parent).joinpath, sorted(names)) if _is_a_file(path, unreadable))
+
+
+def _is_a_file(path: Path, unreadable: list[str]) -> bool:
+    if not os.path.exists(path):  # noqa: PTH110
+        unreadable.append(str(path))
+    return os.path.isfile(path)  # noqa: PTH113

@@ -1,5 +1,6 @@
 """A Report as JUnit XML: a suite for each run and a case for each metric and set-up finding."""
 
+from itertools import chain, count
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite, to_xml_report_string
@@ -16,12 +17,13 @@ _NOT_ALLOWED = {"testsuites": ("disabled", "skipped"), "testsuite": ("disabled",
 
 
 def junit(report: Report) -> bytes:
-    suites = [_run_suite(run, len(report.runs) > 1) for run in report.runs]
+    suites = [_run_suite(run, name, report) for run, name in zip(report.runs, _suite_names(report), strict=True)]
     if report.suite:
         suites.append(TestSuite("ci-bench suite", list(map(_suite_case, report.suite))))
     if not report.runs:
         cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
-        suites.append(TestSuite("ci-bench", cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]))
+        cases = cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]
+        suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, remarks.notes(report)))))
     return _document(suites)
 
 
@@ -38,19 +40,31 @@ def _document(suites: list[TestSuite]) -> bytes:
             element.attrib.pop(name, None)
         if "time" in element.attrib:
             element.set("time", f"{float(element.attrib['time']):.3f}")
+    for skipped in root.iter("skipped"):  # some servers show only the text
+        skipped.text = skipped.get("message")
     ElementTree.indent(root)
     document: bytes = ElementTree.tostring(root, "utf-8", xml_declaration=True)
     return document
 
 
-def _run_suite(report: RunReport, is_one_of_several: bool) -> TestSuite:
-    """Names stay the same from build to build where they can, so that a CI server can follow each case."""
-    run = report.run
-    name = run.series or DEFAULT_SERIES
-    if is_one_of_several:
-        name += f" {run.task or run.id}"
-    name = clean(name, 300)
-    classname = f"ci-bench.{name}"
+def _suite_names(report: Report) -> list[str]:
+    """Names stay the same from build to build where they can, so that a CI server can follow each case.
+
+    They are unique, because GitLab shows only one of several cases with the same name.
+    """
+    names: dict[str, None] = {}
+    for each in report.runs:
+        name = each.run.series or DEFAULT_SERIES
+        if len(report.runs) > 1:
+            name += f" {each.run.task or each.run.id}"
+        name = clean(name, 300)
+        candidates = chain([name], (f"{name} ({number})" for number in count(2)))
+        names[next(candidate for candidate in candidates if candidate not in names)] = None
+    return list(names)
+
+
+def _run_suite(report: RunReport, name: str, whole: Report) -> TestSuite:
+    run, classname = report.run, f"ci-bench.{name}"
     cases = [_metric_case(report, metric, result, classname) for metric, result in report.metrics.items()]
     cases += [_setup_case(finding, classname) for finding in report.setup]
     if run.broke_off:
@@ -62,6 +76,7 @@ def _run_suite(report: RunReport, is_one_of_several: bool) -> TestSuite:
         *remarks.why(report),
         *remarks.drift(report),
         *remarks.notes(report),
+        *remarks.notes(whole),
         remarks.footer(report),
     ]
     properties = {

@@ -1,5 +1,6 @@
 """The job summary and the pull-request comment."""
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 
 from ci_bench.model.report import Report, RunReport, needs_its_author
@@ -48,14 +49,34 @@ def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool 
     return _paragraphs([opening, *_suite_parts(report), *lines, details]) + "\n"
 
 
-def error(message: str, estimates: Sequence[str] = ()) -> str:
+def error(message: str, estimates: Sequence[str] = (), *, is_excused: bool = False) -> str:
     lines = _with_bold_leads([Remark("The diff:", estimate) for estimate in estimates])
-    return _paragraphs(["### ❌ ci-bench could not judge this run", code(message, 2000), *lines]) + "\n"
+    if is_excused:
+        lines.append("The step passes all the same, since `on-error` is `warn`. Run the job again to have it judged.")
+    heading = f"### {ICONS['warn' if is_excused else 'fail']} ci-bench could not judge this run"
+    return _paragraphs([heading, code(message, 2000), *lines]) + "\n"
 
 
-def withdrawn(series: str, estimates: Sequence[str]) -> str:
+def withdrawn(series: str, estimates: Sequence[str], *, is_excused: bool) -> str:
     """The comment of a job that could not judge. The cause stays in the log, since it may name a path or a server."""
-    return error(f"See the log of {series}.", estimates)
+    return error(f"See the log of {series}.", estimates, is_excused=is_excused)
+
+
+def with_commit(text: str, commit: str) -> str:
+    """GitHub shortens a hash, and links it."""
+    name = commit if re.fullmatch(r"[0-9a-f]{7,64}", commit) else code(commit)
+    return _paragraphs([text.rstrip(), commit and f"<sub>For commit {name}</sub>"])
+
+
+def further_notes(notes: list[str]) -> str:
+    """To be appended to a summary."""
+    return "\n" + _paragraphs(_with_bold_leads([Remark("Note:", note) for note in notes])) + "\n"
+
+
+def with_note(text: str, note: str) -> str:
+    if note in text:
+        return text
+    return f"{text.rstrip()}\n{further_notes([note])}".rstrip()
 
 
 def _opening(report: Report) -> str:

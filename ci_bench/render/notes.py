@@ -1,12 +1,16 @@
 """Notes: what a reader should know beside the verdict."""
 
+import json
+
 from ci_bench.config.finding import ThresholdsNote
-from ci_bench.errors import GitHubError, HistoryError
+from ci_bench.errors import CiBenchError, GitHubError, HistoryError
+from ci_bench.history.protocol import Skipped
 from ci_bench.model.estimate import SeriesEstimate
 from ci_bench.model.label import Label
+from ci_bench.readers.discovery import Discovery
 from ci_bench.render import figures
 from ci_bench.text.escape import code
-from ci_bench.text.phrases import counted
+from ci_bench.text.phrases import counted, listed
 
 NAME_THE_DEFAULT_BRANCH = (
     "`include: default-branch` leaves out every stored run. "
@@ -17,19 +21,32 @@ WORKFLOW_CHANGED = (
     "There is no session, so only the diff was judged. "
     "claude-code-action does not start on a pull request that changes its workflow."
 )
+NO_SESSION_FOUND = (
+    "No session of Claude Code, Codex or Gemini CLI was written in this workspace since the job began, "
+    "or since its last ci-bench step. If an agent did run, name its file in `session`."
+)
+PULL_REQUEST_UNKNOWN = (
+    "The pull request could not be looked up, so its diff was not priced, and the default branch's thresholds apply."
+)
+LABEL_UNKNOWN = "The label could not be looked up, so it accepts nothing. If it is on, run the job again."
+COMMENT_LEFT = "The comment is left as it is: it shows a later commit, or a run of this one."
 FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
 FAILURE_NOT_SAVED = "Not saved: a failed run that may belong to a pull request never joins the history."
+_UNTIL_THE_MERGE = (
+    "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
+)
 
 
 def about_thresholds(note: ThresholdsNote) -> str:
     match note.kind:
         case "checkout differs":
-            return (
-                f"The checkout's {code(note.file)} differs from the base commit's, "
-                "whose thresholds apply until the merge."
-            )
+            return f"The checkout's {code(note.file)} differs from the base's, whose thresholds apply until the merge."
         case "not in base":
-            return f"The base commit has no {code(note.file)}, so the checkout's applies."
+            return f"The base commit has no {code(note.file)}. {_UNTIL_THE_MERGE}"
+        case "base is broken":
+            return f"The base's {code(note.file)} cannot be loaded. {_UNTIL_THE_MERGE}"
+        case "endless learning":
+            return "`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning."
         case "fell back to checkout":
             return f"{note.problem}. The checked-out thresholds apply instead."
         case "fell back to built-in":
@@ -58,8 +75,46 @@ def about_label(label: Label, *, covers_this_run: bool) -> str:
 
 
 def diff_not_read(error: GitHubError) -> str:
-    advice = "; that needs `pull-requests: read` and `contents: read`" if error.status in (401, 403, 404) else ""
-    return f"The pull request's files could not be read ({code(str(error), 200)}), so its diff was not priced{advice}."
+    problem, advice = code(str(error), 200), error.advice("`pull-requests: read` and `contents: read`")
+    return f"The pull request's files could not be read ({problem}), so its diff was not priced; {advice}."
+
+
+def only_caps(error: HistoryError) -> str:
+    return f"The history could not be read{_because(error)}, so only the caps were applied."
+
+
+def broken_thresholds(error: CiBenchError) -> str:
+    return f"Also: {code(str(error), 500)}"
+
+
+def diff_left_out(error: CiBenchError) -> str:
+    """The error itself stays in the log, since it may name a path or a server."""
+    what = "history" if isinstance(error, HistoryError) else "thresholds"
+    return f"The {what} could not be read, but there was nothing to judge. The log says why."
+
+
+def about_history(skipped: Skipped) -> list[str]:
+    things = [
+        counted(count, noun)
+        for count, noun in ((skipped.lines, "damaged line"), (skipped.files, "stray file"))
+        if count
+    ]
+    return [f"The history has {listed(things)}, which the baseline lacks. The log says where."] if things else []
+
+
+def shared_series(series: str) -> str:
+    return (
+        f"Another step or job of this CI run has the series {code(series)} too. They share one baseline and one "
+        "comment, which shows the gravest verdict. Unless they do the same work, set `series` on each."
+    )
+
+
+def carry_over(series: str, similar: str) -> str:
+    setting = json.dumps({series: {"baseline": {"also": [similar]}}}, ensure_ascii=False)
+    return (
+        f"The history has a similar series, {code(similar, 200)}. If this job was renamed, carry its runs over with "
+        f"`baseline.also` in the thresholds: {code(f'series: {setting}', 500)}"
+    )
 
 
 def more_series(count: int) -> str:
@@ -99,6 +154,14 @@ def not_saved(error: HistoryError) -> str:
     return f"The run was not saved, and the verdict stands. {error}"
 
 
+def not_saved_in_public(error: HistoryError) -> str:
+    return f"This run was not saved{_because(error)}, so the baseline does not learn from it."
+
+
+def _because(error: HistoryError) -> str:
+    return f" ({error.cause})" if error.cause else ""
+
+
 def recorded(read: int, added: int, history_name: str) -> str:
     sentence = f"Recorded {counted(added, 'new run')} in {history_name}"
     if added < read:
@@ -114,8 +177,26 @@ def left_out_as_running(count: int) -> str:
     return f"Left out: {counted(count, 'session')} still running"
 
 
+def measured_without_thresholds(error: CiBenchError) -> str:
+    return f"{error}. The runs are measured without your `prices` and `fields`."
+
+
+def about_the_search(found: Discovery) -> list[str]:
+    """For a job in which `session: auto` has found nothing."""
+    notes = []
+    if found.elsewhere:
+        notes.append(
+            f"Left out: {counted(found.elsewhere, 'session file')} of agents that worked outside this workspace."
+        )
+    if found.unreadable:
+        notes.append("A folder in which agents keep their sessions cannot be read. The log names it.")
+    if found.has_opencode:
+        notes.append("opencode has been at work, but its database is not read. Name its output in `session`.")
+    return notes
+
+
 def measured_for_a_later_job(count: int) -> str:
-    return f"Measured {counted(count, 'run')}; pass the output `run` to a later job."
+    return f"Measured {counted(count, 'run')}; pass the output `packed-run` to a later job."
 
 
 def wrote_page(path: object, runs: int) -> str:

@@ -47,12 +47,15 @@ def headline(report: RunReport) -> str:
     if run.series and run.series != DEFAULT_SERIES:
         subject = code(run.series)
     cost, tokens = run.value("cost_usd"), run.value("total_tokens")
+    known_part = run.known_part("cost_usd")
+    if cost is None and known_part:
+        return f"{subject} cost at least {figures.figure('cost_usd', known_part)}; the rest has no price."
     if cost is None and tokens:
         return f"{subject} used {tokens:,.0f} tokens, at an unknown cost."
     if cost is None:
         return f"{subject} has no recorded cost."
 
-    verb = "cost at least" if run.broke_off else "cost"
+    verb = "cost at least" if run.is_lower_bound else "cost"
     spent = f"{subject} {verb} {figures.figure('cost_usd', cost)}"
     result = report.metrics.get("cost_usd")
     if result is None or not result.median or result.n < report.baseline.min_runs:

@@ -9,7 +9,7 @@ from ci_bench.render.explanation import explanation_of
 from ci_bench.render.run_notes import notes_on_baseline, notes_on_run
 from ci_bench.render.setup import findings_of
 from ci_bench.render.setup_verdict import diff_verdict
-from ci_bench.render.verdict import overall_verdict, run_verdict
+from ci_bench.render.verdict import in_doubt, overall_verdict, run_verdict
 
 
 def report_of(judgement: Judgement) -> Report:
@@ -24,6 +24,14 @@ def report_of_a_diff(by_series: dict[str | None, list[SetupJudgement]], *, no_ag
     status = worst(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
     verdict = diff_verdict([each for judged in by_series.values() for each in judged], no_agent_ran=no_agent_ran)
     return Report(status=status, verdict=verdict, runs=[], setup=findings)
+
+
+def with_doubts(report: Report, doubts: list[str]) -> Report:
+    """A report that could not check all that it should have does not pass as normal."""
+    if not doubts:
+        return report
+    verdict = report.verdict if report.status == "fail" else in_doubt(report.verdict)
+    return structs.replace(report, status=worst([report.status, "warn"]), verdict=verdict, notes=report.notes + doubts)
 
 
 def _run_report(judged: RunJudgement) -> RunReport:

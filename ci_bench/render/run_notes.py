@@ -1,7 +1,10 @@
 """What a reader needs to know about a run's figures and its baseline before trusting them."""
 
+from collections.abc import Iterator
+
 from ci_bench.model.result import Room, RunJudgement
-from ci_bench.model.run import STILL_RUNNING, Run
+from ci_bench.model.run import PRICES_UNREAD, SKIPPED_FILES, STILL_RUNNING, UNREAD_FILES, Run
+from ci_bench.render import figures
 from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted, listed
 
@@ -11,7 +14,10 @@ MIXED_SOURCES = (
 )
 _THIN_BELOW = 30
 _SENTENCES_BY_CODE = {
-    "no_totals": "The transcript has no closing totals, so side requests and some output tokens may be missing.",
+    "no_totals": (
+        "The transcript has no closing totals, so its figures are lower bounds: "
+        "side requests and some output tokens may be missing."
+    ),
     "background_subagent": "A background subagent was still at work when the file ended; its later spend is missing.",
     "subagents_missing": "The file leaves out what its subagents spent.",
     "damaged_lines": "Some lines of the session were damaged, and were skipped.",
@@ -20,6 +26,11 @@ _SENTENCES_BY_CODE = {
     "no_cache_price": "Your `prices` lack `cache_read` or `cache_write`, so cached tokens cost as much as input.",
     "monitor_no_price": "Agent Monitor has no price for a model of this session; add one to its price table.",
     STILL_RUNNING: "The session may still be running, so its figures may grow.",
+    UNREAD_FILES: "A file or folder that may hold more spend could not be read, and was not judged. The log names it.",
+    SKIPPED_FILES: "Files that hold no session were skipped. The log names them.",
+    PRICES_UNREAD: "The job that measured this run could not read the thresholds, so your `prices` were not applied.",
+    "continued": "The session began before this job or before an earlier step; only what it has spent since counts.",
+    "dated_earlier": "The session's file was written during this job, but its messages are older. It may be a copy.",
 }
 
 
@@ -42,17 +53,33 @@ def _no_price(run: Run) -> str:
 
 
 def notes_on_baseline(judged: RunJudgement) -> list[str]:
-    notes = [_about_room(room, judged.run) for room in judged.rooms]
+    notes = [*_about_caps(judged), *(_about_room(room, judged.run) for room in judged.rooms)]
     if judged.mixes_sources:
         notes.append(MIXED_SOURCES)
     fewest_values = min((result.n for result in judged.metrics.values() if result.label), default=_THIN_BELOW)
     if fewest_values < _THIN_BELOW:
         notes.append(f"With {counted(fewest_values, 'run')} this is a thin baseline, so its limits are rough.")
+    if judged.runs_excluded:
+        notes.append(f"`exclude` leaves {counted(judged.runs_excluded, 'stored run')} out of the baseline.")
     if judged.runs_too_old:
         notes.append(f"`since` or `max_age_days` leaves out {counted(judged.runs_too_old, 'stored run')}.")
     if judged.earlier_pushes:
         notes.append(f"A pull request counts once, which leaves out {counted(judged.earlier_pushes, 'earlier run')}.")
     return notes
+
+
+def _about_caps(judged: RunJudgement) -> Iterator[str]:
+    for name, result in judged.metrics.items():
+        if result.reason != "unknown" or result.max is None:
+            continue
+        cap, known_part = (
+            f"The cap on {figures.noun(name)}, {figures.figure(name, result.max)},",
+            judged.run.known_part(name),
+        )
+        if known_part is None:
+            yield f"{cap} was not applied, since the figure is unknown."
+        else:
+            yield f"{cap} was not applied to the whole, but only to the known part, {figures.figure(name, known_part)}."
 
 
 def _about_room(room: Room, run: Run) -> str:

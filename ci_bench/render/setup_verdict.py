@@ -2,6 +2,7 @@
 
 from ci_bench.model.setup import SetupJudgement
 
+NO_AGENT = "No agent ran"
 _ROUNDS_TO_NOTHING = 0.005
 
 
@@ -13,8 +14,10 @@ def diff_verdict(findings: list[SetupJudgement], *, no_agent_ran: bool) -> str:
         return f"Outlier — {setup_clause(failed)}"
     if accepted:
         return f"Increase accepted — {setup_clause(accepted)}"
+    if no_agent_ran and not findings:
+        return NO_AGENT
     clause = setup_clause(findings) if findings else "no change to the set-up was found"
-    return f"{'No agent ran' if no_agent_ran else 'Estimate'} — {clause}"
+    return f"{NO_AGENT if no_agent_ran else 'Estimate'} — {clause}"
 
 
 def setup_clause(findings: list[SetupJudgement]) -> str:

@@ -1,6 +1,6 @@
 """A report as its reader needs it: what happened, what it costs a month, whose doing it is, and what to do."""
 
-from ci_bench.model.report import Report, RunReport, SetupFinding, all_setup, has_rise
+from ci_bench.model.report import Report, RunReport, SetupFinding, all_setup, has_rise, is_over_a_cap
 from ci_bench.render import figures, remarks
 from ci_bench.render.remarks import Remark
 from ci_bench.render.setup import names
@@ -131,7 +131,7 @@ def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
     """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
     if report.status != "fail":
         return []
-    if any(result.reason == "cap" for run in report.runs for result in run.metrics.values()):
+    if is_over_a_cap(report):
         return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
     if not has_rise(report):
         return [Remark("Why red?", "The thresholds set `strict: true`.")]

@@ -20,7 +20,7 @@ _LABELS_BY_REASON = {
 def metric_row(metric: str, result: MetricResult, min_runs: int, marks: Mapping[str, str] = ICONS) -> list[str]:
     return [
         figures.title(metric),
-        _arrow(result) + figures.figure(metric, result.value, "unknown"),
+        ("≥ " if result.is_partial else _arrow(result)) + figures.figure(metric, result.value, "unknown"),
         figures.figure(metric, result.mean),
         figures.percentile(result.percentile),
         figures.z_score(result.z),

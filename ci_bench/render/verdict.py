@@ -23,19 +23,27 @@ _WARNINGS: dict[Reason, str] = {"high": "running high", "low": "unusually low", 
 def run_verdict(judged: RunJudgement) -> str:
     """The gravest thing that is true, then what else the reader must not miss."""
     broke_off, unknown = _BROKE_OFF.get(judged.run.outcome or ""), _unknown(judged)
+    unread = "Not all of its spend could be read" if judged.run.may_hide_spend else None
     over_a_limit = _over_a_cap(judged) or _outlier(judged, accepted=False) or _outlier(judged, accepted=True)
     if over_a_limit:
-        openings = [line.partition(" — ")[0] for line in (broke_off, unknown) if line]
+        openings = [line.partition(" — ")[0] for line in (broke_off, unknown, unread) if line]
         return _one_line([over_a_limit, *openings])
     if broke_off:
         return _one_line([broke_off, *_own_doing(judged)])
 
     doubts, warnings = list(filter(None, (unknown, _learning(judged)))), _warnings(judged)
+    if unread:
+        warnings.insert(0, unread.lower())
     if doubts:
         return _one_line(doubts + warnings)
     if warnings:
         return f"Normal session — {_one_line(warnings)}"
     return _NORMAL
+
+
+def in_doubt(verdict: str) -> str:
+    """For a report whose notes say what could not be checked."""
+    return f"{verdict}{';' if ' — ' in verdict else ' —'} not everything could be checked"
 
 
 def _one_line(clauses: list[str]) -> str:
@@ -53,7 +61,12 @@ def _over_a_cap(judged: RunJudgement) -> str | None:
     clauses = []
     for name, result in _metrics_with("cap", judged):
         value, cap = figures.figure(name, result.value), figures.figure(name, result.max)
-        clauses.append(f"{figures.noun(name)} {value} is above its max of {cap}")
+        subject = (
+            f"the known part of {figures.noun(name)}, {value},"
+            if result.is_partial
+            else f"{figures.noun(name)} {value}"
+        )
+        clauses.append(f"{subject} is above its max of {cap}")
     return f"Over the cap — {listed(clauses)}" if clauses else None
 
 
@@ -72,6 +85,13 @@ def _outlier(judged: RunJudgement, *, accepted: bool) -> str | None:
 
 
 def _unknown(judged: RunJudgement) -> str | None:
+    sentence = _what_is_unknown(judged)
+    if sentence and any(result.max is not None for _, result in _metrics_with("unknown", judged)):
+        return f"{sentence}, so its cap was not applied"
+    return sentence
+
+
+def _what_is_unknown(judged: RunJudgement) -> str | None:
     run, names = judged.run, [name for name, _ in _metrics_with("unknown", judged)]
     lacks_cost = "cost_usd" in judged.metrics and run.value("cost_usd") is None
     if lacks_cost and ("cost_usd" in names or run.value("total_tokens")):

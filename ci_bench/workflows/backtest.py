@@ -4,9 +4,10 @@ from typing import get_args
 
 from msgspec import Struct
 
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import Method
 from ci_bench.errors import HistoryError
+from ci_bench.history.earlier_names import WithEarlierNames, merge_earlier_names
 from ci_bench.history.long_names import WithLongNames, merge_long_names
 from ci_bench.history.protocol import History, Query
 from ci_bench.judging.replay import SeriesBacktest, backtest, episodes, replay
@@ -30,10 +31,13 @@ class BacktestRequest(Struct, frozen=True, kw_only=True):
 def backtest_history(request: BacktestRequest, history: History) -> list[SeriesBacktest]:
     thresholds = thresholds_from(request.thresholds).thresholds
     asked_series = series_name(request.series or "") or None
-    runs = WithLongNames(history, request.series).read(Query(asked_series, request.repository))
+    history = WithEarlierNames(WithLongNames(history, request.series), thresholds.earlier_names)
+    runs = history.read(Query(asked_series, request.repository))
     if not runs:
         raise HistoryError(f"{history.name} holds no runs to replay; check --baseline and --series, or `record` some")
-    runs = mark_default_branch(merge_long_names(runs), request.default_branch)
+    runs = mark_default_branch(
+        merge_earlier_names(merge_long_names(runs), thresholds.earlier_names), request.default_branch
+    )
 
     results = []
     for (series, repository), group in by_series(runs, asked_series or DEFAULT_SERIES).items():

@@ -6,6 +6,7 @@ from functools import cache
 from msgspec import Struct
 
 from ci_bench.config.thresholds import Thresholds
+from ci_bench.history.earlier_names import merge_earlier_names
 from ci_bench.history.protocol import History
 from ci_bench.judging.acceptance import Acceptance
 from ci_bench.judging.pace import MONTH
@@ -61,7 +62,7 @@ def read_diff_alone(
 
     stored, remarks = {here.series: runs_of(here.series)}, []
     if any_series and not stored[here.series]:
-        names = _recent_series(history, place)
+        names = _recent_series(history, place, thresholds)
         stored = {series: runs_of(series) for series in names[:_MOST_SERIES]} or stored
         remarks = [notes.more_series(len(names) - _MOST_SERIES)] if len(names) > _MOST_SERIES else []
 
@@ -78,10 +79,11 @@ def read_diff_alone(
     )
 
 
-def _recent_series(history: History, place: Place) -> list[str]:
+def _recent_series(history: History, place: Place, thresholds: Thresholds) -> list[str]:
     """The dearest first."""
     since = datetime.now(UTC) - MONTH
-    recent = [run for run in load_since(history, None, place.repository, since) if run.date and run.date > since]
+    stored = merge_earlier_names(load_since(history, None, place.repository, since), thresholds.earlier_names)
+    recent = [run for run in stored if run.date and run.date > since]
     spend = {
         series: sum(run.cost_usd or 0 for run in runs) for (series, _), runs in by_series(recent).items() if series
     }

@@ -11,7 +11,6 @@ from ci_bench.judging.setup.diff import used_models
 from ci_bench.judging.setup.splits import USUAL_RUNS
 from ci_bench.model.run import Run
 from ci_bench.model.series import DEFAULT_SERIES
-from ci_bench.render import notes
 from ci_bench.workflows.terms import Diffs
 
 if TYPE_CHECKING:
@@ -23,7 +22,7 @@ OpenChange = Callable[[], "Change"]
 class WithDiffs(NamedTuple):
     runs: list[Run]
     diffs: Diffs
-    notes: list[str]
+    error: GitHubError | None = None  # why the files could not be read
 
 
 def with_their_diffs(
@@ -31,18 +30,31 @@ def with_their_diffs(
 ) -> WithDiffs:
     """Each run learns whether its pull request changes the set-up. If GitHub refuses, the runs are judged without."""
     if open_change is None:
-        return WithDiffs(runs, {}, [])
+        return WithDiffs(runs, {})
     names = dict.fromkeys(run.series for run in runs)
     by_series = {name: [run for run in earlier + runs if run.series in (None, name)] for name in names}
     try:
         diffs = read_diffs(open_change, by_series, thresholds)
     except GitHubError as error:
-        return WithDiffs(runs, {}, [notes.diff_not_read(error)])
+        return WithDiffs(runs, {}, error)
 
     def marked(run: Run) -> Run:
         return structs.replace(run, changes_setup=bool(diffs[run.series].setup_paths)) if run.series in diffs else run
 
-    return WithDiffs(list(map(marked, runs)), diffs, [])
+    return WithDiffs(list(map(marked, runs)), diffs)
+
+
+def changes_the_setup(open_change: OpenChange | None) -> bool:
+    """Whether a built-in set-up path has changed, or may have."""
+    from ci_bench.diffs.paths import changed_workflows, setup_paths
+
+    if open_change is None:
+        return False
+    try:
+        change = open_change()
+    except GitHubError:
+        return True
+    return bool(setup_paths(change, ()) | changed_workflows(change))
 
 
 def read_diffs(

@@ -4,8 +4,9 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, structs
 
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.errors import HistoryError, InputError
+from ci_bench.history.earlier_names import WithEarlierNames, merge_earlier_names
 from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
 from ci_bench.judging.pace import MONTH, Month, month_before
@@ -40,7 +41,9 @@ class EstimateRequest(Struct, frozen=True, kw_only=True):
 def estimate(request: EstimateRequest, history: History) -> Estimate:
     thresholds = thresholds_from(request.thresholds).thresholds
     end, asked_series = request.as_of or datetime.now(UTC), series_name(request.series or "") or None
-    runs = load_since(WithLongNames(history, request.series), asked_series, request.repository, end - MONTH)
+    history = WithEarlierNames(WithLongNames(history, request.series), thresholds.earlier_names)
+    stored = load_since(history, asked_series, request.repository, end - MONTH)
+    runs = merge_earlier_names(stored, thresholds.earlier_names)
     months = {key: month_before(end, group) for key, group in by_series(runs, asked_series or DEFAULT_SERIES).items()}
     months = {key: month for key, month in months.items() if month.runs}
     if not months:

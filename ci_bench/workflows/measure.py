@@ -1,30 +1,37 @@
 """`measure`: the runs' figures, without judging."""
 
+import logging
 import os
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct, structs
 
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.finding import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
+from ci_bench.errors import InputError, ThresholdsError
 from ci_bench.model.place import Place
-from ci_bench.model.run import Run
+from ci_bench.model.run import PRICES_UNREAD, Run, known_parts
 from ci_bench.progress import Progress, silent
+from ci_bench.render import notes
 from ci_bench.text import parse
 from ci_bench.workflows.distrust import without_own_claims
+from ci_bench.workflows.found_sessions import FoundSessions
 from ci_bench.workflows.run_sources import RunText, SessionFiles
 from ci_bench.workflows.thresholds import thresholds_from
 
+log = logging.getLogger(__name__)
 PathArgument = str | os.PathLike[str]
 
 
 class MeasureRequest(Struct, frozen=True, kw_only=True):
-    source: SessionFiles | RunText
+    source: SessionFiles | RunText | FoundSessions
     thresholds: ThresholdsSource
     series: str | None = None
     task: str | None = None
-    only_figures: bool = False  # drop what a Run line says of its own place and verdict
+    for_a_later_check: bool = False  # so nothing but figures is kept, and a fault in the thresholds is left to it
 
 
 def measure(
@@ -54,8 +61,35 @@ def measure(
 
 
 def measure_runs(request: MeasureRequest) -> list[Run]:
-    runs = request.source.read(thresholds_from(request.thresholds).thresholds)
-    if request.only_figures:
-        runs = [without_own_claims(run, keep_place=False) for run in runs]
+    if request.for_a_later_check:
+        runs = [without_own_claims(run, keep_place=False) for run in _whatever_the_thresholds(request)]
+    else:
+        runs = request.source.read(thresholds_from(request.thresholds).thresholds)
     names = Place(series=request.series, task=request.task).run_fields()
     return [structs.replace(run, **names) for run in runs]
+
+
+def _whatever_the_thresholds(request: MeasureRequest) -> list[Run]:
+    """The agent's job may lack the token for a policy in another repository, and its spend must not be lost."""
+    try:
+        found = thresholds_from(request.thresholds)
+    except ThresholdsError as error:
+        if not error.is_excusable:
+            raise
+        log.warning("%s", notes.measured_without_thresholds(error))
+        return [run.with_note(PRICES_UNREAD) for run in request.source.read(Thresholds())]
+    runs = read_runs(request.source, found)
+    return [run.with_note(PRICES_UNREAD) for run in runs] if found.are_a_fallback else runs
+
+
+def read_runs(source: SessionFiles | RunText | FoundSessions, found: FoundThresholds) -> list[Run]:
+    """A pull request's own `prices` and `fields` count only where they make its runs no cheaper."""
+    runs = source.read(found.thresholds)
+    if found.are_proposed and (found.thresholds.prices or found.thresholds.fields):
+        with suppress(InputError):  # the files may need those `fields`
+            return max(runs, source.read(Thresholds()), key=_spend)
+    return runs
+
+
+def _spend(runs: list[Run]) -> tuple[float, float]:
+    return sum(known_parts(runs, "cost_usd")), sum(known_parts(runs, "total_tokens"))

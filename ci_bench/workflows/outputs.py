@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ci_bench.errors import CiBenchError, as_ci_bench_error, estimates_in
 from ci_bench.model.report import Report
@@ -18,6 +18,7 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
     json: Path | None = None
     summary: Path | None = None
     summary_is_shared: bool = False  # others write to it too, so ours is appended
+    excuses_errors: bool = False
 
     def write_report(self, report: Report, how_to_accept: str | None) -> None:
         if self.junit:
@@ -31,7 +32,18 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
 
             files.write(self.summary, markdown.summary(report, how_to_accept), append=self.summary_is_shared)
 
-    def write_error(self, message: str, estimates: Sequence[str] = ()) -> None:
+    def add_notes(self, report: Report, notes: list[str]) -> None:
+        """For what shows only after the report has gone out."""
+        new_notes = [note for note in notes if note not in report.notes]
+        report.notes += new_notes
+        if new_notes:
+            structs.replace(self, summary=None).write_report(report, None)
+        if new_notes and self.summary:
+            from ci_bench.render import markdown
+
+            files.write(self.summary, markdown.further_notes(new_notes), append=True)
+
+    def write_error(self, message: str, estimates: Sequence[str] = (), *, is_excused: bool = False) -> None:
         """Replaces what an earlier check left. A file that cannot be written must not hide the error itself."""
         from ci_bench.render import junit, markdown
 
@@ -40,7 +52,8 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
                 files.write(self.junit, junit.error(message))
         if self.summary:
             with suppress(CiBenchError):
-                files.write(self.summary, markdown.error(message, estimates), append=self.summary_is_shared)
+                text = markdown.error(message, estimates, is_excused=is_excused)
+                files.write(self.summary, text, append=self.summary_is_shared)
 
     @contextmanager
     def replaced_on_error(self) -> Iterator[None]:
@@ -50,5 +63,8 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
         except BrokenPipeError:  # the reader of standard output has left, as `head` does
             raise
         except Exception as error:
-            self.write_error(str(as_ci_bench_error(error)), estimates_in(error))
+            self.write_error(str(as_ci_bench_error(error)), estimates_in(error), is_excused=self.excuses(error))
             raise
+
+    def excuses(self, error: Exception) -> bool:
+        return self.excuses_errors and as_ci_bench_error(error).is_excusable

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.history.codec.later_fields import RunWithLaterFields
 from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
@@ -32,7 +32,7 @@ class Recorded(NamedTuple):
 def record(request: RecordRequest, history: History) -> Recorded:
     """Everything is read before anything is stored, so one wrong input stores nothing."""
     thresholds = thresholds_from(request.thresholds).thresholds
-    runs: list[Run] = request.files.read(thresholds, keep_later_fields=True) if request.files else []
+    runs: list[Run] = request.files.read(thresholds, is_a_copy=True) if request.files else []
     still_running = 0
     for other in request.other_histories:
         copied = other.read_whole()

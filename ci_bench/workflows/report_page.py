@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from ci_bench.config.finding import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.errors import needs_extra
+from ci_bench.history.earlier_names import merge_earlier_names
 from ci_bench.history.protocol import History
 from ci_bench.model.place import mark_default_branch
 from ci_bench.render import files
@@ -33,7 +34,7 @@ def write_page(request: PageRequest, history: History, github: "GitHub | None" =
 
     thresholds = thresholds_from(request.thresholds).thresholds
     snapshot, runs = export(request.export, history, github)
-    runs = mark_default_branch(runs, request.default_branch)
+    runs = mark_default_branch(merge_earlier_names(runs, thresholds.earlier_names), request.default_branch)
     series = timelines(runs, terms_by_series(thresholds), request.export.window, request.export.progress)
     files.write(request.output, page(snapshot, series))
     return len(runs)

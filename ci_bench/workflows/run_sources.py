@@ -1,7 +1,10 @@
 """The ways in which a workflow is given runs: as files, as text, as a reference to stored runs, or not at all."""
 
+import gzip
+import io
 import json
 import re
+import zlib
 from collections.abc import Sequence
 from datetime import datetime
 from pathlib import PurePath
@@ -13,13 +16,16 @@ from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import InputError
 from ci_bench.history.codec.fields import BadField, to_run
 from ci_bench.measuring.runs import runs_of, with_stand_ins
-from ci_bench.model.run import Run
+from ci_bench.model.run import SKIPPED_FILES, UNREAD_FILES, Run
 from ci_bench.progress import Progress, silent
 from ci_bench.readers import paths
-from ci_bench.readers.files import read_files
+from ci_bench.readers.files import Read, read_files
 from ci_bench.readers.format import ReadOptions
 from ci_bench.text.escape import clean_name, code
 
+NO_AGENT_RAN = "no agent ran"  # as the output `run`. An empty one could be an output that the runner dropped
+_START_OF_PACKED = "1f8b"
+_PASS_IT_ON = "pass on the output `packed-run` or `run` of a step with `mode: measure` unchanged"
 _FILE_SUFFIXES = (".json", ".jsonl", ".log", ".csv", ".txt")
 
 
@@ -32,10 +38,21 @@ class SessionFiles(Struct, frozen=True, kw_only=True):
     workers: int = 1
     progress: Progress = silent
 
-    def read(self, thresholds: Thresholds, *, keep_later_fields: bool = False) -> list[Run]:
-        options = ReadOptions(self.format, thresholds.fields, keep_later_fields=keep_later_fields)
-        items = read_files(self.paths, options, self.workers, self.progress)
-        return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
+    def read(self, thresholds: Thresholds, *, is_a_copy: bool = False) -> list[Run]:
+        """A copy of a Run line keeps the fields of later releases, and gains no notes."""
+        options = ReadOptions(self.format, thresholds.fields, keep_later_fields=is_a_copy)
+        read = read_files(self.paths, options, self.workers, self.progress)
+        runs = runs_of(read.items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
+        return runs if is_a_copy else with_what_was_left_out(runs, read)
+
+
+def with_what_was_left_out(runs: list[Run], read: Read) -> list[Run]:
+    """The runs carry the notes, so that these also reach a job that judges them later."""
+    if read.has_unread:
+        return [run.with_note(UNREAD_FILES) for run in runs]
+    if read.has_skipped:
+        return [run.with_note(SKIPPED_FILES) for run in runs]
+    return runs
 
 
 class RunText(Struct, frozen=True, kw_only=True):
@@ -45,9 +62,6 @@ class RunText(Struct, frozen=True, kw_only=True):
     model: str | None = None
 
     def read(self, thresholds: Thresholds) -> list[Run]:
-        advice = "pass on the `run` output of a step with `mode: measure` unchanged"
-        if len(self.text) > size_limits.RUN_INPUT_CHARS:
-            raise InputError(f"the input `run` is larger than the limit of 1 MiB; {advice}")
         runs = []
         for number, line in enumerate(self.text.split("\n"), 1):
             if not line.strip():
@@ -55,10 +69,27 @@ class RunText(Struct, frozen=True, kw_only=True):
             try:
                 runs.append(with_stand_ins(to_run(json.loads(line)), model=self.model))
             except BadField as error:
-                raise InputError(f"the input `run`, line {number}: {error}; {advice}") from None
+                raise InputError(f"the input `run`, line {number}: {error}; {_PASS_IT_ON}") from None
             except (ValueError, AttributeError, RecursionError):
-                raise InputError(f"the input `run`, line {number}: not a JSON object; {advice}") from None
+                raise InputError(f"the input `run`, line {number}: not a JSON object; {_PASS_IT_ON}") from None
         return runs
+
+
+def packed(text: str) -> str:
+    """Hexadecimal, which no secret is likely to mask. The runner masks a secret's base64 too."""
+    return gzip.compress(text.encode(), mtime=0).hex()
+
+
+def source_of_the_input_run(text: str, model: str | None) -> "RunText | NoAgent":
+    if text.startswith(_START_OF_PACKED):
+        try:
+            with gzip.open(io.BytesIO(bytes.fromhex(text)), "rt", encoding="utf-8") as file:
+                text = file.read(size_limits.RUN_INPUT_CHARS + 1)
+        except (ValueError, OSError, EOFError, zlib.error):
+            raise InputError(f"the input `run` is cut off or damaged; {_PASS_IT_ON}") from None
+    if len(text) > size_limits.RUN_INPUT_CHARS:
+        raise InputError(f"the input `run` is larger than the limit of 1 MiB; {_PASS_IT_ON}")
+    return NoAgent(was_looked_for=True) if text == NO_AGENT_RAN else RunText(text=text, model=model)
 
 
 class StoredRuns(Struct, frozen=True, kw_only=True):
@@ -72,6 +103,7 @@ class NoAgent(Struct, frozen=True, kw_only=True):
     """There is no run, so only the pull request's diff can be judged."""
 
     missing_session: str | None = None  # the error, if there should have been a run
+    was_looked_for: bool = False  # `session: auto` found none
     any_series: bool = False  # the user named no series
 
 

@@ -110,7 +110,7 @@ class Earlier(Struct, frozen=True):
         rule = rules.baseline
         if _reaches(stored, oldest_allowed(self._oldest_date(), rule)):
             return True
-        pools = pools_of(stored_in_series(stored, group, group[0]), rules)
+        pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
         one_of_each_change = {(run.pull_request, run.run_url): run for run in group}.values()
         return all(len(pools.baseline_of_any_age(run)) == rule.last for run in one_of_each_change)
 

@@ -1,16 +1,43 @@
 """The thresholds for a workflow, with a warning for whatever makes them other than the user expects."""
 
 import logging
+import os
+from collections.abc import Sequence
+from functools import cache
+from pathlib import Path
 
-from ci_bench.config.finding import FoundThresholds, ThresholdsSource, find_thresholds
+from ci_bench.config.choice import Purpose
+from ci_bench.config.extending import load_with_parents
+from ci_bench.config.files import File, RemoteFileAt, ThresholdsSource, read_thresholds
+from ci_bench.config.finding import FoundThresholds, find_thresholds
+from ci_bench.config.thresholds import Thresholds
 from ci_bench.render import notes
 
 log = logging.getLogger(__name__)
 
 
-def thresholds_from(source: ThresholdsSource, *, is_judging: bool = False) -> FoundThresholds:
-    found = find_thresholds(source, is_judging=is_judging)
+def thresholds_from(source: ThresholdsSource, purpose: Purpose = "measure") -> FoundThresholds:
+    found = find_thresholds(source, purpose)
     for note in found.notes:
-        if note.kind not in ("checkout differs", "not in base"):  # those two are routine on a pull request
+        is_routine = note.kind in ("checkout differs", "not in base")  # on a pull request
+        if not is_routine:
             log.warning("%s", notes.about_thresholds(note))
     return found
+
+
+def load_thresholds(
+    path: str | os.PathLike[str], *, github_token: str | None = None, github_api_url: str | None = None
+) -> Thresholds:
+    """The token and the URL serve for a file that `extends` one in another repository."""
+    source = ThresholdsSource(remote_file_at=files_on_github(github_api_url, [github_token]))
+    return load_with_parents(File(os.fspath(path)), read_thresholds(Path(path)), source.read)
+
+
+def files_on_github(api_url: str | None, tokens: Sequence[str | None]) -> RemoteFileAt:
+    @cache
+    def file_at(repository: str, path: str, ref: str) -> bytes | None:
+        from ci_bench.github.repository import file_with_any_token  # which loads httpx
+
+        return file_with_any_token(api_url, tokens, repository, path, ref)
+
+    return file_at

@@ -28,7 +28,7 @@ class WasteRequest(Struct, frozen=True, kw_only=True):
 
 def measure_waste(request: WasteRequest) -> list[SessionWaste]:
     options = ReadOptions(request.format, plain_messages=True)
-    items = read_files(request.paths, options, request.workers, request.progress)
+    items = read_files(request.paths, options, request.workers, request.progress).items
     results = []
     for session, file_stem in items:
         if not isinstance(session, Session) or not any(session.conversations):

@@ -12,6 +12,7 @@ from tests.support.data import DAY
 
 REPOSITORY = "acme/shop"
 WRITE_TOKEN, READ_TOKEN = "ghs_write_s3cret", "ghs_read_s3cret"
+POLICY_TOKEN = "ghs_policy_s3cret"
 BOT = {"login": "github-actions[bot]", "type": "Bot"}
 BASE_SHA = "b" * 40
 
@@ -57,6 +58,10 @@ def event(**parts):
     return {"repository": {"full_name": REPOSITORY, "default_branch": "main"}, **parts}
 
 
+def _as_content(text):
+    return {"type": "file", "encoding": "base64", "content": base64.encodebytes(text.encode()).decode()}
+
+
 class FakeGitHub:
     def __init__(self, folder):
         self.folder, self.remote = folder, folder / f"{REPOSITORY}.git"
@@ -67,7 +72,7 @@ class FakeGitHub:
         self.comments, self.labels, self.events, self.pulls, self.files = {}, {}, {}, {}, {}
         self.changed = {}  # a pull request's paths, by its number
         self.merge_bases = {}  # by head; it is the base unless given here
-        self.issues = []
+        self.issues, self.elsewhere = [], {}
         self.author = BOT
         self.faults = {}  # a pattern of "METHOD path", and the answer that it gets instead
         self.requests = []
@@ -116,7 +121,7 @@ class FakeGitHub:
             return self._git(request)
         request.path = request.path.removeprefix("/api/v3")
         status, body, *headers = self._api(request)
-        if self.description:
+        if self.description and status != 204:
             body = self.description.check(request, status, body)
         return status, body, *headers
 
@@ -127,6 +132,8 @@ class FakeGitHub:
             return refused
         if request.path == "/user":
             return (200, self.author) if self.author["type"] == "User" else refused
+        if request.path in self.elsewhere:
+            return self._file_elsewhere(request, token)
         match request.method, *request.path.removeprefix(f"/repos/{REPOSITORY}/").split("/"):
             case "GET", "issues", number, ("comments" | "labels" | "events") as kind:
                 return self._page(request, getattr(self, kind).get(int(number), []))
@@ -136,12 +143,12 @@ class FakeGitHub:
                 [comment] = (each for held in self.comments.values() for each in held if each["id"] == int(wanted))
                 comment.update(body=json.loads(request.body)["body"], updated_at=self.now())
                 return 200, comment
+            case "DELETE", "issues", "comments", wanted:
+                for held in self.comments.values():
+                    held[:] = [each for each in held if each["id"] != int(wanted)]
+                return 204, b""
             case "GET", "contents", *path if content := self.files.get((request.query["ref"], "/".join(path))):
-                return 200, {
-                    "type": "file",
-                    "encoding": "base64",
-                    "content": base64.encodebytes(content.encode()).decode(),
-                }
+                return 200, _as_content(content)
             case "GET", "pulls", number, "files":
                 return self._page(request, [{"filename": path} for path in self.changed.get(int(number), [])])
             case "GET", "compare", commits:
@@ -159,6 +166,8 @@ class FakeGitHub:
                 return 200, self.issues[int(number) - 100]
             case "GET", "pulls", number if int(number) in self.pulls:
                 return 200, self.pulls[int(number)]
+            case "GET", "pulls" if not request.query.get("head", "").partition(":")[0]:  # then it does not filter
+                return 200, list(self.pulls.values())
             case "GET", "pulls":
                 owner, _, branch = request.query["head"].partition(":")
                 heads = ((each, each["head"]) for each in self.pulls.values())
@@ -170,6 +179,15 @@ class FakeGitHub:
             case "GET", "commits", sha, "pulls":
                 return 200, [each for each in self.pulls.values() if each["head"]["sha"] == sha]
         return 404, {"message": "Not Found"}
+
+    def add_policy(self, address, text):
+        """A file of a private repository, as OWNER/REPO/PATH@REF. Only POLICY_TOKEN can read it."""
+        owner, name, path, ref = re.fullmatch(r"([^/]+)/([^/]+)/(.+)@(.+)", address).groups()
+        self.elsewhere.setdefault(f"/repos/{owner}/{name}/contents/{path}", {})[ref] = text
+
+    def _file_elsewhere(self, request, token):
+        text = self.elsewhere[request.path].get(request.query["ref"])
+        return (200, _as_content(text)) if text and token == POLICY_TOKEN else (404, {"message": "Not Found"})
 
     def _page(self, request, items):
         size, page = min(100, int(request.query.get("per_page", 30))), int(request.query.get("page", 1))

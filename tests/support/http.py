@@ -32,7 +32,7 @@ def serve(answer):
                 self.end_headers()
                 self.wfile.write(content)
 
-        do_GET = do_POST = do_PATCH = respond
+        do_GET = do_POST = do_PATCH = do_DELETE = respond
 
         def log_message(self, *arguments):
             pass

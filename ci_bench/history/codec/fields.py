@@ -66,6 +66,8 @@ def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> 
         metric = METRICS[name]
         has_fraction_of_a_ms = metric.unit == "ms" and mark is not None and mark in str(value)
         return parse.number(value, mark, whole=metric.is_whole and not has_fraction_of_a_ms)
+    if name == "known_cost_usd":
+        return parse.number(value, mark)
     if name in _WHOLE_NUMBERS:
         digits = value.lstrip("#") if isinstance(value, str) else value
         return int(parse.number(digits, None, whole=True))

@@ -1,0 +1,156 @@
+"""Finds the session files that agents wrote during a job, for `session: auto`.
+
+A runner can serve several jobs, one after another or at once, with one home. A file is this job's if it was
+written to since the job began, and if its agent worked in this job's workspace.
+"""
+
+import json
+import math
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct, field
+
+from ci_bench import size_limits
+from ci_bench.readers.homes import HOMES, Home, Owner, is_a_session_file
+from ci_bench.readers.paths import files_under
+from ci_bench.readers.values import Record
+from ci_bench.text.parse import time_or_none
+
+
+class Window(Struct, frozen=True, kw_only=True):
+    """Where and when to look. Times are seconds since 1970, as files have them."""
+
+    environ: Mapping[str, str]
+    workspace: Path
+    since: float  # the job's start, or the last step that looked
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of the files that such a step took, by path
+    taken: Mapping[str, float] = field(default_factory=dict)  # when a step took each session that it was given, by id
+
+
+class SessionFile(NamedTuple):
+    path: Path
+    size: int
+    earlier_bytes: int = 0  # these hold what was spent before the window
+    is_dated_earlier: bool = False  # the whole of it, although it was written within the window
+
+
+class Discovery(Struct):
+    transcripts: list[SessionFile] = field(default_factory=list)
+    outputs: list[SessionFile] = field(default_factory=list)  # another form of a session, which may be the fuller one
+    unreadable: list[str] = field(default_factory=list)
+    elsewhere: int = 0  # files that were written meanwhile, by agents in other folders
+    has_opencode: bool = False  # its database has changed
+
+    @property
+    def files(self) -> list[SessionFile]:
+        return self.transcripts + self.outputs
+
+
+def discover(window: Window) -> Discovery:
+    found = Discovery()
+    for home in HOMES:
+        for folder in _folders_of(home, window.environ):
+            files = (path for path in files_under(folder, found.unreadable) if is_a_session_file(home, folder, path))
+            for path in files:
+                try:
+                    _add_if_ours(found, path, home, window)
+                except OSError:
+                    found.unreadable.append(str(path))
+    # Beside a session of this job's own, an older one has only been copied here, as from a cache.
+    found.transcripts = [each for each in found.transcripts if not each.is_dated_earlier] or found.transcripts
+
+    outputs = [window.workspace / "gemini-artifacts/stdout.log"]
+    if window.environ.get("RUNNER_TEMP"):
+        outputs.append(Path(window.environ["RUNNER_TEMP"], "claude-execution-output.json"))
+    found.outputs = [SessionFile(path, size) for path in outputs if (size := _size_if_written(path, window))]
+    data = Path(window.environ.get("XDG_DATA_HOME") or _user_home(window.environ) / ".local/share")
+    found.has_opencode = any(_size_if_written(path, window) for path in data.glob("opencode/opencode.db*"))
+    return found
+
+
+def _user_home(environ: Mapping[str, str]) -> Path:
+    return Path(environ.get("USERPROFILE" if os.name == "nt" else "HOME") or Path.home())
+
+
+def _folders_of(home: Home, environ: Mapping[str, str]) -> list[Path]:
+    """The usual one too, since not every step of the job need have had the variable."""
+    roots = [_user_home(environ) / home.default]
+    moved_to = environ.get(home.variable, "").strip()
+    if moved_to:
+        roots.append(_user_home(environ) / moved_to[2:] if moved_to.startswith("~/") else Path(moved_to))
+    folders = (Path(os.path.realpath(root / home.sessions)) for root in roots)
+    return [folder for folder in dict.fromkeys(folders) if not _is_missing(folder)]
+
+
+def _is_missing(folder: Path) -> bool:
+    """A folder that we may not look at is not missing."""
+    try:
+        folder.stat()
+    except OSError as error:
+        return not isinstance(error, PermissionError)
+    return False
+
+
+def _size_if_written(path: Path, window: Window) -> int | None:
+    """None unless the file was written to within the window."""
+    with suppress(OSError):
+        status = path.stat()
+        if status.st_mtime > window.since or (status.st_mtime == window.since and str(path) not in window.sizes):
+            return status.st_size
+    return None
+
+
+def _add_if_ours(found: Discovery, path: Path, home: Home, window: Window) -> None:
+    size = _size_if_written(path, window)
+    if not size or size == window.sizes.get(str(path)):
+        return
+    owners = ((home.owner(record, path, window.workspace), record) for record, _ in _records(path))
+    owner, first = next((pair for pair in owners if pair[0]), (None, {}))
+    if owner and owner.is_in_the_workspace:
+        found.transcripts.append(_with_its_earlier_part(SessionFile(path, size), owner, first, window))
+    elif owner:
+        found.elsewhere += 1
+
+
+def _with_its_earlier_part(file: SessionFile, owner: Owner, first: Record, window: Window) -> SessionFile:
+    """A resumed session goes on in its old file, and a fork starts with a copy of its parent's messages."""
+    if str(file.path) in window.sizes:
+        return file._replace(earlier_bytes=window.sizes[str(file.path)])
+    taken_at = window.taken.get(owner.session, 0)
+    since = math.floor(max(window.since, taken_at))  # some files have whole seconds
+    if (_time_of(first) or since) >= since:
+        return file
+
+    earlier_bytes, is_earlier = 0, True
+    for record, end in _records(file.path):
+        time = _time_of(record)
+        if time is not None:  # a record without one, such as the closing totals, belongs to the one before
+            is_earlier = time < since
+        if is_earlier:
+            earlier_bytes = end
+    if is_earlier and not taken_at:
+        return file._replace(is_dated_earlier=True)
+    return file._replace(earlier_bytes=earlier_bytes)
+
+
+def _time_of(record: Record) -> float | None:
+    time = time_or_none(record.get("timestamp") or record.get("startTime"))
+    return time.timestamp() if time else None
+
+
+def _records(path: Path) -> Iterator[tuple[Record, int]]:
+    """Each with the position at which it ends. A `.json` file is one record."""
+    with path.open("rb") as file:
+        read = file.read if path.suffix == ".json" else file.readline
+        for text in iter(partial(read, size_limits.LINE_CHARS), b""):
+            try:
+                record = json.loads(text.decode(errors="replace"))
+            except (ValueError, RecursionError):
+                continue
+            if isinstance(record, dict):
+                yield record, file.tell()

@@ -1,0 +1,33 @@
+"""What a check is asked to do."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.model.label import Label
+from ci_bench.model.place import Place
+from ci_bench.model.report import Report
+from ci_bench.workflows.diffs import OpenChange
+from ci_bench.workflows.found_sessions import FoundSessions
+from ci_bench.workflows.outputs import OutputFiles
+from ci_bench.workflows.run_sources import NoAgent, RunText, SessionFiles, StoredRuns
+
+RunSource = SessionFiles | FoundSessions | RunText | StoredRuns | NoAgent
+_NO_LABEL = Label("off")
+
+
+class CheckRequest(Struct, frozen=True, kw_only=True):
+    source: RunSource
+    place: Place
+    thresholds: ThresholdsSource
+    files: OutputFiles
+    show: Callable[[Report, str | None], None]  # gets the report, and the advice on how to accept a rise
+    change: OpenChange | None = None  # the pull request's files
+    suite: bool = False
+    label: Label = _NO_LABEL  # applies where there is no pull request to ask
+    is_enforced: bool = True  # a failure fails the build
+    excuses_errors: bool = False  # an error does not, so whatever can still be judged must be
+    suggests_options: bool = False  # explain an empty baseline in terms of the command line's options
+    shares_its_series: bool = False  # with an earlier step of this job
+    may_have_a_twin: bool = False  # a stored run of the same CI run is another job's, which has the series by accident
