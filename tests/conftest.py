@@ -12,8 +12,10 @@ from ci_bench.action.__main__ import main as action_main
 from ci_bench.cli import run as run_command
 
 pytest.register_assert_rewrite("tests.support")
+from tests.support.data import ordinary  # noqa: E402
 from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
 from tests.support.http import serve  # noqa: E402
+from tests.support.store_contract import add  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -21,11 +23,15 @@ settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """No test sees the developer's folder, git settings, proxy or tokens."""
+    """No test sees the developer's folder, home, git settings, proxy or tokens."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
         if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|RUNNER_DEBUG|FORCE_COLOR|\w+_proxy", name):
             monkeypatch.delenv(name)
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(tmp_path / "gitconfig"))
     monkeypatch.setenv("GIT_CONFIG_NOSYSTEM", "1")
 
@@ -66,16 +72,28 @@ def github(tmp_path):
 
 @pytest.fixture
 def action(github, tmp_path, capsys):
-    """Runs the Action's entry point as a job on pull request 7, unless told otherwise."""
+    """Runs the Action's entry point as a job on pull request 7, unless told otherwise.
+
+    Each call is a job of its own, unless `within` is one from `action.start_job()`.
+    """
     jobs = count(1)
     (tmp_path / "workspace").mkdir()
 
-    def invoke(name="pull_request", payload=None, *, exit=0, environ=None, **inputs):
-        job = next(jobs)
-        folder = tmp_path / f"job-{job}"
-        folder.mkdir()
-        (folder / "event").write_text(json.dumps(event(**payload or {"pull_request": pull()})), encoding="utf-8")
-        (folder / "summary").touch()
+    def start_job():
+        job = SimpleNamespace(id=next(jobs))
+        job.temp = tmp_path / f"job-{job.id}"
+        job.event = job.temp / "_github_workflow/event.json"
+        job.event.parent.mkdir(parents=True)
+        job.event.touch()
+        return job
+
+    def invoke(name="pull_request", payload=None, *, exit=0, environ=None, within=None, **inputs):
+        job = within or start_job()
+        folder = job.temp
+        # As the runner does for each step.
+        job.event.write_text(json.dumps(event(**payload or {"pull_request": pull()})), encoding="utf-8")
+        for file in ("summary", "output"):
+            (folder / file).write_bytes(b"")
         variables = {
             "GITHUB_API_URL": f"{github.url}/api/v3",
             "GITHUB_SERVER_URL": github.url,
@@ -83,11 +101,11 @@ def action(github, tmp_path, capsys):
             "GITHUB_EVENT_NAME": name,
             "GITHUB_REF": "refs/heads/main",
             "GITHUB_SHA": "c" * 40,
-            "GITHUB_RUN_ID": str(job),
+            "GITHUB_RUN_ID": str(job.id),
             "GITHUB_WORKFLOW": "Review",
             "GITHUB_JOB": "agent",
             "GITHUB_WORKSPACE": tmp_path / "workspace",
-            "GITHUB_EVENT_PATH": folder / "event",
+            "GITHUB_EVENT_PATH": job.event,
             "GITHUB_OUTPUT": folder / "output",
             "GITHUB_STEP_SUMMARY": folder / "summary",
             "RUNNER_TEMP": folder,
@@ -98,9 +116,22 @@ def action(github, tmp_path, capsys):
         capsys.readouterr()
         status = action_main({**os.environ, **{key: str(value) for key, value in variables.items()}})
         log = capsys.readouterr().out
-        assert status == exit and "a bug in" not in log, log
+        assert exit in (status, None) and "a bug in" not in log, log
         written = re.findall(r"(?ms)^([\w-]+)<<(\w+)\n(.*?)\n\2$", (folder / "output").read_text(encoding="utf-8"))
         outputs = {key: value for key, _, value in written}
-        return SimpleNamespace(outputs=outputs, log=log, summary=(folder / "summary").read_text(encoding="utf-8"))
+        summary = (folder / "summary").read_text(encoding="utf-8")
+        return SimpleNamespace(exit=status, outputs=outputs, log=log, summary=summary)
 
+    invoke.start_job = start_job
     return invoke
+
+
+@pytest.fixture
+def learnt(github):
+    """The default series has a baseline of about $1 a run."""
+    add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
+
+
+@pytest.fixture
+def no_pauses(monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)

@@ -10,20 +10,11 @@ import pytest
 
 from ci_bench.action.inputs import Inputs
 from ci_bench.history.codec.lines import encode
-from tests.support.data import ACTION, HISTORY, LOOPING, NORMAL, ordinary, run
+from tests.support.data import ACTION, HISTORY, LOOPING, NORMAL, costing, ordinary
 from tests.support.github import BASE_SHA, BOT, READ_TOKEN, REPOSITORY, WRITE_TOKEN, pull
 from tests.support.store_contract import add
 
 CAP = "metrics: {cost_usd: {max: 0.05}}\n"
-
-
-def costing(cost, **more):
-    return encode(run(cost, f"cost-{cost}", **more))
-
-
-@pytest.fixture
-def learnt(github):
-    add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
 
 
 def test_inputs_outputs_and_the_entry_point_agree(action):

@@ -52,7 +52,7 @@ class StickyComment:
         copies = self._copies()
         return copies[0].content if copies else None
 
-    def update(self, revise: Revise) -> None:
+    def update(self, revise: Revise, outranks_ours: Callable[[Content], bool]) -> None:
         """GitHub has no conditional write, so each write is followed by a look at what came of it.
 
         That finds a comment that was posted although its answer was lost, one that another job posted at the same
@@ -62,13 +62,18 @@ class StickyComment:
         for _ in range(_MOST_WRITES):
             try:
                 copies = self._copies()
-                kept = copies[0] if copies else None
-                is_ours = kept is not None and kept.body.strip() == written
-                wanted = None if is_ours else revise(kept.content if kept else None)
+                kept, twins = copies[0] if copies else None, copies[1:]
+                better = next(filter(outranks_ours, (twin.content for twin in twins)), None)
+                if better:
+                    wanted: Content | None = revise(better) or better
+                elif kept and kept.body.strip() == written:
+                    wanted = None
+                else:
+                    wanted = revise(kept.content if kept else None)
                 if wanted:
                     written = self._body(wanted)
                     self._write(written, kept)
-                self._delete(copies[1:])
+                self._delete(twins)
                 if not wanted:
                     return
             except GitHubError as error:

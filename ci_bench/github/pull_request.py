@@ -117,7 +117,7 @@ class PullRequest:
         if self.when_to_comment == "never":
             return False
         try:
-            self._comment.update(revise)
+            self._comment.update(revise, lambda shown: precedence(ours, shown.memory.writer, self._head) != "ours")
         except GitHubError as error:
             advice = error.advice("`pull-requests: write`, which a run from a fork lacks")
             log.warning("The comment was not posted (%s); %s. The verdict stands", error, advice)

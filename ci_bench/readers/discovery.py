@@ -123,7 +123,7 @@ def _with_its_earlier_part(file: SessionFile, owner: Owner, first: Record, windo
         return file._replace(earlier_bytes=window.sizes[str(file.path)])
     taken_at = window.taken.get(owner.session, 0)
     since = math.floor(max(window.since, taken_at))  # some files have whole seconds
-    if (_time_of(first) or since) >= since:
+    if (_time_of(first) or since) >= since or file.path.suffix == ".json":
         return file
 
     earlier_bytes, is_earlier = 0, True
@@ -139,7 +139,7 @@ def _with_its_earlier_part(file: SessionFile, owner: Owner, first: Record, windo
 
 
 def _time_of(record: Record) -> float | None:
-    time = time_or_none(record.get("timestamp") or record.get("startTime"))
+    time = time_or_none(record.get("startTime" if "projectHash" in record else "timestamp"))  # Gemini's first line
     return time.timestamp() if time else None
 
 

@@ -38,6 +38,11 @@ def run(cost=1.0, id="judged", **fields):
     return Run(**{"id": id, "cost_usd": cost, "started_at": DAY, **fields})
 
 
+def costing(cost, **more):
+    """As the Action's input `run`."""
+    return encode(run(cost, f"cost-{cost}", **more))
+
+
 def ordinary(count=30, cost=1.0, seed=1, **fields):
     """Runs an hour apart that end just before DAY, with costs within about 20% of `cost`."""
     chance = random.Random(seed)

@@ -75,6 +75,7 @@ class FakeGitHub:
         self.issues, self.elsewhere = [], {}
         self.author = BOT
         self.faults = {}  # a pattern of "METHOD path", and the answer that it gets instead
+        self.interfere = None  # gets each request first, and may answer it
         self.requests = []
         self.description = None  # an OpenAPI description to hold every exchange against
         self._clock = 0
@@ -114,6 +115,10 @@ class FakeGitHub:
 
     def __call__(self, request):
         self.requests.append(request)
+        answer = self.interfere and self.interfere(request)
+        return answer or self.answer(request)
+
+    def answer(self, request):
         for pattern, answer in self.faults.items():
             if re.search(pattern, f"{request.method} {request.path}"):
                 return answer

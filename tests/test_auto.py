@@ -1,0 +1,246 @@
+"""`session: auto`, in a scratch home."""
+
+import json
+import os
+import shutil
+import time
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from ci_bench import measure
+from tests.support.agents import as_written_now, plant
+from tests.support.data import NORMAL, RECORDINGS, costing
+from tests.support.github import BASE_SHA, pull
+
+AN_HOUR_AGO = datetime.now(UTC) - timedelta(hours=1)
+FIGURES = ("cost_usd", "total_tokens", "tool_calls", "subagents", "outcome")
+
+
+@pytest.fixture
+def job(action):
+    """It began a minute ago, so that no test depends on the clock's ticks."""
+    job = action.start_job()
+    backdate([job.event.parent], 60)
+    return job
+
+
+@pytest.fixture
+def agent(tmp_path):
+    def run(recording, cwd=tmp_path / "workspace", home=None, date=None):
+        return plant(recording, home or tmp_path / "home" / f".{recording.partition('/')[0]}", cwd, date)
+
+    return run
+
+
+@pytest.fixture
+def gate(action, job):
+    return lambda *event, **inputs: action(*event, **{"session": "auto", "within": job, **inputs})
+
+
+def backdate(paths, seconds):
+    for path in paths:
+        os.utime(path, (time.time() - seconds,) * 2)
+
+
+def runs_in(step):
+    return [json.loads(line) for line in step.outputs["run"].splitlines()]
+
+
+def cost_of(*path):
+    return sum(run.cost_usd for run in measure(RECORDINGS.joinpath(*path)))
+
+
+@pytest.mark.parametrize(
+    "recording",
+    [
+        *("claude/a_simple/projects", "claude/b_background/projects", "claude/c_cache_web/projects"),
+        *("claude/f_forked/projects", "codex/simple/sessions", "codex/subagent/sessions"),
+        "gemini/router_subagent_json/chats",
+    ],
+)
+def test_it_finds_what_naming_the_folder_would(agent, gate, recording):
+    agent(recording.rpartition("/")[0])
+    [named], [found] = measure(RECORDINGS / recording), runs_in(gate())
+    assert [found[name] for name in FIGURES] == [getattr(named, name) for name in FIGURES]
+    assert not {"unread_files", "skipped_files", "continued", "dated_earlier"} & set(found.get("notes", ()))
+
+
+@pytest.mark.parametrize("recording", ["claude/e_killed", "claude/e_sigterm", "codex/killed"])
+def test_a_run_that_timed_out_is_measured_saved_and_held_to_the_cap(agent, gate, github, recording):
+    github.files["main", "thresholds.yaml"] = "metrics: {cost_usd: {max: 0.001}}"
+    agent(recording)
+    step = gate(exit=1)
+    assert "cost at least" in step.summary and "incomplete" in step.outputs["verdict"]
+    assert [(run["outcome"], run["cost_usd"] > 0) for run in github.stored()] == [("incomplete", True)]
+
+
+@pytest.mark.parametrize("recording", ["claude/a_simple", "codex/simple", "gemini/simple_json"])
+@pytest.mark.parametrize("cwd", ["workspace-2", "workspace/../elsewhere", "work-space", "."])
+def test_a_job_in_another_workspace_keeps_its_sessions(agent, gate, tmp_path, recording, cwd):
+    agent(recording, tmp_path / cwd)
+    step = gate()
+    assert step.outputs["verdict"] == "No agent ran" and "1 session file of agents that worked outside" in step.summary
+
+
+@pytest.mark.parametrize("recording", ["claude/a_simple", "codex/simple", "gemini/simple_json"])
+def test_an_earlier_job_in_this_workspace_keeps_its_sessions(agent, gate, recording):
+    backdate(agent(recording), 61)
+    assert gate().outputs["verdict"] == "No agent ran"
+
+
+@pytest.mark.parametrize("recording", ["claude/a_simple", "codex/simple", "gemini/simple_json"])
+def test_an_agent_may_work_in_a_subfolder(agent, gate, tmp_path, recording):
+    agent(recording, tmp_path / "workspace/app")
+    if recording.startswith("gemini"):
+        (tmp_path / "home/.gemini/tmp/project/.project_root").write_bytes(bytes(tmp_path / "workspace/app"))
+    assert len(runs_in(gate())) == 1
+
+
+def test_a_workspace_behind_a_link(agent, gate, tmp_path):
+    (tmp_path / "link").symlink_to(tmp_path / "workspace")
+    agent("claude/a_simple")
+    agent("gemini/simple_json")
+    assert len(runs_in(gate(environ={"GITHUB_WORKSPACE": tmp_path / "link"}))) == 2
+
+
+@pytest.mark.parametrize(
+    ("recording", "variable", "below"),
+    [
+        ("claude/a_simple", "CLAUDE_CONFIG_DIR", ""),
+        ("codex/simple", "CODEX_HOME", ""),
+        ("gemini/simple_json", "GEMINI_CLI_HOME", ".gemini"),
+    ],
+)
+def test_a_home_that_was_moved(agent, gate, tmp_path, recording, variable, below):
+    agent(recording, home=tmp_path / "moved" / below)
+    assert len(runs_in(gate(environ={variable: tmp_path / "moved"}))) == 1
+
+
+def test_a_copy_of_an_old_session_gives_way_to_this_jobs_own(agent, gate):
+    agent("claude/g_loop", date=AN_HOUR_AGO)
+    assert "It may be a copy" in gate().summary
+    agent("claude/g_loop", date=AN_HOUR_AGO)
+    agent("claude/b_subagent", date=AN_HOUR_AGO)
+    agent("claude/a_simple")
+    assert gate().outputs["cost-usd"] == "0.100302"
+
+
+def test_the_fullest_form_counts_and_a_lower_bound_is_said(agent, action, gate, tmp_path):
+    agent("gemini/router_subagent_json")
+    chat_alone = gate(mode="measure")
+    assert "lower bounds" in action(run=chat_alone.outputs["run"], save="false").summary
+    (tmp_path / "workspace/gemini-artifacts").mkdir()
+    shutil.copy(RECORDINGS / "gemini/router_subagent_json/stdout.log", tmp_path / "workspace/gemini-artifacts")
+    step = gate()
+    assert (
+        float(step.outputs["cost-usd"])
+        == cost_of("gemini/router_subagent_json/stdout.log")
+        > float(chat_alone.outputs["cost-usd"])
+    )
+    assert len(runs_in(step)) == 1 and "at least" not in step.summary
+
+
+def test_the_execution_file_serves_where_no_transcript_is_kept(gate, job):
+    shutil.copy(NORMAL, job.temp / "claude-execution-output.json")
+    assert gate().outputs["cost-usd"] == "0.100302"
+    assert gate().outputs["verdict"] == "No agent ran"
+
+
+def test_each_gate_step_takes_only_what_is_new(agent, gate, github):
+    agent("claude/b_subagent")
+    gate(series="plan")
+    agent("codex/simple")
+    gate(series="build")
+    assert gate(series="again").outputs["verdict"] == "No agent ran"
+    assert sorted((run["series"], run["agent"]) for run in github.stored()) == [
+        ("build", "codex"),
+        ("plan", "claude-code"),
+    ]
+
+
+@pytest.mark.parametrize("recording", ["claude/b_subagent", "codex/subagent", "gemini/router_subagent_json"])
+def test_a_session_that_a_step_was_given_is_not_taken_again(agent, gate, tmp_path, recording):
+    agent(recording)
+    gate(session=tmp_path / "home", series="named")
+    agent("claude/a_simple")
+    assert gate().outputs["cost-usd"] == "0.100302"
+
+
+def test_measuring_does_not_hide_a_session_from_the_gate(agent, gate):
+    agent("claude/a_simple")
+    assert gate(mode="measure").outputs["cost-usd"] == gate().outputs["cost-usd"] == "0.100302"
+
+
+def resumed(recording, tmp_path, first_date=None):
+    """The file of a session that was resumed, with its lines up to the resume and those from there on."""
+    [file] = plant(recording, tmp_path / "home" / f".{recording.partition('/')[0]}", tmp_path / "workspace")
+    [source] = RECORDINGS.joinpath(recording).rglob(file.name)
+    lines = source.read_text(encoding="utf-8").splitlines(keepends=True)
+    ends = [n for n, line in enumerate(lines, 1) if '"cost-state"' in line or '"task_complete"' in line]
+    first, second = "".join(lines[: ends[0]]), "".join(lines[ends[0] :])
+    cwd = tmp_path / "workspace"
+    return file, as_written_now(first, cwd, first_date).encode(), as_written_now(second, cwd).encode()
+
+
+@pytest.mark.parametrize("recording", ["claude/f_resumed", "claude/f_resumed_killed", "codex/resumed"])
+def test_a_session_that_is_resumed_between_two_gates_is_paid_for_once(gate, tmp_path, recording):
+    file, first, second = resumed(recording, tmp_path)
+    file.write_bytes(first)
+    [before] = runs_in(gate(series="first"))
+    file.write_bytes(first + second)
+    [after], [whole] = runs_in(gate(series="second")), measure(file)
+    for name in ("cost_usd", "total_tokens", "tool_calls", "model_calls"):
+        assert before[name] + after[name] == pytest.approx(getattr(whole, name))
+    assert 0 < after["cost_usd"] < whole.cost_usd and "continued" in after["notes"]
+
+
+def test_what_an_earlier_job_spent_on_a_resumed_session_is_left_out(gate, tmp_path):
+    file, first, second = resumed("claude/f_resumed", tmp_path, AN_HOUR_AGO)
+    file.write_bytes(first + second)
+    step = gate()
+    assert float(step.outputs["cost-usd"]) == pytest.approx(cost_of("claude/f_resumed/stream-2.jsonl"))
+    assert "only what it has spent since counts" in step.summary
+
+
+def test_no_agent_is_a_warning_even_under_strict(gate, github):
+    github.files["main", "thresholds.yaml"] = "strict: true"
+    step = gate(comment="on-problem")
+    assert (step.outputs["status"], step.outputs["cost-usd"]) == ("warn", "")
+    assert "::warning title=ci-bench::No agent ran" in step.log and not github.comments and not github.stored()
+
+
+@pytest.mark.parametrize("output", ["run", "packed-run"])
+def test_no_agent_reaches_a_later_job(action, gate, output):
+    assert action(run=gate(mode="measure").outputs[output]).outputs["verdict"] == "No agent ran"
+
+
+def test_a_job_without_an_agent_is_not_red_for_a_secret_that_it_lacks(gate, github):
+    github.files["main", "thresholds.yaml"] = "extends: acme/policy/org.yaml@main"
+    assert "thresholds could not be read" in gate().summary
+    changes_the_setup = github.open_pull(8, {}, {"CLAUDE.md": "Be thorough."})
+    gate("pull_request", {"pull_request": changes_the_setup}, exit=2)
+
+
+def test_a_merge_queue_leaves_the_verdict_on_the_same_commit(action, github, learnt):
+    github.pulls[7] = pull()
+    action(run=costing(1))
+    queue = {"head_ref": "refs/heads/gh-readonly-queue/main/pr-7-abc1", "head_sha": "d" * 40, "base_sha": BASE_SHA}
+    assert action("merge_group", {"merge_group": queue}, session="auto").outputs["status"] == "warn"
+    assert "Normal session" in github.comments[7][0]["body"]
+
+
+def test_a_file_that_gives_no_session_is_not_taken_for_no_agent(gate, job):
+    (job.temp / "claude-execution-output.json").write_bytes(NORMAL.read_bytes()[:300])
+    assert "no session can be read" in gate(on_error="warn", exit=2).log
+
+
+def test_opencode_is_named(gate, tmp_path):
+    (tmp_path / "home/.local/share/opencode").mkdir(parents=True)
+    (tmp_path / "home/.local/share/opencode/opencode.db").write_bytes(b"SQLite format 3")
+    assert "opencode has been at work" in gate().summary
+
+
+def test_paths_can_stand_beside_auto(agent, gate):
+    agent("codex/simple")
+    assert len(runs_in(gate(session=f"Auto\n{NORMAL}"))) == 2
