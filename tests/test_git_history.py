@@ -62,8 +62,8 @@ def test_the_checkout_is_never_touched(location, tmp_path, monkeypatch):
 @pytest.mark.parametrize("in_url", [False, True])
 def test_a_token_is_in_no_argument_and_replaces_a_stored_one(github, tmp_path, monkeypatch, in_url):
     git("config", "--global", f"http.{github.url}/.extraheader", "Authorization: Basic cmV2b2tlZA==")
-    commands, real = [], subprocess.run
-    monkeypatch.setattr(subprocess, "run", lambda command, **more: commands.append(command) or real(command, **more))
+    commands, real = [], subprocess.Popen
+    monkeypatch.setattr(subprocess, "Popen", lambda command, **more: commands.append(command) or real(command, **more))
     server = github.url.replace("://", f"://x-access-token:{WRITE_TOKEN}@") if in_url else github.url
     with open_history(
         f"git+{server}/{REPOSITORY}.git", os.environ, None if in_url else GitToken(server, WRITE_TOKEN)
@@ -143,5 +143,5 @@ def test_a_refused_push_leaves_the_verdict(cli, location, remote):
     (remote / "hooks/pre-receive").write_bytes(b"#!/bin/sh\nexit 1\n")
     (remote / "hooks/pre-receive").chmod(0o755)
     said = cli("check", NORMAL, "--baseline", location, "--series", "review", "--save")
-    assert "Normal session" in said.out and "contents: write" in said.err
+    assert "Normal session" in said.out and "exempt the branch" in said.err
     cli("record", NORMAL, "--baseline", location, status=2)

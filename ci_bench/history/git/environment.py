@@ -2,13 +2,15 @@
 
 import base64
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 from urllib.parse import unquote
 
 _NOT_FOR_GIT = re.compile(
-    r"CI_BENCH_.*|GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|SHALLOW_FILE|.*OBJECT.*|TRACE.*)"
+    r"CI_BENCH_.*|GIT_(DIR|WORK_TREE|INDEX_FILE|COMMON_DIR|NAMESPACE|SHALLOW_FILE|.*OBJECT.*|TRACE.*|CURL_VERBOSE|"
+    r"DEFAULT_HASH|DEFAULT_REF_FORMAT)"
 )
+STALL_SETTINGS = (("http.lowspeedlimit", "1"), ("http.lowspeedtime", "30"))  # bytes a second, and seconds
 
 
 class GitToken(NamedTuple):
@@ -27,45 +29,60 @@ class _Login(NamedTuple):
     user_and_password: str
 
 
-def git_environment(url: str, environ: Mapping[str, str], token: GitToken | None) -> tuple[dict[str, str], list[str]]:
-    """The variables to run git with, and the secrets among them, which must be kept out of messages."""
-    url, login = _split_login(url, token)
+def git_environments(
+    url: str, environ: Mapping[str, str], token: GitToken | None
+) -> tuple[list[dict[str, str]], list[str]]:
+    """The variables to run git with, for each login in turn, and the secrets that must be kept out of messages."""
+    url, logins = _split_logins(url, token)
     settings = [
         ("remote.origin.url", url),
         ("gc.auto", "0"),
         ("maintenance.auto", "false"),
         ("push.followTags", "false"),
+        ("push.negotiate", "false"),
+        ("init.defaultRefFormat", "files"),
+        ("protocol.version", "2"),  # older ones cannot ask for a single file
     ]
     is_local = url.startswith("file://") or ":" not in url[2:]
     if is_local:  # a local remote filters only when told to
         settings.append(("remote.origin.uploadpack", "git -c uploadpack.allowFilter=true upload-pack"))
+    variables = {name: value for name, value in environ.items() if not _NOT_FOR_GIT.fullmatch(name)}
+    variables |= {"GIT_TERMINAL_PROMPT": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"}
+    variables = with_settings(variables, settings)
 
-    secrets = []
-    if login:
+    environments, secrets = [], []
+    for login in logins:
         encoded = base64.b64encode(login.user_and_password.encode()).decode()
-        secrets = list(filter(None, (encoded, login.user_and_password.partition(":")[2])))
-        settings += [
+        secrets += [encoded, login.user_and_password.partition(":")[2]]
+        login_settings = [
             (f"http.{login.url}.extraheader", ""),  # drops any header that the user's settings hold
             (f"http.{login.url}.extraheader", f"Authorization: Basic {encoded}"),
             (f"credential.{login.url.rstrip('/')}.helper", ""),  # a helper could wait for a dialog
         ]
+        environments.append(with_settings(variables, login_settings))
+    longest_first = sorted(filter(None, secrets), key=len, reverse=True)  # one secret can hold another
+    return environments or [variables], longest_first
 
-    variables = {name: value for name, value in environ.items() if not _NOT_FOR_GIT.fullmatch(name)}
+
+def with_settings(variables: dict[str, str], settings: Sequence[tuple[str, str]]) -> dict[str, str]:
     inherited = int(variables.get("GIT_CONFIG_COUNT") or 0)
+    added = {"GIT_CONFIG_COUNT": str(inherited + len(settings))}
     for index, (key, value) in enumerate(settings, inherited):
-        variables |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
-    variables |= {"GIT_CONFIG_COUNT": str(inherited + len(settings)), "GIT_TERMINAL_PROMPT": "0", "LC_ALL": "C"}
-    return variables, secrets
+        added |= {f"GIT_CONFIG_KEY_{index}": key, f"GIT_CONFIG_VALUE_{index}": value}
+    return variables | added
 
 
-def _split_login(url: str, token: GitToken | None) -> tuple[str, _Login | None]:
+def _split_logins(url: str, token: GitToken | None) -> tuple[str, list[_Login]]:
     """A password is taken out of the URL, because git hands the URL to its helper as an argument."""
     with_user = re.match(r"(https?://)([^/]+)@(.*)", url)
     if with_user:
         scheme, user, address = with_user.groups()
         if ":" not in user:
-            return url, None
-        return scheme + address, _Login(scheme + address, unquote(user))
-    if token:
-        return url, _Login(f"{token.server.rstrip('/')}/", f"x-access-token:{token.token}")
-    return url, None
+            return url, []
+        return scheme + address, [_Login(scheme + address, unquote(user))]
+    if not token:
+        return url, []
+    tokens = [token.token]
+    if token.fallback and token.fallback != token.token:
+        tokens.append(token.fallback)
+    return url, [_Login(f"{token.server.rstrip('/')}/", f"x-access-token:{each}") for each in tokens]

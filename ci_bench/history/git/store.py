@@ -66,7 +66,7 @@ class GitHistory(History):
                 break
             tip, added = self._branch.tip, new_runs
             try:
-                self._branch.push(f"Record {counted(len(unique), 'run')}", files)
+                self._branch.push(f"Record {counted(len(unique), 'run')} [skip ci]", files)
                 break
             except PushFailed:
                 if failures_without_a_rival >= _TRIES_WITHOUT_A_RIVAL - 1 or time.monotonic() > deadline:
