@@ -6,6 +6,9 @@ import time
 
 import pytest
 
+from ci_bench.errors import HistoryError
+from ci_bench.history import open_monitor
+from ci_bench.history.protocol import Query
 from tests.support.data import NORMAL, ROOT, read_lines
 from tests.support.http import serve
 
@@ -117,7 +120,7 @@ def test_passing_faults_are_retried_and_a_deleted_session_is_skipped(cli, monito
     [
         ((403, recorded("403")), "add 127.0.0.1 to DASHBOARD_ALLOWED_HOSTS"),
         ((404, recorded("404-no-such-route")), "check that the URL"),
-        ((502, b"<html>Bad gateway</html>"), "HTML"),
+        ((502, b"<html>Bad gateway</html>"), "server error (HTTP 502)"),
         ((200, b"<html>Sign in</html>"), "HTML"),
         ((200, {"sessions": 3}), "its version"),
         ((200, {"sessions": [], "total": 0}), "no sessions yet"),
@@ -131,3 +134,14 @@ def test_faults_say_what_to_do(cli, monitor, answer, advice):
 
 def test_an_unknown_id(cli, monitor):
     assert "ids must be given in full" in cli("check", "00000006", "--monitor", monitor.url, status=2).err
+
+
+@pytest.mark.parametrize(
+    ("status", "cause"),
+    [(502, "had a server error (HTTP 502)"), (429, "applied a rate limit"), (408, "timed out"), (200, "API does")],
+)
+def test_a_failure_has_a_cause_without_the_url(monitor, status, cause):
+    monitor.fault = lambda request: (status, b"<html>")
+    with open_monitor(monitor.url, None) as history, pytest.raises(HistoryError) as raised:
+        history.read(Query())
+    assert raised.value.cause.endswith(cause) and "127.0.0.1" not in raised.value.cause

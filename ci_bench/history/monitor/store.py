@@ -10,7 +10,7 @@ from urllib.parse import quote
 
 from ci_bench.errors import HistoryError
 from ci_bench.history.codec.fields import to_run
-from ci_bench.history.monitor.client import PARALLEL_REQUESTS, MonitorClient, NotFound
+from ci_bench.history.monitor.client import PARALLEL_REQUESTS, SERVER, MonitorClient, NotFound
 from ci_bench.history.protocol import History, Query
 from ci_bench.model.run import LONG_AGO, STILL_RUNNING, TOKEN_KINDS, Run
 from ci_bench.progress import Progress, silent
@@ -60,7 +60,8 @@ class MonitorHistory(History):
             yield
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise HistoryError(
-                f"{self.name} did not answer as version 2 does; check the URL and its version"
+                f"{self.name} did not answer as version 2 does; check the URL and its version",
+                f"{SERVER} did not answer as its API does",
             ) from error
 
     @cached_property
@@ -68,9 +69,11 @@ class MonitorHistory(History):
         """The sessions by their start. All must be listed, since the server orders them by their last activity."""
         rows = [row for row in self._all_pages() if self._cwd in (None, row.get("cwd"))]
         if not rows and self._cwd:
-            raise HistoryError(f"{self.name} has no sessions in that working directory; give its exact path")
+            message = f"{self.name} has no sessions in that working directory; give its exact path"
+            raise HistoryError(message, f"{SERVER} has no sessions in that working directory")
         if not rows:
-            raise HistoryError(f"{self.name} has no sessions yet; run an agent, or import some")
+            message = f"{self.name} has no sessions yet; run an agent, or import some"
+            raise HistoryError(message, f"{SERVER} has no sessions yet")
         return sorted(rows, key=lambda row: (parse.time_or_none(row.get("started_at")) or LONG_AGO, row["id"]))
 
     def _all_pages(self) -> list[Row]:
