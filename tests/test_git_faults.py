@@ -90,7 +90,9 @@ def hook(github, says):
 
 
 @pytest.mark.parametrize("fault", TRANSIENT.values(), ids=TRANSIENT)
-def test_one_fault_at_any_request_costs_nothing(server, github, fault, pauses):
+def test_one_fault_at_any_request_costs_nothing(server, github, fault, pauses, monkeypatch):
+    if fault is cut_short:  # git waits for ever for the rest of such a reply to its push
+        monkeypatch.setattr("ci_bench.history.git.process.TIMEOUT_SECONDS", 5)
     add(github.history, ordinary(3, series="a"))
     job(server.url, id="first")
     requests = server.requests
@@ -143,9 +145,8 @@ def test_a_lasting_fault_is_tried_four_times_and_named(server, github, fault, ca
 
 def test_a_blank_page_is_not_an_empty_history(server):
     server.set(answer(200, b""))
-    with open_history(f"git+{server.url}/{REPOSITORY}.git", os.environ) as history:
-        with pytest.raises(HistoryError, match="did not answer as a git server"):
-            history.read(Query())
+    with pytest.raises(HistoryError, match="did not answer as a git server"):
+        read(f"git+{server.url}/{REPOSITORY}.git")
 
 
 @pytest.mark.parametrize(

@@ -58,21 +58,21 @@ _NO_PERMISSION = r"Permission to +denied|access to repository not granted|\(perm
 
 
 class Headers(NamedTuple):
-    """What the last HTTP answer said, and git does not pass on."""
+    """What the HTTP headers said, and git does not pass on."""
 
     retry_after: int | None = None
     is_rate_limit: bool = False
-    is_foreign: bool = False  # it came from something other than a git server
+    is_foreign: bool = False  # no answer came from a git server
 
 
-def last_headers(curl_trace: str) -> Headers:
+def headers_in(curl_trace: str) -> Headers:
     received = "\n".join(re.findall(r"<= Recv header: (.*)", curl_trace)).lower()
     last = re.split(r"(?m)^http/", received)[-1]
     wait = re.search(r"(?m)^retry-after: *(\d{1,9})\b", last)
     return Headers(
         retry_after=int(wait[1]) if wait else None,
         is_rate_limit=bool(re.search(r"(?m)^(retry-after:|x-ratelimit-remaining: *0\b)", last)),
-        is_foreign=bool(last) and "application/x-git" not in last,
+        is_foreign=bool(received) and "application/x-git" not in received,
     )
 
 

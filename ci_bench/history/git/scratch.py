@@ -11,13 +11,14 @@ from urllib.parse import unquote
 from ci_bench.errors import HistoryError
 from ci_bench.history import disk
 from ci_bench.history.git import faults, process
-from ci_bench.history.git.complaints import Headers, fault_in, last_headers
+from ci_bench.history.git.complaints import Headers, fault_in, headers_in
 from ci_bench.history.git.environment import STALL_SETTINGS, GitToken, git_environments, with_settings
 from ci_bench.history.git.faults import Fault
 from ci_bench.text.escape import clean, without_secrets
 
 _PATIENCE_SECONDS = 150  # no further try starts after this
 _LONGEST_PAUSE_SECONDS = 10
+_NEARLY_FULL_BYTES = 256 * 1024
 
 
 class GitFailed(HistoryError):
@@ -39,8 +40,12 @@ class Scratch:
             raise HistoryError(message, cause) from None
         self._git_dir = Path(self._folder.name).absolute() / "git"
         self._paths = [self._folder.name, url.removeprefix("file://"), unquote(url).removeprefix("file://")]
-        self.start("sha1")
-        self._notice_stalls()
+        try:
+            self.start("sha1")
+            self._notice_stalls()
+        except HistoryError:
+            self.close()
+            raise
 
     def close(self) -> None:
         self._folder.cleanup()
@@ -95,7 +100,7 @@ class Scratch:
         trace = self._git_dir / "curl-trace"
         try:
             done = self._run(arguments, input, environ | {"GIT_TRACE_CURL": str(trace), "GIT_TRACE_CURL_NO_DATA": "1"})
-            headers = last_headers(trace.read_text("utf-8", "replace")) if trace.exists() else Headers()
+            headers = headers_in(trace.read_text("utf-8", "replace")) if trace.exists() else Headers()
         finally:
             trace.unlink(missing_ok=True)
         if done.returncode:
@@ -121,6 +126,8 @@ class Scratch:
         lines = [line for line in done.stderr.decode(errors="replace").splitlines() if not line.startswith("hint:")]
         permission = "contents: write" if "push" in done.args else "contents: read"
         fault = fault_in("\n".join(lines), headers, permission, self._paths)
+        if fault == faults.UNKNOWN and shutil.disk_usage(self._folder.name).free < _NEARLY_FULL_BYTES:
+            fault = faults.SCRATCH_FULL  # git does not always say why a write failed
         complaint = " ".join(map(without_secrets, lines))
         for secret in self._secrets:
             complaint = complaint.replace(secret, "***")
