@@ -1,5 +1,11 @@
-import pytest
+import re
 
+import pytest
+from filelock import FileLock
+
+from ci_bench.errors import HistoryError
+from ci_bench.history import open_history
+from ci_bench.history.protocol import Query, Skipped
 from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS, ordinary, read_lines, run, write_lines
 from tests.support.store_contract import StoreContract, add, read
 
@@ -116,6 +122,39 @@ def test_a_shared_history_needs_the_repository(cli, location):
         "git+http://ci:hunter2@127.0.0.1:1/r.git#data",
     ],
 )
-def test_a_store_that_is_down_is_an_error_without_its_password(cli, url):
+def test_a_store_that_is_down_is_an_error_without_its_password(cli, url, monkeypatch):
+    monkeypatch.setattr("time.sleep", lambda seconds: None)
     said = cli("check", NORMAL, "--baseline", url, status=2).err
     assert "ter2" not in said and len(said.splitlines()) == 1
+
+
+def test_a_damaged_line_is_counted_and_said_once(location, tmp_path, caplog):
+    write_lines(tmp_path / "history.jsonl", [run(), [], {"id": "b", "cost_usd": "dear"}])
+    with open_history(location, {}) as history:
+        history.add([run(id="new")])
+        assert len(history.read(Query())) == 2 and history.skipped() == Skipped(lines=2)
+    assert caplog.text.count("is skipped") == 2
+
+
+def test_a_run_that_is_there_twice_keeps_its_marks(location, tmp_path):
+    write_lines(tmp_path / "history.jsonl", [run(merged=True), run(accepted=True), run()])
+    assert read(location) == [run(merged=True, accepted=True)]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("folder.jsonl", "folder|denies"), ("file/history.jsonl", "a file stands"), ("runs.csv", "read-only")],
+)
+def test_a_failure_has_a_cause_without_the_path(tmp_path, name, cause):
+    (tmp_path / "folder.jsonl").mkdir()
+    (tmp_path / "file").touch()
+    with pytest.raises(HistoryError) as raised:
+        add(str(tmp_path / name), [run()])
+    assert re.search(cause, raised.value.cause) and name not in raised.value.cause
+
+
+def test_a_lock_that_is_never_freed(location, monkeypatch):
+    monkeypatch.setattr("ci_bench.history.file._LOCK_SECONDS", 0)
+    with FileLock(f"{location}.lock"), pytest.raises(HistoryError) as raised:
+        add(location, [run()])
+    assert "locked" in raised.value.cause

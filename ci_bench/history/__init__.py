@@ -34,7 +34,8 @@ def open_history(location: str, environ: Mapping[str, str], token: "GitToken | N
             from ci_bench.history.postgres import PostgresHistory
         return PostgresHistory(location)
     if not location or re.search(r"://|password\s*=", location):
-        raise HistoryError("the baseline must be a .jsonl file, a .csv file, git+URL#BRANCH or postgresql://...")
+        message = "the baseline must be a .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
+        raise HistoryError(message, "the history's location is not valid")
     path = Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib's raises on an unknown user
     return CsvHistory(path) if path.suffix.lower() in (".csv", ".tsv") else JsonlHistory(path)
 

@@ -1,21 +1,21 @@
 """A history in one file: JSON lines, or CSV to read only."""
 
-import logging
 import os
 import shutil
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from ci_bench.errors import HistoryError
+from ci_bench.errors import HistoryError, InputError
+from ci_bench.history import disk
 from ci_bench.history.codec import lines
 from ci_bench.history.codec.table import read_table
-from ci_bench.history.protocol import History, Query, by_key, changes
+from ci_bench.history.damage import Damage
+from ci_bench.history.protocol import History, Query, Skipped, by_key, changes, once_each
 from ci_bench.model.run import Run
 from ci_bench.text.files import lines_of, open_text, whole_text
 
-log = logging.getLogger(__name__)
 _LOCK_SECONDS = 300
 
 
@@ -24,32 +24,45 @@ class JsonlHistory(History):
         self.path, self.name = path, str(path)
         self._runs: dict[int, Run] | None = None
         self._size = -1
+        self._damage = Damage(self.name)
 
     def _by_line(self) -> dict[int, Run]:
         """The file is parsed again only if its size has changed."""
-        try:
-            size = self.path.stat().st_size
-        except FileNotFoundError:
-            return {}
-        except OSError as error:
-            raise HistoryError(f"{self.name}: the history cannot be read: {error.strerror}") from error
-        if self._runs is None or size != self._size:
-            with open_text(self.path) as file:
-                self._runs, self._size = lines.decode_history(lines_of(file, self.name), self.name), size
+        with _reading(self.name):
+            try:
+                size = self.path.stat().st_size
+            except FileNotFoundError:
+                return {}
+            if self._runs is None or size != self._size:
+                self._runs, self._size = self._parse(), size
         return self._runs
 
+    def _parse(self) -> dict[int, Run]:
+        with open_text(self.path) as file:
+            runs, problems = lines.decode_history(lines_of(file, self.name), self.name, may_be_foreign=True)
+        self._damage.note_lines({line: f"{self.name}, line {line + 1}: {text}" for line, text in problems.items()})
+        return runs
+
     def read(self, query: Query) -> list[Run]:
-        return query.answer(_once_each(list(self._by_line().values())))
+        """Files that were joined by hand can hold a run twice."""
+        return query.answer(once_each(list(self._by_line().values())))
+
+    def skipped(self) -> Skipped:
+        return self._damage.skipped()
 
     def add(self, runs: Sequence[Run]) -> int:
-        from filelock import FileLock
+        from filelock import FileLock, Timeout
 
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with FileLock(f"{self.path.resolve()}.lock", timeout=_LOCK_SECONDS):
                 added = self._add_while_locked(runs)
+        except Timeout as error:
+            cause = "another writer kept the history locked"
+            raise HistoryError(f"{self.name}: {cause} for {_LOCK_SECONDS} seconds; try again", cause) from error
         except OSError as error:
-            raise HistoryError(f"{self.name}: the history cannot be written: {error.strerror or error}") from error
+            message = f"{self.name}: the history cannot be written: {error.strerror or error}"
+            raise HistoryError(message, disk.cause_of(error)) from error
         self._runs = None
         return added
 
@@ -84,12 +97,15 @@ class JsonlHistory(History):
         for index, run in updated.items():
             content[index] = f"{lines.updated(content[index].decode('utf-8-sig', 'replace'), run)}\n".encode()
         draft = path.with_name(f"{path.name}.new")
-        with draft.open("wb") as file:
-            file.writelines(content)
-            file.flush()
-            os.fsync(file.fileno())
-        shutil.copymode(path, draft)
-        draft.replace(path)
+        try:
+            with draft.open("wb") as file:
+                file.writelines(content)
+                file.flush()
+                os.fsync(file.fileno())
+            shutil.copymode(path, draft)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)  # half a draft would keep a full disk full
 
 
 class CsvHistory(History):
@@ -98,14 +114,20 @@ class CsvHistory(History):
 
     @cached_property
     def _runs(self) -> list[Run]:
-        with open_text(self.path, errors="strict") as file:
-            return _once_each(read_table(whole_text(file, self.name), self.name))
+        with _reading(self.name), open_text(self.path, errors="strict") as file:
+            return once_each(read_table(whole_text(file, self.name), self.name))
 
     def read(self, query: Query) -> list[Run]:
         return query.answer(self._runs)
 
 
-def _once_each(runs: list[Run]) -> list[Run]:
-    """Files that were joined by hand can hold a run twice. Only runs that share an id need their key."""
-    ids = Counter(run.id for run in runs)
-    return list({run.key() if ids[run.id] > 1 else (run.id,): run for run in runs}.values())
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
+    """`open_text` blames the user's input for what the file system does. Here it is the history that fails."""
+    try:
+        yield
+    except (OSError, InputError) as error:
+        reason = error if isinstance(error, OSError) else error.__cause__
+        if not isinstance(reason, OSError):
+            raise
+        raise HistoryError(f"{name}: the history cannot be read: {reason.strerror}", disk.cause_of(reason)) from error

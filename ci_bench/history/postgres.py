@@ -1,10 +1,10 @@
 """A history in PostgreSQL, for many repositories at once."""
 
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import time
+from collections.abc import Callable, Sequence
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote
 
 import psycopg
@@ -13,7 +13,9 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ci_bench.errors import HistoryError
 from ci_bench.history.codec import lines
-from ci_bench.history.protocol import History, Query, by_key, changes
+from ci_bench.history.damage import Damage
+from ci_bench.history.postgres_faults import fault_of
+from ci_bench.history.protocol import History, Query, Skipped, by_key, changes
 from ci_bench.model.run import LONG_AGO, Run, oldest_first
 from ci_bench.text.escape import clean, without_secrets
 
@@ -37,50 +39,80 @@ _MIGRATIONS = (
 )
 _WRITERS_LOCK = int.from_bytes(b"ci-bench")
 _ENCODING_ADVICE = "in the user and the password, percent-encode @ / ? & # and % (an @ is %40)"
+_BAD_URL = "the database's URL is not valid"
+_PAUSES_SECONDS = (1, 2, 4)
+_DEFAULT_SETTINGS = {
+    "connect_timeout": 15,
+    "application_name": "ci-bench",
+    "client_encoding": "utf8",
+    # Without these, a connection that the network has lost in silence is waited on for two hours.
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
+_Result = TypeVar("_Result")
 _BATCH = 5000
-_LATEST = "(SELECT date, position, run::text FROM ci_bench_runs WHERE {} ORDER BY date DESC, position DESC LIMIT %s)"
+_LATEST = """
+    (SELECT date, position, key, run::text FROM ci_bench_runs WHERE {} ORDER BY date DESC, position DESC LIMIT %s)
+"""
 _INSERT = """
     INSERT INTO ci_bench_runs (key, id, series, repository, date, run)
     SELECT key, id, series, repository, date, run::json
     FROM unnest(%b::text[], %b::text[], %b::text[], %b::text[], %b::timestamptz[], %b::text[])
         AS given (key, id, series, repository, date, run)
+    ON CONFLICT (key) DO UPDATE SET run = excluded.run -- only a damaged record of the same run can be there
 """
 
 
 class PostgresHistory(History):
     def __init__(self, url: str) -> None:
         self.name, self._url = without_secrets(url), url
+        self._damage = Damage(self.name)
         self._passwords = re.findall(r"(?s)://[^:/@]*:(.+)@", url) + re.findall(r"(?i)password=([^&]+)", url)
         # libpq would take the rest of such a password for a host or a database, and repeat it in its errors.
         if re.match(r"[^/]*//[^?]*[@/][^?]*@", url):
-            raise HistoryError(f"{self.name}: {_ENCODING_ADVICE}")
+            raise HistoryError(f"{self.name}: {_ENCODING_ADVICE}", _BAD_URL)
 
     def __exit__(self, *exception: object) -> None:
+        self._disconnect()
+
+    def _disconnect(self) -> None:
         if "_connection" in vars(self):
             self._connection.close()
+            del self._connection
 
     @cached_property
     def _connection(self) -> psycopg.Connection[tuple[Any, ...]]:
-        settings: dict[str, Any] = {"connect_timeout": 15, "application_name": "ci-bench", "client_encoding": "utf8"}
+        settings: dict[str, Any] = dict(_DEFAULT_SETTINGS)
         try:
             settings |= conninfo_to_dict(self._url)
         except psycopg.Error:  # whose message quotes the part that it stumbled on
-            raise HistoryError(f"{self.name}: not a valid URL; {_ENCODING_ADVICE}") from None
+            raise HistoryError(f"{self.name}: not a valid URL; {_ENCODING_ADVICE}", _BAD_URL) from None
         # Without prepared statements, a pooler such as PgBouncer can stand in between.
         return psycopg.connect(**settings, autocommit=True, prepare_threshold=None)
 
-    @contextmanager
-    def _transaction(self, doing: str) -> Iterator[psycopg.Connection[tuple[Any, ...]]]:
-        try:
-            with self._connection.transaction():
-                self._connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                self._connection.execute("SET LOCAL statement_timeout = '10min'")
-                yield self._connection
-        except (psycopg.Error, UnicodeError) as error:
-            message = str(error).replace(self._url, self.name)
-            for password in self._passwords:
-                message = message.replace(password, "***").replace(unquote(password), "***")
-            raise HistoryError(f"{self.name}: the history cannot be {doing}: {clean(message, 400)}") from None
+    def _in_a_transaction(self, work: Callable[[], _Result], doing: str) -> _Result:
+        """After a passing fault, `work` is done again on a new connection."""
+        pauses = list(_PAUSES_SECONDS)
+        while True:
+            try:
+                with self._connection.transaction():
+                    self._connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+                    self._connection.execute("SET LOCAL statement_timeout = '10min'")
+                    return work()
+            except (psycopg.Error, UnicodeError) as error:
+                self._disconnect()
+                fault = fault_of(error)
+                if not fault.is_transient or not pauses:
+                    message = f"{self.name}: the history cannot be {doing}: {fault.cause} ({self._words_of(error)})"
+                    raise HistoryError(message, fault.cause) from None
+            time.sleep(pauses.pop(0))
+
+    def _words_of(self, error: Exception) -> str:
+        message = str(error).replace(self._url, self.name)
+        for password in self._passwords:
+            message = message.replace(password, "***").replace(unquote(password), "***")
+        return clean(message, 400)
 
     def _version(self) -> int:
         [(exists,)] = self._connection.execute("SELECT to_regclass('ci_bench_schema') IS NOT NULL")
@@ -88,30 +120,54 @@ class PostgresHistory(History):
             return 0
         [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
         if version > len(_MIGRATIONS):
-            raise HistoryError(f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one")
+            message = f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one"
+            raise HistoryError(message, lines.FROM_A_NEWER_RELEASE)
         return int(version)
 
     def read(self, query: Query) -> list[Run]:
-        return query.answer(lines.decode_history(self._stored_lines(query), self.name).values())
+        """Damaged rows take up some of the limit, so it grows until enough runs are found."""
+        limit = query.last
+        while True:
+            rows = self._rows(query._replace(last=limit))
+            runs = query.answer(self._decode(rows).values())
+            if not limit or len(runs) == query.last or len(rows) < limit:
+                return runs
+            limit *= 2
 
     def read_whole(self) -> list[Run]:
-        runs = lines.decode_history(self._stored_lines(Query()), self.name, keep_later_fields=True)
-        return oldest_first(runs.values())
+        return oldest_first(self._decode(self._rows(Query()), keep_later_fields=True).values())
 
-    def _stored_lines(self, query: Query) -> Iterator[str]:
-        statement, parameters = _select(query)
-        with self._transaction("read") as database:
-            rows = database.execute(statement, parameters) if self._version() else ()
-        return (text for (text,) in rows)
+    def skipped(self) -> Skipped:
+        return self._damage.skipped()
+
+    def _rows(self, query: Query) -> dict[str, str]:
+        """Each run's JSON, by key."""
+
+        def fetch() -> dict[str, str]:
+            return dict(self._connection.execute(*_select(query)).fetchall()) if self._version() else {}
+
+        return self._in_a_transaction(fetch, "read")
+
+    def _decode(self, rows: dict[str, str], *, keep_later_fields: bool = False) -> dict[str, Run]:
+        keys = list(rows)
+        runs, problems = lines.decode_history(rows.values(), self.name, keep_later_fields=keep_later_fields)
+        self._damage.note_lines(
+            {keys[row]: f"{self.name}, key {clean(keys[row])}: {problem}" for row, problem in problems.items()}
+        )
+        return {keys[row]: run for row, run in runs.items()}
 
     def add(self, runs: Sequence[Run]) -> int:
-        unique, added = list(by_key(runs).items()), 0
-        with self._transaction("written") as database:
-            database.execute("SELECT pg_advisory_xact_lock(%s)", [_WRITERS_LOCK])
+        unique = list(by_key(runs).items())
+        added: set[str] = set()  # over all tries: a commit can succeed and lose its reply
+
+        def write() -> None:
+            self._connection.execute("SELECT pg_advisory_xact_lock(%s)", [_WRITERS_LOCK])
             self._migrate()
             for start in range(0, len(unique), _BATCH):
-                added += self._add_batch(dict(unique[start : start + _BATCH]))
-        return added
+                added.update(self._add_batch(dict(unique[start : start + _BATCH])))
+
+        self._in_a_transaction(write, "written")
+        return len(added)
 
     def _migrate(self) -> None:
         version = self._version()
@@ -121,11 +177,12 @@ class PostgresHistory(History):
             self._connection.execute(migration)
             self._connection.execute("INSERT INTO ci_bench_schema VALUES (%s)", [reached])
 
-    def _add_batch(self, runs: dict[str, Run]) -> int:
+    def _add_batch(self, runs: dict[str, Run]) -> list[str]:
+        """Returns the keys of the new runs."""
         database = self._connection
         found = database.execute("SELECT key, run::text FROM ci_bench_runs WHERE key = ANY(%b::text[])", [list(runs)])
         stored = dict(found.fetchall())
-        new, updated = changes(runs, {key: lines.decode(text) for key, text in stored.items()})
+        new, updated = changes(runs, self._decode(stored))
         for key, run in updated.items():
             database.execute("UPDATE ci_bench_runs SET run = %s WHERE key = %s", [lines.updated(stored[key], run), key])
         if new:
@@ -134,7 +191,7 @@ class PostgresHistory(History):
                 for key, run in new.items()
             ]
             database.execute(_INSERT, list(map(list, zip(*rows, strict=True))))
-        return len(new)
+        return list(new)
 
 
 def _select(query: Query) -> tuple[sql.Composed, list[object]]:
@@ -150,5 +207,5 @@ def _select(query: Query) -> tuple[sql.Composed, list[object]]:
         conditions = [sql.SQL("{} = %s").format(sql.Identifier(column)) for column in part]
         selects.append(sql.SQL(_LATEST).format(sql.SQL(" AND ").join([sql.SQL("true"), *conditions])))
         parameters += [*part.values(), query.last]
-    statement = sql.SQL("SELECT run FROM ({}) AS found ORDER BY date, position")
+    statement = sql.SQL("SELECT key, run FROM ({}) AS found ORDER BY date, position")
     return statement.format(sql.SQL(" UNION ALL ").join(selects)), parameters

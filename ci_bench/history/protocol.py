@@ -1,5 +1,6 @@
 """What every store does."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -53,7 +54,8 @@ class History(AbstractContextManager["History"]):
 
     def add(self, runs: Sequence[Run]) -> int:
         """Store all of the runs or none, each once. Returns how many were new."""
-        raise HistoryError(f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL")
+        message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"
+        raise HistoryError(message, "this kind of history is read-only")
 
     def skipped(self) -> Skipped:
         """In all reads so far, each thing counted once."""
@@ -89,3 +91,15 @@ def by_key(runs: Iterable[Run]) -> dict[str, Run]:
         key = run.key()
         unique[key] = unique[key].updated_by(run) if key in unique else run
     return unique
+
+
+def once_each(runs: list[Run]) -> list[Run]:
+    """Like `by_key`, for many stored runs that are seldom there twice. Only those that share an id need their key."""
+    ids = Counter(run.id for run in runs)
+    if len(ids) == len(runs):
+        return runs
+    unique: dict[str | tuple[str], Run] = {}
+    for run in runs:
+        key = run.key() if ids[run.id] > 1 else (run.id,)
+        unique[key] = unique[key].updated_by(run) if key in unique else run
+    return list(unique.values())

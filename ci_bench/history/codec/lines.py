@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -17,6 +17,8 @@ _DECODER = msgspec.json.Decoder(Run)
 _MOST_WARNINGS = 3
 _LONGEST_RUN_LINE = 10_000
 _LINES_TO_TELL = 1000
+_NOT_A_RECORD = "torn, or not a JSON object"
+FROM_A_NEWER_RELEASE = "the history was written by a newer ci-bench"
 
 
 def encode(run: Run) -> str:
@@ -54,11 +56,20 @@ def decode(line: str) -> Run:
     return to_run(record)
 
 
-def decode_history(lines: Iterable[str], name: str, *, keep_later_fields: bool = False) -> dict[int, Run]:
-    """Runs by line index. A damaged line costs that line only; a file with no run at all is not a history."""
+class Decoded(NamedTuple):
+    """Both are by line index."""
+
+    runs: dict[int, Run]
+    problems: dict[int, str]  # what is wrong with each damaged line
+
+
+def decode_history(
+    lines: Iterable[str], name: str, *, keep_later_fields: bool = False, may_be_foreign: bool = False
+) -> Decoded:
+    """A damaged line costs that line only. A file that `may_be_foreign` is no history if it has no run at all."""
     runs: dict[int, Run] = {}
-    problems: list[str] = []
-    is_foreign = False  # some line is more than a Run line that a crash cut short
+    problems: dict[int, str] = {}
+    looks_foreign = False  # some line is more than a Run line that a crash cut short
     for index, raw_line in enumerate(lines):
         line = raw_line.lstrip("\ufeff").strip()
         if not line:
@@ -67,24 +78,28 @@ def decode_history(lines: Iterable[str], name: str, *, keep_later_fields: bool =
             run = decode(line)
             runs[index] = with_later_fields(run, json.loads(line)) if keep_later_fields else run
         except NewerSchema as error:
-            raise HistoryError(f"{name}, line {index + 1}: {error}") from None
+            raise HistoryError(f"{name}, line {index + 1}: {error}", FROM_A_NEWER_RELEASE) from None
         except BadField as error:
-            problems.append(f"{name}, line {index + 1}: {error}")
-            is_foreign = True
+            problems[index] = str(error)
+            looks_foreign = True
         except ValueError:
-            problems.append(not_a_record(name, index + 1))
-            is_foreign |= not ('{"'.startswith(line[:2]) and len(line) < _LONGEST_RUN_LINE)
-        if not runs and len(problems) > _LINES_TO_TELL:
-            is_foreign = True
+            problems[index] = _NOT_A_RECORD
+            looks_foreign |= not ('{"'.startswith(line[:2]) and len(line) < _LONGEST_RUN_LINE)
+        if may_be_foreign and not runs and len(problems) > _LINES_TO_TELL:
+            looks_foreign = True
             break
-    if is_foreign and not runs:
-        raise HistoryError(f"{problems[0]}; no line is a Run, so this is not a history (UTF-8, one JSON object a line)")
-    warn_of_skipped_lines(name, problems)
-    return runs
+    if may_be_foreign and looks_foreign and not runs:
+        first = min(problems)
+        raise HistoryError(
+            f"{name}, line {first + 1}: {problems[first]}; "
+            "no line is a Run, so this is not a history (UTF-8, one JSON object a line)",
+            "the file is not a history",
+        )
+    return Decoded(runs, problems)
 
 
 def not_a_record(name: str, line_number: int) -> str:
-    return f"{name}, line {line_number}: torn, or not a JSON object"
+    return f"{name}, line {line_number}: {_NOT_A_RECORD}"
 
 
 def warn_of_skipped_lines(name: str, problems: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,7 +12,6 @@ from ci_bench.model.run import LONG_AGO, Run
 # An append rewrites one segment, its folder and one index, so these keep all three short.
 SEGMENT_RUNS = 100
 _SEGMENTS_A_FOLDER = 100
-_INDEXES = 64  # more would lengthen the list of files, which every job fetches
 _UNNAMED = "_"  # the folder of runs without a series, or without a repository
 README = b"""# ci-bench history
 
@@ -21,7 +21,10 @@ They are numbers and names only: no prompt, command or output.
 Each `.jsonl` file under `runs/SERIES/REPOSITORY/` holds up to 100 runs, one a line.
 Do not merge this branch. Deleting it is safe: the gate starts learning again.
 """
-_SEGMENT = re.compile(r"runs/([\w.-]+)/([\w.-]+)/\d+/(\d+)-(\d{8}T\d{6})Z\.jsonl")
+_SLUG = r"(_|(?:[a-z0-9-]+-)?[0-9a-f]{8})"
+_FOLDER = rf"runs/{_SLUG}/{_SLUG}/"
+_SEGMENT = re.compile(_FOLDER + r"\d+/(\d{6,9})-(\d{8}T\d{6})Z\.jsonl")
+_RENAMED_SEGMENT = re.compile(r"runs/[^/]+/[^/]+/\d+/[^./][^/]*")  # whatever its ending, but not a hidden file
 
 
 @lru_cache(maxsize=1024)  # a read asks for the same names once for each segment
@@ -35,21 +38,6 @@ def slug(name: str | None) -> str:
 
 def folder_of(run: Run) -> str:
     return f"runs/{slug(run.series)}/{slug(run.scope)}"
-
-
-def index_path(folder: str, key: str) -> str:
-    """An index says which segment holds a run, so that finding a repeat does not take reading them all."""
-    return f"{folder}/index/{int(key[:2], 16) % _INDEXES:02}"
-
-
-def index_entry(key: str, number: int) -> bytes:
-    return f"{key[2:10]} {number}\n".encode()
-
-
-def indexed_segments(index: bytes, keys: set[str]) -> set[int]:
-    """The numbers of the segments that may hold these keys. An index has only a part of each key."""
-    wanted = {key[2:10].encode() for key in keys}
-    return {int(line[9:]) for line in index.splitlines() if line[:8] in wanted and line[9:].isdigit()}
 
 
 class Segment(NamedTuple):
@@ -79,8 +67,30 @@ def date_stamp(date: datetime | None) -> str:
     return (date or LONG_AGO).astimezone(UTC).strftime("%Y%m%dT%H%M%S")
 
 
-def segments(paths: list[str]) -> list[Segment]:
-    """Oldest first."""
-    return sorted(
-        Segment(found[4], int(found[3]), found[1], found[2]) for found in map(_SEGMENT.fullmatch, paths) if found
-    )
+def _segment_at(path: str) -> Segment | None:
+    """None unless the path is exactly one that we would write."""
+    found = _SEGMENT.fullmatch(path)
+    if not found:
+        return None
+    segment = Segment(found[4], int(found[3]), found[1], found[2])
+    return segment if segment.path == path else None
+
+
+def segments_and_strays(paths: Iterable[str]) -> tuple[list[Segment], list[str]]:
+    """The segments, oldest first, and the other files that may hold runs."""
+    segments, strays = [], []
+    for path in paths:
+        segment = _segment_at(path)
+        if segment:
+            segments.append(segment)
+        elif ".jsonl" in path.lower() or _RENAMED_SEGMENT.fullmatch(path):
+            strays.append(path)
+    return sorted(segments), strays
+
+
+def is_in_a_folder_of_ours(path: str) -> bool:
+    return bool(re.match(_FOLDER, path))
+
+
+def in_stored_order(segments: Iterable[Segment]) -> list[Segment]:
+    return sorted(segments, key=lambda segment: (segment.folder, segment.number))
