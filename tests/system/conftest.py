@@ -11,6 +11,9 @@ from pathlib import Path
 import psycopg
 import pytest
 
+pytest.register_assert_rewrite("tests.system.act")
+from tests.system.act import act  # noqa: E402, F401 - a fixture
+
 _databases = count()
 
 
