@@ -8,18 +8,23 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write # the history branch
-      pull-requests: write # the comment
+      pull-requests: write # the review and the gate's comment
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - id: agent
-        uses: anthropics/claude-code-action@v1
+      # A fork and Dependabot get no secrets, and the agent's action refuses bots.
+      - uses: anthropics/claude-code-action@v1
+        if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
+        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
-          prompt: Review this pull request.
+          prompt: >-
+            Review pull request ${{ github.event.number }} for bugs. Read it with `gh pr diff`,
+            and post what you find as one comment with `gh pr comment`.
+          claude_args: --allowedTools "Bash(gh pr diff:*),Bash(gh pr view:*),Bash(gh pr comment:*)"
       - uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() && steps.agent.outcome != 'skipped' }}
+        if: ${{ !cancelled() }}
         with:
-          session: ${{ steps.agent.outputs.execution_file }}
+          session: auto

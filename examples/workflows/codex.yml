@@ -1,4 +1,5 @@
-# codex-action outputs only its last message, so the gate reads the rollouts in Codex's home.
+# Codex and the gate in one job. To move Codex's home, set CODEX_HOME in the job's `env`:
+# the gate cannot see the input `codex-home`.
 name: Review
 on: pull_request
 permissions: {}
@@ -8,18 +9,31 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: write # the history branch
-      pull-requests: write # the comment
+      pull-requests: write # the review and the gate's comment
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+          fetch-depth: 2 # the merge commit and its base
+      # A fork and Dependabot get no secrets, and the agent's action refuses bots.
       - id: agent
         uses: openai/codex-action@v1
+        if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
+        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
         with:
           openai-api-key: ${{ secrets.OPENAI_API_KEY }}
-          codex-home: ${{ runner.temp }}/codex
-          prompt: Review this pull request.
+          sandbox: read-only
+          prompt: >-
+            Review the change that `git diff HEAD^1 HEAD` shows for bugs.
+            Your last message is posted as the review.
+      - name: Post the review
+        if: ${{ steps.agent.outputs.final-message != '' }}
+        run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+          REVIEW: ${{ steps.agent.outputs.final-message }}
       - uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() && steps.agent.outcome != 'skipped' }}
+        if: ${{ !cancelled() }}
         with:
-          session: ${{ runner.temp }}/codex/sessions
+          session: auto

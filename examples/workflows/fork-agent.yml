@@ -13,20 +13,21 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - id: agent
-        run: ./run-agent.sh >"$RUNNER_TEMP/session.jsonl"
+      # Your script, which prints the review. Unless it runs Claude Code, Codex or Gemini CLI, name its log in `session`.
+      - run: ./run-agent.sh >>"$GITHUB_STEP_SUMMARY"
+        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
       - id: measure
         uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() && steps.agent.outcome != 'skipped' }}
+        if: ${{ !cancelled() }}
         with:
           mode: measure
-          session: ${{ runner.temp }}/session.jsonl
+          session: auto
       - if: ${{ !cancelled() }}
-        run: printenv RUN >"$RUNNER_TEMP/run.jsonl"
+        run: printenv RUN >"$RUNNER_TEMP/packed-run.txt"
         env:
-          RUN: ${{ steps.measure.outputs.run }}
+          RUN: ${{ steps.measure.outputs.packed-run }}
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v5
         with:
           name: ci-bench-run
-          path: ${{ runner.temp }}/run.jsonl
+          path: ${{ runner.temp }}/packed-run.txt

@@ -22,7 +22,9 @@ jobs:
           path: ${{ runner.temp }}/measured
           run-id: ${{ github.event.workflow_run.id }}
           github-token: ${{ github.token }}
+      - id: measured # a stranger wrote the file, so only a bounded number of hex digits is kept
+        run: echo "run=$(head -c 120000 "$RUNNER_TEMP/measured/packed-run.txt" | tr -cd 0-9a-f)" >>"$GITHUB_OUTPUT"
       - uses: OWNER/ci-bench@v1
         with:
-          session: ${{ runner.temp }}/measured/run.jsonl
+          run: ${{ steps.measured.outputs.run }}
           series: review

@@ -1,24 +1,63 @@
-# run-gemini-cli leaves the CLI's JSON output in the workspace.
+# run-gemini-cli approves every tool call, so the agent gets only tools that read, in a job that cannot write.
 name: Review
 on: pull_request
 permissions: {}
 
 jobs:
-  review:
+  agent:
+    runs-on: ubuntu-latest
+    permissions:
+      contents: read
+    outputs:
+      run: ${{ steps.measure.outputs.packed-run }}
+      review: ${{ steps.agent.outputs.summary }}
+    steps:
+      - uses: actions/checkout@v6
+        with:
+          persist-credentials: false
+          fetch-depth: 2 # the merge commit and its base
+      - run: git diff HEAD^1 HEAD >pull-request-diff.txt
+      # A fork and Dependabot get no secrets.
+      - id: agent
+        uses: google-github-actions/run-gemini-cli@v0
+        if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
+        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        env:
+          GEMINI_CLI_TRUST_WORKSPACE: "true" # without it, Gemini CLI exits with status 55
+        with:
+          gemini_api_key: ${{ secrets.GEMINI_API_KEY }}
+          settings: '{"tools": {"core": ["read_file", "list_directory", "glob", "grep_search"]}}'
+          prompt: Review the change in pull-request-diff.txt for bugs. Your last message is posted as the review.
+      - id: measure
+        uses: OWNER/ci-bench@v1
+        if: ${{ !cancelled() }}
+        with:
+          mode: measure
+          session: auto
+
+  post: # apart from the gate, so that judging again does not post again
+    needs: agent
+    if: ${{ needs.agent.outputs.review != '' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pull-requests: write # the review
+    steps:
+      - name: Post the review
+        run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+          REVIEW: ${{ needs.agent.outputs.review }}
+
+  gate:
+    needs: agent
+    if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     permissions:
       contents: write # the history branch
       pull-requests: write # the comment
     steps:
-      - uses: actions/checkout@v6
-        with:
-          persist-credentials: false
-      - id: agent
-        uses: google-github-actions/run-gemini-cli@v0
-        with:
-          gemini_api_key: ${{ secrets.GEMINI_API_KEY }}
-          prompt: Review this pull request.
       - uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() && steps.agent.outcome != 'skipped' }}
         with:
-          session: gemini-artifacts/stdout.log
+          run: ${{ needs.agent.outputs.run }}
+          series: review

@@ -10,27 +10,54 @@ jobs:
       contents: read
       pull-requests: read
     outputs:
-      run: ${{ steps.measure.outputs.run }}
+      run: ${{ steps.measure.outputs.packed-run }}
+      review: ${{ steps.review.outputs.json }}
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
+      # A fork and Dependabot get no secrets, and the agent's action refuses bots.
       - id: agent
         uses: anthropics/claude-code-action@v1
+        if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
+        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
-          prompt: Review this pull request.
+          prompt: >-
+            Review pull request ${{ github.event.number }} for bugs. Read it with `gh pr diff`.
+            Your last message is posted as the review.
+          claude_args: --allowedTools "Bash(gh pr diff:*),Bash(gh pr view:*)"
+      - id: review
+        name: Take the agent's last message
+        if: ${{ steps.agent.outputs.execution_file != '' }}
+        run: jq -r 'map(select(.type == "result")) | "json=" + (last.result | tojson)' "$FILE" >>"$GITHUB_OUTPUT"
+        env:
+          FILE: ${{ steps.agent.outputs.execution_file }}
       - id: measure
         uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() && steps.agent.outcome != 'skipped' }}
+        if: ${{ !cancelled() }}
         with:
           mode: measure
-          session: ${{ steps.agent.outputs.execution_file }}
+          session: auto
+
+  post: # apart from the gate, so that judging again does not post again
+    needs: agent
+    if: ${{ needs.agent.outputs.review != '' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pull-requests: write # the review
+    steps:
+      - name: Post the review
+        run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+          REVIEW: ${{ fromJSON(needs.agent.outputs.review) }}
 
   gate:
     needs: agent
-    if: ${{ !cancelled() && needs.agent.result != 'skipped' }}
+    if: ${{ !cancelled() }}
     runs-on: ubuntu-latest
     permissions:
       contents: write # the history branch
