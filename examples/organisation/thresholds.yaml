@@ -1,0 +1,1 @@
+extends: ORG/platform/policy.yaml@main
