@@ -11,6 +11,9 @@ on:
     secrets:
       ANTHROPIC_API_KEY:
         required: false # a fork and Dependabot have none
+      POLICY_TOKEN:
+        description: "Has `contents: read` on the policy's repository, and nothing more. A public policy needs none."
+        required: false
 permissions: {}
 
 jobs:
@@ -50,6 +53,7 @@ jobs:
         with:
           mode: measure
           session: auto
+          baseline-token: ${{ secrets.POLICY_TOKEN }}
           on-error: warn
 
   post: # apart from the gate, so that judging again does not post again
@@ -77,6 +81,7 @@ jobs:
       - uses: OWNER/ci-bench@v1
         with:
           run: ${{ needs.agent.outputs.run }}
+          baseline-token: ${{ secrets.POLICY_TOKEN }}
           series: ${{ github.workflow }}/${{ inputs.topic }} # the default is the same for all callers in a workflow
           on-error: warn # an outage does not block the merge
           comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # the queue has no run to report
