@@ -10,8 +10,7 @@ import yaml
 
 from ci_bench import Run, measure
 from ci_bench.readers import registry
-from tests.support.data import ACTION, NORMAL, ROOT, thresholds
-from tests.support.github import commit_trees
+from tests.support.data import ACTION, ROOT, thresholds
 
 PAGES = {
     path: path.read_text(encoding="utf-8")
@@ -43,15 +42,6 @@ def test_the_commands_run(cli, clone):
     assert {words[0] for words in commands} == set(re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out))
     for words in commands:
         assert cli(*words).out
-
-
-def test_the_gitlab_command_runs(cli, tmp_path):
-    script = yaml.safe_load((ROOT / "examples/gitlab-ci.yml").read_bytes())["review"]["script"][-1]
-    shutil.copy(NORMAL, "session.jsonl")
-    base, head = commit_trees({"CLAUDE.md": "a"}, {"CLAUDE.md": "a" * 4000})
-    script = script.replace("$base", base).replace("$CI_COMMIT_SHA", head)
-    assert "1,000 tokens" in cli(*shlex.split(re.sub(r"\$\w+", "7", script))[1:]).out
-    assert (tmp_path / "ci-bench.xml").exists()
 
 
 def test_the_python_and_the_step_log_work(clone, tmp_path):

@@ -1,0 +1,232 @@
+"""The shipped workflow files themselves under act, with stubs for the agents' actions and for `gh`.
+
+act does not apply `permissions`, withhold secrets or mask outputs, so each test passes the token and the secrets that
+GitHub would.
+"""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from itertools import count
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+import yaml
+
+from tests.support.data import ROOT, ordinary
+from tests.support.github import (
+    BASE_SHA,
+    POLICY_TOKEN,
+    READ_TOKEN,
+    REPOSITORY,
+    WRITE_TOKEN,
+    commit_trees,
+    event,
+    git,
+    pull,
+)
+from tests.support.store_contract import add
+from tests.system import stub_agent
+from tests.system.act import SETUP_PYTHON
+from tests.system.stub_agent import REVIEW
+
+pytestmark = pytest.mark.system
+EXAMPLES = ROOT / "examples"
+AGENTS = yaml.safe_load((ROOT / "tests/agent_actions.yaml").read_bytes())
+SECRETS = dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "made-up-key")
+POSTED = f"### Review\n\n{REVIEW}\n"
+STUB_AGENT = f'"{sys.executable}" -I "{stub_agent.__file__}"'
+GH = """#!/bin/sh
+[ "$*" = "pr comment $3 --body-file -" ] && [ "${3##*/}" = 7 ] && [ "$GH_TOKEN" = "$STUB_WRITE_TOKEN" ] || exit 1
+cat >"$(mktemp -p "$STUB_REVIEWS")"
+"""
+
+
+def write_action(folder, script, inputs=(), outputs=()):
+    step = {"id": "stub", "run": script, "shell": "bash", "env": {"STUB_INPUTS": "${{ toJSON(inputs) }}"}}
+    action = {
+        "inputs": {name: {"default": ""} for name in inputs},
+        "outputs": {name: {"value": f"${{{{ steps.stub.outputs.{name} }}}}"} for name in outputs},
+        "runs": {"using": "composite", "steps": [step]},
+    }
+    folder.mkdir(parents=True)
+    (folder / "action.yml").write_text(yaml.dump(action), encoding="utf-8")
+    return folder
+
+
+def local_repositories(folder):
+    """Everything that the examples name in `uses`."""
+    action, platform = folder / "ci-bench", folder / "platform"
+    for name in ("ci_bench", "action", "requirements"):
+        shutil.copytree(ROOT / name, action / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "action.yml", action)
+    shutil.copytree(EXAMPLES / "workflows", platform / ".github/workflows")
+    find_python = f'echo "python-path={sys.executable}" >>"$GITHUB_OUTPUT"'
+    artifact = f'"{folder}/artifacts/${{{{ inputs.name }}}}"'
+    upload = f'mkdir -p {artifact} && cp "${{{{ inputs.path }}}}" {artifact}'
+    download = f'cp -r {artifact} "${{{{ inputs.path }}}}"'
+    repositories = {
+        "actions/upload-artifact@v5": write_action(folder / "upload", upload, ["name", "path"]),
+        "actions/download-artifact@v5": write_action(folder / "download", download, ["name", "path"]),
+        "OWNER/ci-bench@v1": action,
+        "ORG/platform@main": platform,
+        SETUP_PYTHON: write_action(folder / "setup-python", find_python, outputs=["python-path"]),
+    }
+    for name, declared in AGENTS.items():
+        script = f"{STUB_AGENT} {name}"
+        repositories[name] = write_action(folder / name, script, declared["inputs"], declared["outputs"])
+    return repositories
+
+
+def opened(head=REPOSITORY, sender="User"):
+    request = pull(7, head, html_url=f"https://github.example.com/{REPOSITORY}/pull/7")
+    return event(action="opened", number=7, pull_request=request, sender={"type": sender})
+
+
+@pytest.fixture
+def example(github, cache_folder, tmp_path, monkeypatch):
+    """Runs an example in a scratch home, where it sees none of this machine's variables or processes."""
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this in a network namespace, as .ci/run does"
+    repositories, runs = local_repositories(tmp_path / "repositories"), count(1)
+    project, programs = tmp_path / "project", tmp_path / "bin"
+    programs.mkdir()
+    (programs / "gh").write_text(GH, encoding="utf-8")
+    (programs / "gh").chmod(0o755)
+    project.mkdir()
+    monkeypatch.chdir(project)
+    commit_trees({"calc.py": "a + b\n"}, {"calc.py": "a - b\n"})
+    git("checkout", "--quiet", "made")
+    git("remote", "add", "origin", f"{github.url}/{REPOSITORY}.git")
+
+    def run(path, payload, event_name="pull_request", token=WRITE_TOKEN, secrets=SECRETS, **more_variables):
+        number = next(runs)
+        reviews = tmp_path / f"reviews-{number}"
+        reviews.mkdir()
+        (tmp_path / "event.json").write_text(json.dumps(payload), encoding="utf-8")
+        variables = {
+            "PIP_NO_INDEX": 1,
+            "PIP_FIND_LINKS": cache_folder / "wheels",
+            "GITHUB_API_URL": f"{github.url}/api/v3",
+            "GITHUB_SERVER_URL": github.url,
+            "GITHUB_REPOSITORY": REPOSITORY,
+            "GITHUB_RUN_ID": number,
+            "STUB_REVIEWS": reviews,
+            "STUB_WRITE_TOKEN": WRITE_TOKEN,
+            **more_variables,
+        }
+        command = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "act", event_name, "--json"]
+        command += ["-W", EXAMPLES / path, "-e", tmp_path / "event.json", "-P", "ubuntu-latest=-self-hosted"]
+        command += ["--action-offline-mode", "--no-cache-server", "--container-daemon-socket=-"]
+        command += [f"--secret={name}={value}" for name, value in {"GITHUB_TOKEN": token, **secrets}.items()]
+        command += [f"--local-repository={name}={folder}" for name, folder in repositories.items()]
+        command += [f"--env={name}={value}" for name, value in variables.items()]
+        environ = {
+            "HOME": str(tmp_path / "home"),
+            "PATH": f"{programs}:{os.environ['PATH']}",
+            "ACT_DISABLE_VERSION_CHECK": "1",
+        }
+        done = subprocess.run(command, env=environ, capture_output=True, text=True, timeout=600)
+        entries = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
+        log = "\n".join(entry["msg"].strip() for entry in entries) + done.stderr
+        print(log)
+        assert "Traceback" not in log
+        return SimpleNamespace(
+            green=done.returncode == 0,
+            jobs={entry["jobID"]: entry["jobResult"] for entry in entries if "jobResult" in entry},
+            reviews=sorted(path.read_text(encoding="utf-8") for path in reviews.iterdir()),
+            log=log,
+        )
+
+    return run
+
+
+def set_thresholds(github, text):
+    github.files |= {(ref, "thresholds.yaml"): text for ref in (BASE_SHA, "main")}
+
+
+def saved(github):
+    return sorted((run["series"], run["agent"]) for run in github.stored() if run.get("pull_request") == 7)
+
+
+def test_a_required_check_fails_a_dear_run_and_the_queue_leaves_its_comment(example, github):
+    add(github.history, ordinary(cost=0.02, series="review", repository=REPOSITORY, started_at=None))
+    dear = example("workflows/required-check.yml", opened())
+    [comment] = github.comments[7]
+    assert dear.jobs == {"agent": "success", "post": "success", "gate": "failure"}
+    assert dear.reviews == [POSTED] and "ci-bench-accept" in comment["body"]
+    assert saved(github) == [("review", "claude-code")]
+
+    github.pulls[7], before = pull(7), dict(comment)
+    group = {"head_ref": f"refs/heads/gh-readonly-queue/main/pr-7-{BASE_SHA}", "base_ref": "refs/heads/main"}
+    payload = event(merge_group=group | {"head_sha": "c" * 40, "base_sha": BASE_SHA}, sender={"type": "User"})
+    queued = example("workflows/required-check.yml", payload, "merge_group")
+    assert queued.green and queued.jobs["gate"] == "success" and "No agent ran" in queued.log
+    assert queued.reviews == [] and github.comments[7] == [before]
+
+
+@pytest.mark.parametrize(
+    ("payload", "token", "comments"),
+    [(opened(head="fork/shop"), READ_TOKEN, 0), (opened(sender="Bot"), WRITE_TOKEN, 1)],
+    ids=["fork", "dependabot"],
+)
+def test_a_required_check_passes_where_there_are_no_secrets(example, github, payload, token, comments):
+    done = example("workflows/required-check.yml", payload, token=token, secrets={})
+    assert done.green and done.jobs["gate"] == "success" and "No agent ran" in done.log
+    assert (done.reviews, github.stored(), len(github.comments.get(7, []))) == ([], [], comments)
+
+
+def test_a_required_check_counts_a_killed_agents_spend_and_fails(example, github):
+    done = example("workflows/required-check.yml", opened(), STUB_IS_KILLED=1)
+    assert (done.jobs["agent"], done.jobs["gate"]) == ("failure", "failure")
+    assert [run["cost_usd"] for run in github.stored()] == [pytest.approx(0.0739, abs=1e-4)]
+
+
+def test_two_agents_are_judged_apart_even_if_the_first_gate_fails(example, github):
+    set_thresholds(github, "series: {bugs: {metrics: {cost_usd: {max: 0.05}}}}")
+    done = example("workflows/two-agents.yml", opened())
+    assert not done.green and done.reviews == [f"### Security review\n\n{REVIEW}\n", REVIEW]
+    assert saved(github) == [("bugs", "claude-code"), ("security", "codex")] and len(github.comments[7]) == 2
+    assert {run["series"]: run["status"] for run in github.stored()} == {"bugs": "fail", "security": "learning"}
+
+
+def test_two_callers_get_a_series_each_and_the_organisations_policy(example, github):
+    policy = (EXAMPLES / "organisation/policy.yaml").read_text(encoding="utf-8")
+    github.add_policy("ORG/platform/policy.yaml@main", policy.replace("{max: 5}", "{max: 0.05}"))
+    set_thresholds(github, (EXAMPLES / "organisation/thresholds.yaml").read_text(encoding="utf-8"))
+    done = example("organisation/caller.yml", opened(), secrets=SECRETS | {"POLICY_TOKEN": POLICY_TOKEN})
+    assert not done.green and done.reviews == [POSTED] * 2 and len(github.comments[7]) == 2
+    # A series starts with the calling workflow's name on GitHub, and with the called one's under act.
+    statuses = {run["series"].partition("/")[2]: run["status"] for run in github.stored()}
+    assert statuses == {"bugs": "fail", "security": "learning"}
+
+
+@pytest.mark.parametrize(
+    ("name", "review", "series", "agent"),
+    [
+        ("claude.yml", REVIEW, "Review/review", "claude-code"),
+        ("gemini.yml", POSTED, "review", "gemini-cli"),
+    ],
+    ids=["claude", "gemini"],
+)
+def test_the_review_is_posted_and_its_run_is_saved(example, github, name, review, series, agent):
+    done = example(f"workflows/{name}", opened())
+    assert done.green and done.reviews == [review] and len(github.comments[7]) == 1
+    assert saved(github) == [(series, agent)]
+
+
+def test_a_forks_run_reaches_the_gate_that_can_comment(example, github):
+    script = Path("run-agent.sh")
+    script.write_text(f"#!/bin/sh\nexec {STUB_AGENT} script\n", encoding="utf-8")
+    script.chmod(0o755)
+    assert example("workflows/fork-agent.yml", opened(head="fork/shop"), token=READ_TOKEN, secrets={}).green
+
+    github.pulls[7] = pull(7, "fork/shop")
+    head = {"head_sha": "a" * 40, "head_branch": "change-7", "head_repository": {"full_name": "fork/shop"}}
+    payload = event(workflow_run={"id": 1, "event": "pull_request", "conclusion": "success", **head})
+    assert example("workflows/fork-gate.yml", payload, "workflow_run").green
+    [comment] = github.comments[7]
+    assert "$0.10" in comment["body"] and github.stored() == []
