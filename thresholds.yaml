@@ -3,6 +3,11 @@
 # The built-in values of ci-bench. Copy this file to the root of your repository, and keep what you change.
 # docs/thresholds.md describes every key.
 
+# A file whose keys apply where this one has none: OWNER/REPO/PATH@REF, or a path.
+# Release 1.0.0 refuses this key, as it does `also`, `exclude` and `setup`, so they stand in comments.
+#
+# extends: my-org/platform/policy.yaml@main
+
 # log: z-scores on a log scale, failing on a rise only. classic: (value - mean) / stddev, failing on either side.
 method: log
 
@@ -15,6 +20,8 @@ baseline:
   min_runs: 10      # with fewer, only `max` applies
   since: null       # a date: start again from there, after an intended change
   include: all      # or default-branch, to leave pull requests out
+  # also: []        # earlier names of a series; give it under `series`
+  # exclude: []     # ids of runs that join no baseline
 
 # These are the values of `method: log`. They stand in comments, so that `method: classic` alone gives that
 # method's own: fail_z 2, no warn_z and no min_increase. `max` is a hard cap, and worth setting from day one.
@@ -27,7 +34,6 @@ baseline:
 #   complexity:   {warn_z: 2, fail_z: 3, min_increase: 10, max: null}
 
 # A change to the model, the caching, the instructions or the tools, by what it does to the cost of the usual work.
-# A release before the set-up check refuses this key, so it stands in a comment.
 #
 # setup:
 #   warn_ratio: 1.2

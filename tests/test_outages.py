@@ -4,7 +4,6 @@ import copy
 import shutil
 import threading
 import time
-from itertools import count
 
 import pytest
 
@@ -13,9 +12,8 @@ from tests.support.github import git
 
 PATIENCE = 1  # seconds, in place of the real time-outs. Git takes no less
 FAULTS = ("502", "time-out", "time-out after the work", "rate limit")
-# The dear run is over the base's cap. Under the built-in thresholds it would be an outlier, which is not enough here.
-THRESHOLDS = "metrics: {cost_usd: {max: 5}}"
-NORMAL, DEAR = 1, 9
+THRESHOLDS = "metrics: {cost_usd: {max: 1.1}}"
+NORMAL, DEAR = 1, 1.15  # only the base's cap tells them apart
 
 
 class Outage:
@@ -23,11 +21,12 @@ class Outage:
 
     def __init__(self, github, fault, nth, *, lasts):
         self.github, self.fault, self.nth, self.lasts = github, fault, nth, lasts
-        self.numbers, self.hit, self.ended = count(1), None, threading.Event()
+        self.kinds, self.hit, self.ended = [], None, threading.Event()
 
     def __call__(self, request):
         kind = request.method, request.path, request.query.get("service")
-        if next(self.numbers) == self.nth:
+        self.kinds.append(kind)
+        if len(self.kinds) == self.nth:
             self.hit = kind
         elif not (self.lasts and kind == self.hit):
             return None
@@ -58,15 +57,22 @@ def jobs_with_a_fault(action, github, learnt, no_pauses, monkeypatch, tmp_path):
         request["head"]["sha"] = "e" * 40
         comments = copy.deepcopy(github.comments)
         shutil.copytree(github.remote, tmp_path / "before.git")
-        for nth in count(1):
-            github.comments = copy.deepcopy(comments)
+
+        def job_with(outage):
+            github.comments, github.interfere = copy.deepcopy(comments), outage
             shutil.copytree(tmp_path / "before.git", github.remote, dirs_exist_ok=True)
-            outage = github.interfere = Outage(github, fault, nth, lasts=lasts)
             job = action(payload={"pull_request": request}, run=costing(cost), exit=None, **inputs)
             outage.ended.set()
-            if outage.hit is None:
-                assert nth > 15  # so many requests has a job
-                return
+            return job
+
+        job_with(calm := Outage(github, fault, 0, lasts=False))
+        assert len(calm.kinds) > 15
+        for nth, kind in enumerate(calm.kinds, 1):
+            is_a_write = kind[0] != "GET" and "upload-pack" not in kind[1]
+            if (lasts and kind in calm.kinds[: nth - 1]) or (fault == "time-out after the work" and not is_a_write):
+                continue
+            job = job_with(outage := Outage(github, fault, nth, lasts=lasts))
+            assert outage.hit
             yield job, outage.hit
 
     return each
@@ -88,7 +94,7 @@ def check_the_comment(job, github, hit):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
-@pytest.mark.parametrize(("cost", "has_comment"), [(NORMAL, True), (DEAR, False)])
+@pytest.mark.parametrize(("cost", "has_comment"), [(NORMAL, False), (DEAR, True)])
 def test_one_fault(jobs_with_a_fault, github, fault, cost, has_comment):
     for job, hit in jobs_with_a_fault(fault, cost, has_comment=has_comment, on_error="warn"):
         check_the_verdict(job, cost, "warn", hit)

@@ -52,7 +52,7 @@ def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool 
 def error(message: str, estimates: Sequence[str] = (), *, is_excused: bool = False) -> str:
     lines = _with_bold_leads([Remark("The diff:", estimate) for estimate in estimates])
     if is_excused:
-        lines.append("The step passes all the same, since `on-error` is `warn`. Run the job again to have it judged.")
+        lines.append("The step passes all the same, since `on-error` is `warn`. The run was neither judged nor saved.")
     heading = f"### {ICONS['warn' if is_excused else 'fail']} ci-bench could not judge this run"
     return _paragraphs([heading, code(message, 2000), *lines]) + "\n"
 
