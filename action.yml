@@ -59,6 +59,8 @@ inputs:
     description: That server's token.
   monitor-cwd:
     description: Only that server's sessions in this working directory.
+  python:
+    description: The Python to run on, 3.11 or later, as a path or a command. Unset, it is a working one on the runner, else setup-python's.
 
 outputs:
   status:
@@ -95,21 +97,29 @@ outputs:
 runs:
   using: composite
   steps:
+    - id: find
+      name: Look for a Python on the runner
+      if: inputs.python == ''
+      continue-on-error: true
+      # Some containers have no bash, and GitHub offers no sh on Windows.
+      shell: ${{ runner.os == 'Windows' && 'bash' || 'sh' }}
+      run: . "$GITHUB_ACTION_PATH/action/find_python.sh"
     - id: python
+      if: inputs.python == '' && steps.find.outputs.python-path == ''
+      continue-on-error: true # the next step reports it, as `on-error` asks
       uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
       with:
         python-version: "3.11 - 3.13"
         update-environment: false
     - id: gate
       name: Judge the run
-      shell: bash
-      # -I keeps a venv.py or yaml.py in the checkout from being imported.
-      run: |
-        # In a container or on a self-hosted runner, setup-python's build must be shown its own library.
-        "$CI_BENCH_PYTHON" -I -c '' 2>/dev/null || export LD_LIBRARY_PATH="${CI_BENCH_PYTHON%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
-        "$CI_BENCH_PYTHON" -I "$GITHUB_ACTION_PATH/action/launch.py"
+      shell: ${{ runner.os == 'Windows' && 'bash' || 'sh' }}
+      run: . "$GITHUB_ACTION_PATH/action/start.sh"
       env:
-        CI_BENCH_PYTHON: ${{ steps.python.outputs.python-path }}
+        CI_BENCH_PYTHON: ${{ inputs.python }}
+        CI_BENCH_RUNNER_PYTHON: ${{ steps.find.outputs.python-path }}
+        CI_BENCH_PASSED_OVER: ${{ steps.find.outputs.passed-over }}
+        CI_BENCH_SETUP_PYTHON: ${{ steps.python.outputs.python-path }}
         CI_BENCH_MATRIX: ${{ inputs.matrix }}
         CI_BENCH_JOB_TOKEN: ${{ github.token }}
         CI_BENCH_SESSION: ${{ inputs.session }}

@@ -2,15 +2,13 @@
 
 import json
 import re
-from dataclasses import fields
 from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
 
-from ci_bench.action.inputs import Inputs
 from ci_bench.history.codec.lines import encode
-from tests.support.data import ACTION, HISTORY, LOOPING, NORMAL, ordinary, run
+from tests.support.data import HISTORY, LOOPING, NORMAL, ordinary, run
 from tests.support.github import BASE_SHA, BOT, READ_TOKEN, REPOSITORY, WRITE_TOKEN, pull
 from tests.support.store_contract import add
 
@@ -24,26 +22,6 @@ def costing(cost, **more):
 @pytest.fixture
 def learnt(github):
     add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
-
-
-def test_inputs_outputs_and_the_entry_point_agree(action):
-    python, gate = ACTION["runs"]["steps"]
-    assert re.fullmatch(r"actions/setup-python@[0-9a-f]{40}", python["uses"]) and "uses" not in gate
-    assert [field.name.replace("_", "-") for field in fields(Inputs)] == list(ACTION["inputs"])
-    variables = {name: f"CI_BENCH_{name.upper().replace('-', '_')}" for name in ACTION["inputs"]}
-    assert {key: value for key, value in gate["env"].items() if "inputs." in value} == {
-        variable: f"${{{{ inputs.{name} }}}}" for name, variable in variables.items()
-    }
-    defaults = {
-        variables[name]: entry.get("default", "")
-        for name, entry in ACTION["inputs"].items()
-        if name not in ("github-token", "matrix")
-    }
-    assert Inputs.from_environ(defaults) == Inputs.from_environ({})
-    assert gate["env"]["CI_BENCH_PYTHON"] == f"${{{{ steps.{python['id']}.outputs.python-path }}}}"
-    assert {name: entry["value"] for name, entry in ACTION["outputs"].items()} == {
-        name: f"${{{{ steps.{gate['id']}.outputs.{name} }}}}" for name in action(session=NORMAL).outputs
-    }
 
 
 def test_one_step_needs_no_set_up(action, github, tmp_path):

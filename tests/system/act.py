@@ -45,9 +45,12 @@ def act(github, cache_folder, tmp_path):
         shutil.copytree(ROOT / name, action / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "action.yml", action)
     stub.mkdir()  # the real one downloads Python
-    composite = {"using": "composite", "steps": [{"run": "true", "shell": "bash"}]}
+    script = 'echo SETUP-PYTHON RAN; [ -z "$SETUP_PYTHON_EXITS" ] || exit "$SETUP_PYTHON_EXITS"\n'
+    script += f'echo "path={sys.executable}" >>"$GITHUB_OUTPUT"'
+    composite = {"using": "composite", "steps": [{"id": "stub", "run": script, "shell": "sh"}]}
     (stub / "action.yml").write_text(
-        yaml.dump({"outputs": {"python-path": {"value": sys.executable}}, "runs": composite}), encoding="utf-8"
+        yaml.dump({"outputs": {"python-path": {"value": "${{ steps.stub.outputs.path }}"}}, "runs": composite}),
+        encoding="utf-8",
     )
     project.mkdir()
     for module in ("venv", "yaml", "json"):

@@ -1,0 +1,36 @@
+# shellcheck shell=sh
+# Runs launch.py with the Python that was given, found or set up, or says why there is none.
+
+# shellcheck source=action/check_python.sh
+. "$GITHUB_ACTION_PATH/action/check_python.sh"
+
+# Leaves what give_up in launch.py leaves.
+give_up() {
+  level=error status=2
+  # shellcheck disable=SC2086 # splitting drops the space around the word
+  set -- "$1" ${CI_BENCH_ON_ERROR:-}
+  case $#:${2:-} in 2:[Ww][Aa][Rr][Nn]) level=warning status=0 ;; esac
+  printf '::%s title=ci-bench::%s\n' "$level" "$1"
+  printf 'status=error\nverdict=Could not judge\n' >>"${GITHUB_OUTPUT:-/dev/null}"
+  printf '\n**ci-bench: Could not judge.** %s\n' "$1" >>"${GITHUB_STEP_SUMMARY:-/dev/null}"
+  exit "$status"
+}
+
+python=${CI_BENCH_PYTHON:-${CI_BENCH_RUNNER_PYTHON:-${CI_BENCH_SETUP_PYTHON:-}}}
+python=${python%%"$newline"*}
+none_found="The runner has no Python for ci-bench${CI_BENCH_PASSED_OVER:+ ($CI_BENCH_PASSED_OVER)}"
+remedy="Install Python 3.11 or later in the image or an earlier step, or name one in the input \`python\`."
+[ -n "$python" ] || give_up "$none_found, and setup-python failed; its lines above say why. $remedy"
+
+# In a container or on a self-hosted runner, setup-python's build must be shown its own library.
+if ! "$python" -V >/dev/null 2>&1 </dev/null; then
+  export LD_LIBRARY_PATH="${python%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+fi
+if ! check_python "$python"; then
+  if [ -n "${CI_BENCH_PYTHON:-}" ]; then
+    give_up "Set the input \`python\` to Python 3.11 or later, or leave it out: $python $reason"
+  fi
+  give_up "$none_found, and setup-python's build $reason. $remedy"
+fi
+# -I keeps a venv.py or yaml.py in the checkout from being imported. -B, because the Action's folder may be the checkout.
+"$python" -I -B "$GITHUB_ACTION_PATH/action/launch.py"
