@@ -30,6 +30,7 @@ class GitFailed(HistoryError):
 class Scratch:
     def __init__(self, name: str, url: str, environ: Mapping[str, str], token: GitToken | None) -> None:
         self._name = name
+        self._is_writing = False  # whether the latest command was part of a save
         self._environs, self._secrets = git_environments(url, environ, token)
         try:
             self._folder = tempfile.TemporaryDirectory(prefix="ci-bench-", ignore_cleanup_errors=True)
@@ -112,6 +113,7 @@ class Scratch:
     def _run(
         self, arguments: tuple[str, ...], input: bytes, environ: dict[str, str]
     ) -> subprocess.CompletedProcess[bytes]:
+        self._is_writing = arguments[0] in ("fast-import", "push")
         try:
             return process.run(["git", f"--git-dir={self._git_dir}", *arguments], input, environ)
         except subprocess.TimeoutExpired:
@@ -124,7 +126,7 @@ class Scratch:
 
     def _failure_of(self, done: subprocess.CompletedProcess[bytes], headers: Headers) -> GitFailed:
         lines = [line for line in done.stderr.decode(errors="replace").splitlines() if not line.startswith("hint:")]
-        permission = "contents: write" if "push" in done.args else "contents: read"
+        permission = "contents: write" if self._is_writing else "contents: read"
         fault = fault_in("\n".join(lines), headers, permission, self._paths)
         if fault == faults.UNKNOWN and shutil.disk_usage(self._folder.name).free < _NEARLY_FULL_BYTES:
             fault = faults.SCRATCH_FULL  # git does not always say why a write failed
@@ -134,5 +136,6 @@ class Scratch:
         return self.failure(fault, clean(complaint, 400), headers.retry_after)
 
     def failure(self, fault: Fault, detail: str = "", retry_after: int | None = None) -> GitFailed:
-        message = f"{self._name}: {fault.cause}; {fault.advice}"
+        doing = "written" if self._is_writing else "read"
+        message = f"{self._name}: the history cannot be {doing}: {fault.cause}; {fault.advice}"
         return GitFailed(f"{message} ({detail})" if detail else message, fault, retry_after)
