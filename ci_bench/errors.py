@@ -46,7 +46,7 @@ class ThresholdsError(CiBenchError):
 
 
 class ThresholdsUnreachable(ThresholdsError):
-    """An outage keeps the file, or one that it extends, from being read."""
+    """An outage or an expired token keeps the file, or one that it extends, from being read."""
 
 
 class BrokenThresholds(ThresholdsError):
@@ -94,12 +94,23 @@ def as_ci_bench_error(error: Exception) -> CiBenchError:
     if isinstance(error, CiBenchError):
         return error
     if isinstance(error, MemoryError):
-        return CiBenchError("out of memory; the input is too large for this machine")
+        return InputError("out of memory; the input is too large for this machine")
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}"
     bug = Bug(f"a bug in ci-bench ({where}); please report it")
     bug.traceback = traceback_of(error)
     return bug
+
+
+@contextmanager
+def no_excuses() -> Iterator[None]:
+    """Once a run has failed, no later error may leave the check green."""
+    try:
+        with bugs_as_errors():
+            yield
+    except CiBenchError as error:
+        error.is_excusable = False
+        raise
 
 
 def estimates_in(error: Exception) -> Sequence[str]:

@@ -309,7 +309,7 @@ def test_a_job_that_cannot_judge_withdraws_the_last_verdict(action, github):
     assert "could not judge" in comment["body"] and "Learning" not in comment["body"]
 
 
-def test_an_api_that_is_down_leaves_the_verdict_and_says_what_was_missed(action, learnt):
+def test_an_api_that_is_down_leaves_the_verdict_and_says_what_was_missed(action, learnt, no_pauses):
     job = action(run=costing(9), environ={"GITHUB_API_URL": "http://127.0.0.1:1"}, exit=1)
     assert "built-in thresholds apply" in job.summary and "comment was not posted" in job.log
 

@@ -10,8 +10,9 @@ import pytest
 
 from ci_bench import measure
 from tests.support.agents import as_written_now, plant
-from tests.support.data import NORMAL, RECORDINGS, costing
-from tests.support.github import BASE_SHA, pull
+from tests.support.data import NORMAL, RECORDINGS, costing, final, write_lines
+from tests.support.github import BASE_SHA, commit_all, pull
+from tests.support.store_contract import add
 
 AN_HOUR_AGO = datetime.now(UTC) - timedelta(hours=1)
 FIGURES = ("cost_usd", "total_tokens", "tool_calls", "subagents", "outcome")
@@ -235,7 +236,8 @@ def test_a_file_that_gives_no_session_is_not_taken_for_no_agent(gate, job):
     assert "no session can be read" in gate(on_error="warn", exit=2).log
 
 
-def test_opencode_is_named(gate, tmp_path):
+def test_opencode_is_named_even_beside_a_session(agent, gate, tmp_path):
+    agent("claude/a_simple")
     (tmp_path / "home/.local/share/opencode").mkdir(parents=True)
     (tmp_path / "home/.local/share/opencode/opencode.db").write_bytes(b"SQLite format 3")
     assert "opencode has been at work" in gate().summary
@@ -244,3 +246,76 @@ def test_opencode_is_named(gate, tmp_path):
 def test_paths_can_stand_beside_auto(agent, gate):
     agent("codex/simple")
     assert len(runs_in(gate(session=f"Auto\n{NORMAL}"))) == 2
+
+
+def test_no_agent_is_a_warning_on_a_push_too(gate):
+    outputs = gate("push", {"ref": "refs/heads/main"}).outputs
+    assert (outputs["status"], outputs["verdict"]) == ("warn", "No agent ran")
+
+
+def test_what_a_gate_could_not_judge_is_left_for_its_second_try_alone(agent, gate, github, no_pauses):
+    agent("claude/a_simple")
+    github.faults[r"\.git/"] = 503, b""
+    gate(series="first", exit=2)
+    github.faults.clear()
+    assert gate(series="second").outputs["verdict"] == "No agent ran"
+    assert gate(series="first").outputs["cost-usd"] == "0.100302"
+
+
+def test_a_committed_gemini_log_is_not_this_jobs_spend(gate, tmp_path):
+    (tmp_path / "workspace/gemini-artifacts").mkdir()
+    shutil.copy(RECORDINGS / "gemini/simple_json/stdout.log", tmp_path / "workspace/gemini-artifacts")
+    commit_all(tmp_path / "workspace")
+    assert gate().outputs["verdict"] == "No agent ran"
+
+
+def test_a_copy_of_a_session_that_another_job_saved_is_no_run(agent, gate, github):
+    add(github.history, measure(agent("claude/g_loop", date=AN_HOUR_AGO)))
+    assert gate().outputs["verdict"] == "No agent ran"
+
+
+def test_a_restored_session_gives_way_to_the_execution_file(agent, gate, job):
+    agent("claude/g_loop", date=AN_HOUR_AGO)
+    shutil.copy(NORMAL, job.temp / "claude-execution-output.json")
+    assert len(runs_in(gate())) == 1
+
+
+def test_a_resume_that_only_the_execution_file_shows_is_not_lost(gate, job):
+    for cost in (0.1, 500):
+        write_lines(job.temp / "claude-execution-output.json", [final(cost)])
+        assert gate().outputs["cost-usd"] == str(cost)
+
+
+def test_an_old_dead_link_in_the_home_does_not_taint_every_run(agent, gate, tmp_path):
+    agent("claude/a_simple")
+    (tmp_path / "home/.claude/projects/other").mkdir()
+    (tmp_path / "home/.claude/projects/other/memory").symlink_to("gone")
+    assert "unread_files" not in runs_in(gate())[0].get("notes", [])
+
+
+def test_dependabots_bump_of_another_workflow_needs_no_policy(gate, github):
+    github.files["main", "thresholds.yaml"] = "extends: acme/policy/org.yaml@main"
+    path, text = ".github/workflows/lint.yml", "jobs: {a: {steps: [{uses: actions/checkout@v%d}]}}"
+    request = github.open_pull(8, {path: text % 5}, {path: text % 6})
+    environ = {"GITHUB_WORKFLOW_REF": "acme/shop/.github/workflows/review.yml@refs/pull/8/merge"}
+    assert gate("pull_request", {"pull_request": request}, environ=environ, exit=None).exit == 0
+
+
+def test_a_fork_made_between_two_gates_is_paid_for_once(gate, tmp_path):
+    files = plant("claude/f_forked", tmp_path / "home/.claude", tmp_path / "workspace")
+    whole = sum(each.cost_usd for each in measure(files))
+    sources = {
+        file: next(RECORDINGS.joinpath("claude/f_forked").rglob(file.name)).read_text(encoding="utf-8")
+        for file in files
+    }
+    parent, fork = sorted(files, key=lambda file: len(sources[file]))
+    before, cwd = datetime.now(UTC) - timedelta(seconds=30), tmp_path / "workspace"
+    fork.unlink()
+    parent.write_bytes(as_written_now(sources[parent], cwd, before).encode())
+    one = gate(series="a")
+    old = {json.loads(line).get("uuid") for line in sources[parent].splitlines()} - {None}
+    lines = sources[fork].splitlines(keepends=True)
+    dated = (as_written_now(line, cwd, before if json.loads(line).get("uuid") in old else None) for line in lines)
+    fork.write_bytes("".join(dated).encode())
+    two = gate(series="b")
+    assert float(one.outputs["cost-usd"]) + float(two.outputs["cost-usd"] or 0) == pytest.approx(whole)

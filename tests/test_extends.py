@@ -142,3 +142,37 @@ def test_the_command_line_reads_the_thresholds_at_a_ref(cli, tmp_path, monkeypat
     assert "--thresholds-ref" in cli("check", dear, "--thresholds-ref", "gone", "--on-error", "warn", status=2).err
     (tmp_path / "org.yaml").write_text("no: [", encoding="utf-8")
     assert "breaks the thresholds" in cli("check", NORMAL, "--thresholds-ref", base, "--on-error", "warn", status=2).err
+
+
+@pytest.mark.parametrize("is_down", [False, True])
+@pytest.mark.parametrize(("cost", "exit", "status"), [(4, 0, "error"), (6, 1, "fail")])
+def test_without_its_parent_only_a_files_own_cap_can_fail(
+    action, github, learnt, no_pauses, is_down, cost, exit, status
+):
+    github.files["main", "thresholds.yaml"] = f"extends: {POLICY}\n{CAP}"
+    if is_down:
+        github.faults["acme/policy"] = 502, b""
+    assert action(run=costing(cost), on_error="warn", exit=exit).outputs["status"] == status
+
+
+def test_an_edit_is_not_blamed_for_a_policy_that_the_base_cannot_read_either(action, github):
+    base = f"extends: {POLICY}"
+    request = github.open_pull(7, {"thresholds.yaml": base}, {"thresholds.yaml": f"{base}\n{CAP}"})
+    assert "breaks" not in action(payload={"pull_request": request}, run=costing(1), on_error="warn").log
+
+
+def test_a_file_that_the_thresholds_link_to_is_not_quoted(action, github, tmp_path):
+    write(private="launch_code: 1234")
+    request = github.open_pull(7, {"thresholds.yaml": CAP}, {"thresholds.yaml": "../private.yaml"})
+    (tmp_path / "workspace/thresholds.yaml").symlink_to("../private.yaml")
+    assert "launch_code" not in str(
+        [action(payload={"pull_request": request}, run=costing(6), exit=1), github.comments]
+    )
+
+
+def test_a_glob_of_prices_wins_over_the_parents_exact_name():
+    write(
+        org="prices: {claude-a: {input: 1, output: 1}}",
+        own='extends: org.yaml\nprices: {"claude-*": {input: 2, output: 2}}',
+    )
+    assert list(load_thresholds("own.yaml").prices) == ["claude-*"]

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from junitparser import JUnitXml
 
-from ci_bench import Run, judge, measure
+from ci_bench import CiBenchError, Run, judge, measure
 from ci_bench.model.run import ModelUse
 from tests.support.data import LOOPING, NORMAL, RECORDINGS, costing, ordinary, run, thresholds, write_lines
 from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY, pull
@@ -166,7 +166,14 @@ def test_a_missing_session_is_excused_but_a_wrong_one_or_a_wrong_input_is_not(ac
 @pytest.mark.parametrize("base", [{}, {"thresholds.yaml": CAP}])
 @pytest.mark.parametrize("is_checked_out", [False, True])
 @pytest.mark.parametrize(
-    "broken", ["not: [yaml", "metrix: {}", "extends: thresholds.yaml", "extends: o/r/gone.yaml@v1"]
+    "broken",
+    [
+        "not: [yaml",
+        "metrix: {}",
+        "extends: thresholds.yaml",
+        "extends: o/r/gone.yaml@v1",
+        pytest.param(f"extends: o/r/{'é' * 12000}@v1", id="long"),
+    ],
 )
 def test_a_pull_request_that_breaks_its_thresholds_fails(action, github, checkout, base, is_checked_out, broken):
     request = github.open_pull(7, base, {"thresholds.yaml": broken})
@@ -283,3 +290,67 @@ def test_packed_run_survives_a_secret_that_masks_braces(action, learnt):
     assert action(run=outputs["packed-run"], exit=1).outputs["cost-usd"] == "9"
     assert "secret masks" in action(run="", exit=2).log
     assert "limit" in action(run=gzip.compress(b" " * 2**24).hex(), exit=2).log
+
+
+def test_an_outage_while_measuring_does_not_let_a_pull_requests_prices_in(action, github, checkout, no_pauses):
+    checkout('prices: {"*": {input: 0.001, output: 0.001}}')
+    github.faults["contents"] = BAD_GATEWAY
+    assert action(mode="measure", session=LOOPING).outputs["cost-usd"] == "0.161445"
+
+
+@pytest.mark.parametrize("absent", ["missing", "empty"])
+@pytest.mark.parametrize(("cap", "exit", "status"), [(0.12, 1, "fail"), (5, 0, "error")])
+def test_a_missing_session_does_not_excuse_the_one_beside_it(action, github, tmp_path, absent, cap, exit, status):
+    github.files["main", "thresholds.yaml"] = f"metrics: {{cost_usd: {{max: {cap}}}}}"
+    (tmp_path / "empty").touch()
+    assert action(session=f"{LOOPING}\n{tmp_path / absent}", on_error="warn", exit=exit).outputs["status"] == status
+    action(session=f"{LOOPING}\n{tmp_path / absent}", exit=2)
+
+
+@pytest.mark.parametrize("inputs", [{"run": costing(1)}, {"run": ""}, {"run": "no agent ran"}])
+@pytest.mark.parametrize("base", [CAP, "extends: acme/private/org.yaml@v1"])
+def test_no_other_error_excuses_breaking_the_thresholds(action, github, no_pauses, base, inputs):
+    request = github.open_pull(7, {"thresholds.yaml": base}, {"thresholds.yaml": "not: [yaml"})
+    github.faults[r"\.git/"] = 503, b""
+    assert "breaks the thresholds" in action(payload={"pull_request": request}, on_error="warn", exit=2, **inputs).log
+
+
+def test_broken_thresholds_are_seen_when_the_checkout_is_the_bases(action, github, checkout):
+    request = github.open_pull(7, {"thresholds.yaml": CAP}, {"thresholds.yaml": "not: [yaml"})
+    checkout(CAP)
+    action("pull_request_target", {"pull_request": request}, run=costing(1), exit=2)
+
+
+def test_a_new_cap_holds_while_the_history_is_down(action, github, checkout, no_pauses):
+    checkout(CAP)
+    github.faults[r"\.git/"] = 503, b""
+    assert action(run=costing(500), on_error="warn", exit=None).exit == 1
+
+
+@pytest.mark.parametrize("target", ["ci_bench.workflows.case.with_their_diffs", "ci_bench.render.junit.junit"])
+def test_a_fault_of_ours_does_not_excuse_a_cap(action, github, monkeypatch, target):
+    def fail(*arguments):
+        raise CiBenchError("the disk is full")
+
+    github.files["main", "thresholds.yaml"] = CAP
+    monkeypatch.setattr(target, fail)
+    assert action(run=costing(500), on_error="warn", exit=None).exit != 0
+    action(run=costing(1), on_error="warn")
+
+
+def test_an_expired_token_does_not_pass_a_run_under_the_built_in_values(action, github):
+    github.faults["/api/"] = 401, {"message": "Bad credentials"}
+    assert "has expired" in action(run=costing(500), baseline="history.jsonl", exit=2).log
+
+
+def test_an_outage_does_not_take_a_large_pull_requests_room(action, github, no_pauses):
+    runs = ordinary(60, series="Review/agent", repository=REPOSITORY)
+    for number, each in enumerate(runs):
+        each.pull_request, each.changed_lines = 100 + number, int(40 * 1.03**number)
+        each.cost_usd *= (each.changed_lines / 100) ** 0.8
+    add(github.history, runs)
+    github.pulls[7], github.changed[7] = pull(additions=2000, deletions=0), ["a.py"]
+    review = {"name": "pull_request_review", "run": costing(9), "on_error": "warn", "save": "false"}
+    action(**review)
+    github.faults["pulls/7$"] = BAD_GATEWAY
+    assert "room for this pull request's size" in action(**review).summary

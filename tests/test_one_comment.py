@@ -143,3 +143,21 @@ def test_a_push_does_not_take_a_forks_pull_request_from_a_branch_of_the_same_nam
     github.pulls[7] = pull(head="stranger/shop")
     action("push", {"ref": "x"}, run=costing(1), environ={"GITHUB_REF": "refs/heads/change-7", "GITHUB_SHA": "a" * 40})
     assert not github.comments and [each["repository"] for each in github.stored()] == [REPOSITORY]
+
+
+def test_a_rerun_of_the_triggering_workflow_is_no_second_step(action, github, learnt):
+    github.pulls[7] = pull()
+    about = {"id": 50, "event": "pull_request", "head_sha": "a" * 40, "head_branch": "change-7"}
+    about |= {"head_repository": {"full_name": REPOSITORY}, "html_url": "https://x/runs/50"}
+    own = {"GITHUB_RUN_ATTEMPT": 1}
+    action("workflow_run", {"workflow_run": about | {"run_attempt": 1}}, run=costing(9), environ=own, exit=1)
+    action("workflow_run", {"workflow_run": about | {"run_attempt": 2}}, run=costing(1), environ=own)
+    assert "Outlier" not in the_comment(github) and "set `series`" not in the_comment(github)
+
+
+def test_an_older_ci_run_on_the_same_commit_leaves_the_verdict_unless_it_is_run_again(action, github, learnt):
+    action(run=costing(9), environ=FIRST_ATTEMPT | {"GITHUB_RUN_ID": 51}, exit=1)
+    action(run=costing(1), environ=FIRST_ATTEMPT)
+    assert "Outlier" in the_comment(github)
+    action(run=costing(1), environ=FIRST_ATTEMPT | {"GITHUB_RUN_ATTEMPT": 2})
+    assert "(resolved)" in the_comment(github)

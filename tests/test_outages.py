@@ -44,13 +44,14 @@ class Outage:
 
 @pytest.fixture
 def jobs_with_a_fault(action, github, learnt, no_pauses, monkeypatch, tmp_path):
-    monkeypatch.setattr("ci_bench.github.client._TIMEOUT_SECONDS", PATIENCE)
-    git("config", "--global", "http.lowSpeedLimit", 1)
-    git("config", "--global", "http.lowSpeedTime", PATIENCE)
     github.files["main", "thresholds.yaml"] = THRESHOLDS
 
     def each(fault, cost, *, lasts=False, has_comment=True, **inputs):
         """Before each job, the pull request's comment shows the opposite verdict on an earlier commit."""
+        if fault.startswith("time-out"):
+            monkeypatch.setattr("ci_bench.github.client._TIMEOUT_SECONDS", PATIENCE)
+            git("config", "--global", "http.lowSpeedLimit", 1)
+            git("config", "--global", "http.lowSpeedTime", PATIENCE)
         if has_comment:
             action(payload={"pull_request": github.open_pull(7, {}, {})}, run=costing(NORMAL + DEAR - cost), exit=None)
         request = github.open_pull(7, {}, {"a.py": "1"})

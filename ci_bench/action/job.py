@@ -23,7 +23,7 @@ from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.environment import GitToken
 from ci_bench.history.protocol import History
 from ci_bench.history.unopened import Unopened
-from ci_bench.model.label import Writer
+from ci_bench.model.label import FIRST_ATTEMPT, Writer
 from ci_bench.model.place import Place
 from ci_bench.model.report import Report
 from ci_bench.model.series import series_name
@@ -56,7 +56,7 @@ class Job:
         self._series = series_name(inputs.series)
         self._has_named_series = bool(environ.get("CI_BENCH_SERIES", "").strip())
         self._workspace = Path(environ.get("GITHUB_WORKSPACE") or Path.cwd())
-        self._steps = EarlierSteps(environ, inputs.mode)
+        self._steps = EarlierSteps(environ, inputs.mode, self._series)
 
     def run(self) -> int:
         if self.inputs.mode == "measure":
@@ -70,7 +70,7 @@ class Job:
         if not isinstance(source, NoAgent):
             thresholds, task = self._thresholds(), self.inputs.task
             runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, task=task, for_a_later_check=True))
-        self._steps.note_runs((run.id for run in runs), self._series)
+        self._steps.note_runs(run.id for run in runs)
         outputs.show_figures(self.environ, runs, source.found if isinstance(source, FoundSessions) else None)
         return 0
 
@@ -93,7 +93,7 @@ class Job:
         files = outputs.files_for_a_report(self.environ)
 
         def show(report: Report, how_to_accept: str | None) -> None:
-            self._steps.note_runs((each.run.id for each in report.runs), self._series)
+            self._steps.note_runs(each.run.id for each in report.runs)
             outputs.show(self.environ, files, self.inputs.fail_on_outlier, report, how_to_accept)
 
         return CheckRequest(
@@ -106,8 +106,8 @@ class Job:
             suite=self.inputs.suite,
             is_enforced=self.inputs.fail_on_outlier,
             excuses_errors=self.inputs.on_error == "warn",
-            shares_its_series=self._steps.have_judged(self._series),
-            may_have_a_twin=self.environ.get("GITHUB_RUN_ATTEMPT") == "1" and not self._has_named_series,
+            shares_its_series=self._steps.have_judged_the_series,
+            may_have_a_twin=self.context.attempt == FIRST_ATTEMPT and not self._has_named_series,
         )
 
     def _source(self) -> RunSource:
@@ -149,7 +149,7 @@ class Job:
         return FoundSessions(
             found=found,
             since=datetime.fromtimestamp(window.since, UTC),
-            taken_ids=window.taken.keys(),
+            taken=window.taken,
             more_paths=self.inputs.paths,
             model=self.inputs.model,
             workers=workers,
@@ -208,7 +208,6 @@ class Job:
         context = self.context
         if not context.pull_request:
             return None
-        attempt = self.environ.get("GITHUB_RUN_ATTEMPT", "")
         return PullRequest(
             github=self.github,
             identity=identity,
@@ -217,7 +216,7 @@ class Job:
             series=self._series,
             accept_label=self.inputs.accept_label,
             when_to_comment=self.inputs.comment,
-            writer=Writer(commit=context.head or "", run_id=context.run_id, attempt=attempt),
+            writer=Writer(commit=context.head or "", run_id=context.run_id, attempt=context.attempt),
             is_an_estimate=self.inputs.mode == "estimate",
         )
 

@@ -79,7 +79,14 @@ def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery 
     none = {"status": "warn", "verdict": NO_AGENT, "run": NO_AGENT_RAN, "packed-run": packed(NO_AGENT_RAN)}
     runner.set_outputs(environ, figure_outputs([]) | none)
     log.warning(
-        "%s", " ".join([f"{NO_AGENT}.", notes.NO_SESSION_FOUND, *(notes.about_the_search(search) if search else ())])
+        "%s",
+        " ".join(
+            [
+                f"{NO_AGENT}.",
+                notes.NO_SESSION_FOUND,
+                *(notes.about_the_search(search, has_runs=False) if search else ()),
+            ]
+        ),
     )
 
 

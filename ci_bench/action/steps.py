@@ -13,9 +13,16 @@ from ci_bench.errors import InputError
 from ci_bench.readers.discovery import Discovery, Window
 
 
+class _Searched(Struct, frozen=True):
+    """How far the steps with `session: auto` have got."""
+
+    at: float = 0
+    sizes: dict[str, int] = field(default_factory=dict)  # of the files that they found
+
+
 class _Taken(Struct):
-    searched_at: float = 0  # by the last step with `session: auto`
-    sizes: dict[str, int] = field(default_factory=dict)  # of the files that such steps found
+    searched: _Searched = field(default_factory=_Searched)
+    unjudged: dict[str, _Searched] = field(default_factory=dict)  # by series: where a step without a verdict began
     sessions: dict[str, float] = field(default_factory=dict)  # when each was taken, by id
     series: set[str] = field(default_factory=set)
 
@@ -23,8 +30,8 @@ class _Taken(Struct):
 class EarlierSteps:
     """Each mode keeps its own notes, so that measuring a session does not hide it from the gate."""
 
-    def __init__(self, environ: Mapping[str, str], mode: str) -> None:
-        self._environ, self._taken, self._path = environ, _Taken(), None
+    def __init__(self, environ: Mapping[str, str], mode: str, series: str) -> None:
+        self._environ, self._series, self._taken, self._path = environ, series, _Taken(), None
         job = [environ.get(name) for name in ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")]
         if environ.get("RUNNER_TEMP"):
             digest = hashlib.sha256(ascii(job).encode()).hexdigest()[:12]
@@ -34,24 +41,28 @@ class EarlierSteps:
         self._began_at = self._now()
 
     def window(self, workspace: Path) -> Window:
-        taken = self._taken
-        since = taken.searched_at or _job_start(self._environ)
-        return Window(
-            environ=self._environ, workspace=workspace, since=since, sizes=dict(taken.sizes), taken=dict(taken.sessions)
-        )
+        """A step that tries again for a series gets what the first try could not judge."""
+        searched = self._taken.unjudged.get(self._series, self._taken.searched)
+        since, taken = searched.at or _job_start(self._environ), dict(self._taken.sessions)
+        return Window(environ=self._environ, workspace=workspace, since=since, sizes=searched.sizes, taken=taken)
 
-    def have_judged(self, series: str) -> bool:
-        return series in self._taken.series
+    @property
+    def have_judged_the_series(self) -> bool:
+        return self._series in self._taken.series
 
     def note_search(self, found: Discovery) -> None:
-        self._taken.searched_at = self._began_at
-        self._taken.sizes |= {str(file.path): file.size for file in found.files}
+        before = self._taken.searched
+        self._taken.unjudged.setdefault(self._series, before)
+        self._taken.searched = _Searched(
+            self._began_at, before.sizes | {str(file.path): file.size for file in found.files}
+        )
         self._write()
 
-    def note_runs(self, ids: Iterable[str], series: str) -> None:
+    def note_runs(self, ids: Iterable[str]) -> None:
+        self._taken.unjudged.pop(self._series, None)
         for id in ids:
             self._taken.sessions[id] = self._began_at
-            self._taken.series.add(series)
+            self._taken.series.add(self._series)
         self._write()
 
     def _now(self) -> float:

@@ -12,7 +12,7 @@ from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.cli.machine import terminal_is_narrower_than
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.errors import CiBenchError, InputError
+from ci_bench.errors import InputError, as_ci_bench_error
 from ci_bench.history.protocol import History
 from ci_bench.model.label import Label, timestamp
 from ci_bench.model.place import Place
@@ -132,10 +132,10 @@ def command(
 def _excusing(output_files: OutputFiles) -> Iterator[None]:
     try:
         yield
-    except CiBenchError as error:
-        if not output_files.excuses(error):
+    except Exception as error:
+        if isinstance(error, BrokenPipeError) or not output_files.excuses(error):
             raise
-        log.warning("Could not judge: %s", error)
+        log.warning("Could not judge: %s", as_ci_bench_error(error))
         raise SystemExit(0) from None
 
 

@@ -16,23 +16,40 @@ Read = Callable[[File], bytes | None]
 _IN_ANOTHER_REPOSITORY = re.compile(r"([\w-]+/(?!\.+/)[\w.-]+)/(.+?)@(\S+)")
 
 
-def load_with_parents(file: File, content: bytes, read: Read) -> Thresholds:
-    from ci_bench.config.loading import parse_thresholds  # which loads yaml
+class Chain:
+    """A file and its parents. If loading fails, it tells how far it got."""
 
-    chain = {file: parse_thresholds(content, str(file))}
-    while extends := (chain[file].extends or "").strip():
-        parent = _parent_of(file, extends)
-        _refuse_an_endless_chain([*chain, parent])
-        parents_content = read(parent)
-        if parents_content is None:
-            raise ThresholdsError(_not_found(file, parent))
-        file, chain[parent] = parent, parse_thresholds(parents_content, str(parent))
-    return reduce(on_top_of, reversed(chain.values()))
+    def __init__(self, file: File, content: bytes, read: Read) -> None:
+        self.last_file = file
+        self._content, self._read = content, read
+        self._loaded: dict[File, Thresholds] = {}
+
+    def load(self) -> Thresholds:
+        from ci_bench.config.loading import parse_thresholds  # which loads yaml
+
+        content: bytes | None = self._content
+        while True:
+            file = self.last_file
+            if content is None:
+                raise ThresholdsError(_not_found(list(self._loaded)[-1], file))
+            self._loaded[file] = parse_thresholds(content, str(file))
+            extends = (self._loaded[file].extends or "").strip()
+            if not extends:
+                return self.loaded
+            parent = _parent_of(file, extends)
+            _refuse_an_endless_chain([*self._loaded, parent])
+            self.last_file = parent
+            content = self._read(parent)
+
+    @property
+    def loaded(self) -> Thresholds:
+        """What the files that did load say."""
+        return reduce(on_top_of, reversed(self._loaded.values())) if self._loaded else Thresholds()
 
 
 def _parent_of(file: File, extends: str) -> File:
     """A path starts at the folder of the file that names it, and stays in that file's repository and commit."""
-    if "://" in extends or not extends.isprintable():
+    if "://" in extends or not extends.isprintable() or len(extends) > size_limits.NAME_CHARS:
         problem = f"`extends` takes OWNER/REPO/PATH@REF or a path, not {code(without_secrets(extends))}"
         raise ThresholdsError(f"{file}: {problem}")
     remote = _IN_ANOTHER_REPOSITORY.fullmatch(extends)

@@ -57,7 +57,7 @@ class ThresholdsSource(Struct, frozen=True, kw_only=True):
                 return self.repository.file_at(file.path, file.ref)
             return None
         except GitHubError as error:
-            kind = ThresholdsUnreachable if error.is_outage else ThresholdsError
+            kind = ThresholdsUnreachable if error.is_outage or error.status == 401 else ThresholdsError
             problem = f"{code(str(file), 200)} cannot be read ({code(str(error), 200)})"
             raise kind(f"{problem}; {error.advice('`contents: read`')}") from None
 

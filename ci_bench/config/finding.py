@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from ci_bench.config.choice import Purpose, RepositoryCopy, choose_thresholds
-from ci_bench.config.extending import load_with_parents
+from ci_bench.config.extending import Chain
 from ci_bench.config.files import File, ThresholdsSource, same_text
 from ci_bench.config.proposal import Proposal
 from ci_bench.config.thresholds import DEFAULT_FILE, Thresholds
@@ -31,6 +31,7 @@ class FoundThresholds(Struct):
     notes: list[ThresholdsNote] = field(default_factory=list)
     are_proposed: bool = False  # the pull request may have written them, so they may only tighten the built-in ones
     error: ThresholdsError | None = None  # a run can fail under them, but it cannot pass
+    are_incomplete: bool = False  # a parent is lacking, which could loosen anything but a cap
 
     @property
     def are_a_fallback(self) -> bool:
@@ -104,21 +105,12 @@ class _Finder:
         return _Committed("missing", files[0])
 
     def _from_the_repository(self) -> FoundThresholds:
-        committed, parents = self._committed, []
-
-        def read_parent(file: File) -> bytes | None:
-            parents.append(file)
-            return self._source.read(file)
-
+        committed = self._committed
+        chain = Chain(committed.file, committed.content, self._source.read)
         try:
-            found = FoundThresholds(load_with_parents(committed.file, committed.content, read_parent))
+            found = FoundThresholds(chain.load())
         except ThresholdsError as error:
-            # The pull request that mends the file must be able to pass. One that drops a policy mends nothing.
-            is_ours = all(file.is_committed_here for file in parents) and not isinstance(error, ThresholdsUnreachable)
-            mended = self._proposed() if is_ours else None
-            if mended is None:
-                raise
-            return FoundThresholds(mended, [ThresholdsNote("base is broken", self._name)], are_proposed=True)
+            return self._with_a_broken_base(chain, error)
         is_checked_out = self._local is not None or self._checkout is not None
         if is_checked_out and not same_text(self._local, committed.content):
             found.notes.append(ThresholdsNote("checkout differs", self._name))
@@ -128,40 +120,57 @@ class _Finder:
             found.error = error
         return found
 
+    def _with_a_broken_base(self, chain: Chain, error: ThresholdsError) -> FoundThresholds:
+        """The pull request that mends the file must be able to pass. One that drops a policy mends nothing."""
+        proposed = self._proposed(fails_at_the_base=chain.last_file)
+        is_our_mistake = chain.last_file.is_committed_here and not isinstance(error, ThresholdsUnreachable)
+        if proposed is not None and is_our_mistake:
+            return FoundThresholds(proposed, [ThresholdsNote("base is broken", self._name)], are_proposed=True)
+        return self._in_part(chain, error)
+
+    def _in_part(self, chain: Chain, error: ThresholdsError) -> FoundThresholds:
+        if self._purpose != "judge, excusing errors":
+            raise error
+        return FoundThresholds(chain.loaded, error=error, are_incomplete=True)
+
     def _without_the_repository(self) -> FoundThresholds:
         if self._committed.error:
             return self._fallback(self._committed.error)
+        proposed = self._proposed() if self._committed.state == "missing" else None
+        if proposed is not None:
+            return FoundThresholds(proposed, [ThresholdsNote("not in base", self._name)], are_proposed=True)
+        if self._local is None:
+            return FoundThresholds(Thresholds())
+
+        chain = Chain(File(self._name), self._local, self._source.read)
+        try:
+            thresholds = chain.load()
+        except ThresholdsError as error:
+            return self._in_part(chain, error)
         if self._committed.state == "missing":
-            proposed = self._proposed() if self._local is None else self._load_local()
-            if proposed is not None:
-                return FoundThresholds(proposed, [ThresholdsNote("not in base", self._name)], are_proposed=True)
-        return FoundThresholds(self._load_local())
+            return FoundThresholds(thresholds, [ThresholdsNote("not in base", self._name)], are_proposed=True)
+        return FoundThresholds(thresholds)
 
     def _fallback(self, error: ThresholdsError) -> FoundThresholds:
-        if self._local is not None:
-            note = ThresholdsNote("fell back to checkout", self._name, str(error))
-            return FoundThresholds(self._load_local(), [note], error=error)
-        # A job that lacks the permission, and shows no sign of a file, can pass under the built-in values.
-        note = ThresholdsNote("fell back to built-in", self._name, str(error))
-        return FoundThresholds(Thresholds(), [note], error=error if self._committed.state == "unreachable" else None)
-
-    def _load_local(self) -> Thresholds:
         if self._local is None:
-            return Thresholds()
+            # A job that lacks the permission, and shows no sign of a file, can pass under the built-in values.
+            note = ThresholdsNote("fell back to built-in", self._name, str(error))
+            return FoundThresholds(Thresholds(), [note], error=None if self._committed.state == "refused" else error)
+        chain = Chain(File(self._name), self._local, self._source.read)
         try:
-            return load_with_parents(File(self._name), self._local, self._source.read)
-        except ThresholdsError:
-            if self._committed.error:  # so it is not known whose mistake this is
-                raise self._committed.error from None
-            self._proposed()  # which raises if the mistake is the pull request's
-            raise
+            thresholds = chain.load()
+        except ThresholdsError:  # it cannot be told whose mistake that is
+            return self._in_part(chain, error)
+        return FoundThresholds(
+            thresholds, [ThresholdsNote("fell back to checkout", self._name, str(error))], error=error
+        )
 
-    def _proposed(self) -> Thresholds | None:
+    def _proposed(self, fails_at_the_base: File | None = None) -> Thresholds | None:
         repository, file = self._source.repository, self._committed.file
         if not (repository and repository.bases and file.ref) or self._purpose == "measure":
             return None
         proposal = Proposal(self._source, repository, self._checkout, file.ref)
-        return proposal.load(file.path, is_required=self._is_required)
+        return proposal.load(file.path, is_required=self._is_required, fails_at_the_base=fails_at_the_base)
 
     def _missing(self) -> ThresholdsError:
         """Like any wrong input, this would turn the gate off for good if it were excused."""

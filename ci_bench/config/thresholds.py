@@ -180,8 +180,11 @@ class _Extension(Thresholds, kw_only=True):
 
 def on_top_of(parent: Thresholds, child: Thresholds) -> Thresholds:
     """Any key that the child sets wins, even its top level over a section of the parent's `series`."""
-    repriced = {model.lower() for model in child.prices}
-    inherited_prices = {model: price for model, price in parent.prices.items() if model.lower() not in repriced}
+
+    def is_repriced(model: str) -> bool:
+        return any(own.lower() == model.lower() or fnmatchcase(model.lower(), own.lower()) for own in child.prices)
+
+    inherited_prices = {model: price for model, price in parent.prices.items() if not is_repriced(model)}
     joined: dict[str, Any] = {"prices": child.prices | inherited_prices, "fields": parent.fields | child.fields}
     return _Extension(**(structs.asdict(child) | joined), parent=parent)
 

@@ -35,6 +35,7 @@ class Context(Struct, kw_only=True):
     changed_lines: int | None = None
     workflow: str | None = None  # the path of the workflow that ran the agent
     run_id: int = 0  # of the CI run that ran the agent; a later one has a higher id
+    attempt: str = ""
 
     @property
     def thresholds_refs(self) -> tuple[str, ...]:
@@ -56,6 +57,7 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
         default_branch=lookup(event, "repository.default_branch"),
         workflow=_workflow_path(environ, event),
         run_id=_whole_number(lookup(event, "workflow_run.id") or run_id),
+        attempt=_attempt(environ, event),
     )
     try:
         with expecting_the_api():
@@ -76,6 +78,12 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
 
 def server_url(environ: Mapping[str, str]) -> str:
     return (environ.get("GITHUB_SERVER_URL") or "https://github.com").rstrip("/")
+
+
+def _attempt(environ: Mapping[str, str], event: Payload) -> str:
+    """On `workflow_run`, either of the two CI runs can be run again."""
+    own, triggering = environ.get("GITHUB_RUN_ATTEMPT", ""), lookup(event, "workflow_run.run_attempt") or 1
+    return own if triggering == 1 else f"{triggering}.{own}"
 
 
 def _whole_number(value: object) -> int:
@@ -189,8 +197,11 @@ def changed_lines(context: Context, github: GitHub) -> int | None:
     """Most events leave out a pull request's size. It only gives room, so the check can do without it."""
     if context.changed_lines is not None or not context.pull_request or context.lookup_failed:
         return context.changed_lines
+    path = f"/repos/{context.repository}/pulls/{context.pull_request}"
     with suppress(GitHubError), expecting_the_api():
-        return _changed_lines(github.request("GET", f"/repos/{context.repository}/pulls/{context.pull_request}"))
+        return _changed_lines(github.request("GET", path))
+    with suppress(GitHubError), expecting_the_api():  # one failed request must not cost a large change its room
+        return sum(_changed_lines(file) or 0 for file in github.pages(f"{path}/files")) or None
     return None
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Literal
 
-from ci_bench.model.label import Writer
+from ci_bench.model.label import FIRST_ATTEMPT, Writer
 
 Precedence = Literal["ours", "theirs", "theirs, beside ours"]
 
@@ -17,6 +17,7 @@ def precedence(ours: Writer, theirs: Writer | None, head: Callable[[], str | Non
     | Another commit, and one of the two is the head                | The head's          |
     | Another commit                                                | The later CI run's  |
     | A run of this commit, and here no agent ran                   | Theirs              |
+    | A run of a later CI run, unless ours was started again        | Theirs              |
     | A graver verdict, of another step or job of this very attempt | Theirs, beside ours |
     | Anything else                                                 | Ours                |
     """
@@ -27,6 +28,8 @@ def precedence(ours: Writer, theirs: Writer | None, head: Callable[[], str | Non
     if not theirs.sessions:
         return "ours"
     if not ours.sessions and ours.status == "warn":
+        return "theirs"
+    if ours.run_id < theirs.run_id and ours.attempt == FIRST_ATTEMPT:
         return "theirs"
     if ours.is_beside(theirs) and _gravity(theirs) > _gravity(ours):
         return "theirs, beside ours"

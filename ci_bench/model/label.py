@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from ci_bench.model.run import Amount
 
 Figures = dict[Annotated[str, Meta(pattern=r"^[a-z_]{1,40}$")], Amount]  # by metric
+FIRST_ATTEMPT = "1"
 
 
 class Label(Struct, frozen=True):

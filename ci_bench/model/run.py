@@ -18,6 +18,7 @@ STILL_RUNNING = "running"
 UNREAD_FILES = "unread_files"
 SKIPPED_FILES = "skipped_files"
 PRICES_UNREAD = "prices_unread"
+DATED_EARLIER = "dated_earlier"
 _MISSING_SPEND = {"no_totals", "background_subagent", "subagents_missing", "zero_cost", STILL_RUNNING}
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 

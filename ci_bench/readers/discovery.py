@@ -21,6 +21,8 @@ from ci_bench.readers.paths import files_under
 from ci_bench.readers.values import Record
 from ci_bench.text.parse import time_or_none
 
+_GEMINI_OUTPUT = "gemini-artifacts/stdout.log"
+
 
 class Window(Struct, frozen=True, kw_only=True):
     """Where and when to look. Times are seconds since 1970, as files have them."""
@@ -55,22 +57,42 @@ def discover(window: Window) -> Discovery:
     found = Discovery()
     for home in HOMES:
         for folder in _folders_of(home, window.environ):
-            files = (path for path in files_under(folder, found.unreadable) if is_a_session_file(home, folder, path))
-            for path in files:
-                try:
-                    _add_if_ours(found, path, home, window)
-                except OSError:
-                    found.unreadable.append(str(path))
-    # Beside a session of this job's own, an older one has only been copied here, as from a cache.
-    found.transcripts = [each for each in found.transcripts if not each.is_dated_earlier] or found.transcripts
+            _search(found, folder, home, window)
+    found.outputs = [SessionFile(path, size) for path in _outputs(window) if (size := _size_if_written(path, window))]
 
-    outputs = [window.workspace / "gemini-artifacts/stdout.log"]
-    if window.environ.get("RUNNER_TEMP"):
-        outputs.append(Path(window.environ["RUNNER_TEMP"], "claude-execution-output.json"))
-    found.outputs = [SessionFile(path, size) for path in outputs if (size := _size_if_written(path, window))]
+    # Beside a session of this job's own, an older one has only been copied here, as from a cache.
+    dated_now = [each for each in found.transcripts if not each.is_dated_earlier]
+    if dated_now or found.outputs:
+        found.transcripts = dated_now
     data = Path(window.environ.get("XDG_DATA_HOME") or _user_home(window.environ) / ".local/share")
     found.has_opencode = any(_size_if_written(path, window) for path in data.glob("opencode/opencode.db*"))
     return found
+
+
+def _search(found: Discovery, folder: Path, home: Home, window: Window) -> None:
+    unreadable: list[str] = []
+    for path in files_under(folder, unreadable):
+        try:
+            if is_a_session_file(home, folder, path):
+                _add_if_ours(found, path, home, window)
+        except OSError:
+            unreadable.append(str(path))
+    found.unreadable += [name for name in unreadable if not os.path.islink(name)]  # noqa: PTH114 - no agent writes one
+
+
+def _outputs(window: Window) -> Iterator[Path]:
+    if window.environ.get("RUNNER_TEMP"):
+        yield Path(window.environ["RUNNER_TEMP"], "claude-execution-output.json")
+    if not _is_as_checked_out(window.workspace, _GEMINI_OUTPUT):
+        yield window.workspace / _GEMINI_OUTPUT
+
+
+def _is_as_checked_out(workspace: Path, name: str) -> bool:
+    """Git writes its index after the files that it lists there."""
+    index = workspace / ".git/index"
+    with suppress(OSError):
+        return (workspace / name).stat().st_mtime <= index.stat().st_mtime and name.encode() in index.read_bytes()
+    return False
 
 
 def _user_home(environ: Mapping[str, str]) -> Path:
@@ -122,7 +144,7 @@ def _with_its_earlier_part(file: SessionFile, owner: Owner, first: Record, windo
     if str(file.path) in window.sizes:
         return file._replace(earlier_bytes=window.sizes[str(file.path)])
     taken_at = window.taken.get(owner.session, 0)
-    since = math.floor(max(window.since, taken_at))  # some files have whole seconds
+    since = max(math.floor(window.since), taken_at)  # some files have whole seconds
     if (_time_of(first) or since) >= since or file.path.suffix == ".json":
         return file
 

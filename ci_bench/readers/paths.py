@@ -27,6 +27,11 @@ def matches(argument: str) -> list[Path]:
     return sorted(map(Path, glob.glob(expanded, recursive=True, include_hidden=True)))  # noqa: PTH207
 
 
+def is_absent(argument: str) -> bool:
+    """Whether it stands for nothing, or for nothing but empty files."""
+    return all(path.is_file() and not path.stat().st_size for path in matches(argument))
+
+
 def expand(arguments: Iterable[str]) -> Listing:
     """Each file once."""
     by_real_path: dict[str, tuple[Path | None, bool]] = {}

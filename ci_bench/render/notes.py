@@ -26,8 +26,9 @@ NO_SESSION_FOUND = (
     "or since its last ci-bench step. If an agent did run, name its file in `session`."
 )
 PULL_REQUEST_UNKNOWN = (
-    "The pull request could not be looked up, so its diff was not priced, and the default branch's thresholds apply."
+    "The pull request could not be looked up, so its diff was not priced, and the checkout's thresholds were not used."
 )
+A_SESSION_IS_MISSING = "One of the named sessions is missing or empty."
 LABEL_UNKNOWN = "The label could not be looked up, so it accepts nothing. If it is on, run the job again."
 COMMENT_LEFT = "The comment is left as it is: it shows a later commit, or a run of this one."
 FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
@@ -79,8 +80,11 @@ def diff_not_read(error: GitHubError) -> str:
     return f"The pull request's files could not be read ({problem}), so its diff was not priced; {advice}."
 
 
-def only_caps(error: HistoryError) -> str:
-    return f"The history could not be read{_because(error)}, so only the caps were applied."
+def only_caps(error: Exception) -> str:
+    what = (
+        f"The history could not be read{_because(error)}" if isinstance(error, HistoryError) else "There was an error"
+    )
+    return f"{what}, so only the caps were applied. The log says more."
 
 
 def broken_thresholds(error: CiBenchError) -> str:
@@ -181,14 +185,14 @@ def measured_without_thresholds(error: CiBenchError) -> str:
     return f"{error}. The runs are measured without your `prices` and `fields`."
 
 
-def about_the_search(found: Discovery) -> list[str]:
-    """For a job in which `session: auto` has found nothing."""
+def about_the_search(found: Discovery, *, has_runs: bool) -> list[str]:
+    """Beside a session of this job's, those of other workspaces are taken to be other jobs'."""
     notes = []
-    if found.elsewhere:
+    if found.elsewhere and not has_runs:
         notes.append(
             f"Left out: {counted(found.elsewhere, 'session file')} of agents that worked outside this workspace."
         )
-    if found.unreadable:
+    if found.unreadable and not has_runs:  # the runs have their own note
         notes.append("A folder in which agents keep their sessions cannot be read. The log names it.")
     if found.has_opencode:
         notes.append("opencode has been at work, but its database is not read. Name its output in `session`.")

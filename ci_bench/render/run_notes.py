@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from ci_bench.model.result import Room, RunJudgement
-from ci_bench.model.run import PRICES_UNREAD, SKIPPED_FILES, STILL_RUNNING, UNREAD_FILES, Run
+from ci_bench.model.run import DATED_EARLIER, PRICES_UNREAD, SKIPPED_FILES, STILL_RUNNING, UNREAD_FILES, Run
 from ci_bench.render import figures
 from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted, listed
@@ -30,7 +30,7 @@ _SENTENCES_BY_CODE = {
     SKIPPED_FILES: "Files that hold no session were skipped. The log names them.",
     PRICES_UNREAD: "The job that measured this run could not read the thresholds, so your `prices` were not applied.",
     "continued": "The session began before this job or before an earlier step; only what it has spent since counts.",
-    "dated_earlier": "The session's file was written during this job, but its messages are older. It may be a copy.",
+    DATED_EARLIER: "The session's file was written during this job, but its messages are older. It may be a copy.",
 }
 
 

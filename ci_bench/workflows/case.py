@@ -1,5 +1,6 @@
 """Gathers what a check judges, as far as it can be read: the runs, their history and the pull request's diff."""
 
+import logging
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -7,25 +8,28 @@ from msgspec import Struct, field, structs
 
 from ci_bench.config.finding import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.errors import CiBenchError, GitHubError, HistoryError, NoSession
+from ci_bench.errors import CiBenchError, GitHubError, HistoryError, NoSession, as_ci_bench_error
 from ci_bench.history.earlier_names import WithEarlierNames
-from ci_bench.history.protocol import History
+from ci_bench.history.protocol import History, Query
 from ci_bench.judging.acceptance import Acceptance
 from ci_bench.model.place import place_runs
 from ci_bench.model.report import Report, gravest, is_over_a_cap
-from ci_bench.model.run import PRICES_UNREAD, Run
+from ci_bench.model.run import DATED_EARLIER, PRICES_UNREAD, Run
+from ci_bench.readers.paths import is_absent
 from ci_bench.render import notes
 from ci_bench.render.report import report_of_a_diff
-from ci_bench.workflows.check_request import CheckRequest
+from ci_bench.workflows.check_request import CheckRequest, RunSource
 from ci_bench.workflows.diff_alone import DiffAlone, read_diff_alone
 from ci_bench.workflows.diffs import changes_the_setup, with_their_diffs
 from ci_bench.workflows.distrust import without_own_claims
 from ci_bench.workflows.found_sessions import FoundSessions
 from ci_bench.workflows.judge import judge
 from ci_bench.workflows.measure import read_runs
-from ci_bench.workflows.run_sources import NoAgent, StoredRuns
+from ci_bench.workflows.run_sources import NoAgent, SessionFiles, StoredRuns
 from ci_bench.workflows.stored_runs import Earlier, find_stored, in_asked_series
 from ci_bench.workflows.suggestions import about_options, about_the_series
+
+log = logging.getLogger(__name__)
 
 
 class Case(Struct):
@@ -41,23 +45,58 @@ class Case(Struct):
 
 
 def case_of(request: CheckRequest, history: History, found: FoundThresholds) -> Case:
-    """Under a pull request's own thresholds there are two cases, and the graver verdict stands."""
     try:
         runs, originals = _runs_to_judge(request, history, found)
     except NoSession as error:
-        return _without_a_session(error, request, history, found)
+        rest = _without_absent_files(request.source)
+        if not (request.excuses_errors and error.is_excusable and rest):
+            return _without_a_session(error, request, history, found)
+        case = case_of(structs.replace(request, source=rest), history, found)  # a missing file excuses no other
+        return structs.replace(case, error=error, doubts=[*case.doubts, notes.A_SESSION_IS_MISSING])
 
-    def under(thresholds: Thresholds) -> Case:
-        with_earlier_names = WithEarlierNames(history, thresholds.earlier_names)
-        if runs:
-            return structs.replace(_with_runs(request, with_earlier_names, thresholds, runs), originals=originals)
-        return _without_runs(request, with_earlier_names, thresholds)
+    try:
+        if found.error and found.are_incomplete:
+            raise found.error
+        case = _under(found.thresholds, request, history, runs)
+        if found.are_proposed:
+            case = _graver(case, _under(Thresholds(), request, history, runs))
+    except Exception as error:
+        report = judge(runs, [], found.thresholds) if runs and request.excuses_errors else None
+        if report is None or not is_over_a_cap(report):
+            raise
+        # A cap needs no history, no diff and no parent's rules, so no excuse lifts it.
+        log.warning("%s", as_ci_bench_error(error))
+        case = Case(report, lambda acceptance: report, history, [notes.only_caps(error)])
+    return structs.replace(case, originals=originals)
 
-    case = under(found.thresholds)
-    return _graver(case, under(Thresholds())) if found.are_proposed else case
+
+def _without_absent_files(source: RunSource) -> RunSource | None:
+    """None unless some of the files are missing or empty, and some are not."""
+    if isinstance(source, SessionFiles):
+        paths = [path for path in source.paths if not is_absent(path)]
+        return structs.replace(source, paths=paths) if 0 < len(paths) < len(source.paths) else None
+    if isinstance(source, FoundSessions):
+        rest = structs.replace(source, more_paths=[path for path in source.more_paths if not is_absent(path)])
+        return rest if len(rest.more_paths) < len(source.more_paths) and not rest.is_empty else None
+    return None
+
+
+def _under(thresholds: Thresholds, request: CheckRequest, history: History, runs: list[Run]) -> Case:
+    history = WithEarlierNames(history, thresholds.earlier_names)
+    runs = [run for run in runs if not _is_a_copy_of_a_stored_run(run, history)]
+    return _with_runs(request, history, thresholds, runs) if runs else _without_runs(request, history, thresholds)
+
+
+def _is_a_copy_of_a_stored_run(run: Run, history: History) -> bool:
+    if DATED_EARLIER not in (run.notes or ()):
+        return False
+    stored = history.read(Query(repository=run.repository, id=run.id))
+    return any(other.run_url != run.run_url and DATED_EARLIER not in (other.notes or ()) for other in stored)
 
 
 def _graver(own: Case, built_in: Case) -> Case:
+    """Under a pull request's own thresholds there are two cases, and the graver verdict stands."""
+
     def judge_again(acceptance: Acceptance) -> Report:
         return gravest(own.judge_again(acceptance), built_in.judge_again(acceptance))
 
@@ -86,10 +125,7 @@ def _runs_to_judge(request: CheckRequest, history: History, found: FoundThreshol
 
 def _with_runs(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> Case:
     earlier = Earlier(history, runs, thresholds, request.place, runs_are_stored=isinstance(request.source, StoredRuns))
-    try:
-        baseline = earlier.for_the_verdict()
-    except HistoryError as error:
-        return _with_caps_alone(error, request, history, thresholds, runs)
+    baseline = earlier.for_the_verdict()
     runs, diffs, diff_error = with_their_diffs(runs, baseline, request.change, thresholds)
 
     def judged(acceptance: Acceptance | None = None) -> Report:
@@ -109,16 +145,6 @@ def _with_runs(request: CheckRequest, history: History, thresholds: Thresholds, 
     if diff_error:
         _note_the_unread_diff(case, diff_error, could_have_failed=_awaits_blame(case.report, thresholds))
     return case
-
-
-def _with_caps_alone(
-    error: HistoryError, request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]
-) -> Case:
-    """A cap needs no history, so excusing an outage does not lift it."""
-    report = judge(runs, [], thresholds)
-    if not (request.excuses_errors and is_over_a_cap(report)):
-        raise error
-    return Case(report, lambda acceptance: report, history, notes=[notes.only_caps(error)])
 
 
 def _awaits_blame(report: Report, thresholds: Thresholds) -> bool:
@@ -144,7 +170,7 @@ def _note_the_unread_diff(case: Case, error: GitHubError, *, could_have_failed: 
 
 def _without_runs(request: CheckRequest, history: History, thresholds: Thresholds) -> Case:
     source = request.source
-    if isinstance(source, NoAgent) and not source.was_looked_for:
+    if isinstance(source, NoAgent) and not source.was_looked_for:  # `mode: estimate`
         diff = read_diff_alone(request.change, history, request.place, thresholds, any_series=source.any_series)
         return Case(diff.judge(), diff.judge, history, diff.notes)
     try:
@@ -176,7 +202,7 @@ def _without_a_session(error: NoSession, request: CheckRequest, history: History
     pull request switches the model or has a finding that warns, it is judged by that, so that the label can
     accept it.
     """
-    if request.change is None:
+    if request.change is None or found.are_incomplete:
         raise error
     thresholds = Thresholds() if found.are_proposed else found.thresholds
     history = WithEarlierNames(history, thresholds.earlier_names)

@@ -1,10 +1,11 @@
 """The check. The command line and the Action both call it, so they cannot disagree."""
 
 import logging
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
 from ci_bench.config.finding import FoundThresholds
-from ci_bench.errors import BrokenThresholds, CiBenchError, HistoryError, ThresholdsError
+from ci_bench.errors import BrokenThresholds, CiBenchError, HistoryError, ThresholdsError, no_excuses
 from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
 from ci_bench.judging.acceptance import Acceptance, acceptance_of
@@ -48,27 +49,29 @@ def check(
         return _save(WithLongNames(save_to, place.series), report, label, case.originals, place)
 
     if isinstance(case.error, BrokenThresholds) and not (report.status == "fail" and request.is_enforced):
-        save()  # the base's thresholds have judged it in full
+        if not case.doubts:
+            save()  # the base's thresholds have judged it in full
         raise case.error
     if case.error and report.status != "fail":
         raise case.error
 
     # The verdict goes out before saving and commenting, which a server may refuse or hold up.
     how_to_accept = _how_to_accept(request, pull_request)
-    request.files.write_report(report, how_to_accept)
-    request.show(report, how_to_accept)
-    request.files.add_notes(report, save())
-    if pull_request:
-        request.files.add_notes(report, pull_request.comment(report, label, acceptance, how_to_accept))
-    if alert and not place.may_be_fork:
-        alert.update(report)
+    with no_excuses() if report.status == "fail" and request.excuses_errors else nullcontext():
+        request.files.write_report(report, how_to_accept)
+        request.show(report, how_to_accept)
+        request.files.add_notes(report, save())
+        if pull_request:
+            request.files.add_notes(report, pull_request.comment(report, label, acceptance, how_to_accept))
+        if alert and not place.may_be_fork:
+            alert.update(report)
     return report
 
 
 def _case(request: CheckRequest, history: History) -> Case:
     try:
         found = thresholds_from(request.thresholds, "judge, excusing errors" if request.excuses_errors else "judge")
-        case = case_of(request, history, found)
+        case = _unless_the_thresholds_are_broken(request, history, found)
     except (ThresholdsError, HistoryError) as error:
         # Forks and Dependabot run no agent, and lack the secrets for a shared history or policy.
         if not (error.is_excusable and has_nothing_to_judge(request)):
@@ -80,9 +83,19 @@ def _case(request: CheckRequest, history: History) -> Case:
         _add_what_the_thresholds_leave_open(case, found, request)
     if request.place.pull_request_unknown:
         case.doubts.append(notes.PULL_REQUEST_UNKNOWN)
-    if isinstance(request.source, FoundSessions) and not case.report.runs:
-        case.notes += notes.about_the_search(request.source.found)
+    if isinstance(request.source, FoundSessions):
+        case.notes += notes.about_the_search(request.source.found, has_runs=bool(case.report.runs))
     return case
+
+
+def _unless_the_thresholds_are_broken(request: CheckRequest, history: History, found: FoundThresholds) -> Case:
+    """Of two errors, the one that nothing excuses is raised."""
+    try:
+        return case_of(request, history, found)
+    except Exception:
+        if isinstance(found.error, BrokenThresholds):
+            raise found.error from None
+        raise
 
 
 def _add_what_the_thresholds_leave_open(case: Case, found: FoundThresholds, request: CheckRequest) -> None:

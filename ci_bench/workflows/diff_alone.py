@@ -54,7 +54,10 @@ def read_diff_alone(
     """With `any_series`, a series that has no runs gives way to all that have run in the last month."""
     [here] = place_runs([Run(id="no run")], place)
     if open_change is None:
-        return DiffAlone(here=here, stored={}, diffs={}, thresholds=thresholds, notes=[notes.NO_PULL_REQUEST])
+        remarks = [notes.NO_PULL_REQUEST]
+        return DiffAlone(
+            here=here, stored={}, diffs={}, thresholds=thresholds, notes=remarks, no_agent_ran=no_agent_ran
+        )
 
     def runs_of(series: str | None) -> list[Run]:
         example = place_runs([here], Place(series=series))

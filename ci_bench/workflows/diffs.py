@@ -46,7 +46,7 @@ def with_their_diffs(
 
 def changes_the_setup(open_change: OpenChange | None) -> bool:
     """Whether a built-in set-up path has changed, or may have."""
-    from ci_bench.diffs.paths import changed_workflows, setup_paths
+    from ci_bench.diffs.paths import setup_paths
 
     if open_change is None:
         return False
@@ -54,7 +54,7 @@ def changes_the_setup(open_change: OpenChange | None) -> bool:
         change = open_change()
     except GitHubError:
         return True
-    return bool(setup_paths(change, ()) | changed_workflows(change))
+    return bool(setup_paths(change, ()))
 
 
 def read_diffs(

@@ -1,6 +1,6 @@
 """The runs of `session: auto`: what the files that were found have spent within this job."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import NotASession
 from ci_bench.measuring.continued import run_since
 from ci_bench.measuring.runs import runs_of
-from ci_bench.model.run import Run
+from ci_bench.model.run import DATED_EARLIER, Run
 from ci_bench.readers.discovery import Discovery
 from ci_bench.readers.files import read_listing
 from ci_bench.readers.format import ReadOptions
@@ -21,7 +21,7 @@ from ci_bench.workflows.run_sources import with_what_was_left_out
 class FoundSessions(Struct, frozen=True, kw_only=True):
     found: Discovery
     since: datetime
-    taken_ids: Set[str] = frozenset()  # earlier steps of this job have judged these
+    taken: Mapping[str, float]  # when earlier steps of this job judged these sessions, by id
     more_paths: Sequence[str] = ()  # named beside `auto`
     model: str | None = None
     workers: int = 1
@@ -40,11 +40,16 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
             raise NotASession("an agent has written a file during this job, but no session can be read from it")
 
         continued = self._continued(thresholds)
+        # Only a file that is appended to shows what is new in it. Any other counts again once it has been rewritten.
+        others = [file.path for file in self.found.files if file.path.suffix != ".jsonl"] + list(
+            filter(None, named.files)
+        )
+        rewritten_at = max((path.stat().st_mtime for path in others), default=0)
         runs: list[Run] = []
         for run in runs_of(read.items, thresholds.prices, self.model):
             if run.id in continued:
                 runs += filter(None, [continued[run.id]])
-            elif run.id not in self.taken_ids:
+            elif rewritten_at > self.taken.get(run.id, -1):
                 runs.append(run)
         return with_what_was_left_out(list(map(self._with_doubts, runs)), read)
 
@@ -66,5 +71,5 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         if run.agent == "gemini-cli" and run.started_at and not has_geminis_totals:  # a chat omits the model router
             run = run.with_note("no_totals")
         if any(file.is_dated_earlier for file in self.found.transcripts) and run.date and run.date < self.since:
-            run = run.with_note("dated_earlier")
+            run = run.with_note(DATED_EARLIER)
         return run

@@ -85,7 +85,8 @@ def _whatever_the_thresholds(request: MeasureRequest) -> list[Run]:
 def read_runs(source: SessionFiles | RunText | FoundSessions, found: FoundThresholds) -> list[Run]:
     """A pull request's own `prices` and `fields` count only where they make its runs no cheaper."""
     runs = source.read(found.thresholds)
-    if found.are_proposed and (found.thresholds.prices or found.thresholds.fields):
+    is_untrusted = found.are_proposed or found.are_a_fallback
+    if is_untrusted and (found.thresholds.prices or found.thresholds.fields):
         with suppress(InputError):  # the files may need those `fields`
             return max(runs, source.read(Thresholds()), key=_spend)
     return runs

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from ci_bench.config.choice import Purpose
-from ci_bench.config.extending import load_with_parents
+from ci_bench.config.extending import Chain
 from ci_bench.config.files import File, RemoteFileAt, ThresholdsSource, read_thresholds
 from ci_bench.config.finding import FoundThresholds, find_thresholds
 from ci_bench.config.thresholds import Thresholds
@@ -30,7 +30,7 @@ def load_thresholds(
 ) -> Thresholds:
     """The token and the URL serve for a file that `extends` one in another repository."""
     source = ThresholdsSource(remote_file_at=files_on_github(github_api_url, [github_token]))
-    return load_with_parents(File(os.fspath(path)), read_thresholds(Path(path)), source.read)
+    return Chain(File(os.fspath(path)), read_thresholds(Path(path)), source.read).load()
 
 
 def files_on_github(api_url: str | None, tokens: Sequence[str | None]) -> RemoteFileAt:

@@ -155,7 +155,9 @@ class FakeGitHub:
             case "GET", "contents", *path if content := self.files.get((request.query["ref"], "/".join(path))):
                 return 200, _as_content(content)
             case "GET", "pulls", number, "files":
-                return self._page(request, [{"filename": path} for path in self.changed.get(int(number), [])])
+                size = {name: self.pulls.get(int(number), {}).get(name, 1) for name in ("additions", "deletions")}
+                files = [{"filename": path, **size} for path in self.changed.get(int(number), [])]
+                return self._page(request, files)
             case "GET", "compare", commits:
                 base, head = commits.split("...")
                 return 200, {"merge_base_commit": {"sha": self.merge_bases.get(head, base)}}
