@@ -147,6 +147,7 @@ def test_an_excused_outage_of_the_history_leaves_the_cap(action, github, no_paus
     step = action(run=costing(cost), on_error="warn", baseline=baseline, exit=exit)
     assert step.outputs["status"] == status and ("::error" in step.log) == bool(exit)
     assert ("only the caps" if exit else "passes all the same") in github.comments[7][0]["body"]
+    assert baseline or "server error (HTTP 503)" in github.comments[7][0]["body"]
     action(run=costing(cost), fail_on_outlier="false", baseline=baseline, exit=2)
 
 
@@ -327,7 +328,9 @@ def test_a_new_cap_holds_while_the_history_is_down(action, github, checkout, no_
     assert action(run=costing(500), on_error="warn", exit=None).exit == 1
 
 
-@pytest.mark.parametrize("target", ["ci_bench.workflows.case.with_their_diffs", "ci_bench.render.junit.junit"])
+@pytest.mark.parametrize(
+    "target", ["ci_bench.workflows.case_with_runs.with_their_diffs", "ci_bench.render.junit.junit"]
+)
 def test_a_fault_of_ours_does_not_excuse_a_cap(action, github, monkeypatch, target):
     def fail(*arguments):
         raise CiBenchError("the disk is full")

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
@@ -10,15 +9,14 @@ from pathlib import Path
 from ci_bench.action import outputs
 from ci_bench.action.inputs import Inputs
 from ci_bench.action.steps import EarlierSteps
-from ci_bench.config.files import Repository, ThresholdsSource
-from ci_bench.errors import GitHubError, HistoryError, InputError, NoSession, estimates_in
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.errors import GitHubError, HistoryError, InputError, NoSession
 from ci_bench.github.alert import Alert
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import Context, changed_lines, server_url
-from ci_bench.github.files import merge_base, pull_request_change
+from ci_bench.github.files import committed_files, pull_request_change
 from ci_bench.github.identity import Identity
 from ci_bench.github.pull_request import PullRequest
-from ci_bench.github.repository import file_at
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.environment import GitToken
 from ci_bench.history.protocol import History
@@ -85,7 +83,7 @@ class Job:
                 report = check(request, history, pull_request, save_to, self._alert(identity))
         except Exception as error:
             if pull_request:
-                pull_request.withdraw_verdict(estimates_in(error), is_excused=files.excuses(error))
+                pull_request.withdraw_verdict(error, is_excused=files.excuses(error))
             raise
         return 1 if report.status == "fail" and inputs.fail_on_outlier else 0
 
@@ -176,33 +174,11 @@ class Job:
         )
 
     def _thresholds(self) -> ThresholdsSource:
-        inputs, context = self.inputs, self.context
-        repository = Repository(
-            root=self._workspace,
-            file_at=cache(partial(file_at, self.github, context.repository)),
-            commit=context.commit,
-            bases=context.thresholds_refs,
-            edits=self._edits,
-            starts=self._starts,
-        )
+        inputs, repository = self.inputs, committed_files(self.github, self.context, self._change, self._workspace)
         remote = files_on_github(self.environ.get("GITHUB_API_URL"), [inputs.baseline_token, inputs.github_token])
         return ThresholdsSource(
             named=inputs.thresholds or None, folder=self._workspace, repository=repository, remote_file_at=remote
         )
-
-    def _edits(self, path: str) -> bool:
-        with suppress(GitHubError):
-            return self._change is not None and path in self._change().paths
-        return False
-
-    def _starts(self) -> list[str]:
-        """A checkout is the merge of the head into the base, or the head itself."""
-        base, head = self.context.base, self.context.commit
-        if not (base and head):
-            return []
-        with suppress(GitHubError):
-            return [base, merge_base(self.github, self.context.repository, base, head)]
-        return [base]
 
     def _pull_request(self, identity: Identity) -> PullRequest | None:
         context = self.context

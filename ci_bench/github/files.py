@@ -1,7 +1,11 @@
-"""A pull request's Change, through the API. There may be no checkout, or the agent may have edited it."""
+"""A pull request's files, through the API. There may be no checkout, or the agent may have edited it."""
 
-from functools import cache
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache, partial
+from pathlib import Path
 
+from ci_bench.config.files import Repository
 from ci_bench.diffs.change import Change, Unreadable
 from ci_bench.errors import GitHubError
 from ci_bench.github.client import GitHub, expecting_the_api
@@ -28,7 +32,7 @@ def pull_request_change(github: GitHub, context: Context, job: str | None) -> Ch
 
     @cache
     def start() -> str:
-        return merge_base(github, repository, base, head)
+        return _merge_base(github, repository, base, head)
 
     @cache
     def read(path: str, ref: str) -> bytes | None:
@@ -48,7 +52,35 @@ def pull_request_change(github: GitHub, context: Context, job: str | None) -> Ch
     )
 
 
-def merge_base(github: GitHub, repository: str, base: str, head: str) -> str:
+def committed_files(
+    github: GitHub, context: Context, open_change: Callable[[], Change] | None, workspace: Path
+) -> Repository:
+    """What finding the thresholds needs to know."""
+
+    def edits(path: str) -> bool:
+        with suppress(GitHubError):
+            return open_change is not None and path in open_change().paths
+        return False
+
+    def starts() -> list[str]:
+        """A checkout is the merge of the head into the base, or the head itself."""
+        if not (context.base and context.commit):
+            return []
+        with suppress(GitHubError):
+            return [context.base, _merge_base(github, context.repository, context.base, context.commit)]
+        return [context.base]
+
+    return Repository(
+        root=workspace,
+        file_at=cache(partial(file_at, github, context.repository)),
+        commit=context.commit,
+        bases=context.thresholds_refs,
+        edits=edits,
+        starts=starts,
+    )
+
+
+def _merge_base(github: GitHub, repository: str, base: str, head: str) -> str:
     try:
         with expecting_the_api():
             compared = github.request("GET", f"/repos/{repository}/compare/{base}...{head}", per_page=1)

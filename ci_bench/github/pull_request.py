@@ -5,7 +5,7 @@ GitHub may refuse any request. That is a warning here, not an error. A label tha
 
 import hashlib
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,7 +13,7 @@ from typing import Literal
 
 from msgspec import structs
 
-from ci_bench.errors import GitHubError
+from ci_bench.errors import GitHubError, estimates_in
 from ci_bench.github.client import GitHub
 from ci_bench.github.comment import Content, StickyComment
 from ci_bench.github.identity import Identity
@@ -82,13 +82,13 @@ class PullRequest:
         is_shared = self._show(ours, content, starts_one=needs_its_author(report) or self.when_to_comment == "always")
         return [notes.shared_series(self.series)] if is_shared else []
 
-    def withdraw_verdict(self, estimates: Sequence[str], *, is_excused: bool) -> None:
+    def withdraw_verdict(self, error: Exception, *, is_excused: bool) -> None:
         """For a job that could not judge: the comment must not go on showing an earlier push's verdict.
 
         An excused error leaves the check green, so only a comment would tell the pull request of it.
         """
-        text = markdown.withdrawn(self.series, estimates, is_excused=is_excused)
-        starts_one = bool(estimates) or (is_excused and self.when_to_comment == "always")
+        text = markdown.withdrawn(self.series, error, is_excused=is_excused)
+        starts_one = bool(estimates_in(error)) or (is_excused and self.when_to_comment == "always")
         ours = structs.replace(self.writer, status="error")
         self._show(ours, lambda before: Content(text, before), starts_one=starts_one)
 

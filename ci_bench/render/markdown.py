@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
+from ci_bench.errors import HistoryError, estimates_in
 from ci_bench.model.report import Report, RunReport, needs_its_author
 from ci_bench.model.result import GRAVEST_FIRST
 from ci_bench.render import charts, remarks, story, tables
@@ -57,9 +58,14 @@ def error(message: str, estimates: Sequence[str] = (), *, is_excused: bool = Fal
     return _paragraphs([heading, code(message, 2000), *lines]) + "\n"
 
 
-def withdrawn(series: str, estimates: Sequence[str], *, is_excused: bool) -> str:
-    """The comment of a job that could not judge. The cause stays in the log, since it may name a path or a server."""
-    return error(f"See the log of {series}.", estimates, is_excused=is_excused)
+def withdrawn(series: str, problem: Exception, *, is_excused: bool) -> str:
+    """The comment of a job that could not judge. The message stays in the log, since it may name a path or a server."""
+    cause = (
+        f"The history could not be read: {problem.cause}. "
+        if isinstance(problem, HistoryError) and problem.cause
+        else ""
+    )
+    return error(f"{cause}See the log of {series}.", estimates_in(problem), is_excused=is_excused)
 
 
 def with_commit(text: str, commit: str) -> str:

@@ -163,7 +163,7 @@ def not_saved_in_public(error: HistoryError) -> str:
 
 
 def _because(error: HistoryError) -> str:
-    return f" ({error.cause})" if error.cause else ""
+    return f" because {error.cause}" if error.cause else ""
 
 
 def recorded(read: int, added: int, history_name: str) -> str:

@@ -94,6 +94,8 @@ def _unknown(judged: RunJudgement) -> str | None:
 def _what_is_unknown(judged: RunJudgement) -> str | None:
     run, names = judged.run, [name for name, _ in _metrics_with("unknown", judged)]
     lacks_cost = "cost_usd" in judged.metrics and run.value("cost_usd") is None
+    if lacks_cost and judged.metrics["cost_usd"].is_partial:
+        return "The rest of its cost is unknown"
     if lacks_cost and ("cost_usd" in names or run.value("total_tokens")):
         if "no_price" not in (run.notes or ()):
             return "Cost unknown — the run records none"

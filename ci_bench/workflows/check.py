@@ -4,8 +4,7 @@ import logging
 from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from ci_bench.config.finding import FoundThresholds
-from ci_bench.errors import BrokenThresholds, CiBenchError, HistoryError, ThresholdsError, no_excuses
+from ci_bench.errors import BrokenThresholds, HistoryError, no_excuses
 from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
 from ci_bench.judging.acceptance import Acceptance, acceptance_of
@@ -16,12 +15,11 @@ from ci_bench.model.report import Report, has_rise
 from ci_bench.model.run import Run
 from ci_bench.render import notes, story
 from ci_bench.render.report import with_doubts
-from ci_bench.workflows.case import Case, case_of, has_nothing_to_judge, with_nothing_to_judge
+from ci_bench.workflows.case import Case
 from ci_bench.workflows.check_request import CheckRequest
-from ci_bench.workflows.found_sessions import FoundSessions
+from ci_bench.workflows.gathering import gather
 from ci_bench.workflows.run_sources import StoredRuns
 from ci_bench.workflows.stored_runs import load_own_runs
-from ci_bench.workflows.thresholds import thresholds_from
 
 if TYPE_CHECKING:  # they load httpx, which the command line seldom needs
     from ci_bench.github.alert import Alert
@@ -38,7 +36,7 @@ def check(
     alert: "Alert | None" = None,
 ) -> Report:
     place = request.place
-    case = _case(request, WithLongNames(history, place.series))
+    case = gather(request, WithLongNames(history, place.series))
     report, label, acceptance = _with_the_label(case, request, pull_request)
     report.notes += case.notes + notes.about_history(history.skipped())
     report = with_doubts(report, case.doubts)
@@ -66,50 +64,6 @@ def check(
         if alert and not place.may_be_fork:
             alert.update(report)
     return report
-
-
-def _case(request: CheckRequest, history: History) -> Case:
-    try:
-        found = thresholds_from(request.thresholds, "judge, excusing errors" if request.excuses_errors else "judge")
-        case = _unless_the_thresholds_are_broken(request, history, found)
-    except (ThresholdsError, HistoryError) as error:
-        # Forks and Dependabot run no agent, and lack the secrets for a shared history or policy.
-        if not (error.is_excusable and has_nothing_to_judge(request)):
-            raise
-        log.warning("%s", error)
-        case = with_nothing_to_judge(history)
-        case.notes.append(notes.diff_left_out(error))
-    else:
-        _add_what_the_thresholds_leave_open(case, found, request)
-    if request.place.pull_request_unknown:
-        case.doubts.append(notes.PULL_REQUEST_UNKNOWN)
-    if isinstance(request.source, FoundSessions):
-        case.notes += notes.about_the_search(request.source.found, has_runs=bool(case.report.runs))
-    return case
-
-
-def _unless_the_thresholds_are_broken(request: CheckRequest, history: History, found: FoundThresholds) -> Case:
-    """Of two errors, the one that nothing excuses is raised."""
-    try:
-        return case_of(request, history, found)
-    except Exception:
-        if isinstance(found.error, BrokenThresholds):
-            raise found.error from None
-        raise
-
-
-def _add_what_the_thresholds_leave_open(case: Case, found: FoundThresholds, request: CheckRequest) -> None:
-    remarks = list(map(notes.about_thresholds, found.notes))
-    if found.are_a_fallback:
-        case.doubts += remarks
-    else:
-        case.notes = remarks + case.notes
-    error: CiBenchError | None = found.error
-    if isinstance(error, BrokenThresholds):
-        case.notes.append(notes.broken_thresholds(error))
-    elif has_nothing_to_judge(request):
-        error = None
-    case.error = error or case.error
 
 
 def _with_the_label(
