@@ -225,3 +225,8 @@ def test_one_runs_oddity_neither_opens_nor_closes_an_issue(job, github):
     job(2, tree(), run=session(lost=1), alerts="issue")
     job(3, tree(), run=session(markup=1.3), alerts="issue")
     assert github.issues[0]["state"] == "open"
+
+
+def test_excusing_a_missing_session_does_not_excuse_the_diff(job):
+    assert job(1, tree(tokens=60_000), session="missing", on_error="warn", exit=1).outputs["status"] == "fail"
+    assert job(2, tree(tokens=200), session="missing", on_error="warn").outputs["status"] == "error"

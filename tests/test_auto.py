@@ -193,6 +193,7 @@ def test_a_session_that_is_resumed_between_two_gates_is_paid_for_once(gate, tmp_
     [after], [whole] = runs_in(gate(series="second")), measure(file)
     for name in ("cost_usd", "total_tokens", "tool_calls", "model_calls"):
         assert before[name] + after[name] == pytest.approx(getattr(whole, name))
+    assert sum(after["tools"].values()) == after["tool_calls"]
     assert 0 < after["cost_usd"] < whole.cost_usd and "continued" in after["notes"]
 
 
@@ -319,3 +320,18 @@ def test_a_fork_made_between_two_gates_is_paid_for_once(gate, tmp_path):
     fork.write_bytes("".join(dated).encode())
     two = gate(series="b")
     assert float(one.outputs["cost-usd"]) + float(two.outputs["cost-usd"] or 0) == pytest.approx(whole)
+
+
+def test_a_session_that_a_step_was_given_and_that_went_on_counts_from_there(gate, tmp_path):
+    file, first, _ = resumed("claude/f_resumed", tmp_path, datetime.now(UTC) - timedelta(seconds=30))
+    file.write_bytes(first)
+    gate(session=file, series="first")
+    file.write_bytes(first + resumed("claude/f_resumed", tmp_path)[2])
+    assert float(gate().outputs["cost-usd"]) == pytest.approx(cost_of("claude/f_resumed/stream-2.jsonl"))
+
+
+def test_without_an_agent_an_outage_does_not_pass_the_diff(gate, github, no_pauses):
+    github.faults["pulls/7/files"] = 502, b""
+    gate(exit=2)
+    github.faults["pulls/7/files"] = 403, {"message": "no"}
+    assert "diff was not priced" in gate().summary

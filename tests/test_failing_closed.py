@@ -6,12 +6,15 @@ import os
 import shutil
 import subprocess
 import sys
+from itertools import count
 from pathlib import Path
 
 import pytest
 from junitparser import JUnitXml
 
 from ci_bench import CiBenchError, Run, judge, measure
+from ci_bench.errors import HistoryError
+from ci_bench.history.git.store import GitHistory
 from ci_bench.model.run import ModelUse
 from tests.support.data import LOOPING, NORMAL, RECORDINGS, costing, ordinary, run, thresholds, write_lines
 from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY, pull
@@ -357,3 +360,30 @@ def test_an_outage_does_not_take_a_large_pull_requests_room(action, github, no_p
     action(**review)
     github.faults["pulls/7$"] = BAD_GATEWAY
     assert "room for this pull request's size" in action(**review).summary
+
+
+def test_damage_in_the_history_is_said_in_the_report(cli):
+    history = write_lines(Path("history.jsonl"), ordinary())
+    history.write_bytes(history.read_bytes() + b'{"id": "torn\n')
+    assert "1 damaged line" in " ".join(cli("check", NORMAL, "--baseline", history, "--json").json["notes"])
+
+
+def test_a_history_that_fails_after_the_baseline_was_read_undoes_no_failure(action, github, learnt, monkeypatch):
+    """The later reads are for the month's pace, and for the figures that the label covers."""
+    reads, read = count(), GitHistory.read
+
+    def read_only_once(*arguments):
+        if next(reads):
+            raise HistoryError("the server has gone")
+        return read(*arguments)
+
+    github.add_label(7)
+    monkeypatch.setattr(GitHistory, "read", read_only_once)
+    request = pull(created_at="2026-12-25T11:00:00Z")
+    action(payload={"pull_request": request}, run=costing(400), on_error="warn", comment="never", exit=1)
+
+
+def test_a_pull_request_cannot_hide_a_dearer_model_among_too_many_files(action, github):
+    add(github.history, series(spread=0.6, series="Review/agent", repository=REPOSITORY))
+    github.changed[7] = [f"{number}.txt" for number in range(3000)]
+    assert "lists only" in action(session=write_lines(Path("a.jsonl"), [work(model=OPUS)]), on_error="warn", exit=2).log

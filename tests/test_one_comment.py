@@ -161,3 +161,9 @@ def test_an_older_ci_run_on_the_same_commit_leaves_the_verdict_unless_it_is_run_
     assert "Outlier" in the_comment(github)
     action(run=costing(1), environ=FIRST_ATTEMPT | {"GITHUB_RUN_ATTEMPT": 2})
     assert "(resolved)" in the_comment(github)
+
+
+def test_two_steps_of_one_job_are_told_even_without_a_comment_or_a_history(action):
+    step = {"name": "push", "payload": {"ref": "x"}, "within": action.start_job(), "save": "false"}
+    assert "set `series`" not in action(run=costing(9), **step).summary
+    assert "set `series`" in action(run=costing(1), **step).summary

@@ -68,3 +68,8 @@ def test_an_excluded_run_leaves_the_baseline_and_stays_in_the_totals(cli):
     [report] = cli("check", judged, "--series", "a", "--pull-request", 3, *options).json["runs"]
     assert report["pull_request"]["usd"] == 501
     assert cli("export", "--as-of", DAY.date(), *options).json["total_cost_usd"] > 500
+
+
+def test_a_series_with_no_more_runs_than_this_one_is_not_suggested(action, github):
+    add(github.history, ordinary(3, series="Review/agent") + ordinary(2, seed=2, series="Review/agents"))
+    assert "similar series" not in action(run=costing(1)).summary

@@ -129,7 +129,7 @@ def _size_if_written(path: Path, window: Window) -> int | None:
 
 def _add_if_ours(found: Discovery, path: Path, home: Home, window: Window) -> None:
     size = _size_if_written(path, window)
-    if not size or size == window.sizes.get(str(path)):
+    if not size:
         return
     owners = ((home.owner(record, path, window.workspace), record) for record, _ in _records(path))
     owner, first = next((pair for pair in owners if pair[0]), (None, {}))
