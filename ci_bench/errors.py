@@ -50,7 +50,7 @@ class ThresholdsUnreachable(ThresholdsError):
 
 
 class BrokenThresholds(ThresholdsError):
-    """The pull request's own copy of the file is wrong. Once merged, it would stop every check."""
+    """The pull request breaks the file, or the workflow names a missing one. Either would stop every check."""
 
     is_excusable = False
 

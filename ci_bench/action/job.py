@@ -174,7 +174,8 @@ class Job:
         )
 
     def _thresholds(self) -> ThresholdsSource:
-        inputs, repository = self.inputs, committed_files(self.github, self.context, self._change, self._workspace)
+        inputs = self.inputs
+        repository = committed_files(self.github, self.context, self._change, self._workspace)
         remote = files_on_github(self.environ.get("GITHUB_API_URL"), [inputs.baseline_token, inputs.github_token])
         return ThresholdsSource(
             named=inputs.thresholds or None, folder=self._workspace, repository=repository, remote_file_at=remote
@@ -206,10 +207,10 @@ class Job:
         token = inputs.baseline_token or inputs.github_token
         location = inputs.baseline or f"git+{server}/{self.context.repository}.git#{DEFAULT_BRANCH}"
         # `baseline-token` may be there only for a policy in another repository.
-        fallback = inputs.github_token if inputs.baseline_token else None
+        git_token = GitToken(server, token, fallback=inputs.github_token) if token else None
         try:
             if inputs.monitor_url:
                 return open_monitor(inputs.monitor_url, inputs.monitor_token, inputs.monitor_cwd or None)
-            return open_history(location, self.environ, GitToken(server, token, fallback or None) if token else None)
+            return open_history(location, self.environ, git_token)
         except HistoryError as error:
             return Unopened(error)

@@ -78,16 +78,10 @@ def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery 
         return
     none = {"status": "warn", "verdict": NO_AGENT, "run": NO_AGENT_RAN, "packed-run": packed(NO_AGENT_RAN)}
     runner.set_outputs(environ, figure_outputs([]) | none)
-    log.warning(
-        "%s",
-        " ".join(
-            [
-                f"{NO_AGENT}.",
-                notes.NO_SESSION_FOUND,
-                *(notes.about_the_search(search, has_runs=False) if search else ()),
-            ]
-        ),
-    )
+    sentences = [f"{NO_AGENT}.", notes.NO_SESSION_FOUND]
+    if search:
+        sentences += notes.about_the_search(search, has_runs=False)
+    log.warning("%s", " ".join(sentences))
 
 
 def figure_outputs(runs: list[Run]) -> dict[str, str]:

@@ -66,7 +66,7 @@ class EarlierSteps:
         self._write()
 
     def _now(self) -> float:
-        """By the clock that dates files, which lags the system's by some milliseconds."""
+        """The time, read from a file just written, because the clock that dates files lags the system's."""
         self._write()
         with suppress(OSError):
             if self._path:

@@ -84,7 +84,7 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
         "--on-error",
         type=click.Choice(["fail", "warn"], case_sensitive=False),
         default="fail",
-        help="With warn, exit with 0 if it cannot judge through no doing of the change's.",
+        help="With warn, exit with 0 if it cannot judge, unless the change is to blame.",
     ),
 )
 @options.as_json

@@ -129,6 +129,7 @@ class _Finder:
         return self._in_part(chain, error)
 
     def _in_part(self, chain: Chain, error: ThresholdsError) -> FoundThresholds:
+        """Raises the error, unless it will be excused. Then the files that did load are kept, for their caps."""
         if self._purpose != "judge, excusing errors":
             raise error
         return FoundThresholds(chain.loaded, error=error, are_incomplete=True)

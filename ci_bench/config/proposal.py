@@ -6,7 +6,7 @@ from pathlib import Path
 from ci_bench.config.extending import Chain
 from ci_bench.config.files import File, Repository, ThresholdsSource, same_text
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.errors import BrokenThresholds, GitHubError, ThresholdsError, ThresholdsUnreachable
+from ci_bench.errors import BrokenThresholds, ThresholdsError, ThresholdsUnreachable
 
 _PROPOSED = "the pull request's head"
 
@@ -24,7 +24,7 @@ class Proposal:
         """
         try:
             return self._load_if_edited(File(path, _PROPOSED), is_required, fails_at_the_base)
-        except (ThresholdsUnreachable, GitHubError):
+        except ThresholdsUnreachable:
             return None
 
     def _load_if_edited(self, file: File, is_required: bool, fails_at_the_base: File | None) -> Thresholds | None:
@@ -68,7 +68,7 @@ class Proposal:
         return self._source.read(File(path, head)) if head and self._repository.edits(path) else in_the_base
 
     def _differs_from(self, refs: list[str]) -> bool:
-        """Whether one of the files is as it is at none of the refs."""
+        """Whether any file read so far has a content that it has at none of these refs."""
         return any(
             not any(same_text(content, self._source.read(File(path, ref))) for ref in refs)
             for path, content in self._own_files.items()

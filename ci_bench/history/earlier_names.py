@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from ci_bench.history.protocol import History, Query, Skipped
+from ci_bench.history.protocol import History, Query
 from ci_bench.model.run import Run, under_one_name
 
 
@@ -11,8 +11,9 @@ def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence
     merged: set[str] = set()
     for series in dict.fromkeys(run.series for run in reversed(runs) if run.series):
         if series not in merged:
-            runs = under_one_name(runs, series, earlier_names(series))
-            merged.update(earlier_names(series))
+            names = earlier_names(series)
+            runs = under_one_name(runs, series, names)
+            merged.update(names)
     return runs
 
 
@@ -29,6 +30,3 @@ class WithEarlierNames(History):
             return self._history.read(query)
         runs = [run for name in (*names, query.series) for run in self._history.read(query._replace(series=name))]
         return query.answer(under_one_name(runs, query.series, names))
-
-    def skipped(self) -> Skipped:
-        return self._history.skipped()

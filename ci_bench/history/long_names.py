@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from msgspec import structs
 
-from ci_bench.history.protocol import History, Query, Skipped
+from ci_bench.history.protocol import History, Query
 from ci_bench.model.run import Run
 from ci_bench.model.series import looks_cut, series_name, series_name_of_stored
 from ci_bench.text.escape import clean_name
@@ -53,9 +53,6 @@ class WithLongNames(History):
             if whole:
                 runs = self._as_already_stored(runs, cut, whole)
         return self._history.add(runs)
-
-    def skipped(self) -> Skipped:
-        return self._history.skipped()
 
     def _as_already_stored(self, runs: Sequence[Run], cut: str, whole: str) -> list[Run]:
         """A run that is stored under the whole name gets that name, so that it is not added a second time."""

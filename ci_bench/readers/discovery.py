@@ -31,14 +31,14 @@ class Window(Struct, frozen=True, kw_only=True):
     workspace: Path
     since: float  # the job's start, or the last step that looked
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the files that such a step took, by path
-    taken: Mapping[str, float] = field(default_factory=dict)  # when a step took each session that it was given, by id
+    taken: Mapping[str, float] = field(default_factory=dict)  # when an earlier step judged each session, by id
 
 
 class SessionFile(NamedTuple):
     path: Path
     size: int
     earlier_bytes: int = 0  # these hold what was spent before the window
-    is_dated_earlier: bool = False  # the whole of it, although it was written within the window
+    is_dated_earlier: bool = False  # the file was written within the window, but all of its messages are older
 
 
 class Discovery(Struct):
@@ -88,7 +88,7 @@ def _outputs(window: Window) -> Iterator[Path]:
 
 
 def _is_as_checked_out(workspace: Path, name: str) -> bool:
-    """Git writes its index after the files that it lists there."""
+    """Whether the file is committed and untouched. A checkout writes git's index, which names the file, last."""
     index = workspace / ".git/index"
     with suppress(OSError):
         return (workspace / name).stat().st_mtime <= index.stat().st_mtime and name.encode() in index.read_bytes()

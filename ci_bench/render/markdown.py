@@ -60,12 +60,10 @@ def error(message: str, estimates: Sequence[str] = (), *, is_excused: bool = Fal
 
 def withdrawn(series: str, problem: Exception, *, is_excused: bool) -> str:
     """The comment of a job that could not judge. The message stays in the log, since it may name a path or a server."""
-    cause = (
-        f"The history could not be read: {problem.cause}. "
-        if isinstance(problem, HistoryError) and problem.cause
-        else ""
-    )
-    return error(f"{cause}See the log of {series}.", estimates_in(problem), is_excused=is_excused)
+    message = f"See the log of {series}."
+    if isinstance(problem, HistoryError) and problem.cause:
+        message = f"The history could not be read: {problem.cause}. {message}"
+    return error(message, estimates_in(problem), is_excused=is_excused)
 
 
 def with_commit(text: str, commit: str) -> str:

@@ -81,9 +81,9 @@ def diff_not_read(error: GitHubError) -> str:
 
 
 def only_caps(error: Exception) -> str:
-    what = (
-        f"The history could not be read{_because(error)}" if isinstance(error, HistoryError) else "There was an error"
-    )
+    what = "There was an error"
+    if isinstance(error, HistoryError):
+        what = f"The history could not be read{_because(error)}"
     return f"{what}, so only the caps were applied. The log says more."
 
 

@@ -30,4 +30,4 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     excuses_errors: bool = False  # an error does not, so whatever can still be judged must be
     suggests_options: bool = False  # explain an empty baseline in terms of the command line's options
     shares_its_series: bool = False  # with an earlier step of this job
-    may_have_a_twin: bool = False  # a stored run of the same CI run is another job's, which has the series by accident
+    may_have_a_twin: bool = False  # a stored run with our CI run's URL would be another job's, in the same series

@@ -41,9 +41,8 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
 
         continued = self._continued(thresholds)
         # Only a file that is appended to shows what is new in it. Any other counts again once it has been rewritten.
-        others = [file.path for file in self.found.files if file.path.suffix != ".jsonl"] + list(
-            filter(None, named.files)
-        )
+        others = [file.path for file in self.found.files if file.path.suffix != ".jsonl"]
+        others += filter(None, named.files)
         rewritten_at = max((path.stat().st_mtime for path in others), default=0)
         runs: list[Run] = []
         for run in runs_of(read.items, thresholds.prices, self.model):

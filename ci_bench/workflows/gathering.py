@@ -8,7 +8,6 @@ from ci_bench.config.finding import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.errors import (
     BrokenThresholds,
-    CiBenchError,
     HistoryError,
     NoSession,
     ThresholdsError,
@@ -78,12 +77,11 @@ def _add_what_the_thresholds_leave_open(case: Case, found: FoundThresholds, requ
         case.doubts += remarks
     else:
         case.notes = remarks + case.notes
-    error: CiBenchError | None = found.error
-    if isinstance(error, BrokenThresholds):
-        case.notes.append(notes.broken_thresholds(error))
-    elif has_nothing_to_judge(request):
-        error = None
-    case.error = error or case.error
+    if isinstance(found.error, BrokenThresholds):
+        case.notes.append(notes.broken_thresholds(found.error))
+        case.error = found.error
+    elif found.error and not has_nothing_to_judge(request):
+        case.error = found.error
 
 
 def _case_of(request: CheckRequest, history: History, found: FoundThresholds) -> Case:

@@ -31,7 +31,7 @@ class MeasureRequest(Struct, frozen=True, kw_only=True):
     thresholds: ThresholdsSource
     series: str | None = None
     task: str | None = None
-    for_a_later_check: bool = False  # so nothing but figures is kept, and a fault in the thresholds is left to it
+    for_a_later_check: bool = False  # keep only the figures, and go on if the thresholds cannot be read
 
 
 def measure(

@@ -18,6 +18,10 @@ from tests.support.openapi import Description
 
 [SETUP_PYTHON] = [step["uses"] for step in ACTION["runs"]["steps"] if "setup-python" in step.get("uses", "")]
 WORKFLOW = ".github/workflows/review.yml"
+ON_THIS_MACHINE = [
+    *("-P", "ubuntu-latest=-self-hosted"),
+    *("--action-offline-mode", "--no-cache-server", "--container-daemon-socket=-"),
+]
 SHOW = {
     "if": "always()",
     "run": 'echo "OUTPUTS $(echo "$OUTPUTS" | tr -d "\\n")"\n'
@@ -36,6 +40,17 @@ def step(id="gate", **inputs):
 
 def job(*steps, **more):
     return {"runs-on": "ubuntu-latest", "steps": [{"uses": "actions/checkout@v6"}, *steps, SHOW], **more}
+
+
+def offline_variables(github, cache_folder):
+    """They point the Action at the downloaded wheels, and at the stand-in for GitHub."""
+    return {
+        "PIP_NO_INDEX": 1,
+        "PIP_FIND_LINKS": cache_folder / "wheels",
+        "GITHUB_API_URL": f"{github.url}/api/v3",
+        "GITHUB_SERVER_URL": github.url,
+        "GITHUB_REPOSITORY": REPOSITORY,
+    }
 
 
 @pytest.fixture
@@ -67,22 +82,12 @@ def act(github, cache_folder, tmp_path):
             json.dumps(event(number=request["number"], pull_request=request)), encoding="utf-8"
         )
         variables = {
-            "PIP_NO_INDEX": 1,
-            "PIP_FIND_LINKS": cache_folder / "wheels",
-            "GITHUB_API_URL": f"{github.url}/api/v3",
-            "GITHUB_SERVER_URL": github.url,
-            "GITHUB_REPOSITORY": REPOSITORY,
+            **offline_variables(github, cache_folder),
             "GITHUB_RUN_ID": next(runs),
             "GITHUB_WORKFLOW_REF": f"{REPOSITORY}/{WORKFLOW}@refs/pull/{request['number']}/merge",
         }
         command = ["act", "pull_request", "-W", tmp_path / "workflow.yml", "-e", tmp_path / "event.json", "--json"]
-        command += [
-            "-P",
-            "ubuntu-latest=-self-hosted",
-            "--action-offline-mode",
-            "--no-cache-server",
-            "--container-daemon-socket=-",
-        ]
+        command += ON_THIS_MACHINE
         command += [
             f"--secret=GITHUB_TOKEN={token}",
             f"--local-repository={SETUP_PYTHON}={stub}",

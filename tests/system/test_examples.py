@@ -31,7 +31,7 @@ from tests.support.github import (
 )
 from tests.support.store_contract import add
 from tests.system import stub_agent
-from tests.system.act import SETUP_PYTHON
+from tests.system.act import ON_THIS_MACHINE, SETUP_PYTHON, offline_variables
 from tests.system.stub_agent import REVIEW
 
 pytestmark = pytest.mark.system
@@ -108,19 +108,14 @@ def example(github, cache_folder, tmp_path, monkeypatch):
         reviews.mkdir()
         (tmp_path / "event.json").write_text(json.dumps(payload), encoding="utf-8")
         variables = {
-            "PIP_NO_INDEX": 1,
-            "PIP_FIND_LINKS": cache_folder / "wheels",
-            "GITHUB_API_URL": f"{github.url}/api/v3",
-            "GITHUB_SERVER_URL": github.url,
-            "GITHUB_REPOSITORY": REPOSITORY,
+            **offline_variables(github, cache_folder),
             "GITHUB_RUN_ID": number,
             "STUB_REVIEWS": reviews,
             "STUB_WRITE_TOKEN": WRITE_TOKEN,
             **more_variables,
         }
         command = ["unshare", "--pid", "--fork", "--mount-proc", "--kill-child", "act", event_name, "--json"]
-        command += ["-W", EXAMPLES / path, "-e", tmp_path / "event.json", "-P", "ubuntu-latest=-self-hosted"]
-        command += ["--action-offline-mode", "--no-cache-server", "--container-daemon-socket=-"]
+        command += ["-W", EXAMPLES / path, "-e", tmp_path / "event.json", *ON_THIS_MACHINE]
         command += [f"--secret={name}={value}" for name, value in {"GITHUB_TOKEN": token, **secrets}.items()]
         command += [f"--local-repository={name}={folder}" for name, folder in repositories.items()]
         command += [f"--env={name}={value}" for name, value in variables.items()]
