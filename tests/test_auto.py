@@ -335,3 +335,18 @@ def test_without_an_agent_an_outage_does_not_pass_the_diff(gate, github, no_paus
     gate(exit=2)
     github.faults["pulls/7/files"] = 403, {"message": "no"}
     assert "diff was not priced" in gate().summary
+
+
+def test_a_job_without_an_agent_is_not_red_while_the_thresholds_cannot_be_fetched(gate, github, no_pauses):
+    github.faults["contents/thresholds"] = 502, b""
+    step = gate()
+    assert step.outputs["status"] == "warn" and "HTTP 502" in step.summary
+
+
+def test_a_named_log_beside_auto_is_taken_again_only_once_it_has_grown(gate, tmp_path):
+    step = {"session_id": "S", "cost_usd": 1, "tokens_in": 9}
+    log = write_lines(tmp_path / "steps.jsonl", [step])
+    assert gate(session=f"auto\n{log}").outputs["cost-usd"] == "1"
+    assert gate(session=f"auto\n{log}").outputs["verdict"] == "No agent ran"
+    write_lines(log, [step, step | {"cost_usd": 500}])
+    assert float(gate(session=f"auto\n{log}").outputs["cost-usd"]) >= 500
