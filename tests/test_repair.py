@@ -50,6 +50,18 @@ def test_a_run_under_both_names_counts_once(cli):
     assert through_the_store["runs"][0]["baseline"]["n"] == in_memory.runs[0].baseline.n == 20
 
 
+@pytest.mark.parametrize("accepted_as", ["old", "new"])
+@pytest.mark.parametrize("names", [("old", "new"), ("new", "old")])
+def test_a_run_under_both_names_keeps_its_acceptance(cli, names, accepted_as):
+    dear = {"pull_request": 3, "status": "fail", "merged": True}
+    twice = [run(9, "dear", series=name, accepted=name == accepted_as, **dear) for name in names]
+    history = [*ordinary(20, series="old"), *twice]
+    options = with_history(ALSO, history)
+    through_the_store = cli("check", write_lines(Path("a.jsonl"), [run(1)]), "--series", "new", *options).json
+    in_memory = judge([run(1, series="new")], history, thresholds(ALSO))
+    assert through_the_store["runs"][0]["baseline"]["n"] == in_memory.runs[0].baseline.n == 21
+
+
 @pytest.mark.parametrize("chosen", [[], ["--series", "new"]])
 def test_backtest_and_estimate_see_one_series(cli, chosen):
     options = with_history(ALSO, [*ordinary(series="old"), run(9, series="new")])

@@ -12,8 +12,8 @@ from ci_bench.history import disk
 from ci_bench.history.codec import lines
 from ci_bench.history.codec.table import read_table
 from ci_bench.history.damage import Damage
-from ci_bench.history.protocol import History, Query, Skipped, by_key, changes, once_each
-from ci_bench.model.run import Run
+from ci_bench.history.protocol import History, Query, Skipped, by_key, changes
+from ci_bench.model.run import Run, once_each
 from ci_bench.text.files import lines_of, open_text, whole_text
 
 _LOCK_SECONDS = 300

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from ci_bench.history.protocol import History, Query
-from ci_bench.model.run import Run
+from ci_bench.model.run import Run, under_one_name
 from ci_bench.model.series import looks_cut, series_name, series_name_of_stored
 from ci_bench.text.escape import clean_name
 
@@ -43,9 +43,7 @@ class WithLongNames(History):
         if not query.series or not whole:
             return self._history.read(query)
         runs = self._history.read(query._replace(series=whole)) + self._history.read(query)
-        renamed = (_renamed(run, whole, query.series) for run in runs)
-        once_each = {run.key(): run for run in renamed}
-        return query.answer(once_each.values())
+        return query.answer(under_one_name(runs, query.series, [whole]))
 
     def add(self, runs: Sequence[Run]) -> int:
         for cut in {run.series for run in runs if run.series}:

@@ -1,6 +1,5 @@
 """What every store does."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple
@@ -91,15 +90,3 @@ def by_key(runs: Iterable[Run]) -> dict[str, Run]:
         key = run.key()
         unique[key] = unique[key].updated_by(run) if key in unique else run
     return unique
-
-
-def once_each(runs: list[Run]) -> list[Run]:
-    """Like `by_key`, for many stored runs that are seldom there twice. Only those that share an id need their key."""
-    ids = Counter(run.id for run in runs)
-    if len(ids) == len(runs):
-        return runs
-    unique: dict[str | tuple[str], Run] = {}
-    for run in runs:
-        key = run.key() if ids[run.id] > 1 else (run.id,)
-        unique[key] = unique[key].updated_by(run) if key in unique else run
-    return list(unique.values())

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
 from typing import Annotated, Literal
@@ -222,12 +223,23 @@ def oldest_first(runs: Iterable[Run]) -> list[Run]:
     return [run for _, run in sorted(dated, key=lambda pair: pair[0])]
 
 
+def once_each(runs: list[Run]) -> list[Run]:
+    """Merges the records of each run. Keys are slow to make, so only records that share an id get one."""
+    ids = Counter(run.id for run in runs)
+    if len(ids) == len(runs):
+        return runs
+    unique: dict[str | tuple[str], Run] = {}
+    for run in runs:
+        key = run.key() if ids[run.id] > 1 else (run.id,)
+        unique[key] = unique[key].updated_by(run) if key in unique else run
+    return list(unique.values())
+
+
 def under_one_name(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
     """Gives the series the runs of its earlier names. A run that is stored under two of the names counts once."""
     if not earlier_names:
         return runs
-    renamed = (structs.replace(run, series=series) if run.series in earlier_names else run for run in runs)
-    return list({run.key(): run for run in renamed}.values())
+    return once_each([structs.replace(run, series=series) if run.series in earlier_names else run for run in runs])
 
 
 def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str | None, str], list[Run]]:

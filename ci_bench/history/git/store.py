@@ -13,8 +13,8 @@ from ci_bench.history.git import layout
 from ci_bench.history.git.branch import Branch, PushFailed
 from ci_bench.history.git.draft import FileChanges, FolderDraft, SegmentRuns
 from ci_bench.history.git.layout import Segment
-from ci_bench.history.protocol import History, Query, Skipped, by_key, once_each
-from ci_bench.model.run import Run, oldest_first
+from ci_bench.history.protocol import History, Query, Skipped, by_key
+from ci_bench.model.run import Run, oldest_first, once_each
 from ci_bench.text.phrases import counted
 
 _PATIENCE_SECONDS = 240
