@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from ci_bench.errors import HistoryError
-from ci_bench.model.run import Run, oldest_first
+from ci_bench.model.run import Run, oldest_first, once_each
 
 
 class Query(NamedTuple):
@@ -85,8 +85,4 @@ def changes(runs: dict[str, Run], stored: dict[str, Run]) -> Changes:
 
 def by_key(runs: Iterable[Run]) -> dict[str, Run]:
     """Each run once."""
-    unique: dict[str, Run] = {}
-    for run in runs:
-        key = run.key()
-        unique[key] = unique[key].updated_by(run) if key in unique else run
-    return unique
+    return {run.key(): run for run in once_each(list(runs))}

@@ -76,6 +76,10 @@ class StoreContract:
         assert add(location, [accepted := structs.replace(failed, status="warn", accepted=True, merged=True)]) == 0
         assert read(location) == [*ordinary(3, series="a"), accepted]
 
+    def test_records_of_one_run_that_arrive_together_keep_every_mark(self, location):
+        assert add(location, [run(series="a", merged=True), run(series="a", accepted=True), run(series="a")]) == 1
+        assert read(location) == [run(series="a", merged=True, accepted=True)]
+
     def test_a_baseline_is_filled_from_behind_runs_that_do_not_count(self, location):
         add(location, ordinary(220, series="a") + ordinary(400, seed=2, series="a", outcome="error", started_at=DAY))
         with open_history(location, os.environ) as history:
