@@ -13,6 +13,7 @@ import yaml
 
 from tests.support.data import ACTION, LOOPING, NORMAL, ROOT, ordinary, read_lines, write_lines
 from tests.support.github import commit_trees, git
+from tests.support.runner import program
 
 EXAMPLES = ROOT / "examples"
 GATE = "OWNER/ci-bench@v1"
@@ -140,14 +141,9 @@ class GitLab:
     def __init__(self, folder):
         self.folder, self.history = folder, folder / "history.jsonl"
         self.agent_log, self.checkout = folder / "agent.log", folder / "checkout"
-        self._program("pip", "true")
-        self._program("ci-bench", f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m ci_bench "$@"')
+        program(folder / "pip", "true")
+        program(folder / "ci-bench", f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m ci_bench "$@"')
         write_lines(self.history, ordinary(cost=0.09, series="review", repository="team/shop", started_at=None))
-
-    def _program(self, name, script):
-        path = self.folder / name
-        path.write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")
-        path.chmod(0o755)
 
     def open_merge_request(self, source, target):
         """Both are trees. The target branch gets its own only after the source branch has left it and been cloned."""
@@ -156,7 +152,7 @@ class GitLab:
         git("branch", "release/1", *commit_trees(target, onto=start))
 
     def pipeline(self, session, **variables):
-        self._program("checkout/run-agent.sh", f'env >"{self.agent_log}"; cat "{session}"; exit 1')
+        program(self.checkout / "run-agent.sh", f'env >"{self.agent_log}"; cat "{session}"; exit 1')
         script = yaml.safe_load((EXAMPLES / "gitlab-ci.yml").read_bytes())["review"]["script"]
         environ = {
             "PATH": f"{self.folder}:{os.environ['PATH']}",

@@ -122,8 +122,7 @@ def test_a_shared_history_needs_the_repository(cli, location):
         "git+http://ci:hunter2@127.0.0.1:1/r.git#data",
     ],
 )
-def test_a_store_that_is_down_is_an_error_without_its_password(cli, url, monkeypatch):
-    monkeypatch.setattr("time.sleep", lambda seconds: None)
+def test_a_store_that_is_down_is_an_error_without_its_password(cli, url, no_pauses):
     said = cli("check", NORMAL, "--baseline", url, status=2).err
     assert "ter2" not in said and len(said.splitlines()) == 1
 

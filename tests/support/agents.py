@@ -7,7 +7,6 @@ from datetime import UTC, datetime
 
 from tests.support.data import RECORDINGS
 
-EXPECTED = json.loads((RECORDINGS / "expected.json").read_bytes())
 _RECORDED_IN = "/home/runner/work/demo/demo"
 _FOLDERS = {"claude": "projects", "codex": "sessions", "gemini": "chats"}
 

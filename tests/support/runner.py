@@ -64,6 +64,13 @@ def could_not_judge(done, level="error"):
     return message
 
 
+def copy_of_the_action(folder):
+    for name in ("ci_bench", "action", "requirements"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copy(ROOT / "action.yml", folder)
+    return folder
+
+
 def program(path, script):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(f"#!/bin/sh\n{script}\n", encoding="utf-8")

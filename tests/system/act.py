@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import subprocess
 import sys
 from itertools import count
@@ -12,9 +11,10 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.support.data import ACTION, ROOT
+from tests.support.data import ACTION
 from tests.support.github import REPOSITORY, WRITE_TOKEN, commit_all, event, git
 from tests.support.openapi import Description
+from tests.support.runner import copy_of_the_action
 
 [SETUP_PYTHON] = [step["uses"] for step in ACTION["runs"]["steps"] if "setup-python" in step.get("uses", "")]
 WORKFLOW = ".github/workflows/review.yml"
@@ -55,10 +55,8 @@ def offline_variables(github, cache_folder):
 
 @pytest.fixture
 def act(github, cache_folder, tmp_path):
-    project, action, stub, runs = tmp_path / "project", tmp_path / "action", tmp_path / "setup-python", count(1)
-    for name in ("ci_bench", "action", "requirements"):
-        shutil.copytree(ROOT / name, action / name, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(ROOT / "action.yml", action)
+    project, stub, runs = tmp_path / "project", tmp_path / "setup-python", count(1)
+    action = copy_of_the_action(tmp_path / "action")
     stub.mkdir()  # the real one downloads Python
     script = 'echo SETUP-PYTHON RAN; [ -z "$SETUP_PYTHON_EXITS" ] || exit "$SETUP_PYTHON_EXITS"\n'
     script += f'echo "path={sys.executable}" >>"$GITHUB_OUTPUT"'

@@ -29,6 +29,7 @@ from tests.support.github import (
     git,
     pull,
 )
+from tests.support.runner import copy_of_the_action, program
 from tests.support.store_contract import add
 from tests.system import stub_agent
 from tests.system.act import ON_THIS_MACHINE, SETUP_PYTHON, offline_variables
@@ -40,7 +41,7 @@ AGENTS = yaml.safe_load((ROOT / "tests/agent_actions.yaml").read_bytes())
 SECRETS = dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"), "made-up-key")
 POSTED = f"### Review\n\n{REVIEW}\n"
 STUB_AGENT = f'"{sys.executable}" -I "{stub_agent.__file__}"'
-GH = """#!/bin/sh
+GH = """
 [ "$*" = "pr comment $3 --body-file -" ] && [ "${3##*/}" = 7 ] && [ "$GH_TOKEN" = "$STUB_WRITE_TOKEN" ] || exit 1
 cat >"$(mktemp -p "$STUB_REVIEWS")"
 """
@@ -60,10 +61,7 @@ def write_action(folder, script, inputs=(), outputs=()):
 
 def local_repositories(folder):
     """Everything that the examples name in `uses`."""
-    action, platform = folder / "ci-bench", folder / "platform"
-    for name in ("ci_bench", "action", "requirements"):
-        shutil.copytree(ROOT / name, action / name, ignore=shutil.ignore_patterns("__pycache__"))
-    shutil.copy(ROOT / "action.yml", action)
+    action, platform = copy_of_the_action(folder / "ci-bench"), folder / "platform"
     shutil.copytree(EXAMPLES / "workflows", platform / ".github/workflows")
     find_python = f'echo "python-path={sys.executable}" >>"$GITHUB_OUTPUT"'
     artifact = f'"{folder}/artifacts/${{{{ inputs.name }}}}"'
@@ -93,9 +91,7 @@ def example(github, cache_folder, tmp_path, monkeypatch):
     assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this in a network namespace, as .ci/run does"
     repositories, runs = local_repositories(tmp_path / "repositories"), count(1)
     project, programs = tmp_path / "project", tmp_path / "bin"
-    programs.mkdir()
-    (programs / "gh").write_text(GH, encoding="utf-8")
-    (programs / "gh").chmod(0o755)
+    program(programs / "gh", GH)
     project.mkdir()
     monkeypatch.chdir(project)
     commit_trees({"calc.py": "a + b\n"}, {"calc.py": "a - b\n"})
@@ -214,9 +210,7 @@ def test_the_review_is_posted_and_its_run_is_saved(example, github, name, review
 
 
 def test_a_forks_run_reaches_the_gate_that_can_comment(example, github):
-    script = Path("run-agent.sh")
-    script.write_text(f"#!/bin/sh\nexec {STUB_AGENT} script\n", encoding="utf-8")
-    script.chmod(0o755)
+    program(Path("run-agent.sh"), f"exec {STUB_AGENT} script")
     assert example("workflows/fork-agent.yml", opened(head="fork/shop"), token=READ_TOKEN, secrets={}).green
 
     github.pulls[7] = pull(7, "fork/shop")

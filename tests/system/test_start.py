@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
-from tests.support.data import NORMAL, ROOT
+from tests.support.data import NORMAL
 from tests.support.github import pull
-from tests.support.runner import Runner, could_not_judge, program, python_without
+from tests.support.runner import Runner, copy_of_the_action, could_not_judge, program, python_without
 from tests.system.act import job, step
 from tests.system.index import BEHIND_THE_PROXY, PASSWORD, Index, make_certificates, proxy_to
 
@@ -120,9 +120,7 @@ def test_a_failed_install_names_the_setting_and_no_password(runner, index, certi
 
 
 def test_an_install_that_cannot_be_imported_is_a_failure_to_start(runner, cache_folder):
-    copy = runner.folder / "copy"
-    for name in ("ci_bench", "action", "requirements"):
-        shutil.copytree(ROOT / name, copy / name)
+    copy = copy_of_the_action(runner.folder / "copy")
     (copy / "ci_bench/__init__.py").write_text("raise ImportError('libz.so.1 is missing')", encoding="utf-8")
     offline = {"PIP_NO_INDEX": 1, "PIP_FIND_LINKS": cache_folder / "wheels"}
     done = runner.step("gate", GITHUB_ACTION_PATH=copy, CI_BENCH_PYTHON=sys.executable, **offline)
