@@ -44,7 +44,7 @@ inputs:
     description: Fail the step when the status is `fail`.
     default: "true"
   on-error:
-    description: "`fail` or `warn`: what a step does that cannot judge, through no doing of the pull request's. Its status is `error` either way."
+    description: "`fail` or `warn`. With `warn`, a step that cannot judge passes, unless the pull request, an input or a damaged session is the cause. Its status is `error` either way."
     default: fail
   model:
     description: The model to price, where the session names none.

@@ -138,6 +138,7 @@ class Price(Section):
     web_search: Amount = 0.01
 
 
+# A class of its own, so that `extends` does not shift the positional arguments of Thresholds.
 class _KeywordOnlyFileSettings(SeriesSettings, kw_only=True):
     extends: Annotated[str | None, Meta(description="OWNER/REPO/PATH@REF, or a path. This file's keys win.")] = None
 
@@ -172,6 +173,8 @@ class Thresholds(_KeywordOnlyFileSettings):
 
 
 class _Extension(Thresholds, kw_only=True):
+    """A file's settings, which override those of the file that it extends."""
+
     parent: Thresholds
 
     def _layers(self, name: str) -> list[SeriesSettings]:

@@ -72,10 +72,8 @@ def _about_caps(judged: RunJudgement) -> Iterator[str]:
     for name, result in judged.metrics.items():
         if result.reason != "unknown" or result.max is None:
             continue
-        cap, known_part = (
-            f"The cap on {figures.noun(name)}, {figures.figure(name, result.max)},",
-            judged.run.known_part(name),
-        )
+        cap = f"The cap on {figures.noun(name)}, {figures.figure(name, result.max)},"
+        known_part = judged.run.known_part(name)
         if known_part is None:
             yield f"{cap} was not applied, since the figure is unknown."
         else:

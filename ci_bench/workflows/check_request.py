@@ -27,7 +27,7 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     suite: bool = False
     label: Label = _NO_LABEL  # applies where there is no pull request to ask
     is_enforced: bool = True  # a failure fails the build
-    excuses_errors: bool = False  # an error does not, so whatever can still be judged must be
+    excuses_errors: bool = False  # `on-error: warn`. An error then passes, so all that can be judged must be
     suggests_options: bool = False  # explain an empty baseline in terms of the command line's options
     shares_its_series: bool = False  # with an earlier step of this job
     may_have_a_twin: bool = False  # a stored run with our CI run's URL would be another job's, in the same series

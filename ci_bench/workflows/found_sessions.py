@@ -40,7 +40,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
             raise NotASession("an agent has written a file during this job, but no session can be read from it")
 
         continued = self._continued(thresholds)
-        # Only a file that is appended to shows what is new in it. Any other counts again once it has been rewritten.
+        # Only a transcript shows what is new in it. The other files' runs count again once any of them has changed.
         others = [file.path for file in self.found.files if file.path.suffix != ".jsonl"]
         others += filter(None, named.files)
         rewritten_at = max((path.stat().st_mtime for path in others), default=0)
