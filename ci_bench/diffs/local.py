@@ -19,7 +19,7 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
     if not base_name:
         raise InputError("--diff takes BASE..HEAD, such as origin/main..HEAD; here BASE is empty")
     base, head = _commit(base_name), _commit(head_name or "HEAD")
-    start = _git("merge-base", base, head, check=False).decode().strip() or base  # a shallow clone may show none
+    start = _merge_base(base, head)
     names = _git("diff-tree", "-r", "-z", "--name-only", "--no-renames", start, head)
     return Change(
         paths=frozenset(filter(None, names.decode(errors="replace").split("\0"))),
@@ -40,10 +40,7 @@ def local_repository(ref: str) -> Repository:
         except Unreadable:
             raise ThresholdsError(f"{path} at {ref}: larger than the limit") from None
 
-    def starts() -> list[str]:
-        return [_git("merge-base", base, "HEAD", check=False).decode().strip() or base]
-
-    return Repository(root=root, file_at=file_at, bases=(ref,), starts=starts)
+    return Repository(root=root, file_at=file_at, bases=(ref,), starts=lambda: [_merge_base(base, "HEAD")])
 
 
 def _commit(name: str, option: str = "--diff") -> str:
@@ -52,6 +49,11 @@ def _commit(name: str, option: str = "--diff") -> str:
     if not re.fullmatch(rb"[0-9a-f]+\n", found):
         raise InputError(f"{option}: git knows no commit {code(name)}; in a shallow clone, fetch it first")
     return found.decode().strip()
+
+
+def _merge_base(base: str, head: str) -> str:
+    """Where the two diverged. A shallow clone may not show that, and then `base` stands in."""
+    return _git("merge-base", base, head, check=False).decode().strip() or base
 
 
 def _file_at(commit: str, path: str) -> bytes | None:

@@ -14,7 +14,7 @@ from ci_bench.model.run import ModelUse
 from ci_bench.model.session import Note, Session, Spend
 from ci_bench.text.escape import clean_name
 
-_DECIMALS = 10
+USD_DECIMALS = 10
 
 
 class Bill(Struct, kw_only=True):
@@ -65,13 +65,13 @@ def bill_of(session: Session, prices: Mapping[str, Price], default_model: str | 
     if not is_all_priced:
         bill.notes.add("no_price")
         reported_usd = sum(item.cost or 0 for line in lines if line.cost is None for item in line.spend)
-        bill.known_usd = round(total_usd + reported_usd, _DECIMALS) or None
+        bill.known_usd = round(total_usd + reported_usd, USD_DECIMALS) or None
     elif total_usd or (session.zero_is_real and not any(line.tokens for line in lines)):
-        bill.usd = round(total_usd, _DECIMALS)
+        bill.usd = round(total_usd, USD_DECIMALS)
         bill.source = "+".join(sorted({source for cost in costs for source in cost.sources})) or None
         if session.subagents:
             by_subagents = sum(line.usd * _subagent_share(line.spend) for line in lines)
-            bill.subagents_usd = round(by_subagents, _DECIMALS) or None
+            bill.subagents_usd = round(by_subagents, USD_DECIMALS) or None
     return bill
 
 
@@ -86,7 +86,7 @@ def _main_model(ranked: list[_Line], is_all_priced: bool) -> str | None:
 
 def _breakdown(ranked: list[_Line]) -> dict[str, ModelUse]:
     return {
-        clean_name(line.model or ""): ModelUse(line.tokens or None, round(line.usd, _DECIMALS) or None)
+        clean_name(line.model or ""): ModelUse(line.tokens or None, round(line.usd, USD_DECIMALS) or None)
         for line in ranked[: size_limits.BREAKDOWN_ENTRIES]
     }
 

@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import structs
 
+from ci_bench.measuring.bill import USD_DECIMALS
 from ci_bench.model.run import TOKEN_KINDS, ModelUse, Run
 
 _COUNTS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
 _SIGNALS = ("repeated_call", "same_result", "failing_tool", "largest_output")
-_DECIMALS = 10
 
 
 def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
@@ -36,7 +36,7 @@ def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
 
 
 def _less(whole: Any, earlier: Any) -> Any:
-    return None if whole is None else round(max(0, whole - (earlier or 0)), _DECIMALS)
+    return None if whole is None else round(max(0, whole - (earlier or 0)), USD_DECIMALS)
 
 
 def _models_since(whole: Run, earlier: Run) -> dict[str, ModelUse] | None:
