@@ -144,6 +144,13 @@ def test_the_command_line_reads_the_thresholds_at_a_ref(cli, tmp_path, monkeypat
     assert "breaks the thresholds" in cli("check", NORMAL, "--thresholds-ref", base, "--on-error", "warn", status=2).err
 
 
+def test_a_branch_is_not_blamed_for_a_broken_file_that_its_target_has_since_mended(cli, tmp_path):
+    branch, target = commit_trees({"thresholds.yaml": "no: ["}, {"thresholds.yaml": CAP})
+    git("checkout", "--quiet", branch)
+    cli("check", NORMAL, "--thresholds-ref", target)
+    cli("check", write_lines(tmp_path / "dear.jsonl", [{"cost_usd": 6}]), "--thresholds-ref", target, status=1)
+
+
 @pytest.mark.parametrize("is_down", [False, True])
 @pytest.mark.parametrize(("cost", "exit", "status"), [(4, 0, "error"), (6, 1, "fail")])
 def test_without_its_parent_only_a_files_own_cap_can_fail(
