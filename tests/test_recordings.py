@@ -29,7 +29,11 @@ def test_each_recording_comes_out_exactly(entry, cli):
         assert read_file(Source(path)).format == entry["format"]
     cut_off = ("killed" in entry["path"] or "sigterm" in entry["path"]) and "stream-1" not in entry["path"]
     outcome = "error" if "auth_error" in entry["path"] else "max_turns" if "max_turns" in entry["path"] else "ok"
-    assert run["outcome"] == ("incomplete" if cut_off else outcome)
+    assert run["stopped_by"] == entry.get("stopped_by")
+    if run["stopped_by"]:
+        assert run["outcome"] in ("error", "incomplete")  # so that every release keeps it out of baselines
+    else:
+        assert run["outcome"] == ("incomplete" if cut_off else outcome)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
+from ci_bench.model.budget import BUDGET_KINDS, Budget
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.run import Amount
 from ci_bench.model.series import series_name
@@ -18,6 +19,8 @@ Include = Literal["all", "default-branch"]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
 ZScore = Annotated[float, Meta(gt=0, le=1e9)]
 Ratio = Annotated[float, Meta(gt=1, le=1e9)]
+Factor = Annotated[float, Meta(ge=1, le=1e6)]
+Repeats = Annotated[int, Meta(ge=2, le=1_000_000)]
 if TYPE_CHECKING:
     MetricName = str
 else:  # the parser and the JSON Schema take the allowed names from this type
@@ -60,6 +63,13 @@ class SetupRule(Struct, frozen=True):
         return self.warn_ratio is not None or self.fail_ratio is not None
 
 
+class GuardRule(Struct, frozen=True):
+    times_limit: float | None = 2
+    times_median: float | None = 5
+    max_usd: float | None = None
+    repeats: int | None = 8
+
+
 class Rules(Struct, frozen=True):
     """Everything that applies to one series."""
 
@@ -68,6 +78,8 @@ class Rules(Struct, frozen=True):
     baseline: BaselineRule
     metrics: dict[str, MetricRule]
     setup: SetupRule
+    guard: GuardRule = GuardRule()
+    budgets: tuple[Budget, ...] = ()
 
     @property
     def setup_can_fail(self) -> bool:
@@ -112,10 +124,29 @@ class SetupSettings(Section):
     paths: Annotated[list[str] | None, Meta(description="More files that are set-up, as globs.")] | UnsetType = UNSET
 
 
+class GuardSettings(Section):
+    """When the guard stops a running agent."""
+
+    times_limit: Annotated[Factor | None, Meta(description="Allow this times the gate's limit.")] | UnsetType = UNSET
+    times_median: Annotated[Factor | None, Meta(description="Allow this times the median.")] | UnsetType = UNSET
+    max_usd: Annotated[Amount | None, Meta(description="Never allow more. Unset: the cost's max.")] | UnsetType = UNSET
+    repeats: Annotated[Repeats | None, Meta(description="So many equal calls in 20 are a loop.")] | UnsetType = UNSET
+
+
+class BudgetSettings(Section):
+    """What may be spent in all, in USD. Days and months are UTC."""
+
+    pull_request_usd: Amount | UnsetType | None = UNSET
+    daily_usd: Amount | UnsetType | None = UNSET
+    monthly_usd: Amount | UnsetType | None = UNSET
+
+
 class _KeywordOnlySettings(Section, kw_only=True):
     """Later keys go here, so that the arguments of `Thresholds` keep their positions."""
 
     setup: SetupSettings | None = field(default_factory=SetupSettings)
+    guard: GuardSettings | None = field(default_factory=GuardSettings)
+    budget: BudgetSettings | None = field(default_factory=BudgetSettings)
 
 
 class SeriesSettings(_KeywordOnlySettings):
@@ -160,6 +191,8 @@ class Thresholds(_KeywordOnlyFileSettings):
             baseline=_baseline_rule(layers),
             metrics=_metric_rules(layers, method),
             setup=_setup_rule(layers),
+            guard=_guard_rule(layers),
+            budgets=_budgets(layers),
         )
 
     def earlier_names(self, series: str | None) -> tuple[str, ...]:
@@ -225,6 +258,32 @@ def _setup_rule(layers: list[SeriesSettings]) -> SetupRule:
     off = SetupSettings(warn_ratio=None, fail_ratio=None)
     sections = [layer.setup or off for layer in layers]
     return structs.replace(SetupRule(**_merged(sections)), paths=tuple(_added_up(sections, "paths")))
+
+
+def _guard_rule(layers: list[SeriesSettings]) -> GuardRule:
+    off = GuardSettings(times_limit=None, times_median=None, max_usd=None, repeats=None)
+    return GuardRule(**_merged(layer.guard or off for layer in layers))
+
+
+def _budgets(layers: list[SeriesSettings]) -> tuple[Budget, ...]:
+    """A series' own budget applies beside the repository's. Its null frees it from both."""
+    off = BudgetSettings(pull_request_usd=None, daily_usd=None, monthly_usd=None)
+    budgets: list[Budget] = []
+    for kind in BUDGET_KINDS:
+        shared, own = None, None
+        for layer in layers:
+            usd = getattr(layer.budget or off, f"{kind}_usd")
+            if usd is UNSET:
+                continue
+            if isinstance(layer, Thresholds) or usd is None:
+                shared, own = usd, None
+            else:
+                own = usd
+        if shared is not None:
+            budgets.append(Budget(kind, shared, is_shared=True))
+        if own is not None:
+            budgets.append(Budget(kind, own, is_shared=False))
+    return tuple(budgets)
 
 
 def _built_in_rule(metric: str, method: Method) -> MetricRule:

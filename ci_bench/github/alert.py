@@ -43,7 +43,8 @@ class Alert:
 
         for twin in open_issues[1:]:  # two jobs opened one each at the same moment
             self._edit(twin, state="closed", body=alert.replaced_by(int(open_issues[0]["number"])))
-        content = {"title": alert.title(self.series), "body": self._body(kinds, alert.body(self.series, report))}
+        body = self._body(kinds, alert.body(self.series, report))
+        content = {"title": alert.title(self.series, kinds), "body": body}
         issues = open_issues or self._ours("closed")
         if not issues:
             self.github.request("POST", f"/repos/{self.repository}/issues", content)

@@ -52,6 +52,7 @@ _DEFAULT_SETTINGS = {
 }
 _Result = TypeVar("_Result")
 _BATCH = 5000
+_BEFORE_ANY_RUN = "-infinity"
 _LATEST = """
     (SELECT date, position, key, run::text FROM ci_bench_runs WHERE {} ORDER BY date DESC, position DESC LIMIT %s)
 """
@@ -205,7 +206,8 @@ def _select(query: Query) -> tuple[sql.Composed, list[object]]:
     parameters: list[object] = []
     for part in parts:
         conditions = [sql.SQL("{} = %s").format(sql.Identifier(column)) for column in part]
-        selects.append(sql.SQL(_LATEST).format(sql.SQL(" AND ").join([sql.SQL("true"), *conditions])))
-        parameters += [*part.values(), query.last]
+        conditions.append(sql.SQL("date >= {}").format(sql.Placeholder()))
+        selects.append(sql.SQL(_LATEST).format(sql.SQL(" AND ").join(conditions)))
+        parameters += [*part.values(), query.since or _BEFORE_ANY_RUN, query.last]
     statement = sql.SQL("SELECT key, run FROM ({}) AS found ORDER BY date, position")
     return statement.format(sql.SQL(" UNION ALL ").join(selects)), parameters

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager
+from datetime import datetime
 from typing import NamedTuple
 
 from ci_bench.errors import HistoryError
-from ci_bench.model.run import Run, oldest_first, once_each
+from ci_bench.model.run import LONG_AGO, Run, oldest_first, once_each
 
 
 class Query(NamedTuple):
@@ -18,6 +19,7 @@ class Query(NamedTuple):
     repository: str | None = None
     id: str | None = None
     last: int | None = None
+    since: datetime | None = None  # this leaves out the undated runs too
 
     def answer(self, runs: Iterable[Run]) -> list[Run]:
         """The last of the runs that match, oldest first."""
@@ -28,6 +30,7 @@ class Query(NamedTuple):
             if (self.series is None or run.series in (None, self.series))
             and (not scope or run.scope in ("", scope))
             and self.id in (None, run.id)
+            and (self.since is None or (run.date or LONG_AGO) >= self.since)
         )
         return matching[-self.last :] if self.last else matching
 

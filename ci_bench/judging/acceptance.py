@@ -23,6 +23,11 @@ class Acceptance(Struct, frozen=True):
             return True
         return (value or 0) <= grown(self.figures.get(metric, 0), ROOM_FOR_NOISE, METRICS[metric].scale)
 
+    @property
+    def lifts_limits(self) -> bool:
+        """Whether it lifts the pull request's budget and the guard's learned limit."""
+        return self.figures != {}
+
     def covers_setup(self, ratio: float) -> bool:
         return self.figures is None or ratio <= self.figures.get(_SETUP_RATIO, 0) * ROOM_FOR_A_SETUP
 
@@ -54,7 +59,7 @@ def acceptance_of(label: Label, memory: Memory, own_runs: list[Run], place: Plac
 
 def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
     """The highest figures of the job that the label was added for."""
-    flagged = [run for run in own_runs if run.accepted or run.over_limit]
+    flagged = [run for run in own_runs if (run.accepted or run.over_limit) and not run.was_stopped_by_the_guard]
     if not flagged:
         return {}
     labelled_run = _labelled_run(flagged, labelled_at)
@@ -119,6 +124,8 @@ def _shown_figures(report: Report) -> Figures:
     """The highest value of each metric among the report's runs, and the set-up finding that takes the label."""
     highest: Figures = {}
     for run in report.runs:
+        if run.run.was_stopped_by_the_guard:  # its figures say nothing of what the whole task takes
+            continue
         for metric, result in run.metrics.items():
             if result.value is not None:
                 highest[metric] = max(result.value, highest.get(metric, 0))

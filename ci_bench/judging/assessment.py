@@ -44,7 +44,7 @@ def assess(run: Run, metrics: Metrics, past: Past, terms: Terms) -> Assessment:
     setup = check_setup(run, past, terms)
     roomy = with_room(run, metrics, past, setup, rules)
     for name, result in roomy.metrics.items():
-        if result.reason != "outlier":
+        if result.reason != "outlier" or run.was_stopped_by_the_guard:
             continue
         if terms.in_suite and not (run.broke_off or result.is_partial):  # the suite's test leaves those out
             result.status = "warn"
@@ -61,7 +61,7 @@ def assess(run: Run, metrics: Metrics, past: Past, terms: Terms) -> Assessment:
 def status_of(run: Run, metrics: Metrics, rules: Rules) -> Status:
     statuses = [result.status for result in metrics.values()]
     if run.broke_off:
-        statuses.append("fail" if rules.strict else "warn")
-    if run.may_hide_spend or any(result.is_partial for result in metrics.values()):
+        statuses.append("fail" if rules.strict or run.was_stopped_by_the_guard else "warn")
+    if run.may_hide_spend or run.guard_fell_short or any(result.is_partial for result in metrics.values()):
         statuses.append("warn")
     return worst(statuses)

@@ -20,7 +20,12 @@ def loop_in(run: Run) -> CallStreak | None:
 def unusual_loop(run: Run, baseline: list[Run], min_runs: int) -> CallStreak | None:
     """A job that waits on CI repeats a call in most of its runs. That is no loop, until it doubles."""
     loop = loop_in(run)
-    if loop is None or len(baseline) < min_runs or loop.failures:
+    if loop is None or loop.failures:
         return loop
-    usual_calls = median(streak.calls if streak else 0 for streak in map(loop_in, baseline))
-    return loop if loop.calls >= 2 * usual_calls else None
+    return loop if loop.calls >= 2 * usual_repeats(baseline, min_runs) else None
+
+
+def usual_repeats(baseline: list[Run], min_runs: int) -> float:
+    if len(baseline) < min_runs:
+        return 0
+    return median(streak.calls if streak else 0 for streak in map(loop_in, baseline))

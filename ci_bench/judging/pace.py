@@ -5,8 +5,9 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
+from ci_bench.judging.payments import payments_of, total_of
 from ci_bench.model.result import PullRequestSpend
-from ci_bench.model.run import Run, known_parts, recorded
+from ci_bench.model.run import Run, recorded
 
 MONTH = timedelta(days=30)
 _SHORTEST = timedelta(days=1)  # a busy hour is no pace
@@ -66,9 +67,5 @@ def pull_request_spend(run: Run, runs: Sequence[Run]) -> PullRequestSpend | None
     """`runs` are the series' stored and judged runs. Failed ones count, since they were paid for."""
     if not run.pull_request:
         return None
-    own = [each for each in runs if each.pull_request == run.pull_request]
-    costs = known_parts(own, "cost_usd")
-    if not costs:
-        return None
-    is_lower_bound = any(each.is_lower_bound or each.value("cost_usd") is None for each in own)
-    return PullRequestSpend(len(own), sum(costs), is_lower_bound)
+    total = total_of(payments_of(each for each in runs if each.pull_request == run.pull_request))
+    return PullRequestSpend(total.runs, total.usd, total.is_lower_bound) if total.usd else None

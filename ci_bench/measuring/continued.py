@@ -6,7 +6,7 @@ from typing import Any
 from msgspec import structs
 
 from ci_bench.measuring.bill import USD_DECIMALS
-from ci_bench.model.run import TOKEN_KINDS, ModelUse, Run
+from ci_bench.model.run import CONTINUED, TOKEN_KINDS, ModelUse, Run
 
 _COUNTS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
 _SIGNALS = ("repeated_call", "same_result", "failing_tool", "largest_output")
@@ -32,7 +32,7 @@ def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
         **dict.fromkeys(("complexity", "first_prompt_tokens", "replay_overhead")),
         **{name: None for name in _SIGNALS if getattr(whole, name) == getattr(earlier, name)},
     }
-    return structs.replace(whole, **fields).with_note("continued")
+    return structs.replace(whole, **fields).with_note(CONTINUED)
 
 
 def _less(whole: Any, earlier: Any) -> Any:

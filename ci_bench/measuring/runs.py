@@ -53,6 +53,7 @@ def run_of(
         model=_name(bill.main_model),
         started_at=started_at,
         outcome=session.outcome,
+        stopped_by=session.stopped_by,
         cost_usd=bill.usd,
         known_cost_usd=bill.known_usd,
         cost_source=bill.source,

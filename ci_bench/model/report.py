@@ -5,6 +5,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ci_bench import size_limits
+from ci_bench.model.budget import BudgetFinding
 from ci_bench.model.result import (
     GRAVEST_FIRST,
     BaselineSummary,
@@ -83,6 +84,7 @@ class Report(Struct, kw_only=True):
     runs: list[RunReport]
     suite: list[SuiteResult] = field(default_factory=list)
     setup: list[SetupFinding] = field(default_factory=list)  # of the diff, where there is no run to hold them
+    budgets: list[BudgetFinding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
 
@@ -99,8 +101,8 @@ def ratios_to_accept(findings: list[SetupFinding]) -> dict[str, float]:
 
 
 def has_rise(report: Report) -> bool:
-    """Whether a z-score, a suite or a set-up finding failed. A label can accept only those, and never a cap."""
-    results = [result for run in report.runs for result in run.metrics.values()]
+    """Whether a z-score, a suite or a set-up finding failed. A label accepts those, but no cap and no stopped run."""
+    results = [result for run in report.runs for result in run.metrics.values() if not run.run.was_stopped_by_the_guard]
     if any(result.status == "fail" and result.reason == "outlier" for result in results):
         return True
     if any(finding.status == "fail" for finding in all_setup(report)):
@@ -112,9 +114,18 @@ def is_over_a_cap(report: Report) -> bool:
     return any(result.reason == "cap" for run in report.runs for result in run.metrics.values())
 
 
+def is_over_budget(report: Report) -> bool:
+    return any(budget.status == "fail" for budget in report.budgets)
+
+
+def fails_regardless(report: Report) -> bool:
+    """Whether it fails whatever the history holds, and whatever the label says."""
+    return is_over_a_cap(report) or any(each.run.was_stopped_by_the_guard for each in report.runs)
+
+
 def gravest(*reports: Report) -> Report:
-    """The first of those with the gravest status. A cap comes first, since no label lifts it."""
-    return min(reports, key=lambda report: (GRAVEST_FIRST.index(report.status), not is_over_a_cap(report)))
+    """The first of those with the gravest status. A failure that no label lifts comes first."""
+    return min(reports, key=lambda report: (GRAVEST_FIRST.index(report.status), not fails_regardless(report)))
 
 
 def needs_its_author(report: Report) -> bool:
@@ -128,14 +139,17 @@ def needs_its_author(report: Report) -> bool:
 
 def warns_of_its_work(report: RunReport) -> bool:
     has_metric_warning = any(result.status in ("warn", "fail") for result in report.metrics.values())
-    return has_metric_warning or report.run.broke_off or report.run.may_hide_spend or report.loop is not None
+    run = report.run
+    return has_metric_warning or run.broke_off or run.may_hide_spend or run.guard_fell_short or report.loop is not None
 
 
 def job_wide_kinds(report: Report) -> list[str]:
-    """What the job as a whole has wrong: kinds of set-up findings, and `drift`."""
+    """What the job as a whole has wrong: kinds of set-up findings, `drift` and `budget`."""
     kinds: set[str] = {each.kind for each in all_setup(report) if each.calls_for_an_alert}
     if any(drift.ratio > 1 for run in report.runs for drift in run.drift):
         kinds.add("drift")
+    if any(budget.calls_for_an_alert for budget in report.budgets):
+        kinds.add("budget")
     return sorted(kinds)
 
 

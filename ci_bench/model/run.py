@@ -5,7 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from msgspec import Meta, Struct, structs
 
@@ -20,7 +20,14 @@ UNREAD_FILES = "unread_files"
 SKIPPED_FILES = "skipped_files"
 PRICES_UNREAD = "prices_unread"
 DATED_EARLIER = "dated_earlier"
-_MISSING_SPEND = {"no_totals", "background_subagent", "subagents_missing", "zero_cost", STILL_RUNNING}
+CONTINUED = "continued"
+CUT_CALL = "cut_call"
+_MISSING_SPEND = {"no_totals", "background_subagent", "subagents_missing", "zero_cost", STILL_RUNNING, CUT_CALL}
+# Codes in `notes` too: why a guard did not protect the run in full.
+GuardGap = Literal[
+    "guard_died", "guard_unsupported", "guard_no_thresholds", "guard_no_history", "guard_no_session",
+    "guard_no_price", "guard_no_signal",
+]  # fmt: skip
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
 
 Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
@@ -29,6 +36,7 @@ Count = Whole | Amount
 Name = Annotated[str, Meta(max_length=size_limits.NAME_CHARS)]
 Outcome = Literal["ok", "max_turns", "error", "incomplete"]
 Status = Literal["pass", "warn", "fail", "learning"]
+StoppedBy = Literal["guard", "budget", "hook", "sigint"]  # `budget` is the agent's own switch
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _AMOUNTS = frozenset(name for name, metric in METRICS.items() if metric.scale == "amount")
@@ -55,6 +63,17 @@ class ToolOutput(Struct, frozen=True):
     tool: Name
     tokens: Whole
     replayed_tokens: Whole
+
+
+class GuardStop(Struct, frozen=True, omit_defaults=True):
+    """Why the guard stopped a run."""
+
+    reason: Literal["limit", "cap", "given", "loop"]  # the learned limit, a cap, `--limit`, or a loop
+    metric: Literal["cost_usd", "total_tokens"]
+    value: Amount  # at that moment
+    limit: Amount  # for a loop, the figure from which one is stopped
+    tool: Name | None = None
+    repeats: Whole | None = None
 
 
 class Run(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -107,6 +126,10 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     mcp_servers: dict[Name, Whole] | None = None
     same_result: CallStreak | None = None
 
+    stopped_by: Name | None = None  # a StoppedBy, or a word of a later release
+    guard_stop: GuardStop | None = None
+    guard_series: Name | None = None
+
     repository: Name | None = None
     commit: Name | None = None
     branch: Name | None = None
@@ -140,12 +163,22 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def broke_off(self) -> bool:
-        """The agent failed or was cut off, so the figures are lower bounds."""
-        return self.outcome in ("error", "incomplete")
+        """The agent failed, was cut off or was stopped, so the figures are not those of its whole task."""
+        return self.outcome in ("error", "incomplete") or self.stopped_by is not None
+
+    @property
+    def was_stopped_by_the_guard(self) -> bool:
+        return self.stopped_by == "guard"
+
+    @property
+    def guard_fell_short(self) -> bool:
+        return self.notes is not None and any(gap in self.notes for gap in get_args(GuardGap))
 
     @property
     def is_lower_bound(self) -> bool:
-        return self.broke_off or not _MISSING_SPEND.isdisjoint(self.notes or ())
+        """An agent that is stopped in good order still writes all that it has spent."""
+        ended_abruptly = self.broke_off and self.stopped_by is None
+        return ended_abruptly or not _MISSING_SPEND.isdisjoint(self.notes or ())
 
     @property
     def may_hide_spend(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from msgspec import Struct, field, structs
 
-from ci_bench.model.run import Outcome
+from ci_bench.model.run import Outcome, StoppedBy
 
 Role = Literal["system", "user", "assistant", "tool"]
 # Stored in a Run as codes, so that a record from an untrusted job can put no words of its own in a report.
@@ -81,6 +81,7 @@ class ToolCall(Struct, gc=False):
     failed: bool = False
     result: int | None = None  # a checksum too
     lane: str = ""  # tells the main agent's calls from each subagent's
+    waits: bool = False  # its purpose is to let time pass
 
 
 class Message(Struct, gc=False):
@@ -99,6 +100,7 @@ class Session(Struct, kw_only=True):
     started_at: datetime | None = None
     duration_ms: int | None = None
     outcome: Outcome = "ok"
+    stopped_by: StoppedBy | None = None  # `outcome` is then `error` or `incomplete`, which every release understands
     spend: list[Spend] | None = None
     model_calls: int | None = None
     tools: list[ToolCall] | None = None

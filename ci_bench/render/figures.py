@@ -72,3 +72,12 @@ def monthly_change(usd: float) -> str:
 
 def job_name(series: str | None) -> str:
     return code(series) if series and series != DEFAULT_SERIES else "this job"
+
+
+def cents(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 or not usd else dollars(usd)
+
+
+def with_unit(metric: str, value: float) -> str:
+    """For the cost or the tokens, within a sentence."""
+    return dollars(value) if metric == "cost_usd" else f"{value:,.0f} tokens"

@@ -1,10 +1,11 @@
-"""A Report as JUnit XML: a suite for each run and a case for each metric and set-up finding."""
+"""A Report as JUnit XML: a suite for each run and a case for each metric, set-up finding and budget."""
 
 from itertools import chain, count
 from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite, to_xml_report_string
 
+from ci_bench.model.budget import BudgetFinding
 from ci_bench.model.report import Report, RunReport, SetupFinding, SuiteResult
 from ci_bench.model.result import MetricResult
 from ci_bench.model.series import DEFAULT_SERIES
@@ -20,6 +21,8 @@ def junit(report: Report) -> bytes:
     suites = [_run_suite(run, name, report) for run, name in zip(report.runs, _suite_names(report), strict=True)]
     if report.suite:
         suites.append(TestSuite("ci-bench suite", list(map(_suite_case, report.suite))))
+    if report.budgets:
+        suites.append(TestSuite("ci-bench budgets", list(map(_budget_case, report.budgets))))
     if not report.runs:
         cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
         cases = cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]
@@ -72,7 +75,7 @@ def _run_suite(report: RunReport, name: str, whole: Report) -> TestSuite:
     lines = [
         report.verdict,
         remarks.headline(report),
-        *story.loop(report),
+        *story.stop_and_loop(report),
         *remarks.why(report),
         *remarks.drift(report),
         *remarks.notes(report),
@@ -89,10 +92,10 @@ def _run_suite(report: RunReport, name: str, whole: Report) -> TestSuite:
 
 
 def _agent_case(report: RunReport, classname: str) -> TestCase:
-    """For an agent that failed or was cut off. This case fails only if no other shows the run's failure."""
+    """For an agent that failed or was cut off. It fails for a stop, or if no other case shows the failure."""
     case = TestCase("agent run", classname)
     statuses = [each.status for each in report.metrics.values()] + [each.status for each in report.setup]
-    if report.status == "fail" and "fail" not in statuses:
+    if report.run.was_stopped_by_the_guard or (report.status == "fail" and "fail" not in statuses):
         case.add_failure_info(report.verdict)
     else:
         case.add_skipped_info(report.verdict)
@@ -129,6 +132,14 @@ def _setup_case(finding: SetupFinding, classname: str, number: int = 1) -> TestC
         case.add_failure_info(finding.text, details, "setup")
     else:
         case.stdout = details
+    return case
+
+
+def _budget_case(finding: BudgetFinding) -> TestCase:
+    classname = f"ci-bench.{clean(finding.series, 300)}" if finding.series else "ci-bench"
+    case = TestCase(f"budget {finding.kind}", classname, stdout=finding.text)
+    if finding.status == "fail":
+        case.add_failure_info(finding.text, failure_type="budget")
     return case
 
 

@@ -44,7 +44,7 @@ def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool 
     [run] = report.runs
     shown, folded = story.about_the_work(run), []
     if story.leading_findings(report):  # the set-up has told the story
-        shown, folded = story.loop(run), remarks.why(run)
+        shown, folded = story.stop_and_loop(run), remarks.why(run)
     lines = _with_bold_leads(shown + closing + remarks.notes(run))
     details = _folded(_statistics(run, folded, charts.sparkline))
     return _paragraphs([opening, *_suite_parts(report), *lines, details]) + "\n"

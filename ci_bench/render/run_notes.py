@@ -3,8 +3,17 @@
 from collections.abc import Iterator
 
 from ci_bench.model.result import Room, RunJudgement
-from ci_bench.model.run import DATED_EARLIER, PRICES_UNREAD, SKIPPED_FILES, STILL_RUNNING, UNREAD_FILES, Run
-from ci_bench.render import figures
+from ci_bench.model.run import (
+    CONTINUED,
+    CUT_CALL,
+    DATED_EARLIER,
+    PRICES_UNREAD,
+    SKIPPED_FILES,
+    STILL_RUNNING,
+    UNREAD_FILES,
+    Run,
+)
+from ci_bench.render import figures, stops
 from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted, listed
 
@@ -29,7 +38,8 @@ _SENTENCES_BY_CODE = {
     UNREAD_FILES: "A file or folder that may hold more spend could not be read, and was not judged. The log names it.",
     SKIPPED_FILES: "Files that hold no session were skipped. The log names them.",
     PRICES_UNREAD: "The job that measured this run could not read the thresholds, so your `prices` were not applied.",
-    "continued": "The session began before this job or before an earlier step; only what it has spent since counts.",
+    CUT_CALL: "The agent left no closing totals, so its figures lack any call that the stop cut off.",
+    CONTINUED: "The session began before this job or before an earlier step; only what it has spent since counts.",
     DATED_EARLIER: "The session's file was written during this job, but its messages are older. It may be a copy.",
 }
 
@@ -38,6 +48,7 @@ def notes_on_run(run: Run) -> list[str]:
     """A code that we do not know gives no note, so an untrusted run can put no words of its own in a report."""
     codes = run.notes or []
     notes = [_SENTENCES_BY_CODE[each] for each in codes if each in _SENTENCES_BY_CODE]
+    notes += [sentence for gap, sentence in stops.GAPS.items() if gap in codes]
     if "no_price" in codes:
         notes.append(_no_price(run))
     if run.outcome == "max_turns":

@@ -1,19 +1,24 @@
 """A report as its reader needs it: what happened, what it costs a month, whose doing it is, and what to do."""
 
-from ci_bench.model.report import Report, RunReport, SetupFinding, all_setup, has_rise, is_over_a_cap
-from ci_bench.render import figures, remarks
+from ci_bench.model.report import Report, RunReport, SetupFinding, all_setup, has_rise, is_over_a_cap, is_over_budget
+from ci_bench.render import figures, remarks, stops
 from ci_bench.render.remarks import Remark
 from ci_bench.render.setup import names
 from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted
 
 PASS_ACCEPT = "Run the check again with `--accept`."
+PASS_ACCEPT_TO_BOTH = "Run the guard and the check again with `--accept`."
 NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
 _MOST_FINDINGS = 12
 
 
 def add_label(name: str) -> str:
     return f"Add the label {code(name)} and run the job again."
+
+
+def add_label_for_the_guard(name: str) -> str:
+    return f"Add the label {code(name)} and run all jobs again, the agent's too."
 
 
 def findings_to_tell(report: Report) -> list[SetupFinding]:
@@ -65,6 +70,8 @@ def _whose_doing(finding: SetupFinding) -> str:
 
 def about_the_work(report: RunReport) -> list[Remark]:
     """For a run whose own figures stand out, where no change in the set-up leads the report."""
+    if report.run.was_stopped_by_the_guard:  # what it would have cost in the end is unknown
+        return loop_and_causes(report)
     story = []
     extra_usd = report.explanation.extra_usd if report.explanation else None
     if extra_usd and report.pace:
@@ -84,10 +91,17 @@ def _whose_work(report: RunReport) -> str:
 
 
 def loop_and_causes(report: RunReport) -> list[Remark]:
-    return loop(report) + remarks.why(report)
+    return stop_and_loop(report) + remarks.why(report)
 
 
-def loop(report: RunReport) -> list[Remark]:
+def stop_and_loop(report: RunReport) -> list[Remark]:
+    stop = report.run.guard_stop
+    if stop is None:
+        return _loop(report)
+    return [Remark("What happened:", stops.why_stopped(stop)), *([] if stop.reason == "loop" else _loop(report))]
+
+
+def _loop(report: RunReport) -> list[Remark]:
     """Unless the explanation of the cost already names the repeated call."""
     streak, causes = report.loop, report.explanation.findings if report.explanation else []
     if streak is None or any(finding.kind == "repeat" for finding in causes):
@@ -98,8 +112,8 @@ def loop(report: RunReport) -> list[Remark]:
 
 
 def aside(report: Report) -> list[Remark]:
-    """One line for each finding that asks nothing of the author, and for drift."""
-    lines = []
+    """One line for each finding that asks nothing of the author, for the budgets, and for drift."""
+    lines = _budgets(report)
     for each in findings_to_tell(report):
         if _leads(each):
             continue
@@ -112,6 +126,12 @@ def aside(report: Report) -> list[Remark]:
     return lines + list(dict.fromkeys(remark for run in report.runs for remark in remarks.drift(run)))[:_MOST_FINDINGS]
 
 
+def _budgets(report: Report) -> list[Remark]:
+    lines = [Remark("Budget:", each.text) for each in report.budgets if each.status != "pass"]
+    within = [each.text for each in report.budgets if each.status == "pass"]
+    return [*lines, Remark("Within budget:", " ".join(within))] if within else lines
+
+
 def _job_wide_lead(finding: SetupFinding, report: Report) -> str:
     if finding.blame == "job" and any(run.run.pull_request for run in report.runs):
         return "Job-wide, not this pull request's doing:"
@@ -121,7 +141,7 @@ def _job_wide_lead(finding: SetupFinding, report: Report) -> str:
 def spent_so_far(report: Report) -> str | None:
     """The pull request's total, once it is more than the one run that the report shows anyway."""
     spend = report.runs[0].pull_request if report.runs else None
-    if spend is None or spend.runs < 2:
+    if spend is None or spend.runs < 2 or any(each.kind == "pull_request" for each in report.budgets):
         return None
     amount = f"at least {figures.dollars(spend.usd)}" if spend.is_lower_bound else figures.dollars(spend.usd)
     return f"This pull request has cost {amount} in all, over {counted(spend.runs, 'run')}."
@@ -131,9 +151,13 @@ def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
     """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
     if report.status != "fail":
         return []
+    for stop in filter(None, (each.run.guard_stop for each in report.runs)):
+        return [Remark("Intended?", stops.way_through(stop, how_to_accept))]
     if is_over_a_cap(report):
         return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
-    if not has_rise(report):
+    if any(each.run.was_stopped_by_the_guard for each in report.runs):
+        return []
+    if not (has_rise(report) or is_over_budget(report)):
         return [Remark("Why red?", "The thresholds set `strict: true`.")]
     if how_to_accept:
         return [Remark("Intended?", how_to_accept)]
@@ -144,6 +168,7 @@ def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
 
 def annotation(report: Report) -> str:
     lines = [report.verdict, *(each.text for each in findings_to_tell(report) if each.status != "pass")]
+    lines += [each.text for each in report.budgets if each.status != "pass"]
     if len(report.runs) == 1:
         [run] = report.runs
         lines += [remarks.headline(run), *map(str, loop_and_causes(run))]

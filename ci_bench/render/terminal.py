@@ -69,7 +69,14 @@ def runs_table(runs: list[Run]) -> RenderableType:
     rows = []
     for run in runs:
         cells = (figures.figure(metric, run.value(metric), "unknown") for metric in _MEASURED)
-        rows.append([clean(run.id, 40), clean(run.model or "—", 40), run.outcome or "—", *cells])
+        rows.append(
+            [
+                clean(run.id, 40),
+                clean(run.model or "—", 40),
+                "stopped" if run.stopped_by else run.outcome or "—",
+                *cells,
+            ]
+        )
     return table(["Run", "Model", "Outcome", *map(figures.title, _MEASURED)], rows, left=(0, 1, 2))
 
 

@@ -6,6 +6,7 @@ from ci_bench.model.report import RunReport, SuiteResult
 from ci_bench.model.result import GRAVEST_FIRST, MetricResult, Reason, RunJudgement, worst
 from ci_bench.render import figures
 from ci_bench.render.setup_verdict import setup_clause
+from ci_bench.render.stops import stop_verdict
 from ci_bench.text.phrases import counted, listed
 
 COULD_NOT_JUDGE = "Could not judge"
@@ -22,7 +23,9 @@ _WARNINGS: dict[Reason, str] = {"high": "running high", "low": "unusually low", 
 
 def run_verdict(judged: RunJudgement) -> str:
     """The gravest thing that is true, then what else the reader must not miss."""
-    broke_off, unknown = _BROKE_OFF.get(judged.run.outcome or ""), _unknown(judged)
+    broke_off, unknown = stop_verdict(judged.run) or _BROKE_OFF.get(judged.run.outcome or ""), _unknown(judged)
+    if broke_off and judged.run.was_stopped_by_the_guard:
+        return broke_off
     unread = "Not all of its spend could be read" if judged.run.may_hide_spend else None
     over_a_limit = _over_a_cap(judged) or _outlier(judged, accepted=False) or _outlier(judged, accepted=True)
     if over_a_limit:
@@ -34,6 +37,8 @@ def run_verdict(judged: RunJudgement) -> str:
     doubts, warnings = list(filter(None, (unknown, _learning(judged)))), _warnings(judged)
     if unread:
         warnings.insert(0, unread.lower())
+    if judged.run.guard_fell_short:
+        warnings.append("the guard fell short")
     if doubts:
         return _one_line(doubts + warnings)
     if warnings:
@@ -43,7 +48,11 @@ def run_verdict(judged: RunJudgement) -> str:
 
 def in_doubt(verdict: str) -> str:
     """For a report whose notes say what could not be checked."""
-    return f"{verdict}{';' if ' — ' in verdict else ' —'} not everything could be checked"
+    return with_clause(verdict, "not everything could be checked")
+
+
+def with_clause(verdict: str, clause: str) -> str:
+    return f"{verdict}{';' if ' — ' in verdict else ' —'} {clause}"
 
 
 def _one_line(clauses: list[str]) -> str:

@@ -20,7 +20,7 @@ _WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_token
 _LOADED = ("loaded_tools", "mcp_servers")
 BREAKDOWNS = (
     *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
-    *("setup_ratios", *_LOADED),
+    *("setup_ratios", "guard_stop", *_LOADED),
 )
 DATES = ("started_at", "recorded_at")
 

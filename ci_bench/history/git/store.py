@@ -37,6 +37,8 @@ class GitHistory(History):
         if not self._fetched:
             self._refresh()
         unread = [segment for segment in self._segments if segment.may_hold(query.series, query.repository)]
+        if query.since:
+            unread = [segment for segment in unread if segment.newest >= layout.date_stamp(query.since)]
         read: list[Segment] = []
         batch = query.last // layout.SEGMENT_RUNS + 2 if query.last else len(unread)
         while True:

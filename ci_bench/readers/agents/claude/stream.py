@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from ci_bench.model.run import Outcome
+from ci_bench.model.run import Outcome, StoppedBy
 from ci_bench.model.session import Session, Spend, total_usage
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
@@ -12,6 +12,12 @@ from ci_bench.readers.values import Digest, Record
 from ci_bench.text import parse
 
 _OWN_USAGE = "model_usage_since_last_result"  # newer versions write it beside the running totals
+_STOPS: dict[str | None, StoppedBy] = {  # by `terminal_reason`
+    "budget_exhausted": "budget",
+    "hook_stopped": "hook",
+    "aborted_streaming": "sigint",
+    "aborted_tools": "sigint",
+}
 
 
 def is_result(record: Record, source: Source) -> bool:
@@ -104,6 +110,7 @@ class _Stream:
         session = structs.replace(
             session,
             outcome=_outcome(last) if self._is_finished else "incomplete",
+            stopped_by=_stopped_by(last) if self._is_finished and not unsettled else None,
             spend=self._messages.with_subagent_shares(self._totals()) + unsettled,
             cumulative=_OWN_USAGE not in last,
             duration_ms=sum(values.count(result.get("duration_ms")) for result in self._results) or None,
@@ -147,7 +154,13 @@ def _outcome(result: Record) -> Outcome:
         return "max_turns"
     if result.get("is_error") or subtype.startswith("error"):
         return "error"
-    return "ok"
+    return "incomplete" if _stopped_by(result) else "ok"  # a run that a hook stops ends in "success"
+
+
+def _stopped_by(result: Record) -> StoppedBy | None:
+    if result.get("subtype") == "error_max_budget_usd":
+        return "budget"
+    return _STOPS.get(values.name(result.get("terminal_reason")))
 
 
 def _tokens(spend: list[Spend]) -> int:

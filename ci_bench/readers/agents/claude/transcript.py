@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ci_bench import size_limits
-from ci_bench.model.run import Outcome
+from ci_bench.model.run import Outcome, StoppedBy
 from ci_bench.model.session import Note, Session
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.families import AFTER_ANY_TIME, Checkpoint, Transcript
@@ -30,6 +30,9 @@ class TranscriptReader:
         self._subagent_lanes: set[str] = set()
         self._subagent_request_times: dict[str, str] = {}
         self._outcome: Outcome = "incomplete"
+        self._stopped_by: StoppedBy | None = None
+        self._budget_usd: float | None = None  # of the running invocation
+        self._total_usd: float = 0  # at the last exit
         self._notes: set[Note] = set()
         self._loaded_tools: set[str] = set()
         self._id_in_totals: str | None = None
@@ -58,6 +61,10 @@ class TranscriptReader:
         kind = attachment.get("type")
         if kind == "max_turns_reached":
             self._outcome = "max_turns"
+        elif kind == "hook_stopped_continuation" and self._outcome == "incomplete":  # else its work was done
+            self._stopped_by = "hook"
+        elif kind == "budget_usd":
+            self._budget_usd = values.amount(attachment.get("total"))
         elif kind == "prompt_snapshot":
             self._loaded_tools |= values.tool_names(attachment.get("tools"))
         elif kind == "deferred_tools_delta":
@@ -83,6 +90,8 @@ class TranscriptReader:
     def _add_prompt(self, record: Record, lane: str, line: int) -> None:
         key = values.key(record.get("uuid")) or str(line)
         self._messages.add_prompt(key, values.required_record(record.get("message")), lane)
+        if lane == MAIN_LANE and record.get("interruptedByCancel"):
+            self._outcome, self._stopped_by = "incomplete", "sigint"
         result = record.get("toolUseResult")
         if isinstance(result, dict):
             started_lane = values.name(result.get("agentId"))
@@ -94,6 +103,8 @@ class TranscriptReader:
         key = values.key(message.get("id") or record.get("requestId") or record.get("uuid"))
         key = key or f"{self._source.name}:{line}"
         awaits_result = self._messages.add_reply(key, message, lane)
+        if lane == MAIN_LANE:
+            self._stopped_by = None
         if lane != MAIN_LANE:
             self._subagent_request_times[key] = str(self._last_time or "")
         elif record.get("isApiErrorMessage"):
@@ -113,6 +124,14 @@ class TranscriptReader:
         self._duration_in_totals = values.count(record.get("totalDuration")) or None
         if record.get("hasUnknownModelCost"):
             self._notes.add("guessed_price")
+        self._note_a_spent_budget(sum(item.cost or 0 for item in totals))
+
+    def _note_a_spent_budget(self, total_usd: float) -> None:
+        """No line says that `--max-budget-usd` has ended a run. It applies to each invocation by itself."""
+        is_spent = self._budget_usd is not None and round(total_usd - self._total_usd, 9) >= self._budget_usd
+        if is_spent and self._outcome == "incomplete":
+            self._stopped_by = self._stopped_by or "budget"
+        self._budget_usd, self._total_usd = None, total_usd
 
     def contents(self, damage: Damage) -> list[Transcript]:
         if self._last_message is None and not self._checkpoints:
@@ -126,6 +145,7 @@ class TranscriptReader:
             started_at=parse.time_or_none(self._first_time),
             duration_ms=self._duration_ms(),
             outcome="ok" if is_a_subagents_file else self._outcome,
+            stopped_by=self._stopped_by,
             notes=set(self._notes),
             loaded_tools=frozenset(self._loaded_tools) or None,
         )

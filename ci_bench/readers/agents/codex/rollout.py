@@ -76,9 +76,11 @@ class RolloutReader:
         elif kind == "compacted":
             session.conversations.append([])
         elif event in ("task_started", "turn_aborted"):
-            session.outcome, self._marks_turns = "incomplete", True
+            session.outcome, session.stopped_by, self._marks_turns = "incomplete", None, True
         elif event == "task_complete":
             session.outcome = "error" if payload.get("error") else "ok"
+            if parse.lookup(payload, "error.codex_error_info") == "session_budget_exceeded":
+                session.stopped_by = "budget"
             session.duration_ms = (session.duration_ms or 0) + values.count(payload.get("duration_ms"))
 
     def _add_item(self, thread: Thread, item: Record) -> None:

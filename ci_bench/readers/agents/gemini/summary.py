@@ -32,6 +32,8 @@ class SummaryReader:
 def _session(record: Record) -> Session:
     session = new_session(record.get("session_id"), record)
     session.outcome = outcome_of(record.get("error"))
+    if session.outcome == "ok" and _was_stopped_by_a_hook(record.get("warnings")):
+        session.outcome, session.stopped_by = "incomplete", "hook"
     stats = values.record(record.get("stats"))
     if not stats:
         return session
@@ -42,6 +44,10 @@ def _session(record: Record) -> Session:
     if not tools:
         return session
     return with_tools(session, _counted_calls(values.record(tools.get("byName"))), count(tools.get("totalCalls")))
+
+
+def _was_stopped_by_a_hook(warnings: object) -> bool:
+    return any(warning.startswith("Agent execution stopped") for warning in values.names(warnings))
 
 
 def _model_total(model: str, used: Record) -> Spend:

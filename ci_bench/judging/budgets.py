@@ -1,0 +1,64 @@
+"""How much of a budget is spent, and what follows from that."""
+
+from datetime import datetime, timedelta
+from typing import Literal
+
+from msgspec import structs
+
+from ci_bench.judging.payments import payments_of, total_of
+from ci_bench.model.budget import Budget, BudgetFinding, BudgetKind, BudgetUse
+from ci_bench.model.run import LONG_AGO, Run
+
+_DAY = timedelta(days=1)
+
+
+def period_of(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
+    """The day or the month that `now`, a time in UTC, lies in."""
+    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
+    if kind == "daily":
+        return midnight, midnight + _DAY
+    first = midnight.replace(day=1)
+    return first, (first + 32 * _DAY).replace(day=1)
+
+
+def use_of(budget: Budget, example: Run, runs: list[Run], now: datetime) -> BudgetUse:
+    """`example` tells the series and the pull request. `runs` are all that the budget covers, from its start on."""
+    resets_at, forecast_usd = None, None
+    if budget.kind == "pull_request":
+        total = total_of(payments_of(run for run in runs if run.pull_request == example.pull_request))
+    else:
+        start, resets_at = period_of(budget.kind, now)
+        total = total_of(payments_of(run for run in runs if start <= (run.date or LONG_AGO) < resets_at))
+        if budget.kind == "monthly":
+            elapsed = max(now - start, _DAY)  # a busy hour is no pace
+            forecast_usd = total.usd * ((resets_at - start) / elapsed)
+    return BudgetUse(
+        kind=budget.kind,
+        series=None if budget.is_shared else example.series,
+        budget_usd=budget.usd,
+        spent_usd=total.usd,
+        is_lower_bound=total.is_lower_bound,
+        resets_at=resets_at,
+        forecast_usd=forecast_usd,
+    )
+
+
+def before_a_run(use: BudgetUse, *, has_label: bool) -> BudgetFinding:
+    """For the guard, which starts no agent under a budget that fails."""
+    if use.is_spent and use.kind == "pull_request" and has_label:
+        return _finding(use, "warn", accepted=True)
+    return _finding(use, "fail" if use.is_spent else "pass")
+
+
+def after_a_run(use: BudgetUse, *, has_label: bool, was_refused: bool) -> BudgetFinding:
+    """For the check. A day's or a month's budget is no one pull request's doing, so it only warns."""
+    if use.kind != "pull_request":
+        is_heading_over = (use.forecast_usd or 0) > use.budget_usd
+        return _finding(use, "warn" if use.is_spent or is_heading_over else "pass")
+    if use.spent_usd > use.budget_usd or was_refused:
+        return before_a_run(use, has_label=has_label)
+    return _finding(use, "pass")
+
+
+def _finding(use: BudgetUse, status: Literal["pass", "warn", "fail"], *, accepted: bool = False) -> BudgetFinding:
+    return BudgetFinding(**structs.asdict(use), status=status, accepted=accepted)
