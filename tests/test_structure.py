@@ -17,6 +17,7 @@ LAYERS = """
     history judging
     readers summaries diffs
     measuring
+    guarding
     render
     github
     workflows

@@ -8,7 +8,7 @@ from ci_bench.model.session import Message, ToolCall
 from ci_bench.text.escape import clean
 
 _A_STREAK = 3
-_CALLS_IN_A_WINDOW = 20
+CALLS_IN_A_WINDOW = 20
 
 
 def most_repeated(calls: list[ToolCall]) -> CallStreak | None:
@@ -19,7 +19,7 @@ def most_repeated(calls: list[ToolCall]) -> CallStreak | None:
 
 def most_with_same_result(calls: list[ToolCall]) -> CallStreak | None:
     """The call that most often gave the same result, within any 20 calls of one agent. None if no result is known."""
-    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=_CALLS_IN_A_WINDOW))
+    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=CALLS_IN_A_WINDOW))
     leader, most = None, 0
     for call in calls:
         window, exchange = windows[call.lane], (call.arguments, call.result, call.name)

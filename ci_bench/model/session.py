@@ -84,6 +84,15 @@ class ToolCall(Struct, gc=False):
     waits: bool = False  # its purpose is to let time pass
 
 
+class Activity(Struct):
+    """The latest requests and tool calls of a running agent, by id and oldest first. Some may have been told before."""
+
+    requests: dict[str, Spend]
+    calls: dict[str, ToolCall]
+    goes_on: bool = False  # the agent has said that another request follows
+    lane: str = ""  # tells the files of a session apart
+
+
 class Message(Struct, gc=False):
     role: Role
     length: int  # in UTF-16 units

@@ -1,17 +1,20 @@
 """What a format provides: a way to recognise its files, and a Reader for them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
-from typing import NamedTuple, Protocol, Self
+from typing import NamedTuple, Protocol, Self, TypeVar
 
 from msgspec import Struct, field, structs
 
 from ci_bench.config.thresholds import StepField
 from ci_bench.errors import InputError
 from ci_bench.model.run import Run
-from ci_bench.model.session import Session
+from ci_bench.model.session import Activity, Session
 from ci_bench.readers.values import Record
 from ci_bench.text.files import name_of
+
+T = TypeVar("T")
 
 
 class ReadOptions(Struct, frozen=True):
@@ -92,6 +95,19 @@ class Reader(Protocol):
 
         The answer can share objects with the reader, so measure it before adding those.
         """
+
+
+class LiveReader(Protocol):
+    """A Reader of the files that the guard follows."""
+
+    def add(self, record: Record, line: int) -> None: ...
+
+    def latest(self, count: int) -> Activity:
+        """At most so many requests and calls. This must take no longer as the session grows."""
+
+
+def last_of(items: dict[str, T], count: int) -> dict[str, T]:
+    return dict(reversed(list(islice(reversed(items.items()), count))))
 
 
 class Format(NamedTuple):

@@ -57,11 +57,10 @@ def _is_within(folder: object, workspace: Path) -> bool:
     return Path(os.path.realpath(folder)).is_relative_to(os.path.realpath(workspace))
 
 
-HOMES = (
-    Home("CLAUDE_CONFIG_DIR", ".claude", "projects", r".+\.jsonl", _claude_owner),
-    Home("CODEX_HOME", ".codex", "sessions", r"(.+/)?rollout-[^/]+\.jsonl", _codex_owner),
-    Home("GEMINI_CLI_HOME", "", ".gemini/tmp", r"[^/]+/chats/.+\.jsonl?", _gemini_owner),
-)
+CLAUDE = Home("CLAUDE_CONFIG_DIR", ".claude", "projects", r".+\.jsonl", _claude_owner)
+CODEX = Home("CODEX_HOME", ".codex", "sessions", r"(.+/)?rollout-[^/]+\.jsonl", _codex_owner)
+GEMINI = Home("GEMINI_CLI_HOME", "", ".gemini/tmp", r"[^/]+/chats/.+\.jsonl?", _gemini_owner)
+HOMES = (CLAUDE, CODEX, GEMINI)
 
 
 def is_a_session_file(home: Home, folder: Path, path: Path) -> bool:

@@ -19,6 +19,8 @@ _COMPACT = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_cir
 _DIFFERS_EACH_TIME = re.compile(r"\d+\.\d+ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
 _WRAPPING_CHARS = 80
 _SPECIAL_TIERS = ("fast", "priority", "flex", "batch", "scale")
+_WAITING_TOOLS = frozenset(("TaskOutput", "BashOutput", "write_stdin", "wait_agent", "wait"))
+_WAITING = re.compile(r"(?:\b|\\n)sleep +(?:[5-9]|[1-9]\d|\d+[mh]|\$)|gh run watch|--watch\b")
 _TOOL_NAME = re.compile(r"[\w.:-]+")  # no API takes any other
 
 
@@ -111,6 +113,14 @@ def checksum_and_length(arguments: object) -> tuple[int, int]:
         arguments = {name: value for name, value in arguments.items() if name != "description"}
     text = arguments if isinstance(arguments, str) else _COMPACT.encode(arguments)
     return zlib.crc32(text.encode("utf-8", "surrogatepass")), length(text)
+
+
+def waits(tool: str, arguments: object) -> bool:
+    """Whether a call is there to let time pass. A sleep of a second or two is as common in a real loop."""
+    command = arguments.get("command") if isinstance(arguments, dict) else arguments
+    if tool in _WAITING_TOOLS:
+        return True
+    return isinstance(command, str) and ("sleep" in command or "watch" in command) and bool(_WAITING.search(command))
 
 
 def result_checksum(content: object) -> int | None:

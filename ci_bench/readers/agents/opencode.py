@@ -1,9 +1,9 @@
 """opencode: `run --format json` and `export`. Both are lists of parts, and leave out what subagents spent."""
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage, first_prompt_of
+from ci_bench.model.session import Activity, Message, Session, Spend, ToolCall, Usage, first_prompt_of
 from ci_bench.readers import values
-from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.values import Record, count
 from ci_bench.text import parse
 
@@ -19,14 +19,14 @@ def is_export(record: Record, source: Source) -> bool:
 class EventsReader:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._sessions: dict[str | None, _Parts] = {}
+        self._sessions: dict[str | None, Parts] = {}
 
     def add(self, record: Record, line: int) -> None:
         if not is_event(record, self._source):
             return
         key = values.key(record["sessionID"])
         if key not in self._sessions:
-            self._sessions[key] = _Parts(record["sessionID"], first_time=record.get("timestamp"))
+            self._sessions[key] = Parts(record["sessionID"], first_time=record.get("timestamp"))
         parts = self._sessions[key]
         parts.last_time = record.get("timestamp")
         parts.add(values.record(record.get("part")))
@@ -44,7 +44,7 @@ class ExportReader:
     def add(self, record: Record, line: int) -> None:
         info = values.required_record(record.get("info"))
         times = values.record(info.get("time"))
-        parts = _Parts(info.get("id"), first_time=times.get("created"))
+        parts = Parts(info.get("id"), first_time=times.get("created"))
         parts.last_time, parts.agent_version = times.get("updated"), values.name(info.get("version"))
         for message in values.records(record.get("messages")):
             parts.add_message(values.record(message.get("info")), message.get("parts"))
@@ -54,7 +54,7 @@ class ExportReader:
         return list(self._sessions)
 
 
-class _Parts:
+class Parts:
     """The parts of one session."""
 
     def __init__(self, session_id: object, first_time: object) -> None:
@@ -95,9 +95,16 @@ class _Parts:
         checksum, length = values.checksum_and_length(state.get("input"))
         failed = state.get("status") == "error" or bool(values.record(state.get("metadata")).get("exit"))
         call = ToolCall(name, checksum, failed, values.result_checksum(state.get("output") or state.get("error")))
+        call.waits = values.waits(name, state.get("input"))
         self._tools[values.key(part.get("callID")) or str(len(self._tools))] = call
         self._reply.length += length
         self._conversation.append(Message("tool", values.length(state.get("output")), name))
+
+    def latest(self, count: int) -> Activity:
+        """A request is written only once its tools have run, so no later call would show that the agent goes on."""
+        return Activity(
+            last_of(self._spend, count), last_of(self._tools, count), self.outcome == "incomplete", self._id
+        )
 
     def session(self) -> Session:
         subagents = sum(call.name == "task" for call in self._tools.values())

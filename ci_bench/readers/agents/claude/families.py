@@ -37,11 +37,15 @@ class Transcript(Part, kw_only=True):
         return not (self.has_main_lane or self.checkpoints)
 
     def subagent_files(self, path: Path) -> list[Path]:
-        return sorted((path.parent / path.stem / "subagents").rglob("agent-*.jsonl"))
+        return subagent_files(path)
 
     @classmethod
     def join(cls, parts: list["Transcript"]) -> Iterable[Session]:
         return map(_session_of, _families(parts))
+
+
+def subagent_files(transcript: Path) -> list[Path]:
+    return sorted((transcript.parent / transcript.stem / "subagents").rglob("agent-*.jsonl"))
 
 
 def _families(parts: list[Transcript]) -> Iterable[list[Transcript]]:

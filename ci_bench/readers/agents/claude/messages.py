@@ -62,7 +62,7 @@ class Messages(Struct):
             return 0
         tool = values.name(block.get("name")) or "unknown"
         checksum, length = values.checksum_and_length(block.get("input"))
-        self.tools[call_id] = ToolCall(tool, checksum, lane=lane)
+        self.tools[call_id] = ToolCall(tool, checksum, lane=lane, waits=values.waits(tool, block.get("input")))
         if tool in _SUBAGENT_TOOLS:
             self.parents[call_id] = lane
         return length

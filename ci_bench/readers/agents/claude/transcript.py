@@ -6,12 +6,12 @@ from pathlib import Path
 
 from ci_bench import size_limits
 from ci_bench.model.run import Outcome, StoppedBy
-from ci_bench.model.session import Note, Session
+from ci_bench.model.session import Activity, Note, Session
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.families import AFTER_ANY_TIME, Checkpoint, Transcript
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
 from ci_bench.readers.agents.claude.usage import model_totals, with_total_cost
-from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.values import Record
 from ci_bench.text import parse
 
@@ -132,6 +132,9 @@ class TranscriptReader:
         if is_spent and self._outcome == "incomplete":
             self._stopped_by = self._stopped_by or "budget"
         self._budget_usd, self._total_usd = None, total_usd
+
+    def latest(self, count: int) -> Activity:
+        return Activity(last_of(self._messages.requests, count), last_of(self._messages.tools, count))
 
     def contents(self, damage: Damage) -> list[Transcript]:
         if self._last_message is None and not self._checkpoints:

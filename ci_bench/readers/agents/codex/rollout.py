@@ -4,11 +4,11 @@ import re
 
 from msgspec import structs
 
-from ci_bench.model.session import Message, Role, Session, Spend, ToolCall
+from ci_bench.model.session import Activity, Message, Role, Session, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.codex.families import Step, Thread
 from ci_bench.readers.agents.codex.usage import usage_of
-from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.values import Record
 from ci_bench.text import parse
 
@@ -41,6 +41,13 @@ class RolloutReader:
             self._thread = _new_thread(payload)
             self._first_own_ordinal = values.count(payload.get("subagent_history_start_ordinal"))
             self._first_time = payload.get("timestamp") or record.get("timestamp")
+
+    def latest(self, count: int) -> Activity:
+        if self._thread is None:
+            return Activity({}, {})
+        # An older child replays its parent's steps, so a step is known by its running total.
+        steps = {str(step.running_total): step.spend for step in self._thread.steps[-count:]}
+        return Activity(steps | last_of(self._thread.requests, count), last_of(self._thread.tools, count))
 
     def contents(self, damage: Damage) -> list[Thread]:
         if self._thread is None:
@@ -153,9 +160,11 @@ def _call_id(thread: Thread, item: Record) -> str:
 
 def _add_call(thread: Thread, item: Record) -> Message:
     kind = str(item["type"])
-    checksum, length = values.checksum_and_length(item.get("arguments") or item.get("input") or item.get("action"))
+    arguments = item.get("arguments") or item.get("input") or item.get("action")
+    checksum, length = values.checksum_and_length(arguments)
     name = values.name(item.get("name")) or kind.removesuffix("_call")
-    thread.tools[_call_id(thread, item)] = ToolCall(name, checksum, lane=thread.session.id)
+    waits = values.waits(name, arguments)
+    thread.tools[_call_id(thread, item)] = ToolCall(name, checksum, lane=thread.session.id, waits=waits)
     if kind != "web_search_call":  # a search is answered within the same reply
         thread.session.outcome = "incomplete"
     return Message("assistant", length)

@@ -3,11 +3,11 @@
 from msgspec import Struct, structs
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Message, Spend, ToolCall, first_prompt_of
+from ci_bench.model.session import Activity, Message, Spend, ToolCall, first_prompt_of
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, usage_of, with_tools
 from ci_bench.readers.agents.gemini.families import Chat
-from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.values import Record
 from ci_bench.text import parse
 
@@ -54,6 +54,11 @@ class ChatReader:
         elif (kind == "error" or "$rewindTo" in record) and self._outcome == "incomplete":
             self._outcome = "error"  # the CLI takes back a prompt whose request failed
 
+    def latest(self, count: int) -> Activity:
+        entries = last_of(self._entries, count).items()
+        calls = {f"{key}/{index}": call for key, entry in entries for index, call in enumerate(entry.tools)}
+        return Activity({key: entry.spend for key, entry in entries if entry.spend}, calls)
+
     def contents(self, damage: Damage) -> list[Chat]:
         if self._header is None:
             return []
@@ -95,7 +100,8 @@ def _reply(record: Record) -> _Entry:
         reply.length += length
         output = _output(call)
         failed = call.get("status") == "error"
-        entry.tools.append(ToolCall(name, checksum, failed, values.result_checksum(output)))
+        waits = values.waits(name, call.get("args"))
+        entry.tools.append(ToolCall(name, checksum, failed, values.result_checksum(output), waits=waits))
         entry.messages.append(Message("tool", values.length(output), name))
     return entry
 

@@ -13,9 +13,7 @@ class Chat(Part):
     parent_id: str | None
 
     def subagent_files(self, path: Path) -> list[Path]:
-        """They lie in a folder that is named after the session. The id is compared, never used as a path."""
-        folders = (folder for folder in path.parent.iterdir() if folder.name == self.session.id)
-        return sorted(file for folder in folders for file in folder.glob("*.jsonl"))
+        return subagent_files(path, self.session.id)
 
     @classmethod
     def join(cls, parts: list["Chat"]) -> Iterator[Session]:
@@ -32,6 +30,12 @@ class Chat(Part):
             elif root_id != id:
                 roots[root_id] = _with_subagent(roots[root_id], chat.session, depth=len(lineage) - 1)
         yield from map(_with_subagents_counted, roots.values())
+
+
+def subagent_files(chat: Path, session: str) -> list[Path]:
+    """They lie in a folder that is named after the session. The id is compared, never used as a path."""
+    folders = (folder for folder in chat.parent.iterdir() if folder.name == session)
+    return sorted(file for folder in folders for file in folder.glob("*.jsonl"))
 
 
 def _with_subagent(root: Session, subagent: Session, depth: int) -> Session:

@@ -1,0 +1,59 @@
+"""Points each agent's real command line at the scripted API. They run shell commands unasked, so see `isolated`."""
+
+import json
+from pathlib import Path
+from typing import NamedTuple
+
+USD_A_CALL = {"claude": 0.06, "codex": 0.04, "gemini": 0.015, "opencode": 0.06}
+
+
+class Launch(NamedTuple):
+    command: list[str]
+    environ: dict[str, str]  # beside HOME and PATH
+
+
+def isolated(*command: str | Path) -> list[str | Path]:
+    """The command, with no network but loopback and no process but its own. The shell stays, to reap orphans."""
+    script = 'ip link set lo up && "$@"; exit'
+    return ["unshare", "--net", "--pid", "--kill-child", "--mount-proc", "bash", "-c", script, "_", *command]
+
+
+def launch_of(agent: str, prompt: str, url: str, home: Path) -> Launch:
+    return {"claude": _claude, "codex": _codex, "gemini": _gemini, "opencode": _opencode}[agent](prompt, url, home)
+
+
+def _claude(prompt: str, url: str, home: Path) -> Launch:
+    options = "--model claude-sonnet-4-6 --allowedTools Bash,Agent --output-format stream-json --verbose"
+    environ = {"ANTHROPIC_API_KEY": "none", "ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
+    return Launch(["claude", "-p", prompt, *options.split()], environ)
+
+
+def _codex(prompt: str, url: str, home: Path) -> Launch:
+    settings = [
+        'model_provider="scripted"',
+        f'model_providers.scripted={{name="scripted",base_url="{url}/v1",wire_api="responses"}}',
+        *("analytics.enabled=false", "features.plugins=false", "features.apps=false"),
+    ]
+    options = "--json --skip-git-repo-check --model gpt-6.2-sol --sandbox danger-full-access"
+    return Launch(["codex", "exec", *options.split(), *(f"--config={each}" for each in settings), prompt], {})
+
+
+def _gemini(prompt: str, url: str, home: Path) -> Launch:
+    settings = {
+        "security": {"auth": {"selectedType": "gemini-api-key"}},
+        "privacy": {"usageStatisticsEnabled": False},
+        "general": {"enableAutoUpdate": False, "enableAutoUpdateNotification": False},
+    }
+    (home / ".gemini").mkdir(parents=True, exist_ok=True)
+    (home / ".gemini/settings.json").write_text(json.dumps(settings), encoding="utf-8")
+    environ = {"GEMINI_API_KEY": "none", "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
+    options = "--yolo --model gemini-3.8-flash --output-format json --prompt"
+    return Launch(["gemini", *options.split(), prompt], environ)
+
+
+def _opencode(prompt: str, url: str, home: Path) -> Launch:
+    provider = {"anthropic": {"options": {"baseURL": f"{url}/v1"}}}
+    settings = json.dumps({"autoupdate": False, "share": "disabled", "provider": provider})
+    environ = {f"OPENCODE_DISABLE_{name}": "1" for name in ("MODELS_FETCH", "DEFAULT_PLUGINS", "LSP_DOWNLOAD")}
+    environ |= {"ANTHROPIC_API_KEY": "none", "OPENCODE_CONFIG_CONTENT": settings}
+    return Launch(["opencode", "run", "--format", "json", "--model", "anthropic/claude-sonnet-4-6", prompt], environ)

@@ -1,0 +1,55 @@
+"""Gemini CLI keeps no file open. A chat is its own if it began in its folder while it ran, and can be nobody else's."""
+
+import hashlib
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from ci_bench.guarding.processes import Process, all_processes
+from ci_bench.guarding.ties.pairing import Pairing, Written
+from ci_bench.guarding.ties.tie import Tie, first_record, sessions_folder
+from ci_bench.readers.agents.gemini.chat import ChatReader
+from ci_bench.readers.agents.gemini.families import subagent_files
+from ci_bench.readers.following import FileFollower
+from ci_bench.readers.homes import GEMINI
+from ci_bench.text.parse import time_or_none
+
+
+class GeminiTies:
+    def __init__(self) -> None:
+        self._pairing = Pairing("--resume", "-r")
+
+    def of(self, process: Process) -> Iterator[Tie]:
+        if not _is_the_agent(process):
+            return
+        chats = dict(_chats_beside(process))
+        for session, writer in self._pairing.sessions_of(process, list(chats), partial(_peers, process.folder)).items():
+            files = [path for written, path in chats.items() if written.session == session]
+            subagents = subagent_files(files[0], session)
+            yield Tie(session, "gemini-cli", writer, files + subagents, partial(FileFollower, ChatReader))
+
+
+def _peers(folder: Path) -> list[Process]:
+    return [process for process in all_processes() if process.folder == folder and _is_the_agent(process)]
+
+
+def _is_the_agent(process: Process) -> bool:
+    """Its launcher runs the same script. It passes no signal on, and tells its child not to launch another."""
+    if not process.variables("GEMINI_CLI_NO_RELAUNCH"):
+        return False
+    script = next((each for each in process.arguments[1:] if not each.startswith("-")), "")
+    path = Path(os.path.realpath(process.folder / script))
+    return "gemini-cli" in path.parts or path.name == "gemini.js"
+
+
+def _chats_beside(process: Process) -> Iterator[tuple[Written, Path]]:
+    project, started_at = hashlib.sha256(os.fsencode(process.folder)).hexdigest(), process.started_at
+    for path in sessions_folder(process, GEMINI).glob("*/chats/*.jsonl"):
+        with suppress(FileNotFoundError):
+            written_at = path.stat().st_mtime
+            header = first_record(path) if written_at >= started_at else {}
+            began_at = time_or_none(header.get("startTime"))
+            if began_at and header.get("projectHash") == project and header.get("kind") != "subagent":
+                yield Written(str(header.get("sessionId")), began_at.timestamp(), written_at), path
