@@ -1,5 +1,5 @@
 name: ci-bench
-description: Prices a change to an AI agent's set-up before it is merged, and fails a run that costs far more than usual.
+description: Prices a change to an AI agent's set-up before it is merged, stops a runaway, and fails a run that costs far too much.
 branding:
   icon: dollar-sign
   color: green
@@ -10,7 +10,7 @@ inputs:
   run:
     description: "Instead of `session`: the output `packed-run` or `run` of an earlier step with `mode: measure`."
   mode:
-    description: "`check` judges the run and the pull request's diff; `estimate` judges the diff alone; `measure` only outputs the figures."
+    description: "`check` judges the run and the pull request's diff; `estimate` judges the diff alone; `measure` only outputs the figures; `guard`, before the agent's step, keeps the budgets and stops a runaway."
     default: check
   series:
     description: The name under which runs are compared. Unset, it is the workflow, the job and the matrix values.
@@ -87,6 +87,9 @@ outputs:
   packed-run:
     description: The same as hexadecimal gzip. Pass this one to another job, since the runner drops a job's output that holds part of a secret, such as `{`.
     value: ${{ steps.gate.outputs.packed-run }}
+  limit-usd:
+    description: "With `mode: guard`, the cost at which a run is stopped, for a switch such as `--max-budget-usd`; empty if there is none."
+    value: ${{ steps.gate.outputs.limit-usd }}
   junit-path:
     description: The JUnit XML file.
     value: ${{ steps.gate.outputs.junit-path }}

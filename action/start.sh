@@ -16,6 +16,16 @@ give_up() {
   exit "$status"
 }
 
+# A guard that cannot start lets the agent go on, and leaves an empty record, from which the check warns.
+# shellcheck disable=SC2086 # splitting drops the space around the word
+set -- ${CI_BENCH_MODE:-}
+case $#:${1:-} in 1:[Gg][Uu][Aa][Rr][Dd])
+  export CI_BENCH_ON_ERROR=warn
+  records=${RUNNER_TEMP:-}/ci-bench-guard-${GITHUB_RUN_ID:-}-${GITHUB_RUN_ATTEMPT:-}-${GITHUB_JOB:-}
+  [ -z "${RUNNER_TEMP:-}" ] || { mkdir -p "$records" && touch "$records/starting.json"; } || true
+  ;;
+esac
+
 python=${CI_BENCH_PYTHON:-${CI_BENCH_RUNNER_PYTHON:-${CI_BENCH_SETUP_PYTHON:-}}}
 python=${python%%"$newline"*}
 none_found="The runner has no Python for ci-bench${CI_BENCH_PASSED_OVER:+ ($CI_BENCH_PASSED_OVER)}"

@@ -26,7 +26,7 @@ def isolated(tmp_path, monkeypatch):
     """No test sees the developer's folder, home, git settings, proxy or tokens."""
     monkeypatch.chdir(tmp_path)
     for name in list(os.environ):
-        if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|RUNNER_DEBUG|FORCE_COLOR|\w+_proxy", name):
+        if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|RUNNER_|FORCE_COLOR|\w+_proxy", name):
             monkeypatch.delenv(name)
     for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME"):
         monkeypatch.delenv(name, raising=False)

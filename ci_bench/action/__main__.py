@@ -15,7 +15,9 @@ from ci_bench.errors import CiBenchError, bugs_as_errors, estimates_in, tracebac
 from ci_bench.github import runner
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import read_context
+from ci_bench.render.guard import NOT_GUARDING
 from ci_bench.text.escape import for_log
+from ci_bench.workflows.outputs import OutputFiles
 
 _CANNOT_JUDGE = 2
 
@@ -24,7 +26,8 @@ def main(environ: Mapping[str, str]) -> int:
     logger, handler = logging.getLogger("ci_bench"), runner.Annotations()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
-    files = files_for_an_error(environ)
+    is_a_guard = environ.get("CI_BENCH_MODE", "").strip().lower() == "guard"  # no error of its may hold up the agent
+    files = OutputFiles() if is_a_guard else files_for_an_error(environ)
     try:
         with bugs_as_errors(), files.replaced_on_error():
             return _run(environ)
@@ -33,10 +36,11 @@ def main(environ: Mapping[str, str]) -> int:
             print(for_log(traceback_of(error)))
         for estimate in estimates_in(error):
             logger.info("%s", estimate)
-        runner.annotate("warning" if files.excuses(error) else "error", str(error))
+        is_excused = is_a_guard or files.excuses(error)
+        runner.annotate("warning" if is_excused else "error", f"{NOT_GUARDING}: {error}" if is_a_guard else str(error))
         with suppress(CiBenchError):
             runner.set_outputs(environ, error_outputs(files))
-        return 0 if files.excuses(error) else _CANNOT_JUDGE
+        return 0 if is_excused else _CANNOT_JUDGE
     finally:
         logger.removeHandler(handler)
 

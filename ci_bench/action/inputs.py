@@ -17,7 +17,7 @@ from ci_bench.text.escape import code
 class Inputs:
     session: str = ""
     run: str = ""
-    mode: Literal["check", "measure", "estimate"] = "check"
+    mode: Literal["check", "measure", "estimate", "guard"] = "check"
     series: str = ""
     matrix: str = ""
     thresholds: str = ""

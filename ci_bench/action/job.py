@@ -1,22 +1,25 @@
 """Translates the Action's inputs and event into a workflow's request, and its result into an exit status."""
 
+import logging
 import os
 from collections.abc import Mapping
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from ci_bench.action import outputs
+from ci_bench.action import guard, outputs
 from ci_bench.action.inputs import Inputs
 from ci_bench.action.steps import EarlierSteps
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.errors import GitHubError, HistoryError, InputError, NoSession
+from ci_bench.errors import GitHubError, HistoryError, InputError
 from ci_bench.github.alert import Alert
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import Context, changed_lines, server_url
 from ci_bench.github.files import committed_files, pull_request_change
 from ci_bench.github.identity import Identity
 from ci_bench.github.pull_request import PullRequest
+from ci_bench.guarding.detached import end_watchers
+from ci_bench.guarding.records import is_a_jobs_own, read_records, records_folder
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.environment import GitToken
 from ci_bench.history.protocol import History
@@ -26,10 +29,14 @@ from ci_bench.model.place import Place
 from ci_bench.model.report import Report
 from ci_bench.model.series import series_name
 from ci_bench.readers.discovery import discover
+from ci_bench.render.guard import READS_NO_SESSION
+from ci_bench.render.story import add_label_for_the_guard
 from ci_bench.workflows.check import check
 from ci_bench.workflows.check_request import CheckRequest, RunSource
 from ci_bench.workflows.diffs import OpenChange
 from ci_bench.workflows.found_sessions import FoundSessions
+from ci_bench.workflows.guard import GuardRequest, prepare_guard
+from ci_bench.workflows.guarded_runs import NO_GUARDS, Guards
 from ci_bench.workflows.measure import MeasureRequest, measure_runs
 from ci_bench.workflows.run_sources import (
     NoAgent,
@@ -41,6 +48,7 @@ from ci_bench.workflows.run_sources import (
 )
 from ci_bench.workflows.thresholds import files_on_github
 
+log = logging.getLogger(__name__)
 _NO_SESSION = (
     "no session: the inputs `session` and `run` are empty. The agent's step was probably skipped, failed early or "
     "timed out, all of which `session: auto` copes with. If `run` comes from another job, the runner drops it when a "
@@ -59,22 +67,39 @@ class Job:
     def run(self) -> int:
         if self.inputs.mode == "measure":
             return self._measure()
+        if self.inputs.mode == "guard":
+            return self._guard()
         return self._check()
 
+    def _guard(self) -> int:
+        inputs, record_path = self.inputs, guard.begin_record(self.environ)
+        if inputs.session or inputs.run:
+            log.warning(READS_NO_SESSION)
+        request = GuardRequest(place=self._place(), thresholds=self._thresholds(), model=inputs.model or None)
+        with self._open_history() as history:
+            plan, briefing = prepare_guard(request, history, self._pull_request(self._identity()))
+        if briefing.spent_budgets and inputs.fail_on_outlier:
+            guard.refuse(self.environ, record_path, plan, briefing, add_label_for_the_guard(inputs.accept_label))
+            return 1
+        guard.watch(self.environ, record_path, plan, briefing)
+        return 0
+
     def _measure(self) -> int:
-        source, runs = self._sessions(), []
-        if isinstance(source, NoAgent) and source.missing_session:
-            raise NoSession(source.missing_session)
-        if not isinstance(source, NoAgent):
-            thresholds, task = self._thresholds(), self.inputs.task
-            runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, task=task, for_a_later_check=True))
+        guards = self._guards()
+        source = self._sessions()
+        request = MeasureRequest(
+            source=source, thresholds=self._thresholds(), guards=guards, task=self.inputs.task, for_a_later_check=True
+        )
+        runs = measure_runs(request)
         self._steps.note_runs(run.id for run in runs)
-        outputs.show_figures(self.environ, runs, source.found if isinstance(source, FoundSessions) else None)
+        search = source.found if isinstance(source, FoundSessions) else None
+        was_refused = guards.have_refused or (isinstance(source, NoAgent) and source.was_refused)
+        outputs.show_figures(self.environ, runs, search, was_refused=was_refused)
         return 0
 
     def _check(self) -> int:
         inputs, files = self.inputs, outputs.files_for_an_error(self.environ)
-        identity = Identity(self.github, inputs.github_token == self.environ.get("CI_BENCH_JOB_TOKEN"))
+        identity = self._identity()
         pull_request = self._pull_request(identity)
         try:
             request = self._check_request()
@@ -94,6 +119,7 @@ class Job:
             self._steps.note_runs(each.run.id for each in report.runs)
             outputs.show(self.environ, files, self.inputs.fail_on_outlier, report, how_to_accept)
 
+        guards = self._guards()
         return CheckRequest(
             source=self._source(),
             place=self._place(),
@@ -101,12 +127,21 @@ class Job:
             files=files,
             show=show,
             change=self._change,
+            guards=guards,
             suite=self.inputs.suite,
             is_enforced=self.inputs.fail_on_outlier,
             excuses_errors=self.inputs.on_error == "warn",
             shares_its_series=self._steps.have_judged_the_series,
             may_have_a_twin=self.context.attempt == FIRST_ATTEMPT and not self._has_named_series,
         )
+
+    def _guards(self) -> Guards:
+        """A watch lasts until the step that reads its agent's session."""
+        if self.inputs.mode == "estimate":
+            return NO_GUARDS
+        folder = records_folder(self.environ)
+        end_watchers(folder)
+        return Guards(list(read_records(folder).values()), is_a_jobs_own(folder), self._steps.sessions, self._series)
 
     def _source(self) -> RunSource:
         if self.inputs.mode == "check":
@@ -180,6 +215,9 @@ class Job:
         return ThresholdsSource(
             named=inputs.thresholds or None, folder=self._workspace, repository=repository, remote_file_at=remote
         )
+
+    def _identity(self) -> Identity:
+        return Identity(self.github, self.inputs.github_token == self.environ.get("CI_BENCH_JOB_TOKEN"))
 
     def _pull_request(self, identity: Identity) -> PullRequest | None:
         context = self.context

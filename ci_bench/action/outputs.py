@@ -13,10 +13,10 @@ from ci_bench.history.codec.lines import encode
 from ci_bench.model.report import Report
 from ci_bench.model.run import Run, recorded
 from ci_bench.readers.discovery import Discovery
-from ci_bench.render import console, notes, story, terminal, verdict
+from ci_bench.render import budgets, console, notes, story, terminal, verdict
 from ci_bench.render.setup_verdict import NO_AGENT
 from ci_bench.workflows.outputs import OutputFiles
-from ci_bench.workflows.run_sources import NO_AGENT_RAN, packed
+from ci_bench.workflows.run_sources import AGENT_NOT_STARTED, NO_AGENT_RAN, packed
 
 log = logging.getLogger(__name__)
 _OUTPUT_CHARS = 120_000  # `run` comes back as an environment variable, and Linux takes 128 KiB for one
@@ -70,15 +70,16 @@ def show(
         runner.annotate(levels[report.status], story.annotation(report))
 
 
-def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery | None) -> None:
+def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery | None, *, was_refused: bool) -> None:
     """For `mode: measure`."""
     if runs:
         runner.set_outputs(environ, figure_outputs(runs))
         log.info("%s", notes.measured_for_a_later_job(len(runs)))
         return
-    none = {"status": "warn", "verdict": NO_AGENT, "run": NO_AGENT_RAN, "packed-run": packed(NO_AGENT_RAN)}
+    said, run = (budgets.refusal([]), AGENT_NOT_STARTED) if was_refused else (NO_AGENT, NO_AGENT_RAN)
+    none = {"status": "warn", "verdict": said, "run": run, "packed-run": packed(run)}
     runner.set_outputs(environ, figure_outputs([]) | none)
-    sentences = [f"{NO_AGENT}.", notes.NO_SESSION_FOUND]
+    sentences = [f"{said}."] if was_refused else [f"{said}.", notes.NO_SESSION_FOUND]
     if search:
         sentences += notes.about_the_search(search, has_runs=False)
     log.warning("%s", " ".join(sentences))
@@ -90,13 +91,14 @@ def figure_outputs(runs: list[Run]) -> dict[str, str]:
     for metric, combine in _COMBINED_BY.items():
         values = recorded(runs, metric)
         name = metric.replace("_", "-")
-        if values and len(values) == len(runs):
-            outputs[name] = f"{combine(values):.10f}".rstrip("0").rstrip(".")
-        else:
-            outputs[name] = ""
+        outputs[name] = as_output(combine(values)) if values and len(values) == len(runs) else ""
     if not runs:
         return outputs | {"run": "", "packed-run": ""}
     return outputs | {"run": _that_fits(runs, "run", str), "packed-run": _that_fits(runs, "packed-run", packed)}
+
+
+def as_output(figure: float) -> str:
+    return f"{figure:.10f}".rstrip("0").rstrip(".")
 
 
 def _that_fits(runs: list[Run], name: str, spell: Callable[[str], str]) -> str:

@@ -47,6 +47,10 @@ class EarlierSteps:
         return Window(environ=self._environ, workspace=workspace, since=since, sizes=searched.sizes, taken=taken)
 
     @property
+    def sessions(self) -> set[str]:
+        return set(self._taken.sessions)
+
+    @property
     def have_judged_the_series(self) -> bool:
         return self._series in self._taken.series
 

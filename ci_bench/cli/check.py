@@ -6,7 +6,6 @@ from datetime import datetime
 from pathlib import Path
 
 import click
-from msgspec import structs
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
@@ -22,6 +21,7 @@ from ci_bench.render.run_notes import MIXED_SOURCES
 from ci_bench.workflows.check import check
 from ci_bench.workflows.check_request import CheckRequest
 from ci_bench.workflows.diffs import OpenChange
+from ci_bench.workflows.guarded_runs import NO_GUARDS
 from ci_bench.workflows.outputs import OutputFiles
 from ci_bench.workflows.run_sources import NoAgent, SessionFiles, StoredRuns, stored_runs_named_by
 
@@ -56,7 +56,7 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
 @click.argument("targets", nargs=-1, metavar="[PATH... | ID | latest [N]]")
 @options.baseline
 @options.thresholds
-@click.option("--thresholds-ref", metavar="REF", help="Read the thresholds at this git ref, such as the target branch.")
+@options.thresholds_ref
 @options.reading
 @options.place
 @options.monitor
@@ -113,10 +113,11 @@ def command(
         request = CheckRequest(
             source=_no_agent(targets, change, place) if no_agent else _runs(targets, reading, suite),
             place=place,
-            thresholds=_at_ref(thresholds, thresholds_ref),
+            thresholds=options.at_ref(thresholds, thresholds_ref),
             files=output_files,
             show=_print_json if as_json else _print_tables,
             change=change,
+            guards=NO_GUARDS if no_agent else options.guards(),
             suite=suite,
             label=label,
             excuses_errors=output_files.excuses_errors,
@@ -137,14 +138,6 @@ def _excusing(output_files: OutputFiles) -> Iterator[None]:
             raise
         log.warning("Could not judge: %s", as_ci_bench_error(error))
         raise SystemExit(0) from None
-
-
-def _at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
-    if ref is None:
-        return thresholds
-    from ci_bench.diffs.local import local_repository
-
-    return structs.replace(thresholds, folder=Path.cwd(), repository=local_repository(ref))
 
 
 def _runs(targets: tuple[str, ...], reading: options.Reading, suite: bool) -> SessionFiles | StoredRuns:

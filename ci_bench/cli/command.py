@@ -55,7 +55,7 @@ class Command(click.Command):
         for option in repeatable:
             option.multiple = True
         lenient = click.Command(self.name, params=list(repeatable), add_help_option=False)
-        context = click.Context(lenient, resilient_parsing=True, ignore_unknown_options=True)
+        context = click.Context(lenient, resilient_parsing=True, ignore_unknown_options=True, **self.context_settings)
         values_by_name = lenient.make_parser(context).parse_args(list(args))[0]
         return {options[name]: values for name, values in values_by_name.items()}
 

@@ -5,6 +5,7 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.config.files import ThresholdsSource
+from ci_bench.errors import NoSession
 from ci_bench.render import files
 from ci_bench.render.run_notes import notes_on_run
 from ci_bench.workflows.measure import MeasureRequest, measure_runs
@@ -31,7 +32,10 @@ def command(
 ) -> None:
     """Show each run's figures, without judging. With --json, one Run a line."""
     source = reading.files(paths, task_from_file=suite)
-    runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, series=series, task=task))
+    request = MeasureRequest(source=source, thresholds=thresholds, guards=options.guards(), series=series, task=task)
+    runs = measure_runs(request)
+    if not runs:
+        raise NoSession("no session: the guard found a budget spent, and did not start the agent")
     if as_json:
         click.echo("\n".join(files.as_json(run, indent=-1) for run in runs))
     else:

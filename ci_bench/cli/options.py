@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ci_bench.cli.command import refuse_options
 from ci_bench.cli.machine import progress_bar, usable_cores
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
+from ci_bench.guarding.records import is_a_jobs_own, records_folder, records_so_far
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place
 from ci_bench.text import parse
+from ci_bench.workflows.guarded_runs import Guards
 from ci_bench.workflows.run_sources import SessionFiles
 from ci_bench.workflows.thresholds import files_on_github
 
@@ -70,6 +72,9 @@ thresholds = click.option(
     callback=_thresholds_source,
     help=f"[default: {DEFAULT_FILE} if there is one, else built in]",
 )
+thresholds_ref = click.option(
+    "--thresholds-ref", metavar="REF", help="Read the thresholds at this git ref, such as the target branch."
+)
 baseline = click.option(
     "--baseline",
     metavar="HISTORY",
@@ -86,6 +91,19 @@ default_branch = click.option(
     "--default-branch", metavar="NAME", help="For `include: default-branch`.  [default: main or master]"
 )
 tasks_from_files = click.option("--suite", is_flag=True, help="Take each run's task from the name of its file.")
+
+
+def at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
+    if ref is None:
+        return thresholds
+    from ci_bench.diffs.local import local_repository
+
+    return structs.replace(thresholds, folder=Path.cwd(), repository=local_repository(ref))
+
+
+def guards() -> Guards:
+    folder = records_folder(os.environ)
+    return Guards(records_so_far(folder), are_this_jobs=is_a_jobs_own(folder))
 
 
 def history_at(location: str) -> History:

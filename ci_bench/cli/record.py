@@ -50,7 +50,9 @@ def command(
         if server:
             others.append(stack.enter_context(server))
         session_files = reading.files(paths, task_from_file=suite) if paths else None
-        request = RecordRequest(files=session_files, other_histories=others, place=place, thresholds=thresholds)
+        request = RecordRequest(
+            files=session_files, other_histories=others, place=place, thresholds=thresholds, guards=options.guards()
+        )
         history = stack.enter_context(options.history_at(baseline))
         result = record(request, history)
 

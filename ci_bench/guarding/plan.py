@@ -1,12 +1,14 @@
 """All that a watch needs to know. It holds no token, since a watch asks nobody."""
 
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct, field
 
 from ci_bench.config.thresholds import Price
-from ci_bench.model.guard import Limits
+from ci_bench.model.guard import GuardRecord, Limits
 from ci_bench.model.run import GuardGap
+
+_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -16,3 +18,9 @@ class Plan(Struct, frozen=True, kw_only=True):
     model: str | None = None  # for requests that name none
     series: str | None = None
     gaps: frozenset[GuardGap] = frozenset()
+
+    def unwatched_record(self, *, has_refused: bool = False) -> GuardRecord:
+        """Of a guard that keeps no watch. It ends in the far future, since it cannot tell when its agent does."""
+        return GuardRecord(
+            began_at=self.began_at, ended_at=_NEVER, series=self.series, gaps=set(self.gaps), has_refused=has_refused
+        )

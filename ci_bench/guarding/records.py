@@ -10,11 +10,13 @@ from pathlib import Path
 
 import msgspec
 
+from ci_bench.guarding.processes import Process
 from ci_bench.model.guard import GuardRecord
 
 log = logging.getLogger(__name__)
 _JOB = ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")
 _OWN_FOLDER = Path(".ci-bench/guard")
+STARTING = "starting.json"  # action/start.sh leaves it empty, in case that Python never gets to write a record
 _KEPT_THERE = timedelta(days=1)
 
 
@@ -23,6 +25,10 @@ def records_folder(environ: Mapping[str, str]) -> Path:
     if environ.get("RUNNER_TEMP"):
         return Path(environ["RUNNER_TEMP"], "-".join(["ci-bench-guard", *(environ.get(name, "") for name in _JOB)]))
     return _OWN_FOLDER.absolute()
+
+
+def is_a_jobs_own(folder: Path) -> bool:
+    return folder.name != _OWN_FOLDER.name
 
 
 def new_record_path(folder: Path) -> Path:
@@ -49,7 +55,7 @@ def read_records(folder: Path) -> dict[Path, GuardRecord]:
     for path in folder.glob("*.json"):
         with suppress(OSError):
             written_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-            if folder.name == _OWN_FOLDER.name and datetime.now(UTC) - written_at > _KEPT_THERE:
+            if not is_a_jobs_own(folder) and datetime.now(UTC) - written_at > _KEPT_THERE:
                 path.unlink()
                 continue
             records[path] = GuardRecord(began_at=written_at)
@@ -68,3 +74,12 @@ def drop_if_alone(path: Path) -> None:
         path.parent.rmdir()
         if path.parent.parent.name == _OWN_FOLDER.parent.name:
             path.parent.parent.rmdir()
+
+
+def records_so_far(folder: Path) -> list[GuardRecord]:
+    """For a reader that leaves the guards at work. One that still watches has not died, and counts as ending now."""
+    records = list(read_records(folder).values())
+    for record in records:
+        if record.ended_at is None and record.watcher and Process(*record.watcher).is_alive:
+            record.ended_at = datetime.now(UTC)
+    return records

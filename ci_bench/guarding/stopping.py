@@ -14,6 +14,7 @@ class Stopping:
     """Each call of `go_on` returns at once, so that other sessions are watched meanwhile."""
 
     def __init__(self, processes: Iterable[Process], *, is_an_agent: bool) -> None:
+        self._targets: set[Process] = set()
         self._descendants: set[Process] = set()
         self._begin(processes, is_an_agent)
 

@@ -35,6 +35,14 @@ def run_watched(
     return child.status or 0, watch.record
 
 
+def run_unwatched(command: Sequence[str]) -> int:
+    """For a system on which no agent can be watched."""
+    with subprocess.Popen(command, close_fds=False) as process:
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the terminal sends it to the command too
+        signal.signal(signal.SIGTERM, lambda number, frame: process.terminate())
+        return process.wait()
+
+
 def _watch_over(child: "_Child", watch: Watch, job: Job) -> None:
     while child.is_running() and not watch.record.stopped:
         watch.turn()

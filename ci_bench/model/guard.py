@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from ci_bench.model.budget import BudgetFinding
 from ci_bench.model.run import GuardGap, Run
 
 
@@ -25,6 +26,25 @@ class Limits(Struct, frozen=True):
     usd: Limit | None = None
     tokens: Limit | None = None
     loop: LoopLimit | None = None
+
+
+class Briefing(Struct, frozen=True, kw_only=True):
+    """What the guard tells before the agent starts."""
+
+    limits: Limits
+    gaps: frozenset[GuardGap]
+    budgets: list[BudgetFinding]
+    is_lifted: bool  # by the label
+    baseline_runs: int
+    runs_needed: int
+
+    @property
+    def spent_budgets(self) -> list[BudgetFinding]:
+        return [each for each in self.budgets if each.status == "fail"]
+
+    @property
+    def is_learning(self) -> bool:
+        return self.baseline_runs < self.runs_needed and not self.gaps
 
 
 class GuardRecord(Struct, kw_only=True):

@@ -63,6 +63,12 @@ def place_runs(runs: list[Run], place: Place) -> list[Run]:
     return mark_default_branch(placed, place.default_branch)
 
 
+def run_to_come(place: Place) -> Run:
+    """It has a place, and no figures yet."""
+    [run] = place_runs([Run(id="no run")], place)
+    return run
+
+
 def mark_default_branch(runs: list[Run], default_branch: str | None) -> list[Run]:
     """Set `on_default_branch` in the runs that name their branch, but do not say whether it is the default."""
     # Unmarked runs on `main` and on `master` both count as default, so a repository that renamed one keeps its runs.

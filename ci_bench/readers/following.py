@@ -19,7 +19,9 @@ _SECONDS_TO_COPY = 2  # a fork begins with a copy of its parent's messages
 
 
 class Follower(Protocol):
-    is_resumed: bool  # the session had spent something before the guard began
+    @property
+    def is_resumed(self) -> bool:
+        """Whether the session had spent something before the guard began."""
 
     def read(self, paths: Iterable[Path]) -> Iterator[Activity]:
         """What has happened since the last call."""

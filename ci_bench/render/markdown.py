@@ -58,6 +58,11 @@ def error(message: str, estimates: Sequence[str] = (), *, is_excused: bool = Fal
     return _paragraphs([heading, code(message, 2000), *lines]) + "\n"
 
 
+def refusal(verdict: str, remarks: list[Remark]) -> str:
+    """The guard's summary, where it does not start the agent."""
+    return _paragraphs([f"### {ICONS['fail']} {verdict}", *_with_bold_leads(remarks)]) + "\n"
+
+
 def withdrawn(series: str, problem: Exception, *, is_excused: bool) -> str:
     """The comment of a job that could not judge. The message stays in the log, since it may name a path or a server."""
     message = f"See the log of {series}."

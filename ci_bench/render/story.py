@@ -8,6 +8,7 @@ from ci_bench.text.escape import code
 from ci_bench.text.phrases import counted
 
 PASS_ACCEPT = "Run the check again with `--accept`."
+PASS_ACCEPT_TO_THE_GUARD = "Run the guard again with `--accept`."
 PASS_ACCEPT_TO_BOTH = "Run the guard and the check again with `--accept`."
 NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
 _MOST_FINDINGS = 12

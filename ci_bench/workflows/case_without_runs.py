@@ -18,7 +18,7 @@ from ci_bench.workflows.run_sources import NoAgent
 
 def without_runs(request: CheckRequest, history: History, thresholds: Thresholds) -> Case:
     source = request.source
-    if isinstance(source, NoAgent) and not source.was_looked_for:  # `mode: estimate`
+    if isinstance(source, NoAgent) and not (source.was_looked_for or source.missing_session):  # `mode: estimate`
         diff = read_diff_alone(request.change, history, request.place, thresholds, any_series=source.any_series)
         return Case(diff.judge(), diff.judge, history, diff.notes)
     try:
@@ -26,8 +26,11 @@ def without_runs(request: CheckRequest, history: History, thresholds: Thresholds
     except GitHubError as error:
         case = with_nothing_to_judge(history)
         case.note_the_unread_diff(error, could_have_failed=True)
-        return case
-    return Case(diff.judge(), diff.judge, history, [notes.NO_SESSION_FOUND])
+    else:
+        case = Case(diff.judge(), diff.judge, history, [notes.NO_SESSION_FOUND])
+    if request.was_refused:
+        case.notes.remove(notes.NO_SESSION_FOUND)
+    return case
 
 
 def with_nothing_to_judge(history: History) -> Case:
@@ -38,6 +41,8 @@ def with_nothing_to_judge(history: History) -> Case:
 def has_nothing_to_judge(request: CheckRequest) -> bool:
     """Whether no agent ran, and there is no change to the set-up either."""
     source = request.source
+    if request.guards.have_stopped:
+        return False
     found_none_here = isinstance(source, FoundSessions) and source.is_empty
     found_none_earlier = isinstance(source, NoAgent) and source.was_looked_for
     return (found_none_here or found_none_earlier) and not changes_the_setup(request.change)

@@ -11,7 +11,7 @@ from ci_bench.judging.acceptance import Acceptance, acceptance_of
 from ci_bench.judging.stored import as_stored
 from ci_bench.model.label import Label, Memory
 from ci_bench.model.place import Place
-from ci_bench.model.report import Report, has_rise
+from ci_bench.model.report import Report, has_rise, is_over_budget
 from ci_bench.model.run import Run
 from ci_bench.render import notes, story
 from ci_bench.render.report import with_doubts
@@ -54,7 +54,7 @@ def check(
         raise case.error
 
     # The verdict goes out before saving and commenting, which a server may refuse or hold up.
-    how_to_accept = _how_to_accept(request, pull_request)
+    how_to_accept = _how_to_accept(request, pull_request, report)
     with no_excuses() if report.status == "fail" and request.excuses_errors else nullcontext():
         request.files.write_report(report, how_to_accept)
         request.show(report, how_to_accept)
@@ -69,11 +69,11 @@ def check(
 def _with_the_label(
     case: Case, request: CheckRequest, pull_request: "PullRequest | None"
 ) -> tuple[Report, Label, Acceptance | None]:
-    if not has_rise(case.report):
+    if not (has_rise(case.report) or is_over_budget(case.report)):
         return case.report, request.label, None
     label, acceptance = _read_acceptance(request, pull_request, case.history, [each.run for each in case.report.runs])
     report = case.judge_again(acceptance) if acceptance else case.report
-    if acceptance and (request.is_enforced or not has_rise(report)):
+    if acceptance and has_rise(case.report) and (request.is_enforced or not has_rise(report)):
         report.notes.append(notes.about_label(label, covers_this_run=not has_rise(report)))
     if label.state == "unknown":
         report.notes.append(notes.LABEL_UNKNOWN)
@@ -95,13 +95,16 @@ def _read_acceptance(
     return label, acceptance_of(label, memory, own_runs, request.place)
 
 
-def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None") -> str | None:
-    if not request.is_enforced:
+def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", report: Report) -> str | None:
+    was_stopped = any(each.run.was_stopped_by_the_guard for each in report.runs)
+    needs_the_agent_again = was_stopped or (request.was_refused and not report.runs)
+    if not (request.is_enforced or needs_the_agent_again):
         return story.NOT_ENFORCED
     if pull_request:
-        return story.add_label(pull_request.accept_label)
+        add_label = story.add_label_for_the_guard if needs_the_agent_again else story.add_label
+        return add_label(pull_request.accept_label)
     if request.place.pull_request or request.change:
-        return story.PASS_ACCEPT
+        return story.PASS_ACCEPT_TO_BOTH if needs_the_agent_again else story.PASS_ACCEPT
     return None
 
 

@@ -10,6 +10,7 @@ from ci_bench.model.place import Place
 from ci_bench.model.report import Report
 from ci_bench.workflows.diffs import OpenChange
 from ci_bench.workflows.found_sessions import FoundSessions
+from ci_bench.workflows.guarded_runs import NO_GUARDS, Guards
 from ci_bench.workflows.outputs import OutputFiles
 from ci_bench.workflows.run_sources import NoAgent, RunText, SessionFiles, StoredRuns
 
@@ -24,6 +25,7 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     files: OutputFiles
     show: Callable[[Report, str | None], None]  # gets the report, and the advice on how to accept a rise
     change: OpenChange | None = None  # the pull request's files
+    guards: Guards = NO_GUARDS
     suite: bool = False
     label: Label = _NO_LABEL  # applies where there is no pull request to ask
     is_enforced: bool = True  # a failure fails the build
@@ -31,3 +33,8 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     suggests_options: bool = False  # explain an empty baseline in terms of the command line's options
     shares_its_series: bool = False  # with an earlier step of this job
     may_have_a_twin: bool = False  # a stored run with our CI run's URL would be another job's, in the same series
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether a guard has kept an agent from starting, in this job or in the one that measured."""
+        return self.guards.have_refused or (isinstance(self.source, NoAgent) and self.source.was_refused)

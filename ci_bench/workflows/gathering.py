@@ -17,10 +17,10 @@ from ci_bench.history.earlier_names import WithEarlierNames
 from ci_bench.history.protocol import History, Query
 from ci_bench.judging.acceptance import Acceptance
 from ci_bench.model.place import place_runs
-from ci_bench.model.report import Report, gravest, is_over_a_cap
+from ci_bench.model.report import Report, fails_regardless, gravest
 from ci_bench.model.run import DATED_EARLIER, PRICES_UNREAD, Run
-from ci_bench.readers.paths import is_absent
-from ci_bench.render import notes
+from ci_bench.render import notes, stops
+from ci_bench.workflows.budgets import held_against_the_budgets
 from ci_bench.workflows.case import Case
 from ci_bench.workflows.case_with_runs import with_runs
 from ci_bench.workflows.case_without_runs import (
@@ -29,12 +29,12 @@ from ci_bench.workflows.case_without_runs import (
     without_a_session,
     without_runs,
 )
-from ci_bench.workflows.check_request import CheckRequest, RunSource
+from ci_bench.workflows.check_request import CheckRequest
 from ci_bench.workflows.distrust import without_own_claims
 from ci_bench.workflows.found_sessions import FoundSessions
 from ci_bench.workflows.judge import judge
-from ci_bench.workflows.measure import read_runs
-from ci_bench.workflows.run_sources import NoAgent, SessionFiles, StoredRuns
+from ci_bench.workflows.reading import read_runs, without_absent_files
+from ci_bench.workflows.run_sources import StoredRuns
 from ci_bench.workflows.stored_runs import find_stored, in_asked_series
 from ci_bench.workflows.thresholds import thresholds_from
 
@@ -58,6 +58,9 @@ def gather(request: CheckRequest, history: History) -> Case:
         case.doubts.append(notes.PULL_REQUEST_UNKNOWN)
     if isinstance(request.source, FoundSessions):
         case.notes += notes.about_the_search(request.source.found, has_runs=bool(case.report.runs))
+    for guards, ours in dict.fromkeys((each.run.guard_series, each.run.series) for each in case.report.runs):
+        if guards and ours and guards != ours:
+            case.notes.append(stops.other_series(guards, ours))
     return case
 
 
@@ -88,7 +91,7 @@ def _case_of(request: CheckRequest, history: History, found: FoundThresholds) ->
     try:
         runs, originals = _runs_to_judge(request, history, found)
     except NoSession as error:
-        rest = _without_absent_files(request.source)
+        rest = without_absent_files(request.source)
         if not (request.excuses_errors and error.is_excusable and rest):
             return without_a_session(error, request, history, found)
         case = _case_of(structs.replace(request, source=rest), history, found)  # a missing file excuses no other
@@ -102,9 +105,9 @@ def _case_of(request: CheckRequest, history: History, found: FoundThresholds) ->
             case = _graver(case, _under(Thresholds(), request, history, runs))
     except Exception as error:
         report = judge(runs, [], found.thresholds) if runs and request.excuses_errors else None
-        if report is None or not is_over_a_cap(report):
+        if report is None or not fails_regardless(report):
             raise
-        # A cap needs no history, no diff and no parent's rules, so no excuse lifts it.
+        # A cap or a stop needs no history, no diff and no parent's rules, so no excuse lifts it.
         log.warning("%s", as_ci_bench_error(error))
         case = Case(report, lambda acceptance: report, history, [notes.only_caps(error)])
     return structs.replace(case, originals=originals)
@@ -113,37 +116,23 @@ def _case_of(request: CheckRequest, history: History, found: FoundThresholds) ->
 def _runs_to_judge(request: CheckRequest, history: History, found: FoundThresholds) -> tuple[list[Run], list[Run]]:
     """The runs as they are judged and, if they come from a store, also as they are stored there."""
     source, place, thresholds = request.source, request.place, found.thresholds
-    if isinstance(source, NoAgent):
-        if source.missing_session:
-            raise NoSession(source.missing_session)
-        return [], []
     if isinstance(source, StoredRuns):
         runs = find_stored(history, source, place)
         if history.keeps_places:
             return [in_asked_series(run, place) for run in runs], runs
     else:
-        runs = read_runs(source, found)
+        runs = read_runs(source, found, request.guards)
     if not (thresholds.prices or thresholds.fields):  # so the job that measured them has missed nothing
         runs = [run.without_note(PRICES_UNREAD) for run in runs]
     believed = [without_own_claims(run, keep_place=not place.replaces_own_place) for run in runs]
     return place_runs(believed, place), []
 
 
-def _without_absent_files(source: RunSource) -> RunSource | None:
-    """None unless some of the files are missing or empty, and some are not."""
-    if isinstance(source, SessionFiles):
-        paths = [path for path in source.paths if not is_absent(path)]
-        return structs.replace(source, paths=paths) if 0 < len(paths) < len(source.paths) else None
-    if isinstance(source, FoundSessions):
-        rest = structs.replace(source, more_paths=[path for path in source.more_paths if not is_absent(path)])
-        return rest if len(rest.more_paths) < len(source.more_paths) and not rest.is_empty else None
-    return None
-
-
 def _under(thresholds: Thresholds, request: CheckRequest, history: History, runs: list[Run]) -> Case:
     history = WithEarlierNames(history, thresholds.earlier_names)
     runs = [run for run in runs if not _is_a_copy_of_a_stored_run(run, history)]
-    return with_runs(request, history, thresholds, runs) if runs else without_runs(request, history, thresholds)
+    case = with_runs(request, history, thresholds, runs) if runs else without_runs(request, history, thresholds)
+    return held_against_the_budgets(case, thresholds, request.place, was_refused=request.was_refused and not runs)
 
 
 def _is_a_copy_of_a_stored_run(run: Run, history: History) -> bool:

@@ -3,7 +3,6 @@
 import logging
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from datetime import datetime
 
 from msgspec import Struct, structs
@@ -11,15 +10,16 @@ from msgspec import Struct, structs
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.errors import InputError, ThresholdsError
+from ci_bench.errors import ThresholdsError
 from ci_bench.model.place import Place
-from ci_bench.model.run import PRICES_UNREAD, Run, known_parts
+from ci_bench.model.run import PRICES_UNREAD, Run
 from ci_bench.progress import Progress, silent
 from ci_bench.render import notes
 from ci_bench.text import parse
 from ci_bench.workflows.distrust import without_own_claims
-from ci_bench.workflows.found_sessions import FoundSessions
-from ci_bench.workflows.run_sources import RunText, SessionFiles
+from ci_bench.workflows.guarded_runs import NO_GUARDS, Guards
+from ci_bench.workflows.reading import Readable, read_runs
+from ci_bench.workflows.run_sources import NoAgent, SessionFiles
 from ci_bench.workflows.thresholds import thresholds_from
 
 log = logging.getLogger(__name__)
@@ -27,8 +27,9 @@ PathArgument = str | os.PathLike[str]
 
 
 class MeasureRequest(Struct, frozen=True, kw_only=True):
-    source: SessionFiles | RunText | FoundSessions
+    source: Readable
     thresholds: ThresholdsSource
+    guards: Guards = NO_GUARDS
     series: str | None = None
     task: str | None = None
     for_a_later_check: bool = False  # keep only the figures, and go on if the thresholds cannot be read
@@ -64,33 +65,20 @@ def measure_runs(request: MeasureRequest) -> list[Run]:
     if request.for_a_later_check:
         runs = [without_own_claims(run, keep_place=False) for run in _whatever_the_thresholds(request)]
     else:
-        runs = request.source.read(thresholds_from(request.thresholds).thresholds)
+        runs = read_runs(request.source, thresholds_from(request.thresholds), request.guards)
     names = Place(series=request.series, task=request.task).run_fields()
     return [structs.replace(run, **names) for run in runs]
 
 
 def _whatever_the_thresholds(request: MeasureRequest) -> list[Run]:
     """The agent's job may lack the token for a policy in another repository, and its spend must not be lost."""
+    built_in = FoundThresholds(Thresholds())
     try:
-        found = thresholds_from(request.thresholds)
+        found = built_in if isinstance(request.source, NoAgent) else thresholds_from(request.thresholds)
     except ThresholdsError as error:
         if not error.is_excusable:
             raise
         log.warning("%s", notes.measured_without_thresholds(error))
-        return [run.with_note(PRICES_UNREAD) for run in request.source.read(Thresholds())]
-    runs = read_runs(request.source, found)
+        return [run.with_note(PRICES_UNREAD) for run in read_runs(request.source, built_in, request.guards)]
+    runs = read_runs(request.source, found, request.guards)
     return [run.with_note(PRICES_UNREAD) for run in runs] if found.are_a_fallback else runs
-
-
-def read_runs(source: SessionFiles | RunText | FoundSessions, found: FoundThresholds) -> list[Run]:
-    """A pull request's own `prices` and `fields` count only where they make its runs no cheaper."""
-    runs = source.read(found.thresholds)
-    is_untrusted = found.are_proposed or found.are_a_fallback
-    if is_untrusted and (found.thresholds.prices or found.thresholds.fields):
-        with suppress(InputError):  # the files may need those `fields`
-            return max(runs, source.read(Thresholds()), key=_spend)
-    return runs
-
-
-def _spend(runs: list[Run]) -> tuple[float, float]:
-    return sum(known_parts(runs, "cost_usd")), sum(known_parts(runs, "total_tokens"))

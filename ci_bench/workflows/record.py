@@ -11,6 +11,7 @@ from ci_bench.history.long_names import WithLongNames
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place, place_runs
 from ci_bench.model.run import Run
+from ci_bench.workflows.guarded_runs import NO_GUARDS, Guards
 from ci_bench.workflows.run_sources import SessionFiles
 from ci_bench.workflows.thresholds import thresholds_from
 
@@ -20,6 +21,7 @@ class RecordRequest(Struct, frozen=True, kw_only=True):
     other_histories: Sequence[History]
     place: Place
     thresholds: ThresholdsSource
+    guards: Guards = NO_GUARDS
 
 
 class Recorded(NamedTuple):
@@ -33,6 +35,7 @@ def record(request: RecordRequest, history: History) -> Recorded:
     """Everything is read before anything is stored, so one wrong input stores nothing."""
     thresholds = thresholds_from(request.thresholds).thresholds
     runs: list[Run] = request.files.read(thresholds, is_a_copy=True) if request.files else []
+    runs = request.guards.with_stops_alone().applied_to(runs)
     still_running = 0
     for other in request.other_histories:
         copied = other.read_whole()

@@ -24,6 +24,7 @@ from ci_bench.readers.format import ReadOptions
 from ci_bench.text.escape import clean_name, code
 
 NO_AGENT_RAN = "no agent ran"  # as the output `run`. An empty one could be an output that the runner dropped
+AGENT_NOT_STARTED = "agent not started"  # the same, where the guard refused it
 _START_OF_PACKED = "1f8b"
 _PASS_IT_ON = "pass on the output `packed-run` or `run` of a step with `mode: measure` unchanged"
 _FILE_SUFFIXES = (".json", ".jsonl", ".log", ".csv", ".txt")
@@ -89,7 +90,9 @@ def source_of_the_input_run(text: str, model: str | None) -> "RunText | NoAgent"
             raise InputError(f"the input `run` is cut off or damaged; {_PASS_IT_ON}") from None
     if len(text) > size_limits.RUN_INPUT_CHARS:
         raise InputError(f"the input `run` is larger than the limit of 1 MiB; {_PASS_IT_ON}")
-    return NoAgent(was_looked_for=True) if text == NO_AGENT_RAN else RunText(text=text, model=model)
+    if text in (NO_AGENT_RAN, AGENT_NOT_STARTED):
+        return NoAgent(was_looked_for=True, was_refused=text == AGENT_NOT_STARTED)
+    return RunText(text=text, model=model)
 
 
 class StoredRuns(Struct, frozen=True, kw_only=True):
@@ -104,6 +107,7 @@ class NoAgent(Struct, frozen=True, kw_only=True):
 
     missing_session: str | None = None  # the error, if there should have been a run
     was_looked_for: bool = False  # `session: auto` found none
+    was_refused: bool = False  # the guard of the job that measured found a budget spent
     any_series: bool = False  # the user named no series
 
 

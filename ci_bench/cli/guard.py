@@ -1,0 +1,121 @@
+import logging
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import click
+
+from ci_bench.cli import options
+from ci_bench.cli.command import Command
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.errors import HistoryError
+from ci_bench.guarding import records
+from ci_bench.guarding.plan import Plan
+from ci_bench.guarding.unguardable import why_unguardable
+from ci_bench.guarding.wrapper import run_unwatched, run_watched
+from ci_bench.history.protocol import History
+from ci_bench.history.unopened import Unopened
+from ci_bench.model.guard import GuardRecord
+from ci_bench.model.label import Label
+from ci_bench.model.place import Place
+from ci_bench.render import guard, stops, story
+from ci_bench.text import parse
+from ci_bench.workflows.guard import GuardRequest, prepare_guard
+
+log = logging.getLogger(__name__)
+_STOPPED = 1
+_CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128  # as in a shell
+
+
+def _parse_limit(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    try:
+        limit = None if text is None else parse.number(text, mark=None)
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} {error}") from None
+    if limit is not None and limit <= 0:
+        raise click.BadParameter("it must be above 0")
+    return limit
+
+
+@click.command("guard", cls=Command, context_settings={"allow_interspersed_args": False})
+@click.argument("agent", nargs=-1, required=True, metavar="-- COMMAND...")
+@click.option("--limit", metavar="USD", callback=_parse_limit, help="Stop a run here, instead of at the learned limit.")
+@options.baseline
+@options.thresholds
+@options.thresholds_ref
+@options.place
+@options.monitor
+@click.option("--model", metavar="NAME", help="The model, where the agent names none.")
+@click.option("--accept", is_flag=True, help="Lift the learned limit and the pull request's budget, as the label does.")
+def command(
+    agent: tuple[str, ...],
+    limit: float | None,
+    baseline: str,
+    thresholds: ThresholdsSource,
+    thresholds_ref: str | None,
+    place: Place,
+    monitor: options.Monitor,
+    model: str | None,
+    accept: bool,
+) -> None:
+    """Run an agent, and stop it if it runs away.
+
+    Input, output, signals and the exit status are the command's own. The status is 1 if the agent was stopped, or was
+    not started since a budget is spent. A later `check` in the same folder says why.
+    """
+    request = GuardRequest(
+        place=place,
+        thresholds=options.at_ref(thresholds, thresholds_ref),
+        label=Label("on" if accept else "off"),
+        limit_usd=limit,
+        model=model,
+        refuses_wrong_thresholds=True,
+    )
+    with _open_history(baseline, monitor) as history:
+        plan, briefing = prepare_guard(request, history)
+    record_path = records.new_record_path(records.records_folder(os.environ))
+    if briefing.spent_budgets:
+        records.write_record(record_path, plan.unwatched_record(has_refused=True))
+        log.error("%s", guard.refusal(briefing, story.PASS_ACCEPT_TO_THE_GUARD))
+        raise SystemExit(_STOPPED)
+
+    cause = why_unguardable(agent, os.environ)
+    for gap in guard.gaps(briefing) + ([guard.out_of_sight(cause)] if cause else []):
+        log.warning("%s", gap)
+    log.info("%s", " ".join([f"{guard.verdict(briefing)}.", *guard.details(briefing)]))
+    status, record = _run(agent, plan, record_path)
+    _tell_the_outcome(record, record_path)
+    raise SystemExit(_STOPPED if record.stopped else _SIGNALLED - status if status < 0 else status)
+
+
+def _open_history(baseline: str, monitor: options.Monitor) -> History:
+    try:
+        return monitor.open() or options.history_at(baseline)
+    except HistoryError as error:
+        return Unopened(error)
+
+
+def _run(agent: Sequence[str], plan: Plan, record_path: Path) -> tuple[int, GuardRecord]:
+    try:
+        if "guard_unsupported" not in plan.gaps:
+            return run_watched(agent, os.environ, plan, record_path)
+        records.write_record(record_path, plan.unwatched_record())
+        return run_unwatched(agent), plan.unwatched_record()
+    except OSError as error:
+        records.drop_if_alone(record_path)
+        log.error("%s: %s", agent[0], error.strerror)
+        raise SystemExit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
+
+
+def _tell_the_outcome(record: GuardRecord, record_path: Path) -> None:
+    own_gaps = set().union(*record.sessions.values())
+    if record.ended_at is None:
+        own_gaps.add("guard_died")
+    elif not record.sessions and "guard_unsupported" not in record.gaps:
+        own_gaps.add("guard_no_session")
+    for gap in sorted(own_gaps):
+        log.warning("%s", stops.GAPS[gap])
+    for run in record.stopped.values():
+        log.error("%s", guard.after_a_stop(run, story.PASS_ACCEPT_TO_THE_GUARD))
+    if not (own_gaps or record.gaps or record.stopped):
+        records.drop_if_alone(record_path)

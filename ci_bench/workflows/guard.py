@@ -1,0 +1,128 @@
+"""Before an agent starts: whether it may, and at which limits the guard is to stop it."""
+
+import logging
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, structs
+
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.finding import FoundThresholds
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.errors import HistoryError, ThresholdsError, ThresholdsUnreachable
+from ci_bench.guarding.plan import Plan
+from ci_bench.guarding.processes import can_signal
+from ci_bench.history.earlier_names import WithEarlierNames
+from ci_bench.history.long_names import WithLongNames
+from ci_bench.history.protocol import History
+from ci_bench.judging.acceptance import acceptance_of
+from ci_bench.judging.baseline import stored_in_series
+from ci_bench.judging.budgets import before_a_run
+from ci_bench.judging.guard_limits import caps_of, learned_limits, tightest
+from ci_bench.judging.past import pools_of
+from ci_bench.model.budget import BudgetFinding
+from ci_bench.model.guard import Briefing, Limit, Limits
+from ci_bench.model.label import Label, Memory
+from ci_bench.model.place import Place, run_to_come
+from ci_bench.model.run import GuardGap
+from ci_bench.render import budgets
+from ci_bench.workflows.budgets import read_uses
+from ci_bench.workflows.stored_runs import Earlier
+from ci_bench.workflows.thresholds import thresholds_from
+
+if TYPE_CHECKING:  # it loads httpx
+    from ci_bench.github.pull_request import PullRequest
+
+log = logging.getLogger(__name__)
+_NO_LABEL = Label("off")
+
+
+class GuardRequest(Struct, frozen=True, kw_only=True):
+    place: Place
+    thresholds: ThresholdsSource
+    label: Label = _NO_LABEL  # applies where there is no pull request to ask
+    limit_usd: float | None = None  # in place of the learned one
+    model: str | None = None
+    refuses_wrong_thresholds: bool = False  # where no check need follow to report them
+
+
+def prepare_guard(
+    request: GuardRequest, history: History, pull_request: "PullRequest | None" = None
+) -> tuple[Plan, Briefing]:
+    """What cannot be read becomes a gap, and never keeps the agent from starting."""
+    began_at, place = datetime.now(UTC), request.place
+    series = run_to_come(place).series
+    found = _thresholds(request)
+    thresholds, rules = found.thresholds, found.thresholds.rules(series)
+    history = WithEarlierNames(WithLongNames(history, place.series), thresholds.earlier_names)
+    label, memory = pull_request.read_label() if pull_request else (request.label, Memory())
+    acceptance = acceptance_of(label, memory, [], place)
+    is_lifted = acceptance is not None and acceptance.lifts_limits
+
+    gaps: set[GuardGap] = set() if can_signal() else {"guard_unsupported"}
+    learned, baseline_runs = Limits(), 0
+    findings: list[BudgetFinding] = []
+    if found.are_incomplete or found.are_a_fallback:  # the team's own may allow more than the built-in ones
+        gaps.add("guard_no_thresholds")
+    else:
+        try:
+            learned, baseline_runs = _learned(history, thresholds, place)
+            if found.are_proposed:
+                learned = tightest(learned, _learned(history, Thresholds(), place)[0])
+            findings = _budgets(history, thresholds, place, is_lifted)
+        except HistoryError as error:
+            log.warning("%s", error)
+            learned = Limits()
+            gaps.add("guard_no_history")
+
+    if request.limit_usd is not None:
+        learned = structs.replace(learned, usd=Limit(request.limit_usd, "given"))
+    elif is_lifted:
+        learned = Limits(loop=learned.loop)
+    limits = tightest(caps_of(rules), learned)
+    plan = Plan(
+        began_at=began_at,
+        limits=limits,
+        prices={} if found.are_proposed or found.are_a_fallback else thresholds.prices,
+        model=request.model,
+        series=series if request.limit_usd is None else None,
+        gaps=frozenset(gaps),
+    )
+    briefing = Briefing(
+        limits=limits,
+        gaps=plan.gaps,
+        budgets=findings,
+        is_lifted=is_lifted,
+        baseline_runs=baseline_runs,
+        runs_needed=rules.baseline.min_runs,
+    )
+    return plan, briefing
+
+
+def _thresholds(request: GuardRequest) -> FoundThresholds:
+    try:
+        found = thresholds_from(request.thresholds, "judge, excusing errors")
+    except ThresholdsError as error:
+        found = FoundThresholds(Thresholds(), error=error, are_incomplete=True)
+    if found.error and found.are_incomplete:
+        if request.refuses_wrong_thresholds and not isinstance(found.error, ThresholdsUnreachable):
+            raise found.error
+        log.warning("%s", found.error)
+    return found
+
+
+def _learned(history: History, thresholds: Thresholds, place: Place) -> tuple[Limits, int]:
+    """The limits, and the size of the baseline that gave them."""
+    run, now = run_to_come(place), datetime.now(UTC)
+    rules = thresholds.rules(run.series)
+    stored = Earlier(history, [run], thresholds, place).for_the_verdict()
+    pools = pools_of(stored_in_series(stored, [run], run, rules.baseline), rules)
+    baseline = pools.baseline_of(run, now)
+    return learned_limits(run, pools.past_of(run, now, baseline), rules), len(baseline)
+
+
+def _budgets(history: History, thresholds: Thresholds, place: Place, is_lifted: bool) -> list[BudgetFinding]:
+    if not history.keeps_places:  # the check says so
+        return []
+    uses = read_uses(history, [], thresholds, place)
+    return [budgets.in_words(before_a_run(use, has_label=is_lifted)) for use in uses]

@@ -1,0 +1,96 @@
+"""Adds to runs what the guards before them have recorded: a stop, or that they fell short."""
+
+from collections.abc import Collection, Sequence
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from ci_bench.model.guard import GuardRecord
+from ci_bench.model.run import CUT_CALL, GuardGap, Run
+
+
+class Guards(Struct, frozen=True):
+    records: Sequence[GuardRecord] = ()  # the oldest first
+    are_this_jobs: bool = False  # else all but the latest may tell of other work in the same folder
+    taken: Collection[str] = ()  # the sessions that earlier steps of the job have dealt with
+    series: str | None = None  # the step's own
+
+    @property
+    def have_refused(self) -> bool:
+        return bool(self.records) and self.records[-1].has_refused
+
+    @property
+    def have_stopped(self) -> bool:
+        return bool(self.stopped_beside([]))
+
+    def stopped_beside(self, runs: list[Run], *, only_of_the_series: bool = False) -> list[Run]:
+        """The stopped sessions that are not among the runs. A stopped agent may have left its output empty."""
+        known = {*self.taken, *(run.id for run in runs)}
+        return [
+            self._marked(run, record)
+            for record in (self.records if self.are_this_jobs else self.records[-1:])
+            for run in record.stopped.values()
+            if run.id not in known and self._that_followed(run) is record
+            if not only_of_the_series or (self.series and record.series == self.series)
+        ]
+
+    def applied_to(self, runs: list[Run]) -> list[Run]:
+        ids = {run.id for run in runs}
+        last_parts = {run.id: run for run in runs}  # a resumed session can be several runs
+        marked = []
+        for run in runs:
+            record = self._that_followed(run)
+            if run.guard_series or run.was_stopped_by_the_guard:  # an earlier step has marked it
+                marked.append(run)
+            elif record:
+                marked.append(self._marked(run, record, is_the_last_part=run is last_parts[run.id]))
+            else:
+                marked.append(self._as_not_followed(run, ids))
+        return marked
+
+    def with_stops_alone(self) -> "Guards":
+        return Guards([record for record in self.records if record.stopped])
+
+    def _that_followed(self, run: Run) -> GuardRecord | None:
+        records = (each for each in reversed(self.records) if run.id in each.sessions or run.id in each.stopped)
+        return next((record for record in records if _began_by(run, record.ended_at)), None)
+
+    def _marked(self, run: Run, record: GuardRecord, *, is_the_last_part: bool = True) -> Run:
+        counted = record.stopped.get(run.id)
+        if counted and is_the_last_part and _began_by(run, counted.recorded_at):
+            run = _as_stopped(run, counted)
+        return _with_gaps(run, record, record.sessions.get(run.id, set()))
+
+    def _as_not_followed(self, run: Run, ids: set[str]) -> Run:
+        if not self.records or self.have_refused or not _began_by(run, self.records[-1].ended_at):
+            return run
+        record = self.records[-1]
+        if record.sessions and not self.are_this_jobs:
+            return run
+        may_have_another_id = not record.sessions.keys() <= {*ids, *self.taken}  # as in a step log
+        could_not_look = record.ended_at is None or "guard_unsupported" in record.gaps
+        return _with_gaps(run, record, set() if may_have_another_id or could_not_look else {"guard_no_session"})
+
+
+NO_GUARDS = Guards()
+
+
+def _began_by(run: Run, time: datetime | None) -> bool:
+    return run.started_at is None or time is None or run.started_at <= time
+
+
+def _as_stopped(run: Run, counted: Run) -> Run:
+    """`counted` is the guard's own reading, which includes subagents that the agent's output may lack."""
+    is_fuller = (counted.known_part("total_tokens") or 0) > (run.known_part("total_tokens") or 0)
+    if is_fuller or run is counted:
+        return structs.replace(counted, task=run.task).with_note(CUT_CALL)
+    has_totals = run.agent == "claude-code" and "no_totals" not in (run.notes or ())
+    run = structs.replace(run, outcome="incomplete", stopped_by="guard", guard_stop=counted.guard_stop)
+    return run if has_totals else run.with_note(CUT_CALL)
+
+
+def _with_gaps(run: Run, record: GuardRecord, own_gaps: set[GuardGap]) -> Run:
+    has_died = record.ended_at is None and not run.was_stopped_by_the_guard
+    for gap in record.gaps | own_gaps | ({"guard_died"} if has_died else set()):
+        run = run.with_note(gap)
+    return structs.replace(run, guard_series=record.series)
