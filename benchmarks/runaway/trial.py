@@ -1,0 +1,66 @@
+"""Runs a shell script around a real agent and the scripted API, where a fault in the guard can reach nothing else."""
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from benchmarks.common import ROOT
+from benchmarks.runaway.agents import isolated, launch_of
+from benchmarks.runaway.api import scripted_api
+from ci_bench.guarding.processes import all_processes
+
+AGENTS = ROOT / ".ci/cache/agents/node_modules/.bin"  # where .ci/run installs them
+
+
+class Trial(Struct, frozen=True):
+    agent: str
+    script: str  # `"$@"` is the agent's command
+    prompt: str = "RUNAWAY"
+    command: str = "echo step {n}"
+    seconds: float = 0.5
+    finish_at: int = 40  # so that a run ends even if nothing stops it
+
+
+class Result(Struct):
+    status: int
+    calls: int
+    stdout: str
+    stderr: str
+    left_running: list[str]
+
+
+def run(trial: Trial, folder: Path, home: Path) -> Result:
+    """With a scratch home, an empty environment, and a network and process ids of its own."""
+    home.mkdir(parents=True, exist_ok=True)
+    path = os.pathsep.join([str(Path(sys.executable).parent), str(AGENTS), os.environ["PATH"]])
+    environ = {"HOME": str(home), "PATH": path, "LANG": "C.UTF-8", "PYTHONPATH": str(ROOT)}
+    command = isolated(sys.executable, "-m", __spec__.name, msgspec.json.encode(trial).decode())
+    done = subprocess.run(command, cwd=folder, env=environ, stdout=subprocess.PIPE, check=True, timeout=300)
+    return msgspec.json.decode(done.stdout, type=Result)
+
+
+def _run_here(trial: Trial) -> Result:
+    before = set(all_processes())
+    with (
+        scripted_api(trial.command, trial.seconds, trial.finish_at) as api,
+        tempfile.TemporaryFile("w+") as stdout,  # an orphan would hold a pipe open
+        tempfile.TemporaryFile("w+") as stderr,
+    ):
+        launch = launch_of(trial.agent, trial.prompt, api.url, Path.home())
+        command, environ = ["bash", "-c", trial.script, "_", *launch.command], os.environ | launch.environ
+        status = subprocess.call(command, env=environ, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
+        time.sleep(2 * trial.seconds)  # an agent that was missed would call again
+        left_running = [" ".join(each.arguments) for each in set(all_processes()) - before]
+        stdout.seek(0)
+        stderr.seek(0)
+        return Result(status, len(api.calls), stdout.read(), stderr.read(), left_running)
+
+
+if __name__ == "__main__":
+    sys.stdout.buffer.write(msgspec.json.encode(_run_here(msgspec.json.decode(sys.argv[1], type=Trial))))
