@@ -49,8 +49,8 @@ def _run_here(trial: Trial) -> Result:
     before = set(all_processes())
     with (
         scripted_api(trial.command, trial.seconds, trial.finish_at) as api,
-        tempfile.TemporaryFile("w+") as stdout,  # an orphan would hold a pipe open
-        tempfile.TemporaryFile("w+") as stderr,
+        tempfile.TemporaryFile("w+", encoding="utf-8") as stdout,  # an orphan would hold a pipe open
+        tempfile.TemporaryFile("w+", encoding="utf-8") as stderr,
     ):
         launch = launch_of(trial.agent, trial.prompt, api.url, Path.home())
         command, environ = ["bash", "-c", trial.script, "_", *launch.command], os.environ | launch.environ

@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import yaml
+from msgspec import structs
 
 from ci_bench import Run
 from ci_bench.config.loading import parse_thresholds
@@ -54,6 +55,12 @@ def ordinary(count=30, cost=1.0, seed=1, **fields):
         )
         for index in range(count)
     ]
+
+
+def recent(count=30, cost=1.0, **fields):
+    """As `ordinary`, but they end 40 days ago. That is within a baseline's reach, and outside this month."""
+    shift = datetime.now(UTC) - timedelta(days=40) - DAY
+    return [structs.replace(each, started_at=each.started_at + shift) for each in ordinary(count, cost, **fields)]
 
 
 def usage(input=0, output=0, read=0, write=0, **more):

@@ -22,6 +22,8 @@ ON_THIS_MACHINE = [
     *("-P", "ubuntu-latest=-self-hosted"),
     *("--action-offline-mode", "--no-cache-server", "--container-daemon-socket=-"),
 ]
+# A guard in the workflow can then reach no other test's process. The shell stays, to reap orphans.
+OWN_PROCESS_IDS = ["unshare", "--pid", "--kill-child", "--mount-proc", "bash", "-c", '"$@"; exit', "_"]
 SHOW = {
     "if": "always()",
     "run": 'echo "OUTPUTS $(echo "$OUTPUTS" | tr -d "\\n")"\n'
@@ -84,7 +86,16 @@ def act(github, cache_folder, tmp_path):
             "GITHUB_RUN_ID": next(runs),
             "GITHUB_WORKFLOW_REF": f"{REPOSITORY}/{WORKFLOW}@refs/pull/{request['number']}/merge",
         }
-        command = ["act", "pull_request", "-W", tmp_path / "workflow.yml", "-e", tmp_path / "event.json", "--json"]
+        command = [
+            *OWN_PROCESS_IDS,
+            "act",
+            "pull_request",
+            "-W",
+            tmp_path / "workflow.yml",
+            "-e",
+            tmp_path / "event.json",
+            "--json",
+        ]
         command += ON_THIS_MACHINE
         command += [
             f"--secret=GITHUB_TOKEN={token}",
