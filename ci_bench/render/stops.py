@@ -55,9 +55,7 @@ def way_through(stop: GuardStop, how_to_accept: str | None) -> str:
     """`how_to_accept` is None where there is no pull request to accept it on."""
     match stop.reason:
         case "loop":
-            return (
-                "If the agent was waiting, have it `sleep` between tries, or raise `guard.repeats` in the thresholds."
-            )
+            return "If it was waiting, have it `sleep 5` or more between tries, or raise `guard.repeats`."
         case "limit":
             return how_to_accept or "Raise `guard.times_median` in the thresholds."
         case "cap":

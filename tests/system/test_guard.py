@@ -119,8 +119,8 @@ def test_a_loop_is_stopped_long_before_the_limit(trial, cli, agent):
 def test_an_agent_that_sleeps_between_tries_is_waiting(trial):
     write_lines(Path(".ci-bench/history.jsonl"), recent(cost=0.05))
     rules = "guard: {repeats: 3, times_median: 100}"
-    done = trial("claude", guarded(), rules, command=f"sleep 1; {SAME}", seconds=0.1, finish_at=6)
-    assert (done.status, done.calls) == (0, 6)
+    done = trial("claude", guarded(), rules, command=f"{SAME}; sleep 5", seconds=0.1, finish_at=5)
+    assert (done.status, done.calls) == (0, 5)
 
 
 def test_without_a_price_tokens_are_guarded(trial, cli):
