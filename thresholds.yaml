@@ -4,7 +4,7 @@
 # docs/thresholds.md describes every key.
 
 # A file whose keys apply where this one has none: OWNER/REPO/PATH@REF, or a path.
-# Release 1.0.0 refuses this key, as it does `also`, `exclude` and `setup`, so they stand in comments.
+# Release 1.0.0 refuses this key, as it does `also`, `exclude`, `setup`, `guard` and `budget`, so they stand in comments.
 #
 # extends: my-org/platform/policy.yaml@main
 
@@ -39,6 +39,18 @@ baseline:
 #   warn_ratio: 1.2
 #   fail_ratio: 1.5
 #   paths: []       # more files that are set-up, such as [prompts/**]
+
+# Where `mode: guard` and `ci-bench guard` stop a run: at the larger of the two multiples, and never above the cap.
+#
+# guard:
+#   times_limit: 2    # the gate's limit
+#   times_median: 5
+#   max_usd: null     # unset, the cost's `max` is the cap
+#   repeats: 8        # equal calls with equal results, within 20
+
+# What all series of the repository may spend together. Days and months are in UTC.
+#
+# budget: {pull_request_usd: null, daily_usd: null, monthly_usd: null}
 
 # An example of overrides, by a series' name or a glob:
 #
