@@ -12,6 +12,7 @@ from ci_bench.action.__main__ import main as action_main
 from ci_bench.cli import run as run_command
 
 pytest.register_assert_rewrite("tests.support")
+from ci_bench.guarding.records import write_record
 from tests.support.data import ordinary  # noqa: E402
 from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
 from tests.support.http import serve  # noqa: E402
@@ -123,6 +124,27 @@ def action(github, tmp_path, capsys):
         return SimpleNamespace(exit=status, outputs=outputs, log=log, summary=summary)
 
     invoke.start_job = start_job
+    return invoke
+
+
+@pytest.fixture
+def guard(action, monkeypatch):
+    """Runs `mode: guard`, and gives the `plan` that its watcher would get. Only system tests may start one."""
+
+    def invoke(*arguments, **inputs):
+        plans = []
+
+        def start_watcher(plan, record_path, environ):
+            plans.append(plan)
+            write_record(record_path, plan.unwatched_record())
+            return True
+
+        monkeypatch.setattr("ci_bench.action.guard.start_watcher", start_watcher)
+        done = action(*arguments, mode="guard", **inputs)
+        done.plan = plans[0] if plans else None
+        return done
+
+    monkeypatch.setattr("ci_bench.workflows.guard.can_signal", lambda: True)
     return invoke
 
 

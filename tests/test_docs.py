@@ -40,7 +40,9 @@ def test_the_commands_run(cli, clone):
         shlex.split(line)[1:] for block in blocks("sh") for line in block.splitlines() if line.startswith("ci-bench ")
     ]
     needs_a_namespace = {"guard"}
-    assert {words[0] for words in commands} | needs_a_namespace == set(re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out))
+    assert {words[0] for words in commands} | needs_a_namespace == set(
+        re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out)
+    )
     for words in commands:
         assert cli(*words).out
 

@@ -60,6 +60,15 @@ class StoreContract:
             add(location, [each, *ordinary(99, seed=index + 2, series="a", started_at=DAY - timedelta(days=60))])
         assert read(location, series="a", last=5) == recent
 
+    def test_the_runs_since_a_time_are_found_in_every_series(self, location):
+        ours, theirs = ordinary(250, series="a"), ordinary(5, seed=2, series="b")
+        add(location, [*ours, *theirs, run(series="a", id="undated", started_at=None)])
+        add(location, ordinary(150, seed=3, series="a", started_at=DAY - timedelta(days=60)))
+        assert read(location, series="a", since=ours[-120].started_at) == ours[-120:]
+        assert {each.id for each in read(location, since=ours[-2].started_at)} == {
+            each.id for each in ours[-2:] + theirs[-2:]
+        }
+
     def test_series_and_repositories_stay_apart(self, location):
         names = ["a", "A", "../a", "a'; DROP TABLE ci_bench_runs; --", "ü/%s\\"]
         add(location, [run(series=name, repository=repository) for name in names for repository in ("o/one", "o/two")])

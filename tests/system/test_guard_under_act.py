@@ -1,9 +1,9 @@
 """`mode: guard`, a real Claude Code and the check, as the steps of a job under act."""
 
 import shlex
+import socket
 from contextlib import ExitStack
 from datetime import UTC, datetime
-from pathlib import Path
 
 import pytest
 
@@ -22,7 +22,7 @@ ALWAYS = {"if": "${{ !cancelled() }}"}
 @pytest.fixture
 def claude(tmp_path):
     """Gives a step that runs Claude Code, and the API that counts its calls."""
-    assert len(Path("/proc/net/route").read_text(encoding="utf-8").splitlines()) <= 1, "run it as .ci/run does"
+    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run this in a network namespace, as .ci/run does"
     with ExitStack() as apis:
 
         def start(finish_at=40, options="", seconds=1):
