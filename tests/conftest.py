@@ -10,9 +10,9 @@ from hypothesis import settings
 
 from ci_bench.action.__main__ import main as action_main
 from ci_bench.cli import run as run_command
+from ci_bench.guarding.records import write_record
 
 pytest.register_assert_rewrite("tests.support")
-from ci_bench.guarding.records import write_record
 from tests.support.data import ordinary  # noqa: E402
 from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
 from tests.support.http import serve  # noqa: E402

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ci_bench.history.git.store import GitHistory
 from ci_bench.judging.budgets import period_of, use_of
 from ci_bench.model.budget import Budget
 from tests.support.data import costing, ordinary, run, write_lines
@@ -162,10 +163,10 @@ def test_a_month_is_read_without_the_older_files(guard, budget, monkeypatch):
     long_ago = datetime.now(UTC) - timedelta(days=200)
     budget("budget: {monthly_usd: 5}", *ordinary(1000, series="old", repository=REPOSITORY, started_at=long_ago))
     budget("budget: {monthly_usd: 5}", just_now(6, series="old"))
-    decoded = []
-    monkeypatch.setattr("ci_bench.model.run.Run.__post_init__", lambda run: decoded.append(run.id))
+    opened, decode = [], GitHistory._decode
+    monkeypatch.setattr(GitHistory, "_decode", lambda *arguments: opened.append(arguments) or decode(*arguments))
     guard(exit=1)
-    assert "earlier" in decoded and len(decoded) < 150
+    assert len(opened) == 1  # of 11
 
 
 def test_the_wrapper_refuses_and_the_check_beside_it_says_so(cli, tmp_path):

@@ -54,7 +54,7 @@ def test_inputs_and_outputs_exist(name):
 @pytest.mark.parametrize("name", jobs_using(*AGENTS))
 def test_each_agent_is_measured_even_if_it_fails_or_times_out(name):
     job = JOBS[name]
-    steps = steps_using(job, GATE, *AGENTS)
+    steps = [step for step in steps_using(job, GATE, *AGENTS) if step["with"].get("mode") != "guard"]
     assert "timeout-minutes" not in job
     for agent, gate in zip(steps[::2], steps[1::2], strict=True):
         assert "timeout-minutes" in agent and "codex-home" not in agent["with"]
@@ -93,6 +93,7 @@ def test_a_gate_may_save_and_comment(name):
         "check": {"contents": "write", "pull-requests": "write"},
         "estimate": {"contents": "read", "pull-requests": "write"},
         "measure": {"contents": "read"},
+        "guard": {"contents": "read", "pull-requests": "read"},
     }
     assert all(needed[mode].items() <= JOBS[name]["permissions"].items() for mode in modes)
 

@@ -50,7 +50,8 @@ def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording
                 session.read()
     [whole], counted = measure(RECORDINGS / recording / folder), session.as_a_run(ANY_STOP)
     assert (counted.total_tokens, counted.tool_calls) == (whole.total_tokens, whole.tool_calls)
-    assert counted.cost_usd == pytest.approx(whole.cost_usd)
+    search_fees = 0.01 * (whole.tools or {}).get("web_search", 0) if whole.agent == "codex" else 0
+    assert counted.cost_usd == pytest.approx(whole.cost_usd - search_fees)
 
 
 def turns(*commands, answer=lambda number: "the same", used=THIRTY_CENTS):

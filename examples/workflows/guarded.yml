@@ -1,4 +1,4 @@
-# The guard stops a runaway and keeps the budgets. The agent's job holds no write permission.
+# As two-jobs.yml, with the guard, which stops a runaway and keeps the budgets.
 name: Review
 on: pull_request
 permissions: {}
@@ -11,6 +11,7 @@ jobs:
       pull-requests: read
     outputs:
       run: ${{ steps.measure.outputs.packed-run }}
+      review: ${{ steps.review.outputs.json }}
     steps:
       - uses: actions/checkout@v6
         with:
@@ -22,22 +23,45 @@ jobs:
         with:
           mode: guard
           series: review # the gate's
-      - uses: anthropics/claude-code-action@v1
-        if: ${{ steps.guard.outcome == 'success' }}
+      - id: agent
+        uses: anthropics/claude-code-action@v1
+        if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
         timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
-          prompt: Review pull request ${{ github.event.number }} for bugs. Read it with `gh pr diff`.
+          prompt: >-
+            Review pull request ${{ github.event.number }} for bugs. Read it with `gh pr diff`.
+            Your last message is posted as the review.
           claude_args: >-
             --allowedTools "Bash(gh pr diff:*),Bash(gh pr view:*)"
             ${{ steps.guard.outputs.limit-usd && format('--max-budget-usd {0}', steps.guard.outputs.limit-usd) }}
+      - id: review
+        name: Take the agent's last message
+        if: ${{ steps.agent.outputs.execution_file != '' }}
+        run: jq -r 'map(select(.type == "result")) | "json=" + (last.result | tojson)' "$FILE" >>"$GITHUB_OUTPUT"
+        env:
+          FILE: ${{ steps.agent.outputs.execution_file }}
       - id: measure
         uses: OWNER/ci-bench@v1
         if: ${{ !cancelled() }}
         with:
           mode: measure
           session: auto
+
+  post: # apart from the gate, so that judging again does not post again
+    needs: agent
+    if: ${{ needs.agent.outputs.review != '' }}
+    runs-on: ubuntu-latest
+    permissions:
+      pull-requests: write # the review
+    steps:
+      - name: Post the review
+        run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
+        env:
+          GH_TOKEN: ${{ github.token }}
+          PULL_REQUEST: ${{ github.event.pull_request.html_url }}
+          REVIEW: ${{ fromJSON(needs.agent.outputs.review) }}
 
   gate:
     needs: agent

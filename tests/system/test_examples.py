@@ -176,7 +176,9 @@ def test_the_guarded_example_passes_its_limit_on_and_keeps_a_budget(example, git
     assert first.green and "stopped at $2.5000" in first.log and saved(github) == [("review", "claude-code")]
 
     second = example("workflows/guarded.yml", opened())
-    assert second.jobs == {"agent": "failure", "gate": "success"} and saved(github) == [("review", "claude-code")]
+    assert (second.jobs["agent"], second.jobs["gate"]) == ("failure", "success") and saved(github) == [
+        ("review", "claude-code")
+    ]
     assert "Agent not started — today's budget of $0.01 is spent" in second.log
 
 

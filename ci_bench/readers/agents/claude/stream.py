@@ -143,7 +143,8 @@ def _with_subagent_stats(session: Session, stats: Record) -> Session:
     depth = values.count(stats.get("max_depth")) or max(session.depth or 0, min(spawned, 1))
     ended = (stats.get("completed"), stats.get("failed"), *values.record(stats.get("killed")).values())
     notes = set(session.notes)
-    if spawned > sum(map(values.count, ended)):
+    has_ended_them = session.stopped_by in ("budget", "sigint")  # a hook leaves a background subagent at work
+    if spawned > sum(map(values.count, ended)) and not has_ended_them:
         notes.add("background_subagent")
     return structs.replace(session, subagents=spawned, depth=depth, notes=notes)
 
