@@ -9,6 +9,7 @@ from dataclasses import fields
 import pytest
 
 from ci_bench.action.inputs import Inputs
+from ci_bench.guarding.records import read_records, records_folder
 from tests.support.data import ACTION, NORMAL
 from tests.support.runner import STEPS, Runner, could_not_judge, program, python_without
 
@@ -113,6 +114,15 @@ def test_a_given_python_that_is_unusable_is_not_replaced(runner, script, reason)
     done = runner.step("gate", CI_BENCH_PYTHON="mine", CI_BENCH_RUNNER_PYTHON=sys.executable)
     message = could_not_judge(done)
     assert "the input `python`" in message and reason in message and "Installing" not in done.log
+
+
+def test_a_guard_that_cannot_start_lets_the_agent_go_on_and_leaves_a_record(runner):
+    job = {"GITHUB_RUN_ID": "5", "GITHUB_RUN_ATTEMPT": "2", "GITHUB_JOB": "agent"}
+    (runner.bin / "mkdir").symlink_to(shutil.which("mkdir"))
+    (runner.bin / "touch").symlink_to(shutil.which("touch"))
+    could_not_judge(runner.step("gate", CI_BENCH_MODE=" Guard", **job), "warning")
+    [record] = read_records(records_folder({"RUNNER_TEMP": str(runner.temp), **job})).values()
+    assert record.ended_at is None
 
 
 @pytest.mark.parametrize(("on_error", "level"), [("", "error"), ("fail", "error"), (" WaRn\n", "warning")])
