@@ -24,7 +24,7 @@ _TEXT_COLUMNS = ("Metric", "Suite metric", "Label", "Result")
 def summary(report: Report, how_to_accept: str | None = None) -> str:
     """The table stands open here, for whoever follows the link from a comment."""
     opening = _opening(report)
-    closing = story.next_step(report, how_to_accept) + remarks.notes(report)
+    closing = story.closing(report, how_to_accept)
     if len(report.runs) != 1:
         return _with_several_runs(report, opening, closing, SUMMARY_BYTES, charts.mermaid)
     [run] = report.runs
@@ -37,7 +37,7 @@ def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool 
     if not needs_its_author(report):
         return _short_comment(report, resolved)
     opening = _opening(report)
-    closing = story.next_step(report, how_to_accept) + remarks.notes(report)
+    closing = story.closing(report, how_to_accept)
     if len(report.runs) != 1:
         return _with_several_runs(report, opening, closing, COMMENT_BYTES, charts.sparkline, folds_all=True)
 
@@ -114,7 +114,7 @@ def _short_comment(report: Report, resolved: bool) -> str:
     if resolved:
         verdict += " (resolved)"
     first_line = " · ".join(filter(None, (verdict, _cost_line(report))))
-    lines = story.aside(report) + remarks.notes(report)
+    lines = story.aside(report) + story.about_the_budgets(report) + remarks.notes(report)
     if len(report.runs) == 1:
         [run] = report.runs
         folded = remarks.notes(run)

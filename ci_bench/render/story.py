@@ -113,8 +113,8 @@ def _loop(report: RunReport) -> list[Remark]:
 
 
 def aside(report: Report) -> list[Remark]:
-    """One line for each finding that asks nothing of the author, for the budgets, and for drift."""
-    lines = _budgets(report)
+    """One line for each finding that asks nothing of the author, and for drift."""
+    lines = []
     for each in findings_to_tell(report):
         if _leads(each):
             continue
@@ -127,7 +127,7 @@ def aside(report: Report) -> list[Remark]:
     return lines + list(dict.fromkeys(remark for run in report.runs for remark in remarks.drift(run)))[:_MOST_FINDINGS]
 
 
-def _budgets(report: Report) -> list[Remark]:
+def about_the_budgets(report: Report) -> list[Remark]:
     lines = [Remark("Budget:", each.text) for each in report.budgets if each.status != "pass"]
     within = [each.text for each in report.budgets if each.status == "pass"]
     return [*lines, Remark("Within budget:", " ".join(within))] if within else lines
@@ -148,7 +148,11 @@ def spent_so_far(report: Report) -> str | None:
     return f"This pull request has cost {amount} in all, over {counted(spend.runs, 'run')}."
 
 
-def next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
+def closing(report: Report, how_to_accept: str | None) -> list[Remark]:
+    return about_the_budgets(report) + _next_step(report, how_to_accept) + remarks.notes(report)
+
+
+def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
     """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
     if report.status != "fail":
         return []

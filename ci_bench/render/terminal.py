@@ -34,7 +34,7 @@ def report_parts(report: Report, how_to_accept: str | None = None, *, narrow: bo
         yield _verdict(report.status, report.verdict)
         yield from map(_remark, setup)
     yield from filter(None, [story.spent_so_far(report)])
-    yield from map(_remark, story.next_step(report, how_to_accept) + remarks.notes(report))
+    yield from map(_remark, story.closing(report, how_to_accept))
 
 
 def _run_parts(report: RunReport, why: list[Remark], narrow: bool) -> Iterator[RenderableType]:
