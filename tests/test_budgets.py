@@ -69,14 +69,26 @@ def test_the_forecast_carries_the_months_pace_on(now, forecast):
         ([run(1, input_tokens=10), run(3, input_tokens=30)], 3),
         ([run(3, input_tokens=30), run(1, input_tokens=10)], 3),
         ([run(1), run(2, notes=["continued"], started_at=at("2026-12-26"))], 3),
-        ([run(1), run(2, notes=["continued"], started_at=at("2026-12-26")), run(3)], 3),
         ([run(1, run_url="a"), run(2, run_url="b", started_at=at("2026-12-26"))], 3),
+        ([run(2, duration_ms=9000), run(1, started_at=at("2026-12-25T12:00:10"))], 3),
+        ([run(2, duration_ms=9000), run(3, started_at=at("2026-12-25T12:00:01"))], 3),
+        ([run(1), run(3, recorded_at=at("2026-12-27")), run(2, notes=["continued"], started_at=at("2026-12-26"))], 3),
         ([run(1, "a"), run(1, "b", status="fail"), run(1, "c", stopped_by="guard")], 3),
     ],
-    ids=["twice", "two series", "grown", "grown first", "continued", "parts and whole", "id used again", "any result"],
+    ids=[
+        *("twice", "two series", "grown", "grown first", "continued", "id used again"),
+        *("two invocations", "two forms", "parts and whole", "any result"),
+    ],
 )
 def test_a_session_counts_once(records, usd):
     assert use_of(MONTHLY, records[0], records, at("2026-12-27")).spent_usd == usd
+
+
+@pytest.mark.parametrize("started_at", [None, at("2026-12-25T23:50")])
+def test_growth_counts_on_the_day_that_it_was_saved(started_at):
+    saved = {1: at("2026-12-25T23:55"), 41: at("2026-12-26T02:00")}
+    runs = [run(usd, started_at=started_at, recorded_at=time) for usd, time in saved.items()]
+    assert [use_of(Budget("daily", 5, True), runs[0], runs, now).spent_usd for now in saved.values()] == [1, 40]
 
 
 def test_an_unknown_cost_makes_the_spend_a_lower_bound():

@@ -92,12 +92,26 @@ def test_what_was_spent_before_the_guard_began_does_not_count(tmp_path):
         (turns(*["sleep 30; gh pr checks"] * 12), False),
         (turns(*["gh pr checks", "sleep 30"] * 12), False),
         (turns(*["sleep 1; make"] * 8), True),
+        (turns(*["ng test --watch=false"] * 8), True),
+        (turns(*['sleep "$DELAY"; gh pr checks'] * 8), False),
+        (turns(*["python -c 'import time; time.sleep(30)'"] * 8), False),
     ],
-    ids=["8", "7", "in turn", "too sparse", "progress", "cheap", "waits", "waits between", "hardly waits"],
+    ids=[
+        *("8", "7", "in turn", "too sparse", "progress", "cheap", "waits", "waits between", "hardly waits"),
+        *("does not watch", "waits for a variable", "waits in Python"),
+    ],
 )
 def test_loops(tmp_path, lines, is_stopped):
     stop = stop_for(tmp_path, lines, Limits(loop=LoopLimit(8, 1, 1_000_000)))
     assert (stop and (stop.reason, stop.tool, stop.repeats)) == (("loop", "Bash", 8) if is_stopped else None)
+
+
+def test_a_structured_answer_that_crosses_the_limit_is_kept_unless_more_follows(tmp_path):
+    lines = [reply("m", THIRTY_CENTS, call("t", "StructuredOutput")), result("t")]
+    session = watched([write_lines(tmp_path / "S.jsonl", lines)], Limits(usd=Limit(0.2, "cap")))
+    assert session.read()[1] is None
+    write_lines(tmp_path / "S.jsonl", [*lines, reply("again", THIRTY_CENTS, call("u", "StructuredOutput"))])
+    assert session.read()[1].value == 0.6
 
 
 def test_tokens_count_only_without_a_price(tmp_path):

@@ -32,7 +32,7 @@ def runner(request, tmp_path):
     return Runner(tmp_path, request.param.split())
 
 
-def test_inputs_outputs_and_the_entry_point_agree(action):
+def test_inputs_outputs_and_the_entry_point_agree(action, guard):
     gate = STEPS["gate"]
     assert re.fullmatch(r"actions/setup-python@[0-9a-f]{40}", STEPS["python"]["uses"]) and "uses" not in gate
     past_the_launcher = [name for name in ACTION["inputs"] if name != "python"]
@@ -49,7 +49,7 @@ def test_inputs_outputs_and_the_entry_point_agree(action):
     assert Inputs.from_environ(defaults) == Inputs.from_environ({})
     assert gate["env"]["CI_BENCH_SETUP_PYTHON"] == "${{ steps.python.outputs.python-path }}"
     assert {name: entry["value"] for name, entry in ACTION["outputs"].items()} == {
-        name: f"${{{{ steps.gate.outputs.{name} }}}}" for name in action(session=NORMAL).outputs
+        name: f"${{{{ steps.gate.outputs.{name} }}}}" for name in action(session=NORMAL).outputs | guard().outputs
     }
 
 

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ci_bench.guarding.records import new_record_path, write_record
-from ci_bench.model.guard import GuardRecord
+from ci_bench.model.guard import GuardRecord, Limit
 from ci_bench.model.run import GuardStop
 from tests.released import run_released
 from tests.support.data import DAY, RECORDINGS, final, ordinary, read_lines, run, write_lines
@@ -133,6 +133,25 @@ def test_on_a_laptop_a_stop_marks_only_its_own_session(cli, tmp_path, session):
     cli("check", session, status=1)
     cli("record", session, other)
     assert [each.get("stopped_by") for each in read_lines(tmp_path / ".ci-bench/history.jsonl")] == ["guard", None]
+
+
+@pytest.mark.parametrize("output", [None, "a.json"])
+def test_on_a_laptop_an_empty_file_gets_the_record_of_its_own_wrapper(cli, tmp_path, output):
+    stopped = record(counted(), series="a", output=output and str(tmp_path / output))
+    later = record(followed=["T"], series="a" if output else "b")
+    for each in (stopped, later, record(followed=[], series="c", has_refused=True)):
+        write_record(new_record_path(tmp_path / ".ci-bench/guard"), each)
+    (tmp_path / "a.json").touch()
+    assert "Stopped by the guard" in cli("check", "a.json", "--series", "a", status=1).out
+    assert "no session" in cli("check", "typo.json", "--series", "b", status=2).err
+
+
+@pytest.mark.parametrize(("limit", "status"), [(0.27, "fail"), (0.31, "warn")])
+def test_the_agents_own_switch_at_the_guards_limit_is_the_guards_stop(action, after, limit, status):
+    path = RECORDINGS / "claude/max_budget_action/claude-execution-output.json"
+    job = after(record(followed=["71336b93-0a2a-4772-9930-5969c949fb2c"], limit=Limit(limit, "cap")))
+    done = action(within=job, session=path, exit=None)
+    assert done.outputs["status"] == status and ("cap of $0.2700" in done.summary) == (status == "fail")
 
 
 def test_the_part_after_a_stop_is_a_run_of_its_own(action, after, tmp_path):

@@ -19,7 +19,7 @@ from ci_bench.github.files import committed_files, pull_request_change
 from ci_bench.github.identity import Identity
 from ci_bench.github.pull_request import PullRequest
 from ci_bench.guarding.detached import end_watchers
-from ci_bench.guarding.records import is_a_jobs_own, read_records, records_folder
+from ci_bench.guarding.records import read_records, records_folder
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.environment import GitToken
 from ci_bench.history.protocol import History
@@ -141,7 +141,8 @@ class Job:
             return NO_GUARDS
         folder = records_folder(self.environ)
         end_watchers(folder)
-        return Guards(list(read_records(folder).values()), is_a_jobs_own(folder), self._steps.sessions, self._series)
+        records = list(read_records(folder).values())
+        return Guards(records, ours=records, taken=self._steps.sessions, series=self._series)
 
     def _source(self) -> RunSource:
         if self.inputs.mode == "check":

@@ -117,7 +117,7 @@ def command(
             files=output_files,
             show=_print_json if as_json else _print_tables,
             change=change,
-            guards=NO_GUARDS if no_agent else options.guards(),
+            guards=NO_GUARDS if no_agent else options.guards(targets, place.series),
             suite=suite,
             label=label,
             excuses_errors=output_files.excuses_errors,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import click
+from msgspec import structs
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
@@ -73,6 +74,7 @@ def command(
     )
     with _open_history(baseline, monitor) as history:
         plan, briefing = prepare_guard(request, history)
+    plan = structs.replace(plan, output=os.path.realpath("/dev/stdout"))
     record_path = records.new_record_path(records.records_folder(os.environ))
     if briefing.spent_budgets:
         records.write_record(record_path, plan.unwatched_record(has_refused=True))

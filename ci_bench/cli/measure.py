@@ -32,8 +32,8 @@ def command(
 ) -> None:
     """Show each run's figures, without judging. With --json, one Run a line."""
     source = reading.files(paths, task_from_file=suite)
-    request = MeasureRequest(source=source, thresholds=thresholds, guards=options.guards(), series=series, task=task)
-    runs = measure_runs(request)
+    guards = options.guards(paths, series)
+    runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, guards=guards, series=series, task=task))
     if not runs:
         raise NoSession("no session: the guard found a budget spent, and did not start the agent")
     if as_json:

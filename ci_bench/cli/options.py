@@ -15,12 +15,12 @@ from ci_bench.cli.command import refuse_options
 from ci_bench.cli.machine import progress_bar, usable_cores
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
-from ci_bench.guarding.records import is_a_jobs_own, records_folder, records_so_far
+from ci_bench.guarding.records import records_folder, records_so_far
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.protocol import History
 from ci_bench.model.place import Place
 from ci_bench.text import parse
-from ci_bench.workflows.guarded_runs import Guards
+from ci_bench.workflows.guarded_runs import Guards, guards_in_a_folder
 from ci_bench.workflows.run_sources import SessionFiles
 from ci_bench.workflows.thresholds import files_on_github
 
@@ -101,9 +101,8 @@ def at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
     return structs.replace(thresholds, folder=Path.cwd(), repository=local_repository(ref))
 
 
-def guards() -> Guards:
-    folder = records_folder(os.environ)
-    return Guards(records_so_far(folder), are_this_jobs=is_a_jobs_own(folder))
+def guards(paths: Sequence[str] = (), series: str | None = None) -> Guards:
+    return guards_in_a_folder(records_so_far(records_folder(os.environ)), paths, series)
 
 
 def history_at(location: str) -> History:

@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from ci_bench.config.thresholds import Price
 from ci_bench.model.guard import GuardRecord, Limits
@@ -17,10 +17,14 @@ class Plan(Struct, frozen=True, kw_only=True):
     prices: dict[str, Price] = field(default_factory=dict)
     model: str | None = None  # for requests that name none
     series: str | None = None
+    output: str | None = None
     gaps: frozenset[GuardGap] = frozenset()
+
+    def new_record(self) -> GuardRecord:
+        return GuardRecord(
+            began_at=self.began_at, series=self.series, limit=self.limits.usd, output=self.output, gaps=set(self.gaps)
+        )
 
     def unwatched_record(self, *, has_refused: bool = False) -> GuardRecord:
         """Of a guard that keeps no watch. It ends in the far future, since it cannot tell when its agent does."""
-        return GuardRecord(
-            began_at=self.began_at, ended_at=_NEVER, series=self.series, gaps=set(self.gaps), has_refused=has_refused
-        )
+        return structs.replace(self.new_record(), ended_at=_NEVER, has_refused=has_refused)

@@ -27,10 +27,6 @@ def records_folder(environ: Mapping[str, str]) -> Path:
     return _OWN_FOLDER.absolute()
 
 
-def is_a_jobs_own(folder: Path) -> bool:
-    return folder.name != _OWN_FOLDER.name
-
-
 def new_record_path(folder: Path) -> Path:
     return folder / f"{time.time_ns()}-{os.getpid()}.json"
 
@@ -55,7 +51,7 @@ def read_records(folder: Path) -> dict[Path, GuardRecord]:
     for path in folder.glob("*.json"):
         with suppress(OSError):
             written_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
-            if not is_a_jobs_own(folder) and datetime.now(UTC) - written_at > _KEPT_THERE:
+            if folder.name == _OWN_FOLDER.name and datetime.now(UTC) - written_at > _KEPT_THERE:
                 path.unlink()
                 continue
             records[path] = GuardRecord(began_at=written_at)

@@ -13,7 +13,6 @@ from ci_bench.guarding.ties import Ties
 from ci_bench.guarding.ties.tie import Tie
 from ci_bench.guarding.watched import Watched
 from ci_bench.measuring.prices import listed_model
-from ci_bench.model.guard import GuardRecord
 from ci_bench.model.run import GuardStop
 
 SECONDS_A_TURN = 0.1
@@ -23,7 +22,7 @@ _SEARCH_SHARE, _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.006, 0.2, 1.5
 
 class Watch:
     def __init__(self, plan: Plan, job: Job, record_path: Path) -> None:
-        self.record = GuardRecord(began_at=plan.began_at, series=plan.series, gaps=set(plan.gaps))
+        self.record = plan.new_record()
         self.record.watcher = this_process()
         self._plan, self._job, self._record_path, self._ties = plan, job, record_path, Ties()
         self._sessions: dict[str, Watched] = {}

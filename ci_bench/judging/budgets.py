@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ci_bench.judging.payments import payments_of, total_of
 from ci_bench.model.budget import Budget, BudgetFinding, BudgetKind, BudgetUse
-from ci_bench.model.run import LONG_AGO, Run
+from ci_bench.model.run import Run
 
 _DAY = timedelta(days=1)
 
@@ -22,13 +22,13 @@ def period_of(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
 
 
 def use_of(budget: Budget, example: Run, runs: list[Run], now: datetime) -> BudgetUse:
-    """`example` tells the series and the pull request. `runs` are all that the budget covers, from its start on."""
+    """`example` tells the series and the pull request. `runs` are all that the budget covers, and may be older."""
     resets_at, forecast_usd = None, None
     if budget.kind == "pull_request":
         total = total_of(payments_of(run for run in runs if run.pull_request == example.pull_request))
     else:
         start, resets_at = period_of(budget.kind, now)
-        total = total_of(payments_of(run for run in runs if start <= (run.date or LONG_AGO) < resets_at))
+        total = total_of([each for each in payments_of(runs) if start <= each.date < resets_at])
         if budget.kind == "monthly":
             elapsed = max(now - start, _DAY)  # a busy hour is no pace
             forecast_usd = total.usd * ((resets_at - start) / elapsed)

@@ -46,7 +46,7 @@ class Tally:
             before = self._calls.get(id)
             if before is None or (before.result is None and call.result is not None):
                 self._calls[id] = copy(call)
-                news = news.joined(News(goes_on=True, repeat=self._repeat_of(call, activity.lane)))
+                news = news.joined(News(goes_on=not call.is_the_answer, repeat=self._repeat_of(call, activity.lane)))
         return news
 
     def as_a_run(self, id: str, agent: str) -> Run:

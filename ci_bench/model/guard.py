@@ -50,7 +50,9 @@ class Briefing(Struct, frozen=True, kw_only=True):
 class GuardRecord(Struct, kw_only=True):
     began_at: datetime
     ended_at: datetime | None = None  # None while it watches, and for good if it has died
-    series: str | None = None  # whose history gave the limits
+    series: str | None = None
+    limit: Limit | None = None  # in USD
+    output: str | None = None  # the file that the wrapper's standard output went to
     watcher: tuple[int, int] | None = None  # the process's id and start
     has_refused: bool = False
     gaps: set[GuardGap] = field(default_factory=set)

@@ -82,6 +82,7 @@ class ToolCall(Struct, gc=False):
     result: int | None = None  # a checksum too
     lane: str = ""  # tells the main agent's calls from each subagent's
     waits: bool = False  # its purpose is to let time pass
+    is_the_answer: bool = False  # it hands in the run's result, so no request need follow
 
 
 class Activity(Struct):

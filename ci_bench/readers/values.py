@@ -20,7 +20,9 @@ _DIFFERS_EACH_TIME = re.compile(r"\d+\.\d+ ?s|Chunk ID: \w+|Wall time: \d+ s|PGI
 _WRAPPING_CHARS = 80
 _SPECIAL_TIERS = ("fast", "priority", "flex", "batch", "scale")
 _WAITING_TOOLS = frozenset(("TaskOutput", "BashOutput", "write_stdin", "wait_agent", "wait"))
-_WAITING = re.compile(r"(?:\b|\\n)sleep +(?:[5-9]|[1-9]\d|\d+[mh]|\$)|gh run watch|--watch\b")
+_WAITING = re.compile(
+    r"""(?:\b|\\n)sleep[ (]+(?:[5-9]|[1-9]\d|\d+[mh]|\\?"?\$)|gh run watch|--watch\b(?![= ](?:false|0)\b)"""
+)
 _TOOL_NAME = re.compile(r"[\w.:-]+")  # no API takes any other
 
 

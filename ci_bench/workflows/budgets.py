@@ -13,11 +13,12 @@ from ci_bench.judging.budgets import after_a_run, period_of, use_of
 from ci_bench.model.budget import Budget, BudgetUse
 from ci_bench.model.place import Place, run_to_come
 from ci_bench.model.report import Report
-from ci_bench.model.run import Run, oldest_first
+from ci_bench.model.run import Run
 from ci_bench.render import budgets
 from ci_bench.workflows.case import Case
 
 log = logging.getLogger(__name__)
+_LIFE_OF_A_SESSION = timedelta(days=7)  # one that began before a period may have grown in it
 _LIFE_OF_A_PULL_REQUEST = timedelta(days=90)  # where we are not told when it was opened
 
 
@@ -65,14 +66,14 @@ def read_uses(history: History, runs: list[Run], thresholds: Thresholds, place: 
     for budget, example in wanted:
         query = Query(None if budget.is_shared else example.series, example.repository)
         if query not in spent:
-            spent[query] = oldest_first(history.read(query._replace(since=since)) + query.answer(runs))
+            spent[query] = history.read(query._replace(since=since)) + query.answer(runs)
         uses.append(use_of(budget, example, spent[query], now))
     return list(dict.fromkeys(uses))
 
 
 def _start_of(budget: Budget, place: Place, now: datetime) -> datetime:
     if budget.kind != "pull_request":
-        return period_of(budget.kind, now)[0]
+        return period_of(budget.kind, now)[0] - _LIFE_OF_A_SESSION
     if place.opened_at is None:
         return now - _LIFE_OF_A_PULL_REQUEST
-    return place.opened_at - timedelta(days=1)  # the agent that opened it began earlier
+    return place.opened_at - _LIFE_OF_A_SESSION

@@ -85,7 +85,7 @@ def prepare_guard(
         limits=limits,
         prices={} if found.are_proposed or found.are_a_fallback else thresholds.prices,
         model=request.model,
-        series=series if request.limit_usd is None else None,
+        series=series,
         gaps=frozenset(gaps),
     )
     briefing = Briefing(

@@ -1,23 +1,27 @@
 """Adds to runs what the guards before them have recorded: a stop, or that they fell short."""
 
+import os
 from collections.abc import Collection, Sequence
 from datetime import datetime
 
 from msgspec import Struct, structs
 
 from ci_bench.model.guard import GuardRecord
-from ci_bench.model.run import CUT_CALL, GuardGap, Run
+from ci_bench.model.run import CUT_CALL, GuardGap, GuardStop, Run
+from ci_bench.model.series import DEFAULT_SERIES, series_name
+
+_ROUNDING_USD = 0.0001  # of the output `limit-usd`
 
 
 class Guards(Struct, frozen=True):
-    records: Sequence[GuardRecord] = ()  # the oldest first
-    are_this_jobs: bool = False  # else all but the latest may tell of other work in the same folder
+    records: Sequence[GuardRecord] = ()  # the oldest first. Each speaks for the sessions that it names
+    ours: Sequence[GuardRecord] = ()  # those that also speak for a session that is missing, or that they never saw
     taken: Collection[str] = ()  # the sessions that earlier steps of the job have dealt with
-    series: str | None = None  # the step's own
+    series: str | None = None  # of the Action's step, which answers for every stop in its series
 
     @property
     def have_refused(self) -> bool:
-        return bool(self.records) and self.records[-1].has_refused
+        return bool(self.ours) and self.ours[-1].has_refused
 
     @property
     def have_stopped(self) -> bool:
@@ -28,7 +32,7 @@ class Guards(Struct, frozen=True):
         known = {*self.taken, *(run.id for run in runs)}
         return [
             self._marked(run, record)
-            for record in (self.records if self.are_this_jobs else self.records[-1:])
+            for record in self.ours
             for run in record.stopped.values()
             if run.id not in known and self._that_followed(run) is record
             if not only_of_the_series or (self.series and record.series == self.series)
@@ -59,20 +63,28 @@ class Guards(Struct, frozen=True):
         counted = record.stopped.get(run.id)
         if counted and is_the_last_part and _began_by(run, counted.recorded_at):
             run = _as_stopped(run, counted)
-        return _with_gaps(run, record, record.sessions.get(run.id, set()))
+        return _under(record, run, record.sessions.get(run.id, set()))
 
     def _as_not_followed(self, run: Run, ids: set[str]) -> Run:
-        if not self.records or self.have_refused or not _began_by(run, self.records[-1].ended_at):
+        if not self.ours or self.have_refused or not _began_by(run, self.ours[-1].ended_at):
             return run
-        record = self.records[-1]
-        if record.sessions and not self.are_this_jobs:
+        record = self.ours[-1]
+        if record.sessions and not self.series:  # on the command line, the file may be any other work's
             return run
         may_have_another_id = not record.sessions.keys() <= {*ids, *self.taken}  # as in a step log
         could_not_look = record.ended_at is None or "guard_unsupported" in record.gaps
-        return _with_gaps(run, record, set() if may_have_another_id or could_not_look else {"guard_no_session"})
+        return _under(record, run, set() if may_have_another_id or could_not_look else {"guard_no_session"})
 
 
 NO_GUARDS = Guards()
+
+
+def guards_in_a_folder(records: Sequence[GuardRecord], paths: Sequence[str], series: str | None) -> Guards:
+    """On the command line, a folder serves any work. Ours wrote one of the files, or else is the series' latest."""
+    files, name = set(map(os.path.realpath, paths)), series_name(series or "")
+    by_file = {record.output: record for record in records if record.output in files}
+    of_the_series = [record for record in records if not name or record.series in (name, DEFAULT_SERIES)]
+    return Guards(records, ours=list(by_file.values()) or of_the_series[-1:])
 
 
 def _began_by(run: Run, time: datetime | None) -> bool:
@@ -89,8 +101,13 @@ def _as_stopped(run: Run, counted: Run) -> Run:
     return run if has_totals else run.with_note(CUT_CALL)
 
 
-def _with_gaps(run: Run, record: GuardRecord, own_gaps: set[GuardGap]) -> Run:
+def _under(record: GuardRecord, run: Run, own_gaps: set[GuardGap]) -> Run:
+    limit, usd = record.limit, run.cost_usd or 0
+    if run.stopped_by == "budget" and limit and usd >= limit.value - _ROUNDING_USD:  # `limit-usd` was the quicker
+        stop = GuardStop(limit.reason, "cost_usd", usd, limit.value)
+        run = structs.replace(run, stopped_by="guard", guard_stop=stop)
     has_died = record.ended_at is None and not run.was_stopped_by_the_guard
     for gap in record.gaps | own_gaps | ({"guard_died"} if has_died else set()):
         run = run.with_note(gap)
-    return structs.replace(run, guard_series=record.series)
+    needs_no_history = limit is not None and limit.reason == "given"
+    return structs.replace(run, guard_series=None if needs_no_history else record.series)

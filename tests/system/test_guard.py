@@ -160,6 +160,13 @@ def test_only_the_new_part_of_a_resumed_session_counts(trial):
     assert done.stderr.count("The guard stopped the agent") == 2 and "stopped the agent at $0.1800" in done.stderr
 
 
+@pytest.mark.parametrize("agent", ["claude", "opencode"])
+def test_each_invocation_of_a_resumed_session_counts_in_the_budget(trial, cli, agent):
+    trial(agent, '"$@" >first.json; "$@" --continue >out.json', "budget: {daily_usd: 9}", finish_at=2)
+    cli("record", "first.json")
+    assert cli("check", "out.json", "--json").json["budgets"][0]["spent_usd"] == 3 * USD_A_CALL[agent]
+
+
 def test_an_agent_that_keeps_no_session_goes_on_and_the_check_warns(trial, cli):
     done = trial("claude", 'ci-bench guard --limit 0.01 -- "$@" --no-session-persistence >out.json', finish_at=4)
     assert (done.status, done.calls) == (0, 4) and done.stderr.startswith("warning: This agent cannot be guarded")

@@ -91,7 +91,7 @@ def test_the_limit_feeds_the_agents_own_switch(act, github, claude):
     agent, api = claude(options="--max-budget-usd ${{ steps.guard.outputs.limit-usd }} || true")
     agent["run"] = agent["run"].replace(' >"$RUNNER_TEMP/out.json"', "")
     done = act({"agent": job(step("guard", mode="guard"), agent, step(session="auto") | ALWAYS)}, pull())
-    assert len(api.calls) == 4 and "stopped" in done.outputs["verdict"].lower()
+    assert len(api.calls) == 4 and done.outputs["verdict"] == "Stopped by the guard — it reached the cap of $0.2000"
 
 
 def test_a_spent_budget_keeps_the_agent_from_starting(act, github, claude):

@@ -14,6 +14,7 @@ from ci_bench.readers.values import Record
 T = TypeVar("T")
 MAIN_LANE = ""
 _SUBAGENT_TOOLS = ("Agent", "Task")
+_ANSWERING_TOOL = "StructuredOutput"
 
 
 class Messages(Struct):
@@ -37,7 +38,7 @@ class Messages(Struct):
         for block in _blocks(message):
             if block.get("type") == "tool_use":
                 length += self._add_call(block, key, lane)
-                awaits_result |= block.get("name") != "StructuredOutput"  # that tool ends a run
+                awaits_result |= block.get("name") != _ANSWERING_TOOL
             else:
                 length += values.length(block)
         window = self._window(lane)
@@ -62,7 +63,8 @@ class Messages(Struct):
             return 0
         tool = values.name(block.get("name")) or "unknown"
         checksum, length = values.checksum_and_length(block.get("input"))
-        self.tools[call_id] = ToolCall(tool, checksum, lane=lane, waits=values.waits(tool, block.get("input")))
+        waits = values.waits(tool, block.get("input"))
+        self.tools[call_id] = ToolCall(tool, checksum, lane=lane, waits=waits, is_the_answer=tool == _ANSWERING_TOOL)
         if tool in _SUBAGENT_TOOLS:
             self.parents[call_id] = lane
         return length
