@@ -1,6 +1,7 @@
 """Runs a shell script around a real agent and the scripted API, where a fault in the guard can reach nothing else."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -46,6 +47,8 @@ def run(trial: Trial, folder: Path, home: Path) -> Result:
 
 
 def _run_here(trial: Trial) -> Result:
+    for number in (signal.SIGINT, signal.SIGHUP):  # `nohup` and `&` pass them down as ignored
+        signal.signal(number, signal.SIG_DFL)
     before = set(all_processes())
     with (
         scripted_api(trial.command, trial.seconds, trial.finish_at) as api,
