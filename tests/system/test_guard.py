@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.runaway.agents import USD_A_CALL
 from benchmarks.runaway.trial import Trial, run
-from tests.support.data import recent, write_lines
+from tests.support.data import final, recent, write_lines
 
 pytestmark = pytest.mark.system
 AGENTS = list(USD_A_CALL)
@@ -221,3 +221,12 @@ def test_the_wrapper_passes_a_signal_on_once(trial, name):
     """
     done = trial("claude", script)
     assert (done.status, done.stdout) == (7, "1\ngot it\n")  # a second thread could take the signal
+
+
+@pytest.mark.parametrize(("command", "status"), [("exit 42", 42), ("sleep 1; kill $PPID; exec sleep 20", 143)])
+def test_where_no_agent_can_be_watched_the_wrapper_says_so_and_runs_it(trial, cli, command, status):
+    elsewhere = "import signal; del signal.pidfd_send_signal; from ci_bench.cli import main; main()"
+    done = trial("claude", shlex.join(["python", "-c", elsewhere, "guard", "--", "sh", "-c", command]))
+    assert done.status == status and done.stderr.startswith("warning: The guard can stop an agent only on Linux")
+    write_lines(Path("out.json"), [final(1)])
+    assert judged(cli, status=0)["run"]["notes"] == ["guard_unsupported"]
