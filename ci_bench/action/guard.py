@@ -34,7 +34,7 @@ def refuse(environ: Mapping[str, str], record_path: Path, plan: Plan, briefing: 
     records.write_record(record_path, plan.unwatched_record(has_refused=True))
     verdict = budgets.refusal(briefing.spent_budgets)
     runner.annotate("error", guard.refusal(briefing, how_to_accept))
-    _set_outputs(environ, briefing, "fail", verdict)
+    _set_outputs(environ, briefing, verdict)
     if environ.get("GITHUB_STEP_SUMMARY"):
         summary = markdown.refusal(verdict, guard.why_refused(briefing, how_to_accept))
         with suppress(CiBenchError):  # an error would let the agent start
@@ -47,15 +47,13 @@ def watch(environ: Mapping[str, str], record_path: Path, plan: Plan, briefing: B
     elif not start_watcher(plan, record_path, environ):
         briefing = structs.replace(briefing, gaps=briefing.gaps | {"guard_died"})
 
-    warnings = guard.gaps(briefing) + [f"{each.text} {guard.NOT_ENFORCED}" for each in briefing.spent_budgets]
-    for warning in warnings:
+    for warning in guard.gaps(briefing) + [f"{each.text} {guard.NOT_ENFORCED}" for each in briefing.spent_budgets]:
         log.warning("%s", warning)
-    log.info("%s", " ".join([f"{guard.verdict(briefing)}.", *guard.details(briefing)]))
-    status = "warn" if warnings else "learning" if briefing.is_learning else "pass"
-    _set_outputs(environ, briefing, "fail" if briefing.spent_budgets else status, guard.verdict(briefing))
+    log.info("%s", guard.announcement(briefing))
+    _set_outputs(environ, briefing, guard.verdict(briefing))
 
 
-def _set_outputs(environ: Mapping[str, str], briefing: Briefing, status: str, verdict: str) -> None:
+def _set_outputs(environ: Mapping[str, str], briefing: Briefing, verdict: str) -> None:
     limit = briefing.limits.usd
     limit_usd = as_output(round(limit.value, 4) or limit.value) if limit else ""
-    runner.set_outputs(environ, {"status": status, "verdict": verdict, "limit-usd": limit_usd})
+    runner.set_outputs(environ, {"status": briefing.status, "verdict": verdict, "limit-usd": limit_usd})

@@ -38,6 +38,7 @@ from ci_bench.workflows.found_sessions import FoundSessions
 from ci_bench.workflows.guard import GuardRequest, prepare_guard
 from ci_bench.workflows.guarded_runs import NO_GUARDS, Guards
 from ci_bench.workflows.measure import MeasureRequest, measure_runs
+from ci_bench.workflows.reading import was_refused
 from ci_bench.workflows.run_sources import (
     NoAgent,
     RunText,
@@ -93,8 +94,7 @@ class Job:
         runs = measure_runs(request)
         self._steps.note_runs(run.id for run in runs)
         search = source.found if isinstance(source, FoundSessions) else None
-        was_refused = guards.have_refused or (isinstance(source, NoAgent) and source.was_refused)
-        outputs.show_figures(self.environ, runs, search, was_refused=was_refused)
+        outputs.show_figures(self.environ, runs, search, was_refused=was_refused(source, guards))
         return 0
 
     def _check(self) -> int:
@@ -136,7 +136,7 @@ class Job:
         )
 
     def _guards(self) -> Guards:
-        """A watch lasts until the step that reads its agent's session."""
+        """Ends the watchers and reads their records. Call it before finding sessions, as a stop may be under way."""
         if self.inputs.mode == "estimate":
             return NO_GUARDS
         folder = records_folder(self.environ)

@@ -84,10 +84,12 @@ def command(
     cause = why_unguardable(agent, os.environ)
     for gap in guard.gaps(briefing) + ([guard.out_of_sight(cause)] if cause else []):
         log.warning("%s", gap)
-    log.info("%s", " ".join([f"{guard.verdict(briefing)}.", *guard.details(briefing)]))
+    log.info("%s", guard.announcement(briefing))
     status, record = _run(agent, plan, record_path)
     _tell_the_outcome(record, record_path)
-    raise SystemExit(_STOPPED if record.stopped else _SIGNALLED - status if status < 0 else status)
+    if record.stopped:
+        raise SystemExit(_STOPPED)
+    raise SystemExit(_SIGNALLED - status if status < 0 else status)
 
 
 def _open_history(baseline: str, monitor: options.Monitor) -> History:

@@ -37,6 +37,11 @@ class FoundThresholds(Struct):
     def are_a_fallback(self) -> bool:
         return any(note.kind.startswith("fell back") for note in self.notes)
 
+    @property
+    def are_untrusted(self) -> bool:
+        """Whether the pull request may have written them, so that their `prices` could hide its spend."""
+        return self.are_proposed or self.are_a_fallback
+
 
 class _Committed(NamedTuple):
     state: RepositoryCopy

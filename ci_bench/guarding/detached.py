@@ -60,7 +60,7 @@ def start_watcher(plan: Plan, record_path: Path, environ: Mapping[str, str]) -> 
 
 
 def end_watchers(folder: Path) -> None:
-    """Afterwards their records are complete. That of a watcher which has died or hangs says that it never ended."""
+    """Waits until their records are complete. A watcher that has died or hangs leaves `ended_at` empty."""
     for path, record in read_records(folder).items():
         orders = path.with_suffix(".orders")
         if not orders.exists():

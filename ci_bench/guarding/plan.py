@@ -26,5 +26,5 @@ class Plan(Struct, frozen=True, kw_only=True):
         )
 
     def unwatched_record(self, *, has_refused: bool = False) -> GuardRecord:
-        """Of a guard that keeps no watch. It ends in the far future, since it cannot tell when its agent does."""
+        """For a guard that refuses or cannot watch. The agent's end is unknown, so `ended_at` lies far ahead."""
         return structs.replace(self.new_record(), ended_at=_NEVER, has_refused=has_refused)

@@ -32,7 +32,7 @@ def new_record_path(folder: Path) -> Path:
 
 
 def write_record(path: Path, record: GuardRecord) -> None:
-    """A reader never sees half of one. The agent can be stopped even if none can be written."""
+    """Writes it atomically. A failure only warns, since the agent can be stopped without a record."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         (path.parent / ".gitignore").write_text("*\n", encoding="utf-8")  # an agent may commit all that it finds
@@ -61,7 +61,7 @@ def read_records(folder: Path) -> dict[Path, GuardRecord]:
 
 
 def drop_if_alone(path: Path) -> None:
-    """For a record with nothing to tell. Beside others it stays, lest theirs be taken for the story of its sessions."""
+    """Deletes a healthy run's record. Beside other records it stays, or a check would apply one of those instead."""
     if list(read_records(path.parent)) != [path]:
         return
     with suppress(OSError):

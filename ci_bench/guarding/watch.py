@@ -28,12 +28,8 @@ class Watch:
         self._sessions: dict[str, Watched] = {}
         self._stopping: dict[Process, Stopping] = {}
         self._next_search = 0.0
-        listed_model("claude")  # the price table takes as long to load as an agent for several calls
+        listed_model("claude")  # loads the price table now, since an agent could make several calls meanwhile
         write_record(record_path, self.record)
-
-    @property
-    def is_stopping(self) -> bool:
-        return not all(each.is_done for each in self._stopping.values())
 
     def running_sessions(self) -> set[str]:
         return {id for id, each in self._sessions.items() if each.tie.process and each.tie.process.is_alive}
@@ -53,10 +49,13 @@ class Watch:
         for stopping in self._stopping.values():
             stopping.go_on()
 
-    def end(self) -> None:
-        while self.is_stopping:
+    def finish_the_stops(self) -> None:
+        while not all(each.is_done for each in self._stopping.values()):
             time.sleep(SECONDS_A_TURN)
             self.turn()
+
+    def end(self) -> None:
+        self.finish_the_stops()
         self.record.ended_at = datetime.now(UTC)
         write_record(self._record_path, self.record)
 

@@ -1,4 +1,4 @@
-"""Runs a command under a watch. Its input, output, signals and exit status are as they would be without one."""
+"""Runs a command under a watch, and passes its input, output, signals and exit status through."""
 
 import secrets
 import signal
@@ -59,9 +59,7 @@ def _watch_over(child: "_Child", watch: Watch, job: Job) -> None:
         elif running:
             break
         earlier &= running
-    while watch.is_stopping:
-        time.sleep(SECONDS_A_TURN)
-        watch.turn()
+    watch.finish_the_stops()
     rest = Stopping(job.processes(), is_an_agent=False)
     while not rest.is_done:
         time.sleep(SECONDS_A_TURN)

@@ -5,7 +5,7 @@ from typing import Literal
 
 from msgspec import structs
 
-from ci_bench.judging.payments import payments_of, total_of
+from ci_bench.judging.payments import payments_of, total_of, total_of_pull_request
 from ci_bench.model.budget import Budget, BudgetFinding, BudgetKind, BudgetUse
 from ci_bench.model.run import Run
 
@@ -22,10 +22,10 @@ def period_of(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
 
 
 def use_of(budget: Budget, example: Run, runs: list[Run], now: datetime) -> BudgetUse:
-    """`example` tells the series and the pull request. `runs` are all that the budget covers, and may be older."""
+    """`example` gives the series and the pull request. `runs` may include some from before the budget's period."""
     resets_at, forecast_usd = None, None
     if budget.kind == "pull_request":
-        total = total_of(payments_of(run for run in runs if run.pull_request == example.pull_request))
+        total = total_of_pull_request(example.pull_request, runs)
     else:
         start, resets_at = period_of(budget.kind, now)
         total = total_of([each for each in payments_of(runs) if start <= each.date < resets_at])

@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 
 from msgspec import Struct
 
-from ci_bench.judging.payments import payments_of, total_of
+from ci_bench.judging.payments import total_of_pull_request
 from ci_bench.model.result import PullRequestSpend
 from ci_bench.model.run import Run, recorded
 
@@ -67,5 +67,5 @@ def pull_request_spend(run: Run, runs: Sequence[Run]) -> PullRequestSpend | None
     """`runs` are the series' stored and judged runs. Failed ones count, since they were paid for."""
     if not run.pull_request:
         return None
-    total = total_of(payments_of(each for each in runs if each.pull_request == run.pull_request))
+    total = total_of_pull_request(run.pull_request, runs)
     return PullRequestSpend(total.runs, total.usd, total.is_lower_bound) if total.usd else None

@@ -40,6 +40,10 @@ def total_of(payments: list[Payment]) -> Total:
     return Total(round(sum(each.usd for each in payments), 9), first_records, is_lower_bound)
 
 
+def total_of_pull_request(number: int | None, runs: Iterable[Run]) -> Total:
+    return total_of(payments_of(run for run in runs if run.pull_request == number))
+
+
 def _saved_at(run: Run) -> datetime:
     return run.recorded_at or run.started_at or LONG_AGO
 

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ci_bench.model.budget import BudgetFinding
-from ci_bench.model.run import GuardGap, Run
+from ci_bench.model.run import GuardGap, Run, Status
 
 
 class Limit(Struct, frozen=True):
@@ -45,6 +45,14 @@ class Briefing(Struct, frozen=True, kw_only=True):
     @property
     def is_learning(self) -> bool:
         return self.baseline_runs < self.runs_needed and not self.gaps
+
+    @property
+    def status(self) -> Status:
+        if self.spent_budgets:
+            return "fail"
+        if self.gaps:
+            return "warn"
+        return "learning" if self.is_learning else "pass"
 
 
 class GuardRecord(Struct, kw_only=True):

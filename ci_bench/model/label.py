@@ -22,6 +22,9 @@ class Label(Struct, frozen=True):
     added_at: str = ""
 
 
+NO_LABEL = Label("off")
+
+
 class Writer(Struct, frozen=True, kw_only=True):
     """The step whose verdict a comment shows."""
 

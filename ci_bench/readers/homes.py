@@ -44,11 +44,15 @@ def _gemini_owner(record: Record, path: Path, workspace: Path) -> Owner | None:
     if "projectHash" not in record:
         return None
     spellings = (str(workspace), os.path.realpath(workspace))
-    is_ours = record["projectHash"] in {hashlib.sha256(os.fsencode(each)).hexdigest() for each in spellings}
+    is_ours = record["projectHash"] in set(map(gemini_project_hash, spellings))
     project = next(folder.parent for folder in path.parents if folder.name == "chats")
     with suppress(OSError):
         is_ours |= _is_within(os.fsdecode((project / ".project_root").read_bytes().strip()), workspace)
     return Owner(path.parent.name if record.get("kind") == "subagent" else str(record.get("sessionId")), is_ours)
+
+
+def gemini_project_hash(folder: str | Path) -> str:
+    return hashlib.sha256(os.fsencode(folder)).hexdigest()
 
 
 def _is_within(folder: object, workspace: Path) -> bool:

@@ -28,7 +28,11 @@ def verdict(briefing: Briefing) -> str:
     return "Guarding — only a loop is stopped" if limits.loop else NOT_GUARDING
 
 
-def details(briefing: Briefing) -> list[str]:
+def announcement(briefing: Briefing) -> str:
+    return " ".join([f"{verdict(briefing)}.", *_details(briefing)])
+
+
+def _details(briefing: Briefing) -> list[str]:
     limits, sentences = briefing.limits, []
     if verdict(briefing) != NOT_GUARDING:
         if limits.usd and limits.tokens:

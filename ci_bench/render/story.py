@@ -156,7 +156,7 @@ def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
     """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
     if report.status != "fail":
         return []
-    for stop in filter(None, (each.run.guard_stop for each in report.runs)):
+    if stop := next(filter(None, (each.run.guard_stop for each in report.runs)), None):
         return [Remark("Intended?", stops.way_through(stop, how_to_accept))]
     if is_over_a_cap(report):
         return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]

@@ -46,7 +46,7 @@ def held_against_the_budgets(case: Case, thresholds: Thresholds, place: Place, *
 
 
 def read_uses(history: History, runs: list[Run], thresholds: Thresholds, place: Place) -> list[BudgetUse]:
-    """Of each budget that covers one of the runs or, without any, the run to come. The runs count as spent."""
+    """The spend under each budget that applies to `runs`, which count too. With no runs, to the next one at `place`."""
     now = datetime.now(UTC)
     examples = {(run.series, run.scope, run.pull_request): run for run in runs or [run_to_come(place)]}
     wanted = [

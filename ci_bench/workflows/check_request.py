@@ -5,17 +5,17 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.model.label import Label
+from ci_bench.model.label import NO_LABEL, Label
 from ci_bench.model.place import Place
 from ci_bench.model.report import Report
 from ci_bench.workflows.diffs import OpenChange
 from ci_bench.workflows.found_sessions import FoundSessions
 from ci_bench.workflows.guarded_runs import NO_GUARDS, Guards
 from ci_bench.workflows.outputs import OutputFiles
+from ci_bench.workflows.reading import was_refused
 from ci_bench.workflows.run_sources import NoAgent, RunText, SessionFiles, StoredRuns
 
 RunSource = SessionFiles | FoundSessions | RunText | StoredRuns | NoAgent
-_NO_LABEL = Label("off")
 
 
 class CheckRequest(Struct, frozen=True, kw_only=True):
@@ -27,7 +27,7 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     change: OpenChange | None = None  # the pull request's files
     guards: Guards = NO_GUARDS
     suite: bool = False
-    label: Label = _NO_LABEL  # applies where there is no pull request to ask
+    label: Label = NO_LABEL  # applies where there is no pull request to ask
     is_enforced: bool = True  # a failure fails the build
     excuses_errors: bool = False  # `on-error: warn`. An error then passes, so all that can be judged must be
     suggests_options: bool = False  # explain an empty baseline in terms of the command line's options
@@ -36,5 +36,4 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
 
     @property
     def was_refused(self) -> bool:
-        """Whether a guard has kept an agent from starting, in this job or in the one that measured."""
-        return self.guards.have_refused or (isinstance(self.source, NoAgent) and self.source.was_refused)
+        return was_refused(self.source, self.guards)

@@ -22,7 +22,7 @@ from ci_bench.judging.guard_limits import caps_of, learned_limits, tightest
 from ci_bench.judging.past import pools_of
 from ci_bench.model.budget import BudgetFinding
 from ci_bench.model.guard import Briefing, Limit, Limits
-from ci_bench.model.label import Label, Memory
+from ci_bench.model.label import NO_LABEL, Label, Memory
 from ci_bench.model.place import Place, run_to_come
 from ci_bench.model.run import GuardGap
 from ci_bench.render import budgets
@@ -34,22 +34,21 @@ if TYPE_CHECKING:  # it loads httpx
     from ci_bench.github.pull_request import PullRequest
 
 log = logging.getLogger(__name__)
-_NO_LABEL = Label("off")
 
 
 class GuardRequest(Struct, frozen=True, kw_only=True):
     place: Place
     thresholds: ThresholdsSource
-    label: Label = _NO_LABEL  # applies where there is no pull request to ask
+    label: Label = NO_LABEL  # applies where there is no pull request to ask
     limit_usd: float | None = None  # in place of the learned one
     model: str | None = None
-    refuses_wrong_thresholds: bool = False  # where no check need follow to report them
+    refuses_wrong_thresholds: bool = False  # raise the error; on the command line, no check may follow to report it
 
 
 def prepare_guard(
     request: GuardRequest, history: History, pull_request: "PullRequest | None" = None
 ) -> tuple[Plan, Briefing]:
-    """What cannot be read becomes a gap, and never keeps the agent from starting."""
+    """An unreadable history or thresholds file is noted in `gaps`, and does not keep the agent from starting."""
     began_at, place = datetime.now(UTC), request.place
     series = run_to_come(place).series
     found = _thresholds(request)
@@ -83,7 +82,7 @@ def prepare_guard(
     plan = Plan(
         began_at=began_at,
         limits=limits,
-        prices={} if found.are_proposed or found.are_a_fallback else thresholds.prices,
+        prices={} if found.are_untrusted else thresholds.prices,
         model=request.model,
         series=series,
         gaps=frozenset(gaps),

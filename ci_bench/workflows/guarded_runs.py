@@ -14,8 +14,8 @@ _ROUNDING_USD = 0.0001  # of the output `limit-usd`
 
 
 class Guards(Struct, frozen=True):
-    records: Sequence[GuardRecord] = ()  # the oldest first. Each speaks for the sessions that it names
-    ours: Sequence[GuardRecord] = ()  # those that also speak for a session that is missing, or that they never saw
+    records: Sequence[GuardRecord] = ()  # the oldest first. Each applies to the sessions that it names
+    ours: Sequence[GuardRecord] = ()  # those that also apply if a session is missing, or they never saw it
     taken: Collection[str] = ()  # the sessions that earlier steps of the job have dealt with
     series: str | None = None  # of the Action's step, which answers for every stop in its series
 
@@ -80,7 +80,7 @@ NO_GUARDS = Guards()
 
 
 def guards_in_a_folder(records: Sequence[GuardRecord], paths: Sequence[str], series: str | None) -> Guards:
-    """On the command line, a folder serves any work. Ours wrote one of the files, or else is the series' latest."""
+    """The records may be of unrelated commands. Ours are those whose output is in `paths`, else the series' latest."""
     files, name = set(map(os.path.realpath, paths)), series_name(series or "")
     by_file = {record.output: record for record in records if record.output in files}
     of_the_series = [record for record in records if not name or record.series in (name, DEFAULT_SERIES)]

@@ -30,6 +30,11 @@ def read_runs(source: Readable, found: FoundThresholds, guards: Guards) -> list[
     return guards.applied_to(runs) + guards.stopped_beside(runs, only_of_the_series=names_its_runs)
 
 
+def was_refused(source: object, guards: Guards) -> bool:
+    """Whether a guard has kept the agent from starting, in this job or in the one that measured."""
+    return guards.have_refused or (isinstance(source, NoAgent) and source.was_refused)
+
+
 def without_absent_files(source: object) -> SessionFiles | FoundSessions | None:
     """None unless some of the files are missing or empty, and some are not."""
     if isinstance(source, SessionFiles):
@@ -48,8 +53,7 @@ def _read(source: Readable, found: FoundThresholds) -> list[Run]:
             raise NoSession(source.missing_session)
         return []
     runs = source.read(found.thresholds)
-    is_untrusted = found.are_proposed or found.are_a_fallback
-    if is_untrusted and (found.thresholds.prices or found.thresholds.fields):
+    if found.are_untrusted and (found.thresholds.prices or found.thresholds.fields):
         with suppress(InputError):  # the files may need those `fields`
             return max(runs, source.read(Thresholds()), key=_spend)
     return runs

@@ -1,6 +1,5 @@
 """Gemini CLI keeps no file open. A chat is its own if it began in its folder while it ran, and can be nobody else's."""
 
-import hashlib
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -13,7 +12,7 @@ from ci_bench.guarding.ties.tie import Tie, first_record, sessions_folder
 from ci_bench.readers.agents.gemini.chat import ChatReader
 from ci_bench.readers.agents.gemini.families import subagent_files
 from ci_bench.readers.following import FileFollower
-from ci_bench.readers.homes import GEMINI
+from ci_bench.readers.homes import GEMINI, gemini_project_hash
 from ci_bench.text.parse import time_or_none
 
 
@@ -36,7 +35,7 @@ def _peers(folder: Path) -> list[Process]:
 
 
 def _is_the_agent(process: Process) -> bool:
-    """Its launcher runs the same script. It passes no signal on, and tells its child not to launch another."""
+    """The launcher runs the same script, but passes no signal on. It sets this variable only for the real agent."""
     if not process.variables("GEMINI_CLI_NO_RELAUNCH"):
         return False
     script = next((each for each in process.arguments[1:] if not each.startswith("-")), "")
@@ -45,7 +44,7 @@ def _is_the_agent(process: Process) -> bool:
 
 
 def _chats_beside(process: Process) -> Iterator[tuple[Written, Path]]:
-    project, started_at = hashlib.sha256(os.fsencode(process.folder)).hexdigest(), process.started_at
+    project, started_at = gemini_project_hash(process.folder), process.started_at
     for path in sessions_folder(process, GEMINI).glob("*/chats/*.jsonl"):
         with suppress(FileNotFoundError):
             written_at = path.stat().st_mtime
