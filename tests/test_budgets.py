@@ -3,6 +3,7 @@
 import json
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
+from xml.etree import ElementTree
 
 import pytest
 
@@ -188,3 +189,34 @@ def test_the_wrapper_refuses_and_the_check_beside_it_says_so(cli, tmp_path):
     assert "resets on" in refused.err and refused.out == "" and not (tmp_path / "started").exists()
     (tmp_path / "out.json").touch()
     assert cli("check", "out.json", "--json").json["verdict"].startswith("Agent not started")
+
+
+def test_a_session_that_began_before_today_counts_with_what_it_has_grown_by(guard, budget):
+    began = datetime.now(UTC) - timedelta(days=2)
+    grown = just_now(7, started_at=began, recorded_at=datetime.now(UTC))
+    budget("budget: {daily_usd: 5}", just_now(1, started_at=began, recorded_at=began), grown)
+    assert "spent $6.00 today" in guard(exit=1).log
+
+
+@pytest.mark.parametrize(("pushed_at", "status"), [("2026-12-24T00:00:00Z", 0), ("2026-12-26T00:00:00Z", 1)])
+def test_on_a_fork_the_label_lifts_nothing_that_was_pushed_after_it(guard, github, budget, pushed_at, status):
+    budget("budget: {pull_request_usd: 5}", just_now(6, pull_request=7))
+    github.add_label(7)
+    guard(payload={"action": "synchronize", "pull_request": pull(head="fork/shop", updated_at=pushed_at)}, exit=status)
+
+
+def test_junit_has_a_case_for_each_budget(action, budget):
+    budget("budget: {pull_request_usd: 5, daily_usd: 50}")
+    cases = ElementTree.parse(action(run=new(6), exit=1).outputs["junit-path"]).iter("testcase")
+    failed = {case.get("name"): case.find("failure") is not None for case in cases if "budget" in case.get("name")}
+    assert failed == {"budget pull_request": True, "budget daily": False}
+
+
+def test_a_spent_day_opens_an_alert_that_a_higher_budget_closes(action, github, budget):
+    budget("budget: {daily_usd: 5}", just_now(6))
+    action(run=new(1), alerts="issue")
+    [issue] = github.issues
+    assert "budget that is running out" in issue["title"] and "$7.00 today" in issue["body"]
+    budget("budget: {daily_usd: 50}")
+    action(run=new(2), alerts="issue")
+    assert issue["state"] == "closed"
