@@ -29,6 +29,13 @@ class NotASession(NoSession):
     """A file is in no format that we read. That is an error if the user named it; in a folder it is skipped."""
 
     is_excusable = False
+    may_hold_spend = False
+
+
+class UnreadSpend(NotASession):
+    """A file has figures, or may have, but they cannot be read. Skipping it is worth a warning."""
+
+    may_hold_spend = True
 
 
 class EmptyFile(NotASession):
@@ -37,7 +44,7 @@ class EmptyFile(NotASession):
     is_excusable = True
 
 
-class CutOff(NotASession):
+class CutOff(UnreadSpend):
     """A file began as JSON, and ends before its first record does."""
 
 

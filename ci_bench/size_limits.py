@@ -2,8 +2,11 @@
 
 MIB = 2**20
 
-FILE_BYTES = 4096 * MIB
-DOCUMENT_CHARS = 256 * MIB  # a JSON document or a CSV file is held whole, while JSONL is streamed
+FILE_BYTES = 4096 * MIB  # and all that a packed file holds, together
+ARCHIVED_FILES = 100_000
+PACKING_DEPTH = 4  # as of a compressed file in a .tar.gz in a zip
+FOLDER_DEPTH = 200
+DOCUMENT_CHARS = 256 * MIB  # an indented JSON object, a CSV file or protobuf is held whole, while JSONL is streamed
 LINE_CHARS = 64 * MIB
 RUN_INPUT_CHARS = MIB
 THRESHOLDS_BYTES = MIB // 4

@@ -12,11 +12,10 @@ from ci_bench.cli import run as run_command
 from ci_bench.errors import Bug, bugs_as_errors, traceback_of
 from ci_bench.readers import registry
 from ci_bench.readers.agents.claude.messages import Messages
-from ci_bench.readers.files import read_file
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue
 from ci_bench.render import files, junit, markdown
-from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS, ROOT, read_lines, write_lines
+from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS, ROOT, read_file, read_lines, write_lines
 
 
 @pytest.mark.parametrize(
@@ -196,7 +195,7 @@ def with_each_value_replaced(value, wrong):
 def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample):
     records = read_lines(sample) if sample.suffix == ".jsonl" else [json.loads(sample.read_bytes())]
     one_of_each_shape = {(str(each.get("type")), str(each.get("payload", {}).get("type"))): each for each in records}
-    reader = registry.format_named(read_file(Source(sample)).format, Source(sample)).reader
+    reader = registry.format_named(read_file(sample).format, Source(sample)).reader
     refused = 0
     for record in one_of_each_shape.values():
         for wrong in (None, "x", 1.5, [1], {"a": 1}):

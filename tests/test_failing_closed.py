@@ -240,14 +240,14 @@ def test_a_linked_folder_is_read_once(folder, tmp_path):
     "content",
     [
         *(
-            gzip.compress(LOOPING.read_bytes()),
+            gzip.compress(LOOPING.read_bytes())[:-900],
             LOOPING.read_text(encoding="utf-8").encode("utf-16"),
             NORMAL.read_bytes()[:300],
         ),
         *(b'{"bill": {"prompt_tokens": 900}}', b'12:00:00Z {"total_cost_usd": 90}', None),
         f"{costing(0.1)}\n{costing(90)[:-9]}".encode(),
     ],
-    ids=["gzip", "UTF-16", "cut off", "other fields", "time stamps", "dead link", "torn Run line"],
+    ids=["cut gzip", "UTF-16", "cut off", "other fields", "time stamps", "dead link", "torn Run line"],
 )
 def test_a_skipped_file_that_may_hold_spend_is_a_warning_in_the_report(action, github, folder, content):
     add(github.history, ordinary(cost=0.1, series="Review/agent", repository=REPOSITORY))

@@ -8,9 +8,7 @@ import pytest
 
 from ci_bench import measure
 from ci_bench.model.run import TOKEN_KINDS
-from ci_bench.readers.files import read_file
-from ci_bench.readers.format import Source
-from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS
+from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS, read_file
 
 EXPECTED = json.loads((RECORDINGS / "expected.json").read_bytes())
 FIGURES = (*TOKEN_KINDS, "total_tokens", "tool_calls", "subagents", "cost_usd")
@@ -26,7 +24,7 @@ def test_each_recording_comes_out_exactly(entry, cli):
     assert {name: run[name] for name in FIGURES} == pytest.approx({name: entry[name] for name in FIGURES}, abs=1e-9)
     assert entry["session_id"] in (None, run["id"])
     if path.is_file():
-        assert read_file(Source(path)).format == entry["format"]
+        assert read_file(path).format == entry["format"]
     cut_off = ("killed" in entry["path"] or "sigterm" in entry["path"]) and "stream-1" not in entry["path"]
     outcome = "error" if "auth_error" in entry["path"] else "max_turns" if "max_turns" in entry["path"] else "ok"
     assert run["stopped_by"] == entry.get("stopped_by")

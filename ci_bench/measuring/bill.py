@@ -43,6 +43,8 @@ class _Line(NamedTuple):
 
 
 def bill_of(session: Session, prices: Mapping[str, Price], default_model: str | None, date: datetime) -> Bill:
+    if session.has_only_output:  # prices would replace the agent's whole cost with a part of it
+        prices = {}
     by_model: dict[str | None, list[Spend]] = defaultdict(list)
     for item in session.spend or ():
         by_model[item.model or default_model].append(item)
@@ -66,6 +68,8 @@ def bill_of(session: Session, prices: Mapping[str, Price], default_model: str | 
         bill.notes.add("no_price")
         reported_usd = sum(item.cost or 0 for line in lines if line.cost is None for item in line.spend)
         bill.known_usd = round(total_usd + reported_usd, USD_DECIMALS) or None
+    elif session.has_only_output and any("list" in cost.sources for cost in costs):
+        bill.known_usd = round(total_usd, USD_DECIMALS)
     elif total_usd or (session.zero_is_real and not any(line.tokens for line in lines)):
         bill.usd = round(total_usd, USD_DECIMALS)
         bill.source = "+".join(sorted({source for cost in costs for source in cost.sources})) or None

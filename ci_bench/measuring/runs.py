@@ -46,6 +46,9 @@ def run_of(
 ) -> Run:
     started_at = session.started_at or date
     bill = bill_of(session, prices, session.model or model, started_at or datetime.now(UTC))
+    notes = session.notes | bill.notes
+    if session.unread_fields:
+        notes.add("unread_fields")
     run = Run(
         id=clean_name(session.id) or "unknown",
         agent=session.agent,
@@ -65,7 +68,7 @@ def run_of(
         depth=session.depth,
         replay_overhead=waste.replay_overhead(session.conversations),
         largest_output=signals.largest_output(session.conversations),
-        notes=sorted(session.notes | bill.notes) or None,
+        notes=sorted(notes) or None,
         first_prompt_tokens=session.first_prompt_tokens,
         price_tier=_name(session.price_tier),
         **_loaded_fields(session),
@@ -82,6 +85,8 @@ def _token_fields(session: Session) -> dict[str, Any]:
     usage = session.usage
     if not usage.total and not session.zero_is_real:
         return {}
+    if session.has_only_output:
+        return {"output_tokens": usage.output}
     return {
         "input_tokens": usage.input,
         "output_tokens": usage.output,

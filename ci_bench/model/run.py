@@ -22,7 +22,9 @@ PRICES_UNREAD = "prices_unread"
 DATED_EARLIER = "dated_earlier"
 CONTINUED = "continued"
 CUT_CALL = "cut_call"
-_MISSING_SPEND = {"no_totals", "background_subagent", "subagents_missing", "zero_cost", STILL_RUNNING, CUT_CALL}
+_MISSING_SPEND = {
+    "no_totals", "background_subagent", "subagents_missing", "zero_cost", "missing_usage", STILL_RUNNING, CUT_CALL,
+}  # fmt: skip
 # Codes in `notes` too: why a guard did not protect the run in full.
 GuardGap = Literal[
     "guard_died", "guard_unsupported", "guard_no_thresholds", "guard_no_history", "guard_no_session",

@@ -19,6 +19,16 @@ Note = Literal[
     "no_price",
     "zero_cost",
     "no_cache_price",
+    "similar_price",
+    "unknown_tier",
+    "tier_at_own_price",
+    "missing_usage",
+    "no_usage",
+    "no_cache_figures",
+    "only_output",
+    "totals_differ",
+    "unread_fields",
+    "copilot_cost",
 ]
 
 
@@ -55,6 +65,7 @@ class Spend(Struct, gc=False):
     requests: int | None = 1
     cost: float | None = None  # the agent's own figure
     subagent_share: float = 0
+    tiers: tuple[str, ...] = ()  # whatever changes the standard price, such as `fast` or `us`
 
 
 def first_prompt_of(requests: Iterable[Spend]) -> int | None:
@@ -119,6 +130,7 @@ class Session(Struct, kw_only=True):
     depth: int | None = None
     conversations: list[list[Message]] = field(default_factory=list)  # one for each context window
     notes: set[Note] = field(default_factory=set)
+    unread_fields: frozenset[str] = frozenset()  # the names of figures that the file has, and that did not count
 
     # The set-up that it started with.
     first_prompt_tokens: int | None = None  # of the main agent
@@ -134,6 +146,11 @@ class Session(Struct, kw_only=True):
     @property
     def usage(self) -> Usage:
         return total_usage([spend.usage for spend in self.spend or ()])
+
+    @property
+    def has_only_output(self) -> bool:
+        """The file tells how many tokens the model wrote, but not how many it read."""
+        return "only_output" in self.notes
 
     @property
     def zero_is_real(self) -> bool:

@@ -1,168 +1,147 @@
-"""Reads one file in pieces of any size: recognises its format, and feeds its records to that format's Reader."""
+"""Reads one file in pieces of any size, whatever its format."""
 
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_bench.errors import CutOff, EmptyFile, InputError, NotASession
+from ci_bench import size_limits
+from ci_bench.errors import CutOff, EmptyFile, NotASession, UnreadSpend
+from ci_bench.model.session import Session
 from ci_bench.readers import registry
-from ci_bench.readers.format import Content, Format, Reader, Source
+from ci_bench.readers.format import Content, Part, Source
 from ci_bench.readers.generic import table
-from ci_bench.readers.splitter import Numbered, Splitter
-from ci_bench.readers.values import BadLayout, BadValue
+from ci_bench.readers.routing import Router
+from ci_bench.readers.splitter import Splitter
+from ci_bench.readers.unread import named
+from ci_bench.readers.values import Record
+from ci_bench.text.files import ENCODING, document_too_large
 
-_RECORDS_TO_TELL = 200  # how far into a file an agent's marks are looked for
+_START_BYTES = 64 * 1024  # so much shows what kind of file it is
 
 
 class FileContent(NamedTuple):
     source: Source
-    format: str
-    contents: Sequence[Content]
+    by_format: dict[str, Sequence[Content]]
     skipped_lines: Sequence[int] = ()  # of Run lines, where each one may be a lost run
     has_lost_runs: bool = False  # one of those began as JSON
 
+    @property
+    def format(self) -> str:
+        return ", ".join(self.by_format)
+
+    @property
+    def contents(self) -> list[Content]:
+        return [content for contents in self.by_format.values() for content in contents]
+
+    @property
+    def sessions(self) -> list[Session]:
+        sessions = (each.session if isinstance(each, Part) else each for each in self.contents)
+        return [each for each in sessions if isinstance(each, Session)]
+
 
 class Feed:
+    """JSON is read as it comes; a table is held until the file ends."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
-        chosen = source.options.format
-        self._splitter = Splitter(source.name, "plain text" if chosen == registry.CSV else "unknown")
-        self._reading: _Reading | None = None
-        self._unrecognised: list[Numbered] = []
-        if chosen and chosen != registry.CSV:
-            self._reading = _Reading(registry.format_named(chosen, source), source)
+        self._splitter = Splitter(source.name)
+        self._damage = self._splitter.scanner.damage
+        self._is_a_table = source.options.format == registry.CSV
+        self._router = Router(Source(None) if self._is_a_table else source, self._splitter.scanner)
+        self._text: bytearray | None = bytearray()  # None once it cannot be a table
 
     def add(self, data: bytes) -> None:
         """Take the file's next bytes. A half-written last line waits for its rest."""
-        was_plain_text = self._splitter.layout == "plain text"
-        self._add_records(self._splitter.add(data))
-        if self._splitter.layout == "plain text" and not was_plain_text:
-            self._stop_unless_a_table()
+        if not self._is_a_table:
+            self._router.add(self._splitter.add(data))
+        if self._text is not None:
+            self._hold(self._text, data)
+
+    def add_records(self, records: Iterable[Record]) -> None:
+        """For a file that is no text."""
+        self._router.add(enumerate(records, 1))
 
     def so_far(self) -> FileContent | None:
         """What the finished lines amount to. None until they show a session."""
-        reading = self._reading or self._loose_reading()
-        if reading is None:
-            return None
-        content = reading.content(self._splitter)
+        content = self._content()
         return content if content.contents else None
 
     def finish(self) -> FileContent:
         """The file has ended. Raises NotASession if it held none."""
-        self._add_records(self._splitter.add(b"", is_last=True))
-        if self._reading is None and not self._unrecognised:
-            return self._as_table()
-        reading = self._reading or self._loose_reading()
-        if reading is None:
-            raise self._in_no_format()
-        content = reading.content(self._splitter)
+        self._router.add(self._splitter.add(b"", is_last=True))
+        if self._text is not None and self._may_be_a_table(self._text):
+            return FileContent(self._source, {registry.CSV: table.read(_decoded(self._text), self._source)})
+        content = self._content()
         if not content.contents:
-            raise self._holds_no_messages(reading.format)
+            raise self._no_session()
         return content
 
-    def _add_records(self, records: Iterable[Numbered]) -> None:
-        records = iter(records)
-        if self._reading is None:
-            self._reading = self._recognise(records)
-        if self._reading:
-            self._reading.add(records)
+    def _hold(self, text: bytearray, data: bytes) -> None:
+        was_short = len(text) < _START_BYTES
+        text += data
+        if self._router.has_a_line_of_json or (
+            was_short and len(text) >= _START_BYTES and not self._may_be_a_table(text)
+        ):
+            self._text = None
+        elif len(text) > size_limits.DOCUMENT_CHARS:
+            raise document_too_large(self._source.name)
 
-    def _recognise(self, records: Iterable[Numbered]) -> "_Reading | None":
-        """Takes records until the format is certain."""
-        for line, record in records:
-            source = structs.replace(self._source, is_array=self._splitter.is_array)
-            formats = registry.AGENT_FORMATS if self._unrecognised else (registry.RUNS, *registry.AGENT_FORMATS)
-            self._unrecognised.append((line, record))
-            format = registry.first_match(formats, [record], source)
-            if format:
-                return self._start_reading(format)
-            if len(self._unrecognised) == _RECORDS_TO_TELL:
-                reading = self._loose_reading()
-                if reading is None:
-                    raise self._in_no_format()
-                return reading
-        return None
+    def _may_be_a_table(self, text: bytearray) -> bool:
+        if self._router.has_a_line_of_json or self._source.options.format not in (None, registry.CSV):
+            return False
+        return table.recognises(_decoded(text[:_START_BYTES]), self._source)
 
-    def _loose_reading(self) -> "_Reading | None":
-        records = [record for _, record in self._unrecognised]
-        format = registry.first_match(registry.LOOSE_FORMATS, records, self._source)
-        return self._start_reading(format) if format else None
-
-    def _start_reading(self, format: Format) -> "_Reading":
-        reading = _Reading(format, self._source)
-        reading.add(self._unrecognised)
-        return reading
-
-    def _stop_unless_a_table(self) -> None:
-        """A long text with no JSON is not read to its end, unless it starts as a table."""
-        if self._reading:
-            raise self._holds_no_messages(self._reading.format)
-        if not table.recognises(self._splitter.plain_text(), self._source):
-            raise self._holds_no_records()
-
-    def _as_table(self) -> FileContent:
-        text = self._splitter.plain_text()
-        if not table.recognises(text, self._source):
-            raise self._holds_no_records()
-        return FileContent(self._source, registry.CSV, table.read(text, self._source))
-
-    def _holds_no_records(self) -> NotASession:
-        broken_lines = self._splitter.damage.broken_lines
-        if broken_lines:
-            problem = f"the JSON at line {broken_lines[0]} is cut off or damaged; the agent may have been killed"
-            return CutOff(f"{self._source.name}: no session: {problem}")
-        if self._splitter.plain_text().strip():
-            return self._no_session("it is in no recognised format: not JSON, nor CSV with a column such as cost_usd")
-        problem = "the file is empty; the agent probably failed before it began, so read its log"
-        return EmptyFile(f"{self._source.name}: no session: {problem}")
-
-    def _holds_no_messages(self, format: Format) -> NotASession:
-        return self._no_session(f"it holds no {format.name} messages or totals")
-
-    def _in_no_format(self) -> NotASession:
-        if self._source.options.plain_messages:
-            return self._no_session("neither an agent's file nor a list of {role, content}")
-        return self._no_session(
-            "the JSON is in no recognised format; "
-            "for a step log with other field names, map them under `fields` in thresholds.yaml"
+    def _content(self) -> FileContent:
+        readings, damage = self._router.readings(), self._damage
+        before_the_end = structs.replace(
+            damage, is_cut=False, broken_lines=damage.broken_lines[: -damage.is_cut or None]
         )
+        by_format = {
+            reading.format.name: reading.contents(damage if reading is readings[-1] else before_the_end)
+            for reading in readings
+        }
+        if registry.RUNS.name in by_format:
+            skipped_lines = sorted(damage.broken_lines + damage.text_lines)
+            return FileContent(self._source, by_format, skipped_lines, bool(damage.broken_lines))
+        unread = frozenset(self._router.unread_fields())
+        with_unread = {name: [_with(unread, each) for each in contents] for name, contents in by_format.items()}
+        return FileContent(self._source, {name: contents for name, contents in with_unread.items() if contents})
 
-    def _no_session(self, problem: str) -> NotASession:
-        return NotASession(f"{self._source.name}: no session: {problem}")
+    def _no_session(self) -> NotASession:
+        readings, unread, broken_lines = (
+            self._router.readings(),
+            self._router.unread_fields(),
+            self._damage.broken_lines,
+        )
+        kind = UnreadSpend if unread or broken_lines else NotASession
+        if readings:
+            problem = f"it holds no {readings[0].format.name} messages or totals"
+        elif broken_lines and not self._router.has_a_line_of_json:
+            kind = CutOff
+            problem = f"the JSON at line {broken_lines[0]} is cut off or damaged; the agent may have been killed"
+        elif self._router.has_a_line_of_json and self._source.options.plain_messages:
+            problem = "neither an agent's file nor a list of {role, content}"
+        elif self._router.has_a_line_of_json:
+            has = f", though it has {named(unread)}" if unread else ""
+            problem = (
+                f"the JSON is in no recognised format{has}; "
+                "for a step log with other field names, map them under `fields` in thresholds.yaml"
+            )
+        elif self._damage.text_lines or self._is_a_table or unread:
+            problem = "it is in no recognised format: not JSON, nor CSV with a column such as cost_usd"
+        else:
+            kind, problem = EmptyFile, "the file is empty; the agent probably failed before it began, so read its log"
+        return kind(f"{self._source.name}: no session: {problem}")
 
 
-class _Reading:
-    """A Reader at work on a file. A wrong value in the file becomes a message that names its line."""
+def _with(unread_fields: frozenset[str], content: Content) -> Content:
+    if isinstance(content, Part) and unread_fields:
+        return structs.replace(content, session=_with(unread_fields, content.session))
+    if isinstance(content, Session) and unread_fields:
+        return structs.replace(content, unread_fields=content.unread_fields | unread_fields)
+    return content
 
-    def __init__(self, format: Format, source: Source) -> None:
-        self.format, self._source = format, source
-        self._reader: Reader = format.reader(source)
-        self._line = 0
 
-    def add(self, records: Iterable[Numbered]) -> None:
-        add_record = self._reader.add
-        try:
-            for self._line, record in records:
-                add_record(record, self._line)
-        except (BadValue, RecursionError) as error:
-            raise self._wrong_record(error) from error
-
-    def content(self, splitter: Splitter) -> FileContent:
-        damage = splitter.damage
-        try:
-            contents = self._reader.contents(damage)
-        except BadValue as error:
-            raise self._wrong_record(error) from error
-        if self.format is not registry.RUNS:
-            return FileContent(self._source, self.format.name, contents)
-        skipped_lines = sorted(damage.broken_lines + damage.text_lines)
-        return FileContent(self._source, self.format.name, contents, skipped_lines, bool(damage.broken_lines))
-
-    def _wrong_record(self, error: Exception) -> InputError:
-        problem = str(error)
-        if isinstance(error, BadLayout):
-            problem = f"not laid out as in a {self.format.name} file"
-        elif isinstance(error, RecursionError):
-            problem = "JSON nested beyond the limit"
-        return InputError(f"{self._source.name}, line {self._line}: {problem}")
+def _decoded(data: bytearray) -> str:
+    return data.decode(ENCODING, "replace").replace("\r\n", "\n").replace("\r", "\n")

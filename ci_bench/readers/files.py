@@ -2,26 +2,25 @@
 
 import logging
 import os
-import sys
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
 from ci_bench import size_limits
-from ci_bench.errors import NoSession, NotASession, bugs_as_errors
+from ci_bench.errors import NoSession, NotASession
 from ci_bench.history.codec.lines import not_a_record, warn_of_skipped_lines
 from ci_bench.progress import Progress, silent
-from ci_bench.readers.feed import Feed, FileContent
+from ci_bench.readers.feed import FileContent
 from ci_bench.readers.format import Part, ReadOptions, Source
 from ci_bench.readers.joining import Item, join_files
+from ci_bench.readers.one_file import Declined, read_or_decline
 from ci_bench.readers.paths import Listing, expand
-from ci_bench.readers.skipping import Skip, kind_of_skip
+from ci_bench.readers.unread import advice_on_unread, named
 from ci_bench.text.escape import clean, code
-from ci_bench.text.files import open_bytes
 from ci_bench.text.phrases import counted
 
 log = logging.getLogger(__name__)
-_PIECE_BYTES = 64 * 1024
 _WORTH_PROCESSES = 16 * size_limits.MIB
 _MOST_PROCESSES = 61  # Windows allows no more
 
@@ -45,90 +44,98 @@ def read_listing(listing: Listing, options: ReadOptions, workers: int = 1, progr
     sources = [Source(path, options, is_named) for path, is_named in listing.files.items()]
     files, declined = _read_with_subagents(sources, workers, progress)
     for file in files:
-        name = file.source.name
-        warn_of_skipped_lines(name, [not_a_record(name, line) for line in file.skipped_lines])
+        _warn_of_what_is_unread(file)
     for name in listing.unreadable:
         log.warning("%s cannot be read, so any session there is left out", clean(name, 300))
-    skips = _report_skips(declined, files)
-    has_unread = bool(listing.unreadable) or "may hold spend" in skips or any(file.has_lost_runs for file in files)
-    return Read(join_files(files), "no session" in skips, has_unread)
+    _log_skips(declined)
 
-
-def read_file(source: Source) -> FileContent:
-    feed = Feed(source)
-    left = source.options.lengths.get(source.path, sys.maxsize)
-    with open_bytes(source.path) as file:
-        while piece := file.read(min(_PIECE_BYTES, left)):
-            feed.add(piece)
-            left -= len(piece)
-    return feed.finish()
+    unexpected = _without_attachments(declined, files)
+    missed = [each for each in unexpected if each.may_hold_spend]
+    for each in missed:
+        log.warning("%s", each.error)
+    has_unread = bool(listing.unreadable or missed) or any(file.has_lost_runs for file in files)
+    return Read(join_files(files), len(unexpected) > len(missed), has_unread)
 
 
 def _read_with_subagents(
     sources: list[Source], workers: int, progress: Progress
-) -> tuple[list[FileContent], dict[Path, NotASession]]:
-    """A file that holds no session is an error if it was named, and is declined if it only lay in a folder."""
+) -> tuple[list[FileContent], list[Declined]]:
     seen = {os.path.realpath(source.path) for source in sources if source.path}
-    files, declined = [], {}
+    files, declined = [], []
     while sources:
         subagents: list[Source] = []
-        results = progress(_read_each(sources, workers), len(sources), "Reading")
-        for result, source in zip(results, sources, strict=True):
-            if isinstance(result, FileContent):
-                files.append(result)
-                subagents += _unseen_subagents(result, seen)
-            elif source.is_named or source.path is None:
-                raise result
-            elif source.path not in source.options.lengths:
-                declined[source.path] = result
+        for results, source in zip(
+            progress(_read_each(sources, workers), len(sources), "Reading"), sources, strict=True
+        ):
+            _require_a_session_if_named(source, results)
+            for result in results:
+                if isinstance(result, FileContent):
+                    files.append(result)
+                    subagents += _unseen_subagents(result, seen)
+                elif source.path not in source.options.lengths:
+                    declined.append(result)
         sources = subagents
     return files, declined
 
 
-def _report_skips(declined: dict[Path, NotASession], files: list[FileContent]) -> set[Skip]:
-    session_files = {file.source.path for file in files if file.source.path}
-    kinds = {path: kind_of_skip(path, error, session_files) for path, error in declined.items()}
-    for path, kind in kinds.items():
-        if kind == "may hold spend":
-            log.warning("%s", declined[path])
+def _require_a_session_if_named(source: Source, results: list[FileContent | Declined]) -> None:
+    declined = [each for each in results if isinstance(each, Declined)]
+    if not source.is_named or len(declined) < len(results):
+        return
+    for each in declined:
+        if each.source.is_named or each.may_hold_spend:
+            raise each.error
+    raise NotASession(f"{source.name}: no session: no file in the archive is in a recognised format")
+
+
+def _warn_of_what_is_unread(file: FileContent) -> None:
+    name = file.source.name
+    warn_of_skipped_lines(name, [not_a_record(name, line) for line in file.skipped_lines])
+    fields = {field for session in file.sessions for field in session.unread_fields}
+    if fields:
+        log.warning("%s: not read: %s. %s", clean(name, 300), named(fields), advice_on_unread(file.format))
+
+
+def _log_skips(declined: list[Declined]) -> None:
     if declined:
-        names = [code(path.name) for path in declined]
+        names = [code(Path(each.source.name).name) for each in declined]
         more = ", …" if len(names) > 5 else ""
         log.info("Skipped %s with no session: %s%s", counted(len(names), "file"), ", ".join(names[:5]), more)
-    return set(kinds.values())
+
+
+def _without_attachments(declined: list[Declined], files: list[FileContent]) -> list[Declined]:
+    """Claude Code keeps notes and tool outputs beside a session, in a folder of the same name."""
+    session_files = {file.source.name for file in files}
+
+    def is_attachment(path: Path) -> bool:
+        return path.suffix != ".jsonl" and any(f"{folder}.jsonl" in session_files for folder in path.parents)
+
+    return [each for each in declined if not is_attachment(Path(each.source.name))]
 
 
 def _unseen_subagents(file: FileContent, seen: set[str]) -> Iterator[Source]:
-    part = file.contents[0]
-    if not isinstance(part, Part) or file.source.path is None:
+    if file.source.path is None or file.source.is_in_an_archive:  # all of an archive is read anyway
         return
-    for path in part.subagent_files(file.source.path):
+    parts = (each for each in file.contents if isinstance(each, Part))
+    for path in chain.from_iterable(part.subagent_files(file.source.path) for part in parts):
         if os.path.realpath(path) not in seen:
             seen.add(os.path.realpath(path))
             yield Source(path, file.source.options, is_named=False)
 
 
-def _read_each(sources: list[Source], workers: int) -> Iterator[FileContent | NotASession]:
+def _read_each(sources: list[Source], workers: int) -> Iterator[list[FileContent | Declined]]:
     if workers == 1 or not _is_worth_processes(sources):
-        yield from map(_read_or_decline, sources)
+        yield from map(read_or_decline, sources)
         return
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     spawning = get_context("spawn")  # forking is unsafe while the progress bar runs its thread
     with ProcessPoolExecutor(min(workers, len(sources), _MOST_PROCESSES), spawning) as pool:
-        yield from pool.map(_read_or_decline, sources, chunksize=max(1, len(sources) // (workers * 16)))
+        yield from pool.map(read_or_decline, sources, chunksize=max(1, len(sources) // (workers * 16)))
 
 
 def _is_worth_processes(sources: list[Source]) -> bool:
     sizes = [source.path.stat().st_size for source in sources if source.path and source.path.is_file()]
     are_all_files = len(sizes) == len(sources)  # another process cannot read our standard input or a pipe
     return are_all_files and sum(sizes) - max(sizes) >= _WORTH_PROCESSES
-
-
-def _read_or_decline(source: Source) -> FileContent | NotASession:
-    try:
-        with bugs_as_errors():  # here, where a worker process still has the traceback
-            return read_file(source)
-    except NotASession as error:
-        return error

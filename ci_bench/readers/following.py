@@ -50,7 +50,7 @@ class _File:
     def __init__(self, path: Path, reader: LiveReader, since: datetime) -> None:
         self.position = 0
         self.earlier_ids: set[str] = set()  # of the requests and calls that are older than `since`
-        self._path, self._reader, self._since, self._splitter = path, reader, since, Splitter(path.name, "lines")
+        self._path, self._reader, self._since, self._splitter = path, reader, since, Splitter(path.name)
         self._copied_by = time.monotonic() + _SECONDS_TO_COPY
 
     def read(self, size: int) -> Iterator[Activity]:

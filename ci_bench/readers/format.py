@@ -1,6 +1,7 @@
 """What a format provides: a way to recognise its files, and a Reader for them."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from importlib import import_module
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple, Protocol, Self, TypeVar
@@ -32,6 +33,7 @@ class Source(Struct, frozen=True):
     options: ReadOptions = ReadOptions()
     is_named: bool = True  # as opposed to found in a folder
     is_array: bool = False  # its records are the items of one JSON array
+    is_in_an_archive: bool = False  # the path then leads through that archive, and cannot be opened
 
     @property
     def name(self) -> str:
@@ -46,8 +48,8 @@ class Source(Struct, frozen=True):
 class Damage(Struct):
     """The lines of a file that gave no record."""
 
-    broken_lines: list[int] = field(default_factory=list)  # they began as JSON, and did not parse
-    text_lines: list[int] = field(default_factory=list)  # they are not blank, and did not begin as JSON
+    broken_lines: list[int] = field(default_factory=list)  # they began as JSON or hold a figure, and did not parse
+    text_lines: list[int] = field(default_factory=list)  # the others that are not blank
     is_cut: bool = False  # the last record is a broken one
     first_typo: str | None = None  # the place of the first broken line that no crash could have left
 
@@ -75,7 +77,7 @@ class Part(Struct):
 
     def subagent_files(self, path: Path) -> Iterable[Path]:
         """The files of the subagents of the file at `path`, which are read even if the user did not name them."""
-        raise NotImplementedError
+        return ()
 
     @classmethod
     def join(cls, parts: list[Self]) -> Iterable[Session]:
@@ -110,7 +112,17 @@ def last_of(items: dict[str, T], count: int) -> dict[str, T]:
     return dict(reversed(list(islice(reversed(items.items()), count))))
 
 
+Mark = Callable[[Record, Source], bool]
+
+
 class Format(NamedTuple):
     name: str
-    recognises: Callable[[Record, Source], bool]
-    reader: Callable[[Source], Reader]
+    reader_name: str  # its module within `readers`, and its class
+    recognises: Mark  # the record proves that this format's agent wrote it
+    keeps: Mark  # once that is proven: the record is one of this format's, and not of another in the same file
+
+    def reader(self, source: Source) -> Reader:
+        """Only now is its module loaded, so that more formats do not slow the start."""
+        module, _, name = self.reader_name.rpartition(".")
+        reader: Reader = getattr(import_module(f"ci_bench.readers.{module}"), name)(source)
+        return reader

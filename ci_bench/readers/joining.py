@@ -11,6 +11,7 @@ from ci_bench.model.run import Run
 from ci_bench.model.session import Session, spent_since
 from ci_bench.readers.feed import FileContent
 from ci_bench.readers.format import Part
+from ci_bench.readers.unpacking import without_packing_suffix
 
 # An action gives its file the same name for every task, so there the folder tells the tasks apart.
 _FIXED_NAMES = ("claude-execution-output.json", "stdout.log")
@@ -30,28 +31,29 @@ class _Found(NamedTuple):
 def join_files(files: Iterable[FileContent]) -> list[Item]:
     runs: list[Item] = []
     sessions: list[_Found] = []
-    parts_by_format: dict[str, list[Part]] = defaultdict(list)
+    parts_by_kind: dict[type[Part], list[Part]] = defaultdict(list)
     stems_by_id: dict[str, str | None] = {}
     for file in files:
         stem = _stem(file)
-        for content in file.contents:
-            if isinstance(content, Run):
-                runs.append(Item(content, stem))
-            elif isinstance(content, Session):
-                sessions.append(_Found(content, file.format, stem))
-            else:
-                parts_by_format[file.format].append(content)
-                stems_by_id.setdefault(content.session.id, stem)
-    for format, parts in parts_by_format.items():
-        joined = type(parts[0]).join(parts)
-        sessions += [_Found(session, format, stems_by_id[session.id]) for session in joined]
+        for format, contents in file.by_format.items():
+            for content in contents:
+                if isinstance(content, Run):
+                    runs.append(Item(content, stem))
+                elif isinstance(content, Session):
+                    sessions.append(_Found(content, format, stem))
+                else:
+                    parts_by_kind[type(content)].append(content)
+                    stems_by_id.setdefault(content.session.id, stem)
+    for kind, parts in parts_by_kind.items():
+        sessions += [_Found(session, kind.__name__, stems_by_id.get(session.id)) for session in kind.join(parts)]
     return [Item(each.session, each.file_stem) for each in _fullest_forms(sessions)] + runs
 
 
 def _stem(file: FileContent) -> str | None:
     path = file.source.path
-    if path is None or len(file.contents) > 1:
+    if path is None or len({each.session.id if isinstance(each, Part) else id(each) for each in file.contents}) > 1:
         return None
+    path = without_packing_suffix(path)
     if path.name in _FIXED_NAMES:
         return path.absolute().parent.name
     return path.stem

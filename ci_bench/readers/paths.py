@@ -11,7 +11,7 @@ from ci_bench.errors import InputError, NoSession
 from ci_bench.text.escape import without_secrets
 
 STANDARD_INPUT = "-"
-_NEVER_SESSIONS = {".git", ".ci-bench", ".venv", "node_modules"}
+NEVER_SESSIONS = {".git", ".ci-bench", ".venv", "node_modules", "__MACOSX"}
 
 
 class Listing(Struct):
@@ -92,7 +92,7 @@ def files_under(folder: Path, unreadable: list[str]) -> Iterator[Path]:
             folders.clear()
             continue
         entered.add(os.path.realpath(parent))
-        folders[:] = sorted(set(folders) - _NEVER_SESSIONS)
+        folders[:] = sorted(set(folders) - NEVER_SESSIONS)
         yield from (path for path in map(Path(parent).joinpath, sorted(names)) if _is_a_file(path, unreadable))
 
 

@@ -1,41 +1,54 @@
 """Every format that ci-bench reads, in the order in which they are tried."""
 
-from collections.abc import Sequence
-
 from ci_bench.errors import InputError
-from ci_bench.readers.agents import opencode
-from ci_bench.readers.agents.claude import stream as claude_stream
-from ci_bench.readers.agents.claude import transcript as claude_transcript
-from ci_bench.readers.agents.codex import events as codex_events
-from ci_bench.readers.agents.codex import rollout as codex_rollout
-from ci_bench.readers.agents.gemini import chat as gemini_chat
-from ci_bench.readers.agents.gemini import stream as gemini_stream
-from ci_bench.readers.agents.gemini import summary as gemini_summary
-from ci_bench.readers.format import Format, Source
+from ci_bench.readers.agents import marks, more
+from ci_bench.readers.format import Format, Mark, Source
 from ci_bench.readers.generic import messages, run_lines, steps
+from ci_bench.readers.telemetry import marks as telemetry_marks
 from ci_bench.readers.values import Record
 
-# Run lines are known by a file's first record.
-RUNS = Format("runs", run_lines.recognises, run_lines.RunLinesReader)
 
-# An agent's own marks decide at once. The first format that recognises a record reads the file.
+def _agent(name: str, reader: str, recognises: Mark, keeps: Mark | None = None) -> Format:
+    return Format(name, f"agents.{reader}", recognises, keeps or recognises)
+
+
+def _generic(name: str, reader: str, recognises: Mark) -> Format:
+    return Format(name, f"generic.{reader}", recognises, _any_record)
+
+
+def _any_record(record: Record, source: Source) -> bool:
+    return True
+
+
+# Run lines are known by a file's first record.
+RUNS = _generic("runs", "run_lines.RunLinesReader", run_lines.recognises)
+
+# An agent's own marks decide at once.
+_CLAUDE_STREAM = "claude.stream.StreamReader"
 AGENT_FORMATS = (
-    Format("claude-execution-file", claude_stream.is_event_in_an_array, claude_stream.StreamReader),
-    Format("claude-result-json", claude_stream.is_result, claude_stream.StreamReader),
-    Format("claude-stream-json", claude_stream.is_event, claude_stream.StreamReader),
-    Format("claude-transcript", claude_transcript.recognises, claude_transcript.TranscriptReader),
-    Format("codex-exec-json", codex_events.recognises, codex_events.EventsReader),
-    Format("codex-rollout", codex_rollout.recognises, codex_rollout.RolloutReader),
-    Format("gemini-json", gemini_summary.recognises, gemini_summary.SummaryReader),
-    Format("gemini-stream-json", gemini_stream.recognises, gemini_stream.StreamReader),
-    Format("gemini-chat", gemini_chat.recognises, gemini_chat.ChatReader),
-    Format("opencode-run-json", opencode.is_event, opencode.EventsReader),
-    Format("opencode-export", opencode.is_export, opencode.ExportReader),
+    _agent("claude-execution-file", _CLAUDE_STREAM, marks.is_claude_event_in_an_array, marks.may_be_claude_event),
+    _agent("claude-result-json", _CLAUDE_STREAM, marks.is_claude_result, marks.may_be_claude_event),
+    _agent("claude-stream-json", _CLAUDE_STREAM, marks.is_claude_event, marks.may_be_claude_event),
+    _agent(
+        "claude-transcript",
+        "claude.transcript.TranscriptReader",
+        marks.is_claude_transcript,
+        marks.may_be_claude_transcript,
+    ),
+    _agent("codex-exec-json", "codex.events.EventsReader", marks.is_codex_event, marks.may_be_codex_event),
+    _agent("codex-rollout", "codex.rollout.RolloutReader", marks.is_codex_rollout, marks.may_be_codex_rollout),
+    _agent("gemini-json", "gemini.summary.SummaryReader", marks.is_gemini_summary),
+    _agent("gemini-stream-json", "gemini.stream.StreamReader", marks.is_gemini_event, marks.may_be_gemini_event),
+    _agent("gemini-chat", "gemini.chat.ChatReader", marks.is_gemini_chat, marks.may_be_gemini_chat),
+    _agent("opencode-run-json", "opencode.EventsReader", marks.is_opencode_event),
+    _agent("opencode-export", "opencode.ExportReader", marks.is_opencode_export),
+    *more.FORMATS,
+    *telemetry_marks.FORMATS,
 )
 
-# Many a line could pass for one of these, so they are tried only when no agent's marks have shown.
-MESSAGES = Format("messages", messages.recognises, messages.MessagesReader)
-LOOSE_FORMATS = (MESSAGES, Format("steps", steps.recognises, steps.StepsReader))
+# Many a line could pass for one of these, so they count only in a file that has no agent's marks.
+MESSAGES = _generic("messages", "messages.MessagesReader", messages.recognises)
+LOOSE_FORMATS = (MESSAGES, _generic("steps", "steps.StepsReader", steps.recognises))
 
 # A table has no JSON records, and so no Reader; see `generic.table`.
 CSV = "csv"
@@ -50,9 +63,5 @@ def format_named(name: str, source: Source) -> Format:
     return formats[name]
 
 
-def first_match(formats: Sequence[Format], records: Sequence[Record], source: Source) -> Format | None:
-    for record in records:
-        for format in formats:
-            if format.recognises(record, source):
-                return format
-    return None
+def first_match(formats: tuple[Format, ...], record: Record, source: Source) -> Format | None:
+    return next((format for format in formats if format.recognises(record, source)), None)

@@ -18,7 +18,8 @@ _COMPACT = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_cir
 # What differs each time that a command is run: its duration, and the ids that Codex and Gemini CLI wrap its output in.
 _DIFFERS_EACH_TIME = re.compile(r"\d+\.\d+ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
 _WRAPPING_CHARS = 80
-_SPECIAL_TIERS = ("fast", "priority", "flex", "batch", "scale")
+_SPECIAL_TIERS = ("fast", "priority", "flex", "batch", "scale", "us")
+_STANDARD_TIERS = ("standard", "default", "auto", "on_demand", "global", "not_available")
 _WAITING_TOOLS = frozenset(("TaskOutput", "BashOutput", "write_stdin", "wait_agent", "wait"))
 _WAITING = re.compile(
     r"""(?:\b|\\n)sleep[ (]+(?:[5-9]|[1-9]\d|\d+[mh]|\\?"?\$)|gh run watch|--watch\b(?![= ](?:false|0)\b)"""
@@ -163,7 +164,15 @@ def tool_names(value: object) -> frozenset[str]:
 
 def special_tier(value: object) -> str | None:
     """A price tier such as `fast` or `priority`. None for the standard one."""
-    return name(value) if value in _SPECIAL_TIERS else None
+    tier = (name(value) or "standard").lower()
+    if tier in _STANDARD_TIERS:
+        return None
+    return tier if tier in _SPECIAL_TIERS else "other"  # a session's own words stay on the runner
+
+
+def tiers(*values: object) -> tuple[str, ...]:
+    """Those of a request's settings, such as its speed and its region, that change its price."""
+    return tuple(filter(None, map(special_tier, values)))
 
 
 class Digest:

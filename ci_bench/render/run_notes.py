@@ -33,6 +33,25 @@ _SENTENCES_BY_CODE = {
     "guessed_price": "The agent did not know its model's price and guessed; set `prices` in the thresholds.",
     "zero_cost": "Tokens that the agent logged at a cost of 0 are not priced; set `prices` in the thresholds.",
     "no_cache_price": "Your `prices` lack `cache_read` or `cache_write`, so cached tokens cost as much as input.",
+    "similar_price": (
+        "The price list lacks a model of this run, so one with a similar name stands in; "
+        "set `prices` in the thresholds."
+    ),
+    "unknown_tier": (
+        "Some requests ran on a price tier whose rate is not known, and are priced as standard ones; "
+        "set `prices` in the thresholds."
+    ),
+    "tier_at_own_price": "Some requests ran on a special price tier. Your `prices` apply to them as they stand.",
+    "missing_usage": "Some requests have no token counts in the file, so its figures are lower bounds.",
+    "no_usage": "This form of the agent's output has no token counts. The manual's Sources names one that has.",
+    "no_cache_figures": "The file does not say which tokens were cached, so a cost from prices may be too high.",
+    "only_output": "Of the tokens, the file gives only the output reliably. The others are unknown.",
+    "totals_differ": "The file's totals and its requests disagree. The higher figure counts.",
+    "unread_fields": "The file has token or cost fields that were not read. The log names them, and how to map them.",
+    "copilot_cost": (
+        "The cost is what these tokens come to at the model's prices. "
+        "GitHub bills Copilot by premium requests or AI credits, so its invoice can differ."
+    ),
     "monitor_no_price": "Agent Monitor has no price for a model of this session; add one to its price table.",
     STILL_RUNNING: "The session may still be running, so its figures may grow.",
     UNREAD_FILES: "A file or folder that may hold more spend could not be read, and was not judged. The log names it.",

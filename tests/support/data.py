@@ -11,10 +11,12 @@ from msgspec import structs
 from ci_bench import Run
 from ci_bench.config.loading import parse_thresholds
 from ci_bench.history.codec.lines import encode
+from ci_bench.readers.format import Source
+from ci_bench.readers.one_file import read_or_decline
 
 ROOT = Path(__file__).resolve().parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())
-RECORDINGS = ROOT / "tests/recordings"
+RECORDINGS, SOURCES, CASES = (ROOT / "tests" / name for name in ("recordings", "sources", "cases"))
 NORMAL, LOOPING, HISTORY = (ROOT / "examples" / name for name in ("normal.json", "looping.jsonl", "history.jsonl"))
 DAY = datetime(2026, 12, 25, 12, tzinfo=UTC)
 HOSTILE = "x\x1b[31m\x00]]> @octocat #1 <img src=x> | `a` \n::error::boom ##[error]y \ud83d \uffff -->"
@@ -33,6 +35,11 @@ def write_lines(path, records):
 
 def read_lines(path):
     return [json.loads(line) for line in path.read_text(encoding="utf-8").splitlines()]
+
+
+def read_file(path):
+    [content] = read_or_decline(Source(path))
+    return content
 
 
 def run(cost=1.0, id="judged", **fields):

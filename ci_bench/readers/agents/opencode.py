@@ -3,17 +3,10 @@
 from ci_bench.model.run import Outcome
 from ci_bench.model.session import Activity, Message, Session, Spend, ToolCall, Usage, first_prompt_of
 from ci_bench.readers import values
+from ci_bench.readers.agents.marks import is_opencode_event
 from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.values import Record, count
 from ci_bench.text import parse
-
-
-def is_event(record: Record, source: Source) -> bool:
-    return "sessionID" in record and ("part" in record or record.get("type") == "error")
-
-
-def is_export(record: Record, source: Source) -> bool:
-    return isinstance(record.get("info"), dict) and isinstance(record.get("messages"), list)
 
 
 class EventsReader:
@@ -22,7 +15,7 @@ class EventsReader:
         self._sessions: dict[str | None, Parts] = {}
 
     def add(self, record: Record, line: int) -> None:
-        if not is_event(record, self._source):
+        if not is_opencode_event(record, self._source):
             return
         key = values.key(record["sessionID"])
         if key not in self._sessions:

@@ -20,21 +20,6 @@ _STOPS: dict[str | None, StoppedBy] = {  # by `terminal_reason`
 }
 
 
-def is_result(record: Record, source: Source) -> bool:
-    return record.get("type") == "result" and ("total_cost_usd" in record or "modelUsage" in record)
-
-
-def is_event(record: Record, source: Source) -> bool:
-    kind = record.get("type")
-    is_start = kind == "system" and record.get("subtype") == "init"
-    is_message = kind in ("assistant", "user") and isinstance(record.get("message"), dict) and "sessionId" not in record
-    return is_result(record, source) or ("session_id" in record and (is_start or is_message))
-
-
-def is_event_in_an_array(record: Record, source: Source) -> bool:
-    return source.is_array and is_event(record, source)
-
-
 class StreamReader:
     """A file can hold the streams of several sessions, one after another."""
 

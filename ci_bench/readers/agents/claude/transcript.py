@@ -16,10 +16,6 @@ from ci_bench.readers.values import Record
 from ci_bench.text import parse
 
 
-def recognises(record: Record, source: Source) -> bool:
-    return isinstance(record.get("sessionId"), str) and isinstance(record.get("type"), str)
-
-
 class TranscriptReader:
     def __init__(self, source: Source) -> None:
         self._source = source

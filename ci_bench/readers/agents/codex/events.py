@@ -12,10 +12,6 @@ from ci_bench.readers.values import Record
 _TOOL_ITEMS = ("command_execution", "file_change", "web_search", "collab_tool_call", "mcp_tool_call")
 
 
-def recognises(record: Record, source: Source) -> bool:
-    return record.get("type") == "thread.started"
-
-
 class EventsReader:
     def __init__(self, source: Source) -> None:
         self._invocations: list[_Invocation] = []

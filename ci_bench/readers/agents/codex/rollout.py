@@ -18,10 +18,6 @@ _ROLES: dict[str | None, Role] = {"assistant": "assistant", "user": "user"}
 _FAILED = re.compile(r'(?:exited with code|Exit code:|"exit_code":) ?[1-9]|^Script failed')
 
 
-def recognises(record: Record, source: Source) -> bool:
-    return record.get("type") == "session_meta" and "payload" in record
-
-
 class RolloutReader:
     def __init__(self, source: Source) -> None:
         self._thread: Thread | None = None

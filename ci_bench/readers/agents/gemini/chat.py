@@ -7,6 +7,7 @@ from ci_bench.model.session import Activity, Message, Spend, ToolCall, first_pro
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, usage_of, with_tools
 from ci_bench.readers.agents.gemini.families import Chat
+from ci_bench.readers.agents.marks import is_gemini_chat
 from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.values import Record
 from ci_bench.text import parse
@@ -20,10 +21,6 @@ class _Entry(Struct):
     messages: list[Message]
 
 
-def recognises(record: Record, source: Source) -> bool:
-    return "sessionId" in record and "projectHash" in record and "type" not in record
-
-
 class ChatReader:
     def __init__(self, source: Source) -> None:
         self._source = source
@@ -34,7 +31,7 @@ class ChatReader:
         self._last_time: object = None
 
     def add(self, record: Record, line: int) -> None:
-        if self._header is None and recognises(record, self._source):
+        if self._header is None and is_gemini_chat(record, self._source):
             messages = values.records(record.get("messages"))
             self._header, self._is_one_document = record, bool(messages)
             for message in messages:

@@ -8,10 +8,6 @@ from ci_bench.readers.values import Record, count
 from ci_bench.text import parse
 
 
-def recognises(record: Record, source: Source) -> bool:
-    return record.get("type") == "init" and "session_id" in record
-
-
 class StreamReader:
     def __init__(self, source: Source) -> None:
         self._invocations: list[_Invocation] = []

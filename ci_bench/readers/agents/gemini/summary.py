@@ -3,17 +3,11 @@
 from ci_bench.model.session import Session, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, outcome_of, usage_of, with_tools
+from ci_bench.readers.agents.marks import is_gemini_summary
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue, Record, count
 
 _MOST_CALLS = 1_000_000
-
-
-def recognises(record: Record, source: Source) -> bool:
-    stats = record.get("stats")
-    has_totals = isinstance(stats, dict) and "models" in stats
-    is_only_an_error = isinstance(record.get("error"), dict) and set(record) == {"session_id", "error"}
-    return "type" not in record and (has_totals or is_only_an_error)
 
 
 class SummaryReader:
@@ -22,7 +16,7 @@ class SummaryReader:
         self._sessions: list[Session] = []
 
     def add(self, record: Record, line: int) -> None:
-        if recognises(record, self._source):
+        if is_gemini_summary(record, self._source):
             self._sessions.append(_session(record))
 
     def contents(self, damage: Damage) -> list[Session]:

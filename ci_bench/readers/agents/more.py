@@ -1,0 +1,3 @@
+from ci_bench.readers.format import Format
+
+FORMATS: tuple[Format, ...] = ()

@@ -1,0 +1,1 @@
+"""OpenTelemetry: spans, logs and metrics, in any of their containers."""
