@@ -12,7 +12,7 @@ from ci_bench.guarding.stopping import Stopping
 from ci_bench.guarding.ties import Ties
 from ci_bench.guarding.ties.tie import Tie
 from ci_bench.guarding.watched import Watched
-from ci_bench.measuring.prices import listed_model
+from ci_bench.measuring.model_names import listed
 from ci_bench.model.run import GuardStop
 
 SECONDS_A_TURN = 0.1
@@ -28,7 +28,7 @@ class Watch:
         self._sessions: dict[str, Watched] = {}
         self._stopping: dict[Process, Stopping] = {}
         self._next_search = 0.0
-        listed_model("claude")  # loads the price table now, since an agent could make several calls meanwhile
+        listed("claude")  # loads the price table now, since an agent could make several calls meanwhile
         write_record(record_path, self.record)
 
     def running_sessions(self) -> set[str]:

@@ -61,7 +61,7 @@ def bill_of(session: Session, prices: Mapping[str, Price], default_model: str | 
     bill = Bill(
         main_model=_main_model(named, is_all_priced) or default_model,
         by_model=_breakdown(named) or None,
-        notes={cost.doubt for cost in costs if cost.doubt},
+        notes={doubt for cost in costs for doubt in cost.doubts},
     )
     total_usd = sum(cost.usd for cost in costs)
     if not is_all_priced:

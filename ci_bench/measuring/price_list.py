@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from datetime import datetime
 
 from ci_bench.config.thresholds import Price
-from ci_bench.measuring.prices import listed_model, own_price, rate_or
+from ci_bench.measuring.model_names import listed
+from ci_bench.measuring.prices import own_price, rate_or
 from ci_bench.model.rates import Rates
 
 # Claude Code's names for the current model of a family. `opusplan` only plans with Opus.
@@ -45,11 +46,11 @@ def _own_rates(price: Price) -> Rates:
 
 
 def _list_rates(model: str, now: datetime) -> Rates | None:
-    """The rates for a short prompt, where there are tiers."""
-    listed = listed_model(model)
-    if listed is None:
+    """The rates for a short prompt. None unless the list has this very model."""
+    found = listed(model)
+    if found is None or found.is_only_similar or found.tiers:
         return None
-    prices = listed.get_prices(now)
+    prices = found.model.get_prices(now)
 
     def rate(name: str) -> float | None:
         value = getattr(prices, name, None)

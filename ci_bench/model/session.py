@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from datetime import datetime
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct, field, structs
@@ -27,6 +28,8 @@ Note = Literal[
     "no_cache_figures",
     "only_output",
     "totals_differ",
+    "totals_too_low",
+    "regional_price",
     "unread_fields",
     "copilot_cost",
 ]
@@ -48,13 +51,20 @@ class Usage(Struct, frozen=True, gc=False):
     def total(self) -> int:
         return self.prompt + self.output
 
+    def __add__(self, other: "Usage") -> "Usage":
+        return total_usage([self, other])
+
     def __sub__(self, other: "Usage") -> "Usage":
         """Kind by kind, and never below zero."""
         return Usage(*(max(0, a - b) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
 
+    def covers(self, other: "Usage") -> bool:
+        """Whether it has at least as many tokens of every kind."""
+        return (other - self).total == 0
+
 
 def total_usage(usages: list[Usage]) -> Usage:
-    return Usage(*map(sum, zip(*map(structs.astuple, usages), strict=True)))
+    return Usage(*(sum(map(attrgetter(kind), usages)) for kind in Usage.__struct_fields__))
 
 
 class Spend(Struct, gc=False):
@@ -68,22 +78,43 @@ class Spend(Struct, gc=False):
     tiers: tuple[str, ...] = ()  # whatever changes the standard price, such as `fast` or `us`
 
 
+def usage_in(spend: Iterable[Spend]) -> Usage:
+    return total_usage([item.usage for item in spend])
+
+
+def price_tier_of(requests: Iterable[Spend]) -> str | None:
+    """The first tier that is not the standard one."""
+    return next((each.tiers[0] for each in requests if each.tiers), None)
+
+
 def first_prompt_of(requests: Iterable[Spend]) -> int | None:
     """The size of the main agent's first request."""
     return next((each.usage.prompt for each in requests if each.usage.prompt and not each.subagent_share), None)
 
 
 def spent_since(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
-    """Subtracts one running total from a later one. Each has one entry for each model."""
-    before = {spend.model: spend for spend in earlier}
+    """Subtracts one running total from a later one, model by model."""
+    before = _by_model(earlier)
     difference = []
-    for spend in later:
+    for spend in _by_model(later).values():
         old = before.get(spend.model)
         if old:
             cost = None if spend.cost is None else max(0, spend.cost - (old.cost or 0))
             spend = structs.replace(spend, usage=spend.usage - old.usage, cost=cost)
         difference.append(spend)
     return difference
+
+
+def _by_model(totals: list[Spend]) -> dict[str | None, Spend]:
+    """Totals can have several entries for a model, such as one for each size of its context window."""
+    merged: dict[str | None, Spend] = {}
+    for spend in totals:
+        other = merged.get(spend.model)
+        if other:
+            cost = None if spend.cost is None or other.cost is None else spend.cost + other.cost
+            spend = structs.replace(spend, usage=spend.usage + other.usage, cost=cost)
+        merged[spend.model] = spend
+    return merged
 
 
 class ToolCall(Struct, gc=False):
@@ -141,11 +172,12 @@ class Session(Struct, kw_only=True):
     # What it takes to count a session once when several files describe it.
     id_is_digest: bool = False
     earlier_ids: frozenset[str] = frozenset()  # sessions that this one was forked from, and includes
-    cumulative: bool = False  # the spend includes earlier invocations of the session
+    cumulative: bool = False  # the spend may include earlier invocations of the session
+    own_usage: Usage = Usage()  # at least so much of it is this invocation's
 
     @property
     def usage(self) -> Usage:
-        return total_usage([spend.usage for spend in self.spend or ()])
+        return usage_in(self.spend or ())
 
     @property
     def has_only_output(self) -> bool:

@@ -1,6 +1,8 @@
 """Token counts as the model makers' APIs give them, which many agents pass on as they are."""
 
-from ci_bench.model.session import Usage
+from msgspec import structs
+
+from ci_bench.model.session import Spend, Usage, usage_in
 from ci_bench.readers import values
 from ci_bench.readers.values import Record, count
 
@@ -21,6 +23,36 @@ def anthropic_usage(usage: Record) -> Usage:
         writes_1h,
         count(server_tools.get("web_search_requests")),
     )
+
+
+def anthropic_requests(usage: Record, model: str | None) -> list[Spend]:
+    """One reply can take several requests. Those of an advisor or a compaction are only in `iterations`."""
+    tiers = anthropic_tiers(usage)
+    whole = Spend(model, anthropic_usage(usage), tiers=tiers)
+    if not usage.get("iterations"):
+        return [whole]
+    own: list[Spend] = []
+    others: list[Spend] = []
+    for iteration in values.records(usage["iterations"]):
+        its_model = values.name(iteration.get("model")) or model
+        request = Spend(its_model, anthropic_usage(iteration), tiers=tiers)
+        if its_model != model:  # an advisor runs at the usual speed
+            request.tiers = tuple(tier for tier in tiers if tier != "fast")
+        is_own = its_model == model and iteration.get("type") in ("message", "fallback_message")
+        (own if is_own else others).append(request)
+    if usage_in(own).total > whole.usage.total:
+        whole.usage = structs.replace(usage_in(own), web_searches=whole.usage.web_searches)
+    return [whole, *others]
+
+
+def completed_by(started: Record, delta: Record) -> Record:
+    """A streamed reply, with the usage that its closing `message_delta` event gives."""
+    final = {name: value for name, value in values.record(delta.get("usage")).items() if value}
+    return started | {"usage": values.record(started.get("usage")) | final}
+
+
+def anthropic_tiers(usage: Record) -> tuple[str, ...]:
+    return values.tiers(usage.get("speed"), usage.get("service_tier"), usage.get("inference_geo"))
 
 
 def openai_usage(usage: Record) -> Usage:

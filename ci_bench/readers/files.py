@@ -2,8 +2,8 @@
 
 import logging
 import os
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,20 +61,18 @@ def _read_with_subagents(
     sources: list[Source], workers: int, progress: Progress
 ) -> tuple[list[FileContent], list[Declined]]:
     seen = {os.path.realpath(source.path) for source in sources if source.path}
-    files, declined = [], []
+    files: list[FileContent] = []
+    declined: list[Declined] = []
     while sources:
-        subagents: list[Source] = []
-        for results, source in zip(
-            progress(_read_each(sources, workers), len(sources), "Reading"), sources, strict=True
-        ):
+        new_files: list[FileContent] = []
+        each_sources_results = progress(_read_each(sources, workers), len(sources), "Reading")
+        for results, source in zip(each_sources_results, sources, strict=True):
             _require_a_session_if_named(source, results)
-            for result in results:
-                if isinstance(result, FileContent):
-                    files.append(result)
-                    subagents += _unseen_subagents(result, seen)
-                elif source.path not in source.options.lengths:
-                    declined.append(result)
-        sources = subagents
+            new_files += [each for each in results if isinstance(each, FileContent)]
+            if source.path not in source.options.lengths:
+                declined += [each for each in results if isinstance(each, Declined)]
+        files += new_files
+        sources = [Source(path, sources[0].options, is_named=False) for path in _unseen_subagents(new_files, seen)]
     return files, declined
 
 
@@ -113,14 +111,21 @@ def _without_attachments(declined: list[Declined], files: list[FileContent]) -> 
     return [each for each in declined if not is_attachment(Path(each.source.name))]
 
 
-def _unseen_subagents(file: FileContent, seen: set[str]) -> Iterator[Source]:
-    if file.source.path is None or file.source.is_in_an_archive:  # all of an archive is read anyway
-        return
-    parts = (each for each in file.contents if isinstance(each, Part))
-    for path in chain.from_iterable(part.subagent_files(file.source.path) for part in parts):
-        if os.path.realpath(path) not in seen:
-            seen.add(os.path.realpath(path))
-            yield Source(path, file.source.options, is_named=False)
+def _unseen_subagents(files: list[FileContent], seen: set[str]) -> Iterator[Path]:
+    parts_by_kind: dict[type[Part], dict[Path, Part]] = defaultdict(dict)
+    for file in files:
+        path, first = file.source.path, file.contents[0]
+        if path and isinstance(first, Part) and not file.source.is_in_an_archive:  # an archive is read whole anyway
+            parts_by_kind[type(first)][path] = first
+
+    def is_read(path: Path) -> bool:
+        return os.path.realpath(path) in seen
+
+    for kind, parts in parts_by_kind.items():
+        for path in kind.related_files(parts, is_read):
+            if not is_read(path):
+                seen.add(os.path.realpath(path))
+                yield path
 
 
 def _read_each(sources: list[Source], workers: int) -> Iterator[list[FileContent | Declined]]:

@@ -80,6 +80,11 @@ class Part(Struct):
         return ()
 
     @classmethod
+    def related_files(cls, parts: Mapping[Path, Self], is_read: Callable[[Path], bool]) -> Iterable[Path]:
+        """The same for many files at once. A format overrides this where looking for each by itself is slow."""
+        return (related for path, part in parts.items() for related in part.subagent_files(path))
+
+    @classmethod
     def join(cls, parts: list[Self]) -> Iterable[Session]:
         """The sessions that the parts make up. The parts are left unchanged, so they can be joined again."""
         raise NotImplementedError

@@ -97,8 +97,9 @@ def _with_own_spend(invocations: list[_Found]) -> list[_Found]:
 
 
 def _continues(later: Session, earlier: Session) -> bool:
-    """It is the same session, no kind of token has fallen, and some kind has risen."""
-    return later.id == earlier.id and (earlier.usage - later.usage).total == 0 < (later.usage - earlier.usage).total
+    """It is the same session, and its total has room for the earlier one beside its own requests."""
+    has_room = later.usage.covers(earlier.usage + later.own_usage)
+    return later.id == earlier.id and has_room and later.usage.total > earlier.usage.total
 
 
 def _fullness(invocations: list[_Found]) -> tuple[int, int, int]:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from msgspec import Struct, field
 
+from ci_bench import size_limits
 from ci_bench.errors import InputError, NoSession
 from ci_bench.text.escape import without_secrets
 
@@ -24,7 +25,19 @@ def matches(argument: str) -> list[Path]:
     expanded = _with_home(argument)
     if os.path.lexists(expanded):
         return [Path(expanded)]
-    return sorted(map(Path, glob.glob(expanded, recursive=True, include_hidden=True)))  # noqa: PTH207
+    return sorted(map(Path, _glob(expanded)))
+
+
+def _glob(pattern: str) -> list[str]:
+    try:
+        return glob.glob(pattern, recursive=True, include_hidden=True)  # noqa: PTH207
+    except RecursionError:
+        raise _too_deep(pattern) from None
+
+
+def _too_deep(folder: Path | str) -> InputError:
+    limit = size_limits.FOLDER_DEPTH
+    return InputError(f"{folder}: folders are nested deeper than the limit of {limit}; name the session's own folder")
 
 
 def is_absent(argument: str) -> bool:
@@ -78,7 +91,7 @@ def _closed_folders(pattern: str) -> list[str]:
     parts, closed = Path(pattern).parts, []
     for length in range(1, len(parts)):
         needed = os.R_OK | os.X_OK if glob.has_magic(parts[length]) else os.X_OK
-        folders = glob.glob(f"{Path(*parts[:length])}{os.sep}", recursive=True, include_hidden=True)  # noqa: PTH207
+        folders = _glob(f"{Path(*parts[:length])}{os.sep}")
         closed += [str(Path(folder)) for folder in folders if not os.access(folder, needed)]
     return closed
 
@@ -91,6 +104,8 @@ def files_under(folder: Path, unreadable: list[str]) -> Iterator[Path]:
         if os.path.realpath(parent) in entered:
             folders.clear()
             continue
+        if len(Path(parent).parts) - len(folder.parts) > size_limits.FOLDER_DEPTH:
+            raise _too_deep(folder)
         entered.add(os.path.realpath(parent))
         folders[:] = sorted(set(folders) - NEVER_SESSIONS)
         yield from (path for path in map(Path(parent).joinpath, sorted(names)) if _is_a_file(path, unreadable))

@@ -1,6 +1,8 @@
 """Compares the totals that a file states with the sum of its requests."""
 
-from ci_bench.model.session import Note, Spend, total_usage
+from msgspec import structs
+
+from ci_bench.model.session import Note, Spend, Usage, usage_in
 
 _ROUNDING = 0.01  # a share of the tokens
 
@@ -20,4 +22,17 @@ def is_clearly_more(figure: float, other: float) -> bool:
 
 
 def tokens_of(spend: list[Spend]) -> int:
-    return total_usage([item.usage for item in spend]).total
+    return usage_in(spend).total
+
+
+def with_total_cost(spend: list[Spend], total: float | None) -> list[Spend]:
+    """The agent's total is the authority. The models share it by their own costs, else by their tokens."""
+    if total is None:
+        return spend
+    weights = [item.cost or 0 for item in spend]
+    if not any(weights) or any(item.cost is None for item in spend):
+        weights = [item.usage.total for item in spend]
+    if not any(weights):
+        return [Spend(None, Usage(), requests=None, cost=total)] if total else []
+    whole = sum(weights)
+    return [structs.replace(item, cost=total * weight / whole) for item, weight in zip(spend, weights, strict=True)]

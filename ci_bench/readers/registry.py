@@ -3,7 +3,7 @@
 from ci_bench.errors import InputError
 from ci_bench.readers.agents import marks, more
 from ci_bench.readers.format import Format, Mark, Source
-from ci_bench.readers.generic import messages, run_lines, steps
+from ci_bench.readers.generic import messages, run_lines, step_marks
 from ci_bench.readers.telemetry import marks as telemetry_marks
 from ci_bench.readers.values import Record
 
@@ -30,16 +30,19 @@ AGENT_FORMATS = (
     _agent("claude-result-json", _CLAUDE_STREAM, marks.is_claude_result, marks.may_be_claude_event),
     _agent("claude-stream-json", _CLAUDE_STREAM, marks.is_claude_event, marks.may_be_claude_event),
     _agent(
+        "claude-python-sdk", "claude.python_sdk.SdkReader", marks.is_claude_sdk_message, marks.may_be_claude_sdk_message
+    ),
+    _agent(
         "claude-transcript",
-        "claude.transcript.TranscriptReader",
+        "claude.transcripts.TranscriptsReader",
         marks.is_claude_transcript,
         marks.may_be_claude_transcript,
     ),
     _agent("codex-exec-json", "codex.events.EventsReader", marks.is_codex_event, marks.may_be_codex_event),
-    _agent("codex-rollout", "codex.rollout.RolloutReader", marks.is_codex_rollout, marks.may_be_codex_rollout),
+    _agent("codex-rollout", "codex.rollout.RolloutsReader", marks.is_codex_rollout, marks.may_be_codex_rollout),
     _agent("gemini-json", "gemini.summary.SummaryReader", marks.is_gemini_summary),
     _agent("gemini-stream-json", "gemini.stream.StreamReader", marks.is_gemini_event, marks.may_be_gemini_event),
-    _agent("gemini-chat", "gemini.chat.ChatReader", marks.is_gemini_chat, marks.may_be_gemini_chat),
+    _agent("gemini-chat", "gemini.chat.ChatsReader", marks.is_gemini_chat, marks.may_be_gemini_chat),
     _agent("opencode-run-json", "opencode.EventsReader", marks.is_opencode_event),
     _agent("opencode-export", "opencode.ExportReader", marks.is_opencode_export),
     *more.FORMATS,
@@ -48,7 +51,7 @@ AGENT_FORMATS = (
 
 # Many a line could pass for one of these, so they count only in a file that has no agent's marks.
 MESSAGES = _generic("messages", "messages.MessagesReader", messages.recognises)
-LOOSE_FORMATS = (MESSAGES, _generic("steps", "steps.StepsReader", steps.recognises))
+LOOSE_FORMATS = (MESSAGES, _generic("steps", "steps.StepsReader", step_marks.recognises))
 
 # A table has no JSON records, and so no Reader; see `generic.table`.
 CSV = "csv"

@@ -4,7 +4,7 @@ import io
 import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import import_module
 from itertools import islice
 from pathlib import Path, PurePosixPath
@@ -16,7 +16,7 @@ from ci_bench import size_limits
 from ci_bench.errors import CutOff, InputError
 from ci_bench.readers.format import Source
 from ci_bench.readers.paths import NEVER_SESSIONS
-from ci_bench.text.files import document_too_large
+from ci_bench.text.files import document_too_large, open_bytes
 
 _PIECE_BYTES = 256 * 1024
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
@@ -42,6 +42,14 @@ def without_packing_suffix(path: Path) -> Path:
 def unpack(source: Source, file: io.BufferedReader) -> Iterator[Unpacked]:
     """The file itself, what it holds compressed, or each file that it archives."""
     return _Unpacker(source.name).files_in(source, file, depth=0)
+
+
+def first_line_of(path: Path) -> bytes:
+    """As much of it as one piece holds. Empty if the file cannot be read."""
+    with suppress(InputError), open_bytes(path) as file:
+        for each in unpack(Source(path), file):
+            return next(each.pieces, b"").partition(b"\n")[0]
+    return b""
 
 
 class _Unpacker:

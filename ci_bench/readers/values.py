@@ -18,7 +18,7 @@ _COMPACT = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_cir
 # What differs each time that a command is run: its duration, and the ids that Codex and Gemini CLI wrap its output in.
 _DIFFERS_EACH_TIME = re.compile(r"\d+\.\d+ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
 _WRAPPING_CHARS = 80
-_SPECIAL_TIERS = ("fast", "priority", "flex", "batch", "scale", "us")
+_SPECIAL_TIERS = ("fast", "ultrafast", "priority", "flex", "batch", "scale", "us")
 _STANDARD_TIERS = ("standard", "default", "auto", "on_demand", "global", "not_available")
 _WAITING_TOOLS = frozenset(("TaskOutput", "BashOutput", "write_stdin", "wait_agent", "wait"))
 _WAITING = re.compile(
@@ -172,7 +172,10 @@ def special_tier(value: object) -> str | None:
 
 def tiers(*values: object) -> tuple[str, ...]:
     """Those of a request's settings, such as its speed and its region, that change its price."""
-    return tuple(filter(None, map(special_tier, values)))
+    for value in values:
+        if value and value != "standard":
+            return tuple(filter(None, map(special_tier, values)))
+    return ()
 
 
 class Digest:

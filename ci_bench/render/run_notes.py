@@ -47,6 +47,8 @@ _SENTENCES_BY_CODE = {
     "no_cache_figures": "The file does not say which tokens were cached, so a cost from prices may be too high.",
     "only_output": "Of the tokens, the file gives only the output reliably. The others are unknown.",
     "totals_differ": "The file's totals and its requests disagree. The higher figure counts.",
+    "totals_too_low": "The file's requests add up to more than the agent's totals. Those count, and may be too low.",
+    "regional_price": "A regional endpoint can cost a tenth more than the list price used here; see `prices`.",
     "unread_fields": "The file has token or cost fields that were not read. The log names them, and how to map them.",
     "copilot_cost": (
         "The cost is what these tokens come to at the model's prices. "

@@ -13,6 +13,7 @@ from ci_bench.model.metrics import METRICS
 from ci_bench.model.run import Run
 from ci_bench.text import parse
 from ci_bench.text.escape import code
+from ci_bench.text.figure_names import names_a_figure
 
 log = logging.getLogger(__name__)
 
@@ -24,9 +25,9 @@ def read_table(text: str, name: str) -> list[Run]:
     for field, count in Counter(header.columns.values()).items():
         if count > 1:
             raise InputError(f"{name}, line {header.line}: two columns are named `{field}`; keep one")
-    unused = [code(title) for index, title in enumerate(header.titles) if title and index not in header.columns]
-    if unused:
-        log.info("%s: columns that are no Run fields are not read: %s", name, ", ".join(unused[:10]))
+    unused = [title for index, title in enumerate(header.titles) if title and index not in header.columns]
+    has_unread_figures = any(map(names_a_figure, unused))
+    _name_the_unused(unused, name)
     rows = rows_of(text, header, name)
 
     # One cell seldom shows whether 1,234 or 01/02 is meant one way or the other; the whole file often does.
@@ -47,5 +48,15 @@ def read_table(text: str, name: str) -> list[Run]:
             digest = hashlib.sha256(content.encode()).hexdigest()[:16]
             seen[digest] += 1  # equal rows are separate runs
             run = structs.replace(run, id=f"csv-{digest}-{seen[digest]}")
-        runs.append(run)
+        runs.append(run.with_note("unread_fields") if has_unread_figures else run)
     return runs
+
+
+def _name_the_unused(titles: list[str], name: str) -> None:
+    figures = [code(title) for title in titles if names_a_figure(title)]
+    others = [code(title) for title in titles if not names_a_figure(title)]
+    if figures:
+        advice = "To count a column, name it after a Run field, such as `cost_usd` or `cache_read_tokens`"
+        log.warning("%s: not read: %s. %s", name, ", ".join(figures[:10]), advice)
+    if others:
+        log.info("%s: columns that are no Run fields are not read: %s", name, ", ".join(others[:10]))

@@ -20,7 +20,13 @@ Row = dict[str, str]  # cells by Run field
 
 _OTHER_NAMES = {
     "cost": "cost_usd",
+    **dict.fromkeys(("total_cost", "total_cost_usd"), "cost_usd"),
     "tokens": "total_tokens",
+    **dict.fromkeys(("tokens_in", "prompt_tokens"), "input_tokens"),
+    **dict.fromkeys(("tokens_out", "completion_tokens"), "output_tokens"),
+    **dict.fromkeys(("cache_read", "cache_read_input_tokens"), "cache_read_tokens"),
+    **dict.fromkeys(("cache_write", "cache_creation"), "cache_write_tokens"),
+    **dict.fromkeys(("cache_creation_tokens", "cache_creation_input_tokens"), "cache_write_tokens"),
     "tool_count": "tool_calls",
     "date": "started_at",
     "time": "started_at",
@@ -80,6 +86,8 @@ def _columns(titles: list[str]) -> dict[int, str]:
                 and not re.search("[€£¥₹]", title)
             ):
                 columns[index] = name
+    if "cache_read_tokens" in columns.values():  # `prompt_tokens` may then include those, or may not
+        return {index: name for index, name in columns.items() if parse.snake_case(titles[index]) != "prompt_tokens"}
     return columns
 
 

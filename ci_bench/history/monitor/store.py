@@ -1,6 +1,7 @@
 """A running Agent Monitor as a read-only history."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,14 +13,14 @@ from ci_bench.errors import HistoryError
 from ci_bench.history.codec.fields import to_run
 from ci_bench.history.monitor.client import PARALLEL_REQUESTS, SERVER, MonitorClient, NotFound
 from ci_bench.history.protocol import History, Query
-from ci_bench.model.run import LONG_AGO, STILL_RUNNING, TOKEN_KINDS, Run
+from ci_bench.model.run import LONG_AGO, STILL_RUNNING, TOKEN_KINDS, Outcome, Run
 from ci_bench.progress import Progress, silent
 from ci_bench.text import parse
 
 Row = dict[str, Any]
 _PAGE = 200
 _LISTED_TOOLS = 15  # `tools_used` stops here
-_OUTCOMES = {"error": "error", "abandoned": "incomplete"}
+_OUTCOMES: dict[str, Outcome] = {"error": "error", "abandoned": "incomplete"}
 
 
 class MonitorHistory(History):
@@ -92,7 +93,8 @@ class MonitorHistory(History):
         session = quote(row["id"], safe="")
         try:
             spend = _spend(self._client.get(f"/api/pricing/cost/{session}"))
-            activity = self._activity(row, session)
+            stats = self._client.get(f"/api/sessions/{session}/stats")
+            activity = self._activity(row, stats, session)
         except NotFound:
             return None  # deleted since it was listed
         notes = spend.pop("notes", [])
@@ -104,14 +106,13 @@ class MonitorHistory(History):
             "model": row.get("model"),
             "started_at": row.get("started_at"),
             "duration_ms": parse.elapsed_ms(row.get("started_at"), row.get("ended_at")),
-            "outcome": _OUTCOMES.get(row.get("status", ""), "ok"),
+            "outcome": _outcome(row, stats, has_spent=bool(spend)),
             "counted_by": "agent-monitor",
             "notes": notes or None,
         }
         return to_run(about | spend | activity)
 
-    def _activity(self, row: Row, session: str) -> Row:
-        stats = self._client.get(f"/api/sessions/{session}/stats")
+    def _activity(self, row: Row, stats: Row, session: str) -> Row:
         event = _event_of_a_call(row)
         subagents = max(0, stats["agents"]["subagent"] - stats["agents"].get("compaction", 0))
         distinct, depth = len(stats["tools_used"]), min(subagents, 1)
@@ -121,6 +122,21 @@ class MonitorHistory(History):
             depth = max(depth, _height(workflow["tree"]) - 1)
         calls = sum(each["count"] for each in stats["events_by_type"] if each["event_type"] == event)
         return {"tool_calls": calls, "distinct_tools": distinct, "subagents": subagents, "depth": depth}
+
+
+def _outcome(row: Row, stats: Row, *, has_spent: bool) -> Outcome | None:
+    """The server calls a session completed however it ended. Only its events can show that it answered its prompts."""
+    if row.get("status") in _OUTCOMES:
+        return _OUTCOMES[row["status"]]
+    events = Counter({each["event_type"]: each["count"] for each in stats["events_by_type"]})
+    prompts = events["UserPromptSubmit"] + events["codex_user_message"]  # an imported transcript has none
+    answers = events["Stop"] + events["codex_task_complete"]
+    has_failed = events["APIError"] or events["StopFailure"]
+    if has_failed and not (has_spent and answers):
+        return "error"
+    if prompts and not answers and row.get("status") == "completed":
+        return "incomplete"
+    return "ok" if 0 < prompts <= answers else None
 
 
 def _event_of_a_call(row: Row) -> str:

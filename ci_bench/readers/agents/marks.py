@@ -48,6 +48,34 @@ def _has_claudes_reply(record: Record) -> bool:
     return isinstance(usage, dict) and "input_tokens" in usage and "total_tokens" not in usage
 
 
+def is_claude_sdk_message(record: Record, source: Source) -> bool:
+    kind = kind_of_sdk_message(record)
+    if kind == "assistant":
+        return "parent_tool_use_id" in record or "AssistantMessage" in record.values()
+    return kind == "result" and record.get("type") != "result"
+
+
+def may_be_claude_sdk_message(record: Record, source: Source) -> bool:
+    return kind_of_sdk_message(record) is not None
+
+
+def kind_of_sdk_message(record: Record) -> str | None:
+    """The Python SDK's classes are known by their fields, since each program saves their names its own way."""
+    if "message" in record or "modelUsage" in record or record.get("type") == "message":
+        return None
+    if "total_cost_usd" in record and ("ResultMessage" in record.values() or {"subtype", "num_turns"} <= record.keys()):
+        return "result"
+    if "subtype" in record and "data" in record:
+        return "system"
+    if "event" in record and "parent_tool_use_id" in record:
+        return "stream_event"
+    if not isinstance(record.get("content"), list | str) or record.get("type") == "gemini":
+        return None
+    if "model" in record:
+        return "assistant"
+    return "user" if "parent_tool_use_id" in record or isinstance(record["content"], list) else None
+
+
 def is_claude_transcript(record: Record, source: Source) -> bool:
     kind, message = record.get("type"), record.get("message")
     if not isinstance(record.get("sessionId"), str):

@@ -5,6 +5,7 @@ from ci_bench.model.session import Activity, Message, Session, Spend, ToolCall, 
 from ci_bench.readers import values
 from ci_bench.readers.agents.marks import is_opencode_event
 from ci_bench.readers.format import Damage, Source, last_of
+from ci_bench.readers.nesting import Nested, with_subagents_counted
 from ci_bench.readers.values import Record, count
 from ci_bench.text import parse
 
@@ -27,12 +28,16 @@ class EventsReader:
             parts.outcome = "error"
 
     def contents(self, damage: Damage) -> list[Session]:
-        return [damage.noted_in(parts.session()) for parts in self._sessions.values()]
+        return [damage.noted_in(with_subagents_counted(parts.session())) for parts in self._sessions.values()]
+
+
+class Export(Nested):
+    """A subagent has an export of its own."""
 
 
 class ExportReader:
     def __init__(self, source: Source) -> None:
-        self._sessions: list[Session] = []
+        self._exports: list[Export] = []
 
     def add(self, record: Record, line: int) -> None:
         info = values.required_record(record.get("info"))
@@ -41,10 +46,10 @@ class ExportReader:
         parts.last_time, parts.agent_version = times.get("updated"), values.name(info.get("version"))
         for message in values.records(record.get("messages")):
             parts.add_message(values.record(message.get("info")), message.get("parts"))
-        self._sessions.append(parts.session())
+        self._exports.append(Export(parts.session(), values.name(info.get("parentID"))))
 
-    def contents(self, damage: Damage) -> list[Session]:
-        return list(self._sessions)
+    def contents(self, damage: Damage) -> list[Export]:
+        return list(self._exports)
 
 
 class Parts:
@@ -115,7 +120,6 @@ class Parts:
             subagents=subagents,
             depth=min(subagents, 1),
             conversations=[self._conversation],
-            notes={"subagents_missing"} if subagents else set(),
         )
 
 

@@ -8,11 +8,14 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ci_bench.model.session import Session, Spend, spent_since
-from ci_bench.readers.agents.claude.messages import Messages
+from ci_bench.readers.agents.claude.messages import Messages, reply_of
+from ci_bench.readers.agents.claude.usage import gap_in
 from ci_bench.readers.format import Part
+from ci_bench.readers.unpacking import without_packing_suffix
 
 AFTER_ANY_TIME = "~"  # times are compared as the text that the file holds
-_HOUSEKEEPING = re.compile(r"a(compact|prompt_suggestion|side_question)")  # lanes that are filed like subagents
+# Lanes that are filed like subagents.
+_HOUSEKEEPING = re.compile(r"a(compact|prompt_suggestion|side_question)|model-calls")
 
 
 class Checkpoint(Struct):
@@ -45,7 +48,8 @@ class Transcript(Part, kw_only=True):
 
 
 def subagent_files(transcript: Path) -> list[Path]:
-    return sorted((transcript.parent / transcript.stem / "subagents").rglob("agent-*.jsonl"))
+    folder = transcript.parent / without_packing_suffix(transcript).stem / "subagents"
+    return sorted([*folder.rglob("agent-*.jsonl*"), *folder.glob("model-calls/calls.jsonl*")])
 
 
 def _families(parts: list[Transcript]) -> Iterable[list[Transcript]]:
@@ -61,7 +65,8 @@ def _families(parts: list[Transcript]) -> Iterable[list[Transcript]]:
 
     first_owners: dict[str, str] = {}  # session ids, by request
     for part in parts:
-        for owner in {first_owners.setdefault(key, part.session.id) for key in part.messages.requests}:
+        requests = () if part.messages.has_reused_ids else part.messages.requests
+        for owner in {first_owners.setdefault(key, part.session.id) for key in requests}:
             merged_into[family_id(part.session.id)] = family_id(owner)
     families: dict[str, list[Transcript]] = defaultdict(list)
     for part in parts:
@@ -92,6 +97,7 @@ def _session_of(family: list[Transcript]) -> Session:
     session = messages.described_in((mains or subagents)[-1].session, lanes)
     unsettled = [request for key, request in messages.requests.items() if key not in settled]
     notes = {note for part in family for note in part.session.notes}
+    notes |= gap_in(totals, [messages.requests[key] for key in settled])
     if unsettled:
         notes.add("no_totals")
     if unsettled and len(lanes) < (session.subagents or 0):
@@ -100,6 +106,7 @@ def _session_of(family: list[Transcript]) -> Session:
         session,
         spend=messages.with_subagent_shares(totals) + unsettled,
         notes=notes,
+        unread_fields=frozenset().union(*(part.session.unread_fields for part in family)),
         earlier_ids=frozenset(part.session.id for part in family) - {session.id},
     )
 
@@ -125,5 +132,6 @@ def _covered_by_totals(main: Transcript, subagents: list[Transcript]) -> set[str
     resumed_at = checkpoint.resumed_at or AFTER_ANY_TIME
     for subagent in subagents:
         if subagent.session.id == main.session.id:
-            covered.update(key for key, time in subagent.subagent_request_times.items() if time < resumed_at)
+            times = subagent.subagent_request_times
+            covered.update(key for key in subagent.messages.requests if times.get(reply_of(key), "") < resumed_at)
     return covered

@@ -1,14 +1,16 @@
 """The API messages that streams and transcripts both hold. A lane is the main agent or one subagent."""
 
+import sys
 from collections import Counter
 from collections.abc import Collection
 from typing import TypeVar
 
 from msgspec import Struct, field, structs
 
-from ci_bench.model.session import Message, Session, Spend, ToolCall, first_prompt_of
+from ci_bench.model.session import Message, Session, Spend, ToolCall, first_prompt_of, price_tier_of
 from ci_bench.readers import values
-from ci_bench.readers.agents.claude.usage import SYNTHETIC, api_usage, model_name, price_tier
+from ci_bench.readers.agents.claude.usage import SYNTHETIC, model_name
+from ci_bench.readers.api_usage import anthropic_requests
 from ci_bench.readers.values import Record
 
 T = TypeVar("T")
@@ -17,8 +19,25 @@ _SUBAGENT_TOOLS = ("Agent", "Task")
 _ANSWERING_TOOL = "StructuredOutput"
 
 
+class _Reply(Struct):
+    """The latest reply of a lane. It takes a line for each of its blocks, and results can come between those."""
+
+    id: str
+    key: str
+    prompt: int  # its size in tokens
+    request_id: object
+    is_a_copy: bool  # of one that was read before
+    is_answered: bool = False  # a prompt or a tool's result has come since
+    call_keys: dict[str, str] = field(default_factory=dict)  # by id
+
+    def goes_on_in(self, prompt: int, request_id: object) -> bool:
+        """Some gateways give every reply the same id. Only the size of the prompt then shows a new request."""
+        is_new = self.is_answered and prompt not in (0, self.prompt) and self.prompt > 0
+        return not is_new or (request_id is not None and request_id == self.request_id != self.id)
+
+
 class Messages(Struct):
-    """Everything is keyed by its id, since one API message takes several lines and forks repeat lines."""
+    """Everything has a key that is the same in any file, since forks and side conversations repeat lines."""
 
     requests: dict[str, Spend] = field(default_factory=dict)
     tools: dict[str, ToolCall] = field(default_factory=dict)
@@ -26,61 +45,78 @@ class Messages(Struct):
     compactions: Counter[str] = field(default_factory=Counter)
     parents: dict[str, str] = field(default_factory=dict)  # the lane that started a lane, or made a spawning call
     spawning_calls: dict[str, str] = field(default_factory=dict)  # by lane
-    price_tier: str | None = None
+    latest_replies: dict[str, _Reply] = field(default_factory=dict)  # by lane
+    has_reused_ids: bool = False
 
-    def add_reply(self, key: str, message: Record, lane: str) -> bool:
+    def add_reply(self, id: str, message: Record, lane: str, request_id: object = None) -> bool:
         """Returns whether the line calls a tool whose result the model must still see."""
         usage, model = message.get("usage"), message.get("model")
+        requests = []
         if usage and model != SYNTHETIC:
-            self._add_request(key, values.record(usage), model, lane)
+            requests = anthropic_requests(values.record(usage), model_name(model))
+        reply = self._reply_to_add_to(id, requests[0].usage.prompt if requests else 0, lane, request_id)
+        for index, request in enumerate(requests):
+            request.subagent_share = lane != MAIN_LANE
+            _keep_the_fuller(self.requests, f"{reply.key}\n{index}" if index else reply.key, request)
 
         length, awaits_result = 0, False
         for block in _blocks(message):
             if block.get("type") == "tool_use":
-                length += self._add_call(block, key, lane)
+                length += self._add_call(block, reply, lane)
                 awaits_result |= block.get("name") != _ANSWERING_TOOL
             else:
                 length += values.length(block)
         window = self._window(lane)
-        if key in window:
-            window[key].length += length
+        if reply.key in window:
+            window[reply.key].length += length
         else:
-            window[key] = Message("assistant", length)
+            window[reply.key] = Message("assistant", length)
         return awaits_result
 
-    def _add_request(self, key: str, usage: Record, model: object, lane: str) -> None:
-        known = self.requests.get(key)
-        if known is None:
-            self.requests[key] = Spend(model_name(model), api_usage(usage), subagent_share=lane != MAIN_LANE)
-            self.price_tier = self.price_tier or price_tier(usage)
-        elif values.count(usage.get("output_tokens")) > known.usage.output:  # a reply's first lines hold a placeholder
-            known.usage = api_usage(usage)
+    def _reply_to_add_to(self, id: str, prompt: int, lane: str, request_id: object) -> _Reply:
+        reply = self.latest_replies.get(lane)
+        if reply and reply.id == id:
+            if reply.goes_on_in(prompt, request_id):
+                if prompt:
+                    reply.prompt, reply.is_answered = prompt, False
+                return reply
+            self.has_reused_ids = True
+        key = f"{id}/{prompt}"
+        reply = self.latest_replies[lane] = _Reply(id, key, prompt, request_id, key in self.requests)
+        return reply
 
-    def _add_call(self, block: Record, reply_key: str, lane: str) -> int:
+    def _add_call(self, block: Record, reply: _Reply, lane: str) -> int:
         """Returns the length that the call adds to its reply."""
-        call_id = values.key(block.get("id")) or f"{reply_key}/{len(self.tools)}"
-        if call_id in self.tools:
+        id = key = values.key(block.get("id")) or f"{reply.key}/{len(self.tools)}"
+        if id in reply.call_keys or (reply.is_a_copy and id in self.tools):
             return 0
-        tool = values.name(block.get("name")) or "unknown"
-        checksum, length = values.checksum_and_length(block.get("input"))
-        waits = values.waits(tool, block.get("input"))
-        self.tools[call_id] = ToolCall(tool, checksum, lane=lane, waits=waits, is_the_answer=tool == _ANSWERING_TOOL)
+        if id in self.tools:  # some gateways number the calls anew in each reply
+            key = f"{reply.key}/{id}"
+        reply.call_keys[id] = key
+        tool, arguments = sys.intern(values.name(block.get("name")) or "unknown"), block.get("input")
+        checksum, length = values.checksum_and_length(arguments)
+        waits = values.waits(tool, arguments)
+        self.tools[key] = ToolCall(tool, checksum, lane=lane, waits=waits, is_the_answer=tool == _ANSWERING_TOOL)
         if tool in _SUBAGENT_TOOLS:
-            self.parents[call_id] = lane
+            self.parents[key] = lane
         return length
 
     def add_prompt(self, key: str, message: Record, lane: str) -> None:
-        window, length = self._window(lane), 0
+        window, length, reply = self._window(lane), 0, self.latest_replies.get(lane)
+        if reply:
+            reply.is_answered = True
         for block in _blocks(message):
             if block.get("type") != "tool_result":
                 length += values.length(block)
                 continue
-            call_id = values.key(block.get("tool_use_id")) or key
-            call = self.tools.get(call_id)
+            call_key, content = values.key(block.get("tool_use_id")) or key, block.get("content")
+            if reply:
+                call_key = reply.call_keys.get(call_key, call_key)
+            call = self.tools.get(call_key)
             if call:
                 call.failed = block.get("is_error") is True
-                call.result = values.result_checksum(block.get("content"))
-            window[call_id] = Message("tool", values.length(block.get("content")), call.name if call else None)
+                call.result = values.result_checksum(content)
+            window[call_key] = Message("tool", values.length(content), call.name if call else None)
         if length:
             window[key] = Message("user", length)
 
@@ -88,11 +124,12 @@ class Messages(Struct):
         return self.windows.setdefault((lane, self.compactions.get(lane, 0)), {})
 
     def absorb(self, other: "Messages") -> None:
-        """Add another file's messages. Where both have an id, ours stays."""
-        _add_missing(self.requests, other.requests)
+        """Add another file's messages. What both have counts once."""
+        for key, request in other.requests.items():
+            _keep_the_fuller(self.requests, key, request)
         _add_missing(self.tools, other.tools)
         _add_missing(self.parents, other.parents)
-        self.price_tier = self.price_tier or other.price_tier
+        _add_missing(self.spawning_calls, other.spawning_calls)
         for lane, window in other.windows.items():
             _add_missing(self.windows.setdefault(lane, {}), window)
 
@@ -104,7 +141,7 @@ class Messages(Struct):
             tools=list(self.tools.values()),
             model_calls=len(self.requests),
             first_prompt_tokens=first_prompt_of(self.requests.values()),
-            price_tier=self.price_tier,
+            price_tier=price_tier_of(self.requests.values()),
             subagents=max(len(spawning_calls), len(known_lanes)),
             depth=max(map(self._depth, [*spawning_calls, *known_lanes]), default=0),
             conversations=[list(window.values()) for window in self.windows.values() if window],
@@ -132,11 +169,23 @@ class Messages(Struct):
         ]
 
 
+def reply_of(request_key: str) -> str:
+    """The key of the reply that a request was made for."""
+    return request_key.partition("\n")[0]
+
+
 def _blocks(message: Record) -> list[Record]:
     content = message.get("content")
     if isinstance(content, str):
         return [{"text": content}]
     return values.records(content)
+
+
+def _keep_the_fuller(requests: dict[str, Spend], key: str, request: Spend) -> None:
+    """A reply's first lines hold placeholders. The lane that had the request first keeps it."""
+    known = requests.setdefault(key, request)
+    if known is not request and known.usage != request.usage and request.usage.total > known.usage.total:
+        requests[key] = structs.replace(request, subagent_share=known.subagent_share)
 
 
 def _add_missing(ours: dict[str, T], theirs: dict[str, T]) -> None:

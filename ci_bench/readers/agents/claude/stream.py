@@ -1,17 +1,21 @@
 """What Claude Code and its SDK print: events that end in a result."""
 
+import re
+
 from msgspec import structs
 
 from ci_bench.model.run import Outcome, StoppedBy
-from ci_bench.model.session import Session, Spend, total_usage
+from ci_bench.model.session import Session
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
-from ci_bench.readers.agents.claude.usage import api_usage, model_name, model_totals, price_tier, with_total_cost
+from ci_bench.readers.agents.claude.results import Results
+from ci_bench.readers.agents.claude.usage import gap_in, has_a_guessed_price, model_name
+from ci_bench.readers.api_usage import anthropic_tiers, completed_by
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Digest, Record
 from ci_bench.text import parse
 
-_OWN_USAGE = "model_usage_since_last_result"  # newer versions write it beside the running totals
+_FIRST_VERSION_THAT_COUNTS_ON = [2, 1, 277]  # after a resume
 _STOPS: dict[str | None, StoppedBy] = {  # by `terminal_reason`
     "budget_exhausted": "budget",
     "hook_stopped": "hook",
@@ -28,7 +32,7 @@ class StreamReader:
         self._current: _Stream | None = None
 
     def add(self, record: Record, line: int) -> None:
-        if record.get("type") not in ("system", "assistant", "user", "result"):
+        if record.get("type") not in ("system", "assistant", "user", "result", "stream_event"):
             return
         session_id = values.name(record.get("session_id"))
         if self._current is None:
@@ -54,8 +58,11 @@ class _Stream:
     def __init__(self, header: Session) -> None:
         self._header = header
         self._messages = Messages()
-        self._results: list[Record] = []
-        self._settled_requests = 0  # how many of the requests the last result covers
+        self._results = Results()
+        self._last_result: Record | None = None
+        self._results_seen: set[tuple[str, int]] = set()
+        self._settled_requests = 0  # how many of the requests the totals cover
+        self._started_replies: dict[str, Record] = {}  # by lane
         self._is_finished = False
         self._has_events = False
 
@@ -64,17 +71,15 @@ class _Stream:
         if header.started_at is None:
             header.started_at = parse.time_or_none(record.get("timestamp") or record.get("written_at"))
         if kind == "result":
-            self._results.append(record)
-            self._settled_requests, self._is_finished = len(self._messages.requests), True
+            self._add_result(record)
             return
 
         self._has_events = True
         lane = values.name(record.get("parent_tool_use_id")) or MAIN_LANE
         if kind == "assistant":
-            message = values.required_record(record.get("message"))
-            self._messages.add_reply(values.key(message.get("id")) or str(line), message, lane)
-            if lane == MAIN_LANE:
-                self._is_finished = False
+            self._add_reply(values.required_record(record.get("message")), lane, line)
+        elif kind == "stream_event":
+            self._add_partial_message(values.record(record.get("event")), lane, line)
         elif kind == "user":
             self._messages.add_prompt(str(line), values.required_record(record.get("message")), lane)
         elif record.get("subtype") == "init":
@@ -85,40 +90,57 @@ class _Stream:
         elif record.get("subtype") == "compact_boundary":
             self._messages.compactions[lane] += 1
 
+    def _add_reply(self, message: Record, lane: str, line: int) -> None:
+        self._messages.add_reply(values.key(message.get("id")) or str(line), message, lane)
+        if lane == MAIN_LANE:
+            self._is_finished = False
+
+    def _add_partial_message(self, event: Record, lane: str, line: int) -> None:
+        """Only `message_delta` has the true count of output tokens, which a killed run has nowhere else."""
+        if event.get("type") == "message_start":
+            self._started_replies[lane] = values.record(event.get("message"))
+        elif event.get("type") == "message_delta" and self._started_replies.get(lane, {}).get("id"):
+            self._add_reply(completed_by(self._started_replies[lane], event), lane, line)
+
+    def _add_result(self, result: Record) -> None:
+        header, request_count = self._header, len(self._messages.requests)
+        self._last_result, self._is_finished = result, True
+        identity = (str(Digest().add(result)), request_count)
+        if identity in self._results_seen:  # a log can hold the same output twice
+            return
+        self._results_seen.add(identity)
+        header.duration_ms = (header.duration_ms or 0) + values.count(result.get("duration_ms")) or None
+        if self._results.add(result):
+            self._settled_requests = request_count
+        if has_a_guessed_price(result.get("modelUsage")):
+            header.notes = header.notes | {"guessed_price"}
+
     def session(self) -> Session:
         session = self._messages.described_in(self._header) if self._has_events else self._header
-        unsettled = list(self._messages.requests.values())[self._settled_requests :]
-        if not self._results:
-            return structs.replace(session, outcome="incomplete", spend=unsettled)
+        requests, last = list(self._messages.requests.values()), self._last_result
+        if last is None:
+            return structs.replace(session, outcome="incomplete", spend=requests)
 
-        last = self._results[-1]
+        settled, unsettled = requests[: self._settled_requests], requests[self._settled_requests :]
+        totals = self._results.totals(settled)
+        tiers = anthropic_tiers(values.record(last.get("usage")))
         session = structs.replace(
             session,
             outcome=_outcome(last) if self._is_finished else "incomplete",
-            stopped_by=_stopped_by(last) if self._is_finished and not unsettled else None,
-            spend=self._messages.with_subagent_shares(self._totals()) + unsettled,
-            cumulative=_OWN_USAGE not in last,
-            duration_ms=sum(values.count(result.get("duration_ms")) for result in self._results) or None,
+            stopped_by=_stopped_by(last) if self._is_finished and not (totals and unsettled) else None,
+            spend=self._messages.with_subagent_shares(totals) + unsettled,
+            cumulative=self._results.may_include_earlier_runs and not _starts_again_on_resume(session.agent_version),
+            own_usage=self._results.of_the_main_agent,
             model_calls=session.model_calls or None,
-            price_tier=session.price_tier or price_tier(values.record(last.get("usage"))),
+            price_tier=session.price_tier or next(iter(tiers), None),
+            notes=session.notes | gap_in(totals, settled),
         )
         return _with_subagent_stats(session, values.record(last.get("subagent_stats")))
 
-    def _totals(self) -> list[Spend]:
-        """`modelUsage` and the cost run on across results and resumes. `usage` lacks subagents and side requests."""
-        last = self._results[-1]
-        running = model_totals(last.get("modelUsage"))
-        if _OWN_USAGE in last:
-            own = [item for result in self._results for item in model_totals(result.get(_OWN_USAGE))]
-            if 0 < _tokens(own) < _tokens(running):
-                return own
-        return with_total_cost(running or self._totals_without_models(), values.amount(last.get("total_cost_usd")))
 
-    def _totals_without_models(self) -> list[Spend]:
-        usage = total_usage([api_usage(values.record(result.get("usage"))) for result in self._results])
-        if usage.total:
-            return [Spend(None, usage, requests=None)]
-        return list(self._messages.requests.values())[: self._settled_requests]
+def _starts_again_on_resume(version: str | None) -> bool:
+    numbers = [int(number) for number in re.findall(r"\d{1,9}", version or "")]
+    return bool(numbers) and numbers < _FIRST_VERSION_THAT_COUNTS_ON
 
 
 def _with_subagent_stats(session: Session, stats: Record) -> Session:
@@ -147,7 +169,3 @@ def _stopped_by(result: Record) -> StoppedBy | None:
     if result.get("subtype") == "error_max_budget_usd":
         return "budget"
     return _STOPS.get(values.name(result.get("terminal_reason")))
-
-
-def _tokens(spend: list[Spend]) -> int:
-    return sum(item.usage.total for item in spend)

@@ -6,12 +6,13 @@ from pathlib import Path
 
 from ci_bench import size_limits
 from ci_bench.model.run import Outcome, StoppedBy
-from ci_bench.model.session import Activity, Note, Session
+from ci_bench.model.session import Activity, Note, Session, Spend
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.families import AFTER_ANY_TIME, Checkpoint, Transcript
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
-from ci_bench.readers.agents.claude.usage import model_totals, with_total_cost
+from ci_bench.readers.agents.claude.usage import has_a_guessed_price, is_zeroed, model_totals
 from ci_bench.readers.format import Damage, Source, last_of
+from ci_bench.readers.reconciling import is_clearly_more, tokens_of, with_total_cost
 from ci_bench.readers.values import Record
 from ci_bench.text import parse
 
@@ -22,13 +23,15 @@ class TranscriptReader:
         self._file_lane = _lane_of_file(source.path)
         self._messages = Messages()
         self._checkpoints: list[Checkpoint] = []
-        self._has_main_lane = False
+        self.has_main_lane = False
         self._subagent_lanes: set[str] = set()
         self._subagent_request_times: dict[str, str] = {}
         self._outcome: Outcome = "incomplete"
         self._stopped_by: StoppedBy | None = None
         self._budget_usd: float | None = None  # of the running invocation
         self._total_usd: float = 0  # at the last exit
+        self._earlier_totals: list[Spend] = []  # from before they started again
+        self._side_model: object = None
         self._notes: set[Note] = set()
         self._loaded_tools: set[str] = set()
         self._id_in_totals: str | None = None
@@ -46,12 +49,36 @@ class TranscriptReader:
             self._add_prompt(record, self._note_message(record), line)
         elif kind == "attachment":
             attachment = values.record(record.get("attachment"))
-            if not record.get("isSidechain"):
+            if attachment.get("type") == "model_call":
+                self._add_side_request(record, attachment, line)
+            elif not record.get("isSidechain"):
                 self._add_attachment(attachment)
+        elif kind == "progress":
+            self._add_progress(record, line)
         elif kind == "cost-state":
             self._add_checkpoint(record)
         elif kind == "system" and record.get("subtype") == "compact_boundary":
             self._messages.compactions[values.key(record.get("agentId")) or self._file_lane] += 1
+
+    def _add_side_request(self, record: Record, call: Record, line: int) -> None:
+        """A compaction's request has no reply in the transcript, but two notes: one when sent, one when answered."""
+        sent, came = values.record(call.get("sent")), values.record(call.get("came"))
+        self._side_model = sent.get("model") or self._side_model
+        if came.get("usage"):
+            message = {"id": came.get("requestId"), "model": self._side_model, "usage": came["usage"]}
+            self.add(record | {"type": "assistant", "isSidechain": True, "message": message}, line)
+
+    def _add_progress(self, record: Record, line: int) -> None:
+        """Some versions copy a subagent's messages into their parent's file."""
+        progress = values.record(record.get("data"))
+        copied = progress.get("message")
+        if not isinstance(copied, dict) or copied.get("type") not in ("user", "assistant"):
+            return
+        call = values.key(record.get("parentToolUseID"))
+        lane = values.key(progress.get("agentId")) or call or "sidechain"
+        if call:
+            self._messages.spawning_calls[lane] = call
+        self.add(record | copied | {"isSidechain": True, "agentId": lane}, line)
 
     def _add_attachment(self, attachment: Record) -> None:
         kind = attachment.get("type")
@@ -78,7 +105,7 @@ class TranscriptReader:
         if record.get("isSidechain"):
             lane = values.key(record.get("agentId")) or lane or "sidechain"
         if lane == MAIN_LANE:
-            self._has_main_lane = True
+            self.has_main_lane = True
         else:
             self._subagent_lanes.add(lane)
         return lane
@@ -96,9 +123,10 @@ class TranscriptReader:
 
     def _add_reply(self, record: Record, lane: str, line: int) -> None:
         message = values.required_record(record.get("message"))
-        key = values.key(message.get("id") or record.get("requestId") or record.get("uuid"))
-        key = key or f"{self._source.name}:{line}"
-        awaits_result = self._messages.add_reply(key, message, lane)
+        request_id = record.get("requestId")
+        id = values.key(message.get("id") or request_id or record.get("uuid")) or f"{self._source.name}:{line}"
+        awaits_result = self._messages.add_reply(id, message, lane, request_id)
+        key = self._messages.latest_replies[lane].key
         if lane == MAIN_LANE:
             self._stopped_by = None
         if lane != MAIN_LANE:
@@ -114,13 +142,25 @@ class TranscriptReader:
         self._id_in_totals = values.name(record.get("sessionId")) or self._id_in_totals
         totals = with_total_cost(model_totals(record.get("modelUsage")), values.amount(record.get("totalCostUSD")))
         requests = self._messages.requests
-        if requests and not totals:
-            return  # the messages know better than an empty total
+        if (requests or self._checkpoints) and is_zeroed(totals):
+            return
+        if self._has_started_again(totals):
+            self._earlier_totals = self._checkpoints[-1].totals
+        totals = self._earlier_totals + totals
         self._checkpoints.append(Checkpoint(totals, len(requests), next(reversed(requests), None)))
         self._duration_in_totals = values.count(record.get("totalDuration")) or None
-        if record.get("hasUnknownModelCost"):
+        if record.get("hasUnknownModelCost") or has_a_guessed_price(record.get("modelUsage")):
             self._notes.add("guessed_price")
         self._note_a_spent_budget(sum(item.cost or 0 for item in totals))
+
+    def _has_started_again(self, totals: list[Spend]) -> bool:
+        """Whether the totals have no room for the last ones, beside the requests that have come since."""
+        if not self._checkpoints:
+            return False
+        last = self._checkpoints[-1]
+        since = list(last_of(self._messages.requests, len(self._messages.requests) - last.request_count).values())
+        running = tokens_of(self._earlier_totals + totals)
+        return bool(since) and is_clearly_more(tokens_of(last.totals + since), running)
 
     def _note_a_spent_budget(self, total_usd: float) -> None:
         """No line says that `--max-budget-usd` has ended a run. It applies to each invocation by itself."""
@@ -136,7 +176,7 @@ class TranscriptReader:
         if self._last_message is None and not self._checkpoints:
             return []
         path, last = self._source.path, self._last_message or {}
-        is_a_subagents_file = path is not None and not self._has_main_lane
+        is_a_subagents_file = path is not None and not self.has_main_lane
         session = Session(
             id=values.name(last.get("sessionId")) or self._id_in_totals or (path.stem if path else "unknown"),
             agent="claude-code",
@@ -152,10 +192,10 @@ class TranscriptReader:
             session=damage.noted_in(session),
             messages=self._messages,
             checkpoints=self._checkpoints,
-            has_main_lane=self._has_main_lane,
+            has_main_lane=self.has_main_lane,
             subagent_lanes=self._subagent_lanes,
             subagent_request_times=self._subagent_request_times,
-            spawning_call=_spawning_call(path) if path and is_a_subagents_file else None,
+            spawning_call=_spawning_call(path) if path and is_a_subagents_file and self._file_lane else None,
         )
         return [transcript]
 

@@ -1,9 +1,11 @@
 """What `codex exec --json` prints. It names no model and no time, and leaves subagents out."""
 
+from collections.abc import Iterator
+
 from msgspec import structs
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage
+from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage, spent_since
 from ci_bench.readers import values
 from ci_bench.readers.agents.codex.usage import usage_of
 from ci_bench.readers.format import Damage, Source
@@ -23,7 +25,23 @@ class EventsReader:
             self._invocations[-1].add(record)
 
     def contents(self, damage: Damage) -> list[Session]:
-        return damage.noted_in_last([invocation.session() for invocation in self._invocations])
+        sessions = [invocation.session() for invocation in self._invocations]
+        return damage.noted_in_last(list(_each_with_its_own_spend(sessions)))
+
+
+def _each_with_its_own_spend(sessions: list[Session]) -> Iterator[Session]:
+    """Only within one file is the order known, which alone shows that a lower total is a count that started again."""
+    latest: dict[str, Session] = {}
+    for session in sessions:
+        earlier = latest.get(session.id)
+        if session.usage.total:
+            latest[session.id] = session
+        if earlier is None or earlier == session:
+            yield session
+        elif session.spend and session.usage.covers(earlier.usage):
+            yield structs.replace(session, spend=spent_since(session.spend, earlier.spend or []), cumulative=False)
+        else:
+            yield structs.replace(session, cumulative=False)
 
 
 class _Invocation:
@@ -31,6 +49,7 @@ class _Invocation:
         self._thread_id = thread_id
         self._outcome: Outcome = "incomplete"
         self._usage: Usage | None = None
+        self._running_total = Usage()
         self._tools: dict[str, ToolCall] = {}
         self._conversation: list[Message] = []
 
@@ -41,9 +60,19 @@ class _Invocation:
         elif kind == "turn.failed":
             self._outcome = "error"
         elif kind == "turn.completed":  # a turn is one prompt, and its usage is the whole thread's so far
-            self._outcome, self._usage = "ok", usage_of(record.get("usage"))
+            self._outcome = "ok"
+            self._add_total(usage_of(record.get("usage")))
         elif kind in ("item.started", "item.completed"):
             self._add_item(values.required_record(record.get("item")), is_completed=kind == "item.completed")
+
+    def _add_total(self, total: Usage) -> None:
+        if self._usage is None or total.covers(self._running_total):
+            self._usage = (self._usage or Usage()) + (total - self._running_total)
+        elif total.total:  # the count has started again
+            self._usage += total
+        else:
+            return
+        self._running_total = total
 
     def _add_item(self, item: Record, *, is_completed: bool) -> None:
         kind = item.get("type")

@@ -6,6 +6,7 @@ from msgspec import structs
 
 from ci_bench.model.session import Activity, Message, Role, Session, Spend, ToolCall
 from ci_bench.readers import values
+from ci_bench.readers.agents.codex.counter import Counter
 from ci_bench.readers.agents.codex.families import Step, Thread
 from ci_bench.readers.agents.codex.usage import usage_of
 from ci_bench.readers.format import Damage, Source, last_of
@@ -18,11 +19,31 @@ _ROLES: dict[str | None, Role] = {"assistant": "assistant", "user": "user"}
 _FAILED = re.compile(r'(?:exited with code|Exit code:|"exit_code":) ?[1-9]|^Script failed')
 
 
+class RolloutsReader:
+    """Rollouts can have been joined into one file."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._readers = [RolloutReader(source)]
+
+    def add(self, record: Record, line: int) -> None:
+        if record.get("type") == "session_meta" and self._readers[-1].ends_before(record):
+            self._readers.append(RolloutReader(self._source))
+        self._readers[-1].add(record, line)
+
+    def contents(self, damage: Damage) -> list[Thread]:
+        *earlier, last = self._readers
+        return [thread for reader in earlier for thread in reader.contents(Damage())] + last.contents(damage)
+
+
 class RolloutReader:
     def __init__(self, source: Source) -> None:
         self._thread: Thread | None = None
         self._first_own_ordinal = 0  # a forked subagent starts with a copy of its parent's lines
         self._marks_turns = False  # older versions have no events for a turn's start and end
+        self._counter = Counter(is_a_childs=False)
+        self._tiers: tuple[str, ...] = ()  # of the running turn
+        self._has_only_metas = True
         self._first_time: object = None
         self._last_time: object = None
 
@@ -32,11 +53,21 @@ class RolloutReader:
             return
         if self._thread:
             self._last_time = record.get("timestamp")
+            self._has_only_metas &= record.get("type") == "session_meta"
             self._add_to(self._thread, record, payload)
         elif record.get("type") == "session_meta":
             self._thread = _new_thread(payload)
+            self._counter = Counter(is_a_childs=bool(self._thread.parent_id))
             self._first_own_ordinal = values.count(payload.get("subagent_history_start_ordinal"))
             self._first_time = payload.get("timestamp") or record.get("timestamp")
+
+    def ends_before(self, meta: Record) -> bool:
+        """Whether a `session_meta` line starts another rollout. A fork has copies of its ancestors' lines."""
+        thread = self._thread
+        if thread is None or "ordinal" in meta:
+            return thread is not None and meta["ordinal"] == 0
+        is_a_relatives = parse.lookup(meta, "payload.id") in (thread.session.id, thread.parent_id, thread.root_id)
+        return not (is_a_relatives or (thread.parent_id and self._has_only_metas))
 
     def latest(self, count: int) -> Activity:
         if self._thread is None:
@@ -51,6 +82,7 @@ class RolloutReader:
         session = structs.replace(
             self._thread.session,
             started_at=parse.time_or_none(self._first_time),
+            price_tier=next(iter(self._tiers), None),
             duration_ms=self._thread.session.duration_ms or parse.elapsed_ms(self._first_time, self._last_time),
         )
         return [structs.replace(self._thread, session=damage.noted_in(session))]
@@ -60,18 +92,18 @@ class RolloutReader:
         is_copied = values.count(record.get("ordinal", self._first_own_ordinal)) < self._first_own_ordinal
         if kind == "turn_context":
             session.model = values.name(payload.get("model")) or session.model
+            self._tiers = self._tiers_in(payload)
+            self._counter.is_in_a_new_turn |= not self._marks_turns
         elif event == "token_count":
-            _add_running_total(thread, values.record(payload.get("info")), is_copied)
+            self._add_running_total(thread, values.record(payload.get("info")), is_copied)
+        elif event == "thread_settings_applied":
+            self._tiers = values.tiers(parse.lookup(payload, "thread_settings.service_tier"))
         elif is_copied:
             return
         elif kind == "token_usage_record":
             model = values.name(payload.get("model")) or session.model
             key = values.key(payload.get("response_id")) or f"{session.id}/{len(thread.requests)}"
-            thread.requests[key] = Spend(model, usage_of(payload.get("usage")))
-            session.price_tier = session.price_tier or values.special_tier(payload.get("service_tier"))
-        elif event == "thread_settings_applied":
-            tier = values.special_tier(parse.lookup(payload, "thread_settings.service_tier"))
-            session.price_tier = session.price_tier or tier
+            thread.requests[key] = Spend(model, usage_of(payload.get("usage")), tiers=self._tiers_in(payload))
         elif kind == "response_item":
             self._add_item(thread, payload)
         elif kind == "world_state":
@@ -80,11 +112,27 @@ class RolloutReader:
             session.conversations.append([])
         elif event in ("task_started", "turn_aborted"):
             session.outcome, session.stopped_by, self._marks_turns = "incomplete", None, True
+            self._counter.is_in_a_new_turn = True
         elif event == "task_complete":
             session.outcome = "error" if payload.get("error") else "ok"
             if parse.lookup(payload, "error.codex_error_info") == "session_budget_exceeded":
                 session.stopped_by = "budget"
             session.duration_ms = (session.duration_ms or 0) + values.count(payload.get("duration_ms"))
+
+    def _tiers_in(self, payload: Record) -> tuple[str, ...]:
+        return values.tiers(payload["service_tier"]) if payload.get("service_tier") else self._tiers
+
+    def _add_running_total(self, thread: Thread, info: Record, is_copied: bool) -> None:
+        total = usage_of(info.get("total_token_usage"))
+        used = self._counter.step(total, usage_of(info.get("last_token_usage")))
+        if used is None:
+            return
+        thread.running_total = total
+        if is_copied:
+            return
+        thread.counted += used
+        if not thread.requests:
+            thread.steps.append(Step(total, Spend(thread.session.model, used, tiers=self._tiers)))
 
     def _add_item(self, thread: Thread, item: Record) -> None:
         kind = item.get("type")
@@ -131,23 +179,6 @@ def _add_loaded_tools(session: Session, groups: object) -> None:
     servers = {name for name in names if name.startswith("mcp__")}
     session.loaded_tools = (session.loaded_tools or frozenset()) | (names - servers)
     session.mcp_servers |= {name.removeprefix("mcp__") for name in servers}
-
-
-def _add_running_total(thread: Thread, info: Record, is_copied: bool) -> None:
-    """Events repeat and `last_token_usage` can be false, so a request is counted as a step in the running total."""
-    total, before = usage_of(info.get("total_token_usage")), thread.running_total
-    if not total.total or total == before:
-        return
-    last = usage_of(info.get("last_token_usage"))
-    if thread.parent_id and not before.total and last.total:  # a child's count may start from its parent's
-        used = last
-    elif total.total > before.total:
-        used = total - before
-    else:  # the count has started again
-        used = total
-    thread.running_total = total
-    if not is_copied and not thread.requests:
-        thread.steps.append(Step(total, Spend(thread.session.model, used)))
 
 
 def _call_id(thread: Thread, item: Record) -> str:

@@ -21,6 +21,25 @@ class _Entry(Struct):
     messages: list[Message]
 
 
+class ChatsReader:
+    """Chats can have been joined into one file."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._readers: dict[str | None, ChatReader] = {}  # by session
+        self._current: ChatReader | None = None
+
+    def add(self, record: Record, line: int) -> None:
+        if is_gemini_chat(record, self._source):
+            self._current = self._readers.setdefault(values.key(record["sessionId"]), ChatReader(self._source))
+        if self._current:
+            self._current.add(record, line)
+
+    def contents(self, damage: Damage) -> list[Chat]:
+        readers = self._readers.values()
+        return [chat for each in readers for chat in each.contents(damage if each is self._current else Damage())]
+
+
 class ChatReader:
     def __init__(self, source: Source) -> None:
         self._source = source

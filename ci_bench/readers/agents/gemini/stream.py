@@ -4,6 +4,7 @@ from ci_bench.model.session import Message, Session, Spend, ToolCall
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, outcome_of, usage_of, with_tools
 from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.reconciling import tokens_of
 from ci_bench.readers.values import Record, count
 from ci_bench.text import parse
 
@@ -70,7 +71,9 @@ class _Invocation:
         # `init` names the model that was asked for, and `stats.models` those that answered.
         models = values.record(stats.get("models"))
         totals = [_total(model, values.required_record(used)) for model, used in models.items()]
-        session.spend = totals or [_total(None, stats)]
+        totals = totals or [_total(None, stats)]
+        if tokens_of(totals) >= tokens_of(session.spend or []):  # a crash can add a result of nothing
+            session.spend = totals
 
 
 def _total(model: str | None, stats: Record) -> Spend:
