@@ -8,12 +8,13 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+from ci_bench import measure
 from ci_bench.action.__main__ import main as action_main
 from ci_bench.cli import run as run_command
 from ci_bench.guarding.records import write_record
 
 pytest.register_assert_rewrite("tests.support")
-from tests.support.data import ordinary  # noqa: E402
+from tests.support.data import ordinary, write_lines  # noqa: E402, write_lines
 from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
 from tests.support.http import serve  # noqa: E402
 from tests.support.store_contract import add  # noqa: E402
@@ -157,3 +158,12 @@ def learnt(github):
 @pytest.fixture
 def no_pauses(monkeypatch):
     monkeypatch.setattr("time.sleep", lambda seconds: None)
+
+
+@pytest.fixture
+def measured(tmp_path):
+    def one_run(*records, **options):
+        [run] = measure(write_lines(tmp_path / "S.jsonl", records), **options)
+        return run
+
+    return one_run

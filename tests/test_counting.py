@@ -20,15 +20,6 @@ from tests.support.data import (
 )
 
 
-@pytest.fixture
-def measured(tmp_path):
-    def one_run(*records, **options):
-        [run] = measure(write_lines(tmp_path / "S.jsonl", records), **options)
-        return run
-
-    return one_run
-
-
 def subagent(tmp_path, name, *records):
     lines = [record | {"isSidechain": True, "agentId": name} for record in records]
     return write_lines(tmp_path / f"S/subagents/agent-{name}.jsonl", lines)

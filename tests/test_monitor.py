@@ -145,3 +145,22 @@ def test_a_failure_has_a_cause_without_the_url(monitor, status, cause):
     with open_monitor(monitor.url, None) as history, pytest.raises(HistoryError) as raised:
         history.read(Query())
     assert raised.value.cause.endswith(cause) and "127.0.0.1" not in raised.value.cause
+
+
+@pytest.mark.parametrize(
+    ("events", "outcome"),
+    [
+        ({"UserPromptSubmit": 1, "Stop": 1}, "ok"),
+        ({"UserPromptSubmit": 1, "PreToolUse": 3}, "incomplete"),
+        ({"UserPromptSubmit": 1, "APIError": 1}, "error"),
+        ({"UserPromptSubmit": 2, "Stop": 1}, None),
+        ({"Stop": 4}, None),
+    ],
+    ids=["answered", "killed or at its turn limit", "refused", "partly answered", "imported"],
+)
+def test_a_completed_session_is_ok_only_if_its_events_show_that(cli, monitor, events, outcome):
+    counts = [{"event_type": name, "count": count} for name, count in events.items()]
+    stats = recorded("stats-hooks-plain") | {"events_by_type": counts}
+    monitor.fault = lambda request: (200, stats) if request.path.endswith(f"{PLAIN}/stats") else None
+    report = cli("check", PLAIN, "--monitor", monitor.url, "--json").json
+    assert report["runs"][0]["run"]["outcome"] == outcome

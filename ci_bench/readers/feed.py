@@ -80,15 +80,13 @@ class Feed:
     def _hold(self, text: bytearray, data: bytes) -> None:
         was_short = len(text) < _START_BYTES
         text += data
-        if self._router.has_a_line_of_json or (
-            was_short and len(text) >= _START_BYTES and not self._may_be_a_table(text)
-        ):
+        if self._router.is_json or (was_short and len(text) >= _START_BYTES and not self._may_be_a_table(text)):
             self._text = None
         elif len(text) > size_limits.DOCUMENT_CHARS:
             raise document_too_large(self._source.name)
 
     def _may_be_a_table(self, text: bytearray) -> bool:
-        if self._router.has_a_line_of_json or self._source.options.format not in (None, registry.CSV):
+        if self._router.is_json:
             return False
         return table.recognises(_decoded(text[:_START_BYTES]), self._source)
 
@@ -117,12 +115,12 @@ class Feed:
         kind = UnreadSpend if unread or broken_lines else NotASession
         if readings:
             problem = f"it holds no {readings[0].format.name} messages or totals"
-        elif broken_lines and not self._router.has_a_line_of_json:
+        elif broken_lines and not self._router.is_json:
             kind = CutOff
             problem = f"the JSON at line {broken_lines[0]} is cut off or damaged; the agent may have been killed"
-        elif self._router.has_a_line_of_json and self._source.options.plain_messages:
+        elif self._router.is_json and self._source.options.plain_messages:
             problem = "neither an agent's file nor a list of {role, content}"
-        elif self._router.has_a_line_of_json:
+        elif self._router.is_json:
             has = f", though it has {named(unread)}" if unread else ""
             problem = (
                 f"the JSON is in no recognised format{has}; "

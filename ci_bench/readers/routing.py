@@ -86,7 +86,7 @@ class Router:
         self._current: Reading | None = None
         self._latest_strays: deque[tuple[int, Record, _Strays]] = deque()
         self._strays, self._strays_after_text = _Strays(source), _Strays(source)
-        self.has_a_line_of_json = False
+        self.is_json = False  # a record has begun a line, or has shown its format
         if source.options.format:
             format = registry.format_named(source.options.format, source)
             self._start(format._replace(keeps=registry.RUNS.keeps))
@@ -97,9 +97,10 @@ class Router:
             reading = self._current
             if reading is None or not reading.format.keeps(record, source):
                 reading = self._reading_for(line, record)
-            if reading:
+                if reading is None:
+                    continue
                 self._current = reading
-                reading.add(line, record)
+            reading.add(line, record)
 
     def readings(self) -> list[Reading]:
         """Those that count, the one that took the last record last. Beside an agent's output, a loose log does not."""
@@ -122,8 +123,8 @@ class Router:
         return fields
 
     def _reading_for(self, line: int, record: Record) -> Reading | None:
-        is_first, follows_text = not self.has_a_line_of_json, self._scanner.follows_text
-        self.has_a_line_of_json |= not follows_text
+        is_first, follows_text = not self.is_json, self._scanner.follows_text
+        self.is_json |= not follows_text
         for reading in self._readings:
             if reading.format.keeps(record, self._source):
                 return reading
@@ -152,6 +153,7 @@ class Router:
         """A format's first records need not bear its marks."""
         reading = self._current = Reading(format, self._source)
         self._readings.append(reading)
+        self.is_json = True
         earlier, self._latest_strays = self._latest_strays, deque()
         for line, record, strays in earlier:
             if format is not registry.RUNS and format.keeps(record, self._source):

@@ -9,11 +9,11 @@ from collections.abc import Iterator
 import msgspec
 
 from ci_bench import size_limits
+from ci_bench.errors import NotASession
 from ci_bench.readers.scanner import Numbered, Scanner
-from ci_bench.readers.values import Record
 from ci_bench.text.files import document_too_large, line_too_long
 
-_parse_record = msgspec.json.Decoder(Record).decode
+_parse_record = msgspec.json.Decoder(dict).decode
 
 
 class Splitter:
@@ -21,6 +21,7 @@ class Splitter:
         self.scanner = Scanner(name)
         self._name = name
         self._unfinished_line = bytearray()
+        self._may_be_json = False
 
     def add(self, data: bytes, *, is_last: bool = False) -> Iterator[Numbered]:
         """A line is parsed once its line break has come."""
@@ -43,6 +44,7 @@ class Splitter:
 
     def _finished_lines(self, data: bytes, is_last: bool) -> bytes:
         end = len(data) if is_last else data.rfind(b"\n") + 1
+        self._may_be_json = self._may_be_json or b"{" in data
         first_line_end = data.find(b"\n") + 1 or len(data)
         self._check_length(self._unfinished_line[:80] + data[:80], len(self._unfinished_line) + first_line_end)
         if not end and not is_last:
@@ -54,8 +56,10 @@ class Splitter:
 
     def _check_length(self, start: bytearray, length: int) -> None:
         """An array on one line is a whole document."""
-        if not start.lstrip(b"\xef\xbb\xbf \t").startswith(b"["):
-            if length > size_limits.LINE_CHARS:
-                raise line_too_long(self._name, self.scanner.line)
-        elif length > size_limits.DOCUMENT_CHARS:
-            raise document_too_large(self._name)
+        if start.lstrip(b"\xef\xbb\xbf \t").startswith(b"["):
+            if length > size_limits.DOCUMENT_CHARS:
+                raise document_too_large(self._name)
+        elif length > size_limits.LINE_CHARS:
+            if not self._may_be_json:
+                raise NotASession(f"{self._name}: no session: it is neither JSON nor a table")
+            raise line_too_long(self._name, self.scanner.line)

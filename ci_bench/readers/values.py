@@ -9,14 +9,16 @@ import json
 import re
 import zlib
 
+import msgspec
+
 from ci_bench import size_limits
 from ci_bench.text import parse
 
 Record = dict[str, object]
 
-_COMPACT = json.JSONEncoder(separators=(",", ":"), ensure_ascii=False, check_circular=False, sort_keys=True)
+_encode_sorted = msgspec.json.Encoder(order="sorted").encode
 # What differs each time that a command is run: its duration, and the ids that Codex and Gemini CLI wrap its output in.
-_DIFFERS_EACH_TIME = re.compile(r"\d+\.\d+ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
+_DIFFERS_EACH_TIME = re.compile(r"[0-9]++\.[0-9]++ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
 _WRAPPING_CHARS = 80
 _SPECIAL_TIERS = ("fast", "ultrafast", "priority", "flex", "batch", "scale", "us")
 _STANDARD_TIERS = ("standard", "default", "auto", "on_demand", "global", "not_available")
@@ -114,8 +116,15 @@ def checksum_and_length(arguments: object) -> tuple[int, int]:
     if isinstance(arguments, dict) and "command" in arguments:
         # An agent words a command's description anew on each retry.
         arguments = {name: value for name, value in arguments.items() if name != "description"}
-    text = arguments if isinstance(arguments, str) else _COMPACT.encode(arguments)
+    text = arguments if isinstance(arguments, str) else _compact_json(arguments)
     return zlib.crc32(text.encode("utf-8", "surrogatepass")), length(text)
+
+
+def _compact_json(value: object) -> str:
+    try:
+        return _encode_sorted(value).decode()
+    except UnicodeError:  # half an emoji
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
 
 
 def waits(tool: str, arguments: object) -> bool:

@@ -1,7 +1,7 @@
 """The API messages that streams and transcripts both hold. A lane is the main agent or one subagent."""
 
 import sys
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection
 from typing import TypeVar
 
@@ -27,6 +27,7 @@ class _Reply(Struct):
     prompt: int  # its size in tokens
     request_id: object
     is_a_copy: bool  # of one that was read before
+    usage: object = None  # as its last line has it
     is_answered: bool = False  # a prompt or a tool's result has come since
     call_keys: dict[str, str] = field(default_factory=dict)  # by id
 
@@ -41,7 +42,8 @@ class Messages(Struct):
 
     requests: dict[str, Spend] = field(default_factory=dict)
     tools: dict[str, ToolCall] = field(default_factory=dict)
-    windows: dict[tuple[str, int], dict[str, Message]] = field(default_factory=dict)  # by lane and compaction
+    # By lane and compaction.
+    windows: dict[tuple[str, int], dict[str, Message]] = field(default_factory=lambda: defaultdict(dict))
     compactions: Counter[str] = field(default_factory=Counter)
     parents: dict[str, str] = field(default_factory=dict)  # the lane that started a lane, or made a spawning call
     spawning_calls: dict[str, str] = field(default_factory=dict)  # by lane
@@ -50,14 +52,11 @@ class Messages(Struct):
 
     def add_reply(self, id: str, message: Record, lane: str, request_id: object = None) -> bool:
         """Returns whether the line calls a tool whose result the model must still see."""
-        usage, model = message.get("usage"), message.get("model")
-        requests = []
-        if usage and model != SYNTHETIC:
-            requests = anthropic_requests(values.record(usage), model_name(model))
-        reply = self._reply_to_add_to(id, requests[0].usage.prompt if requests else 0, lane, request_id)
-        for index, request in enumerate(requests):
-            request.subagent_share = lane != MAIN_LANE
-            _keep_the_fuller(self.requests, f"{reply.key}\n{index}" if index else reply.key, request)
+        reply = self.latest_replies.get(lane)
+        if reply is None or reply.id != id or reply.usage != message.get("usage"):  # most lines only repeat it
+            reply = self._add_usage(id, message, lane, request_id)
+        elif reply.usage:
+            reply.is_answered = False
 
         length, awaits_result = 0, False
         for block in _blocks(message):
@@ -72,6 +71,18 @@ class Messages(Struct):
         else:
             window[reply.key] = Message("assistant", length)
         return awaits_result
+
+    def _add_usage(self, id: str, message: Record, lane: str, request_id: object) -> _Reply:
+        usage, model = message.get("usage"), message.get("model")
+        requests = []
+        if usage and model != SYNTHETIC:
+            requests = anthropic_requests(values.record(usage), model_name(model))
+        reply = self._reply_to_add_to(id, requests[0].usage.prompt if requests else 0, lane, request_id)
+        reply.usage = usage
+        for index, request in enumerate(requests):
+            request.subagent_share = lane != MAIN_LANE
+            _keep_the_fuller(self.requests, f"{reply.key}\n{index}" if index else reply.key, request)
+        return reply
 
     def _reply_to_add_to(self, id: str, prompt: int, lane: str, request_id: object) -> _Reply:
         reply = self.latest_replies.get(lane)
@@ -121,7 +132,7 @@ class Messages(Struct):
             window[key] = Message("user", length)
 
     def _window(self, lane: str) -> dict[str, Message]:
-        return self.windows.setdefault((lane, self.compactions.get(lane, 0)), {})
+        return self.windows[lane, self.compactions.get(lane, 0)]
 
     def absorb(self, other: "Messages") -> None:
         """Add another file's messages. What both have counts once."""
@@ -131,7 +142,7 @@ class Messages(Struct):
         _add_missing(self.parents, other.parents)
         _add_missing(self.spawning_calls, other.spawning_calls)
         for lane, window in other.windows.items():
-            _add_missing(self.windows.setdefault(lane, {}), window)
+            _add_missing(self.windows[lane], window)
 
     def described_in(self, session: Session, known_lanes: Collection[str] = ()) -> Session:
         """The session with what the messages tell. `known_lanes` are subagents whose own messages were seen."""

@@ -33,8 +33,10 @@ class Counter:
             self._latest.remove(total - last)
             return last
         is_a_start = total == last
-        if total in self._passed and not (is_a_start and self.is_in_a_new_turn):
-            return None
+        if total in self._passed:
+            if not (is_a_start and self.is_in_a_new_turn):
+                return None
+            self._latest.clear()  # the same work is being done again
         if is_a_start or (self._is_a_childs and last.total and not self._latest):  # a child may go on from its parent
             return last
         below = [each for each in self._latest if total.total > each.total and total.output >= each.output]
