@@ -1,6 +1,7 @@
-"""The files of a repository that each agent reads when it starts in its root, as measured with the real CLIs.
+"""The files of a repository that each agent reads when it starts in its root.
 
-docs/setup.md has the same table, with the versions.
+The first four were measured with the real CLIs, and the others are as their manuals say.
+docs/setup.md has the same table.
 """
 
 from typing import NamedTuple
@@ -53,5 +54,30 @@ AGENTS = {
         model_keys=("model",),
         servers_key="mcp",
         more_instructions_key="instructions",
+    ),
+    "copilot-cli": AgentFiles(
+        instructions=((".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md"),),
+        settings=(".mcp.json", ".github/copilot/settings.json"),
+        model_keys=("model",),
+        servers_key="mcpServers",
+        import_depth=2,  # at least; its manual names no limit
+        own_folder=".github/instructions/",
+    ),
+    "qwen-code": AgentFiles(
+        instructions=(("QWEN.md", "AGENTS.md", ".qwen/QWEN.local.md"),),
+        settings=(".qwen/settings.json",),
+        model_keys=("model.name",),
+        servers_key="mcpServers",
+        rules_folder=".qwen/rules/",
+        import_depth=5,
+        more_instructions_key="context.fileName",
+        own_folder=".qwen/",
+    ),
+    "pi": AgentFiles(
+        instructions=(("AGENTS.md",), ("CLAUDE.md",)),
+        settings=(".pi/settings.json",),
+        model_keys=("defaultModel",),
+        servers_key="",  # it has no MCP
+        own_folder=".pi/",
     ),
 }

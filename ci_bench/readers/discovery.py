@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec import Struct, field
 
 from ci_bench import size_limits
-from ci_bench.readers.homes import HOMES, Home, Owner, is_a_session_file
+from ci_bench.readers.homes import HOMES, Home, Owner, OwnerOf, gh_aw_logs, gh_aw_owner, is_a_session_file
 from ci_bench.readers.paths import files_under
 from ci_bench.readers.values import Record
 from ci_bench.text.parse import time_or_none
@@ -55,10 +55,14 @@ class Discovery(Struct):
 
 def discover(window: Window) -> Discovery:
     found = Discovery()
-    for home in HOMES:
-        for folder in _folders_of(home, window.environ):
-            _search(found, folder, home, window)
+    # An agent that has two variables is listed twice, with the same usual folder.
+    searches = {(folder, home.owner): home for home in HOMES for folder in _folders_of(home, window.environ)}
+    for (folder, _), home in searches.items():
+        _search(found, folder, home, window)
     found.outputs = [SessionFile(path, size) for path in _outputs(window) if (size := _size_if_written(path, window))]
+
+    if not found.files:  # the firewall logs the same requests as the agent, and under other ids
+        _search_gh_aw(found, window)
 
     # Beside a session of this job's own, an older one has only been copied here, as from a cache.
     dated_now = [each for each in found.transcripts if not each.is_dated_earlier]
@@ -74,10 +78,18 @@ def _search(found: Discovery, folder: Path, home: Home, window: Window) -> None:
     for path in files_under(folder, unreadable):
         try:
             if is_a_session_file(home, folder, path):
-                _add_if_ours(found, path, home, window)
+                _add_if_ours(found, path, home.owner, window)
         except OSError:
             unreadable.append(str(path))
     found.unreadable += [name for name in unreadable if not os.path.islink(name)]  # noqa: PTH114 - no agent writes one
+
+
+def _search_gh_aw(found: Discovery, window: Window) -> None:
+    for path in gh_aw_logs(window.environ):
+        try:
+            _add_if_ours(found, path, gh_aw_owner, window)
+        except OSError:
+            found.unreadable.append(str(path))
 
 
 def _outputs(window: Window) -> Iterator[Path]:
@@ -127,11 +139,11 @@ def _size_if_written(path: Path, window: Window) -> int | None:
     return None
 
 
-def _add_if_ours(found: Discovery, path: Path, home: Home, window: Window) -> None:
+def _add_if_ours(found: Discovery, path: Path, owner_of: OwnerOf, window: Window) -> None:
     size = _size_if_written(path, window)
     if not size:
         return
-    owners = ((home.owner(record, path, window.workspace), record) for record, _ in _records(path))
+    owners = ((owner_of(record, path, window.workspace), record) for record, _ in _records(path))
     owner, first = next((pair for pair in owners if pair[0]), (None, {}))
     if owner and owner.is_in_the_workspace:
         found.transcripts.append(_with_its_earlier_part(SessionFile(path, size), owner, first, window))
@@ -145,7 +157,8 @@ def _with_its_earlier_part(file: SessionFile, owner: Owner, first: Record, windo
         return file._replace(earlier_bytes=window.sizes[str(file.path)])
     taken_at = window.taken.get(owner.session, 0)
     since = max(math.floor(window.since), taken_at)  # some files have whole seconds
-    if (_time_of(first) or since) >= since or file.path.suffix == ".json":
+    is_all_new = (_time_of(first) or since) >= since and not owner.is_a_fork
+    if is_all_new or file.path.suffix == ".json":
         return file
 
     earlier_bytes, is_earlier = 0, True
