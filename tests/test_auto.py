@@ -10,7 +10,7 @@ import pytest
 
 from ci_bench import measure
 from tests.support.agents import as_written_now, plant
-from tests.support.data import NORMAL, RECORDINGS, costing, final, write_lines
+from tests.support.data import NORMAL, RECORDINGS, SOURCES, costing, final, read_lines, write_lines
 from tests.support.github import BASE_SHA, commit_all, pull
 from tests.support.store_contract import add
 
@@ -350,3 +350,87 @@ def test_a_named_log_beside_auto_is_taken_again_only_once_it_has_grown(gate, tmp
     assert gate(session=f"auto\n{log}").outputs["verdict"] == "No agent ran"
     write_lines(log, [step, step | {"cost_usd": 500}])
     assert float(gate(session=f"auto\n{log}").outputs["cost-usd"]) >= 500
+
+
+# A recording, and where its agent keeps it.
+COPILOT = ("copilot/b_resumed/session-state/*/events.jsonl", ".copilot/session-state/id/events.jsonl")
+QWEN = ("qwen/a_subagent/chats/*.jsonl", ".qwen/projects/demo/chats/id.jsonl")
+PI = ("pi/a_anthropic/session.jsonl", ".pi/agent/sessions/--demo--/id.jsonl")
+GH_AW_LOG = SOURCES / "gh-aw/a_anthropic/api-proxy-logs/token-usage.jsonl"
+
+
+def write_now(path, records, cwd, earlier=0):
+    """The first `earlier` records are dated an hour ago."""
+    dates = [AN_HOUR_AGO] * earlier + [None] * (len(records) - earlier)
+    dated = (as_written_now(json.dumps(record), cwd, date) for record, date in zip(records, dates, strict=True))
+    return write_lines(path, map(json.loads, dated))
+
+
+def recorded(pattern):
+    [path] = SOURCES.glob(pattern)
+    return read_lines(path)
+
+
+@pytest.mark.parametrize(("pattern", "place"), [COPILOT, QWEN, PI])
+def test_further_agents_are_found_in_this_workspace_only(gate, tmp_path, pattern, place):
+    write_now(tmp_path / "home" / place, recorded(pattern), tmp_path / "elsewhere")
+    assert "1 session file of agents that worked outside" in gate(mode="measure").log
+    file = write_now(tmp_path / "home" / place, recorded(pattern), tmp_path / "workspace")
+    [named], [found] = measure(file), runs_in(gate())
+    assert [found.get(name) for name in FIGURES] == [getattr(named, name) for name in FIGURES]
+    assert found.get("notes") == named.notes
+
+
+@pytest.mark.parametrize(
+    ("pattern", "variable", "place"),
+    [
+        (COPILOT[0], "COPILOT_HOME", "session-state/id/events.jsonl"),
+        (QWEN[0], "QWEN_HOME", "projects/demo/chats/id.jsonl"),
+        (QWEN[0], "QWEN_RUNTIME_DIR", "projects/demo/chats/id.jsonl"),
+        (PI[0], "PI_CODING_AGENT_DIR", "sessions/--demo--/id.jsonl"),
+        (PI[0], "PI_CODING_AGENT_SESSION_DIR", "id.jsonl"),
+    ],
+)
+def test_a_further_agents_home_that_was_moved(gate, tmp_path, pattern, variable, place):
+    write_now(tmp_path / "moved" / place, recorded(pattern), tmp_path / "workspace")
+    assert len(runs_in(gate(environ={variable: tmp_path / "moved"}))) == 1
+
+
+@pytest.mark.parametrize(("source", "earlier", "new_tokens"), [(COPILOT, 14, 12590), (QWEN, 8, 53793), (PI, 7, 19971)])
+def test_of_a_further_agents_resumed_session_only_the_new_part_counts(gate, tmp_path, source, earlier, new_tokens):
+    pattern, place = source
+    write_now(tmp_path / "home" / place, recorded(pattern), tmp_path / "workspace", earlier)
+    [found] = runs_in(gate())
+    assert found["total_tokens"] == new_tokens and "continued" in found["notes"]
+
+
+def test_what_a_fork_of_pis_has_copied_is_left_out(gate, tmp_path):
+    header, *entries = recorded(PI[0])
+    header = json.loads(as_written_now(json.dumps(header | {"parentSession": "parent.jsonl"}), tmp_path / "workspace"))
+    file = write_now(tmp_path / "home" / PI[1], entries, tmp_path / "workspace", earlier=6)
+    write_lines(file, [header, *read_lines(file)])
+    assert runs_in(gate())[0]["total_tokens"] == 19971
+
+
+@pytest.fixture
+def agentic_workflow(tmp_path):
+    """Its firewall has written two copies of its log. Returns its variables."""
+    for folder in ("logs", "audit"):
+        path = tmp_path / "gh-aw/sandbox/firewall" / folder / "api-proxy-logs/token-usage.jsonl"
+        write_now(path, read_lines(GH_AW_LOG), tmp_path)
+    workflow = "acme/shop/.github/workflows/triage.lock.yml@refs/heads/main"
+    return {"GH_AW_TMP_DIR": tmp_path / "gh-aw", "GITHUB_WORKFLOW_REF": workflow}
+
+
+def test_an_agentic_workflows_log_counts_once(gate, agentic_workflow):
+    assert [run["total_tokens"] for run in runs_in(gate(environ=agentic_workflow))] == [37829]
+
+
+def test_another_workflow_leaves_that_log_alone(gate, agentic_workflow):
+    environ = agentic_workflow | {"GITHUB_WORKFLOW_REF": "acme/shop/.github/workflows/review.yml@refs/heads/main"}
+    assert gate(environ=environ).outputs["verdict"] == "No agent ran"
+
+
+def test_the_firewalls_log_gives_way_to_the_agents_own_session(agent, gate, agentic_workflow):
+    agent("claude/a_simple")
+    assert [run["agent"] for run in runs_in(gate(environ=agentic_workflow))] == ["claude-code"]

@@ -57,7 +57,7 @@ AGENTS = {
     ),
     "copilot-cli": AgentFiles(
         instructions=((".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md"),),
-        settings=(".mcp.json", ".github/copilot/settings.json"),
+        settings=(".mcp.json", ".github/copilot/settings.json", ".github/copilot/settings.local.json"),
         model_keys=("model",),
         servers_key="mcpServers",
         import_depth=2,  # at least; its manual names no limit

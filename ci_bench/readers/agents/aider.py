@@ -3,7 +3,7 @@
 from ci_bench.model.run import Outcome
 from ci_bench.model.session import Session, Spend, Usage
 from ci_bench.readers import values
-from ci_bench.readers.agents.totals import stated_cost, with_total_cost
+from ci_bench.readers.agents.totals import stated_cost, with_higher_cost
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text import parse
@@ -48,7 +48,7 @@ class _Launch:
             self._outcome = "error" if self._awaits_a_reply else "ok"
 
     def session(self) -> Session:
-        spend, notes = with_total_cost(list(self._requests), self._total_cost)
+        spend, notes = with_higher_cost(list(self._requests), self._total_cost)
         return Session(
             id=str(self._digest),
             agent="aider",

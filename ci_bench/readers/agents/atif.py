@@ -8,9 +8,10 @@ from msgspec import structs
 
 from ci_bench.model.session import Note, Session, Spend, Usage
 from ci_bench.readers import values
-from ci_bench.readers.agents.litellm import litellm_tiers, litellm_usage
+from ci_bench.readers.agents.litellm import litellm_usage
 from ci_bench.readers.agents.totals import cost_of_all, stated_cost, with_total
 from ci_bench.readers.agents.work import MAIN, Work, share_of
+from ci_bench.readers.api_usage import anthropic_tiers
 from ci_bench.readers.format import Damage, Part, Source
 from ci_bench.readers.reconciling import is_clearly_more, tokens_of
 from ci_bench.readers.values import Digest, Record, count
@@ -243,7 +244,7 @@ def _add_step(work: Work, step: Record) -> None:
         usage = _usage(
             details, metrics.get("prompt_tokens"), metrics.get("completion_tokens"), metrics.get("cached_tokens")
         )
-        work.add_request(Spend(model, usage, requests or 1, cost, share_of(lane), litellm_tiers(details)))
+        work.add_request(Spend(model, usage, requests or 1, cost, share_of(lane), anthropic_tiers(details)))
 
     if step.get("source") == "agent":
         work.add_message("assistant", step.get("message"), lane)

@@ -11,7 +11,7 @@ from msgspec import Struct
 from ci_bench.model.session import Note, Session, Spend, Usage, first_prompt_of
 from ci_bench.readers import values
 from ci_bench.readers.agents.overlap import groups_sharing_a_key
-from ci_bench.readers.agents.totals import cost_of_all, stated_cost, with_total, with_total_cost
+from ci_bench.readers.agents.totals import cost_of_all, stated_cost, with_higher_cost, with_total
 from ci_bench.readers.api_usage import with_cache_taken_out
 from ci_bench.readers.format import Damage, Part, Source
 from ci_bench.readers.reconciling import is_clearly_more
@@ -186,7 +186,7 @@ def _session_of_a_log(copies: list[UsageFile]) -> Session:
     copies = sorted(copies, key=_first_time)
     requests = list({id: each for copy in copies for id, each in copy.requests.items()}.values())
     listed, notes = _spend(requests)
-    spend, cost_notes = with_total_cost(listed, _running_total(requests))
+    spend, cost_notes = with_higher_cost(listed, _running_total(requests))
     fullest = max(copies, key=lambda copy: len(copy.requests)).session
     session = Session(id=copies[0].session.id, agent=_AGENT, outcome=fullest.outcome, spend=spend)
     session.model_calls, session.notes = len(requests), fullest.notes | notes | cost_notes

@@ -16,7 +16,3 @@ def litellm_usage(usage: Record) -> Usage:
         cache_write_1h=count(writes.get("ephemeral_1h_input_tokens")),
         web_searches=count(values.record(usage.get("server_tool_use")).get("web_search_requests")),
     )
-
-
-def litellm_tiers(usage: Record) -> tuple[str, ...]:
-    return values.tiers(usage.get("speed"), usage.get("service_tier"), usage.get("inference_geo"))

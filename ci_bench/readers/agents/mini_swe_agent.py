@@ -3,9 +3,10 @@
 from ci_bench.model.run import Outcome
 from ci_bench.model.session import Session, Spend
 from ci_bench.readers import values
-from ci_bench.readers.agents.litellm import litellm_tiers, litellm_usage
-from ci_bench.readers.agents.totals import stated_cost, with_total_cost
+from ci_bench.readers.agents.litellm import litellm_usage
+from ci_bench.readers.agents.totals import stated_cost, with_higher_cost
 from ci_bench.readers.agents.work import Work
+from ci_bench.readers.api_usage import anthropic_tiers
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text.parse import lookup
@@ -40,7 +41,7 @@ def _session(trajectory: Record) -> Session:
 
     session, totals = work.session(str(Digest().add(trajectory))), values.record(info.get("model_stats"))
     cost = stated_cost(totals.get("instance_cost"))
-    session.spend, notes = with_total_cost(session.spend or [], cost)
+    session.spend, notes = with_higher_cost(session.spend or [], cost)
     session.notes |= notes
     # The agent counts a request before it is made, so a run that fails has one more than it got replies.
     if count(totals.get("api_calls")) > len(work.requests) + (work.outcome != "ok"):
@@ -74,7 +75,7 @@ def _add_reply(work: Work, message: Record, extra: Record) -> None:
     if not isinstance(response, dict):
         response = message  # with the Responses API, the message is the response itself
     usage = values.record(response.get("usage"))
-    tiers = litellm_tiers(usage) or litellm_tiers(response)
+    tiers = anthropic_tiers(usage) or anthropic_tiers(response)
     model, cost = values.name(response.get("model")), stated_cost(extra.get("cost"))
     work.add_request(Spend(model, litellm_usage(usage), cost=cost, tiers=tiers))
     work.add_message("assistant", message.get("content") or message.get("output"))

@@ -83,7 +83,9 @@ def may_be_qwen_event(record: Record, source: Source) -> bool:
         return False
     if kind == "result":
         return "subtype" in record
-    return kind in ("assistant", "user", "stream_event") or is_qwen_event(record, source)
+    if record.get("subtype") == "init":
+        return is_qwen_event(record, source)
+    return kind in ("system", "assistant", "user", "stream_event")
 
 
 def is_qwen_chat(record: Record, source: Source) -> bool:

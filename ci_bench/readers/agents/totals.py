@@ -2,9 +2,9 @@
 
 from msgspec import structs
 
-from ci_bench.model.session import Note, Spend, Usage, total_usage
+from ci_bench.model.session import Note, Spend, usage_in
 from ci_bench.readers import values
-from ci_bench.readers.reconciling import is_clearly_more, reconciled, tokens_of
+from ci_bench.readers.reconciling import is_clearly_more, reconciled, tokens_of, with_total_cost
 
 _ROUNDING_USD = 1e-6
 
@@ -22,7 +22,7 @@ def beyond(requests: list[Spend], total: Spend) -> list[Spend]:
     """The tokens of the total that the requests lack, as one entry without a cost. Empty if there are none."""
     if total.usage.total <= tokens_of(requests):
         return []
-    listed = total_usage([request.usage for request in requests])
+    listed = usage_in(requests)
     rest = total.usage - listed
     # A total that names no cache writes has them in its input.
     uncached = max(0, total.usage.prompt - listed.prompt - rest.cache_read - rest.cache_write)
@@ -34,11 +34,11 @@ def beyond(requests: list[Spend], total: Spend) -> list[Spend]:
 def with_total(requests: list[Spend], total: Spend) -> tuple[list[Spend], set[Note]]:
     """For a total that should cover the same as the requests. Of tokens and of costs, the higher figure counts."""
     _, token_notes = reconciled(requests, [total])
-    spend, cost_notes = with_total_cost(requests + beyond(requests, total), total.cost)
+    spend, cost_notes = with_higher_cost(requests + beyond(requests, total), total.cost)
     return spend, token_notes | cost_notes
 
 
-def with_total_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend], set[Note]]:
+def with_higher_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend], set[Note]]:
     """What the total has over the requests goes to those without a cost. If all have one, the two disagree."""
     listed = cost_of_all(spend)
     if not total:
@@ -52,8 +52,8 @@ def with_total_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend
     if not is_clearly_more(total, listed):
         return spend, set()
     if not listed:
-        return [*spend, Spend(None, Usage(), None, total)], set()
-    return [structs.replace(item, cost=(item.cost or 0) * total / listed) for item in spend], {"totals_differ"}
+        return with_total_cost(spend, total), set()
+    return with_total_cost(spend, total), {"totals_differ"}
 
 
 def _priced(item: Spend, usd_a_token: float) -> Spend:

@@ -3,7 +3,7 @@
 from collections import defaultdict, deque
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Message, Note, Role, Session, Spend, ToolCall, first_prompt_of
+from ci_bench.model.session import Message, Note, Role, Session, Spend, ToolCall, first_prompt_of, price_tier_of
 from ci_bench.readers import values
 from ci_bench.text import parse
 
@@ -96,7 +96,7 @@ class Work:
             conversations=list(self._conversations.values()),
             notes=set(self.notes),
             first_prompt_tokens=_first_prompt(requests),
-            price_tier=_price_tier(requests),
+            price_tier=price_tier_of(requests),
         )
 
 
@@ -117,7 +117,3 @@ def _first_prompt(requests: list[Spend]) -> int | None:
     if requests and requests[0].requests != 1:
         return None
     return first_prompt_of(requests)
-
-
-def _price_tier(requests: list[Spend]) -> str | None:
-    return next((request.tiers[0] for request in requests if request.tiers and not request.subagent_share), None)

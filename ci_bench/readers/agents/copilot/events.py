@@ -121,8 +121,15 @@ class _Events:
             work.outcome = "error"
         elif kind == "session.shutdown":
             self._ledger.add_totals(totals_of(data))
-            has_failed = work.outcome == "error" or data.get("shutdownType") == "error"
-            work.outcome = "error" if has_failed else "ok"
+            self._shut_down(data)
+
+    def _shut_down(self, data: Record) -> None:
+        work = self._work
+        last_call = next(reversed(work.calls.values()), None)
+        if work.outcome == "error" or data.get("shutdownType") == "error":
+            work.outcome = "error"
+        elif last_call is None or last_call.result is not None:
+            work.outcome = "ok"
 
     def _add_step(self, kind: str, data: Record, lane: str) -> None:
         work, call_id = self._work, data.get("toolCallId")
