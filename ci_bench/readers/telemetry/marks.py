@@ -1,10 +1,73 @@
 """What shows that a record or a file holds OpenTelemetry."""
 
-from ci_bench.readers.format import Format
+import re
 
-FORMATS: tuple[Format, ...] = ()
+from ci_bench.readers.format import Format, Source
+from ci_bench.readers.values import Record
+
+_SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs", "resource_metrics")
+COPILOT_SCOPE = "github.copilot"
+PREFIX_BYTES = 4  # the Collector's file exporter writes a body's length before it
+
+# Protobuf has no magic number. But every body opens with fields inside fields, each a tag and a length.
+_LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
+_RESOURCE_WITH_AN_ATTRIBUTE = rb"\n%b\n%b\n[\x01-\x7f][ -~]+\x12" % (_LENGTH, _LENGTH)
+_SCOPE_WITHOUT_A_RESOURCE = rb"(\n\x00|\n\x02\x10\x00)?\x12%b[\n\x12]%b[\t\n\x12]" % (_LENGTH, _LENGTH)
+_BODY = re.compile(rb"\n%b(%b|%b)" % (_LENGTH, _RESOURCE_WITH_AN_ATTRIBUTE, _SCOPE_WITHOUT_A_RESOURCE))
+
+
+class FromProtobuf(dict[str, object]):
+    """A record that was decoded from protobuf."""
+
+    has_a_prefix = False
+    is_cut = False  # it is empty, and stands for the rest of the file
 
 
 def is_protobuf(start: bytes) -> bool:
     """Takes a file's first 64 KiB."""
+    return is_a_bare_body(start) or _BODY.match(start, PREFIX_BYTES) is not None
+
+
+def is_a_bare_body(start: bytes) -> bool:
+    return _BODY.match(start) is not None
+
+
+def _is_from_protobuf(record: Record, source: Source) -> bool:
+    return isinstance(record, FromProtobuf)
+
+
+def _is_otlp(record: Record, source: Source) -> bool:
+    return any(isinstance(record.get(signal), list) for signal in _SIGNALS)
+
+
+def _is_console_output(record: Record, source: Source) -> bool:
+    context, resources = record.get("context"), record.get("resource_metrics")
+    if isinstance(context, dict):
+        return "span_id" in context and "start_time" in record and "attributes" in record
+    # Its metrics are laid out like OTLP, except that attributes are plain objects.
+    if isinstance(resources, list) and resources and isinstance(resources[0], dict):
+        resource = resources[0].get("resource")
+        return isinstance(resource, dict) and isinstance(resource.get("attributes"), dict)
     return False
+
+
+def _may_be_console_output(record: Record, source: Source) -> bool:
+    return _is_console_output(record, source) or ("severity_number" in record and "span_id" in record)
+
+
+def _is_copilots(record: Record, source: Source) -> bool:
+    scope = record.get("instrumentationScope")
+    return isinstance(scope, dict) and scope.get("name") == COPILOT_SCOPE and _may_be_copilots(record, source)
+
+
+def _may_be_copilots(record: Record, source: Source) -> bool:
+    kind = record.get("type")
+    return (kind == "span" and "spanId" in record) or (kind == "metric" and "dataPoints" in record)
+
+
+FORMATS = (
+    Format("otel-python-console", "telemetry.reader.ConsoleReader", _is_console_output, _may_be_console_output),
+    Format("otlp-protobuf", "telemetry.reader.OtlpReader", _is_from_protobuf, _is_from_protobuf),
+    Format("otlp-json", "telemetry.reader.OtlpReader", _is_otlp, _is_otlp),
+    Format("copilot-otel-file", "telemetry.reader.CopilotReader", _is_copilots, _may_be_copilots),
+)

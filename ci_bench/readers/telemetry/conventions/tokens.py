@@ -1,0 +1,118 @@
+"""Token counts and costs, under the names that the conventions and their versions give them."""
+
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+
+from msgspec import structs
+
+from ci_bench.model.session import Usage
+from ci_bench.readers import values
+from ci_bench.readers.api_usage import with_cache_taken_out
+from ci_bench.readers.telemetry.conventions.attributes import as_object, first_of, name_in
+from ci_bench.readers.unread import figure_fields
+from ci_bench.readers.values import Record, count
+from ci_bench.text import parse
+
+
+def _gen_ai(*names: str) -> tuple[str, ...]:
+    """pydantic-ai names an agent's totals `aggregated_usage`."""
+    return tuple(f"gen_ai.{group}.{name}" for group in ("usage", "aggregated_usage") for name in names)
+
+
+_INPUT = (
+    *_gen_ai("input_tokens", "prompt_tokens"),
+    *("llm.token_count.prompt", "llm.usage.prompt_tokens"),
+    *("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"),
+)
+_OUTPUT = (
+    *_gen_ai("output_tokens", "completion_tokens"),
+    *("llm.token_count.completion", "llm.usage.completion_tokens"),
+    *("ai.usage.outputTokens", "ai.usage.completionTokens"),
+)
+_CACHE_READ = (
+    *_gen_ai("cache_read.input_tokens", "cache_read_input_tokens", "input_tokens.cached", "cached_tokens"),
+    *_gen_ai("details.cache_read_tokens", "details.cache_read_input_tokens"),
+    "llm.token_count.prompt_details.cache_read",
+    *("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
+)
+_CACHE_WRITE = (
+    *_gen_ai("cache_write.input_tokens", "cache_creation.input_tokens"),
+    *_gen_ai("cache_write_input_tokens", "cache_creation_input_tokens"),
+    *_gen_ai("details.cache_write_tokens", "details.cache_creation_input_tokens"),
+    "llm.token_count.prompt_details.cache_write",
+    "ai.usage.inputTokenDetails.cacheWriteTokens",
+)
+_CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
+_WEB_SEARCHES = ("anthropic.usage.server_tool_use.web_search_requests", "gen_ai.usage.details.web_search_requests")
+# Not `github.copilot.cost`, which is in Copilot's own units.
+_COST = ("operation.cost", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
+_READ = frozenset((*_INPUT, *_OUTPUT, *_CACHE_READ, *_CACHE_WRITE, *_COST))
+
+_SPEND_WORD = re.compile(r"(^|_)(tokens?|costs?|usd)(_|$)")
+# Sums and parts of the figures above, and settings.
+_REPEATS = re.compile(
+    r"(?i)total|reasoning|thinking|details\.|^(anthropic\.usage|pydantic_ai|github\.copilot|(gen_ai|llm)\.cost)\."
+    r"|^(gen_ai|llm)\.request\.|^ai\.settings\.|\.(text|audio|image)\."
+)
+
+
+def usage_in(attributes: Record, reply: Record) -> Usage | None:
+    """`reply` is the API's own answer, as far as the span holds it."""
+    stated_input, stated_output = first_of(attributes, _INPUT), first_of(attributes, _OUTPUT)
+    prompt, output = count(stated_input), count(stated_output)
+    read, written = (count(each) for each in _cache_figures(attributes, reply))
+    if not (prompt or output or read or written):
+        return None
+
+    usage = with_cache_taken_out(prompt, output, read, written)
+    if read + written > prompt or _leaves_the_cache_out(attributes, reply, prompt):
+        usage = Usage(prompt, output, read, written)
+    writes = as_object(as_object(reply.get("usage")).get("cache_creation"))
+    written_1h = count(attributes.get(_CACHE_WRITE_1H) or writes.get("ephemeral_1h_input_tokens"))
+    searches = count(first_of(attributes, _WEB_SEARCHES))
+    return structs.replace(usage, cache_write_1h=min(written_1h, written), web_searches=searches)
+
+
+def has_cache_figures(attributes: Record, reply: Record) -> bool:
+    return _cache_figures(attributes, reply) != (None, None)
+
+
+def cost_in(attributes: Record) -> float | None:
+    return values.amount(first_of(attributes, _COST))
+
+
+def _cache_figures(attributes: Record, reply: Record) -> tuple[object, object]:
+    """Up to version 5, the AI SDK has them only in the provider's metadata."""
+    read, written = first_of(attributes, _CACHE_READ), first_of(attributes, _CACHE_WRITE)
+    metadata = reply | as_object(reply.get("usage"))
+    if read is None:
+        read = first_of(metadata, ("cache_read_input_tokens", "cacheReadInputTokens", "cachedPromptTokens"))
+    if written is None:
+        written = first_of(metadata, ("cache_creation_input_tokens", "cacheCreationInputTokens"))
+    return read, written
+
+
+def _leaves_the_cache_out(attributes: Record, reply: Record, stated_input: int) -> bool:
+    """The conventions include cached tokens in the input. Some libraries pass Anthropic's figure on, which does not."""
+    from_the_api = as_object(reply.get("usage"))
+    if "cache_read_input_tokens" in from_the_api and "input_tokens" in from_the_api:
+        return from_the_api["input_tokens"] == stated_input
+    is_anthropics = (name_in(attributes, "ai.model.provider") or "").startswith("anthropic")
+    return is_anthropics and "ai.usage.inputTokenDetails.noCacheTokens" not in attributes
+
+
+def unknown_figures(attributes: Record) -> Iterator[str]:
+    """For a span whose usage was read: the figures that were no part of that."""
+    return (name for name in figures(attributes) if name not in _READ and not _REPEATS.search(name))
+
+
+def figures(attributes: Record) -> Iterator[str]:
+    """The attributes that hold an amount of tokens or money."""
+    return figure_fields({name: value for name, value in attributes.items() if _speaks_of_spend(name)})
+
+
+@lru_cache(maxsize=4096)
+def _speaks_of_spend(name: str) -> bool:
+    """Telemetry is full of other kinds of usage and cache."""
+    return _SPEND_WORD.search(parse.snake_case(name)) is not None
