@@ -7,11 +7,11 @@ lock() {
   uv pip compile --quiet --universal --python-version 3.11 --generate-hashes --no-header --no-annotate "$@"
 }
 if (($#)); then
-  lock pyproject.toml --upgrade-package "$1" --output-file requirements/action.txt
+  lock pyproject.toml --extra otlp --upgrade-package "$1" --output-file requirements/action.txt
   exit
 fi
 echo pip | lock - >requirements/pip.txt
 echo uv | lock - >requirements/uv.txt
-lock pyproject.toml >requirements/action.txt
+lock pyproject.toml --extra otlp >requirements/action.txt
 echo 'psycopg[binary]' | lock - --constraints requirements/action.txt --no-emit-package typing-extensions \
   --no-emit-package tzdata >requirements/postgres.txt
