@@ -65,6 +65,7 @@ class Series(Struct, frozen=True, gc=False):
     model: str | None
     quantity: Quantity
     is_delta: bool
+    has_one_writer: bool  # else parallel processes may share it
     is_a_subagents: bool = False
     tiers: tuple[str, ...] = ()
 

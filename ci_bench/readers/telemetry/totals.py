@@ -31,14 +31,20 @@ def of_metrics(samples: Iterable[Sample]) -> list[Spend]:
 
 
 def _sum_of(series: Series, samples: list[Sample]) -> float:
-    """A cumulative series starts again from zero where it gets a new start time, or falls."""
     samples = sorted(samples, key=lambda sample: (sample.start, sample.time, sample.value))
     if series.is_delta:
         return sum(sample.value for sample in samples)
-    before_restarts = [
-        sample.value for sample, later in pairwise(samples) if later.start != sample.start or later.value < sample.value
-    ]
-    return sum(before_restarts) + samples[-1].value
+    # A cumulative series begins again from zero where it gets a new start time, or falls.
+    finals = [each for each, later in pairwise(samples) if later.start != each.start or later.value < each.value]
+    counted: list[Sample] = []
+    for final in [*finals, samples[-1]]:
+        # Each exporter of a process keeps its own copy of a series, with a start time of its own.
+        is_a_copy = series.has_one_writer and counted and counted[-1].start < final.start < counted[-1].time
+        if is_a_copy:
+            counted[-1] = max(counted[-1], final, key=lambda sample: sample.value)
+        else:
+            counted.append(final)
+    return sum(sample.value for sample in counted)
 
 
 def _usage(figures: dict[Quantity, float]) -> Usage:

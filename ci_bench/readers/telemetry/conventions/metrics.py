@@ -50,11 +50,12 @@ def _sample(point: Point, quantity: Quantity, value: float) -> Sample:
     origin, attributes = point.origin, point.attributes
     series = Series(
         id=digest(origin.process, origin.scope, point.name, quantity, attributes),
-        # A library may write both the older metrics and the newer.
-        reporter=digest(origin.scope, point.name.startswith(_INFERENCE)),
+        # A library may write both the older metrics and the newer, and a process may export them both ways.
+        reporter=digest(origin.scope, point.name.startswith(_INFERENCE), point.is_delta),
         model=name_in(attributes, "gen_ai.response.model", "gen_ai.request.model") or claude_code.model_in(attributes),
         quantity=quantity,
         is_delta=point.is_delta,
+        has_one_writer="service.instance.id" in origin.resource,
         is_a_subagents=claude_code.is_a_subagents(attributes),
         tiers=claude_code.tiers_in(attributes) + values.tiers(attributes.get("openai.response.service_tier")),
     )

@@ -137,7 +137,7 @@ def _response_id(attributes: Record, reply: Record) -> str | None:
 def _tiers(attributes: Record, reply: Record) -> tuple[str, ...]:
     settings = reply | as_object(reply.get("usage"))
     return values.tiers(
-        name_in(attributes, "anthropic.response.speed", "anthropic.usage.speed") or settings.get("speed"),
+        settings.get("speed"),
         name_in(attributes, *_SERVICE_TIER) or name_in(settings, "service_tier", "serviceTier"),
-        name_in(attributes, "anthropic.response.inference_geo") or settings.get("inference_geo"),
+        settings.get("inference_geo"),
     )

@@ -44,7 +44,7 @@ _CACHE_WRITE = (
     "ai.usage.inputTokenDetails.cacheWriteTokens",
 )
 _CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
-_WEB_SEARCHES = ("anthropic.usage.server_tool_use.web_search_requests", "gen_ai.usage.details.web_search_requests")
+_WEB_SEARCHES = "gen_ai.usage.details.web_search_requests"
 # Not `github.copilot.cost`, which is in Copilot's own units.
 _COST = ("operation.cost", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
 _READ = frozenset((*_INPUT, *_OUTPUT, *_CACHE_READ, *_CACHE_WRITE, *_COST))
@@ -52,7 +52,7 @@ _READ = frozenset((*_INPUT, *_OUTPUT, *_CACHE_READ, *_CACHE_WRITE, *_COST))
 _SPEND_WORD = re.compile(r"(^|_)(tokens?|costs?|usd)(_|$)")
 # Sums and parts of the figures above, and settings.
 _REPEATS = re.compile(
-    r"(?i)total|reasoning|thinking|details\.|^(anthropic\.usage|pydantic_ai|github\.copilot|(gen_ai|llm)\.cost)\."
+    r"(?i)total|reasoning|thinking|details\.|\.ephemeral_|^(pydantic_ai|github\.copilot|(gen_ai|llm)\.cost)\."
     r"|^(gen_ai|llm)\.request\.|^ai\.settings\.|\.(text|audio|image)\."
 )
 
@@ -70,7 +70,7 @@ def usage_in(attributes: Record, reply: Record) -> Usage | None:
         usage = Usage(prompt, output, read, written)
     writes = as_object(as_object(reply.get("usage")).get("cache_creation"))
     written_1h = count(attributes.get(_CACHE_WRITE_1H) or writes.get("ephemeral_1h_input_tokens"))
-    searches = count(first_of(attributes, _WEB_SEARCHES))
+    searches = count(attributes.get(_WEB_SEARCHES))
     return structs.replace(usage, cache_write_1h=min(written_1h, written), web_searches=searches)
 
 
