@@ -17,6 +17,7 @@ from tests.system.index import Index
 
 pytestmark = pytest.mark.system
 PROJECT = '[project]\nname = "p"\nversion = "1"\ndependencies = ["genai-prices>=0.4,<0.5", "other"]\n'
+PROJECT += "optional-dependencies = {otlp = []}\n"
 DATA = """
 from decimal import Decimal
 from types import SimpleNamespace as Item
