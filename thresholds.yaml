@@ -64,4 +64,4 @@ baseline:
 
 # An example of where a home-made agent's step log keeps its figures:
 #
-# fields: {cost_usd: usage.cost, tokens_in: usage.prompt_tokens, tokens_out: usage.completion_tokens}
+# fields: {cost_usd: billing.dollars, tokens_in: counts.uncached, tokens_out: counts.generated}

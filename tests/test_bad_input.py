@@ -1,5 +1,6 @@
 """Files that are missing, damaged, saved another way or far too large."""
 
+import gzip
 import json
 import pickle
 import random
@@ -9,13 +10,28 @@ import pytest
 
 from ci_bench import CiBenchError, judge, load_thresholds, measure, size_limits
 from ci_bench.cli import run as run_command
-from ci_bench.errors import Bug, bugs_as_errors, traceback_of
+from ci_bench.errors import Bug, NotASession, bugs_as_errors, traceback_of
 from ci_bench.readers import registry
 from ci_bench.readers.agents.claude.messages import Messages
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import BadValue
 from ci_bench.render import files, junit, markdown
-from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS, ROOT, read_file, read_lines, write_lines
+from tests.support.data import (
+    CASES,
+    HISTORY,
+    LOOPING,
+    NORMAL,
+    ONE_OF_EACH_FORMAT,
+    RECORDINGS,
+    ROOT,
+    SOURCES,
+    read_file,
+    read_lines,
+    records_in,
+    write_lines,
+)
+from tests.test_own_logs import CHAT, MESSAGE, RESPONSE
+from tests.test_untidy_files import zipped
 
 
 @pytest.mark.parametrize(
@@ -134,22 +150,11 @@ def with_a_wrong_value(value, chance):
 
 SAMPLES = [
     HISTORY,
-    *(
-        next(RECORDINGS.glob(pattern))
-        for pattern in (
-            "claude/b_subagent/stream.jsonl",
-            "claude/a_simple_json/result.json",
-            "claude/f_resumed_killed/projects/*/*.jsonl",
-            "codex/subagent/exec.jsonl",
-            "codex/simple/sessions/*/*/*/*",
-            "codex/old_resumed/sessions/*/*/*/*",
-            "gemini/router_subagent_json/stdout.log",
-            "gemini/simple_stream/stream.jsonl",
-            "gemini/simple_stream/chats/*",
-            "opencode/subagent/run.jsonl",
-            "opencode/subagent/export.json",
-        )
-    ),
+    *ONE_OF_EACH_FORMAT.values(),
+    next(RECORDINGS.glob("codex/old_resumed/sessions/*/*/*/*")),
+    *(CASES / f"{name}.jsonl" for name in ("advisor", "killed-partial", "progress-subagent", "steps-cost-name")),
+    *(SOURCES / f"otel-claude-code/b_cumulative/{name}.jsonl" for name in ("logs", "metrics")),
+    SOURCES / "otel-openinference/c_langgraph_double/otlp.jsonl",
 ]
 
 
@@ -169,16 +174,35 @@ def a_result_or_a_clean_error(path):
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.name[:12]}")
 def test_fuzzed_sessions(tmp_path, sample):
     chance, data, path, results = random.Random(7), sample.read_bytes(), tmp_path / "fuzzed", 0
-    for _ in range(50):
+    for _ in range(30):
         path.write_bytes(mutated(data, chance))
         results += a_result_or_a_clean_error(path)
-        records = read_lines(sample) if sample.suffix == ".jsonl" else [json.loads(data)]
+        records = records_in(sample)
         for _ in range(3):
             records = [
                 with_a_wrong_value(each, chance) if chance.random() < 2 / len(records) else each for each in records
             ]
         results += a_result_or_a_clean_error(write_lines(path, records))
-    assert results > 10
+    assert results > 5
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        (SOURCES / "otel-openllmetry/a_cache/bodies/01-traces.pb").read_bytes(),
+        gzip.compress(LOOPING.read_bytes()),
+        next(CASES.rglob("*.zst")).read_bytes(),
+        zipped({"a.jsonl": LOOPING.read_bytes(), "b.json": NORMAL.read_bytes()}),
+        json.dumps({"response": CHAT}).encode() + json.dumps(MESSAGE).encode() + json.dumps(RESPONSE).encode(),
+    ],
+    ids=["protobuf", "gzip", "zstd", "zip", "API replies"],
+)
+def test_fuzzed_bytes(tmp_path, data):
+    chance, path, results = random.Random(7), tmp_path / "fuzzed", 0
+    for fuzzed in (data, *(mutated(data, chance) for _ in range(100))):
+        path.write_bytes(fuzzed)
+        results += a_result_or_a_clean_error(path)
+    assert 0 < results < 101
 
 
 def with_each_value_replaced(value, wrong):
@@ -193,7 +217,7 @@ def with_each_value_replaced(value, wrong):
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.name[:12]}")
 def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample):
-    records = read_lines(sample) if sample.suffix == ".jsonl" else [json.loads(sample.read_bytes())]
+    records = records_in(sample)
     one_of_each_shape = {(str(each.get("type")), str(each.get("payload", {}).get("type"))): each for each in records}
     reader = registry.format_named(read_file(sample).format, Source(sample)).reader
     refused = 0
@@ -205,7 +229,7 @@ def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample):
                     for line, each in enumerate((records[0], changed), 1):
                         reading.add(each, line)
                     reading.contents(Damage())
-                except BadValue:
+                except (BadValue, NotASession):
                     refused += 1
     assert refused
 

@@ -150,7 +150,7 @@ def test_totals_alone(tmp_path):
         (log("b_openai"), 11517, None),  # the credits fit only if the cache is included
         (log("b_openai", input_tokens_include_cache=True, **NO_CREDITS), 11517, None),
         (log("b_openai", input_tokens_include_cache=False, **NO_CREDITS), 32125, None),
-        (log("b_openai", **NO_CREDITS), 11517, ["missing_usage"]),
+        (log("b_openai", **NO_CREDITS), 11517, ["unclear_total"]),
         ([*log(**NO_CREDITS), log(**NO_CREDITS)[1] | {"request_id": "x", "input_tokens": 20_000}], 20_027, None),
     ],
 )

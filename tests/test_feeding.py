@@ -8,13 +8,24 @@ import pytest
 
 from ci_bench import CiBenchError, measure
 from ci_bench.measuring.runs import runs_of
-from ci_bench.readers import registry
 from ci_bench.readers.feed import Feed
 from ci_bench.readers.format import Source
 from ci_bench.readers.joining import join_files
-from tests.support.data import DAY, HISTORY, LOOPING, NORMAL, RECORDINGS, read_file, reply, usage, write_lines
+from tests.support.data import (
+    DAY,
+    HISTORY,
+    LOOPING,
+    NORMAL,
+    ONE_OF_EACH_FORMAT,
+    RECORDINGS,
+    read_file,
+    reply,
+    usage,
+    write_lines,
+)
 
 LINE_BASED = [HISTORY, *sorted(path for path in RECORDINGS.rglob("*.jsonl") if path.stat().st_size)]
+LINE_BASED += [path for path in ONE_OF_EACH_FORMAT.values() if path.suffix == ".jsonl" and path not in LINE_BASED]
 
 
 def figures(*files):
@@ -47,12 +58,6 @@ def test_a_recording_in_pieces(path):
         finished_lines = written[: written.rfind(b"\n") + 1]
         assert figures(feed.so_far()) == figures(read_at_once(finished_lines, path))
     assert figures(feed.finish()) == figures(read_file(path)) != []
-
-
-def test_the_recordings_cover_every_line_based_format():
-    documents = {"claude-execution-file", "claude-result-json", "gemini-json", "opencode-export"}
-    covered = {read_file(path).format for path in LINE_BASED}
-    assert {format.name for format in registry.AGENT_FORMATS} - documents <= covered
 
 
 @pytest.mark.parametrize(

@@ -180,7 +180,7 @@ def test_the_order_of_the_baseline_does_not_matter(values, cost, method, chance)
 def test_a_dearer_run_never_scores_lower(values, one, other, method):
     cheap, dear = (cost_of(run(cost), costs(values), method) for cost in sorted((one, other)))
     assert dear.percentile >= cheap.percentile and (dear.z or 0) >= (cheap.z or 0)
-    assert method or cheap.status != "fail" or dear.status == "fail"
+    assert method or cheap.status != "fail" or dear.status == "fail" or dear.room  # a recurring task only warns
 
 
 @given(baselines, methods, st.sampled_from(["cost_usd", "tool_calls"]))

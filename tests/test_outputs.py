@@ -1,4 +1,5 @@
 import json
+from contextlib import suppress
 import os
 import re
 import subprocess
@@ -15,7 +16,8 @@ from junitparser import JUnitXml
 from ci_bench import judge, measure
 from ci_bench.render import console, junit, markdown, terminal
 from ci_bench.text import escape
-from tests.support.data import (
+from ci_bench import measure
+from tests.support.data import CASES, SOURCES, records_in, (
     HISTORY,
     HOSTILE,
     LOOPING,
@@ -191,6 +193,31 @@ def planted(value, key=""):
     return value if keep else f"PL4NTED {value}"
 
 
+def planted_in_prose(value):
+    """For formats whose names are values too. The marker goes into all text, also within JSON that a string holds."""
+    if isinstance(value, dict):
+        return {name: planted_in_prose(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(planted_in_prose, value))
+    if not isinstance(value, str) or re.fullmatch(r"[\w.:+=-][\w.:+=/-]*", value):
+        return value
+    with suppress(ValueError):
+        return json.dumps(planted_in_prose(json.loads(value)))
+    return f"{value} PL4NTED"
+
+
+def write_sources_with_markers(folder):
+    for path in [*SOURCES.glob("*/**/*.*"), CASES / "python-sdk-dump.jsonl"]:
+        copy = folder / path.relative_to(SOURCES.parent)
+        if path.suffix == ".pb":  # the marker takes the place of as many bytes, within a sentence
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            copy.write_bytes(re.sub(rb"(?<=[a-z]) [a-z ]{7}(?=[a-z ])", b" PL4NTED", path.read_bytes()))
+        elif path.is_file():
+            write_lines(copy, planted_in_prose(records_in(path)))
+    reply = {"object": "response", "usage": {"input_tokens": 1}, "output": [{"type": "message", "content": "PL4NTED"}]}
+    write_lines(folder / "replies.jsonl", [reply | {"service_tier": "PL4NTED"}])
+
+
 def test_no_session_text_reaches_an_output_or_a_store(cli, action, github, tmp_path):
     for path in RECORDINGS.glob("*/**/*.*"):
         if path.suffix in (".json", ".jsonl", ".log") and path.name != "stderr.log" and path.stat().st_size:
@@ -200,6 +227,7 @@ def test_no_session_text_reaches_an_output_or_a_store(cli, action, github, tmp_p
         tmp_path / "in/steps.jsonl",
         [{"tool": "t", "args": "PL4NTED", "error": "PL4NTED", "lane": "PL4NTED", "cost_usd": 9}] * 4,
     )
+    write_sources_with_markers(tmp_path / "in")
     cli("record", HISTORY, "--baseline", "out/h.jsonl")
     check = (
         "check",
@@ -221,7 +249,8 @@ def test_no_session_text_reaches_an_output_or_a_store(cli, action, github, tmp_p
     ]
     cli("report", "--baseline", "out/h.jsonl", "--as-of", "2026-12-25", "-o", "out/r.html")
     job = action(session="in")
-    assert len(printed[2].lines) == len(github.stored()) > 30
+    assert len(printed[2].lines) == len(github.stored()) > 70
+    assert {run["agent"] for run in printed[2].lines} >= {run.agent for run in measure(SOURCES / "*/*/")}
     written = [path.read_text(encoding="utf-8") for path in (tmp_path / "out").iterdir()]
     assert not re.search("PL4NTED|/home/runner", str([printed, written, job, github.stored(), github.comments]))
 

@@ -138,3 +138,18 @@ def test_a_column_that_was_not_read_is_named(cli):
     said = cli("measure", "runs.csv", "--json")
     assert "warning: runs.csv: not read: `prompt_tokens`. " in said.err
     assert [(run["total_tokens"], run["notes"]) for run in said.lines] == [(None, ["unread_fields"])]
+
+
+@pytest.mark.parametrize(("kind", "tokens", "cost"), [("summary", 33, 3), ("run_end", 33, 3), ("llm", 66, 6)])
+def test_a_summary_of_the_steps_is_not_added_to_them(measured, kind, tokens, cost):
+    steps = [{"tokens_in": 10 * size, "tokens_out": size, "cost_usd": size} for size in (1, 2, 3)]
+    run = measured(*steps[:2], steps[2] | {"type": kind})
+    assert (run.total_tokens, run.cost_usd, run.notes) == (tokens, cost, None)
+
+
+def test_the_stream_of_an_unknown_agent_in_claude_codes_form_is_refused(cli):
+    used = usage(100, 5, 90, total_tokens=105)
+    events = [{"type": "system", "subtype": "init", "acme_version": "1"}, {"type": "result", "usage": used}]
+    events.insert(1, {"type": "assistant", "message": MESSAGE | {"usage": used}})
+    write_lines(Path("log"), [each | {"session_id": "s"} for each in events])
+    assert "`usage.input_tokens`" in cli("measure", "log", status=2).err

@@ -8,6 +8,7 @@ from ci_bench.diffs.change import Change
 _BUILT_IN = (
     *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", ".mcp.json", "opencode.json"),
     *(".claude/**", ".codex/**", ".gemini/**", ".github/copilot-instructions.md", ".github/instructions/**"),
+    *("QWEN.md", ".qwen/**", ".pi/**", ".github/copilot/**"),
 )
 _ANY_WORKFLOW = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}

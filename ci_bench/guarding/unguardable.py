@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
 _RUN_IT_ELSEWHERE = ("docker", "podman", "nerdctl", "kubectl", "ssh", "sudo")
-_OTHER_AGENTS = ("aider", "amp", "copilot", "cursor-agent", "goose")
+_OTHER_AGENTS = ("aider", "amp", "cline", "copilot", "cursor-agent", "goose", "mini", "openhands", "pi", "qwen")
 _HIDING_SWITCHES = {"claude": ("--no-session-persistence",), "codex": ("--ephemeral",), "gemini": ("--sandbox", "-s")}
 
 

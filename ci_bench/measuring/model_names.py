@@ -13,7 +13,7 @@ _REGIONAL_ID = re.compile(r"(?:^|/)(?:us|us-gov|eu|apac|jp|au|ca)\.anthropic\.")
 _TIER_SUFFIX = re.compile(r"[-:](fast|priority|flex|batch)$")
 # These name one release of a model, or a place that serves it.
 _NO_OTHER_MODEL = re.compile(
-    r"-(\d{4}-?\d\d-?\d\d|\d\d-\d{4}|0\d-\d\d|\d{3,4}|latest|preview|exp|v\d)\b|:\d$|^[a-z-]+\.(?=[a-z]+\.)"
+    r"-(\d{4}-?\d\d-?\d\d|\d\d-\d{4}|0\d-\d\d|\d{3,4}|latest|preview|exp|customtools|v\d)\b|:\d$|^[a-z-]+\.(?=[a-z]+\.)"
 )
 
 

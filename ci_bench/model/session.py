@@ -10,6 +10,8 @@ from msgspec import Struct, field, structs
 from ci_bench.model.run import Outcome, StoppedBy
 
 Role = Literal["system", "user", "assistant", "tool"]
+# A copy, such as a conversion, and a proxy's log tell of a session under another id than its agent does.
+Teller = Literal["agent", "copy", "proxy"]
 # Stored in a Run as codes, so that a record from an untrusted job can put no words of its own in a report.
 Note = Literal[
     "no_totals",
@@ -29,6 +31,8 @@ Note = Literal[
     "only_output",
     "totals_differ",
     "totals_too_low",
+    "unclear_total",
+    "may_repeat",
     "regional_price",
     "unread_fields",
     "copilot_cost",
@@ -171,6 +175,7 @@ class Session(Struct, kw_only=True):
 
     # What it takes to count a session once when several files describe it.
     id_is_digest: bool = False
+    told_by: Teller = "agent"
     earlier_ids: frozenset[str] = frozenset()  # sessions that this one was forked from, and includes
     cumulative: bool = False  # the spend may include earlier invocations of the session
     own_usage: Usage = Usage()  # at least so much of it is this invocation's

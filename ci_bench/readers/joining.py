@@ -1,20 +1,22 @@
 """Makes sessions of what several files hold, so that each session counts once."""
 
-from collections import defaultdict
-from collections.abc import Iterable
-from itertools import pairwise
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from itertools import chain, pairwise
 from typing import NamedTuple
 
 from msgspec import structs
 
 from ci_bench.model.run import Run
-from ci_bench.model.session import Session, spent_since
+from ci_bench.model.session import Session, Usage, spent_since, total_usage
 from ci_bench.readers.feed import FileContent
 from ci_bench.readers.format import Part
 from ci_bench.readers.unpacking import without_packing_suffix
 
-# An action gives its file the same name for every task, so there the folder tells the tasks apart.
+# These files have the same name for every task, so there the folder tells the tasks apart.
 _FIXED_NAMES = ("claude-execution-output.json", "stdout.log")
+_TIME_TO_START = timedelta(minutes=2)  # from an agent's start to its first request
 
 
 class Item(NamedTuple):
@@ -73,11 +75,39 @@ def _fullest_forms(found: list[_Found]) -> list[_Found]:
         if not any(session == other.session for other in invocations):
             invocations.append(each)
 
-    kept = []
-    for forms in forms_by_session.values():
-        fullest = max(map(_with_own_spend, forms.values()), key=_fullness)
-        kept += fullest
-    return kept
+    fullest = [max(map(_with_own_spend, forms.values()), key=_fullness) for forms in forms_by_session.values()]
+    return list(_without_retellings(fullest))
+
+
+def _without_retellings(sessions: list[list[_Found]]) -> Iterator[_Found]:
+    """A copy or a proxy's log has no id to go by. It is the same session if every kind of token agrees."""
+    first_hand = [invocations for invocations in sessions if invocations[0].session.told_by == "agent"]
+    if len(first_hand) == len(sessions):
+        yield from chain.from_iterable(sessions)
+        return
+    not_yet_retold = {teller: Counter(map(_tokens, first_hand)) for teller in ("copy", "proxy")}
+    for invocations in sessions:
+        first, tokens = invocations[0], _tokens(invocations)
+        teller = first.session.told_by
+        if teller != "agent" and tokens.total and not_yet_retold[teller][tokens]:
+            not_yet_retold[teller][tokens] -= 1
+        elif teller == "proxy" and any(_may_lie_within(other[0].session, first.session) for other in first_hand):
+            yield first._replace(session=structs.replace(first.session, notes=first.session.notes | {"may_repeat"}))
+        else:
+            yield from invocations
+
+
+def _tokens(invocations: list[_Found]) -> Usage:
+    usage = total_usage([each.session.usage for each in invocations])
+    return Usage(usage.input, usage.output, usage.cache_read, usage.cache_write)
+
+
+def _may_lie_within(session: Session, log: Session) -> bool:
+    """A proxy also sees the requests that an agent leaves out of its own file."""
+    if not (session.started_at and log.started_at):
+        return session.usage.total > 0 and log.usage.covers(session.usage)
+    ends_at = log.started_at + timedelta(milliseconds=log.duration_ms or 0)
+    return log.started_at - _TIME_TO_START <= session.started_at <= ends_at
 
 
 def _with_own_spend(invocations: list[_Found]) -> list[_Found]:

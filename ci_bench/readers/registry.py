@@ -1,15 +1,19 @@
 """Every format that ci-bench reads, in the order in which they are tried."""
 
 from ci_bench.errors import InputError
-from ci_bench.readers.agents import marks, more
+from ci_bench.readers.agents import marks
 from ci_bench.readers.format import Format, Mark, Source
 from ci_bench.readers.generic import messages, run_lines, step_marks
-from ci_bench.readers.telemetry import marks as telemetry_marks
+from ci_bench.readers.telemetry import marks as otel
 from ci_bench.readers.values import Record
 
 
 def _agent(name: str, reader: str, recognises: Mark, keeps: Mark | None = None) -> Format:
     return Format(name, f"agents.{reader}", recognises, keeps or recognises)
+
+
+def _telemetry(name: str, reader: str, recognises: Mark, keeps: Mark | None = None) -> Format:
+    return Format(name, f"telemetry.reader.{reader}", recognises, keeps or recognises)
 
 
 def _generic(name: str, reader: str, recognises: Mark) -> Format:
@@ -45,8 +49,27 @@ AGENT_FORMATS = (
     _agent("gemini-chat", "gemini.chat.ChatsReader", marks.is_gemini_chat, marks.may_be_gemini_chat),
     _agent("opencode-run-json", "opencode.EventsReader", marks.is_opencode_event),
     _agent("opencode-export", "opencode.ExportReader", marks.is_opencode_export),
-    *more.FORMATS,
-    *telemetry_marks.FORMATS,
+    _agent("copilot-stdout-json", "copilot.events.StdoutReader", marks.is_copilot_stdout, marks.may_be_copilot_stdout),
+    _agent(
+        "copilot-session-events", "copilot.events.SessionReader", marks.is_copilot_session, marks.may_be_copilot_session
+    ),
+    _agent("copilot-usage-json", "copilot.usage.UsageReader", marks.is_copilot_usage),
+    _agent("gh-aw-token-usage", "gh_aw.LogReader", marks.is_gh_aw_request),
+    _agent("gh-aw-agent-usage", "gh_aw.TotalsReader", marks.is_gh_aw_totals),
+    _agent("qwen-json", "qwen.stream.StreamReader", marks.is_qwen_event_in_an_array, marks.may_be_qwen_event),
+    _agent("qwen-stream-json", "qwen.stream.StreamReader", marks.is_qwen_event, marks.may_be_qwen_event),
+    _agent("qwen-chat", "qwen.chat.ChatReader", marks.is_qwen_chat, marks.may_be_qwen_chat),
+    _agent("atif", "atif.TrajectoryReader", marks.is_atif),
+    _agent("mini-swe-agent", "mini_swe_agent.TrajectoryReader", marks.is_mini_swe_agent),
+    _agent("openhands-state", "openhands.ConversationReader", marks.is_openhands),
+    _agent("pi-json", "pi.MessagesReader", marks.is_pi_event, marks.may_be_pi),
+    _agent("pi-session", "pi.MessagesReader", marks.is_pi_entry, marks.may_be_pi),
+    _agent("cline-json", "cline.EventsReader", marks.is_cline_event, marks.may_be_cline_event),
+    _agent("aider-analytics", "aider.AnalyticsReader", marks.is_aider_event, marks.may_be_aider_event),
+    _telemetry("otel-python-console", "ConsoleReader", otel.is_console_output, otel.may_be_console_output),
+    _telemetry("otlp-protobuf", "OtlpReader", otel.is_from_protobuf),
+    _telemetry("otlp-json", "OtlpReader", otel.is_otlp),
+    _telemetry("copilot-otel-file", "CopilotReader", otel.is_copilots, otel.may_be_copilots),
 )
 
 # Many a line could pass for one of these, so they count only in a file that has no agent's marks.

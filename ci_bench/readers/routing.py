@@ -131,7 +131,7 @@ class Router:
 
         # Source code that lies in a folder can quote a record, but not at the start of a line.
         if not follows_text or self._source.is_meant or self._readings:
-            formats = registry.AGENT_FORMATS
+            formats: tuple[Format, ...] = registry.AGENT_FORMATS
             if is_first and not follows_text:
                 formats = (registry.RUNS, *formats)
             source = structs.replace(self._source, is_array=self._scanner.is_in_an_array)

@@ -61,7 +61,10 @@ class Scanner:
         position = counted_up_to = 0
         while found := _BETWEEN_RECORDS.search(text, position):
             start = found.start()
-            self._note_brackets(text[position:start])
+            between = text[position:start]
+            self._note_brackets(between)
+            if "\n" in between or not position:
+                self.follows_text = False
             self.line += text.count("\n", counted_up_to, start)
             counted_up_to = start
             try:
@@ -83,7 +86,6 @@ class Scanner:
 
     def _read_at(self, text: str, start: int, is_last: bool) -> tuple[Record | None, int]:
         """Returns a record if there is one, and the position from which to go on."""
-        self.follows_text = False
         if not _RECORD_START.match(text, start):
             return self._read_text_line(text, start, is_last)
         try:

@@ -21,7 +21,7 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 _DIFFERS_EACH_TIME = re.compile(r"[0-9]++\.[0-9]++ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
 _WRAPPING_CHARS = 80
 _SPECIAL_TIERS = ("fast", "ultrafast", "priority", "flex", "batch", "scale", "us")
-_STANDARD_TIERS = ("standard", "default", "auto", "on_demand", "global", "not_available")
+_STANDARD_TIERS = ("standard", "default", "normal", "auto", "on_demand", "global", "not_available")
 _WAITING_TOOLS = frozenset(("TaskOutput", "BashOutput", "write_stdin", "wait_agent", "wait"))
 _WAITING = re.compile(
     r"""(?:\b|\\n)sleep[ (]+(?:[5-9]|[1-9]\d|\d+[mh]|\\?"?\$)|gh run watch|--watch\b(?![= ](?:false|0)\b)"""

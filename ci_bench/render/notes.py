@@ -22,8 +22,8 @@ WORKFLOW_CHANGED = (
     "claude-code-action does not start on a pull request that changes its workflow."
 )
 NO_SESSION_FOUND = (
-    "No session of Claude Code, Codex or Gemini CLI was written in this workspace since the job began, "
-    "or since its last ci-bench step. If an agent did run, name its file in `session`."
+    "No session of Claude Code, Codex, Gemini CLI, Copilot CLI, Qwen Code or pi was written in this workspace since "
+    "the job began, or since its last ci-bench step. If an agent did run, name its file in `session`."
 )
 PULL_REQUEST_UNKNOWN = (
     "The pull request could not be looked up, so its diff was not priced, and the checkout's thresholds were not used."

@@ -48,8 +48,10 @@ _SENTENCES_BY_CODE = {
     "only_output": "Of the tokens, the file gives only the output reliably. The others are unknown.",
     "totals_differ": "The file's totals and its requests disagree. The higher figure counts.",
     "totals_too_low": "The file's requests add up to more than the agent's totals. Those count, and may be too low.",
+    "unclear_total": "The file does not show whether one of its figures includes another. The lower reading counts.",
+    "may_repeat": "This proxy's log may hold the requests of another run in these files. If so, give only one of them.",
     "regional_price": "A regional endpoint can cost a tenth more than the list price used here; see `prices`.",
-    "unread_fields": "The file has token or cost fields that were not read. The log names them, and how to map them.",
+    "unread_fields": "The file has token or cost fields that were not read. The log names them, and says what to do.",
     "copilot_cost": (
         "The cost is what these tokens come to at the model's prices. "
         "GitHub bills Copilot by premium requests or AI credits, so its invoice can differ."

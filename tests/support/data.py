@@ -13,6 +13,7 @@ from ci_bench.config.loading import parse_thresholds
 from ci_bench.history.codec.lines import encode
 from ci_bench.readers.format import Source
 from ci_bench.readers.one_file import read_or_decline
+from ci_bench.readers.splitter import Splitter
 
 ROOT = Path(__file__).resolve().parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())
@@ -20,6 +21,41 @@ RECORDINGS, SOURCES, CASES = (ROOT / "tests" / name for name in ("recordings", "
 NORMAL, LOOPING, HISTORY = (ROOT / "examples" / name for name in ("normal.json", "looping.jsonl", "history.jsonl"))
 DAY = datetime(2026, 12, 25, 12, tzinfo=UTC)
 HOSTILE = "x\x1b[31m\x00]]> @octocat #1 <img src=x> | `a` \n::error::boom ##[error]y \ud83d \uffff -->"
+# Each is of another session, as far as there are recordings of several.
+ONE_OF_EACH_FORMAT = {
+    format: next(ROOT.glob(f"tests/{pattern}"))
+    for format, pattern in {
+        "claude-execution-file": "recordings/claude/a_simple_action/*.json",
+        "claude-result-json": "recordings/claude/a_simple_json/result.json",
+        "claude-stream-json": "recordings/claude/b_subagent/stream.jsonl",
+        "claude-python-sdk": "cases/python-sdk-dump.jsonl",
+        "claude-transcript": "recordings/claude/f_resumed_killed/projects/*/*.jsonl",
+        "codex-exec-json": "recordings/codex/subagent/exec.jsonl",
+        "codex-rollout": "recordings/codex/simple/sessions/*/*/*/*",
+        "gemini-json": "recordings/gemini/router_subagent_json/stdout.log",
+        "gemini-stream-json": "recordings/gemini/resumed/stream-1.jsonl",
+        "gemini-chat": "recordings/gemini/simple_stream/chats/*",
+        "opencode-run-json": "recordings/opencode/subagent/run.jsonl",
+        "opencode-export": "recordings/opencode/subagent/export.json",
+        "copilot-stdout-json": "sources/copilot/old_subagent/stdout.jsonl",
+        "copilot-session-events": "sources/copilot/a_subagent/session-state/*/events.jsonl",
+        "copilot-usage-json": "sources/copilot/b_resumed/usage-1.json",
+        "copilot-otel-file": "sources/copilot/c_killed/otel.jsonl",
+        "gh-aw-token-usage": "sources/gh-aw/b_openai/*/token-usage.jsonl",
+        "qwen-json": "sources/qwen/b_json/result.json",
+        "qwen-stream-json": "sources/qwen/a_subagent/stream.jsonl",
+        "qwen-chat": "sources/qwen/a_subagent/chats/*",
+        "atif": "sources/atif/a_claude_subagent/trajectory.json",
+        "mini-swe-agent": "sources/mini-swe-agent/b_format_error/run.traj.json",
+        "openhands-state": "sources/openhands/*/conversations/*/base_state.json",
+        "pi-json": "sources/pi/a_anthropic/events.jsonl",
+        "pi-session": "sources/pi/a_anthropic/session.jsonl",
+        "cline-json": "sources/cline/a_openai/events.jsonl",
+        "aider-analytics": "sources/aider/a_anthropic/analytics.jsonl",
+        "otel-python-console": "sources/otel-openllmetry/old_cache/console.txt",
+        "otlp-json": "sources/otel-vercel-ai/a_v7/otlp.jsonl",
+    }.items()
+}
 
 
 def thresholds(text):
@@ -40,6 +76,10 @@ def read_lines(path):
 def read_file(path):
     [content] = read_or_decline(Source(path))
     return content
+
+
+def records_in(path):
+    return [record for _, record in Splitter(path.name).add(path.read_bytes(), is_last=True)]
 
 
 def run(cost=1.0, id="judged", **fields):

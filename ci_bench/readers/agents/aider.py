@@ -3,8 +3,8 @@
 from ci_bench.model.run import Outcome
 from ci_bench.model.session import Session, Spend, Usage
 from ci_bench.readers import values
-from ci_bench.readers.agents.totals import stated_cost, with_higher_cost
 from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.reconciling import stated_cost, with_higher_cost
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text import parse
 

@@ -9,11 +9,10 @@ from msgspec import structs
 from ci_bench.model.session import Note, Session, Spend, Usage
 from ci_bench.readers import values
 from ci_bench.readers.agents.litellm import litellm_usage
-from ci_bench.readers.agents.totals import cost_of_all, stated_cost, with_total
 from ci_bench.readers.agents.work import MAIN, Work, share_of
 from ci_bench.readers.api_usage import anthropic_tiers
 from ci_bench.readers.format import Damage, Part, Source
-from ci_bench.readers.reconciling import is_clearly_more, tokens_of
+from ci_bench.readers.reconciling import cost_of_all, is_clearly_more, stated_cost, tokens_of, with_total
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text.parse import lookup
 
@@ -105,7 +104,7 @@ def _with_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[lis
         total = structs.replace(total, cost=None)
     spend, notes = with_total(spend, total)
     if has_only_totals and others_tokens:  # they are taken as included, which gives a lower bound
-        return spend, {"missing_usage"}
+        return spend, {"unclear_total"}
     return spend, notes
 
 
@@ -204,6 +203,7 @@ def _session(trajectory: Record, steps: list[Record]) -> Session:
 
     id = values.name(trajectory.get("session_id")) or values.name(trajectory.get("trajectory_id"))
     session = work.session(id or str(Digest().add(trajectory)))
+    session.told_by = "copy"
     session.notes = _doubts(steps, values.record(trajectory.get("final_metrics")), session)
     if not work.requests and any(map(_may_be_a_request, steps)):
         session.model_calls = None

@@ -5,11 +5,10 @@ from msgspec import structs
 from ci_bench.model.run import Outcome
 from ci_bench.model.session import Session, Spend, Usage
 from ci_bench.readers import values
-from ci_bench.readers.agents.totals import beyond, stated_cost, with_total
 from ci_bench.readers.agents.work import MAIN, Work, share_of
 from ci_bench.readers.api_usage import with_cache_taken_out
 from ci_bench.readers.format import Damage, Source
-from ci_bench.readers.reconciling import is_clearly_more
+from ci_bench.readers.reconciling import beyond, is_clearly_more, stated_cost, with_total
 from ci_bench.readers.values import Digest, Record, count
 
 _OUTCOMES: dict[str | None, Outcome] = {"completed": "ok", "max_iterations": "max_turns", "aborted": "incomplete"}

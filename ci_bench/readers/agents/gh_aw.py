@@ -11,10 +11,9 @@ from msgspec import Struct
 from ci_bench.model.session import Note, Session, Spend, Usage, first_prompt_of
 from ci_bench.readers import values
 from ci_bench.readers.agents.overlap import groups_sharing_a_key
-from ci_bench.readers.agents.totals import cost_of_all, stated_cost, with_higher_cost, with_total
 from ci_bench.readers.api_usage import with_cache_taken_out
 from ci_bench.readers.format import Damage, Part, Source
-from ci_bench.readers.reconciling import is_clearly_more
+from ci_bench.readers.reconciling import cost_of_all, is_clearly_more, stated_cost, with_higher_cost, with_total
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text import parse
 
@@ -174,7 +173,9 @@ def _spend(requests: list[_Figures]) -> tuple[list[Spend], set[Note]]:
     for each in requests:
         possible = kinds[each.route, each.model] if each.includes_cache is None else {each.includes_cache}
         usages = {each.usage(includes_cache) for includes_cache in possible or (True, False)}
-        if len(usages) > 1 or not each.written.total:
+        if len(usages) > 1:
+            notes.add("unclear_total")
+        if not each.written.total:
             notes.add("missing_usage")
         if each.has_a_guessed_price:
             notes.add("guessed_price")
@@ -188,7 +189,7 @@ def _session_of_a_log(copies: list[UsageFile]) -> Session:
     listed, notes = _spend(requests)
     spend, cost_notes = with_higher_cost(listed, _running_total(requests))
     fullest = max(copies, key=lambda copy: len(copy.requests)).session
-    session = Session(id=copies[0].session.id, agent=_AGENT, outcome=fullest.outcome, spend=spend)
+    session = Session(id=copies[0].session.id, agent=_AGENT, told_by="proxy", outcome=fullest.outcome, spend=spend)
     session.model_calls, session.notes = len(requests), fullest.notes | notes | cost_notes
     by_the_agent = (item for item, each in zip(listed, requests, strict=True) if not each.is_the_firewalls_own)
     session.first_prompt_tokens = first_prompt_of(by_the_agent)
@@ -243,4 +244,4 @@ def _session_of_totals(id: str, total: _Figures) -> Session:
     spend.requests = None
     if not total.written.total:
         notes = {"no_usage"}
-    return Session(id=id, agent=_AGENT, spend=[spend], notes=notes)
+    return Session(id=id, agent=_AGENT, told_by="proxy", spend=[spend], notes=notes)

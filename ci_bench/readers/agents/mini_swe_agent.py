@@ -4,10 +4,10 @@ from ci_bench.model.run import Outcome
 from ci_bench.model.session import Session, Spend
 from ci_bench.readers import values
 from ci_bench.readers.agents.litellm import litellm_usage
-from ci_bench.readers.agents.totals import stated_cost, with_higher_cost
 from ci_bench.readers.agents.work import Work
 from ci_bench.readers.api_usage import anthropic_tiers
 from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.reconciling import stated_cost, with_higher_cost
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text.parse import lookup
 

@@ -10,10 +10,10 @@ from ci_bench.model.run import Outcome
 from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage
 from ci_bench.readers import values
 from ci_bench.readers.agents.overlap import Overlapping
-from ci_bench.readers.agents.totals import stated_cost, with_total
 from ci_bench.readers.agents.work import MAIN, Work, share_of, tool_call
 from ci_bench.readers.api_usage import with_cache_taken_out
 from ci_bench.readers.format import Damage, Part, Source
+from ci_bench.readers.reconciling import stated_cost, with_total
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text import parse
 

@@ -3,11 +3,11 @@
 from ci_bench.model.run import Outcome
 from ci_bench.model.session import Spend, Usage
 from ci_bench.readers import values
-from ci_bench.readers.agents.more import is_pi_header
+from ci_bench.readers.agents.marks import is_pi_header
 from ci_bench.readers.agents.overlap import Overlapping
-from ci_bench.readers.agents.totals import stated_cost
 from ci_bench.readers.agents.work import Work
 from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.reconciling import stated_cost
 from ci_bench.readers.values import Digest, Record, count
 
 _OUTCOMES: dict[str | None, Outcome] = {"stop": "ok", "length": "ok", "error": "error"}

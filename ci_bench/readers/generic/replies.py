@@ -69,7 +69,9 @@ def _requests_of(reply: Record, model: str | None) -> list[Spend]:
     usage = values.record(reply.get("usage"))
     if not usage:
         return []
-    if "prompt_tokens" in usage or "input_tokens_details" in usage:
+    in_and_out = values.count(usage.get("input_tokens")) + values.count(usage.get("output_tokens"))
+    has_the_cache_in_its_input = usage.get("cache_read_input_tokens") and usage.get("total_tokens") == in_and_out
+    if "prompt_tokens" in usage or "input_tokens_details" in usage or has_the_cache_in_its_input:
         requests = [Spend(model, openai_usage(usage), tiers=values.tiers(reply.get("service_tier")))]
     else:
         requests = anthropic_requests(usage, model)

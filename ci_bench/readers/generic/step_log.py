@@ -1,6 +1,7 @@
 """Adds up the steps of one session."""
 
 import math
+import re
 
 from ci_bench import size_limits
 from ci_bench.model.session import Note, Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of, usage_in
@@ -9,7 +10,7 @@ from ci_bench.readers.api_usage import with_cache_taken_out
 from ci_bench.readers.generic.replies import USAGE_FIELDS, Replies
 from ci_bench.readers.generic.step_fields import TOKENS, Found, Step, has_openais_names, normal_name
 from ci_bench.readers.generic.step_marks import reply_in
-from ci_bench.readers.reconciling import with_total_cost
+from ci_bench.readers.reconciling import cost_of_all, with_total_cost
 from ci_bench.readers.unread import figures_in
 from ci_bench.readers.values import Digest, Record
 from ci_bench.text import parse
@@ -17,6 +18,8 @@ from ci_bench.text import parse
 _CALL_KINDS = ("tool", "tool_call", "tool_use", "tool_start")
 _RESULT_KINDS = ("tool_result", "tool_output", "tool_response", "tool_end", "tool_error")
 _TOTAL_COSTS = ("total_cost", "total_cost_usd")
+_SUMMARY = re.compile(r"(?i)((run|session|usage)\W?_?)?(summary|totals?|result|done|final|end)")
+_SAME_FIGURE = 1e-3  # as a share
 _PARTS_OF_THE_OUTPUT = ("reasoning_tokens", "thinking_tokens")
 
 
@@ -49,6 +52,9 @@ class StepLog:
             read_paths |= {f"{reply[0]}usage.{name}" for name in USAGE_FIELDS}
         else:
             spend = _spend_of_step(found, record, is_tool)
+        if self._is_only_a_summary(record, spend):
+            self._other_figures.setdefault(_TOTAL_COSTS[0], []).extend(item.cost for item in spend if item.cost)
+            spend = []
         for item in spend:
             item.subagent_share = "lane" in step and step["lane"] != self._first_values["lane"]
         self._spend += spend
@@ -60,6 +66,14 @@ class StepLog:
             checksum = values.checksum_and_length(step["arguments"])[0] if "arguments" in step else None
             call = ToolCall(tool or "unknown", checksum, failed=bool(step.get("error")))
             (self._results if kind in _RESULT_KINDS else self._calls).append(call)
+
+    def _is_only_a_summary(self, record: Record, spend: list[Spend]) -> bool:
+        """The step calls itself one, and its figures are those of the steps before it."""
+        if not spend or not any(_SUMMARY.fullmatch(str(record.get(name))) for name in ("kind", "type", "event")):
+            return False
+        if usage_in(spend).total:
+            return usage_in(spend) == usage_in(self._spend)
+        return math.isclose(cost_of_all(spend), cost_of_all(self._spend), rel_tol=_SAME_FIGURE)
 
     def _spend_of_reply(self, reply: Record, step: Step, line: int) -> list[Spend]:
         spend = self._replies.add(reply, values.name(step.get("model")), line)
@@ -105,22 +119,23 @@ class StepLog:
             if normal_name(path) in _TOTAL_COSTS
             for each in amounts
         ]
-        if len(totals) == 1 and totals[0] > sum(item.cost or 0 for item in self._spend):
+        if len(totals) == 1 and totals[0] > cost_of_all(self._spend):
             return with_total_cost(self._spend, totals[0])
         return self._spend
 
     def _unread_fields(self, spend: list[Spend]) -> frozenset[str]:
         """A field that only repeats a figure, step by step or as a total, hides nothing."""
         usage = usage_in(spend)
-        usd = sum(item.cost or 0 for item in spend)
-        known = (usd, usage.total, usage.prompt, usage.input + usage.output, usage.input, usage.output)
+        known = (cost_of_all(spend), usage.total, usage.prompt, usage.input + usage.output, usage.input, usage.output)
         known_too = (usage.cache_read, usage.cache_write)
 
         def hides_nothing(path: str, amounts: list[float]) -> bool:
             if normal_name(path).endswith(_PARTS_OF_THE_OUTPUT) and sum(amounts) <= usage.output:
                 return True
             candidates = (sum(amounts), amounts[-1])
-            return any(math.isclose(each, figure, rel_tol=1e-3) for each in candidates for figure in known + known_too)
+            return any(
+                math.isclose(each, figure, rel_tol=_SAME_FIGURE) for each in candidates for figure in known + known_too
+            )
 
         return frozenset(path for path, amounts in self._other_figures.items() if not hides_nothing(path, amounts))
 

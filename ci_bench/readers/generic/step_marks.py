@@ -29,6 +29,8 @@ def recognises(record: Record, source: Source) -> bool:
 
 def reply_in(record: Record, depth: int = 0) -> tuple[str, Record] | None:
     """Finds an API's reply, which is the record or is wrapped in it. Returns the prefix of its paths too."""
+    if "session_id" in record and record.get("type") in ("assistant", "result"):
+        return None  # the stream of an agent that we do not know, whose result repeats its replies' usage
     usage = record.get("usage")
     has_usage = isinstance(usage, dict) and ("input_tokens" in usage or "prompt_tokens" in usage)
     if has_usage or is_marked_as_a_reply(record) or record.get("type") == "message_delta":

@@ -2,7 +2,7 @@
 
 import re
 
-from ci_bench.readers.format import Format, Source
+from ci_bench.readers.format import Source
 from ci_bench.readers.values import Record
 
 _SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs", "resource_metrics")
@@ -32,15 +32,15 @@ def is_a_bare_body(start: bytes) -> bool:
     return _BODY.match(start) is not None
 
 
-def _is_from_protobuf(record: Record, source: Source) -> bool:
+def is_from_protobuf(record: Record, source: Source) -> bool:
     return isinstance(record, FromProtobuf)
 
 
-def _is_otlp(record: Record, source: Source) -> bool:
+def is_otlp(record: Record, source: Source) -> bool:
     return any(isinstance(record.get(signal), list) for signal in _SIGNALS)
 
 
-def _is_console_output(record: Record, source: Source) -> bool:
+def is_console_output(record: Record, source: Source) -> bool:
     context, resources = record.get("context"), record.get("resource_metrics")
     if isinstance(context, dict):
         return "span_id" in context and "start_time" in record and "attributes" in record
@@ -51,23 +51,15 @@ def _is_console_output(record: Record, source: Source) -> bool:
     return False
 
 
-def _may_be_console_output(record: Record, source: Source) -> bool:
-    return _is_console_output(record, source) or ("severity_number" in record and "span_id" in record)
+def may_be_console_output(record: Record, source: Source) -> bool:
+    return is_console_output(record, source) or ("severity_number" in record and "span_id" in record)
 
 
-def _is_copilots(record: Record, source: Source) -> bool:
+def is_copilots(record: Record, source: Source) -> bool:
     scope = record.get("instrumentationScope")
-    return isinstance(scope, dict) and scope.get("name") == COPILOT_SCOPE and _may_be_copilots(record, source)
+    return isinstance(scope, dict) and scope.get("name") == COPILOT_SCOPE and may_be_copilots(record, source)
 
 
-def _may_be_copilots(record: Record, source: Source) -> bool:
+def may_be_copilots(record: Record, source: Source) -> bool:
     kind = record.get("type")
     return (kind == "span" and "spanId" in record) or (kind == "metric" and "dataPoints" in record)
-
-
-FORMATS = (
-    Format("otel-python-console", "telemetry.reader.ConsoleReader", _is_console_output, _may_be_console_output),
-    Format("otlp-protobuf", "telemetry.reader.OtlpReader", _is_from_protobuf, _is_from_protobuf),
-    Format("otlp-json", "telemetry.reader.OtlpReader", _is_otlp, _is_otlp),
-    Format("copilot-otel-file", "telemetry.reader.CopilotReader", _is_copilots, _may_be_copilots),
-)

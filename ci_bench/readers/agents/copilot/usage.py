@@ -18,6 +18,7 @@ class UsageReader:
         # The file names no session, but its start stays the same after a resume.
         identity: Record = {"sessionStartTime": began_at.isoformat()} if began_at else record
         session = Session(id=str(Digest().add(identity)), agent=AGENT, started_at=began_at, spend=totals)
+        session.told_by = "copy"
         session.model_calls = requests_in(totals) or None
         agents = values.record(record.get("agentMetrics"))
         if agents:

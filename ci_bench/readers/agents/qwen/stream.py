@@ -8,12 +8,11 @@ from msgspec import structs
 from ci_bench.model.run import Outcome
 from ci_bench.model.session import Session, Spend, spent_since
 from ci_bench.readers import values
-from ci_bench.readers.agents.more import is_qwen_event
+from ci_bench.readers.agents.marks import is_qwen_event
 from ci_bench.readers.agents.qwen.usage import AGENT, SUBAGENT_TOOLS, usage_of
-from ci_bench.readers.agents.totals import beyond
 from ci_bench.readers.agents.work import MAIN, Work, share_of
 from ci_bench.readers.format import Damage, Part, Source
-from ci_bench.readers.reconciling import reconciled, tokens_of
+from ci_bench.readers.reconciling import beyond, reconciled, tokens_of
 from ci_bench.readers.values import Digest, Record, count
 
 _IN_USAGE = ("input_tokens", "output_tokens", "cache_read_input_tokens", "total_tokens")

@@ -52,7 +52,7 @@ def _request(attributes: Record) -> Request:
         model=model_in(attributes),
         usage=usage if usage.total else None,
         cost=values.amount(attributes.get("cost_usd")),
-        tiers=tiers_in(attributes),
+        tiers=values.tiers(attributes.get("speed")),
     )
     if is_a_subagents(attributes):
         request.purpose = "subagent"
@@ -64,11 +64,6 @@ def _request(attributes: Record) -> Request:
 def model_in(attributes: Record) -> str | None:
     """Without the `[1m]` of a long context."""
     return (name_in(attributes, "model") or "").partition("[")[0] or None
-
-
-def tiers_in(attributes: Record) -> tuple[str, ...]:
-    speed = attributes.get("speed")
-    return () if speed == "normal" else values.tiers(speed)
 
 
 def is_a_subagents(attributes: Record) -> bool:

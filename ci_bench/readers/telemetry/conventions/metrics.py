@@ -57,6 +57,6 @@ def _sample(point: Point, quantity: Quantity, value: float) -> Sample:
         is_delta=point.is_delta,
         has_one_writer="service.instance.id" in origin.resource,
         is_a_subagents=claude_code.is_a_subagents(attributes),
-        tiers=claude_code.tiers_in(attributes) + values.tiers(attributes.get("openai.response.service_tier")),
+        tiers=values.tiers(attributes.get("speed"), attributes.get("openai.response.service_tier")),
     )
     return Sample(series, point.start, point.time, value)

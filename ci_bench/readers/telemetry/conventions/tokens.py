@@ -107,7 +107,7 @@ def unknown_figures(attributes: Record) -> Iterator[str]:
     return (name for name in figures(attributes) if name not in _READ and not _REPEATS.search(name))
 
 
-def figures(attributes: Record) -> Iterator[str]:
+def figures(attributes: Record) -> set[str]:
     """The attributes that hold an amount of tokens or money."""
     return figure_fields({name: value for name, value in attributes.items() if _speaks_of_spend(name)})
 
