@@ -59,7 +59,7 @@ def large_transcripts(folder: Path, targets: Targets, ccusage: str | None) -> No
         ours, bare = seconds([measure(path), command(sys.executable, "-c", BARE_LOOP, path)])
         targets.at_most(f"100 MB of {name} ÷ json.loads loop", ours / bare, 2.5)
         peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *CI_BENCH, "measure", "--json", path]))
-        targets.at_most(f"100 MB of {name}, peak MiB", peak / (2**20 if sys.platform == "darwin" else 2**10), 100)
+        targets.at_most(f"100 MB of {name}, peak MiB", peak / (2**20 if sys.platform == "darwin" else 2**10), 64)
         if ccusage:
             home = folder / "home"
             alone = (
@@ -75,7 +75,7 @@ def large_transcripts(folder: Path, targets: Targets, ccusage: str | None) -> No
             if not json.loads(subprocess.check_output(peer))["totals"]["totalTokens"]:
                 raise click.ClickException("ccusage found no tokens")
             ours, theirs = seconds([measure(path), command(*peer)])
-            print(f"100 MB of {name} ÷ ccusage: {ours / theirs:.2f}")
+            targets.at_most(f"100 MB of {name} ÷ ccusage", ours / theirs, 2)
 
 
 def growth(folder: Path, targets: Targets) -> None:

@@ -99,6 +99,15 @@ def test_half_an_emoji_and_bad_bytes(tmp_path):
     assert measure(tmp_path / "copy")[0].cost_usd == 0.161445
 
 
+@pytest.mark.parametrize("text", [b"FAILED", b"pytest"], ids=["in a result", "in a call"])
+def test_half_an_emoji_counts_as_any_other_character(tmp_path, text):
+    runs = []
+    for character in (rb"\ud83d", rb"\u00e9"):
+        (tmp_path / "copy").write_bytes(LOOPING.read_bytes().replace(text, character))
+        runs += measure(tmp_path / "copy")
+    assert text in LOOPING.read_bytes() and runs[0] == runs[1] and runs[0].repeated_call
+
+
 @pytest.mark.parametrize(
     ("path", "tools"), [(NORMAL, 5), (LOOPING, 6), (next(RECORDINGS.glob("claude/g_loop/projects/*/*.jsonl")), 6)]
 )

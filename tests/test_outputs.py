@@ -1,9 +1,9 @@
 import json
-from contextlib import suppress
 import os
 import re
 import subprocess
 import sys
+from contextlib import suppress
 from xml.etree import ElementTree
 
 import cmarkgfm
@@ -16,15 +16,17 @@ from junitparser import JUnitXml
 from ci_bench import judge, measure
 from ci_bench.render import console, junit, markdown, terminal
 from ci_bench.text import escape
-from ci_bench import measure
-from tests.support.data import CASES, SOURCES, records_in, (
+from tests.support.data import (
+    CASES,
     HISTORY,
     HOSTILE,
     LOOPING,
     RECORDINGS,
+    SOURCES,
     call,
     ordinary,
     read_lines,
+    records_in,
     reply,
     result,
     run,
