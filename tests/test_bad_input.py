@@ -99,7 +99,7 @@ def test_half_an_emoji_and_bad_bytes(tmp_path):
     assert measure(tmp_path / "copy")[0].cost_usd == 0.161445
 
 
-@pytest.mark.parametrize("text", [b"FAILED", b"pytest"], ids=["in a result", "in a call"])
+@pytest.mark.parametrize("text", [b"FAILED", b"check.sh"], ids=["in a result", "in a call"])
 def test_half_an_emoji_counts_as_any_other_character(tmp_path, text):
     runs = []
     for character in (rb"\ud83d", rb"\u00e9"):

@@ -222,3 +222,10 @@ def test_opencodes_database_names_the_export(cli):
     with closing(sqlite3.connect("opencode.db")) as database:
         database.execute("CREATE TABLE session (id)")
     assert "`opencode export" in cli("measure", "opencode.db", status=2).err
+
+
+def test_a_reply_that_goes_on_in_a_torn_line_of_no_interest():
+    first, second = (json.dumps(reply(str(count), usage(count))) for count in (1, 10))
+    ballast = json.dumps({"type": "api-request-blob", "sessionId": "S", "text": "x" * 1000}, separators=(",", ":"))
+    [run] = runs_in("\n".join([first, *[ballast] * 600, ballast[:99] + second, ballast, ""]).encode())
+    assert (run.total_tokens, run.outcome) == (11, "ok") and "damaged_lines" in run.notes

@@ -55,6 +55,7 @@ class Feed:
         """Take the file's next bytes. A half-written last line waits for its rest."""
         if not self._is_a_table:
             self._router.add(self._splitter.add(data))
+            self._splitter.ballast = self._router.ballast
         if self._text is not None:
             self._hold(self._text, data)
 

@@ -125,6 +125,7 @@ class Format(NamedTuple):
     reader_name: str  # its module within `readers`, and its class
     recognises: Mark  # the record proves that this format's agent wrote it
     keeps: Mark  # once that is proven: the record is one of this format's, and not of another in the same file
+    ballast: tuple[bytes, ...] = ()  # how lines start that its Reader has no use for, and that need not be parsed
 
     def reader(self, source: Source) -> Reader:
         """Only now is its module loaded, so that more formats do not slow the start."""

@@ -41,7 +41,7 @@ AGENT_FORMATS = (
         "claude.transcripts.TranscriptsReader",
         marks.is_claude_transcript,
         marks.may_be_claude_transcript,
-    ),
+    )._replace(ballast=marks.CLAUDE_BALLAST),
     _agent("codex-exec-json", "codex.events.EventsReader", marks.is_codex_event, marks.may_be_codex_event),
     _agent("codex-rollout", "codex.rollout.RolloutsReader", marks.is_codex_rollout, marks.may_be_codex_rollout),
     _agent("gemini-json", "gemini.summary.SummaryReader", marks.is_gemini_summary),

@@ -102,6 +102,10 @@ class Router:
                 self._current = reading
             reading.add(line, record)
 
+    @property
+    def ballast(self) -> tuple[bytes, ...]:
+        return self._current.format.ballast if self._current else ()
+
     def readings(self) -> list[Reading]:
         """Those that count, the one that took the last record last. Beside an agent's output, a loose log does not."""
         if self._readings:

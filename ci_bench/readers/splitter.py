@@ -19,6 +19,7 @@ _parse_record = msgspec.json.Decoder(dict).decode
 class Splitter:
     def __init__(self, name: str) -> None:
         self.scanner = Scanner(name)
+        self.ballast: tuple[bytes, ...] = ()  # see Format
         self._name = name
         self._unfinished_line = bytearray()
         self._may_be_json = False
@@ -30,6 +31,10 @@ class Splitter:
         if not scanner.is_within_a_record:
             scanner.follows_text = False
             for line in lines:
+                if line.startswith(self.ballast) and _is_only_ballast(line):
+                    scanner.damage.is_cut = False
+                    scanner.line += 1
+                    continue
                 try:
                     record = _parse_record(line)
                 except (ValueError, RecursionError):  # as for the half emoji that Node writes when it cuts a string
@@ -63,3 +68,8 @@ class Splitter:
             if not self._may_be_json:
                 raise NotASession(f"{self._name}: no session: it is neither JSON nor a table")
             raise line_too_long(self._name, self.scanner.line)
+
+
+def _is_only_ballast(line: bytes) -> bool:
+    """After a crash, the line may be cut off, or the next record may go on in it."""
+    return line.endswith(b"}\n") and b'"usage"' not in line and b'"modelUsage"' not in line

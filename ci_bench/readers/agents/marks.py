@@ -3,6 +3,10 @@
 from ci_bench.readers.format import Source
 from ci_bench.readers.values import Record
 
+CLAUDE_BALLAST = tuple(
+    b'{"type":"' + kind
+    for kind in (b"api-request", b"call-started", b"last-prompt", b"atis-latch", b"tools-used", b"file-history-")
+)
 _CODEX_EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed")
 _CODEX_ITEMS = ("item.started", "item.updated", "item.completed")
 _COPILOT_TOPICS = ("session.", "assistant.", "user.", "tool.", "model.", "subagent.")
