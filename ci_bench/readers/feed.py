@@ -93,11 +93,8 @@ class Feed:
 
     def _content(self) -> FileContent:
         readings, damage = self._router.readings(), self._damage
-        before_the_end = structs.replace(
-            damage, is_cut=False, broken_lines=damage.broken_lines[: -damage.is_cut or None]
-        )
         by_format = {
-            reading.format.name: reading.contents(damage if reading is readings[-1] else before_the_end)
+            reading.format.name: reading.contents(damage if reading is readings[-1] else damage.without_the_cut())
             for reading in readings
         }
         if registry.RUNS.name in by_format:

@@ -60,6 +60,12 @@ class Damage(Struct):
             session = structs.replace(session, notes=session.notes | {"damaged_lines"})
         return session
 
+    def without_the_cut(self) -> "Damage":
+        """For a session that another one follows in the file."""
+        if not self.is_cut:
+            return self
+        return structs.replace(self, is_cut=False, broken_lines=self.broken_lines[:-1])
+
     def noted_in_last(self, sessions: list[Session]) -> list[Session]:
         """For a file whose sessions follow one another."""
         return sessions[:-1] + [self.noted_in(last) for last in sessions[-1:]]

@@ -10,9 +10,9 @@ from msgspec import Struct
 
 from ci_bench.model.session import Note, Session, Spend, Usage, first_prompt_of
 from ci_bench.readers import values
-from ci_bench.readers.agents.overlap import groups_sharing_a_key
 from ci_bench.readers.api_usage import with_cache_taken_out
 from ci_bench.readers.format import Damage, Part, Source
+from ci_bench.readers.grouping import groups_sharing_a_key
 from ci_bench.readers.reconciling import cost_of_all, is_clearly_more, stated_cost, with_higher_cost, with_total
 from ci_bench.readers.values import Digest, Record, count
 from ci_bench.text import parse
@@ -53,7 +53,7 @@ class UsageFile(Part):
 
     @classmethod
     def join(cls, parts: list["UsageFile"]) -> Iterator[Session]:
-        logs = groups_sharing_a_key([(part, part.requests) for part in parts if not part.total])
+        logs = groups_sharing_a_key([part for part in parts if not part.total], lambda part: part.requests)
         # The totals are written twice, as .json and .jsonl.
         totals = list({(part.total.written, part.total.cost): part for part in parts if part.total}.values())
         is_one_run = len(logs) == len(totals) == 1

@@ -1,14 +1,13 @@
 """Joins files that hold some of the same requests: copies, forks, and a session's several forms."""
 
 from collections.abc import Iterable, Sequence
-from typing import Self, TypeVar
+from typing import Self
 
 from msgspec import structs
 
 from ci_bench.model.session import Session, Spend, ToolCall
 from ci_bench.readers.format import Part
-
-T = TypeVar("T")
+from ci_bench.readers.grouping import groups_sharing_a_key
 
 
 class Overlapping(Part):
@@ -19,26 +18,7 @@ class Overlapping(Part):
 
     @classmethod
     def join(cls, parts: list[Self]) -> Iterable[Session]:
-        return [_united(group) for group in groups_sharing_a_key([(part, part.requests) for part in parts])]
-
-
-def groups_sharing_a_key(keyed: list[tuple[T, Iterable[str]]]) -> list[list[T]]:
-    """Items are in one group if shared keys lead from one to the other."""
-    leaders = list(range(len(keyed)))
-    first_with_key: dict[str, int] = {}
-
-    def leader_of(index: int) -> int:
-        while leaders[index] != index:
-            index = leaders[index]
-        return index
-
-    for index, (_, keys) in enumerate(keyed):
-        for other in {first_with_key.setdefault(key, index) for key in keys}:
-            leaders[leader_of(index)] = leader_of(other)
-    groups: dict[int, list[T]] = {}
-    for index, (item, _) in enumerate(keyed):
-        groups.setdefault(leader_of(index), []).append(item)
-    return list(groups.values())
+        return [_united(group) for group in groups_sharing_a_key(parts, lambda part: part.requests)]
 
 
 def _start_of(part: Part) -> float:

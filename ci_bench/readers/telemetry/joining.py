@@ -7,6 +7,7 @@ from msgspec import structs
 
 from ci_bench.model.session import Session
 from ci_bench.readers.format import Damage, Part
+from ci_bench.readers.grouping import Groups, groups_sharing_a_key
 from ci_bench.readers.telemetry.facts import COPILOT, Telemetry
 from ci_bench.readers.telemetry.summary import session_of
 
@@ -20,7 +21,7 @@ class TelemetryPart(Part):
 
     @classmethod
     def join(cls, parts: list["TelemetryPart"]) -> Iterator[Session]:
-        for group in _with_their_metrics(_linked(parts)):
+        for group in _with_their_metrics(groups_sharing_a_key(parts, _links)):
             yield from _sessions_of(group)
 
 
@@ -58,15 +59,6 @@ def _links(part: TelemetryPart) -> Iterator[Hashable]:
     yield from {(sample.series.id, sample.start or sample.time) for sample in telemetry.samples}
 
 
-def _linked(parts: list[TelemetryPart]) -> list[list[TelemetryPart]]:
-    groups = _Groups(len(parts))
-    first_with: dict[Hashable, int] = {}
-    for index, part in enumerate(parts):
-        for link in _links(part):
-            groups.unite(index, first_with.setdefault(link, index))
-    return [[parts[index] for index in group] for group in groups.all()]
-
-
 def _with_their_metrics(linked: list[list[TelemetryPart]]) -> list[list[TelemetryPart]]:
     """Metrics have no trace. Where they lie apart, they belong to what the same process did at the same time."""
     wholes = [_merged(group) for group in linked]
@@ -77,7 +69,7 @@ def _with_their_metrics(linked: list[list[TelemetryPart]]) -> list[list[Telemetr
             for process in whole.processes:
                 by_process[whole.agent, process].append(index)
 
-    groups = _Groups(len(linked))
+    groups = Groups(len(linked))
     for index, whole in enumerate(wholes):
         if whole.nodes or whole.session:
             continue
@@ -109,25 +101,3 @@ def _sessions_of(group: list[TelemetryPart]) -> Iterable[Session]:
         session = part.damage.noted_in(session)
         session.unread_fields |= part.session.unread_fields
     return [session]
-
-
-class _Groups:
-    """Disjoint sets of the numbers below `count`."""
-
-    def __init__(self, count: int) -> None:
-        self._leaders = list(range(count))
-
-    def unite(self, one: int, other: int) -> None:
-        self._leaders[self._leader(one)] = self._leader(other)
-
-    def all(self) -> list[list[int]]:
-        members = defaultdict(list)
-        for index in range(len(self._leaders)):
-            members[self._leader(index)].append(index)
-        return list(members.values())
-
-    def _leader(self, index: int) -> int:
-        while self._leaders[index] != index:
-            self._leaders[index] = self._leaders[self._leaders[index]]
-            index = self._leaders[index]
-        return index

@@ -1,8 +1,7 @@
 """Joins transcripts into Sessions. A family is a session's file with those of its subagents and its forks."""
 
 import re
-from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable, Iterator
 from pathlib import Path
 
 from msgspec import Struct, structs
@@ -11,6 +10,7 @@ from ci_bench.model.session import Session, Spend, spent_since
 from ci_bench.readers.agents.claude.messages import Messages, reply_of
 from ci_bench.readers.agents.claude.usage import gap_in
 from ci_bench.readers.format import Part
+from ci_bench.readers.grouping import groups_sharing_a_key
 from ci_bench.readers.unpacking import without_packing_suffix
 
 AFTER_ANY_TIME = "~"  # times are compared as the text that the file holds
@@ -44,7 +44,7 @@ class Transcript(Part, kw_only=True):
 
     @classmethod
     def join(cls, parts: list["Transcript"]) -> Iterable[Session]:
-        return map(_session_of, _families(parts))
+        return map(_session_of, groups_sharing_a_key(parts, _ties))
 
 
 def subagent_files(transcript: Path) -> list[Path]:
@@ -52,26 +52,11 @@ def subagent_files(transcript: Path) -> list[Path]:
     return sorted([*folder.rglob("agent-*.jsonl*"), *folder.glob("model-calls/calls.jsonl*")])
 
 
-def _families(parts: list[Transcript]) -> Iterable[list[Transcript]]:
+def _ties(part: Transcript) -> Iterator[Hashable]:
     """Files belong together if they share a session id, or a request as forks do."""
-    if len(parts) == 1:
-        return [parts]
-    merged_into: dict[str, str] = {}
-
-    def family_id(session_id: str) -> str:
-        while merged_into.get(session_id, session_id) != session_id:
-            session_id = merged_into[session_id]
-        return session_id
-
-    first_owners: dict[str, str] = {}  # session ids, by request
-    for part in parts:
-        requests = () if part.messages.has_reused_ids else part.messages.requests
-        for owner in {first_owners.setdefault(key, part.session.id) for key in requests}:
-            merged_into[family_id(part.session.id)] = family_id(owner)
-    families: dict[str, list[Transcript]] = defaultdict(list)
-    for part in parts:
-        families[family_id(part.session.id)].append(part)
-    return families.values()
+    yield "session", part.session.id
+    if not part.messages.has_reused_ids:
+        yield from part.messages.requests
 
 
 def _session_of(family: list[Transcript]) -> Session:
