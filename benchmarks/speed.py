@@ -94,6 +94,14 @@ def growth(folder: Path, targets: Targets) -> None:
         path.write_text(json.dumps(turn * (count // 2)), encoding="utf-8")
         return path
 
+    def telemetry(copies: int) -> Path:
+        """A framework's and a client's spans in separate traces, over and over under new ids."""
+        recorded = (ROOT / "tests/sources/otel-openinference/c_langgraph_double/otlp.jsonl").read_text(encoding="utf-8")
+        pieces = re.split(r'(?<=[sS]panId":")(?!")|(?<=traceId":")|(?<=chatcmpl-)', recorded)
+        path = folder / f"telemetry-{copies}.jsonl"
+        path.write_text("".join(f"{copy:04x}".join(pieces) for copy in range(copies)), encoding="utf-8")
+        return path
+
     def over_history(*words: str | Path) -> Callable[[int], Callable[[], object]]:
         return lambda count: command(*CI_BENCH, *words, "--baseline", write_history(folder / f"h{count}.jsonl", count))
 
@@ -102,6 +110,7 @@ def growth(folder: Path, targets: Targets) -> None:
         lambda size: measure(write_transcript(folder / f"t{size}.jsonl", "a_simple", size)),
         30 * MB,
     )
+    tenfold("telemetry of 10 MB", lambda copies: measure(telemetry(copies)), 260)
     tenfold("folder of 500 files", lambda count: measure(many_files(count)), 500)
     tenfold(
         "history of 20,000 runs", over_history("check", ROOT / "examples/normal.json", "--series", "review"), 20_000

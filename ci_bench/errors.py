@@ -38,6 +38,10 @@ class UnreadSpend(NotASession):
     may_hold_spend = True
 
 
+class TooMuchPacked(UnreadSpend):
+    """A packed file is beyond a limit. In a folder, it may have nothing to do with any agent."""
+
+
 class EmptyFile(NotASession):
     """The agent failed before it wrote anything."""
 

@@ -3,7 +3,7 @@
 MIB = 2**20
 
 FILE_BYTES = 4096 * MIB  # and all that a packed file holds, together
-ARCHIVED_FILES = 100_000
+ARCHIVED_FILES = 20_000
 PACKING_DEPTH = 4  # as of a compressed file in a .tar.gz in a zip
 FOLDER_DEPTH = 200
 DOCUMENT_CHARS = 256 * MIB  # an indented JSON object, a CSV file or protobuf is held whole, while JSONL is streamed

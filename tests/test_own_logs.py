@@ -52,10 +52,10 @@ def test_streamed_replies_as_the_api_sends_them():
     events = [
         {"type": "message_start", "message": MESSAGE | {"content": [], "usage": usage(500, 1)}},
         {"type": "content_block_delta", "delta": {"text": "hello"}},
-        {"type": "message_delta", "usage": {"output_tokens": 70}},
+        {"type": "message_delta", "usage": {"input_tokens": 900, "output_tokens": 70}},
     ]
     Path("sse").write_text("".join(f"event: x\ndata: {json.dumps(each)}\n\n" for each in events), encoding="utf-8")
-    assert [(run.total_tokens, run.model_calls, run.tool_calls) for run in measure("sse")] == [(570, 1, None)]
+    assert [(run.total_tokens, run.model_calls, run.tool_calls) for run in measure("sse")] == [(970, 1, None)]
 
 
 def test_a_stream_without_usage_is_a_lower_bound(measured):
@@ -125,6 +125,7 @@ def test_figures_beside_an_agents_output_are_named_and_not_added(cli):
     [
         {"sessionId": "s", "type": "llm", "tokens_in": 5},
         {"session_id": "s", "type": "user", "message": {}, "tokens_in": 5},
+        {"type": "init", "session_id": "s", "model": "m", "tokens_in": 5},
         {"info": {}, "messages": [], "tokens_in": 5},
     ],
 )
@@ -153,3 +154,43 @@ def test_the_stream_of_an_unknown_agent_in_claude_codes_form_is_refused(cli):
     events.insert(1, {"type": "assistant", "message": MESSAGE | {"usage": used}})
     write_lines(Path("log"), [each | {"session_id": "s"} for each in events])
     assert "`usage.input_tokens`" in cli("measure", "log", status=2).err
+
+
+def chat(**used):
+    return CHAT | {"usage": {"prompt_tokens": 100_000, "completion_tokens": 1000} | used}
+
+
+@pytest.mark.parametrize(
+    ("records", "cost"),
+    [
+        ([chat(), chat(completion_tokens=2000)], 0.545),
+        ([chat(total_tokens=121_000)], 0.565),
+        ([chat(cached_tokens=90_000)], 0.0625),
+        ([chat(cost=0.01, is_byok=True, cost_details={"upstream_inference_cost": 0.2})], 0.21),
+        ([{"custom_id": "a", "response": {"body": chat()}}], 0.1325),
+        ([RESPONSE | {"output": [{"type": "web_search_call"}] * 10}], 0.1625),
+        ([{"response": chat(), "cost_usd": 0.3}] * 2, 0.3),
+        ([MESSAGE | {"content": [call("t", salary_usd=5)]}], 0.072),
+    ],
+    ids=["one id", "reasoning apart", "cache apart", "own key", "batch", "searches", "twice", "a model's own keys"],
+)
+def test_what_else_a_reply_can_hold(measured, records, cost):
+    run = measured(*records)
+    assert (run.cost_usd, run.notes) == (pytest.approx(cost), None)
+
+
+def test_a_mapping_adds_to_a_replys_usage(measured):
+    fields = thresholds("fields: {cache_read_tokens: usage.reused_tokens}")
+    assert measured(chat(reused_tokens=90_000), thresholds=fields).cost_usd == pytest.approx(0.0625)
+
+
+@pytest.mark.parametrize(
+    ("last", "cost"),
+    [
+        ({"tool": "cart", "total_cost": 842, "result": {"cost": 3}}, 0.25),
+        ({"kind": "final", "cost_usd": 0.25}, 0.5),
+        ({"kind": "summary", "tokens_in": 100, "cost_usd": 0.25}, 0.25),
+    ],
+)
+def test_what_is_a_closing_total(measured, last, cost):
+    assert measured({"tokens_in": 100, "cache_read_tokens": 9, "cost_usd": 0.25}, last).cost_usd == cost

@@ -7,7 +7,6 @@ import pickle
 import random
 import re
 import sys
-import time
 from itertools import count
 
 import pytest
@@ -17,7 +16,6 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 from ci_bench import CiBenchError, measure
 from ci_bench.errors import Bug, NoSession, UnreadSpend
 from ci_bench.readers import registry
-from ci_bench.readers.feed import Feed
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.telemetry.marks import is_protobuf
 from ci_bench.readers.values import BadValue
@@ -332,18 +330,46 @@ def test_a_request_told_in_an_event(run_of):
 
 
 @pytest.mark.parametrize("shape", ["parallel", "chain"])
-def test_matching_is_not_quadratic(shape):
-    def seconds_for(number):
-        spans = [chat()]
-        for _ in range(number - 1):
-            spans.append(chat(parent=spans[-1] if shape == "chain" else None))
-        feed = Feed(Source(None))
-        started = time.process_time()
-        feed.add_records([traces(*spans[::2]), traces(*spans[1::2], scope="client")])
-        assert feed.finish().sessions[0].model_calls == (1 if shape == "chain" else number // 2)
-        return time.process_time() - started
+def test_thousands_of_equal_spans(run_of, shape):
+    spans = [chat()]
+    for _ in range(1999):
+        spans.append(chat(parent=spans[-1] if shape == "chain" else None))
+    run = run_of(traces(*spans[::2]), traces(*spans[1::2], scope="client"))
+    assert run.model_calls == (1 if shape == "chain" else 1000)
 
-    assert seconds_for(16_000) < 25 * seconds_for(2_000)
+
+@pytest.mark.parametrize(
+    "client",
+    [
+        {"gen_ai.request.model": "us.anthropic.claude-sonnet-4-6-v1:0"},
+        {"gen_ai.usage.input_tokens": 600, "gen_ai.usage.cache_read.input_tokens": 400},
+    ],
+    ids=["another name", "the cache left out"],
+)
+def test_a_child_that_tells_the_same_request_its_own_way(run_of, client):
+    parent = chat(end=3, also={"gen_ai.usage.cache_read.input_tokens": 400})
+    child = chat(start=1, end=2, parent=parent, also={"gen_ai.usage.cache_read.input_tokens": 400} | client)
+    run = run_of(traces(parent), traces(child, scope="client"))
+    assert (run.model_calls, run.total_tokens) == (1, 1100)
+
+
+def test_equal_requests_under_one_id_are_told_apart_by_their_times(run_of):
+    assert run_of(traces(*(chat(start=at, end=at + 1, id="relay") for at in (0, 2, 4)))).model_calls == 3
+
+
+@pytest.mark.parametrize(
+    ("also", "cost"),
+    [
+        ({"gen_ai.usage.total_cost": 2.5}, 2.5),
+        ({"llm.cost.prompt": 1.0, "llm.cost.completion": 0.5}, 1.5),
+        ({"operation.cost": 0.0}, 0.0045),
+        ({"gen_ai.usage.total_tokens": 2100}, 0.0195),
+        ({"gen_ai.usage.cache_read.input_tokens": None, "gen_ai.usage.details.cached_tokens": 1000}, 0.0018),
+        ({"gen_ai.request.model": "gpt-5.4", "openai.request.service_tier": "priority"}, 0.008),
+    ],
+)
+def test_further_attributes_that_change_the_cost(run_of, also, cost):
+    assert run_of(traces(chat(also=also))).cost_usd == pytest.approx(cost)
 
 
 # Totals

@@ -77,6 +77,7 @@ def test_the_agents_figure_and_own_prices_are_not_multiplied(measured):
         ("claude-opus-4-10", "similar_price"),
         ("claude-sonnet-4-6-turbo", "similar_price"),
         ("meta-llama/llama-3.3-70b-instruct:free", "no_price"),
+        *((name, None) for name in ("text-embedding-3-small", "anthropic:claude-sonnet-4-6")),
         ("eu.anthropic.claude-sonnet-4-6", "regional_price"),
         *((name, None) for name in ("claude-sonnet-4.6", "claude-haiku-4-5-20251001", "claude-3-5-haiku-latest")),
         *((name, None) for name in ("gpt-4o-2024-08-06", "gemini-2.5-pro-preview-05-06", "gemini-2.0-flash-001")),

@@ -189,13 +189,21 @@ META, TURN = codex("session_meta", id="T"), codex("event_msg", type="task_starte
     [
         ([counted(100, 100), counted(300, 200), counted(100, 100), counted(600, 300)], 600),
         ([counted(100, 100), counted(600, 300), counted(300, 200), counted(1000, 400)], 1000),
-        ([counted(100, 100), counted(300, 200), TURN, counted(100, 100), counted(300, 200)], 600),
+        ([counted(100, 100), counted(300, 200), TURN, counted(100, 100), counted(290, 90), counted(350, 50)], 350),
         ([counted(100, 100), counted(300, 200), TURN, counted(300, 200), counted(350, 50)], 350),
         ([counted(100, 100), counted(0, 0), counted(250, 150)], 250),
         ([counted(100), counted(300), counted(200), counted(400)], 400),
         ([counted(100), counted(300), TURN, counted(50), counted(120)], 420),
     ],
-    ids=["stale first", "out of order", "same again", "repeat on resume", "zeroed", "bare dip", "bare restart"],
+    ids=[
+        "stale first",
+        "out of order",
+        "stale in a new turn",
+        "repeat on resume",
+        "zeroed",
+        "bare dip",
+        "bare restart",
+    ],
 )
 def test_codex_running_totals(measured, events, tokens):
     assert measured(META, TURN, *events).total_tokens == tokens
@@ -241,3 +249,47 @@ def test_opencode_exports_nest_to_any_depth(tmp_path):
     assert (run.id, run.cost_usd, run.subagent_cost_usd) == ("ses_p", pytest.approx(0.912), pytest.approx(0.9))
     assert (run.subagents, run.depth, run.notes) == (2, 2, None)
     assert measure(CASES / "opencode-child/parent.json")[0].notes == ["subagents_missing"]
+
+
+def turn(id, own, running, **more):
+    return event(id, usage(own)), final(running / 1000, running, usage=usage(own)) | more
+
+
+@pytest.mark.parametrize(
+    ("records", "cost"),
+    [
+        ([*turn("a", 1000, 1000), turn("a", 1000, 1000, subtype="error_during_execution")[1]], 1),
+        ([*turn("a", 1000, 1000), *turn("c", 3000, 6000), turn("b", 2000, 3000)[1]], 6),
+        ([*turn("a", 1000, 1000), init("2.1.221"), *turn("b", 2000, 3000, usage=usage(3000))], 3),
+        ([*turn("a", 1000, 1000), init("2.1.221"), *turn("b", 2000, 3000)], 3),
+        ([*turn("a", 1000, 1000), init("2.1.221"), *turn("b", 2000, 9000)], 10),
+        ([*turn("a", 1000, 1000, modelUsage={}), init("2.1.221"), *turn("b", 2000, 2000, modelUsage={})], 3),
+        ([*turn("a", 5000, 5000), init("2.1.221"), *turn("b", 1000, 1000), init("2.1.221")] * 2, 6),
+    ],
+    ids=["repeated", "out of order", "usage runs on", "second prompt", "dearer retry", "only costs", "twice"],
+)
+def test_only_a_new_process_starts_the_totals_again(measured, records, cost):
+    assert measured(init("2.1.221"), *records).cost_usd == cost
+
+
+@pytest.mark.parametrize("prompt", [0, 100])
+@pytest.mark.parametrize("outputs", [(50, 40, 60), (50, 50, 50)])
+def test_a_reused_id_with_prompts_of_one_size(measured, prompt, outputs):
+    request_ids = [{"requestId": name} if len(set(outputs)) == 1 else {} for name in "abc"]
+    replies = (reply("relay", usage(prompt, output), **id) for output, id in zip(outputs, request_ids, strict=True))
+    run = measured(*(line for each in replies for line in (each, result("t"))))
+    assert (run.model_calls, run.output_tokens) == (3, 150)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["claude/f_resumed_killed/projects/*/*.jsonl", "codex/old_resumed/sessions/*/*/*/*"]
+)
+def test_a_file_that_holds_its_lines_twice(measured, pattern):
+    [path] = RECORDINGS.glob(pattern)
+    assert measured(*read_lines(path) * 2).cost_usd == measure(path)[0].cost_usd
+
+
+def test_python_sdk_blocks_without_ids_and_below_their_class_name(measured):
+    block = {"type": "AssistantMessage", "data": SDK_REPLY | {"usage": usage(70)}}
+    run = measured(block, block, {"type": "ResultMessage", "data": SDK_RESULT})
+    assert (run.cost_usd, run.total_tokens, run.model_calls, run.notes) == (2, 70, 1, None)

@@ -229,3 +229,18 @@ def test_a_reply_that_goes_on_in_a_torn_line_of_no_interest():
     ballast = json.dumps({"type": "api-request-blob", "sessionId": "S", "text": "x" * 1000}, separators=(",", ":"))
     [run] = runs_in("\n".join([first, *[ballast] * 600, ballast[:99] + second, ballast, ""]).encode())
     assert (run.total_tokens, run.outcome) == (11, "ok") and "damaged_lines" in run.notes
+
+
+def test_a_file_beside_its_own_packed_copy_counts_once(tmp_path):
+    path = write_lines(tmp_path / "logs/steps.jsonl", [{"cost_usd": 1}])
+    path.with_suffix(".jsonl.gz").write_bytes(gzip.compress(path.read_bytes()))
+    assert len(measure(tmp_path / "logs")) == 1
+    path.with_suffix(".jsonl.gz").write_bytes(gzip.compress(b'{"cost_usd": 2}'))
+    assert len(measure(tmp_path / "logs")) == 2
+
+
+def test_a_large_archive_in_a_folder_is_skipped_with_a_warning(tmp_path, monkeypatch):
+    monkeypatch.setattr(size_limits, "ARCHIVED_FILES", 2)
+    write_lines(tmp_path / "folder/steps.jsonl", [{"cost_usd": 1}])
+    (tmp_path / "folder/library.jar").write_bytes(zipped(dict.fromkeys("abc", b"")))
+    assert [run.notes for run in measure(tmp_path / "folder")] == [["unread_files"]]

@@ -9,6 +9,7 @@ if TYPE_CHECKING:  # genai_prices is slow to load, so it is imported only for a 
     from genai_prices.types import ModelInfo
 
 _BEDROCK_ID = re.compile(r"(?:[a-z-]+\.)?(?:anthropic|openai)\.(.+?)(?:-v\d+)?(?::\d+)?")
+_PROVIDER = re.compile(r"^(anthropic|openai|google|bedrock|azure)[a-z_-]*:")  # as frameworks write it
 _REGIONAL_ID = re.compile(r"(?:^|/)(?:us|us-gov|eu|apac|jp|au|ca)\.anthropic\.")
 _TIER_SUFFIX = re.compile(r"[-:](fast|priority|flex|batch)$")
 # These name one release of a model, or a place that serves it.
@@ -26,6 +27,7 @@ class Listed(NamedTuple):
 def makers_name(model: str) -> str:
     """The maker's name for a model that a gateway, Bedrock or Vertex names its own way."""
     name = model.lower().rpartition("/")[2].partition("[")[0].partition("@")[0]
+    name = _PROVIDER.sub("", name)
     on_bedrock = _BEDROCK_ID.fullmatch(name)
     return on_bedrock[1] if on_bedrock else name
 
@@ -48,7 +50,12 @@ def listed(model: str) -> Listed | None:
 def _look_up(model: str) -> Listed | None:
     from genai_prices.data_snapshot import get_snapshot
 
-    for name, provider in ((makers_name(model), None), (model, "aws"), (model, "openrouter")):
+    for name, provider in (
+        (makers_name(model), None),
+        (model, "aws"),
+        (model, "openrouter"),
+        (makers_name(model), "openai"),
+    ):
         try:
             _, found = get_snapshot().find_provider_model(name, None, provider, None)
         except LookupError:

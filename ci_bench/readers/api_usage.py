@@ -6,6 +6,8 @@ from ci_bench.model.session import Spend, Usage, usage_in
 from ci_bench.readers import values
 from ci_bench.readers.values import Record, count
 
+_OTHER_CACHE_READS = ("cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+
 
 def with_cache_taken_out(prompt: int, output: int, cache_read: int = 0, cache_write: int = 0) -> Usage:
     """For a source whose input figure includes the cached tokens."""
@@ -56,13 +58,22 @@ def anthropic_tiers(usage: Record) -> tuple[str, ...]:
 
 
 def openai_usage(usage: Record) -> Usage:
-    """Of Chat Completions or Responses. LiteLLM, OpenRouter and DeepSeek add their own names for the cache."""
+    """Of Chat Completions or Responses. Gateways and other makers add their own names for the cache."""
     details = values.record(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    read = details.get("cached_tokens") or usage.get("cache_read_input_tokens") or usage.get("prompt_cache_hit_tokens")
+    read = details.get("cached_tokens") or next(filter(None, map(usage.get, _OTHER_CACHE_READS)), 0)
     written = details.get("cache_write_tokens") or details.get("cache_creation_tokens")
-    return with_cache_taken_out(
+    stated = with_cache_taken_out(
         count(usage.get("prompt_tokens") or usage.get("input_tokens")),
         count(usage.get("completion_tokens") or usage.get("output_tokens")),
         count(read),
         count(written or usage.get("cache_creation_input_tokens")),
     )
+    return with_reasoning_from(count(usage.get("total_tokens")), stated)
+
+
+def with_reasoning_from(total: int, usage: Usage) -> Usage:
+    """Some makers count reasoning in the total alone. A total that is higher by just the cache has that twice."""
+    rest = total - usage.total
+    if rest <= 0 or rest in (usage.cache_read, usage.cache_write, usage.cache_read + usage.cache_write):
+        return usage
+    return structs.replace(usage, output=usage.output + rest)

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from itertools import chain, pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 from msgspec import structs
@@ -35,7 +36,7 @@ def join_files(files: Iterable[FileContent]) -> list[Item]:
     sessions: list[_Found] = []
     parts_by_kind: dict[type[Part], list[Part]] = defaultdict(list)
     stems_by_id: dict[str, str | None] = {}
-    for file in files:
+    for file in _without_packed_copies(files):
         stem = _stem(file)
         for format, contents in file.by_format.items():
             for content in contents:
@@ -47,8 +48,22 @@ def join_files(files: Iterable[FileContent]) -> list[Item]:
                     parts_by_kind[type(content)].append(content)
                     stems_by_id.setdefault(content.session.id, stem)
     for kind, parts in parts_by_kind.items():
-        sessions += [_Found(session, kind.__name__, stems_by_id.get(session.id)) for session in kind.join(parts)]
+        unread = {part.session.id: part.session.unread_fields for part in parts if part.session.unread_fields}
+        for session in kind.join(parts):
+            fields = session.unread_fields.union(*(unread.get(id, ()) for id in (session.id, *session.earlier_ids)))
+            sessions.append(
+                _Found(structs.replace(session, unread_fields=fields), kind.__name__, stems_by_id.get(session.id))
+            )
     return [Item(each.session, each.file_stem) for each in _fullest_forms(sessions)] + runs
+
+
+def _without_packed_copies(files: Iterable[FileContent]) -> Iterator[FileContent]:
+    """`gzip --keep` leaves a file twice. A session without an id could not be told from an equal one."""
+    by_name: dict[Path, FileContent] = {}
+    for file in files:
+        first = by_name.setdefault(without_packing_suffix(Path(file.source.name)), file)
+        if first is file or first.source == file.source or first.contents != file.contents:
+            yield file
 
 
 def _stem(file: FileContent) -> str | None:

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ci_bench import size_limits
-from ci_bench.errors import CutOff, NotASession, bugs_as_errors
+from ci_bench.errors import CutOff, NotASession, TooMuchPacked, bugs_as_errors
 from ci_bench.readers.feed import Feed, FileContent
 from ci_bench.readers.format import Source
 from ci_bench.readers.telemetry.marks import is_protobuf
@@ -31,6 +31,8 @@ def read_or_decline(source: Source) -> list[FileContent | Declined]:
                 results.append(_read_or_decline(each))
         except CutOff as error:
             results.append(Declined(source, error, may_hold_spend=True))
+        except TooMuchPacked as error:
+            return [Declined(source, error, may_hold_spend=True)]
     return results
 
 
@@ -38,6 +40,8 @@ def _read_or_decline(file: Unpacked) -> FileContent | Declined:
     start = next(file.pieces, b"")
     try:
         return _read(file.source, start, chain([start], file.pieces))
+    except TooMuchPacked:
+        raise
     except NotASession as error:
         as_if_ascii = start.replace(b"\0", b"").decode("latin-1")  # it may be UTF-16
         may_hold_spend = error.may_hold_spend or start.startswith(_DATABASE) or shows_a_figure(as_if_ascii)

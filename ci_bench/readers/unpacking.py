@@ -13,12 +13,12 @@ from typing import IO, NamedTuple
 from msgspec import structs
 
 from ci_bench import size_limits
-from ci_bench.errors import CutOff, InputError
+from ci_bench.errors import CutOff, InputError, TooMuchPacked
 from ci_bench.readers.format import Source
 from ci_bench.readers.paths import NEVER_SESSIONS
 from ci_bench.text.files import document_too_large, open_bytes
 
-_PIECE_BYTES = 256 * 1024
+_PIECE_BYTES = 64 * 1024
 _ZIP = (b"PK\x03\x04", b"PK\x05\x06")
 _TAR = re.compile(rb"(?s).{257}ustar(\x0000|  \x00)")
 _COMPRESSIONS = {
@@ -60,7 +60,7 @@ class _Unpacker:
 
     def files_in(self, source: Source, file: io.BufferedReader, depth: int) -> Iterator[Unpacked]:
         if depth > size_limits.PACKING_DEPTH:
-            raise InputError(f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over")
+            raise TooMuchPacked(f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over")
         start = file.peek(_PIECE_BYTES)
         compression = next((module for magic, module in _COMPRESSIONS.items() if magic.match(start)), None)
         if compression:
@@ -77,7 +77,7 @@ class _Unpacker:
         for name, member in members:
             self._files_left -= 1
             if self._files_left < 0:
-                raise InputError(f"{self._name}: more than the limit of {size_limits.ARCHIVED_FILES:,} files")
+                raise TooMuchPacked(f"{self._name}: more than the limit of {size_limits.ARCHIVED_FILES:,} files")
             parts = [part for part in PurePosixPath(name).parts if part.strip("./")]
             if NEVER_SESSIONS.isdisjoint(parts):
                 path = Path(archive.name, *parts)
@@ -92,7 +92,7 @@ class _Unpacker:
         self._bytes_left -= length
         if self._bytes_left < 0:
             limit = size_limits.FILE_BYTES // size_limits.MIB
-            raise InputError(f"{self._name}: larger than the limit of {limit:,} MiB once unpacked")
+            raise TooMuchPacked(f"{self._name}: larger than the limit of {limit:,} MiB once unpacked")
 
 
 class _Counted(io.RawIOBase):

@@ -10,6 +10,8 @@ from ci_bench.text.phrases import listed
 
 _FIGURE_IN_TEXT = re.compile(r"""(?i)(tokens?|token_?count|cost|usd)\\?["']\s*:\s*[\d{]""")
 _FIELD_NAME = re.compile(r"[A-Za-z_][\w.-]{0,60}")
+# The keys within these are the words of a model or a tool, and must stay out of the log.
+_CONTENTS = ("content", "input", "output", "choices", "messages", "tool_input", "tool_output", "observation")
 _DEEPEST = 5
 _MOST_NAMED = 8
 
@@ -29,7 +31,8 @@ def figures_in(value: object, path: str = "", without: Container[str] = ()) -> I
         return
     if isinstance(value, dict):
         for name, item in value.items():
-            if _FIELD_NAME.fullmatch(name):
+            holds_text = name in _CONTENTS and isinstance(item, dict | list) and not names_a_figure(path)
+            if _FIELD_NAME.fullmatch(name) and not holds_text:
                 yield from figures_in(item, f"{path}.{name}" if path else name, without)
     elif isinstance(value, list):
         for index, item in enumerate(value):

@@ -5,7 +5,10 @@ from functools import lru_cache
 
 from ci_bench.text import parse
 
-_FIGURE = re.compile(r"(^|_)(tokens?|toks?|usage|cached?|costs?|usd|dollars|cents|credits|spend|spent)(_|$)")
+_FIGURE = re.compile(
+    r"(^|_)(tokens|token_count|toks?|usage|cached|cache_(reads?|writes?|creation)"
+    r"|costs?|usd|dollars|cents|credits|spend|spent)(_|$)"
+)
 # Settings, rates, ids and a tool's arguments can have such a word in their name too.
 _NO_FIGURE = re.compile(
     r"(^|_)(max|min|limits?|budget|remaining|window|per|rate|ratio|percent|pct|ttl|ms|seconds|time|at|id|index"

@@ -7,6 +7,7 @@ CLAUDE_BALLAST = tuple(
     b'{"type":"' + kind
     for kind in (b"api-request", b"call-started", b"last-prompt", b"atis-latch", b"tools-used", b"file-history-")
 )
+_SDK_CLASSES = ("SystemMessage", "UserMessage", "AssistantMessage", "ResultMessage", "StreamEvent")
 _CODEX_EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed")
 _CODEX_ITEMS = ("item.started", "item.updated", "item.completed")
 _COPILOT_TOPICS = ("session.", "assistant.", "user.", "tool.", "model.", "subagent.")
@@ -74,8 +75,17 @@ def may_be_claude_sdk_message(record: Record, source: Source) -> bool:
     return kind_of_sdk_message(record) is not None
 
 
+def fields_of_sdk_message(record: Record) -> Record:
+    """Some programs save them beside the class's name, and others below it."""
+    fields = record.get("data", record.get("message"))
+    if record.get("type") in _SDK_CLASSES and "subtype" not in record and isinstance(fields, dict):
+        return fields
+    return record
+
+
 def kind_of_sdk_message(record: Record) -> str | None:
     """The Python SDK's classes are known by their fields, since each program saves their names its own way."""
+    record = fields_of_sdk_message(record)
     if "message" in record or "modelUsage" in record or record.get("type") == "message":
         return None
     if "total_cost_usd" in record and ("ResultMessage" in record.values() or {"subtype", "num_turns"} <= record.keys()):
@@ -132,7 +142,9 @@ def is_gemini_summary(record: Record, source: Source) -> bool:
 
 
 def is_gemini_event(record: Record, source: Source) -> bool:
-    return record.get("type") == "init" and "session_id" in record
+    if record.get("type") == "result":
+        return "status" in record and _has(record.get("stats"), "total_tokens")
+    return record.get("type") == "init" and record.keys() >= {"session_id", "model", "timestamp"}
 
 
 def may_be_gemini_event(record: Record, source: Source) -> bool:
@@ -140,7 +152,7 @@ def may_be_gemini_event(record: Record, source: Source) -> bool:
     if kind == "result":
         return "subtype" not in record and not is_claude_result(record, source)
     if kind == "message":
-        return "role" in record
+        return "role" in record and "content" in record
     return kind in ("init", "tool_use", "tool_result") and "sessionID" not in record and "sessionId" not in record
 
 

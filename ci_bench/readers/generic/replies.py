@@ -2,18 +2,19 @@
 
 from collections.abc import Iterator
 
-from ci_bench.model.session import Spend, ToolCall
+from ci_bench.model.session import Spend, ToolCall, Usage, usage_in
 from ci_bench.readers import values
 from ci_bench.readers.api_usage import anthropic_requests, completed_by, openai_usage
 from ci_bench.readers.generic.step_marks import is_marked_as_a_reply
 from ci_bench.readers.values import Record
+from ci_bench.text import parse
 
 # Every other figure in `usage` is a part of one of these, or their sum.
 USAGE_FIELDS = frozenset((
     "input_tokens", "output_tokens", "prompt_tokens", "completion_tokens", "total_tokens", "reasoning_tokens",
     "input_tokens_details", "output_tokens_details", "prompt_tokens_details", "completion_tokens_details",
     "cache_read_input_tokens", "cache_creation_input_tokens", "cache_creation", "server_tool_use", "iterations",
-    "prompt_cache_hit_tokens", "prompt_cache_miss_tokens", "cost", "cost_details",
+    "prompt_cache_hit_tokens", "prompt_cache_miss_tokens", "cached_tokens", "cost", "cost_details",
 ))  # fmt: skip
 
 
@@ -21,48 +22,54 @@ class Replies:
     """A streamed reply takes several records, and a log can have a reply twice. Each counts once."""
 
     def __init__(self) -> None:
-        self.calls: dict[object, ToolCall] = {}
+        self.calls: list[ToolCall] = []
         self.shows_calls = False
-        self._requests: dict[tuple[str, int], list[Spend]] = {}  # by id and size of the prompt
+        self._seen: set[tuple[str, Usage]] = set()  # a gateway may give every reply the same id
         self._without_usage: set[str] = set()
-        self._last: Record = {}
+        self._last_id, self._last_reply = "", Record()
+        self._last_requests: list[Spend] = []
 
     @property
     def count_without_usage(self) -> int:
-        return len(self._without_usage - {id for id, _ in self._requests})
+        return len(self._without_usage - {id for id, _ in self._seen})
 
-    def add(self, reply: Record, model: str | None, line: int) -> list[Spend]:
-        """Returns the requests that are new. Those that were returned before are brought up to date."""
+    def add(self, reply: Record, model: str | None, line: int) -> list[Spend] | None:
+        """Returns the requests that are new, or None if the reply has been counted."""
+        is_a_streams_part = reply.get("type") == "message_delta" or reply.get("object") == "chat.completion.chunk"
         if reply.get("type") == "message_delta":
-            reply = completed_by(self._last, reply)
-        self._last = reply
+            reply = completed_by(self._last_reply, reply)
         id = (values.key(reply.get("id")) if is_marked_as_a_reply(reply) else None) or f"line {line}"
         requests = _requests_of(reply, values.name(reply.get("model")) or model)
-        if not requests and not reply.get("error"):
-            self._without_usage.add(id)
-        prompt = requests[0].usage.prompt if requests else 0
-        self._add_calls(reply, (id, prompt))
         if not requests:
-            return []
-        known = self._requests.setdefault((id, prompt), [])
-        for earlier, request in zip(known, requests, strict=False):
-            if request.usage.total >= earlier.usage.total:
-                earlier.usage, earlier.cost = request.usage, request.cost
-        new = requests[len(known) :]
-        known += new
-        return new
+            self._without_usage.update([] if reply.get("error") else [id])
+            return self._with_calls([], reply)
+        if (id, usage_in(requests)) in self._seen:
+            return None
+        self._seen.add((id, usage_in(requests)))
 
-    def _add_calls(self, reply: Record, key: tuple[str, int]) -> None:
-        if not is_marked_as_a_reply(reply):
-            return
-        items = list(_items_of(reply))
+        if is_a_streams_part and id == self._last_id and _goes_on(self._last_requests[0], requests[0], reply):
+            self._last_requests[0].usage, self._last_requests[0].cost = requests[0].usage, requests[0].cost
+            return requests[1:]
+        self._last_id, self._last_reply, self._last_requests = id, reply, requests
+        return self._with_calls(requests, reply)
+
+    def _with_calls(self, requests: list[Spend], reply: Record) -> list[Spend]:
+        items = list(_items_of(reply)) if is_marked_as_a_reply(reply) else []
         self.shows_calls |= bool(items)  # a stream's chunks have only pieces of them
-        for index, item in enumerate(items):
+        for item in items:
             kind = values.name(item.get("type")) or ""
             if kind in ("tool_use", "function") or kind.endswith("_call"):
                 call = values.record(item.get("function")) or item
                 checksum, _ = values.checksum_and_length(call.get("input") or call.get("arguments"))
-                self.calls[key, index] = ToolCall(values.name(call.get("name")) or kind.removesuffix("_call"), checksum)
+                self.calls.append(ToolCall(values.name(call.get("name")) or kind.removesuffix("_call"), checksum))
+            if kind == "web_search_call" and requests:
+                requests[0].usage += Usage(web_searches=1)
+        return requests
+
+
+def _goes_on(earlier: Spend, later: Spend, reply: Record) -> bool:
+    """Anthropic's input can grow within a stream. A chunk with another input is of another request."""
+    return reply.get("object") is None or later.usage.prompt == earlier.usage.prompt
 
 
 def _requests_of(reply: Record, model: str | None) -> list[Spend]:
@@ -77,6 +84,9 @@ def _requests_of(reply: Record, model: str | None) -> list[Spend]:
         requests = anthropic_requests(usage, model)
     if not isinstance(usage.get("cost"), dict):  # OpenRouter adds what it charged
         requests[0].cost = values.amount(usage.get("cost"))
+    if usage.get("is_byok"):  # the maker then charges too
+        upstream_usd = values.amount(parse.lookup(usage, "cost_details.upstream_inference_cost"))
+        requests[0].cost = upstream_usd and upstream_usd + (requests[0].cost or 0)
     return requests
 
 

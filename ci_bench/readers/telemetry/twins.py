@@ -73,10 +73,11 @@ def _counts(request: Request) -> tuple[int, int] | None:
     return (request.usage.prompt, request.usage.output) if request.usage else None
 
 
-def _trust(twins: Twins) -> tuple[bool, bool, int, int, int]:
-    """The account that knows most of the cache comes first. Then the innermost, which is nearest to the API."""
+def _trust(twins: Twins) -> tuple[bool, bool, int, int, int, int]:
+    """The account that knows most of the cache and the prompt comes first. Then the innermost, nearest to the API."""
     usage = twins.request.usage or Usage()
-    return usage.prompt > 0, usage.output > 0, usage.cache_read + usage.cache_write, -twins.usage_took, -usage.output
+    cached = usage.cache_read + usage.cache_write
+    return usage.prompt > 0, usage.output > 0, cached, usage.prompt, -twins.usage_took, -usage.output
 
 
 def _filled_in(request: Request, other: Request) -> Request:
@@ -103,12 +104,16 @@ def _filled_in(request: Request, other: Request) -> Request:
 def _may_be_one(request: Request, other: Request) -> bool:
     if request.response_id and other.response_id:
         return request.response_id == other.response_id
+    if request.usage and other.usage:  # libraries spell a model's name in many ways, so the counts decide
+        return _counts_agree(request.usage, other.usage)
     family, other_family = model_family(request.model), model_family(other.model)
-    if not (family.endswith(other_family) or other_family.endswith(family)):
-        return False
-    if request.usage and other.usage:  # OpenLLMetry counts one token too many in a stream
-        return request.usage.prompt == other.usage.prompt and abs(request.usage.output - other.usage.output) <= 1
-    return True
+    return family.endswith(other_family) or other_family.endswith(family)
+
+
+def _counts_agree(usage: Usage, other: Usage) -> bool:
+    """OpenLLMetry counts one token too many in a stream, and a library may leave the cached tokens out."""
+    has_the_same_prompt = usage.prompt in (other.prompt, other.input) or other.prompt == usage.input
+    return has_the_same_prompt and abs(usage.output - other.output) <= 1
 
 
 def _joined_with_children(accounts: list[Twins], places: dict[str, Place]) -> list[Twins]:
@@ -148,11 +153,22 @@ def _joined(
 
 
 def _join_by_id(requests: list[Twins]) -> list[Twins]:
-    """Some servers reuse their ids. A reporter then has one id twice, and the counts tell the requests apart."""
+    """Some servers reuse their ids. A reporter then has one id twice, and counts and times tell them apart."""
     reporters = [reporter for each in requests for reporter in each.reporters]
     if len(set(reporters)) < len(reporters):
-        return _joined(requests, _counts, _join_all)
+        return _joined(requests, _counts, _join_those_that_overlap)
     return _join_all(requests)
+
+
+def _join_those_that_overlap(requests: list[Twins]) -> list[Twins]:
+    distinct: list[Twins] = []
+    for each in sorted(requests, key=_outermost_first):
+        last = distinct[-1] if distinct else None
+        if last and (each.start < last.end or last.reporters.isdisjoint(each.reporters)):
+            last.absorb(each)
+        else:
+            distinct.append(each)
+    return distinct
 
 
 def _join_all(requests: list[Twins]) -> list[Twins]:

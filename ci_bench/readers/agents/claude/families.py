@@ -91,7 +91,6 @@ def _session_of(family: list[Transcript]) -> Session:
         session,
         spend=messages.with_subagent_shares(totals) + unsettled,
         notes=notes,
-        unread_fields=frozenset().union(*(part.session.unread_fields for part in family)),
         earlier_ids=frozenset(part.session.id for part in family) - {session.id},
     )
 

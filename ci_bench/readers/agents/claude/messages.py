@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec import Struct, field, structs
 
-from ci_bench.model.session import Message, Session, Spend, ToolCall, first_prompt_of, price_tier_of
+from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.usage import SYNTHETIC, model_name
 from ci_bench.readers.api_usage import anthropic_requests
@@ -24,17 +24,24 @@ class _Reply(Struct):
 
     id: str
     key: str
-    prompt: int  # its size in tokens
     request_id: object
     is_a_copy: bool  # of one that was read before
     usage: object = None  # as its last line has it
     is_answered: bool = False  # a prompt or a tool's result has come since
     call_keys: dict[str, str] = field(default_factory=dict)  # by id
+    repeats: int = 0  # so many replies before it had the same id
+    prompt: int = 0  # in tokens, as is the output
+    output: int = 0
 
-    def goes_on_in(self, prompt: int, request_id: object) -> bool:
-        """Some gateways give every reply the same id. Only the size of the prompt then shows a new request."""
-        is_new = self.is_answered and prompt not in (0, self.prompt) and self.prompt > 0
-        return not is_new or (request_id is not None and request_id == self.request_id != self.id)
+    def goes_on_in(self, used: Usage, request_id: object) -> bool:
+        """Some gateways give every reply the same id. A new request then shows in its other id, or in its figures."""
+        if not self.is_answered or not used.total:
+            return True
+        if request_id and self.request_id and request_id != self.id:
+            return request_id == self.request_id
+        has_another_prompt = used.prompt != self.prompt and self.prompt > 0
+        has_another_output = used.output < self.output or (self.repeats > 0 and used.output > self.output)
+        return not (has_another_prompt or has_another_output)
 
 
 class Messages(Struct):
@@ -53,7 +60,8 @@ class Messages(Struct):
     def add_reply(self, id: str, message: Record, lane: str, request_id: object = None) -> bool:
         """Returns whether the line calls a tool whose result the model must still see."""
         reply = self.latest_replies.get(lane)
-        if reply is None or reply.id != id or reply.usage != message.get("usage"):  # most lines only repeat it
+        # Most lines only repeat the usage of the one before.
+        if reply is None or (reply.id, reply.request_id, reply.usage) != (id, request_id, message.get("usage")):
             reply = self._add_usage(id, message, lane, request_id)
         elif reply.usage:
             reply.is_answered = False
@@ -77,23 +85,27 @@ class Messages(Struct):
         requests = []
         if usage and model != SYNTHETIC:
             requests = anthropic_requests(values.record(usage), model_name(model))
-        reply = self._reply_to_add_to(id, requests[0].usage.prompt if requests else 0, lane, request_id)
+        reply = self._reply_to_add_to(id, requests[0].usage if requests else Usage(), lane, request_id)
         reply.usage = usage
         for index, request in enumerate(requests):
             request.subagent_share = lane != MAIN_LANE
             _keep_the_fuller(self.requests, f"{reply.key}\n{index}" if index else reply.key, request)
         return reply
 
-    def _reply_to_add_to(self, id: str, prompt: int, lane: str, request_id: object) -> _Reply:
+    def _reply_to_add_to(self, id: str, used: Usage, lane: str, request_id: object) -> _Reply:
         reply = self.latest_replies.get(lane)
-        if reply and reply.id == id:
-            if reply.goes_on_in(prompt, request_id):
-                if prompt:
-                    reply.prompt, reply.is_answered = prompt, False
-                return reply
-            self.has_reused_ids = True
-        key = f"{id}/{prompt}"
-        reply = self.latest_replies[lane] = _Reply(id, key, prompt, request_id, key in self.requests)
+        if reply is None or reply.id != id:
+            reply = self._start_reply(id, f"{id}/{used.prompt}", lane, request_id)
+        elif not reply.goes_on_in(used, request_id):
+            repeats, self.has_reused_ids = reply.repeats + 1, True
+            reply = self._start_reply(id, f"{id}/{used.prompt}/{repeats}", lane, request_id)
+            reply.repeats = repeats
+        if used.total:
+            reply.prompt, reply.output, reply.is_answered = used.prompt, used.output, False
+        return reply
+
+    def _start_reply(self, id: str, key: str, lane: str, request_id: object) -> _Reply:
+        reply = self.latest_replies[lane] = _Reply(id, key, request_id, is_a_copy=key in self.requests)
         return reply
 
     def _add_call(self, block: Record, reply: _Reply, lane: str) -> int:

@@ -3,7 +3,7 @@
 from ci_bench.model.session import Session
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.stream import StreamReader
-from ci_bench.readers.agents.marks import kind_of_sdk_message
+from ci_bench.readers.agents.marks import fields_of_sdk_message, kind_of_sdk_message
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Record
 
@@ -38,7 +38,7 @@ class SdkReader:
 
 
 def _as_an_event(record: Record) -> Record:
-    kind = kind_of_sdk_message(record)
+    kind, record = kind_of_sdk_message(record), fields_of_sdk_message(record)
     event = record | {"type": kind}
     if kind == "system":
         return values.record(record.get("data")) | event
@@ -47,7 +47,9 @@ def _as_an_event(record: Record) -> Record:
     content = record.get("content")
     if isinstance(content, list):
         content = [_with_its_type(block) for block in values.records(content)]
-    return event | {"message": record | {"id": record.get("message_id"), "content": content}}
+    # Each block is a message of its own. Without ids, their usage shows which ones are one reply.
+    id = record.get("message_id") or (record.get("usage") and "unnamed")
+    return event | {"message": record | {"id": id, "content": content}}
 
 
 def _with_its_type(block: Record) -> Record:

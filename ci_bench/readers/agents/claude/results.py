@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from ci_bench.model.session import Spend, Usage, usage_in
+from ci_bench.model.session import Spend, Usage, spent_since, usage_in
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.usage import is_zeroed, model_totals
 from ci_bench.readers.api_usage import anthropic_usage
@@ -12,6 +12,16 @@ from ci_bench.readers.values import Record
 _OWN_USAGE = "model_usage_since_last_result"  # newer versions write it beside the running totals
 
 
+class Since(Struct):
+    """What a stream has shown since its last result."""
+
+    is_known: bool = False  # a file of results alone shows nothing
+    has_a_start: bool = False  # every process begins with an `init` event, but so does a further prompt
+    has_subagents: bool = False
+    prompt_tokens: int = 0  # of the new requests
+    is_an_old_version: bool = False  # it starts from zero after a resume
+
+
 class _Count(Struct):
     """The results that share one running total."""
 
@@ -19,18 +29,36 @@ class _Count(Struct):
     usd: float | None = None
     of_the_main_agent: Usage = Usage()  # each result has its own part of this, without subagents and side requests
 
-    def goes_on_in(self, later: "_Count") -> bool:
-        if not later.by_model:
-            return (later.usd or 0) > (self.usd or 0)
-        running = usage_in(later.by_model)
-        has_room_for_both = running.covers(self.of_the_main_agent + later.of_the_main_agent)
-        return has_room_for_both and running.covers(usage_in(self.by_model))
+    @property
+    def size(self) -> tuple[int, float]:
+        return tokens_of(self.by_model), self.usd or 0
 
     def totals(self, requests: list[Spend]) -> list[Spend]:
         spend = self.by_model
         if not spend:
             spend = [Spend(None, self.of_the_main_agent, requests=None)] if self.of_the_main_agent.total else requests
         return with_total_cost(spend, self.usd)
+
+
+def _starts_again(earlier: _Count, later: _Count, since: Since) -> bool:
+    """Whether `later` counts from zero. If not, it goes on from `earlier`, repeats it, or is out of order."""
+    has_done_nothing = not (since.has_a_start or since.prompt_tokens)
+    if (since.is_known and has_done_nothing) or (later.size == earlier.size and not since.prompt_tokens):
+        return False
+    is_a_resume_of_old = since.is_an_old_version and since.has_a_start and not since.has_subagents
+    if not later.by_model:
+        return is_a_resume_of_old or later.size <= earlier.size
+
+    running, own = usage_in(later.by_model), later.of_the_main_agent
+    if not running.covers(usage_in(earlier.by_model)):
+        return since.has_a_start or not since.is_known or running == own
+    growth = [item.usage.prompt for item in spent_since(later.by_model, earlier.by_model)]
+    if since.prompt_tokens and since.prompt_tokens in growth:
+        return False
+    if is_a_resume_of_old and own.prompt not in growth:
+        return True
+    has_room_for_both = running.covers(earlier.of_the_main_agent + own)
+    return not has_room_for_both
 
 
 class Results:
@@ -46,7 +74,7 @@ class Results:
     def of_the_main_agent(self) -> Usage:
         return sum((count.of_the_main_agent for count in self._counts), Usage())
 
-    def add(self, result: Record) -> bool:
+    def add(self, result: Record, since: Since) -> bool:
         """Returns whether the result has totals."""
         count = _Count(
             model_totals(result.get("modelUsage")),
@@ -59,9 +87,11 @@ class Results:
             self._own = None
         elif self._own is not None:
             self._own += model_totals(result[_OWN_USAGE])
-        if self._counts and self._counts[-1].goes_on_in(count):
+        if not self._counts or _starts_again(self._counts[-1], count, since):
+            self._counts.append(count)
+        elif count.size > self._counts[-1].size:
             count.of_the_main_agent += self._counts.pop().of_the_main_agent
-        self._counts.append(count)
+            self._counts.append(count)
         return True
 
     def totals(self, requests: list[Spend]) -> list[Spend]:

@@ -5,13 +5,13 @@ import re
 from msgspec import structs
 
 from ci_bench.model.run import Outcome, StoppedBy
-from ci_bench.model.session import Session
+from ci_bench.model.session import Session, usage_in
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
-from ci_bench.readers.agents.claude.results import Results
+from ci_bench.readers.agents.claude.results import Results, Since
 from ci_bench.readers.agents.claude.usage import gap_in, has_a_guessed_price, model_name
 from ci_bench.readers.api_usage import anthropic_tiers, completed_by
-from ci_bench.readers.format import Damage, Source
+from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.values import Digest, Record
 from ci_bench.text import parse
 
@@ -60,7 +60,9 @@ class _Stream:
         self._messages = Messages()
         self._results = Results()
         self._last_result: Record | None = None
-        self._results_seen: set[tuple[str, int]] = set()
+        self._results_seen: set[str] = set()
+        self._since = Since()
+        self._requests_at_last_result = 0
         self._settled_requests = 0  # how many of the requests the totals cover
         self._started_replies: dict[str, Record] = {}  # by lane
         self._is_finished = False
@@ -76,6 +78,7 @@ class _Stream:
 
         self._has_events = True
         lane = values.name(record.get("parent_tool_use_id")) or MAIN_LANE
+        self._since.has_subagents |= lane != MAIN_LANE or "task_id" in record
         if kind == "assistant":
             self._add_reply(values.required_record(record.get("message")), lane, line)
         elif kind == "stream_event":
@@ -83,6 +86,7 @@ class _Stream:
         elif kind == "user":
             self._messages.add_prompt(str(line), values.required_record(record.get("message")), lane)
         elif record.get("subtype") == "init":
+            self._since.has_a_start = True
             header.model = model_name(record.get("model"))
             header.agent_version = values.name(record.get("claude_code_version"))
             header.loaded_tools = values.tool_names(record.get("tools")) or None
@@ -103,15 +107,20 @@ class _Stream:
             self._add_reply(completed_by(self._started_replies[lane], event), lane, line)
 
     def _add_result(self, result: Record) -> None:
-        header, request_count = self._header, len(self._messages.requests)
+        header, requests, since = self._header, self._messages.requests, self._since
+        new_requests = last_of(requests, len(requests) - self._requests_at_last_result).values()
         self._last_result, self._is_finished = result, True
-        identity = (str(Digest().add(result)), request_count)
-        if identity in self._results_seen:  # a log can hold the same output twice
+        self._requests_at_last_result, self._since = len(requests), Since()
+        digest = str(Digest().add(result))
+        if digest in self._results_seen and not new_requests:  # a log can hold the same output twice
             return
-        self._results_seen.add(identity)
+        self._results_seen.add(digest)
+
+        since.is_known, since.prompt_tokens = self._has_events, usage_in(new_requests).prompt
+        since.is_an_old_version = _starts_again_on_resume(header.agent_version)
+        if self._results.add(result, since):
+            self._settled_requests = len(requests)
         header.duration_ms = (header.duration_ms or 0) + values.count(result.get("duration_ms")) or None
-        if self._results.add(result):
-            self._settled_requests = request_count
         if has_a_guessed_price(result.get("modelUsage")):
             header.notes = header.notes | {"guessed_price"}
 

@@ -1,6 +1,7 @@
 """What Claude Code keeps on disk: a file for the session and one for each subagent."""
 
 import json
+from collections import deque
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from ci_bench.readers.format import Damage, Source, last_of
 from ci_bench.readers.reconciling import is_clearly_more, tokens_of, with_total_cost
 from ci_bench.readers.values import Record
 from ci_bench.text import parse
+
+_MOST_RESUMES = 100
 
 
 class TranscriptReader:
@@ -31,6 +34,7 @@ class TranscriptReader:
         self._budget_usd: float | None = None  # of the running invocation
         self._total_usd: float = 0  # at the last exit
         self._earlier_totals: list[Spend] = []  # from before they started again
+        self._totals_seen: deque[list[Spend]] = deque(maxlen=_MOST_RESUMES)
         self._side_model: object = None
         self._notes: set[Note] = set()
         self._loaded_tools: set[str] = set()
@@ -144,6 +148,9 @@ class TranscriptReader:
         requests = self._messages.requests
         if (requests or self._checkpoints) and is_zeroed(totals):
             return
+        if totals in self._totals_seen and self._checkpoints[-1].request_count < len(requests):
+            return  # they are stale, or the file holds its lines twice
+        self._totals_seen.append(totals)
         if self._has_started_again(totals):
             self._earlier_totals = self._checkpoints[-1].totals
         totals = self._earlier_totals + totals

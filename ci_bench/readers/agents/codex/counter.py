@@ -19,29 +19,27 @@ class Counter:
 
     def step(self, total: Usage, last: Usage) -> Usage | None:
         """What is new in an event, which gives the running total and the last request. The latter can be false."""
-        if not total.total or total in self._latest:
+        goes_on = last.total > 0 and total - last in self._latest
+        if not total.total or total in self._latest or (total in self._passed and not goes_on):
             return None
-        used = self._new_in(total, last)
-        if used is not None:
-            self._latest.append(total)
-            self._passed |= {total, total - last}
-            self.is_in_a_new_turn = False
-        return used
+        before = total - last if goes_on else self._total_before(total, last)
+        if before is None:
+            return None
+        if before in self._latest:
+            self._latest.remove(before)
+        self._latest.append(total)
+        self._passed |= {total, total - last}
+        self.is_in_a_new_turn = False
+        return total - before
 
-    def _new_in(self, total: Usage, last: Usage) -> Usage | None:
-        if total - last in self._latest:
-            self._latest.remove(total - last)
-            return last
-        is_a_start = total == last
-        if total in self._passed:
-            if not (is_a_start and self.is_in_a_new_turn):
-                return None
-            self._latest.clear()  # the same work is being done again
-        if is_a_start or (self._is_a_childs and last.total and not self._latest):  # a child may go on from its parent
-            return last
+    def _total_before(self, total: Usage, last: Usage) -> Usage | None:
+        """For an event that does not follow straight on another. None if it is a late one, and has been counted."""
+        if total == last:  # a new count
+            return Usage()
+        if not self._latest:  # a child may go on from its parent's total
+            return total - last if self._is_a_childs and last.total else Usage()
         below = [each for each in self._latest if total.total > each.total and total.output >= each.output]
         if below:  # events are missing in between
-            before = max(below, key=lambda each: each.total)
-            self._latest.remove(before)
-            return total - before
-        return total if self.is_in_a_new_turn else None
+            return max(below, key=lambda each: each.total)
+        may_be_a_new_count = self.is_in_a_new_turn and not last.total
+        return Usage() if may_be_a_new_count else None

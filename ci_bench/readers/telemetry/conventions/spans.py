@@ -47,6 +47,8 @@ _SERVICE_TIER = (
     "anthropic.response.service_tier",
     "openai.response.service_tier",
     "gen_ai.openai.response.service_tier",
+    "openai.request.service_tier",
+    "gen_ai.openai.request.service_tier",
 )
 _MADE_UP_IDS = ("run-", "lc_run-", "aitxt-", "aiobj-")  # by LangChain and the AI SDK, where they have no real one
 # These scopes leave a cache figure out when it is zero.

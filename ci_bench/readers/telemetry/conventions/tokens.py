@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ci_bench.model.session import Usage
 from ci_bench.readers import values
-from ci_bench.readers.api_usage import with_cache_taken_out
+from ci_bench.readers.api_usage import with_cache_taken_out, with_reasoning_from
 from ci_bench.readers.telemetry.conventions.attributes import as_object, first_of, name_in
 from ci_bench.readers.unread import figure_fields
 from ci_bench.readers.values import Record, count
@@ -32,7 +32,7 @@ _OUTPUT = (
 )
 _CACHE_READ = (
     *_gen_ai("cache_read.input_tokens", "cache_read_input_tokens", "input_tokens.cached", "cached_tokens"),
-    *_gen_ai("details.cache_read_tokens", "details.cache_read_input_tokens"),
+    *_gen_ai("details.cache_read_tokens", "details.cache_read_input_tokens", "details.cached_tokens"),
     "llm.token_count.prompt_details.cache_read",
     *("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
 )
@@ -46,7 +46,9 @@ _CACHE_WRITE = (
 _CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
 _WEB_SEARCHES = "gen_ai.usage.details.web_search_requests"
 # Not `github.copilot.cost`, which is in Copilot's own units.
-_COST = ("operation.cost", "gen_ai.usage.cost", "gen_ai.cost.total_cost", "llm.cost.total")
+_COST = ("operation.cost", "gen_ai.usage.cost", "gen_ai.usage.total_cost", "gen_ai.cost.total_cost", "llm.cost.total")
+_COST_PARTS = ("llm.cost.prompt", "llm.cost.completion", "gen_ai.cost.input_cost", "gen_ai.cost.output_cost")
+_TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
 _READ = frozenset((*_INPUT, *_OUTPUT, *_CACHE_READ, *_CACHE_WRITE, *_COST))
 
 _SPEND_WORD = re.compile(r"(^|_)(tokens?|costs?|usd)(_|$)")
@@ -68,6 +70,8 @@ def usage_in(attributes: Record, reply: Record) -> Usage | None:
     usage = with_cache_taken_out(prompt, output, read, written)
     if read + written > prompt or _leaves_the_cache_out(attributes, reply, prompt):
         usage = Usage(prompt, output, read, written)
+    if prompt and output:
+        usage = with_reasoning_from(count(first_of(attributes, _TOTAL)), usage)
     writes = as_object(as_object(reply.get("usage")).get("cache_creation"))
     written_1h = count(attributes.get(_CACHE_WRITE_1H) or writes.get("ephemeral_1h_input_tokens"))
     searches = count(attributes.get(_WEB_SEARCHES))
@@ -79,7 +83,9 @@ def has_cache_figures(attributes: Record, reply: Record) -> bool:
 
 
 def cost_in(attributes: Record) -> float | None:
-    return values.amount(first_of(attributes, _COST))
+    """A library writes 0 where it has no price."""
+    of_its_parts = sum(values.amount(attributes.get(name)) or 0 for name in _COST_PARTS)
+    return values.amount(first_of(attributes, _COST)) or of_its_parts or None
 
 
 def _cache_figures(attributes: Record, reply: Record) -> tuple[object, object]:
