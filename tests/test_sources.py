@@ -18,6 +18,7 @@ from tests.support.data import (
     read_file,
     read_lines,
     records_in,
+    thresholds,
     write_lines,
 )
 
@@ -105,3 +106,9 @@ def test_a_proxys_log_beside_the_agents_own_file():
     assert [run.total_tokens for run in measure([log, write_lines(Path("all"), steps)])] == [37829]
     runs = measure([log, write_lines(Path("some"), steps[1:])])
     assert ["may_repeat" in (run.notes or ()) for run in runs] == [False, True]
+
+
+def test_own_prices_do_not_replace_a_cost_whose_input_tokens_are_unknown():
+    own = thresholds('prices: {"*": {input: 1, output: 1}}')
+    [run] = measure(SOURCES / "aider/a_anthropic/analytics.jsonl", thresholds=own, model="claude-sonnet-4-6")
+    assert (run.cost_usd, run.cost_source) == (pytest.approx(0.0463782), "agent")

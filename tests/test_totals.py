@@ -293,3 +293,7 @@ def test_python_sdk_blocks_without_ids_and_below_their_class_name(measured):
     block = {"type": "AssistantMessage", "data": SDK_REPLY | {"usage": usage(70)}}
     run = measured(block, block, {"type": "ResultMessage", "data": SDK_RESULT})
     assert (run.cost_usd, run.total_tokens, run.model_calls, run.notes) == (2, 70, 1, None)
+
+
+def test_results_alone_whose_second_has_no_room_for_the_first(measured):
+    assert measured(final(1, 1000, usage=usage(1000)), final(3, 3000, usage=usage(3000))).cost_usd == 4
