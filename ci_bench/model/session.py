@@ -86,6 +86,10 @@ def usage_in(spend: Iterable[Spend]) -> Usage:
     return total_usage([item.usage for item in spend])
 
 
+def requests_in(spend: Iterable[Spend]) -> int:
+    return sum(item.requests or 0 for item in spend)
+
+
 def price_tier_of(requests: Iterable[Spend]) -> str | None:
     """The first tier that is not the standard one."""
     return next((each.tiers[0] for each in requests if each.tiers), None)

@@ -17,10 +17,10 @@ def _telemetry(name: str, reader: str, recognises: Mark, keeps: Mark | None = No
 
 
 def _generic(name: str, reader: str, recognises: Mark) -> Format:
-    return Format(name, f"generic.{reader}", recognises, _any_record)
+    return Format(name, f"generic.{reader}", recognises, any_record)
 
 
-def _any_record(record: Record, source: Source) -> bool:
+def any_record(record: Record, source: Source) -> bool:
     return True
 
 

@@ -89,7 +89,7 @@ class Router:
         self.is_json = False  # a record has begun a line, or has shown its format
         if source.options.format:
             format = registry.format_named(source.options.format, source)
-            self._start(format._replace(keeps=registry.RUNS.keeps))
+            self._start(format._replace(keeps=registry.any_record))
 
     def add(self, records: Iterable[Numbered]) -> None:
         source = self._source
@@ -107,7 +107,7 @@ class Router:
         return self._current.format.ballast if self._current else ()
 
     def readings(self) -> list[Reading]:
-        """Those that count, the one that took the last record last. Beside an agent's output, a loose log does not."""
+        """The readings that count, ending with the current one. A loose log counts only if no agent's output shows."""
         if self._readings:
             return sorted(self._readings, key=lambda reading: reading is self._current)
         log = self._strays.as_a_log()
@@ -118,7 +118,7 @@ class Router:
         return [log] if log else []
 
     def unread_fields(self) -> set[str]:
-        """The figures in records that no Reader that counts has seen."""
+        """The token and cost fields of the records that were left out."""
         readings, fields = self.readings(), set()
         for strays in (self._strays, self._strays_after_text):
             if self._readings or not readings or strays.as_a_log() is not readings[0]:

@@ -171,7 +171,7 @@ def tool_names(value: object) -> frozenset[str]:
     return frozenset(filter(_TOOL_NAME.fullmatch, names(value)))
 
 
-def special_tier(value: object) -> str | None:
+def _special_tier(value: object) -> str | None:
     """A price tier such as `fast` or `priority`. None for the standard one."""
     tier = (name(value) or "standard").lower()
     if tier in _STANDARD_TIERS:
@@ -183,7 +183,7 @@ def tiers(*values: object) -> tuple[str, ...]:
     """Those of a request's settings, such as its speed and its region, that change its price."""
     for value in values:
         if value and value != "standard":
-            return tuple(filter(None, map(special_tier, values)))
+            return tuple(filter(None, map(_special_tier, values)))
     return ()
 
 

@@ -183,7 +183,7 @@ class TrajectoryReader:
         )
 
     def _beside(self, reference: object) -> Path | None:
-        """A file's words never lead out of its folder. Of a path that would, only the name is used."""
+        """The file that a reference names. If its path would leave this file's folder, only its name is used."""
         if not values.name(reference):
             return None
         path = PurePosixPath(str(reference).replace("\\", "/").replace(":", "/"))

@@ -7,6 +7,7 @@ CLAUDE_BALLAST = tuple(
     b'{"type":"' + kind
     for kind in (b"api-request", b"call-started", b"last-prompt", b"atis-latch", b"tools-used", b"file-history-")
 )
+CLAUDE_SUBAGENT_TOOLS = ("Agent", "Task")
 _SDK_CLASSES = ("SystemMessage", "UserMessage", "AssistantMessage", "ResultMessage", "StreamEvent")
 _CODEX_EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed")
 _CODEX_ITEMS = ("item.started", "item.updated", "item.completed")

@@ -5,7 +5,7 @@ from typing import Self
 
 from msgspec import structs
 
-from ci_bench.model.session import Session, Spend, ToolCall
+from ci_bench.model.session import Session, Spend, ToolCall, requests_in
 from ci_bench.readers.format import Part
 from ci_bench.readers.grouping import groups_sharing_a_key
 
@@ -42,7 +42,7 @@ def _united(group: Sequence[Overlapping]) -> Session:
         id=earliest.id,
         earlier_ids=frozenset(part.session.id for part in group) - {earliest.id},
         spend=list(requests.values()),
-        model_calls=sum(request.requests or 0 for request in requests.values()),
+        model_calls=requests_in(requests.values()),
         tools=list(calls.values()) or fullest.tools,
         notes={note for part in group for note in part.session.notes},
     )

@@ -3,7 +3,17 @@
 from collections import defaultdict, deque
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Message, Note, Role, Session, Spend, ToolCall, first_prompt_of, price_tier_of
+from ci_bench.model.session import (
+    Message,
+    Note,
+    Role,
+    Session,
+    Spend,
+    ToolCall,
+    first_prompt_of,
+    price_tier_of,
+    requests_in,
+)
 from ci_bench.readers import values
 from ci_bench.text import parse
 
@@ -89,7 +99,7 @@ class Work:
             duration_ms=parse.elapsed_ms(self._first_time, self._last_time),
             outcome=self.outcome,
             spend=requests,
-            model_calls=sum(request.requests or 0 for request in requests),
+            model_calls=requests_in(requests),
             tools=list(self.calls.values()),
             subagents=len(self._depths),
             depth=max(self._depths.values(), default=0),

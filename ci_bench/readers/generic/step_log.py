@@ -1,6 +1,6 @@
 """Adds up the steps of one session."""
 
-from ci_bench.model.session import Session, ToolCall, first_prompt_of, price_tier_of
+from ci_bench.model.session import Session, ToolCall, first_prompt_of, price_tier_of, requests_in
 from ci_bench.readers import values
 from ci_bench.readers.generic.step_fields import Found, Step, normal_name
 from ci_bench.readers.generic.step_marks import reply_in
@@ -52,7 +52,7 @@ class StepLog:
             started_at=parse.time_or_none(self._first_values.get("timestamp") or self._first_reply_time),
             duration_ms=round(self._duration_ms) or None,
             spend=spend or None,
-            model_calls=sum(item.requests or 0 for item in spend) + without_usage or None,
+            model_calls=requests_in(spend) + without_usage or None,
             first_prompt_tokens=first_prompt_of(spend) if len(spend) > 1 else None,  # one step may be a total
             price_tier=price_tier_of(spend),
             tools=self._tools(),

@@ -24,7 +24,7 @@ class FromProtobuf(dict[str, object]):
 
 
 def is_protobuf(start: bytes) -> bool:
-    """Takes a file's first 64 KiB."""
+    """`start` is the file's first 64 KiB."""
     return is_a_bare_body(start) or _BODY.match(start, PREFIX_BYTES) is not None
 
 

@@ -3,7 +3,8 @@
 from datetime import UTC, datetime, timedelta
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Session, Spend, ToolCall, Usage
+from ci_bench.model.session import Session, Spend, ToolCall, Usage, price_tier_of
+from ci_bench.readers.agents.marks import CLAUDE_SUBAGENT_TOOLS
 from ci_bench.readers.reconciling import is_clearly_more, tokens_of
 from ci_bench.readers.telemetry import calls, totals
 from ci_bench.readers.telemetry.containers.plain import digest
@@ -13,7 +14,6 @@ from ci_bench.readers.telemetry.twins import Twins, distinct_requests
 
 _MILLISECOND = 10**6
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_CLAUDES_SUBAGENT_TOOLS = ("Agent", "Task")
 
 
 def session_of(telemetry: Telemetry) -> Session:
@@ -81,7 +81,7 @@ def _add_requests(session: Session, requests: list[Twins]) -> None:
     if turns:
         session.first_prompt_tokens = (turns[0].usage or Usage()).prompt or None
         session.loaded_tools = turns[0].loaded_tools
-    session.price_tier = next((tier for each in requests for tier in each.request.tiers), None)
+    session.price_tier = price_tier_of(session.spend)
 
 
 def _lacks_cache_figures(requests: list[Twins]) -> bool:
@@ -116,7 +116,7 @@ def _add_subagents(session: Session, nodes: list[Node], places: dict[str, Place]
     session.subagents, session.depth = len(lanes), max((place.depth for place in turns), default=0)
 
     if session.agent == CLAUDE_CODE and not lanes:  # its events are not nested
-        starts = [call for call in session.tools or () if call.name in _CLAUDES_SUBAGENT_TOOLS and not call.failed]
+        starts = [call for call in session.tools or () if call.name in CLAUDE_SUBAGENT_TOOLS and not call.failed]
         has_one = any(request.purpose == "subagent" for request, _ in requests)
         session.subagents = max(len(starts), int(has_one))
         session.depth = None if any(call.lane for call in starts) else min(session.subagents, 1)
@@ -133,7 +133,7 @@ def _add_totals(session: Session, stated: list[Spend]) -> None:
         session.spend = stated
         counts = [item.requests for item in stated]
         session.model_calls = sum(filter(None, counts)) if all(counts) else None
-        session.price_tier = next((tier for item in stated for tier in item.tiers), None)
+        session.price_tier = price_tier_of(stated)
     elif session.agent == CLAUDE_CODE and tokens_of(stated) > tokens_of(requests):
         session.spend = stated  # its metrics have the cache and the cost too
     elif has_a_gap:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from itertools import pairwise
 
-from ci_bench.model.session import Spend, Usage, total_usage
+from ci_bench.model.session import Spend, Usage, usage_in
 from ci_bench.readers.api_usage import with_cache_taken_out
 from ci_bench.readers.reconciling import tokens_of
 from ci_bench.readers.telemetry.facts import Node, Quantity, Sample, Series, Wrapper
@@ -71,7 +71,7 @@ def of_agents(nodes: Iterable[Node], places: dict[str, Place]) -> list[Spend]:
 
 def shortfall(requests: list[Spend], totals: list[Spend]) -> Spend:
     """What the totals have beyond the requests. The requests stay, since totals often lack the cache figures."""
-    counted, stated = (total_usage([item.usage for item in spend]) for spend in (requests, totals))
+    counted, stated = usage_in(requests), usage_in(totals)
     more, prompt = stated - counted, max(0, stated.prompt - counted.prompt)
     read = min(more.cache_read, prompt)
     usage = with_cache_taken_out(prompt, more.output, read, min(more.cache_write, prompt - read))

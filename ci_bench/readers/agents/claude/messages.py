@@ -10,12 +10,12 @@ from msgspec import Struct, field, structs
 from ci_bench.model.session import Message, Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of
 from ci_bench.readers import values
 from ci_bench.readers.agents.claude.usage import SYNTHETIC, model_name
+from ci_bench.readers.agents.marks import CLAUDE_SUBAGENT_TOOLS
 from ci_bench.readers.api_usage import anthropic_requests
 from ci_bench.readers.values import Record
 
 T = TypeVar("T")
 MAIN_LANE = ""
-_SUBAGENT_TOOLS = ("Agent", "Task")
 _ANSWERING_TOOL = "StructuredOutput"
 
 
@@ -120,7 +120,7 @@ class Messages(Struct):
         checksum, length = values.checksum_and_length(arguments)
         waits = values.waits(tool, arguments)
         self.tools[key] = ToolCall(tool, checksum, lane=lane, waits=waits, is_the_answer=tool == _ANSWERING_TOOL)
-        if tool in _SUBAGENT_TOOLS:
+        if tool in CLAUDE_SUBAGENT_TOOLS:
             self.parents[key] = lane
         return length
 

@@ -13,7 +13,7 @@ from ci_bench.readers.agents.claude.families import AFTER_ANY_TIME, Checkpoint, 
 from ci_bench.readers.agents.claude.messages import MAIN_LANE, Messages
 from ci_bench.readers.agents.claude.usage import has_a_guessed_price, is_zeroed, model_totals
 from ci_bench.readers.format import Damage, Source, last_of
-from ci_bench.readers.reconciling import is_clearly_more, tokens_of, with_total_cost
+from ci_bench.readers.reconciling import cost_of_all, is_clearly_more, tokens_of, with_total_cost
 from ci_bench.readers.values import Record
 from ci_bench.text import parse
 
@@ -158,7 +158,7 @@ class TranscriptReader:
         self._duration_in_totals = values.count(record.get("totalDuration")) or None
         if record.get("hasUnknownModelCost") or has_a_guessed_price(record.get("modelUsage")):
             self._notes.add("guessed_price")
-        self._note_a_spent_budget(sum(item.cost or 0 for item in totals))
+        self._note_a_spent_budget(cost_of_all(totals))
 
     def _has_started_again(self, totals: list[Spend]) -> bool:
         """Whether the totals have no room for the last ones, beside the requests that have come since."""

@@ -9,7 +9,17 @@ from typing import NamedTuple
 
 from msgspec import field, structs
 
-from ci_bench.model.session import Note, Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of, usage_in
+from ci_bench.model.session import (
+    Note,
+    Session,
+    Spend,
+    ToolCall,
+    Usage,
+    first_prompt_of,
+    price_tier_of,
+    requests_in,
+    usage_in,
+)
 from ci_bench.readers.format import Part
 from ci_bench.readers.reconciling import is_clearly_more
 from ci_bench.readers.unpacking import first_line_of
@@ -109,7 +119,7 @@ def _session_of(lineages: list[list[Thread]]) -> Session:
         root,
         spend=spend,
         tools=list(tools.values()),
-        model_calls=sum(item.requests or 0 for item in spend),
+        model_calls=requests_in(spend),
         first_prompt_tokens=first_prompt_of(spend),
         price_tier=price_tier_of(spend) or root.price_tier,
         subagents=max(len(depths), spawned),

@@ -6,11 +6,11 @@ The output has no usage records and no totals. Older versions have no usage reco
 import re
 from datetime import datetime, timedelta
 
-from ci_bench.model.session import Session
+from ci_bench.model.session import Session, requests_in
 from ci_bench.readers import values
 from ci_bench.readers.agents.copilot.forms import AGENT, CopilotFile, Form
 from ci_bench.readers.agents.copilot.ledger import Ledger
-from ci_bench.readers.agents.copilot.usage import requests_in, totals_of
+from ci_bench.readers.agents.copilot.usage import totals_of
 from ci_bench.readers.agents.work import MAIN, Work
 from ci_bench.readers.format import Damage, Source
 from ci_bench.readers.values import Digest, Record, count

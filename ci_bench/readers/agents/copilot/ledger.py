@@ -1,8 +1,8 @@
 """A session's tokens, from whichever its events have: usage records, closing totals, or only each reply's output."""
 
-from ci_bench.model.session import Note, Spend, Usage
+from ci_bench.model.session import Note, Spend, Usage, requests_in
 from ci_bench.readers import values
-from ci_bench.readers.agents.copilot.usage import requests_in, usage_of
+from ci_bench.readers.agents.copilot.usage import usage_of
 from ci_bench.readers.agents.work import Work, share_of
 from ci_bench.readers.reconciling import reconciled, tokens_of
 from ci_bench.readers.values import Record, count

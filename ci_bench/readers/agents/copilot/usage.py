@@ -1,6 +1,6 @@
 """`--usage-output-file`: the session's totals so far. The saved events end with the same figures."""
 
-from ci_bench.model.session import Session, Spend, Usage
+from ci_bench.model.session import Session, Spend, Usage, requests_in
 from ci_bench.readers import values
 from ci_bench.readers.agents.copilot.forms import AGENT, CopilotFile
 from ci_bench.readers.api_usage import with_cache_taken_out
@@ -45,10 +45,6 @@ def totals_of(metrics: Record) -> list[Spend]:
         tokens = sum(each.usage.total for each in by_subagents if each.model == total.model)
         total.subagent_share = min(1, tokens / (total.usage.total or 1))
     return totals
-
-
-def requests_in(spend: list[Spend]) -> int:
-    return sum(item.requests or 0 for item in spend)
 
 
 def _by_model(metrics: Record) -> list[Spend]:

@@ -1,6 +1,6 @@
 """`--output-format json`: totals by model and by tool."""
 
-from ci_bench.model.session import Session, Spend, ToolCall
+from ci_bench.model.session import Session, Spend, ToolCall, requests_in
 from ci_bench.readers import values
 from ci_bench.readers.agents.gemini.common import new_session, outcome_of, usage_of, with_tools
 from ci_bench.readers.agents.marks import is_gemini_summary
@@ -33,7 +33,7 @@ def _session(record: Record) -> Session:
         return session
     models = values.required_record(stats.get("models"))
     session.spend = [_model_total(model, values.required_record(used)) for model, used in models.items()]
-    session.model_calls = sum(spend.requests or 0 for spend in session.spend) or None
+    session.model_calls = requests_in(session.spend) or None
     tools = values.record(stats.get("tools"))
     if not tools:
         return session

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import structs
 
 from ci_bench.model.run import Outcome
-from ci_bench.model.session import Session, Spend, spent_since
+from ci_bench.model.session import Session, Spend, requests_in, spent_since
 from ci_bench.readers import values
 from ci_bench.readers.agents.marks import is_qwen_event
 from ci_bench.readers.agents.qwen.usage import AGENT, SUBAGENT_TOOLS, usage_of
@@ -67,7 +67,7 @@ def _with_totals(session: Session, totals: list[Spend]) -> Session:
     if session.usage.total > max(tokens_of(totals), tokens_of(requests)):  # the two spell a model differently
         session.spend = totals
     if unlisted:
-        session.model_calls = sum(total.requests or 0 for total in totals) or None
+        session.model_calls = requests_in(totals) or None
     return session
 
 
