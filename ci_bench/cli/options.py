@@ -135,7 +135,7 @@ def _change(diff: str | None, workflow: str | None) -> "OpenChange | None":
         return None
     from ci_bench.diffs.local import local_change
 
-    return functools.partial(local_change, diff, Path(workflow).as_posix() if workflow else None)
+    return functools.cache(functools.partial(local_change, diff, Path(workflow).as_posix() if workflow else None))
 
 
 diff = group(

@@ -34,6 +34,7 @@ def local_repository(ref: str) -> Repository:
     base = _commit(ref, "--thresholds-ref")
     root = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
 
+    @cache
     def file_at(path: str, commit: str) -> bytes | None:
         try:
             return _file_at(base if commit == ref else commit, path)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -37,8 +38,7 @@ class Workflow:
     def __init__(self, file_at: FileAt, path: str) -> None:
         text = text_at(file_at, path) or ""
         try:
-            check_size(text.encode())
-            self._root = _node(yaml.load(text, yaml.BaseLoader))  # this loader builds only text, lists and dicts
+            self._root = _parsed(text)
         except (yaml.YAMLError, Mistake, ValueError, OverflowError):
             raise Unreadable(path) from None
         self._name = self._root.get("name") or path
@@ -118,6 +118,13 @@ class Workflow:
         elif found := _FALLBACK.fullmatch(name[:300]):
             values = [found[1]]
         return [value for value in values if value and isinstance(value, str)] or list(filter(None, [name]))
+
+
+@lru_cache(maxsize=32)
+def _parsed(text: str) -> Node:
+    """One file is asked for by each series and agent, and often on both sides of a change."""
+    check_size(text.encode())
+    return _node(yaml.load(text, yaml.BaseLoader))  # this loader builds only text, lists and dicts
 
 
 def _node(value: object) -> Node:

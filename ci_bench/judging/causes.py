@@ -15,13 +15,12 @@ from ci_bench.model.causes import (
     RepeatedCall,
     VersionChanged,
 )
+from ci_bench.model.rates import TYPICAL_RATES
 from ci_bench.model.run import CallStreak, Run
 
 _CACHE_FALL = 0.15
 _SUBAGENT_SHARE, _SUBAGENT_RISE = 0.3, 0.2
 _OUTPUT_SHARE, _OUTPUT_RISE = 0.2, 0.25
-# What a cached and an output token cost beside an uncached input token, at most vendors. These only order causes.
-_CACHED_WEIGHT, _OUTPUT_WEIGHT = 0.1, 5
 
 
 def find_causes(run: Run, baseline: list[Run], cost: float, dearer_tokens_usd: float) -> list[Cause]:
@@ -64,8 +63,9 @@ def _cache(run: Run, baseline: list[Run], cost: float) -> Cause | None:
         return None
 
     def weighted_tokens(hit_share: float) -> float:
-        prompt = _prompt_tokens(run) * (1 - hit_share + _CACHED_WEIGHT * hit_share)
-        return prompt + _OUTPUT_WEIGHT * (run.value("output_tokens") or 0)
+        """In uncached input tokens. Typical rates will do, since this only orders the causes."""
+        prompt = _prompt_tokens(run) * (1 - hit_share + TYPICAL_RATES.cache_read * hit_share)
+        return prompt + TYPICAL_RATES.output * (run.value("output_tokens") or 0)
 
     return Cause(CacheHitsFell(usual_share, share), cost * (1 - weighted_tokens(usual_share) / weighted_tokens(share)))
 

@@ -39,12 +39,13 @@ def judge_runs(runs: list[Run], history: list[Run], terms_of: Callable[[str | No
 def _judge_group(group: list[Run], pools: Pools, terms: Terms) -> list[RunJudgement]:
     one_of_each = {run.pull_request: run for run in group}
     spend = {number: pull_request_spend(run, pools.stored + group) for number, run in one_of_each.items()}
+    excluded = sum(other.id in terms.rules.baseline.exclude for other in pools.stored)
     results = []
     for run in group:
         baseline = pools.baseline_of(run, terms.now)
         judged = judge_run(run, pools.past_of(run, terms.now, baseline), terms)
         judged.pull_request = spend[run.pull_request]
-        judged.runs_excluded = sum(other.id in terms.rules.baseline.exclude for other in pools.stored)
+        judged.runs_excluded = excluded
         if len(baseline) < terms.rules.baseline.min_runs:
             _say_why_so_few(judged, pools)
         results.append(judged)

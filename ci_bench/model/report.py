@@ -118,9 +118,13 @@ def is_over_budget(report: Report) -> bool:
     return any(budget.status == "fail" for budget in report.budgets)
 
 
+def has_a_stopped_run(report: Report) -> bool:
+    return any(each.run.was_stopped_by_the_guard for each in report.runs)
+
+
 def fails_regardless(report: Report) -> bool:
     """Whether it fails whatever the history holds, and whatever the label says."""
-    return is_over_a_cap(report) or any(each.run.was_stopped_by_the_guard for each in report.runs)
+    return is_over_a_cap(report) or has_a_stopped_run(report)
 
 
 def gravest(*reports: Report) -> Report:

@@ -1,6 +1,15 @@
 """A report as its reader needs it: what happened, what it costs a month, whose doing it is, and what to do."""
 
-from ci_bench.model.report import Report, RunReport, SetupFinding, all_setup, has_rise, is_over_a_cap, is_over_budget
+from ci_bench.model.report import (
+    Report,
+    RunReport,
+    SetupFinding,
+    all_setup,
+    has_a_stopped_run,
+    has_rise,
+    is_over_a_cap,
+    is_over_budget,
+)
 from ci_bench.render import figures, remarks, stops
 from ci_bench.render.remarks import Remark
 from ci_bench.render.setup import names
@@ -160,7 +169,7 @@ def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
         return [Remark("Intended?", stops.way_through(stop, how_to_accept))]
     if is_over_a_cap(report):
         return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
-    if any(each.run.was_stopped_by_the_guard for each in report.runs):
+    if has_a_stopped_run(report):
         return []
     if not (has_rise(report) or is_over_budget(report)):
         return [Remark("Why red?", "The thresholds set `strict: true`.")]

@@ -11,7 +11,7 @@ from ci_bench.judging.acceptance import Acceptance, acceptance_of
 from ci_bench.judging.stored import as_stored
 from ci_bench.model.label import Label, Memory
 from ci_bench.model.place import Place
-from ci_bench.model.report import Report, has_rise, is_over_budget
+from ci_bench.model.report import Report, has_a_stopped_run, has_rise, is_over_budget
 from ci_bench.model.run import Run
 from ci_bench.render import notes, story
 from ci_bench.render.report import with_doubts
@@ -96,8 +96,7 @@ def _read_acceptance(
 
 
 def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", report: Report) -> str | None:
-    was_stopped = any(each.run.was_stopped_by_the_guard for each in report.runs)
-    needs_the_agent_again = was_stopped or (request.was_refused and not report.runs)
+    needs_the_agent_again = has_a_stopped_run(report) or (request.was_refused and not report.runs)
     if not (request.is_enforced or needs_the_agent_again):
         return story.NOT_ENFORCED
     if pull_request:

@@ -1,7 +1,6 @@
 """Judges a pull request's diff in a job that has no run."""
 
 from datetime import UTC, datetime
-from functools import cache
 
 from msgspec import Struct
 
@@ -12,7 +11,7 @@ from ci_bench.judging.acceptance import Acceptance
 from ci_bench.judging.pace import MONTH
 from ci_bench.judging.past import pools_of
 from ci_bench.judging.setup.check import check_diff
-from ci_bench.model.place import Place, place_runs
+from ci_bench.model.place import Place, place_runs, run_to_come
 from ci_bench.model.report import Report
 from ci_bench.model.run import Run, by_series
 from ci_bench.render import notes
@@ -52,7 +51,7 @@ def read_diff_alone(
     no_agent_ran: bool = False,
 ) -> DiffAlone:
     """With `any_series`, a series that has no runs gives way to all that have run in the last month."""
-    [here] = place_runs([Run(id="no run")], place)
+    here = run_to_come(place)
     if open_change is None:
         remarks = [notes.NO_PULL_REQUEST]
         return DiffAlone(
@@ -69,15 +68,14 @@ def read_diff_alone(
         stored = {series: runs_of(series) for series in names[:_MOST_SERIES]} or stored
         remarks = [notes.more_series(len(names) - _MOST_SERIES)] if len(names) > _MOST_SERIES else []
 
-    open_once = cache(open_change)
-    diffs = read_diffs(open_once, stored, thresholds)
+    diffs = read_diffs(open_change, stored, thresholds)
     return DiffAlone(
         here=here,
         stored=stored,
         diffs=diffs,
         thresholds=thresholds,
         notes=remarks,
-        changes_the_workflow=bool(diffs) and open_once().changes_the_workflow,
+        changes_the_workflow=bool(diffs) and open_change().changes_the_workflow,
         no_agent_ran=no_agent_ran,
     )
 

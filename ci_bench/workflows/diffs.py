@@ -16,7 +16,7 @@ from ci_bench.workflows.terms import Diffs
 if TYPE_CHECKING:
     from ci_bench.diffs.change import Change
 
-OpenChange = Callable[[], "Change"]
+OpenChange = Callable[[], "Change"]  # it is called several times, so its maker caches it
 
 
 class WithDiffs(NamedTuple):

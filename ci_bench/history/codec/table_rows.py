@@ -78,16 +78,13 @@ def _columns(titles: list[str]) -> dict[int, str]:
         name = field_name(title)
         if name and name not in BREAKDOWNS:
             columns[index] = name
+    spellings = list(map(parse.snake_case, titles))
     for other_name, name in _OTHER_NAMES.items():
         for index, title in enumerate(titles):
-            if (
-                parse.snake_case(title) == other_name
-                and name not in columns.values()
-                and not re.search("[€£¥₹]", title)
-            ):
+            if spellings[index] == other_name and name not in columns.values() and not re.search("[€£¥₹]", title):
                 columns[index] = name
     if "cache_read_tokens" in columns.values():  # `prompt_tokens` may then include those, or may not
-        return {index: name for index, name in columns.items() if parse.snake_case(titles[index]) != "prompt_tokens"}
+        return {index: name for index, name in columns.items() if spellings[index] != "prompt_tokens"}
     return columns
 
 
@@ -137,8 +134,10 @@ def _is_remark(cells: list[str], header: Header) -> bool:
 def _has_label(label: re.Pattern[str], cells: list[str], header: Header) -> bool:
     """Whether the row's first filled cell is the label, and its other cells hold only figures."""
     first = next(index for index, cell in enumerate(cells) if cell)
+    if not label.fullmatch(cells[first]):
+        return False
     other_fields = _row(cells, header).keys() - {header.columns.get(first)}
-    return bool(label.fullmatch(cells[first])) and all(field in METRICS for field in other_fields)
+    return all(field in METRICS for field in other_fields)
 
 
 def _is_footer(rows: dict[int, list[str]], header: Header) -> bool:
