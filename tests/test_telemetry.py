@@ -82,9 +82,9 @@ def traces(*spans, scope="library"):
     return {"resourceSpans": [{"scopeSpans": [{"scope": {"name": scope}, "spans": list(spans)}]}]}
 
 
-def token_metric(*points, delta=False, scope="library", process=None):
+def token_metric(*points, delta=False, scope="library", process=None, also=None):
     """A point is its start, its time, its input tokens and its number of requests."""
-    attributes = pairs({"gen_ai.token.type": "input", "gen_ai.request.model": SONNET})
+    attributes = pairs({"gen_ai.token.type": "input", "gen_ai.request.model": SONNET} | (also or {}))
     data = [
         {"attributes": attributes, "startTimeUnixNano": at(start), "timeUnixNano": at(end), "sum": sum, "count": count}
         for start, end, sum, count in points
@@ -390,6 +390,12 @@ def test_further_attributes_that_change_the_cost(run_of, also, cost):
 def test_metrics_alone(run_of, metrics, requests, tokens):
     run = run_of(*metrics)
     assert (*figures(run), run.tool_calls, run.notes) == (requests, tokens, None, ["no_cache_figures"])
+
+
+def test_metrics_alone_give_the_price_tier(run_of):
+    point = (0, 1, 3000, 2)
+    assert run_of(token_metric(point)).price_tier is None
+    assert run_of(token_metric(point, also={"openai.response.service_tier": "flex"})).price_tier == "flex"
 
 
 def test_totals_make_up_for_lost_requests(run_of):
