@@ -1,6 +1,6 @@
 """What every store does."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import NamedTuple
@@ -49,6 +49,10 @@ class History(AbstractContextManager["History"]):
     def read(self, query: Query) -> list[Run]:
         """Oldest first. A store that cannot be read raises HistoryError; one that does not exist yet is empty."""
         raise NotImplementedError
+
+    def scan(self) -> Iterator[Run]:
+        """Every record, in any order, for a caller that cannot hold them all. A run may come more than once."""
+        return iter(self.read(Query()))
 
     def read_whole(self) -> list[Run]:
         """Every run, for `record` to copy. Git and PostgreSQL also keep the fields that this release does not know."""
