@@ -39,8 +39,8 @@ def test_the_commands_run(cli, clone):
     commands = [
         shlex.split(line)[1:] for block in blocks("sh") for line in block.splitlines() if line.startswith("ci-bench ")
     ]
-    needs_a_namespace = {"guard"}
-    assert {words[0] for words in commands} | needs_a_namespace == set(
+    tested_elsewhere = {"guard", "import"}  # they need a namespace, and GitHub
+    assert {words[0] for words in commands} | tested_elsewhere == set(
         re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out)
     )
     for words in commands:

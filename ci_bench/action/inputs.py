@@ -1,14 +1,12 @@
 """The Action's inputs. action.yml hands each over as CI_BENCH_<NAME>; an empty one is unset."""
 
-import json
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
 from ci_bench.errors import InputError
 from ci_bench.github.pull_request import WhenToComment
-from ci_bench.model.series import DEFAULT_SERIES
+from ci_bench.model.series import default_series
 from ci_bench.text import parse
 from ci_bench.text.escape import code
 
@@ -49,7 +47,8 @@ class Inputs:
                 values[each.name] = _parse(text, each.type)
             except ValueError as error:
                 raise InputError(f"the input `{each.name.replace('_', '-')}`: {code(text)} {error}") from None
-        values.setdefault("series", _default_series(environ, values.get("matrix", "")))
+        workflow, job = environ.get("GITHUB_WORKFLOW"), environ.get("GITHUB_JOB")
+        values.setdefault("series", default_series(workflow, job, values.get("matrix", "")))
         return cls(**values)
 
     @property
@@ -70,24 +69,3 @@ def _parse(text: str, kind: object) -> str | bool:
     if text.lower() == "false" and "off" in get_args(kind):  # some YAML readers turn `off` into that
         return "off"
     return parse.choice(text, get_args(kind))
-
-
-def _default_series(environ: Mapping[str, str], matrix: str) -> str:
-    """The legs of a matrix share a job id, so their values tell them apart."""
-    with suppress(ValueError):  # anything but JSON is taken as it is
-        matrix = ",".join(_values_in(json.loads(matrix) or {}))
-    parts = (environ.get("GITHUB_WORKFLOW"), environ.get("GITHUB_JOB"), matrix)
-    return "/".join(filter(None, parts)) or DEFAULT_SERIES
-
-
-def _values_in(value: object) -> Iterator[str]:
-    if isinstance(value, dict):
-        for key in sorted(value):
-            yield from _values_in(value[key])
-    elif isinstance(value, list):
-        for item in value:
-            yield from _values_in(item)
-    elif isinstance(value, str):
-        yield value
-    else:
-        yield json.dumps(value)

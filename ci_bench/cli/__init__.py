@@ -2,6 +2,7 @@
 
 import gc
 import io
+import keyword
 import logging
 import sys
 from importlib import import_module
@@ -13,7 +14,9 @@ from ci_bench.cli.command import Invocation, debug_option
 from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, estimates_in, traceback_of
 from ci_bench.text.escape import for_log
 
-_COMMANDS = ["check", "estimate", "guard", "measure", "record", "backtest", "stats", "waste", "export", "report"]
+_COMMANDS = [
+    "check", "estimate", "guard", "measure", "record", "backtest", "stats", "waste", "export", "report", "import",
+]  # fmt: skip
 _CANNOT_JUDGE = 2
 
 
@@ -32,7 +35,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"ci_bench.cli.{cmd_name}").command
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = import_module(f"ci_bench.cli.{module}").command
         return command
 
 

@@ -42,14 +42,14 @@ class Workflow:
         except (yaml.YAMLError, Mistake, ValueError, OverflowError):
             raise Unreadable(path) from None
         self._name = self._root.get("name") or path
-        jobs = _node(self._root.get("jobs")) or self._root
+        jobs = as_node(self._root.get("jobs")) or self._root
         self.jobs: dict[str, Node] = {id: job for id, job in jobs.items() if isinstance(job, dict)}
 
     def jobs_of(self, series: str) -> list[str]:
         """The jobs whose gate names the series, or that have it as their default name."""
 
         def belongs(id: str, job: Node) -> bool:
-            names = [str(_node(step.get("with")).get("series") or "") for step in _gates(job)]
+            names = [str(as_node(step.get("with")).get("series") or "") for step in _gates(job)]
             globs = (re.sub(r"\$\{\{.*?\}\}", "*", name[:300]) for name in names)
             is_named = series in names or any(fnmatchcase(series, glob) for glob in globs if glob.strip("*"))
             return is_named or series == id or f"{series}/".startswith(f"{self._name}/{id}/")
@@ -59,12 +59,12 @@ class Workflow:
     @property
     def has_a_gate(self) -> bool:
         return any(
-            _node(step.get("with")).get("mode") != "estimate" for job in self.jobs.values() for step in _gates(job)
+            as_node(step.get("with")).get("mode") != "estimate" for job in self.jobs.values() for step in _gates(job)
         )
 
     def agent_jobs(self, ids: list[str]) -> list[str]:
         """Those of the jobs that run an agent. If none does, the agent ran in a job that they need."""
-        needed = [need for id in ids for need in _items(self.jobs.get(id, {}).get("needs")) if isinstance(need, str)]
+        needed = [need for id in ids for need in as_list(self.jobs.get(id, {}).get("needs")) if isinstance(need, str)]
         for candidates in (ids, needed):
             found = [id for id in candidates if id in self.jobs and self._runs_an_agent(self.jobs[id])]
             if found:
@@ -75,7 +75,7 @@ class Workflow:
         return list(dict.fromkeys(model for id in ids for model in self._models(self.jobs[id])))
 
     def prompt_bytes(self, ids: list[str]) -> int:
-        prompts = (_node(step.get("with")).get("prompt") for id in ids for step in _agent_steps(self.jobs[id]))
+        prompts = (as_node(step.get("with")).get("prompt") for id in ids for step in _agent_steps(self.jobs[id]))
         return sum(len(prompt.encode(errors="replace")) for prompt in prompts if isinstance(prompt, str))
 
     def agent_setup(self, ids: list[str]) -> list[object]:
@@ -84,11 +84,11 @@ class Workflow:
         for job in (self.jobs[id] for id in ids):
             parts += [_variables(self._root) | _variables(job), job.get("strategy")]
             for step in _agent_steps(job):
-                parts += [step.get("uses"), step.get("run"), step.get("env"), _node(step.get("with")) | {"prompt": ""}]
+                parts += [step.get("uses"), step.get("run"), step.get("env"), as_node(step.get("with")) | {"prompt": ""}]
         return parts
 
     def _runs_an_agent(self, job: Node) -> bool:
-        return any(map(_is_a_known_agent, _agent_steps(job))) or bool(self._models(job))
+        return any(map(is_a_known_agent, _agent_steps(job))) or bool(self._models(job))
 
     def _models(self, job: Node) -> list[str]:
         """A step's own arguments override the variables."""
@@ -109,11 +109,11 @@ class Workflow:
             name = variables.get(variable["env"] or variable["shell"], variable["default"] or name).strip()
         values: list[object] = []
         if found := _MATRIX_VALUE.fullmatch(name):
-            matrix = _node(_node(job.get("strategy")).get("matrix"))
-            values = _items(matrix.get(found[1])) + [_node(leg).get(found[1]) for leg in _items(matrix.get("include"))]
+            matrix = as_node(as_node(job.get("strategy")).get("matrix"))
+            values = as_list(matrix.get(found[1])) + [as_node(leg).get(found[1]) for leg in as_list(matrix.get("include"))]
         elif found := _INPUT.fullmatch(name):
             values = [
-                lookup(_node(event), f"inputs.{found[1]}.default") for event in _node(self._root.get("on")).values()
+                lookup(as_node(event), f"inputs.{found[1]}.default") for event in as_node(self._root.get("on")).values()
             ]
         elif found := _FALLBACK.fullmatch(name[:300]):
             values = [found[1]]
@@ -124,35 +124,35 @@ class Workflow:
 def _parsed(text: str) -> Node:
     """One file is asked for by each series and agent, and often on both sides of a change."""
     check_size(text.encode())
-    return _node(yaml.load(text, yaml.BaseLoader))  # this loader builds only text, lists and dicts
+    return as_node(yaml.load(text, yaml.BaseLoader))  # this loader builds only text, lists and dicts
 
 
-def _node(value: object) -> Node:
+def as_node(value: object) -> Node:
     return value if isinstance(value, dict) else {}
 
 
-def _items(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _steps(job: Node) -> list[Node]:
+def steps_of(job: Node) -> list[Node]:
     """A job that calls a reusable workflow is one step, and so is each line of a GitLab script."""
     if "script" in job:
-        return [{"run": line} for line in _items(job["script"])]
+        return [{"run": line} for line in as_list(job["script"])]
     if "uses" in job:
         return [job]
-    return [step for step in _items(job.get("steps")) if isinstance(step, dict)]
+    return [step for step in as_list(job.get("steps")) if isinstance(step, dict)]
 
 
-def _is_a_gate(step: Node) -> bool:
+def is_a_gate(step: Node) -> bool:
     return bool(re.search(r"(^|/)ci-bench(@|/?$)", str(step.get("uses", ""))))
 
 
 def _gates(job: Node) -> list[Node]:
-    return list(filter(_is_a_gate, _steps(job)))
+    return list(filter(is_a_gate, steps_of(job)))
 
 
-def _is_a_known_agent(step: Node) -> bool:
+def is_a_known_agent(step: Node) -> bool:
     return bool(
         _AN_AGENTS_ACTION.search(str(step.get("uses", ""))) or _AN_AGENTS_COMMAND.search(str(step.get("run", "")))
     )
@@ -160,17 +160,17 @@ def _is_a_known_agent(step: Node) -> bool:
 
 def _agent_steps(job: Node) -> list[Node]:
     """If no step runs an agent that we know, any step may run the team's own. Our gate never does."""
-    steps = [step for step in _steps(job) if not _is_a_gate(step)]
-    return list(filter(_is_a_known_agent, steps)) or steps
+    steps = [step for step in steps_of(job) if not is_a_gate(step)]
+    return list(filter(is_a_known_agent, steps)) or steps
 
 
 def _variables(node: Node) -> dict[str, str]:
-    variables = _node(node.get("env")) | _node(node.get("variables"))
+    variables = as_node(node.get("env")) | as_node(node.get("variables"))
     return {key: value for key, value in variables.items() if isinstance(value, str)}
 
 
 def _named_by(step: Node) -> Iterator[str]:
-    inputs = {key: value for key, value in _node(step.get("with")).items() if isinstance(value, str)}
+    inputs = {key: value for key, value in as_node(step.get("with")).items() if isinstance(value, str)}
     yield from (value for key, value in inputs.items() if _MODEL_KEY.fullmatch(key))
     for text in (step.get("run"), *map(inputs.get, _ARGUMENTS)):
         lines = text.replace("\\\n", " ").split("\n") if isinstance(text, str) else []

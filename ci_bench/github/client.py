@@ -24,8 +24,11 @@ class GitHub:
 
     @cached_property
     def _client(self) -> httpx.Client:
+        return self._new_client(self._token)
+
+    def _new_client(self, token: str | None) -> httpx.Client:
         try:
-            return new_client(self._api_url, self._token, _TIMEOUT_SECONDS, "application/vnd.github+json")
+            return new_client(self._api_url, token, _TIMEOUT_SECONDS, "application/vnd.github+json")
         except ValueError as error:
             raise GitHubError(str(error)) from None
 
@@ -41,28 +44,50 @@ class GitHub:
 
     def pages(self, path: str, **parameters: str | int) -> Iterator[Any]:
         """Every item of a list, fetched as it is needed."""
+        for page in self.whole_pages(path, **parameters):
+            yield from page
+
+    def whole_pages(self, path: str, **parameters: str | int) -> Iterator[Any]:
+        """For a list that comes wrapped in an object."""
         response = self._send("GET", path, None, {**parameters, "per_page": 100})
         for _ in range(_MOST_PAGES):
-            yield from _json(response)
+            yield _json(response)
             following = response.links.get("next", {}).get("url")
             if not following:
                 return
-            if httpx.URL(following).host not in ("", response.url.host):  # the token goes with every request
+            if httpx.URL(following).netloc not in (b"", response.url.netloc):  # the token goes with every request
                 break
             response = self._send("GET", following, None, {})
         raise GitHubError(f"the list at {path} could not be followed to its end")
 
     def _send(self, method: str, path: str, body: object, parameters: dict[str, str | int]) -> httpx.Response:
         request = partial(self._client.request, method, path, json=body, params=parameters or None)
+        response = self._answer_to(method, request)
+        if not response.is_success:
+            raise refusal_in(response)
+        return response
+
+    def _answer_to(self, method: str, request: Callable[[], httpx.Response]) -> httpx.Response:
         attempt = self._retrier.send(request, partial(_pause_after, method))
         if isinstance(attempt, httpx.HTTPError):
             raise GitHubError(_why_no_answer(attempt))
-        if attempt.is_success:
-            return attempt
-        problem = f"HTTP {attempt.status_code}{_message(attempt)}"
-        if _rate_limit_pause(attempt, 0) is not None:
-            raise GitHubError(f"rate limit, {problem}")  # without its status, which would read as a lack of permission
-        raise GitHubError(problem, attempt.status_code)
+        return attempt
+
+
+class RateLimited(GitHubError):
+    """It has no status, which would read as a lack of permission."""
+
+    def __init__(self, message: str, ends_at: float) -> None:
+        super().__init__(message)
+        self.ends_at = ends_at  # in Unix time
+
+
+def refusal_in(response: httpx.Response) -> GitHubError:
+    problem = f"HTTP {response.status_code}{_message(response)}"
+    pause = _rate_limit_pause(response, 0)
+    if pause is not None:
+        return RateLimited(f"rate limit, {problem}", time.time() + pause)
+    return GitHubError(problem, response.status_code)
 
 
 @contextmanager

@@ -133,12 +133,18 @@ def _find_pull_request(event_name: str, event: Payload, context: Context, github
 
 def _number_in(event: Payload) -> int | None:
     """The number of the pull request that a merge queue or a comment is about."""
-    queued = re.search(r"/pr-(\d+)-[0-9a-f]+$", lookup(event, "merge_group.head_ref") or "")
+    queued = queued_pull_request(lookup(event, "merge_group.head_ref") or "")
     if queued:
-        return int(queued[1])
+        return queued
     if lookup(event, "issue.pull_request") is not None:
         return int(event["issue"]["number"])
     return None
+
+
+def queued_pull_request(ref: str) -> int | None:
+    """A merge queue's branch names it."""
+    found = re.search(r"/pr-(\d+)-[0-9a-f]+$", ref)
+    return int(found[1]) if found else None
 
 
 def _pull_request_of_run(run: Payload, context: Context, github: GitHub) -> Payload | None:

@@ -28,7 +28,7 @@ def read_or_decline(source: Source) -> list[FileContent | Declined]:
     with bugs_as_errors(), open_bytes(source.path) as file:  # here, where a worker process still has the traceback
         try:
             for each in unpack(source, file):
-                results.append(_read_or_decline(each))
+                results.append(read_unpacked(each))
         except CutOff as error:
             results.append(Declined(source, error, may_hold_spend=True))
         except TooMuchPacked as error:
@@ -36,7 +36,7 @@ def read_or_decline(source: Source) -> list[FileContent | Declined]:
     return results
 
 
-def _read_or_decline(file: Unpacked) -> FileContent | Declined:
+def read_unpacked(file: Unpacked) -> FileContent | Declined:
     start = next(file.pieces, b"")
     try:
         return _read(file.source, start, chain([start], file.pieces))

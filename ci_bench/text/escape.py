@@ -16,6 +16,10 @@ def clean(text: str, limit: int = 80) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
+def without_colour(text: str) -> str:
+    return _COLOUR_CODE.sub("", text)
+
+
 def clean_name(text: str) -> str:
     """A name in the form in which a Run stores it."""
     return clean(text, size_limits.NAME_CHARS)

@@ -117,7 +117,7 @@ class _Stream:
         self._results_seen.add(digest)
 
         since.is_known, since.prompt_tokens = self._has_events, usage_in(new_requests).prompt
-        since.is_an_old_version = _starts_again_on_resume(header.agent_version)
+        since.is_an_old_version = starts_again_on_resume(header.agent_version)
         if self._results.add(result, since):
             self._settled_requests = len(requests)
         header.duration_ms = (header.duration_ms or 0) + values.count(result.get("duration_ms")) or None
@@ -138,7 +138,7 @@ class _Stream:
             outcome=_outcome(last) if self._is_finished else "incomplete",
             stopped_by=_stopped_by(last) if self._is_finished and not (totals and unsettled) else None,
             spend=self._messages.with_subagent_shares(totals) + unsettled,
-            cumulative=self._results.may_include_earlier_runs and not _starts_again_on_resume(session.agent_version),
+            cumulative=self._results.may_include_earlier_runs and not starts_again_on_resume(session.agent_version),
             own_usage=self._results.of_the_main_agent,
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),
@@ -147,7 +147,7 @@ class _Stream:
         return _with_subagent_stats(session, values.record(last.get("subagent_stats")))
 
 
-def _starts_again_on_resume(version: str | None) -> bool:
+def starts_again_on_resume(version: str | None) -> bool:
     numbers = [int(number) for number in re.findall(r"\d{1,9}", version or "")]
     return bool(numbers) and numbers < _FIRST_VERSION_THAT_COUNTS_ON
 
