@@ -13,7 +13,19 @@ from ci_bench.cli.command import Invocation, debug_option
 from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, estimates_in, traceback_of
 from ci_bench.text.escape import for_log
 
-_COMMANDS = ["check", "estimate", "guard", "measure", "record", "backtest", "stats", "waste", "export", "report"]
+_COMMANDS = [
+    "check",
+    "estimate",
+    "guard",
+    "spend",
+    "measure",
+    "record",
+    "backtest",
+    "stats",
+    "waste",
+    "export",
+    "report",
+]
 _CANNOT_JUDGE = 2
 
 

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 # For any other option it reads as "instead", which is how a script overrides its own default.
 _REFUSED_IF_REPEATED = (
     *("--baseline", "--thresholds", "--monitor", "--monitor-cwd", "--series", "--repository", "--pull-request"),
-    *("--thresholds-ref", "--diff", "--workflow", "--by", "--kind", "--lane"),
+    *("--thresholds-ref", "--diff", "--workflow", "--by", "--kind", "--lane", "--month", "--from", "--to"),
 )
 
 

@@ -18,6 +18,7 @@ from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.guarding.records import records_folder, records_so_far
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.protocol import History
+from ci_bench.history.several import Several
 from ci_bench.model.place import Place
 from ci_bench.text import parse
 from ci_bench.workflows.guarded_runs import Guards, guards_in_a_folder
@@ -31,6 +32,15 @@ Function = Callable[..., None]
 Decorator = Callable[[Function], Function]
 FILE = click.Path(dir_okay=False, path_type=Path)
 COUNT = click.IntRange(0, 10**9)
+_DEFAULT_HISTORY = ".ci-bench/history.jsonl"
+_KINDS_OF_HISTORY = "A .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
+
+
+class _OneALine(click.types.StringParamType):
+    """Click would split a variable at every space, but a path may have one."""
+
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [line.strip() for line in rv.splitlines() if line.strip()]
 
 
 def group(argument: str, build: Callable[..., object], *options: Decorator) -> Decorator:
@@ -75,13 +85,12 @@ thresholds = click.option(
 thresholds_ref = click.option(
     "--thresholds-ref", metavar="REF", help="Read the thresholds at this git ref, such as the target branch."
 )
-baseline = click.option(
-    "--baseline",
-    metavar="HISTORY",
-    default=".ci-bench/history.jsonl",
-    envvar="CI_BENCH_BASELINE",
-    show_envvar=True,
-    help="A .jsonl file, a .csv file, git+URL#BRANCH or postgresql://...",
+_baseline = functools.partial(
+    click.option, "--baseline", metavar="HISTORY", envvar="CI_BENCH_BASELINE", show_envvar=True
+)
+baseline = _baseline(default=_DEFAULT_HISTORY, help=_KINDS_OF_HISTORY)
+baselines = _baseline(
+    "baselines", type=_OneALine(), multiple=True, default=[_DEFAULT_HISTORY], help=f"{_KINDS_OF_HISTORY} Repeatable."
 )
 format = click.option("--format", metavar="NAME", help="Read every file as this format, instead of recognising it.")
 series = click.option("--series", metavar="NAME", help="The job whose runs are compared with each other.")
@@ -107,6 +116,10 @@ def guards(paths: Sequence[str] = (), series: str | None = None) -> Guards:
 
 def history_at(location: str) -> History:
     return open_history(location, os.environ)
+
+
+def histories_at(locations: Sequence[str]) -> Several:
+    return Several([history_at(location) for location in dict.fromkeys(locations)], progress_bar)
 
 
 place = group(

@@ -3,10 +3,11 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from datetime import datetime
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from ci_bench.errors import HistoryError
 from ci_bench.model.run import LONG_AGO, Run, oldest_first, once_each
+from ci_bench.model.sums import Breakdown, Sample, Sums
 
 
 class Query(NamedTuple):
@@ -54,6 +55,13 @@ class History(AbstractContextManager["History"]):
         """Every record, in any order, for a caller that cannot hold them all. A run may come more than once."""
         return iter(self.read(Query()))
 
+    def sums(self, breakdown: Breakdown) -> Sums | None:
+        """For a store that can add runs up itself. None leaves that to the caller."""
+        return None
+
+    def sample(self, wanted: Sample) -> list[Run]:
+        return list(filter(wanted.includes, self.scan()))
+
     def read_whole(self) -> list[Run]:
         """Every run, for `record` to copy. Git and PostgreSQL also keep the fields that this release does not know."""
         return self.read(Query())
@@ -66,6 +74,9 @@ class History(AbstractContextManager["History"]):
     def skipped(self) -> Skipped:
         """In all reads so far, each thing counted once."""
         return Skipped()
+
+    def __enter__(self) -> Self:
+        return self
 
     def __exit__(self, *exception: object) -> None:
         return None

@@ -21,6 +21,12 @@ def period_of(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
     return first, (first + 32 * _DAY).replace(day=1)
 
 
+def forecast_of_the_month(usd_so_far: float, now: datetime) -> float:
+    start, end = period_of("monthly", now)
+    elapsed = max(now - start, _DAY)  # a busy hour is no pace
+    return usd_so_far * ((end - start) / elapsed)
+
+
 def use_of(budget: Budget, example: Run, runs: list[Run], now: datetime) -> BudgetUse:
     """`example` gives the series and the pull request. `runs` may include some from before the budget's period."""
     resets_at, forecast_usd = None, None
@@ -30,8 +36,7 @@ def use_of(budget: Budget, example: Run, runs: list[Run], now: datetime) -> Budg
         start, resets_at = period_of(budget.kind, now)
         total = total_of([each for each in payments_of(runs) if start <= each.date < resets_at])
         if budget.kind == "monthly":
-            elapsed = max(now - start, _DAY)  # a busy hour is no pace
-            forecast_usd = total.usd * ((resets_at - start) / elapsed)
+            forecast_usd = forecast_of_the_month(total.usd, now)
     return BudgetUse(
         kind=budget.kind,
         series=None if budget.is_shared else example.series,

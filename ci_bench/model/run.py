@@ -22,7 +22,7 @@ PRICES_UNREAD = "prices_unread"
 DATED_EARLIER = "dated_earlier"
 CONTINUED = "continued"
 CUT_CALL = "cut_call"
-_MISSING_SPEND = {
+MISSING_SPEND = {
     "no_totals", "background_subagent", "subagents_missing", "zero_cost", "missing_usage", "totals_too_low",
     "unclear_total", STILL_RUNNING, CUT_CALL,
 }  # fmt: skip
@@ -32,6 +32,7 @@ GuardGap = Literal[
     "guard_no_price", "guard_no_signal",
 ]  # fmt: skip
 LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+RANDOM_ID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-|[0-9A-Za-z]{16}"  # as agents make them; PostgreSQL reads this too
 
 Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
 Whole = Annotated[int, Meta(ge=0, le=size_limits.NUMBER)]
@@ -181,7 +182,14 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     def is_lower_bound(self) -> bool:
         """An agent that is stopped in good order still writes all that it has spent."""
         ended_abruptly = self.broke_off and self.stopped_by is None
-        return ended_abruptly or not _MISSING_SPEND.isdisjoint(self.notes or ())
+        return ended_abruptly or not MISSING_SPEND.isdisjoint(self.notes or ())
+
+    @property
+    def is_unpriced(self) -> bool:
+        """Only an agent that failed before its first token is known to have cost nothing."""
+        if self.cost_usd == 0 and self.outcome == "error" and not self.total_tokens:
+            return False
+        return self.value("cost_usd") is None
 
     @property
     def may_hide_spend(self) -> bool:

@@ -56,18 +56,18 @@ def _words(judged: SetupJudgement, job: str) -> tuple[str, str]:
             return _price_words(causes, f"{since}{effect}", has_risen)
         case CacheChanged(usual_share, share):
             moved = "fell" if has_risen else "rose"
-            text = f"Cache hits {moved} from {usual_share:.0%} to {share:.0%}{since}{effect}.{_causes(causes)}"
+            text = f"Cache hits {moved} from {usual_share:.0%} to {share:.0%}{since}{effect}.{with_it(causes)}"
             return text, _pin_or(causes, "Look for a switch that turns caching off, or a prompt whose start varies.")
         case OpeningChanged(usual_tokens, tokens):
             moved = "grew" if has_risen else "shrank"
             sizes = f"from {figures.about(usual_tokens)} to {figures.about(tokens)} tokens"
             text = f"The first request, which every later call sends again, {moved} {sizes}{since}{effect}."
             advice = "Load fewer tools, or shorten the instructions and the prompt."
-            return text + _causes(causes), advice if causes.servers else _pin_or(causes, advice)
+            return text + with_it(causes), advice if causes.servers else _pin_or(causes, advice)
         case CostStepped(usual_usd, usd):
             runs = f"last {len(change.split.since) + 1} runs"
             costs = f"about {figures.dollars(usd)} each, against {figures.dollars(usual_usd)} before"
-            text = f"The {runs} cost {costs}{effect}.{_causes(causes)}"
+            text = f"The {runs} cost {costs}{effect}.{with_it(causes)}"
             return text, _pin_or(causes, "Look at what was merged or upgraded just before them.")
 
 
@@ -90,20 +90,21 @@ def _since(split: Split) -> str:
 
 def _price_words(causes: Differences, rest: str, has_risen: bool) -> tuple[str, str]:
     if causes.model:
-        text = f"The model changed {_from_to(causes.model)}{rest}."
-        text += _causes(Differences(version=causes.version, tier=causes.tier))
+        text = f"The model changed {from_to(causes.model)}{rest}."
+        text += with_it(Differences(version=causes.version, tier=causes.tier))
         return text, f"If that was not meant, name {code(causes.model[0])} in the workflow."
     if causes.tier:
-        return f"The price tier changed {_from_to(causes.tier)}{rest}.", "If that was not meant, switch it back."
-    text = f"The same tokens on the same model became {'dearer' if has_risen else 'cheaper'}{rest}.{_causes(causes)}"
+        return f"The price tier changed {from_to(causes.tier)}{rest}.", "If that was not meant, switch it back."
+    text = f"The same tokens on the same model became {'dearer' if has_risen else 'cheaper'}{rest}.{with_it(causes)}"
     return text, "Check the model's price and tier, and whether the run paid for more than tokens."
 
 
-def _causes(causes: Differences) -> str:
+def with_it(causes: Differences) -> str:
+    """A sentence to append, or nothing."""
     clauses = []
     for noun, pair in (("agent version", causes.version), ("model", causes.model), ("price tier", causes.tier)):
         if pair:
-            clauses.append(f"the {noun} changed {_from_to(pair)}")
+            clauses.append(f"the {noun} changed {from_to(pair)}")
     if causes.servers:
         clauses.append(f"there are new tools from {_servers(causes.servers)}")
     if causes.tools:
@@ -115,7 +116,7 @@ def _pin_or(causes: Differences, advice: str) -> str:
     return f"Pin the agent to {code(causes.version[0])} to compare." if causes.version else advice
 
 
-def _from_to(pair: tuple[str, str]) -> str:
+def from_to(pair: tuple[str, str]) -> str:
     return f"from {code(pair[0])} to {code(pair[1])}"
 
 

@@ -29,6 +29,13 @@ def code(text: str, limit: int = 80) -> str:
     return f"{fence}{padding}{text}{padding}{fence}"
 
 
+def for_spreadsheet(name: str) -> str:
+    """An apostrophe keeps it from being read as a formula, a number or a date. Some spreadsheets split at `;`."""
+    if re.fullmatch(r"(?i)\d[-\d.,/:% e]*|true|false", name):
+        return f"'{name}"
+    return re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", name)
+
+
 def for_log(text: str) -> str:
     """Break both forms of workflow command, which a GitHub runner obeys in any program's output."""
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")

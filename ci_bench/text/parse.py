@@ -124,6 +124,17 @@ def time(value: object, day_first: bool | None = None) -> datetime:
     return parsed
 
 
+def month(text: str) -> date:
+    """The first day of a month such as 2026-11, 11/2026 or Nov 2026."""
+    words = re.findall(r"\d+|[^\W\d]+", re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text.strip()))
+    if len(words) == 2:
+        name, year = sorted(words, key=lambda word: len(word) == 4 and word.isdigit())
+        with suppress(ValueError):
+            if len(year) == 4:
+                return time(f"{year}-{name:0>2}-01").date()
+    raise ValueError("is not a month; write it as YYYY-MM")
+
+
 def time_or_none(value: object) -> datetime | None:
     """For a time that is only a detail, where a wrong one is no reason to refuse the file."""
     try:

@@ -27,7 +27,8 @@ _FEWEST_TOKENS = 100
 def check_setup(run: Run, past: Past, terms: Terms) -> list[SetupJudgement]:
     if not terms.rules.setup.is_on:
         return []
-    findings = [judge_change(change, run, terms) for change in _changes(run, past.others, terms)]
+    changes = setup_changes(run, past.others, terms, terms.rules.baseline.min_runs)
+    findings = [judge_change(change, run, terms) for change in changes]
     findings += _step(run, past.others, findings, terms)
     if not findings and terms.diff is None:
         return []
@@ -58,8 +59,9 @@ def unchecked_kinds(run: Run, past: Past, rules: Rules) -> list[SetupKind]:
     return [kind for kind, (ours, *theirs) in needs.items() if not ours or sum(theirs) < rules.baseline.min_runs]
 
 
-def _changes(run: Run, others: list[Run], terms: Terms) -> list[SetupChange]:
-    arguments = (run, others, terms.prices, terms.rules.baseline.min_runs)
+def setup_changes(run: Run, others: list[Run], terms: Terms, min_runs: int) -> list[SetupChange]:
+    """In the price, the cache and the opening."""
+    arguments = (run, others, terms.prices, min_runs)
     price = _if_worth_saying(find_model_change(*arguments), terms)
     opening = _if_worth_saying(find_opening_change(*arguments), terms)
     cache = None

@@ -10,7 +10,7 @@ from ci_bench.model.run import Run
 from ci_bench.model.setup import Split
 
 USUAL_RUNS = 30  # the latest runs before a change stand for the usual work
-_MAD_TO_STDDEV = 1.4826
+MAD_TO_STDDEV = 1.4826
 _MOST_OF_THE_WAY = 0.6
 _LASTING, _LONG_LASTING = 2, 10  # other runs since the change
 
@@ -24,7 +24,7 @@ class Found(NamedTuple):
 
 def robust_spread(deviations: Iterable[float]) -> float:
     """A standard deviation that a few wild values do not inflate."""
-    return _MAD_TO_STDDEV * median(map(abs, deviations))
+    return MAD_TO_STDDEV * median(map(abs, deviations))
 
 
 def count_spells(flags: Sequence[bool]) -> int:

@@ -12,8 +12,8 @@ from ci_bench.model.run import Run, recorded
 from ci_bench.model.setup import CostStepped, SetupChange, Split
 
 LEAST_STEP = 1.15
-_FEWEST_RUNS, _MOST_RUNS = 3, 20  # since the step; after that it is drift's to report
-_NOISE_RUNS, _LEAST_NOISE = 50, 0.02
+FEWEST_RUNS, _MOST_RUNS = 3, 20  # since the step; after that it is drift's to report
+NOISE_RUNS, LEAST_NOISE = 50, 0.02
 # How many runs give the level before the step, and by how many times the noise it must be passed. The short window
 # sees past an episode that ended not long ago. Its median is less sure, so it asks for more.
 _LEVELS = ((20, 2.6), (5, 5))
@@ -24,21 +24,16 @@ def find_step(
     run: Run, others: list[Run], prices: PriceList, metrics: Iterable[str], min_runs: int
 ) -> SetupChange | None:
     signal = _log_costs(run, _comparable_work(run, others), prices)
-    if len(signal) < min_runs + _FEWEST_RUNS or signal[-1][0] is not run:
+    if len(signal) < min_runs + FEWEST_RUNS or signal[-1][0] is not run:
         return None
     costs = [cost for _, cost in signal]
-    # Successive differences give a noise that an old episode does not inflate.
-    differences_in_turn = (a - b for a, b in pairwise(costs[-_NOISE_RUNS:]))
-    noise = max(_LEAST_NOISE, robust_spread(differences_in_turn) / math.sqrt(2))
-    found = _longest_rise(costs, noise, min_runs)
-    if found is None:
-        found = _longest_rise([-cost for cost in costs], noise * _STRICTER_FOR_A_FALL, min_runs)
+    found = step_at_the_end(costs, min_runs)
     if found is None:
         return None
 
     length, window = found
     runs = [each for each, _ in signal]
-    usual, now = median(costs[:-length][-window:]), median(costs[-_FEWEST_RUNS:])
+    usual, now = median(costs[:-length][-window:]), median(costs[-FEWEST_RUNS:])
     split = Split([each for each in runs[:-length] if not each.was_rejected], runs[-length:-1])
     if not split.before:
         return None
@@ -53,10 +48,23 @@ def find_step(
     )
 
 
+def step_at_the_end(log_costs: list[float], min_runs: int) -> tuple[int, int] | None:
+    """How many of the last costs have all risen or all fallen, and how many before them give the earlier level."""
+    # Successive differences give a noise that an old episode does not inflate.
+    differences_in_turn = (a - b for a, b in pairwise(log_costs[-NOISE_RUNS:]))
+    noise = max(LEAST_NOISE, robust_spread(differences_in_turn) / math.sqrt(2))
+    rise = _longest_rise(log_costs, noise, min_runs)
+    return rise or _longest_rise([-cost for cost in log_costs], noise * _STRICTER_FOR_A_FALL, min_runs)
+
+
+def repeats_its_tasks(runs: list[Run]) -> bool:
+    tasks = [run.task for run in runs if run.task]
+    return len(set(tasks)) <= len(tasks) / 2
+
+
 def _comparable_work(run: Run, others: list[Run]) -> list[Run]:
     """A series that repeats named tasks rises and falls with their order, so only the run's own task counts."""
-    tasks = [other.task for other in others if other.task]
-    if run.task and len(set(tasks)) <= len(tasks) / 2:
+    if run.task and repeats_its_tasks(others):
         return [other for other in others if other.task in (None, run.task)]
     return others
 
@@ -64,7 +72,7 @@ def _comparable_work(run: Run, others: list[Run]) -> list[Run]:
 def _log_costs(run: Run, others: list[Run], prices: PriceList) -> Signal:
     """The costs that can be compared with the run's, and then its own. Those from another source cannot."""
     source, signal = run.cost_source, []
-    for each in (*others[-(_NOISE_RUNS + _MOST_RUNS) :], run):
+    for each in (*others[-(NOISE_RUNS + _MOST_RUNS) :], run):
         if source and each.cost_source not in (None, source):
             continue
         cost, tokens = each.value("cost_usd"), None
@@ -78,10 +86,10 @@ def _log_costs(run: Run, others: list[Run], prices: PriceList) -> Signal:
 
 def _longest_rise(costs: list[float], noise: float, min_runs: int) -> tuple[int, int] | None:
     """How many of the last costs have all risen, and how many before them give the level that they rose from."""
-    found, cheapest = None, min(costs[-_FEWEST_RUNS:])
+    found, cheapest = None, min(costs[-FEWEST_RUNS:])
     if cheapest - min(costs) < math.log(LEAST_STEP):
         return None
-    for length in range(_FEWEST_RUNS, min(_MOST_RUNS, len(costs) - min_runs) + 1):
+    for length in range(FEWEST_RUNS, min(_MOST_RUNS, len(costs) - min_runs) + 1):
         cheapest = min(cheapest, costs[-length])
         for window, times_noise in _LEVELS:
             level = median(costs[:-length][-window:])

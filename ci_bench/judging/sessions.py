@@ -1,0 +1,129 @@
+"""Which records are of one session. A history holds a session again if it grew, or was priced or placed anew."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from datetime import datetime
+
+from msgspec import structs
+
+from ci_bench.model.run import CONTINUED, LONG_AGO, RANDOM_ID, TOKEN_KINDS, Run, oldest_first
+from ci_bench.model.series import DEFAULT_SERIES
+
+_MOST_RECORDS = 200  # of one session. With more, the id is one that a job uses every time
+
+
+def fullest_records(runs: Iterable[Run]) -> list[Run]:
+    """Each session once, in its dearest record, at the date of its earliest. Oldest first."""
+    runs = list(runs)
+    by_id: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_id[run.id].append(run)
+    once = [run for run in runs if len(by_id[run.id]) == 1]
+    repeated = [records for records in by_id.values() if len(records) > 1]
+    return oldest_first(once + [run for records in repeated for part in _parts(records) for run in _fullest(part)])
+
+
+def overlapping(run: Run, earlier: Sequence[Run]) -> list[int]:
+    """Which of the earlier records with the run's id hold some of the same spend."""
+    found = [index for index, other in enumerate(earlier) if _overlap(other, run)]
+    whole = next((earlier[index] for index in found if not _is_continued(earlier[index])), None)
+    if whole:  # a whole session includes its later parts
+        found += [index for index, other in enumerate(earlier) if _is_continued(other) and _may_be_one(whole, other)]
+    return found
+
+
+def saved_at(run: Run) -> datetime:
+    return run.recorded_at or run.started_at or LONG_AGO
+
+
+def _parts(records: list[Run]) -> Iterable[list[Run]]:
+    """Comparing each record with every other would take too long for an id that is used again and again."""
+    if len(records) <= _MOST_RECORDS:
+        return [records]
+    by_occasion: dict[Hashable, list[Run]] = defaultdict(list)
+    for run in records:
+        by_occasion[run.started_at or run.run_url].append(run)
+    return by_occasion.values()
+
+
+def _fullest(records: list[Run]) -> list[Run]:
+    kept: list[Run] = []
+    # Stores return records of equal date in different orders, which must not change the result.
+    for run in sorted(records, key=lambda run: (saved_at(run), _size([run]), run.series or "", run.scope)):
+        same = overlapping(run, kept)
+        if not same:
+            kept.append(run)
+        elif _size([run]) > _size([kept[index] for index in same]):
+            kept = [other for index, other in enumerate(kept) if index not in same] + [_in_place_of(kept[same[0]], run)]
+        else:
+            kept = [_with_the_place_of(run, other) if index in same else other for index, other in enumerate(kept)]
+    return kept
+
+
+def _size(runs: list[Run]) -> tuple[float, float]:
+    usd = sum(run.known_part("cost_usd") or 0 for run in runs)
+    return round(usd, 9), sum(run.total_tokens or 0 for run in runs)
+
+
+def _in_place_of(earlier: Run, fuller: Run) -> Run:
+    """Recording a session again does not move it to another month."""
+    run = _with_the_place_of(earlier, fuller)
+    if earlier.date and (run.date is None or earlier.date < run.date):
+        return structs.replace(run, started_at=earlier.started_at, recorded_at=earlier.recorded_at)
+    return run
+
+
+def _with_the_place_of(other: Run, run: Run) -> Run:
+    """Fills in what the run does not say of where it happened."""
+    has_series = run.series not in (None, DEFAULT_SERIES)
+    return structs.replace(
+        run,
+        series=run.series if has_series else other.series or run.series,
+        repository=run.repository or other.repository,
+        pull_request=run.pull_request or other.pull_request,
+        merged=run.merged or other.merged,
+        run_url=run.run_url or other.run_url,
+    )
+
+
+def _is_continued(run: Run) -> bool:
+    return CONTINUED in (run.notes or ())
+
+
+def _may_be_one(one: Run, other: Run) -> bool:
+    """An id that someone typed, such as `nightly` or `17`, means nothing in another repository."""
+    return not _differ(one.scope or None, other.scope or None) or _is_random(one.id)
+
+
+def _is_random(id: str) -> bool:
+    return re.search(RANDOM_ID, id) is not None
+
+
+def _overlap(one: Run, other: Run) -> bool:
+    """Whether one of two records with the same id includes the other."""
+    if not _may_be_one(one, other):
+        return False
+    if _is_continued(one) or _is_continued(other):  # such a record holds only what was new
+        return _is_continued(one) and _is_continued(other) and one.started_at == other.started_at
+    if not _ran_at_the_same_time(one, other):
+        return (one.series, one.scope, one.figures()) == (other.series, other.scope, other.figures())  # as for a store
+    # Within one invocation, no kind of token ever falls.
+    counts = [(getattr(one, kind), getattr(other, kind)) for kind in TOKEN_KINDS]
+    return len({ours < theirs for ours, theirs in counts if _differ(ours, theirs)}) < 2
+
+
+def _ran_at_the_same_time(one: Run, other: Run) -> bool:
+    """If not, the id was used again: by each invocation of a resumed session, or by a log that always has the same."""
+    in_two_ci_runs = _differ(one.run_url, other.run_url)
+    if one.started_at is None or other.started_at is None:
+        return not in_two_ci_runs or _is_random(one.id)
+    if one.started_at == other.started_at:
+        return True
+    first = one if one.started_at < other.started_at else other
+    gap_ms = abs(one.started_at - other.started_at).total_seconds() * 1000
+    return not in_two_ci_runs and gap_ms <= (first.duration_ms or 0)
+
+
+def _differ(one: object, other: object) -> bool:
+    return one is not None and other is not None and one != other

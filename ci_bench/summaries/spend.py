@@ -1,0 +1,162 @@
+"""A period's spend from its Sums: rows that add up, the change since the period before, and the budgets."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from datetime import datetime
+from typing import TypeVar
+
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.judging.budgets import forecast_of_the_month
+from ci_bench.model.period import Period
+from ci_bench.model.spend import Change, Dimension, Key, MonthlyBudget, Previous, Rise, Row, Spend
+from ci_bench.model.sums import NANOS, Breakdown, Cell, Job, Sums, Tally
+
+_Group = TypeVar("_Group", bound=Hashable)
+_ByJob = dict[Job, Tally]
+_KEYS: dict[Dimension, Callable[[Cell], Key]] = {
+    "month": lambda cell: cell.day.isoformat()[:7],
+    "day": lambda cell: cell.day.isoformat(),
+    "repository": lambda cell: cell.job.repository or None,
+    "series": lambda cell: cell.job.series,
+    "pull_request": lambda cell: cell.pull_request,
+    "model": lambda cell: cell.model,
+}
+PASSING: tuple[Dimension, ...] = ("month", "day", "pull_request")  # such a row has no like in the period before
+
+
+def breakdown_for(period: Period, by: Sequence[Dimension], repository: str | None = None) -> Breakdown:
+    days = Period(period.before().first_day, period.last_day)
+    return Breakdown(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
+
+
+def spend_of(sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Thresholds, now: datetime) -> Spend:
+    """`sums` follow `breakdown_for`. The result has every job that rose, but no causes and no notes yet."""
+    before = compared = period.before()
+    is_under_way = period.start <= now < period.end
+    if is_under_way:
+        compared = before.first_days((now - period.start).days + 1)
+    jobs, jobs_compared = _by_job(sums, period), _by_job(sums, compared)
+    total, total_compared = _total(jobs), _total(jobs_compared)
+    rises = [_rise(job, jobs.get(job, Tally()), jobs_compared.get(job, Tally())) for job in {*jobs, *jobs_compared}]
+
+    def forecast(usd: float | None) -> float | None:
+        return forecast_of_the_month(usd, now) if is_under_way and period.is_a_month and usd is not None else None
+
+    return Spend(
+        period=period,
+        by=list(by),
+        total_usd=total.usd,
+        runs=total.runs,
+        unpriced_runs=total.unpriced_runs,
+        partial_runs=total.partial_runs,
+        rows=_rows(sums, period, compared, by),
+        previous=_previous(before, _total(_by_job(sums, before))),
+        compared=_previous(compared, total_compared),
+        change=None if total.usd is None or total_compared.usd is None else _sum_of(rises),
+        rises=sorted((each for each in rises if each.usd > 0 or each.dearer_runs_usd > 0), key=_largest_first),
+        forecast_usd=forecast(total.usd),
+        budgets=_budgets(jobs, thresholds, forecast) if period.is_a_month else [],
+    )
+
+
+def _grouped(
+    sums: Sums, period: Period, group_of: Callable[[Cell], _Group], *, by_model: bool = False
+) -> dict[_Group, Tally]:
+    groups: dict[_Group, Tally] = defaultdict(Tally)
+    for cell, tally in sums.cells.items():
+        if cell.day in period and (cell.model is not None) == by_model:
+            groups[group_of(cell)].add(tally)
+    return dict(groups)
+
+
+def _by_job(sums: Sums, period: Period) -> _ByJob:
+    return _grouped(sums, period, lambda cell: cell.job)
+
+
+def _total(jobs: _ByJob) -> Tally:
+    total = Tally()
+    for tally in jobs.values():
+        total.add(tally)
+    return total
+
+
+def _previous(period: Period, total: Tally) -> Previous:
+    return Previous(period=period, total_usd=total.usd, runs=total.runs, unpriced_runs=total.unpriced_runs)
+
+
+def _rows(sums: Sums, period: Period, compared: Period, by: Sequence[Dimension]) -> list[Row]:
+    def keys_of(cell: Cell) -> tuple[Key, ...]:
+        return tuple(_KEYS[dimension](cell) for dimension in by)
+
+    can_compare = set(by).isdisjoint(PASSING)
+    earlier = _grouped(sums, compared, keys_of, by_model="model" in by) if can_compare else {}
+    rows = [
+        Row(
+            keys=dict(zip(by, keys, strict=True)),
+            runs=tally.runs,
+            unpriced_runs=tally.unpriced_runs,
+            cost_usd=tally.usd,
+            previous_cost_usd=earlier.get(keys, Tally()).usd if can_compare else None,
+        )
+        for keys, tally in _grouped(sums, period, keys_of, by_model="model" in by).items()
+    ]
+    return sorted(rows, key=_by_date_then_dearest_first)
+
+
+def _by_date_then_dearest_first(row: Row) -> tuple[str, float, str]:
+    return str(row.keys.get("day") or row.keys.get("month")), -(row.cost_usd or 0), str(list(row.keys.values()))
+
+
+def _rise(job: Job, now: Tally, before: Tally) -> Rise:
+    """Dearer runs are what this period's runs cost beyond the earlier mean. The rest is more runs, as for a new job."""
+    dearer_nanos, run_ratio = 0, None
+    if now.priced_runs and before.priced_runs and before.nanos:
+        at_the_earlier_mean = before.nanos * now.priced_runs / before.priced_runs
+        dearer_nanos, run_ratio = now.nanos - round(at_the_earlier_mean), now.nanos / at_the_earlier_mean
+    return Rise(
+        repository=job.repository or None,
+        series=job.series,
+        runs=now.runs,
+        cost_usd=now.usd,
+        previous_runs=before.runs,
+        previous_cost_usd=before.usd,
+        usd=(now.nanos - before.nanos) / NANOS,
+        more_runs_usd=(now.nanos - before.nanos - dearer_nanos) / NANOS,
+        dearer_runs_usd=dearer_nanos / NANOS,
+        run_ratio=run_ratio,
+    )
+
+
+def _largest_first(rise: Rise) -> tuple[float, str, str]:
+    return -rise.usd, rise.repository or "", rise.series
+
+
+def _sum_of(changes: Sequence[Change]) -> Change:
+    """Job by job, so that a shift of work from a cheap job to a dear one does not count as dearer runs."""
+    nanos = sum(round(each.usd * NANOS) for each in changes)
+    dearer = sum(round(each.dearer_runs_usd * NANOS) for each in changes)
+    return Change(usd=nanos / NANOS, more_runs_usd=(nanos - dearer) / NANOS, dearer_runs_usd=dearer / NANOS)
+
+
+def _budgets(jobs: _ByJob, thresholds: Thresholds, forecast: Callable[[float], float | None]) -> list[MonthlyBudget]:
+    """Each repository has its own. As for the guard, a run that names no repository counts in each."""
+    found = []
+    for repository in sorted({job.repository for job in jobs} - {""}) or [""]:
+        own = {job: tally for job, tally in jobs.items() if job.repository in ("", repository)}
+        limits = {
+            None if budget.is_shared else series: budget.usd
+            for series in sorted({job.series for job in own}) or [""]
+            for budget in thresholds.rules(series).budgets
+            if budget.kind == "monthly"
+        }
+        for series, budget_usd in limits.items():
+            spent = sum(tally.nanos for job, tally in own.items() if series in (None, job.series)) / NANOS
+            use = MonthlyBudget(
+                repository=repository or None,
+                series=series or None,
+                budget_usd=budget_usd,
+                spent_usd=spent,
+                forecast_usd=forecast(spent),
+            )
+            found.append(use)
+    return sorted(found, key=lambda each: -each.expected_usd / (each.budget_usd or 1 / NANOS))

@@ -1,0 +1,114 @@
+"""`spend`: what a period has cost, on what, and why that differs from the period before."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import datetime
+
+from msgspec import Struct, structs
+
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.history.several import Several
+from ci_bench.judging.changes import changes_in
+from ci_bench.judging.pace import MONTH
+from ci_bench.judging.sessions import fullest_records
+from ci_bench.model.period import Period
+from ci_bench.model.run import Run
+from ci_bench.model.series import series_name_of_stored
+from ci_bench.model.spend import Cause, Dimension, Rise, Spend
+from ci_bench.model.sums import Breakdown, Cell, Job, Sample, Sums, Tally, job_of
+from ci_bench.render import changes, spend_words
+from ci_bench.summaries.spend import breakdown_for, spend_of
+from ci_bench.summaries.sums import add_up, each_session_once
+from ci_bench.workflows.terms import terms_by_series
+from ci_bench.workflows.thresholds import thresholds_from
+
+_LARGEST_RISES = 3  # are named whatever their cause
+_MOST_SEARCHED, _WORTH_A_SEARCH = 10, 1.05  # jobs whose runs are read to find a cause, and by how much they are dearer
+_SAMPLE_RUNS = 1500  # of a job in the two periods
+
+
+class SpendRequest(Struct, frozen=True, kw_only=True):
+    period: Period
+    by: Sequence[Dimension]
+    repository: str | None
+    thresholds: ThresholdsSource
+    now: datetime
+
+
+def spend(request: SpendRequest, history: Several) -> Spend:
+    thresholds = thresholds_from(request.thresholds).thresholds
+    by = _in_order(request.by)
+    sums = _sums(history, breakdown_for(request.period, by, request.repository))
+    present_names = _present_names({cell.job for cell in sums.cells}, thresholds)
+    result = spend_of(_renamed(sums, present_names), request.period, by, thresholds, request.now)
+
+    _find_causes(result, history, present_names, thresholds)
+    result.rises = [
+        rise for rank, rise in enumerate(result.rises) if rise.causes or (rank < _LARGEST_RISES and rise.usd >= 0.005)
+    ]
+    damaged_lines, stray_files = history.skipped()
+    gaps = spend_words.Gaps(history.empty_ones(), request.repository, sums.undated_runs, damaged_lines, stray_files)
+    result.notes = spend_words.notes(result, gaps)
+    return result
+
+
+def _in_order(by: Sequence[Dimension]) -> list[Dimension]:
+    """As they were asked for. A pull request's number means nothing without its repository."""
+    dimensions = list(dict.fromkeys(by))
+    if "pull_request" in dimensions and "repository" not in dimensions:
+        dimensions.insert(dimensions.index("pull_request"), "repository")
+    return dimensions
+
+
+def _sums(history: Several, breakdown: Breakdown) -> Sums:
+    sums = history.sums(breakdown)
+    if sums is None:
+        return add_up(each_session_once(history.scan), breakdown)
+    return add_up(fullest_records(sums.left_over), breakdown, sums)
+
+
+def _present_names(jobs: set[Job], thresholds: Thresholds) -> dict[Job, Job]:
+    """For each job as it is stored, the job that it counts as. A renamed job is no new one."""
+    names: dict[Job, Job] = {}
+    for job in sorted(jobs):
+        cut = job._replace(series=series_name_of_stored(job.series))
+        names.setdefault(job, cut if cut in jobs else job)
+        if names[job] == job:
+            names |= {job._replace(series=earlier): job for earlier in thresholds.earlier_names(job.series)}
+    return names
+
+
+def _renamed(sums: Sums, present_names: dict[Job, Job]) -> Sums:
+    if all(stored == present for stored, present in present_names.items()):
+        return sums
+    cells: dict[Cell, Tally] = defaultdict(Tally)
+    for cell, tally in sums.cells.items():
+        cells[cell._replace(job=present_names[cell.job])].add(tally)
+    return structs.replace(sums, cells=cells)
+
+
+def _find_causes(result: Spend, history: Several, present_names: dict[Job, Job], thresholds: Thresholds) -> None:
+    """Gives each of the jobs whose runs became dearer the changes that its runs show."""
+    dearer = [rise for rise in result.rises if (rise.run_ratio or 0) >= _WORTH_A_SEARCH]
+    dearer = sorted(dearer, key=lambda rise: -rise.dearer_runs_usd)[:_MOST_SEARCHED]
+    rises: dict[Job, Rise] = {Job(rise.repository or "", rise.series): rise for rise in dearer}
+    if not rises:
+        return
+    shares = {
+        stored: _SAMPLE_RUNS / (rises[job].runs + rises[job].previous_runs)
+        for stored, job in present_names.items()
+        if job in rises
+    }
+    start = result.previous.period.start
+    runs: dict[Job, list[Run]] = defaultdict(list)
+    for run in fullest_records(history.sample(Sample(shares, start - MONTH, result.period.end))):
+        runs[present_names.get(job_of(run), job_of(run))].append(run)
+
+    terms_of = terms_by_series(thresholds)
+    for job, rise in rises.items():
+        rise.causes = [
+            Cause(date=change.date.date(), ratio=change.ratio, text=changes.in_words(change))
+            for change in changes_in(runs[job], terms_of(job.series))
+            if change.date >= start
+        ]
