@@ -157,3 +157,22 @@ def test_a_lock_that_is_never_freed(location, monkeypatch):
     with FileLock(f"{location}.lock"), pytest.raises(HistoryError) as raised:
         add(location, [run()])
     assert "locked" in raised.value.cause
+
+
+def test_a_scan_gives_every_record_and_says_the_damage_once(location, tmp_path, caplog):
+    write_lines(tmp_path / "history.jsonl", [run(), [], run(merged=True), run(id="b")])
+    with open_history(location, {}) as history:
+        assert list(history.scan()) == list(history.scan()) == [run(), run(merged=True), run(id="b")]
+        assert len(history.read(Query())) == 2 and history.skipped() == Skipped(lines=1)
+    assert caplog.text.count("line 2: torn") == 1
+
+
+def test_a_scan_fails_as_a_read_does(location, tmp_path):
+    history = open_history(location, {})
+    assert list(history.scan()) == []
+    for content, message in (("notes", "not a history"), ('{"schema": 2, "id": "a"}', "newer ci-bench")):
+        (tmp_path / "history.jsonl").write_text(content, encoding="utf-8")
+        with pytest.raises(HistoryError, match=message):
+            list(history.scan())
+    with pytest.raises(HistoryError, match="cannot be read"):
+        list(open_history(str(tmp_path), {}).scan())

@@ -12,9 +12,10 @@ from ci_bench.history import disk
 from ci_bench.history.codec import lines
 from ci_bench.history.codec.table import read_table
 from ci_bench.history.damage import Damage
+from ci_bench.history.file_lines import entries_in
 from ci_bench.history.protocol import History, Query, Skipped, by_key, changes
 from ci_bench.model.run import Run, once_each
-from ci_bench.text.files import lines_of, open_text, whole_text
+from ci_bench.text.files import open_bytes, open_text, whole_text
 
 _LOCK_SECONDS = 300
 
@@ -38,10 +39,17 @@ class JsonlHistory(History):
         return self._runs
 
     def _parse(self) -> dict[int, Run]:
-        with open_text(self.path) as file:
-            runs, problems = lines.decode_history(lines_of(file, self.name), self.name, may_be_foreign=True)
-        self._damage.note_lines({line: f"{self.name}, line {line + 1}: {text}" for line, text in problems.items()})
-        return runs
+        with open_bytes(self.path) as file:
+            return {index: run for index, _, _, run in entries_in(file, self.name, self._damage)}
+
+    def scan(self) -> Iterator[Run]:
+        with _reading(self.name):
+            if not self.path.is_file():  # a pipe can be read only once
+                yield from self._by_line().values()
+                return
+            with open_bytes(self.path) as file:
+                for _, _, _, run in entries_in(file, self.name, self._damage):
+                    yield run
 
     def read(self, query: Query) -> list[Run]:
         """Files that were joined by hand can hold a run twice."""
