@@ -100,7 +100,12 @@ def test_an_empty_history_says_so(export, cli, tmp_path):
     ("library", "module", "arguments", "extra"),
     [
         ("jinja2", "ci_bench.render.html", ["report"], "[report]"),
-        ("psycopg", "ci_bench.history.postgres", ["export", "--baseline", "postgresql://127.0.0.1:1/db"], "[postgres]"),
+        (
+            "psycopg",
+            "ci_bench.history.postgres.store",
+            ["export", "--baseline", "postgresql://127.0.0.1:1/db"],
+            "[postgres]",
+        ),
     ],
 )
 def test_a_missing_extra_says_what_to_install(cli, monkeypatch, library, module, arguments, extra):

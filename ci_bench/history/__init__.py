@@ -31,7 +31,7 @@ def open_history(location: str, environ: Mapping[str, str], token: "GitToken | N
         return GitHistory(Branch(url, branch if has_branch else DEFAULT_BRANCH, environ, token))
     if is_remote(location):
         with needs_extra("postgres", "A PostgreSQL history"):
-            from ci_bench.history.postgres import PostgresHistory
+            from ci_bench.history.postgres.store import PostgresHistory
         return PostgresHistory(location)
     if not location or re.search(r"://|password\s*=", location):
         message = "the baseline must be a .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."

@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from ci_bench.judging.setup.splits import MAD_TO_STDDEV
-from ci_bench.judging.setup.step import FEWEST_RUNS, LEAST_NOISE, LEAST_STEP, NOISE_RUNS, step_at_the_end
+from ci_bench.judging.setup.step import FEWEST_RUNS, LEAST_NOISE, NOISE_RUNS, step_at_the_end
 
 Logs = NDArray[np.float64]
 _LEAST_Z = 4.5  # the best of many places to split is always a little better than chance
@@ -28,8 +28,6 @@ def steps_in(logs: Logs, min_runs: int) -> list[int]:
 
 def is_a_step(before: Logs, since: Logs, min_runs: int) -> bool:
     """Where single runs are too noisy for the gate, it is shown the medians of 2, 4, 8 or more runs in a row."""
-    if not len(before) or not len(since) or abs(np.median(since) - np.median(before)) < math.log(LEAST_STEP):
-        return False
     size = 1
     while len(before) >= min_runs * size and len(since) >= FEWEST_RUNS * size:
         blocks_before = min(len(before) // size, NOISE_RUNS)

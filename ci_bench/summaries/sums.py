@@ -1,4 +1,4 @@
-"""Adds runs up into Sums. `history/postgres_sums.py` does the same in SQL."""
+"""Adds runs up into Sums. `history/postgres/sums.sql` does the same in SQL."""
 
 import math
 import sys

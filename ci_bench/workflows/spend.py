@@ -25,7 +25,7 @@ from ci_bench.workflows.thresholds import thresholds_from
 
 _LARGEST_RISES = 3  # are named whatever their cause
 _MOST_SEARCHED, _WORTH_A_SEARCH = 10, 1.05  # jobs whose runs are read to find a cause, and by how much they are dearer
-_SAMPLE_RUNS = 1500  # of a job in the two periods
+_SAMPLE_RUNS = 2000  # of a job in the two periods
 
 
 class SpendRequest(Struct, frozen=True, kw_only=True):

@@ -1,21 +1,27 @@
+import re
 import select
 import socket
 import socketserver
 import threading
 import time
 from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
 import psycopg
 import pytest
 
+from benchmarks.fleet import fleet_runs
 from ci_bench.errors import HistoryError
 from ci_bench.history import open_history
 from ci_bench.history.protocol import Query, Skipped
-from tests.released import FOLDER
-from tests.support.data import HISTORY, NORMAL, ordinary, run
+from ci_bench.model.run import ModelUse
+from tests.released import FOLDER, run_released
+from tests.support.data import DAY, HISTORY, NORMAL, ROOT, ordinary, run, write_lines
 from tests.support.released_contract import ReleasedContract
+from tests.support.spend_contract import NOVEMBER, SpendContract
 from tests.support.store_contract import StoreContract, add, read
+from tests.support.untidy_fleet import untidy_fleet
 
 pytestmark = pytest.mark.system
 
@@ -25,7 +31,7 @@ def location(database):
     return database
 
 
-class TestContract(StoreContract):
+class TestContract(StoreContract, SpendContract):
     pass
 
 
@@ -153,3 +159,91 @@ def test_recording_a_run_again_mends_its_row(database):
     add(database, runs := ordinary(2))
     damage(database, runs[:1])
     assert add(database, runs) == 1 and read(database) == runs
+
+
+def test_spend_adds_up_in_the_database(cli, database):
+    def bytes_for(*command):
+        with relay(database, drops=[]) as (url, answers):
+            cli(*command, "--baseline", url)
+        return sum(map(len, answers))
+
+    add(database, list(fleet_runs(5000, DAY.date(), repositories=1, jobs=2, days=20)))
+    assert bytes_for("spend", "--month", "2026-12", "--by", "model") < bytes_for("export") / 100
+
+
+def test_spend_leaves_out_a_damaged_row_and_says_so(cli, database):
+    add(database, runs := [run(1, "a"), run(2, "b"), run(4, "c")])
+    damage(database, runs[:1])
+    sql(database, """UPDATE ci_bench_runs SET run = '{"id": "b", "schema": 1, "cost_usd": "?"}' WHERE id = 'b'""")
+    spent = cli("spend", "--month", "2026-12", "--baseline", database, "--json").json
+    assert spent["total_usd"] == 4 and "Left out: 2 damaged records." in spent["notes"]
+    assert sql(database, "SELECT id, cost_usd FROM ci_bench_spend ORDER BY id") == [("b", None), ("c", 4)]
+
+
+def sql(database, statement):
+    with psycopg.connect(database) as connection:
+        found = connection.execute(statement)
+        return found.fetchall() if found.description else None
+
+
+IN_NOVEMBER = "WHERE date >= '2026-11-01Z' AND date < '2026-12-01Z'"
+
+
+def test_the_views_give_the_month_that_spend_gives(cli, database):
+    add(database, untidy_fleet()[1])
+    rows = cli(*NOVEMBER, "--baseline", database).json["rows"]
+    figures = "count(*), count(*) FILTER (WHERE is_unpriced), sum(cost_usd)::float8"
+    theirs = sql(database, f"SELECT repository, series, {figures} FROM ci_bench_spend {IN_NOVEMBER} GROUP BY 1, 2")
+    assert {row[:2]: row[2:] for row in theirs} == {
+        (row["repository"], row["series"]): pytest.approx((row["runs"], row["unpriced_runs"], row["cost_usd"]))
+        for row in rows
+    }
+
+    by_model = dict(
+        sql(database, f"SELECT model, sum(cost_usd)::float8 FROM ci_bench_spend_by_model {IN_NOVEMBER} GROUP BY 1")
+    )
+    assert sum(by_model.values()) == pytest.approx(sum(row["cost_usd"] or 0 for row in rows))
+
+
+def test_the_views_split_a_cost_and_follow_a_resumed_session(database):
+    def part(cost, day, **fields):
+        return run(cost, started_at=DAY + timedelta(day), recorded_at=DAY + timedelta(day), **fields)
+
+    models = {"a": ModelUse(1, 3), "b": ModelUse(1, 2)}
+    add(database, [part(3, 0), part(2, 1, notes=["continued"])])
+    assert sql(database, "SELECT cost_usd FROM ci_bench_spend ORDER BY date") == [(3,), (2,)]
+    add(database, [run(5, recorded_at=DAY + timedelta(2), models=models)])
+    assert sql(database, "SELECT model, cost_usd FROM ci_bench_spend_by_model ORDER BY 1") == [("a", 3), ("b", 2)]
+
+
+def test_a_released_database_gains_the_views_and_the_release_goes_on_writing(cli, database):
+    run_released("record", HISTORY, "--baseline", database)
+    before = cli("spend", "--month", "2026-12", "--baseline", database, "--json").json
+    add(database, [run(1)])
+    run_released("record", NORMAL, "--date", "2026-12-25", "--baseline", database)
+    assert sql(database, "SELECT count(*) FROM ci_bench_spend WHERE date >= '2026-12-01Z'") == [(before["runs"] + 2,)]
+    assert sql(database, "SELECT version FROM ci_bench_schema") == [(1,)]
+
+
+def test_text_that_jsonb_refuses_breaks_neither_a_view_nor_spend(cli, database, tmp_path):
+    line = {"schema": 1, "id": "a", "cost_usd": 2, "started_at": "2026-11-05", "later": "\0 \ud83d \\u0000"}
+    cli("record", write_lines(tmp_path / "runs.jsonl", [line]), "--baseline", database)
+    assert sql(database, "SELECT cost_usd FROM ci_bench_spend") == [(2,)]
+    assert cli(*NOVEMBER, "--baseline", database).json["total_usd"] == 2
+
+
+def test_a_writer_that_may_not_make_the_views_still_stores_its_runs(database, caplog):
+    run_released("record", HISTORY, "--baseline", database)
+    sql(database, "CREATE ROLE writer LOGIN PASSWORD 'hunter2'")
+    sql(database, "GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA public TO writer")
+    assert add(database.replace("//ci:", "//writer:"), [run()]) == 1 and not caplog.text
+
+
+def test_the_manual_lists_every_column_of_the_views_and_its_query_runs(database):
+    add(database, [run(started_at=datetime.now(UTC))])
+    manual = (ROOT / "docs/spend.md").read_text(encoding="utf-8")
+    columns = sql(
+        database, "SELECT column_name FROM information_schema.columns WHERE table_name LIKE 'ci_bench_spend%'"
+    )
+    assert columns and [name for (name,) in columns if f"`{name}`" not in manual] == []
+    assert sql(database, re.search(r"(?s)```sql\n(.*?)```", manual)[1])

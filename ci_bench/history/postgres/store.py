@@ -2,8 +2,8 @@
 
 import re
 import time
-from collections.abc import Callable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
 from typing import Any, TypeVar
 from urllib.parse import unquote
 
@@ -14,9 +14,11 @@ from psycopg.conninfo import conninfo_to_dict
 from ci_bench.errors import HistoryError
 from ci_bench.history.codec import lines
 from ci_bench.history.damage import Damage
-from ci_bench.history.postgres_faults import fault_of
+from ci_bench.history.postgres.faults import fault_of
+from ci_bench.history.postgres.spend import create_missing_views, sampled_rows, sums_and_other_rows
 from ci_bench.history.protocol import History, Query, Skipped, by_key, changes
 from ci_bench.model.run import LONG_AGO, Run, oldest_first
+from ci_bench.model.sums import Breakdown, Sample, Sums
 from ci_bench.text.escape import clean, without_secrets
 
 # Version n is reached by the first n entries. A released entry is never changed.
@@ -56,6 +58,7 @@ _BEFORE_ANY_RUN = "-infinity"
 _LATEST = """
     (SELECT date, position, key, run::text FROM ci_bench_runs WHERE {} ORDER BY date DESC, position DESC LIMIT %s)
 """
+_PAGE = "SELECT key, run::text FROM ci_bench_runs WHERE key > %s ORDER BY key LIMIT %s"
 _INSERT = """
     INSERT INTO ci_bench_runs (key, id, series, repository, date, run)
     SELECT key, id, series, repository, date, run::json
@@ -135,6 +138,27 @@ class PostgresHistory(History):
                 return runs
             limit *= 2
 
+    def scan(self) -> Iterator[Run]:
+        last_key = ""
+        while rows := self._read_rows(partial(self._page_after, last_key)):
+            yield from self._decode(rows).values()
+            last_key = next(reversed(rows))
+
+    def _page_after(self, key: str) -> dict[str, str]:
+        return dict(self._connection.execute(_PAGE, [key, _BATCH]).fetchall())
+
+    def sums(self, breakdown: Breakdown) -> Sums:
+        def add_up() -> Sums:
+            if not self._version():
+                return Sums()
+            cells, other_rows = sums_and_other_rows(self._connection, breakdown)
+            return Sums(cells, left_over=list(self._decode(other_rows).values()))
+
+        return self._in_a_transaction(add_up, "read")
+
+    def sample(self, wanted: Sample) -> list[Run]:
+        return list(self._decode(self._read_rows(lambda: sampled_rows(self._connection, wanted))).values())
+
     def read_whole(self) -> list[Run]:
         return oldest_first(self._decode(self._rows(Query()), keep_later_fields=True).values())
 
@@ -142,12 +166,11 @@ class PostgresHistory(History):
         return self._damage.skipped()
 
     def _rows(self, query: Query) -> dict[str, str]:
+        return self._read_rows(lambda: dict(self._connection.execute(*_select(query)).fetchall()))
+
+    def _read_rows(self, fetch: Callable[[], dict[str, str]]) -> dict[str, str]:
         """Each run's JSON, by key."""
-
-        def fetch() -> dict[str, str]:
-            return dict(self._connection.execute(*_select(query)).fetchall()) if self._version() else {}
-
-        return self._in_a_transaction(fetch, "read")
+        return self._in_a_transaction(lambda: fetch() if self._version() else {}, "read")
 
     def _decode(self, rows: dict[str, str], *, keep_later_fields: bool = False) -> dict[str, Run]:
         keys = list(rows)
@@ -164,6 +187,7 @@ class PostgresHistory(History):
         def write() -> None:
             self._connection.execute("SELECT pg_advisory_xact_lock(%s)", [_WRITERS_LOCK])
             self._migrate()
+            create_missing_views(self._connection)
             for start in range(0, len(unique), _BATCH):
                 added.update(self._add_batch(dict(unique[start : start + _BATCH])))
 

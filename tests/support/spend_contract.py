@@ -1,0 +1,47 @@
+"""`spend` gives the same figures from every store. A subclass provides the fixture `location`."""
+
+from datetime import timedelta
+
+import pytest
+
+from tests.support.data import DAY, ordinary, run, write_lines
+from tests.support.store_contract import add
+from tests.support.untidy_fleet import november_usd, untidy_fleet
+
+NOVEMBER = ("spend", "--json", "--month", "2026-11")
+
+
+class SpendContract:
+    def test_fifty_repositories_give_the_same_month_as_from_a_file(self, location, cli, tmp_path):
+        sessions, records = untidy_fleet()
+        add(location, records)
+        in_a_file = write_lines(tmp_path / "reversed.jsonl", reversed(records))
+        for by in ("repository,series", "model", "pull-request,model,day"):
+            ours = cli(*NOVEMBER, "--by", by, "--baseline", location).json
+            assert ours == cli(*NOVEMBER, "--by", by, "--baseline", in_a_file).json
+            assert ours["total_usd"] == pytest.approx(november_usd(sessions), abs=1e-6)
+            assert ours["runs"] == sum(run.date.month == 11 for run in sessions)
+            assert sum(row["cost_usd"] or 0 for row in ours["rows"]) == pytest.approx(ours["total_usd"], abs=1e-9)
+
+        one = ("--repository", "ACME/service-07", "--baseline")
+        assert cli(*NOVEMBER, *one, location).json == cli(*NOVEMBER, *one, in_a_file).json
+        both = cli(*NOVEMBER, "--baseline", location, "--baseline", in_a_file).json
+        assert (both["total_usd"], both["runs"]) == (ours["total_usd"], ours["runs"])
+
+    def test_a_busy_jobs_rise_is_explained_as_from_a_file(self, location, cli, tmp_path):
+        def made(index):
+            is_new = index < 720
+            model, cost = ("claude-opus-4-6", 2) if is_new else ("claude-sonnet-4-6", 1)
+            return run(cost + index % 7 / 100, str(index), model=model, started_at=DAY - index * timedelta(minutes=30))
+
+        add(location, runs := list(map(made, range(2400))))
+        december = ("spend", "--json", "--from", "2026-12-01", "--to", "2026-12-31", "--baseline")
+        [rise] = cli(*december, location).json["rises"]
+        assert [rise] == cli(*december, write_lines(tmp_path / "copy.jsonl", runs)).json["rises"]
+        assert [cause["date"] for cause in rise["causes"]] == ["2026-12-10"]
+
+    def test_an_empty_history_is_named_and_an_idle_month_is_not(self, location, cli):
+        assert "no runs at all" in cli(*NOVEMBER, "--baseline", location).out
+        add(location, [*ordinary(2), run(5, "undated", started_at=None)])
+        said = cli("spend", "--month", "2025-01", "--baseline", location).out
+        assert "January 2025: no runs" in said and "at all" not in said and "Left out: 1 undated run." in said
