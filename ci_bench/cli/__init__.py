@@ -15,8 +15,19 @@ from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, estimates_in, tra
 from ci_bench.text.escape import for_log
 
 _COMMANDS = [
-    "check", "estimate", "guard", "measure", "record", "backtest", "stats", "waste", "export", "report", "import",
-]  # fmt: skip
+    "check",
+    "estimate",
+    "guard",
+    "spend",
+    "measure",
+    "record",
+    "backtest",
+    "stats",
+    "waste",
+    "export",
+    "report",
+    "import",
+]
 _CANNOT_JUDGE = 2
 
 

@@ -17,7 +17,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.support.data import ROOT, ordinary
+from tests.support.data import NORMAL, ROOT, ordinary
 from tests.support.github import (
     BASE_SHA,
     POLICY_TOKEN,
@@ -29,6 +29,9 @@ from tests.support.github import (
     git,
     pull,
 )
+from tests.support.job_logs import claude_log
+from tests.support.openapi import Description
+from tests.support.past_runs import PastRuns
 from tests.support.runner import copy_of_the_action, program
 from tests.support.store_contract import add
 from tests.system import stub_agent
@@ -42,6 +45,9 @@ SECRETS = dict.fromkeys(("ANTHROPIC_API_KEY", "OPENAI_API_KEY", "GEMINI_API_KEY"
 POSTED = f"### Review\n\n{REVIEW}\n"
 STUB_AGENT = f'"{sys.executable}" -I "{stub_agent.__file__}"'
 GH = """
+if [ "$*" = "auth setup-git" ]; then
+  exec git config --global credential.helper '!f() { echo username=x-access-token; echo "password=$GITHUB_TOKEN"; }; f'
+fi
 [ "$*" = "pr comment $3 --body-file -" ] && [ "${3##*/}" = 7 ] && [ "$GH_TOKEN" = "$STUB_WRITE_TOKEN" ] || exit 1
 cat >"$(mktemp -p "$STUB_REVIEWS")"
 """
@@ -67,7 +73,14 @@ def local_repositories(folder):
     artifact = f'"{folder}/artifacts/${{{{ inputs.name }}}}"'
     upload = f'mkdir -p {artifact} && cp "${{{{ inputs.path }}}}" {artifact}'
     download = f'cp -r {artifact} "${{{{ inputs.path }}}}"'
+    cached, cache = f'"{folder}/cache"', '"$HOME/$(echo "${{ inputs.path }}" | cut -c3-)"'
+    restore = f"rm -rf {cache}; [ ! -d {cached} ] || {{ mkdir -p {cache} && cp -rT {cached} {cache}; }}"
+    save = f"rm -rf {cached}; [ ! -d {cache} ] || mv {cache} {cached}"
+    write_action(folder / "caches/restore", restore, ["path"])
+    write_action(folder / "caches/save", save, ["path"])
     repositories = {
+        "actions/cache@v5": folder / "caches",
+        "actions/setup-python@v6": write_action(folder / "python", "true"),
         "actions/upload-artifact@v5": write_action(folder / "upload", upload, ["name", "path"]),
         "actions/download-artifact@v5": write_action(folder / "download", download, ["name", "path"]),
         "OWNER/ci-bench@v1": action,
@@ -231,3 +244,38 @@ def test_a_forks_run_reaches_the_gate_that_can_comment(example, github):
     assert example("workflows/fork-gate.yml", payload, "workflow_run").green
     [comment] = github.comments[7]
     assert "$0.10" in comment["body"] and github.stored() == []
+
+
+def test_an_import_goes_on_where_it_stopped_and_the_first_check_has_its_baseline(example, github, tmp_path):
+    program(tmp_path / "bin/pip", '[ "$*" = "install ci-bench @ git+https://github.com/OWNER/ci-bench@v1" ]')
+    program(tmp_path / "bin/ci-bench", f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m ci_bench "$@"')
+    past = PastRuns(github, limit=100)
+    past.workflow((EXAMPLES / "workflows/claude.yml").read_text(encoding="utf-8"))
+    for number in range(12):
+        past.run({"review": claude_log(0.02 + number / 10_000)}, pull_request=100 + number)
+
+    first = example("workflows/import.yml", event(), "workflow_dispatch")
+    assert not first.green and "run the same command again after" in first.log and 0 < len(github.stored()) < 12
+    past.new_hour()
+    second = example("workflows/import.yml", event(), "workflow_dispatch")
+    assert second.green and "Going on with" in second.log and "Imported 12 runs" in second.log
+    assert not example("workflows/claude.yml", opened()).green
+    assert [run["status"] for run in github.stored() if run["pull_request"] == 7] == ["fail"]
+
+
+def test_import_asks_and_is_answered_as_githubs_description_says(github, cache_folder, cli, monkeypatch):
+    github.description = Description(cache_folder / "npm/node_modules/@octokit/openapi/generated/api.github.com.json")
+    past = PastRuns(github)
+    past.point_at(monkeypatch)
+    past.workflow((EXAMPLES / "workflows/claude.yml").read_text(encoding="utf-8"))
+    past.run({"review": claude_log(1)}, pull_request=3, artifacts={"session": {"a.json": NORMAL.read_bytes()}})
+    past.run({"review": claude_log(2)}, event="pull_request", head_branch="unknown")
+    past.run({"review": claude_log(3)}, event="merge_group", head_branch=f"gh-readonly-queue/main/pr-3-{BASE_SHA}")
+    past.run({"review": claude_log(4)}, head_branch="v1", artifacts={"session": None})
+    past.tags.add("v1")
+    assert cli("import", "--json").json["added"] == 5
+    assert cli("import", "--json", "--workflow", "Review").json["already_stored"] == 5
+    assert github.description.violations == []
+    assert {"actions/download-artifact", "actions/download-job-logs-for-workflow-run", "git/get-ref"} <= (
+        github.description.operations
+    )
