@@ -19,6 +19,7 @@ DOWNLOAD_BYTES = 512 * MIB  # a job's log, or an artifact as it is packed
 UNNAMED_ARTIFACT_BYTES = 20 * MIB  # one that only its name suggests
 LOGGED_RECORD_CHARS = 16 * MIB
 LOGGED_RUNS = 200  # in one job's log
+LOGGED_STEPS = 5_000
 NUMBER = 10**15
 NAME_CHARS = 300
 BREAKDOWN_ENTRIES = 12

@@ -17,7 +17,8 @@ pytest.register_assert_rewrite("tests.support")
 from tests.support.data import ordinary, write_lines  # noqa: E402, write_lines
 from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
 from tests.support.http import serve  # noqa: E402
-from tests.support.store_contract import add  # noqa: E402
+from tests.support.past_runs import PastRuns  # noqa: E402
+from tests.support.store_contract import add, read  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
@@ -30,7 +31,7 @@ def isolated(tmp_path, monkeypatch):
     for name in list(os.environ):
         if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|RUNNER_|FORCE_COLOR|\w+_proxy", name):
             monkeypatch.delenv(name)
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME"):
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "XDG_DATA_HOME", "XDG_CACHE_HOME"):
         monkeypatch.delenv(name, raising=False)
     for name in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(name, str(tmp_path / "home"))
@@ -59,7 +60,7 @@ def cli(capsys):
     def invoke(*arguments, status=0):
         capsys.readouterr()
         actual, printed = run_command(list(map(str, arguments))), Output(*capsys.readouterr())
-        assert actual == status and "a bug in" not in printed.err, printed
+        assert status in (actual, None) and "a bug in" not in printed.err, printed
         return printed
 
     return invoke
@@ -146,6 +147,27 @@ def guard(action, monkeypatch):
         return done
 
     monkeypatch.setattr("ci_bench.workflows.guard.can_signal", lambda: True)
+    return invoke
+
+
+@pytest.fixture
+def past(github, monkeypatch):
+    """The stand-in keeps past CI runs, of a workflow `Review` whose job `review` runs an agent."""
+    runs = PastRuns(github)
+    runs.point_at(monkeypatch)
+    runs.workflow("name: Review\njobs: {review: {steps: [uses: anthropics/claude-code-action@v1]}}")
+    return runs
+
+
+@pytest.fixture
+def imported(past, cli):
+    """Runs `import --json`, and gives all `runs` that the history then has."""
+
+    def invoke(*options, status=0):
+        done = cli("import", "--json", *options, status=status)
+        done.runs = read(".ci-bench/history.jsonl")
+        return done
+
     return invoke
 
 

@@ -84,7 +84,12 @@ class Workflow:
         for job in (self.jobs[id] for id in ids):
             parts += [_variables(self._root) | _variables(job), job.get("strategy")]
             for step in _agent_steps(job):
-                parts += [step.get("uses"), step.get("run"), step.get("env"), as_node(step.get("with")) | {"prompt": ""}]
+                parts += [
+                    step.get("uses"),
+                    step.get("run"),
+                    step.get("env"),
+                    as_node(step.get("with")) | {"prompt": ""},
+                ]
         return parts
 
     def _runs_an_agent(self, job: Node) -> bool:
@@ -110,7 +115,9 @@ class Workflow:
         values: list[object] = []
         if found := _MATRIX_VALUE.fullmatch(name):
             matrix = as_node(as_node(job.get("strategy")).get("matrix"))
-            values = as_list(matrix.get(found[1])) + [as_node(leg).get(found[1]) for leg in as_list(matrix.get("include"))]
+            values = as_list(matrix.get(found[1])) + [
+                as_node(leg).get(found[1]) for leg in as_list(matrix.get("include"))
+            ]
         elif found := _INPUT.fullmatch(name):
             values = [
                 lookup(as_node(event), f"inputs.{found[1]}.default") for event in as_node(self._root.get("on")).values()

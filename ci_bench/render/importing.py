@@ -58,7 +58,9 @@ def summary(result: Imported, history_name: str) -> list[str]:
     lines += [f"{remark}: {count:,}" for remark, count in remarks.items() if count]
     if tally.passed_over:
         names = _some([code(name) for name in tally.passed_over])
-        lines.append(f"Passed over, as they seem to run no agent: {names}. To read one, name it with --workflow or --job")
+        lines.append(
+            f"Passed over, as they seem to run no agent: {names}. To read one, name it with --workflow or --job"
+        )
     if result.is_complete and not counts.added + counts.already_stored:
         lines.append("No agent run was found. If the sessions are in an artifact, name it with --artifact")
     return lines
@@ -68,15 +70,18 @@ def what_is_left(result: Imported) -> list[str]:
     """What the user must do for the import to be complete."""
     lines = []
     if result.resume_at:
-        lines.append(f"What was found is saved; to go on, run the same command again after {result.resume_at:%F %R} UTC")
+        lines.append(
+            f"What was found is saved; to go on, run the same command again after {result.resume_at:%F %R} UTC"
+        )
     elif not result.is_at_the_end:
         lines.append("The import has stopped, and what was found is saved; to go on, run the same command again")
     elif result.failed:
         lines.append(f"{counted(result.failed, 'CI run')} could not be read in full; run the same command again")
     if result.tally.counts.needs_series:
         jobs = [f"{code(job)} in {code(PurePosixPath(file).name)}" for file, job in result.tally.jobs_without_series]
+        runs = counted(result.tally.counts.needs_series, "run")
         lines.append(
-            f"Left out {counted(result.tally.counts.needs_series, 'run')} whose series cannot be told, of {_some(jobs)}. "
+            f"Left out {runs} whose series cannot be told, of {_some(jobs)}. "
             "Give --series, with --workflow and --job to choose the runs that get it"
         )
     return lines

@@ -99,6 +99,7 @@ class ClaudeOutput:
 
     def __init__(self) -> None:
         self.is_announced = False  # claude-code-action has said that it starts the agent
+        self._is_about_to_start = False
         self._invocations: list[Invocation] = []
 
     def add(self, item: Printed | Line) -> None:
@@ -106,7 +107,9 @@ class ClaudeOutput:
             self._add_text(item.text)
             return
         current = self._invocations[-1] if self._invocations else None
-        if _begins_another(item.record, current):
+        may_begin = self._is_about_to_start or not self.is_announced  # the action starts the agent once
+        if may_begin and _begins_another(item.record, None if self._is_about_to_start else current):
+            self._is_about_to_start = False
             if len(self._invocations) == size_limits.LOGGED_RUNS:
                 raise too_many_runs()
             current = Invocation(item)
@@ -115,8 +118,10 @@ class ClaudeOutput:
             current.add(item)
 
     def _add_text(self, text: str) -> None:
-        if text.startswith(_STARTING) and not self.is_announced:
-            self.is_announced, self._invocations = True, []  # what came before is the prompt, which quotes comments
+        if text.startswith(_STARTING):
+            if not self.is_announced:
+                self._invocations = []  # what came before is the prompt, which quotes comments
+            self.is_announced = self._is_about_to_start = True
         elif text.startswith(_ENDING) and self._invocations and self._invocations[-1].has_a_result:
             last = self._invocations[-1]
             last.end()

@@ -8,6 +8,7 @@ from typing import BinaryIO, NamedTuple
 from msgspec import structs
 
 from ci_bench import size_limits
+from ci_bench.errors import InputError
 from ci_bench.model.session import Session, Spend, Usage
 from ci_bench.readers import registry
 from ci_bench.readers.agents.claude.stream import starts_again_on_resume
@@ -75,12 +76,10 @@ class _StepOutput:
 
 def read_job_log(log: BinaryIO) -> JobLog:
     """Raises InputError if the log is beyond a limit, or if an agent's figures in it are no valid numbers."""
-    steps = [_StepOutput(step, lines) for step, lines in groupby(lines_in(log), key=lambda line: line.step)]
+    steps = list(_steps_in(log))
     invocations = list(_believed(steps))
     claude = [session for each in invocations if (session := each.session())]
     gemini = [session for step in steps for session in step.gemini]
-    if len(claude) + len(gemini) > size_limits.LOGGED_RUNS:
-        raise too_many_runs()
 
     version = next((step.installed_version for step in steps if step.installed_version), None)
     claude = [structs.replace(each, agent_version=each.agent_version or version) for each in claude]
@@ -88,6 +87,18 @@ def read_job_log(log: BinaryIO) -> JobLog:
     by_their_action = sum(bool(_AGENT_WITHOUT_FIGURES.match(step.script)) for step in steps) - len(gemini)
     others = max(by_their_action, sum(step.shows_codex for step in steps))
     return JobLog(sessions, len(invocations) - len(claude) + others)
+
+
+def _steps_in(log: BinaryIO) -> Iterator[_StepOutput]:
+    runs = 0
+    for number, (step, lines) in enumerate(groupby(lines_in(log), key=lambda line: line.step), 1):
+        output = _StepOutput(step, lines)
+        runs += len(output.claude.invocations()) + len(output.gemini)
+        if runs > size_limits.LOGGED_RUNS:
+            raise too_many_runs()
+        if number > size_limits.LOGGED_STEPS:
+            raise InputError(f"more than the limit of {size_limits.LOGGED_STEPS:,} steps in one log")
+        yield output
 
 
 def _believed(steps: list[_StepOutput]) -> Iterator[Invocation]:
@@ -138,7 +149,7 @@ def _without_text(session: Session) -> Session:
 
 
 def _once_each(sessions: list[Session]) -> list[Session]:
-    """A later step may print a session again, or resume it. The totals of a resumed one can include the earlier ones."""
+    """A later step may print a session again, or resume it. Then its totals can include the earlier ones."""
     distinct: dict[object, Session] = {}
     for session in sessions:
         distinct.setdefault((session.id, cost_of_all(session.spend or []), session.duration_ms), session)

@@ -12,7 +12,7 @@ from msgspec import Struct, structs
 
 from ci_bench import size_limits
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.errors import GitHubError, InputError
+from ci_bench.errors import CiBenchError, GitHubError, InputError
 from ci_bench.github.client import RateLimited
 from ci_bench.github.past.actions import Actions, Artifact, CiRun, Job
 from ci_bench.github.past.naming import Naming
@@ -98,7 +98,8 @@ class Harvest:
         if source_note(job) in self._known_sources:
             sampler.note(name, has_an_agent=True)
             return []
-        if not self._request.job and sampler.passes_over(name, partial(self._naming.names_no_agent, job)):
+        is_asked_for = self._request.workflow or self._request.job
+        if not is_asked_for and sampler.passes_over(name, partial(self._naming.names_no_agent, job)):
             return []
         return self._read(job, partial(self._read_log, job, name)) or []
 
@@ -150,6 +151,8 @@ class Harvest:
         try:
             with self._means.scratch.open("wb") as file:
                 self._means.actions.download(source, file)
+        except OSError as error:
+            raise CiBenchError(f"a download cannot be written to the temporary folder: {error.strerror}") from error
         except Gone:
             self.counts.expired += 1
             return None

@@ -116,7 +116,9 @@ class _Pass:
         route = actions.route_to_runs(workflow)
         for span in list(self._bookmark.to_read):
             for ci_run in actions.runs(route, span.first.created_at, span.last.created_at):
-                if span.first <= Position(ci_run.created_at, ci_run.id) <= span.last and actions.is_of(ci_run, workflow):
+                if span.first <= Position(ci_run.created_at, ci_run.id) <= span.last and actions.is_of(
+                    ci_run, workflow
+                ):
                     yield ci_run
             self._bookmark.to_read.pop(0)
 
