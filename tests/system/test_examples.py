@@ -29,7 +29,7 @@ from tests.support.github import (
     git,
     pull,
 )
-from tests.support.job_logs import claude_log
+from tests.support.job_logs import SESSION, claude_log
 from tests.support.openapi import Description
 from tests.support.past_runs import PastRuns
 from tests.support.runner import copy_of_the_action, program
@@ -268,7 +268,7 @@ def test_import_asks_and_is_answered_as_githubs_description_says(github, cache_f
     past = PastRuns(github)
     past.point_at(monkeypatch)
     past.workflow((EXAMPLES / "workflows/claude.yml").read_text(encoding="utf-8"))
-    past.run({"review": claude_log(1)}, pull_request=3, artifacts={"session": {"a.json": NORMAL.read_bytes()}})
+    past.run({"review": claude_log(1, SESSION)}, pull_request=3, artifacts={"session": {"a.json": NORMAL.read_bytes()}})
     past.run({"review": claude_log(2)}, event="pull_request", head_branch="unknown")
     past.run({"review": claude_log(3)}, event="merge_group", head_branch=f"gh-readonly-queue/main/pr-3-{BASE_SHA}")
     past.run({"review": claude_log(4)}, head_branch="v1", artifacts={"session": None})
