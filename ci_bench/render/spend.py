@@ -24,14 +24,15 @@ _TITLES: dict[Dimension, str] = {
     "pull_request": "Pull request",
     "model": "Model",
 }
-_MOST_TABLE_CHARS = 40_000  # an issue's body takes 65,536
+_MOST_MARKDOWN_CHARS = 40_000  # an issue's body takes 65,536
+_MOST_TERMINAL_CHARS = 300_000
 
 
 def spend_parts(spend: Spend) -> Iterator[RenderableType]:
     yield f"{words.headline(spend)}."
     yield from _summary(spend)
     if spend.rows:
-        rows = [*_rows(spend, clean_name), _total(spend, "Total")]
+        rows = [*_fitting_rows(spend, clean_name, _MOST_TERMINAL_CHARS), _total(spend, "Total")]
         yield from ("", table(_columns(spend), rows, left=range(len(spend.by))))
     if _rises(spend):
         yield from ("", "What rose:", *(f"- {rise}" for rise in _rises(spend)))
@@ -95,16 +96,11 @@ def _figures(spend: Spend, runs: str, unpriced: str, cost: str, change: str) -> 
     return [*cells, change] if _has_a_change_column(spend) else cells
 
 
-def _rows(spend: Spend, quote: Callable[[str], str]) -> Iterator[list[str]]:
-    for row, cents in zip(spend.rows, _cents(spend.rows), strict=True):
-        keys = [_key(dimension, key, quote) for dimension, key in row.keys.items()]
-        cost = "<$0.01" if cents == 0 and row.cost_usd else words.of_cents(cents)
-        change = words.percent(row.cost_usd, row.previous_cost_usd)
-        yield keys + _figures(spend, f"{row.runs:,}", f"{row.unpriced_runs:,}", cost, change)
-
-
-def _cents(rows: list[Row]) -> list[int | None]:
-    return words.in_cents([row.cost_usd for row in rows])
+def _cells(spend: Spend, row: Row, cents: int | None, quote: Callable[[str], str]) -> list[str]:
+    keys = [_key(dimension, key, quote) for dimension, key in row.keys.items()]
+    cost = "<$0.01" if cents == 0 and row.cost_usd else words.of_cents(cents)
+    change = words.percent(row.cost_usd, row.previous_cost_usd)
+    return keys + _figures(spend, f"{row.runs:,}", f"{row.unpriced_runs:,}", cost, change)
 
 
 def _key(dimension: Dimension, key: Key, quote: Callable[[str], str]) -> str:
@@ -123,20 +119,25 @@ def _titled(spend: Spend, title: str) -> list[str]:
     return [title, *[""] * (len(spend.by) - 1)]
 
 
-def _markdown_table(spend: Spend) -> str:
+def _fitting_rows(spend: Spend, quote: Callable[[str], str], most_chars: int) -> Iterator[list[str]]:
     """If the rows do not all fit, one row stands for the rest, so that they still add up."""
-    columns = _columns(spend)
-    lines = [_line(columns), _line(["---"] * len(spend.by) + ["--:"] * (len(columns) - len(spend.by)))]
-    size = 0
-    for shown, cells in enumerate(_rows(spend, lambda name: code(name, NAME_CHARS).replace("|", "\\|"))):
+    cents, size = words.in_cents([row.cost_usd for row in spend.rows]), 0
+    for index, row in enumerate(spend.rows):
+        cells = _cells(spend, row, cents[index], quote)
         size += len(_line(cells))
-        if size > _MOST_TABLE_CHARS:
-            rest = _cents(spend.rows)[shown:]
+        if size > most_chars:
+            rest = cents[index:]
             cost = words.of_cents(None if set(rest) == {None} else sum(filter(None, rest)))
-            lines.append(_line(_titled(spend, counted(len(rest), "more row")) + _figures(spend, "", "", cost, "")))
-            break
-        lines.append(_line(cells))
-    return "\n".join([*lines, _line(_total(spend, "**Total**"))])
+            yield _titled(spend, counted(len(rest), "more row")) + _figures(spend, "", "", cost, "")
+            return
+        yield cells
+
+
+def _markdown_table(spend: Spend) -> str:
+    columns = _columns(spend)
+    alignment = ["---"] * len(spend.by) + ["--:"] * (len(columns) - len(spend.by))
+    rows = _fitting_rows(spend, lambda name: code(name, NAME_CHARS).replace("|", "\\|"), _MOST_MARKDOWN_CHARS)
+    return "\n".join(map(_line, [columns, alignment, *rows, _total(spend, "**Total**")]))
 
 
 def _line(cells: list[str]) -> str:

@@ -1,5 +1,6 @@
 """A period's spend from its Sums: rows that add up, the change since the period before, and the budgets."""
 
+import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from datetime import datetime
@@ -15,7 +16,7 @@ _Group = TypeVar("_Group", bound=Hashable)
 _ByJob = dict[Job, Tally]
 _KEYS: dict[Dimension, Callable[[Cell], Key]] = {
     "month": lambda cell: cell.day.isoformat()[:7],
-    "day": lambda cell: cell.day.isoformat(),
+    "day": lambda cell: sys.intern(cell.day.isoformat()),
     "repository": lambda cell: cell.job.repository or None,
     "series": lambda cell: cell.job.series,
     "pull_request": lambda cell: cell.pull_request,

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from datetime import date
 
 import numpy as np
 
@@ -33,19 +34,19 @@ def add_up(sessions: Iterable[Run], breakdown: Breakdown, sums: Sums | None = No
     """Each session must come once."""
     sums, wanted = sums or Sums(), (breakdown.repository or "").lower()
     start, end = breakdown.days.start, breakdown.days.end
-    jobs: dict[Job, Job] = {}  # so that cells share them
+    shared: dict[tuple[date, Job], tuple[date, Job]] = {}  # so that cells do not each hold copies
     for run in sessions:
         if wanted and run.scope not in ("", wanted):
             continue
-        date = run.date
-        if date is None:
+        when = run.date
+        if when is None:
             sums.undated_runs += 1
-        elif start <= date < end:
-            job = job_of(run)
+        elif start <= when < end:
+            day_and_job = when.date(), job_of(run)
+            day, job = shared.setdefault(day_and_job, day_and_job)
             pull_request = (run.pull_request or None) if breakdown.by_pull_request else None
             for model, tally in _tallies(run, breakdown.by_model):
-                cell = Cell(date.date(), jobs.setdefault(job, job), pull_request, model)
-                sums.cells.setdefault(cell, Tally()).add(tally)
+                sums.cells.setdefault(Cell(day, job, pull_request, model), Tally()).add(tally)
     return sums
 
 
