@@ -55,9 +55,11 @@ def _fullest(records: list[Run]) -> list[Run]:
         if not same:
             kept.append(run)
         elif _size([run]) > _size([kept[index] for index in same]):
-            kept = [other for index, other in enumerate(kept) if index not in same] + [_in_place_of(kept[same[0]], run)]
+            merged = _standing_for(run, kept[same[0]])
+            kept = [other for index, other in enumerate(kept) if index not in same] + [merged]
         else:
-            kept = [_with_the_place_of(run, other) if index in same else other for index, other in enumerate(kept)]
+            for index in same:
+                kept[index] = _standing_for(kept[index], run)
     return kept
 
 
@@ -66,16 +68,10 @@ def _size(runs: list[Run]) -> tuple[float, float]:
     return round(usd, 9), sum(run.total_tokens or 0 for run in runs)
 
 
-def _in_place_of(earlier: Run, fuller: Run) -> Run:
-    """Recording a session again does not move it to another month."""
-    run = _with_the_place_of(earlier, fuller)
-    if earlier.date and (run.date is None or earlier.date < run.date):
-        return structs.replace(run, started_at=earlier.started_at, recorded_at=earlier.recorded_at)
-    return run
-
-
-def _with_the_place_of(other: Run, run: Run) -> Run:
-    """Fills in what the run does not say of where it happened."""
+def _standing_for(run: Run, other: Run) -> Run:
+    """Takes from the other record what the run does not say of its place, and its date if that is earlier."""
+    if other.date and (run.date is None or other.date < run.date) and not _is_continued(run):
+        run = structs.replace(run, started_at=other.started_at, recorded_at=other.recorded_at)
     has_series = run.series not in (None, DEFAULT_SERIES)
     return structs.replace(
         run,

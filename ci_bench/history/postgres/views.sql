@@ -54,7 +54,8 @@ WITH repeated AS (
         coalesce(run ->> 'recorded_at', run ->> 'started_at', '') COLLATE "C" AS saved_at,
         run @> '{"notes": ["continued"]}' AS is_continued,
         id ~ '{RANDOM_ID}' AS has_a_random_id,
-        ARRAY[round(coalesce(cost_usd, 0), 9), coalesce(total_tokens, 0)] AS size
+        ARRAY[round(coalesce(cost_usd, 0), 9), coalesce(total_tokens, 0)] AS size,
+        ARRAY[series, coalesce(repository, ''), key] COLLATE "C" AS tie_break
     FROM ci_bench_records
     WHERE id IN (SELECT id FROM ci_bench_runs GROUP BY id HAVING count(*) > 1)
 ),
@@ -65,7 +66,7 @@ pairs AS (
         other.repository,
         nullif(other.series, 'default') AS series,
         other.pull_request,
-        (other.size, one.saved_at, one.series, one.key) > (one.size, other.saved_at, other.series, other.key) AS is_fuller
+        (other.size, one.saved_at, one.tie_break) > (one.size, other.saved_at, other.tie_break) AS is_fuller
     FROM repeated AS one
     JOIN repeated AS other USING (id)
     WHERE (one.has_a_random_id OR (one.repository <> other.repository) IS NOT TRUE) AND CASE
