@@ -3,7 +3,7 @@
 import pytest
 from msgspec import structs
 
-from tests.support.data import write_lines
+from tests.support.data import HISTORY, write_lines
 from tests.support.github import commit_trees
 from tests.support.work import HAIKU, NOW, OPUS, SONNET, series, then, work
 
@@ -163,3 +163,8 @@ def test_a_switch_leaves_the_runs_of_other_models_alone(cli, history):
     write_lines(history, series() + series(seed=2, model=OPUS))
     change = commits(*({".claude/settings.json": f'{{"model": "{name}"}}'} for name in ("sonnet", "haiku")))
     assert cli("estimate", "--diff", change, "--json").json["series"][0]["ratio"] == pytest.approx((1 + 5) / (3 + 5))
+
+
+def test_without_a_diff_it_speaks_of_neither_a_diff_nor_a_default_model(cli):
+    said = cli("estimate", "--model", "claude-opus-4-6", "--baseline", HISTORY, "--as-of", "2026-12-25").out
+    assert "switches `review` to `claude-opus-4-6`" in said and "diff" not in said

@@ -11,7 +11,7 @@ class ModelSwitch(NamedTuple):
 
     before: str | None
     after: str | None
-    file: str
+    file: str  # empty if the user asked for the switch, whatever the model was
 
 
 class SetupDiff(Struct, kw_only=True):

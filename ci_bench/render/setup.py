@@ -144,7 +144,8 @@ def _diff_words(priced: DiffPriced, job: str, effect: str) -> tuple[str, str]:
     if deeds:
         sentences.append(f"This {listed(deeds)}{effect}.")
     if effect:
-        sentences.append("That is an estimate from the diff and the job's recent runs.")
+        basis = "the diff and the job's recent runs" if diff.setup_paths else "the job's recent runs"
+        sentences.append(f"That is an estimate from {basis}.")
     if diff.added_tokens and not diff.agent_is_known:
         sentences.append("It holds only if the job's agent loads those files.")
     unpriced = _unpriced(priced)
@@ -161,7 +162,7 @@ def _switch(switch: ModelSwitch, priced_as: str | None) -> str:
     after = code(switch.after) if switch.after else "the agent's default model"
     if priced_as and priced_as != switch.after:
         after += f" (taken as {code(priced_as)})"
-    return f"from {before} to {after}"
+    return f"from {before} to {after}" if switch.file else f"to {after}"
 
 
 def _unpriced(priced: DiffPriced) -> list[str]:
