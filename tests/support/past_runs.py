@@ -141,7 +141,8 @@ class PastRuns:
                     return 410, {"message": "Gone"}
                 return 302, b"", {"Location": f"{self.storage}/storage/{id}?{SIGNATURE}"}
             case ["git", "ref", "tags", name]:
-                return (200, {"ref": f"refs/tags/{name}"}) if name in self.tags else _NOT_FOUND
+                tag = {"ref": f"refs/tags/{name}", "object": {"sha": "a" * 40}}
+                return (200, tag) if name in self.tags else _NOT_FOUND
             case ["actions", *_]:
                 return _NOT_FOUND
         return None
