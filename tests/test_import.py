@@ -222,6 +222,15 @@ class TestTheRateLimit:
         past.limit = past.remaining = 1000
         assert len(imported().runs) == 20
 
+    def test_a_bookmark_is_for_one_history(self, past, cli, imported):
+        for cost in range(1, 21):
+            past.run({"review": claude_log(cost)})
+        past.limit = past.remaining = 100
+        imported(status=2)
+        add("other.jsonl", [run(id=str(number)) for number in range(30)])
+        past.limit = past.remaining = 1000
+        assert cli("import", "--json", "--baseline", "other.jsonl").json["added_now"] == 20
+
     def test_githubs_own_refusal_stops_it_too(self, past, imported, no_pauses):
         older, _ = past.run({"review": claude_log(1)}), past.run({"review": claude_log(2)})
         past.faults[f"/runs/{older['id']}/"] = 429, {"message": "slow down"}, {"retry-after": 600}

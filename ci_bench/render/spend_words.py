@@ -14,7 +14,7 @@ from ci_bench.text.phrases import counted, listed
 _MOST_BUDGETS = 5
 NOT_INCLUDED = (
     "Costs are the agents' own figures or list prices, not an invoice. Runs that no history holds are not included: "
-    "those from forks, those of jobs without ci-bench, and those that could not be saved."
+    "those from forks, and those that were neither saved nor imported."
 )
 
 

@@ -23,8 +23,7 @@ jobs:
       - run: pip install "ci-bench @ git+https://github.com/OWNER/ci-bench@v1"
       - name: Add up the month
         run: |
-          # shellcheck disable=SC2016 # git's own shell reads the variable, so the token is in no file
-          export GIT_CONFIG_COUNT=1 GIT_CONFIG_KEY_0="credential.$GITHUB_SERVER_URL.helper" GIT_CONFIG_VALUE_0='!f() { echo username=ci-bench; echo "password=$GITHUB_TOKEN"; }; f'
+          gh auth setup-git
           histories=()
           for repository in ${REPOSITORIES//[,;$'\r']/ }; do
             histories+=(--baseline "git+$GITHUB_SERVER_URL/$repository.git#ci-bench-data")

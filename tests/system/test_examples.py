@@ -10,6 +10,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from datetime import UTC, datetime, timedelta
 from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,7 +18,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from tests.support.data import NORMAL, ROOT, ordinary
+from tests.support.data import NORMAL, ROOT, ordinary, run
 from tests.support.github import (
     BASE_SHA,
     POLICY_TOKEN,
@@ -279,3 +280,15 @@ def test_import_asks_and_is_answered_as_githubs_description_says(github, cache_f
     assert {"actions/download-artifact", "actions/download-job-logs-for-workflow-run", "git/get-ref"} <= (
         github.description.operations
     )
+
+
+def test_last_months_spend_becomes_an_issue(example, github, cache_folder, tmp_path):
+    program(tmp_path / "bin/pip", "true")
+    program(tmp_path / "bin/ci-bench", f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m ci_bench "$@"')
+    github.description = Description(cache_folder / "npm/node_modules/@octokit/openapi/generated/api.github.com.json")
+    last_month = datetime.now(UTC).replace(day=1) - timedelta(days=1)
+    add(github.history, [run(12.5, series='say "$(hi)"', repository=REPOSITORY, started_at=last_month)])
+    assert example("workflows/monthly-spend.yml", event(), "workflow_dispatch").green
+    [issue] = github.issues
+    assert issue["title"] == f"Agent spend, {last_month:%B %Y}: $12.50 in 1 run"
+    assert '| `acme/shop` | `say "$(hi)"` | 1 | $12.50 |' in issue["body"] and github.description.violations == []
