@@ -14,6 +14,10 @@ from ci_bench.history.codec.lines import encode
 
 ROOT = Path(__file__).resolve().parent.parent
 CI_BENCH = (sys.executable, "-m", "ci_bench")
+_PEAK = """import resource, subprocess, sys
+done = subprocess.run(sys.argv[1:], capture_output=True)
+if done.returncode and not done.stdout.startswith(b"FAIL"): sys.exit(done.stderr.decode())
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 class Targets:
@@ -42,6 +46,12 @@ def command(*arguments: str | Path) -> Callable[[], object]:
             sys.exit(done.stderr.decode())
 
     return run
+
+
+def peak_mib(*arguments: str | Path) -> float:
+    """The command's largest resident memory. A small process starts it, since a child begins with its parent's."""
+    peak = int(subprocess.check_output([sys.executable, "-c", _PEAK, *arguments]))
+    return peak / (2**20 if sys.platform == "darwin" else 2**10)
 
 
 def seconds(actions: Sequence[Callable[[], object]], repeats: int = 5) -> list[float]:

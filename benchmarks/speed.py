@@ -12,13 +12,10 @@ from pathlib import Path
 
 import click
 
-from benchmarks.common import CI_BENCH, ROOT, Targets, command, seconds, write_history
+from benchmarks.common import CI_BENCH, ROOT, Targets, command, peak_mib, seconds, write_history
 
 MB = 10**6
 BARE_LOOP = "import json, sys\nfor line in open(sys.argv[1], encoding='utf-8'): json.loads(line)"
-PEAK = """import resource, subprocess, sys
-subprocess.run(sys.argv[1:], capture_output=True, check=True)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"""
 
 
 def write_transcript(
@@ -58,8 +55,7 @@ def large_transcripts(folder: Path, targets: Targets, ccusage: str | None) -> No
         )
         ours, bare = seconds([measure(path), command(sys.executable, "-c", BARE_LOOP, path)])
         targets.at_most(f"100 MB of {name} ÷ json.loads loop", ours / bare, 2.5)
-        peak = int(subprocess.check_output([sys.executable, "-c", PEAK, *CI_BENCH, "measure", "--json", path]))
-        targets.at_most(f"100 MB of {name}, peak MiB", peak / (2**20 if sys.platform == "darwin" else 2**10), 64)
+        targets.at_most(f"100 MB of {name}, peak MiB", peak_mib(*CI_BENCH, "measure", "--json", path), 64)
         if ccusage:
             home = folder / "home"
             alone = (

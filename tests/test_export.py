@@ -5,7 +5,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.data import DAY, HISTORY, ordinary, run, write_lines
-from tests.support.github import REPOSITORY, pull
+from tests.support.github import REPOSITORY, closed_pull
 
 
 @pytest.fixture
@@ -65,7 +65,7 @@ def test_a_merged_pull_requests_runs_are_summed_first(export, github, monkeypatc
     ]
     runs = [run(cost, repository=name, pull_request=number, merged=merged) for name, number, cost, merged in places]
     assert export(runs)["cost_per_merged_pr"] == {"median": 6.5, "n": 2}
-    github.pulls = {2: pull(2, merged=True), 3: pull(3, merged=False)}
+    github.pulls = {2: closed_pull(2, is_merged=True), 3: closed_pull(3, is_merged=False)}
     monkeypatch.setenv("GITHUB_API_URL", f"{github.url}/api/v3")
     assert export(runs, "--github")["cost_per_merged_pr"] == {"median": 10, "n": 3}
 

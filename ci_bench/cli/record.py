@@ -59,7 +59,9 @@ def command(
     if result.still_running:
         log.info("%s", notes.left_out_as_running(result.still_running))
     if result.later_fields:
-        log.info("%s", notes.copied_unknown_fields(result.later_fields))
+        log.info("%s", notes.copied_unknown_fields(sorted(result.later_fields)))
+    if result.other_repositories:
+        log.warning("%s", notes.kept_their_repositories(result.other_repositories))
     if as_json:
         click.echo(files.as_json({"read": result.read, "added": result.added}))
     else:

@@ -1,15 +1,17 @@
 """What ci-bench asks about a repository: files, labels and merges."""
 
 import base64
-import logging
-from collections.abc import Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing
 from urllib.parse import quote
 
 from ci_bench.errors import GitHubError
 from ci_bench.github.client import GitHub, expecting_the_api
 
-log = logging.getLogger(__name__)
+_PAGE_SIZE = 100
+_MOST_LISTED = 10_000  # as far as `GitHub.pages` goes
+_SPARE_PAGES = 10
 
 
 class NotAFile(GitHubError):
@@ -86,17 +88,33 @@ def last_labelled(github: GitHub, repository: str, pull_request: int, label: str
         return max(times, default="")
 
 
-def merged_among(github: GitHub, pull_requests: Iterable[tuple[str, int]]) -> Iterator[tuple[str, int]]:
-    for repository, number in pull_requests:
-        try:
-            with expecting_the_api():
-                pull = github.request("GET", f"/repos/{quote(repository)}/pulls/{number}")
-                if pull.get("merged") or pull.get("merged_at"):
-                    yield repository, number
-        except GitHubError as error:
-            if error.status != 404:
-                advice = error.advice("a GITHUB_TOKEN with `pull-requests: read`")
-                raise GitHubError(f"merges cannot be looked up ({error}); {advice}") from None
-            log.warning(
-                "GitHub shows no pull request %d in %s to this token; it counts as not merged", number, repository
-            )
+def merge_states(github: GitHub, repository: str, numbers: Collection[int]) -> Iterator[tuple[int, bool]]:
+    """Whether each pull request is merged, from the list of closed ones. One that is not listed is not merged.
+
+    A few that lie far down the list are asked for by themselves, which takes fewer requests.
+    """
+    if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository) or {".", ".."} & set(repository.split("/")):
+        raise GitHubError("the repository's name is not OWNER/NAME", 400)
+    waiting = sorted(numbers)
+    closed = github.pages(f"/repos/{repository}/pulls", state="closed", sort="created", direction="desc")
+    with expecting_the_api():
+        for count, pull in enumerate(closed, 1):
+            while waiting and waiting[-1] >= pull["number"]:
+                number = waiting.pop()
+                yield number, number == pull["number"] and bool(pull["merged_at"])
+            if not waiting:
+                return
+            pages_to_go = (pull["number"] - waiting[0]) // _PAGE_SIZE
+            if count == _MOST_LISTED or (count % _PAGE_SIZE == 0 and pages_to_go > len(waiting) + _SPARE_PAGES):
+                yield from ((number, _is_merged(github, repository, number)) for number in waiting)
+                return
+    yield from ((number, False) for number in waiting)
+
+
+def _is_merged(github: GitHub, repository: str, number: int) -> bool:
+    try:
+        return bool(github.request("GET", f"/repos/{repository}/pulls/{number}")["merged_at"])
+    except GitHubError as error:
+        if error.status == 404:
+            return False
+        raise

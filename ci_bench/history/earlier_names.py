@@ -1,8 +1,8 @@
 """Carries a renamed job's history over. The stored runs keep their name, because a run's key includes it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
-from ci_bench.history.protocol import History, Query
+from ci_bench.history.protocol import History, Part, Query
 from ci_bench.model.run import Run, under_one_name
 
 
@@ -30,3 +30,11 @@ class WithEarlierNames(History):
             return self._history.read(query)
         runs = [run for name in (*names, query.series) for run in self._history.read(query._replace(series=name))]
         return query.answer(under_one_name(runs, query.series, names))
+
+    def parts(self) -> list[Part]:
+        return self._history.parts()
+
+    def newest_first(self, query: Query) -> Iterator[Run]:
+        if query.series and self._earlier_names(query.series):
+            return super().newest_first(query)
+        return self._history.newest_first(query)

@@ -11,22 +11,22 @@ from ci_bench.text.files import line_too_long
 
 _BLOCK_BYTES = 2**18
 
-Entry = tuple[int, int, int, Run]  # where the run's line starts and ends in the file, in bytes
+Entry = tuple[int, int, Run]  # where the run's line starts and ends in the file, in bytes
 
 
 def entries_in(file: BinaryIO, name: str, damage: Damage) -> Iterator[Entry]:
     """The damaged lines are noted once the last line has been read."""
     decoder, end = LineDecoder(name, may_be_foreign=True), 0
-    for index, line in enumerate(_lines_of(file, name)):
+    for index, line in enumerate(lines_in(file, name)):
         start, end = end, end + len(line)
         run = decoder.run_in(line, index)
         if run is not None:
-            yield index, start, end, run
+            yield start, end, run
     decoder.refuse_a_foreign_file()
     damage.note_lines({index: f"{name}, line {index + 1}: {text}" for index, text in decoder.problems.items()})
 
 
-def _lines_of(file: BinaryIO, name: str) -> Iterator[bytes]:
+def lines_in(file: BinaryIO, name: str) -> Iterator[bytes]:
     """Unlike the file's own iterator, this ends a line at a lone CR too, and limits its length."""
     count, unfinished = 0, b""
     while block := file.read(max(_BLOCK_BYTES, len(unfinished) // 4)):
@@ -37,4 +37,5 @@ def _lines_of(file: BinaryIO, name: str) -> Iterator[bytes]:
         count += len(finished)
         if len(unfinished) > size_limits.LINE_CHARS:
             raise line_too_long(name, count + 1)
-    yield unfinished
+    if unfinished:
+        yield unfinished

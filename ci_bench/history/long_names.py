@@ -4,11 +4,11 @@ The command line of release 1.0.0 stored names of up to 300 characters whole, wh
 Those stored runs stay as they are, because a run's key includes its series.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
-from ci_bench.history.protocol import History, Query
+from ci_bench.history.protocol import History, Part, Query, in_parts
 from ci_bench.model.run import Run, under_one_name
 from ci_bench.model.series import looks_cut, series_name, series_name_of_stored
 from ci_bench.text.escape import clean_name
@@ -34,6 +34,7 @@ class WithLongNames(History):
     def __init__(self, history: History, typed_series: str | None) -> None:
         self.name, self.keeps_places, self._history = history.name, history.keeps_places, history
         self._whole_names: dict[str, str | None] = {}  # by cut name
+        self._stored_keys: dict[str, set[str]] = {}  # by whole name
         cut, whole = series_name(typed_series or ""), clean_name(typed_series or "")
         if cut != whole:
             self._whole_names[cut] = whole
@@ -45,16 +46,33 @@ class WithLongNames(History):
         runs = self._history.read(query._replace(series=whole)) + self._history.read(query)
         return query.answer(under_one_name(runs, query.series, [whole]))
 
+    def parts(self) -> list[Part]:
+        return self._history.parts()
+
+    def newest_first(self, query: Query) -> Iterator[Run]:
+        if self._whole_name(query.series):
+            return super().newest_first(query)
+        return self._history.newest_first(query)
+
     def add(self, runs: Sequence[Run]) -> int:
+        return self._history.add(self._under_stored_names(runs))
+
+    def add_batches(self, batches: Iterable[Sequence[Run]]) -> int:
+        return self._history.add_batches(map(self._under_stored_names, batches))
+
+    def _under_stored_names(self, runs: Sequence[Run]) -> Sequence[Run]:
         for cut in {run.series for run in runs if run.series}:
             whole = self._whole_name(cut)
             if whole:
                 runs = self._as_already_stored(runs, cut, whole)
-        return self._history.add(runs)
+        return runs
 
     def _as_already_stored(self, runs: Sequence[Run], cut: str, whole: str) -> list[Run]:
         """A run that is stored under the whole name gets that name, so that it is not added a second time."""
-        stored_keys = {run.key() for run in self._history.read(Query(series=whole))}
+        if whole not in self._stored_keys:
+            queries = in_parts(self._history, Query(series=whole))
+            self._stored_keys[whole] = {run.key() for query in queries for run in self._history.read(query)}
+        stored_keys = self._stored_keys[whole]
         result = []
         for run in runs:
             under_whole_name = _renamed(run, cut, whole)
@@ -66,7 +84,7 @@ class WithLongNames(History):
         if not series or not self.keeps_places:
             return None
         if series not in self._whole_names and looks_cut(series):
-            stored_names = {run.series for run in self._history.read(Query()) if run.series} - {series}
+            stored_names = {run.series for run in self._history.scan() if run.series} - {series}
             matching = (name for name in stored_names if series_name_of_stored(name) == series)
             self._whole_names[series] = next(matching, None)
         return self._whole_names.get(series)

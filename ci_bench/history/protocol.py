@@ -9,6 +9,13 @@ from ci_bench.errors import HistoryError
 from ci_bench.model.run import LONG_AGO, Run, oldest_first, once_each
 
 
+class Part(NamedTuple):
+    """One of several shares of a history. The records that have the same id are in the same one."""
+
+    number: int
+    of: int
+
+
 class Query(NamedTuple):
     """Which runs to read. A field that is None matches every run, and a run without a series matches every series.
 
@@ -20,17 +27,22 @@ class Query(NamedTuple):
     id: str | None = None
     last: int | None = None
     since: datetime | None = None  # this leaves out the undated runs too
+    part: Part | None = None
+
+    def covers(self, series: str | None, repository: str | None) -> bool:
+        if self.series is not None and series not in (None, self.series):
+            return False
+        return not (self.repository and repository) or repository.lower() == self.repository.lower()
 
     def answer(self, runs: Iterable[Run]) -> list[Run]:
         """The last of the runs that match, oldest first."""
-        scope = (self.repository or "").lower()
         matching = oldest_first(
             run
             for run in runs
-            if (self.series is None or run.series in (None, self.series))
-            and (not scope or run.scope in ("", scope))
+            if self.covers(run.series, run.repository)
             and self.id in (None, run.id)
             and (self.since is None or (run.date or LONG_AGO) >= self.since)
+            and (self.part is None or hash(run.id) % self.part.of == self.part.number)
         )
         return matching[-self.last :] if self.last else matching
 
@@ -54,6 +66,14 @@ class History(AbstractContextManager["History"]):
         """Every record, in any order, for a caller that cannot hold them all. A run may come more than once."""
         return iter(self.read(Query()))
 
+    def parts(self) -> list[Part]:
+        """If the history is too large to hold, the shares in which to read it, in order. Otherwise none."""
+        return []
+
+    def newest_first(self, query: Query) -> Iterator[Run]:
+        """What `read` gives, backwards. A history that has `parts` holds none of it."""
+        return reversed(self.read(query))
+
     def read_whole(self) -> list[Run]:
         """Every run, for `record` to copy. Git and PostgreSQL also keep the fields that this release does not know."""
         return self.read(Query())
@@ -63,12 +83,21 @@ class History(AbstractContextManager["History"]):
         message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"
         raise HistoryError(message, "this kind of history is read-only")
 
+    def add_batches(self, batches: Iterable[Sequence[Run]]) -> int:
+        """As `add` with all of their runs. A file holds only one batch at a time."""
+        return self.add([run for batch in batches for run in batch])
+
     def skipped(self) -> Skipped:
         """In all reads so far, each thing counted once."""
         return Skipped()
 
     def __exit__(self, *exception: object) -> None:
         return None
+
+
+def in_parts(history: History, query: Query) -> list[Query]:
+    """Queries whose answers each fit in memory, and together are that of `query`, which has no `last`."""
+    return [query._replace(part=part) for part in history.parts()] or [query]
 
 
 class Changes(NamedTuple):

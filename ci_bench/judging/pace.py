@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from itertools import islice
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from ci_bench.model.result import PullRequestSpend
 from ci_bench.model.run import Run, recorded
 
 MONTH = timedelta(days=30)
+MOST_RUNS = 25_000  # of a run's month. A check may have only some of the earlier ones
 _SHORTEST = timedelta(days=1)  # a busy hour is no pace
 
 
@@ -38,11 +40,11 @@ class Month(Struct):
         return (self.usd - already_added) * (ratio - 1)
 
 
-def month_before(end: datetime, stored: Sequence[Run]) -> Month:
+def month_before(end: datetime, stored: Sequence[Run], most_runs: int | None = None) -> Month:
     """`stored` is oldest first."""
     runs: list[Run] = []
     dates: list[datetime] = []
-    for run in reversed(stored):
+    for run in islice(reversed(stored), most_runs):
         date = run.date
         if date is None or date > end:
             continue
@@ -60,7 +62,7 @@ def month_of(run: Run, stored: Sequence[Run], now: datetime) -> Month:
     """The month that ends with the run, or with the latest stored run if that is later."""
     latest = stored[-1].date if stored else None
     end = max(run.date or now, latest or run.date or now)
-    return month_before(min(end, now), stored)
+    return month_before(min(end, now), stored, MOST_RUNS)
 
 
 def pull_request_spend(run: Run, runs: Sequence[Run]) -> PullRequestSpend | None:

@@ -63,6 +63,19 @@ def place_runs(runs: list[Run], place: Place) -> list[Run]:
     return mark_default_branch(placed, place.default_branch)
 
 
+def place_copies(runs: list[Run], place: Place) -> list[Run]:
+    """As `place_runs`, but a run that names its repository keeps it. Its spend would move to another's bill."""
+    placed = place_runs(runs, place)
+    return [
+        structs.replace(copy, repository=run.repository) if run.repository else copy
+        for run, copy in zip(runs, placed, strict=True)
+    ]
+
+
+def names_another_repository(run: Run, place: Place) -> bool:
+    return bool(run.repository and place.repository) and run.scope != clean_name(place.repository or "").lower()
+
+
 def run_to_come(place: Place) -> Run:
     """It has a place, and no figures yet."""
     [run] = place_runs([Run(id="no run")], place)

@@ -33,11 +33,15 @@ class Read(NamedTuple):
 
 def read_files(arguments: Sequence[str], options: ReadOptions, workers: int = 1, progress: Progress = silent) -> Read:
     read = read_listing(expand(arguments), options, workers, progress)
+    require_a_session(read, arguments)
+    return read
+
+
+def require_a_session(read: Read, arguments: Sequence[str]) -> None:
     if not read.items:
         given = ", ".join(arguments[:3]) or "no path was given"
         kind = NotASession if read.has_unread else NoSession
         raise kind(f"{given}: no session: no file there is in a recognised format")
-    return read
 
 
 def read_listing(listing: Listing, options: ReadOptions, workers: int = 1, progress: Progress = silent) -> Read:

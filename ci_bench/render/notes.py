@@ -1,6 +1,7 @@
 """Notes: what a reader should know beside the verdict."""
 
 import json
+from collections.abc import Mapping
 
 from ci_bench.config.finding import ThresholdsNote
 from ci_bench.errors import CiBenchError, GitHubError, HistoryError
@@ -33,6 +34,7 @@ LABEL_UNKNOWN = "The label could not be looked up, so it accepts nothing. If it 
 COMMENT_LEFT = "The comment is left as it is: it shows a later commit, or a run of this one."
 FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
 FAILURE_NOT_SAVED = "Not saved: a failed run that may belong to a pull request never joins the history."
+_TO_READ_MERGES = "a GITHUB_TOKEN with `pull-requests: read`"
 _UNTIL_THE_MERGE = (
     "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
 )
@@ -175,6 +177,35 @@ def recorded(read: int, added: int, history_name: str) -> str:
 
 def copied_unknown_fields(names: list[str]) -> str:
     return f"Copied as they are, since this release does not know them: {', '.join(map(code, names[:20]))}"
+
+
+def kept_their_repositories(counts: Mapping[str, int]) -> str:
+    """`counts` are of runs, by repository."""
+    runs = counted(sum(counts.values()), "run")
+    return f"Kept the repository of {runs} ({_first_names(counts)}): `--repository` is only for runs that name none"
+
+
+def merges_unknown(counts: Mapping[str, int], cause: str) -> str:
+    """`counts` are of pull requests, by repository."""
+    pull_requests = counted(sum(counts.values()), "pull request")
+    return f"Not known to be merged or not, and so left out: {pull_requests} of {_first_names(counts)}. {cause}."
+
+
+def why_merges_are_unknown(error: GitHubError) -> str:
+    return f"The look-up failed ({code(str(error), 200)}); {error.advice(_TO_READ_MERGES)}"
+
+
+def merges_refused(error: GitHubError) -> str:
+    return f"merges cannot be looked up ({error}); {error.advice(_TO_READ_MERGES)}"
+
+
+def merges_without_a_repository(count: int) -> str:
+    return f"{counted(count, 'pull request')} with no repository cannot be looked up; pass `--repository`."
+
+
+def _first_names(counts: Mapping[str, int]) -> str:
+    names = [code(name) for name in sorted(counts)]
+    return listed(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3:,} more"])
 
 
 def left_out_as_running(count: int) -> str:

@@ -1,6 +1,5 @@
 """`export`: what each model and series has cost over a window of days."""
 
-import logging
 from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct
@@ -10,13 +9,11 @@ from ci_bench.history.protocol import History, Query
 from ci_bench.model.run import Run
 from ci_bench.progress import Progress, silent
 from ci_bench.render.snapshot import snapshot_notes
-from ci_bench.summaries.snapshot import PullRequestKey, Snapshot, Window, runs_by_pull_request, take_snapshot
-from ci_bench.text.phrases import counted
+from ci_bench.summaries.snapshot import Snapshot, Window, take_snapshot
+from ci_bench.workflows.merges import ask_about_merges
 
 if TYPE_CHECKING:
     from ci_bench.github.client import GitHub
-
-log = logging.getLogger(__name__)
 
 
 class ExportRequest(Struct, frozen=True, kw_only=True):
@@ -35,28 +32,7 @@ def export(request: ExportRequest, history: History, github: "GitHub | None" = N
     """With `github`, it asks which of the pull requests were merged."""
     stored = merge_long_names(history.read(Query(repository=request.repository)))
     runs = request.window.runs_until_its_end(stored)
-    merged = _merged_pull_requests(github, runs, request) if github else []
-    snapshot, gaps = take_snapshot(runs, request.window, merged)
-    snapshot.notes = snapshot_notes(snapshot, gaps)
+    merges = ask_about_merges(github, runs, request.window, request.repository_of_unnamed_runs, request.progress)
+    snapshot, gaps = take_snapshot(runs, request.window, merges.merged)
+    snapshot.notes = snapshot_notes(snapshot, gaps) + merges.notes
     return Export(snapshot, runs)
-
-
-def _merged_pull_requests(github: "GitHub", runs: list[Run], request: ExportRequest) -> list[PullRequestKey]:
-    from ci_bench.github.repository import merged_among
-
-    keys_by_address: dict[tuple[str, int], PullRequestKey] = {}
-    without_repository = 0
-    for key, own_runs in runs_by_pull_request(runs, request.window).items():
-        if any(run.merged for run in own_runs):
-            continue
-        repository = key.repository or request.repository_of_unnamed_runs
-        if repository:
-            keys_by_address[repository, key.number] = key
-        else:
-            without_repository += 1
-    if without_repository:
-        unnamed = counted(without_repository, "pull request")
-        log.warning("%s with no repository cannot be looked up; pass --repository", unnamed)
-
-    addresses = request.progress(keys_by_address, len(keys_by_address), "Asking GitHub")
-    return [keys_by_address[address] for address in merged_among(github, addresses)]

@@ -5,8 +5,9 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from datetime import datetime
+from itertools import chain
 from pathlib import PurePath
 
 from msgspec import Struct
@@ -19,8 +20,9 @@ from ci_bench.measuring.runs import runs_of, with_stand_ins
 from ci_bench.model.run import SKIPPED_FILES, UNREAD_FILES, Run
 from ci_bench.progress import Progress, silent
 from ci_bench.readers import paths
-from ci_bench.readers.files import Read, read_files
-from ci_bench.readers.format import ReadOptions
+from ci_bench.readers.files import Read, read_files, read_listing, require_a_session
+from ci_bench.readers.format import ReadOptions, Source
+from ci_bench.readers.joining import Item
 from ci_bench.text.escape import clean_name, code
 
 NO_AGENT_RAN = "no agent ran"  # as the output `run`. An empty one could be an output that the runner dropped
@@ -39,12 +41,30 @@ class SessionFiles(Struct, frozen=True, kw_only=True):
     workers: int = 1
     progress: Progress = silent
 
-    def read(self, thresholds: Thresholds, *, is_a_copy: bool = False) -> list[Run]:
-        """A copy of a Run line keeps the fields of later releases, and gains no notes."""
-        options = ReadOptions(self.format, thresholds.fields, keep_later_fields=is_a_copy)
-        read = read_files(self.paths, options, self.workers, self.progress)
-        runs = runs_of(read.items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
-        return runs if is_a_copy else with_what_was_left_out(runs, read)
+    def read(self, thresholds: Thresholds) -> list[Run]:
+        read = read_files(self.paths, ReadOptions(self.format, thresholds.fields), self.workers, self.progress)
+        return with_what_was_left_out(self._runs_of(read.items, thresholds), read)
+
+    def read_to_copy(self, thresholds: Thresholds) -> Iterator[list[Run]]:
+        """A copy of a Run line keeps the fields of later releases, and gains no notes.
+
+        Large files of Run lines come last, and are read as their batches are taken. All else is read at once.
+        """
+        from ci_bench.readers.run_batches import batches_in, is_a_large_file_of_runs
+
+        options = ReadOptions(self.format, thresholds.fields, keep_later_fields=True)
+        listing = paths.expand(self.paths)
+        sources = (Source(path, options, is_named) for path, is_named in listing.files.items())
+        large = list(filter(is_a_large_file_of_runs, sources))
+        for source in large:
+            del listing.files[source.path]
+        read = read_listing(listing, options, self.workers, self.progress)
+        if not large:
+            require_a_session(read, self.paths)
+        return (self._runs_of(items, thresholds) for items in chain([read.items], *map(batches_in, large)))
+
+    def _runs_of(self, items: list[Item], thresholds: Thresholds) -> list[Run]:
+        return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
 
 
 def with_what_was_left_out(runs: list[Run], read: Read) -> list[Run]:

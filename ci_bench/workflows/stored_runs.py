@@ -1,14 +1,17 @@
 """What a check reads from the history: the runs that an id or `latest` names, and the baseline."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
 
 from msgspec import Struct, structs
 
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.errors import InputError
 from ci_bench.history.protocol import History, Query
-from ci_bench.judging.baseline import oldest_allowed, stored_in_series
+from ci_bench.judging import pace
+from ci_bench.judging.baseline import latest_others, oldest_allowed, stored_in_series
 from ci_bench.judging.pace import MONTH
 from ci_bench.judging.past import pools_of
 from ci_bench.model.place import Place, mark_default_branch
@@ -20,7 +23,10 @@ from ci_bench.workflows.run_sources import StoredRuns
 
 _FIRST_READ = 250
 _MOST_FOR_SPEND = 5000  # runs; the month of a busier series is scaled up from those
+_MOST_READ_AT_ONCE = 20_000  # runs, from a history that is too large to hold
 _FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
+
+Thinning = Callable[[list[Run]], list[Run]]
 
 
 def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]:
@@ -30,9 +36,12 @@ def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]
     if not history.keeps_places:
         filters = {}
 
+    def at_the_place(runs: list[Run]) -> list[Run]:
+        return [run for run in runs if all(getattr(run, name) == value for name, value in filters.items())]
+
     found: list[Run] = []
-    for stored in _growing_reads(history, query):
-        found = [run for run in stored if all(getattr(run, name) == value for name, value in filters.items())]
+    for stored in _growing_reads(history, query, at_the_place):
+        found = at_the_place(stored)
         if len(found) >= wanted.last:
             break
     if not found:
@@ -96,7 +105,8 @@ class Earlier(Struct, frozen=True):
             rules = self.thresholds.rules(series)
             first_try = rules.baseline.last * 5 // 4 + len(group)  # with room for runs that cannot join a baseline
             stored: list[Run] = []
-            for latest in _growing_reads(self.history, Query(series, repository or None, last=first_try)):
+            query = Query(series, repository or None, last=first_try)
+            for latest in _growing_reads(self.history, query, partial(self._that_matter, group, rules)):
                 stored = mark_default_branch(latest, self.place.default_branch)
                 if self.runs_are_stored:
                     stored = _without_later_runs(group, stored)
@@ -106,18 +116,48 @@ class Earlier(Struct, frozen=True):
             loaded |= {run.key(): run for run in stored}
         return list(loaded.values())
 
+    def _that_matter(self, group: list[Run], rules: Rules, stored: list[Run]) -> list[Run]:
+        """The runs that give the month's pace, and those before them that can still show in a result."""
+        stored = mark_default_branch(stored, self.place.default_branch)
+        identities = {(run.id, run.figures()) for run in group}
+        if self.runs_are_stored:
+            until_the_group = _without_later_runs(group, stored)
+            if not until_the_group:
+                ids = {run.id for run in group}
+                return [run for run in stored if run.id in ids and (run.id, run.figures()) in identities]
+            stored = until_the_group
+        older_count = len(stored) - pace.MOST_RUNS - len(identities)
+        if older_count <= 0:
+            return stored
+
+        rule, numbers = rules.baseline, {run.pull_request for run in group} - {None}
+        pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
+        needed = [stored[0], *{run.scope: run for run in stored}.values()]  # how far they reach, and whose they are
+        for run in _one_of_each_change(group):
+            needed += pools.baseline_of_any_age(run) + latest_others(run, pools.comparable, rule.last, once_each=True)
+        addresses = set(map(id, needed))
+        older = [
+            run
+            for run in stored[:older_count]
+            if id(run) in addresses or run.pull_request in numbers or run.id in rule.exclude
+        ]
+        return older + stored[older_count:]
+
     def _is_enough_for_a_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
         rule = rules.baseline
         if _reaches(stored, oldest_allowed(self._oldest_date(), rule)):
             return True
         pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
-        one_of_each_change = {(run.pull_request, run.run_url): run for run in group}.values()
-        return all(len(pools.baseline_of_any_age(run)) == rule.last for run in one_of_each_change)
+        return all(len(pools.baseline_of_any_age(run)) == rule.last for run in _one_of_each_change(group))
 
     def _is_enough_for_spend(self, stored: list[Run], back_to: datetime | None) -> bool:
         if back_to is None or not self.history.keeps_places:  # Agent Monitor takes several requests for each run
             return True
         return _reaches(stored, back_to) or len(stored) >= _MOST_FOR_SPEND
+
+
+def _one_of_each_change(group: list[Run]) -> list[Run]:
+    return list({(run.pull_request, run.run_url): run for run in group}.values())
 
 
 def load_since(history: History, series: str | None, repository: str | None, since: datetime) -> list[Run]:
@@ -142,7 +182,8 @@ def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -
         if not numbers or not history.keeps_places:
             continue
         found: list[Run] = []
-        for latest in _growing_reads(history, Query(series, repository or None, last=_FIRST_READ)):
+        query = Query(series, repository or None, last=_FIRST_READ)
+        for latest in _growing_reads(history, query, partial(_related_to, group)):
             stored = _without_later_runs(group, latest) if runs_are_stored else latest
             found = [run for run in stored if run.pull_request in numbers]
             if any(run.accepted or (run.over_limit and run.accepted is None) for run in found):
@@ -151,15 +192,38 @@ def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -
     return own_runs
 
 
-def _growing_reads(history: History, query: Query) -> Iterator[list[Run]]:
-    """The latest `query.last` runs, then three times as many, and so on until the history has no more."""
+def _related_to(group: list[Run], stored: list[Run]) -> list[Run]:
+    ids, numbers = {run.id for run in group}, {run.pull_request for run in group} - {None}
+    return [run for run in stored if run.id in ids or run.pull_request in numbers]
+
+
+def _growing_reads(history: History, query: Query, thinned: Thinning | None = None) -> Iterator[list[Run]]:
+    """The latest `query.last` runs, then three times as many, and so on until the history has no more.
+
+    Where those get too many to hold, only the runs that `thinned` keeps are given.
+    """
     count = query.last or 1
     while True:
+        if thinned and count > _MOST_READ_AT_ONCE and history.parts():
+            yield from _thinned_reads(history.newest_first(query._replace(last=None)), count, thinned)
+            return
         runs = history.read(query._replace(last=count))
         yield runs
         if len(runs) < count:
             return
         count *= 3
+
+
+def _thinned_reads(newest_first: Iterator[Run], count: int, thinned: Thinning) -> Iterator[list[Run]]:
+    kept: list[Run] = []
+    seen = 0
+    while older := list(islice(newest_first, min(_MOST_READ_AT_ONCE, count - seen))):
+        kept = thinned(older[::-1] + kept)
+        seen += len(older)
+        if seen == count:
+            yield kept
+            count *= 3
+    yield kept
 
 
 def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:

@@ -7,6 +7,7 @@ import re
 import subprocess
 from datetime import timedelta
 from email.parser import BytesHeaderParser
+from urllib.parse import urlencode
 
 from tests.support.data import DAY
 
@@ -52,6 +53,10 @@ def pull(number=7, head=REPOSITORY, **more):
         "base": {"sha": BASE_SHA, "ref": "main", "repo": {"full_name": REPOSITORY}},
         **more,
     }
+
+
+def closed_pull(number, *, is_merged):
+    return pull(number, state="closed", merged_at="2026-12-25T12:00:00Z" if is_merged else None)
 
 
 def event(**parts):
@@ -173,6 +178,9 @@ class FakeGitHub:
                 return 200, self.issues[int(number) - 100]
             case "GET", "pulls", number if int(number) in self.pulls:
                 return 200, self.pulls[int(number)]
+            case "GET", "pulls" if request.query.get("state") == "closed":
+                closed = [each for _, each in sorted(self.pulls.items()) if each["state"] == "closed"]
+                return self._page(request, closed if request.query.get("direction") == "asc" else closed[::-1])
             case "GET", "pulls" if not request.query.get("head", "").partition(":")[0]:  # then it does not filter
                 return 200, list(self.pulls.values())
             case "GET", "pulls":
@@ -198,7 +206,8 @@ class FakeGitHub:
 
     def _page(self, request, items):
         size, page = min(100, int(request.query.get("per_page", 30))), int(request.query.get("page", 1))
-        following = f'<{self.url}/api/v3{request.path}?per_page={size}&page={page + 1}>; rel="next"'
+        query = urlencode({**request.query, "per_page": size, "page": page + 1})
+        following = f'<{self.url}/api/v3{request.path}?{query}>; rel="next"'
         return 200, items[(page - 1) * size : page * size], {"Link": following} if len(items) > page * size else {}
 
     def _git(self, request):
