@@ -176,3 +176,14 @@ def test_a_scan_fails_as_a_read_does(location, tmp_path):
             list(history.scan())
     with pytest.raises(HistoryError, match="cannot be read"):
         list(open_history(str(tmp_path), {}).scan())
+
+
+@pytest.mark.parametrize("source_is_a_branch", [False, True])
+def test_record_gives_its_repository_only_to_runs_that_name_none(cli, location, github, source_is_a_branch):
+    names = {"a": None, "b": "O/One", "c": "o/two", "d": "o/two"}
+    source = github.history if source_is_a_branch else "source.jsonl"
+    add(source, [run(id=id, series="a", repository=name) for id, name in names.items()])
+    said = cli("record", source, "--repository", "o/one", "--baseline", location).err
+    assert {each.id: each.repository for each in read(location)} == names | {"a": "o/one"}
+    assert "Kept the repository of 2 runs (`o/two`)" in said
+    assert "Kept" not in cli("record", source, "--baseline", location).err

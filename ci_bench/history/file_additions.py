@@ -1,5 +1,6 @@
 """Adds any number of runs to a history file, all or none, holding little more than a key for each."""
 
+import json
 import os
 from array import array
 from collections.abc import Iterable, Iterator
@@ -10,6 +11,7 @@ from typing import IO
 
 from ci_bench import size_limits
 from ci_bench.history.codec import lines
+from ci_bench.history.codec.later_fields import with_later_fields
 from ci_bench.history.file_lines import Entry, lines_in
 from ci_bench.history.marks import marks_of, merged_marks
 from ci_bench.model.run import Run
@@ -37,7 +39,7 @@ class Additions:
             self._has_later_marks[number] |= marks is not self._marks[number]
             self._marks[number] = marks
             return
-        self._scratch.write(f"{lines.encode(run)}\n".encode())
+        self._scratch.write(_line_of(run))
         self._marks.append(marks_of(run))
         self._has_later_marks.append(False)
         self._stored_at.append(-1)
@@ -90,20 +92,26 @@ class Additions:
     def _new_lines(self) -> Iterator[bytes]:
         self._scratch.seek(0)
         for number, line in enumerate(self._scratch):
-            if self._stored_at[number] < 0:
-                yield _with_marks(line, self._marks[number]) if self._has_later_marks[number] else line
+            if self._stored_at[number] >= 0:
+                continue
+            if self._has_later_marks[number]:
+                run = lines.decode(line).updated_by(self._marks[number])
+                yield _line_of(with_later_fields(run, json.loads(line)))
+            else:
+                yield line
+
+
+def _line_of(run: Run) -> bytes:
+    return f"{lines.encode(run)}\n".encode()
 
 
 def _updated(path: Path, marks_by_start: dict[int, Run]) -> Iterator[bytes]:
     with path.open("rb") as file:
         start = 0
         for line in lines_in(file, str(path)):
-            yield _with_marks(line, marks_by_start[start]) if start in marks_by_start else line
+            marks = marks_by_start.get(start)
+            yield f"{lines.updated(line, marks)}\n".encode() if marks else line
             start += len(line)
-
-
-def _with_marks(line: bytes, marks: Run) -> bytes:
-    return f"{lines.updated(line, marks)}\n".encode()
 
 
 def _blocks_of(path: Path) -> Iterator[bytes]:

@@ -1,4 +1,4 @@
-"""Histories on a small file system of their own, which really fills up."""
+"""Histories and outputs on a small file system of their own, which really fills up."""
 
 import shlex
 import subprocess
@@ -13,14 +13,22 @@ pytestmark = pytest.mark.system
 
 
 def record(tmp_path, kib, baseline, set_up="true"):
-    """What `record` says when the folder `small` has this size. The mount ends with the command."""
-    (tmp_path / "small").mkdir()
     runs = write_lines(tmp_path / "runs.jsonl", ordinary(9000, series="a"))
-    command = shlex.join([sys.executable, "-m", "ci_bench", "record", str(runs), "--baseline", baseline])
-    script = f"mount -t tmpfs -o size={kib}k none small && {set_up} && {command}"
+    return on_a_small_disk(tmp_path, kib, ["record", str(runs), "--baseline", baseline], set_up)
+
+
+def on_a_small_disk(tmp_path, kib, arguments, set_up):
+    """What a command says when the folder `small` has this size. The mount ends with it, and `left` is a copy."""
+    (tmp_path / "small").mkdir()
+    command = shlex.join([sys.executable, "-m", "ci_bench", *arguments])
+    script = f"mount -t tmpfs -o size={kib}k none small && {set_up} && {command}; s=$?; cp -r small left; exit $s"
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], capture_output=True, encoding="utf-8")
     assert done.returncode == 2 and "contents:" not in done.stderr, done.stderr
     return done.stderr
+
+
+def files_left(tmp_path):
+    return {path.name: path.read_bytes() for path in (tmp_path / "left").iterdir()}
 
 
 @pytest.mark.parametrize("kib", [4, 64])
@@ -36,3 +44,27 @@ def test_the_remote(tmp_path):
 
 def test_a_file(tmp_path):
     assert "No space left" in record(tmp_path, 64, "small/history.jsonl")
+
+
+@pytest.mark.parametrize("set_up", ["true", "touch mounted && mount --bind small/page.html mounted"])
+def test_the_old_page_outlasts_a_report(tmp_path, set_up):
+    """A file that is mounted by itself cannot be replaced, only written into."""
+    write_lines(tmp_path / "h.jsonl", ordinary(300, started_at=None))
+    output = "mounted" if "mount" in set_up else "small/page.html"
+    set_up = f"echo old >small/page.html && {set_up}"
+    assert "No space left" in on_a_small_disk(
+        tmp_path, 8, ["report", "--baseline", "h.jsonl", "--output", output], set_up
+    )
+    assert files_left(tmp_path) == {"page.html": b"old\n"}
+
+
+@pytest.mark.parametrize("count", [1, 9000])
+def test_a_history_is_neither_updated_nor_added_to(tmp_path, count):
+    old = write_lines(tmp_path / "old.jsonl", ordinary(series="a"))
+    write_lines(tmp_path / "new.jsonl", [*ordinary(1, series="a", merged=True), *ordinary(count, seed=2)])
+    set_up = f"cp old.jsonl small/h.jsonl && head -c {0 if count > 1 else 60_000} /dev/zero >small/filler"
+    assert "No space left" in on_a_small_disk(
+        tmp_path, 64, ["record", "new.jsonl", "--baseline", "small/h.jsonl"], set_up
+    )
+    left = files_left(tmp_path)
+    assert left["h.jsonl"] == old.read_bytes() and set(left) <= {"h.jsonl", "h.jsonl.lock", "filler"}
