@@ -133,7 +133,8 @@ def busy_series():
         )
     runs[40] = structs.replace(runs[40], pull_request=77, status="fail", over_limit=True)
     grown = [structs.replace(each, cost_usd=0.04) for each in runs[100:110]]
-    return runs + grown
+    under_an_earlier_name = [structs.replace(each, series="b") for each in runs[:35]]
+    return runs[20:] + grown + under_an_earlier_name
 
 
 @pytest.mark.parametrize(
@@ -141,8 +142,9 @@ def busy_series():
     [
         ([NORMAL, "--pull-request", 3], "budget: {pull_request_usd: 1, daily_usd: 1, monthly_usd: 5}"),
         ([NORMAL], "series: {a: {baseline: {also: [b]}, budget: {monthly_usd: 5}}}"),
-        ([NORMAL], "baseline: {include: default-branch, exclude: [r3]}"),
+        ([NORMAL], "baseline: {include: default-branch, exclude: [r23]}"),
         ([NORMAL, "--pull-request", 77, "--accept"], "{}"),
+        ([NORMAL], "series: {a: {baseline: {also: [b], include: default-branch}}}"),
         (["r400"], "{}"),
         (["r400"], "baseline: {last: 5}"),
         (["latest", "--pull-request", 77], "{}"),

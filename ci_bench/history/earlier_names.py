@@ -1,9 +1,12 @@
 """Carries a renamed job's history over. The stored runs keep their name, because a run's key includes it."""
 
+import heapq
 from collections.abc import Callable, Iterator, Sequence
+from datetime import datetime
+from itertools import groupby
 
 from ci_bench.history.protocol import History, Part, Query
-from ci_bench.model.run import Run, under_one_name
+from ci_bench.model.run import LONG_AGO, Run, under_one_name
 
 
 def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence[str]]) -> list[Run]:
@@ -15,6 +18,20 @@ def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence
             runs = under_one_name(runs, series, names)
             merged.update(names)
     return runs
+
+
+def newest_first_under_one_name(history: History, query: Query, names: Sequence[str]) -> Iterator[Run]:
+    """For a query with no `last`. A run that is stored under two of the names has the same date in both."""
+    if not query.series or not names:
+        yield from history.newest_first(query)
+        return
+
+    def date_of(run: Run) -> datetime:
+        return run.date or LONG_AGO
+
+    each_names_runs = (history.newest_first(query._replace(series=name)) for name in (query.series, *reversed(names)))
+    for _, of_one_date in groupby(heapq.merge(*each_names_runs, key=date_of, reverse=True), date_of):
+        yield from reversed(under_one_name(list(of_one_date)[::-1], query.series, names))
 
 
 class WithEarlierNames(History):
@@ -35,6 +52,6 @@ class WithEarlierNames(History):
         return self._history.parts()
 
     def newest_first(self, query: Query) -> Iterator[Run]:
-        if query.series and self._earlier_names(query.series):
-            return super().newest_first(query)
-        return self._history.newest_first(query)
+        return newest_first_under_one_name(
+            self._history, query, self._earlier_names(query.series) if query.series else ()
+        )

@@ -1,5 +1,6 @@
 """A history in one file: JSON lines, or CSV to read only."""
 
+import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
@@ -32,7 +33,6 @@ class JsonlHistory(History):
         self._version: tuple[int, ...] | None = None  # of the file, when the following were made
         self._held: list[Entry] | None = None
         self._index: FileIndex | None = None
-        self._indexed_file = ExitStack()
 
     def read(self, query: Query) -> list[Run]:
         """Files that were joined by hand can hold a run twice."""
@@ -120,8 +120,10 @@ class JsonlHistory(History):
 
         self._forget_if_changed()
         if self._index is None:
-            file = self._indexed_file.enter_context(open_bytes(self.path))
-            self._index = FileIndex(file, self.name, entries_in(file, self.name, self._damage))
+            with ExitStack() as stack:
+                file = stack.enter_context(open_bytes(self.path))
+                self._index = FileIndex(file, self.name, entries_in(file, self.name, self._damage))
+                weakref.finalize(self._index, stack.pop_all().close)  # a `newest_first` may outlast `_forget`
         return self._index
 
     def _forget_if_changed(self) -> None:
@@ -132,7 +134,6 @@ class JsonlHistory(History):
 
     def _forget(self) -> None:
         self._version = self._held = self._index = None
-        self._indexed_file.close()
 
 
 def _version_of(path: Path) -> tuple[int, ...] | None:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec import structs
 
+from ci_bench.history.earlier_names import newest_first_under_one_name
 from ci_bench.history.protocol import History, Part, Query, in_parts
 from ci_bench.model.run import Run, under_one_name
 from ci_bench.model.series import looks_cut, series_name, series_name_of_stored
@@ -50,9 +51,8 @@ class WithLongNames(History):
         return self._history.parts()
 
     def newest_first(self, query: Query) -> Iterator[Run]:
-        if self._whole_name(query.series):
-            return super().newest_first(query)
-        return self._history.newest_first(query)
+        whole = self._whole_name(query.series)
+        return newest_first_under_one_name(self._history, query, [whole] if whole else [])
 
     def add(self, runs: Sequence[Run]) -> int:
         return self._history.add(self._under_stored_names(runs))

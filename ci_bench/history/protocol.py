@@ -71,7 +71,7 @@ class History(AbstractContextManager["History"]):
         return []
 
     def newest_first(self, query: Query) -> Iterator[Run]:
-        """What `read` gives, backwards. A history that has `parts` holds none of it."""
+        """What `read` gives for a query with no `last`, backwards. A history that has `parts` holds none of it."""
         return reversed(self.read(query))
 
     def read_whole(self) -> list[Run]:
