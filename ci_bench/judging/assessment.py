@@ -25,10 +25,10 @@ class Assessment(Struct, kw_only=True):
 
 
 def judge_metrics(run: Run, baseline: ValuesByMetric, rules: Rules) -> Metrics:
-    return {name: _judge_what_is_known(run, name, baseline[name], rules) for name in rules.metrics}
+    return {name: judge_what_is_known(run, name, baseline[name], rules) for name in rules.metrics}
 
 
-def _judge_what_is_known(run: Run, name: str, baseline: list[float], rules: Rules) -> MetricResult:
+def judge_what_is_known(run: Run, name: str, baseline: list[float], rules: Rules) -> MetricResult:
     """A known part can fail, since the whole is no less. It cannot pass."""
     value, known_part = run.value(name), run.known_part(name)
     if value is None and known_part is not None:

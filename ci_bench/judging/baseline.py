@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from functools import lru_cache
 from itertools import islice
 
 from ci_bench.config.thresholds import BaselineRule
@@ -82,7 +83,12 @@ def _one_of_each_pull_request(newest_first: Iterable[Run], count: int) -> list[R
 
 def _lot(run: Run) -> tuple[bool, bytes]:
     """An accepted run wins. Otherwise it is a draw, which comes out the same each time."""
-    return bool(run.accepted), hashlib.sha256(ascii((run.id, run.cost_usd)).encode()).digest()
+    return bool(run.accepted), _draw(run.id, run.cost_usd)
+
+
+@lru_cache(maxsize=8192, typed=True)  # a replay draws again for each baseline that a run is in
+def _draw(id: str, cost_usd: float | None) -> bytes:
+    return hashlib.sha256(ascii((id, cost_usd)).encode()).digest()
 
 
 def baseline_of(

@@ -9,9 +9,9 @@ import numpy as np
 from ci_bench.judging.scales import Values, positions, value_at
 from ci_bench.model.metrics import Scale
 
-_RUNAWAY = math.log(8)
+RUNAWAY = math.log(8)
 _IQR_OF_A_NORMAL = 1.349
-_SPREAD_FLOOR = 0.1
+SPREAD_FLOOR = 0.1
 
 
 def quantiles(ordered: Values, *shares: float) -> list[float]:
@@ -65,7 +65,7 @@ class Sample:
         """Runaways are set aside first, so that one in the baseline does not hide the next."""
         logs, n = positions(self.ordered, scale), len(self.ordered)
         mean, stddev = _mean_and_stddev(logs[logs <= _fence(logs)])
-        return Fit(mean, math.hypot(stddev, _SPREAD_FLOOR) * (1 + 2 / n), scale)
+        return Fit(mean, math.hypot(stddev, SPREAD_FLOOR) * (1 + 2 / n), scale)
 
     def set_aside_above(self, scale: Scale) -> float:
         return value_at(_fence(positions(self.ordered, scale)), scale)
@@ -73,4 +73,4 @@ class Sample:
 
 def _fence(logs: Values) -> float:
     lower, median, upper = quantiles(logs, 0.25, 0.5, 0.75)
-    return median + max(_RUNAWAY, 3 * (upper - lower) / _IQR_OF_A_NORMAL * (1 + 4 / len(logs)))
+    return median + max(RUNAWAY, 3 * (upper - lower) / _IQR_OF_A_NORMAL * (1 + 4 / len(logs)))
