@@ -59,7 +59,7 @@ def spend_of(sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Th
     )
 
 
-def _grouped(
+def grouped(
     sums: Sums, period: Period, group_of: Callable[[Cell], _Group], *, by_model: bool = False
 ) -> dict[_Group, Tally]:
     groups: dict[_Group, Tally] = defaultdict(Tally)
@@ -70,7 +70,7 @@ def _grouped(
 
 
 def _by_job(sums: Sums, period: Period) -> _ByJob:
-    return _grouped(sums, period, lambda cell: cell.job)
+    return grouped(sums, period, lambda cell: cell.job)
 
 
 def _total(jobs: _ByJob) -> Tally:
@@ -89,7 +89,7 @@ def _rows(sums: Sums, period: Period, compared: Period, by: Sequence[Dimension])
         return tuple(_KEYS[dimension](cell) for dimension in by)
 
     can_compare = set(by).isdisjoint(PASSING)
-    earlier = _grouped(sums, compared, keys_of, by_model="model" in by) if can_compare else {}
+    earlier = grouped(sums, compared, keys_of, by_model="model" in by) if can_compare else {}
     rows = [
         Row(
             keys=dict(zip(by, keys, strict=True)),
@@ -98,7 +98,7 @@ def _rows(sums: Sums, period: Period, compared: Period, by: Sequence[Dimension])
             cost_usd=tally.usd,
             previous_cost_usd=earlier.get(keys, Tally()).usd if can_compare else None,
         )
-        for keys, tally in _grouped(sums, period, keys_of, by_model="model" in by).items()
+        for keys, tally in grouped(sums, period, keys_of, by_model="model" in by).items()
     ]
     return sorted(rows, key=_by_date_then_dearest_first)
 

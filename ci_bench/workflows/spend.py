@@ -40,8 +40,8 @@ def spend(request: SpendRequest, history: Several) -> Spend:
     thresholds = thresholds_from(request.thresholds).thresholds
     by = _in_order(request.by)
     sums = _sums(history, breakdown_for(request.period, by, request.repository))
-    present_names = _present_names({cell.job for cell in sums.cells}, thresholds)
-    result = spend_of(_renamed(sums, present_names), request.period, by, thresholds, request.now)
+    present_names = present_names_of({cell.job for cell in sums.cells}, thresholds)
+    result = spend_of(renamed(sums, present_names), request.period, by, thresholds, request.now)
 
     _find_causes(result, history, present_names, thresholds)
     result.rises = [
@@ -68,7 +68,7 @@ def _sums(history: Several, breakdown: Breakdown) -> Sums:
     return add_up(fullest_records(sums.left_over), breakdown, sums)
 
 
-def _present_names(jobs: set[Job], thresholds: Thresholds) -> dict[Job, Job]:
+def present_names_of(jobs: set[Job], thresholds: Thresholds) -> dict[Job, Job]:
     """For each job as it is stored, the job that it counts as. A renamed job is no new one."""
     names: dict[Job, Job] = {}
     for job in sorted(jobs):
@@ -79,7 +79,7 @@ def _present_names(jobs: set[Job], thresholds: Thresholds) -> dict[Job, Job]:
     return names
 
 
-def _renamed(sums: Sums, present_names: dict[Job, Job]) -> Sums:
+def renamed(sums: Sums, present_names: dict[Job, Job]) -> Sums:
     if all(stored == present for stored, present in present_names.items()):
         return sums
     cells: dict[Cell, Tally] = defaultdict(Tally)
