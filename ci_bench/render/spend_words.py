@@ -147,13 +147,19 @@ def rise(rise: Rise) -> str:
     return " ".join([figures, *(cause.text for cause in rise.causes)])
 
 
-def notes(spend: Spend, gaps: Gaps) -> list[str]:
+def scope_notes(gaps: Gaps) -> list[str]:
+    """Why the total may be far from the whole bill."""
     found = []
     if gaps.empty_histories:
         names = listed([code(name, NAME_CHARS) for name in gaps.empty_histories])
         found.append(f"There are no runs at all in {names}. If there should be, check the spelling of `--baseline`.")
     if gaps.repository:
         found.append(f"Only {code(gaps.repository, NAME_CHARS)} is counted, and any runs that name no repository.")
+    return found
+
+
+def notes(spend: Spend, gaps: Gaps) -> list[str]:
+    found = scope_notes(gaps)
     if spend.unpriced_runs:
         found.append(
             f"The cost of {counted(spend.unpriced_runs, 'run')} is unknown, wholly or in part, "
