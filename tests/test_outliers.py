@@ -10,8 +10,9 @@ from msgspec import structs
 from ci_bench.judging.assessment import assess, judge_metrics, status_of
 from ci_bench.judging.bounds import safe_range
 from ci_bench.judging.metric import judge_metric
-from ci_bench.judging.outliers import judge_doubtful
+from ci_bench.judging.outliers import columns_of, judge_doubtful
 from ci_bench.judging.past import Pools
+from ci_bench.model.metrics import METRICS
 from ci_bench.model.run import LONG_AGO, Run, oldest_first, recorded
 from ci_bench.workflows.terms import terms_by_series
 from tests.support.data import DAY, ordinary, run, thresholds
@@ -101,7 +102,7 @@ def test_the_outliers_and_their_limits_are_those_of_a_plain_replay(seed):
     untouched = [structs.replace(each) for each in runs]
     plain = list(plain_replay(runs, terms))
 
-    judged = judge_doubtful(runs, terms, also=[150])
+    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms, also=[150])
 
     found = {each.position: over_limit(each.metrics) for each in judged if each.over_limit}
     assert found == {position: over_limit(metrics) for position, metrics in enumerate(plain) if over_limit(metrics)}
@@ -128,6 +129,6 @@ def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(meth
 
 def test_few_ordinary_runs_are_judged():
     runs = [*ordinary(2000), run(3)]
-    judged = judge_doubtful(runs, terms_by_series(thresholds("{}"))(None))
+    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms_by_series(thresholds("{}"))(None))
     assert [each.position for each in judged if each.over_limit] == [2000]
     assert len(judged) < 20

@@ -38,7 +38,7 @@ export_options = options.group(
     ),
     click.option("--window-days", type=click.IntRange(1, 100_000), default=90, help="The window's length."),
     click.option(
-        "--min-pair-runs", type=options.COUNT, default=30, help="A model and role with fewer in the window is thin."
+        "--min-pair-runs", type=options.COUNT, default=30, help="A model and job with fewer in the window is thin."
     ),
     click.option(
         "--min-model-runs", type=options.COUNT, default=100, help="A model with fewer runs in all is left out."
@@ -59,13 +59,13 @@ def open_github(is_wanted: bool) -> "AbstractContextManager[GitHub | None]":
 
 
 @click.command("export", cls=Command)
-@options.baseline
+@options.baselines
 @export_options
 @github_option
 @options.as_json
-def command(baseline: str, export_request: ExportRequest, ask_github: bool, as_json: bool) -> None:
-    """Show the median and p90 cost of each model and role (series)."""
-    with options.history_at(baseline) as history, open_github(ask_github) as github:
+def command(baselines: tuple[str, ...], export_request: ExportRequest, ask_github: bool, as_json: bool) -> None:
+    """Show the median and p90 cost of a run, for each model and job."""
+    with options.histories_at(baselines) as history, open_github(ask_github) as github:
         snapshot = export(export_request, history, github).snapshot
     if as_json:
         click.echo(files.as_json(snapshot))

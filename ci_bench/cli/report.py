@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from pathlib import Path
 
 import click
@@ -12,22 +13,28 @@ from ci_bench.workflows.report_page import PageRequest, write_page
 
 
 @click.command("report", cls=Command)
-@options.baseline
+@options.baselines
 @options.thresholds
 @options.default_branch
 @export_options
 @github_option
 @click.option("--output", "-o", type=options.FILE, default="ci-bench-report.html", help="The page to write.")
 def command(
-    baseline: str,
+    baselines: tuple[str, ...],
     thresholds: ThresholdsSource,
     default_branch: str | None,
     export_request: ExportRequest,
     ask_github: bool,
     output: Path,
 ) -> None:
-    """Write the history as one HTML page that opens offline."""
-    request = PageRequest(export=export_request, thresholds=thresholds, default_branch=default_branch, output=output)
-    with options.history_at(baseline) as history, open_github(ask_github) as github:
+    """Write the month's spend, what changed and each job's charts as one HTML page that opens offline."""
+    request = PageRequest(
+        export=export_request,
+        thresholds=thresholds,
+        default_branch=default_branch,
+        output=output,
+        now=datetime.now(UTC),
+    )
+    with options.histories_at(baselines) as history, open_github(ask_github) as github:
         run_count = write_page(request, history, github)
     click.echo(notes.wrote_page(output, run_count))

@@ -37,13 +37,18 @@ class Judged(NamedTuple):
         return any(result.over_limit for result in self.metrics.values())
 
 
-def judge_doubtful(runs: list[Run], terms: Terms, also: Iterable[int] = ()) -> list[Judged]:
+def columns_of(runs: list[Run], names: Iterable[str]) -> dict[str, Values]:
+    """Each metric's value for each run. NaN where it was not recorded."""
+    return {name: np.array([run.value(name) for run in runs], dtype=float) for name in names}
+
+
+def judge_doubtful(runs: list[Run], columns: dict[str, Values], terms: Terms, also: Iterable[int] = ()) -> list[Judged]:
     """`runs` are one series, oldest first. No run that is left out of the answer is over a limit.
 
     The runs at the positions `also` are judged in any case, on every metric. The set-up is looked at only for a run
     that is over a limit, to see whether that limit should be higher.
     """
-    return list(_Replay(runs, terms).judge(also))
+    return list(_Replay(runs, columns, terms).judge(also))
 
 
 class _Batch(NamedTuple):
@@ -52,11 +57,11 @@ class _Batch(NamedTuple):
 
 
 class _Replay:
-    def __init__(self, runs: list[Run], terms: Terms) -> None:
+    def __init__(self, runs: list[Run], columns: dict[str, Values], terms: Terms) -> None:
         self.terms, self.rules, self.pools = terms, terms.rules, Pools(terms.rules)
         self.runs = list(map(copy, runs))  # each gets its replayed status
         self.positions = {id(run): position for position, run in enumerate(self.runs)}
-        self.values = {name: np.array([run.value(name) for run in runs], dtype=float) for name in self.rules.metrics}
+        self.values = {name: columns[name] for name in self.rules.metrics}
         self.once_each = self.pools.counts_a_pull_request_once and any(run.pull_request for run in runs)
         self.undated = sum(run.date is None for run in runs)
         self.joined_before: list[int] = []  # for each run, how many were joinable at its time

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, field, structs
 
 from ci_bench.config.thresholds import Rules
-from ci_bench.judging.assessment import ValuesByMetric, assess, judge_metrics, status_of
+from ci_bench.judging.assessment import ValuesByMetric, assess, judge_metrics
 from ci_bench.judging.past import Pools
 from ci_bench.judging.terms import Terms
 from ci_bench.model.report import SetupFinding
@@ -36,21 +36,16 @@ class Step(NamedTuple):
         return any(result.label for result in self.metrics.values())
 
 
-def replay(runs: list[Run], terms: Terms, *, only_limits: bool = False) -> Iterator[Step]:
-    """`runs` are one series, oldest first. Whether a run joins later baselines depends on its replayed status.
-
-    With `only_limits`, the set-up is looked at only for a run over a limit, which is several times faster.
-    """
+def replay(runs: list[Run], terms: Terms) -> Iterator[Step]:
+    """`runs` are one series, oldest first. Whether a run joins later baselines depends on its replayed status."""
     rules, pools = terms.rules, Pools(terms.rules)
     rows: dict[int, Row] = {}  # by the run's identity: read once, and not again for each baseline that it is in
     for run in runs:
         now = terms.now if run.date else LONG_AGO  # for an undated run, none is too old
         baseline = pools.baseline_of(run, now)
         metrics = judge_metrics(run, _by_metric([rows[id(other)] for other in baseline], rules), rules)
-        step = Step(run, status_of(run, metrics, rules), metrics)
-        if step.over_limit or not only_limits:
-            assessed = assess(run, metrics, pools.past_of(run, now, baseline), terms)
-            step = Step(run, assessed.status, assessed.metrics, tuple(assessed.setup), assessed.loop is not None)
+        assessed = assess(run, metrics, pools.past_of(run, now, baseline), terms)
+        step = Step(run, assessed.status, assessed.metrics, tuple(assessed.setup), assessed.loop is not None)
 
         over_limit = step.over_limit or any(each.status == "fail" for each in step.setup)
         replayed = structs.replace(run, status=step.status, over_limit=over_limit)

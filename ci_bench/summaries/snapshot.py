@@ -3,16 +3,16 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import date, timedelta
 from typing import NamedTuple
 
 from msgspec import Struct, field
 
 from ci_bench.judging.scores import Sample
-from ci_bench.model.run import Run, oldest_first, recorded
+from ci_bench.model.period import Period
+from ci_bench.model.run import Run, by_series, oldest_first, recorded
 from ci_bench.model.series import DEFAULT_SERIES
-
-UNKNOWN_MODEL = "(unknown)"
+from ci_bench.model.sums import UNKNOWN_MODEL
 
 
 class PullRequestKey(NamedTuple):
@@ -28,14 +28,18 @@ class Window(Struct, frozen=True):
     min_pair_runs: int = 30
     min_model_runs: int = 100
 
+    @property
+    def period(self) -> Period:
+        return Period(self.as_of - timedelta(days=self.days - 1), self.as_of)
+
     def runs_until_its_end(self, runs: Iterable[Run]) -> list[Run]:
-        """Oldest first. Undated runs are kept."""
-        return [run for run in oldest_first(runs) if not run.date or run.date.date() <= self.as_of]
+        """Undated runs are kept."""
+        return [run for run in runs if not run.date or run.date.date() <= self.as_of]
 
     def includes(self, run: Run) -> bool:
         """Checks only the window's start, so the caller must leave out runs after its end. An undated run is in."""
-        start = datetime.combine(self.as_of, time(), UTC) - timedelta(days=self.days - 1)
-        return run.date is None or run.date >= start
+        started = run.date
+        return started is None or (self.as_of - started.date()).days < self.days
 
 
 class Median(Struct):
@@ -62,6 +66,16 @@ class Model(Struct):
     roles: dict[str, Role | None]  # None where the role has too few runs
 
 
+class JobRow(Struct):
+    """One model in one job of one repository. A role pools the jobs that have its name."""
+
+    model: str
+    series: str
+    repository: str | None
+    runs: int  # in the window
+    figures: Role | None  # None where there are too few
+
+
 class PerPullRequest(Struct):
     median: float | None
     n: int
@@ -76,6 +90,7 @@ class Snapshot(Struct, kw_only=True):
     min_pair_runs: int
     min_model_runs: int
     models: dict[str, Model]
+    jobs: list[JobRow]
     cost_per_merged_pr: PerPullRequest
     runs_in_window: int
     total_cost_usd: float | None  # in the window, of every model
@@ -87,27 +102,30 @@ class Gaps(NamedTuple):
 
     models_left_out: int
     unpriced_runs: int
+    unpriced_merges: int  # merged pull requests of which no run has a cost
 
 
 def take_snapshot(runs: list[Run], window: Window, merged: Iterable[PullRequestKey] = ()) -> tuple[Snapshot, Gaps]:
     """`runs` end with the window. `merged` adds to the pull requests that the runs themselves mark as merged."""
-    by_model: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        by_model[run.model or UNKNOWN_MODEL].append(run)
+    by_model = _by_model(runs)
     shown = [name for name in sorted(by_model) if len(by_model[name]) >= window.min_model_runs]
     recent = list(filter(window.includes, runs))
+    models = {name: _model(by_model[name], window) for name in shown}
+    merge_costs = _costs_of_merged_pull_requests(runs, window, set(merged))
+    known_merge_costs = list(filter(None, merge_costs))
     snapshot = Snapshot(
         as_of=window.as_of,
         window_days=window.days,
         min_pair_runs=window.min_pair_runs,
         min_model_runs=window.min_model_runs,
-        models={name: _model(by_model[name], window) for name in shown},
-        cost_per_merged_pr=_per_merged_pull_request(runs, window, set(merged)),
+        models=models,
+        jobs=_job_rows(recent, models, window),
+        cost_per_merged_pr=PerPullRequest(median(known_merge_costs), len(known_merge_costs)),
         runs_in_window=len(recent),
         total_cost_usd=total_cost(recent),
     )
     unpriced = sum(run.value("cost_usd") is None and run.outcome != "error" for run in recent)
-    return snapshot, Gaps(len(by_model) - len(shown), unpriced)
+    return snapshot, Gaps(len(by_model) - len(shown), unpriced, merge_costs.count(None))
 
 
 def total_cost(runs: Iterable[Run]) -> float | None:
@@ -124,6 +142,25 @@ def _model(runs: list[Run], window: Window) -> Model:
         by_role[run.series or DEFAULT_SERIES].append(run)
     roles = {name: _role(list(filter(window.includes, by_role[name])), window) for name in sorted(by_role)}
     return Model(len(runs), roles)
+
+
+def _job_rows(recent: list[Run], models: dict[str, Model], window: Window) -> list[JobRow]:
+    rows = []
+    for (name, repository), job_runs in by_series(recent, DEFAULT_SERIES).items():
+        series, by_model = name or DEFAULT_SERIES, _by_model(job_runs)
+        for model in by_model.keys() & models.keys():
+            runs, figures = by_model[model], models[model].roles[series]
+            if figures and figures.runs > len(runs):  # it pools several repositories
+                figures = _role(runs, window)
+            rows.append(JobRow(model, series, repository or None, len(runs), figures))
+    return sorted(rows, key=lambda row: (row.model, row.series, row.repository or ""))
+
+
+def _by_model(runs: list[Run]) -> dict[str, list[Run]]:
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.model or UNKNOWN_MODEL].append(run)
+    return groups
 
 
 def _role(runs: list[Run], window: Window) -> Role | None:
@@ -165,11 +202,9 @@ def runs_by_pull_request(runs: list[Run], window: Window) -> dict[PullRequestKey
     return {key: own_runs for key, own_runs in found.items() if any(map(window.includes, own_runs))}
 
 
-def _per_merged_pull_request(runs: list[Run], window: Window, merged: set[PullRequestKey]) -> PerPullRequest:
-    totals = []
-    for key, own_runs in runs_by_pull_request(runs, window).items():
-        is_merged = key in merged or any(run.merged for run in own_runs)
-        total = total_cost(own_runs)
-        if is_merged and total:
-            totals.append(total)
-    return PerPullRequest(median(totals), len(totals))
+def _costs_of_merged_pull_requests(runs: list[Run], window: Window, merged: set[PullRequestKey]) -> list[float | None]:
+    return [
+        total_cost(own_runs)
+        for key, own_runs in runs_by_pull_request(runs, window).items()
+        if key in merged or any(run.merged for run in own_runs)
+    ]

@@ -6,11 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct
 
 from ci_bench.history.long_names import merge_long_names
-from ci_bench.history.protocol import History, Query
+from ci_bench.history.protocol import Query
+from ci_bench.history.several import Several
+from ci_bench.judging.sessions import fullest_records
 from ci_bench.model.run import Run
 from ci_bench.progress import Progress, silent
-from ci_bench.render.snapshot import snapshot_notes
-from ci_bench.summaries.snapshot import PullRequestKey, Snapshot, Window, runs_by_pull_request, take_snapshot
+from ci_bench.render.snapshot import empty_history_notes, snapshot_notes
+from ci_bench.summaries.snapshot import Gaps, PullRequestKey, Snapshot, Window, runs_by_pull_request, take_snapshot
 from ci_bench.text.phrases import counted
 
 if TYPE_CHECKING:
@@ -29,16 +31,22 @@ class ExportRequest(Struct, frozen=True, kw_only=True):
 class Export(NamedTuple):
     snapshot: Snapshot
     runs: list[Run]  # all of them up to the window's end, oldest first
+    gaps: Gaps
+    merge_notes: list[str]  # what GitHub could not tell
+    has_later_runs: bool
 
 
-def export(request: ExportRequest, history: History, github: "GitHub | None" = None) -> Export:
+def export(request: ExportRequest, history: Several, github: "GitHub | None" = None) -> Export:
     """With `github`, it asks which of the pull requests were merged."""
-    stored = merge_long_names(history.read(Query(repository=request.repository)))
-    runs = request.window.runs_until_its_end(stored)
+    # Every repository is read, since only another record of a session may say whose it is.
+    sessions = fullest_records(history.read(Query()))
+    if request.repository:
+        sessions = Query(repository=request.repository).answer(sessions)
+    runs = request.window.runs_until_its_end(merge_long_names(sessions))
     merged = _merged_pull_requests(github, runs, request) if github else []
     snapshot, gaps = take_snapshot(runs, request.window, merged)
-    snapshot.notes = snapshot_notes(snapshot, gaps)
-    return Export(snapshot, runs)
+    snapshot.notes = snapshot_notes(snapshot, gaps) + empty_history_notes(history.empty_ones())
+    return Export(snapshot, runs, gaps, [], has_later_runs=len(sessions) > len(runs))
 
 
 def _merged_pull_requests(github: "GitHub", runs: list[Run], request: ExportRequest) -> list[PullRequestKey]:

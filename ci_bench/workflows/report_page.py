@@ -1,5 +1,6 @@
-"""`report`: the history as one HTML page."""
+"""`report`: the month's spend, what changed, and each job's runs, as one HTML page."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,11 +9,14 @@ from msgspec import Struct
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.errors import needs_extra
 from ci_bench.history.earlier_names import merge_earlier_names
-from ci_bench.history.protocol import History
+from ci_bench.history.several import Several
 from ci_bench.model.place import mark_default_branch
-from ci_bench.render import files
+from ci_bench.render import files, spend_words
+from ci_bench.summaries.month import breakdown_of, month_until
+from ci_bench.summaries.sums import add_up
 from ci_bench.summaries.timelines import timelines
 from ci_bench.workflows.export import ExportRequest, export
+from ci_bench.workflows.spend import present_names_of, renamed
 from ci_bench.workflows.terms import terms_by_series
 from ci_bench.workflows.thresholds import thresholds_from
 
@@ -25,16 +29,29 @@ class PageRequest(Struct, frozen=True, kw_only=True):
     thresholds: ThresholdsSource
     default_branch: str | None
     output: Path
+    now: datetime
 
 
-def write_page(request: PageRequest, history: History, github: "GitHub | None" = None) -> int:
+def write_page(request: PageRequest, history: Several, github: "GitHub | None" = None) -> int:
     """Returns how many runs the page was made from."""
     with needs_extra("report", "The HTML report"):
-        from ci_bench.render.html import page
+        from ci_bench.render.html import Content, page
 
-    thresholds = thresholds_from(request.thresholds).thresholds
-    snapshot, runs = export(request.export, history, github)
-    runs = mark_default_branch(merge_earlier_names(runs, thresholds.earlier_names), request.default_branch)
-    series = timelines(runs, terms_by_series(thresholds), request.export.window, request.export.progress)
-    files.write(request.output, page(snapshot, series))
+    thresholds, window = thresholds_from(request.thresholds).thresholds, request.export.window
+    exported = export(request.export, history, github)
+    sums = add_up(exported.runs, breakdown_of(window))
+    sums = renamed(sums, present_names_of({cell.job for cell in sums.cells}, thresholds))
+    runs = mark_default_branch(merge_earlier_names(exported.runs, thresholds.earlier_names), request.default_branch)
+    content = Content(
+        window=window,
+        month=month_until(window.as_of, sums, thresholds, request.now),
+        timelines=timelines(runs, terms_by_series(thresholds), window, request.export.progress),
+        snapshot=exported.snapshot,
+        snapshot_gaps=exported.gaps,
+        gaps=spend_words.Gaps(history.empty_ones(), request.export.repository, sums.undated_runs, *history.skipped()),
+        merge_notes=exported.merge_notes,
+        latest_run=runs[-1].date if runs else None,
+        has_later_runs=exported.has_later_runs,
+    )
+    files.write(request.output, page(content))
     return len(runs)

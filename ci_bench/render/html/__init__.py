@@ -1,25 +1,20 @@
-"""The history as one page that needs no network. Jinja escapes every name; Plotly is given only numbers and dates."""
+"""The report as one page that needs no network. Jinja escapes every name, and the charts are made of numbers."""
 
 import re
-from collections import defaultdict
 from importlib.resources import files
-from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from markupsafe import Markup
-from plotly.offline import get_plotlyjs
+from markupsafe import Markup, escape
 
-from ci_bench.judging.ranks import RECENT
-from ci_bench.judging.replay import Step
-from ci_bench.model.metrics import METRICS
-from ci_bench.render import figures
-from ci_bench.render import snapshot as snapshot_table
-from ci_bench.summaries.snapshot import Snapshot
-from ci_bench.summaries.timelines import Timeline
-from ci_bench.text.phrases import counted
+from ci_bench.render.html import jobs, overview
+from ci_bench.render.html.content import Content
+
+__all__ = ["Content", "page"]
+
+_CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
 
 
-def page(snapshot: Snapshot, timelines: list[Timeline]) -> str:
+def page(content: Content) -> str:
     environment = Environment(
         loader=PackageLoader(__name__, "."),
         autoescape=True,
@@ -27,63 +22,20 @@ def page(snapshot: Snapshot, timelines: list[Timeline]) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {"money": _money, "link": _link, "causes": _causes}
-    assets = {name: files(__name__).joinpath(name).read_text(encoding="utf-8") for name in ("page.css", "page.js")}
-    return environment.get_template("page.html").render(
-        snapshot=snapshot,
-        timelines=timelines,
-        figures=figures,
-        counted=counted,
-        table=snapshot_table,
-        trend_runs=RECENT,
-        unpriced=sum(step.run.value("cost_usd") is None for timeline in timelines for step in timeline.steps),
-        data={"daily": _daily_spend(timelines), "series": list(map(_chart_data, timelines))},
-        style=Markup(assets["page.css"]),
-        scripts=[Markup(get_plotlyjs()), Markup(assets["page.js"])] if timelines else [],
+    environment.filters["with_names"] = _with_names
+    html = environment.get_template("page.html").render(
+        month=overview.of_the_month(content),
+        detail=jobs.detail(content),
+        style=_asset("page.css"),
+        script=_asset("page.js"),
     )
+    return re.sub(r"\n +", "\n", html)
 
 
-def _money(usd: float | None) -> str:
-    """A total, for whoever pays it."""
-    return f"${usd:,.2f}" if usd and usd >= 1 else figures.figure("cost_usd", usd, "unknown")
+def _asset(name: str) -> Markup:
+    return Markup(files(__name__).joinpath(name).read_text(encoding="utf-8"))
 
 
-def _link(step: Step) -> str | None:
-    url = step.run.run_url or ""
-    return url if re.match(r"(?i)https?://", url) else None
-
-
-def _causes(step: Step) -> str:
-    over = {name: result for name, result in step.metrics.items() if result.over_limit}
-    return "; ".join(
-        f"{figures.noun(name)} {figures.figure(name, result.value)} (limit {figures.figure(name, result.limit)})"
-        for name, result in over.items()
-    )
-
-
-def _daily_spend(timelines: list[Timeline]) -> dict[str, float]:
-    days: dict[str, float] = defaultdict(float)
-    for run in (step.run for timeline in timelines for step in timeline.steps):
-        cost = run.value("cost_usd")
-        if run.date and cost:
-            days[f"{run.date:%Y-%m-%d}"] += cost
-    return {day: round(usd, 4) for day, usd in days.items()}
-
-
-def _chart_data(timeline: Timeline) -> dict[str, Any]:
-    def short(value: float | None) -> float | None:
-        return None if value is None else float(f"{value:.6g}")
-
-    steps = timeline.steps
-    dates = [f"{step.run.date:%Y-%m-%d %H:%M:%S}" for step in steps if step.run.date]
-    dated = len(dates) == len(steps) and dates[0][:16] != dates[-1][:16]  # an undated import is recorded all at once
-    metrics = {}
-    for name in steps[0].metrics:
-        results = [step.metrics[name] for step in steps]
-        metrics[name] = {
-            **{key: [short(getattr(result, key)) for result in results] for key in ("value", "median", "limit")},
-            "unit": METRICS[name].unit,
-            "outliers": [[index, _link(steps[index])] for index, result in enumerate(results) if result.over_limit],
-        }
-    return {"x": dates if dated else list(range(1, len(steps) + 1)), "dated": dated, "metrics": metrics}
+def _with_names(sentence: str) -> Markup:
+    """The sentences that the page shares with `spend` have their names in Markdown code spans."""
+    return Markup(_CODE_SPAN.sub(lambda span: f"<code>{span[2].strip()}</code>", str(escape(sentence))))

@@ -1,0 +1,22 @@
+"""What the page is made from."""
+
+from datetime import datetime
+
+from msgspec import Struct
+
+from ci_bench.render import spend_words
+from ci_bench.summaries.month import Month
+from ci_bench.summaries.snapshot import Gaps, Snapshot, Window
+from ci_bench.summaries.timelines import Timeline
+
+
+class Content(Struct, kw_only=True):
+    window: Window
+    month: Month
+    timelines: list[Timeline]
+    snapshot: Snapshot
+    snapshot_gaps: Gaps
+    gaps: spend_words.Gaps
+    merge_notes: list[str]
+    latest_run: datetime | None  # up to the window's end
+    has_later_runs: bool
