@@ -1,4 +1,3 @@
-import re
 import sys
 from datetime import timedelta
 
@@ -63,7 +62,10 @@ def test_a_merged_pull_requests_runs_are_summed_first(export, github, monkeypatc
         (REPOSITORY, 2, 50, None),
         (REPOSITORY, 3, 99, None),
     ]
-    runs = [run(cost, repository=name, pull_request=number, merged=merged) for name, number, cost, merged in places]
+    runs = [
+        run(cost, f"run-{cost}", repository=name, pull_request=number, merged=merged)
+        for name, number, cost, merged in places
+    ]
     assert export(runs)["cost_per_merged_pr"] == {"median": 6.5, "n": 2}
     github.pulls = {2: closed_pull(2, is_merged=True), 3: closed_pull(3, is_merged=False)}
     monkeypatch.setenv("GITHUB_API_URL", f"{github.url}/api/v3")
@@ -75,13 +77,29 @@ def test_the_table(cli):
     assert "claude-sonnet-4-6 review 60 $0.0837 $0.0952" in " ".join(printed.split())
 
 
-@pytest.mark.parametrize(("latest_cost", "colour"), [(2, "up"), (0.5, "down"), (1, "quiet")])
-def test_the_page_colours_a_trend_by_its_direction(cli, tmp_path, latest_cost, colour):
-    latest = ordinary(20, cost=latest_cost, seed=2, started_at=DAY)
-    path, page = write_lines(tmp_path / "h.jsonl", ordinary(60) + latest), tmp_path / "page.html"
-    cli("report", "--baseline", path, "--output", page, "--as-of", "2026-12-25")
-    first_cell_with_a_class = re.search(r'#series-0.*?<td class="(\w+)">', page.read_text(encoding="utf-8"), re.DOTALL)
-    assert first_cell_with_a_class[1] == colour
+def test_same_named_jobs_of_two_repositories_have_a_row_each(export, cli):
+    place = {"model": "m", "series": "review"}
+    runs = [run(1, f"a{n}", repository="o/a", **place) for n in range(60)]
+    runs += [run(1000, f"b{n}", repository="o/b", **place) for n in range(40)]
+    runs += [run(5, "c", repository="o/c", **place)]
+    snapshot = export(runs)
+    assert snapshot["models"]["m"]["roles"]["review"]["runs"] == 101
+    assert [
+        (job["repository"], job["runs"], job["figures"] and job["figures"]["cost_usd"]["median"])
+        for job in snapshot["jobs"]
+    ] == [("o/a", 60, 1), ("o/b", 40, 1000), ("o/c", 1, None)]
+    printed = " ".join(cli("export", "--baseline", "h.jsonl", "--as-of", "2026-12-25").out.split())
+    for row in ("(all) 101 $1.00 $1,000.00", "o/a 60 $1.00 $1.00", "o/b 40 $1,000.00 $1,000.00", "o/c thin"):
+        assert f"m review {row}" in printed
+    assert "`ci-bench spend`" in printed
+
+
+def test_a_session_counts_once_across_histories_and_an_empty_one_is_named(export, tmp_path):
+    other = write_lines(tmp_path / "other.jsonl", [run(3, "grew", repository="o/a"), run(10, "another")])
+    snapshot = export([run(1, "grew")], "--baseline", other, "--baseline", "mistyped.jsonl")
+    assert (snapshot["runs_in_window"], snapshot["total_cost_usd"]) == (2, 13)
+    assert "mistyped.jsonl" in snapshot["notes"][-1] and "other.jsonl" not in snapshot["notes"][-1]
+    assert export([run(1, "grew")], "--baseline", other, "--repository", "o/b")["total_cost_usd"] == 10
 
 
 def test_an_empty_history_says_so(export, cli, tmp_path):

@@ -66,7 +66,7 @@ def open_github(is_wanted: bool) -> "AbstractContextManager[GitHub | None]":
 def command(baselines: tuple[str, ...], export_request: ExportRequest, ask_github: bool, as_json: bool) -> None:
     """Show the median and p90 cost of a run, for each model and job."""
     with options.histories_at(baselines) as history, open_github(ask_github) as github:
-        snapshot = export(export_request, history, github).snapshot
+        snapshot = export(export_request, history, github)
     if as_json:
         click.echo(files.as_json(snapshot))
     else:

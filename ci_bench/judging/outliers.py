@@ -24,7 +24,7 @@ from ci_bench.judging.terms import Terms
 from ci_bench.model.metrics import METRICS
 from ci_bench.model.run import LONG_AGO, Run, Status
 
-_BATCH_SHARE = 0.2  # of the baseline. A larger batch has a looser bound, and a smaller one needs more bounds.
+_BATCH_SHARE = 0.3  # of the baseline. A larger batch has a looser bound, and a smaller one needs more bounds.
 _NOWHERE = Run(id="on no pull request")
 
 

@@ -102,7 +102,19 @@ class Gaps(NamedTuple):
 
     models_left_out: int
     unpriced_runs: int
-    unpriced_merges: int  # merged pull requests of which no run has a cost
+    unpriced_merges: int
+
+
+class MergeCosts(NamedTuple):
+    priced: PerPullRequest
+    unpriced: int  # merged pull requests of which no run has a cost
+
+
+class ByModel(NamedTuple):
+    """The part of a snapshot that keeps repositories apart."""
+
+    jobs: list[JobRow]
+    models_left_out: int
 
 
 def take_snapshot(runs: list[Run], window: Window, merged: Iterable[PullRequestKey] = ()) -> tuple[Snapshot, Gaps]:
@@ -111,21 +123,26 @@ def take_snapshot(runs: list[Run], window: Window, merged: Iterable[PullRequestK
     shown = [name for name in sorted(by_model) if len(by_model[name]) >= window.min_model_runs]
     recent = list(filter(window.includes, runs))
     models = {name: _model(by_model[name], window) for name in shown}
-    merge_costs = _costs_of_merged_pull_requests(runs, window, set(merged))
-    known_merge_costs = list(filter(None, merge_costs))
+    merges = merge_costs(runs, window, merged)
     snapshot = Snapshot(
         as_of=window.as_of,
         window_days=window.days,
         min_pair_runs=window.min_pair_runs,
         min_model_runs=window.min_model_runs,
         models=models,
-        jobs=_job_rows(recent, models, window),
-        cost_per_merged_pr=PerPullRequest(median(known_merge_costs), len(known_merge_costs)),
+        jobs=_job_rows(recent, shown, window, models),
+        cost_per_merged_pr=merges.priced,
         runs_in_window=len(recent),
         total_cost_usd=total_cost(recent),
     )
     unpriced = sum(run.value("cost_usd") is None and run.outcome != "error" for run in recent)
-    return snapshot, Gaps(len(by_model) - len(shown), unpriced, merge_costs.count(None))
+    return snapshot, Gaps(len(by_model) - len(shown), unpriced, merges.unpriced)
+
+
+def jobs_by_model(runs: list[Run], window: Window) -> ByModel:
+    by_model = _by_model(runs)
+    shown = [name for name in by_model if len(by_model[name]) >= window.min_model_runs]
+    return ByModel(_job_rows(list(filter(window.includes, runs)), shown, window, {}), len(by_model) - len(shown))
 
 
 def total_cost(runs: Iterable[Run]) -> float | None:
@@ -144,13 +161,15 @@ def _model(runs: list[Run], window: Window) -> Model:
     return Model(len(runs), roles)
 
 
-def _job_rows(recent: list[Run], models: dict[str, Model], window: Window) -> list[JobRow]:
+def _job_rows(recent: list[Run], shown_models: list[str], window: Window, pooled: dict[str, Model]) -> list[JobRow]:
+    """A role in `pooled` that is just one job is not worked out again."""
     rows = []
     for (name, repository), job_runs in by_series(recent, DEFAULT_SERIES).items():
         series, by_model = name or DEFAULT_SERIES, _by_model(job_runs)
-        for model in by_model.keys() & models.keys():
-            runs, figures = by_model[model], models[model].roles[series]
-            if figures and figures.runs > len(runs):  # it pools several repositories
+        for model in by_model.keys() & shown_models:
+            runs = by_model[model]
+            figures = pooled[model].roles[series] if model in pooled else None
+            if figures is None or figures.runs > len(runs):
                 figures = _role(runs, window)
             rows.append(JobRow(model, series, repository or None, len(runs), figures))
     return sorted(rows, key=lambda row: (row.model, row.series, row.repository or ""))
@@ -202,9 +221,12 @@ def runs_by_pull_request(runs: list[Run], window: Window) -> dict[PullRequestKey
     return {key: own_runs for key, own_runs in found.items() if any(map(window.includes, own_runs))}
 
 
-def _costs_of_merged_pull_requests(runs: list[Run], window: Window, merged: set[PullRequestKey]) -> list[float | None]:
-    return [
+def merge_costs(runs: list[Run], window: Window, merged: Iterable[PullRequestKey]) -> MergeCosts:
+    known_as_merged = set(merged)
+    totals = [
         total_cost(own_runs)
         for key, own_runs in runs_by_pull_request(runs, window).items()
-        if key in merged or any(run.merged for run in own_runs)
+        if key in known_as_merged or any(run.merged for run in own_runs)
     ]
+    priced = list(filter(None, totals))
+    return MergeCosts(PerPullRequest(median(priced), len(priced)), len(totals) - len(priced))

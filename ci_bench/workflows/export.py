@@ -11,8 +11,8 @@ from ci_bench.judging.sessions import fullest_records
 from ci_bench.model.run import Run
 from ci_bench.progress import Progress, silent
 from ci_bench.render.snapshot import empty_history_notes, snapshot_notes
-from ci_bench.summaries.snapshot import Gaps, Snapshot, Window, take_snapshot
-from ci_bench.workflows.merges import ask_about_merges
+from ci_bench.summaries.snapshot import Snapshot, Window, take_snapshot
+from ci_bench.workflows.merges import Merges, ask_about_merges
 
 if TYPE_CHECKING:
     from ci_bench.github.client import GitHub
@@ -25,22 +25,25 @@ class ExportRequest(Struct, frozen=True, kw_only=True):
     progress: Progress = silent
 
 
-class Export(NamedTuple):
-    snapshot: Snapshot
+class Sessions(NamedTuple):
     runs: list[Run]  # all of them up to the window's end, oldest first
-    gaps: Gaps
-    merge_notes: list[str]  # what GitHub could not tell
+    merges: Merges
     has_later_runs: bool
 
 
-def export(request: ExportRequest, history: Several, github: "GitHub | None" = None) -> Export:
-    """With `github`, it asks which of the pull requests were merged."""
+def export(request: ExportRequest, history: Several, github: "GitHub | None" = None) -> Snapshot:
+    runs, merges, _ = read_sessions(request, history, github)
+    snapshot, gaps = take_snapshot(runs, request.window, merges.merged)
+    snapshot.notes = snapshot_notes(snapshot, gaps) + merges.notes + empty_history_notes(history.empty_ones())
+    return snapshot
+
+
+def read_sessions(request: ExportRequest, history: Several, github: "GitHub | None") -> Sessions:
+    """Each session once. With `github`, it asks which of the pull requests were merged."""
     # Every repository is read, since only another record of a session may say whose it is.
     sessions = fullest_records(history.read(Query()))
     if request.repository:
         sessions = Query(repository=request.repository).answer(sessions)
     runs = request.window.runs_until_its_end(merge_long_names(sessions))
     merges = ask_about_merges(github, runs, request.window, request.repository_of_unnamed_runs, request.progress)
-    snapshot, gaps = take_snapshot(runs, request.window, merges.merged)
-    snapshot.notes = snapshot_notes(snapshot, gaps) + merges.notes + empty_history_notes(history.empty_ones())
-    return Export(snapshot, runs, gaps, merges.notes, has_later_runs=len(sessions) > len(runs))
+    return Sessions(runs, merges, has_later_runs=len(sessions) > len(runs))

@@ -13,9 +13,10 @@ from ci_bench.history.several import Several
 from ci_bench.model.place import mark_default_branch
 from ci_bench.render import files, spend_words
 from ci_bench.summaries.month import breakdown_of, month_until
+from ci_bench.summaries.snapshot import jobs_by_model, merge_costs
 from ci_bench.summaries.sums import add_up
 from ci_bench.summaries.timelines import timelines
-from ci_bench.workflows.export import ExportRequest, export
+from ci_bench.workflows.export import ExportRequest, read_sessions
 from ci_bench.workflows.spend import present_names_of, renamed
 from ci_bench.workflows.terms import terms_by_series
 from ci_bench.workflows.thresholds import thresholds_from
@@ -38,20 +39,20 @@ def write_page(request: PageRequest, history: Several, github: "GitHub | None" =
         from ci_bench.render.html import Content, page
 
     thresholds, window = thresholds_from(request.thresholds).thresholds, request.export.window
-    exported = export(request.export, history, github)
-    sums = add_up(exported.runs, breakdown_of(window))
+    sessions = read_sessions(request.export, history, github)
+    sums = add_up(sessions.runs, breakdown_of(window))
     sums = renamed(sums, present_names_of({cell.job for cell in sums.cells}, thresholds))
-    runs = mark_default_branch(merge_earlier_names(exported.runs, thresholds.earlier_names), request.default_branch)
+    runs = mark_default_branch(merge_earlier_names(sessions.runs, thresholds.earlier_names), request.default_branch)
     content = Content(
         window=window,
         month=month_until(window.as_of, sums, thresholds, request.now),
         timelines=timelines(runs, terms_by_series(thresholds), window, request.export.progress),
-        snapshot=exported.snapshot,
-        snapshot_gaps=exported.gaps,
+        by_model=jobs_by_model(runs, window),
+        merge_costs=merge_costs(runs, window, sessions.merges.merged),
         gaps=spend_words.Gaps(history.empty_ones(), request.export.repository, sums.undated_runs, *history.skipped()),
-        merge_notes=exported.merge_notes,
+        merge_notes=sessions.merges.notes,
         latest_run=runs[-1].date if runs else None,
-        has_later_runs=exported.has_later_runs,
+        has_later_runs=sessions.has_later_runs,
     )
     files.write(request.output, page(content))
     return len(runs)

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from ci_bench.render import spend_words
 from ci_bench.summaries.month import Month
-from ci_bench.summaries.snapshot import Gaps, Snapshot, Window
+from ci_bench.summaries.snapshot import ByModel, MergeCosts, Window
 from ci_bench.summaries.timelines import Timeline
 
 
@@ -14,8 +14,8 @@ class Content(Struct, kw_only=True):
     window: Window
     month: Month
     timelines: list[Timeline]
-    snapshot: Snapshot
-    snapshot_gaps: Gaps
+    by_model: ByModel
+    merge_costs: MergeCosts
     gaps: spend_words.Gaps
     merge_notes: list[str]
     latest_run: datetime | None  # up to the window's end

@@ -59,7 +59,7 @@ class Detail(Struct, kw_only=True):
 
 
 def detail(content: Content) -> Detail:
-    month, snapshot, window = content.month, content.snapshot, content.window
+    month, by_model, window = content.month, content.by_model, content.window
     with_cards = {timeline.job for timeline in content.timelines}
     return Detail(
         jobs=spend_table("Job", month.by_job, month.spend, with_cards) if len(month.by_job) > 1 else None,
@@ -67,8 +67,8 @@ def detail(content: Content) -> Detail:
         sentences=[_window_total(content.timelines), _merges(content), *content.merge_notes],
         daily_chart=daily_chart(month, window.period),
         cards=_cards(content.timelines),
-        models=model_table(snapshot.jobs) if snapshot.jobs else None,
-        model_legend=model_legend(window.min_pair_runs, window.min_model_runs, content.snapshot_gaps.models_left_out),
+        models=model_table(by_model.jobs) if by_model.jobs else None,
+        model_legend=model_legend(window.min_pair_runs, window.min_model_runs, by_model.models_left_out),
     )
 
 
@@ -84,7 +84,7 @@ def _window_total(timelines: list[Timeline]) -> str:
 
 
 def _merges(content: Content) -> str:
-    priced, unpriced = content.snapshot.cost_per_merged_pr, content.snapshot_gaps.unpriced_merges
+    priced, unpriced = content.merge_costs
     sentences = []
     if priced.n:
         among = counted(priced.n, "merged pull request")
