@@ -127,8 +127,29 @@ def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(meth
                 assert not judge_metric(name, end, known + [rest] * unknown, rules, False).over_limit
 
 
+def judged_and_outliers(runs, settings="{}"):
+    terms = terms_by_series(thresholds(settings))(None)
+    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms)
+    outliers = [each.position for each in judged if each.over_limit]
+    assert outliers == [position for position, metrics in enumerate(plain_replay(runs, terms)) if over_limit(metrics)]
+    return len(judged), outliers
+
+
 def test_few_ordinary_runs_are_judged():
-    runs = [*ordinary(2000), run(3)]
-    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms_by_series(thresholds("{}"))(None))
-    assert [each.position for each in judged if each.over_limit] == [2000]
-    assert len(judged) < 20
+    judged, outliers = judged_and_outliers([*ordinary(1000), run(3)])
+    assert outliers == [1000] and judged < 10
+
+
+def test_a_second_push_reaches_back_to_a_run_that_displaces_a_dear_one():
+    runs = [structs.replace(each, pull_request=number) for number, each in enumerate(ordinary(32), 1)]
+    runs[1].accepted = True
+    runs[16].pull_request, runs[16].cost_usd = runs[1].pull_request, 7
+    runs.append(run(2, pull_request=runs[-1].pull_request))
+    assert judged_and_outliers(runs, "baseline: {last: 30, min_runs: 30}")[1] == [32]
+
+
+def test_the_room_for_a_recurring_task_does_not_go_by_stored_verdicts():
+    runs = ordinary(40)
+    for each in runs[2], runs[5]:
+        each.cost_usd, each.status = 20, "warn"
+    assert judged_and_outliers([*runs, run(20)])[1] == []
