@@ -1,5 +1,6 @@
 # Publishes the history as a page each Monday. A Pages site can be public even if its repository is not;
 # to keep the figures private, upload the page as an ordinary artifact instead.
+# For several repositories, repeat --baseline, with a token that can read them all.
 name: Agent spend
 on:
   schedule:

@@ -12,6 +12,7 @@ from ci_bench.render.html.content import Content
 __all__ = ["Content", "page"]
 
 _CODE_SPAN = re.compile(r"(?<!`)(`+)(?!`)(.+?)(?<!`)\1(?!`)")
+_SIGNED_AMOUNT = re.compile(r"[+−]\$[\d,]{1,20}\.\d\d")  # a line must not break after the sign
 
 
 def page(content: Content) -> str:
@@ -38,4 +39,5 @@ def _asset(name: str) -> Markup:
 
 def _with_names(sentence: str) -> Markup:
     """The sentences that the page shares with `spend` have their names in Markdown code spans."""
-    return Markup(_CODE_SPAN.sub(lambda span: f"<code>{span[2].strip()}</code>", str(escape(sentence))))
+    html = _CODE_SPAN.sub(lambda span: f"<code>{span[2].strip()}</code>", str(escape(sentence)))
+    return Markup(_SIGNED_AMOUNT.sub(r'<span class="amount">\g<0></span>', html))

@@ -86,7 +86,7 @@ def _y_axis(values: Values, limits: Values, metric: str) -> Axis:
     if nearly_highest:
         top = min(top, _HEADROOM * nearly_highest)
     axis = value_axis(top, METRICS[metric].unit)
-    return value_axis(top, METRICS[metric].unit, is_cut=True) if highest > axis.end else axis
+    return value_axis(top, METRICS[metric].unit, is_cut=limits.max(initial=highest) > axis.end)
 
 
 def _running_median(xs: Values, ys: Values) -> tuple[Values, Values]:
