@@ -2,6 +2,7 @@
 
 import gc
 import io
+import keyword
 import logging
 import sys
 from importlib import import_module
@@ -25,6 +26,7 @@ _COMMANDS = [
     "waste",
     "export",
     "report",
+    "import",
 ]
 _CANNOT_JUDGE = 2
 
@@ -44,7 +46,8 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = import_module(f"ci_bench.cli.{cmd_name}").command
+        module = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name
+        command: click.Command = import_module(f"ci_bench.cli.{module}").command
         return command
 
 

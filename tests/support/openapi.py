@@ -22,7 +22,10 @@ class Description:
                 self._validate(
                     json.loads(request.body), operation["requestBody"]["content"]["application/json"]["schema"]
                 )
-            schema = self._resolved(operation["responses"][str(status)])["content"]["application/json"]["schema"]
+            response = self._resolved(operation["responses"][str(status)])
+            if status == 302:
+                return body
+            schema = response["content"]["application/json"]["schema"]
             body = self._completed(schema, body)
             self._validate(body, schema)
         except Exception as error:
@@ -30,7 +33,8 @@ class Description:
         return body
 
     def _operation(self, request):
-        path = re.sub(r"(?<=/contents/).*", "a-path", request.path)  # the one parameter that can hold slashes
+        path = re.sub(r"(?<=/contents/).*|(?<=/git/ref/).*", "a-path", request.path)  # these can hold slashes
+        path = re.sub(r"(?<=/actions/workflows/)[^/]+", "1", path)  # its id may be its file's name
         for template, methods in self.document["paths"].items():
             pattern = re.sub(
                 r"\{\w+\}", lambda found: r"\d+" if re.search("_id|number", found[0]) else "[^/]+", template
