@@ -36,6 +36,7 @@ def commands(history: Path) -> Commands:
     place = (*baseline, "--series", "review", "--repository", repository_name(0))
     check = ("check", ROOT / "examples/normal.json", *place)
     copy = ("record", history, "--baseline", history.with_name(f"copy-of-{history.name}"))
+    spend = ("spend", *baseline, "--from", oldest["started_at"][:10])
     return {
         "check": check,
         "check --save, on a pull request": (*check, "--pull-request", "7", "--save"),
@@ -46,6 +47,8 @@ def commands(history: Path) -> Commands:
         "record one session": ("record", ROOT / "examples/looping.jsonl", *place),
         "record the history into a new file": copy,
         "record the history there again": copy,
+        "spend": (*spend, "--by", "repository,series,model"),
+        "spend, by pull request": (*spend, "--by", "pull-request"),
     }
 
 

@@ -1,10 +1,12 @@
-"""`spend` gives the same figures from every store. A subclass provides the fixture `location`."""
+"""`spend` and the report page give the same figures from every store. A subclass provides the fixture `location`."""
 
+import re
 from datetime import timedelta
 
 import pytest
 
 from tests.support.data import DAY, ordinary, run, write_lines
+from tests.support.page import part, rows_in, text_of
 from tests.support.store_contract import add
 from tests.support.untidy_fleet import november_usd, untidy_fleet
 
@@ -27,6 +29,18 @@ class SpendContract:
         assert cli(*NOVEMBER, *one, location).json == cli(*NOVEMBER, *one, in_a_file).json
         both = cli(*NOVEMBER, "--baseline", location, "--baseline", in_a_file).json
         assert (both["total_usd"], both["runs"]) == (ours["total_usd"], ours["runs"])
+
+    def test_the_page_has_that_month_too(self, location, cli, tmp_path):
+        sessions, records = untidy_fleet()
+        add(location, records)
+        cli("report", "--baseline", location, "--as-of", "2026-11-30", "-o", "page.html")
+        page = (tmp_path / "page.html").read_text(encoding="utf-8")
+        assert f"November 2026 ${november_usd(sessions):,.2f}" in text_of(part(page, "month"))
+
+        table = cli("spend", "--month", "2026-11", "--by", "repository", "--markdown", "--baseline", location).out
+        in_spend = dict(re.findall(r"(?m)^\| `(.+?)` .*?(\$\S+)", table))
+        on_the_page = {row[0]: row[1] for row in rows_in(part(page, "repositories"))}
+        assert len(in_spend) >= 50 and in_spend.items() <= on_the_page.items()
 
     def test_a_busy_jobs_rise_is_explained_as_from_a_file(self, location, cli, tmp_path):
         def made(index):

@@ -43,10 +43,9 @@ class Bookmark(Struct, kw_only=True):
 
 
 class BookmarkFile:
-    def __init__(self, request: ImportRequest, history_name: str) -> None:
+    def __init__(self, request: ImportRequest) -> None:
         choice = (request.workflow, request.job, request.artifacts, request.series, request.days, str(request.since))
-        source = (request.route, request.repository.lower())
-        digest = hashlib.sha256(ascii((source, choice, history_name)).encode()).hexdigest()
+        digest = hashlib.sha256(ascii((request.route, request.repository.lower(), choice)).encode()).hexdigest()
         self._path: Path = request.bookmarks / f"{digest[:32]}.json"
         self._has_warned = False
 

@@ -36,7 +36,7 @@ _SECOND = timedelta(seconds=1)
 def import_runs(request: ImportRequest, github: SparingGitHub, history: History) -> Imported:
     thresholds = thresholds_from(request.thresholds).thresholds
     stored = Stored(history.read(Query(repository=request.repository)))
-    file, now = BookmarkFile(request, history.name), datetime.now(UTC).replace(microsecond=0)
+    file, now = BookmarkFile(request), datetime.now(UTC).replace(microsecond=0)
     earlier = file.read()
     bookmark = earlier if earlier and earlier.stored_runs <= stored.count else _plan(request, stored, now)
     if bookmark.planned_until < now:
