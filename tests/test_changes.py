@@ -47,12 +47,14 @@ def found(runs):
         (job((83, 1), (7, 3), a_day=20, noise=1), [(7, 3)]),
         (job((60, 1), (30, 1.3), a_day=20, noise=0.3), [(30, 1.3)]),
         (job((87, 1), (3, 2)), [(3, 2)]),
+        (job((85, 1), (5, 3), a_day=4, noise=0.3), [(5, 3)]),
         (job((40, 2), (50, 1)), [(50, 0.5)]),
         (job((40, 1), (20, 3), (30, 1)), [(50, 3), (30, 1 / 3)]),
         (job((30, 1), (30, 2), (30, 4)), [(60, 2), (30, 2)]),
         (job((45, 1), (45, 1.1), noise=0.01), []),
         (job((45, 1), (1, 50), (43, 1), (1, 50)), []),
-        (job((60, 1), (30, 0.1, {"outcome": "error"})), []),
+        (job((60, 1), (4, 0.1, {"outcome": "error"}), (26, 1)), []),
+        (job((3, 1), (1, 2), a_day=20), [(1, 2)]),
         (job((2, 1)), []),
         ([], []),
     ],
@@ -68,6 +70,57 @@ def test_the_days_ago_and_the_size(runs, expected):
 @pytest.mark.parametrize(("a_day", "noise"), [(1, 0.1), (1, 1), (10, 0.4)])
 def test_noise_alone_is_seldom_a_change(a_day, noise):
     assert sum(bool(found(job((90, 1), a_day=a_day, noise=noise, seed=seed))) for seed in range(100)) <= 1
+
+
+@pytest.mark.parametrize(("days", "ratio", "noise"), [(19, 2.2, 0.8), (49, 3, 1)])
+def test_a_large_change_is_seldom_missed_in_a_noisy_job(days, ratio, noise):
+    jobs = (job((105 - days, 1), (days, ratio), a_day=3, noise=noise, seed=seed) for seed in range(40))
+    assert sum(any(abs((DAY - each.date).days - days) <= 4 for each in found(runs)) for runs in jobs) >= 30
+
+
+def on_pull_requests(runs, seed):
+    """Each has a size of its own, and a few pushes in a row."""
+    chance, number, size = random.Random(seed), 0, 1
+    for each in runs:
+        if not number or chance.random() < 0.3:
+            number, size = number + 1, chance.lognormvariate(0, 0.7)
+        each.pull_request, each.cost_usd = number, each.cost_usd * size
+        each.first_prompt_tokens = round(each.first_prompt_tokens * size)
+    return runs
+
+
+def test_a_large_pull_request_with_many_pushes_is_seldom_a_change():
+    jobs = (on_pull_requests(job((90, 1), a_day=4, noise=0.2, seed=seed), seed) for seed in range(50))
+    assert sum(bool(found(runs)) for runs in jobs) <= 2
+
+
+@pytest.mark.parametrize("fields", [{}, {"model": "claude-opus-4-6"}])
+def test_a_change_amid_a_pull_request_has_the_date_of_its_first_run(fields):
+    runs = job((75, 1), (15, 3, fields), a_day=4)
+    for index, each in enumerate(runs):
+        each.pull_request = 1 + (index + 6) // 8
+    assert [each.date for each in found(runs)] == [DAY - timedelta(days=15)]
+
+
+@pytest.mark.parametrize("is_cheap", [lambda date: date.weekday() > 4, lambda date: date.hour < 8])
+@pytest.mark.parametrize("days", range(28, 35))
+def test_the_rhythm_of_a_week_or_a_day_is_no_change(is_cheap, days):
+    runs = job((60, 1), (30, 2), a_day=12, noise=0.2)[: (60 + days - 7) * 12]
+    for each in runs:
+        each.cost_usd *= 0.4 if is_cheap(each.started_at) else 1
+    assert [each.ratio for each in found(runs)] == [pytest.approx(2, rel=0.15)]
+
+
+def test_a_job_that_became_dearer_by_failing():
+    began, ended = found(job((60, 1), (15, 5, {"outcome": "error"}), (15, 2), noise=0.02))
+    assert "times dearer on 25 November" in in_words(began) and "From then, most of its runs" in in_words(began)
+    assert "Until then, most of its runs failed" in in_words(ended)
+
+
+def test_a_change_that_was_undone_says_when():
+    rise, fall, later = found(job((40, 1), (10, 3), (20, 1), (20, 2)))
+    assert in_words(rise).endswith("That ended on 15 November 2026.") and "ended" not in in_words(fall)
+    assert [each.is_a_return for each in (rise, fall, later)] == [False, True, False]
 
 
 def test_the_order_of_repeated_tasks_is_no_change():

@@ -222,6 +222,17 @@ class TestTheRateLimit:
         past.limit = past.remaining = 1000
         assert len(imported().runs) == 20
 
+    def test_a_ci_run_that_ends_between_two_passes_is_read(self, past, imported):
+        for cost in range(1, 20):
+            past.run({"review": claude_log(cost)})
+        newest = past.run({"review": claude_log(20)}, status="in_progress")
+        past.limit = past.remaining = 100
+        assert imported(status=2).json["still_running"] == 1
+        newest["status"] = "completed"
+        past.limit = past.remaining = 1000
+        done = imported()
+        assert (len(done.runs), done.json["ci_runs"], done.json["still_running"]) == (20, 20, 0)
+
     def test_a_bookmark_is_for_one_history(self, past, cli, imported):
         for cost in range(1, 21):
             past.run({"review": claude_log(cost)})
@@ -330,3 +341,19 @@ class TestFaults:
         github.interfere = answer
         done = imported()
         assert costs(done) == list(range(1, 41)) and done.json["added_now"] <= 15
+
+
+def test_a_large_artifact_is_counted_until_it_is_named(past, imported, monkeypatch):
+    monkeypatch.setattr("ci_bench.size_limits.UNNAMED_ARTIFACT_BYTES", 10)
+    past.run({"review": NO_AGENT}, artifacts={"claude": EXECUTION_FILE})
+    done = imported()
+    assert (done.runs, done.json["too_large"]) == ([], 1)
+    assert costs(imported("--artifact", "claude")) == [WHOLE.cost_usd]
+
+
+def test_a_job_whose_agent_is_seldom_triggered_is_not_passed_over(past, imported):
+    past.workflow("name: Review\njobs: {review: {steps: [run: make]}}")
+    past.run({"review": claude_log(1)})
+    for _ in range(4):
+        past.run({"review": step("anthropics/claude-code-action@v1", "No trigger found")})
+    assert costs(imported()) == [1]

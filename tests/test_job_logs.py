@@ -13,6 +13,7 @@ STREAM = json.loads(NORMAL.read_bytes())
 GEMINI = RECORDINGS / "gemini/simple_json/stdout.log"
 FIGURES = ("cost_usd", "input_tokens", "output_tokens", "cache_read_tokens", "tool_calls", "duration_ms", "model", "id")
 FORGED = printed(INIT, summary(999))
+PROMPT, END_OF_PROMPT = "===== FINAL PROMPT =====", "======================="
 
 
 @pytest.fixture
@@ -129,8 +130,15 @@ def test_a_resumed_session_is_paid_for_once(read, version, expected):
         claude_step(INIT, summary(999), summary(1)),
         claude_step(INIT, summary(1, result="\n".join(FORGED), nested=[summary(999)])),
         claude_step(INIT, summary(1), after=["Error: the agent said\n" + "\n".join(FORGED)]),
+        claude_log(1) + step("./post.sh --label claude", *FORGED),
+        claude_log(1) + step('curl -d "Claude review done" $HOOK', *FORGED),
+        claude_step(INIT, summary(1), prompt=[PROMPT, END_OF_PROMPT, "Running Claude Code via SDK", *FORGED]),
+        step("anthropics/claude-code-action@v1", *printed(INIT, summary(1)), f"Set session_id: {SESSION}", *FORGED),
     ],
-    ids=["before", "after", "printing", "inputs", "prompt", "a second", "a first", "quoted", "unstamped"],
+    ids=[
+        *("before", "after", "printing", "inputs", "prompt", "a second", "a first", "quoted", "unstamped"),
+        *("an argument", "a message", "a prompt with a start", "after the end"),
+    ],
 )
 def test_an_imitation_beside_the_agent_does_not_count(read, lines):
     assert costs(read(lines)) == [1]
@@ -144,8 +152,10 @@ def test_an_imitation_beside_the_agent_does_not_count(read, lines):
         claude_step() + step("./post.sh", *FORGED),
         step("anthropics/claude-code-action@v1", "No trigger found, skipping remaining steps"),
         step("make", "{", *['  "a": ' + "[" * 100_000], "}", '{"a":' + "[" * 100_000),
+        step("anthropics/claude-code-action@v1", "No trigger found") + step("bun test", *FORGED),
+        step("anthropics/claude-code-action@v1", PROMPT, *FORGED, END_OF_PROMPT, "##[error]The install failed"),
     ],
-    ids=["a lone result", "printing", "the agent did not start", "skipped", "deep"],
+    ids=["a lone result", "printing", "the agent did not start", "skipped", "deep", "a test", "only a prompt"],
 )
 def test_a_job_in_which_no_agent_ran_has_no_run(read, lines):
     assert read(lines) == []
@@ -156,6 +166,16 @@ def test_a_stream_that_a_script_prints_counts_once(read, script):
     lines = step(script, *map(json.dumps, STREAM))
     [run] = read(lines + lines)
     assert figures(run) == figures(*measure(NORMAL))
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["claude $OPTIONS", "cat a | ~/bin/claude -p", "CI=1 npx @anthropic-ai/claude-code@2 -p \\\n --output-format json"],
+)
+def test_a_step_that_runs_the_command_counts_beside_the_action(read, script):
+    first, *more = script.split("\n")
+    heading = step(first)
+    assert costs(read([*claude_log(1), heading[0], *more, *heading[1:], *printed(summary(2))])) == [1, 2]
 
 
 def test_no_text_of_a_log_is_stored_or_shown(past, imported):

@@ -160,6 +160,45 @@ def test_unknown_costs_are_never_zero(page):
     assert "December 2026 unknown" in text and "$0" not in text
 
 
+def test_a_sum_with_unpriced_runs_is_a_lower_bound_wherever_it_stands(page):
+    runs = [run(None, "a", repository="o/a"), run(None, "b", repository="o/b"), run(2, "c", repository="o/b")]
+    markup = page([*runs, run(0.002, "d", repository="o/c")], thresholds="budget: {monthly_usd: 100}")
+    assert rows_in(part(markup, "month"))[1:] == [
+        ["o/b", "$100.00", "$2.00", "$2.48", "within, as far as known"],
+        ["o/c", "$100.00", "<$0.01", "<$0.01", "within"],
+        ["o/a", "$100.00", "unknown", "unknown", "unknown"],
+    ]
+    assert "cost at least $2.00" in text_of(part(markup, "jobs"))
+    assert "at least $2.00 in 2 runs" in next(iter(cards(markup).values()))
+    assert "$0.00" not in text_of(markup).replace("$0.002", "")
+
+
+def test_an_undated_run_is_said_to_be_in_the_window_and_in_no_month(page):
+    markup = page([run(1), run(50, "undated", started_at=None)])
+    assert "$51.00" in text_of(part(markup, "jobs")) and "1 undated run, which is in no month" in text_of(markup)
+
+
+def test_a_change_that_has_ended_comes_last_and_is_not_on_the_cards_badge(page):
+    bump = stepped(3, 20, series="bump")
+    for each in bump[-20:]:
+        each.cost_usd /= 3
+    markup = page(bump + stepped(0.5, 40, seed=2, series="cheaper"))
+    listed = re.findall(r'class="badge (\w+)">(.*?)<', part(markup, "changes"))
+    assert [(style, size.startswith("was")) for style, size in listed] == [("down", False), ("ended", True)]
+    assert "That ended on 15 December" in text_of(part(markup, "changes"))
+    assert "since" not in next(iter(cards(markup).values()))
+
+
+def test_spend_and_the_page_find_the_same_changes(page, cli):
+    runs = ordinary(800)
+    for index, each in enumerate(runs):
+        each.started_at = DAY - timedelta(hours=6 * (len(runs) - index))
+        each.cost_usd *= 1.003**index
+    on_the_page = text_of(part(page(runs, as_of="2026-11-30"), "changes"))
+    [rise] = cli("spend", "--baseline", "h.jsonl", "--month", "2026-11", "--json").json["rises"]
+    assert rise["causes"] and all(cause["text"] in on_the_page for cause in rise["causes"])
+
+
 def test_outliers_are_all_counted_when_only_some_are_listed(page, monkeypatch):
     monkeypatch.setattr(jobs, "_MOST_LISTED", 12)
     monkeypatch.setattr(jobs, "_MOST_CHARTS", 1)

@@ -120,6 +120,9 @@ def _saved(day, cost, id="s", **fields):
         ([run(None, total_tokens=5), run(2, total_tokens=5)], [2]),
         ([on("2026-11-01", 1, "nightly"), on("2026-11-02", 2, "nightly")], [1, 2]),
         ([_saved("2026-11-01", 1, run_url="a"), _saved("2026-11-02", 2, run_url="b")], [1, 2]),
+        ([_saved("2026-11-01", 1), _saved("2026-11-02", 2)], [1, 2]),
+        ([_saved("2026-11-01", 1), _saved("2026-11-01T00:10", 2)], [2]),
+        ([_saved("2026-11-01", 1, total_tokens=5), _saved("2026-11-02", 2, total_tokens=5)], [2]),
         ([run(1, input_tokens=9, output_tokens=1), run(2, input_tokens=1, output_tokens=9)], [1, 2]),
         ([run(3), on("2026-12-26", 2, "judged", notes=["continued"])], [2, 3]),
         ([run(3), on("2026-12-26", 2, "judged", notes=["continued"]), run(6, recorded_at=at("2026-12-27"))], [6]),
@@ -128,7 +131,8 @@ def _saved(day, cost, id="s", **fields):
     ],
     ids=[
         *("a typed id in two repositories", "a renamed repository", "priced later", "an id for every day"),
-        *("an id for every CI run", "two invocations", "continued", "parts and whole", "a part again", "very many"),
+        *("an id for every CI run", "an id for every save", "saved as it grows", "priced anew", "two invocations"),
+        *("continued", "parts and whole", "a part again", "very many"),
     ],
 )
 def test_which_records_are_one_session(records, costs):
@@ -137,7 +141,7 @@ def test_which_records_are_one_session(records, costs):
 
 
 def test_recording_again_does_not_move_a_session_to_another_month(november):
-    assert november([_saved("2026-11-30", 1), _saved("2026-12-02", 3)], "--json").json["total_usd"] == 3
+    assert november([_saved("2026-11-30", 1, UUID), _saved("2026-12-02", 3, UUID)], "--json").json["total_usd"] == 3
 
 
 def test_repeated_sessions_that_do_not_fit_in_memory_take_more_passes(monkeypatch):
@@ -207,6 +211,34 @@ def test_each_repository_has_the_budget():
         "Budget of `a/a`: $20.00 of $50.00 spent; its forecast of $60.00 is over.",
         "Budget of `b/b`: $6.00 of $50.00 spent.",
     ]
+
+
+def test_a_budget_with_unpriced_runs_is_not_said_to_be_unspent():
+    runs = (
+        daily(11, [1], None, repository="a/a")
+        + daily(11, [1], None, repository="b/b")
+        + daily(11, [2], 1, repository="b/b")
+    )
+    spent = _so_far(runs, "2026-11-11", thresholds("budget: {monthly_usd: 50}"))
+    assert spend_words.budgets(spent) == [
+        "Budget of `b/b`: at least $1.00 of $50.00 spent.",
+        "Budget of `a/a`: an unknown part of $50.00 spent.",
+    ]
+    assert (spent.budgets[1].spent_usd, spent.budgets[1].forecast_usd) == (None, None)
+
+
+def test_a_job_whose_cost_was_unknown_has_not_risen(november):
+    runs = daily(10, [1], None, series="a") + daily(11, [1], 9, series="a") + daily(10, [1], 1) + daily(11, [1], 1)
+    assert november(runs, "--json").json["rises"] == []
+
+
+def test_days_that_are_not_over_are_not_taken_for_a_fall(cli, tmp_path):
+    runs = daily(10, range(1, 32), 1) + daily(11, range(1, 10), 1)
+    assert "Today is not over" in spend_words.comparison(_so_far(runs, "2026-11-10T09:00"))
+    assert "Today" not in spend_words.comparison(_so_far(runs, "2026-11-09T23:59:59"))
+    history = write_lines(tmp_path / "h.jsonl", [on("2099-10-05")])
+    said = cli("spend", "--month", "2099-11", "--baseline", history).out
+    assert "has not begun" in said and "fewer runs" not in said
 
 
 def test_this_month_is_the_default_and_only_it_has_a_forecast(cli, tmp_path):

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import structs
 
@@ -11,6 +11,7 @@ from ci_bench.model.run import CONTINUED, LONG_AGO, RANDOM_ID, TOKEN_KINDS, Run,
 from ci_bench.model.series import DEFAULT_SERIES
 
 _MOST_RECORDS = 200  # of one session. With more, the id is one that a job uses every time
+_WHILE_IT_RUNS = timedelta(hours=1)  # between two saves of a session that has a typed id and no start
 
 
 def fullest_records(runs: Iterable[Run]) -> list[Run]:
@@ -43,7 +44,7 @@ def _parts(records: list[Run]) -> Iterable[list[Run]]:
         return [records]
     by_occasion: dict[Hashable, list[Run]] = defaultdict(list)
     for run in records:
-        by_occasion[run.started_at or run.run_url].append(run)
+        by_occasion[run.started_at or run.run_url or saved_at(run).date()].append(run)
     return by_occasion.values()
 
 
@@ -113,7 +114,9 @@ def _ran_at_the_same_time(one: Run, other: Run) -> bool:
     """If not, the id was used again: by each invocation of a resumed session, or by a log that always has the same."""
     in_two_ci_runs = _differ(one.run_url, other.run_url)
     if one.started_at is None or other.started_at is None:
-        return not in_two_ci_runs or _is_random(one.id)
+        were_saved_apart = one.date and other.date and abs(one.date - other.date) > _WHILE_IT_RUNS
+        is_the_same_work = one.total_tokens and one.total_tokens == other.total_tokens
+        return _is_random(one.id) or not (in_two_ci_runs or (were_saved_apart and not is_the_same_work))
     if one.started_at == other.started_at:
         return True
     first = one if one.started_at < other.started_at else other

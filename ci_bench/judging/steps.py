@@ -1,6 +1,7 @@
 """Finds the steps in a whole series of figures, with the rule by which the gate finds one at its end."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,6 +13,7 @@ from ci_bench.judging.setup.step import FEWEST_RUNS, LEAST_NOISE, NOISE_RUNS, st
 Logs = NDArray[np.float64]
 _LEAST_Z = 4.5  # the best of many places to split is always a little better than chance
 _MOST_TIMES_THE_NOISE = 3  # by which one wild run counts
+_LONG_STRETCH = 5
 
 
 def steps_in(logs: Logs, min_runs: int) -> list[int]:
@@ -27,26 +29,35 @@ def steps_in(logs: Logs, min_runs: int) -> list[int]:
 
 
 def is_a_step(before: Logs, since: Logs, min_runs: int) -> bool:
-    """Where single runs are too noisy for the gate, it is shown the medians of 2, 4, 8 or more runs in a row."""
-    size = 1
-    while len(before) >= min_runs * size and len(since) >= FEWEST_RUNS * size:
-        blocks_before = min(len(before) // size, NOISE_RUNS)
-        around = np.concatenate([before[-blocks_before * size :], since[: FEWEST_RUNS * size]])
-        if step_at_the_end(np.median(around.reshape(-1, size), axis=1).tolist(), min_runs):
-            return True
-        size *= 2
-    return False
+    """The gate would have found it at once, or it is too small against the noise for that, and has shown since."""
+    if len(before) < min_runs or len(since) < FEWEST_RUNS:
+        return False
+    if step_at_the_end([*before[-NOISE_RUNS:].tolist(), *since[:FEWEST_RUNS].tolist()], min_runs):
+        return True
+    return len(since) >= _LONG_STRETCH and _z_of_splits(np.concatenate([before, since]), [len(before)])[0] >= _LEAST_Z
+
+
+def first_of_the_new_level(logs: Logs, old: float, new: float) -> int:
+    """The split that leaves the figures nearest to the old level before it, and to the new one from it on."""
+    regret = np.abs(logs - old) - np.abs(logs - new)
+    return int(np.concatenate([[0], np.cumsum(regret[:-1])]).argmin())
 
 
 def _likeliest_split(logs: Logs, min_runs: int) -> int | None:
-    """Where the means of the two sides lie most standard errors apart."""
-    count = len(logs)
-    if count < min_runs + FEWEST_RUNS:
+    splits = range(min_runs, len(logs) - FEWEST_RUNS + 1)
+    if not splits:
         return None
-    noise = max(LEAST_NOISE, MAD_TO_STDDEV * float(np.median(np.abs(np.diff(logs)))) / math.sqrt(2))
+    z = _z_of_splits(logs, splits)
+    return splits[z.argmax()] if z.max() >= _LEAST_Z else None
+
+
+def _z_of_splits(logs: Logs, splits: Sequence[int]) -> Logs:
+    """How many standard errors the means of the two sides lie apart."""
+    count, sizes = len(logs), np.asarray(splits)
+    rough_noise = max(LEAST_NOISE, MAD_TO_STDDEV * float(np.median(np.abs(np.diff(logs)))) / math.sqrt(2))
     level = np.median(sliding_window_view(np.pad(logs, 2, mode="reflect"), 5), axis=1)
-    tamed = np.clip(logs, level - _MOST_TIMES_THE_NOISE * noise, level + _MOST_TIMES_THE_NOISE * noise)
-    splits = np.arange(min_runs, count - FEWEST_RUNS + 1)
-    excess_before = np.cumsum(tamed - tamed.mean())[splits - 1]
-    z = np.abs(excess_before) / np.sqrt(splits * (count - splits) / count) / noise
-    return int(splits[z.argmax()]) if z.max() >= _LEAST_Z else None
+    tamed = np.clip(logs, level - _MOST_TIMES_THE_NOISE * rough_noise, level + _MOST_TIMES_THE_NOISE * rough_noise)
+    noise = max(rough_noise, float(np.diff(tamed).std()) / math.sqrt(2))
+    excess_before = np.cumsum(tamed - tamed.mean())[sizes - 1]
+    z: Logs = np.abs(excess_before) / np.sqrt(sizes * (count - sizes) / count) / noise
+    return z

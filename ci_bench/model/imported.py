@@ -22,6 +22,7 @@ class Counts(Struct):
     still_running: int = 0  # CI runs
     expired: int = 0  # logs and artifacts
     unreadable: int = 0  # logs and artifacts
+    too_large: int = 0  # artifacts that only their name suggests
 
     def add(self, other: "Counts") -> None:
         for name in self.__struct_fields__:

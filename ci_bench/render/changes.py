@@ -22,7 +22,7 @@ def size(ratio: float) -> str:
 
 
 def what_happened(change: CostChange) -> str:
-    if change.usual_usd is None or change.usd is None:
+    if change.usual_usd is None:
         return f"The same work became {size(change.ratio)} on {day(change.date)}."
     costs = f"from {figures.cents(change.usual_usd)} to {figures.cents(change.usd)}"
     return f"A usual run became {size(change.ratio)} on {day(change.date)}, {costs}."
@@ -34,11 +34,16 @@ def why(change: CostChange) -> str:
         found = finding.differences
         causes = structs.replace(causes, model=found.model or causes.model, tier=found.tier or causes.tier)
         evidence.append(_evidence(finding))
+    if change.failures:
+        evidence.append(
+            f" {'From' if change.failures == 'began' else 'Until'} then, most of its runs failed or were stopped."
+        )
     return ("".join(evidence) + with_it(causes)).strip() or "The history shows no change in its set-up."
 
 
 def in_words(change: CostChange) -> str:
-    return f"{what_happened(change)} {why(change)}"
+    end = f" That ended on {day(change.ended_at)}." if change.ended_at else ""
+    return f"{what_happened(change)} {why(change)}{end}"
 
 
 def _evidence(finding: SetupChange) -> str:

@@ -48,9 +48,10 @@ def summary(result: Imported, history_name: str) -> list[str]:
     remarks = {
         "Without a known cost": counts.unpriced,
         "Series taken from the job's name, since the workflow's file could not be read": counts.guessed_series,
-        "Already stored": counts.already_stored,
+        "Already stored, or resumed in a later CI run": counts.already_stored,
         "Left out, expired or deleted logs and artifacts": counts.expired,
         "Left out, unreadable logs and artifacts": counts.unreadable,
+        "Left out, large artifacts, which are opened only if --artifact names them": counts.too_large,
         "Left out, CI runs from forks": counts.forks,
         "Left out, CI runs that have not ended": counts.still_running,
         "Left out, agent runs whose log has no usable figures, such as Codex's": counts.without_figures,
@@ -62,7 +63,9 @@ def summary(result: Imported, history_name: str) -> list[str]:
             f"Passed over, as they seem to run no agent: {names}. To read one, name it with --workflow or --job"
         )
     if result.is_complete and not counts.added + counts.already_stored:
-        lines.append("No agent run was found. If the sessions are in an artifact, name it with --artifact")
+        lines.append(
+            "No agent run was found. Check any --workflow or --job. If the sessions are in an artifact, give --artifact"
+        )
     return lines
 
 

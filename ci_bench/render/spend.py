@@ -98,7 +98,7 @@ def _figures(spend: Spend, runs: str, unpriced: str, cost: str, change: str) -> 
 
 def _cells(spend: Spend, row: Row, cents: int | None, quote: Callable[[str], str]) -> list[str]:
     keys = [_key(dimension, key, quote) for dimension, key in row.keys.items()]
-    cost = "<$0.01" if cents == 0 and row.cost_usd else words.of_cents(cents)
+    cost = words.of_a_row(cents, row.cost_usd)
     change = words.percent(row.cost_usd, row.previous_cost_usd)
     return keys + _figures(spend, f"{row.runs:,}", f"{row.unpriced_runs:,}", cost, change)
 

@@ -43,7 +43,20 @@ def of_cents(cents: int | None) -> str:
 
 
 def money(usd: float | None) -> str:
-    return of_cents(in_cents([usd])[0])
+    return of_a_row(in_cents([usd])[0], usd)
+
+
+def of_a_row(cents: int | None, usd: float | None) -> str:
+    """`cents` is `usd` as `in_cents` has rounded it."""
+    return "<$0.01" if cents == 0 and usd else of_cents(cents)
+
+
+def at_least(usd: float | None, unpriced_runs: int) -> str:
+    return f"{'at least ' if unpriced_runs else ''}{money(usd)}"
+
+
+def so_far(name: str, spend: Spend) -> str:
+    return name if spend.forecast_usd is None else f"{name} so far"
 
 
 def signed(cents: int | None) -> str:
@@ -66,18 +79,18 @@ def period_name(period: Period) -> str:
 
 
 def headline(spend: Spend) -> str:
-    name = period_name(spend.period) + (" so far" if spend.forecast_usd is not None else "")
+    name = so_far(period_name(spend.period), spend)
     if not spend.runs:
         return f"{name}: no runs"
     if spend.total_usd is None:
         return f"{name}: {counted(spend.runs, 'run')} of unknown cost"
-    return (
-        f"{name}: {'at least ' if spend.unpriced_runs else ''}{money(spend.total_usd)} in {counted(spend.runs, 'run')}"
-    )
+    return f"{name}: {at_least(spend.total_usd, spend.unpriced_runs)} in {counted(spend.runs, 'run')}"
 
 
 def comparison(spend: Spend) -> str:
     compared, previous = spend.compared, spend.previous
+    if not spend.days_elapsed and not spend.runs:
+        return "That period has not begun."
     if not previous.runs:
         return f"There are no runs of {period_name(previous.period)} to compare with."
     then = f"{period_name(compared.period)} ({money(compared.total_usd)} in {counted(compared.runs, 'run')})"
@@ -87,6 +100,8 @@ def comparison(spend: Spend) -> str:
         share = f" ({percent(spend.total_usd, compared.total_usd)})" if compared.total_usd else ""
         cents = _difference(spend.total_usd, compared.total_usd)
         text = f"That is {signed(cents)}{share} against {then}: {_parts(spend.change, cents)}."
+        if spend.days_elapsed % 1:
+            text += " Today is not over, and is held against a whole day."
     if compared.period != previous.period:
         text += f" All of {period_name(previous.period)} cost {money(previous.total_usd)}."
     return text
@@ -127,9 +142,10 @@ def budgets(spend: Spend) -> list[str]:
 
 def _budget(budget: MonthlyBudget) -> str:
     owner = job_name(budget.repository, budget.series)
-    text = f"Budget{' of ' if owner else ''}{owner}: {money(budget.spent_usd)} of {money(budget.budget_usd)} spent"
-    if budget.spent_usd > budget.budget_usd:
-        return f"{text}, which is {money(budget.spent_usd - budget.budget_usd)} over."
+    spent = "an unknown part" if budget.spent_usd is None else at_least(budget.spent_usd, budget.unpriced_runs)
+    text = f"Budget{' of ' if owner else ''}{owner}: {spent} of {money(budget.budget_usd)} spent"
+    if budget.over_usd:
+        return f"{text}, which is {money(budget.over_usd)} over."
     if budget.is_exceeded:
         return f"{text}; its forecast of {money(budget.forecast_usd)} is over."
     return f"{text}."

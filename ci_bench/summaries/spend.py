@@ -3,7 +3,7 @@
 import sys
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from ci_bench.config.thresholds import Thresholds
@@ -40,11 +40,15 @@ def spend_of(sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Th
     total, total_compared = _total(jobs), _total(jobs_compared)
     rises = [_rise(job, jobs.get(job, Tally()), jobs_compared.get(job, Tally())) for job in {*jobs, *jobs_compared}]
 
+    elapsed = max(timedelta(), min(now, period.end) - period.start)
+    can_compare = total.usd is not None and total_compared.usd is not None and bool(elapsed or total.runs)
+
     def forecast(usd: float | None) -> float | None:
         return forecast_of_the_month(usd, now) if is_under_way and period.is_a_month and usd is not None else None
 
     return Spend(
         period=period,
+        days_elapsed=round(elapsed / timedelta(days=1), 3),
         by=list(by),
         total_usd=total.usd,
         runs=total.runs,
@@ -53,8 +57,8 @@ def spend_of(sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Th
         rows=_rows(sums, period, compared, by),
         previous=_previous(before, _total(_by_job(sums, before))),
         compared=_previous(compared, total_compared),
-        change=None if total.usd is None or total_compared.usd is None else _sum_of(rises),
-        rises=sorted((each for each in rises if each.usd > 0 or each.dearer_runs_usd > 0), key=_largest_first),
+        change=_sum_of(rises) if can_compare else None,
+        rises=sorted(filter(_has_risen, rises), key=_largest_first),
         forecast_usd=forecast(total.usd),
         budgets=_budgets(jobs, thresholds, forecast) if period.is_a_month else [],
     )
@@ -128,6 +132,10 @@ def _rise(job: Job, now: Tally, before: Tally) -> Rise:
     )
 
 
+def _has_risen(rise: Rise) -> bool:
+    return rise.previous_cost_usd is not None and (rise.usd > 0 or rise.dearer_runs_usd > 0)
+
+
 def _largest_first(rise: Rise) -> tuple[float, str, str]:
     return -rise.usd, rise.repository or "", rise.series
 
@@ -139,7 +147,9 @@ def _sum_of(changes: Sequence[Change]) -> Change:
     return Change(usd=nanos / NANOS, more_runs_usd=(nanos - dearer) / NANOS, dearer_runs_usd=dearer / NANOS)
 
 
-def _budgets(jobs: _ByJob, thresholds: Thresholds, forecast: Callable[[float], float | None]) -> list[MonthlyBudget]:
+def _budgets(
+    jobs: _ByJob, thresholds: Thresholds, forecast: Callable[[float | None], float | None]
+) -> list[MonthlyBudget]:
     """Each repository has its own. As for the guard, a run that names no repository counts in each."""
     found = []
     for repository in sorted({job.repository for job in jobs} - {""}) or [""]:
@@ -151,13 +161,14 @@ def _budgets(jobs: _ByJob, thresholds: Thresholds, forecast: Callable[[float], f
             if budget.kind == "monthly"
         }
         for series, budget_usd in limits.items():
-            spent = sum(tally.nanos for job, tally in own.items() if series in (None, job.series)) / NANOS
+            spent = _total({job: tally for job, tally in own.items() if series in (None, job.series)})
             use = MonthlyBudget(
                 repository=repository or None,
                 series=series or None,
                 budget_usd=budget_usd,
-                spent_usd=spent,
-                forecast_usd=forecast(spent),
+                spent_usd=spent.usd,
+                unpriced_runs=spent.unpriced_runs,
+                forecast_usd=forecast(spent.usd),
             )
             found.append(use)
     return sorted(found, key=lambda each: -each.expected_usd / (each.budget_usd or 1 / NANOS))

@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable
+from itertools import dropwhile
 
 import numpy as np
 from msgspec import Struct
 
-from ci_bench.judging.changes import changes_in
+from ci_bench.judging.changes import changes_in, search_from
 from ci_bench.judging.outliers import Judged, columns_of, judge_doubtful
 from ci_bench.judging.scales import Values
 from ci_bench.judging.scores import Sample
 from ci_bench.judging.terms import Terms
+from ci_bench.model.period import Period
 from ci_bench.model.run import Run, by_series
 from ci_bench.model.series import DEFAULT_SERIES
 from ci_bench.model.spend import CostChange
@@ -28,6 +30,7 @@ class Timeline(Struct, kw_only=True):
     values: dict[str, Values]  # the cost and each judged metric, for each run. NaN where it is unknown
     judged: list[Judged]  # by position in `runs`. Every outlier is among them
     changes: list[CostChange]
+    unpriced_runs: int
     total_usd: float | None  # with what is known of the unpriced runs, as in `spend`
     median_usd: float | None
     p90_usd: float | None
@@ -73,8 +76,15 @@ def _timeline(job: Job, runs: list[Run], terms: Terms, window: Window, limits: i
         runs=shown,
         values=values,
         judged=[Judged(shown_at[each.position], each.metrics) for each in judged if each.position in shown_at],
-        changes=[change for change in changes_in(replayed, terms) if change.date.date() in window.period],
+        changes=_changes(runs, terms, window.period),
+        unpriced_runs=sum(shown[position].is_unpriced for position in np.flatnonzero(is_unpriced)),
         total_usd=math.fsum(costs + known_parts) or None,
         median_usd=sample.median if sample else None,
         p90_usd=sample.p90 if sample else None,
     )
+
+
+def _changes(runs: list[Run], terms: Terms, days: Period) -> list[CostChange]:
+    since = search_from(days)
+    searched = list(dropwhile(lambda run: run.date is None or run.date < since, runs))
+    return [change for change in changes_in(searched, terms) if change.date.date() in days]

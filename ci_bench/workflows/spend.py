@@ -9,8 +9,7 @@ from msgspec import Struct, structs
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.history.several import Several
-from ci_bench.judging.changes import changes_in
-from ci_bench.judging.pace import MONTH
+from ci_bench.judging.changes import changes_in, search_from
 from ci_bench.judging.sessions import fullest_records
 from ci_bench.model.period import Period
 from ci_bench.model.run import Run
@@ -23,9 +22,8 @@ from ci_bench.summaries.sums import add_up, each_session_once
 from ci_bench.workflows.terms import terms_by_series
 from ci_bench.workflows.thresholds import thresholds_from
 
-_LARGEST_RISES = 3  # are named whatever their cause
 _MOST_SEARCHED, _WORTH_A_SEARCH = 10, 1.05  # jobs whose runs are read to find a cause, and by how much they are dearer
-_SAMPLE_RUNS = 2000  # of a job in the two periods
+_SAMPLE_RUNS = 30_000  # of all those jobs together
 
 
 class SpendRequest(Struct, frozen=True, kw_only=True):
@@ -43,10 +41,9 @@ def spend(request: SpendRequest, history: Several) -> Spend:
     present_names = present_names_of({cell.job for cell in sums.cells}, thresholds)
     result = spend_of(renamed(sums, present_names), request.period, by, thresholds, request.now)
 
-    _find_causes(result, history, present_names, thresholds)
-    result.rises = [
-        rise for rank, rise in enumerate(result.rises) if rise.causes or (rank < _LARGEST_RISES and rise.usd >= 0.005)
-    ]
+    _find_causes(result, history, present_names, thresholds, request.now)
+    largest = result.largest_rises
+    result.rises = [rise for rise in result.rises if rise.causes or rise in largest]
     damaged_lines, stray_files = history.skipped()
     gaps = spend_words.Gaps(history.empty_ones(), request.repository, sums.undated_runs, damaged_lines, stray_files)
     result.notes = spend_words.notes(result, gaps)
@@ -88,21 +85,28 @@ def renamed(sums: Sums, present_names: dict[Job, Job]) -> Sums:
     return structs.replace(sums, cells=cells)
 
 
-def _find_causes(result: Spend, history: Several, present_names: dict[Job, Job], thresholds: Thresholds) -> None:
+def _find_causes(
+    result: Spend, history: Several, present_names: dict[Job, Job], thresholds: Thresholds, now: datetime
+) -> None:
     """Gives each of the jobs whose runs became dearer the changes that its runs show."""
     dearer = [rise for rise in result.rises if (rise.run_ratio or 0) >= _WORTH_A_SEARCH]
     dearer = sorted(dearer, key=lambda rise: -rise.dearer_runs_usd)[:_MOST_SEARCHED]
     rises: dict[Job, Rise] = {Job(rise.repository or "", rise.series): rise for rise in dearer}
     if not rises:
         return
+    start, last_day = result.previous.period.start, result.period.last_day
+    if now.date() in result.period:
+        last_day = now.date()
+    both_periods = Period(start.date(), last_day)
+    since = search_from(both_periods)
+    runs_each = _SAMPLE_RUNS / len(rises) * ((both_periods.end - start) / (both_periods.end - since))  # in both periods
     shares = {
-        stored: _SAMPLE_RUNS / (rises[job].runs + rises[job].previous_runs)
+        stored: runs_each / (rises[job].runs + rises[job].previous_runs)
         for stored, job in present_names.items()
         if job in rises
     }
-    start = result.previous.period.start
     runs: dict[Job, list[Run]] = defaultdict(list)
-    for run in fullest_records(history.sample(Sample(shares, start - MONTH, result.period.end))):
+    for run in fullest_records(history.sample(Sample(shares, since, result.period.end))):
         runs[present_names.get(job_of(run), job_of(run))].append(run)
 
     terms_of = terms_by_series(thresholds)

@@ -216,6 +216,18 @@ def test_the_views_split_a_cost_and_follow_a_resumed_session(database):
     assert sql(database, "SELECT model, cost_usd FROM ci_bench_spend_by_model ORDER BY 1") == [("a", 3), ("b", 2)]
 
 
+def test_the_views_tell_a_typed_id_that_is_used_again_from_one_that_grew(database):
+    saves = [(1, 0, 10), (2, 0.1, 20), (3, 24, 30), (4, 48, 30)]
+    add(
+        database,
+        [
+            run(usd, started_at=None, recorded_at=DAY + timedelta(hours=hours), total_tokens=tokens)
+            for usd, hours, tokens in saves
+        ],
+    )
+    assert sql(database, "SELECT cost_usd FROM ci_bench_spend ORDER BY date") == [(2,), (4,)]
+
+
 def test_a_released_database_gains_the_views_and_the_release_goes_on_writing(cli, database):
     run_released("record", HISTORY, "--baseline", database)
     before = cli("spend", "--month", "2026-12", "--baseline", database, "--json").json

@@ -47,7 +47,6 @@ class CiRun(Struct, kw_only=True):
     event: str = ""
     status: str | None = "completed"
     conclusion: str | None = None
-    run_attempt: int = 1
     head_sha: str | None = None
     head_branch: str | None = None
     html_url: str | None = None

@@ -19,6 +19,7 @@ from ci_bench.text import parse
 _SOURCE = Source(None)
 _STREAM = registry.format_named("claude-stream-json", _SOURCE)
 _STARTING = ("Running Claude with prompt", "Running Claude Code via SDK")
+_PROMPT, _END_OF_THE_PROMPT = "===== FINAL PROMPT", "=" * 20
 _SESSION_ID = "Set session_id: "
 _ENDING = ("Log saved to ", _SESSION_ID)
 _SUMMARY_FIELDS = ("type", "subtype", "is_error", "duration_ms", "total_cost_usd", "terminal_reason")
@@ -99,7 +100,7 @@ class ClaudeOutput:
 
     def __init__(self) -> None:
         self.is_announced = False  # claude-code-action has said that it starts the agent
-        self._is_about_to_start = False
+        self._is_about_to_start = self._shows_the_prompt = False
         self._invocations: list[Invocation] = []
 
     def add(self, item: Printed | Line) -> None:
@@ -118,8 +119,13 @@ class ClaudeOutput:
             current.add(item)
 
     def _add_text(self, text: str) -> None:
-        if text.startswith(_STARTING):
-            if not self.is_announced:
+        # A prompt can imitate its own end and the agent's start, but the true ones come last.
+        if text.startswith(_PROMPT):
+            self._shows_the_prompt = True
+        elif self._shows_the_prompt and text.startswith(_END_OF_THE_PROMPT):
+            self._invocations, self.is_announced = [], False
+        elif text.startswith(_STARTING):
+            if self._shows_the_prompt or not self.is_announced:
                 self._invocations = []  # what came before is the prompt, which quotes comments
             self.is_announced = self._is_about_to_start = True
         elif text.startswith(_ENDING) and self._invocations and self._invocations[-1].has_a_result:
@@ -129,8 +135,9 @@ class ClaudeOutput:
                 last.session_id = last.session_id or text.removeprefix(_SESSION_ID)
 
     def invocations(self) -> list[Invocation]:
-        """Beside an invocation that has a start, a lone result is only a quotation."""
-        return [each for each in self._invocations if each.init] or self._invocations
+        """Beside an invocation that the action has ended, or that has a start, one without is only a quotation."""
+        ended = [each for each in self._invocations if each.has_ended] or self._invocations
+        return [each for each in ended if each.init] or ended
 
 
 def too_many_runs() -> InputError:

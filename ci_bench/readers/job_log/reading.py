@@ -26,8 +26,9 @@ from ci_bench.text import parse
 _SOURCE = Source(None)
 _GEMINI = registry.format_named("gemini-json", _SOURCE)
 _THE_ACTION = re.compile(r"(?i)[\w./-]*claude-code(-base)?-action\b")
-_A_STEP_OF_THE_ACTION = re.compile(r"\bbun\b|ACTION_PATH")
-_THE_COMMAND = re.compile(r"(?i)(?<![\w.-])claude(-code)?(?![\w./-])")
+_A_STEP_OF_THE_ACTION = re.compile(r"ACTION_PATH|/_actions/|\bbun run \S*src/")
+# Behind a launcher such as npx, only the option for JSON tells the command from a word.
+_THE_COMMAND = re.compile(r"^(\S*/)?claude(\s|$)|(?<![\w.-])claude(-code)?(@\S+)?\s.{0,2000}--output-format")
 _ONLY_PRINTS = re.compile(r"(cat|echo|printf|jq|head|tail|grep|gh|git)\b")
 _INSTALLING = re.compile(r"Installing Claude Code v(\d+\.\d+\.\d+)")
 _GEMINIS_OUTPUT = re.compile(r"\W{0,20}(Start|End) [\w ]{0,30}STDOUT")
@@ -40,6 +41,7 @@ _VERSION = re.compile(r"\d{1,9}(\.\d{1,9}){1,3}")
 class JobLog(NamedTuple):
     sessions: list[Session]  # one without an id of its own has a digest of its time and its figures
     without_figures: int  # runs of an agent that the log shows, but cannot measure
+    uses_the_action: bool  # even if nothing made it start the agent
 
 
 class _StepOutput:
@@ -86,7 +88,9 @@ def read_job_log(log: BinaryIO) -> JobLog:
     sessions = _once_each(list(map(_without_text, claude + gemini)))
     by_their_action = sum(bool(_AGENT_WITHOUT_FIGURES.match(step.script)) for step in steps) - len(gemini)
     others = max(by_their_action, sum(step.shows_codex for step in steps))
-    return JobLog(sessions, len(invocations) - len(claude) + others)
+    return JobLog(
+        sessions, len(invocations) - len(claude) + others, any(_THE_ACTION.match(step.script) for step in steps)
+    )
 
 
 def _steps_in(log: BinaryIO) -> Iterator[_StepOutput]:
@@ -123,7 +127,7 @@ def _step_that_ran_the_agent(steps: list[_StepOutput]) -> _StepOutput | None:
 
 
 def _runs_the_command(script: str) -> bool:
-    commands = (command.strip() for command in re.split(r"[\n|;&]", script))
+    commands = (command.strip() for command in re.split(r"[\n|;&]", script.replace("\\\n", " ")))
     return any(_THE_COMMAND.search(each) and not (_ONLY_PRINTS.match(each) or each[0] == "#") for each in commands)
 
 

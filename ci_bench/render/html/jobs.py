@@ -64,7 +64,7 @@ def detail(content: Content) -> Detail:
     return Detail(
         jobs=spend_table("Job", month.by_job, month.spend, with_cards) if len(month.by_job) > 1 else None,
         title=f"The {counted(window.days, 'day')} to {changes.day(window.as_of)}",
-        sentences=[_window_total(content.timelines), _merges(content), *content.merge_notes],
+        sentences=[_window_total(content.timelines) + _undated(content), _merges(content), *content.merge_notes],
         daily_chart=daily_chart(month, window.period),
         cards=_cards(content.timelines),
         models=model_table(by_model.jobs) if by_model.jobs else None,
@@ -76,10 +76,20 @@ def _window_total(timelines: list[Timeline]) -> str:
     usd = math.fsum(timeline.total_usd or 0 for timeline in timelines)
     runs = counted(sum(len(timeline.runs) for timeline in timelines), "run")
     outliers = sum(len(timeline.outliers) for timeline in timelines)
-    cost = spend_words.money(usd) if usd else "an unknown amount"
+    unpriced = sum(timeline.unpriced_runs for timeline in timelines)
+    cost = spend_words.at_least(usd, unpriced) if usd else "an unknown amount"
     return (
         f"{runs} of {counted(len(timelines), 'job')} cost {cost}, with {counted(outliers, 'outlier')}. An outlier is a "
         "run beyond the limit that today's thresholds would have set from the job's earlier runs."
+    )
+
+
+def _undated(content: Content) -> str:
+    count = content.gaps.undated_runs
+    return (
+        f" These figures include {counted(count, 'undated run')}, which {'is' if count == 1 else 'are'} in no month."
+        if count
+        else ""
     )
 
 
@@ -139,7 +149,9 @@ def _card(timeline: Timeline, metrics: list[str], allowance: Allowance, listed: 
 
     outliers, placed = sorted(timeline.outliers, key=cost_of, reverse=True), place(timeline.runs)
     charts = {metric: run_chart(timeline, metric, placed, outliers, allowance) for metric in metrics}
-    latest = timeline.changes[-1] if timeline.changes else None
+    latest = next(
+        (change for change in reversed(timeline.changes) if not (change.ended_at or change.is_a_return)), None
+    )
     unlisted = len(outliers[listed:])
 
     notes = []
@@ -167,10 +179,10 @@ def _card(timeline: Timeline, metrics: list[str], allowance: Allowance, listed: 
 
 def _facts(timeline: Timeline) -> list[str]:
     runs = counted(len(timeline.runs), "run")
-    facts = [f"{spend_words.money(timeline.total_usd)} in {runs}" if timeline.total_usd else f"{runs} of unknown cost"]
+    total = spend_words.at_least(timeline.total_usd, timeline.unpriced_runs)
+    facts = [f"{total} in {runs}" if timeline.total_usd else f"{runs} of unknown cost"]
     if timeline.changes:  # the window's median would mix two levels, and be true of neither
-        if timeline.changes[-1].usd:
-            facts.append(f"usual run now {figures.cents(timeline.changes[-1].usd)}")
+        facts.append(f"usual run now {figures.cents(timeline.changes[-1].usd)}")
     elif timeline.median_usd:
         facts += [f"usual run {amount(timeline.median_usd)}", f"9 in 10 up to {amount(timeline.p90_usd)}"]
     return [*facts, counted(len(timeline.outliers), "outlier")]

@@ -11,11 +11,9 @@ from ci_bench.render import spend_words as words
 from ci_bench.render.html.charts import Chart
 from ci_bench.render.html.content import Content
 from ci_bench.render.html.spend_charts import month_chart
-from ci_bench.render.html.tables import Table, anchor_of, budget_table, spend_table
+from ci_bench.render.html.tables import Table, anchor_of, budget_status, budget_table, spend_table
 from ci_bench.text.escape import clean_name
 from ci_bench.text.phrases import counted
-
-_LARGEST_RISES = 3
 
 
 class Tile(NamedTuple):
@@ -30,7 +28,7 @@ class Change(NamedTuple):
     repository: str
     anchor: str
     size: str
-    is_rise: bool
+    style: str
     text: str
 
 
@@ -44,6 +42,7 @@ class Overview(Struct, kw_only=True):
     chart: Chart | None
     budgets: Table | None
     notes: list[str]
+    not_included: str
     repositories: Table | None
     changes: list[Change]
     changes_summary: str
@@ -67,7 +66,8 @@ def of_the_month(content: Content) -> Overview:
         sentences=[against_the_last, *([] if has_many_budgets else words.budgets(spend))],
         chart=month_chart(month, content.window.as_of, _only_budget(content)) if _has_money(spend) else None,
         budgets=budget_table(month) if has_many_budgets else None,
-        notes=[note for note in words.notes(spend, content.gaps) if note not in scope],
+        notes=[note for note in words.notes(spend, content.gaps) if note not in (*scope, words.NOT_INCLUDED)],
+        not_included=words.NOT_INCLUDED,
         repositories=spend_table("Repository", month.by_repository, spend) if names_a_repository else None,
         changes=found,
         changes_summary=_changes_summary(found, content),
@@ -98,8 +98,7 @@ def _why_it_is_empty(content: Content) -> list[str]:
 
 
 def _this_month(spend: Spend) -> Tile:
-    title = words.period_name(spend.period) + (" so far" if spend.forecast_usd is not None else "")
-    return _total(title, spend)
+    return _total(words.so_far(words.period_name(spend.period), spend), spend)
 
 
 def _last_month(spend: Spend) -> Tile:
@@ -126,7 +125,7 @@ def _forecast(spend: Spend) -> Tile | None:
 def _only_budget(content: Content) -> MonthlyBudget | None:
     """The budget, if there is just one and all of the month's spend counts against it."""
     budgets = content.month.spend.budgets
-    if len(budgets) == 1 and budgets[0].spent_usd == (content.month.spend.total_usd or 0):
+    if len(budgets) == 1 and budgets[0].spent_usd == content.month.spend.total_usd:
         return budgets[0]
     return None
 
@@ -136,21 +135,30 @@ def _budget(content: Content) -> Tile:
     if not spend.budgets:
         return Tile("Budget", "—", "no monthly budget is set")
     if budget:
-        remark = f"{budget.spent_usd / budget.budget_usd:.0%} spent" if budget.budget_usd else "nothing may be spent"
-        if spend.total_usd is None:
-            remark = "what is spent is unknown"
-        elif budget.is_exceeded:
-            remark += "; over" if budget.spent_usd > budget.budget_usd else "; heading over"
-        return Tile("Budget", words.money(budget.budget_usd), remark, budget.is_exceeded)
+        return Tile("Budget", words.money(budget.budget_usd), _use_of(budget), budget.is_exceeded)
     exceeded = sum(each.is_exceeded for each in spend.budgets)
     remark = "over" if spend.forecast_usd is None else "over, or heading over"
     return Tile("Budgets", f"{exceeded:,} of {len(spend.budgets):,}", remark, exceeded > 0)
 
 
+def _use_of(budget: MonthlyBudget) -> str:
+    if budget.spent_usd is None:
+        return "what is spent is unknown"
+    use = "nothing may be spent"
+    if budget.budget_usd:
+        use = f"{'at least ' if budget.unpriced_runs else ''}{budget.spent_usd / budget.budget_usd:.0%} spent"
+    return f"{use}; {budget_status(budget)}" if budget.is_exceeded else use
+
+
 def _changes(content: Content) -> list[Change]:
-    """The rises first, and of those the latest."""
-    found = [(change, timeline.job) for timeline in content.timelines for change in timeline.changes]
-    found.sort(key=lambda pair: (pair[0].ratio > 1, pair[0].date), reverse=True)
+    """Those that still hold come first. Among them the rises do, and of those the latest."""
+    found = [
+        (change, timeline.job)
+        for timeline in content.timelines
+        for index, change in enumerate(timeline.changes)
+        if not (change.is_a_return and index)  # the change before it says when it ended
+    ]
+    found.sort(key=lambda pair: (_style(pair[0]) != "ended", pair[0].ratio > 1, pair[0].date), reverse=True)
     return [_change(change, job) for change, job in found]
 
 
@@ -159,17 +167,23 @@ def _change(change: CostChange, job: Job) -> Change:
         job=clean_name(job.series),
         repository=clean_name(job.repository),
         anchor=anchor_of(job),
-        size=changes.size(change.ratio),
-        is_rise=change.ratio > 1,
+        size=("was " if change.ended_at else "") + changes.size(change.ratio),
+        style=_style(change),
         text=changes.in_words(change),
     )
+
+
+def _style(change: CostChange) -> str:
+    if change.ended_at:
+        return "ended"
+    return "up" if change.ratio > 1 else "down"
 
 
 def _changes_summary(found: list[Change], content: Content) -> str:
     days = f"the {counted(content.window.days, 'day')} to {changes.day(content.window.as_of)}"
     if not found:
         return f"No job shows a lasting change in what a run costs, in {days}."
-    return f"{counted(len(found), 'lasting change')} in what a job's run costs, in {days}."
+    return f"{counted(len(found), 'change')} in what a job's run costs, in {days}."
 
 
 def _rises(content: Content) -> list[str]:
@@ -177,4 +191,4 @@ def _rises(content: Content) -> list[str]:
     spend = content.month.spend
     if len(content.month.by_job) < 2 or not spend.compared.runs:
         return []
-    return [words.rise(rise) for rise in spend.rises[:_LARGEST_RISES] if rise.usd >= 0.005]
+    return list(map(words.rise, spend.largest_rises))

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ci_bench.model.spend import Spend
+from ci_bench.model.spend import MonthlyBudget, Spend
 from ci_bench.model.sums import Job, Tally
 from ci_bench.render import figures
 from ci_bench.render import spend_words as words
@@ -51,7 +51,7 @@ def spend_table(title: str, lines: list[Line], spend: Spend, with_cards: Collect
 
     first, before = spend.period.first_day, spend.previous.period.first_day
     is_under_way = spend.compared.period != spend.previous.period
-    columns = {f"{first:%B}" + (" so far" if spend.forecast_usd is not None else ""): month}
+    columns = {words.so_far(f"{first:%B}", spend): month}
     if spend.previous.runs and is_under_way:
         days = words.period_name(spend.compared.period).removesuffix(f" {before.year}")
         columns |= {days: compared, "Change": changes, f"All of {before:%B}": previous}
@@ -74,7 +74,8 @@ def spend_table(title: str, lines: list[Line], spend: Spend, with_cards: Collect
 
 
 def _column(tallies: list[Tally], total_usd: float | None) -> list[str]:
-    return [*map(words.of_cents, words.in_cents([tally.usd for tally in tallies])), words.money(total_usd)]
+    amounts = [tally.usd for tally in tallies]
+    return [*map(words.of_a_row, words.in_cents(amounts), amounts), words.money(total_usd)]
 
 
 def _change(now: Tally, before: Tally) -> str:
@@ -93,20 +94,26 @@ def budget_table(month: Month) -> Table:
     rows = []
     for budget in spend.budgets:
         job = Job(budget.repository or "", budget.series or "")
-        spent = rounded.get((job, budget.spent_usd), round(budget.spent_usd * 100))
+        cents = rounded.get((job, budget.spent_usd), words.in_cents([budget.spent_usd])[0])
+        spent = words.of_a_row(cents, budget.spent_usd)
         forecast = [words.money(budget.forecast_usd)] if has_forecast else []
-        status = "within"
-        if budget.is_exceeded:
-            status = "over" if budget.spent_usd > budget.budget_usd else "heading over"
         row = Row(
             name=clean_name(budget.series or budget.repository or "All jobs"),
-            figures=[words.money(budget.budget_usd), words.of_cents(spent), *forecast, status],
+            figures=[words.money(budget.budget_usd), spent, *forecast, budget_status(budget)],
             aside=clean_name(budget.repository or "") if budget.series else "",
-            share=min(1, budget.spent_usd / budget.budget_usd) if budget.budget_usd else 1,
+            share=min(1, (budget.spent_usd or 0) / budget.budget_usd) if budget.budget_usd else 1,
             is_alarming=budget.is_exceeded,
         )
         rows.append(row)
     return Table(["Budget of", "Budget", "Spent", *(["Forecast"] if has_forecast else []), "Status"], rows)
+
+
+def budget_status(budget: MonthlyBudget) -> str:
+    if budget.is_exceeded:
+        return "over" if budget.over_usd else "heading over"
+    if budget.spent_usd is None:
+        return "unknown"
+    return "within, as far as known" if budget.unpriced_runs else "within"
 
 
 def model_table(jobs: list[JobRow]) -> Table:

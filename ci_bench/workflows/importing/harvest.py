@@ -91,7 +91,7 @@ class Harvest:
     def _is_wanted(self, artifact: Artifact) -> bool:
         if self._request.artifacts:
             return any(artifact.name == each or fnmatchcase(artifact.name, each) for each in self._request.artifacts)
-        return may_hold_a_session(artifact.name) and artifact.size_in_bytes <= size_limits.UNNAMED_ARTIFACT_BYTES
+        return may_hold_a_session(artifact.name)
 
     def _in_the_log_of(self, job: Job) -> list[Find]:
         sampler, name = self._means.sampler, f"{job.name} in {Path(self._ci_run.file).name}"
@@ -106,7 +106,9 @@ class Harvest:
     def _read_log(self, job: Job, name: str) -> list[Find]:
         with open_bytes(self._means.scratch) as file:
             content = read_job_log(file)
-        self._means.sampler.note(name, has_an_agent=bool(content.sessions or content.without_figures))
+        has_an_agent = bool(content.sessions or content.without_figures or content.uses_the_action)
+        self._means.sampler.note(name, has_an_agent=has_an_agent)
+        self.has_an_agent = self.has_an_agent or has_an_agent
         self.counts.without_figures += content.without_figures
         finds = self._as_finds(content.sessions, job, [job])
         for find in finds:
@@ -120,6 +122,9 @@ class Harvest:
         if artifact.expired:
             self.counts.expired += 1
             return []
+        if not self._request.artifacts and artifact.size_in_bytes > size_limits.UNNAMED_ARTIFACT_BYTES:
+            self.counts.too_large += 1
+            return []
         return self._read(artifact, partial(self._read_artifact, artifact, earlier)) or []
 
     def _read_artifact(self, artifact: Artifact, earlier: list[Find]) -> list[Find]:
@@ -127,9 +132,10 @@ class Harvest:
         content = read_artifact(self._means.scratch, options, is_named=is_named)
         if content.has_unread and not (content.of_the_agent or content.of_the_detection):
             raise InputError("a file in it has figures, but is damaged or in no known format")
+        with_an_agent_in_the_log = {job for find in earlier for job in find.jobs}
         clues: list[Clue] = [
             lambda job: not self._naming.names_no_agent(job),
-            lambda job: any(job in find.jobs for find in earlier) and not self._has_siblings(job),
+            lambda job: job in with_an_agent_in_the_log and not self._has_siblings(job),
             lambda job: self._is_chosen(job) and not self._has_siblings(job),
         ]
         is_gh_aws = any(each.agent == PROXY for each in content.of_the_agent)
@@ -166,7 +172,8 @@ class Harvest:
             self.has_failed = True
             log.warning("%s", importing.not_read(what, error))
             return None
-        self.has_an_agent = bool(self.has_an_agent)
+        if self.has_an_agent is None:
+            self.has_an_agent = False
         try:
             return read()
         except InputError:  # its message can quote a name from the file

@@ -42,6 +42,8 @@ def import_runs(request: ImportRequest, github: SparingGitHub, history: History)
     if bookmark.planned_until < now:
         bookmark.to_read.append(_span(bookmark.planned_until + _SECOND, now))
         bookmark.planned_until = now
+    counts = bookmark.tally.counts
+    counts.ci_runs, counts.still_running = counts.ci_runs - counts.still_running, 0  # those are read again
     log.info("%s", importing.beginning(request.repository, is_resumed=bookmark is earlier))
 
     actions = Actions(github, request.repository)
@@ -131,6 +133,7 @@ class _Pass:
                 counts.forks += 1
             elif ci_run.status != "completed":
                 counts.still_running += 1
+                self._leave_for_the_next_pass(ci_run)
             elif not self._harvest(ci_run):
                 self._try_again_later(ci_run)
                 return
@@ -181,10 +184,13 @@ class _Pass:
             tally.series[run.series or ""] = tally.series.get(run.series or "", 0) + 1
 
     def _try_again_later(self, ci_run: CiRun) -> None:
-        position = Position(ci_run.created_at, ci_run.id)
-        self._bookmark.to_read.append(Span(position, position))
+        self._leave_for_the_next_pass(ci_run)
         self._result.failed += 1
         self._failures_in_a_row += 1
+
+    def _leave_for_the_next_pass(self, ci_run: CiRun) -> None:
+        position = Position(ci_run.created_at, ci_run.id)
+        self._bookmark.to_read.append(Span(position, position))
 
     def _save(self) -> None:
         """The runs go first, so that the bookmark is never ahead of the history."""
