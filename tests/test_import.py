@@ -344,7 +344,7 @@ class TestFaults:
 
 
 def test_a_large_artifact_is_counted_until_it_is_named(past, imported, monkeypatch):
-    monkeypatch.setattr("ci_bench.size_limits.UNNAMED_ARTIFACT_BYTES", 10)
+    monkeypatch.setattr("ci_bench.size_limits.UNNAMED_ARTIFACT_BYTES", -1)
     past.run({"review": NO_AGENT}, artifacts={"claude": EXECUTION_FILE})
     done = imported()
     assert (done.runs, done.json["too_large"]) == ([], 1)

@@ -104,7 +104,7 @@ def test_a_steady_job_has_no_change(page):
 
 
 def test_same_named_jobs_of_two_repositories_are_apart_and_have_one_median_each(page):
-    runs = [run(1 + n, f"a{n}", outcome="error" if n > 9 else "ok", repository="o/a") for n in range(41)]
+    runs = [run(1 + n * 17 % 41, f"a{n}", outcome="error" if n > 9 else "ok", repository="o/a") for n in range(41)]
     runs += [run(0.0123, f"b{n}", repository="o/b") for n in range(41)]
     markup = page(runs, "--min-model-runs", 1)
     first, second = cards(markup).values()
@@ -170,7 +170,7 @@ def test_a_sum_with_unpriced_runs_is_a_lower_bound_wherever_it_stands(page):
     ]
     assert "cost at least $2.00" in text_of(part(markup, "jobs"))
     assert "at least $2.00 in 2 runs" in next(iter(cards(markup).values()))
-    assert "$0.00" not in text_of(markup).replace("$0.002", "")
+    assert not re.search(r"\$0\.00\b", text_of(markup))
 
 
 def test_an_undated_run_is_said_to_be_in_the_window_and_in_no_month(page):

@@ -35,9 +35,8 @@ def why(change: CostChange) -> str:
         causes = structs.replace(causes, model=found.model or causes.model, tier=found.tier or causes.tier)
         evidence.append(_evidence(finding))
     if change.failures:
-        evidence.append(
-            f" {'From' if change.failures == 'began' else 'Until'} then, most of its runs failed or were stopped."
-        )
+        when = "From" if change.failures == "began" else "Until"
+        evidence.append(f" {when} then, most of its runs failed or were stopped.")
     return ("".join(evidence) + with_it(causes)).strip() or "The history shows no change in its set-up."
 
 

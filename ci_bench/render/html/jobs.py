@@ -86,11 +86,10 @@ def _window_total(timelines: list[Timeline]) -> str:
 
 def _undated(content: Content) -> str:
     count = content.gaps.undated_runs
-    return (
-        f" These figures include {counted(count, 'undated run')}, which {'is' if count == 1 else 'are'} in no month."
-        if count
-        else ""
-    )
+    if not count:
+        return ""
+    verb = "is" if count == 1 else "are"
+    return f" These figures include {counted(count, 'undated run')}, which {verb} in no month."
 
 
 def _merges(content: Content) -> str:
