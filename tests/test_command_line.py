@@ -39,7 +39,7 @@ def test_a_place_narrows_the_search_for_a_stored_run(cli, history, option):
 @pytest.mark.parametrize(
     ("arguments", "refused"),
     [
-        (["export", "--baseline", HISTORY, "--baseline", "other.jsonl"], "--baseline"),
+        (["backtest", "--baseline", HISTORY, "--baseline", "other.jsonl"], "--baseline"),
         (["record", NORMAL, "--baseline=a.jsonl", "--baseline=git+https://ci:hunter2@127.0.0.1:1/r"], "--baseline"),
         (["stats", HISTORY, "cost_usd", "--by", "model", "--by", "outcome"], "--by"),
         (["stats", HISTORY, "cost_usd", "--kind", "a", "--kind", "b"], "--kind"),

@@ -203,6 +203,11 @@ def test_a_month_under_way_is_compared_with_as_many_days():
     assert _so_far(daily(2, range(1, 29), 1), "2026-03-31").compared.period == month_of(date(2026, 2, 1))
 
 
+def test_days_without_runs_are_nothing_to_compare_with():
+    said = spend_words.comparison(_so_far(daily(10, [30], 1) + daily(11, [1], 2), "2026-11-10"))
+    assert said == "There are no runs of 1 to 10 October 2026 to compare with. All of October 2026 cost $1.00."
+
+
 def test_each_repository_has_the_budget():
     settings = thresholds("{budget: {monthly_usd: 50, daily_usd: 1}, series: {b: {budget: {monthly_usd: 5}}}}")
     runs = daily(11, range(1, 11), 2, repository="a/a") + daily(11, [1], 6, repository="b/b", series="b")

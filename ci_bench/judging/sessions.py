@@ -11,7 +11,7 @@ from ci_bench.model.run import CONTINUED, LONG_AGO, RANDOM_ID, TOKEN_KINDS, Run,
 from ci_bench.model.series import DEFAULT_SERIES
 
 _MOST_RECORDS = 200  # of one session. With more, the id is one that a job uses every time
-_WHILE_IT_RUNS = timedelta(hours=1)  # between two saves of a session that has a typed id and no start
+_WHILE_IT_RUNS = timedelta(hours=6)  # the longest job on GitHub's runners. For saves with a typed id and no start
 
 
 def fullest_records(runs: Iterable[Run]) -> list[Run]:

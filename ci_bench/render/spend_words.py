@@ -94,7 +94,9 @@ def comparison(spend: Spend) -> str:
     if not previous.runs:
         return f"There are no runs of {period_name(previous.period)} to compare with."
     then = f"{period_name(compared.period)} ({money(compared.total_usd)} in {counted(compared.runs, 'run')})"
-    if spend.change is None:
+    if not compared.runs:
+        text = f"There are no runs of {period_name(compared.period)} to compare with."
+    elif spend.change is None:
         text = f"That cannot be compared with {then}."
     else:
         share = f" ({percent(spend.total_usd, compared.total_usd)})" if compared.total_usd else ""

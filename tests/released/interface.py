@@ -30,8 +30,9 @@ def options():
                 continue
             for spelling in parameter.opts:
                 yield f"{'flag' if parameter.is_flag else 'option'} {name} {spelling}"
-            if isinstance(parameter.default, str | int | float) and not parameter.is_flag:
-                yield f"default {name} {parameter.opts[0]} {parameter.default}"
+            default = " ".join(parameter.default) if isinstance(parameter.default, list) else parameter.default
+            if isinstance(default, str | int | float) and not parameter.is_flag:
+                yield f"default {name} {parameter.opts[0]} {default}"
             if parameter.envvar:
                 yield f"variable {name} {parameter.opts[0]} {parameter.envvar}"
 

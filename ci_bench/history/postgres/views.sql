@@ -84,7 +84,7 @@ pairs AS (
         ]::int[] @> '{-1, 1}' THEN false
         WHEN one.started_at IS NULL OR other.started_at IS NULL
             THEN one.has_a_random_id OR (one.run_url <> other.run_url) IS NOT TRUE AND (
-                (abs(extract(epoch FROM one.date - other.date)) > 3600) IS NOT TRUE
+                (abs(extract(epoch FROM one.date - other.date)) > 6 * 3600) IS NOT TRUE
                 OR (one.total_tokens > 0 AND one.total_tokens = other.total_tokens)
             )
         ELSE one.started_at = other.started_at OR (
