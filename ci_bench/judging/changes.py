@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import Literal
 
 from ci_bench.judging.cost_trail import CostTrail
-from ci_bench.judging.new_setups import new_setups
+from ci_bench.judging.new_setups import new_setups, pricing_of
 from ci_bench.judging.setup.differences import differences
 from ci_bench.judging.setup.splits import USUAL_RUNS
 from ci_bench.judging.setup.step import FEWEST_RUNS, LEAST_STEP
@@ -53,14 +53,10 @@ def _setups(trail: CostTrail, terms: Terms) -> dict[int, list[SetupChange]]:
     runs, independent, found = trail.runs, trail.independent, {}
     for position, findings in new_setups([runs[index] for index in independent], terms).items():
         old, start = independent[position - 1], independent[position]
-        while start - 1 > old and _price(runs[start - 1]) == _price(runs[start]) != _price(runs[old]):
+        while start - 1 > old and pricing_of(runs[start - 1]) == pricing_of(runs[start]) != pricing_of(runs[old]):
             start -= 1  # an earlier push already had the new model
         found[start] = findings
     return found
-
-
-def _price(run: Run) -> tuple[str | None, str | None]:
-    return run.model, run.price_tier
 
 
 def _change(trail: CostTrail, previous: int, start: int, end: int, findings: list[SetupChange]) -> CostChange:

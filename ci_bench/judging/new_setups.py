@@ -36,9 +36,13 @@ def new_setups(runs: list[Run], terms: Terms) -> dict[int, list[SetupChange]]:
     return found
 
 
+def pricing_of(run: Run) -> tuple[str | None, str | None]:
+    return run.model, run.price_tier
+
+
 def _switches(runs: list[Run]) -> Iterator[int]:
     """Where several runs in a row have a model or a price tier that was rare before."""
-    prices, start = [(run.model, run.price_tier) for run in runs], 0
+    prices, start = list(map(pricing_of, runs)), 0
     for price, spell in groupby(prices):
         length = len(list(spell))
         if length >= FEWEST_RUNS and start:

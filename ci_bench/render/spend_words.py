@@ -177,7 +177,11 @@ def scope_notes(gaps: Gaps) -> list[str]:
 
 
 def notes(spend: Spend, gaps: Gaps) -> list[str]:
-    found = scope_notes(gaps)
+    return [*scope_notes(gaps), *notes_on_the_figures(spend, gaps), NOT_INCLUDED]
+
+
+def notes_on_the_figures(spend: Spend, gaps: Gaps) -> list[str]:
+    found = []
     if spend.unpriced_runs:
         found.append(
             f"The cost of {counted(spend.unpriced_runs, 'run')} is unknown, wholly or in part, "
@@ -197,4 +201,4 @@ def notes(spend: Spend, gaps: Gaps) -> list[str]:
         found.append(f"Left out: {listed([counted(count, thing) for thing, count in left_out.items() if count])}.")
     if "model" in spend.by and sum(row.runs for row in spend.rows) > spend.runs:
         found.append("A run's cost is split by its models, so a run with several counts in each of their rows.")
-    return [*found, NOT_INCLUDED]
+    return found

@@ -94,19 +94,13 @@ def _find_causes(
     rises: dict[Job, Rise] = {Job(rise.repository or "", rise.series): rise for rise in dearer}
     if not rises:
         return
-    start, last_day = result.previous.period.start, result.period.last_day
-    if now.date() in result.period:
-        last_day = now.date()
-    both_periods = Period(start.date(), last_day)
+    last_day = now.date() if now.date() in result.period else result.period.last_day
+    both_periods = Period(result.previous.period.first_day, last_day)
     since = search_from(both_periods)
-    runs_each = _SAMPLE_RUNS / len(rises) * ((both_periods.end - start) / (both_periods.end - since))  # in both periods
-    shares = {
-        stored: runs_each / (rises[job].runs + rises[job].previous_runs)
-        for stored, job in present_names.items()
-        if job in rises
-    }
+    shares = _shares_to_sample(rises, both_periods, since)
+    stored_shares = {stored: shares[job] for stored, job in present_names.items() if job in shares}
     runs: dict[Job, list[Run]] = defaultdict(list)
-    for run in fullest_records(history.sample(Sample(shares, since, result.period.end))):
+    for run in fullest_records(history.sample(Sample(stored_shares, since, result.period.end))):
         runs[present_names.get(job_of(run), job_of(run))].append(run)
 
     terms_of = terms_by_series(thresholds)
@@ -114,5 +108,12 @@ def _find_causes(
         rise.causes = [
             Cause(date=change.date.date(), ratio=change.ratio, text=changes.in_words(change))
             for change in changes_in(runs[job], terms_of(job.series))
-            if change.date >= start
+            if change.date >= both_periods.start
         ]
+
+
+def _shares_to_sample(rises: dict[Job, Rise], both_periods: Period, since: datetime) -> dict[Job, float]:
+    """Only the runs of the two periods have been counted, so a job is taken to have been as busy before them."""
+    counted_part = (both_periods.end - both_periods.start) / (both_periods.end - since)
+    runs_each = _SAMPLE_RUNS / len(rises) * counted_part
+    return {job: runs_each / (rise.runs + rise.previous_runs) for job, rise in rises.items()}

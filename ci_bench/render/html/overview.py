@@ -52,7 +52,7 @@ class Overview(Struct, kw_only=True):
 
 def of_the_month(content: Content) -> Overview:
     month, spend = content.month, content.month.spend
-    scope, found = words.scope_notes(content.gaps), _changes(content)
+    found = _changes(content)
     has_spend = bool(spend.runs or spend.previous.runs)
     names_a_repository = any(line.job.repository for line in month.by_repository)
     against_the_last = f"{words.headline(spend)}. {words.comparison(spend)}"
@@ -60,13 +60,13 @@ def of_the_month(content: Content) -> Overview:
     return Overview(
         name=words.period_name(spend.period),
         as_of=changes.day(content.window.as_of),
-        warnings=scope + _why_it_is_empty(content),
+        warnings=words.scope_notes(content.gaps) + _why_it_is_empty(content),
         has_runs=has_spend or bool(content.timelines),
         tiles=list(filter(None, [_this_month(spend), _last_month(spend), _forecast(spend), _budget(content)])),
         sentences=[against_the_last, *([] if has_many_budgets else words.budgets(spend))],
         chart=month_chart(month, content.window.as_of, _only_budget(content)) if _has_money(spend) else None,
         budgets=budget_table(month) if has_many_budgets else None,
-        notes=[note for note in words.notes(spend, content.gaps) if note not in (*scope, words.NOT_INCLUDED)],
+        notes=words.notes_on_the_figures(spend, content.gaps),
         not_included=words.NOT_INCLUDED,
         repositories=spend_table("Repository", month.by_repository, spend) if names_a_repository else None,
         changes=found,
