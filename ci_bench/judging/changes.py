@@ -20,7 +20,10 @@ _SEARCHED, _LEAD = timedelta(days=180), timedelta(days=30)
 
 
 def search_from(days: Period) -> datetime:
-    """For the changes of those days. It mostly depends on their end alone, so `spend` and the page agree."""
+    """The date from which runs are needed to find the changes of those days.
+
+    For up to 150 days it depends only on the last one, so that `spend` and the page search the same runs.
+    """
     return min(days.end - _SEARCHED, days.start - _LEAD)
 
 
@@ -49,7 +52,7 @@ def _is_large(ratio: float) -> bool:
 
 
 def _setups(trail: CostTrail, terms: Terms) -> dict[int, list[SetupChange]]:
-    """By the index of each one's first run."""
+    """The set-up check's findings for each new set-up, by the index of its first run."""
     runs, independent, found = trail.runs, trail.independent, {}
     for position, findings in new_setups([runs[index] for index in independent], terms).items():
         old, start = independent[position - 1], independent[position]

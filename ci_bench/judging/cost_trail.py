@@ -18,7 +18,7 @@ _ENOUGH_DAYS = 21  # with runs. From then on a day counts once, so that nights a
 
 
 class CostTrail:
-    """An index is always one into `runs`."""
+    """Every index that it takes or gives is one into `runs`. `independent` has one for each burst of pushes."""
 
     def __init__(self, runs: list[Run], min_runs: int) -> None:
         self.runs = _without_mishaps([run for run in runs if run.date and run.value("cost_usd")])

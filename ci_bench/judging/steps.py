@@ -1,4 +1,4 @@
-"""Finds the steps in a whole series of figures, with the rule by which the gate finds one at its end."""
+"""Finds the steps in a whole series of figures, building on the rule by which the gate finds one at its end."""
 
 import math
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from ci_bench.judging.setup.step import FEWEST_RUNS, LEAST_NOISE, NOISE_RUNS, st
 Logs = NDArray[np.float64]
 _LEAST_Z = 4.5  # the best of many places to split is always a little better than chance
 _MOST_TIMES_THE_NOISE = 3  # by which one wild run counts
-_LONG_STRETCH = 5
+_LONG_STRETCH = 5  # figures since a step, from which their mean can prove it
 
 
 def steps_in(logs: Logs, min_runs: int) -> list[int]:
@@ -29,7 +29,7 @@ def steps_in(logs: Logs, min_runs: int) -> list[int]:
 
 
 def is_a_step(before: Logs, since: Logs, min_runs: int) -> bool:
-    """The gate would have found it at once, or it is too small against the noise for that, and has shown since."""
+    """Whether the gate's rule finds it in the first few figures, or a longer stretch stands out from the noise."""
     if len(before) < min_runs or len(since) < FEWEST_RUNS:
         return False
     if step_at_the_end([*before[-NOISE_RUNS:].tolist(), *since[:FEWEST_RUNS].tolist()], min_runs):
