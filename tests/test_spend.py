@@ -184,6 +184,15 @@ def test_the_set_up_change_behind_a_rise_is_named(november):
     assert "2.2 times dearer on 10 November 2026" in said and "from `claude-sonnet-4-6` to `claude-opus-4-6`" in said
 
 
+def test_only_a_sample_of_a_busy_jobs_runs_is_searched(november, monkeypatch):
+    searched = []
+    monkeypatch.setattr("ci_bench.workflows.spend._SAMPLE_RUNS", 300)
+    monkeypatch.setattr("ci_bench.workflows.spend.changes_in", lambda runs, terms: searched.extend(runs) or [])
+    dates = [at("2026-12-01") - timedelta(hours=2 * number) for number in range(1, 12 * 200)]
+    november([run(2 if date.month == 11 else 1, str(date), started_at=date) for date in dates])
+    assert len(searched) == pytest.approx(300, rel=0.2)
+
+
 def test_a_renamed_job_is_not_a_new_one(november, tmp_path):
     (tmp_path / "thresholds.yaml").write_text("series: {new: {baseline: {also: [old]}}}", encoding="utf-8")
     runs = [on("2026-10-05", 2, series="old"), on("2026-11-01", 1, series="old"), on("2026-11-05", 2, series="new")]

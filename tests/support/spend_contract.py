@@ -42,7 +42,9 @@ class SpendContract:
         on_the_page = {row[0]: row[1] for row in rows_in(part(page, "repositories"))}
         assert len(in_spend) >= 50 and in_spend.items() <= on_the_page.items()
 
-    def test_a_busy_jobs_rise_is_explained_as_from_a_file(self, location, cli, tmp_path):
+    def test_a_busy_jobs_rise_is_explained_as_from_a_file(self, location, cli, tmp_path, monkeypatch):
+        monkeypatch.setattr("ci_bench.workflows.spend._SAMPLE_RUNS", 6000)  # so that some runs are left out
+
         def made(index):
             is_new = index < 720
             model, cost = ("claude-opus-4-6", 2) if is_new else ("claude-sonnet-4-6", 1)
