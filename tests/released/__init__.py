@@ -1,29 +1,55 @@
-"""What release 1.0.0 wrote and offered. README.md in this folder describes each file."""
+"""What each release wrote and offered. README.md in this folder describes each file."""
 
 import json
 import os
 import shlex
 import subprocess
 import sys
+from dataclasses import dataclass
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
 WHEEL = FOLDER / "ci_bench-1.0.0-py3-none-any.whl"
-THRESHOLDS = FOLDER / "thresholds.yaml"
-KEYS = (FOLDER / "keys.txt").read_text(encoding="utf-8").split()
 LONG_SERIES = "Nightly/agent/" + "x" * 236
-RECORDED = json.loads((FOLDER / "recorded.json").read_bytes())
 
 
-def record_commands(location):
-    """The arguments of the `record` commands that filled the released histories."""
-    for line in RECORDED:
-        source, *options = shlex.split(line.replace("LONG_SERIES", LONG_SERIES))
-        yield ["record", FOLDER.parent / source, *options, "--thresholds", THRESHOLDS, "--baseline", location]
+@dataclass(frozen=True)
+class Release:
+    folder: Path
+
+    def __str__(self):
+        return self.folder.name
+
+    @property
+    def thresholds(self):
+        return self.folder / "thresholds.yaml"
+
+    @property
+    def keys(self):
+        return self.text("keys.txt").split()
+
+    @property
+    def lines(self):
+        """The stored runs, as JSON objects."""
+        return list(map(json.loads, self.text("history.jsonl").splitlines()))
+
+    def text(self, name):
+        return (self.folder / name).read_text(encoding="utf-8")
+
+    def record_commands(self, location):
+        """The arguments of the `record` commands that filled its histories."""
+        for line in json.loads(self.text("recorded.json")):
+            source, *options = shlex.split(line.replace("LONG_SERIES", LONG_SERIES))
+            top, _, rest = source.partition("/")
+            path = self.folder / rest if top == "released" else FOLDER.parent / source
+            yield ["record", path, *options, "--thresholds", self.thresholds, "--baseline", location]
+
+
+RELEASES = AT_C4CE732, AT_760A215 = Release(FOLDER / "c4ce732"), Release(FOLDER / "760a215")
 
 
 def run_released(*arguments):
-    """Runs the released command line from its wheel, and returns what it printed."""
+    """Runs the command line of c4ce732 from its wheel, and returns what it printed."""
     command = [sys.executable, "-P", "-X", "utf8", "-m", "ci_bench", *map(str, arguments)]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(WHEEL)}, capture_output=True, encoding="utf-8")
     assert done.returncode in (0, 1) and "warning" not in done.stderr, done.stderr

@@ -1,50 +1,73 @@
-"""What holds between release 1.0.0 and this version, for every store.
+"""What holds between each release and this version, for every store.
 
-A subclass provides two fixtures: `location` is an empty history, and `released` a copy of the pinned one.
+A subclass provides two fixtures: `location` is an empty history, and `released` a copy of the one that `release` pins.
 """
 
 import json
 
+import pytest
+
 from ci_bench import Run
 from ci_bench.history.codec.lines import encode
-from tests.released import FOLDER, KEYS, THRESHOLDS, record_commands, run_released
-from tests.support.data import LOOPING, NORMAL, read_lines, write_lines
+from tests.released import AT_760A215, AT_C4CE732, RELEASES, run_released
+from tests.support.data import LOOPING, NORMAL, write_lines
 from tests.support.store_contract import add, read
 
-PINNED = {(line["id"], line["series"]): line for line in read_lines(FOLDER / "history.jsonl")}
+each_release = pytest.mark.parametrize("release", RELEASES, ids=str)
+
+
+def in_order(lines):
+    return sorted(lines, key=lambda line: (line["id"], line["series"], line.get("recorded_at", "")))
 
 
 class ReleasedContract:
-    def test_the_released_history_opens_whole(self, released, caplog):
+    @each_release
+    def test_the_released_history_opens_whole(self, release, released, caplog):
         runs = read(released)
-        assert {(run.id, run.series): json.loads(encode(run)) for run in runs} == PINNED
-        assert sorted(run.key() for run in runs) == sorted(KEYS) and not caplog.text
+        assert in_order(json.loads(encode(run)) for run in runs) == in_order(release.lines)
+        assert sorted(run.key() for run in runs) == sorted(release.keys) and not caplog.text
 
-    def test_each_released_series_is_found_by_its_name(self, released):
-        for (id, series), line in PINNED.items():
-            assert id in [run.id for run in read(released, series=series, repository=line.get("repository"))]
+    @each_release
+    def test_each_released_series_is_found_by_its_name(self, release, released):
+        ids = {}
+        for line in release.lines:
+            ids.setdefault((line["series"], line.get("repository")), set()).add(line["id"])
+        for (series, repository), wanted in ids.items():
+            assert wanted <= {run.id for run in read(released, series=series, repository=repository)}
 
-    def test_recording_the_same_runs_again_adds_nothing(self, released, cli):
+    @each_release
+    def test_recording_the_same_runs_again_adds_nothing(self, release, released, cli):
         before = read(released)
-        for command in [*record_commands(released), ["record", FOLDER / "history.jsonl", "--baseline", released]]:
+        copying = ["record", release.folder / "history.jsonl", "--baseline", released]
+        for command in [*release.record_commands(released), copying]:
             assert cli(*command, "--json").json["added"] == 0, command
         assert read(released) == before
 
-    def test_the_released_history_can_be_added_to(self, released):
+    @each_release
+    def test_the_released_history_can_be_added_to(self, release, released):
         assert add(released, [Run(id="new", series="review", repository="acme/shop")]) == 1
-        assert set(KEYS) < {run.key() for run in read(released)}
+        assert set(release.keys) < {run.key() for run in read(released)}
+
+    @pytest.mark.parametrize("release", [AT_760A215], ids=str)
+    def test_spend_gives_the_totals_that_the_release_gave(self, release, released, cli):
+        for by, then in json.loads(release.text("spend.json")).items():
+            now = cli("spend", "--month", "2026-12", "--by", by, "--baseline", released, "--json").json
+            for ours, theirs in zip(now["rows"], then.pop("rows"), strict=True):
+                assert {name: ours[name] for name in theirs} == pytest.approx(theirs), by
+            assert {name: now[name] for name in then} == pytest.approx(then), by
 
     def test_the_release_reads_what_this_version_writes(self, location, cli, tmp_path):
-        for command in record_commands(location):
+        release = AT_C4CE732  # the only one with a wheel
+        for command in release.record_commands(location):
             cli(*command)
-        check = ("--series", "Review/agent", "--repository", "acme/shop", "--thresholds", THRESHOLDS)
+        check = ("--series", "Review/agent", "--repository", "acme/shop", "--thresholds", release.thresholds)
         for number, session in enumerate((NORMAL, LOOPING), 20):
             cli("check", session, *check, "--pull-request", number, "--baseline", location, "--save")
 
         run_released("record", location, "--baseline", tmp_path / "copy.jsonl")
         ours = [json.loads(encode(run)) for run in read(location)]
-        known_then = {name for line in PINNED.values() for name in line}
-        assert len(ours) == len(KEYS) + 2
+        known_then = {name for line in release.lines for name in line}
+        assert len(ours) == len(release.keys) + 2
         for theirs, line in zip(map(json.loads, map(encode, read(str(tmp_path / "copy.jsonl")))), ours, strict=True):
             assert {name: line[name] for name in line.keys() & known_then}.items() <= theirs.items()
 

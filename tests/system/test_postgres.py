@@ -10,13 +10,14 @@ from urllib.parse import urlsplit
 
 import psycopg
 import pytest
+from psycopg.rows import dict_row
 
 from benchmarks.fleet import fleet_runs
 from ci_bench.errors import HistoryError
 from ci_bench.history import open_history
 from ci_bench.history.protocol import Query, Skipped
 from ci_bench.model.run import ModelUse
-from tests.released import FOLDER, run_released
+from tests.released import AT_760A215, run_released
 from tests.support.data import DAY, HISTORY, NORMAL, ROOT, ordinary, run, write_lines
 from tests.support.released_contract import ReleasedContract
 from tests.support.spend_contract import NOVEMBER, SpendContract
@@ -37,10 +38,23 @@ class TestContract(StoreContract, SpendContract):
 
 class TestReleased(ReleasedContract):
     @pytest.fixture
-    def released(self, database):
+    def released(self, release, database):
         with psycopg.connect(database) as connection:
-            connection.execute((FOLDER / "history.sql").read_bytes())
+            connection.execute((release.folder / "history.sql").read_bytes())
         return database
+
+    @pytest.mark.parametrize("release", [AT_760A215], ids=str)
+    def test_the_released_views_keep_their_columns_and_rows_when_they_are_made_anew(self, released):
+        def rows(view):
+            with psycopg.connect(released, row_factory=dict_row) as connection:
+                order = "date, id, model, cost_usd"
+                return connection.execute(f"SELECT * FROM {view} WHERE id <> 'new' ORDER BY {order}").fetchall()
+
+        before = {view: rows(view) for view in ("ci_bench_spend", "ci_bench_spend_by_model")}
+        sql(released, "DROP VIEW ci_bench_records CASCADE")
+        assert add(released, [run(id="new")]) == 1
+        for view, then in before.items():
+            assert then and [{name: row[name] for name in then[0]} for row in rows(view)] == then
 
 
 def test_the_export_agrees_with_percentile_cont(cli, database):
