@@ -18,10 +18,12 @@ from msgspec import structs
 from benchmarks.common import Targets
 from benchmarks.populations import Pools, load
 from benchmarks.setup_calibration import calibrate_setup
-from ci_bench import Run, Thresholds, judge
-from ci_bench.judging.acceptance import ROOM_FOR_NOISE
-from ci_bench.judging.replay import backtest, replay
-from ci_bench.workflows.terms import terms_by_series
+from ci_bench.analysis.backtest import backtest, replay
+from ci_bench.check.context import contexts_by_series
+from ci_bench.check.judge import judge
+from ci_bench.check.label import ROOM_FOR_NOISE
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.run import Run
 
 METHODS = {"log": Thresholds(method="log"), "classic": Thresholds(method="classic")}
 
@@ -99,7 +101,7 @@ def main(folder: Path, draws: int) -> None:
     for file in sorted({file for file, _ in logs}):
         for method, thresholds in METHODS.items():
             results = [
-                backtest(list(replay(pool, terms_by_series(thresholds)(None))))
+                backtest(list(replay(pool, contexts_by_series(thresholds)(None))))
                 for key, pool in logs.items()
                 if key[0] == file
             ]

@@ -9,8 +9,8 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 from statistics import median
 
-from ci_bench import Run
-from ci_bench.history.codec.lines import encode
+from ci_bench.core.run import Run
+from ci_bench.history.run_lines import encode
 
 ROOT = Path(__file__).resolve().parent.parent
 CI_BENCH = (sys.executable, "-m", "ci_bench")

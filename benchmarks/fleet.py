@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_bench.history.codec.lines import encode
-from ci_bench.model.run import ModelUse, Run
+from ci_bench.core.run import ModelUse, Run
+from ci_bench.history.run_lines import encode
 
 
 class Job(NamedTuple):

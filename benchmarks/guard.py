@@ -18,10 +18,10 @@ from benchmarks.runaway import trial
 from benchmarks.runaway.agents import USD_A_CALL
 from benchmarks.runaway.trial import Result, Trial
 from benchmarks.speed import MB, write_transcript
-from ci_bench import Run, Thresholds
-from ci_bench.judging.guard_limits import learned_limits
-from ci_bench.judging.past import pools_of
-from ci_bench.model.run import LONG_AGO
+from ci_bench.check.baseline import pools_of
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.run import LONG_AGO, Run
+from ci_bench.guard.limits import learned_limits
 
 _CROSSING_CALL = 6
 _AN_HOUR = 3600

@@ -11,8 +11,8 @@ from msgspec import structs
 
 from benchmarks.common import CI_BENCH, ROOT, Targets, command, made_up_runs, seconds
 from benchmarks.fleet import fleet_runs, repository_name
-from ci_bench.history.codec.lines import encode
-from ci_bench.model.run import TOKEN_KINDS, Run
+from ci_bench.core.run import TOKEN_KINDS, Run
+from ci_bench.history.run_lines import encode
 
 RUNS, LAST_DAY = 100_000, date(2026, 12, 25)
 

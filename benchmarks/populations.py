@@ -7,8 +7,7 @@ from pathlib import Path
 
 import click
 
-from ci_bench import Run
-from ci_bench.model.run import TOKEN_KINDS
+from ci_bench.core.run import TOKEN_KINDS, Run
 
 # THOL's set-ups that are close enough to pool as repeats of one task.
 ALIKE_SETUPS = (

@@ -9,9 +9,10 @@ from msgspec import structs
 
 from benchmarks.common import Targets
 from benchmarks.populations import TOTALS, Pools, load
-from ci_bench import Run, Thresholds, judge
-from ci_bench.model.report import RunReport
-from ci_bench.model.run import TOKEN_KINDS
+from ci_bench.check.judge import judge
+from ci_bench.check.report import RunReport
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.run import TOKEN_KINDS, Run
 
 BASELINE_RUNS = 30
 WITHOUT_THE_CHECK = Thresholds(setup=None)

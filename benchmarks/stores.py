@@ -14,12 +14,12 @@ from pathlib import Path
 import click
 
 from benchmarks.common import CI_BENCH, Targets, made_up_runs, seconds
-from ci_bench import Thresholds
+from ci_bench.check.stored_runs import BaselineLoader
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.place import Place
 from ci_bench.history import open_history
-from ci_bench.history.codec.lines import encode
-from ci_bench.history.protocol import Query
-from ci_bench.model.place import Place
-from ci_bench.workflows.stored_runs import Earlier
+from ci_bench.history.run_lines import encode
+from ci_bench.history.store import Query
 
 WRITERS = 50
 _unused = count(2_000_000)
@@ -35,7 +35,7 @@ def fill(location: str, runs: int) -> str:
 def reading(location: str) -> Callable[[], None]:
     def read() -> None:
         with open_history(location, os.environ) as history:
-            earlier = Earlier(history, made_up_runs(1, next(_unused)), Thresholds(), Place())
+            earlier = BaselineLoader(history, made_up_runs(1, next(_unused)), Thresholds(), Place())
             assert len(earlier.for_the_verdict()) >= 200
 
     return read

@@ -6,33 +6,33 @@ from typing import TYPE_CHECKING
 __version__ = "1.0.0"
 
 if TYPE_CHECKING:
+    from ci_bench.analysis.stats import FieldStats as FieldStats
+    from ci_bench.analysis.stats import TraceStatsError as TraceStatsError
+    from ci_bench.analysis.stats import field_stats as field_stats
+    from ci_bench.analysis.stats import load_jsonl as load_jsonl
+    from ci_bench.analysis.stats import multi_field_stats as multi_field_stats
+    from ci_bench.check.judge import judge as judge
+    from ci_bench.check.report import Report as Report
     from ci_bench.config.thresholds import Thresholds as Thresholds
-    from ci_bench.errors import CiBenchError as CiBenchError
-    from ci_bench.model.report import Report as Report
-    from ci_bench.model.run import Run as Run
-    from ci_bench.summaries.trace_stats import FieldStats as FieldStats
-    from ci_bench.summaries.trace_stats import TraceStatsError as TraceStatsError
-    from ci_bench.summaries.trace_stats import field_stats as field_stats
-    from ci_bench.summaries.trace_stats import load_jsonl as load_jsonl
-    from ci_bench.summaries.trace_stats import multi_field_stats as multi_field_stats
-    from ci_bench.workflows.judge import judge as judge
-    from ci_bench.workflows.measure import measure as measure
-    from ci_bench.workflows.thresholds import load_thresholds as load_thresholds
+    from ci_bench.core.errors import CiBenchError as CiBenchError
+    from ci_bench.core.run import Run as Run
+    from ci_bench.github.thresholds import load_thresholds as load_thresholds
+    from ci_bench.reading.measure import measure as measure
 
 # Each name is imported on first use, so that a command loads only the libraries that it needs.
 _MODULES = {
-    "CiBenchError": "errors",
-    "FieldStats": "summaries.trace_stats",
-    "Report": "model.report",
-    "Run": "model.run",
+    "CiBenchError": "core.errors",
+    "FieldStats": "analysis.stats",
+    "Report": "check.report",
+    "Run": "core.run",
     "Thresholds": "config.thresholds",
-    "TraceStatsError": "summaries.trace_stats",
-    "field_stats": "summaries.trace_stats",
-    "judge": "workflows.judge",
-    "load_jsonl": "summaries.trace_stats",
-    "load_thresholds": "workflows.thresholds",
-    "measure": "workflows.measure",
-    "multi_field_stats": "summaries.trace_stats",
+    "TraceStatsError": "analysis.stats",
+    "field_stats": "analysis.stats",
+    "judge": "check.judge",
+    "load_jsonl": "analysis.stats",
+    "load_thresholds": "github.thresholds",
+    "measure": "reading.measure",
+    "multi_field_stats": "analysis.stats",
 }
 __all__ = list(_MODULES)
 

@@ -8,10 +8,10 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
-from ci_bench import measure
 from ci_bench.action.__main__ import main as action_main
 from ci_bench.cli import run as run_command
-from ci_bench.guarding.records import write_record
+from ci_bench.guard.records import write_record
+from ci_bench.reading.measure import measure
 
 pytest.register_assert_rewrite("tests.support")
 from tests.support.data import ordinary, write_lines  # noqa: E402, write_lines
@@ -146,7 +146,7 @@ def guard(action, monkeypatch):
         done.plan = plans[0] if plans else None
         return done
 
-    monkeypatch.setattr("ci_bench.workflows.guard.can_signal", lambda: True)
+    monkeypatch.setattr("ci_bench.guard.prepare.can_signal", lambda: True)
     return invoke
 
 

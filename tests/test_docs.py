@@ -8,8 +8,9 @@ import shutil
 import pytest
 import yaml
 
-from ci_bench import Run, measure
-from ci_bench.readers import registry
+from ci_bench.core.run import Run
+from ci_bench.reading.formats import AGENT_FORMATS
+from ci_bench.reading.measure import measure
 from tests.support.data import ACTION, ROOT, thresholds
 
 PAGES = {
@@ -73,7 +74,7 @@ def test_every_field_and_format_is_described():
     assert all(f"`{name}`" in PAGES[ROOT / "docs/history.md"] for name in Run.__struct_fields__)
     assert all(
         f"`{name}`" in PAGES[ROOT / "docs/sources.md"]
-        for name in [*(format.name for format in registry.AGENT_FORMATS), "runs", "steps", "csv"]
+        for name in [*(format.name for format in AGENT_FORMATS), "runs", "steps", "csv"]
     )
 
 

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 
-from ci_bench import load_thresholds, measure
+from ci_bench.github.thresholds import load_thresholds
+from ci_bench.reading.measure import measure
 from tests.released import AT_760A215, AT_C4CE732, WHEEL, interface, run_released
 from tests.support.data import costing, ordinary, reply, run, usage, write_lines
 from tests.support.github import BASE_SHA, BOT, REPOSITORY, commit_trees, git, pull

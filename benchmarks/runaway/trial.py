@@ -14,7 +14,7 @@ from msgspec import Struct
 from benchmarks.common import ROOT
 from benchmarks.runaway.agents import isolated, launch_of
 from benchmarks.runaway.api import scripted_api
-from ci_bench.guarding.processes import all_processes
+from ci_bench.core.processes import all_processes
 
 AGENTS = ROOT / ".ci/cache/agents/node_modules/.bin"  # where .ci/run installs them
 

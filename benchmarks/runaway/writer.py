@@ -9,7 +9,7 @@ import sys
 import time
 from pathlib import Path
 
-from ci_bench.guarding.processes import this_process
+from ci_bench.core.processes import this_process
 
 _LINES_KEPT_BACK, _LINES_A_TURN, _SECONDS_A_TURN = 240, 4, 0.5
 

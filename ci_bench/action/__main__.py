@@ -11,13 +11,13 @@ from pathlib import Path
 from ci_bench.action.inputs import Inputs
 from ci_bench.action.job import Job
 from ci_bench.action.outputs import error_outputs, files_for_an_error
-from ci_bench.errors import CiBenchError, bugs_as_errors, estimates_in, traceback_of
+from ci_bench.check.output.files import OutputFiles
+from ci_bench.core.errors import CiBenchError, bugs_as_errors, estimates_in, traceback_of
+from ci_bench.core.text import for_log
 from ci_bench.github import runner
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import read_context
-from ci_bench.render.guard import NOT_GUARDING
-from ci_bench.text.escape import for_log
-from ci_bench.workflows.outputs import OutputFiles
+from ci_bench.guard.messages import NOT_GUARDING
 
 _CANNOT_JUDGE = 2
 

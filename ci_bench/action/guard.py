@@ -9,13 +9,16 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.action.outputs import as_output
-from ci_bench.errors import CiBenchError
+from ci_bench.check import budgets
+from ci_bench.check.output import markdown
+from ci_bench.core import files
+from ci_bench.core.errors import CiBenchError
 from ci_bench.github import runner
-from ci_bench.guarding import records
-from ci_bench.guarding.detached import end_watchers, start_watcher
-from ci_bench.guarding.plan import Plan
-from ci_bench.model.guard import Briefing, GuardRecord
-from ci_bench.render import budgets, files, guard, markdown
+from ci_bench.guard import records
+from ci_bench.guard.launch import end_watchers, start_watcher
+from ci_bench.guard.limits import Briefing, Plan
+from ci_bench.guard.messages import NOT_ENFORCED, announcement, gaps, refusal, verdict, why_refused
+from ci_bench.reading.guard_records import GuardRecord
 
 log = logging.getLogger(__name__)
 
@@ -33,12 +36,12 @@ def begin_record(environ: Mapping[str, str]) -> Path:
 def refuse(environ: Mapping[str, str], record_path: Path, plan: Plan, briefing: Briefing, how_to_accept: str) -> None:
     records.write_record(record_path, plan.unwatched_record(has_refused=True))
     verdict = budgets.refusal(briefing.spent_budgets)
-    runner.annotate("error", guard.refusal(briefing, how_to_accept))
+    runner.annotate("error", refusal(briefing, how_to_accept))
     _set_outputs(environ, briefing, verdict)
     if environ.get("GITHUB_STEP_SUMMARY"):
-        summary = markdown.refusal(verdict, guard.why_refused(briefing, how_to_accept))
+        summary = markdown.refusal(verdict, why_refused(briefing, how_to_accept))
         with suppress(CiBenchError):  # an error would let the agent start
-            files.write(Path(environ["GITHUB_STEP_SUMMARY"]), summary, append=True)
+            files.write_output(Path(environ["GITHUB_STEP_SUMMARY"]), summary, append=True)
 
 
 def watch(environ: Mapping[str, str], record_path: Path, plan: Plan, briefing: Briefing) -> None:
@@ -47,10 +50,10 @@ def watch(environ: Mapping[str, str], record_path: Path, plan: Plan, briefing: B
     elif not start_watcher(plan, record_path, environ):
         briefing = structs.replace(briefing, gaps=briefing.gaps | {"guard_died"})
 
-    for warning in guard.gaps(briefing) + [f"{each.text} {guard.NOT_ENFORCED}" for each in briefing.spent_budgets]:
+    for warning in gaps(briefing) + [f"{each.text} {NOT_ENFORCED}" for each in briefing.spent_budgets]:
         log.warning("%s", warning)
-    log.info("%s", guard.announcement(briefing))
-    _set_outputs(environ, briefing, guard.verdict(briefing))
+    log.info("%s", announcement(briefing))
+    _set_outputs(environ, briefing, verdict(briefing))
 
 
 def _set_outputs(environ: Mapping[str, str], briefing: Briefing, verdict: str) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, Literal, get_args
 
-from ci_bench.errors import InputError
-from ci_bench.github.pull_request import WhenToComment
-from ci_bench.model.series import default_series
-from ci_bench.text import parse
-from ci_bench.text.escape import code
+from ci_bench.check.comment import WhenToComment
+from ci_bench.core import parse
+from ci_bench.core.errors import InputError
+from ci_bench.core.place import default_series
+from ci_bench.core.text import code
 
 
 @dataclass(frozen=True, kw_only=True)

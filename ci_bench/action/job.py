@@ -10,36 +10,34 @@ from pathlib import Path
 from ci_bench.action import guard, outputs
 from ci_bench.action.inputs import Inputs
 from ci_bench.action.steps import EarlierSteps
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.errors import GitHubError, HistoryError, InputError
-from ci_bench.github.alert import Alert
+from ci_bench.check.alert import Alert
+from ci_bench.check.comment import PullRequest
+from ci_bench.check.diff.read import OpenChange
+from ci_bench.check.label import FIRST_ATTEMPT, Writer
+from ci_bench.check.output.story import add_label_for_the_guard
+from ci_bench.check.pipeline import check
+from ci_bench.check.report import Report
+from ci_bench.check.request import CheckRequest, RunSource
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core.errors import GitHubError, HistoryError, InputError
+from ci_bench.core.place import Place, series_name
+from ci_bench.github.changed_files import committed_files, pull_request_change
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import Context, changed_lines, server_url
-from ci_bench.github.files import committed_files, pull_request_change
-from ci_bench.github.identity import Identity
-from ci_bench.github.pull_request import PullRequest
-from ci_bench.guarding.detached import end_watchers
-from ci_bench.guarding.records import read_records, records_folder
+from ci_bench.github.repository import Identity
+from ci_bench.github.thresholds import files_on_github
+from ci_bench.guard.launch import end_watchers
+from ci_bench.guard.messages import READS_NO_SESSION
+from ci_bench.guard.prepare import GuardRequest, prepare_guard
+from ci_bench.guard.records import read_records, records_folder
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
-from ci_bench.history.git.environment import GitToken
-from ci_bench.history.protocol import History
-from ci_bench.history.unopened import Unopened
-from ci_bench.model.label import FIRST_ATTEMPT, Writer
-from ci_bench.model.place import Place
-from ci_bench.model.report import Report
-from ci_bench.model.series import series_name
-from ci_bench.readers.discovery import discover
-from ci_bench.render.guard import READS_NO_SESSION
-from ci_bench.render.story import add_label_for_the_guard
-from ci_bench.workflows.check import check
-from ci_bench.workflows.check_request import CheckRequest, RunSource
-from ci_bench.workflows.diffs import OpenChange
-from ci_bench.workflows.found_sessions import FoundSessions
-from ci_bench.workflows.guard import GuardRequest, prepare_guard
-from ci_bench.workflows.guarded_runs import NO_GUARDS, Guards
-from ci_bench.workflows.measure import MeasureRequest, measure_runs
-from ci_bench.workflows.reading import was_refused
-from ci_bench.workflows.run_sources import (
+from ci_bench.history.git.branch import GitToken
+from ci_bench.history.store import History, UnopenedHistory
+from ci_bench.reading.discovery import discover
+from ci_bench.reading.guard_records import NO_GUARDS, Guards
+from ci_bench.reading.measure import MeasureRequest, measure_runs, was_refused
+from ci_bench.reading.sources import (
+    FoundSessions,
     NoAgent,
     RunText,
     SessionFiles,
@@ -47,7 +45,6 @@ from ci_bench.workflows.run_sources import (
     source_of_the_input_run,
     stored_runs_named_by,
 )
-from ci_bench.workflows.thresholds import files_on_github
 
 log = logging.getLogger(__name__)
 _NO_SESSION = (
@@ -252,4 +249,4 @@ class Job:
                 return open_monitor(inputs.monitor_url, inputs.monitor_token, inputs.monitor_cwd or None)
             return open_history(location, self.environ, git_token)
         except HistoryError as error:
-            return Unopened(error)
+            return UnopenedHistory(error)

@@ -7,18 +7,26 @@ from pathlib import Path
 
 from msgspec import structs
 
-from ci_bench import size_limits
+from ci_bench.check import budgets
+from ci_bench.check.output import story, terminal, verdict
+from ci_bench.check.output.files import OutputFiles
+from ci_bench.check.output.verdict import NO_AGENT
+from ci_bench.check.report import Report
+from ci_bench.core import console, size_limits
+from ci_bench.core.run import Run, recorded
+from ci_bench.core.text import counted
 from ci_bench.github import runner
-from ci_bench.history.codec.lines import encode
-from ci_bench.model.report import Report
-from ci_bench.model.run import Run, recorded
-from ci_bench.readers.discovery import Discovery
-from ci_bench.render import budgets, console, notes, story, terminal, verdict
-from ci_bench.render.setup_verdict import NO_AGENT
-from ci_bench.workflows.outputs import OutputFiles
-from ci_bench.workflows.run_sources import AGENT_NOT_STARTED, NO_AGENT_RAN, packed
+from ci_bench.history.run_lines import encode
+from ci_bench.reading.discovery import Discovery
+from ci_bench.reading.sources import AGENT_NOT_STARTED, NO_AGENT_RAN, NO_SESSION_FOUND, about_the_search, packed
 
 log = logging.getLogger(__name__)
+
+
+def measured_for_a_later_job(count: int) -> str:
+    return f"Measured {counted(count, 'run')}; pass the output `packed-run` to a later job."
+
+
 _OUTPUT_CHARS = 120_000  # `run` comes back as an environment variable, and Linux takes 128 KiB for one
 # The metrics that are step outputs, and how the figures of several runs become one.
 _COMBINED_BY: dict[str, Callable[[list[float]], float]] = {
@@ -74,14 +82,14 @@ def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery 
     """For `mode: measure`."""
     if runs:
         runner.set_outputs(environ, figure_outputs(runs))
-        log.info("%s", notes.measured_for_a_later_job(len(runs)))
+        log.info("%s", measured_for_a_later_job(len(runs)))
         return
     said, run = (budgets.refusal([]), AGENT_NOT_STARTED) if was_refused else (NO_AGENT, NO_AGENT_RAN)
     none = {"status": "warn", "verdict": said, "run": run, "packed-run": packed(run)}
     runner.set_outputs(environ, figure_outputs([]) | none)
-    sentences = [f"{said}."] if was_refused else [f"{said}.", notes.NO_SESSION_FOUND]
+    sentences = [f"{said}."] if was_refused else [f"{said}.", NO_SESSION_FOUND]
     if search:
-        sentences += notes.about_the_search(search, has_runs=False)
+        sentences += about_the_search(search, has_runs=False)
     log.warning("%s", " ".join(sentences))
 
 

@@ -9,8 +9,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from ci_bench.errors import InputError
-from ci_bench.readers.discovery import Discovery, Window
+from ci_bench.core.errors import InputError
+from ci_bench.reading.discovery import Discovery, Window
 
 
 class _Searched(Struct, frozen=True):

@@ -11,8 +11,8 @@ import click
 
 from ci_bench import __version__
 from ci_bench.cli.command import Invocation, debug_option
-from ci_bench.errors import Bug, CiBenchError, bugs_as_errors, estimates_in, traceback_of
-from ci_bench.text.escape import for_log
+from ci_bench.core.errors import Bug, CiBenchError, bugs_as_errors, estimates_in, traceback_of
+from ci_bench.core.text import for_log
 
 _COMMANDS = [
     "check",

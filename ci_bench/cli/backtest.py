@@ -1,12 +1,11 @@
 import click
 
+from ci_bench.analysis.backtest import BacktestRequest, backtest_history, backtest_parts
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.cli.machine import progress_bar
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.render import console, files
-from ci_bench.render.backtest import backtest_parts
-from ci_bench.workflows.backtest import BacktestRequest, backtest_history
+from ci_bench.cli.options import progress_bar
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core import console, files
 
 
 @click.command("backtest", cls=Command)

@@ -7,23 +7,23 @@ from pathlib import Path
 
 import click
 
+from ci_bench.check.diff.read import OpenChange
+from ci_bench.check.label import Label, timestamp
+from ci_bench.check.output.files import OutputFiles
+from ci_bench.check.output.run_notes import MIXED_SOURCES
+from ci_bench.check.pipeline import check
+from ci_bench.check.report import Report
+from ci_bench.check.request import CheckRequest
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.cli.machine import terminal_is_narrower_than
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.errors import InputError, as_ci_bench_error
-from ci_bench.history.protocol import History
-from ci_bench.model.label import Label, timestamp
-from ci_bench.model.place import Place
-from ci_bench.model.report import Report
-from ci_bench.render import files
-from ci_bench.render.run_notes import MIXED_SOURCES
-from ci_bench.workflows.check import check
-from ci_bench.workflows.check_request import CheckRequest
-from ci_bench.workflows.diffs import OpenChange
-from ci_bench.workflows.guarded_runs import NO_GUARDS
-from ci_bench.workflows.outputs import OutputFiles
-from ci_bench.workflows.run_sources import NoAgent, SessionFiles, StoredRuns, stored_runs_named_by
+from ci_bench.cli.options import terminal_is_narrower_than
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core import files
+from ci_bench.core.errors import InputError, as_ci_bench_error
+from ci_bench.core.place import Place
+from ci_bench.history.store import History
+from ci_bench.reading.guard_records import NO_GUARDS
+from ci_bench.reading.sources import NoAgent, SessionFiles, StoredRuns, stored_runs_named_by
 
 log = logging.getLogger(__name__)
 
@@ -176,6 +176,7 @@ def _print_json(report: Report, how_to_accept: str | None) -> None:
 
 
 def _print_tables(report: Report, how_to_accept: str | None) -> None:
-    from ci_bench.render import console, terminal
+    from ci_bench.check.output import terminal
+    from ci_bench.core import console
 
     console.show(terminal.report_parts(report, how_to_accept, narrow=terminal_is_narrower_than(terminal.WIDE_TABLE)))

@@ -8,7 +8,7 @@ import click
 from click.core import ParameterSource
 from msgspec import Struct
 
-from ci_bench.errors import InputError
+from ci_bench.core.errors import InputError
 
 log = logging.getLogger(__name__)
 # A second value for one of these reads as "and also", so using only the last would give figures that look complete.

@@ -2,14 +2,12 @@ from datetime import datetime, time
 
 import click
 
+from ci_bench.check.diff.read import OpenChange
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.render import console, files
-from ci_bench.render.estimate import estimate_parts
-from ci_bench.text import parse
-from ci_bench.workflows.diffs import OpenChange
-from ci_bench.workflows.estimate import EstimateRequest, estimate
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core import console, files, parse
+from ci_bench.spend.estimate import EstimateRequest, estimate, estimate_parts
 
 
 def _parse_tokens(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:

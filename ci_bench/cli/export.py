@@ -7,11 +7,10 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.cli.machine import progress_bar
-from ci_bench.render import console, files
-from ci_bench.render.snapshot import snapshot_parts
-from ci_bench.summaries.snapshot import Window
-from ci_bench.workflows.export import ExportRequest, export
+from ci_bench.cli.options import progress_bar
+from ci_bench.core import console, files
+from ci_bench.spend.export import ExportRequest, export, snapshot_parts
+from ci_bench.spend.snapshot import Window
 
 if TYPE_CHECKING:
     from ci_bench.github.client import GitHub

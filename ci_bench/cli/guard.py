@@ -6,22 +6,22 @@ from pathlib import Path
 import click
 from msgspec import structs
 
+from ci_bench.check.label import Label
+from ci_bench.check.output import story
+from ci_bench.check.output.run_notes import GAPS
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.errors import HistoryError
-from ci_bench.guarding import records
-from ci_bench.guarding.plan import Plan
-from ci_bench.guarding.unguardable import why_unguardable
-from ci_bench.guarding.wrapper import run_unwatched, run_watched
-from ci_bench.history.protocol import History
-from ci_bench.history.unopened import Unopened
-from ci_bench.model.guard import GuardRecord
-from ci_bench.model.label import Label
-from ci_bench.model.place import Place
-from ci_bench.render import guard, stops, story
-from ci_bench.text import parse
-from ci_bench.workflows.guard import GuardRequest, prepare_guard
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core import parse
+from ci_bench.core.errors import HistoryError
+from ci_bench.core.place import Place
+from ci_bench.guard import records
+from ci_bench.guard.launch import run_unwatched, run_watched
+from ci_bench.guard.limits import Plan
+from ci_bench.guard.messages import after_a_stop, announcement, gaps, out_of_sight, refusal, why_unguardable
+from ci_bench.guard.prepare import GuardRequest, prepare_guard
+from ci_bench.history.store import History, UnopenedHistory
+from ci_bench.reading.guard_records import GuardRecord
 
 log = logging.getLogger(__name__)
 _STOPPED = 1
@@ -78,13 +78,13 @@ def command(
     record_path = records.new_record_path(records.records_folder(os.environ))
     if briefing.spent_budgets:
         records.write_record(record_path, plan.unwatched_record(has_refused=True))
-        log.error("%s", guard.refusal(briefing, story.PASS_ACCEPT_TO_THE_GUARD))
+        log.error("%s", refusal(briefing, story.PASS_ACCEPT_TO_THE_GUARD))
         raise SystemExit(_STOPPED)
 
     cause = why_unguardable(agent, os.environ)
-    for gap in guard.gaps(briefing) + ([guard.out_of_sight(cause)] if cause else []):
+    for gap in gaps(briefing) + ([out_of_sight(cause)] if cause else []):
         log.warning("%s", gap)
-    log.info("%s", guard.announcement(briefing))
+    log.info("%s", announcement(briefing))
     status, record = _run(agent, plan, record_path)
     _tell_the_outcome(record, record_path)
     if record.stopped:
@@ -96,7 +96,7 @@ def _open_history(baseline: str, monitor: options.Monitor) -> History:
     try:
         return monitor.open() or options.history_at(baseline)
     except HistoryError as error:
-        return Unopened(error)
+        return UnopenedHistory(error)
 
 
 def _run(agent: Sequence[str], plan: Plan, record_path: Path) -> tuple[int, GuardRecord]:
@@ -118,8 +118,8 @@ def _tell_the_outcome(record: GuardRecord, record_path: Path) -> None:
     elif not record.sessions and "guard_unsupported" not in record.gaps:
         own_gaps.add("guard_no_session")
     for gap in sorted(own_gaps):
-        log.warning("%s", stops.GAPS[gap])
+        log.warning("%s", GAPS[gap])
     for run in record.stopped.values():
-        log.error("%s", guard.after_a_stop(run, story.PASS_ACCEPT_TO_THE_GUARD))
+        log.error("%s", after_a_stop(run, story.PASS_ACCEPT_TO_THE_GUARD))
     if not (own_gaps or record.gaps or record.stopped):
         records.drop_if_alone(record_path)

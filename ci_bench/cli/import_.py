@@ -9,10 +9,11 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core import files
+from ci_bench.core.text import for_log
 from ci_bench.history import is_remote
-from ci_bench.render import files, importing
-from ci_bench.text.escape import for_log
+from ci_bench.importing.result import as_document, summary, what_is_left
 
 log = logging.getLogger(__name__)
 _INCOMPLETE = 2
@@ -66,16 +67,16 @@ def command(
     Reads GITHUB_TOKEN. Exit status 2 means that it is not complete yet; running it again adds no run twice.
     """
     from ci_bench.github.context import server_url  # these load httpx, which `--help` does not need
-    from ci_bench.github.sparing import SparingGitHub
-    from ci_bench.workflows.importing.passes import import_runs
-    from ci_bench.workflows.importing.request import ImportRequest
+    from ci_bench.importing.actions_api import BulkClient
+    from ci_bench.importing.command import import_runs
+    from ci_bench.importing.result import ImportRequest
 
     if since:
         refuse_options("--days", because="with --since")
     api_url, token = os.environ.get("GITHUB_API_URL"), os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
     if not token:
         log.warning("GITHUB_TOKEN is not set, and GitHub gives logs and artifacts only to a token")
-    with options.history_at(baseline) as history, closing(SparingGitHub(api_url, token)) as github:
+    with options.history_at(baseline) as history, closing(BulkClient(api_url, token)) as github:
         request = ImportRequest(
             repository=repository,
             workflow=workflow or None,  # a workflow passes on an input that was left empty
@@ -92,10 +93,10 @@ def command(
         result = import_runs(request, github, history)
 
     if as_json:
-        click.echo(files.as_json(importing.as_document(result)))
+        click.echo(files.as_json(as_document(result)))
     else:
-        click.echo(for_log("\n".join(importing.summary(result, history.name))))
-    for line in importing.what_is_left(result):
+        click.echo(for_log("\n".join(summary(result, history.name))))
+    for line in what_is_left(result):
         log.warning("%s", line)
     if not result.is_complete:
         raise SystemExit(_INCOMPLETE)

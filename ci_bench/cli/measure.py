@@ -2,13 +2,13 @@ import logging
 
 import click
 
+from ci_bench.check.output.run_notes import notes_on_run
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.errors import NoSession
-from ci_bench.render import files
-from ci_bench.render.run_notes import notes_on_run
-from ci_bench.workflows.measure import MeasureRequest, measure_runs
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core import files
+from ci_bench.core.errors import NoSession
+from ci_bench.reading.measure import MeasureRequest, measure_runs
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +39,8 @@ def command(
     if as_json:
         click.echo("\n".join(files.as_json(run, indent=-1) for run in runs))
     else:
-        from ci_bench.render import console, terminal
+        from ci_bench.check.output import terminal
+        from ci_bench.core import console
 
         console.show([terminal.runs_table(runs)])
     for note in dict.fromkeys(note for run in runs for note in notes_on_run(run)):

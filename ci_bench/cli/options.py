@@ -1,32 +1,59 @@
-"""Options that several commands take. A group of options reaches its command as one typed argument."""
+"""Options that several commands take. A group of options reaches its command as one typed argument.
+
+What the command line takes from the machine that it runs on: its cores and its terminal.
+"""
 
 import functools
 import inspect
 import os
-from collections.abc import Callable, Sequence
+import shutil
+import sys
+from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 import click
 from msgspec import Struct, structs
 
 from ci_bench.cli.command import refuse_options
-from ci_bench.cli.machine import progress_bar, usable_cores
-from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.loading import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
-from ci_bench.guarding.records import records_folder, records_so_far
+from ci_bench.core import parse
+from ci_bench.core.place import Place
+from ci_bench.github.thresholds import files_on_github
+from ci_bench.guard.records import records_folder, records_so_far
 from ci_bench.history import open_history, open_monitor
-from ci_bench.history.protocol import History
-from ci_bench.history.several import Several
-from ci_bench.model.place import Place
-from ci_bench.text import parse
-from ci_bench.workflows.guarded_runs import Guards, guards_in_a_folder
-from ci_bench.workflows.run_sources import SessionFiles
-from ci_bench.workflows.thresholds import files_on_github
+from ci_bench.history.combined import CombinedHistory
+from ci_bench.history.store import History
+from ci_bench.reading.guard_records import Guards, guards_in_a_folder
+from ci_bench.reading.sources import SessionFiles
 
-if TYPE_CHECKING:  # it loads numpy
-    from ci_bench.workflows.diffs import OpenChange
+if TYPE_CHECKING:
+    from ci_bench.check.diff.read import OpenChange
+
+T = TypeVar("T")
+_WORTH_A_BAR = 20
+
+
+def usable_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+def terminal_is_narrower_than(columns: int) -> bool:
+    return sys.stdout.isatty() and shutil.get_terminal_size().columns < columns
+
+
+def progress_bar(items: Iterable[T], total: int, doing: str, /) -> Iterable[T]:
+    if total < _WORTH_A_BAR or not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, doing, total, console=Console(stderr=True), transient=True)
+
 
 Function = Callable[..., None]
 Decorator = Callable[[Function], Function]
@@ -105,7 +132,7 @@ tasks_from_files = click.option("--suite", is_flag=True, help="Take each run's t
 def at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
     if ref is None:
         return thresholds
-    from ci_bench.diffs.local import local_repository
+    from ci_bench.check.diff.local import local_repository
 
     return structs.replace(thresholds, folder=Path.cwd(), repository=local_repository(ref))
 
@@ -118,8 +145,8 @@ def history_at(location: str) -> History:
     return open_history(location, os.environ)
 
 
-def histories_at(locations: Sequence[str]) -> Several:
-    return Several([history_at(location) for location in dict.fromkeys(locations)], progress_bar)
+def histories_at(locations: Sequence[str]) -> CombinedHistory:
+    return CombinedHistory([history_at(location) for location in dict.fromkeys(locations)], progress_bar)
 
 
 place = group(
@@ -146,7 +173,7 @@ def _change(diff: str | None, workflow: str | None) -> "OpenChange | None":
     if diff is None:
         refuse_options("--workflow", because="without --diff")
         return None
-    from ci_bench.diffs.local import local_change
+    from ci_bench.check.diff.local import local_change
 
     return functools.cache(functools.partial(local_change, diff, Path(workflow).as_posix() if workflow else None))
 

@@ -6,10 +6,9 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.cli.export import export_options, github_option, open_github
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.render import notes
-from ci_bench.workflows.export import ExportRequest
-from ci_bench.workflows.report_page import PageRequest, write_page
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.spend.export import ExportRequest
+from ci_bench.spend.page.build import PageRequest, write_page, wrote_page
 
 
 @click.command("report", cls=Command)
@@ -37,4 +36,4 @@ def command(
     )
     with options.histories_at(baselines) as history, open_github(ask_github) as github:
         run_count = write_page(request, history, github)
-    click.echo(notes.wrote_page(output, run_count))
+    click.echo(wrote_page(output, run_count))

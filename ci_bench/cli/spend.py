@@ -5,14 +5,13 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.model.period import Period, month_of
-from ci_bench.model.spend import DIMENSIONS, Dimension
-from ci_bench.render import console, files
-from ci_bench.render.spend import as_csv, as_markdown, as_record, spend_parts
-from ci_bench.text import parse
-from ci_bench.text.escape import for_log
-from ci_bench.workflows.spend import SpendRequest, spend
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.core import console, files, parse
+from ci_bench.core.period import Period, month_of
+from ci_bench.core.text import for_log
+from ci_bench.spend.command import SpendRequest, spend
+from ci_bench.spend.output import as_csv, as_markdown, as_record, spend_parts
+from ci_bench.spend.totals import DIMENSIONS, Dimension
 
 log = logging.getLogger(__name__)
 _DIMENSIONS: dict[str, Dimension] = {name: name for name in DIMENSIONS} | {"job": "series"}

@@ -2,11 +2,10 @@ from pathlib import Path
 
 import click
 
+from ci_bench.analysis.stats import Method
+from ci_bench.analysis.stats_output import StatsRequest, distributions, print_stats, stats_document
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.render import files
-from ci_bench.render.stats import print_stats, stats_document
-from ci_bench.summaries.trace_stats import Method
-from ci_bench.workflows.stats import StatsRequest, distributions
+from ci_bench.core import files
 
 
 @click.command("stats", cls=Command)

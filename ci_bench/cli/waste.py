@@ -1,12 +1,11 @@
 import click
 
+from ci_bench.analysis.waste import WasteRequest, measure_waste, waste_document, waste_parts
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.cli.machine import progress_bar, usable_cores
-from ci_bench.measuring.waste import BUDGET, KEEP
-from ci_bench.render import console, files
-from ci_bench.render.waste import waste_document, waste_parts
-from ci_bench.workflows.waste import WasteRequest, measure_waste
+from ci_bench.cli.options import progress_bar, usable_cores
+from ci_bench.core import console, files
+from ci_bench.reading.waste_index import BUDGET, KEEP
 
 
 @click.command("waste", cls=Command)

@@ -1,5 +1,13 @@
-"""Finds the thresholds file in the checkout and in the repository, and loads the copy that applies."""
+"""Finds the thresholds file in the checkout and in the repository, and loads the copy that applies.
 
+Which copy of the thresholds file applies. A pull request gets its base's, so it cannot loosen its own gate.
+
+The thresholds as they will be once a pull request is merged. They do not judge it, but they must load.
+
+The thresholds for a workflow, with a warning for whatever makes them other than the user expects.
+"""
+
+import logging
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -7,12 +15,118 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from ci_bench.config.choice import Purpose, RepositoryCopy, choose_thresholds
-from ci_bench.config.extending import Chain
-from ci_bench.config.files import File, ThresholdsSource, same_text
-from ci_bench.config.proposal import Proposal
+from ci_bench.config.loading import Chain, File, Repository, ThresholdsSource, same_text
 from ci_bench.config.thresholds import DEFAULT_FILE, Thresholds
-from ci_bench.errors import BrokenThresholds, ThresholdsError, ThresholdsUnreachable
+from ci_bench.core.errors import BrokenThresholds, ThresholdsError, ThresholdsUnreachable
+from ci_bench.core.text import code
+
+log = logging.getLogger(__name__)
+
+# What came of asking the repository for the file: at a pull request's base, else at the job's own commit.
+RepositoryCopy = Literal["found", "missing", "refused", "unreachable", "not asked"]
+Choice = Literal["repository", "checkout", "built-in", "error: unreadable", "error: missing"]
+Purpose = Literal["measure", "judge", "judge, excusing errors"]
+
+
+def choose_thresholds(
+    repository_copy: RepositoryCopy, purpose: Purpose, *, in_checkout: bool, is_named: bool, is_required: bool
+) -> Choice:
+    """The first case that fits decides.
+
+    | The repository's copy  | And                                               | Choice            |
+    |------------------------|---------------------------------------------------|-------------------|
+    | found                  |                                                   | repository        |
+    | refused or unreachable | errors are excused, and the checkout has the file | checkout          |
+    | refused or unreachable | we judge, and a file is named or checked out      | error: unreadable |
+    | unreachable            | errors are excused                                | error: unreadable |
+    | any other              | the checkout has the file                         | checkout          |
+    | any other              | the file is required                              | error: missing    |
+    | any other              |                                                   | built-in          |
+
+    A stand-in for an unreachable copy can fail a run, but never pass one. Where errors are excused, the built-in values
+    do not stand in, since they could fail a run that the team's own allow.
+    """
+    is_unreadable, excuses_errors = repository_copy in ("refused", "unreachable"), purpose == "judge, excusing errors"
+    if repository_copy == "found":
+        return "repository"
+    if is_unreadable and excuses_errors and in_checkout:
+        return "checkout"
+    if is_unreadable and purpose != "measure" and (is_named or in_checkout):
+        return "error: unreadable"
+    if repository_copy == "unreachable" and excuses_errors:
+        return "error: unreadable"
+    if in_checkout:
+        return "checkout"
+    if is_required:
+        return "error: missing"
+    return "built-in"
+
+
+_PROPOSED = "the pull request's head"
+
+
+class Proposal:
+    def __init__(self, source: ThresholdsSource, repository: Repository, checkout: Path | None, base: str) -> None:
+        self._source, self._repository, self._base = source, repository, base
+        self._folder = checkout or repository.root
+        self._own_files: dict[str, bytes | None] = {}  # those read so far, by path
+
+    def load(self, path: str, *, is_required: bool, fails_at_the_base: File | None = None) -> Thresholds | None:
+        """None if the pull request leaves the thresholds alone, or if what it does to them cannot be told.
+
+        Raises BrokenThresholds if it breaks them.
+        """
+        try:
+            return self._load_if_edited(File(path, _PROPOSED), is_required, fails_at_the_base)
+        except ThresholdsUnreachable:
+            return None
+
+    def _load_if_edited(self, file: File, is_required: bool, fails_at_the_base: File | None) -> Thresholds | None:
+        chain = Chain(file, b"", self._read)
+        try:
+            content = self._read(file)
+            if content is None and is_required:
+                raise ThresholdsError(f"{file.path} is deleted, but the workflow still names it")
+            chain = Chain(file, content or b"", self._read)
+            thresholds = chain.load()
+        except ThresholdsUnreachable:
+            raise
+        except ThresholdsError as error:
+            is_inherited = not (self._differs_from([self._base]) and self._differs_from(self._repository.starts()))
+            if is_inherited or chain.last_file == fails_at_the_base:
+                return None
+            problem = self._without_a_quotation(error, chain.last_file)
+            raise BrokenThresholds(f"this pull request breaks the thresholds: {problem}") from None
+        return thresholds if self._differs_from([self._base]) else None
+
+    def _without_a_quotation(self, error: ThresholdsError, file: File) -> str:
+        """A stranger can name or link to any file that our token or the runner can read, and the error may quote it."""
+        if file.is_committed_here:
+            is_ours = Path(os.path.realpath(self._folder / file.path)).is_relative_to(os.path.realpath(self._folder))
+            return str(error) if is_ours else f"{file.path} is a link to a file that is not valid"
+        return f"it extends {file}, which is not valid or cannot be read"
+
+    def _read(self, file: File) -> bytes | None:
+        if not file.is_committed_here:
+            return self._source.read(file)
+        self._own_files[file.path] = self._after_the_merge(file.path)
+        return self._own_files[file.path]
+
+    def _after_the_merge(self, path: str) -> bytes | None:
+        """A checkout can be the base's, as on `pull_request_target`, or lack the file."""
+        in_the_base = self._source.read(File(path, self._base))
+        checked_out = self._source.read(File(str(self._folder / path)))
+        if checked_out is not None and not same_text(checked_out, in_the_base):
+            return checked_out
+        head = self._repository.commit
+        return self._source.read(File(path, head)) if head and self._repository.edits(path) else in_the_base
+
+    def _differs_from(self, refs: list[str]) -> bool:
+        """Whether any file read so far has a content that it has at none of these refs."""
+        return any(
+            not any(same_text(content, self._source.read(File(path, ref))) for ref in refs)
+            for path, content in self._own_files.items()
+        )
 
 
 class ThresholdsNote(NamedTuple):
@@ -202,3 +316,38 @@ def _checkout_of(source: ThresholdsSource, name: str) -> Path | None:
         if folder.is_relative_to(source.repository.root) and (folder / ".git").exists():
             return folder
     return None
+
+
+_UNTIL_THE_MERGE = (
+    "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
+)
+
+
+def about_thresholds(note: ThresholdsNote) -> str:
+    match note.kind:
+        case "checkout differs":
+            return f"The checkout's {code(note.file)} differs from the base's, whose thresholds apply until the merge."
+        case "not in base":
+            return f"The base commit has no {code(note.file)}. {_UNTIL_THE_MERGE}"
+        case "base is broken":
+            return f"The base's {code(note.file)} cannot be loaded. {_UNTIL_THE_MERGE}"
+        case "endless learning":
+            return "`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning."
+        case "fell back to checkout":
+            return f"{note.problem}. The checked-out thresholds apply instead."
+        case "fell back to built-in":
+            return f"{note.problem}. The built-in thresholds apply instead."
+        case "yml ignored":
+            return (
+                f"thresholds.yml is not read; rename it {note.file}, "
+                "or name it with `--thresholds` or the input `thresholds`."
+            )
+
+
+def resolve_thresholds(source: ThresholdsSource, purpose: Purpose = "measure") -> FoundThresholds:
+    found = find_thresholds(source, purpose)
+    for note in found.notes:
+        is_routine = note.kind in ("checkout differs", "not in base")  # on a pull request
+        if not is_routine:
+            log.warning("%s", about_thresholds(note))
+    return found

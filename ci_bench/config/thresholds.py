@@ -3,14 +3,23 @@
 from collections.abc import Iterable
 from datetime import datetime
 from fnmatch import fnmatchcase
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
-from ci_bench.model.budget import BUDGET_KINDS, Budget
-from ci_bench.model.metrics import METRICS
-from ci_bench.model.run import Amount
-from ci_bench.model.series import series_name
+from ci_bench.core.metrics import METRICS
+from ci_bench.core.place import series_name
+from ci_bench.core.run import Amount
+
+BudgetKind = Literal["pull_request", "daily", "monthly"]
+BUDGET_KINDS: tuple[BudgetKind, ...] = get_args(BudgetKind)
+
+
+class Budget(Struct, frozen=True):
+    kind: BudgetKind
+    usd: float
+    is_shared: bool  # by all series of the repository
+
 
 DEFAULT_FILE = "thresholds.yaml"
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import httpx
 
-from ci_bench.errors import GitHubError
-from ci_bench.http_client import Attempt, Retrier, new_client
-from ci_bench.text.escape import clean
+from ci_bench.core.errors import GitHubError
+from ci_bench.core.http import Attempt, Retrier, new_client
+from ci_bench.core.text import clean
 
 _MOST_WAITING_SECONDS = 130  # in all; a gate is not worth holding a runner until the hour turns
 _TIMEOUT_SECONDS = 15

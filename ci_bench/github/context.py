@@ -9,9 +9,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from ci_bench.errors import GitHubError
+from ci_bench.core.errors import GitHubError
+from ci_bench.core.parse import lookup, time_or_none
 from ci_bench.github.client import GitHub, expecting_the_api
-from ci_bench.text.parse import lookup, time_or_none
 
 log = logging.getLogger(__name__)
 Payload = Mapping[str, Any]

@@ -5,8 +5,8 @@ import secrets
 from collections.abc import Mapping
 from pathlib import Path
 
-from ci_bench.render.files import write
-from ci_bench.text.escape import command_message, for_log
+from ci_bench.core.files import write_output
+from ci_bench.core.text import command_message, for_log
 
 
 def annotate(level: str, message: str) -> None:
@@ -28,4 +28,4 @@ def set_outputs(environ: Mapping[str, str], outputs: Mapping[str, str]) -> None:
     if path:
         end = secrets.token_hex(16)  # random, so that a value cannot end its block early by holding the marker
         blocks = (f"{name}<<{end}\n{value}\n{end}\n" for name, value in outputs.items())
-        write(Path(path), "".join(blocks), append=True)
+        write_output(Path(path), "".join(blocks), append=True)

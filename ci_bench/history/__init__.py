@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from ci_bench.errors import HistoryError, needs_extra
+from ci_bench.core.errors import HistoryError, needs_extra
+from ci_bench.core.progress import Progress, silent
 from ci_bench.history.file import CsvHistory, JsonlHistory
-from ci_bench.history.protocol import History
-from ci_bench.progress import Progress, silent
+from ci_bench.history.store import History
 
 if TYPE_CHECKING:
-    from ci_bench.history.git.environment import GitToken
+    from ci_bench.history.git.branch import GitToken
 
 DEFAULT_BRANCH = "ci-bench-data"
 
@@ -43,7 +43,6 @@ def open_history(location: str, environ: Mapping[str, str], token: "GitToken | N
 def open_monitor(
     url: str, token: str | None, cwd: str | None = None, timeout: float = 10, progress: Progress = silent
 ) -> History:
-    from ci_bench.history.monitor.client import MonitorClient
-    from ci_bench.history.monitor.store import MonitorHistory
+    from ci_bench.history.monitor import MonitorClient, MonitorHistory
 
     return MonitorHistory(MonitorClient(url, token, timeout), cwd, progress)

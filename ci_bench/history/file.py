@@ -1,24 +1,201 @@
-"""A history in one file: JSON lines, or CSV to read only."""
+"""A history in one file: JSON lines, or CSV to read only.
 
+Goes through the lines of a history file, holding one block of them at a time.
+
+Adds any number of runs to a history file, all or none, holding little more than a key for each.
+
+The part of a record that can update another record of its run, in a form of which a million fit in memory.
+"""
+
+import json
+import os
 import weakref
+from array import array
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from contextlib import ExitStack, contextmanager, suppress
+from functools import cache, cached_property
+from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import IO, TYPE_CHECKING, BinaryIO
 
-from ci_bench import size_limits
-from ci_bench.errors import HistoryError, InputError
-from ci_bench.history import disk
-from ci_bench.history.codec.table import read_table
-from ci_bench.history.damage import Damage
-from ci_bench.history.file_lines import Entry, entries_in
-from ci_bench.history.protocol import History, Part, Query, Skipped
-from ci_bench.model.run import Run, once_each
-from ci_bench.text.files import open_bytes, open_text, whole_text
+from ci_bench.core import size_limits
+from ci_bench.core.errors import HistoryError, InputError
+from ci_bench.core.files import (
+    CannotReplace,
+    append_whole,
+    line_too_long,
+    open_bytes,
+    open_text,
+    replace_whole,
+    whole_text,
+)
+from ci_bench.core.run import Run, Status, deduplicate
+from ci_bench.history.run_lines import LineDecoder, decode, encode, updated_line, with_later_fields
+from ci_bench.history.run_table import read_table
+from ci_bench.history.store import Damage, History, Part, Query, Skipped, cause_of
 
-if TYPE_CHECKING:  # it loads numpy
+if TYPE_CHECKING:
     from ci_bench.history.file_index import FileIndex
+
+_BLOCK_BYTES = 2**18
+
+Entry = tuple[int, int, Run]  # where the run's line starts and ends in the file, in bytes
+
+
+def entries_in(file: BinaryIO, name: str, damage: Damage) -> Iterator[Entry]:
+    """The damaged lines are noted once the last line has been read."""
+    decoder, end = LineDecoder(name, may_be_foreign=True), 0
+    for index, line in enumerate(lines_in(file, name)):
+        start, end = end, end + len(line)
+        run = decoder.run_in(line, index)
+        if run is not None:
+            yield start, end, run
+    decoder.refuse_a_foreign_file()
+    damage.note_lines({index: f"{name}, line {index + 1}: {text}" for index, text in decoder.problems.items()})
+
+
+def lines_in(file: BinaryIO, name: str) -> Iterator[bytes]:
+    """Unlike the file's own iterator, this ends a line at a lone CR too, and limits its length."""
+    count, unfinished = 0, b""
+    while block := file.read(max(_BLOCK_BYTES, len(unfinished) // 4)):
+        *finished, unfinished = (unfinished + block).splitlines(keepends=True)
+        if finished and len(finished[0]) > size_limits.LINE_CHARS:
+            raise line_too_long(name, count + 1)
+        yield from finished
+        count += len(finished)
+        if len(unfinished) > size_limits.LINE_CHARS:
+            raise line_too_long(name, count + 1)
+    if unfinished:
+        yield unfinished
+
+
+def marks_of(run: Run) -> Run:
+    """It stands for the run on either side of `Run.updated_by`. Runs with equal marks share one object."""
+    return _marks(run.status, run.accepted, run.merged)
+
+
+def merged_marks(first: Run, again: Run) -> Run:
+    return marks_of(first.updated_by(again))
+
+
+@cache
+def _marks(status: Status | None, accepted: bool | None, merged: bool | None) -> Run:
+    return Run(id="marks", status=status, accepted=accepted, merged=merged)
+
+
+_MOST_IDS = 100_000
+
+
+class Additions:
+    """Runs are taken, then compared with the stored ones, and then written. Each has a number, in order of arrival."""
+
+    def __init__(self, scratch: IO[bytes]) -> None:
+        self.ids: set[str] | None = set()  # None once they are too many to hold
+        self._scratch = scratch  # a line for each run
+        self._numbers: dict[int, int] = {}  # by key, which is smaller as a number
+        self._marks: list[Run] = []
+        self._has_later_marks = bytearray()  # so that its line in `_scratch` lacks some
+        self._stored_at = array("q")  # where the run's last line in the history starts, or -1
+        self._new_marks: list[Run | None] = []  # for that line
+
+    def take(self, run: Run) -> None:
+        number = self._numbers.setdefault(int(run.key(), 16), len(self._numbers))
+        if number < len(self._marks):
+            marks = merged_marks(self._marks[number], run)
+            self._has_later_marks[number] |= marks is not self._marks[number]
+            self._marks[number] = marks
+            return
+        self._scratch.write(_line_of(run))
+        self._marks.append(marks_of(run))
+        self._has_later_marks.append(False)
+        self._stored_at.append(-1)
+        self._new_marks.append(None)
+        if self.ids is not None and len(self.ids) < _MOST_IDS:
+            self.ids.add(run.id)
+        else:
+            self.ids = None
+
+    def compare_with(self, stored: Iterable[Entry]) -> None:
+        for start, _, run in stored:
+            if self.ids is not None and run.id not in self.ids:  # keys are slow to make
+                continue
+            number = self._numbers.get(int(run.key(), 16))
+            if number is not None:
+                marks = merged_marks(run, self._marks[number])
+                self._stored_at[number] = start
+                self._new_marks[number] = None if marks is marks_of(run) else marks
+        self._numbers.clear()
+
+    def write_to(self, path: Path) -> int:
+        """Returns how many runs were new. The caller holds the lock."""
+        new_count = self._stored_at.count(-1)
+        updates = {start: marks for start, marks in zip(self._stored_at, self._new_marks, strict=True) if marks}
+        target = path.resolve()
+        draft = target.with_name(f".{target.name}.draft")
+        with suppress(OSError):
+            draft.unlink()  # a writer that was killed has left it
+
+        # A kill can cut an append short. That leaves nothing of one run, but some of several.
+        if updates or new_count > 1:
+            try:
+                content = _updated(path, updates) if updates else _blocks_of(path)
+                replace_whole(path, self._followed_by_new_lines(content), draft.name)
+                return new_count
+            except CannotReplace:
+                if updates:
+                    raise
+        if new_count:
+            append_whole(path, chain([_line_break_after(_last_byte_of(path))], self._new_lines()))
+        return new_count
+
+    def _followed_by_new_lines(self, content: Iterable[bytes]) -> Iterator[bytes]:
+        piece = b""
+        for piece in content:
+            yield piece
+        yield _line_break_after(piece)
+        yield from self._new_lines()
+
+    def _new_lines(self) -> Iterator[bytes]:
+        self._scratch.seek(0)
+        for number, line in enumerate(self._scratch):
+            if self._stored_at[number] >= 0:
+                continue
+            if self._has_later_marks[number]:
+                run = decode(line).updated_by(self._marks[number])
+                yield _line_of(with_later_fields(run, json.loads(line)))
+            else:
+                yield line
+
+
+def _line_of(run: Run) -> bytes:
+    return f"{encode(run)}\n".encode()
+
+
+def _updated(path: Path, marks_by_start: dict[int, Run]) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        start = 0
+        for line in lines_in(file, str(path)):
+            marks = marks_by_start.get(start)
+            yield f"{updated_line(line, marks)}\n".encode() if marks else line
+            start += len(line)
+
+
+def _blocks_of(path: Path) -> Iterator[bytes]:
+    if path.exists():
+        with path.open("rb") as file:
+            yield from iter(lambda: file.read(size_limits.MIB), b"")
+
+
+def _last_byte_of(path: Path) -> bytes:
+    with path.open("a+b") as file:
+        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+        return file.read(1)
+
+
+def _line_break_after(text: bytes) -> bytes:
+    """A torn line must not take the next one with it."""
+    return b"" if text[-1:] in (b"", b"\n") else b"\n"
+
 
 _LOCK_SECONDS = 300
 _MOST_BYTES_HELD = 8 * size_limits.MIB  # of lines; their runs take several times as much
@@ -38,9 +215,11 @@ class JsonlHistory(History):
         """Files that were joined by hand can hold a run twice."""
         with _reading(self.name):
             if not self._is_large():
-                return query.answer(once_each([run for _, _, run in self._held_entries()]))
+                return query.answer(deduplicate([run for _, _, run in self._held_entries()]))
             if query == Query(query.series, query.repository):  # for so many runs, one pass is faster
-                return query.answer(once_each([run for run in self.scan() if query.covers(run.series, run.repository)]))
+                return query.answer(
+                    deduplicate([run for run in self.scan() if query.covers(run.series, run.repository)])
+                )
             goes_on = query.part is not None and query.part.number > 0  # so it must see what the first part saw
             index = self._index if goes_on and self._index else self._fresh_index()
             return list(index.runs_at(index.rows_of(query)))
@@ -75,8 +254,6 @@ class JsonlHistory(History):
         from tempfile import SpooledTemporaryFile
 
         from filelock import FileLock
-
-        from ci_bench.history.file_additions import Additions
 
         with _writing(self.name):
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -152,7 +329,7 @@ class CsvHistory(History):
     @cached_property
     def _runs(self) -> list[Run]:
         with _reading(self.name), open_text(self.path, errors="strict") as file:
-            return once_each(read_table(whole_text(file, self.name), self.name))
+            return deduplicate(read_table(whole_text(file, self.name), self.name))
 
     def read(self, query: Query) -> list[Run]:
         return query.answer(self._runs)
@@ -169,7 +346,7 @@ def _writing(name: str) -> Iterator[None]:
         raise HistoryError(f"{name}: {cause} for {_LOCK_SECONDS} seconds; try again", cause) from error
     except OSError as error:
         message = f"{name}: the history cannot be written: {error.strerror or error}"
-        raise HistoryError(message, disk.cause_of(error)) from error
+        raise HistoryError(message, cause_of(error)) from error
 
 
 @contextmanager
@@ -181,4 +358,4 @@ def _reading(name: str) -> Iterator[None]:
         reason = error if isinstance(error, OSError) else error.__cause__
         if not isinstance(reason, OSError):
             raise
-        raise HistoryError(f"{name}: the history cannot be read: {reason.strerror}", disk.cause_of(reason)) from error
+        raise HistoryError(f"{name}: the history cannot be read: {reason.strerror}", cause_of(reason)) from error

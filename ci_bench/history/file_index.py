@@ -8,12 +8,11 @@ from typing import BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
-from ci_bench.errors import HistoryError
-from ci_bench.history.codec import lines
-from ci_bench.history.file_lines import Entry
-from ci_bench.history.marks import marks_of, merged_marks
-from ci_bench.history.protocol import Query
-from ci_bench.model.run import LONG_AGO, Run
+from ci_bench.core.errors import HistoryError
+from ci_bench.core.run import LONG_AGO, Run
+from ci_bench.history.file import Entry, marks_of, merged_marks
+from ci_bench.history.run_lines import decode
+from ci_bench.history.store import Query
 
 Rows = NDArray[np.intp]  # a row is a record's number in the file
 
@@ -77,7 +76,7 @@ class FileIndex:
         start, end = self._starts.item(row), self._ends.item(row)
         self._file.seek(start)
         try:
-            return start, end, lines.decode(self._file.read(end - start))
+            return start, end, decode(self._file.read(end - start))
         except ValueError:
             cause = "the file was overwritten while it was being read"
             raise HistoryError(f"{self._name}: {cause}; try again", cause) from None

@@ -8,12 +8,12 @@ from pathlib import Path
 import yaml
 from msgspec import structs
 
-from ci_bench import Run
 from ci_bench.config.loading import parse_thresholds
-from ci_bench.history.codec.lines import encode
-from ci_bench.readers.format import Source
-from ci_bench.readers.one_file import read_or_decline
-from ci_bench.readers.splitter import Splitter
+from ci_bench.core.run import Run
+from ci_bench.history.run_lines import encode
+from ci_bench.parsing.reader import Source
+from ci_bench.parsing.records import Splitter
+from ci_bench.reading.files import read_or_decline
 
 ROOT = Path(__file__).resolve().parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())

@@ -7,8 +7,8 @@ import json
 
 import pytest
 
-from ci_bench import Run
-from ci_bench.history.codec.lines import encode
+from ci_bench.core.run import Run
+from ci_bench.history.run_lines import encode
 from tests.released import AT_760A215, AT_C4CE732, RELEASES, run_released
 from tests.support.data import LOOPING, NORMAL, write_lines
 from tests.support.store_contract import add, read

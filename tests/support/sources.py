@@ -2,7 +2,7 @@
 
 import json
 
-from ci_bench import measure
+from ci_bench.reading.measure import measure
 from tests.support.data import SOURCES, read_lines, write_lines
 
 

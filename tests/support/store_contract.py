@@ -8,11 +8,11 @@ from datetime import timedelta
 
 from msgspec import structs
 
-from ci_bench import Thresholds
+from ci_bench.check.stored_runs import BaselineLoader
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.place import Place
 from ci_bench.history import open_history
-from ci_bench.history.protocol import Query
-from ci_bench.model.place import Place
-from ci_bench.workflows.stored_runs import Earlier
+from ci_bench.history.store import Query
 from tests.support.data import DAY, HISTORY, LOOPING, ordinary, read_lines, run, write_lines
 
 
@@ -92,7 +92,7 @@ class StoreContract:
     def test_a_baseline_is_filled_from_behind_runs_that_do_not_count(self, location):
         add(location, ordinary(220, series="a") + ordinary(400, seed=2, series="a", outcome="error", started_at=DAY))
         with open_history(location, os.environ) as history:
-            loaded = Earlier(history, [run(series="a")], Thresholds(), Place()).for_the_verdict()
+            loaded = BaselineLoader(history, [run(series="a")], Thresholds(), Place()).for_the_verdict()
         assert sum(not each.broke_off for each in loaded) >= 200
 
     def test_a_past_run_is_judged_against_earlier_runs_only(self, location, cli):

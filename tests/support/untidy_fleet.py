@@ -7,7 +7,7 @@ from decimal import Decimal
 from msgspec import structs
 
 from benchmarks.fleet import fleet_runs
-from ci_bench.model.run import ModelUse
+from ci_bench.core.run import ModelUse
 
 LAST_DAY = date(2026, 12, 25)
 

@@ -5,8 +5,9 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import structs
 
-from ci_bench import Run, judge
-from ci_bench.judging.stored import as_stored
+from ci_bench.check.judge import judge
+from ci_bench.check.label import as_stored
+from ci_bench.core.run import Run
 
 SONNET, OPUS, HAIKU = "claude-sonnet-4-6", "claude-opus-4-6", "claude-haiku-4-5"
 INPUT_USD = {SONNET: 3, OPUS: 5, HAIKU: 1}  # per million; output costs 5 times that, a read 0.1 and a write 1.25

@@ -8,8 +8,8 @@ import pytest
 from msgspec import structs
 
 from benchmarks.fleet import fleet_runs
-from ci_bench import judge
-from ci_bench.render import markdown
+from ci_bench.check.judge import judge
+from ci_bench.check.output import markdown
 from tests.support.data import DAY, ordinary, run, write_lines
 from tests.support.page import stepped
 

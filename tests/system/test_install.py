@@ -31,4 +31,4 @@ def test_an_installed_copy_judges(cache_folder, tmp_path, source):
 
     check = ["venv/bin/ci-bench", "check", "--baseline", HISTORY, "--series", "review"]
     assert [subprocess.call([*check, session]) for session in (NORMAL, LOOPING)] == [0, 1]
-    assert list(tmp_path.glob("venv/lib/*/site-packages/ci_bench/render/html/page.html"))
+    assert list(tmp_path.glob("venv/lib/*/site-packages/ci_bench/spend/page/page.html"))

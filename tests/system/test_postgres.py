@@ -13,10 +13,10 @@ import pytest
 from psycopg.rows import dict_row
 
 from benchmarks.fleet import fleet_runs
-from ci_bench.errors import HistoryError
+from ci_bench.core.errors import HistoryError
+from ci_bench.core.run import ModelUse
 from ci_bench.history import open_history
-from ci_bench.history.protocol import Query, Skipped
-from ci_bench.model.run import ModelUse
+from ci_bench.history.store import Query, Skipped
 from tests.released import AT_760A215, run_released
 from tests.support.data import DAY, HISTORY, NORMAL, ROOT, ordinary, run, write_lines
 from tests.support.released_contract import ReleasedContract

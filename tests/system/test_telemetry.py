@@ -13,7 +13,7 @@ import pytest
 from benchmarks.runaway import dialects
 from benchmarks.runaway.agents import USD_A_CALL, launch_of
 from benchmarks.runaway.api import TOKENS_IN, TOKENS_OUT, scripted_api
-from ci_bench import measure
+from ci_bench.reading.measure import measure
 from tests.support.data import ROOT, SOURCES, read_file, usage
 from tests.support.http import serve
 from tests.support.runner import Runner

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from msgspec import structs
 
-from ci_bench.render import files
+from ci_bench.core import files
 from tests.released import run_released
 from tests.support.data import DAY, NORMAL, ordinary, write_lines
 from tests.support.store_contract import add, read
@@ -64,7 +64,9 @@ def test_the_release_and_a_reader_can_be_at_work_too(tmp_path):
     assert all(count % 100 == 0 for count in counts) and len(read(str(history))) == 3804
 
 
-@pytest.mark.parametrize("write", [lambda path: add(str(path), ordinary(seed=2)), lambda path: files.write(path, "x")])
+@pytest.mark.parametrize(
+    "write", [lambda path: add(str(path), ordinary(seed=2)), lambda path: files.write_output(path, "x")]
+)
 def test_a_link_a_mode_and_an_owner_are_kept(tmp_path, write):
     target, link = write_lines(tmp_path / "elsewhere/target", ordinary()), tmp_path / "link"
     link.symlink_to(target)

@@ -1,25 +1,135 @@
-"""A history in PostgreSQL, for many repositories at once."""
+"""A history in PostgreSQL, for many repositories at once.
 
+Tells from psycopg's error why PostgreSQL failed, and whether another try can help.
+
+What the database does for `spend` and for dashboards: its sums, a sample of runs, and the views.
+"""
+
+import logging
 import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
-from typing import Any, TypeVar
+from importlib.resources import files
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
 
 import psycopg
 from psycopg import sql
 from psycopg.conninfo import conninfo_to_dict
 
-from ci_bench.errors import HistoryError
-from ci_bench.history.codec import lines
-from ci_bench.history.damage import Damage
-from ci_bench.history.postgres.faults import fault_of
-from ci_bench.history.postgres.spend import create_missing_views, sampled_rows, sums_and_other_rows
-from ci_bench.history.protocol import History, Query, Skipped, by_key, changes
-from ci_bench.model.run import LONG_AGO, Run, oldest_first
-from ci_bench.model.sums import Breakdown, Sample, Sums
-from ci_bench.text.escape import clean, without_secrets
+from ci_bench.core.errors import HistoryError
+from ci_bench.core.place import DEFAULT_SERIES
+from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run, oldest_first
+from ci_bench.core.text import clean, without_secrets
+from ci_bench.history.run_lines import FROM_A_NEWER_RELEASE, decode_history, encode, updated_line
+from ci_bench.history.store import Damage, History, Query, Skipped, by_key, changes
+from ci_bench.history.sums import UNKNOWN_MODEL, Breakdown, Cell, Job, Sample, Sums, Tally, highest_hash
+
+log = logging.getLogger(__name__)
+
+
+class Fault(NamedTuple):
+    cause: str  # a public comment shows it
+    is_transient: bool = False
+
+
+_TIMED_OUT = Fault("the database timed out", is_transient=True)
+_DROPPED = Fault("the connection to the database was dropped", is_transient=True)
+_BUSY = Fault("the database is restarting or has no free connection", is_transient=True)
+_REFUSED = Fault("the database refused the credentials")
+
+# By the start of the SQLSTATE; the first match wins.
+_BY_CODE = (
+    (("08", "57P"), _DROPPED),
+    (("53100",), Fault("the database's disk is full")),
+    (("53300",), _BUSY),
+    (("40001", "40P01"), Fault("the database met a conflict with another writer", is_transient=True)),
+    (("57014", "55P03"), Fault("the database timed out")),  # the wait was long enough
+    (("42501",), Fault("the database user lacks a privilege")),
+    (("25006",), Fault("the database is read-only")),
+    (("28",), _REFUSED),
+)
+# A failure to connect has no code.
+_BY_TEXT = (
+    (r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in|role +does not", _REFUSED),
+    (r"permission denied for database", Fault("the database user lacks a privilege")),
+    (r"database +does not exist", Fault("the database was not found")),
+    (r"too many (clients|connections)|connection slots|database system is", _BUSY),
+    (r"certificate", Fault("the database's certificate cannot be verified")),
+    (r"timeout expired|timed out", _TIMED_OUT),
+    (r"closed|connection is lost|reset by peer|EOF detected|unexpected eof|Broken pipe|terminating conn", _DROPPED),
+    (
+        r"refused|unreachable|No route|resolve host|translate host|not known|name resolution|No such file",
+        Fault("the database cannot be reached", is_transient=True),
+    ),
+)
+_OTHER = Fault("the database reported an error")
+
+
+def fault_of(error: Exception) -> Fault:
+    code = getattr(error, "sqlstate", None)
+    if code:
+        return next((fault for starts, fault in _BY_CODE if code.startswith(starts)), _OTHER)
+    text = re.sub(r""""[^"\n]*"|'[^'\n]*'""", "", str(error))  # a host, a user or a database can have any name
+    return next((fault for pattern, fault in _BY_TEXT if re.search(pattern, text)), _OTHER)
+
+
+Connection = psycopg.Connection[tuple[Any, ...]]
+_SAMPLE = """
+    SELECT key, run::text FROM ci_bench_runs
+    WHERE repository = %s AND series = ANY(%s) AND date >= %s AND date < %s
+        AND substr(sha256(convert_to(id, 'UTF8')), 1, 4) <= %s
+    ORDER BY date, position
+"""
+_LACKS_VIEWS = "SELECT to_regclass('ci_bench_spend') IS NULL AND has_schema_privilege(current_schema(), 'CREATE')"
+
+
+def sums_and_other_rows(database: Connection, breakdown: Breakdown) -> tuple[dict[Cell, Tally], dict[str, str]]:
+    """The second holds the JSON, by key, of the rows that are not in the sums."""
+    parameters = {
+        "start": breakdown.days.start,
+        "end": breakdown.days.end,
+        "repository": (breakdown.repository or "").lower(),
+        "by_model": breakdown.by_model,
+        "by_pull_request": breakdown.by_pull_request,
+        "missing_spend": sorted(MISSING_SPEND),
+        "unknown_model": UNKNOWN_MODEL,
+    }
+    cells: dict[Cell, Tally] = {}
+    other_rows = {}
+    for day, repository, series, pull_request, model, *tally, key, run in database.execute(_sql("sums"), parameters):
+        if key is None:
+            cell = Cell(day, Job(repository, series or DEFAULT_SERIES), pull_request, model)
+            cells.setdefault(cell, Tally()).add(Tally(*map(int, tally)))
+        else:
+            other_rows[key] = run
+    return cells, other_rows
+
+
+def sampled_rows(database: Connection, wanted: Sample) -> dict[str, str]:
+    rows: dict[str, str] = {}
+    for (repository, series), share in wanted.shares.items():
+        names = [series, ""] if series == DEFAULT_SERIES else [series]
+        rows.update(database.execute(_SAMPLE, [repository, names, wanted.since, wanted.until, highest_hash(share)]))
+    return rows
+
+
+def create_missing_views(database: Connection) -> None:
+    """A writer that cannot make them still stores its runs."""
+    [(lacks_views,)] = database.execute(_LACKS_VIEWS)
+    if not lacks_views:
+        return
+    try:
+        with database.transaction():
+            database.execute(_sql("views").replace(b"{RANDOM_ID}", RANDOM_ID.encode()))
+    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
+        log.warning("The views for dashboards were not made: %s", clean(str(error), 200))
+
+
+def _sql(name: str) -> bytes:
+    return files(__package__).joinpath(f"{name}.sql").read_bytes()
+
 
 # Version n is reached by the first n entries. A released entry is never changed.
 _MIGRATIONS = (
@@ -125,7 +235,7 @@ class PostgresHistory(History):
         [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
         if version > len(_MIGRATIONS):
             message = f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one"
-            raise HistoryError(message, lines.FROM_A_NEWER_RELEASE)
+            raise HistoryError(message, FROM_A_NEWER_RELEASE)
         return int(version)
 
     def read(self, query: Query) -> list[Run]:
@@ -174,7 +284,7 @@ class PostgresHistory(History):
 
     def _decode(self, rows: dict[str, str], *, keep_later_fields: bool = False) -> dict[str, Run]:
         keys = list(rows)
-        runs, problems = lines.decode_history(rows.values(), self.name, keep_later_fields=keep_later_fields)
+        runs, problems = decode_history(rows.values(), self.name, keep_later_fields=keep_later_fields)
         self._damage.note_lines(
             {keys[row]: f"{self.name}, key {clean(keys[row])}: {problem}" for row, problem in problems.items()}
         )
@@ -209,10 +319,10 @@ class PostgresHistory(History):
         stored = dict(found.fetchall())
         new, updated = changes(runs, self._decode(stored))
         for key, run in updated.items():
-            database.execute("UPDATE ci_bench_runs SET run = %s WHERE key = %s", [lines.updated(stored[key], run), key])
+            database.execute("UPDATE ci_bench_runs SET run = %s WHERE key = %s", [updated_line(stored[key], run), key])
         if new:
             rows = [
-                (key, run.id, run.series or "", run.scope, run.date or LONG_AGO, lines.encode(run))
+                (key, run.id, run.series or "", run.scope, run.date or LONG_AGO, encode(run))
                 for key, run in new.items()
             ]
             database.execute(_INSERT, list(map(list, zip(*rows, strict=True))))

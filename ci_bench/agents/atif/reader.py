@@ -1,0 +1,285 @@
+"""ATIF, the Agent Trajectory Interchange Format. A trajectory can refer to others: its subagents' and its sequel."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+from msgspec import structs
+
+from ci_bench.core.parse import lookup
+from ci_bench.core.session import Note, Session, Spend, Usage
+from ci_bench.parsing import values
+from ci_bench.parsing.builder import MAIN, SessionBuilder, share_of
+from ci_bench.parsing.reader import Damage, Part, Source
+from ci_bench.parsing.usage import (
+    anthropic_tiers,
+    cost_of_all,
+    is_clearly_more,
+    litellm_usage,
+    stated_cost,
+    tokens_of,
+    with_total,
+)
+from ci_bench.parsing.values import Digest, Record, count
+
+# An agent's name is free text. Only these are kept, so that its own files count as the same session.
+_AGENTS = ("claude-code", "codex", "gemini-cli", "opencode", "copilot-cli", "qwen-code", "mini-swe-agent", "openhands")
+_CACHE_WRITES = ("cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
+_MOST_FILES_DEEP = 200
+
+
+class Trajectory(Part):
+    """Its session has only its own steps."""
+
+    path: Path | None
+    total: Spend
+    embedded: list["Trajectory"]
+    subagent_paths: list[Path]
+    sequel_path: Path | None
+
+    def subagent_files(self, path: Path) -> list[Path]:
+        return [each for each in self.references() if os.path.isfile(each)]  # noqa: PTH113 - a name may be too long
+
+    def references(self) -> Iterator[Path]:
+        yield from self.subagent_paths
+        if self.sequel_path:
+            yield self.sequel_path
+        for subagent in self.embedded:
+            yield from subagent.references()
+
+    @classmethod
+    def join(cls, parts: list["Trajectory"]) -> Iterator[Session]:
+        referred_to = {path for part in parts for path in part.references()}
+        family = _Family(parts)
+        # Those that others refer to come last. They are still unused only if the references form a circle.
+        for part in sorted(parts, key=lambda part: part.path in referred_to):
+            if part.path not in referred_to or family.take(part.path):
+                yield family.session_of(part)
+
+
+class _Family:
+    """Puts trajectories together, and uses each file once."""
+
+    def __init__(self, parts: list[Trajectory]) -> None:
+        self._unused = {part.path: part for part in parts if part.path}
+        self._given = set(self._unused)
+
+    def take(self, path: Path | None) -> Trajectory | None:
+        return self._unused.pop(path, None) if path else None
+
+    def session_of(self, trajectory: Trajectory, depth: int = 0) -> Session:
+        session = self._with_subagents_and_total(trajectory.session, trajectory, depth)
+        while trajectory.sequel_path:
+            sequel = self.take(trajectory.sequel_path)
+            if sequel is None:
+                return structs.replace(session, outcome="incomplete", notes=session.notes | {"missing_usage"})
+            session = self._with_subagents_and_total(_with_sequel(session, sequel.session), sequel, depth)
+            trajectory = sequel
+        return session
+
+    def _with_subagents_and_total(self, session: Session, trajectory: Trajectory, depth: int) -> Session:
+        subagents = list(trajectory.embedded)
+        if depth < _MOST_FILES_DEEP:
+            subagents += filter(None, map(self.take, trajectory.subagent_paths))
+        for subagent in subagents:
+            session = _with_subagent(session, self.session_of(subagent, depth + 1))
+        spend, notes = _with_final_metrics(session.spend or [], trajectory)
+
+        missing = len(set(trajectory.subagent_paths) - self._given)
+        if missing and tokens_of(spend) == session.usage.total:
+            notes.add("subagents_missing")
+        if missing:
+            session = structs.replace(session, subagents=(session.subagents or 0) + missing, depth=session.depth or 1)
+        notes |= session.notes
+        if tokens_of(spend):
+            notes.discard("no_usage")
+        return structs.replace(session, spend=spend, notes=notes)
+
+
+def _with_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[list[Spend], set[Note]]:
+    """Producers differ on whether the totals include subagents and earlier files, so any figure in between agrees."""
+    own, total = trajectory.session.spend or [], trajectory.total
+    others_tokens = tokens_of(spend) - tokens_of(own)
+    has_only_totals = total.usage.total > 0 and not tokens_of(own)
+    if has_only_totals and others_tokens >= total.usage.total:  # so they cannot be included
+        return [*spend, total], set()
+
+    if not is_clearly_more(tokens_of(own), total.usage.total) and total.usage.total <= tokens_of(spend):
+        total = structs.replace(total, usage=Usage())
+    if total.cost and not is_clearly_more(cost_of_all(own), total.cost) and total.cost <= cost_of_all(spend):
+        total = structs.replace(total, cost=None)
+    spend, notes = with_total(spend, total)
+    if has_only_totals and others_tokens:  # they are taken as included, which gives a lower bound
+        return spend, {"unclear_total"}
+    return spend, notes
+
+
+def _with_more(session: Session, more: Session) -> Session:
+    model_calls = None
+    if session.model_calls is not None and more.model_calls is not None:
+        model_calls = session.model_calls + more.model_calls
+    notes = session.notes | more.notes
+    if "no_usage" in more.notes:
+        notes.add("missing_usage")
+    return structs.replace(
+        session,
+        spend=[*(session.spend or ()), *(more.spend or ())],
+        model_calls=model_calls,
+        tools=[*(session.tools or ()), *(more.tools or ())],
+        subagents=(session.subagents or 0) + (more.subagents or 0),
+        depth=max(session.depth or 0, more.depth or 0),
+        conversations=session.conversations + more.conversations,
+        notes=notes,
+    )
+
+
+def _with_sequel(session: Session, sequel: Session) -> Session:
+    joined = _with_more(session, structs.replace(sequel, notes=sequel.notes - {"no_usage"}))
+    if session.started_at and sequel.started_at:
+        until_the_sequel = round((sequel.started_at - session.started_at).total_seconds() * 1000)
+        joined.duration_ms = max(0, until_the_sequel) + (sequel.duration_ms or 0)
+    return joined
+
+
+def _with_subagent(session: Session, subagent: Session) -> Session:
+    lane = f"{session.subagents}/"
+    as_a_subagent = structs.replace(
+        subagent,
+        spend=[structs.replace(item, subagent_share=1) for item in subagent.spend or ()],
+        tools=[structs.replace(call, lane=lane + call.lane) for call in subagent.tools or ()],
+        subagents=(subagent.subagents or 0) + 1,
+        depth=(subagent.depth or 0) + 1,
+    )
+    return _with_more(session, as_a_subagent)
+
+
+class TrajectoryReader:
+    def __init__(self, source: Source) -> None:
+        self._path = Path(os.path.normpath(source.path.absolute())) if source.path else None
+        self._trajectories: list[Trajectory] = []
+
+    def add(self, record: Record, line: int) -> None:
+        self._trajectories.append(self._trajectory(record))
+
+    def contents(self, damage: Damage) -> list[Trajectory]:
+        return list(self._trajectories)
+
+    def _trajectory(self, record: Record) -> Trajectory:
+        steps = [step for step in values.records(record.get("steps")) if not step.get("is_copied_context")]
+        session = _session(record, steps)
+        embedded = values.records(record.get("subagent_trajectories"))
+        embedded_ids = {values.key(each.get("trajectory_id")) for each in embedded} - {None}
+        references = [
+            reference
+            for step in steps
+            for result in _results(step)
+            for reference in values.records(result.get("subagent_trajectory_ref"))
+            if values.key(reference.get("trajectory_id")) not in embedded_ids
+        ]
+        paths = [self._beside(reference.get("trajectory_path")) for reference in references]
+        if None in paths:
+            session.notes.add("subagents_missing")
+        return Trajectory(
+            session,
+            self._path,
+            _total(values.record(record.get("final_metrics")), session),
+            [self._trajectory(each) for each in embedded],
+            list(filter(None, paths)),
+            self._beside(record.get("continued_trajectory_ref")),
+        )
+
+    def _beside(self, reference: object) -> Path | None:
+        """The file that a reference names. If its path would leave this file's folder, only its name is used."""
+        if not values.name(reference):
+            return None
+        path = PurePosixPath(str(reference).replace("\\", "/").replace(":", "/"))
+        folder = self._path.parent if self._path else Path(os.devnull)
+        if path.is_absolute() or ".." in path.parts:
+            return folder / path.name
+        return folder / path
+
+
+def _session(trajectory: Record, steps: list[Record]) -> Session:
+    agent = values.record(trajectory.get("agent"))
+    work = SessionBuilder(next((name for name in _AGENTS if name == agent.get("name")), "atif"))
+    work.outcome = "ok"
+    work.agent_version, work.model = values.name(agent.get("version")), values.name(agent.get("model_name"))
+    for step in steps:
+        _add_step(work, step)
+
+    id = values.name(trajectory.get("session_id")) or values.name(trajectory.get("trajectory_id"))
+    session = work.session(id or str(Digest().add(trajectory)))
+    session.told_by = "copy"
+    session.notes = _doubts(steps, values.record(trajectory.get("final_metrics")), session)
+    if not work.requests and any(map(_may_be_a_request, steps)):
+        session.model_calls = None
+    definitions = values.records(agent.get("tool_definitions"))
+    if definitions:
+        session.loaded_tools = values.tool_names([each.get("function") or each for each in definitions])
+    return session
+
+
+def _doubts(steps: list[Record], totals: Record, session: Session) -> set[Note]:
+    has_totals = bool(totals.get("total_prompt_tokens"))
+    if not (session.usage.total or has_totals):
+        return {"no_usage"}
+    notes: set[Note] = set()
+    if not has_totals and any(_may_be_a_request(step) and not lookup(step, "metrics.prompt_tokens") for step in steps):
+        notes.add("missing_usage")
+    cache_figures = [totals.get("total_cached_tokens"), *(lookup(step, "metrics.cached_tokens") for step in steps)]
+    has_cached = session.usage.prompt > session.usage.input
+    if not has_cached and all(figure is None for figure in cache_figures):
+        notes.add("no_cache_figures")
+    return notes
+
+
+def _may_be_a_request(step: Record) -> bool:
+    return step.get("source") == "agent" and step.get("llm_call_count") != 0
+
+
+def _add_step(work: SessionBuilder, step: Record) -> None:
+    extra, lane = values.record(step.get("extra")), MAIN
+    if extra.get("is_sidechain"):
+        lane = values.key(extra.get("agent_id")) or "subagent"
+        work.add_subagent(lane)
+    work.add_time(step.get("timestamp"))
+    metrics, requests = values.record(step.get("metrics")), count(step.get("llm_call_count"))
+    if metrics or requests:
+        model, cost = values.name(step.get("model_name")) or work.model, stated_cost(metrics.get("cost_usd"))
+        details = values.record(metrics.get("extra"))
+        usage = _usage(
+            details, metrics.get("prompt_tokens"), metrics.get("completion_tokens"), metrics.get("cached_tokens")
+        )
+        work.add_request(Spend(model, usage, requests or 1, cost, share_of(lane), anthropic_tiers(details)))
+
+    if step.get("source") == "agent":
+        work.add_message("assistant", step.get("message"), lane)
+    else:
+        work.add_message("system" if step.get("source") == "system" else "user", step.get("message"), lane)
+    for call in values.records(step.get("tool_calls")):
+        work.add_call(call.get("tool_call_id"), call.get("function_name"), call.get("arguments"), lane)
+    for result in _results(step):
+        failed = bool(lookup(result, "extra.tool_result_is_error"))
+        work.add_result(result.get("source_call_id"), result.get("content"), failed=failed)
+
+
+def _results(step: Record) -> list[Record]:
+    return values.records(values.record(step.get("observation")).get("results"))
+
+
+def _total(totals: Record, session: Session) -> Spend:
+    details = {name.removeprefix("total_"): value for name, value in values.record(totals.get("extra")).items()}
+    counts = (totals.get(f"total_{kind}_tokens") for kind in ("prompt", "completion", "cached"))
+    model = session.model or next((item.model for item in session.spend or ()), None)
+    return Spend(model, _usage(details, *counts), None, stated_cost(totals.get("total_cost_usd")))
+
+
+def _usage(details: Record, prompt: object, completion: object, cached: object) -> Usage:
+    """Cache writes have no standard field. Each producer leaves them in `extra`, under its API's name."""
+    standard = {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "cache_read_input_tokens": cached or details.get("cache_read_input_tokens"),
+        "cache_creation_input_tokens": next(filter(None, map(details.get, _CACHE_WRITES)), None),
+    }
+    return litellm_usage(details | standard)

@@ -1,0 +1,15 @@
+from ci_bench.parsing.reader import Source
+from ci_bench.parsing.values import Record, has_field
+
+
+def is_cline_event(record: Record, source: Source) -> bool:
+    if record.get("type") == "run_result":
+        return "finishReason" in record and "iterations" in record
+    event = record.get("event")
+    return record.get("type") == "agent_event" and (
+        has_field(event, "conversationId") or has_field(event, "totalInputTokens")
+    )
+
+
+def may_be_cline_event(record: Record, source: Source) -> bool:
+    return "ts" in record and record.get("type") in ("agent_event", "run_start", "run_result")

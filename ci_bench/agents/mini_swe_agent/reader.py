@@ -1,0 +1,82 @@
+"""mini-swe-agent: the trajectory that `-o FILE` writes. Each reply keeps the API's response."""
+
+from ci_bench.core.parse import lookup
+from ci_bench.core.run import Outcome
+from ci_bench.core.session import Session, Spend
+from ci_bench.parsing import values
+from ci_bench.parsing.builder import SessionBuilder
+from ci_bench.parsing.reader import Damage, Source
+from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, stated_cost, with_higher_cost
+from ci_bench.parsing.values import Digest, Record, count
+
+_SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
+_OUTCOMES: dict[str | None, Outcome] = {
+    "Submitted": "ok",
+    "LimitsExceeded": "max_turns",
+    "TimeExceeded": "incomplete",
+    None: "incomplete",  # the file is saved after each step
+}
+
+
+class TrajectoryReader:
+    def __init__(self, source: Source) -> None:
+        self._sessions: list[Session] = []
+
+    def add(self, record: Record, line: int) -> None:
+        self._sessions.append(_session(record))
+
+    def contents(self, damage: Damage) -> list[Session]:
+        return list(self._sessions)
+
+
+def _session(trajectory: Record) -> Session:
+    info, work = values.record(trajectory.get("info")), SessionBuilder("mini-swe-agent")
+    work.agent_version = values.name(info.get("mini_version"))
+    work.model = values.name(lookup(info, "config.model.model_name"))
+    work.outcome = _OUTCOMES.get(values.name(info.get("exit_status")), "error")
+    for message in values.records(trajectory.get("messages")):
+        _add_message(work, message)
+
+    session, totals = work.session(str(Digest().add(trajectory))), values.record(info.get("model_stats"))
+    cost = stated_cost(totals.get("instance_cost"))
+    session.spend, notes = with_higher_cost(session.spend or [], cost)
+    session.notes |= notes
+    # The agent counts a request before it is made, so a run that fails has one more than it got replies.
+    if count(totals.get("api_calls")) > len(work.requests) + (work.outcome != "ok"):
+        session.model_calls = count(totals.get("api_calls"))
+        session.notes.add("missing_usage")
+    cost_limit = stated_cost(lookup(info, "config.agent.cost_limit"))
+    if work.outcome == "max_turns" and cost and cost_limit and cost >= cost_limit:
+        session.outcome, session.stopped_by = "error", "budget"
+    if trajectory.get("trajectory_format") == "mini-swe-agent-1":  # its commands are only in the replies' text
+        session.tools = None
+    return session
+
+
+def _add_message(work: SessionBuilder, message: Record) -> None:
+    role, extra = message.get("role"), values.record(message.get("extra"))
+    work.add_time(extra.get("timestamp"))
+    if role == "assistant" or "response" in extra or "actions" in extra:
+        # A reply that could not be parsed is kept on the user's message that complains of it.
+        _add_reply(work, message, extra)
+    elif "returncode" in extra:
+        failed = extra["returncode"] != 0 and extra.get("exception_info") != "action was not executed"
+        work.add_result(message.get("tool_call_id") or message.get("call_id"), extra.get("raw_output"), failed=failed)
+    elif role == "system":
+        work.add_message("system", message.get("content"))
+    elif role == "user":
+        work.add_message("user", message.get("content"))
+
+
+def _add_reply(work: SessionBuilder, message: Record, extra: Record) -> None:
+    response = extra.get("response")
+    if not isinstance(response, dict):
+        response = message  # with the Responses API, the message is the response itself
+    usage = values.record(response.get("usage"))
+    tiers = anthropic_tiers(usage) or anthropic_tiers(response)
+    model, cost = values.name(response.get("model")), stated_cost(extra.get("cost"))
+    work.add_request(Spend(model, litellm_usage(usage), cost=cost, tiers=tiers))
+    work.add_message("assistant", message.get("content") or message.get("output"))
+    for action in values.records(extra.get("actions")):
+        command = values.name(action.get("command")) or ""
+        work.add_call(action.get("tool_call_id"), "bash", {"command": command}).is_the_answer = _SUBMIT in command

@@ -1,0 +1,42 @@
+from pathlib import Path
+
+from ci_bench.agents.agent import Home, Owner, is_within
+from ci_bench.parsing.reader import Source
+from ci_bench.parsing.values import Record, has_field
+
+_PI_MESSAGE_EVENTS = ("message_start", "message_update", "message_end", "turn_end")
+_PI_OTHER_EVENTS = ("agent_end", "tool_execution_start", "tool_execution_update", "tool_execution_end")
+_PI_ENTRIES = ("message", "model_change", "compaction", "branch_summary", "custom", "custom_message")
+
+
+def is_pi_header(record: Record) -> bool:
+    return record.get("type") == "session" and "id" in record and "cwd" in record
+
+
+def _has_pis_message(record: Record) -> bool:
+    return has_field(record.get("message"), "role") and has_field(record.get("message"), "timestamp")
+
+
+def is_pi_event(record: Record, source: Source) -> bool:
+    return record.get("type") in _PI_MESSAGE_EVENTS and _has_pis_message(record)
+
+
+def is_pi_entry(record: Record, source: Source) -> bool:
+    return record.get("type") == "message" and "parentId" in record and _has_pis_message(record)
+
+
+def may_be_pi(record: Record, source: Source) -> bool:
+    """Both of pi's forms start with the same header, so the one that shows first takes the other too."""
+    kind = record.get("type")
+    if kind in _PI_ENTRIES:
+        return "parentId" in record
+    return kind in (*_PI_MESSAGE_EVENTS, *_PI_OTHER_EVENTS, "compaction_end") or is_pi_header(record)
+
+
+def _pi_owner(record: Record, path: Path, workspace: Path) -> Owner | None:
+    if record.get("type") != "session":
+        return None
+    return Owner(str(record.get("id")), is_within(record.get("cwd"), workspace), "parentSession" in record)
+
+
+PI = Home("PI_CODING_AGENT_DIR", ".pi/agent", "sessions", r".+\.jsonl", _pi_owner)

@@ -1,0 +1,1 @@
+"""Tools for looking at runs: `backtest`, `stats` and `waste`."""

@@ -1,0 +1,1 @@
+"""The check. `pipeline.py` is the way in."""

@@ -1,0 +1,78 @@
+"""The git repository in the working directory: a Change between two commits, and the thresholds at one."""
+
+import os
+import re
+import subprocess
+from functools import cache, partial
+from pathlib import Path
+
+from ci_bench.config.loading import Repository
+from ci_bench.core import size_limits
+from ci_bench.core.change import Change, Unreadable
+from ci_bench.core.errors import InputError, ThresholdsError
+from ci_bench.core.text import clean, code
+
+
+def local_change(commits: str, workflow: str | None = None) -> Change:
+    """`commits` is BASE..HEAD, or BASE alone. As in a pull request, the change starts where the two diverged."""
+    base_name, _, head_name = re.sub(r"\.\.\.", "..", commits.strip()).partition("..")
+    if not base_name:
+        raise InputError("--diff takes BASE..HEAD, such as origin/main..HEAD; here BASE is empty")
+    base, head = _commit(base_name), _commit(head_name or "HEAD")
+    start = _merge_base(base, head)
+    names = _git("diff-tree", "-r", "-z", "--name-only", "--no-renames", start, head)
+    return Change(
+        paths=frozenset(filter(None, names.decode(errors="replace").split("\0"))),
+        before=cache(partial(_file_at, start)),
+        after=cache(partial(_file_at, head)),
+        workflow=workflow,
+    )
+
+
+def local_repository(ref: str) -> Repository:
+    """The working tree stands for the pull request, and `ref` for its base."""
+    base = _commit(ref, "--thresholds-ref")
+    root = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
+
+    @cache
+    def file_at(path: str, commit: str) -> bytes | None:
+        try:
+            return _file_at(base if commit == ref else commit, path)
+        except Unreadable:
+            raise ThresholdsError(f"{path} at {ref}: larger than the limit") from None
+
+    return Repository(root=root, file_at=file_at, bases=(ref,), starts=lambda: [_merge_base(base, "HEAD")])
+
+
+def _commit(name: str, option: str = "--diff") -> str:
+    _git("rev-parse", "--git-dir")
+    found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
+    if not re.fullmatch(rb"[0-9a-f]+\n", found):
+        raise InputError(f"{option}: git knows no commit {code(name)}; in a shallow clone, fetch it first")
+    return found.decode().strip()
+
+
+def _merge_base(base: str, head: str) -> str:
+    """Where the two diverged. A shallow clone may not show that, and then `base` stands in."""
+    return _git("merge-base", base, head, check=False).decode().strip() or base
+
+
+def _file_at(commit: str, path: str) -> bytes | None:
+    about = _git("cat-file", "--batch-check", "--follow-symlinks", input=f"{commit}:{path}\n".encode())
+    blob = re.fullmatch(rb"([0-9a-f]+) blob (\d+)\n", about)
+    if blob is None:
+        return None
+    if int(blob[2]) > size_limits.SETUP_FILE_BYTES:
+        raise Unreadable(path)
+    return _git("cat-file", "blob", blob[1].decode())
+
+
+def _git(*arguments: str, input: bytes = b"", check: bool = True) -> bytes:
+    """Only git's plumbing is used. It applies none of the filters or diff programs that a repository can name."""
+    try:
+        done = subprocess.run(["git", *arguments], input=input, capture_output=True)
+    except (OSError, ValueError) as error:
+        raise InputError(f"git cannot be run ({type(error).__name__}); install git 2.31 or later") from None
+    if done.returncode and check:
+        raise InputError(f"the repository cannot be read: {clean(done.stderr.decode(errors='replace'), 300)}")
+    return done.stdout

@@ -1,0 +1,1 @@
+"""A Report as text: the verdict, Markdown, JUnit and the terminal."""

@@ -1,0 +1,199 @@
+"""What a reader needs to know about a run's figures and its baseline before trusting them.
+
+What is said of a run that was stopped, and of a guard that fell short.
+"""
+
+from collections.abc import Iterator
+
+from ci_bench.check.report import Room, RunJudgement
+from ci_bench.core import figures
+from ci_bench.core.run import (
+    CONTINUED,
+    CUT_CALL,
+    DATED_EARLIER,
+    PRICES_UNREAD,
+    SKIPPED_FILES,
+    STILL_RUNNING,
+    UNREAD_FILES,
+    GuardGap,
+    GuardStop,
+    Run,
+)
+from ci_bench.core.text import code, counted, listed
+
+GAPS: dict[GuardGap, str] = {
+    "guard_died": "The guard did not start, or died before the end, so it could not have stopped the agent.",
+    "guard_unsupported": "The guard can stop an agent only on Linux, so it applied only the budgets.",
+    "guard_no_thresholds": "The guard could not read all of the thresholds, so it applied only the caps that it knew.",
+    "guard_no_history": "The guard could not read the history, so it applied only the caps, and no budget.",
+    "guard_no_session": (
+        "The guard never saw this session, so it could not have stopped it. It needs Claude Code, Codex, Gemini CLI or "
+        "opencode to keep its session on disk, and to run as the guard's own user, outside any container of its own."
+    ),
+    "guard_no_price": "The guard had no price for the model and no limit on tokens; set `prices` in the thresholds.",
+    "guard_no_signal": (
+        "The guard could not have stopped this session: it could not tell which process wrote it, or signal that."
+    ),
+}
+_BY_OTHERS = {
+    "budget": "Agent stopped — it reached its own budget limit",
+    "hook": "Agent stopped — a hook ended the run",
+    "sigint": "Agent stopped — it was interrupted",
+}
+_LIMITS = {"limit": "the limit", "cap": "the cap", "given": "the limit"}
+
+
+def stop_verdict(run: Run) -> str | None:
+    stop = run.guard_stop
+    if not run.was_stopped_by_the_guard:
+        return _BY_OTHERS.get(run.stopped_by, "Agent stopped — it did not finish") if run.stopped_by else None
+    if stop is None:
+        return "Stopped by the guard"
+    if stop.reason == "loop":
+        return f"Stopped by the guard — the agent looped, making one call {stop.repeats or 0:,} times"
+    return f"Stopped by the guard — it reached {_LIMITS[stop.reason]} of {figures.with_unit(stop.metric, stop.limit)}"
+
+
+def why_stopped(stop: GuardStop) -> str:
+    value, limit = (figures.with_unit(stop.metric, each) for each in (stop.value, stop.limit))
+    opening = f"the guard stopped the agent at {value}."
+    match stop.reason:
+        case "loop":
+            return f"{opening} One {code(stop.tool or '')} call had given the same result {stop.repeats or 0:,} times."
+        case "limit":
+            return f"{opening} Its limit, learned from this job's earlier runs, was {limit}."
+        case "cap":
+            return f"{opening} The thresholds cap a run at {limit}."
+        case "given":
+            return f"{opening} `--limit` was {limit}."
+
+
+def way_through(stop: GuardStop, how_to_accept: str | None) -> str:
+    """`how_to_accept` is None where there is no pull request to accept it on."""
+    match stop.reason:
+        case "loop":
+            return "If it was waiting, have it `sleep 5` or more between tries, or raise `guard.repeats`."
+        case "limit":
+            return how_to_accept or "Raise `guard.times_median` in the thresholds."
+        case "cap":
+            return "Raise `guard.max_usd` or `max` in the thresholds; a cap cannot be accepted."
+        case "given":
+            return "Raise `--limit`."
+
+
+def other_series(guards: str, ours: str) -> str:
+    return (
+        f"The guard looks for its limit in the series {code(guards, 200)}, but the run is judged in {code(ours, 200)}. "
+        "Give both the same `series`."
+    )
+
+
+MIXED_SOURCES = (
+    "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
+    "differently and can be far apart; keep one source to a series."
+)
+_THIN_BELOW = 30
+_SENTENCES_BY_CODE = {
+    "no_totals": (
+        "The transcript has no closing totals, so its figures are lower bounds: "
+        "side requests and some output tokens may be missing."
+    ),
+    "background_subagent": "A background subagent was still at work when the file ended; its later spend is missing.",
+    "subagents_missing": "The file leaves out what its subagents spent.",
+    "damaged_lines": "Some lines of the session were damaged, and were skipped.",
+    "guessed_price": "The agent did not know its model's price and guessed; set `prices` in the thresholds.",
+    "zero_cost": "Tokens that the agent logged at a cost of 0 are not priced; set `prices` in the thresholds.",
+    "no_cache_price": "Your `prices` lack `cache_read` or `cache_write`, so cached tokens cost as much as input.",
+    "similar_price": (
+        "The price list lacks a model of this run, so one with a similar name stands in; "
+        "set `prices` in the thresholds."
+    ),
+    "unknown_tier": (
+        "Some requests ran on a price tier whose rate is not known, and are priced as standard ones; "
+        "set `prices` in the thresholds."
+    ),
+    "tier_at_own_price": "Some requests ran on a special price tier. Your `prices` apply to them as they stand.",
+    "missing_usage": "Some requests have no token counts in the file, so its figures are lower bounds.",
+    "no_usage": "This form of the agent's output has no token counts. The manual's Sources names one that has.",
+    "no_cache_figures": "The file does not say which tokens were cached, so a cost from prices may be too high.",
+    "only_output": "Of the tokens, the file gives only the output reliably. The others are unknown.",
+    "totals_differ": "The file's totals and its requests disagree. The higher figure counts.",
+    "totals_too_low": "The file's requests add up to more than the agent's totals. Those count, and may be too low.",
+    "unclear_total": "The file does not show whether one of its figures includes another. The lower reading counts.",
+    "may_repeat": "This proxy's log may hold the requests of another run in these files. If so, give only one of them.",
+    "regional_price": "A regional endpoint can cost a tenth more than the list price used here; see `prices`.",
+    "unread_fields": "The file has token or cost fields that were not read. The log names them, and says what to do.",
+    "copilot_cost": (
+        "The cost is what these tokens come to at the model's prices. "
+        "GitHub bills Copilot by premium requests or AI credits, so its invoice can differ."
+    ),
+    "monitor_no_price": "Agent Monitor has no price for a model of this session; add one to its price table.",
+    STILL_RUNNING: "The session may still be running, so its figures may grow.",
+    UNREAD_FILES: "A file or folder that may hold more spend could not be read, and was not judged. The log names it.",
+    SKIPPED_FILES: "Files that hold no session were skipped. The log names them.",
+    PRICES_UNREAD: "The job that measured this run could not read the thresholds, so your `prices` were not applied.",
+    CUT_CALL: "The agent left no closing totals, so its figures lack any call that the stop cut off.",
+    CONTINUED: "The session began before this job or before an earlier step; only what it has spent since counts.",
+    DATED_EARLIER: "The session's file was written during this job, but its messages are older. It may be a copy.",
+}
+
+
+def notes_on_run(run: Run) -> list[str]:
+    """A code that we do not know gives no note, so an untrusted run can put no words of its own in a report."""
+    codes = run.notes or []
+    notes = [_SENTENCES_BY_CODE[each] for each in codes if each in _SENTENCES_BY_CODE]
+    notes += [sentence for gap, sentence in GAPS.items() if gap in codes]
+    if "no_price" in codes:
+        notes.append(_no_price(run))
+    if run.outcome == "max_turns":
+        notes.append("The agent stopped at its turn limit, so its task may be unfinished.")
+    return notes
+
+
+def _no_price(run: Run) -> str:
+    unpriced = [code(model) for model, use in (run.models or {}).items() if use.cost_usd is None]
+    if unpriced:
+        return f"No price is known for {listed(unpriced[:3])}; add it under `prices` in the thresholds."
+    return "The file names no model to price; name it with `--model`, or the Action's `model` input."
+
+
+def notes_on_baseline(judged: RunJudgement) -> list[str]:
+    notes = [*_about_caps(judged), *(_about_room(room, judged.run) for room in judged.rooms)]
+    if judged.mixes_sources:
+        notes.append(MIXED_SOURCES)
+    fewest_values = min((result.n for result in judged.metrics.values() if result.label), default=_THIN_BELOW)
+    if fewest_values < _THIN_BELOW:
+        notes.append(f"With {counted(fewest_values, 'run')} this is a thin baseline, so its limits are rough.")
+    if judged.runs_excluded:
+        notes.append(f"`exclude` leaves {counted(judged.runs_excluded, 'stored run')} out of the baseline.")
+    if judged.runs_too_old:
+        notes.append(f"`since` or `max_age_days` leaves out {counted(judged.runs_too_old, 'stored run')}.")
+    if judged.earlier_pushes:
+        notes.append(f"A pull request counts once, which leaves out {counted(judged.earlier_pushes, 'earlier run')}.")
+    return notes
+
+
+def _about_caps(judged: RunJudgement) -> Iterator[str]:
+    for name, result in judged.metrics.items():
+        if result.reason != "unknown" or result.max is None:
+            continue
+        cap = f"The cap on {figures.noun(name)}, {figures.figure(name, result.max)},"
+        known_part = judged.run.known_part(name)
+        if known_part is None:
+            yield f"{cap} was not applied, since the figure is unknown."
+        else:
+            yield f"{cap} was not applied to the whole, but only to the known part, {figures.figure(name, known_part)}."
+
+
+def _about_room(room: Room, run: Run) -> str:
+    match room.reason:
+        case "setup":
+            return "The limits allow for the job's new set-up, so this run answers only for its own work."
+        case "size":
+            return (
+                f"The limits give room for this pull request's size: it changes {run.changed_lines:,} lines, against "
+                f"a usual {room.usual_lines:,.0f}, and larger ones have cost more in this job."
+            )
+        case "recurring":
+            others = counted(room.peers, "other change")
+            return f"{others} had a run about as heavy as this one, with no loop. A recurring kind of task only warns."

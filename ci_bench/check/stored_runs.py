@@ -1,0 +1,239 @@
+"""What a check reads from the history: the runs that an id or `latest` names, and the baseline."""
+
+from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from functools import partial
+from itertools import islice
+
+from msgspec import Struct, structs
+
+from ci_bench.check import pace
+from ci_bench.check.baseline import latest_others, oldest_allowed, pools_of, stored_in_series
+from ci_bench.check.pace import MONTH
+from ci_bench.config.thresholds import Rules, Thresholds
+from ci_bench.core.errors import InputError
+from ci_bench.core.place import Place, mark_default_branch, series_name, series_name_of_stored
+from ci_bench.core.run import Run, by_series
+from ci_bench.core.text import code, listed, without_secrets
+from ci_bench.history.store import History, Query
+from ci_bench.reading.sources import StoredRuns
+
+_FIRST_READ = 250
+_MOST_FOR_SPEND = 5000  # runs; the month of a busier series is scaled up from those
+_MOST_READ_AT_ONCE = 20_000  # runs, from a history that is too large to hold
+_FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
+
+Thinning = Callable[[list[Run]], list[Run]]
+
+
+def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]:
+    """The latest runs that have the id, if one is given, and that happened at the place."""
+    query = Query(series_name(place.series or "") or None, place.repository, wanted.id, wanted.last)
+    filters = {name: value for name, value in place.run_fields().items() if name in _FILTERS}
+    if not history.keeps_places:
+        filters = {}
+
+    def at_the_place(runs: list[Run]) -> list[Run]:
+        return [run for run in runs if all(getattr(run, name) == value for name, value in filters.items())]
+
+    found: list[Run] = []
+    for stored in _growing_reads(history, query, at_the_place):
+        found = at_the_place(stored)
+        if len(found) >= wanted.last:
+            break
+    if not found:
+        raise InputError(_not_found(history, query, filters))
+    return found[-wanted.last :]
+
+
+def _not_found(history: History, query: Query, filters: dict[str, str | int | bool]) -> str:
+    searched = history.name
+    if query.series:
+        searched += f" (series {code(query.series)})"
+    if filters:
+        wanted = ({"id": without_secrets(query.id)} if query.id else {}) | filters
+        conditions = listed([f"{name} {code(str(value))}" for name, value in wanted.items()])
+        return f"no session: no run in {searched} has {conditions}"
+    if query.id:
+        return (
+            f"{without_secrets(query.id)}: no session: no such file, and no run with that id in {searched}; "
+            "ids must be given in full"
+        )
+    return f"no session: {searched} holds no runs yet; name a session file, or `record` some runs first"
+
+
+def in_asked_series(run: Run, place: Place) -> Run:
+    """A stored run that names no series or no repository belongs to the one that was asked for."""
+    series = series_name_of_stored(run.series or "") or series_name(place.series or "") or None
+    return structs.replace(run, series=series, repository=run.repository or place.repository)
+
+
+class BaselineLoader(Struct, frozen=True):
+    """Reads as much of the history as the runs need. A stored run gets none that came after it."""
+
+    history: History
+    runs: list[Run]
+    thresholds: Thresholds
+    place: Place
+    runs_are_stored: bool = False
+
+    @property
+    def verdict_needs_the_month(self) -> bool:
+        """If we do not know when a pull request was opened, its runs are looked for in the last month."""
+        return self.place.opened_at is None and any(run.pull_request for run in self.runs)
+
+    def for_the_verdict(self) -> list[Run]:
+        """Each run's baseline, and all of its pull request's runs."""
+        if self.verdict_needs_the_month:
+            return self.with_the_last_month()
+        return self._load(back_to=self.place.opened_at)
+
+    def with_the_last_month(self) -> list[Run]:
+        month_ago = self._oldest_date() - MONTH
+        return self._load(back_to=min(month_ago, self.place.opened_at or month_ago))
+
+    def _oldest_date(self) -> datetime:
+        now = datetime.now(UTC)
+        return min(now, *(run.date or now for run in self.runs))
+
+    def _load(self, back_to: datetime | None) -> list[Run]:
+        loaded: dict[str, Run] = {}
+        for (series, repository), group in by_series(self.runs).items():
+            rules = self.thresholds.rules(series)
+            first_try = rules.baseline.last * 5 // 4 + len(group)  # with room for runs that cannot join a baseline
+            stored: list[Run] = []
+            query = Query(series, repository or None, last=first_try)
+            for latest in _growing_reads(self.history, query, partial(self._that_matter, group, rules)):
+                stored = mark_default_branch(latest, self.place.default_branch)
+                if self.runs_are_stored:
+                    stored = _without_later_runs(group, stored)
+                if self._is_enough_for_a_baseline(stored, group, rules) and self._is_enough_for_spend(stored, back_to):
+                    break
+            _refuse_several_repositories(self.history, stored)
+            loaded |= {run.key(): run for run in stored}
+        return list(loaded.values())
+
+    def _that_matter(self, group: list[Run], rules: Rules, stored: list[Run]) -> list[Run]:
+        """The runs that give the month's pace, and those before them that can still show in a result."""
+        stored = mark_default_branch(stored, self.place.default_branch)
+        identities = {(run.id, run.figures()) for run in group}
+        if self.runs_are_stored:
+            until_the_group = _without_later_runs(group, stored)
+            if not until_the_group:
+                ids = {run.id for run in group}
+                return [run for run in stored if run.id in ids and (run.id, run.figures()) in identities]
+            stored = until_the_group
+        older_count = len(stored) - pace.MOST_RUNS - len(identities)
+        if older_count <= 0:
+            return stored
+
+        rule, numbers = rules.baseline, {run.pull_request for run in group} - {None}
+        pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
+        needed = [stored[0], *{run.scope: run for run in stored}.values()]  # how far they reach, and whose they are
+        for run in _one_of_each_change(group):
+            needed += pools.baseline_of_any_age(run) + latest_others(run, pools.comparable, rule.last, once_each=True)
+        addresses = set(map(id, needed))
+        older = [
+            run
+            for run in stored[:older_count]
+            if id(run) in addresses or run.pull_request in numbers or run.id in rule.exclude
+        ]
+        return older + stored[older_count:]
+
+    def _is_enough_for_a_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
+        rule = rules.baseline
+        if _reaches(stored, oldest_allowed(self._oldest_date(), rule)):
+            return True
+        pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
+        return all(len(pools.baseline_of_any_age(run)) == rule.last for run in _one_of_each_change(group))
+
+    def _is_enough_for_spend(self, stored: list[Run], back_to: datetime | None) -> bool:
+        if back_to is None or not self.history.keeps_places:  # Agent Monitor takes several requests for each run
+            return True
+        return _reaches(stored, back_to) or len(stored) >= _MOST_FOR_SPEND
+
+
+def _one_of_each_change(group: list[Run]) -> list[Run]:
+    return list({(run.pull_request, run.run_url): run for run in group}.values())
+
+
+def load_since(history: History, series: str | None, repository: str | None, since: datetime) -> list[Run]:
+    """Every run from that time on, and some before it."""
+    runs: list[Run] = []
+    for runs in _growing_reads(history, Query(series, repository, last=_FIRST_READ)):
+        if _reaches(runs, since):
+            break
+    return runs
+
+
+def _reaches(oldest_first: list[Run], date: datetime | None) -> bool:
+    first = oldest_first[0].date if oldest_first else None
+    return first is not None and date is not None and first < date
+
+
+def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -> list[Run]:
+    """The stored runs of the same pull request, at least as far back as one that failed or was accepted."""
+    own_runs: list[Run] = []
+    for (series, repository), group in by_series(runs).items():
+        numbers = {run.pull_request for run in group if run.pull_request}
+        if not numbers or not history.keeps_places:
+            continue
+        found: list[Run] = []
+        query = Query(series, repository or None, last=_FIRST_READ)
+        for latest in _growing_reads(history, query, partial(_related_to, group)):
+            stored = _without_later_runs(group, latest) if runs_are_stored else latest
+            found = [run for run in stored if run.pull_request in numbers]
+            if any(run.accepted or (run.over_limit and run.accepted is None) for run in found):
+                break
+        own_runs += found
+    return own_runs
+
+
+def _related_to(group: list[Run], stored: list[Run]) -> list[Run]:
+    ids, numbers = {run.id for run in group}, {run.pull_request for run in group} - {None}
+    return [run for run in stored if run.id in ids or run.pull_request in numbers]
+
+
+def _growing_reads(history: History, query: Query, thinned: Thinning | None = None) -> Iterator[list[Run]]:
+    """The latest `query.last` runs, then three times as many, and so on until the history has no more.
+
+    Where those get too many to hold, only the runs that `thinned` keeps are given.
+    """
+    count = query.last or 1
+    while True:
+        if thinned and count > _MOST_READ_AT_ONCE and history.parts():
+            yield from _thinned_reads(history.newest_first(query._replace(last=None)), count, thinned)
+            return
+        runs = history.read(query._replace(last=count))
+        yield runs
+        if len(runs) < count:
+            return
+        count *= 3
+
+
+def _thinned_reads(newest_first: Iterator[Run], count: int, thinned: Thinning) -> Iterator[list[Run]]:
+    kept: list[Run] = []
+    seen = 0
+    while older := list(islice(newest_first, min(_MOST_READ_AT_ONCE, count - seen))):
+        kept = thinned(older[::-1] + kept)
+        seen += len(older)
+        if seen == count:
+            yield kept
+            count *= 3
+    yield kept
+
+
+def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:
+    """The stored runs before the first judged one, then the judged ones. Empty if `stored` does not reach that far."""
+    identities = {(run.id, run.figures()) for run in judged}
+    positions = [index for index, run in enumerate(stored) if (run.id, run.figures()) in identities]
+    if len(positions) < len(identities):
+        return []
+    return stored[: positions[0]] + [stored[index] for index in positions]
+
+
+def _refuse_several_repositories(history: History, stored: list[Run]) -> None:
+    repositories = sorted({run.scope for run in stored} - {""})
+    if len(repositories) > 1:
+        names = listed([code(name) for name in repositories[:3]])
+        raise InputError(f"{history.name} holds this series for {names}; say which to compare with, with --repository")

@@ -1,0 +1,1 @@
+"""What every part uses: the Run, the Session, metrics, money, text, files and errors."""

@@ -1,0 +1,33 @@
+"""A Change: a pull request's files, on both sides."""
+
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from ci_bench.core.files import ENCODING
+
+FileAt = Callable[[str], bytes | None]  # by path, with links followed; None if there is no such file
+
+
+class Unreadable(Exception):
+    """A file is too large, or cannot be parsed. The rest of the change is still read."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+
+
+class Change(Struct, frozen=True, kw_only=True):
+    paths: frozenset[str]  # a renamed file has both of its names here
+    before: FileAt  # where the branch left its base, so that later commits to the base do not count
+    after: FileAt
+    workflow: str | None = None  # the path of the workflow that is running, if that is known
+    job: str | None = None  # the job within it that judges the series
+
+    @property
+    def changes_the_workflow(self) -> bool:
+        return self.workflow in self.paths
+
+
+def text_at(file_at: FileAt, path: str) -> str | None:
+    content = file_at(path)
+    return None if content is None else content.decode(ENCODING, "replace").replace("\r\n", "\n")

@@ -1,0 +1,30 @@
+"""Lines and tables for a terminal or a CI log."""
+
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from ci_bench.core.text import for_log
+
+_NEVER_WRAP = 1000
+
+
+def show(parts: Iterable[RenderableType]) -> None:
+    """Figures are never cut to fit, and text is never read as markup or as a workflow command."""
+    console = Console(markup=False, emoji=False, highlight=False, width=_NEVER_WRAP)
+    with console.capture() as captured:
+        for part in parts:
+            console.print(part)
+    console.file.write("".join(f"{line.rstrip()}\n" for line in for_log(captured.get()).splitlines()))
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,)) -> Table:
+    grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
+    for index, name in enumerate(columns):
+        grid.add_column(name, justify="left" if index in left else "right", no_wrap=True)
+    for row in rows:
+        grid.add_row(*row)
+    return grid

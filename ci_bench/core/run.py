@@ -1,0 +1,311 @@
+"""The Run: one agent run's figures, and the only thing that ci-bench stores."""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Collection, Iterable
+from datetime import UTC, datetime
+from typing import Annotated, Literal, get_args
+
+from msgspec import Meta, Struct, structs
+
+from ci_bench.core import parse, size_limits
+from ci_bench.core.metrics import METRICS
+
+SCHEMA = 1
+# Codes in `notes`.
+STILL_RUNNING = "running"
+UNREAD_FILES = "unread_files"
+SKIPPED_FILES = "skipped_files"
+PRICES_UNREAD = "prices_unread"
+DATED_EARLIER = "dated_earlier"
+CONTINUED = "continued"
+CUT_CALL = "cut_call"
+MISSING_SPEND = {
+    "no_totals", "background_subagent", "subagents_missing", "zero_cost", "missing_usage", "totals_too_low",
+    "unclear_total", STILL_RUNNING, CUT_CALL,
+}  # fmt: skip
+# Codes in `notes` too: why a guard did not protect the run in full.
+GuardGap = Literal[
+    "guard_died", "guard_unsupported", "guard_no_thresholds", "guard_no_history", "guard_no_session",
+    "guard_no_price", "guard_no_signal",
+]  # fmt: skip
+LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+RANDOM_ID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-|[0-9A-Za-z]{16}"  # as agents make them; PostgreSQL reads this too
+
+Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
+Whole = Annotated[int, Meta(ge=0, le=size_limits.NUMBER)]
+Count = Whole | Amount
+Name = Annotated[str, Meta(max_length=size_limits.NAME_CHARS)]
+Outcome = Literal["ok", "max_turns", "error", "incomplete"]
+Status = Literal["pass", "warn", "fail", "learning"]
+StoppedBy = Literal["guard", "budget", "hook", "sigint"]  # `budget` is the agent's own switch
+
+TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+_AMOUNTS = frozenset(name for name, metric in METRICS.items() if metric.scale == "amount")
+_LEAST_AMOUNT = 1e-9  # an amount below this was not recorded
+_IDENTIFYING_FIGURES = ("cost_usd", "total_tokens", *TOKEN_KINDS, "tool_calls")
+
+
+class ModelUse(Struct, frozen=True):
+    total_tokens: Whole | None = None
+    cost_usd: Amount | None = None
+
+
+class CallStreak(Struct, frozen=True):
+    """Calls of one tool, and how many of them failed."""
+
+    tool: Name
+    calls: Whole
+    failures: Whole
+
+
+class ToolOutput(Struct, frozen=True):
+    """What one tool returned, and what that came to when sent again with every later model call. Estimates."""
+
+    tool: Name
+    tokens: Whole
+    replayed_tokens: Whole
+
+
+class GuardStop(Struct, frozen=True, omit_defaults=True):
+    """Why the guard stopped a run."""
+
+    reason: Literal["limit", "cap", "given", "loop"]  # the learned limit, a cap, `--limit`, or a loop
+    metric: Literal["cost_usd", "total_tokens"]
+    value: Amount  # at that moment
+    limit: Amount  # for a loop, the figure from which one is stopped
+    tool: Name | None = None
+    repeats: Whole | None = None
+
+
+class Run(Struct, kw_only=True, forbid_unknown_fields=True):
+    """docs/history.md describes each field. Unknown is None, never zero."""
+
+    schema: Annotated[int, Meta(ge=0, le=SCHEMA)] = SCHEMA
+    id: Annotated[str, Meta(min_length=1, max_length=size_limits.NAME_CHARS)]
+    series: Name | None = None
+    task: Name | None = None
+    agent: Name | None = None
+    agent_version: Name | None = None
+    model: Name | None = None
+    started_at: datetime | None = None
+    recorded_at: datetime | None = None
+    outcome: Outcome | None = None
+    status: Status | None = None
+    over_limit: bool | None = None
+    accepted: bool | None = None
+    setup_ratios: dict[Name, Amount] | None = None
+
+    cost_usd: Amount | None = None
+    known_cost_usd: Amount | None = None
+    cost_source: Name | None = None
+    input_tokens: Count | None = None
+    output_tokens: Count | None = None
+    cache_read_tokens: Count | None = None
+    cache_write_tokens: Count | None = None
+    total_tokens: Count | None = None
+    model_calls: Count | None = None
+    duration_ms: Count | None = None
+    tool_calls: Count | None = None
+    distinct_tools: Count | None = None
+    subagents: Count | None = None
+    depth: Count | None = None
+    complexity: Amount | None = None
+    replay_overhead: Amount | None = None
+
+    subagent_cost_usd: Amount | None = None
+    models: dict[Name, ModelUse] | None = None
+    tools: dict[Name, Whole] | None = None
+    repeated_call: CallStreak | None = None
+    failing_tool: CallStreak | None = None
+    largest_output: ToolOutput | None = None
+    notes: list[Name] | None = None
+    counted_by: Name | None = None
+
+    first_prompt_tokens: Count | None = None
+    price_tier: Name | None = None
+    loaded_tools: list[Name] | None = None
+    mcp_servers: dict[Name, Whole] | None = None
+    same_result: CallStreak | None = None
+
+    stopped_by: Name | None = None  # a StoppedBy, or a word of a later release
+    guard_stop: GuardStop | None = None
+    guard_series: Name | None = None
+
+    repository: Name | None = None
+    commit: Name | None = None
+    branch: Name | None = None
+    on_default_branch: bool | None = None
+    pull_request: Whole | None = None
+    merged: bool | None = None
+    run_url: Name | None = None
+    changed_lines: Whole | None = None
+    changes_setup: bool | None = None
+
+    def __post_init__(self) -> None:
+        self.series = self.series or None
+        if self.started_at is not None:
+            self.started_at = parse.time(self.started_at)
+        if self.recorded_at is not None:
+            self.recorded_at = parse.time(self.recorded_at)
+        if self.total_tokens is None and self.input_tokens is not None and self.output_tokens is not None:
+            self.total_tokens = sum(getattr(self, kind) or 0 for kind in TOKEN_KINDS)
+        if self.complexity is None:
+            self.complexity = self._complexity()
+
+    def _complexity(self) -> float | None:
+        depth = 0 if self.subagents == 0 else self.depth  # without subagents it need not be recorded
+        if self.distinct_tools is None or self.subagents is None or depth is None or self.tool_calls is None:
+            return None
+        return self.distinct_tools + 2 * self.subagents + 3 * depth + math.log2(1 + self.tool_calls)
+
+    @property
+    def date(self) -> datetime | None:
+        return self.started_at or self.recorded_at
+
+    @property
+    def broke_off(self) -> bool:
+        """The agent failed, was cut off or was stopped, so the figures are not those of its whole task."""
+        return self.outcome in ("error", "incomplete") or self.stopped_by is not None
+
+    @property
+    def was_stopped_by_the_guard(self) -> bool:
+        return self.stopped_by == "guard"
+
+    @property
+    def guard_fell_short(self) -> bool:
+        return self.notes is not None and any(gap in self.notes for gap in get_args(GuardGap))
+
+    @property
+    def is_lower_bound(self) -> bool:
+        """An agent that is stopped in good order still writes all that it has spent."""
+        ended_abruptly = self.broke_off and self.stopped_by is None
+        return ended_abruptly or not MISSING_SPEND.isdisjoint(self.notes or ())
+
+    @property
+    def is_unpriced(self) -> bool:
+        """Only an agent that failed before its first token is known to have cost nothing."""
+        if self.cost_usd == 0 and self.outcome == "error" and not self.total_tokens:
+            return False
+        return self.value("cost_usd") is None
+
+    @property
+    def may_hide_spend(self) -> bool:
+        """Something that should have gone into the figures could not be read."""
+        return self.notes is not None and (UNREAD_FILES in self.notes or PRICES_UNREAD in self.notes)
+
+    @property
+    def was_rejected(self) -> bool:
+        """The run of a pull request went over a limit, and nobody accepted it.
+
+        A failure that only `strict` caused does not count. If it did, a strict series could never build up a baseline.
+        """
+        return self.status == "fail" and bool(self.pull_request) and not self.accepted and self.over_limit is not False
+
+    @property
+    def is_running(self) -> bool:
+        return self.notes is not None and STILL_RUNNING in self.notes
+
+    @property
+    def scope(self) -> str:
+        """The repository in lower case, or empty if it is unknown. It keeps series of the same name apart."""
+        return (self.repository or "").lower()
+
+    def value(self, metric: str) -> float | None:
+        """A figure, or None where it was not recorded."""
+        value: float | None = getattr(self, metric)
+        least = _LEAST_AMOUNT if metric in _AMOUNTS else 0
+        if value is not None and least <= value < math.inf:
+            return value
+        return None
+
+    def known_part(self, metric: str) -> float | None:
+        """The figure or, where that is unknown, as much of it as is known."""
+        value = self.value(metric)
+        if value is None and metric == "cost_usd":  # release 1.0.0 has the part only in `models`
+            return self.known_cost_usd or sum(use.cost_usd or 0 for use in (self.models or {}).values()) or None
+        if value is None and metric == "total_tokens":
+            return sum(getattr(self, kind) or 0 for kind in TOKEN_KINDS) or None
+        return value
+
+    def with_note(self, code: str) -> "Run":
+        return structs.replace(self, notes=sorted({*(self.notes or ()), code}))
+
+    def without_note(self, code: str) -> "Run":
+        return structs.replace(self, notes=[each for each in self.notes or () if each != code] or None)
+
+    def figures(self) -> tuple[float | None, ...]:
+        """The figures that tell two runs with the same id apart."""
+        values = list(map(self.value, _IDENTIFYING_FIGURES))
+        if self.counted_by:  # Agent Monitor prices a session anew each time that it is asked
+            del values[0]
+        return tuple(None if value is None else round(float(value), 9) for value in values)
+
+    def key(self) -> str:
+        """Equal for two records of one run. Stores index by it, so its recipe is part of the format."""
+        identity = (self.id, self.series, self.scope, self.figures())
+        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+
+    def updated_by(self, again: "Run") -> "Run":
+        """This stored run, marked as accepted or merged if `again`, a later record of it, says so."""
+        run = self
+        if again.accepted:
+            run = structs.replace(run, accepted=True, status=again.status)
+        if again.merged:
+            run = structs.replace(run, merged=True)
+        return run
+
+
+def oldest_first(runs: Iterable[Run]) -> list[Run]:
+    """Sorts by date. Equal dates keep their order, and an undated run stays behind the one before it."""
+    dated, date = [], LONG_AGO
+    for run in runs:
+        date = run.date or date
+        dated.append((date, run))
+    return [run for _, run in sorted(dated, key=lambda pair: pair[0])]
+
+
+def deduplicate(runs: list[Run]) -> list[Run]:
+    """Merges the records of each run. Keys are slow to make, so only records that share an id get one."""
+    ids = Counter(run.id for run in runs)
+    if len(ids) == len(runs):
+        return runs
+    unique: dict[str | tuple[str], Run] = {}
+    for run in runs:
+        key = run.key() if ids[run.id] > 1 else (run.id,)
+        unique[key] = unique[key].updated_by(run) if key in unique else run
+    return list(unique.values())
+
+
+def under_one_name(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
+    """Gives the series the runs of its earlier names. A run that is stored under two of the names counts once."""
+    if not earlier_names:
+        return runs
+    return deduplicate([structs.replace(run, series=series) if run.series in earlier_names else run for run in runs])
+
+
+def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str | None, str], list[Run]]:
+    """Groups runs by series and repository. A run without a series gets `default`.
+
+    If a run names no repository and its series has exactly one, the run joins that one.
+    """
+    by_name: dict[str | None, list[Run]] = {}
+    for run in runs:
+        by_name.setdefault(run.series or default, []).append(run)
+    groups: dict[tuple[str | None, str], list[Run]] = {}
+    for series, members in by_name.items():
+        repositories = {run.scope for run in members} - {""}
+        only_repository = repositories.pop() if len(repositories) == 1 else ""
+        for run in members:
+            groups.setdefault((series, run.scope or only_repository), []).append(run)
+    return groups
+
+
+def known_parts(runs: Iterable[Run], metric: str) -> list[float]:
+    return [value for run in runs if (value := run.known_part(metric)) is not None]
+
+
+def recorded(runs: Iterable[Run], metric: str) -> list[float]:
+    """The metric's values, without the runs that lack it."""
+    return [value for run in runs if (value := run.value(metric)) is not None]

@@ -1,0 +1,121 @@
+"""Before an agent starts: whether it may, and at which limits the guard is to stop it."""
+
+import logging
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, structs
+
+from ci_bench.check import budgets
+from ci_bench.check.baseline import pools_of, stored_in_series
+from ci_bench.check.budgets import before_a_run, read_uses
+from ci_bench.check.label import NO_LABEL, Label, Memory, acceptance_of
+from ci_bench.check.report import BudgetFinding
+from ci_bench.check.stored_runs import BaselineLoader
+from ci_bench.config.finding import FoundThresholds, resolve_thresholds
+from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.errors import HistoryError, ThresholdsError, ThresholdsUnreachable
+from ci_bench.core.place import Place, run_to_come
+from ci_bench.core.processes import can_signal
+from ci_bench.core.run import GuardGap
+from ci_bench.guard.limits import Briefing, Limits, Plan, caps_of, learned_limits, tightest
+from ci_bench.history.aliases import WithEarlierNames, WithLongNames
+from ci_bench.history.store import History
+from ci_bench.reading.guard_records import Limit
+
+if TYPE_CHECKING:  # it loads httpx
+    from ci_bench.check.comment import PullRequest
+
+log = logging.getLogger(__name__)
+
+
+class GuardRequest(Struct, frozen=True, kw_only=True):
+    place: Place
+    thresholds: ThresholdsSource
+    label: Label = NO_LABEL  # applies where there is no pull request to ask
+    limit_usd: float | None = None  # in place of the learned one
+    model: str | None = None
+    refuses_wrong_thresholds: bool = False  # raise the error; on the command line, no check may follow to report it
+
+
+def prepare_guard(
+    request: GuardRequest, history: History, pull_request: "PullRequest | None" = None
+) -> tuple[Plan, Briefing]:
+    """An unreadable history or thresholds file is noted in `gaps`, and does not keep the agent from starting."""
+    began_at, place = datetime.now(UTC), request.place
+    series = run_to_come(place).series
+    found = _thresholds(request)
+    thresholds, rules = found.thresholds, found.thresholds.rules(series)
+    history = WithEarlierNames(WithLongNames(history, place.series), thresholds.earlier_names)
+    label, memory = pull_request.read_label() if pull_request else (request.label, Memory())
+    acceptance = acceptance_of(label, memory, [], place)
+    is_lifted = acceptance is not None and acceptance.lifts_limits
+
+    gaps: set[GuardGap] = set() if can_signal() else {"guard_unsupported"}
+    learned, baseline_runs = Limits(), 0
+    findings: list[BudgetFinding] = []
+    if found.are_incomplete or found.are_a_fallback:  # the team's own may allow more than the built-in ones
+        gaps.add("guard_no_thresholds")
+    else:
+        try:
+            learned, baseline_runs = _learned(history, thresholds, place)
+            if found.are_proposed:
+                learned = tightest(learned, _learned(history, Thresholds(), place)[0])
+            findings = _budgets(history, thresholds, place, is_lifted)
+        except HistoryError as error:
+            log.warning("%s", error)
+            learned = Limits()
+            gaps.add("guard_no_history")
+
+    if request.limit_usd is not None:
+        learned = structs.replace(learned, usd=Limit(request.limit_usd, "given"))
+    elif is_lifted:
+        learned = Limits(loop=learned.loop)
+    limits = tightest(caps_of(rules), learned)
+    plan = Plan(
+        began_at=began_at,
+        limits=limits,
+        prices={} if found.are_untrusted else thresholds.prices,
+        model=request.model,
+        series=series,
+        gaps=frozenset(gaps),
+    )
+    briefing = Briefing(
+        limits=limits,
+        gaps=plan.gaps,
+        budgets=findings,
+        is_lifted=is_lifted,
+        baseline_runs=baseline_runs,
+        runs_needed=rules.baseline.min_runs,
+    )
+    return plan, briefing
+
+
+def _thresholds(request: GuardRequest) -> FoundThresholds:
+    try:
+        found = resolve_thresholds(request.thresholds, "judge, excusing errors")
+    except ThresholdsError as error:
+        found = FoundThresholds(Thresholds(), error=error, are_incomplete=True)
+    if found.error and found.are_incomplete:
+        if request.refuses_wrong_thresholds and not isinstance(found.error, ThresholdsUnreachable):
+            raise found.error
+        log.warning("%s", found.error)
+    return found
+
+
+def _learned(history: History, thresholds: Thresholds, place: Place) -> tuple[Limits, int]:
+    """The limits, and the size of the baseline that gave them."""
+    run, now = run_to_come(place), datetime.now(UTC)
+    rules = thresholds.rules(run.series)
+    stored = BaselineLoader(history, [run], thresholds, place).for_the_verdict()
+    pools = pools_of(stored_in_series(stored, [run], run, rules.baseline), rules)
+    baseline = pools.baseline_of(run, now)
+    return learned_limits(run, pools.past_of(run, now, baseline), rules), len(baseline)
+
+
+def _budgets(history: History, thresholds: Thresholds, place: Place, is_lifted: bool) -> list[BudgetFinding]:
+    if not history.keeps_places:  # the check says so
+        return []
+    uses = read_uses(history, [], thresholds, place)
+    return [budgets.in_words(before_a_run(use, has_label=is_lifted)) for use in uses]

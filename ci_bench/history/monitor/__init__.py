@@ -1,1 +1,0 @@
-"""A running Agent Monitor as a read-only history."""

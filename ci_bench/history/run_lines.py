@@ -1,0 +1,248 @@
+"""Run lines: one JSON object a line.
+
+Builds a Run from loosely spelled fields.
+
+Carries the fields of a later release from one history to another. A fleet runs several releases at once.
+"""
+
+import json
+import logging
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple, get_args
+
+import msgspec
+
+from ci_bench.core import parse, size_limits
+from ci_bench.core.errors import HistoryError
+from ci_bench.core.metrics import METRICS
+from ci_bench.core.run import SCHEMA, Outcome, Run, Status
+from ci_bench.core.text import clean, clean_name
+
+log = logging.getLogger(__name__)
+
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Run)}
+_CHOICES = {"outcome": get_args(Outcome), "status": get_args(Status)}
+_FLAGS = ("accepted", "over_limit", "merged", "on_default_branch", "changes_setup")
+_WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens")
+_LOADED = ("loaded_tools", "mcp_servers")
+BREAKDOWNS = (
+    *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
+    *("setup_ratios", "guard_stop", *_LOADED),
+)
+DATES = ("started_at", "recorded_at")
+
+
+class BadField(ValueError):
+    def __init__(self, field: str, problem: str) -> None:
+        super().__init__(f"`{field}` {problem}")
+        self.field, self.problem = field, problem
+
+
+class NewerSchema(BadField):
+    """A later release changed the format in a way that this one cannot read."""
+
+
+@lru_cache(maxsize=1024)
+def field_name(text: str) -> str | None:
+    """The Run field that a key or a column's title stands for, if any."""
+    name = parse.snake_case(text)
+    return name if name in _TYPES else None
+
+
+def to_run(record: Mapping[str, Any], *, mark: str | None = ".", day_first: bool | None = None) -> Run:
+    """Unknown fields are passed over, since a later release may add some."""
+    values: dict[str, Any] = {}
+    for written, value in record.items():
+        name = field_name(written)
+        if name and value is not None and value != "":
+            try:
+                values[name] = _parsed(name, value, mark, day_first)
+            except ValueError as error:
+                raise BadField(name, str(error)) from None
+    if values.get("schema", SCHEMA) > SCHEMA:
+        raise NewerSchema("schema", f"is {values['schema']}, from a newer ci-bench; upgrade this one")
+    if not values.get("id"):
+        raise BadField("id", "is missing")
+    if values.get("outcome") != "error":  # only an agent that failed at once has really spent nothing
+        values = {name: value for name, value in values.items() if value or name not in ("cost_usd", "total_tokens")}
+    return Run(**values)
+
+
+def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> object:
+    if name in METRICS:
+        metric = METRICS[name]
+        has_fraction_of_a_ms = metric.unit == "ms" and mark is not None and mark in str(value)
+        return parse.number(value, mark, whole=metric.is_whole and not has_fraction_of_a_ms)
+    if name == "known_cost_usd":
+        return parse.number(value, mark)
+    if name in _WHOLE_NUMBERS:
+        digits = value.lstrip("#") if isinstance(value, str) else value
+        return int(parse.number(digits, None, whole=True))
+    if name in DATES:
+        return parse.time(value, day_first)
+    if name in _FLAGS:
+        return parse.boolean(value)
+    if name in BREAKDOWNS:
+        return _breakdown(name, value)
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError("is not text")
+    if name in _CHOICES:
+        choice = parse.snake_case(str(value))
+        if choice not in _CHOICES[name]:
+            raise ValueError(f"is not one of {', '.join(_CHOICES[name])}")
+        return choice
+    return clean_name(str(value))
+
+
+def _breakdown(name: str, value: Any) -> object:
+    """A breakdown only adds detail, so one in a shape that we do not know is dropped, and its run kept."""
+
+    def tidy(item: Any) -> Any:
+        return clean(item) if isinstance(item, str) else item
+
+    most = size_limits.LOADED_NAMES if name in _LOADED else size_limits.BREAKDOWN_ENTRIES
+    if isinstance(value, dict):
+        value = {tidy(key): tidy(item) for key, item in list(value.items())[:most]}
+    elif isinstance(value, list):
+        value = [tidy(item) for item in value[:most]]
+    with suppress(msgspec.ValidationError, UnicodeError):
+        return msgspec.convert(value, _TYPES[name])
+    return None
+
+
+class RunWithLaterFields(Run, kw_only=True):
+    """Only `record` makes these. Nothing shows or judges the later fields."""
+
+    later_fields: dict[str, object]
+
+
+def with_later_fields(run: Run, record: Mapping[str, object]) -> Run:
+    """Add what `record`, the line that `run` was read from, holds beyond this release's fields."""
+    later = {}
+    for name, value in record.items():
+        if field_name(name) is None and value is not None:
+            later[name] = value
+        elif name in BREAKDOWNS and isinstance(value, dict | list) and value != msgspec.to_builtins(getattr(run, name)):
+            later[name] = value  # a breakdown with more entries or more fields than we know
+    if not later:
+        return run
+    valid_json = json.loads(json.dumps(later), parse_constant=lambda constant: None)  # PostgreSQL refuses NaN
+    return RunWithLaterFields(**msgspec.structs.asdict(run), later_fields=valid_json)
+
+
+_DECODER = msgspec.json.Decoder(Run)
+_MOST_WARNINGS = 3
+_LONGEST_RUN_LINE = 10_000
+_LINES_TO_TELL = 1000
+_NOT_A_RECORD = "torn, or not a JSON object"
+FROM_A_NEWER_RELEASE = "the history was written by a newer ci-bench"
+
+
+def encode(run: Run) -> str:
+    """The stored form, without its nulls and its line break."""
+    present = {name: value for name, value in msgspec.structs.asdict(run).items() if value is not None}
+    if isinstance(run, RunWithLaterFields):
+        del present["later_fields"]
+        return _compact(msgspec.to_builtins(present) | run.later_fields)
+    return msgspec.json.encode(present).decode()
+
+
+def updated_line(line: str | bytes, run: Run) -> str:
+    """A stored line with what `Run.updated_by` can change. Fields that this release does not know are kept."""
+    fields = {"status": run.status, "accepted": run.accepted, "merged": run.merged}
+    return _compact(json.loads(_trimmed(line)) | {name: value for name, value in fields.items() if value is not None})
+
+
+def _compact(record: Mapping[str, Any]) -> str:
+    """Unlike msgspec, the standard library can write any text that it has read, half an emoji included."""
+    return json.dumps(record, separators=(",", ":"))
+
+
+def decode(line: str | bytes) -> Run:
+    """Raises ValueError, which is a BadField where the line is valid JSON."""
+    try:
+        return _DECODER.decode(line)
+    except (msgspec.DecodeError, UnicodeError, RecursionError):
+        pass  # not as we write it: typed by hand, from a later release, or torn
+    try:
+        record = json.loads(_trimmed(line))
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+    if not isinstance(record, dict):
+        raise ValueError("not a JSON object")
+    return to_run(record)
+
+
+def _trimmed(line: str | bytes) -> str:
+    """Files that were joined by hand can have a byte order mark on any line."""
+    text = line.decode(errors="replace") if isinstance(line, bytes) else line
+    return text.lstrip("\ufeff").strip()
+
+
+class Decoded(NamedTuple):
+    """Both are by line index."""
+
+    runs: dict[int, Run]
+    problems: dict[int, str]  # what is wrong with each damaged line
+
+
+def decode_history(lines: Iterable[str], name: str, *, keep_later_fields: bool = False) -> Decoded:
+    decoder, runs = LineDecoder(name), {}
+    for index, line in enumerate(lines):
+        run = decoder.run_in(line, index)
+        if run is not None:
+            runs[index] = with_later_fields(run, json.loads(_trimmed(line))) if keep_later_fields else run
+    return Decoded(runs, decoder.problems)
+
+
+class LineDecoder:
+    """Takes a history's lines in order. A damaged line costs that line only."""
+
+    def __init__(self, name: str, *, may_be_foreign: bool = False) -> None:
+        """A file that `may_be_foreign` is no history if it has no run at all."""
+        self.problems: dict[int, str] = {}  # by line index
+        self._name, self._may_be_foreign = name, may_be_foreign
+        self._looks_foreign = False  # some line is more than a Run line that a crash cut short
+
+    def run_in(self, line: str | bytes, index: int) -> Run | None:
+        try:
+            run = decode(line)
+        except NewerSchema as error:
+            raise HistoryError(f"{self._name}, line {index + 1}: {error}", FROM_A_NEWER_RELEASE) from None
+        except ValueError as error:
+            self._note(_trimmed(line), index, error)
+            return None
+        self._may_be_foreign = False
+        return run
+
+    def _note(self, line: str, index: int, error: ValueError) -> None:
+        if not line:
+            return
+        self.problems[index] = str(error) if isinstance(error, BadField) else _NOT_A_RECORD
+        may_be_torn = '{"'.startswith(line[:2]) and len(line) < _LONGEST_RUN_LINE
+        self._looks_foreign |= isinstance(error, BadField) or not may_be_torn
+        if len(self.problems) > _LINES_TO_TELL:
+            self._looks_foreign = True
+            self.refuse_a_foreign_file()
+
+    def refuse_a_foreign_file(self) -> None:
+        if self._may_be_foreign and self._looks_foreign:
+            first = min(self.problems)
+            raise HistoryError(
+                f"{self._name}, line {first + 1}: {self.problems[first]}; "
+                "no line is a Run, so this is not a history (UTF-8, one JSON object a line)",
+                "the file is not a history",
+            )
+
+
+def not_a_record(name: str, line_number: int) -> str:
+    return f"{name}, line {line_number}: {_NOT_A_RECORD}"
+
+
+def warn_of_skipped_lines(name: str, problems: list[str]) -> None:
+    for problem in problems[:_MOST_WARNINGS]:
+        log.warning("%s; the line is skipped", problem)
+    if len(problems) > _MOST_WARNINGS:
+        log.warning("%s: %d more lines are skipped", name, len(problems) - _MOST_WARNINGS)

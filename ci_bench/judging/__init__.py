@@ -1,1 +1,0 @@
-"""The rules, as pure functions: no files, no network, no clock and no sentences."""

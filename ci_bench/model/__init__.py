@@ -1,1 +1,0 @@
-"""The data that flows through ci-bench. Nothing here reads, writes or judges."""

@@ -1,0 +1,1 @@
+"""What the readers of all formats are built from."""

@@ -1,0 +1,153 @@
+"""Opens compressed files and archives. Nothing is written to disk, and the size limits apply to what comes out."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
+from itertools import islice
+from pathlib import Path, PurePosixPath
+from typing import IO, NamedTuple
+
+from msgspec import structs
+
+from ci_bench.core import size_limits
+from ci_bench.core.errors import CutOff, InputError, TooMuchPacked
+from ci_bench.core.files import document_too_large, open_bytes
+from ci_bench.parsing.paths import NEVER_SESSIONS
+from ci_bench.parsing.reader import Source
+
+_PIECE_BYTES = 64 * 1024
+_ZIP = (b"PK\x03\x04", b"PK\x05\x06")
+_TAR = re.compile(rb"(?s).{257}ustar(\x0000|  \x00)")
+_COMPRESSIONS = {
+    re.compile(rb"\x1f\x8b"): "gzip",
+    re.compile(rb"\x28\xb5\x2f\xfd"): "compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd",
+    re.compile(rb"\xfd7zXZ"): "lzma",
+    re.compile(rb"BZh\d1AY&SY"): "bz2",
+}
+_SUFFIXES = (".gz", ".zst", ".xz", ".bz2")
+
+
+class Unpacked(NamedTuple):
+    source: Source
+    pieces: Iterator[bytes]  # they must be taken before the next file is asked for
+
+
+def without_packing_suffix(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix in _SUFFIXES else path
+
+
+def unpack(source: Source, file: io.BufferedReader) -> Iterator[Unpacked]:
+    """The file itself, what it holds compressed, or each file that it archives."""
+    return _Unpacker(source.name).files_in(source, file, depth=0)
+
+
+def first_line_of(path: Path) -> bytes:
+    """As much of it as one piece holds. Empty if the file cannot be read."""
+    with suppress(InputError), open_bytes(path) as file:
+        for each in unpack(Source(path), file):
+            return next(each.pieces, b"").partition(b"\n")[0]
+    return b""
+
+
+class _Unpacker:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        self._bytes_left = size_limits.FILE_BYTES
+        self._files_left = size_limits.ARCHIVED_FILES
+
+    def files_in(self, source: Source, file: io.BufferedReader, depth: int) -> Iterator[Unpacked]:
+        if depth > size_limits.PACKING_DEPTH:
+            raise TooMuchPacked(f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over")
+        start = file.peek(_PIECE_BYTES)
+        compression = next((module for magic, module in _COMPRESSIONS.items() if magic.match(start)), None)
+        if compression:
+            yield from self._inside(source, import_module(compression).open(file), depth)
+        elif start.startswith(_ZIP):
+            yield from self._members(source, _zip_members(file, source.name), depth)
+        elif _TAR.match(start):
+            yield from self._members(source, _tar_members(file, source.name), depth)
+        else:
+            yield Unpacked(source, iter(lambda: file.read(_PIECE_BYTES), b""))
+
+    def _members(self, archive: Source, members: Iterator[tuple[str, IO[bytes]]], depth: int) -> Iterator[Unpacked]:
+        """An archive is read as a folder is."""
+        for name, member in members:
+            self._files_left -= 1
+            if self._files_left < 0:
+                raise TooMuchPacked(f"{self._name}: more than the limit of {size_limits.ARCHIVED_FILES:,} files")
+            parts = [part for part in PurePosixPath(name).parts if part.strip("./")]
+            if NEVER_SESSIONS.isdisjoint(parts):
+                path = Path(archive.name, *parts)
+                source = structs.replace(archive, path=path, is_named=False, is_in_an_archive=True)
+                yield from self._inside(source, member, depth)
+
+    def _inside(self, source: Source, packed: IO[bytes], depth: int) -> Iterator[Unpacked]:
+        unpacked = _Counted(packed, source.name, self)
+        return self.files_in(source, io.BufferedReader(unpacked, _PIECE_BYTES), depth + 1)
+
+    def count(self, length: int) -> None:
+        self._bytes_left -= length
+        if self._bytes_left < 0:
+            limit = size_limits.FILE_BYTES // size_limits.MIB
+            raise TooMuchPacked(f"{self._name}: larger than the limit of {limit:,} MiB once unpacked")
+
+
+class _Counted(io.RawIOBase):
+    """What comes out of a library's unpacking, counted against the limit."""
+
+    def __init__(self, packed: IO[bytes], name: str, unpacker: _Unpacker) -> None:
+        self._packed, self._name, self._unpacker = packed, name, unpacker
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
+        with _damage_as_an_error(self._name):
+            data = self._packed.read(len(buffer))
+        self._unpacker.count(len(data))
+        buffer[: len(data)] = data
+        return len(data)
+
+
+def _zip_members(file: io.BufferedReader, name: str) -> Iterator[tuple[str, IO[bytes]]]:
+    import zipfile
+
+    with _damage_as_an_error(name):
+        archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(_held(file, name)))
+        for member in sorted(archive.infolist(), key=lambda member: member.filename):
+            if not member.is_dir():
+                yield member.filename, archive.open(member)
+
+
+def _held(file: io.BufferedReader, name: str) -> bytes:
+    """A zip file is read from its end, which a pipe does not allow."""
+    data = b"".join(
+        islice(iter(lambda: file.read(size_limits.MIB), b""), size_limits.DOCUMENT_CHARS // size_limits.MIB)
+    )
+    if file.read(1):
+        raise document_too_large(name)
+    return data
+
+
+def _tar_members(file: io.BufferedReader, name: str) -> Iterator[tuple[str, IO[bytes]]]:
+    import tarfile
+
+    with _damage_as_an_error(name), tarfile.open(fileobj=file, mode="r|") as archive:
+        for member in archive:
+            content = archive.extractfile(member) if member.isfile() else None
+            if content:
+                yield member.name, content
+
+
+@contextmanager
+def _damage_as_an_error(name: str) -> Iterator[None]:
+    """Each library has exceptions of its own for a file that it cannot unpack."""
+    try:
+        yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise CutOff(f"{name}: no session: it cannot be unpacked; it is cut off, damaged or encrypted") from error

@@ -1,1 +1,0 @@
-"""Claude Code: the execution file, stream-json, the lone result, and transcripts."""

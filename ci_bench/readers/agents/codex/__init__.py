@@ -1,1 +1,0 @@
-"""Codex: `exec --json` and rollouts."""

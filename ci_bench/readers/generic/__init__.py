@@ -1,1 +1,0 @@
-"""Formats that belong to no particular agent."""

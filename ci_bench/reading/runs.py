@@ -1,0 +1,239 @@
+"""Sessions in, Runs out: the step after which only numbers and names remain.
+
+Signs of waste in a session, kept in its Run so that a rise can be explained without the session.
+
+What a session has spent since an earlier point, so that a resumed one is not paid for twice.
+"""
+
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from datetime import UTC, datetime
+from typing import Any
+
+from msgspec import structs
+
+from ci_bench.config.thresholds import Price
+from ci_bench.core import size_limits
+from ci_bench.core.errors import InputError
+from ci_bench.core.run import CONTINUED, TOKEN_KINDS, CallStreak, ModelUse, Run, ToolOutput
+from ci_bench.core.session import Message, Session, ToolCall
+from ci_bench.core.text import clean, clean_name
+from ci_bench.reading.joining import Item
+from ci_bench.reading.pricing import USD_DECIMALS, bill_of
+from ci_bench.reading.waste_index import replay_overhead
+
+_A_STREAK = 3
+CALLS_IN_A_WINDOW = 20
+
+
+def most_repeated(calls: list[ToolCall]) -> CallStreak | None:
+    """The call that was made most often with the same arguments."""
+    comparable = [call for call in calls if call.arguments is not None]
+    return _streak(comparable, comparable, lambda call: (call.name, call.arguments))
+
+
+def most_with_same_result(calls: list[ToolCall]) -> CallStreak | None:
+    """The call that most often gave the same result, within any 20 calls of one agent. None if no result is known."""
+    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=CALLS_IN_A_WINDOW))
+    leader, most = None, 0
+    for call in calls:
+        window, exchange = windows[call.lane], (call.arguments, call.result, call.name)
+        window.append(exchange)
+        if call.arguments is None or call.result is None:
+            continue
+        count = window.count(exchange)
+        if count > most:
+            leader, most = call, count
+    if leader is None:
+        return None
+    return CallStreak(clean(leader.name), most, most if leader.failed else 0)
+
+
+def most_failing(calls: list[ToolCall]) -> CallStreak | None:
+    """The tool that failed most often, whatever its arguments."""
+    return _streak(calls, [call for call in calls if call.failed], lambda call: call.name)
+
+
+def _streak(calls: list[ToolCall], counted: list[ToolCall], key: Callable[[ToolCall], Hashable]) -> CallStreak | None:
+    """Finds the commonest key among `counted`, and describes all of the `calls` that have it."""
+    for leader, count in Counter(map(key, counted)).most_common(1):
+        if count >= _A_STREAK:
+            streak = [call for call in calls if key(call) == leader]
+            return CallStreak(clean(streak[0].name), len(streak), sum(call.failed for call in streak))
+    return None
+
+
+def largest_output(conversations: list[list[Message]]) -> ToolOutput | None:
+    """The tool whose results weigh most, each counted once for every reply that had it in its context."""
+    returned, replayed = Counter[str](), Counter[str]()
+    for conversation in conversations:
+        later_replies = 0
+        for message in reversed(conversation):
+            if message.role == "assistant":
+                later_replies += 1
+            elif message.role == "tool" and message.tool:
+                returned[message.tool] += message.length
+                replayed[message.tool] += message.length * later_replies
+    for tool, length in replayed.most_common(1):
+        if length:
+            return ToolOutput(clean(tool), returned[tool] // 4, length // 4)
+    return None
+
+
+def runs_of(
+    items: Iterable[Item],
+    prices: Mapping[str, Price],
+    model: str | None = None,
+    date: datetime | None = None,
+    *,
+    task_from_file: bool = False,
+) -> list[Run]:
+    """`model` and `date` stand in where a file has none."""
+    runs = []
+    for content, file_stem in items:
+        run = content if isinstance(content, Run) else run_of(content, prices, model, date)
+        runs.append(with_stand_ins(run, model=model, date=date, task=file_stem if task_from_file else None))
+    return runs
+
+
+def with_stand_ins(run: Run, *, model: str | None = None, date: datetime | None = None, task: str | None = None) -> Run:
+    """Fill in the model, the date and the task where the run has none of its own."""
+    started_at = run.started_at if run.date else date
+    return structs.replace(run, task=run.task or _name(task), model=run.model or _name(model), started_at=started_at)
+
+
+def run_of(
+    session: Session, prices: Mapping[str, Price], model: str | None = None, date: datetime | None = None
+) -> Run:
+    started_at = session.started_at or date
+    bill = bill_of(session, prices, session.model or model, started_at or datetime.now(UTC))
+    notes = session.notes | bill.notes
+    if session.unread_fields:
+        notes.add("unread_fields")
+    run = Run(
+        id=clean_name(session.id) or "unknown",
+        agent=session.agent,
+        agent_version=_name(session.agent_version),
+        model=_name(bill.main_model),
+        started_at=started_at,
+        outcome=session.outcome,
+        stopped_by=session.stopped_by,
+        cost_usd=bill.usd,
+        known_cost_usd=bill.known_usd,
+        cost_source=bill.source,
+        subagent_cost_usd=bill.subagents_usd,
+        models=bill.by_model,
+        model_calls=session.model_calls,
+        duration_ms=session.duration_ms,
+        subagents=session.subagents,
+        depth=session.depth,
+        replay_overhead=replay_overhead(session.conversations),
+        largest_output=largest_output(session.conversations),
+        notes=sorted(notes) or None,
+        first_prompt_tokens=session.first_prompt_tokens,
+        price_tier=_name(session.price_tier),
+        **_loaded_fields(session),
+        **_token_fields(session),
+        **_tool_fields(session),
+    )
+    figures = (run.cost_usd, run.known_cost_usd, run.total_tokens, run.duration_ms, run.complexity)
+    if max(figure or 0 for figure in figures) > size_limits.NUMBER:
+        raise InputError(f"session {run.id}: its figures add up to more than the limit of 1e15")
+    return run
+
+
+def _token_fields(session: Session) -> dict[str, Any]:
+    usage = session.usage
+    if not usage.total and not session.zero_is_real:
+        return {}
+    if session.has_only_output:
+        return {"output_tokens": usage.output}
+    return {
+        "input_tokens": usage.input,
+        "output_tokens": usage.output,
+        "cache_read_tokens": usage.cache_read,
+        "cache_write_tokens": usage.cache_write,
+    }
+
+
+def _tool_fields(session: Session) -> dict[str, Any]:
+    if session.tools is None:
+        return {}
+    calls = Counter(call.name for call in session.tools)
+    has_only_unnamed_calls = session.unlisted_tool_calls and not calls
+    repeated_call = most_repeated(session.tools)
+    return {
+        "tool_calls": len(session.tools) + session.unlisted_tool_calls,
+        "distinct_tools": None if has_only_unnamed_calls else len(calls),
+        "tools": {clean(name): count for name, count in calls.most_common(size_limits.BREAKDOWN_ENTRIES)},
+        "repeated_call": repeated_call,
+        "same_result": most_with_same_result(session.tools) if repeated_call else None,
+        "failing_tool": most_failing(session.tools),
+    }
+
+
+def _loaded_fields(session: Session) -> dict[str, Any]:
+    """An MCP server can bring hundreds of tools, so those are only counted."""
+    if session.loaded_tools is None:
+        return {}
+    own_tools, tools_by_server = [], Counter(dict.fromkeys(map(_as_in_tool_names, session.mcp_servers), 0))
+    for tool in session.loaded_tools:
+        if tool.startswith("mcp__"):
+            tools_by_server[tool.split("__")[1]] += 1
+        else:
+            own_tools.append(clean(tool))
+    servers = sorted(tools_by_server.items())[: size_limits.LOADED_NAMES]
+    return {
+        "loaded_tools": sorted(own_tools)[: size_limits.LOADED_NAMES],
+        "mcp_servers": {clean(server): count for server, count in servers} or None,
+    }
+
+
+def _as_in_tool_names(server: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", server)
+
+
+def _name(text: str | None) -> str | None:
+    return clean_name(text or "") or None
+
+
+_COUNTS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
+_SIGNALS = ("repeated_call", "same_result", "failing_tool", "largest_output")
+
+
+def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
+    """Both are measured from the same files, `earlier` from their beginnings. None if nothing has been spent since."""
+    if (whole.total_tokens or 0) <= (earlier.total_tokens or 0):
+        return None
+    counts = {name: _less(whole.value(name), earlier.value(name)) for name in _COUNTS}
+    cost = _less(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
+    tools = {name: calls - (earlier.tools or {}).get(name, 0) for name, calls in (whole.tools or {}).items()}
+    tools = {name: calls for name, calls in tools.items() if calls > 0}
+    fields: dict[str, Any] = counts | {
+        "started_at": resumed_at,
+        "cost_usd": cost if whole.cost_usd else None,
+        "known_cost_usd": None if whole.cost_usd else cost,
+        "subagent_cost_usd": _less(whole.subagent_cost_usd, earlier.subagent_cost_usd) or None,
+        "models": _models_since(whole, earlier),
+        "tools": tools,
+        "distinct_tools": len(tools),
+        "depth": whole.depth if counts["subagents"] else 0,
+        **dict.fromkeys(("complexity", "first_prompt_tokens", "replay_overhead")),
+        **{name: None for name in _SIGNALS if getattr(whole, name) == getattr(earlier, name)},
+    }
+    return structs.replace(whole, **fields).with_note(CONTINUED)
+
+
+def _less(whole: Any, earlier: Any) -> Any:
+    return None if whole is None else round(max(0, whole - (earlier or 0)), USD_DECIMALS)
+
+
+def _models_since(whole: Run, earlier: Run) -> dict[str, ModelUse] | None:
+    models = {}
+    for name, use in (whole.models or {}).items():
+        before = (earlier.models or {}).get(name, ModelUse())
+        tokens = _less(use.total_tokens, before.total_tokens)
+        if tokens:
+            models[name] = ModelUse(tokens, _less(use.cost_usd, before.cost_usd) or None)
+    return models or None

@@ -1,0 +1,1 @@
+"""Accounting for a period: `spend`, `estimate`, `export` and the report page."""

@@ -1,1 +1,0 @@
-"""Figures over many runs, for `export`, `report` and `stats`."""

@@ -1,1 +1,0 @@
-"""Text at the edges: parsing what users type, escaping what is shown, and opening files."""

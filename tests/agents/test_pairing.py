@@ -1,0 +1,44 @@
+"""Which process wrote a session, for the agents whose files do not say."""
+
+from typing import NamedTuple
+
+from ci_bench.agents.process_match import Pairing, Written
+
+
+class Agent(NamedTuple):
+    start: int
+    arguments: tuple[str, ...] = ()
+    is_alive: bool = True
+
+    @property
+    def started_at(self):
+        return self.start
+
+
+def sessions(pairing, agent, written, *peers):
+    return pairing.sessions_of(agent, written, lambda: list(peers))
+
+
+def test_a_session_that_began_after_a_lone_agent_is_its_own():
+    written = [Written("old", began_at=1, written_at=20), Written("new", began_at=11, written_at=12)]
+    assert sessions(Pairing(), Agent(10), written) == {"new": Agent(10)}
+
+
+def test_two_that_start_together_are_both_in_doubt():
+    ours, theirs, written = Agent(10), Agent(11), [Written("a", 12, 12), Written("b", 13, 13)]
+    assert sessions(Pairing(), ours, written, theirs) == {"a": None, "b": None}
+
+
+def test_a_later_neighbour_does_not_lend_its_session():
+    pairing, ours, theirs = Pairing(), Agent(10), Agent(20)
+    sessions(pairing, ours, [Written("a", 11, 11)])
+    assert sessions(pairing, ours, [Written("a", 11, 22), Written("b", 21, 22)], theirs) == {"a": ours}
+
+
+def test_a_neighbour_that_cannot_be_seen_puts_all_in_doubt():
+    assert sessions(Pairing(), Agent(10), [Written("a", 11, 11), Written("b", 12, 12)]) == {"a": None, "b": None}
+
+
+def test_an_older_session_is_only_that_of_an_agent_that_resumes():
+    resuming, written = Agent(10, ("gemini", "--resume=latest")), [Written("a", 1, 11), Written("idle", 2, 3)]
+    assert sessions(Pairing("--resume"), resuming, written) == {"a": resuming}

@@ -1,0 +1,299 @@
+"""Totals that restart, dip or are zeroed; ids that are reused; and usage that lies elsewhere in a file."""
+
+import gzip
+import json
+import random
+import shutil
+
+import pytest
+
+from ci_bench.reading.measure import measure
+from tests.support.data import CASES, RECORDINGS, call, final, read_lines, reply, result, usage, write_lines
+
+
+def init(version):
+    return {"type": "system", "subtype": "init", "session_id": "S", "claude_code_version": version}
+
+
+def event(id, used):
+    return {"type": "assistant", "session_id": "S", "message": reply(id, used)["message"]}
+
+
+def closing(cost, tokens):
+    return {
+        "type": "cost-state",
+        "sessionId": "S",
+        "totalCostUSD": cost,
+        "modelUsage": final(cost, tokens)["modelUsage"],
+    }
+
+
+@pytest.mark.parametrize("second", [100, 1000, 5000], ids=["lower", "equal", "higher"])
+@pytest.mark.parametrize("side_requests", [0, 30])
+def test_a_stream_whose_totals_start_again(measured, second, side_requests):
+    def attempt(id, tokens):
+        return (
+            init("2.1.221"),
+            event(id, usage(tokens)),
+            final(tokens / 1000, tokens + side_requests, usage=usage(tokens)),
+        )
+
+    run = measured(*attempt("a", 1000), *attempt("b", second))
+    assert (run.cost_usd, run.total_tokens) == (pytest.approx(1 + second / 1000), 1000 + second + 2 * side_requests)
+
+
+def test_totals_that_run_on_after_a_restart(measured):
+    results = [final(5, 5000, usage=usage(5000)), final(1, 1000, usage=usage(1000)), final(3, 3000, usage=usage(2000))]
+    assert measured(*results).cost_usd == 8
+
+
+def test_results_that_were_held_back_for_a_subagent_have_one_total(measured):
+    assert measured(final(5, 5000, usage=usage(1000)), final(5, 5000, usage=usage(700))).cost_usd == 5
+
+
+def test_the_same_output_twice_counts_once(measured):
+    stream = [init("2.1.221"), event("a", usage(1000)), final(1, 1000, usage=usage(1000), duration_ms=7)]
+    run = measured(*stream, *stream)
+    assert (run.cost_usd, run.duration_ms) == (1, 7)
+
+
+@pytest.mark.parametrize(("version", "own", "total"), [("2.1.221", 100, 4), ("2.1.303", 100, 3), ("2.1.303", 3000, 4)])
+def test_only_a_resumed_stream_that_counts_on_has_the_earlier_one_taken_off(tmp_path, version, own, total):
+    write_lines(tmp_path / "logs/1.jsonl", [init(version), final(1, 1000, usage=usage(1000))])
+    write_lines(tmp_path / "logs/2.jsonl", [init(version), final(3, 3000, usage=usage(own))])
+    assert sum(run.cost_usd for run in measure(tmp_path / "logs")) == total
+
+
+@pytest.mark.parametrize("zeroed", [final(0, 0), final(0, 0, modelUsage={})])
+def test_a_zeroed_result_leaves_the_totals_and_the_requests_since(measured, zeroed):
+    crash = zeroed | {"subtype": "error_during_execution"}
+    run = measured(event("a", usage(1000)), final(1, 1000), event("b", usage(10**6)), crash)
+    assert (run.cost_usd, run.outcome) == (4, "error")
+    assert measured(event("b", usage(10**6)), crash).cost_usd == 3
+
+
+@pytest.mark.parametrize(
+    ("second", "cost"), [(closing(0, 0), 1.006), (closing(2, 2000), 3), (closing(3, 3000), 3)], ids=["0", "anew", "on"]
+)
+def test_a_transcripts_closing_totals_after_a_resume(measured, second, cost):
+    run = measured(reply("a", usage(1000)), closing(1, 1000), reply("b", usage(2000)), second)
+    assert (run.cost_usd, run.total_tokens) == (pytest.approx(cost), 3000)
+
+
+@pytest.mark.parametrize(
+    "records", [[event("a", usage(9000)), final(1, 1000)], [reply("a", usage(9000)), closing(1, 1000)]]
+)
+def test_totals_below_the_requests_are_a_lower_bound(measured, records):
+    run = measured(*records)
+    assert (run.cost_usd, run.notes, run.is_lower_bound) == (1, ["totals_too_low"], True)
+
+
+def through_a_gateway(session, prompts):
+    for prompt in prompts:
+        yield reply("relay", usage(0, 1), sessionId=session)  # the stream's first line has no counts yet
+        yield reply("relay", usage(prompt, 50), call("call_0", command="ls"), sessionId=session)
+        yield result("call_0", failed=True, sessionId=session)
+
+
+def test_a_gateway_that_reuses_the_ids_of_replies_and_calls(measured):
+    run = measured(*through_a_gateway("S", [100, 200, 300]))
+    assert (run.model_calls, run.total_tokens, run.tool_calls, run.failing_tool.failures) == (3, 750, 3, 3)
+
+
+def test_two_sessions_through_such_a_gateway_are_no_forks(tmp_path):
+    for session in "AB":
+        write_lines(tmp_path / f"logs/{session}.jsonl", through_a_gateway(session, [100, 200]))
+    assert [run.total_tokens for run in measure(tmp_path / "logs")] == [400, 400]
+
+
+def test_a_result_between_the_lines_of_one_reply_starts_no_request(measured):
+    lines = reply("m", usage(100, 2), call("a"), requestId="r"), reply("m", usage(150, 40), call("b"), requestId="r")
+    run = measured(lines[0], result("a"), lines[1])
+    assert (run.model_calls, run.total_tokens, run.tool_calls) == (1, 190, 2)
+
+
+def test_an_advisor_counts_once_over_the_lines_of_its_reply_and_within_the_totals(measured):
+    prompt, line = read_lines(CASES / "advisor.jsonl")
+    assert measured(prompt, line, line).cost_usd == pytest.approx(0.77556)
+    run = measured(prompt, line, closing(2, 186520) | {"sessionId": "s1"})
+    assert (run.cost_usd, run.notes) == (2, None)
+
+
+def test_progress_lines_and_the_subagents_own_file_count_once(tmp_path):
+    records = read_lines(CASES / "progress-subagent.jsonl")
+    own = [each["data"]["message"] | {"sessionId": "s1", "isSidechain": True, "agentId": "a1"} for each in records[2:4]]
+    own = json.loads(json.dumps(own).replace('"output_tokens": 100', '"output_tokens": 600'))
+    write_lines(tmp_path / "s1/subagents/agent-a1.jsonl", own)
+    [run] = measure(write_lines(tmp_path / "s1.jsonl", records))
+    assert (run.total_tokens, run.tool_calls, run.subagents, run.depth) == (114400, 3, 1, 1)
+
+
+def test_a_closing_event_with_only_the_output_completes_a_partial_message(measured):
+    records = read_lines(CASES / "killed-partial.jsonl")
+    records[3]["event"]["usage"] = {"output_tokens": 9000}
+    del records[2]  # killed before the whole message was printed
+    assert measured(*records).total_tokens == 10000
+
+
+def test_a_compaction_is_no_subagent_and_counts_without_closing_totals(tmp_path):
+    shutil.copytree(RECORDINGS / "claude/i_compaction/projects", tmp_path / "projects")
+    [path] = tmp_path.glob("projects/*/*.jsonl")
+    [whole] = measure(path)
+    assert whole.subagents == 0 and measure(tmp_path / "projects") == [whole]
+    write_lines(path, [each for each in read_lines(path) if each["type"] != "cost-state"])
+    assert measure(path)[0].total_tokens == whole.total_tokens
+
+
+SDK_REPLY = {
+    "content": [{"id": "t", "name": "Bash", "input": {}}],
+    "model": "claude-sonnet-4-6",
+    "parent_tool_use_id": None,
+}
+SDK_RESULT = {"subtype": "success", "num_turns": 1, "session_id": "A", "total_cost_usd": 2, "usage": usage(70)}
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ({}, {}),
+        ({"_type": "AssistantMessage"}, {"_type": "ResultMessage"}),
+        ({"type": "assistant"}, {"type": "result"}),
+    ],
+)
+def test_python_sdk_messages_however_their_class_is_saved(tmp_path, names):
+    query = [SDK_REPLY | names[0], SDK_RESULT | names[1]]
+    killed = SDK_REPLY | names[0] | {"usage": usage(10**6)}
+    runs = measure(write_lines(tmp_path / "log", [*query, query[0], query[1] | {"session_id": "B"}, killed]))
+    assert [(run.cost_usd, run.tool_calls, run.outcome) for run in runs] == [
+        (2, 1, "ok"),
+        (2, 1, "ok"),
+        (3, 1, "incomplete"),
+    ]
+    assert [run.id for run in runs[:2]] == ["A", "B"]
+
+
+def codex(kind, **payload):
+    return {"type": kind, "payload": payload}
+
+
+def counted(total, last=None):
+    info = {"total_token_usage": {"input_tokens": total}, "last_token_usage": last and {"input_tokens": last}}
+    return codex("event_msg", type="token_count", info=info)
+
+
+META, TURN = codex("session_meta", id="T"), codex("event_msg", type="task_started")
+
+
+@pytest.mark.parametrize(
+    ("events", "tokens"),
+    [
+        ([counted(100, 100), counted(300, 200), counted(100, 100), counted(600, 300)], 600),
+        ([counted(100, 100), counted(600, 300), counted(300, 200), counted(1000, 400)], 1000),
+        ([counted(100, 100), counted(300, 200), TURN, counted(100, 100), counted(290, 90), counted(350, 50)], 350),
+        ([counted(100, 100), counted(300, 200), TURN, counted(300, 200), counted(350, 50)], 350),
+        ([counted(100, 100), counted(0, 0), counted(250, 150)], 250),
+        ([counted(100), counted(300), counted(200), counted(400)], 400),
+        ([counted(100), counted(300), TURN, counted(50), counted(120)], 420),
+    ],
+    ids=[
+        "stale first",
+        "out of order",
+        "stale in a new turn",
+        "repeat on resume",
+        "zeroed",
+        "bare dip",
+        "bare restart",
+    ],
+)
+def test_codex_running_totals(measured, events, tokens):
+    assert measured(META, TURN, *events).total_tokens == tokens
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_codex_counts_that_take_turns_with_repeats_and_stale_events(measured, seed):
+    chance, totals, events = random.Random(seed), [0, 0, 0], []
+    for _ in range(30):
+        which, last = chance.randrange(3), chance.randrange(1000, 10**6)
+        totals[which] += last
+        events.append(counted(totals[which], last))
+        events += chance.choices(events, k=chance.randrange(3))
+    assert measured(META, TURN, *events).total_tokens == sum(totals)
+
+
+def test_codex_requests_that_fall_short_of_the_running_total(measured):
+    request = codex("token_usage_record", response_id="r", usage={"input_tokens": 100})
+    assert measured(META, request, counted(100, 100)).notes == ["no_price"]
+    run = measured(META, request, counted(100, 100), counted(900, 800))
+    assert run.total_tokens == 900 and "totals_differ" in run.notes
+
+
+@pytest.mark.parametrize(("totals", "tokens"), [((500, 0), [500]), ((500, None, 100, None, 150), [500, 100, 50])])
+def test_codex_exec_totals_that_are_zeroed_or_start_again(tmp_path, totals, tokens):
+    start = {"type": "thread.started", "thread_id": "T"}
+    events = [start if each is None else {"type": "turn.completed", "usage": {"input_tokens": each}} for each in totals]
+    assert [run.total_tokens for run in measure(write_lines(tmp_path / "log", [start, *events]))] == tokens
+
+
+def test_a_compressed_review_thread_is_found_from_its_parent(tmp_path):
+    shutil.copytree(CASES / "codex-review-child", tmp_path / "home")
+    parent, child = sorted(tmp_path.rglob("rollout-*"))
+    child.with_suffix(".jsonl.gz").write_bytes(gzip.compress(child.read_bytes()))
+    child.unlink()
+    assert [run.total_tokens for run in measure(parent)] == [155100]
+
+
+def test_opencode_exports_nest_to_any_depth(tmp_path):
+    parent, child = (json.loads((CASES / f"opencode-child/{name}.json").read_bytes()) for name in ("parent", "child"))
+    grandchild = child | {"info": {"id": "ses_g", "parentID": "ses_c"}}
+    [run] = measure(write_lines(tmp_path / "all", [grandchild, parent, child]))
+    assert (run.id, run.cost_usd, run.subagent_cost_usd) == ("ses_p", pytest.approx(0.912), pytest.approx(0.9))
+    assert (run.subagents, run.depth, run.notes) == (2, 2, None)
+    assert measure(CASES / "opencode-child/parent.json")[0].notes == ["subagents_missing"]
+
+
+def turn(id, own, running, **more):
+    return event(id, usage(own)), final(running / 1000, running, usage=usage(own)) | more
+
+
+@pytest.mark.parametrize(
+    ("records", "cost"),
+    [
+        ([*turn("a", 1000, 1000), turn("a", 1000, 1000, subtype="error_during_execution")[1]], 1),
+        ([*turn("a", 1000, 1000), *turn("c", 3000, 6000), turn("b", 2000, 3000)[1]], 6),
+        ([*turn("a", 1000, 1000), init("2.1.221"), *turn("b", 2000, 3000, usage=usage(3000))], 3),
+        ([*turn("a", 1000, 1000), init("2.1.221"), *turn("b", 2000, 3000)], 3),
+        ([*turn("a", 1000, 1000), init("2.1.221"), *turn("b", 2000, 9000)], 10),
+        ([*turn("a", 1000, 1000, modelUsage={}), init("2.1.221"), *turn("b", 2000, 2000, modelUsage={})], 3),
+        ([*turn("a", 5000, 5000), init("2.1.221"), *turn("b", 1000, 1000), init("2.1.221")] * 2, 6),
+    ],
+    ids=["repeated", "out of order", "usage runs on", "second prompt", "dearer retry", "only costs", "twice"],
+)
+def test_only_a_new_process_starts_the_totals_again(measured, records, cost):
+    assert measured(init("2.1.221"), *records).cost_usd == cost
+
+
+@pytest.mark.parametrize("prompt", [0, 100])
+@pytest.mark.parametrize("outputs", [(50, 40, 60), (50, 50, 50)])
+def test_a_reused_id_with_prompts_of_one_size(measured, prompt, outputs):
+    request_ids = [{"requestId": name} if len(set(outputs)) == 1 else {} for name in "abc"]
+    replies = (reply("relay", usage(prompt, output), **id) for output, id in zip(outputs, request_ids, strict=True))
+    run = measured(*(line for each in replies for line in (each, result("t"))))
+    assert (run.model_calls, run.output_tokens) == (3, 150)
+
+
+@pytest.mark.parametrize(
+    "pattern", ["claude/f_resumed_killed/projects/*/*.jsonl", "codex/old_resumed/sessions/*/*/*/*"]
+)
+def test_a_file_that_holds_its_lines_twice(measured, pattern):
+    [path] = RECORDINGS.glob(pattern)
+    assert measured(*read_lines(path) * 2).cost_usd == measure(path)[0].cost_usd
+
+
+def test_python_sdk_blocks_without_ids_and_below_their_class_name(measured):
+    block = {"type": "AssistantMessage", "data": SDK_REPLY | {"usage": usage(70)}}
+    run = measured(block, block, {"type": "ResultMessage", "data": SDK_RESULT})
+    assert (run.cost_usd, run.total_tokens, run.model_calls, run.notes) == (2, 70, 1, None)
+
+
+def test_results_alone_whose_second_has_no_room_for_the_first(measured):
+    assert measured(final(1, 1000, usage=usage(1000)), final(3, 3000, usage=usage(3000))).cost_usd == 4

@@ -1,0 +1,140 @@
+"""Who fails for a change in the set-up, and who does not."""
+
+import pytest
+from msgspec import structs
+
+from ci_bench.check.judge import judge
+from ci_bench.check.label import Acceptance, as_stored
+from ci_bench.core.run import CallStreak
+from tests.support.data import thresholds
+from tests.support.work import OPUS, findings, in_turn, series, then, work
+
+STEADY = series()
+CHANGES = pytest.mark.parametrize("change", [{"model": OPUS}, {"lost": 1}, {"opening": 70_000}], ids=str)
+
+
+def unrelated(number, **change):
+    return work(pull_request=number, changes_setup=False, **change)
+
+
+@CHANGES
+def test_a_pull_request_that_changes_the_setup_fails_and_stays_out_of_the_baseline(change):
+    report = judge([work(pull_request=1, changes_setup=True, **change)], series(spread=1))
+    [finding] = report.runs[0].setup
+    assert (report.status, finding.blame) == ("fail", "this change") and report.verdict.startswith("Outlier")
+    assert as_stored(report)[0].was_rejected
+
+
+@CHANGES
+def test_no_other_pull_request_is_ever_red_for_it(change):
+    reports = in_turn(STEADY, *(unrelated(number, **change) for number in range(1, 60)))
+    assert "fail" not in [each.status for each in reports]
+    assert (reports[0].status, reports[0].setup[0].blame, reports[0].metrics["cost_usd"].room) == (
+        "warn",
+        "job",
+        "setup",
+    )
+
+
+@CHANGES
+def test_its_room_hides_no_runaway(change):
+    history = then(STEADY, *(unrelated(number, **change) for number in range(1, 3)))
+    assert judge([unrelated(9, calls=60, **change)], history).status == "fail"
+
+
+def test_a_later_pull_request_is_not_blamed_for_touching_the_setup():
+    first, second = in_turn(STEADY, unrelated(1, model=OPUS), work(pull_request=2, changes_setup=True, model=OPUS))
+    assert (first.status, second.status, second.setup[0].blame) == ("warn", "warn", "job")
+
+
+def test_a_rejected_switch_excuses_no_second_one():
+    switches = (work(pull_request=number, changes_setup=True, model=OPUS) for number in range(1, 6))
+    assert [each.setup[0].status for each in in_turn(series(spread=1), *switches)] == ["fail"] * 5
+
+
+def test_unknown_files_blame_nobody_but_loosen_nothing_until_another_change_has_met_it():
+    first, second = in_turn(STEADY, work(pull_request=1, lost=1), work(pull_request=2, lost=1))
+    assert (first.setup[0].status, first.setup[0].blame, first.status) == ("warn", "unknown", "fail")
+    assert second.status == "warn"
+
+
+@pytest.mark.parametrize("change", [{"model": OPUS}, {"lost": 1}], ids=str)
+def test_a_run_on_no_pull_request_fails_until_three_share_the_setup(change):
+    assert [each.status for each in in_turn(STEADY, *[work(**change)] * 5)] == ["fail"] * 3 + ["warn"] * 2
+
+
+@pytest.mark.parametrize("runs_before_the_merge", [0, 12])
+def test_what_was_accepted_is_no_alarm_afterwards(runs_before_the_merge):
+    accepted = judge([work(pull_request=1, changes_setup=True, model=OPUS)], STEADY, acceptance=Acceptance())
+    assert (accepted.status, accepted.verdict.startswith("Increase accepted")) == ("warn", True)
+    history = then(STEADY, *as_stored(accepted), *[work()] * runs_before_the_merge)
+    reports = in_turn(history, unrelated(2, model=OPUS), *[work(model=OPUS)] * 12)
+    assert {each.status for each in reports if not each.drift} == {"pass"} and reports[-1].setup == []
+    assert "accepted on pull request 1" in reports[0].setup[0].text
+
+
+def test_an_accepted_outlier_accepts_no_setup():
+    history = then(STEADY, work(pull_request=1, model=OPUS, accepted=True))
+    assert findings(work(model=OPUS), history)["price"].status == "fail"
+
+
+@pytest.mark.parametrize(
+    ("figures", "status"), [({"setup_ratio": 1.6}, "warn"), ({"setup_ratio": 1.3}, "fail"), ({}, "fail")]
+)
+def test_the_label_covers_only_the_ratio_that_was_shown(figures, status):
+    judged = work(pull_request=1, changes_setup=True, model=OPUS)
+    assert judge([judged], STEADY, acceptance=Acceptance(figures)).status == status
+
+
+def test_a_rise_that_three_pull_requests_share_is_job_wide():
+    reports = in_turn(STEADY, *(unrelated(number, calls=32) for number in range(1, 8)), unrelated(9, calls=150))
+    assert [each.status for each in reports] == ["fail"] * 2 + ["warn"] * 5 + ["fail"]
+
+
+def test_three_runaways_in_a_row_are_not():
+    assert [each.status for each in in_turn(STEADY, *(unrelated(n, calls=150) for n in range(1, 5)))] == ["fail"] * 4
+
+
+def test_classic_keeps_its_z_scores():
+    report = judge([unrelated(1, model=OPUS)], series(spread=0.05), thresholds("method: classic"))
+    assert (report.status, report.runs[0].setup[0].status) == ("fail", "warn")
+
+
+def test_a_suite():
+    def suite(**fields):
+        runs = [structs.replace(each, started_at=None) for each in series(8, seed=2, pull_request=1, **fields)]
+        return judge(runs, series(spread=0.05), suite=True)
+
+    assert suite(model=OPUS, changes_setup=True).status == "fail"
+    assert suite(model=OPUS, changes_setup=False).status == "warn"
+    assert suite(model=OPUS, changes_setup=False, calls=30).status == "fail"
+    one_broken = [work("a", lost=1), *series(8, seed=2, started_at=None)]
+    assert judge(one_broken, series(spread=0.05), suite=True).status == "warn"
+
+
+def test_a_label_accepts_only_its_own_kind_and_size():
+    model = work(pull_request=1, model=OPUS, lost=1, accepted=True, setup_ratios={"price": 9})
+    statuses = {
+        kind: each.status for kind, each in findings(unrelated(2, model=OPUS, lost=1), then(STEADY, model)).items()
+    }
+    assert statuses == {"price": "pass", "cache": "warn"}
+    grown = then(STEADY, work(pull_request=1, opening=60_000, accepted=True, setup_ratios={"diff": 1.7}))
+    assert findings(unrelated(2, opening=60_000), grown)["opening"].status == "pass"
+    assert findings(work(pull_request=2, changes_setup=True, opening=115_000), grown)["opening"].status == "fail"
+    too_little = then(STEADY, work(pull_request=1, model=OPUS, accepted=True, setup_ratios={"price": 1.3}))
+    assert findings(unrelated(2, model=OPUS), too_little)["price"].status == "warn"
+
+
+def test_one_runs_oddity_gives_it_no_room():
+    assert [each.status for each in in_turn(STEADY, unrelated(1, markup=10), unrelated(2, markup=10))] == [
+        "fail",
+        "warn",
+    ]
+    with_the_task = [work(str(n), opening=(15_000, 20_000, 27_000)[n % 3]) for n in range(40)]
+    [judged] = judge([unrelated(1, opening=180_000)], with_the_task).runs
+    assert (judged.status, judged.setup[0].status, judged.setup[0].blame) == ("fail", "warn", "unknown")
+
+
+@pytest.mark.parametrize("last", [{"calls": 100}, {"calls": 75, "same_result": CallStreak("Bash", 9, 9)}])
+def test_a_step_gives_no_room_to_a_runaway(last):
+    assert in_turn(STEADY, unrelated(1, calls=75), unrelated(2, calls=75), unrelated(3, **last))[-1].status == "fail"

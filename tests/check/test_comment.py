@@ -1,0 +1,88 @@
+"""What a pull request's author reads."""
+
+import re
+
+import pytest
+from msgspec import structs
+
+from ci_bench.check.diff import ModelSwitch, SetupDiff
+from ci_bench.check.judge import judge
+from ci_bench.check.output import markdown, story
+from tests.support.data import ordinary, run, thresholds
+from tests.support.work import OPUS, series, then, work
+
+
+def unfolded(report):
+    return markdown.comment(report, story.add_label("ok")).partition("<details>")[0]
+
+
+def leads(report):
+    return re.findall(r"(?m)^\*\*(.*?)\*\*", unfolded(report))
+
+
+def test_a_change_in_the_setup_leads_and_the_table_is_folded():
+    report = judge([work(model=OPUS, pull_request=1, changes_setup=True)], series())
+    assert leads(report) == ["What happened:", "Whose doing:", "What to do:", "This run:", "Intended?"]
+    assert "a month" in unfolded(report) and "|" not in unfolded(report)
+    assert "| z-score |" in markdown.comment(report) and "<details>" not in markdown.summary(report)
+
+
+def test_an_outlier_says_what_it_would_cost_a_month():
+    report = judge([work(calls=80, pull_request=1, changes_setup=False)], series())
+    extra = work(calls=80).cost_usd - work().cost_usd
+    assert leads(report)[:2] == ["A month:", "Whose doing:"] and f"+${30 * extra:.0f} if every run" in unfolded(report)
+    assert "|" not in unfolded(report)
+
+
+def test_a_job_wide_finding_takes_one_line_under_the_verdict():
+    report = judge([work(lost=1, pull_request=1, changes_setup=False)], then(series(), *[work(lost=1)] * 3))
+    assert [(each.kind, each.overlaps) for each in report.runs[0].setup] == [("cache", False), ("step", True)]
+    assert unfolded(report).startswith("⚠️ **Normal session — the job's runs have become 4")
+    assert leads(report) == ["Job-wide, not this pull request's doing:", "Note:"]
+
+
+def test_a_switch_that_both_the_diff_and_the_run_show_is_told_once():
+    diff = SetupDiff(setup_paths=["a.yml"], model=ModelSwitch("sonnet", OPUS, "a.yml"))
+    report = judge([work(model=OPUS, pull_request=1, changes_setup=True)], series(), diffs={"review": diff})
+    assert len(report.runs[0].setup) == 2 and unfolded(report).count("a month") == 1
+
+
+@pytest.mark.parametrize("others", [[], [run(1, "other")]])
+def test_eight_times_the_usual_is_never_plain_normal(others):
+    wide = [run(cost, f"{cost}-{n}") for n in range(6) for cost in (0.1, 1, 0.3, 9, 3)]
+    report = judge([*others, run(8)], wide)
+    assert report.status == "pass" and report.verdict.startswith("Normal session — 8.0× the usual cost")
+
+
+def test_a_small_job_wide_rise_does_not_hide_eight_times_the_usual():
+    wide = series(spread=1.3)
+    report = judge([work(calls=80, model=OPUS, pull_request=1, changes_setup=False)], wide)
+    assert re.fullmatch(r"Normal session — the job's runs .* 67% dearer; \d+\.\d× the usual cost.*", report.verdict)
+    usual_work = judge([work(lost=1, pull_request=1, changes_setup=False)], series())
+    assert "× the usual" not in usual_work.verdict
+
+
+def test_the_total_counts_every_push_once():
+    pushes = [work(pull_request=1, cost_usd=2, status="fail"), work(pull_request=1, cost_usd=1)]
+    judged = work(pull_request=1, cost_usd=0.5)
+    history = [*then(series(), *pushes, work(pull_request=2), work(pull_request=1, series="other")), judged]
+    assert "has cost $3.5000 in all, over 3 runs" in unfolded(judge([judged], history))
+    unpriced = structs.replace(work("x", pull_request=1), cost_usd=None)
+    assert "at least $3.5000 in all, over 4 runs" in unfolded(judge([judged], [*history, unpriced]))
+
+
+def test_the_arrow_agrees_with_the_headline():
+    comment = markdown.comment(judge([run(1.5)], [*ordinary(), run(90, "dear")]))
+    assert "1.5× the usual" in comment and "| ▲ $1.5000 |" in comment
+
+
+def test_tokens_are_cheaper_or_dearer_only_where_a_price_changed():
+    longer = markdown.summary(judge([work(calls=80)], series()))
+    assert "the mix of tokens −$" in longer and "cheaper tokens" not in longer
+    assert "dearer tokens" in markdown.summary(judge([work(model=OPUS)], series()))
+
+
+def test_low_complexity_alone_is_no_warning():
+    history = [structs.replace(each, complexity=40 + n % 3) for n, each in enumerate(ordinary())]
+    assert judge([run(complexity=2)], history).verdict == "Normal session"
+    assert judge([run(complexity=2)], history, thresholds("method: classic")).status == "fail"

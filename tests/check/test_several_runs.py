@@ -1,0 +1,145 @@
+"""Suites, drift and the backtest."""
+
+import random
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from msgspec import structs
+
+from ci_bench.analysis.backtest import replay
+from ci_bench.check.context import contexts_by_series
+from ci_bench.check.judge import judge
+from ci_bench.check.label import as_stored
+from ci_bench.check.output import markdown
+from ci_bench.check.suites import mann_whitney_z
+from tests.support.data import DAY, ordinary, run, thresholds, write_lines
+
+
+def tasks(seed, factor=1.0, repeats=1):
+    """Ten tasks whose costs lie far apart."""
+    chance = random.Random(seed)
+    return [
+        run(factor * 2**task * chance.lognormvariate(0, 0.15), f"{seed}-{task}-{repeat}", task=f"t{task}")
+        for repeat in range(repeats)
+        for task in range(10)
+    ]
+
+
+def test_mann_whitney_with_ties():
+    # U is 16.5 of 20; there are two tied pairs and one triple.
+    z = mann_whitney_z(np.array([3.0, 4, 5, 5]), np.array([1.0, 2, 2, 3, 5]))
+    assert z == pytest.approx((16.5 - 10) / (20 / 12 * (10 - 36 / 72)) ** 0.5)
+
+
+def test_pairing_shows_a_rise_that_no_single_run_does():
+    baseline, risen = tasks(1, repeats=5), tasks(2, 1.5)
+    assert judge(risen, baseline).status == "pass"
+    report = judge(risen, baseline, suite=True)
+    [cost] = report.suite
+    assert report.status == "fail" and cost.paired and cost.interval[0] < 1.5 < cost.interval[1] < 2
+    assert report.verdict.startswith("Suite rose — cost +") and "95% interval" in report.verdict
+    assert {each.status for each in as_stored(report)} == {"fail"}
+    assert judge(tasks(2), baseline, suite=True).status == "pass"
+    assert judge([structs.replace(each, task=None) for each in risen], baseline, suite=True).status == "pass"
+
+
+def test_a_new_task_is_left_out_of_the_pairing():
+    [cost] = judge([*tasks(2), run(500, task="new")], tasks(1, repeats=5), suite=True).suite
+    assert (cost.runs, cost.paired, cost.status) == (10, True, "pass")
+
+
+def test_a_sure_rise_under_a_tenth_passes():
+    baseline = [run(1.0, str(index)) for index in range(30)]
+    assert judge([run(1.05, f"x{index}") for index in range(10)], baseline, suite=True).status == "pass"
+
+
+def test_in_a_suite_an_outlier_warns_and_a_cap_fails():
+    runs = [*ordinary(9, seed=2), run(50)]
+    assert judge(runs, ordinary(), suite=True).status == "warn"
+    assert judge(runs, ordinary(), thresholds("metrics: {cost_usd: {max: 9}}"), suite=True).status == "fail"
+    assert judge([*runs[:9], run(50, outcome="incomplete")], ordinary(), suite=True).status == "fail"
+
+
+def test_a_suite_too_small_to_fail_says_so():
+    report = judge([run(50, "a"), run(60, "b")], ordinary(), suite=True)
+    assert report.status == "warn" and report.verdict.startswith("Outlier") and "too few runs" in report.verdict
+    assert judge(ordinary(2, seed=2), ordinary(), suite=True).verdict.startswith("Suite not judged")
+    assert judge([run(50)], ordinary(), thresholds("strict: true"), suite=True).status == "fail"
+
+
+def test_a_suite_takes_its_tasks_from_file_names(cli, tmp_path):
+    for each in tasks(1, repeats=5):
+        write_lines(tmp_path / f"past/{each.id}/{each.task}.jsonl", [{"cost_usd": each.cost_usd}])
+    for each in tasks(2, 1.6):
+        write_lines(tmp_path / f"now/{each.task}.jsonl", [{"cost_usd": each.cost_usd}])
+    cli("record", "past", "--suite")
+    assert "over 10 paired runs" in cli("check", "now", "--suite", "--junit", "j.xml", status=1).out
+    assert b"<failure" in (tmp_path / "j.xml").read_bytes()
+
+
+def scaled(runs, factor):
+    return [structs.replace(each, cost_usd=each.cost_usd * factor(index)) for index, each in enumerate(runs)]
+
+
+def test_two_percent_a_run_is_drift():
+    report = judge([run(1.02**100)], scaled(ordinary(100), lambda index: 1.02**index), thresholds("strict: true"))
+    assert report.status == "warn" and "drift" in report.verdict
+
+
+def test_drift_has_a_size_and_a_start():
+    report = judge([run(1.2, pull_request=1)], scaled(ordinary(200), lambda index: 1.5 if index >= 170 else 1))
+    [drift] = report.runs[0].drift
+    assert (drift.ratio, drift.runs_ago, drift.since) == (pytest.approx(1.5, rel=0.1), 30, DAY - timedelta(hours=30))
+    assert report.status == "warn" and "about 30 runs ago (2026-12-24)" in markdown.comment(report)
+
+
+@pytest.mark.parametrize(("dear_before", "z", "is_drift"), [(3, 3.44, False), (2, 3.78, True)])
+def test_drift_needs_a_rank_z_above_three_and_a_half(dear_before, z, is_drift):
+    costs = [3.0] * dear_before + [1.0] * (39 - dear_before) + [3.0] * 11
+    assert mann_whitney_z(np.array(costs[30:]), np.array(costs[:30])) == pytest.approx(z, abs=0.01)
+    baseline = [run(cost, str(index)) for index, cost in enumerate(costs)]
+    assert bool(judge([run()], baseline).runs[0].drift) == is_drift
+
+
+def test_a_steady_or_falling_series_does_not_warn():
+    assert judge([run()], ordinary(200)).runs[0].drift == []
+    report = judge([run(0.9)], scaled(ordinary(200), lambda index: 0.6 if index >= 170 else 1))
+    assert report.status == "pass" and report.runs[0].drift[0].ratio < 1
+
+
+@pytest.mark.parametrize("method", ["log", "classic"])
+def test_a_replay_agrees_with_the_gate(method):
+    chance, settings = random.Random(3), thresholds(f"method: {method}\nbaseline: {{last: 25}}")
+    history = scaled(ordinary(80), lambda _: chance.choice([1, 1, 1, 1, 1.4, 6]))
+    history = [structs.replace(each, pull_request=chance.choice([None, 1, 2, 3])) for each in history]
+    stored = []
+    for each, step in zip(history, replay(history, contexts_by_series(settings)(None)), strict=True):
+        report = judge([each], stored, settings)
+        assert (step.status, step.metrics) == (report.status, report.runs[0].metrics)
+        stored += as_stored(report)
+
+
+def test_backtest(cli, tmp_path):
+    history = scaled(ordinary(60, series="a"), lambda index: 20 if index == 40 else 1) + ordinary(3, series="b")
+    path = write_lines(tmp_path / "h.jsonl", history)
+    results = {each["series"]: each["methods"] for each in cli("backtest", "--baseline", path, "--json").json["series"]}
+    log = results["a"]["log"]
+    assert (log["judged"], log["failed"], log["fail_rate"]) == (50, ["run-1-40"], 0.02)
+    assert 0 < log["caught"]["1.5"] < log["caught"]["2"] <= log["caught"]["5"] == 1
+    assert results["a"]["classic"]["caught"]["2"] < log["caught"]["2"]  # the runaway masks what follows it
+    assert results["b"]["log"]["fail_rate"] is None
+    assert "Would have failed: `run-1-40`" in cli("backtest", "--baseline", path).out
+    assert "no runs" in cli("backtest", status=2).err
+
+
+def test_a_suites_rise_is_explained_task_by_task():
+    baseline = [structs.replace(each, total_tokens=1000, model_calls=10, model="old") for each in tasks(1, repeats=5)]
+    runs = [structs.replace(each, total_tokens=1000, model_calls=10, model="new") for each in tasks(2, 2)]
+    report = judge(runs, baseline, suite=True)
+    explanation = report.suite[0].explanation
+    assert explanation.parts == pytest.approx(
+        {"model_calls": 0, "tokens_per_call": 0, "price_per_token": explanation.extra_usd}
+    )
+    assert explanation.extra_usd == pytest.approx(1023, rel=0.3)
+    assert "from `old` to `new` (the dearest of 10 such runs)" in markdown.comment(report)

@@ -1,0 +1,192 @@
+"""A history file that is too large to hold gives the answers of one that is held. The limits are lowered for that."""
+
+import gzip
+import json
+import random
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from msgspec import structs
+
+from ci_bench.cli import run as run_command
+from ci_bench.core.errors import HistoryError, InputError
+from ci_bench.core.run import deduplicate
+from ci_bench.history.file import JsonlHistory
+from ci_bench.history.run_lines import encode
+from ci_bench.history.store import Query, by_key, changes, in_parts
+from tests.support.data import DAY, NORMAL, ordinary, read_lines, run, write_lines
+
+DATES = st.sampled_from([None, DAY, DAY + timedelta(microseconds=1), DAY - timedelta(days=1)])
+SERIES, REPOSITORIES = st.sampled_from([None, "a", "b"]), st.sampled_from([None, "o/one", "O/One", "o/two"])
+MARKS = st.sampled_from([None, False, True])
+RUNS = st.builds(
+    run,
+    cost=st.sampled_from([1.0, 2.0]),
+    id=st.sampled_from("xyé"),
+    series=SERIES,
+    repository=REPOSITORIES,
+    started_at=DATES,
+    status=st.sampled_from([None, "fail", "warn"]),
+    accepted=MARKS,
+    merged=MARKS,
+)
+# Records of one run, with other marks and dates.
+REPEATS = st.lists(st.tuples(MARKS, MARKS, st.sampled_from(["fail", "warn"]), DATES), max_size=4).map(
+    lambda marks: [run(id="x", accepted=a, merged=m, status=status, started_at=date) for a, m, status, date in marks]
+)
+RECORDS = st.tuples(st.lists(RUNS, max_size=25), REPEATS).flatmap(lambda lists: st.permutations(lists[0] + lists[1]))
+QUERIES = st.builds(
+    Query, SERIES, REPOSITORIES, st.sampled_from([None, "x"]), st.none() | st.integers(1, 9), DATES, st.none()
+)
+
+
+@contextmanager
+def limits(held_bytes=200):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("ci_bench.history.file._MOST_BYTES_HELD", held_bytes)
+        patch.setattr("ci_bench.history.file._BLOCK_BYTES", 37)
+        patch.setattr("ci_bench.history.file._MOST_IDS", 2)
+        patch.setattr("ci_bench.reading.run_batches._LARGE_BYTES", held_bytes)
+        patch.setattr("ci_bench.check.stored_runs._MOST_READ_AT_ONCE", 50)
+        yield
+
+
+def write_untidily(path, runs, chance):
+    """With every kind of line break, byte order marks, blank lines and torn ones. Returns how many are torn."""
+    text, torn = "", 0
+    for each in runs:
+        before = chance.choice(["", "", "\ufeff", " \n", '{"id":"tor\n'])
+        text += before + encode(each) + chance.choice(["\n", "\r\n", "\r"])
+        torn += "tor" in before
+    path.write_bytes(chance.choice([text, text.rstrip()]).encode())
+    return torn
+
+
+@given(RECORDS, st.lists(QUERIES, min_size=1, max_size=4), st.randoms(), st.sampled_from([200, 10**6]))
+def test_a_query_gives_the_plain_answer(runs, queries, chance, held_bytes):
+    torn = write_untidily(Path("history.jsonl"), runs, chance)
+    with limits(held_bytes), JsonlHistory(Path("history.jsonl")) as history:
+        assert list(history.scan()) == runs and history.skipped().lines == torn
+        for query in queries:
+            expected = query.answer(deduplicate(runs))
+            assert history.read(query) == expected == list(history.newest_first(query))[::-1]
+            whole = query._replace(last=None)
+            parts = [history.read(part) for part in in_parts(history, whole)]
+            assert sorted(encode(each) for part in parts for each in part) == sorted(map(encode, history.read(whole)))
+            assert all(sum(any(each.id == id for each in part) for part in parts) <= 1 for id in "xyé")
+
+
+@given(RECORDS, st.lists(RECORDS, max_size=2), st.randoms(), st.sampled_from([200, 10**6]), st.booleans())
+def test_adding_gives_the_plain_result(stored, batches, chance, held_bytes, reads_first):
+    write_untidily(Path("history.jsonl"), stored, chance)
+    last_lines = {each.key(): index for index, each in enumerate(stored)}
+    arriving = by_key(each for batch in batches for each in batch)
+    new, updated = changes(arriving, {key: stored[index] for key, index in last_lines.items()})
+    expected = [*stored, *new.values()]
+    for key, each in updated.items():
+        index = last_lines[key]
+        expected[index] = structs.replace(each, status=each.status or stored[index].status)  # a line loses no field
+
+    with limits(held_bytes), JsonlHistory(Path("history.jsonl")) as history:
+        if reads_first:
+            history.read(Query(last=1))
+        assert history.add_batches(iter(batches)) == len(new)
+        assert list(history.scan()) == expected
+        assert history.read(Query(last=99)) == Query().answer(deduplicate(expected))
+
+
+def test_a_reader_sees_another_writers_runs_but_not_between_two_parts(tmp_path):
+    path, runs = write_lines(tmp_path / "history.jsonl", ordinary()), ordinary()
+    with limits(), JsonlHistory(path) as reader, JsonlHistory(path) as writer:
+        first, *others = in_parts(reader, Query())
+        seen = reader.read(first)
+        writer.add([structs.replace(runs[0], merged=True), *ordinary(seed=2, started_at=DAY)])
+        seen += [each for part in others for each in reader.read(part)]
+        assert Query().answer(seen) == runs
+        assert len(reader.read(Query(last=99))) == 60
+
+        path.write_bytes(b" " * path.stat().st_size)
+        with pytest.raises(HistoryError, match="overwritten"):
+            for part in others:
+                reader.read(part)
+
+
+def test_a_line_beyond_the_limit_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("ci_bench.core.size_limits.LINE_CHARS", 200)
+    path = write_lines(tmp_path / "history.jsonl", [run(), run(id="x" * 250), run()])
+    with limits(), pytest.raises(InputError, match="line 2: longer than the limit"):
+        JsonlHistory(path).read(Query(last=1))
+
+
+def busy_series():
+    """In the last minutes: old runs on the default branch, and then a few pull requests with many runs each."""
+    chance, now, runs = random.Random(1), datetime.now(UTC), []
+    for index in range(900):
+        number = None if index < 30 else chance.randint(1, 12)
+        started_at = now - timedelta(seconds=900 - index)
+        runs.append(
+            run(chance.uniform(0.01, 0.03), f"r{index}", series="a", started_at=started_at, pull_request=number)
+        )
+    runs[40] = structs.replace(runs[40], pull_request=77, status="fail", over_limit=True)
+    grown = [structs.replace(each, cost_usd=0.04) for each in runs[100:110]]
+    under_an_earlier_name = [structs.replace(each, series="b") for each in runs[:35]]
+    return runs[20:] + grown + under_an_earlier_name
+
+
+@pytest.mark.parametrize(
+    ("arguments", "thresholds"),
+    [
+        ([NORMAL, "--pull-request", 3], "budget: {pull_request_usd: 1, daily_usd: 1, monthly_usd: 5}"),
+        ([NORMAL], "series: {a: {baseline: {also: [b]}, budget: {monthly_usd: 5}}}"),
+        ([NORMAL], "baseline: {include: default-branch, exclude: [r23]}"),
+        ([NORMAL, "--pull-request", 77, "--accept"], "{}"),
+        ([NORMAL], "series: {a: {baseline: {also: [b], include: default-branch}}}"),
+        (["r400"], "{}"),
+        (["r400"], "baseline: {last: 5}"),
+        (["latest", "--pull-request", 77], "{}"),
+        (["latest", 3], "{}"),
+    ],
+)
+def test_a_check_gives_the_same_report(capsys, tmp_path, monkeypatch, arguments, thresholds):
+    monkeypatch.setattr("ci_bench.check.pace.MOST_RUNS", 60)
+    write_lines(tmp_path / "history.jsonl", busy_series())
+    (tmp_path / "thresholds.yaml").write_text(thresholds, encoding="utf-8")
+
+    def checked():
+        run_command(["check", *map(str, arguments), "--series", "a", "--baseline", "history.jsonl", "--json"])
+        report = json.loads(capsys.readouterr().out, parse_float=lambda text: float(f"{float(text):.3g}"))
+        for each in report["runs"]:
+            del each["run"]["recorded_at"]
+        return report
+
+    with limits(10**9):
+        held = checked()
+    with limits(20_000):
+        assert checked() == held
+
+
+@pytest.mark.parametrize("name", ["old.jsonl", "old.jsonl.gz"])
+def test_a_large_source_is_copied_as_a_small_one(cli, tmp_path, name):
+    lines = [json.loads(encode(each)) | {"later": 1} for each in ordinary(2000, recorded_at=DAY)]
+    content = write_lines(tmp_path / "lines", [*lines, lines[0] | {"merged": True}]).read_bytes() + b'{"id":"tor'
+    (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
+    small = cli("record", name, "--json", "--model", "m", "--baseline", "small.jsonl")
+    with limits(), pytest.MonkeyPatch.context() as patch:
+        patch.delattr("ci_bench.reading.files.read_or_decline")  # which would hold the whole file
+        assert cli("record", name, "--json", "--model", "m", "--baseline", "large.jsonl") == small
+        assert cli("record", name, "--json", "--baseline", "large.jsonl").json == {"read": 2001, "added": 0}
+    assert "line 2002" in small.err and "`later`" in small.err
+    assert read_lines(tmp_path / "large.jsonl") == read_lines(tmp_path / "small.jsonl")
+
+
+@pytest.mark.parametrize("mistake", ['{"id": "a", "cost_usd": "dear"}', '{"id": "a",, "cost_usd": 1}'])
+def test_a_mistake_at_the_end_of_a_large_source_stores_nothing(cli, tmp_path, mistake):
+    source = write_lines(tmp_path / "old.jsonl", ordinary(2000))
+    source.write_bytes(source.read_bytes() + f"{mistake}\n{encode(run())}\n".encode())
+    with limits():
+        assert "line 2001" in cli("record", source, "--baseline", "new.jsonl", status=2).err
+    assert not (tmp_path / "new.jsonl").exists()

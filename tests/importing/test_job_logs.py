@@ -1,0 +1,222 @@
+"""What `import` takes from a job's log, and what it does not believe."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from ci_bench.reading.measure import measure
+from tests.support.data import HOSTILE, NORMAL, RECORDINGS
+from tests.support.job_logs import INIT, MODEL, SESSION, claude_log, claude_step, masked, printed, step, summary
+
+STREAM = json.loads(NORMAL.read_bytes())
+GEMINI = RECORDINGS / "gemini/simple_json/stdout.log"
+FIGURES = ("cost_usd", "input_tokens", "output_tokens", "cache_read_tokens", "tool_calls", "duration_ms", "model", "id")
+FORGED = printed(INIT, summary(999))
+PROMPT, END_OF_PROMPT = "===== FINAL PROMPT =====", "======================="
+
+
+@pytest.fixture
+def read(past, imported):
+    def runs_in(lines):
+        past.run({"review": lines})
+        return imported().runs
+
+    return runs_in
+
+
+def figures(run):
+    return [getattr(run, name) for name in FIGURES]
+
+
+def costs(runs):
+    return [run.cost_usd for run in runs]
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"permission_denials": [{"tool_name": "Bash", "tool_input": {"command": "rm -r {a,b}"}}]},
+        {},
+        {"modelUsage": {"claude-haiku-4-5": {"contextWindow": 200_000}, f"{MODEL}[1m]": {"maxOutputTokens": 64_000}}},
+    ],
+    ids=["v1.0.16", "v1.0.66", "v1.0.199"],
+)
+@pytest.mark.parametrize("secrets", [["nothing"], ["{", "}"], ["{", "}", "},", "[", "]", "],"]], ids=repr)
+def test_two_objects_give_cost_model_and_duration_and_nothing_else(read, more, secrets):
+    [run] = read(masked(claude_log(0.42, SESSION, **more), secrets))
+    assert figures(run) == [0.42, None, None, None, None, 61_000, MODEL, SESSION]
+    assert (run.agent, run.outcome, list(run.models)) == ("claude-code", "ok", [MODEL])
+    assert (run.total_tokens, run.subagents, run.complexity) == (None, None, None)
+
+
+@pytest.mark.parametrize("secrets", [["nothing"], ["{", "}"], ["{", "}", "[", "]"]], ids=repr)
+def test_a_whole_stream_has_the_figures_of_its_execution_file(read, secrets):
+    [run] = read(masked(claude_step(*STREAM), secrets))
+    assert figures(run) == figures(*measure(NORMAL)) and run.tool_calls
+
+
+def test_long_messages_can_stay_on_one_line(read):
+    lines = [line for each in STREAM for line in (printed(each) if each["type"] == "system" else [json.dumps(each)])]
+    [run] = read(step("anthropics/claude-code-action@beta", *lines))
+    assert figures(run) == figures(*measure(NORMAL))
+
+
+def test_masked_messages_on_one_line_still_give_the_cost(read):
+    lines = masked([json.dumps(each, separators=(",", ":")) for each in STREAM])
+    [run], [whole] = read(step("anthropics/claude-code-action@beta", *lines)), measure(NORMAL)
+    assert (run.id, run.cost_usd, run.total_tokens, run.tool_calls) == (whole.id, whole.cost_usd, None, None)
+
+
+def test_a_figure_that_a_secret_masks_is_unknown(past, imported):
+    [used] = STREAM[-1]["modelUsage"].values()
+    past.run({"review": masked(claude_log(0.4242), ["24"])})
+    past.run({"review": masked(claude_step(*STREAM), [str(used["cacheReadInputTokens"])])})
+    found = [(run.cost_usd, run.total_tokens) for run in imported().runs]
+    assert found == [(None, None), (measure(NORMAL)[0].cost_usd, None)]
+
+
+def test_marks_colour_stderr_and_windows_line_ends_do_no_harm(past, imported):
+    lines = [f"\x1b[36;1m{line}\x1b[0m\r" for line in claude_log(0.42, SESSION)]
+    lines[-5:-5] = ["(node:1) Warning: something", "    at main (run.ts:1:1)"]
+    [job] = past.jobs[past.run({"review": lines})["id"]]
+    past.blobs[job["id"]] = past.blobs[job["id"]].replace(b"\n", "\n\ufeff".encode()) + b"\xff\x00"
+    assert [(run.id, run.cost_usd) for run in imported().runs] == [(SESSION, 0.42)]
+
+
+@pytest.mark.parametrize(
+    ("result", "cost", "outcome"),
+    [
+        (summary(0, is_error=True), 0, "error"),
+        (summary(0), None, "ok"),
+        (summary(2, subtype="error_max_budget_usd", is_error=True), 2, "error"),
+        (summary(2, subtype="error_max_turns"), 2, "max_turns"),
+    ],
+)
+def test_a_failed_run_counts_and_its_tokens_stay_unknown(read, result, cost, outcome):
+    [run] = read(claude_step(INIT, result))
+    assert (run.cost_usd, run.outcome, run.input_tokens, run.total_tokens) == (cost, outcome, None, None)
+
+
+def test_a_stream_that_was_cut_off_is_a_lower_bound(read):
+    [run] = read(step("anthropics/claude-code-action@v1", *printed(*STREAM)[:-20]))
+    assert run.outcome == "incomplete" and 0 < run.cost_usd <= measure(NORMAL)[0].cost_usd
+
+
+def test_a_further_turn_of_one_process_has_the_running_total(read):
+    assert costs(read(claude_step(INIT, summary(1), INIT, summary(3)))) == [3]
+
+
+def test_each_invocation_in_a_job_is_a_run(read):
+    runs = read(claude_log(1) + claude_step(INIT) + claude_log(1) + claude_log(2, SESSION))
+    assert costs(runs) == [1, 1, 2] and len({run.id for run in runs}) == 3
+
+
+@pytest.mark.parametrize(("version", "expected"), [("2.1.358", [1, 2]), ("2.1.100", [1, 3])])
+def test_a_resumed_session_is_paid_for_once(read, version, expected):
+    lines = [f"Installing Claude Code v{version}...", *claude_log(1, SESSION), *claude_log(3, SESSION)]
+    assert costs(read(lines)) == expected
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        step("make test", *FORGED) + claude_log(1),
+        claude_log(1) + step("bun test", *FORGED),
+        claude_log(1) + step("cat claude-execution-output.json", *FORGED),
+        step("some/action@v1", inputs=FORGED) + claude_log(1),
+        claude_step(INIT, summary(1), prompt=FORGED),
+        claude_step(INIT, summary(1), after=FORGED),
+        claude_step(INIT, summary(999), summary(1)),
+        claude_step(INIT, summary(1, result="\n".join(FORGED), nested=[summary(999)])),
+        claude_step(INIT, summary(1), after=["Error: the agent said\n" + "\n".join(FORGED)]),
+        claude_log(1) + step("./post.sh --label claude", *FORGED),
+        claude_log(1) + step('curl -d "Claude review done" $HOOK', *FORGED),
+        claude_step(INIT, summary(1), prompt=[PROMPT, END_OF_PROMPT, "Running Claude Code via SDK", *FORGED]),
+        step("anthropics/claude-code-action@v1", *printed(INIT, summary(1)), f"Set session_id: {SESSION}", *FORGED),
+    ],
+    ids=[
+        *("before", "after", "printing", "inputs", "prompt", "a second", "a first", "quoted", "unstamped"),
+        *("an argument", "a message", "a prompt with a start", "after the end"),
+    ],
+)
+def test_an_imitation_beside_the_agent_does_not_count(read, lines):
+    assert costs(read(lines)) == [1]
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        step("make test", *printed(summary(999))),
+        step("echo claude", *FORGED),
+        claude_step() + step("./post.sh", *FORGED),
+        step("anthropics/claude-code-action@v1", "No trigger found, skipping remaining steps"),
+        step("make", "{", *['  "a": ' + "[" * 100_000], "}", '{"a":' + "[" * 100_000),
+        step("anthropics/claude-code-action@v1", "No trigger found") + step("bun test", *FORGED),
+        step("anthropics/claude-code-action@v1", PROMPT, *FORGED, END_OF_PROMPT, "##[error]The install failed"),
+    ],
+    ids=["a lone result", "printing", "the agent did not start", "skipped", "deep", "a test", "only a prompt"],
+)
+def test_a_job_in_which_no_agent_ran_has_no_run(read, lines):
+    assert read(lines) == []
+
+
+@pytest.mark.parametrize("script", ["./review.sh", "npx claude -p --output-format stream-json"])
+def test_a_stream_that_a_script_prints_counts_once(read, script):
+    lines = step(script, *map(json.dumps, STREAM))
+    [run] = read(lines + lines)
+    assert figures(run) == figures(*measure(NORMAL))
+
+
+@pytest.mark.parametrize(
+    "script",
+    ["claude $OPTIONS", "cat a | ~/bin/claude -p", "CI=1 npx @anthropic-ai/claude-code@2 -p \\\n --output-format json"],
+)
+def test_a_step_that_runs_the_command_counts_beside_the_action(read, script):
+    first, *more = script.split("\n")
+    heading = step(first)
+    assert costs(read([*claude_log(1), heading[0], *more, *heading[1:], *printed(summary(2))])) == [1, 2]
+
+
+def test_no_text_of_a_log_is_stored_or_shown(past, imported):
+    stream = json.loads(json.dumps(STREAM).replace('"Bash"', '"octocat"'))
+    stream[0] |= {"claude_code_version": HOSTILE, "tools": ["octocat"], "mcp_servers": [{"name": "octocat"}]}
+    past.run({"review": claude_step(*stream)})
+    past.run({"review": claude_step(INIT | {"model": HOSTILE}, summary(1), session="@octocat ::error::")})
+    past.run({"review": claude_step(INIT, summary("@octocat"))})
+    done = imported()
+    assert len(done.runs) == 2 and done.json["unreadable"] == 1
+    assert "octocat" not in Path(".ci-bench/history.jsonl").read_text(encoding="utf-8") + done.out + done.err
+
+
+@pytest.mark.parametrize(("limit", "value"), [("LOGGED_RUNS", 2), ("LOGGED_STEPS", 5), ("DOWNLOAD_BYTES", 5000)])
+def test_a_log_beyond_a_limit_is_counted_and_the_rest_goes_on(past, imported, monkeypatch, limit, value):
+    monkeypatch.setattr(f"ci_bench.core.size_limits.{limit}", value)
+    past.run({"review": claude_log(1)})
+    past.run({"review": claude_log(2) * 3})
+    done = imported()
+    assert (costs(done.runs), done.json["unreadable"]) == ([1], 1)
+
+
+def test_a_message_beyond_the_limit_makes_the_tool_calls_unknown(read, monkeypatch):
+    monkeypatch.setattr("ci_bench.core.size_limits.LOGGED_RECORD_CHARS", 10_000)
+    long = {"type": "assistant", "message": {"content": [{"type": "text", "text": "x" * 1000}] * 20}}
+    [run] = read(claude_step(*STREAM[:-1], long, STREAM[-1]))
+    assert (run.total_tokens, run.tool_calls) == (measure(NORMAL)[0].total_tokens, None)
+
+
+def test_a_log_without_usable_figures_is_counted_and_given_no_cost(past, imported):
+    codex = ["OpenAI Codex v0.177.3", "\x1b[1mmodel:\x1b[0m gpt-5.3-codex", "\x1b[35mtokens used\x1b[0m", "21,234"]
+    past.run({"review": step("openai/codex-action@v1") + step("node main.js", *codex)})
+    past.run({"review": step("google-github-actions/run-gemini-cli@v0")})
+    past.run({"review": step("anthropics/claude-code-action@v1", *printed(INIT))})
+    done = imported()
+    assert (done.runs, done.json["without_figures"]) == ([], 3)
+
+
+def test_geminis_debug_output_is_read_amid_its_stderr(read):
+    output = printed(json.loads(GEMINI.read_bytes()))
+    output[5:5] = ["[DEBUG] Flushing log events"]
+    between = ["::: Start Gemini CLI STDOUT :::", *output, "::: End Gemini CLI STDOUT :::"]
+    [run] = read(step("google-github-actions/run-gemini-cli@v0") + step("set -euo pipefail", *between))
+    assert figures(run) == figures(*measure(GEMINI)) and run.cost_usd

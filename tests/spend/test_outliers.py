@@ -1,0 +1,154 @@
+"""The page's quick search for outliers gives what judging every run in turn gives."""
+
+import random
+from datetime import timedelta
+
+import numpy as np
+import pytest
+from msgspec import structs
+
+from ci_bench.check.baseline import Pools
+from ci_bench.check.context import contexts_by_series
+from ci_bench.check.judge import assess, judge_metrics, status_of
+from ci_bench.check.scores import judge_metric
+from ci_bench.core.metrics import METRICS
+from ci_bench.core.run import LONG_AGO, Run, oldest_first, recorded
+from ci_bench.spend.page.outliers import columns_of, judge_doubtful, safe_range
+from tests.support.data import DAY, ordinary, run, thresholds
+
+
+def plain_replay(runs, terms):
+    """Each run's results, from a baseline that is chosen and fitted anew for it."""
+    rules, pools = terms.rules, Pools(terms.rules)
+    for each in runs:
+        now = terms.now if each.date else LONG_AGO
+        baseline = pools.baseline_of(each, now)
+        metrics = judge_metrics(each, {name: recorded(baseline, name) for name in rules.metrics}, rules)
+        status, setup = status_of(each, metrics, rules), []
+        if over_limit(metrics):
+            assessed = assess(each, metrics, pools.past_of(each, now, baseline), terms)
+            status, metrics, setup = assessed.status, assessed.metrics, assessed.setup
+        failed = bool(over_limit(metrics)) or any(finding.status == "fail" for finding in setup)
+        pools.add(structs.replace(each, status=status, over_limit=failed))
+        yield metrics
+
+
+def over_limit(metrics):
+    """A run over a cap is an outlier for that reason alone."""
+    over = {name: (result.reason, result.limit) for name, result in metrics.items() if result.over_limit}
+    return {name: result.max for name, result in metrics.items() if result.reason == "cap"} or over
+
+
+def any_thresholds(chance):
+    pick = chance.choice
+    return f"""
+        method: {pick(["log", "log", "log", "classic"])}
+        strict: {pick(["false", "false", "true"])}
+        baseline:
+          last: {pick([5, 12, 30, 30, 60, 200])}
+          min_runs: {pick([1, 5, 10])}
+          max_age_days: {pick([2, 10, 90, "null"])}
+          since: {pick(["null", "null", "null", "2026-11-01T00:00:00Z"])}
+          include: {pick(["all", "all", "all", "default-branch"])}
+          exclude: [run-7, run-40]
+        metrics:
+          cost_usd: {{fail_z: {pick([0.5, 1.5, 2, 3, 3, "null"])}, max: {pick(["null", "null", 15])}}}
+          tool_calls: {{min_increase: {pick(["null", 0, 5])}, fail_z: {pick([0.5, 2, 3])}}}
+          replay_overhead: {pick(["null", "{}"])}
+    """
+
+
+def any_history(chance):
+    """Steps, runaways, heavy tasks and gaps, on pull requests that overlap and CI runs that are tried again."""
+    pick, roll = chance.choice, chance.random
+    noise, hours, undated = pick([0, 0.05, 0.4, 1.2]), pick([0.1, 2, 9]), pick([0, 0, 0.03, 1])
+    on_pull_requests, open_at_once, heavy = pick([0, 0.5, 0.9, 1]), pick([1, 4, 40, 150]), pick([0, 0.02, 0.08])
+    tasks, runs_a_url, level, model = pick([[None], [None], ["a", "b", "c"]]), pick([1, 1, 3]), 1, "m"
+    runs = []
+    for index in range(300):
+        if roll() < 0.008:
+            level, model = level * pick([0.3, 2, 4]), pick([model, f"m{index}"])
+        lines = int(chance.lognormvariate(4, 1))
+        work = chance.lognormvariate(0, noise) * (pick([3, 9, 12]) if roll() < heavy else 1) * lines ** (noise / 2) / 3
+        is_priced = roll() > 0.03
+        runs.append(
+            Run(
+                id=f"run-{index}",
+                model=model,
+                task=pick(tasks),
+                started_at=None if roll() < undated else DAY - timedelta(hours=hours * (290 - index)),
+                outcome="error" if roll() < 0.03 else "ok",
+                status=pick([None, "pass", "warn", "fail"]),
+                accepted=roll() < 0.03 or None,
+                cost_usd=work * level if is_priced else None,
+                known_cost_usd=None if is_priced else pick([None, work * level, 50 * level]),
+                input_tokens=int(50_000 * work) + 1,
+                output_tokens=1000,
+                tool_calls=int(10 * work**0.5) if roll() > 0.2 else None,
+                replay_overhead=min(100, 40 * work),
+                changed_lines=lines,
+                pull_request=index // 3 + chance.randint(1, open_at_once) if roll() < on_pull_requests else None,
+                run_url=f"https://ci.example/{index // runs_a_url}" if roll() > 0.1 else None,
+            )
+        )
+    return oldest_first(runs)
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_the_outliers_and_their_limits_are_those_of_a_plain_replay(seed):
+    chance = random.Random(seed)
+    terms, runs = contexts_by_series(thresholds(any_thresholds(chance)))(None), any_history(chance)
+    untouched = [structs.replace(each) for each in runs]
+    plain = list(plain_replay(runs, terms))
+
+    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms, also=[150])
+
+    found = {each.position: over_limit(each.metrics) for each in judged if each.over_limit}
+    assert found == {position: over_limit(metrics) for position, metrics in enumerate(plain) if over_limit(metrics)}
+    assert all(result.n == plain[each.position][name].n for each in judged for name, result in each.metrics.items())
+    assert 150 in [each.position for each in judged]
+    assert runs == untouched
+
+
+@pytest.mark.parametrize("method", ["log", "classic"])
+@pytest.mark.parametrize("name", ["cost_usd", "tool_calls", "replay_overhead"])
+def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(method, name):
+    chance = random.Random(1)
+    for _ in range(150):
+        rule = f"{{fail_z: {chance.choice([0.3, 1, 2, 3])}, min_increase: {chance.choice(['null', 1, 8])}}}"
+        rules = thresholds(f"{{method: {method}, metrics: {{{name}: {rule}}}}}").rules()
+        spread, unknown = chance.choice([0.01, 0.3, 1.5]), chance.randint(0, 15)
+        known = sorted(chance.lognormvariate(2, spread) for _ in range(chance.randint(8, 40)))
+        safe = safe_range(name, np.array(known), unknown, rules)
+        ends = [end for end in safe if safe.low <= safe.high and 0 < end < np.inf]
+        for rest in (0.01, known[0], known[len(known) // 3], known[len(known) // 2], known[-1], 1000):
+            for end in ends:
+                assert not judge_metric(name, end, known + [rest] * unknown, rules, False).over_limit
+
+
+def judged_and_outliers(runs, settings="{}"):
+    terms = contexts_by_series(thresholds(settings))(None)
+    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms)
+    outliers = [each.position for each in judged if each.over_limit]
+    assert outliers == [position for position, metrics in enumerate(plain_replay(runs, terms)) if over_limit(metrics)]
+    return len(judged), outliers
+
+
+def test_few_ordinary_runs_are_judged():
+    judged, outliers = judged_and_outliers([*ordinary(1000), run(3)])
+    assert outliers == [1000] and judged < 10
+
+
+def test_a_second_push_reaches_back_to_a_run_that_displaces_a_dear_one():
+    runs = [structs.replace(each, pull_request=number) for number, each in enumerate(ordinary(32), 1)]
+    runs[1].accepted = True
+    runs[16].pull_request, runs[16].cost_usd = runs[1].pull_request, 7
+    runs.append(run(2, pull_request=runs[-1].pull_request))
+    assert judged_and_outliers(runs, "baseline: {last: 30, min_runs: 30}")[1] == [32]
+
+
+def test_the_room_for_a_recurring_task_does_not_go_by_stored_verdicts():
+    runs = ordinary(40)
+    for each in runs[2], runs[5]:
+        each.cost_usd, each.status = 20, "warn"
+    assert judged_and_outliers([*runs, run(20)])[1] == []

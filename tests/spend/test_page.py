@@ -1,0 +1,239 @@
+"""What the report page says. tests/system/test_browser.py has how it looks."""
+
+import re
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from ci_bench.spend.page import jobs
+from ci_bench.spend.page.svg import time_axis
+from tests.support.data import DAY, ordinary, run, write_lines
+from tests.support.page import part, rows_in, stepped, text_of
+from tests.support.untidy_fleet import november_usd, untidy_fleet
+
+NOVEMBER = DAY - timedelta(days=30)
+
+
+@pytest.fixture
+def page(cli, tmp_path):
+    def build(runs, *options, as_of="2026-12-25", thresholds="{}"):
+        (tmp_path / "thresholds.yaml").write_text(thresholds, encoding="utf-8")
+        history = write_lines(tmp_path / "h.jsonl", runs)
+        cli("report", "--baseline", history, "--as-of", as_of, "-o", "r.html", *options)
+        return (tmp_path / "r.html").read_text(encoding="utf-8")
+
+    return build
+
+
+def dollars(cell):
+    return Decimal(re.sub("[$,]", "", cell.replace("unknown", "0")))
+
+
+def cards(markup):
+    return {id: text_of(part(markup, id)) for id in re.findall(r'class="card job" id="(.*?)"', markup)}
+
+
+@pytest.mark.parametrize("window_days", [1, 90])
+def test_the_months_are_those_of_spend_and_the_rows_add_up(page, cli, window_days):
+    sessions, records = untidy_fleet()
+    markup = page(records, "--window-days", window_days)
+    december = cli("spend", "--baseline", "h.jsonl", "--month", "2026-12", "--json").json["total_usd"]
+    totals = f"${december:,.2f}", f"${november_usd(sessions):,.2f}"
+    assert "December 2026 so far {} or more".format(*totals) in text_of(part(markup, "month"))
+    assert "All of November 2026 {1} or more".format(*totals) in text_of(part(markup, "month"))
+    for table in ("repositories", "by-job"):
+        columns, *rows, total = rows_in(part(markup, table))
+        assert columns[1:] == ["December so far", "1 to 25 November", "Change", "All of November"]
+        assert (total[1], total[4]) == totals and len(rows) >= 50
+        assert all(sum(dollars(row[column]) for row in rows) == dollars(total[column]) for column in (1, 2, 4))
+
+
+def test_the_order_of_the_page(page):
+    markup = page(stepped(2, 15, repository="o/a"))
+    assert re.findall(r'class="card[^"]*" id="([a-z]+)', markup) == [
+        "month", "repositories", "changes", "jobs", "job", "models",
+    ]  # fmt: skip
+    assert "Content-Security-Policy\" content=\"default-src 'none';" in markup
+
+
+def test_the_forecast_and_the_budget_are_as_of_that_day(page):
+    runs = [run(100, "a", started_at=NOVEMBER - timedelta(days=20)), run(7, "b", started_at=NOVEMBER)]
+    budget = "budget: {monthly_usd: 250}"
+    month = text_of(part(page(runs, as_of="2026-11-10", thresholds=budget), "month"))
+    assert "November 2026 so far $100.00" in month and "Forecast for November $300.00" in month
+    assert "Budget $250.00 40% spent; heading over" in month
+
+    month = text_of(part(page(runs, as_of="2026-11-30", thresholds=budget), "month"))
+    assert "November 2026 $107.00" in month and "43% spent" in month
+    assert "orecast" not in month and "heading over" not in month
+
+
+def test_each_repository_has_its_budget(page):
+    runs = [run(cost, name, repository=f"o/{name}") for name, cost in (("a", 120), ("b", 90), ("c", 10))]
+    month = part(page(runs, thresholds="budget: {monthly_usd: 100}"), "month")
+    assert "Budgets 2 of 3 over, or heading over" in text_of(month)
+    assert rows_in(month)[1:] == [
+        ["o/a", "$100.00", "$120.00", "$148.80", "over"],
+        ["o/b", "$100.00", "$90.00", "$111.60", "heading over"],
+        ["o/c", "$100.00", "$10.00", "$12.40", "within"],
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ratio", "days_ago", "runs_a_day", "size", "day"),
+    [
+        (2.2, 15, 2, "2.2 times dearer", "10 December"),
+        (3, 60, 2, "2.9 times dearer", "26 October"),
+        (3, 7, 20, "3.0 times dearer", "18 December"),
+        (0.5, 15, 20, "51% cheaper", "10 December"),
+    ],
+)
+def test_a_change_has_its_size_and_date_in_words_and_on_the_chart(page, ratio, days_ago, runs_a_day, size, day):
+    markup = page(stepped(ratio, days_ago, runs_a_day))
+    assert f"A usual run became {size} on {day} 2026" in text_of(part(markup, "changes"))
+    [card] = cards(markup).values()
+    assert f"{day[:6]}: {size}" in card
+    now = re.search(r"on \d+ \w+ 2026, from \S+ to (\S+)\. ", card)[1]
+    assert re.findall(r"usual run (?:now )?(\$\S+)", card) == [now]
+
+
+def test_a_steady_job_has_no_change(page):
+    markup = page(stepped(1, 15))
+    assert "No job shows a lasting change" in text_of(markup) and 'class="flags"' not in markup
+
+
+def test_same_named_jobs_of_two_repositories_are_apart_and_have_one_median_each(page):
+    runs = [run(1 + n * 17 % 41, f"a{n}", outcome="error" if n > 9 else "ok", repository="o/a") for n in range(41)]
+    runs += [run(0.0123, f"b{n}", repository="o/b") for n in range(41)]
+    markup = page(runs, "--min-model-runs", 1)
+    first, second = cards(markup).values()
+    assert "o/a Link $861.00 in 41 runs usual run $21.00 9 in 10 up to $37.00" in first
+    assert "o/b Link $0.50 in 41 runs usual run $0.0123" in second
+    assert [row[1:4] for row in rows_in(part(markup, "models"))[1:]] == [
+        ["41", "$21.00", "$37.00"],
+        ["41", "$0.0123", "$0.0123"],
+    ]
+
+
+def test_the_words_are_a_bill_payers(page):
+    text = text_of(page(untidy_fleet(400)[1] + stepped(2, 15) + [run(1022.0862)], "--min-model-runs", 1))
+    assert not re.findall(r"(?i)\b(?:series|roles?|p90|z-scores?|median of)\b", text)
+    assert all(amount.startswith("$0.0") for amount in re.findall(r"\$[\d,]+\.\d{3,}", text))
+
+
+def test_long_names_are_whole_and_have_their_own_anchors(page):
+    names = ["x" * 190 + "a", "x" * 190 + "b", "a b", "a-b"]
+    markup = page([run(1, name, series=name) for name in names])
+    assert sorted(card.partition(" Link")[0] for card in cards(markup).values()) == sorted(names)
+    assert sorted(row[0] for row in rows_in(part(markup, "by-job"))[1:-1]) == sorted(names)
+
+
+def test_an_anchor_depends_only_on_the_jobs_name(page):
+    job = run(1, series="Review", repository="Acme/App")
+    [anchor] = cards(page([job]))
+    assert anchor == "job-acme-app-review-c0a40a57"
+    assert cards(page([run(9, "dearer", series="new"), job]))[anchor].startswith("Review acme/app")
+
+
+@pytest.mark.parametrize(
+    ("runs", "options", "said"),
+    [
+        ([run()], ["--baseline", "mistyped.jsonl"], "no runs at all in mistyped.jsonl"),
+        ([], [], "h.jsonl. If there should be, check the spelling"),
+        ([run(repository="o/a")], ["--repository", "o/a"], "Only o/a is counted"),
+        ([run(repository="o/a")], ["--repository", "o/b"], "no runs of that repository"),
+        ([run(started_at=DAY - timedelta(days=99))], [], "before the window, which is the 90 days to 25 December 2026"),
+        ([run(started_at=NOVEMBER)], ["--window-days", 7], "The latest was on 25 November 2026"),
+        ([run(started_at=DAY + timedelta(days=1))], [], "Every run lies after 25 December 2026"),
+    ],
+)
+def test_what_the_page_does_not_cover_is_said_at_its_top(page, runs, options, said):
+    markup = page(runs, *options)
+    assert said in text_of(" ".join(re.findall(r'<p class="card warning".*', markup)))
+    assert ("No runs yet" in markup) == (not runs)
+
+
+def test_unknown_costs_are_never_zero(page):
+    text = text_of(page([run(None, pull_request=1, merged=True, repository="o/a")]))
+    assert "The cost of 1 merged pull request is unknown" in text and "No pull request is known" not in text
+    assert "December 2026 unknown" in text and "$0" not in text
+
+
+def test_a_sum_with_unpriced_runs_is_a_lower_bound_wherever_it_stands(page):
+    runs = [run(None, "a", repository="o/a"), run(None, "b", repository="o/b"), run(2, "c", repository="o/b")]
+    markup = page([*runs, run(0.002, "d", repository="o/c")], thresholds="budget: {monthly_usd: 100}")
+    assert rows_in(part(markup, "month"))[1:] == [
+        ["o/b", "$100.00", "$2.00", "$2.48", "within, as far as known"],
+        ["o/c", "$100.00", "<$0.01", "<$0.01", "within"],
+        ["o/a", "$100.00", "unknown", "unknown", "unknown"],
+    ]
+    assert "cost at least $2.00" in text_of(part(markup, "jobs"))
+    assert "at least $2.00 in 2 runs" in next(iter(cards(markup).values()))
+    assert not re.search(r"\$0\.00\b", text_of(markup))
+
+
+def test_an_undated_run_is_said_to_be_in_the_window_and_in_no_month(page):
+    markup = page([run(1), run(50, "undated", started_at=None)])
+    assert "$51.00" in text_of(part(markup, "jobs")) and "1 undated run, which is in no month" in text_of(markup)
+
+
+def test_a_change_that_has_ended_comes_last_and_is_not_on_the_cards_badge(page):
+    bump = stepped(3, 20, series="bump")
+    for each in bump[-20:]:
+        each.cost_usd /= 3
+    markup = page(bump + stepped(0.5, 40, seed=2, series="cheaper"))
+    listed = re.findall(r'class="badge (\w+)">(.*?)<', part(markup, "changes"))
+    assert [(style, size.startswith("was")) for style, size in listed] == [("down", False), ("ended", True)]
+    assert "That ended on 15 December" in text_of(part(markup, "changes"))
+    assert "since" not in next(iter(cards(markup).values()))
+
+
+def test_spend_and_the_page_find_the_same_changes(page, cli):
+    runs = ordinary(800)
+    for index, each in enumerate(runs):
+        each.started_at = DAY - timedelta(hours=6 * (len(runs) - index))
+        each.cost_usd *= 1.003**index
+    on_the_page = text_of(part(page(runs, as_of="2026-11-30"), "changes"))
+    [rise] = cli("spend", "--baseline", "h.jsonl", "--month", "2026-11", "--json").json["rises"]
+    assert rise["causes"] and all(cause["text"] in on_the_page for cause in rise["causes"])
+
+
+def test_outliers_are_all_counted_when_only_some_are_listed(page, monkeypatch):
+    monkeypatch.setattr(jobs, "_MOST_LISTED", 12)
+    monkeypatch.setattr(jobs, "_MOST_CHARTS", 1)
+    runs = [run(10 + n, f"many-{n}", series="many") for n in range(30)] + [run(9, f"{n}", series="few") for n in (1, 2)]
+    markup = page(runs, thresholds="metrics: {cost_usd: {max: 5}}")
+    many, few = cards(markup).values()
+    assert "with 32 outliers" in text_of(markup)
+    assert "30 outliers" in many and "20 cheaper outliers not listed" in many
+    assert "dearest first $39.00 25 December 2026 Cost $39.00, over the cap of $5.00" in many
+    assert few.count("over the cap") == 2 and "no room for all of this job's charts" in few
+
+
+def test_runs_before_the_window_are_only_the_baseline(page):
+    earlier = [*ordinary(30, started_at=NOVEMBER), run(50, "earlier", started_at=NOVEMBER)]
+    [card] = cards(page([*earlier, run(9, "latest")], "--window-days", 7)).values()
+    assert "$9.00 in 1 run" in card and "1 outlier" in card and "Run latest" in card
+
+
+@pytest.mark.parametrize(
+    ("runs", "options", "as_of"),
+    [
+        ([run(1e15), run(1e-9, "tiny", started_at=NOVEMBER)], [], "2026-12-25"),
+        ([run(0, tool_calls=0), run(None, "b", known_cost_usd=9, tool_calls=0)], [], "2026-12-25"),
+        (ordinary(30, started_at=None), [], "2026-12-25"),
+        ([run(1, "old", started_at=datetime(1971, 1, 1, tzinfo=UTC)), run()], ["--window-days", 100_000], "2026-12-25"),
+        ([run(), run(2, "b", started_at=datetime(2027, 1, 31, tzinfo=UTC))], [], "2027-02-01"),
+    ],
+)
+def test_odd_histories_give_a_sound_page(page, runs, options, as_of):
+    markup = page(runs, *options, as_of=as_of, thresholds="{budget: {monthly_usd: 0}, metrics: {cost_usd: {max: 5}}}")
+    assert len(cards(markup)) == 1 and not re.search(r"\b(nan|inf|None)\b", markup)
+
+
+def test_a_time_axis_of_any_length_has_a_few_labels_that_begin_with_a_date():
+    for step in range(150):
+        start = DAY.timestamp() - 120 * 1.11**step
+        labels = [tick.label for tick in time_axis(start, DAY.timestamp() + 17).ticks]
+        assert 1 <= len(labels) <= 5 and re.search("[A-Z]", labels[0]), labels

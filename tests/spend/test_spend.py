@@ -1,0 +1,340 @@
+"""`spend`: what counts, that it adds up, why it changed, and each of its outputs."""
+
+import csv
+import io
+import re
+from datetime import UTC, date, datetime, timedelta
+
+import cmarkgfm
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.period import Period, month_of
+from ci_bench.core.run import ModelUse
+from ci_bench.core.text import clean_name
+from ci_bench.history import sums
+from ci_bench.history.ledger import fullest_records
+from ci_bench.spend.totals import breakdown_for, spend_of
+from ci_bench.spend.wording import budgets, comparison, in_cents
+from tests.support.data import HOSTILE, LOOPING, run, thresholds, write_lines
+from tests.support.spend_contract import SpendContract
+from tests.support.untidy_fleet import untidy_fleet
+
+UUID = "3f2b8c1e-5d4a-4f6b-9a7c-0e1d2c3b4a59"
+
+
+def at(text):
+    return datetime.fromisoformat(text).replace(tzinfo=UTC)
+
+
+def on(day, cost=1.0, id=None, **fields):
+    return run(cost, id or f"{day} {cost} {fields}"[:300], started_at=at(day), **fields)
+
+
+def daily(month, days, cost, **fields):
+    return [on(f"2026-{month:02}-{day:02}T12:00", cost, **fields) for day in days]
+
+
+@pytest.fixture
+def november(cli, tmp_path):
+    def spend(runs, *options):
+        history = write_lines(tmp_path / "history.jsonl", runs)
+        return cli("spend", "--month", "2026-11", "--baseline", history, *options)
+
+    return spend
+
+
+class TestInAFile(SpendContract):
+    @pytest.fixture
+    def location(self, tmp_path):
+        return str(tmp_path / "runs.jsonl")
+
+
+class TestInGit(SpendContract):
+    @pytest.fixture
+    def location(self, github):
+        return github.history
+
+
+def test_a_month_is_in_utc_and_failed_and_stopped_runs_count(november):
+    edges = [on("2026-10-31T23:59:59", 100), on("2026-11-01", 1), on("2026-11-30T23:59:59", 2), on("2026-12-01", 100)]
+    in_tokyo = {"id": "t", "cost_usd": 4, "started_at": "2026-12-01T08:00+09:00"}
+    broken = [on("2026-11-05", 8, status="fail", outcome="incomplete"), on("2026-11-05", 16, stopped_by="guard")]
+    spent = november([*edges, in_tokyo, *broken], "--json").json
+    assert (spent["total_usd"], spent["runs"], spent["partial_runs"], spent["previous"]["total_usd"]) == (31, 5, 1, 100)
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        ({"models": {"a": ModelUse(1, 3), "b": ModelUse(99, 1)}}, {"a": 3, "b": 1}),
+        ({"models": {"a": ModelUse(1, 6), "b": ModelUse(1, 2)}}, {"a": 3, "b": 1}),
+        ({"models": {"a": ModelUse(1, 1), "b": ModelUse(1)}}, {"a": 1, "b": 3}),
+        ({"models": {"a": ModelUse(30), "b": ModelUse(10)}}, {"a": 3, "b": 1}),
+        ({"model": "a"}, {"a": 4}),
+        ({}, {"(unknown)": 4}),
+        ({"cost_usd": None, "models": {"a": ModelUse(1, 3), "b": ModelUse(1)}}, {"a": 3, "b": None}),
+    ],
+)
+def test_a_runs_cost_is_split_by_its_models(november, fields, expected):
+    spent = november([on("2026-11-05", 4, "r", **fields)], "--by", "model", "--json").json
+    assert {row["model"]: row["cost_usd"] for row in spent["rows"]} == expected
+    assert (spent["total_usd"], spent["runs"]) == (sum(filter(None, expected.values())), 1)
+
+
+def test_an_unknown_cost_is_never_zero(november):
+    unpriced = [on("2026-11-05", None, series="own"), on("2026-11-06", None, series="own", outcome="error")]
+    runs = [*unpriced, on("2026-11-05", 2, series="a"), on("2026-11-05", 0, series="a", outcome="error")]
+    spent = november(runs, "--json").json
+    assert (spent["total_usd"], spent["runs"], spent["unpriced_runs"]) == (2, 4, 2)
+    assert [(row["cost_usd"], row["unpriced_runs"]) for row in spent["rows"]] == [(2, 0), (None, 2)]
+    assert "at least $2.00" in november(runs).out and re.search(r"own +2 +2 +unknown", november(runs).out)
+    assert november(runs, "--csv").out.endswith(",own,2,2,\n")
+    assert november(unpriced, "--json").json["total_usd"] is None and "$0" not in november(unpriced).out
+
+
+def test_a_session_that_is_recorded_again_counts_once(cli, tmp_path):
+    [whole] = cli("measure", LOOPING, "--json").lines
+    start = tmp_path / "start.jsonl"
+    start.write_bytes(b"".join(LOOPING.read_bytes().splitlines(keepends=True)[:5]))
+    (tmp_path / "cheap.yaml").write_text("prices: {claude-sonnet-4-6: {input: 0.1, output: 0.1}}", encoding="utf-8")
+    for options in ([start], [LOOPING], [LOOPING, "--repository", "a/b"], [LOOPING, "--series", "review"]):
+        assert cli("record", *options, "--json").json["added"] == 1
+    assert cli("record", LOOPING, "--thresholds", "cheap.yaml", "--json").json["added"] == 1
+    [row] = cli("spend", "--from", "2020-01-01", "--json").json["rows"]
+    assert (row["repository"], row["series"], row["runs"]) == ("a/b", "review", 1)
+    assert row["cost_usd"] == pytest.approx(whole["cost_usd"])
+
+
+def _saved(day, cost, id="s", **fields):
+    return run(cost, id, **{"started_at": None, "recorded_at": at(day)} | fields)
+
+
+@pytest.mark.parametrize(
+    ("records", "costs"),
+    [
+        ([run(1, repository="a/a"), run(2, repository="b/b")], [1, 2]),
+        ([run(1, UUID, repository="a/old"), run(1, UUID, repository="a/new")], [1]),
+        ([run(None, total_tokens=5), run(2, total_tokens=5)], [2]),
+        ([on("2026-11-01", 1, "nightly"), on("2026-11-02", 2, "nightly")], [1, 2]),
+        ([_saved("2026-11-01", 1, run_url="a"), _saved("2026-11-02", 2, run_url="b")], [1, 2]),
+        ([_saved("2026-11-01", 1), _saved("2026-11-02", 2)], [1, 2]),
+        ([_saved("2026-11-01", 1), _saved("2026-11-01T00:10", 2)], [2]),
+        ([_saved("2026-11-01", 1, total_tokens=5), _saved("2026-11-02", 2, total_tokens=5)], [2]),
+        ([run(1, input_tokens=9, output_tokens=1), run(2, input_tokens=1, output_tokens=9)], [1, 2]),
+        ([run(3), on("2026-12-26", 2, "judged", notes=["continued"])], [2, 3]),
+        ([run(3), on("2026-12-26", 2, "judged", notes=["continued"]), run(6, recorded_at=at("2026-12-27"))], [6]),
+        ([run(3), on("2026-12-26", 2, "judged", notes=["continued"]), run(3, recorded_at=at("2026-12-27"))], [2, 3]),
+        ([run(day, started_at=at("2026-01-01") + timedelta(day)) for day in range(1, 300)], list(range(1, 300))),
+    ],
+    ids=[
+        *("a typed id in two repositories", "a renamed repository", "priced later", "an id for every day"),
+        *("an id for every CI run", "an id for every save", "saved as it grows", "priced anew", "two invocations"),
+        *("continued", "parts and whole", "a part again", "very many"),
+    ],
+)
+def test_which_records_are_one_session(records, costs):
+    for order in (records, records[::-1]):
+        assert sorted(each.cost_usd for each in fullest_records(order)) == costs
+
+
+def test_recording_again_does_not_move_a_session_to_another_month(november):
+    assert november([_saved("2026-11-30", 1, UUID), _saved("2026-12-02", 3, UUID)], "--json").json["total_usd"] == 3
+
+
+def test_repeated_sessions_that_do_not_fit_in_memory_take_more_passes(monkeypatch):
+    sessions, records = untidy_fleet(300)
+    monkeypatch.setattr(sums, "_MOST_RECORDS_HELD", 20)
+    assert sorted(each.id for each in sums.each_session_once(lambda: records)) == sorted(each.id for each in sessions)
+
+
+def test_several_histories_add_up_and_an_empty_one_is_named(cli, tmp_path, monkeypatch):
+    one = write_lines(tmp_path / "my runs.jsonl", [on("2026-11-05", 1, repository="a/a")])
+    other = write_lines(tmp_path / "b.jsonl", [on("2026-11-05", 2, repository="b/b")])
+    monkeypatch.setenv("CI_BENCH_BASELINE", f"{one}\n {other}\n\ntypo.jsonl\n")
+    spent = cli("spend", "--month", "2026-11", "--json").json
+    assert spent["total_usd"] == 3 and "no runs at all in `typo.jsonl`" in spent["notes"][0]
+    other.write_text("not a history\n", encoding="utf-8")
+    assert not cli("spend", status=2).out
+
+
+def test_it_says_what_it_cannot_include(november):
+    runs = [on("2026-11-05", repository="a/a"), on("2026-11-05", repository="b/b"), {"id": "x", "cost_usd": "much"}]
+    said = november(runs, "--repository", "A/a", "--markdown").out
+    assert all(each in said for each in ("$1.00 in 1 run", "Only `A/a`", "1 damaged record", "forks"))
+
+
+def test_the_change_is_split_job_by_job(november):
+    cheap = daily(10, range(1, 11), 1, series="cheap") + daily(11, range(1, 6), 1, series="cheap")
+    dear = daily(10, range(1, 5), 10, series="dear") + daily(11, range(1, 7), 12, series="dear")
+    runs = [*cheap, *dear, on("2026-11-05", 7, series="new"), on("2026-11-05", None, series="dear")]
+    spent = november(runs, "--json").json
+    assert spent["change"] == {"usd": 34, "more_runs_usd": -5 + 20 + 7, "dearer_runs_usd": 12}
+    assert [(rise["series"], rise["usd"]) for rise in spent["rises"]] == [("dear", 32), ("new", 7)]
+    assert "+$34.00 (+68%) against October 2026 ($50.00 in 14 runs): +$22.00 from more runs" in november(runs).out
+
+
+def test_the_set_up_change_behind_a_rise_is_named(november):
+    before = daily(10, range(1, 32), 1, model="claude-sonnet-4-6") + daily(
+        11, range(1, 10), 1, model="claude-sonnet-4-6"
+    )
+    said = november(before + daily(11, range(10, 31), 2.2, model="claude-opus-4-6")).out
+    assert "2.2 times dearer on 10 November 2026" in said and "from `claude-sonnet-4-6` to `claude-opus-4-6`" in said
+
+
+def test_only_a_sample_of_a_busy_jobs_runs_is_searched(november, monkeypatch):
+    searched = []
+    monkeypatch.setattr("ci_bench.spend.command._SAMPLE_RUNS", 300)
+    monkeypatch.setattr("ci_bench.spend.command.changes_in", lambda runs, terms: searched.extend(runs) or [])
+    dates = [at("2026-12-01") - timedelta(hours=2 * number) for number in range(1, 12 * 200)]
+    november([run(2 if date.month == 11 else 1, str(date), started_at=date) for date in dates])
+    assert len(searched) == pytest.approx(300, rel=0.2)
+
+
+def test_a_renamed_job_is_not_a_new_one(november, tmp_path):
+    (tmp_path / "thresholds.yaml").write_text("series: {new: {baseline: {also: [old]}}}", encoding="utf-8")
+    runs = [on("2026-10-05", 2, series="old"), on("2026-11-01", 1, series="old"), on("2026-11-05", 2, series="new")]
+    [row] = november(runs, "--json").json["rows"]
+    assert (row["series"], row["cost_usd"], row["previous_cost_usd"]) == ("new", 3, 2)
+
+
+def _so_far(runs, now, settings=Thresholds()):  # noqa: B008
+    month = month_of(at(now).date())
+    return spend_of(sums.add_up(runs, breakdown_for(month, ["series"])), month, ["series"], settings, at(now))
+
+
+def test_a_month_under_way_is_compared_with_as_many_days():
+    spent = _so_far(daily(10, range(1, 32), 1) + daily(11, range(1, 11), 2), "2026-11-10T23:59:59")
+    assert (spent.compared.total_usd, spent.previous.total_usd, spent.change.usd) == (10, 31, 10)
+    assert spent.forecast_usd == pytest.approx(60, rel=1e-5)
+    assert _so_far(daily(2, range(1, 29), 1), "2026-03-31").compared.period == month_of(date(2026, 2, 1))
+
+
+def test_days_without_runs_are_nothing_to_compare_with():
+    said = comparison(_so_far(daily(10, [30], 1) + daily(11, [1], 2), "2026-11-10"))
+    assert said == "There are no runs of 1 to 10 October 2026 to compare with. All of October 2026 cost $1.00."
+
+
+def test_each_repository_has_the_budget():
+    settings = thresholds("{budget: {monthly_usd: 50, daily_usd: 1}, series: {b: {budget: {monthly_usd: 5}}}}")
+    runs = daily(11, range(1, 11), 2, repository="a/a") + daily(11, [1], 6, repository="b/b", series="b")
+    assert budgets(_so_far(runs, "2026-11-11", settings)) == [
+        "Budget of `b` in `b/b`: $6.00 of $5.00 spent, which is $1.00 over.",
+        "Budget of `a/a`: $20.00 of $50.00 spent; its forecast of $60.00 is over.",
+        "Budget of `b/b`: $6.00 of $50.00 spent.",
+    ]
+
+
+def test_a_budget_with_unpriced_runs_is_not_said_to_be_unspent():
+    runs = (
+        daily(11, [1], None, repository="a/a")
+        + daily(11, [1], None, repository="b/b")
+        + daily(11, [2], 1, repository="b/b")
+    )
+    spent = _so_far(runs, "2026-11-11", thresholds("budget: {monthly_usd: 50}"))
+    assert budgets(spent) == [
+        "Budget of `b/b`: at least $1.00 of $50.00 spent.",
+        "Budget of `a/a`: an unknown part of $50.00 spent.",
+    ]
+    assert (spent.budgets[1].spent_usd, spent.budgets[1].forecast_usd) == (None, None)
+
+
+def test_a_job_whose_cost_was_unknown_has_not_risen(november):
+    runs = daily(10, [1], None, series="a") + daily(11, [1], 9, series="a") + daily(10, [1], 1) + daily(11, [1], 1)
+    assert november(runs, "--json").json["rises"] == []
+
+
+def test_days_that_are_not_over_are_not_taken_for_a_fall(cli, tmp_path):
+    runs = daily(10, range(1, 32), 1) + daily(11, range(1, 10), 1)
+    assert "Today is not over" in comparison(_so_far(runs, "2026-11-10T09:00"))
+    assert "Today" not in comparison(_so_far(runs, "2026-11-09T23:59:59"))
+    history = write_lines(tmp_path / "h.jsonl", [on("2099-10-05")])
+    said = cli("spend", "--month", "2099-11", "--baseline", history).out
+    assert "has not begun" in said and "fewer runs" not in said
+
+
+def test_this_month_is_the_default_and_only_it_has_a_forecast(cli, tmp_path):
+    (tmp_path / "thresholds.yaml").write_text("budget: {monthly_usd: 123}", encoding="utf-8")
+    now = datetime.now(UTC)
+    last_month = now.replace(day=1) - timedelta(days=1)
+    write_lines(tmp_path / ".ci-bench/history.jsonl", [run(3, started_at=now), run(4, "b", started_at=last_month)])
+    assert all(each in cli("spend").out for each in ("so far: $3.00", "forecast", "$3.00 of $123.00"))
+    last = cli("spend", "--month", "last", "--json").json
+    assert (last["total_usd"], last["forecast_usd"]) == (4, None)
+
+
+@pytest.mark.parametrize(
+    ("days", "before"),
+    [
+        ("2026-03-01 2026-03-31", "2026-02-01 2026-02-28"),
+        ("2026-01-01 2026-03-31", "2025-10-01 2025-12-31"),
+        ("2026-03-01 2026-03-07", "2026-02-22 2026-02-28"),
+    ],
+)
+def test_the_period_before(days, before):
+    assert Period(*map(date.fromisoformat, days.split())).before() == Period(*map(date.fromisoformat, before.split()))
+
+
+@pytest.mark.parametrize("month", ["2026-11", "2026/11", "11/2026", "11.2026", "202611", "Nov 2026", " NOVEMBER, 2026"])
+def test_a_month_as_people_type_it(cli, month):
+    assert cli("spend", "--month", month, "--json").json["period"]["last_day"] == "2026-11-30"
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        *((["--month", month], "not a month") for month in ("2026-13", "11", "26-11", "2026-11-05", "", "0001-01")),
+        (["--month", "2026-11", "--to", "2026-11-05"], "--to has no effect"),
+        (["--month", "2026-11", "--month", "2026-10"], "more than once"),
+        (["--from", "2026-11-05", "--to", "2026-11-04"], "is after"),
+        (["--by", "team"], "not one of"),
+        (["--csv", "--json"], "choose one"),
+    ],
+)
+def test_wrong_options(cli, options, cause):
+    assert cause in cli("spend", *options, status=2).err
+
+
+def test_pull_requests_of_two_repositories_stay_apart(november):
+    runs = [on("2026-11-05", cost, repository=name, pull_request=7) for cost, name in ((1, "a/a"), (2, "b/b"))]
+    rows = november([*runs, on("2026-11-06", 0.5, repository="a/a")], "--by", "pull-request", "--csv").out
+    assert rows.splitlines() == [
+        "repository,pull_request,runs,unpriced_runs,cost_usd",
+        *("b/b,7,1,0,2", "a/a,7,1,0,1", "a/a,,1,0,0.5"),
+    ]
+
+
+@given(st.lists(st.floats(0, 1000)))
+def test_cents_add_up_to_the_rounded_total(amounts):
+    amounts = [round(usd, 9) for usd in amounts]
+    cents = in_cents(amounts)
+    assert sum(cents) == in_cents([sum(amounts)])[0]
+    assert all(abs(each - usd * 100) < 1.0001 for each, usd in zip(cents, amounts, strict=True))
+
+
+@pytest.mark.parametrize(("output", "jobs"), [([], 9), (["--markdown"], 9), (["--markdown"], 900)])
+def test_the_rows_that_are_shown_add_up(november, output, jobs):
+    said = november([on("2026-11-05", 1.004, series=f"{job:0200}") for job in range(jobs)], *output).out
+    *rows, total = (int(usd.replace(".", "")) for usd in re.findall(r"(?m) \$([\d.]+)(?: \|)?$", said))
+    assert sum(rows) == total == round(jobs * 100.4) and (not output or len(said) < 65_536)
+
+
+@pytest.mark.parametrize("name", ["=SUM(A1)", "+1", "-1", "@x", "a;=1", '";"=1', "007", "1e5", "2026-11", "TRUE"])
+def test_a_name_stays_text_in_a_spreadsheet(november, name):
+    said = november([on("2026-11-05", series=name, model=name)], "--by", "series,model", "--csv").out
+    [_, [series, model, *_]] = csv.reader(io.StringIO(said))
+    assert series == model and series.replace("'", "") == name != series
+    assert not any(
+        cell.startswith(tuple("=+-@")) for line in csv.reader(io.StringIO(said), delimiter=";") for cell in line
+    )
+
+
+def test_a_name_stays_text_in_markdown_and_in_a_log(november):
+    names = dict.fromkeys(("series", "repository", "model"), clean_name(HOSTILE))
+    runs = [on("2026-10-05", 1, "a", **names), on("2026-11-05", 2, "b", **names)]
+    for output in ([], ["--markdown"], ["--csv"], ["--json"]):
+        assert "##[" not in november(runs, "--by", "series,model", *output).out
+    html = cmarkgfm.github_flavored_markdown_to_html(november(runs, "--by", "series,model", "--markdown").out)
+    assert "octocat" not in re.sub(r"<code>.*?</code>", "", html) and html.count("<td") == 2 * 5
