@@ -16,8 +16,9 @@ from ci_bench.core.errors import CiBenchError
 from ci_bench.github import runner
 from ci_bench.guard import records
 from ci_bench.guard.launch import end_watchers, start_watcher
-from ci_bench.guard.limits import Briefing, Plan
+from ci_bench.guard.limits import Briefing
 from ci_bench.guard.messages import NOT_ENFORCED, announcement, gaps, refusal, verdict, why_refused
+from ci_bench.guard.plan import Plan
 from ci_bench.reading.guard_records import GuardRecord
 
 log = logging.getLogger(__name__)

@@ -18,7 +18,7 @@ from ci_bench.check.output.story import add_label_for_the_guard
 from ci_bench.check.pipeline import check
 from ci_bench.check.report import Report
 from ci_bench.check.request import CheckRequest, RunSource
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core.errors import GitHubError, HistoryError, InputError
 from ci_bench.core.place import Place, series_name
 from ci_bench.github.changed_files import committed_files, pull_request_change

@@ -17,8 +17,8 @@ from ci_bench.check.context import JudgingContext, contexts_by_series
 from ci_bench.check.judge import ValuesByMetric, assess, judge_metrics
 from ci_bench.check.report import MetricResult, SetupFinding, SetupJudgement
 from ci_bench.check.setup.wording import finding_of
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import resolve_thresholds
-from ci_bench.config.loading import ThresholdsSource
 from ci_bench.config.thresholds import Method, Rules
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError
@@ -108,7 +108,7 @@ def backtest(steps: list[Step]) -> Backtest:
     judged = [step for step in steps if step.status != "learning"]
     failed = [step.run.id for step in judged if step.status == "fail"]
     warned = [step.run.id for step in judged if step.status == "warn"]
-    ordinary = [step for step in judged if step.was_scored and not step.run.broke_off]
+    ordinary = [step for step in judged if step.was_scored and not step.run.ended_early]
     return Backtest(
         runs=len(steps),
         judged=len(judged),

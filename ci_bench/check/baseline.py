@@ -19,7 +19,7 @@ _MOST_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
 
 def is_comparable(run: Run, rule: BaselineRule) -> bool:
-    if run.broke_off or run.is_running or run.id in rule.exclude:
+    if run.ended_early or run.is_running or run.id in rule.exclude:
         return False
     return rule.include == "all" or _is_on_default_branch(run)
 

@@ -6,6 +6,7 @@ What is said of a budget.
 """
 
 from datetime import UTC, datetime, timedelta
+from functools import cache
 from typing import Literal
 
 from msgspec import structs
@@ -18,7 +19,7 @@ from ci_bench.core import figures
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place, run_to_come
 from ci_bench.core.run import Run
-from ci_bench.history.store import History, Query, in_parts
+from ci_bench.history.store import History, Query
 
 _DAY = timedelta(days=1)
 
@@ -153,26 +154,12 @@ def read_uses(history: History, runs: list[Run], thresholds: Thresholds, place: 
         raise HistoryError(f"budgets cannot be kept with {history.name}", "Agent Monitor does not know whose a run is")
 
     since = min(_start_of(budget, place, now) for budget, _ in wanted)
-    by_query: dict[Query, list[int]] = {}
-    for index, (budget, example) in enumerate(wanted):
-        by_query.setdefault(Query(None if budget.is_shared else example.series, example.repository), []).append(index)
-    shares: list[list[BudgetUse]] = [[] for _ in wanted]
-    for query, indexes in by_query.items():
-        for part in in_parts(history, query):  # a session lies within one part, so it still counts once
-            spent = history.read(part._replace(since=since)) + part.answer(runs)
-            for index in indexes:
-                shares[index].append(use_of(*wanted[index], spent, now))
-    return list(dict.fromkeys(map(_added_up, shares)))
-
-
-def _added_up(shares: list[BudgetUse]) -> BudgetUse:
-    forecasts = [share.forecast_usd for share in shares if share.forecast_usd is not None]
-    return structs.replace(
-        shares[0],
-        spent_usd=round(sum(share.spent_usd for share in shares), 9),
-        is_lower_bound=any(share.is_lower_bound for share in shares),
-        forecast_usd=sum(forecasts) if forecasts else None,
-    )
+    read = cache(history.read)
+    uses = []
+    for budget, example in wanted:
+        query = Query(None if budget.is_shared else example.series, example.repository)
+        uses.append(use_of(budget, example, read(query._replace(since=since)) + query.answer(runs), now))
+    return list(dict.fromkeys(uses))
 
 
 def _start_of(budget: Budget, place: Place, now: datetime) -> datetime:

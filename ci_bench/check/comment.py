@@ -20,10 +20,10 @@ import msgspec
 from msgspec import structs
 
 from ci_bench.check.label import FIRST_ATTEMPT, Acceptance, Label, Memory, Writer, memory_after, memory_of_both
+from ci_bench.check.notes import shared_series
 from ci_bench.check.output import markdown
 from ci_bench.check.report import Report, needs_its_author
 from ci_bench.core.errors import GitHubError, estimates_in
-from ci_bench.core.text import code
 from ci_bench.github.client import GitHub, expecting_the_api
 from ci_bench.github.repository import Identity, has_label, head_of, last_labelled, marker_of
 
@@ -166,13 +166,6 @@ def _gravity(writer: Writer) -> int:
 
 
 COMMENT_LEFT = "The comment is left as it is: it shows a later commit, or a run of this one."
-
-
-def shared_series(series: str) -> str:
-    return (
-        f"Another step or job of this CI run has the series {code(series)} too. They share one baseline and one "
-        "comment, which shows the gravest verdict. Unless they do the same work, set `series` on each."
-    )
 
 
 WhenToComment = Literal["always", "on-problem", "never"]

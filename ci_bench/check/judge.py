@@ -68,7 +68,7 @@ def judge_what_is_known(run: Run, name: str, baseline: list[float], rules: Rules
         result = judge_metric(name, known_part, baseline, rules, is_lower_bound=True)
         if result.over_limit:
             return structs.replace(result, is_partial=True)
-    return judge_metric(name, value, baseline, rules, run.broke_off)
+    return judge_metric(name, value, baseline, rules, run.ended_early)
 
 
 def assess(run: Run, metrics: Metrics, past: Past, terms: JudgingContext) -> Assessment:
@@ -79,7 +79,7 @@ def assess(run: Run, metrics: Metrics, past: Past, terms: JudgingContext) -> Ass
     for name, result in roomy.metrics.items():
         if result.reason != "outlier" or run.was_stopped_by_the_guard:
             continue
-        if terms.in_suite and not (run.broke_off or result.is_partial):  # the suite's test leaves those out
+        if terms.in_suite and not (run.ended_early or result.is_partial):  # the suite's test leaves those out
             result.status = "warn"
         elif terms.acceptance and terms.acceptance.covers(name, result.value):
             result.status, result.reason = "warn", "accepted"
@@ -93,7 +93,7 @@ def assess(run: Run, metrics: Metrics, past: Past, terms: JudgingContext) -> Ass
 
 def status_of(run: Run, metrics: Metrics, rules: Rules) -> Status:
     statuses = [result.status for result in metrics.values()]
-    if run.broke_off:
+    if run.ended_early:
         statuses.append("fail" if rules.strict or run.was_stopped_by_the_guard else "warn")
     if run.may_hide_spend or run.guard_fell_short or any(result.is_partial for result in metrics.values()):
         statuses.append("warn")

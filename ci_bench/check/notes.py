@@ -8,7 +8,6 @@ from collections import Counter
 from difflib import SequenceMatcher
 
 from ci_bench.check.baseline import pools_of
-from ci_bench.check.comment import shared_series
 from ci_bench.check.label import Label
 from ci_bench.check.report import Report
 from ci_bench.check.request import CheckRequest
@@ -18,6 +17,14 @@ from ci_bench.core.place import Place
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, listed
 from ci_bench.history.store import History, Query, Skipped
+
+
+def shared_series(series: str) -> str:
+    return (
+        f"Another step or job of this CI run has the series {code(series)} too. They share one baseline and one "
+        "comment, which shows the gravest verdict. Unless they do the same work, set `series` on each."
+    )
+
 
 NAME_THE_DEFAULT_BRANCH = (
     "`include: default-branch` leaves out every stored run. "

@@ -166,7 +166,7 @@ def _scaled(run: Run, factors: dict[str, float]) -> Run:
 def _judge_again(run: Run, result: Roomy, baseline: list[Run], rules: Rules, room: Room) -> None:
     """Takes the second verdict for each metric to which it gives a higher limit."""
     for name, first in result.metrics.items():
-        second = judge_metric(name, first.value, recorded(baseline, name), rules, run.broke_off)
+        second = judge_metric(name, first.value, recorded(baseline, name), rules, run.ended_early)
         if first.limit is None or second.limit is None or second.label is None:
             continue
         if second.limit > first.limit * _WORTH_SAYING:
@@ -211,6 +211,6 @@ def _allow_a_fall(run: Run, result: Roomy, setup: list[SetupJudgement], rules: R
     baseline = _repriced(falls, rules, farther=min) if low else []
     for name in low:
         first = result.metrics[name]
-        second = judge_metric(name, first.value, recorded(baseline, name), rules, run.broke_off)
+        second = judge_metric(name, first.value, recorded(baseline, name), rules, run.ended_early)
         if second.label and second.reason != "low":
             result.metrics[name] = structs.replace(first, status="pass", reason=None)

@@ -368,7 +368,9 @@ def needs_its_author(report: Report) -> bool:
 def warns_of_its_work(report: RunReport) -> bool:
     has_metric_warning = any(result.status in ("warn", "fail") for result in report.metrics.values())
     run = report.run
-    return has_metric_warning or run.broke_off or run.may_hide_spend or run.guard_fell_short or report.loop is not None
+    return (
+        has_metric_warning or run.ended_early or run.may_hide_spend or run.guard_fell_short or report.loop is not None
+    )
 
 
 def job_wide_kinds(report: Report) -> list[str]:
@@ -388,6 +390,6 @@ def shows_the_job_is_well(report: Report) -> bool:
         run = each.run
         is_on_the_usual_setup = run.changes_setup is False or not run.pull_request
         has_no_finding = all(finding.status == "pass" for finding in each.setup)
-        return is_on_the_usual_setup and has_no_finding and not run.broke_off and run.value("cost_usd") is not None
+        return is_on_the_usual_setup and has_no_finding and not run.ended_early and run.value("cost_usd") is not None
 
     return any(map(is_a_witness, report.runs))

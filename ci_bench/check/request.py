@@ -8,7 +8,7 @@ from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.label import NO_LABEL, Label
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.report import Report
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core.place import Place
 from ci_bench.reading.guard_records import NO_GUARDS, Guards
 from ci_bench.reading.measure import was_refused

@@ -93,7 +93,7 @@ def judge_suite(
     """`repriced` is the baseline under a new set-up that the runs get room for. It is empty if there is none."""
     rules, acceptance = terms.rules, terms.acceptance
     min_runs = max(rules.baseline.min_runs, 2)
-    finished = [run for run in runs if not run.broke_off]
+    finished = [run for run in runs if not run.ended_early]
     judgements = []
     for metric, rule in rules.metrics.items():
         ours, theirs = _by_task(finished, metric), _by_task(baseline, metric)

@@ -4,7 +4,7 @@ from ci_bench.analysis.backtest import BacktestRequest, backtest_history, backte
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.cli.options import progress_bar
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import console, files
 
 

@@ -17,7 +17,7 @@ from ci_bench.check.request import CheckRequest
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.cli.options import terminal_is_narrower_than
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files
 from ci_bench.core.errors import InputError, as_ci_bench_error
 from ci_bench.core.place import Place

@@ -5,7 +5,7 @@ import click
 from ci_bench.check.diff.read import OpenChange
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import console, files, parse
 from ci_bench.spend.estimate import EstimateRequest, estimate, estimate_parts
 

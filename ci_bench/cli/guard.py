@@ -11,14 +11,14 @@ from ci_bench.check.output import story
 from ci_bench.check.output.run_notes import GAPS
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
 from ci_bench.guard import records
 from ci_bench.guard.launch import run_unwatched, run_watched
-from ci_bench.guard.limits import Plan
 from ci_bench.guard.messages import after_a_stop, announcement, gaps, out_of_sight, refusal, why_unguardable
+from ci_bench.guard.plan import Plan
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
 from ci_bench.history.store import History, UnopenedHistory
 from ci_bench.reading.guard_records import GuardRecord

@@ -9,7 +9,7 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files
 from ci_bench.core.text import for_log
 from ci_bench.history import is_remote

@@ -5,7 +5,7 @@ import click
 from ci_bench.check.output.run_notes import notes_on_run
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files
 from ci_bench.core.errors import NoSession
 from ci_bench.reading.measure import MeasureRequest, measure_runs

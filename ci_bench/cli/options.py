@@ -17,7 +17,7 @@ import click
 from msgspec import Struct, structs
 
 from ci_bench.cli.command import refuse_options
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.core import parse
 from ci_bench.core.place import Place

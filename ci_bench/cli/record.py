@@ -5,14 +5,13 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files
 from ci_bench.core.place import Place
 from ci_bench.core.text import for_log
 from ci_bench.history import is_remote
 from ci_bench.reading.record import (
     RecordRequest,
-    copied_unknown_fields,
     kept_their_repositories,
     left_out_as_running,
     record,
@@ -65,8 +64,6 @@ def command(
 
     if result.still_running:
         log.info("%s", left_out_as_running(result.still_running))
-    if result.later_fields:
-        log.info("%s", copied_unknown_fields(sorted(result.later_fields)))
     if result.other_repositories:
         log.warning("%s", kept_their_repositories(result.other_repositories))
     if as_json:

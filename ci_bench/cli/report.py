@@ -6,7 +6,7 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.cli.export import export_options, github_option, open_github
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.spend.export import ExportRequest
 from ci_bench.spend.page.build import PageRequest, write_page, wrote_page
 

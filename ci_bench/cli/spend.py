@@ -5,7 +5,7 @@ import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import console, files, parse
 from ci_bench.core.period import Period, month_of
 from ci_bench.core.text import for_log

@@ -15,7 +15,7 @@ from typing import Literal, NamedTuple
 
 from msgspec import Struct, field
 
-from ci_bench.config.loading import Chain, File, Repository, ThresholdsSource, same_text
+from ci_bench.config.files import Chain, File, Repository, ThresholdsSource, same_text
 from ci_bench.config.thresholds import DEFAULT_FILE, Thresholds
 from ci_bench.core.errors import BrokenThresholds, ThresholdsError, ThresholdsUnreachable
 from ci_bench.core.text import code

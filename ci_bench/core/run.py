@@ -165,7 +165,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return self.started_at or self.recorded_at
 
     @property
-    def broke_off(self) -> bool:
+    def ended_early(self) -> bool:
         """The agent failed, was cut off or was stopped, so the figures are not those of its whole task."""
         return self.outcome in ("error", "incomplete") or self.stopped_by is not None
 
@@ -180,7 +180,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     @property
     def is_lower_bound(self) -> bool:
         """An agent that is stopped in good order still writes all that it has spent."""
-        ended_abruptly = self.broke_off and self.stopped_by is None
+        ended_abruptly = self.ended_early and self.stopped_by is None
         return ended_abruptly or not MISSING_SPEND.isdisjoint(self.notes or ())
 
     @property

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 
-from ci_bench.config.loading import Repository
+from ci_bench.config.files import Repository
 from ci_bench.core.change import Change, Unreadable
 from ci_bench.core.errors import GitHubError
 from ci_bench.github.client import GitHub, expecting_the_api

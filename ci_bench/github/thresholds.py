@@ -3,7 +3,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ci_bench.config.loading import Chain, File, RemoteFileAt, ThresholdsSource, read_thresholds
+from ci_bench.config.files import Chain, File, RemoteFileAt, ThresholdsSource, read_thresholds
 from ci_bench.config.thresholds import Thresholds
 
 

@@ -16,7 +16,7 @@ import msgspec
 from msgspec import Struct
 
 from ci_bench.core.processes import Process, this_process
-from ci_bench.guard.limits import Plan
+from ci_bench.guard.plan import Plan
 from ci_bench.guard.processes import Job, Stopping
 from ci_bench.guard.records import read_records
 from ci_bench.guard.watch import SECONDS_A_TURN, Watch

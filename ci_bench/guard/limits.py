@@ -5,33 +5,19 @@ What the guard is to do, and the record that it leaves for the check.
 All that a watch needs to know. It holds no token, since a watch asks nobody.
 """
 
-from datetime import UTC, datetime
 from statistics import median
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
 from ci_bench.check.baseline import Past
 from ci_bench.check.loops import usual_repeats
 from ci_bench.check.raised_limits import with_room
 from ci_bench.check.report import BudgetFinding
 from ci_bench.check.scores import judge_metric
-from ci_bench.config.thresholds import Price, Rules, Thresholds
+from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.run import GuardGap, Run, Status, recorded
-from ci_bench.reading.guard_records import GuardRecord, Limit
-
-
-class LoopLimit(Struct, frozen=True):
-    repeats: int
-    from_usd: float
-    from_tokens: float
-
-
-class Limits(Struct, frozen=True):
-    """Each applies to one session. Tokens count only where its cost is not known in full."""
-
-    usd: Limit | None = None
-    tokens: Limit | None = None
-    loop: LoopLimit | None = None
+from ci_bench.guard.plan import Limits, LoopLimit
+from ci_bench.reading.guard_records import Limit
 
 
 class Briefing(Struct, frozen=True, kw_only=True):
@@ -138,25 +124,3 @@ def _loop_limit(baseline: list[Run], rules: Rules) -> LoopLimit | None:
         from_usd=_usual("cost_usd", baseline, rules) or _LOOP_USD,
         from_tokens=_usual("total_tokens", baseline, rules) or _LOOP_TOKENS,
     )
-
-
-_NEVER = datetime(9999, 1, 1, tzinfo=UTC)
-
-
-class Plan(Struct, frozen=True, kw_only=True):
-    began_at: datetime
-    limits: Limits
-    prices: dict[str, Price] = field(default_factory=dict)
-    model: str | None = None  # for requests that name none
-    series: str | None = None
-    output: str | None = None
-    gaps: frozenset[GuardGap] = frozenset()
-
-    def new_record(self) -> GuardRecord:
-        return GuardRecord(
-            began_at=self.began_at, series=self.series, limit=self.limits.usd, output=self.output, gaps=set(self.gaps)
-        )
-
-    def unwatched_record(self, *, has_refused: bool = False) -> GuardRecord:
-        """For a guard that refuses or cannot watch. The agent's end is unknown, so `ended_at` lies far ahead."""
-        return structs.replace(self.new_record(), ended_at=_NEVER, has_refused=has_refused)

@@ -12,7 +12,8 @@ from ci_bench.check.output.story import Remark
 from ci_bench.core import figures
 from ci_bench.core.run import GuardGap, Run
 from ci_bench.core.text import counted
-from ci_bench.guard.limits import Briefing, LoopLimit
+from ci_bench.guard.limits import Briefing
+from ci_bench.guard.plan import LoopLimit
 from ci_bench.reading.guard_records import Limit
 
 READS_NO_SESSION = "`mode: guard` reads no session; the inputs `session` and `run` belong to the check."

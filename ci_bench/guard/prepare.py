@@ -12,14 +12,15 @@ from ci_bench.check.budgets import before_a_run, read_uses
 from ci_bench.check.label import NO_LABEL, Label, Memory, acceptance_of
 from ci_bench.check.report import BudgetFinding
 from ci_bench.check.stored_runs import BaselineLoader
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import FoundThresholds, resolve_thresholds
-from ci_bench.config.loading import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import HistoryError, ThresholdsError, ThresholdsUnreachable
 from ci_bench.core.place import Place, run_to_come
 from ci_bench.core.processes import can_signal
 from ci_bench.core.run import GuardGap
-from ci_bench.guard.limits import Briefing, Limits, Plan, caps_of, learned_limits, tightest
+from ci_bench.guard.limits import Briefing, caps_of, learned_limits, tightest
+from ci_bench.guard.plan import Limits, Plan
 from ci_bench.history.aliases import WithEarlierNames, WithLongNames
 from ci_bench.history.store import History
 from ci_bench.reading.guard_records import Limit

@@ -28,7 +28,7 @@ from ci_bench.core.processes import Process, this_process
 from ci_bench.core.run import CONTINUED, GuardGap, GuardStop, Run
 from ci_bench.core.session import Activity, Session, Spend, ToolCall
 from ci_bench.core.text import clean
-from ci_bench.guard.limits import Plan
+from ci_bench.guard.plan import Plan
 from ci_bench.guard.processes import Job, Stopping
 from ci_bench.guard.records import write_record
 from ci_bench.reading.price_table import listed

@@ -7,7 +7,6 @@ Adds any number of runs to a history file, all or none, holding little more than
 The part of a record that can update another record of its run, in a form of which a million fit in memory.
 """
 
-import json
 import os
 import weakref
 from array import array
@@ -30,7 +29,7 @@ from ci_bench.core.files import (
     whole_text,
 )
 from ci_bench.core.run import Run, Status, deduplicate
-from ci_bench.history.run_lines import LineDecoder, decode, encode, updated_line, with_later_fields
+from ci_bench.history.run_lines import LineDecoder, decode, encode, updated_line
 from ci_bench.history.run_table import read_table
 from ci_bench.history.store import Damage, History, Part, Query, Skipped, cause_of
 
@@ -162,7 +161,7 @@ class Additions:
                 continue
             if self._has_later_marks[number]:
                 run = decode(line).updated_by(self._marks[number])
-                yield _line_of(with_later_fields(run, json.loads(line)))
+                yield _line_of(run)
             else:
                 yield line
 

@@ -112,26 +112,6 @@ def _breakdown(name: str, value: Any) -> object:
     return None
 
 
-class RunWithLaterFields(Run, kw_only=True):
-    """Only `record` makes these. Nothing shows or judges the later fields."""
-
-    later_fields: dict[str, object]
-
-
-def with_later_fields(run: Run, record: Mapping[str, object]) -> Run:
-    """Add what `record`, the line that `run` was read from, holds beyond this release's fields."""
-    later = {}
-    for name, value in record.items():
-        if field_name(name) is None and value is not None:
-            later[name] = value
-        elif name in BREAKDOWNS and isinstance(value, dict | list) and value != msgspec.to_builtins(getattr(run, name)):
-            later[name] = value  # a breakdown with more entries or more fields than we know
-    if not later:
-        return run
-    valid_json = json.loads(json.dumps(later), parse_constant=lambda constant: None)  # PostgreSQL refuses NaN
-    return RunWithLaterFields(**msgspec.structs.asdict(run), later_fields=valid_json)
-
-
 _DECODER = msgspec.json.Decoder(Run)
 _MOST_WARNINGS = 3
 _LONGEST_RUN_LINE = 10_000
@@ -143,9 +123,6 @@ FROM_A_NEWER_RELEASE = "the history was written by a newer ci-bench"
 def encode(run: Run) -> str:
     """The stored form, without its nulls and its line break."""
     present = {name: value for name, value in msgspec.structs.asdict(run).items() if value is not None}
-    if isinstance(run, RunWithLaterFields):
-        del present["later_fields"]
-        return _compact(msgspec.to_builtins(present) | run.later_fields)
     return msgspec.json.encode(present).decode()
 
 
@@ -188,12 +165,12 @@ class Decoded(NamedTuple):
     problems: dict[int, str]  # what is wrong with each damaged line
 
 
-def decode_history(lines: Iterable[str], name: str, *, keep_later_fields: bool = False) -> Decoded:
+def decode_history(lines: Iterable[str], name: str) -> Decoded:
     decoder, runs = LineDecoder(name), {}
     for index, line in enumerate(lines):
         run = decoder.run_in(line, index)
         if run is not None:
-            runs[index] = with_later_fields(run, json.loads(_trimmed(line))) if keep_later_fields else run
+            runs[index] = run
     return Decoded(runs, decoder.problems)
 
 

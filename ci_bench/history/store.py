@@ -95,10 +95,6 @@ class History(AbstractContextManager["History"]):
         """What `read` gives for a query with no `last`, backwards. A history that has `parts` holds none of it."""
         return reversed(self.read(query))
 
-    def read_whole(self) -> list[Run]:
-        """Every run, for `record` to copy. Git and PostgreSQL also keep the fields that this release does not know."""
-        return self.read(Query())
-
     def add(self, runs: Sequence[Run]) -> int:
         """Store all of the runs or none, each once. Returns how many were new."""
         message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"

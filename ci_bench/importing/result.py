@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from msgspec import Struct, field, structs
 
-from ci_bench.config.loading import ThresholdsSource
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import figures
 from ci_bench.core.errors import GitHubError
 from ci_bench.core.text import code, counted, listed

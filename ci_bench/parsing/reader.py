@@ -22,7 +22,6 @@ class ReadOptions(Struct, frozen=True):
     format: str | None = None  # the user's choice, instead of recognising it
     step_fields: Mapping[StepField, str] = field(default_factory=dict)
     plain_messages: bool = False  # also take lists of messages, which hold no figures
-    keep_later_fields: bool = False  # in Run lines
     lengths: Mapping[Path | None, int] = field(default_factory=dict)  # of these files, only so many bytes are read
 
 

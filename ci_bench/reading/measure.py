@@ -13,8 +13,8 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, structs
 
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import FoundThresholds, resolve_thresholds
-from ci_bench.config.loading import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import parse
 from ci_bench.core.errors import CiBenchError, InputError, NoSession, ThresholdsError

@@ -19,7 +19,7 @@ from ci_bench.core.errors import InputError, NotASession
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.run import Run
 from ci_bench.core.session import Message, Role, Session
-from ci_bench.history.run_lines import BadField, field_name, to_run, with_later_fields
+from ci_bench.history.run_lines import BadField, field_name, to_run
 from ci_bench.history.run_table import find_header, read_table
 from ci_bench.parsing import values
 from ci_bench.parsing.reader import Damage, Source
@@ -173,8 +173,6 @@ class RunLinesReader:
             run = to_run(record)
         except BadField as error:
             raise BadValue(str(error)) from None
-        if self._source.options.keep_later_fields:
-            run = with_later_fields(run, record)
         self._runs.append(run)
 
     def contents(self, damage: Damage) -> list[Run]:

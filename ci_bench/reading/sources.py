@@ -8,9 +8,8 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime
-from itertools import chain
 from pathlib import Path, PurePath
 
 from msgspec import Struct
@@ -24,9 +23,9 @@ from ci_bench.core.text import clean_name, code, counted
 from ci_bench.history.run_lines import BadField, to_run
 from ci_bench.parsing import paths
 from ci_bench.parsing.paths import Listing, expand
-from ci_bench.parsing.reader import ReadOptions, Source
+from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.discovery import Discovery
-from ci_bench.reading.files import Read, read_files, read_listing, require_a_session
+from ci_bench.reading.files import Read, read_files, read_listing
 from ci_bench.reading.joining import Item
 from ci_bench.reading.runs import run_since, runs_of, with_stand_ins
 
@@ -48,27 +47,9 @@ class SessionFiles(Struct, frozen=True, kw_only=True):
 
     def read(self, thresholds: Thresholds) -> list[Run]:
         read = read_files(self.paths, ReadOptions(self.format, thresholds.fields), self.workers, self.progress)
-        return with_what_was_left_out(self._runs_of(read.items, thresholds), read)
+        return with_what_was_left_out(self.runs_from(read.items, thresholds), read)
 
-    def read_to_copy(self, thresholds: Thresholds) -> Iterator[list[Run]]:
-        """A copy of a Run line keeps the fields of later releases, and gains no notes.
-
-        Large files of Run lines come last, and are read as their batches are taken. All else is read at once.
-        """
-        from ci_bench.reading.run_batches import batches_in, is_a_large_file_of_runs
-
-        options = ReadOptions(self.format, thresholds.fields, keep_later_fields=True)
-        listing = paths.expand(self.paths)
-        sources = (Source(path, options, is_named) for path, is_named in listing.files.items())
-        large = list(filter(is_a_large_file_of_runs, sources))
-        for source in large:
-            del listing.files[source.path]
-        read = read_listing(listing, options, self.workers, self.progress)
-        if not large:
-            require_a_session(read, self.paths)
-        return (self._runs_of(items, thresholds) for items in chain([read.items], *map(batches_in, large)))
-
-    def _runs_of(self, items: list[Item], thresholds: Thresholds) -> list[Run]:
+    def runs_from(self, items: list[Item], thresholds: Thresholds) -> list[Run]:
         return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
 
 

@@ -137,8 +137,8 @@ def _median(logs: Logs) -> float:
 
 
 def _without_mishaps(runs: list[Run]) -> list[Run]:
-    rows = (list(row) for _, row in groupby(runs, attrgetter("broke_off")))
-    return [run for row in rows if not row[0].broke_off or len(row) >= _FAILURES_IN_A_ROW for run in row]
+    rows = (list(row) for _, row in groupby(runs, attrgetter("ended_early")))
+    return [run for row in rows if not row[0].ended_early or len(row) >= _FAILURES_IN_A_ROW for run in row]
 
 
 def _one_of_each_burst(runs: list[Run], dates: list[datetime]) -> list[int]:
@@ -288,7 +288,7 @@ def _change(trail: CostTrail, previous: int, start: int, end: int, findings: lis
 
 
 def _failures(before: list[Run], since: list[Run]) -> Literal["began", "ended"] | None:
-    failed, fails = (2 * sum(run.broke_off for run in runs) > len(runs) for runs in (before, since))
+    failed, fails = (2 * sum(run.ended_early for run in runs) > len(runs) for runs in (before, since))
     if failed == fails:
         return None
     return "began" if fails else "ended"

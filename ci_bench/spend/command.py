@@ -7,16 +7,17 @@ from datetime import datetime
 from msgspec import Struct, structs
 
 from ci_bench.check.context import contexts_by_series
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import resolve_thresholds
-from ci_bench.config.loading import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.period import Period
 from ci_bench.core.place import series_name_of_stored
 from ci_bench.core.run import Run
 from ci_bench.history.combined import CombinedHistory
 from ci_bench.history.ledger import fullest_records
-from ci_bench.history.sums import Breakdown, Cell, Job, Sample, Sums, Tally, add_up, each_session_once, job_of
+from ci_bench.history.sums import Breakdown, Cell, Job, Sample, Sums, Tally, job_of
 from ci_bench.spend.changes import changes_in, search_from
+from ci_bench.spend.sums import add_up, each_session_once
 from ci_bench.spend.totals import Cause, Dimension, Rise, Spend, breakdown_for, spend_of
 from ci_bench.spend.wording import HasGaps, in_words, notes
 

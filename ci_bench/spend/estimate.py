@@ -19,8 +19,8 @@ from ci_bench.check.report import SetupJudgement
 from ci_bench.check.setup.repricing import model_named, price_diff
 from ci_bench.check.setup.wording import finding_of
 from ci_bench.check.stored_runs import load_since
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import resolve_thresholds
-from ci_bench.config.loading import ThresholdsSource
 from ci_bench.core import figures
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError, InputError

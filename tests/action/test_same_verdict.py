@@ -6,9 +6,12 @@ from pathlib import Path
 
 import pytest
 from junitparser import JUnitXml
+from msgspec import structs
 
+from ci_bench.core.text import clean_name
 from ci_bench.history.run_lines import encode
-from tests.released import LONG_SERIES, run_released
+from ci_bench.reading.measure import measure
+from tests.released import LONG_SERIES
 from tests.support.data import HISTORY, LOOPING, NORMAL, ordinary, read_lines, run, write_lines
 from tests.support.github import REPOSITORY, commit_trees
 from tests.support.store_contract import add
@@ -213,8 +216,10 @@ def test_what_cannot_be_judged_replaces_the_last_junit_file(doors, fault):
 def test_an_import_under_a_long_name_is_found(doors, cli, series, importer):
     past = write_lines(Path("past.jsonl"), ordinary(60, started_at=datetime.now(UTC) - timedelta(days=1)))
     for history in doors.histories.values():
-        record = cli if importer == "this version" else run_released
-        record("record", past, "--series", series, "--baseline", history)
+        if importer == "this version":
+            cli("record", past, "--series", series, "--baseline", history)
+        else:  # release 1.0.0 stored up to 300 characters of the name
+            add(str(history), [structs.replace(each, series=clean_name(series)) for each in measure(past)])
     doors.write("thresholds.yaml", json.dumps({"series": {series: {"metrics": {"cost_usd": {"max": 5}}}}}))
     [judged] = doors.check(costing(9), series=series, status=1)["runs"]
     assert (judged["baseline"]["n"], judged["metrics"]["cost_usd"]["reason"]) == (60, "cap")

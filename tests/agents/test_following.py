@@ -11,7 +11,7 @@ from ci_bench.agents.codex.rollout import RolloutReader
 from ci_bench.agents.gemini.reader import ChatReader
 from ci_bench.agents.process_match import ProcessMatch
 from ci_bench.core.run import LONG_AGO, GuardStop
-from ci_bench.guard.limits import Limits, LoopLimit, Plan
+from ci_bench.guard.plan import Limits, LoopLimit, Plan
 from ci_bench.guard.watch import Watched
 from ci_bench.parsing.following import FileFollower
 from ci_bench.reading.guard_records import Limit

@@ -6,8 +6,8 @@ import pytest
 
 from ci_bench.check.judge import judge
 from ci_bench.check.label import Acceptance, Label, Memory, acceptance_of, memory_after, timestamp
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import choose_thresholds, find_thresholds
-from ci_bench.config.loading import ThresholdsSource
 from ci_bench.core.place import Place, mark_default_branch
 from ci_bench.history.store import changes
 from tests.support.data import DAY, ordinary, run

@@ -8,7 +8,6 @@ import pytest
 from ci_bench.core.run import GuardStop
 from ci_bench.guard.records import new_record_path, write_record
 from ci_bench.reading.guard_records import GuardRecord, Limit
-from tests.released import run_released
 from tests.support.data import DAY, RECORDINGS, final, ordinary, read_lines, run, write_lines
 from tests.support.github import BASE_SHA
 
@@ -55,7 +54,6 @@ def test_a_stopped_run_fails_counts_in_spend_and_joins_no_baseline(action, after
     write_lines(session, [final(1.0, session="next")])
     options = ("check", session, "--series", "Review/agent", "--baseline", github.history, "--json")
     assert cli(*options).json["runs"][0]["metrics"]["cost_usd"]["n"] == 30
-    assert '"n": 30' in run_released(*map(str, options)) and '"n": 31' not in run_released(*map(str, options))
 
 
 def test_neither_the_label_nor_an_outage_excuses_a_stop(action, after, github, learnt, session, no_pauses):

@@ -12,7 +12,6 @@ from ci_bench.history import open_history
 from ci_bench.history.git.branch import Branch
 from ci_bench.history.run_lines import encode
 from ci_bench.history.store import Query, Skipped
-from tests.released import run_released
 from tests.support.data import ordinary, run, write_lines
 from tests.support.github import commit_all, git
 from tests.support.store_contract import add, read
@@ -97,14 +96,14 @@ def test_a_run_is_stored_once_without_its_index(location, remote, editing, damag
     assert add(location, runs) == 0 and len(stored_lines(remote)) == 651 and read(location)[1].merged
 
 
-def test_a_lost_index_is_made_anew_and_the_release_uses_it(location, remote, editing, tmp_path):
+def test_a_lost_index_is_made_anew(location, remote, editing):
     runs = ordinary(250, series="a", started_at=None)
     add(location, runs)
     with editing() as (checkout, _):
         shutil.rmtree(next(checkout.glob("runs/*/*/index")))
     assert add(location, [runs[0], run(series="a")]) == 1
-    run_released("record", write_lines(tmp_path / "again.jsonl", runs), "--baseline", location)
-    assert len(stored_lines(remote)) == 251
+    assert "/index/" in git("-C", remote, "ls-tree", "-r", "--name-only", "data")
+    assert add(location, runs) == 0 and len(stored_lines(remote)) == 251
 
 
 def test_a_usual_append_fetches_one_index_and_one_file(location, monkeypatch):
@@ -128,7 +127,7 @@ def test_a_run_that_is_there_twice_is_read_once_with_its_marks(location, editing
         write_lines(file, [*runs, accepted, structs.replace(runs[0], merged=True), runs[2]])
     expected = [structs.replace(accepted, merged=True), *runs[1:]]
     with open_history(location, os.environ) as history:
-        assert history.read(Query(last=3)) == history.read_whole() == expected
+        assert history.read(Query(last=3)) == history.read(Query()) == expected
 
 
 @pytest.mark.parametrize(

@@ -179,7 +179,7 @@ def test_a_large_source_is_copied_as_a_small_one(cli, tmp_path, name):
         patch.delattr("ci_bench.reading.files.read_or_decline")  # which would hold the whole file
         assert cli("record", name, "--json", "--model", "m", "--baseline", "large.jsonl") == small
         assert cli("record", name, "--json", "--baseline", "large.jsonl").json == {"read": 2001, "added": 0}
-    assert "line 2002" in small.err and "`later`" in small.err
+    assert "line 2002" in small.err
     assert read_lines(tmp_path / "large.jsonl") == read_lines(tmp_path / "small.jsonl")
 
 

@@ -1,15 +1,11 @@
 """What each release wrote and offered. README.md in this folder describes each file."""
 
 import json
-import os
 import shlex
-import subprocess
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 FOLDER = Path(__file__).parent
-WHEEL = FOLDER / "ci_bench-1.0.0-py3-none-any.whl"
 LONG_SERIES = "Nightly/agent/" + "x" * 236
 
 
@@ -46,11 +42,3 @@ class Release:
 
 
 RELEASES = AT_C4CE732, AT_760A215 = Release(FOLDER / "c4ce732"), Release(FOLDER / "760a215")
-
-
-def run_released(*arguments):
-    """Runs the command line of c4ce732 from its wheel, and returns what it printed."""
-    command = [sys.executable, "-P", "-X", "utf8", "-m", "ci_bench", *map(str, arguments)]
-    done = subprocess.run(command, env=os.environ | {"PYTHONPATH": str(WHEEL)}, capture_output=True, encoding="utf-8")
-    assert done.returncode in (0, 1) and "warning" not in done.stderr, done.stderr
-    return done.stdout

@@ -16,6 +16,7 @@ from ci_bench.core.run import ModelUse
 from ci_bench.core.text import clean_name
 from ci_bench.history import sums
 from ci_bench.history.ledger import fullest_records
+from ci_bench.spend.sums import add_up, each_session_once
 from ci_bench.spend.totals import breakdown_for, spend_of
 from ci_bench.spend.wording import budgets, comparison, in_cents
 from tests.support.data import HOSTILE, LOOPING, run, thresholds, write_lines
@@ -147,7 +148,7 @@ def test_recording_again_does_not_move_a_session_to_another_month(november):
 def test_repeated_sessions_that_do_not_fit_in_memory_take_more_passes(monkeypatch):
     sessions, records = untidy_fleet(300)
     monkeypatch.setattr(sums, "_MOST_RECORDS_HELD", 20)
-    assert sorted(each.id for each in sums.each_session_once(lambda: records)) == sorted(each.id for each in sessions)
+    assert sorted(each.id for each in each_session_once(lambda: records)) == sorted(each.id for each in sessions)
 
 
 def test_several_histories_add_up_and_an_empty_one_is_named(cli, tmp_path, monkeypatch):
@@ -202,7 +203,7 @@ def test_a_renamed_job_is_not_a_new_one(november, tmp_path):
 
 def _so_far(runs, now, settings=Thresholds()):  # noqa: B008
     month = month_of(at(now).date())
-    return spend_of(sums.add_up(runs, breakdown_for(month, ["series"])), month, ["series"], settings, at(now))
+    return spend_of(add_up(runs, breakdown_for(month, ["series"])), month, ["series"], settings, at(now))
 
 
 def test_a_month_under_way_is_compared_with_as_many_days():

@@ -9,8 +9,7 @@ import pytest
 
 from ci_bench.core.run import Run
 from ci_bench.history.run_lines import encode
-from tests.released import AT_760A215, AT_C4CE732, RELEASES, run_released
-from tests.support.data import LOOPING, NORMAL, write_lines
+from tests.released import AT_760A215, RELEASES
 from tests.support.store_contract import add, read
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=str)
@@ -55,21 +54,3 @@ class ReleasedContract:
             for ours, theirs in zip(now["rows"], then.pop("rows"), strict=True):
                 assert {name: ours[name] for name in theirs} == pytest.approx(theirs), by
             assert {name: now[name] for name in then} == pytest.approx(then), by
-
-    def test_the_release_reads_what_this_version_writes(self, location, cli, tmp_path):
-        release = AT_C4CE732  # the only one with a wheel
-        for command in release.record_commands(location):
-            cli(*command)
-        check = ("--series", "Review/agent", "--repository", "acme/shop", "--thresholds", release.thresholds)
-        for number, session in enumerate((NORMAL, LOOPING), 20):
-            cli("check", session, *check, "--pull-request", number, "--baseline", location, "--save")
-
-        run_released("record", location, "--baseline", tmp_path / "copy.jsonl")
-        ours = [json.loads(encode(run)) for run in read(location)]
-        known_then = {name for line in release.lines for name in line}
-        assert len(ours) == len(release.keys) + 2
-        for theirs, line in zip(map(json.loads, map(encode, read(str(tmp_path / "copy.jsonl")))), ours, strict=True):
-            assert {name: line[name] for name in line.keys() & known_then}.items() <= theirs.items()
-
-        again = run_released("record", write_lines(tmp_path / "again.jsonl", ours), "--baseline", location, "--json")
-        assert json.loads(again)["added"] == 0

@@ -13,7 +13,7 @@ from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.place import Place
 from ci_bench.history import open_history
 from ci_bench.history.store import Query
-from tests.support.data import DAY, HISTORY, LOOPING, ordinary, read_lines, run, write_lines
+from tests.support.data import DAY, HISTORY, LOOPING, ordinary, run, write_lines
 
 
 def add(location, runs):
@@ -93,7 +93,7 @@ class StoreContract:
         add(location, ordinary(220, series="a") + ordinary(400, seed=2, series="a", outcome="error", started_at=DAY))
         with open_history(location, os.environ) as history:
             loaded = BaselineLoader(history, [run(series="a")], Thresholds(), Place()).for_the_verdict()
-        assert sum(not each.broke_off for each in loaded) >= 200
+        assert sum(not each.ended_early for each in loaded) >= 200
 
     def test_a_past_run_is_judged_against_earlier_runs_only(self, location, cli):
         later = ordinary(300, 9, seed=2, series="a", started_at=DAY + timedelta(hours=1))
@@ -103,19 +103,6 @@ class StoreContract:
         assert (
             "judged" in cli("backtest", "--baseline", location, "--json").json["series"][0]["methods"]["log"]["failed"]
         )
-
-    def test_the_fields_of_a_later_release_survive_a_move(self, location, cli, tmp_path):
-        later = {"carbon_grams": 7, "weather": {"é": ["\ud83d", 1.5]}, "tools": {str(n): n for n in range(20)}}
-        lines = [
-            {"schema": 1, "id": "a", "series": "a", "cost_usd": 1.5, **later},
-            {"schema": 1, "id": "b", "series": "a", "models": {"m": {"cost_usd": 2, "tier": "fast"}}},
-        ]
-        cli("record", write_lines(tmp_path / "old.jsonl", lines), "--baseline", location)
-        cli("record", location, "--baseline", tmp_path / "new.jsonl")
-        for line, moved in zip(lines, read_lines(tmp_path / "new.jsonl"), strict=True):
-            assert moved == line | {"recorded_at": moved["recorded_at"]}
-        for printed in (cli("check", "a", "--baseline", location, "--json"), cli("measure", "new.jsonl", "--json")):
-            assert "weather" not in printed.out
 
     def test_racing_writers_lose_and_duplicate_nothing(self, location, tmp_path):
         runs = ordinary(6, series="a")

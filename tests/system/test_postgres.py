@@ -17,7 +17,7 @@ from ci_bench.core.errors import HistoryError
 from ci_bench.core.run import ModelUse
 from ci_bench.history import open_history
 from ci_bench.history.store import Query, Skipped
-from tests.released import AT_760A215, run_released
+from tests.released import AT_760A215, AT_C4CE732
 from tests.support.data import DAY, HISTORY, NORMAL, ROOT, ordinary, run, write_lines
 from tests.support.released_contract import ReleasedContract
 from tests.support.spend_contract import NOVEMBER, SpendContract
@@ -32,6 +32,12 @@ def location(database):
     return database
 
 
+def restore(release, database):
+    with psycopg.connect(database) as connection:
+        connection.execute((release.folder / "history.sql").read_bytes())
+    return database
+
+
 class TestContract(StoreContract, SpendContract):
     pass
 
@@ -39,9 +45,7 @@ class TestContract(StoreContract, SpendContract):
 class TestReleased(ReleasedContract):
     @pytest.fixture
     def released(self, release, database):
-        with psycopg.connect(database) as connection:
-            connection.execute((release.folder / "history.sql").read_bytes())
-        return database
+        return restore(release, database)
 
     @pytest.mark.parametrize("release", [AT_760A215], ids=str)
     def test_the_released_views_keep_their_columns_and_rows_when_they_are_made_anew(self, released):
@@ -242,12 +246,12 @@ def test_the_views_tell_a_typed_id_that_is_used_again_from_one_that_grew(databas
     assert sql(database, "SELECT cost_usd FROM ci_bench_spend ORDER BY date") == [(2,), (4,)]
 
 
-def test_a_released_database_gains_the_views_and_the_release_goes_on_writing(cli, database):
-    run_released("record", HISTORY, "--baseline", database)
+def test_a_released_database_gains_the_views(cli, database):
+    restore(AT_C4CE732, database)
     before = cli("spend", "--month", "2026-12", "--baseline", database, "--json").json
     add(database, [run(1)])
-    run_released("record", NORMAL, "--date", "2026-12-25", "--baseline", database)
-    assert sql(database, "SELECT count(*) FROM ci_bench_spend WHERE date >= '2026-12-01Z'") == [(before["runs"] + 2,)]
+    in_december = "SELECT count(*) FROM ci_bench_spend WHERE date >= '2026-12-01Z' AND date < '2027-01-01Z'"
+    assert sql(database, in_december) == [(before["runs"] + 1,)]
     assert sql(database, "SELECT version FROM ci_bench_schema") == [(1,)]
 
 
@@ -259,7 +263,7 @@ def test_text_that_jsonb_refuses_breaks_neither_a_view_nor_spend(cli, database, 
 
 
 def test_a_writer_that_may_not_make_the_views_still_stores_its_runs(database, caplog):
-    run_released("record", HISTORY, "--baseline", database)
+    restore(AT_C4CE732, database)
     sql(database, "CREATE ROLE writer LOGIN PASSWORD 'hunter2'")
     sql(database, "GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA public TO writer")
     assert add(database.replace("//ci:", "//writer:"), [run()]) == 1 and not caplog.text

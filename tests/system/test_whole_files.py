@@ -4,7 +4,6 @@ import os
 import signal
 import subprocess
 import sys
-import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,7 +11,6 @@ import pytest
 from msgspec import structs
 
 from ci_bench.core import files
-from tests.released import run_released
 from tests.support.data import DAY, NORMAL, ordinary, write_lines
 from tests.support.store_contract import add, read
 
@@ -49,18 +47,13 @@ def test_a_killed_record_leaves_none_or_all(cli, tmp_path, also_updates, bytes_w
     assert {path.name for path in history.parent.iterdir()} <= {"history.jsonl", "history.jsonl.lock"}
 
 
-def test_the_release_and_a_reader_can_be_at_work_too(tmp_path):
+def test_several_writers_and_a_reader_can_work_at_once(tmp_path):
     history, counts = write_lines(tmp_path / "history.jsonl", ordinary(3000, series="a")), set()
     sources = [write_lines(tmp_path / f"{seed}.jsonl", ordinary(100, seed=seed, series="b")) for seed in range(8)]
     singles = [write_lines(tmp_path / f"one-{seed}.jsonl", ordinary(1, seed=seed, series="c")) for seed in range(4)]
-    writers = [subprocess.Popen([*CI_BENCH, "record", each, "--baseline", history]) for each in sources]
-    released = [threading.Thread(target=run_released, args=("record", each, "--baseline", history)) for each in singles]
-    for thread in released:
-        thread.start()
+    writers = [subprocess.Popen([*CI_BENCH, "record", each, "--baseline", history]) for each in sources + singles]
     while any(writer.poll() is None for writer in writers):
         counts.add(len(read(str(history), series="b")))
-    for thread in released:
-        thread.join()
     assert all(count % 100 == 0 for count in counts) and len(read(str(history))) == 3804
 
 

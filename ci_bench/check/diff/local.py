@@ -6,7 +6,7 @@ import subprocess
 from functools import cache, partial
 from pathlib import Path
 
-from ci_bench.config.loading import Repository
+from ci_bench.config.files import Repository
 from ci_bench.core import size_limits
 from ci_bench.core.change import Change, Unreadable
 from ci_bench.core.errors import InputError, ThresholdsError

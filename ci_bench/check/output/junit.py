@@ -71,7 +71,7 @@ def _run_suite(report: RunReport, name: str, whole: Report) -> TestSuite:
     run, classname = report.run, f"ci-bench.{name}"
     cases = [_metric_case(report, metric, result, classname) for metric, result in report.metrics.items()]
     cases += [_setup_case(finding, classname) for finding in report.setup]
-    if run.broke_off:
+    if run.ended_early:
         cases.append(_agent_case(report, classname))
     lines = [
         report.verdict,

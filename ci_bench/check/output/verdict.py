@@ -64,16 +64,16 @@ _WARNINGS: dict[Reason, str] = {"high": "running high", "low": "unusually low", 
 
 def run_verdict(judged: RunJudgement) -> str:
     """The gravest thing that is true, then what else the reader must not miss."""
-    broke_off, unknown = stop_verdict(judged.run) or _BROKE_OFF.get(judged.run.outcome or ""), _unknown(judged)
-    if broke_off and judged.run.was_stopped_by_the_guard:
-        return broke_off
+    ended_early, unknown = stop_verdict(judged.run) or _BROKE_OFF.get(judged.run.outcome or ""), _unknown(judged)
+    if ended_early and judged.run.was_stopped_by_the_guard:
+        return ended_early
     unread = "Not all of its spend could be read" if judged.run.may_hide_spend else None
     over_a_limit = _over_a_cap(judged) or _outlier(judged, accepted=False) or _outlier(judged, accepted=True)
     if over_a_limit:
-        openings = [line.partition(" — ")[0] for line in (broke_off, unknown, unread) if line]
+        openings = [line.partition(" — ")[0] for line in (ended_early, unknown, unread) if line]
         return _one_line([over_a_limit, *openings])
-    if broke_off:
-        return _one_line([broke_off, *_own_doing(judged)])
+    if ended_early:
+        return _one_line([ended_early, *_own_doing(judged)])
 
     doubts, warnings = list(filter(None, (unknown, _learning(judged)))), _warnings(judged)
     if unread:

@@ -197,7 +197,7 @@ def setup_changes(run: Run, others: list[Run], terms: JudgingContext, min_runs: 
     price = _if_worth_saying(find_model_change(*arguments), terms)
     opening = _if_worth_saying(find_opening_change(*arguments), terms)
     cache = None
-    if not run.broke_off:  # its figures are partial
+    if not run.ended_early:  # its figures are partial
         cache = _if_worth_saying(find_cache_change(*arguments), terms)
         if price is None and cache is None:  # cache writes have two rates, and a Run does not tell them apart
             price = _if_worth_saying(find_rate_change(*arguments), terms)
@@ -213,7 +213,7 @@ def _if_worth_saying(change: SetupChange | None, terms: JudgingContext) -> Setup
 
 
 def _step(run: Run, others: list[Run], findings: list[SetupJudgement], terms: JudgingContext) -> list[SetupJudgement]:
-    if run.broke_off or terms.in_suite:  # a suite has a test of its own
+    if run.ended_early or terms.in_suite:  # a suite has a test of its own
         return []
     step = find_step(run, others, terms.prices, terms.rules.metrics, terms.rules.baseline.min_runs)
     if step is None:

@@ -20,7 +20,7 @@ from itertools import count
 from typing import NamedTuple
 
 from ci_bench.core.errors import HistoryError
-from ci_bench.core.run import LONG_AGO, Run, deduplicate, oldest_first
+from ci_bench.core.run import LONG_AGO, Run, deduplicate
 from ci_bench.core.text import counted
 from ci_bench.history.git.branch import Branch, PushFailed
 from ci_bench.history.run_lines import decode_history, encode, updated_line
@@ -272,7 +272,7 @@ class GitHistory(History):
     def __init__(self, branch: Branch) -> None:
         self.name, self._branch = branch.name, branch
         self._fetched = False
-        self._parsed: dict[tuple[Segment, str, bool], dict[int, Run]] = {}
+        self._parsed: dict[tuple[Segment, str], dict[int, Run]] = {}
         self._damage = Damage(self.name)
 
     def __exit__(self, *exception: object) -> None:
@@ -295,10 +295,6 @@ class GitHistory(History):
             if len(runs) == query.last and date_stamp(runs[0].date) >= unread[-1].newest:
                 return runs
             batch *= 4
-
-    def read_whole(self) -> list[Run]:
-        self._refresh()
-        return oldest_first(_all_runs(self._runs(in_stored_order(self._segments), keep_later_fields=True)))
 
     def add(self, runs: Sequence[Run]) -> int:
         """A push that loses a race is planned again on the new tip."""
@@ -343,20 +339,20 @@ class GitHistory(History):
         readme = self._branch.contents(["README.md"]).get("README.md", b"")
         return readme.splitlines()[:1] == README.splitlines()[:1]
 
-    def _runs(self, segments: list[Segment], *, keep_later_fields: bool = False) -> SegmentRuns:
+    def _runs(self, segments: list[Segment]) -> SegmentRuns:
         contents = self._branch.contents(segment.path for segment in segments)
         by_segment = {}
         for segment in segments:
-            version = (segment, self._branch.files[segment.path], keep_later_fields)
+            version = (segment, self._branch.files[segment.path])
             if version not in self._parsed:
-                self._parsed[version] = self._decode(segment, contents[segment.path], keep_later_fields)
+                self._parsed[version] = self._decode(segment, contents[segment.path])
             by_segment[segment] = self._parsed[version]
         return by_segment
 
-    def _decode(self, segment: Segment, content: bytes, keep_later_fields: bool) -> dict[int, Run]:
+    def _decode(self, segment: Segment, content: bytes) -> dict[int, Run]:
         name = f"{self.name}: {segment.path}"
         text = [line.decode(errors="replace") for line in content.splitlines()]
-        runs, problems = decode_history(text, name, keep_later_fields=keep_later_fields)
+        runs, problems = decode_history(text, name)
         # An append renames the file, so a line is known by the file's number.
         self._damage.note_lines(
             {

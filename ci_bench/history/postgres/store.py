@@ -20,7 +20,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run, oldest_first
+from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.run_lines import FROM_A_NEWER_RELEASE, decode_history, encode, updated_line
 from ci_bench.history.store import Damage, History, Query, Skipped, by_key, changes
@@ -269,9 +269,6 @@ class PostgresHistory(History):
     def sample(self, wanted: Sample) -> list[Run]:
         return list(self._decode(self._read_rows(lambda: sampled_rows(self._connection, wanted))).values())
 
-    def read_whole(self) -> list[Run]:
-        return oldest_first(self._decode(self._rows(Query()), keep_later_fields=True).values())
-
     def skipped(self) -> Skipped:
         return self._damage.skipped()
 
@@ -282,9 +279,9 @@ class PostgresHistory(History):
         """Each run's JSON, by key."""
         return self._in_a_transaction(lambda: fetch() if self._version() else {}, "read")
 
-    def _decode(self, rows: dict[str, str], *, keep_later_fields: bool = False) -> dict[str, Run]:
+    def _decode(self, rows: dict[str, str]) -> dict[str, Run]:
         keys = list(rows)
-        runs, problems = decode_history(rows.values(), self.name, keep_later_fields=keep_later_fields)
+        runs, problems = decode_history(rows.values(), self.name)
         self._damage.note_lines(
             {keys[row]: f"{self.name}, key {clean(keys[row])}: {problem}" for row, problem in problems.items()}
         )

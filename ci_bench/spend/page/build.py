@@ -7,19 +7,19 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from ci_bench.check.context import contexts_by_series
+from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import resolve_thresholds
-from ci_bench.config.loading import ThresholdsSource
 from ci_bench.core import files
 from ci_bench.core.errors import needs_extra
 from ci_bench.core.place import mark_default_branch
 from ci_bench.core.text import counted
 from ci_bench.history.aliases import merge_earlier_names
 from ci_bench.history.combined import CombinedHistory
-from ci_bench.history.sums import add_up
 from ci_bench.spend.command import present_names_of, renamed
 from ci_bench.spend.export import ExportRequest, read_sessions
 from ci_bench.spend.page.content import breakdown_of, month_until, timelines
 from ci_bench.spend.snapshot import jobs_by_model, merge_costs
+from ci_bench.spend.sums import add_up
 from ci_bench.spend.wording import HasGaps
 
 if TYPE_CHECKING:
