@@ -34,8 +34,9 @@ def contexts_by_series(
     diffs: Diffs | None = None,
     acceptance: Acceptance | None = None,
     in_suite: bool = False,
+    now: datetime | None = None,
 ) -> Callable[[str | None], JudgingContext]:
-    now = datetime.now(UTC)
+    now = now or datetime.now(UTC)
     prices = TodaysPrices(thresholds.prices, now)
 
     def terms_of(series: str | None) -> JudgingContext:

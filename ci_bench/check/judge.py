@@ -10,7 +10,8 @@ Puts a Judgement into words, which makes it a Report.
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from datetime import datetime
 
 from msgspec import Struct, structs
 
@@ -39,7 +40,7 @@ from ci_bench.check.report import (
     worst,
 )
 from ci_bench.check.scores import judge_metric
-from ci_bench.check.setup.findings import check_setup, unchecked_kinds
+from ci_bench.check.setup.findings import check_diff, check_setup, unchecked_kinds
 from ci_bench.check.setup.wording import findings_of
 from ci_bench.check.suites import find_drift, judge_suite
 from ci_bench.config.thresholds import Rules, Thresholds
@@ -249,10 +250,36 @@ def judge(
     suite: bool = False,
     acceptance: Acceptance | None = None,
     diffs: Diffs | None = None,
+    now: datetime | None = None,
 ) -> Report:
     """Judge each run against its series in `baseline`. A run without a date counts as made now."""
     runs = list(runs)
     if not runs:
         raise InputError("no session: there is no run to judge")
-    terms_of = contexts_by_series(thresholds or Thresholds(), diffs=diffs, acceptance=acceptance, in_suite=suite)
+    terms_of = contexts_by_series(
+        thresholds or Thresholds(), diffs=diffs, acceptance=acceptance, in_suite=suite, now=now
+    )
     return report_of(judge_runs(runs, list(baseline), terms_of))
+
+
+def judge_diff(
+    stored_by_series: Mapping[str | None, list[Run]],
+    example_run: Run,
+    thresholds: Thresholds,
+    *,
+    diffs: Diffs,
+    acceptance: Acceptance | None = None,
+    no_agent_ran: bool = False,
+    now: datetime | None = None,
+) -> Report:
+    """Judge a pull request's diff when there is no run.
+
+    `example_run` stands for the run that the job would have made. `no_agent_ran` means that one was expected.
+    """
+    context_for = contexts_by_series(thresholds, diffs=diffs, acceptance=acceptance, now=now)
+    findings = {}
+    for series, stored in stored_by_series.items():
+        context = context_for(series)
+        baseline = pools_of(stored, context.rules).baseline_of(example_run, context.now)
+        findings[series] = check_diff(stored, baseline, context)
+    return report_of_a_diff(findings, no_agent_ran=no_agent_ran)
