@@ -1,15 +1,15 @@
-"""The HTTP client and the retry loop that GitHub and Agent Monitor are asked through."""
+"""The HTTP client for GitHub and Agent Monitor."""
 
-import time
 from collections.abc import Callable
 
 import httpx
 from msgspec import Struct
 
 from ci_bench import __version__
+from ci_bench.core.retry import retry
 
 Attempt = httpx.Response | httpx.HTTPError  # the answer, or why there was none
-_TRIES = 3
+_MAX_TRIES = 3
 
 
 def new_client(base_url: str, token: str | None, timeout: float, accept: str = "application/json") -> httpx.Client:
@@ -26,8 +26,10 @@ def new_client(base_url: str, token: str | None, timeout: float, accept: str = "
 
 
 class Retrier(Struct):
-    patience_seconds: float = float("inf")  # how much longer it may wait, over all of its requests
-    sleep: Callable[[float], None] = time.sleep
+    """Sends a request up to three times."""
+
+    wait_seconds_left: float = float("inf")  # shared by all of its requests
+    sleep: Callable[[float], None] | None = None
 
     def send(
         self, request: Callable[[], httpx.Response], pause_after: Callable[[Attempt, int], float | None]
@@ -37,21 +39,19 @@ class Retrier(Struct):
         `pause_after` gets a failed attempt and the number of retries so far. It returns the seconds to wait before
         the next one, or None if trying again would not help.
         """
-        attempt = _try(request)
-        for retries in range(_TRIES - 1):
-            if isinstance(attempt, httpx.Response) and attempt.is_success:
-                break
-            pause = pause_after(attempt, retries)
-            if pause is None or pause > self.patience_seconds:
-                break
-            self.patience_seconds -= pause
-            self.sleep(pause)
-            attempt = _try(request)
-        return attempt
+
+        def allowed_pause(error: httpx.HTTPError, tries: int) -> float | None:
+            pause = pause_after(_as_attempt(error), tries - 1) if tries < _MAX_TRIES else None
+            if pause is None or pause > self.wait_seconds_left:
+                return None
+            self.wait_seconds_left -= pause
+            return pause
+
+        try:
+            return retry(lambda: request().raise_for_status(), httpx.HTTPError, allowed_pause, self.sleep)
+        except httpx.HTTPError as error:
+            return _as_attempt(error)
 
 
-def _try(request: Callable[[], httpx.Response]) -> Attempt:
-    try:
-        return request()
-    except httpx.HTTPError as error:
-        return error
+def _as_attempt(error: httpx.HTTPError) -> Attempt:
+    return error.response if isinstance(error, httpx.HTTPStatusError) else error

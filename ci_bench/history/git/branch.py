@@ -24,6 +24,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from ci_bench.core.errors import HistoryError
+from ci_bench.core.retry import retry
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.git.errors import (
     BAD_CREDENTIALS,
@@ -219,15 +220,14 @@ class Scratch:
         raise min(refusals, key=lambda error: error.fault in (NOT_FOUND, BAD_CREDENTIALS))
 
     def _with_retries(self, arguments: tuple[str, ...], input: bytes, environ: dict[str, str]) -> bytes:
-        deadline, tries = time.monotonic() + _PATIENCE_SECONDS, 0
-        while True:
-            try:
-                return self._ask(arguments, input, environ)
-            except GitFailed as error:
-                tries += 1
-                if tries >= error.fault.tries or time.monotonic() > deadline:
-                    raise
-                time.sleep(min(max(2 ** (tries - 1), error.retry_after or 0), _LONGEST_PAUSE_SECONDS))
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+
+        def pause_after(error: GitFailed, tries: int) -> float | None:
+            if tries >= error.fault.tries or time.monotonic() > deadline:
+                return None
+            return min(max(2.0 ** (tries - 1), error.retry_after or 0), _LONGEST_PAUSE_SECONDS)
+
+        return retry(lambda: self._ask(arguments, input, environ), GitFailed, pause_after)
 
     def _ask(self, arguments: tuple[str, ...], input: bytes, environ: dict[str, str]) -> bytes:
         """Only curl's trace shows the headers that tell a rate limit from a refusal. Git redacts the token in it."""

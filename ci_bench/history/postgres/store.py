@@ -7,7 +7,6 @@ What the database does for `spend` and for dashboards: its sums, a sample of run
 
 import logging
 import re
-import time
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from importlib.resources import files
@@ -20,6 +19,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES
+from ci_bench.core.retry import retry
 from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.run_lines import FROM_A_NEWER_RELEASE, decode_history, encode, updated_line
@@ -207,20 +207,25 @@ class PostgresHistory(History):
 
     def _in_a_transaction(self, work: Callable[[], _Result], doing: str) -> _Result:
         """After a passing fault, `work` is done again on a new connection."""
-        pauses = list(_PAUSES_SECONDS)
-        while True:
-            try:
-                with self._connection.transaction():
-                    self._connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                    self._connection.execute("SET LOCAL statement_timeout = '10min'")
-                    return work()
-            except (psycopg.Error, UnicodeError) as error:
-                self._disconnect()
-                fault = fault_of(error)
-                if not fault.is_transient or not pauses:
-                    message = f"{self.name}: the history cannot be {doing}: {fault.cause} ({self._words_of(error)})"
-                    raise HistoryError(message, fault.cause) from None
-            time.sleep(pauses.pop(0))
+
+        def attempt() -> _Result:
+            with self._connection.transaction():
+                self._connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+                self._connection.execute("SET LOCAL statement_timeout = '10min'")
+                return work()
+
+        def pause_after(error: Exception, tries: int) -> float | None:
+            self._disconnect()
+            if tries > len(_PAUSES_SECONDS) or not fault_of(error).is_transient:
+                return None
+            return _PAUSES_SECONDS[tries - 1]
+
+        try:
+            return retry(attempt, (psycopg.Error, UnicodeError), pause_after)
+        except (psycopg.Error, UnicodeError) as error:
+            cause = fault_of(error).cause
+            message = f"{self.name}: the history cannot be {doing}: {cause} ({self._words_of(error)})"
+            raise HistoryError(message, cause) from None
 
     def _words_of(self, error: Exception) -> str:
         message = str(error).replace(self._url, self.name)
