@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from itertools import count
 from types import SimpleNamespace
 
+import certifi
 import pytest
 from hypothesis import settings
 
@@ -14,7 +15,7 @@ from ci_bench.guard.records import write_record
 from ci_bench.reading.measure import measure
 
 pytest.register_assert_rewrite("tests.support")
-from tests.support.data import ordinary, write_lines  # noqa: E402, write_lines
+from tests.support.data import ordinary, write_lines  # noqa: E402
 from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
 from tests.support.http import serve  # noqa: E402
 from tests.support.past_runs import PastRuns  # noqa: E402
@@ -24,10 +25,20 @@ settings.register_profile("seeded", derandomize=True, database=None, deadline=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session")
+def one_certificate(tmp_path_factory):
+    """A trust store that loads at once. Loading the real ones takes longer than most tests."""
+    path = tmp_path_factory.mktemp("trust") / "bundle.pem"
+    first = re.search(r"(?s)-----BEGIN CERTIFICATE.+?END CERTIFICATE-----\n", certifi.contents())
+    path.write_text(first[0], encoding="ascii")
+    return path
+
+
 @pytest.fixture(autouse=True)
-def isolated(tmp_path, monkeypatch):
-    """No test sees the developer's folder, home, git settings, proxy or tokens."""
+def isolated(tmp_path, monkeypatch, one_certificate):
+    """No test sees the developer's folder, home, git settings, certificates, proxy or tokens."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SSL_CERT_FILE", str(one_certificate))
     for name in list(os.environ):
         if re.match(r"(?i)GITHUB_|GH_|GIT_|CI_BENCH_|DASHBOARD_|RUNNER_|FORCE_COLOR|\w+_proxy", name):
             monkeypatch.delenv(name)

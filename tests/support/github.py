@@ -16,6 +16,8 @@ WRITE_TOKEN, READ_TOKEN = "ghs_write_s3cret", "ghs_read_s3cret"
 POLICY_TOKEN = "ghs_policy_s3cret"
 BOT = {"login": "github-actions[bot]", "type": "Bot"}
 BASE_SHA = "b" * 40
+# Partial fetches work as on GitHub. The other settings only save time.
+SERVER_SETTINGS = "[uploadpack]\nallowFilter = true\n[receive]\nautogc = false\n[core]\nfsync = none\n"
 
 
 def git(*arguments):
@@ -71,8 +73,9 @@ class FakeGitHub:
     def __init__(self, folder):
         self.folder, self.remote = folder, folder / f"{REPOSITORY}.git"
         self.history = f"git+{self.remote.as_uri()}"
-        git("init", "--quiet", "--bare", self.remote)
-        git("-C", self.remote, "config", "uploadpack.allowFilter", "true")
+        git("init", "--quiet", "--bare", "--template=", self.remote)
+        with (self.remote / "config").open("a", encoding="utf-8") as config:
+            config.write(SERVER_SETTINGS)
         self.url = ""
         self.comments, self.labels, self.events, self.pulls, self.files = {}, {}, {}, {}, {}
         self.changed = {}  # a pull request's paths, by its number
@@ -83,14 +86,13 @@ class FakeGitHub:
         self.interfere = None  # gets each request first, and may answer it
         self.requests = []
         self.description = None  # an OpenAPI description to hold every exchange against
-        self._clock = 0
+        self._clock, self._capabilities = 0, {}
 
     def stored(self, branch="ci-bench-data"):
         if not git("-C", self.remote, "branch", "--list", branch):
             return []
-        paths = git("-C", self.remote, "ls-tree", "-r", "--name-only", branch).split()
-        texts = (git("-C", self.remote, "show", f"{branch}:{path}") for path in paths if path.endswith(".jsonl"))
-        return [json.loads(line) for text in texts for line in text.splitlines()]
+        every_line = git("-C", self.remote, "grep", "-h", "", branch, "--", "*.jsonl")
+        return list(map(json.loads, every_line.splitlines()))
 
     def now(self):
         self._clock += 1
@@ -218,6 +220,13 @@ class FakeGitHub:
             return 401, b"", {"WWW-Authenticate": 'Basic realm="GitHub"'}
         if "receive-pack" in request.path + request.raw_query and READ_TOKEN in logins[0]:
             return 403, b"Write access to repository not granted.", {"Content-Type": "text/plain"}
+        if request.query.get("service") != "git-upload-pack" or request.headers.get("Git-Protocol") != "version=2":
+            return self._run_http_backend(request)
+        if request.path not in self._capabilities:  # in protocol 2, this first answer of a fetch names no refs
+            self._capabilities[request.path] = self._run_http_backend(request)
+        return self._capabilities[request.path]
+
+    def _run_http_backend(self, request):
         variables = {
             "GIT_PROJECT_ROOT": str(self.folder),
             "GIT_HTTP_EXPORT_ALL": "1",
