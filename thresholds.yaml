@@ -4,7 +4,6 @@
 # docs/thresholds.md describes every key.
 
 # A file whose keys apply where this one has none: OWNER/REPO/PATH@REF, or a path.
-# Release 1.0.0 refuses this key, as it does `also`, `exclude`, `setup`, `guard` and `budget`, so they stand in comments.
 #
 # extends: my-org/platform/policy.yaml@main
 

@@ -1,4 +1,4 @@
-"""The manual's commands, YAML, links and tables, and the layering that it describes."""
+"""The manual's commands, YAML, links and tables."""
 
 import re
 import runpy
@@ -17,6 +17,7 @@ PAGES = {
     path: path.read_text(encoding="utf-8")
     for path in (
         ROOT / "README.md",
+        ROOT / "CHANGELOG.md",
         ROOT / "examples/README.md",
         ROOT / "tests/released/README.md",
         *sorted(ROOT.glob("docs/*.md")),
