@@ -1,5 +1,9 @@
-"""Collects what an agent did, in the order in which its file tells it, and makes a Session of that."""
+"""Builds a Session from an agent's requests, messages and tool calls, in the order in which its file has them.
 
+A lane is one agent within a session: the main agent, or a subagent.
+"""
+
+import sys
 from collections import defaultdict, deque
 
 from ci_bench.core import parse
@@ -17,113 +21,133 @@ from ci_bench.core.session import (
 )
 from ci_bench.parsing import values
 
-MAIN = ""  # the main agent's lane; each subagent has another
+MAIN_LANE = ""
 
 
 class SessionBuilder:
-    def __init__(self, agent: str) -> None:
+    """A reader sets the public attributes as it learns them, and can call `build` at any point.
+
+    A format that writes a call again under its id, as the call goes on, assigns to `calls` in place of `add_call`.
+    """
+
+    def __init__(self, id: str, agent: str | None) -> None:
+        self.id = id
         self.outcome: Outcome = "incomplete"
         self.agent_version: str | None = None
         self.model: str | None = None  # for requests that name none
+        self.loaded_tools: frozenset[str] | None = None
+        self.mcp_servers: frozenset[str] = frozenset()
+        self.first_time: object = None  # as the file has it: times are parsed only in `build`
+        self.last_time: object = None
         self.notes: set[Note] = set()
         self.requests: dict[str, Spend] = {}
         self.calls: dict[str, ToolCall] = {}
+        self.conversations: dict[str, list[Message]] = defaultdict(list)  # by lane
         self._agent = agent
+        self._compacted: list[list[Message]] = []
         self._calls_by_id: dict[str, ToolCall] = {}
-        self._unanswered: deque[ToolCall] = deque()  # of the latest reply
-        self._conversations: dict[str, list[Message]] = defaultdict(list)
+        self._unanswered: deque[ToolCall] = deque()  # the calls of the latest reply
         self._depths: dict[str, int] = {}  # of the subagents, by lane
-        self._first_time: object = None
-        self._last_time: object = None
-
-    @property
-    def has_messages(self) -> bool:
-        return bool(self._conversations)
 
     def add_time(self, time: object) -> None:
-        self._first_time = self._first_time or time
-        self._last_time = time or self._last_time
+        self.first_time = self.first_time or time
+        self.last_time = time or self.last_time
 
     def add_request(self, request: Spend, key: str | None = None) -> None:
-        """A request that comes again under the same key counts once."""
+        """A request that comes again under the same key counts once. One without tokens gets the session a note."""
         self.requests[key or str(len(self.requests))] = request
         if not request.usage.total:
             self.notes.add("missing_usage")
 
-    def add_subagent(self, lane: str, parent: str = MAIN) -> None:
+    def add_subagent(self, lane: str, parent: str = MAIN_LANE) -> None:
         self._depths.setdefault(lane, self._depths.get(parent, 0) + 1)
 
-    def add_message(self, role: Role, content: object, lane: str = MAIN) -> None:
-        self._conversations[lane].append(Message(role, values.length(content)))
+    def add_message(self, role: Role, content: object, lane: str = MAIN_LANE) -> None:
+        self.conversations[lane].append(Message(role, values.length(content)))
         if role == "assistant":
             self._unanswered.clear()
 
-    def add_call(self, id: object, name: object, arguments: object, lane: str = MAIN) -> ToolCall:
-        call, length = tool_call(name, arguments, lane)
-        # Some models use an id again, so an id only leads to its latest call.
+    def extend_reply(self, length: int, lane: str = MAIN_LANE) -> None:
+        """Add to the reply that the conversation ends with, or start one."""
+        conversation = self.conversations[lane]
+        if not conversation or conversation[-1].role != "assistant":
+            conversation.append(Message("assistant", 0))
+        conversation[-1].length += length
+
+    def compact(self) -> None:
+        """The main agent goes on in a new context window."""
+        self._compacted.append(self.conversations.pop(MAIN_LANE, []))
+
+    def add_call(self, id: object, name: object, arguments: object, lane: str = MAIN_LANE) -> ToolCall:
+        """Always adds a call, since some models reuse ids. The id then refers to its latest call."""
+        call, length = build_tool_call(name, arguments, lane)
         self._calls_by_id[values.key(id) or ""] = call
         key = f"{values.key(id)}/{call.arguments}"
         if key in self.calls:
             key += f"/{len(self.calls)}"
         self.calls[key] = call
         self._unanswered.append(call)
-
-        conversation = self._conversations[lane]
-        if not conversation or conversation[-1].role != "assistant":
-            conversation.append(Message("assistant", 0))
-        conversation[-1].length += length
+        self.extend_reply(length, lane)
         return call
 
-    def call_with_id(self, id: object) -> ToolCall | None:
+    def find_call(self, id: object) -> ToolCall | None:
         return self._calls_by_id.get(values.key(id) or "")
 
     def add_result(self, id: object, content: object, *, failed: bool) -> None:
-        """Results without an id answer the latest reply's calls in their order."""
+        """Results without an id answer the latest reply's calls in order."""
         call = None
         if id:
-            call = self.call_with_id(id)
+            call = self.find_call(id)
         elif self._unanswered:
             call = self._unanswered.popleft()
         if call:
-            call.failed, call.result = failed, values.result_checksum(content)
-            self._conversations[call.lane].append(Message("tool", values.length(content), call.name))
+            self.conversations[call.lane].append(record_result(call, content, failed=failed))
 
-    def session(self, id: str) -> Session:
+    def build(self) -> Session:
         requests = list(self.requests.values())
+        starts_with_a_total = bool(requests) and requests[0].requests != 1
         return Session(
-            id=id,
+            id=self.id,
             agent=self._agent,
             agent_version=self.agent_version,
             model=self.model,
-            started_at=parse.time_or_none(self._first_time),
-            duration_ms=parse.elapsed_ms(self._first_time, self._last_time),
+            started_at=parse.time_or_none(self.first_time),
+            duration_ms=parse.elapsed_ms(self.first_time, self.last_time),
             outcome=self.outcome,
             spend=requests,
             model_calls=requests_in(requests),
             tools=list(self.calls.values()),
             subagents=len(self._depths),
             depth=max(self._depths.values(), default=0),
-            conversations=list(self._conversations.values()),
+            conversations=[*self._compacted, *self.conversations.values()],
             notes=set(self.notes),
-            first_prompt_tokens=_first_prompt(requests),
+            first_prompt_tokens=None if starts_with_a_total else first_prompt_of(requests),
             price_tier=price_tier_of(requests),
+            loaded_tools=self.loaded_tools,
+            mcp_servers=self.mcp_servers,
         )
 
 
-def tool_call(name: object, arguments: object, lane: str = MAIN) -> tuple[ToolCall, int]:
-    """The call, and the length of its arguments."""
-    tool = values.name(name) or "unknown"
-    checksum, length = values.checksum_and_length(arguments)
+def build_tool_call(
+    name: object, arguments: object, lane: str = MAIN_LANE, *, has_arguments: bool = True
+) -> tuple[ToolCall, int]:
+    """Return the call and the length of its arguments.
+
+    Pass `has_arguments=False` if the file omits or hides them. Such a call never counts as a repeat.
+    """
+    tool = sys.intern(values.name(name) or "unknown")  # saves memory in a long session
+    checksum, length = values.checksum_and_length(arguments) if has_arguments else (None, 0)
     return ToolCall(tool, checksum, lane=lane, waits=values.waits(tool, arguments)), length
 
 
-def share_of(lane: str) -> float:
-    """The `subagent_share` of a request in this lane."""
-    return float(lane != MAIN)
+def record_result(call: ToolCall | None, content: object, *, failed: bool) -> Message:
+    """Store a tool's result in its call, if that is known, and return the result as a message."""
+    if call is None:
+        return Message("tool", values.length(content))
+    call.failed, call.result = failed, values.result_checksum(content)
+    return Message("tool", values.length(content), call.name)
 
 
-def _first_prompt(requests: list[Spend]) -> int | None:
-    """Unknown if the first figure is the sum of several requests."""
-    if requests and requests[0].requests != 1:
-        return None
-    return first_prompt_of(requests)
+def subagent_share(lane: str) -> float:
+    """The `Spend.subagent_share` of a request in this lane."""
+    return float(lane != MAIN_LANE)

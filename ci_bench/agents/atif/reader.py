@@ -9,7 +9,7 @@ from msgspec import structs
 from ci_bench.core.parse import lookup
 from ci_bench.core.session import Note, Session, Spend, Usage
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import MAIN, SessionBuilder, share_of
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.reader import Damage, Part, Source
 from ci_bench.parsing.usage import (
     anthropic_tiers,
@@ -201,17 +201,19 @@ class TrajectoryReader:
 
 def _session(trajectory: Record, steps: list[Record]) -> Session:
     agent = values.record(trajectory.get("agent"))
-    work = SessionBuilder(next((name for name in _AGENTS if name == agent.get("name")), "atif"))
-    work.outcome = "ok"
-    work.agent_version, work.model = values.name(agent.get("version")), values.name(agent.get("model_name"))
-    for step in steps:
-        _add_step(work, step)
-
     id = values.name(trajectory.get("session_id")) or values.name(trajectory.get("trajectory_id"))
-    session = work.session(id or str(Digest().add(trajectory)))
+    builder = SessionBuilder(
+        id or str(Digest().add(trajectory)), next((name for name in _AGENTS if name == agent.get("name")), "atif")
+    )
+    builder.outcome = "ok"
+    builder.agent_version, builder.model = values.name(agent.get("version")), values.name(agent.get("model_name"))
+    for step in steps:
+        _add_step(builder, step)
+
+    session = builder.build()
     session.told_by = "copy"
     session.notes = _doubts(steps, values.record(trajectory.get("final_metrics")), session)
-    if not work.requests and any(map(_may_be_a_request, steps)):
+    if not builder.requests and any(map(_may_be_a_request, steps)):
         session.model_calls = None
     definitions = values.records(agent.get("tool_definitions"))
     if definitions:
@@ -237,30 +239,30 @@ def _may_be_a_request(step: Record) -> bool:
     return step.get("source") == "agent" and step.get("llm_call_count") != 0
 
 
-def _add_step(work: SessionBuilder, step: Record) -> None:
-    extra, lane = values.record(step.get("extra")), MAIN
+def _add_step(builder: SessionBuilder, step: Record) -> None:
+    extra, lane = values.record(step.get("extra")), MAIN_LANE
     if extra.get("is_sidechain"):
         lane = values.key(extra.get("agent_id")) or "subagent"
-        work.add_subagent(lane)
-    work.add_time(step.get("timestamp"))
+        builder.add_subagent(lane)
+    builder.add_time(step.get("timestamp"))
     metrics, requests = values.record(step.get("metrics")), count(step.get("llm_call_count"))
     if metrics or requests:
-        model, cost = values.name(step.get("model_name")) or work.model, stated_cost(metrics.get("cost_usd"))
+        model, cost = values.name(step.get("model_name")) or builder.model, stated_cost(metrics.get("cost_usd"))
         details = values.record(metrics.get("extra"))
         usage = _usage(
             details, metrics.get("prompt_tokens"), metrics.get("completion_tokens"), metrics.get("cached_tokens")
         )
-        work.add_request(Spend(model, usage, requests or 1, cost, share_of(lane), anthropic_tiers(details)))
+        builder.add_request(Spend(model, usage, requests or 1, cost, subagent_share(lane), anthropic_tiers(details)))
 
     if step.get("source") == "agent":
-        work.add_message("assistant", step.get("message"), lane)
+        builder.add_message("assistant", step.get("message"), lane)
     else:
-        work.add_message("system" if step.get("source") == "system" else "user", step.get("message"), lane)
+        builder.add_message("system" if step.get("source") == "system" else "user", step.get("message"), lane)
     for call in values.records(step.get("tool_calls")):
-        work.add_call(call.get("tool_call_id"), call.get("function_name"), call.get("arguments"), lane)
+        builder.add_call(call.get("tool_call_id"), call.get("function_name"), call.get("arguments"), lane)
     for result in _results(step):
         failed = bool(lookup(result, "extra.tool_result_is_error"))
-        work.add_result(result.get("source_call_id"), result.get("content"), failed=failed)
+        builder.add_result(result.get("source_call_id"), result.get("content"), failed=failed)
 
 
 def _results(step: Record) -> list[Record]:

@@ -5,7 +5,7 @@ from msgspec import structs
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import MAIN, SessionBuilder, share_of
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.reader import Damage, Source
 from ci_bench.parsing.usage import beyond, is_clearly_more, stated_cost, with_cache_taken_out, with_total
 from ci_bench.parsing.values import Digest, Record, count
@@ -28,8 +28,7 @@ class EventsReader:
 
 class _Invocation:
     def __init__(self, first: Record) -> None:
-        self._work = SessionBuilder("cline")
-        self._digest = str(Digest().add(first))
+        self._builder = SessionBuilder(str(Digest().add(first)), "cline")
         self._conversation_id: str | None = None
         self._reasoning = 0
         self._running_costs: dict[str, float] = {}  # by lane
@@ -46,19 +45,19 @@ class _Invocation:
         return event.get("conversationId") != self._conversation_id
 
     def add(self, record: Record) -> None:
-        self._work.add_time(record.get("ts"))
+        self._builder.add_time(record.get("ts"))
         if record.get("type") == "run_start":
-            self._work.model = values.name(record.get("modelId"))
+            self._builder.model = values.name(record.get("modelId"))
         elif record.get("type") == "run_result":
             self._add_result(record)
         else:
             self._add_event(values.record(record.get("event")))
 
     def _add_event(self, event: Record) -> None:
-        work, kind, lane = self._work, event.get("type"), MAIN
+        builder, kind, lane = self._builder, event.get("type"), MAIN_LANE
         if event.get("parentAgentId"):
             lane = values.key(event.get("agentId")) or "subagent"
-            work.add_subagent(lane, values.key(event["parentAgentId"]) or MAIN)
+            builder.add_subagent(lane, values.key(event["parentAgentId"]) or MAIN_LANE)
         else:
             self._conversation_id = self._conversation_id or values.name(event.get("conversationId"))
 
@@ -66,30 +65,31 @@ class _Invocation:
         if kind == "usage":
             self._add_usage(event, lane)
         elif kind == "content_start" and is_a_tool:
-            call = work.add_call(event.get("toolCallId"), event.get("toolName"), event.get("input"), lane)
+            call = builder.add_call(event.get("toolCallId"), event.get("toolName"), event.get("input"), lane)
             call.is_the_answer = call.name == "submit_and_exit"
         elif kind == "content_end" and is_a_tool:
             output, failed = _output(event)
-            work.add_result(event.get("toolCallId"), output, failed=failed)
+            builder.add_result(event.get("toolCallId"), output, failed=failed)
 
     def _add_usage(self, event: Record, lane: str) -> None:
         reasoning = count(event.get("reasoningTokenCount"))
         self._reasoning += reasoning
         self._running_costs[lane] = stated_cost(event.get("totalCost")) or 0
         cost = stated_cost(event.get("cost"))
-        self._work.add_request(Spend(None, _usage(event, reasoning), cost=cost, subagent_share=share_of(lane)))
-        self._work.add_message("assistant", None, lane)
+        self._builder.add_request(Spend(None, _usage(event, reasoning), cost=cost, subagent_share=subagent_share(lane)))
+        self._builder.add_message("assistant", None, lane)
 
     def _add_result(self, record: Record) -> None:
-        self._work.outcome = _OUTCOMES.get(values.name(record.get("finishReason")), "error")
-        self._work.model = values.name(values.record(record.get("model")).get("id")) or self._work.model
+        self._builder.outcome = _OUTCOMES.get(values.name(record.get("finishReason")), "error")
+        self._builder.model = values.name(values.record(record.get("model")).get("id")) or self._builder.model
         main = values.record(record.get("usage"))
         total = values.record(record.get("aggregateUsage")) or main
         self._total = Spend(None, _usage(total, self._reasoning), None, stated_cost(total.get("totalCost")))
         self._main_tokens = _usage(main, self._reasoning).total
 
     def session(self) -> Session:
-        session = self._work.session(self._conversation_id or self._digest)
+        session = self._builder.build()
+        session.id = self._conversation_id or session.id
         requests = session.spend or []
         total = self._total or Spend(None, Usage(), None, sum(self._running_costs.values()))
         if not session.subagents and is_clearly_more(total.usage.total, self._main_tokens):

@@ -20,7 +20,7 @@ from ci_bench.core import parse
 from ci_bench.core.parse import lookup
 from ci_bench.core.session import Note, Session, Spend, Usage, requests_in
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import MAIN, SessionBuilder, share_of
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.reader import Damage, Part, Source
 from ci_bench.parsing.usage import is_clearly_more, reconciled, tokens_of, with_cache_taken_out
 from ci_bench.parsing.values import Digest, Record, count
@@ -141,8 +141,8 @@ def _by_model(metrics: Record) -> list[Spend]:
 
 
 class Ledger:
-    def __init__(self, work: SessionBuilder) -> None:
-        self._work = work  # it holds the usage records
+    def __init__(self, builder: SessionBuilder) -> None:
+        self._builder = builder  # it holds the usage records
         self._replies: dict[str, Spend] = {}
         self._compactions: list[Spend] = []
         self._totals: list[Spend] = []  # the latest
@@ -157,9 +157,9 @@ class Ledger:
 
     def add_record(self, used: Record, lane: str, event_id: object) -> None:
         """A request can be recorded twice."""
-        request = Spend(values.name(used.get("model")), usage_of(used), subagent_share=share_of(lane))
+        request = Spend(values.name(used.get("model")), usage_of(used), subagent_share=subagent_share(lane))
         id = values.key(lookup(used, "accounting.usageId") or used.get("apiCallId") or event_id)
-        self._work.add_request(request, id and f"{id}/{request.usage}")
+        self._builder.add_request(request, id and f"{id}/{request.usage}")
 
     def add_reply(self, message: Record, lane: str) -> None:
         """One request can give several messages."""
@@ -167,10 +167,10 @@ class Ledger:
         output = count(message.get("outputTokens"))
         if key not in self._replies or output > self._replies[key].usage.output:
             model = values.name(message.get("model"))
-            self._replies[key] = Spend(model, Usage(output=output), subagent_share=share_of(lane))
+            self._replies[key] = Spend(model, Usage(output=output), subagent_share=subagent_share(lane))
 
     def add_compaction(self, used: Record) -> None:
-        self._compactions.append(Spend(values.name(used.get("model")) or self._work.model, usage_of(used)))
+        self._compactions.append(Spend(values.name(used.get("model")) or self._builder.model, usage_of(used)))
 
     def resume(self) -> None:
         self._replies_before_the_resume = self.replies
@@ -181,10 +181,10 @@ class Ledger:
         if requests_in(totals) < own_replies + requests_in(self._totals) / 2:
             self._restarted_totals += self._totals
         self._totals = totals
-        self._requests_in_totals, self._replies_in_totals = len(self._work.requests), self.replies
+        self._requests_in_totals, self._replies_in_totals = len(self._builder.requests), self.replies
 
     def spend(self) -> tuple[list[Spend] | None, set[Note]]:
-        requests, totals = list(self._work.requests.values()), self._restarted_totals + self._totals
+        requests, totals = list(self._builder.requests.values()), self._restarted_totals + self._totals
         if tokens_of(requests):
             return self._from_records(requests, totals)
         replies = list(self._replies.values())
@@ -264,86 +264,83 @@ class _Events:
     def __init__(self, first: Record) -> None:
         self.began_at: datetime | None = None
         self.prompt_ids: set[str] = set()
-        self._id = str(Digest().add(first))
-        self._work = SessionBuilder(AGENT)
-        self._ledger = Ledger(self._work)
-        self._mcp_servers: frozenset[str] = frozenset()
+        self._builder = SessionBuilder(str(Digest().add(first)), AGENT)
+        self._ledger = Ledger(self._builder)
 
     def session(self) -> Session:
-        session = self._work.session(self._id)
+        session = self._builder.build()
         session.spend, notes = self._ledger.spend()
         session.model_calls = max(requests_in(session.spend or []), self._ledger.replies)
         session.notes |= notes
-        session.mcp_servers = self._mcp_servers
         return session
 
     def add(self, record: Record) -> None:
         kind, data = values.name(record.get("type")) or "", values.record(record.get("data"))
-        lane = values.key(record.get("agentId") or data.get("parentToolCallId")) or MAIN
+        lane = values.key(record.get("agentId") or data.get("parentToolCallId")) or MAIN_LANE
         if not record.get("ephemeral"):
-            self._work.add_time(record.get("timestamp"))
+            self._builder.add_time(record.get("timestamp"))
         if kind == "result":
             self._add_result(record)
         elif kind == "session.usage_record":
             self._ledger.add_record(values.record(data.get("usage")), lane, record.get("id"))
-        elif kind.startswith("session.") and lane == MAIN:
+        elif kind.startswith("session.") and lane == MAIN_LANE:
             self._add_session_event(kind, data)
         elif kind == "user.message":
-            self._work.add_message("user", data.get("content"), lane)
-            self.prompt_ids.add(values.key(record.get("id")) or self._id)
+            self._builder.add_message("user", data.get("content"), lane)
+            self.prompt_ids.add(values.key(record.get("id")) or self._builder.id)
         else:
             self._add_step(kind, data, lane)
 
     def _add_session_event(self, kind: str, data: Record) -> None:
-        work = self._work
-        work.model = values.name(data.get("selectedModel") or data.get("newModel")) or work.model
+        builder = self._builder
+        builder.model = values.name(data.get("selectedModel") or data.get("newModel")) or builder.model
         if kind == "session.start":
-            self._id = values.name(data.get("sessionId")) or self._id
+            builder.id = values.name(data.get("sessionId")) or builder.id
             self.began_at = parse.time_or_none(data.get("startTime"))
-            work.agent_version = values.name(data.get("copilotVersion"))
+            builder.agent_version = values.name(data.get("copilotVersion"))
         elif kind == "session.resume":
-            work.outcome = "incomplete"
+            builder.outcome = "incomplete"
             self._ledger.resume()
         elif kind == "session.mcp_servers_loaded":
-            self._mcp_servers = values.names(data.get("servers"))
+            builder.mcp_servers = values.names(data.get("servers"))
         elif kind == "session.compaction_complete":
             self._ledger.add_compaction(values.record(data.get("compactionTokensUsed")))
         elif kind == "session.error":
-            work.outcome = "error"
+            builder.outcome = "error"
         elif kind == "session.shutdown":
             self._ledger.add_totals(totals_of(data))
             self._shut_down(data)
 
     def _shut_down(self, data: Record) -> None:
-        work = self._work
-        last_call = next(reversed(work.calls.values()), None)
-        if work.outcome == "error" or data.get("shutdownType") == "error":
-            work.outcome = "error"
+        builder = self._builder
+        last_call = next(reversed(builder.calls.values()), None)
+        if builder.outcome == "error" or data.get("shutdownType") == "error":
+            builder.outcome = "error"
         elif last_call is None or last_call.result is not None:
-            work.outcome = "ok"
+            builder.outcome = "ok"
 
     def _add_step(self, kind: str, data: Record, lane: str) -> None:
-        work, call_id = self._work, data.get("toolCallId")
+        builder, call_id = self._builder, data.get("toolCallId")
         if kind == "assistant.message":
-            work.outcome = "incomplete"
-            work.model = work.model or values.name(data.get("model"))
-            work.add_message("assistant", data.get("content"), lane)
+            builder.outcome = "incomplete"
+            builder.model = builder.model or values.name(data.get("model"))
+            builder.add_message("assistant", data.get("content"), lane)
             self._ledger.add_reply(data, lane)
         elif kind == "system.message":
-            work.add_message("system", data.get("content"), lane)
+            builder.add_message("system", data.get("content"), lane)
         elif kind == "tool.execution_start":
-            work.add_call(call_id, data.get("toolName"), data.get("arguments"), lane)
+            builder.add_call(call_id, data.get("toolName"), data.get("arguments"), lane)
         elif kind == "tool.execution_complete":
             failed = data.get("success") is False or bool(parse.lookup(data, "shellExecution.exitCode"))
             content = parse.lookup(data, "result.content") or parse.lookup(data, "error.message")
-            work.add_result(call_id, _SHELL_ID.sub("", values.name(content) or ""), failed=failed)
+            builder.add_result(call_id, _SHELL_ID.sub("", values.name(content) or ""), failed=failed)
         elif kind == "subagent.started":
-            call = work.call_with_id(call_id)
-            work.add_subagent(lane or values.key(call_id) or "subagent", call.lane if call else MAIN)
+            call = builder.find_call(call_id)
+            builder.add_subagent(lane or values.key(call_id) or "subagent", call.lane if call else MAIN_LANE)
 
     def _add_result(self, result: Record) -> None:
-        self._id = values.name(result.get("sessionId")) or self._id
-        self._work.outcome = "error" if result.get("exitCode") else "ok"
+        self._builder.id = values.name(result.get("sessionId")) or self._builder.id
+        self._builder.outcome = "error" if result.get("exitCode") else "ok"
         ended_at = parse.time_or_none(result.get("timestamp"))
         duration_ms = count(values.record(result.get("usage")).get("sessionDurationMs"))
         if ended_at and 0 < duration_ms < _LONGEST_SESSION_MS:

@@ -30,53 +30,56 @@ class TrajectoryReader:
 
 
 def _session(trajectory: Record) -> Session:
-    info, work = values.record(trajectory.get("info")), SessionBuilder("mini-swe-agent")
-    work.agent_version = values.name(info.get("mini_version"))
-    work.model = values.name(lookup(info, "config.model.model_name"))
-    work.outcome = _OUTCOMES.get(values.name(info.get("exit_status")), "error")
+    info = values.record(trajectory.get("info"))
+    builder = SessionBuilder(str(Digest().add(trajectory)), "mini-swe-agent")
+    builder.agent_version = values.name(info.get("mini_version"))
+    builder.model = values.name(lookup(info, "config.model.model_name"))
+    builder.outcome = _OUTCOMES.get(values.name(info.get("exit_status")), "error")
     for message in values.records(trajectory.get("messages")):
-        _add_message(work, message)
+        _add_message(builder, message)
 
-    session, totals = work.session(str(Digest().add(trajectory))), values.record(info.get("model_stats"))
+    session, totals = builder.build(), values.record(info.get("model_stats"))
     cost = stated_cost(totals.get("instance_cost"))
     session.spend, notes = with_higher_cost(session.spend or [], cost)
     session.notes |= notes
     # The agent counts a request before it is made, so a run that fails has one more than it got replies.
-    if count(totals.get("api_calls")) > len(work.requests) + (work.outcome != "ok"):
+    if count(totals.get("api_calls")) > len(builder.requests) + (builder.outcome != "ok"):
         session.model_calls = count(totals.get("api_calls"))
         session.notes.add("missing_usage")
     cost_limit = stated_cost(lookup(info, "config.agent.cost_limit"))
-    if work.outcome == "max_turns" and cost and cost_limit and cost >= cost_limit:
+    if builder.outcome == "max_turns" and cost and cost_limit and cost >= cost_limit:
         session.outcome, session.stopped_by = "error", "budget"
     if trajectory.get("trajectory_format") == "mini-swe-agent-1":  # its commands are only in the replies' text
         session.tools = None
     return session
 
 
-def _add_message(work: SessionBuilder, message: Record) -> None:
+def _add_message(builder: SessionBuilder, message: Record) -> None:
     role, extra = message.get("role"), values.record(message.get("extra"))
-    work.add_time(extra.get("timestamp"))
+    builder.add_time(extra.get("timestamp"))
     if role == "assistant" or "response" in extra or "actions" in extra:
         # A reply that could not be parsed is kept on the user's message that complains of it.
-        _add_reply(work, message, extra)
+        _add_reply(builder, message, extra)
     elif "returncode" in extra:
         failed = extra["returncode"] != 0 and extra.get("exception_info") != "action was not executed"
-        work.add_result(message.get("tool_call_id") or message.get("call_id"), extra.get("raw_output"), failed=failed)
+        builder.add_result(
+            message.get("tool_call_id") or message.get("call_id"), extra.get("raw_output"), failed=failed
+        )
     elif role == "system":
-        work.add_message("system", message.get("content"))
+        builder.add_message("system", message.get("content"))
     elif role == "user":
-        work.add_message("user", message.get("content"))
+        builder.add_message("user", message.get("content"))
 
 
-def _add_reply(work: SessionBuilder, message: Record, extra: Record) -> None:
+def _add_reply(builder: SessionBuilder, message: Record, extra: Record) -> None:
     response = extra.get("response")
     if not isinstance(response, dict):
         response = message  # with the Responses API, the message is the response itself
     usage = values.record(response.get("usage"))
     tiers = anthropic_tiers(usage) or anthropic_tiers(response)
     model, cost = values.name(response.get("model")), stated_cost(extra.get("cost"))
-    work.add_request(Spend(model, litellm_usage(usage), cost=cost, tiers=tiers))
-    work.add_message("assistant", message.get("content") or message.get("output"))
+    builder.add_request(Spend(model, litellm_usage(usage), cost=cost, tiers=tiers))
+    builder.add_message("assistant", message.get("content") or message.get("output"))
     for action in values.records(extra.get("actions")):
         command = values.name(action.get("command")) or ""
-        work.add_call(action.get("tool_call_id"), "bash", {"command": command}).is_the_answer = _SUBMIT in command
+        builder.add_call(action.get("tool_call_id"), "bash", {"command": command}).is_the_answer = _SUBMIT in command

@@ -10,7 +10,7 @@ from ci_bench.core import parse
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Message, Session, Spend, ToolCall, Usage
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import MAIN, SessionBuilder, share_of, tool_call
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, subagent_share
 from ci_bench.parsing.grouping import Overlapping
 from ci_bench.parsing.reader import Damage, Part, Source
 from ci_bench.parsing.usage import stated_cost, with_cache_taken_out, with_total
@@ -124,7 +124,7 @@ def _event(record: Record, place: tuple[str, int]) -> _Event:
     kind = record.get("kind")
     event = _Event(place=place, reply_id=values.key(record.get("llm_response_id")))
     if kind == "ActionEvent":
-        event.call, length = tool_call(record.get("tool_name"), record.get("action") or record.get("tool_call"))
+        event.call, length = build_tool_call(record.get("tool_name"), record.get("action") or record.get("tool_call"))
         event.call.is_the_answer = event.call.name == "finish"
         event.call_id = values.key(record.get("tool_call_id"))
         event.message = Message("assistant", length + values.length(record.get("thought")))
@@ -144,46 +144,46 @@ def _event(record: Record, place: tuple[str, int]) -> _Event:
 
 
 def _state(state: Record) -> tuple[Session, dict[str, Spend]]:
-    work, id = SessionBuilder(_AGENT), values.key(state.get("id")) or str(Digest().add(state))
-    work.outcome = _OUTCOMES.get(values.name(state.get("execution_status")), "incomplete")
+    builder = SessionBuilder(values.key(state.get("id")) or str(Digest().add(state)), _AGENT)
+    builder.outcome = _OUTCOMES.get(values.name(state.get("execution_status")), "incomplete")
     by_usage_id = values.record(values.record(state.get("stats")).get("usage_to_metrics"))
     main_id = parse.lookup(state, "agent.llm.usage_id")
     # Each user of a model has its own figures: the agent, the condenser, each subagent. The agent's go first.
     for usage_id in sorted(by_usage_id, key=lambda usage_id: usage_id != main_id):
-        lane = MAIN
+        lane = MAIN_LANE
         if usage_id.startswith(_SUBAGENT_USAGE_IDS):
             lane = usage_id
-            work.add_subagent(lane)
-        _add_metrics(work, values.record(by_usage_id[usage_id]), lane, id)
+            builder.add_subagent(lane)
+        _add_metrics(builder, values.record(by_usage_id[usage_id]), lane)
 
-    session = work.session(id)
+    session = builder.build()
     session.tools = session.duration_ms = None  # only the events show these
-    if any(request.requests is None for request in work.requests.values()):
+    if any(request.requests is None for request in builder.requests.values()):
         session.model_calls = None
     servers = values.record(parse.lookup(state, "agent.mcp_config"))
     session.mcp_servers = frozenset(values.record(servers.get("mcpServers", servers)))
-    return session, work.requests
+    return session, builder.requests
 
 
-def _add_metrics(work: SessionBuilder, metrics: Record, lane: str, conversation_id: str) -> None:
-    model, share = values.name(metrics.get("model_name")), share_of(lane)
+def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
+    model, share = values.name(metrics.get("model_name")), subagent_share(lane)
     used, costs = values.records(metrics.get("token_usages")), values.records(metrics.get("costs"))
     requests = [Spend(values.name(each.get("model")) or model, _usage(each), subagent_share=share) for each in used]
     if len(costs) == len(requests):  # a cost of 0 is left out, and then the lists cannot be paired
         for request, cost in zip(requests, costs, strict=True):
             request.cost = stated_cost(cost.get("cost"))
-            work.add_time(cost.get("timestamp"))
+            builder.add_time(cost.get("timestamp"))
     total_usage = _usage(values.record(metrics.get("accumulated_token_usage")))
     total = Spend(model, total_usage, None, stated_cost(metrics.get("accumulated_cost")), share)
     spend, notes = with_total(requests, total)
-    work.notes |= notes
+    builder.notes |= notes
 
     response_ids = iter([values.key(each.get("response_id")) for each in used])
     for request in spend:
-        key = f"{next(response_ids, None) or conversation_id}/{request.usage}"
-        if key in work.requests:
-            key += f"/{len(work.requests)}"
-        work.add_request(request, key)
+        key = f"{next(response_ids, None) or builder.id}/{request.usage}"
+        if key in builder.requests:
+            key += f"/{len(builder.requests)}"
+        builder.add_request(request, key)
 
 
 def _usage(counts: Record) -> Usage:

@@ -19,62 +19,60 @@ class PiSession(Overlapping):
 
 class MessagesReader:
     def __init__(self, source: Source) -> None:
-        self._sessions: list[tuple[str, SessionBuilder]] = []
+        self._builders: list[SessionBuilder] = []
 
     def add(self, record: Record, line: int) -> None:
         kind = record.get("type")
         if is_pi_header(record):
-            self._sessions.append((values.key(record["id"]) or "unknown", SessionBuilder("pi")))
-        elif not self._sessions:
-            self._sessions.append((str(Digest().add(record)), SessionBuilder("pi")))
-        _, work = self._sessions[-1]
+            self._builders.append(SessionBuilder(values.key(record["id"]) or "unknown", "pi"))
+        elif not self._builders:
+            self._builders.append(SessionBuilder(str(Digest().add(record)), "pi"))
+        builder = self._builders[-1]
         if kind in ("message", "message_end"):  # the other events repeat these
-            _add_message(work, values.record(record.get("message")))
+            _add_message(builder, values.record(record.get("message")))
         elif kind in ("compaction", "branch_summary"):
-            _add_summary(work, record)
+            _add_summary(builder, record)
         elif kind == "compaction_end" and record.get("result"):
-            _add_summary(work, values.record(record["result"]))
+            _add_summary(builder, values.record(record["result"]))
 
     def contents(self, damage: Damage) -> list[PiSession]:
-        begun = [(id, work) for id, work in self._sessions if work.has_messages]
-        sessions = damage.noted_in_last([work.session(id) for id, work in begun])
-        return [
-            PiSession(session, work.requests, work.calls) for session, (_, work) in zip(sessions, begun, strict=True)
-        ]
+        started = [builder for builder in self._builders if builder.conversations]
+        sessions = damage.noted_in_last([builder.build() for builder in started])
+        return [PiSession(session, each.requests, each.calls) for session, each in zip(sessions, started, strict=True)]
 
 
-def _add_message(work: SessionBuilder, message: Record) -> None:
+def _add_message(builder: SessionBuilder, message: Record) -> None:
     role, content = message.get("role"), message.get("content")
-    work.add_time(message.get("timestamp"))
+    builder.add_time(message.get("timestamp"))
     if role == "user":
-        work.outcome = "incomplete"
-        work.add_message("user", content)
+        builder.outcome = "incomplete"
+        builder.add_message("user", content)
     elif role == "assistant":
-        _add_reply(work, message)
+        _add_reply(builder, message)
     elif role == "toolResult":
-        work.add_result(message.get("toolCallId"), content, failed=bool(message.get("isError")))
+        builder.add_result(message.get("toolCallId"), content, failed=bool(message.get("isError")))
 
 
-def _add_reply(work: SessionBuilder, message: Record) -> None:
+def _add_reply(builder: SessionBuilder, message: Record) -> None:
     reason = values.name(message.get("stopReason"))
-    work.outcome = _OUTCOMES.get(reason, "incomplete")
+    builder.outcome = _OUTCOMES.get(reason, "incomplete")
     request = _request(message)
-    work.model = request.model or work.model
+    builder.model = request.model or builder.model
     if request.usage.total or reason not in ("error", "aborted"):
-        work.add_request(request, f"{values.key(message.get('timestamp'))}/{request.usage}")
-    work.add_message("assistant", message.get("content"))
+        builder.add_request(request, f"{values.key(message.get('timestamp'))}/{request.usage}")
+    builder.add_message("assistant", message.get("content"))
     for block in values.records(message.get("content")):
         if block.get("type") == "toolCall":
-            work.add_call(block.get("id"), block.get("name"), block.get("arguments"))
+            builder.add_call(block.get("id"), block.get("name"), block.get("arguments"))
 
 
-def _add_summary(work: SessionBuilder, summary: Record) -> None:
+def _add_summary(builder: SessionBuilder, summary: Record) -> None:
     """A model writes it, but not every version records that request."""
     if summary.get("usage"):
         request = _request(summary)
-        work.add_request(request, f"{values.result_checksum(summary.get('summary'))}/{request.usage}")
+        builder.add_request(request, f"{values.result_checksum(summary.get('summary'))}/{request.usage}")
     else:
-        work.notes.add("missing_usage")
+        builder.notes.add("missing_usage")
 
 
 def _request(message: Record) -> Spend:

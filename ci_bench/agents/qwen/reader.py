@@ -14,7 +14,7 @@ from ci_bench.agents.qwen import is_qwen_event
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, Usage, first_prompt_of, requests_in, spent_since
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import MAIN, SessionBuilder, share_of
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.grouping import Overlapping
 from ci_bench.parsing.reader import Damage, Part, Source
 from ci_bench.parsing.usage import beyond, reconciled, tokens_of, with_cache_taken_out
@@ -56,28 +56,28 @@ class ChatReader:
     def add(self, record: Record, line: int) -> None:
         key = (values.key(record.get("sessionId")) or "unknown", bool(record.get("isSidechain")))
         if key not in self._chats:
-            self._chats[key] = _Chat()
+            self._chats[key] = _Chat(key[0])
         self._chats[key].add(record)
 
     def contents(self, damage: Damage) -> list[QwenChat]:
-        sessions = damage.noted_in_last([chat.session(id) for (id, _), chat in self._chats.items()])
+        sessions = damage.noted_in_last([chat.session() for chat in self._chats.values()])
         return [
-            QwenChat(session, chat.work.requests, chat.work.calls, is_a_subagents)
+            QwenChat(session, chat.builder.requests, chat.builder.calls, is_a_subagents)
             for session, ((_, is_a_subagents), chat) in zip(sessions, self._chats.items(), strict=True)
         ]
 
 
 class _Chat:
-    def __init__(self) -> None:
-        self.work = SessionBuilder(AGENT)
+    def __init__(self, id: str) -> None:
+        self.builder = SessionBuilder(id, AGENT)
         self._seen: set[str] = set()
         self._replies: list[Spend] = []
         # A request has a telemetry record and a reply, in either order. These have shown only one of the two so far.
         self._only_in_telemetry = Counter[Usage]()
         self._only_in_a_reply: dict[Usage, str] = {}  # with the request's key
 
-    def session(self, id: str) -> Session:
-        session = self.work.session(id)
+    def session(self) -> Session:
+        session = self.builder.build()
         # The first request in the telemetry can be one on the side, as for a title.
         session.first_prompt_tokens = first_prompt_of(self._replies) or session.first_prompt_tokens
         if session.subagents and not any(request.subagent_share for request in session.spend or ()):
@@ -89,13 +89,13 @@ class _Chat:
         if key in self._seen:
             return
         self._seen.add(key)
-        work, kind = self.work, record.get("type")
-        work.add_time(record.get("timestamp"))
-        work.agent_version = values.name(record.get("version")) or work.agent_version
+        builder, kind = self.builder, record.get("type")
+        builder.add_time(record.get("timestamp"))
+        builder.agent_version = values.name(record.get("version")) or builder.agent_version
         parts = values.records(values.record(record.get("message")).get("parts"))
         if kind == "user":
-            work.outcome = "incomplete"
-            work.add_message("user", parts)
+            builder.outcome = "incomplete"
+            builder.add_message("user", parts)
         elif kind == "assistant":
             self._add_reply(record, parts, key)
         elif kind == "tool_result":
@@ -104,31 +104,31 @@ class _Chat:
             self._add_telemetry(values.record(values.record(record.get("systemPayload")).get("uiEvent")), key)
 
     def _add_reply(self, record: Record, parts: list[Record], key: str) -> None:
-        work, usage = self.work, usage_of(values.record(record.get("usageMetadata")), _IN_A_REPLY)
+        builder, usage = self.builder, usage_of(values.record(record.get("usageMetadata")), _IN_A_REPLY)
         self._replies.append(Spend(values.name(record.get("model")), usage))
         if self._only_in_telemetry[usage]:
             self._only_in_telemetry[usage] -= 1
         elif usage.total:
             self._only_in_a_reply[usage] = key
-            work.add_request(self._replies[-1], key)
+            builder.add_request(self._replies[-1], key)
 
-        work.add_message("assistant", parts)
+        builder.add_message("assistant", parts)
         calls = [values.record(part["functionCall"]) for part in parts if "functionCall" in part]
         for call in calls:
-            self._add_call(call.get("id"), call.get("name"), call.get("args"), MAIN)
-        work.outcome = "incomplete" if calls else "ok"
+            self._add_call(call.get("id"), call.get("name"), call.get("args"), MAIN_LANE)
+        builder.outcome = "incomplete" if calls else "ok"
 
     def _add_call(self, id: object, name: object, arguments: object, lane: str) -> None:
-        if self.work.add_call(id, name, arguments, lane).name in SUBAGENT_TOOLS:
+        if self.builder.add_call(id, name, arguments, lane).name in SUBAGENT_TOOLS:
             kind = values.name(values.record(arguments).get("subagent_type"))
-            self.work.add_subagent(f"{kind}-{values.key(id)}", lane)  # as its telemetry names it
+            self.builder.add_subagent(f"{kind}-{values.key(id)}", lane)  # as its telemetry names it
 
     def _add_results(self, parts: list[Record], result: Record) -> None:
         for part in parts:
             response = values.record(part.get("functionResponse"))
             if response:
                 content = list(values.record(response.get("response")).values())
-                self.work.add_result(response.get("id"), content, failed=result.get("status") == "error")
+                self.builder.add_result(response.get("id"), content, failed=result.get("status") == "error")
 
     def _add_telemetry(self, event: Record, key: str) -> None:
         name, lane = event.get("event.name"), _lane(event)
@@ -138,12 +138,14 @@ class _Chat:
                 key = self._only_in_a_reply.pop(usage)
             else:
                 self._only_in_telemetry[usage] += 1
-            self.work.add_request(Spend(values.name(event.get("model")), usage, subagent_share=share_of(lane)), key)
-        elif name == "qwen-code.api_error" and lane == MAIN and self.work.outcome == "incomplete":
-            self.work.outcome = "error"
-        elif name == "qwen-code.tool_call" and lane != MAIN:  # the main agent's calls are in its replies
+            self.builder.add_request(
+                Spend(values.name(event.get("model")), usage, subagent_share=subagent_share(lane)), key
+            )
+        elif name == "qwen-code.api_error" and lane == MAIN_LANE and self.builder.outcome == "incomplete":
+            self.builder.outcome = "error"
+        elif name == "qwen-code.tool_call" and lane != MAIN_LANE:  # the main agent's calls are in its replies
             self._add_call(event.get("call_id"), event.get("function_name"), event.get("function_args"), lane)
-            self.work.add_result(event.get("call_id"), None, failed=event.get("success") is False)
+            self.builder.add_result(event.get("call_id"), None, failed=event.get("success") is False)
 
 
 def _lane(event: Record) -> str:
@@ -226,53 +228,53 @@ class StreamReader:
 class _Invocation:
     def __init__(self, init: Record) -> None:
         self.totals: list[Spend] = []
-        self._id = values.name(init.get("session_id")) or str(Digest().add(init))
-        self._loaded_tools = values.tool_names(init.get("tools")) or None
-        self._mcp_servers = values.names(init.get("mcp_servers"))
         self._duration_ms: int | None = None
-        self._work = SessionBuilder(AGENT)
-        self._work.agent_version = values.name(init.get("qwen_code_version"))
-        self._work.model = values.name(init.get("model"))
+        self._builder = SessionBuilder(values.name(init.get("session_id")) or str(Digest().add(init)), AGENT)
+        self._builder.loaded_tools = values.tool_names(init.get("tools")) or None
+        self._builder.mcp_servers = values.names(init.get("mcp_servers"))
+        self._builder.agent_version = values.name(init.get("qwen_code_version"))
+        self._builder.model = values.name(init.get("model"))
 
     def session(self) -> Session:
-        session = self._work.session(self._id)
+        session = self._builder.build()
         session.duration_ms = self._duration_ms
-        session.loaded_tools, session.mcp_servers = self._loaded_tools, self._mcp_servers
         return session
 
     def add(self, record: Record) -> None:
-        kind, lane = record.get("type"), values.key(record.get("parent_tool_use_id")) or MAIN
+        kind, lane = record.get("type"), values.key(record.get("parent_tool_use_id")) or MAIN_LANE
         if kind == "assistant":
             self._add_reply(values.record(record.get("message")), lane)
         elif kind == "user":
             self._add_prompt_or_results(values.record(record.get("message")).get("content"), lane)
-        elif kind == "result" and lane == MAIN:
+        elif kind == "result" and lane == MAIN_LANE:
             self._add_result(record)
 
     def _add_reply(self, message: Record, lane: str) -> None:
-        work, usage = self._work, usage_of(values.record(message.get("usage")), _IN_USAGE)
+        builder, usage = self._builder, usage_of(values.record(message.get("usage")), _IN_USAGE)
         if usage.total:  # a subagent's messages have zeros, as have all but the last part of a reply
-            work.add_request(Spend(values.name(message.get("model")), usage, subagent_share=share_of(lane)))
-        work.add_message("assistant", message.get("content"), lane)
+            builder.add_request(Spend(values.name(message.get("model")), usage, subagent_share=subagent_share(lane)))
+        builder.add_message("assistant", message.get("content"), lane)
         for block in values.records(message.get("content")):
             if block.get("type") == "tool_use":
-                call = work.add_call(block.get("id"), block.get("name"), block.get("input"), lane)
+                call = builder.add_call(block.get("id"), block.get("name"), block.get("input"), lane)
                 if call.name in SUBAGENT_TOOLS:
-                    work.add_subagent(values.key(block.get("id")) or "subagent", lane)
+                    builder.add_subagent(values.key(block.get("id")) or "subagent", lane)
 
     def _add_prompt_or_results(self, content: object, lane: str) -> None:
         blocks = [] if isinstance(content, str) else values.records(content)
         results = [block for block in blocks if block.get("type") == "tool_result"]
         for result in results:
-            self._work.add_result(result.get("tool_use_id"), result.get("content"), failed=bool(result.get("is_error")))
+            self._builder.add_result(
+                result.get("tool_use_id"), result.get("content"), failed=bool(result.get("is_error"))
+            )
         if not results:
-            self._work.add_message("user", content, lane)
+            self._builder.add_message("user", content, lane)
 
     def _add_result(self, result: Record) -> None:
-        self._work.outcome = _outcome(result)
+        self._builder.outcome = _outcome(result)
         self._duration_ms = count(result.get("duration_ms")) or None
         models = values.record(values.record(result.get("stats")).get("models"))
-        total = Spend(self._work.model, usage_of(values.record(result.get("usage")), _IN_USAGE), requests=None)
+        total = Spend(self._builder.model, usage_of(values.record(result.get("usage")), _IN_USAGE), requests=None)
         self.totals = [_model_total(model, values.record(stats)) for model, stats in models.items()] or [total]
 
 
