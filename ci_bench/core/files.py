@@ -1,9 +1,4 @@
-"""Opens the user's files within the size limits. A failure to read one becomes a message.
-
-Replaces a file through a draft, so that a crash or a full disk leaves the old file whole.
-
-JSON, and writing any output to a file.
-"""
+"""Reads the user's files within the size limits, and writes files so that a failure leaves the old content."""
 
 import errno
 import io
@@ -22,7 +17,13 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import CiBenchError, InputError
 from ci_bench.core.text import json_for_log
 
-ENCODING = "utf-8-sig"
+ENCODING = "utf-8-sig"  # UTF-8, with or without a byte order mark
+# From a read-only folder, a file that is mounted by itself or, on Windows, one that a reader has open.
+_CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
+
+
+class CannotReplace(OSError):
+    """The file cannot be replaced by renaming another. It may still be possible to write into it."""
 
 
 def name_of(path: Path | None) -> str:
@@ -31,7 +32,7 @@ def name_of(path: Path | None) -> str:
 
 @contextmanager
 def open_bytes(path: Path | None) -> Iterator[io.BufferedReader]:
-    """None opens standard input."""
+    """None opens standard input. An OSError, on opening or while reading, becomes an InputError."""
     try:
         if path and path.stat().st_size > size_limits.FILE_BYTES:
             raise InputError(f"{path}: larger than the limit of {size_limits.FILE_BYTES // size_limits.MIB:,} MiB")
@@ -48,6 +49,15 @@ def open_text(path: Path | None, errors: str = "replace") -> Iterator[TextIO]:
             yield text
     except UnicodeDecodeError:
         raise InputError(f'{name_of(path)}: not UTF-8; save it as UTF-8 (in a spreadsheet, "CSV UTF-8")') from None
+
+
+def decode_text(data: bytes) -> str:
+    """Decodes UTF-8, replacing invalid bytes and dropping a byte order mark."""
+    return strip_bom(data.decode(errors="replace"))
+
+
+def strip_bom(text: str) -> str:
+    return text.lstrip("\ufeff")
 
 
 def lines_of(file: TextIO, name: str) -> Iterator[str]:
@@ -76,23 +86,59 @@ def document_too_large(name: str) -> InputError:
     return InputError(f"{name}: larger than the limit of {size_limits.DOCUMENT_CHARS // size_limits.MIB} MiB")
 
 
-# A closed folder, a file that is mounted by itself or, on Windows, one that a reader has open.
-_REFUSALS = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
+def as_json(value: object, *, indent: int = 2) -> str:
+    """An indent of -1 gives one line."""
+    return json_for_log(msgspec.json.format(msgspec.json.encode(value), indent=indent).decode())
 
 
-class CannotReplace(OSError):
-    """No draft can take the file's place. It may still be possible to write into the file."""
+def write_output(path: Path, content: str | bytes, *, append: bool = False) -> None:
+    """Writes a command's output. An existing file is replaced whole or not at all."""
+    data = content.encode(errors="replace") if isinstance(content, str) else content
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if append or _is_a_stream(path):
+            with path.open("ab" if append else "wb") as file:
+                file.write(data)
+        else:
+            _overwrite(path, data)
+    except OSError as error:
+        raise CiBenchError(f"{path}: cannot be written: {error.strerror}") from error
 
 
-def replace_whole(path: Path, pieces: Iterable[bytes], draft_name: str) -> None:
-    """A link stays a link, and the file keeps its mode. Its owner and group are kept as far as we may set them."""
+def _is_a_stream(path: Path) -> bool:
+    """Such as /dev/stdout. Even if that leads to a file, whoever has it open would not see a replacement."""
+    if not path.is_file():
+        return path.exists()
+    for ours, stream in ((path, 1), (path, 2), (path.parent, "/dev/fd")):
+        with suppress(OSError):
+            if os.path.samestat(ours.stat(), os.stat(stream)):  # noqa: PTH116 - it takes a descriptor too
+                return True
+    return False
+
+
+def _overwrite(path: Path, data: bytes) -> None:
+    try:
+        write_atomically(path, [data])
+    except CannotReplace:
+        old_size = path.stat().st_size if path.exists() else 0
+        append_or_undo(path, [data[old_size:]])  # a full disk fails here, before the old text is touched
+        with path.open("r+b") as file:
+            file.write(data[:old_size])
+            file.truncate(len(data))
+
+
+def write_atomically(path: Path, pieces: Iterable[bytes], draft_name: str | None = None) -> None:
+    """Writes a draft beside the file and renames it. Raises OSError.
+
+    A link stays a link, and the file keeps its mode. Its owner and group are kept as far as we may set them.
+    """
     if path.exists() and not (path.is_file() and os.access(path, os.W_OK)):
         raise CannotReplace(errno.EACCES, os.strerror(errno.EACCES))
     target = Path(os.path.realpath(path))
     if target.is_symlink():
         raise OSError(errno.ELOOP, os.strerror(errno.ELOOP))
-    draft = target.with_name(draft_name)
-    with _refusals_told_apart():
+    draft = target.with_name(draft_name or f".ci-bench-{os.urandom(6).hex()}.draft")
+    with _raising_cannot_replace():
         file = draft.open("xb")
     try:
         with file:
@@ -101,7 +147,7 @@ def replace_whole(path: Path, pieces: Iterable[bytes], draft_name: str) -> None:
             file.writelines(pieces)
             file.flush()
             os.fsync(file.fileno())
-        with _refusals_told_apart():
+        with _raising_cannot_replace():
             draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)  # half a draft would keep a full disk full
@@ -119,17 +165,17 @@ def _copy_permissions(old: Path, draft: Path) -> None:
 
 
 @contextmanager
-def _refusals_told_apart() -> Iterator[None]:
+def _raising_cannot_replace() -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.errno in _REFUSALS:
+        if error.errno in _CANNOT_REPLACE:
             raise CannotReplace(error.errno, error.strerror) from error
         raise
 
 
-def append_whole(path: Path, pieces: Iterable[bytes]) -> None:
-    """Where the disk is full or the user interrupts, the file is left as it was."""
+def append_or_undo(path: Path, pieces: Iterable[bytes]) -> None:
+    """If the disk is full or the user interrupts, the file is cut back to its old size."""
     with path.open("ab", buffering=0) as file:
         size = file.seek(0, os.SEEK_END)
         try:
@@ -141,44 +187,3 @@ def append_whole(path: Path, pieces: Iterable[bytes]) -> None:
         except BaseException:
             file.truncate(size)
             raise
-
-
-def as_json(value: object, *, indent: int = 2) -> str:
-    """An indent of -1 gives one line."""
-    return json_for_log(msgspec.json.format(msgspec.json.encode(value), indent=indent).decode())
-
-
-def write_output(path: Path, content: str | bytes, *, append: bool = False) -> None:
-    """A file that is there already is replaced whole, or not at all."""
-    data = content.encode(errors="replace") if isinstance(content, str) else content
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        if append or _is_a_stream(path):
-            with path.open("ab" if append else "wb") as file:
-                file.write(data)
-        else:
-            _replace(path, data)
-    except OSError as error:
-        raise CiBenchError(f"{path}: cannot be written: {error.strerror}") from error
-
-
-def _is_a_stream(path: Path) -> bool:
-    """Such as /dev/stdout. Where that leads to a file, whoever has the file open would not see a new one."""
-    if not path.is_file():
-        return path.exists()
-    for ours, stream in ((path, 1), (path, 2), (path.parent, "/dev/fd")):
-        with suppress(OSError):
-            if os.path.samestat(ours.stat(), os.stat(stream)):  # noqa: PTH116 - it takes a descriptor too
-                return True
-    return False
-
-
-def _replace(path: Path, data: bytes) -> None:
-    try:
-        replace_whole(path, [data], f".ci-bench-{os.urandom(6).hex()}.draft")
-    except CannotReplace:
-        old_size = path.stat().st_size if path.exists() else 0
-        append_whole(path, [data[old_size:]])  # this takes all the room that is needed, before the old text is touched
-        with path.open("r+b") as file:
-            file.write(data[:old_size])
-            file.truncate(len(data))

@@ -21,12 +21,12 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import HistoryError, InputError
 from ci_bench.core.files import (
     CannotReplace,
-    append_whole,
+    append_or_undo,
     line_too_long,
     open_bytes,
     open_text,
-    replace_whole,
     whole_text,
+    write_atomically,
 )
 from ci_bench.core.run import Run, Status, deduplicate
 from ci_bench.history.run_lines import LineDecoder, decode, encode, updated_line
@@ -138,13 +138,13 @@ class Additions:
         if updates or new_count > 1:
             try:
                 content = _updated(path, updates) if updates else _blocks_of(path)
-                replace_whole(path, self._followed_by_new_lines(content), draft.name)
+                write_atomically(path, self._followed_by_new_lines(content), draft.name)
                 return new_count
             except CannotReplace:
                 if updates:
                     raise
         if new_count:
-            append_whole(path, chain([_line_break_after(_last_byte_of(path))], self._new_lines()))
+            append_or_undo(path, chain([_line_break_after(_last_byte_of(path))], self._new_lines()))
         return new_count
 
     def _followed_by_new_lines(self, content: Iterable[bytes]) -> Iterator[bytes]:

@@ -16,6 +16,7 @@ import msgspec
 
 from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import HistoryError
+from ci_bench.core.files import decode_text, strip_bom
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.run import SCHEMA, Outcome, Run, Status
 from ci_bench.core.text import clean, clean_name
@@ -154,8 +155,8 @@ def decode(line: str | bytes) -> Run:
 
 def _trimmed(line: str | bytes) -> str:
     """Files that were joined by hand can have a byte order mark on any line."""
-    text = line.decode(errors="replace") if isinstance(line, bytes) else line
-    return text.lstrip("\ufeff").strip()
+    text = decode_text(line) if isinstance(line, bytes) else strip_bom(line)
+    return text.strip()
 
 
 class Decoded(NamedTuple):

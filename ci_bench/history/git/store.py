@@ -222,7 +222,7 @@ class FolderDraft:
     def _update(self, segment: Segment, line: int, stored: Run, updated: Run) -> None:
         if updated != stored:
             content = self._lines_to_edit(segment)
-            content[line] = updated_line(content[line].decode("utf-8-sig", "replace"), updated).encode()
+            content[line] = updated_line(content[line], updated).encode()
 
     def _start_indexes(self, searched: SegmentRuns) -> None:
         """If one index is unsound, all are made anew, so that the next append need not search every segment."""
