@@ -13,6 +13,7 @@ from msgspec import Struct, field, structs
 from ci_bench.agents.claude import CLAUDE_SUBAGENT_TOOLS
 from ci_bench.core.session import Message, Note, Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of
 from ci_bench.parsing import values
+from ci_bench.parsing.builder import MAIN_LANE, build_tool_call, record_result
 from ci_bench.parsing.usage import anthropic_requests, is_clearly_more, tokens_of
 from ci_bench.parsing.values import Record, count
 
@@ -58,7 +59,6 @@ def gap_in(totals: list[Spend], requests: list[Spend]) -> set[Note]:
 
 
 T = TypeVar("T")
-MAIN_LANE = ""
 _ANSWERING_TOOL = "StructuredOutput"
 
 
@@ -159,11 +159,10 @@ class Messages(Struct):
         if id in self.tools:  # some gateways number the calls anew in each reply
             key = f"{reply.key}/{id}"
         reply.call_keys[id] = key
-        tool, arguments = sys.intern(values.name(block.get("name")) or "unknown"), block.get("input")
-        checksum, length = values.checksum_and_length(arguments)
-        waits = values.waits(tool, arguments)
-        self.tools[key] = ToolCall(tool, checksum, lane=lane, waits=waits, is_the_answer=tool == _ANSWERING_TOOL)
-        if tool in CLAUDE_SUBAGENT_TOOLS:
+        call, length = build_tool_call(block.get("name"), block.get("input"), lane)
+        call.is_the_answer = call.name == _ANSWERING_TOOL
+        self.tools[key] = call
+        if call.name in CLAUDE_SUBAGENT_TOOLS:
             self.parents[key] = lane
         return length
 
@@ -178,11 +177,7 @@ class Messages(Struct):
             call_key, content = values.key(block.get("tool_use_id")) or key, block.get("content")
             if reply:
                 call_key = reply.call_keys.get(call_key, call_key)
-            call = self.tools.get(call_key)
-            if call:
-                call.failed = block.get("is_error") is True
-                call.result = values.result_checksum(content)
-            window[call_key] = Message("tool", values.length(content), call.name if call else None)
+            window[call_key] = record_result(self.tools.get(call_key), content, failed=block.get("is_error") is True)
         if length:
             window[key] = Message("user", length)
 

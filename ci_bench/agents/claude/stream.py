@@ -11,7 +11,6 @@ from msgspec import Struct, field, structs
 
 from ci_bench.agents.claude import fields_of_sdk_message, kind_of_sdk_message
 from ci_bench.agents.claude.messages import (
-    MAIN_LANE,
     Messages,
     gap_in,
     has_a_guessed_price,
@@ -23,6 +22,7 @@ from ci_bench.core import parse
 from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import Session, Spend, Usage, spent_since, usage_in
 from ci_bench.parsing import values
+from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import Damage, Source, last_of
 from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, completed_by, tokens_of, with_total_cost
 from ci_bench.parsing.values import Digest, Record

@@ -15,7 +15,6 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ci_bench.agents.claude.messages import (
-    MAIN_LANE,
     Messages,
     gap_in,
     has_a_guessed_price,
@@ -28,6 +27,7 @@ from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import Activity, Note, Session, Spend, spent_since
 from ci_bench.parsing import values
 from ci_bench.parsing.archives import without_packing_suffix
+from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.grouping import groups_sharing_a_key
 from ci_bench.parsing.reader import Damage, Part, Source, last_of
 from ci_bench.parsing.usage import cost_of_all, is_clearly_more, tokens_of, with_total_cost

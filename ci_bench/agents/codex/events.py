@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from ci_bench.core.run import Outcome
-from ci_bench.core.session import Message, Session, Spend, ToolCall, Usage, spent_since
+from ci_bench.core.session import Message, Session, Spend, Usage, spent_since
 from ci_bench.parsing import values
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, record_result
 from ci_bench.parsing.reader import Damage, Source
 from ci_bench.parsing.values import Record, count
 
@@ -54,21 +54,18 @@ def _each_with_its_own_spend(sessions: list[Session]) -> Iterator[Session]:
 
 class _Invocation:
     def __init__(self, thread_id: str) -> None:
-        self._thread_id = thread_id
-        self._outcome: Outcome = "incomplete"
+        self._builder = SessionBuilder(thread_id, "codex")
         self._usage: Usage | None = None
         self._running_total = Usage()
-        self._tools: dict[str, ToolCall] = {}
-        self._conversation: list[Message] = []
 
     def add(self, record: Record) -> None:
         kind = record.get("type")
         if kind == "turn.started":
-            self._outcome = "incomplete"
+            self._builder.outcome = "incomplete"
         elif kind == "turn.failed":
-            self._outcome = "error"
+            self._builder.outcome = "error"
         elif kind == "turn.completed":  # a turn is one prompt, and its usage is the whole thread's so far
-            self._outcome = "ok"
+            self._builder.outcome = "ok"
             self._add_total(usage_of(record.get("usage")))
         elif kind in ("item.started", "item.completed"):
             self._add_item(values.required_record(record.get("item")), is_completed=kind == "item.completed")
@@ -83,37 +80,27 @@ class _Invocation:
         self._running_total = total
 
     def _add_item(self, item: Record, *, is_completed: bool) -> None:
-        kind = item.get("type")
+        kind, calls = item.get("type"), self._builder.calls
+        conversation = self._builder.conversations[MAIN_LANE]
         if kind == "agent_message" and is_completed:
-            self._conversation.append(Message("assistant", values.length(item)))
+            conversation.append(Message("assistant", values.length(item)))
         if kind not in _TOOL_ITEMS:
             return
-        name = values.name(item.get("tool")) or str(kind)
         arguments = item.get("command") or item.get("arguments") or item.get("query")
-        checksum, length = values.checksum_and_length(arguments) if arguments else (None, 0)
-        call_id = values.key(item.get("id")) or str(len(self._tools))
-        self._tools[call_id] = ToolCall(name, checksum, failed=item.get("status") == "failed")
+        call, length = build_tool_call(values.name(item.get("tool")) or kind, arguments, has_arguments=bool(arguments))
+        call.failed = item.get("status") == "failed"
+        calls[values.key(item.get("id")) or str(len(calls))] = call
         if is_completed:
             output = item.get("aggregated_output") or item.get("result") or ""
-            self._tools[call_id].result = values.result_checksum(output)
-            self._conversation += [Message("assistant", length), Message("tool", values.length(output), name)]
+            conversation += [Message("assistant", length), record_result(call, output, failed=call.failed)]
 
     def session(self) -> Session:
-        tools = list(self._tools.values())
-        subagents = sum(call.name == "spawn_agent" and not call.failed for call in tools)
-        spend = None
+        session, calls = self._builder.build(), self._builder.calls.values()
+        session.cumulative, session.model_calls, session.spend = True, None, None
         if self._usage is not None:
-            searches = sum(call.name == "web_search" for call in tools)
-            spend = [Spend(None, structs.replace(self._usage, web_searches=searches), requests=None)]
-        return Session(
-            id=self._thread_id,
-            agent="codex",
-            outcome=self._outcome,
-            spend=spend,
-            cumulative=True,
-            tools=tools,
-            subagents=subagents,
-            depth=min(subagents, 1),
-            conversations=[self._conversation],
-            notes={"subagents_missing"} if subagents else set(),
-        )
+            searches = sum(call.name == "web_search" for call in calls)
+            session.spend = [Spend(None, structs.replace(self._usage, web_searches=searches), requests=None)]
+        session.subagents = sum(call.name == "spawn_agent" and not call.failed for call in calls)
+        if session.subagents:
+            session.depth, session.notes = 1, {"subagents_missing"}
+        return session

@@ -18,11 +18,10 @@ from msgspec import field, structs
 
 from ci_bench.agents.codex.events import usage_of
 from ci_bench.core import parse
+from ci_bench.core.run import StoppedBy
 from ci_bench.core.session import (
     Activity,
-    Message,
     Note,
-    Role,
     Session,
     Spend,
     ToolCall,
@@ -34,6 +33,7 @@ from ci_bench.core.session import (
 )
 from ci_bench.parsing import values
 from ci_bench.parsing.archives import first_line_of
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, record_result
 from ci_bench.parsing.reader import Damage, Part, Source, last_of
 from ci_bench.parsing.usage import is_clearly_more
 from ci_bench.parsing.values import Record
@@ -91,11 +91,11 @@ class Thread(Part, kw_only=True):
     parent_id: str | None
     root_id: str | None
     is_subagent: bool
-    requests: dict[str, Spend] = field(default_factory=dict)
+    requests: dict[str, Spend]
+    tools: dict[str, ToolCall]
     steps: list[Step] = field(default_factory=list)
     running_total: Usage = Usage()
     counted: Usage = Usage()  # all that the running totals have risen by
-    tools: dict[str, ToolCall] = field(default_factory=dict)
 
     @classmethod
     def related_files(cls, parts: Mapping[Path, "Thread"], is_read: Callable[[Path], bool]) -> Iterator[Path]:
@@ -191,7 +191,6 @@ def _own_steps(thread: Thread, ancestors: list[Thread]) -> list[Spend]:
 
 _CALLS = ("function_call", "custom_tool_call", "web_search_call", "local_shell_call")
 _OUTPUTS = ("function_call_output", "custom_tool_call_output")
-_ROLES: dict[str | None, Role] = {"assistant": "assistant", "user": "user"}
 _FAILED = re.compile(r'(?:exited with code|Exit code:|"exit_code":) ?[1-9]|^Script failed')
 
 
@@ -213,63 +212,81 @@ class RolloutsReader:
 
 
 class RolloutReader:
+    """Reads one rollout."""
+
     def __init__(self, source: Source) -> None:
-        self._thread: Thread | None = None
-        self._first_own_ordinal = 0  # a forked subagent starts with a copy of its parent's lines
-        self._marks_turns = False  # older versions have no events for a turn's start and end
+        self._builder = SessionBuilder("unknown", "codex")
+        self._thread: Thread | None = None  # None until the first `session_meta` line
         self._counter = Counter(is_a_childs=False)
-        self._tiers: tuple[str, ...] = ()  # of the running turn
+        self._first_own_ordinal = 0  # a forked subagent starts with a copy of its parent's lines
+        self._has_turn_events = False  # older versions have none for a turn's start and end
         self._has_only_metas = True
-        self._first_time: object = None
-        self._last_time: object = None
+        self._tiers: tuple[str, ...] = ()  # of the current turn
+        self._stopped_by: StoppedBy | None = None
+        self._duration_ms = 0  # of the finished turns
 
     def add(self, record: Record, line: int) -> None:
         payload = record.get("payload")
         if not isinstance(payload, dict):
             return
         if self._thread:
-            self._last_time = record.get("timestamp")
+            self._builder.last_time = record.get("timestamp")
             self._has_only_metas &= record.get("type") == "session_meta"
-            self._add_to(self._thread, record, payload)
+            self._add_payload(self._thread, record, payload)
         elif record.get("type") == "session_meta":
-            self._thread = _new_thread(payload)
-            self._counter = Counter(is_a_childs=bool(self._thread.parent_id))
-            self._first_own_ordinal = values.count(payload.get("subagent_history_start_ordinal"))
-            self._first_time = payload.get("timestamp") or record.get("timestamp")
+            self._start_thread(payload)
+            self._builder.first_time = payload.get("timestamp") or record.get("timestamp")
 
     def ends_before(self, meta: Record) -> bool:
-        """Whether a `session_meta` line starts another rollout. A fork has copies of its ancestors' lines."""
+        """Whether a `session_meta` line starts another rollout. A fork also has copies of its ancestors' lines."""
         thread = self._thread
-        if thread is None or "ordinal" in meta:
-            return thread is not None and meta["ordinal"] == 0
-        is_a_relatives = parse.lookup(meta, "payload.id") in (thread.session.id, thread.parent_id, thread.root_id)
-        return not (is_a_relatives or (thread.parent_id and self._has_only_metas))
+        if thread is None:
+            return False
+        if "ordinal" in meta:
+            return meta["ordinal"] == 0
+        is_related = parse.lookup(meta, "payload.id") in (thread.session.id, thread.parent_id, thread.root_id)
+        return not (is_related or (thread.parent_id and self._has_only_metas))
 
     def latest(self, count: int) -> Activity:
         if self._thread is None:
             return Activity({}, {})
-        # An older child replays its parent's steps, so a step is known by its running total.
+        # An older child replays its parent's steps, so a step is identified by its running total.
         steps = {str(step.running_total): step.spend for step in self._thread.steps[-count:]}
-        return Activity(steps | last_of(self._thread.requests, count), last_of(self._thread.tools, count))
+        return Activity(steps | last_of(self._builder.requests, count), last_of(self._builder.calls, count))
 
     def contents(self, damage: Damage) -> list[Thread]:
         if self._thread is None:
             return []
-        session = structs.replace(
-            self._thread.session,
-            started_at=parse.time_or_none(self._first_time),
-            price_tier=next(iter(self._tiers), None),
-            duration_ms=self._thread.session.duration_ms or parse.elapsed_ms(self._first_time, self._last_time),
-        )
+        session = self._builder.build()
+        session.stopped_by, session.price_tier = self._stopped_by, next(iter(self._tiers), None)
+        session.duration_ms = self._duration_ms or session.duration_ms
         return [structs.replace(self._thread, session=damage.noted_in(session))]
 
-    def _add_to(self, thread: Thread, record: Record, payload: Record) -> None:
-        session, kind, event = thread.session, record.get("type"), payload.get("type")
+    def _start_thread(self, meta: Record) -> None:
+        builder = self._builder
+        builder.id, builder.outcome = values.name(meta.get("id")) or "unknown", "ok"
+        builder.agent_version = values.name(meta.get("cli_version"))
+        spawned_by = values.name(
+            meta.get("parent_thread_id") or parse.lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
+        )
+        self._thread = Thread(
+            session=builder.build(),
+            parent_id=spawned_by or values.name(meta.get("forked_from_id")),
+            root_id=values.name(meta.get("session_id")),
+            is_subagent=bool(spawned_by),
+            requests=builder.requests,
+            tools=builder.calls,
+        )
+        self._counter = Counter(is_a_childs=bool(self._thread.parent_id))
+        self._first_own_ordinal = values.count(meta.get("subagent_history_start_ordinal"))
+
+    def _add_payload(self, thread: Thread, record: Record, payload: Record) -> None:
+        builder, kind, event = self._builder, record.get("type"), payload.get("type")
         is_copied = values.count(record.get("ordinal", self._first_own_ordinal)) < self._first_own_ordinal
         if kind == "turn_context":
-            session.model = values.name(payload.get("model")) or session.model
-            self._tiers = self._tiers_in(payload)
-            self._counter.is_in_a_new_turn |= not self._marks_turns
+            builder.model = values.name(payload.get("model")) or builder.model
+            self._tiers = self._parse_tiers(payload)
+            self._counter.is_in_a_new_turn |= not self._has_turn_events
         elif event == "token_count":
             self._add_running_total(thread, values.record(payload.get("info")), is_copied)
         elif event == "thread_settings_applied":
@@ -277,25 +294,25 @@ class RolloutReader:
         elif is_copied:
             return
         elif kind == "token_usage_record":
-            model = values.name(payload.get("model")) or session.model
-            key = values.key(payload.get("response_id")) or f"{session.id}/{len(thread.requests)}"
-            thread.requests[key] = Spend(model, usage_of(payload.get("usage")), tiers=self._tiers_in(payload))
+            model = values.name(payload.get("model")) or builder.model
+            key = values.key(payload.get("response_id")) or f"{builder.id}/{len(builder.requests)}"
+            builder.requests[key] = Spend(model, usage_of(payload.get("usage")), tiers=self._parse_tiers(payload))
         elif kind == "response_item":
-            self._add_item(thread, payload)
+            self._add_item(payload)
         elif kind == "world_state":
-            _add_loaded_tools(session, parse.lookup(payload, "state.tools"))
+            self._add_loaded_tools(parse.lookup(payload, "state.tools"))
         elif kind == "compacted":
-            session.conversations.append([])
+            builder.compact()
         elif event in ("task_started", "turn_aborted"):
-            session.outcome, session.stopped_by, self._marks_turns = "incomplete", None, True
-            self._counter.is_in_a_new_turn = True
+            builder.outcome, self._stopped_by = "incomplete", None
+            self._has_turn_events = self._counter.is_in_a_new_turn = True
         elif event == "task_complete":
-            session.outcome = "error" if payload.get("error") else "ok"
+            builder.outcome = "error" if payload.get("error") else "ok"
             if parse.lookup(payload, "error.codex_error_info") == "session_budget_exceeded":
-                session.stopped_by = "budget"
-            session.duration_ms = (session.duration_ms or 0) + values.count(payload.get("duration_ms"))
+                self._stopped_by = "budget"
+            self._duration_ms += values.count(payload.get("duration_ms"))
 
-    def _tiers_in(self, payload: Record) -> tuple[str, ...]:
+    def _parse_tiers(self, payload: Record) -> tuple[str, ...]:
         return values.tiers(payload["service_tier"]) if payload.get("service_tier") else self._tiers
 
     def _add_running_total(self, thread: Thread, info: Record, is_copied: bool) -> None:
@@ -308,78 +325,51 @@ class RolloutReader:
             return
         thread.counted += used
         if not thread.requests:
-            thread.steps.append(Step(total, Spend(thread.session.model, used, tiers=self._tiers)))
+            thread.steps.append(Step(total, Spend(self._builder.model, used, tiers=self._tiers)))
 
-    def _add_item(self, thread: Thread, item: Record) -> None:
+    def _add_loaded_tools(self, groups: object) -> None:
+        """Codex names only groups of tools, and an MCP server is one group."""
+        if not isinstance(groups, dict):
+            return
+        builder, names = self._builder, values.tool_names(list(groups))
+        servers = {name for name in names if name.startswith("mcp__")}
+        builder.loaded_tools = (builder.loaded_tools or frozenset()) | (names - servers)
+        builder.mcp_servers |= {name.removeprefix("mcp__") for name in servers}
+
+    def _add_item(self, item: Record) -> None:
         kind = item.get("type")
         if kind in _CALLS:
-            message = _add_call(thread, item)
+            self._add_call(item)
         elif kind in _OUTPUTS:
-            message = _add_output(thread, item)
+            self._add_output(item)
         elif kind == "message":
-            message = Message(_ROLES.get(values.key(item.get("role")), "system"), values.length(item.get("content")))
-            if message.role == "assistant" and not self._marks_turns:
-                thread.session.outcome = "ok"
-        else:
+            self._add_message(values.key(item.get("role")), item.get("content"))
+
+    def _add_message(self, role: str | None, content: object) -> None:
+        if role != "assistant":
+            self._builder.add_message("user" if role == "user" else "system", content)
             return
-        conversation = thread.session.conversations[-1]
-        if message.role == "assistant" and conversation and conversation[-1].role == "assistant":
-            conversation[-1].length += message.length  # one reply can be several items
-        else:
-            conversation.append(message)
+        self._builder.extend_reply(values.length(content))  # one reply can be several items
+        if not self._has_turn_events:
+            self._builder.outcome = "ok"
 
+    def _add_call(self, item: Record) -> None:
+        builder, kind = self._builder, str(item["type"])
+        name = values.name(item.get("name")) or kind.removesuffix("_call")
+        arguments = item.get("arguments") or item.get("input") or item.get("action")
+        call, length = build_tool_call(name, arguments, lane=builder.id)
+        builder.calls[self._call_id(item)] = call
+        builder.extend_reply(length)
+        if kind != "web_search_call":  # a search is answered within the same reply
+            builder.outcome = "incomplete"
 
-def _new_thread(meta: Record) -> Thread:
-    session = Session(
-        id=values.name(meta.get("id")) or "unknown",
-        agent="codex",
-        agent_version=values.name(meta.get("cli_version")),
-        conversations=[[]],
-    )
-    spawned_by = values.name(
-        meta.get("parent_thread_id") or parse.lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
-    )
-    return Thread(
-        session=session,
-        parent_id=spawned_by or values.name(meta.get("forked_from_id")),
-        root_id=values.name(meta.get("session_id")),
-        is_subagent=bool(spawned_by),
-    )
+    def _add_output(self, item: Record) -> None:
+        output, call = item.get("output"), self._builder.calls.get(self._call_id(item))
+        first_text = output
+        if call and isinstance(output, list) and output:
+            first_text = values.required_record(output[0]).get("text")
+        failed = call is not None and bool(_FAILED.search(str(first_text)[:200]))
+        self._builder.conversations[MAIN_LANE].append(record_result(call, output, failed=failed))
 
-
-def _add_loaded_tools(session: Session, groups: object) -> None:
-    """Codex names groups of tools only, and an MCP server is one group."""
-    if not isinstance(groups, dict):
-        return
-    names = values.tool_names(list(groups))
-    servers = {name for name in names if name.startswith("mcp__")}
-    session.loaded_tools = (session.loaded_tools or frozenset()) | (names - servers)
-    session.mcp_servers |= {name.removeprefix("mcp__") for name in servers}
-
-
-def _call_id(thread: Thread, item: Record) -> str:
-    return values.key(item.get("call_id") or item.get("id")) or f"{thread.session.id}/{len(thread.tools)}"
-
-
-def _add_call(thread: Thread, item: Record) -> Message:
-    kind = str(item["type"])
-    arguments = item.get("arguments") or item.get("input") or item.get("action")
-    checksum, length = values.checksum_and_length(arguments)
-    name = values.name(item.get("name")) or kind.removesuffix("_call")
-    waits = values.waits(name, arguments)
-    thread.tools[_call_id(thread, item)] = ToolCall(name, checksum, lane=thread.session.id, waits=waits)
-    if kind != "web_search_call":  # a search is answered within the same reply
-        thread.session.outcome = "incomplete"
-    return Message("assistant", length)
-
-
-def _add_output(thread: Thread, item: Record) -> Message:
-    output, call = item.get("output"), thread.tools.get(_call_id(thread, item))
-    if call is None:
-        return Message("tool", values.length(output))
-    first_text = output
-    if isinstance(output, list) and output:
-        first_text = values.required_record(output[0]).get("text")
-    call.failed = bool(_FAILED.search(str(first_text)[:200]))
-    call.result = values.result_checksum(output)
-    return Message("tool", values.length(output), call.name)
+    def _call_id(self, item: Record) -> str:
+        return values.key(item.get("call_id") or item.get("id")) or f"{self._builder.id}/{len(self._builder.calls)}"

@@ -18,17 +18,19 @@ from ci_bench.core import parse
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Activity, Message, Session, Spend, ToolCall, Usage, first_prompt_of, requests_in
 from ci_bench.parsing import values
+from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, record_result
 from ci_bench.parsing.grouping import Nested
 from ci_bench.parsing.reader import Damage, Source, last_of
 from ci_bench.parsing.usage import tokens_of
 from ci_bench.parsing.values import BadValue, Digest, Record, count
 
+_AGENT = "gemini-cli"
 _SUBAGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
 
 
 def new_session(session_id: object, record: Record) -> Session:
     name = values.name(session_id)
-    return Session(id=name or str(Digest().add(record)), agent="gemini-cli", id_is_digest=not name)
+    return Session(id=name or str(Digest().add(record)), agent=_AGENT, id_is_digest=not name)
 
 
 def usage_of(tokens: Record, prompt: object, output: object) -> Usage:
@@ -163,15 +165,11 @@ def _reply(record: Record) -> _Entry:
     if tokens:
         usage = usage_of(tokens, tokens.get("input"), tokens.get("output"))
         entry.spend = Spend(values.name(record.get("model")), usage)
-    for call in values.records(record.get("toolCalls")):
-        name = values.name(call.get("name")) or "unknown"
-        checksum, length = values.checksum_and_length(call.get("args"))
+    for written in values.records(record.get("toolCalls")):
+        call, length = build_tool_call(written.get("name"), written.get("args"))
         reply.length += length
-        output = _output(call)
-        failed = call.get("status") == "error"
-        waits = values.waits(name, call.get("args"))
-        entry.tools.append(ToolCall(name, checksum, failed, values.result_checksum(output), waits=waits))
-        entry.messages.append(Message("tool", values.length(output), name))
+        entry.tools.append(call)
+        entry.messages.append(record_result(call, _output(written), failed=written.get("status") == "error"))
     return entry
 
 
@@ -198,55 +196,50 @@ class StreamReader:
 
 class _Invocation:
     def __init__(self, init: Record) -> None:
-        self._conversation: list[Message] = []
-        self._tools: dict[str, ToolCall] = {}
+        id = values.name(init.get("session_id"))
+        self._id_is_digest = not id
+        self._builder = SessionBuilder(id or str(Digest().add(init)), _AGENT)
+        self._builder.model, self._builder.first_time = values.name(init.get("model")), init.get("timestamp")
+        self._totals: list[Spend] | None = None
+        self._duration_ms: int | None = None
         self._total_calls = 0
-        self._session = new_session(init.get("session_id"), init)
-        self._session.outcome, self._session.conversations = "incomplete", [self._conversation]
-        self._session.model = values.name(init.get("model"))
-        self._session.started_at = parse.time_or_none(init.get("timestamp"))
 
     def session(self) -> Session:
-        return with_tools(self._session, list(self._tools.values()), self._total_calls)
+        session = self._builder.build()
+        session.id_is_digest, session.duration_ms = self._id_is_digest, self._duration_ms
+        session.spend, session.model_calls = self._totals, None
+        return with_tools(session, list(self._builder.calls.values()), self._total_calls)
 
     def add(self, record: Record) -> None:
-        kind = record.get("type")
+        builder, kind = self._builder, record.get("type")
         if kind == "result":
             self._add_result(record)
         elif kind == "message" and record.get("role") == "user":
-            self._conversation.append(Message("user", values.length(record.get("content"))))
-        elif kind == "message":
-            self._add_to_reply(values.length(record.get("content")))
+            builder.add_message("user", record.get("content"))
+        elif kind == "message":  # a reply arrives as many events
+            builder.extend_reply(values.length(record.get("content")))
         elif kind == "tool_use":
-            checksum, length = values.checksum_and_length(record.get("parameters"))
-            self._tools[self._call_id(record)] = ToolCall(values.name(record.get("tool_name")) or "unknown", checksum)
-            self._add_to_reply(length)
-        elif kind == "tool_result" and self._call_id(record) in self._tools:
-            call = self._tools[self._call_id(record)]
-            call.failed = record.get("status") == "error"
-            call.result = values.result_checksum(record.get("output"))
-            self._conversation.append(Message("tool", values.length(record.get("output")), call.name))
+            call, length = build_tool_call(record.get("tool_name"), record.get("parameters"))
+            builder.calls[self._call_id(record)] = call
+            builder.extend_reply(length)
+        elif kind == "tool_result" and self._call_id(record) in builder.calls:
+            call, failed = builder.calls[self._call_id(record)], record.get("status") == "error"
+            builder.conversations[MAIN_LANE].append(record_result(call, record.get("output"), failed=failed))
 
     def _call_id(self, record: Record) -> str:
-        return values.key(record.get("tool_id")) or str(len(self._tools))
-
-    def _add_to_reply(self, length: int) -> None:
-        """A reply streams in as many events."""
-        if not self._conversation or self._conversation[-1].role != "assistant":
-            self._conversation.append(Message("assistant", 0))
-        self._conversation[-1].length += length
+        return values.key(record.get("tool_id")) or str(len(self._builder.calls))
 
     def _add_result(self, record: Record) -> None:
-        session, stats = self._session, values.record(record.get("stats"))
-        session.outcome = outcome_of(record.get("error") or record.get("status") == "error")
-        session.duration_ms = count(stats.get("duration_ms")) or None
+        stats = values.record(record.get("stats"))
+        self._builder.outcome = outcome_of(record.get("error") or record.get("status") == "error")
+        self._duration_ms = count(stats.get("duration_ms")) or None
         self._total_calls = count(stats.get("tool_calls"))
         # `init` names the model that was asked for, and `stats.models` those that answered.
         models = values.record(stats.get("models"))
         totals = [_total(model, values.required_record(used)) for model, used in models.items()]
         totals = totals or [_total(None, stats)]
-        if tokens_of(totals) >= tokens_of(session.spend or []):  # a crash can add a result of nothing
-            session.spend = totals
+        if tokens_of(totals) >= tokens_of(self._totals or []):  # a crash can add an empty result
+            self._totals = totals
 
 
 def _total(model: str | None, stats: Record) -> Spend:
