@@ -100,31 +100,6 @@ def first_prompt_of(requests: Iterable[Spend]) -> int | None:
     return next((each.usage.prompt for each in requests if each.usage.prompt and not each.subagent_share), None)
 
 
-def spent_since(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
-    """Subtracts one running total from a later one, model by model."""
-    before = _by_model(earlier)
-    difference = []
-    for spend in _by_model(later).values():
-        old = before.get(spend.model)
-        if old:
-            cost = None if spend.cost is None else max(0, spend.cost - (old.cost or 0))
-            spend = structs.replace(spend, usage=spend.usage - old.usage, cost=cost)
-        difference.append(spend)
-    return difference
-
-
-def _by_model(totals: list[Spend]) -> dict[str | None, Spend]:
-    """Totals can have several entries for a model, such as one for each size of its context window."""
-    merged: dict[str | None, Spend] = {}
-    for spend in totals:
-        other = merged.get(spend.model)
-        if other:
-            cost = None if spend.cost is None or other.cost is None else spend.cost + other.cost
-            spend = structs.replace(spend, usage=spend.usage + other.usage, cost=cost)
-        merged[spend.model] = spend
-    return merged
-
-
 class ToolCall(Struct, gc=False):
     name: str
     arguments: int | None = None  # a checksum, to tell a repeated call

@@ -10,9 +10,10 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ci_bench.core.run import Run
-from ci_bench.core.session import Session, Usage, spent_since, total_usage
+from ci_bench.core.session import Session, Usage, total_usage
 from ci_bench.parsing.archives import without_packing_suffix
 from ci_bench.parsing.reader import Part
+from ci_bench.parsing.totals import subtract_totals
 from ci_bench.reading.feed import FileContent
 
 # These files have the same name for every task, so there the folder tells the tasks apart.
@@ -136,7 +137,7 @@ def _with_own_spend(invocations: list[_Found]) -> list[_Found]:
     for later_index, earlier_index in pairwise(cumulative):
         later, earlier = sessions[later_index], sessions[earlier_index]
         if _continues(later, earlier):
-            own = structs.replace(later, spend=spent_since(later.spend or [], earlier.spend or []))
+            own = structs.replace(later, spend=subtract_totals(later.spend or [], earlier.spend or []))
             result[later_index] = invocations[later_index]._replace(session=own)
     return result
 

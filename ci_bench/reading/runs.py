@@ -19,6 +19,7 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.run import CONTINUED, TOKEN_KINDS, CallStreak, ModelUse, Run, ToolOutput
 from ci_bench.core.session import Message, Session, ToolCall
 from ci_bench.core.text import clean, clean_name
+from ci_bench.parsing.totals import subtract
 from ci_bench.reading.joining import Item
 from ci_bench.reading.pricing import USD_DECIMALS, bill_of
 from ci_bench.reading.waste_index import replay_overhead
@@ -206,15 +207,15 @@ def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
     """Both are measured from the same files, `earlier` from their beginnings. None if nothing has been spent since."""
     if (whole.total_tokens or 0) <= (earlier.total_tokens or 0):
         return None
-    counts = {name: _less(whole.value(name), earlier.value(name)) for name in _COUNTS}
-    cost = _less(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
+    counts = {name: _growth(whole.value(name), earlier.value(name)) for name in _COUNTS}
+    cost = _growth(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
     tools = {name: calls - (earlier.tools or {}).get(name, 0) for name, calls in (whole.tools or {}).items()}
     tools = {name: calls for name, calls in tools.items() if calls > 0}
     fields: dict[str, Any] = counts | {
         "started_at": resumed_at,
         "cost_usd": cost if whole.cost_usd else None,
         "known_cost_usd": None if whole.cost_usd else cost,
-        "subagent_cost_usd": _less(whole.subagent_cost_usd, earlier.subagent_cost_usd) or None,
+        "subagent_cost_usd": _growth(whole.subagent_cost_usd, earlier.subagent_cost_usd) or None,
         "models": _models_since(whole, earlier),
         "tools": tools,
         "distinct_tools": len(tools),
@@ -225,15 +226,16 @@ def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
     return structs.replace(whole, **fields).with_note(CONTINUED)
 
 
-def _less(whole: Any, earlier: Any) -> Any:
-    return None if whole is None else round(max(0, whole - (earlier or 0)), USD_DECIMALS)
+def _growth(whole: Any, earlier: Any) -> Any:
+    difference = subtract(whole, earlier)
+    return None if difference is None else round(difference, USD_DECIMALS)
 
 
 def _models_since(whole: Run, earlier: Run) -> dict[str, ModelUse] | None:
     models = {}
     for name, use in (whole.models or {}).items():
         before = (earlier.models or {}).get(name, ModelUse())
-        tokens = _less(use.total_tokens, before.total_tokens)
+        tokens = _growth(use.total_tokens, before.total_tokens)
         if tokens:
-            models[name] = ModelUse(tokens, _less(use.cost_usd, before.cost_usd) or None)
+            models[name] = ModelUse(tokens, _growth(use.cost_usd, before.cost_usd) or None)
     return models or None

@@ -5,7 +5,8 @@ from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.usage import stated_cost, with_higher_cost
+from ci_bench.parsing.totals import reconcile_cost
+from ci_bench.parsing.usage import stated_cost
 from ci_bench.parsing.values import Digest, Record, count
 
 
@@ -48,7 +49,7 @@ class _Launch:
             self._outcome = "error" if self._awaits_a_reply else "ok"
 
     def session(self) -> Session:
-        spend, notes = with_higher_cost(list(self._requests), self._total_cost)
+        spend, notes = reconcile_cost(list(self._requests), self._total_cost)
         return Session(
             id=str(self._digest),
             agent="aider",

@@ -11,6 +11,7 @@ from ci_bench.core.session import Note, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.reader import Damage, Part, Source
+from ci_bench.parsing.totals import reconcile_total
 from ci_bench.parsing.usage import (
     anthropic_tiers,
     cost_of_all,
@@ -18,7 +19,6 @@ from ci_bench.parsing.usage import (
     litellm_usage,
     stated_cost,
     tokens_of,
-    with_total,
 )
 from ci_bench.parsing.values import Digest, Record, count
 
@@ -108,7 +108,7 @@ def _with_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[lis
         total = structs.replace(total, usage=Usage())
     if total.cost and not is_clearly_more(cost_of_all(own), total.cost) and total.cost <= cost_of_all(spend):
         total = structs.replace(total, cost=None)
-    spend, notes = with_total(spend, total)
+    spend, notes = reconcile_total(spend, total)
     if has_only_totals and others_tokens:  # they are taken as included, which gives a lower bound
         return spend, {"unclear_total"}
     return spend, notes

@@ -20,10 +20,11 @@ from ci_bench.agents.claude.messages import (
 )
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Session, Spend, Usage, spent_since, usage_in
+from ci_bench.core.session import Session, Spend, Usage, usage_in
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import Damage, Source, last_of
+from ci_bench.parsing.totals import subtract_totals
 from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, completed_by, tokens_of, with_total_cost
 from ci_bench.parsing.values import Digest, Record
 
@@ -70,7 +71,7 @@ def _starts_again(earlier: _Count, later: _Count, since: Since) -> bool:
     running, own = usage_in(later.by_model), later.of_the_main_agent
     if not running.covers(usage_in(earlier.by_model)):
         return since.has_a_start or not since.is_known or running == own
-    growth = [item.usage.prompt for item in spent_since(later.by_model, earlier.by_model)]
+    growth = [item.usage.prompt for item in subtract_totals(later.by_model, earlier.by_model)]
     if since.prompt_tokens and since.prompt_tokens in growth:
         return False
     if is_a_resume_of_old and own.prompt not in growth:

@@ -24,12 +24,13 @@ from ci_bench.agents.claude.messages import (
 )
 from ci_bench.core import parse, size_limits
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Activity, Note, Session, Spend, spent_since
+from ci_bench.core.session import Activity, Note, Session, Spend
 from ci_bench.parsing import values
 from ci_bench.parsing.archives import without_packing_suffix
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.grouping import groups_sharing_a_key
 from ci_bench.parsing.reader import Damage, Part, Source, last_of
+from ci_bench.parsing.totals import subtract_totals
 from ci_bench.parsing.usage import cost_of_all, is_clearly_more, tokens_of, with_total_cost
 from ci_bench.parsing.values import Record
 
@@ -126,7 +127,7 @@ def _own_totals(main: Transcript, earlier: list[Transcript], counted: Messages) 
     at_the_fork = [point for other in earlier for point in other.checkpoints if point.last_request == inherited[-1]]
     if not at_the_fork:
         return None
-    return spent_since(totals, at_the_fork[-1].totals)
+    return subtract_totals(totals, at_the_fork[-1].totals)
 
 
 def _covered_by_totals(main: Transcript, subagents: list[Transcript]) -> set[str]:

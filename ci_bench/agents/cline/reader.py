@@ -7,7 +7,8 @@ from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.usage import beyond, is_clearly_more, stated_cost, with_cache_taken_out, with_total
+from ci_bench.parsing.totals import find_unlisted_spend, reconcile_total
+from ci_bench.parsing.usage import is_clearly_more, stated_cost, with_cache_taken_out
 from ci_bench.parsing.values import Digest, Record, count
 
 _OUTCOMES: dict[str | None, Outcome] = {"completed": "ok", "max_iterations": "max_turns", "aborted": "incomplete"}
@@ -94,9 +95,9 @@ class _Invocation:
         total = self._total or Spend(None, Usage(), None, sum(self._running_costs.values()))
         if not session.subagents and is_clearly_more(total.usage.total, self._main_tokens):
             # Subagents worked whose events were not printed.
-            requests = requests + beyond(requests, structs.replace(total, subagent_share=1))
+            requests = requests + find_unlisted_spend(requests, structs.replace(total, subagent_share=1))
             session.subagents = session.depth = session.model_calls = None
-        session.spend, notes = with_total(requests, total)
+        session.spend, notes = reconcile_total(requests, total)
         session.notes |= notes
         session.model_calls = session.model_calls or None
         return session

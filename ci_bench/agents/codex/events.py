@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
-from ci_bench.core.session import Message, Session, Spend, Usage, spent_since
+from ci_bench.core.session import Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, record_result
 from ci_bench.parsing.reader import Damage, Source
+from ci_bench.parsing.totals import subtract_totals
 from ci_bench.parsing.values import Record, count
 
 
@@ -47,7 +48,7 @@ def _each_with_its_own_spend(sessions: list[Session]) -> Iterator[Session]:
         if earlier is None or earlier == session:
             yield session
         elif session.spend and session.usage.covers(earlier.usage):
-            yield structs.replace(session, spend=spent_since(session.spend, earlier.spend or []), cumulative=False)
+            yield structs.replace(session, spend=subtract_totals(session.spend, earlier.spend or []), cumulative=False)
         else:
             yield structs.replace(session, cumulative=False)
 

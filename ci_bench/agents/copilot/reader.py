@@ -22,7 +22,8 @@ from ci_bench.core.session import Note, Session, Spend, Usage, requests_in
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.reader import Damage, Part, Source
-from ci_bench.parsing.usage import is_clearly_more, reconciled, tokens_of, with_cache_taken_out
+from ci_bench.parsing.totals import choose_requests_or_totals
+from ci_bench.parsing.usage import is_clearly_more, tokens_of, with_cache_taken_out
 from ci_bench.parsing.values import Digest, Record, count
 
 Form = Literal["events", "stdout", "usage"]
@@ -198,7 +199,7 @@ class Ledger:
     def _from_records(self, requests: list[Spend], totals: list[Spend]) -> tuple[list[Spend], set[Note]]:
         """The totals cover nothing of a later invocation that was killed."""
         covered, later = requests[: self._requests_in_totals], requests[self._requests_in_totals :]
-        spend, notes = reconciled(covered, totals)
+        spend, notes = choose_requests_or_totals(covered, totals)
         if spend is not totals:  # which would include the compactions
             recorded = {request.usage for request in requests}
             later += [each for each in self._compactions if each.usage.total and each.usage not in recorded]

@@ -13,13 +13,12 @@ from ci_bench.core.session import Note, Session, Spend, Usage, first_prompt_of
 from ci_bench.parsing import values
 from ci_bench.parsing.grouping import groups_sharing_a_key
 from ci_bench.parsing.reader import Damage, Part, Source
+from ci_bench.parsing.totals import reconcile_cost, reconcile_total
 from ci_bench.parsing.usage import (
     cost_of_all,
     is_clearly_more,
     stated_cost,
     with_cache_taken_out,
-    with_higher_cost,
-    with_total,
 )
 from ci_bench.parsing.values import Digest, Record, count
 
@@ -193,7 +192,7 @@ def _session_of_a_log(copies: list[UsageFile]) -> Session:
     copies = sorted(copies, key=_first_time)
     requests = list({id: each for copy in copies for id, each in copy.requests.items()}.values())
     listed, notes = _spend(requests)
-    spend, cost_notes = with_higher_cost(listed, _running_total(requests))
+    spend, cost_notes = reconcile_cost(listed, _running_total(requests))
     fullest = max(copies, key=lambda copy: len(copy.requests)).session
     session = Session(id=copies[0].session.id, agent=_AGENT, told_by="proxy", outcome=fullest.outcome, spend=spend)
     session.model_calls, session.notes = len(requests), fullest.notes | notes | cost_notes
@@ -241,7 +240,7 @@ def _add_totals(session: Session, total: _Figures) -> None:
     if output and (is_clearly_more(output, session.usage.output) or is_clearly_more(session.usage.output, output)):
         usage = total.usage(total.includes_cache is not False)
         session.notes.add("totals_differ")
-    session.spend, notes = with_total(session.spend or [], Spend(total.model, usage, None, total.cost))
+    session.spend, notes = reconcile_total(session.spend or [], Spend(total.model, usage, None, total.cost))
     session.notes |= notes
 
 

@@ -6,7 +6,8 @@ from ci_bench.core.session import Session, Spend
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import SessionBuilder
 from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, stated_cost, with_higher_cost
+from ci_bench.parsing.totals import reconcile_cost
+from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, stated_cost
 from ci_bench.parsing.values import Digest, Record, count
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
@@ -40,7 +41,7 @@ def _session(trajectory: Record) -> Session:
 
     session, totals = builder.build(), values.record(info.get("model_stats"))
     cost = stated_cost(totals.get("instance_cost"))
-    session.spend, notes = with_higher_cost(session.spend or [], cost)
+    session.spend, notes = reconcile_cost(session.spend or [], cost)
     session.notes |= notes
     # The agent counts a request before it is made, so a run that fails has one more than it got replies.
     if count(totals.get("api_calls")) > len(builder.requests) + (builder.outcome != "ok"):

@@ -13,7 +13,8 @@ from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, subagent_share
 from ci_bench.parsing.grouping import Overlapping
 from ci_bench.parsing.reader import Damage, Part, Source
-from ci_bench.parsing.usage import stated_cost, with_cache_taken_out, with_total
+from ci_bench.parsing.totals import reconcile_total
+from ci_bench.parsing.usage import stated_cost, with_cache_taken_out
 from ci_bench.parsing.values import Digest, Record, count
 
 _AGENT = "openhands"
@@ -175,7 +176,7 @@ def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
             builder.add_time(cost.get("timestamp"))
     total_usage = _usage(values.record(metrics.get("accumulated_token_usage")))
     total = Spend(model, total_usage, None, stated_cost(metrics.get("accumulated_cost")), share)
-    spend, notes = with_total(requests, total)
+    spend, notes = reconcile_total(requests, total)
     builder.notes |= notes
 
     response_ids = iter([values.key(each.get("response_id")) for each in used])

@@ -12,12 +12,13 @@ from msgspec import structs
 
 from ci_bench.agents.qwen import is_qwen_event
 from ci_bench.core.run import Outcome
-from ci_bench.core.session import Session, Spend, Usage, first_prompt_of, requests_in, spent_since
+from ci_bench.core.session import Session, Spend, Usage, first_prompt_of, requests_in
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
 from ci_bench.parsing.grouping import Overlapping
 from ci_bench.parsing.reader import Damage, Part, Source
-from ci_bench.parsing.usage import beyond, reconciled, tokens_of, with_cache_taken_out
+from ci_bench.parsing.totals import choose_requests_or_totals, find_unlisted_spend, subtract, subtract_totals
+from ci_bench.parsing.usage import tokens_of, with_cache_taken_out
 from ci_bench.parsing.values import Digest, Record, count
 
 AGENT = "qwen-code"
@@ -180,10 +181,10 @@ def _own_totals(part: QwenStream, earlier: list[Spend]) -> list[Spend]:
     """The earlier totals are taken off if what is left still covers this invocation's messages."""
     if not earlier or tokens_of(part.totals) - tokens_of(earlier) < part.session.usage.total:
         return part.totals
-    requests_before = {total.model: total.requests or 0 for total in earlier}
+    requests_before = {total.model: total.requests for total in earlier}
     return [
-        structs.replace(total, requests=max(0, (total.requests or 0) - requests_before.get(total.model, 0)) or None)
-        for total in spent_since(part.totals, earlier)
+        structs.replace(total, requests=subtract(total.requests, requests_before.get(total.model)) or None)
+        for total in subtract_totals(part.totals, earlier)
     ]
 
 
@@ -199,9 +200,11 @@ def _with_totals(session: Session, totals: list[Spend]) -> Session:
     unlisted: list[Spend] = []
     for total in totals:
         to_this_model = [request for request in requests if len(totals) == 1 or request.model == total.model]
-        unlisted += beyond(to_this_model, structs.replace(total, subagent_share=min(1, session.subagents or 0)))
+        unlisted += find_unlisted_spend(
+            to_this_model, structs.replace(total, subagent_share=min(1, session.subagents or 0))
+        )
     if not session.subagents or not unlisted:
-        session.notes |= reconciled(requests, totals)[1]
+        session.notes |= choose_requests_or_totals(requests, totals)[1]
     session.spend = requests + unlisted
     if session.usage.total > max(tokens_of(totals), tokens_of(requests)):  # the two spell a model differently
         session.spend = totals
