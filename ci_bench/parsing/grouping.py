@@ -1,9 +1,4 @@
-"""Finds the files that belong together, because they share an id, a request or a trace.
-
-Joins the files of an agent that writes one for each subagent, and names its parent there.
-
-Joins files that hold some of the same requests: copies, forks, and a session's several forms.
-"""
+"""Joins the files of one session: a tree of subagents, or copies and forks that hold some of the same requests."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -17,14 +12,116 @@ from ci_bench.parsing.reader import Part
 T = TypeVar("T")
 
 
-def groups_sharing_a_key(items: Sequence[T], keys_of: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
-    """Items are in one group if shared keys lead from one to the other."""
+class Nested(Part):
+    """A file of an agent that writes one for each subagent, and names the parent there."""
+
+    parent_id: str | None
+
+    @classmethod
+    def join(cls, parts: Sequence["Nested"]) -> Iterator[Session]:
+        # Of two copies of one session, the one that got further is kept.
+        by_id = {part.session.id: part for part in sorted(parts, key=lambda part: part.session.usage.total)}
+        parents = {id: part.parent_id for id, part in by_id.items() if part.parent_id in by_id and part.parent_id != id}
+        subagents: dict[str, list[Session]] = {id: [] for id in by_id if id not in parents}  # by root
+        for id, part in by_id.items():
+            path = path_to_root(id, parents.get)
+            if path[-1] not in subagents:  # the parents form a cycle
+                yield part.session
+            elif len(path) > 1:
+                subagents[path[-1]].append(as_subagent(part.session, lane=id, depth=len(path) - 1))
+        for id, sessions in subagents.items():
+            root = by_id[id].session
+            joined = combine_sessions(root, [root, *sessions])
+            joined.earlier_ids = frozenset(session.id for session in sessions)
+            yield check_subagent_count(joined)
+
+
+class Overlapping(Part):
+    """A file that may repeat another's requests. A request or a call has the same key in every file."""
+
+    requests: dict[str, Spend]
+    calls: dict[str, ToolCall]
+
+    @classmethod
+    def join(cls, parts: list[Self]) -> Iterable[Session]:
+        return [_merge_overlapping(group) for group in groups_sharing_a_key(parts, lambda part: part.requests)]
+
+
+def path_to_root(id: str, find_parent: Callable[[str], str | None]) -> list[str]:
+    """The id, its parent's, and so on. The path ends at an id without a parent, or before it would repeat one."""
+    path = {id: None}  # an ordered set
+    while (parent := find_parent(id)) and parent not in path:
+        path[parent] = None
+        id = parent
+    return list(path)
+
+
+def as_subagent(session: Session, lane: str, depth: int) -> Session:
+    """Mark the session's spend and calls as a subagent's, ready to be combined with its parent."""
+    return structs.replace(
+        session,
+        spend=[structs.replace(item, subagent_share=1) for item in session.spend or ()],
+        tools=[structs.replace(call, lane=lane + call.lane) for call in session.tools or ()],
+        depth=depth,
+    )
+
+
+def combine_sessions(base: Session, sessions: Sequence[Session]) -> Session:
+    """The work of all the sessions added up, under the id, times, outcome and setup of `base`."""
+    model_calls = [session.model_calls for session in sessions]
+    return structs.replace(
+        base,
+        spend=[item for session in sessions for item in session.spend or ()],
+        model_calls=None if None in model_calls else sum(filter(None, model_calls)),
+        tools=[call for session in sessions for call in session.tools or ()],
+        subagents=sum(session.subagents or 0 for session in sessions),
+        depth=max(session.depth or 0 for session in sessions),
+        conversations=[conversation for session in sessions for conversation in session.conversations],
+        notes={note for session in sessions for note in session.notes},
+    )
+
+
+def check_subagent_count(root: Session) -> Session:
+    """Add a note if more subagents were started than have a file. Otherwise, count the files."""
+    started, with_a_file = root.subagents or 0, len(root.earlier_ids)
+    if started > with_a_file:
+        return structs.replace(root, notes=root.notes | {"subagents_missing"})
+    return structs.replace(root, subagents=with_a_file)
+
+
+def _merge_overlapping(group: Sequence[Overlapping]) -> Session:
+    """The fullest part gives the details. The earliest gives the id, so that it stays the same as the files grow."""
+    if len(group) == 1:
+        return group[0].session
+    group = sorted(group, key=lambda part: (len(part.requests), part.session.outcome == "ok"))
+    requests = {key: request for part in group for key, request in part.requests.items()}
+    calls = {key: call for part in group for key, call in part.calls.items()}
+    fullest = group[-1].session
+    earliest = min((part.session for part in group), key=_start_order)
+    return structs.replace(
+        fullest,
+        id=earliest.id,
+        earlier_ids=frozenset(part.session.id for part in group) - {earliest.id},
+        spend=list(requests.values()),
+        model_calls=requests_in(requests.values()),
+        tools=list(calls.values()) or fullest.tools,
+        notes={note for part in group for note in part.session.notes},
+    )
+
+
+def _start_order(session: Session) -> tuple[float, str]:
+    """A session without a date comes last."""
+    return session.started_at.timestamp() if session.started_at else float("inf"), session.id
+
+
+def groups_sharing_a_key(items: Sequence[T], get_keys: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
+    """Two items are in one group if they share a key, directly or through other items."""
     if len(items) == 1:
         return [list(items)]
     groups = Groups(len(items))
     first_with_key: dict[Hashable, int] = {}
     for index, item in enumerate(items):
-        for other in {first_with_key.setdefault(key, index) for key in keys_of(item)}:
+        for other in {first_with_key.setdefault(key, index) for key in get_keys(item)}:
             groups.unite(index, other)
     return [[items[index] for index in group] for group in groups.all()]
 
@@ -49,84 +146,3 @@ class Groups:
             self._leaders[index] = self._leaders[self._leaders[index]]
             index = self._leaders[index]
         return index
-
-
-class Nested(Part):
-    parent_id: str | None
-
-    @classmethod
-    def join(cls, parts: Sequence["Nested"]) -> Iterator[Session]:
-        # Of two copies of one session, the one that got further stays.
-        by_id = {part.session.id: part for part in sorted(parts, key=lambda part: part.session.usage.total)}
-        roots = {id: part.session for id, part in by_id.items() if part.parent_id not in by_id or part.parent_id == id}
-        for id, part in by_id.items():
-            lineage = [id]
-            while lineage[-1] not in roots and len(lineage) <= len(by_id):
-                lineage.append(by_id[lineage[-1]].parent_id or "")
-            root_id = lineage[-1]
-            if root_id not in roots:  # the parents form a circle
-                yield part.session
-            elif root_id != id:
-                roots[root_id] = _with_subagent(roots[root_id], part.session, depth=len(lineage) - 1)
-        yield from map(with_subagents_counted, roots.values())
-
-
-def _with_subagent(root: Session, subagent: Session, depth: int) -> Session:
-    spend = [*(root.spend or ()), *(structs.replace(item, subagent_share=1) for item in subagent.spend or ())]
-    calls = [structs.replace(call, lane=subagent.id) for call in subagent.tools or ()]
-    return structs.replace(
-        root,
-        spend=spend,
-        model_calls=len(spend),
-        tools=[*(root.tools or ()), *calls],
-        conversations=root.conversations + subagent.conversations,
-        earlier_ids=root.earlier_ids | {subagent.id},
-        subagents=(root.subagents or 0) + (subagent.subagents or 0),
-        notes=root.notes | subagent.notes,
-        depth=max(root.depth or 0, depth),
-    )
-
-
-def with_subagents_counted(root: Session) -> Session:
-    started, with_a_file = root.subagents or 0, len(root.earlier_ids)
-    if started > with_a_file:
-        return structs.replace(root, notes=root.notes | {"subagents_missing"})
-    return structs.replace(root, subagents=with_a_file)
-
-
-class Overlapping(Part):
-    """Its keys are the same in every file that has the request or the call."""
-
-    requests: dict[str, Spend]
-    calls: dict[str, ToolCall]
-
-    @classmethod
-    def join(cls, parts: list[Self]) -> Iterable[Session]:
-        return [_united(group) for group in groups_sharing_a_key(parts, lambda part: part.requests)]
-
-
-def _start_of(part: Part) -> float:
-    """For sorting. A part without a date comes last."""
-    if part.session.started_at is None:
-        return float("inf")
-    return part.session.started_at.timestamp()
-
-
-def _united(group: Sequence[Overlapping]) -> Session:
-    """The fullest part gives the details. The earliest gives the id, which so stays the same as the files grow."""
-    if len(group) == 1:
-        return group[0].session
-    group = sorted(group, key=lambda part: (len(part.requests), part.session.outcome == "ok"))
-    requests = {key: request for part in group for key, request in part.requests.items()}
-    calls = {key: call for part in group for key, call in part.calls.items()}
-    fullest = group[-1].session
-    earliest = min(group, key=lambda part: (_start_of(part), part.session.id)).session
-    return structs.replace(
-        fullest,
-        id=earliest.id,
-        earlier_ids=frozenset(part.session.id for part in group) - {earliest.id},
-        spend=list(requests.values()),
-        model_calls=requests_in(requests.values()),
-        tools=list(calls.values()) or fullest.tools,
-        notes={note for part in group for note in part.session.notes},
-    )

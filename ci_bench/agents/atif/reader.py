@@ -10,6 +10,7 @@ from ci_bench.core.parse import lookup
 from ci_bench.core.session import Note, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
+from ci_bench.parsing.grouping import as_subagent, combine_sessions
 from ci_bench.parsing.reader import Damage, Part, Source
 from ci_bench.parsing.totals import reconcile_total
 from ci_bench.parsing.usage import (
@@ -73,7 +74,7 @@ class _Family:
             sequel = self.take(trajectory.sequel_path)
             if sequel is None:
                 return structs.replace(session, outcome="incomplete", notes=session.notes | {"missing_usage"})
-            session = self._with_subagents_and_total(_with_sequel(session, sequel.session), sequel, depth)
+            session = self._with_subagents_and_total(_append_sequel(session, sequel.session), sequel, depth)
             trajectory = sequel
         return session
 
@@ -82,7 +83,7 @@ class _Family:
         if depth < _MOST_FILES_DEEP:
             subagents += filter(None, map(self.take, trajectory.subagent_paths))
         for subagent in subagents:
-            session = _with_subagent(session, self.session_of(subagent, depth + 1))
+            session = _add_subagent(session, self.session_of(subagent, depth + 1))
         spend, notes = _with_final_metrics(session.spend or [], trajectory)
 
         missing = len(set(trajectory.subagent_paths) - self._given)
@@ -114,43 +115,21 @@ def _with_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[lis
     return spend, notes
 
 
-def _with_more(session: Session, more: Session) -> Session:
-    model_calls = None
-    if session.model_calls is not None and more.model_calls is not None:
-        model_calls = session.model_calls + more.model_calls
-    notes = session.notes | more.notes
-    if "no_usage" in more.notes:
-        notes.add("missing_usage")
-    return structs.replace(
-        session,
-        spend=[*(session.spend or ()), *(more.spend or ())],
-        model_calls=model_calls,
-        tools=[*(session.tools or ()), *(more.tools or ())],
-        subagents=(session.subagents or 0) + (more.subagents or 0),
-        depth=max(session.depth or 0, more.depth or 0),
-        conversations=session.conversations + more.conversations,
-        notes=notes,
-    )
-
-
-def _with_sequel(session: Session, sequel: Session) -> Session:
-    joined = _with_more(session, structs.replace(sequel, notes=sequel.notes - {"no_usage"}))
+def _append_sequel(session: Session, sequel: Session) -> Session:
+    joined = combine_sessions(session, [session, structs.replace(sequel, notes=sequel.notes - {"no_usage"})])
     if session.started_at and sequel.started_at:
         until_the_sequel = round((sequel.started_at - session.started_at).total_seconds() * 1000)
         joined.duration_ms = max(0, until_the_sequel) + (sequel.duration_ms or 0)
     return joined
 
 
-def _with_subagent(session: Session, subagent: Session) -> Session:
-    lane = f"{session.subagents}/"
-    as_a_subagent = structs.replace(
-        subagent,
-        spend=[structs.replace(item, subagent_share=1) for item in subagent.spend or ()],
-        tools=[structs.replace(call, lane=lane + call.lane) for call in subagent.tools or ()],
-        subagents=(subagent.subagents or 0) + 1,
-        depth=(subagent.depth or 0) + 1,
-    )
-    return _with_more(session, as_a_subagent)
+def _add_subagent(session: Session, subagent: Session) -> Session:
+    child = as_subagent(subagent, lane=f"{session.subagents}/", depth=(subagent.depth or 0) + 1)
+    joined = combine_sessions(session, [session, child])
+    joined.subagents = (joined.subagents or 0) + 1
+    if "no_usage" in subagent.notes:
+        joined.notes.add("missing_usage")
+    return joined
 
 
 class TrajectoryReader:

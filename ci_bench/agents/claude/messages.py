@@ -14,6 +14,7 @@ from ci_bench.agents.claude import CLAUDE_SUBAGENT_TOOLS
 from ci_bench.core.session import Message, Note, Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, build_tool_call, record_result
+from ci_bench.parsing.grouping import path_to_root
 from ci_bench.parsing.usage import anthropic_requests, is_clearly_more, tokens_of
 from ci_bench.parsing.values import Record, count
 
@@ -209,11 +210,7 @@ class Messages(Struct):
         )
 
     def _depth(self, lane: str) -> int:
-        chain = set()
-        while lane != MAIN_LANE and lane not in chain:
-            chain.add(lane)
-            lane = self.parents.get(self.spawning_calls.get(lane, lane), MAIN_LANE)
-        return len(chain)
+        return len(path_to_root(lane, lambda each: self.parents.get(self.spawning_calls.get(each, each))))
 
     def with_subagent_shares(self, totals: list[Spend]) -> list[Spend]:
         """Totals do not say how much of them subagents spent. The messages' own proportion stands in."""

@@ -34,6 +34,7 @@ from ci_bench.core.session import (
 from ci_bench.parsing import values
 from ci_bench.parsing.archives import first_line_of
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, record_result
+from ci_bench.parsing.grouping import path_to_root
 from ci_bench.parsing.reader import Damage, Part, Source, last_of
 from ci_bench.parsing.usage import is_clearly_more
 from ci_bench.parsing.values import Record
@@ -112,10 +113,14 @@ class Thread(Part, kw_only=True):
     def join(cls, parts: list["Thread"]) -> Iterable[Session]:
         # Of two copies of one thread, the one that got further stays.
         threads = {thread.session.id: thread for thread in sorted(parts, key=lambda each: each.counted.total)}
-        families: dict[str, list[list[Thread]]] = defaultdict(list)
-        for thread in threads.values():
-            lineage = _lineage(thread, threads)
-            families[lineage[-1].session.id].append(lineage)
+        parents = {
+            id: next((above for above in (thread.parent_id, thread.root_id) if above in threads), None)
+            for id, thread in threads.items()
+        }
+        families: dict[str, list[list[Thread]]] = defaultdict(list)  # by root
+        for id in threads:
+            path = path_to_root(id, parents.get)
+            families[path[-1]].append([threads[each] for each in path])
         return [_session_of(sorted(lineages, key=len)) for lineages in families.values()]
 
 
@@ -125,16 +130,6 @@ def _where_rollouts_lie(path: Path) -> tuple[Path, str]:
     if is_in_a_day_folder:
         return path.parents[3], "*/*/*/rollout-*.jsonl*"
     return path.parent, "rollout-*.jsonl*"
-
-
-def _lineage(thread: Thread, threads: dict[str, Thread]) -> list[Thread]:
-    """The thread, its parent, and so on up to the root."""
-    lineage = [thread]
-    while True:
-        above = threads.get(lineage[-1].parent_id or "") or threads.get(lineage[-1].root_id or "")
-        if above is None or any(above is known for known in lineage):
-            return lineage
-        lineage.append(above)
 
 
 def _session_of(lineages: list[list[Thread]]) -> Session:

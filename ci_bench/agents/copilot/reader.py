@@ -21,6 +21,7 @@ from ci_bench.core.parse import lookup
 from ci_bench.core.session import Note, Session, Spend, Usage, requests_in
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
+from ci_bench.parsing.grouping import combine_sessions
 from ci_bench.parsing.reader import Damage, Part, Source
 from ci_bench.parsing.totals import choose_requests_or_totals
 from ci_bench.parsing.usage import is_clearly_more, tokens_of, with_cache_taken_out
@@ -70,22 +71,14 @@ def _with_usage_file(sessions: list[Session], usage: Session) -> list[Session]:
     """The usage file covers all invocations so far, so where it has more tokens, they make one run."""
     if not is_clearly_more(usage.usage.total, sum(session.usage.total for session in sessions)):
         return sessions
-    notes = {note for session in sessions for note in session.notes}
-    if not notes & {"no_usage", "only_output"}:
-        notes.add("totals_differ")
-    united = structs.replace(
-        sessions[-1],
-        started_at=sessions[0].started_at,
-        duration_ms=sum(session.duration_ms or 0 for session in sessions) or None,
-        spend=usage.spend,
-        model_calls=usage.model_calls,
-        tools=[call for session in sessions for call in session.tools or ()],
-        subagents=sum(session.subagents or 0 for session in sessions),
-        depth=max(session.depth or 0 for session in sessions),
-        conversations=[conversation for session in sessions for conversation in session.conversations],
-        notes=notes - {"no_usage", "only_output", "no_totals"},
-    )
-    return [united]
+    joined = combine_sessions(sessions[-1], sessions)
+    joined.started_at = sessions[0].started_at
+    joined.duration_ms = sum(session.duration_ms or 0 for session in sessions) or None
+    joined.spend, joined.model_calls = usage.spend, usage.model_calls
+    if not joined.notes & {"no_usage", "only_output"}:
+        joined.notes.add("totals_differ")
+    joined.notes -= {"no_usage", "only_output", "no_totals"}
+    return [joined]
 
 
 def _with_the_note_on_cost(session: Session) -> Session:

@@ -4,7 +4,7 @@ from ci_bench.agents.opencode import is_opencode_event
 from ci_bench.core.session import Activity, Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call
-from ci_bench.parsing.grouping import Nested, with_subagents_counted
+from ci_bench.parsing.grouping import Nested, check_subagent_count
 from ci_bench.parsing.reader import Damage, Source, last_of
 from ci_bench.parsing.values import Record, count
 
@@ -33,7 +33,7 @@ class EventsReader:
             parts.builder.outcome = "error"
 
     def contents(self, damage: Damage) -> list[Session]:
-        return [damage.noted_in(with_subagents_counted(parts.session())) for parts in self._sessions.values()]
+        return [damage.noted_in(check_subagent_count(parts.session())) for parts in self._sessions.values()]
 
 
 class ExportReader:
