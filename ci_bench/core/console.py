@@ -1,4 +1,4 @@
-"""Lines and tables for a terminal or a CI log."""
+"""Prints lines and tables to a terminal or a CI log."""
 
 from collections.abc import Iterable, Sequence
 
@@ -9,12 +9,12 @@ from rich.text import Text
 
 from ci_bench.core.text import for_log
 
-_NEVER_WRAP = 1000
+_WIDTH = 1000  # wide enough that no table is squeezed
 
 
 def show(parts: Iterable[RenderableType]) -> None:
-    """Figures are never cut to fit, and text is never read as markup or as a workflow command."""
-    console = Console(markup=False, emoji=False, highlight=False, width=_NEVER_WRAP)
+    """Print the parts without wrapping or truncating. No text is interpreted as markup or as a workflow command."""
+    console = Console(markup=False, emoji=False, highlight=False, width=_WIDTH)
     with console.capture() as captured:
         for part in parts:
             console.print(part)
@@ -22,6 +22,7 @@ def show(parts: Iterable[RenderableType]) -> None:
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[str | Text]], left: Sequence[int] = (0,)) -> Table:
+    """`left` has the indexes of the left-aligned columns. The others are right-aligned."""
     grid = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 1, 0, 0))
     for index, name in enumerate(columns):
         grid.add_column(name, justify="left" if index in left else "right", no_wrap=True)

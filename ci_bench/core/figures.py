@@ -1,8 +1,9 @@
-"""How figures are named and written."""
+"""Names metrics and formats their values, for tables and sentences."""
 
 import math
 
 from ci_bench.core.metrics import METRICS
+from ci_bench.core.money import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.text import code
 
@@ -16,13 +17,12 @@ def noun(metric: str) -> str:
 
 
 def ratio_noun(metric: str) -> str:
-    """What a suite's or a drift's ratio is a ratio of."""
+    """The name to use beside a suite's or a drift's ratio. For a share, that is a ratio of odds."""
     return f"{noun(metric)} odds" if METRICS[metric].scale == "share" else noun(metric)
 
 
-def dollars(value: float) -> str:
-    sign = "−" if round(value, 4) < 0 else ""
-    return f"{sign}${abs(value):,.4f}"
+def job_name(series: str | None) -> str:
+    return code(series) if series and series != DEFAULT_SERIES else "this job"
 
 
 def figure(metric: str, value: float | None, unknown: str = "—") -> str:
@@ -30,7 +30,7 @@ def figure(metric: str, value: float | None, unknown: str = "—") -> str:
         return unknown
     match METRICS[metric].unit:
         case "usd":
-            return "<$0.0001" if 0 < value < 0.00005 else dollars(value)
+            return format_usd(value, never_zero=True)
         case "points":
             return f"{value:.2f}"
         case "percent":
@@ -41,10 +41,16 @@ def figure(metric: str, value: float | None, unknown: str = "—") -> str:
             return f"{value:,.0f}"
 
 
+def with_unit(metric: str, value: float) -> str:
+    """A cost or a token count, for use in a sentence."""
+    return format_usd(value) if metric == "cost_usd" else f"{value:,.0f} tokens"
+
+
 def percentile(share: float | None) -> str:
+    """Never rounds up to p100, which means that no baseline run is higher."""
     if share is None:
         return "—"
-    if share == 100:  # kept for a value that no baseline run exceeds
+    if share == 100:
         return "p100"
     return f"p{min(99, math.floor(share + 0.5))}"
 
@@ -54,30 +60,22 @@ def z_score(z: float | None) -> str:
 
 
 def change(ratio: float) -> str:
+    """A ratio of 1.2 is `+20%`."""
     return f"{ratio - 1:+,.0%}"
 
 
 def about(count: float) -> str:
-    """To two significant digits, as befits an estimate."""
+    """An estimated count, to two significant digits."""
     return f"{float(f'{count:.2g}'):,.0f}"
 
 
-def monthly(usd: float) -> str:
-    return f"${usd:,.2f}" if usd < 10 else f"${usd:,.0f}"
+def dollars(usd: float) -> str:  # HANDOVER
+    return format_usd(usd)
 
 
-def monthly_change(usd: float) -> str:
-    return f"{'−' if usd < 0 else '+'}{monthly(abs(usd))}"
+def cents(usd: float) -> str:  # HANDOVER
+    return format_usd(usd, "auto")
 
 
-def job_name(series: str | None) -> str:
-    return code(series) if series and series != DEFAULT_SERIES else "this job"
-
-
-def cents(usd: float) -> str:
-    return f"${usd:,.2f}" if usd >= 0.1 or not usd else dollars(usd)
-
-
-def with_unit(metric: str, value: float) -> str:
-    """For the cost or the tokens, within a sentence."""
-    return dollars(value) if metric == "cost_usd" else f"{value:,.0f} tokens"
+def monthly_change(usd: float) -> str:  # HANDOVER
+    return format_usd(usd, "rough", signed=True)

@@ -20,6 +20,7 @@ from ci_bench.check.report import (
 )
 from ci_bench.check.setup.wording import names
 from ci_bench.core import figures
+from ci_bench.core.money import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.text import code, counted, listed
 
@@ -101,8 +102,8 @@ def _split(explanation: Explanation, price_ratio: float) -> Remark:
     clauses = []
     for usd, factor in [(extra - sum(usd for usd, _ in others), largest), *others]:
         if round(usd, 4):
-            clauses.append(f"{_factor_words(factor, usd, price_ratio)} {figures.dollars(usd)}")
-    return Remark(f"The extra {figures.dollars(extra)}:", f"{', '.join(clauses) or 'too little to split'}.")
+            clauses.append(f"{_factor_words(factor, usd, price_ratio)} {format_usd(usd)}")
+    return Remark(f"The extra {format_usd(extra)}:", f"{', '.join(clauses) or 'too little to split'}.")
 
 
 def _factor_words(factor: str, usd: float, price_ratio: float) -> str:
@@ -215,7 +216,8 @@ def about_the_work(report: RunReport) -> list[Remark]:
     story = []
     extra_usd = report.explanation.extra_usd if report.explanation else None
     if extra_usd and report.pace:
-        monthly, spent = figures.monthly_change(extra_usd * report.pace.runs), figures.monthly(report.pace.usd)
+        monthly = format_usd(extra_usd * report.pace.runs, "rough", signed=True)
+        spent = format_usd(report.pace.usd, "rough")
         story.append(Remark("A month:", f"about {monthly} if every run cost this much, on top of {spent}."))
     if report.explanation and report.metrics["cost_usd"].reason in ("outlier", "cap"):
         story.append(Remark("Whose doing:", _whose_work(report)))
@@ -283,7 +285,7 @@ def spent_so_far(report: Report) -> str | None:
     spend = report.runs[0].pull_request if report.runs else None
     if spend is None or spend.runs < 2 or any(each.kind == "pull_request" for each in report.budgets):
         return None
-    amount = f"at least {figures.dollars(spend.usd)}" if spend.is_lower_bound else figures.dollars(spend.usd)
+    amount = f"at least {format_usd(spend.usd)}" if spend.is_lower_bound else format_usd(spend.usd)
     return f"This pull request has cost {amount} in all, over {counted(spend.runs, 'run')}."
 
 
