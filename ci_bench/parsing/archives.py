@@ -6,7 +6,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import IO, NamedTuple
 
@@ -52,6 +51,20 @@ def first_line_of(path: Path) -> bytes:
     return b""
 
 
+def read_all(pieces: Iterator[bytes], name: str) -> bytes:
+    """Join the pieces of a file that must be held in memory, up to the size limit for that."""
+    data = bytearray()
+    for piece in pieces:
+        data += piece
+        if len(data) > size_limits.DOCUMENT_CHARS:
+            raise document_too_large(name)
+    return bytes(data)
+
+
+def _pieces(file: io.BufferedReader) -> Iterator[bytes]:
+    return iter(lambda: file.read(_PIECE_BYTES), b"")
+
+
 class _Unpacker:
     def __init__(self, name: str) -> None:
         self._name = name
@@ -70,7 +83,7 @@ class _Unpacker:
         elif _TAR.match(start):
             yield from self._members(source, _tar_members(file, source.name), depth)
         else:
-            yield Unpacked(source, iter(lambda: file.read(_PIECE_BYTES), b""))
+            yield Unpacked(source, _pieces(file))
 
     def _members(self, archive: Source, members: Iterator[tuple[str, IO[bytes]]], depth: int) -> Iterator[Unpacked]:
         """An archive is read as a folder is."""
@@ -116,20 +129,11 @@ def _zip_members(file: io.BufferedReader, name: str) -> Iterator[tuple[str, IO[b
     import zipfile
 
     with _damage_as_an_error(name):
-        archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(_held(file, name)))
+        # A zip file is read from its end, which a pipe does not allow.
+        archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(read_all(_pieces(file), name)))
         for member in sorted(archive.infolist(), key=lambda member: member.filename):
             if not member.is_dir():
                 yield member.filename, archive.open(member)
-
-
-def _held(file: io.BufferedReader, name: str) -> bytes:
-    """A zip file is read from its end, which a pipe does not allow."""
-    data = b"".join(
-        islice(iter(lambda: file.read(size_limits.MIB), b""), size_limits.DOCUMENT_CHARS // size_limits.MIB)
-    )
-    if file.read(1):
-        raise document_too_large(name)
-    return data
 
 
 def _tar_members(file: io.BufferedReader, name: str) -> Iterator[tuple[str, IO[bytes]]]:

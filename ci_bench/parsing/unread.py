@@ -45,12 +45,6 @@ def named(fields: Iterable[str]) -> str:
     return listed([code(field) for field in sorted(fields)[:_MOST_NAMED]])
 
 
-def advice_on_unread(format: str) -> str:
-    if format == "steps":
-        return "To count a field, map it under `fields` in thresholds.yaml, as in `fields: {tokens_in: usage.prompt}`"
-    return "If that is spend of its own, write it to another file as a step log, and map it under `fields`"
-
-
 def is_an_amount(value: object) -> bool:
     try:
         return parse.number(value) > 0

@@ -1,6 +1,5 @@
-"""Files in, Sessions out. Run lines and CSV rows come out as the Runs that they already are.
+"""Turns files into Sessions, and those into priced Runs. Run lines and CSV rows are Runs already.
 
-    file --unpacking--> bytes --splitter--> records --routing--> a format's Reader --> contents --joining--> Sessions
-
-`feed` takes one file's bytes, in pieces of any size, to its contents. `files` does it all for whole files and folders.
+`files` opens and unpacks each file. `file_parser` splits its bytes into JSON records and hands each to the Reader of
+its format. `joining` merges the files of one session, and `runs` measures and prices it.
 """

@@ -1,6 +1,6 @@
-"""Reads one file in pieces of any size, whatever its format.
+"""Parses one file as its bytes arrive, and hands each JSON record to the Reader of its format.
 
-Hands each record of a file to the Reader of its format. One file can hold the output of several agents.
+A file can hold the output of several agents, mixed with other logs. A CSV file is buffered and parsed at its end.
 """
 
 from collections import deque
@@ -14,17 +14,33 @@ from ci_bench.core.errors import CutOff, EmptyFile, InputError, NotASession, Unr
 from ci_bench.core.files import ENCODING, document_too_large
 from ci_bench.core.session import Session
 from ci_bench.parsing.reader import Content, Damage, Format, Part, Source
-from ci_bench.parsing.records import Numbered, Scanner, Splitter
+from ci_bench.parsing.records import Numbered, Splitter
 from ci_bench.parsing.unread import figure_fields, named
 from ci_bench.parsing.values import BadLayout, BadValue, Record
 from ci_bench.reading.formats import AGENT_FORMATS, CSV, LOOSE_FORMATS, RUNS, any_record, first_match, format_named
 from ci_bench.reading.own_logs import is_table, read
 
-_RECORDS_KEPT = 200  # of those that come before the format is known
+_MAX_BUFFERED_RECORDS = 200  # kept for a format that only a later record reveals
+_SNIFF_BYTES = 64 * 1024  # enough to tell whether a file is CSV
+
+
+class FileContent(NamedTuple):
+    source: Source
+    by_format: dict[str, Sequence[Content]]
+    skipped_lines: Sequence[int] = ()  # only in a file of Run lines, where each may be a lost run
+    has_lost_runs: bool = False  # a skipped line began as JSON
+
+    @property
+    def format(self) -> str:
+        return ", ".join(self.by_format)
+
+    @property
+    def contents(self) -> list[Content]:
+        return [content for contents in self.by_format.values() for content in contents]
 
 
 class Reading:
-    """A Reader at work on a file. A wrong value in the file becomes a message that names its line."""
+    """Wraps a format's Reader, so that a bad value becomes an error that names the file and the line."""
 
     def __init__(self, format: Format, source: Source) -> None:
         self.format, self._source = format, source
@@ -36,15 +52,15 @@ class Reading:
         try:
             self._reader.add(record, line)
         except (BadValue, RecursionError) as error:
-            raise self._wrong_record(error) from error
+            raise self._input_error(error) from error
 
     def contents(self, damage: Damage) -> Sequence[Content]:
         try:
             return self._reader.contents(damage)
         except BadValue as error:
-            raise self._wrong_record(error) from error
+            raise self._input_error(error) from error
 
-    def _wrong_record(self, error: Exception) -> InputError:
+    def _input_error(self, error: Exception) -> InputError:
         problem = str(error)
         if isinstance(error, BadLayout):
             problem = f"not laid out as in a {self.format.name} file"
@@ -53,248 +69,199 @@ class Reading:
         return InputError(f"{self._source.name}, line {self._line}: {problem}")
 
 
-class _Strays:
-    """Records with no agent's marks. They may be a log in a loose format, or noise around an agent's output."""
+class _Fallback:
+    """Reads the records of no agent's format as a step log or message list, in case the file has nothing else."""
 
     def __init__(self, source: Source) -> None:
-        self.figure_fields: set[str] = set()
         self.count = 0
+        self.spend_fields: set[str] = set()  # of the records that have left the parser's buffer
         self._source = source
-        self._before: deque[Numbered] = deque(maxlen=_RECORDS_KEPT)
-        self._reading: Reading | None = None
-        self._error: InputError | None = None  # it counts only if the records turn out to be no noise
-
-    def note(self, record: Record) -> None:
-        if len(self.figure_fields) < size_limits.BREAKDOWN_ENTRIES:
-            self.figure_fields.update(figure_fields(record))
+        self._pending: deque[Numbered] = deque(maxlen=_MAX_BUFFERED_RECORDS)
+        self._reader: Reading | None = None
+        self._error: InputError | None = None
 
     def add(self, line: int, record: Record) -> None:
         self.count += 1
-        self._before.append((line, record))
-        if self._reading is None:
-            format = first_match(LOOSE_FORMATS, record, self._source)
-            self._reading = Reading(format, self._source) if format else None
+        self._pending.append((line, record))
+        if self._reader is None and (format := first_match(LOOSE_FORMATS, record, self._source)):
+            self._reader = Reading(format, self._source)
         try:
-            while self._reading and self._before and not self._error:
-                self._reading.add(*self._before.popleft())
+            while self._reader and self._pending and not self._error:
+                self._reader.add(*self._pending.popleft())
         except InputError as error:
-            self._error = error
+            self._error = error  # raised later, since the records may be mere noise around an agent's output
 
-    def as_a_log(self) -> Reading | None:
+    def reader(self) -> Reading | None:
         if self._error:
             raise self._error
-        return self._reading
-
-
-class Router:
-    def __init__(self, source: Source, scanner: Scanner) -> None:
-        self._source, self._scanner = source, scanner
-        self._readings: list[Reading] = []  # in the order in which they began
-        self._current: Reading | None = None
-        self._latest_strays: deque[tuple[int, Record, _Strays]] = deque()
-        self._strays, self._strays_after_text = _Strays(source), _Strays(source)
-        self.is_json = False  # a record has begun a line, or has shown its format
-        if source.options.format:
-            format = format_named(source.options.format, source)
-            self._start(format._replace(keeps=any_record))
-
-    def add(self, records: Iterable[Numbered]) -> None:
-        source = self._source
-        for line, record in records:
-            reading = self._current
-            if reading is None or not reading.format.keeps(record, source):
-                reading = self._reading_for(line, record)
-                if reading is None:
-                    continue
-                self._current = reading
-            reading.add(line, record)
-
-    @property
-    def ballast(self) -> tuple[bytes, ...]:
-        return self._current.format.ballast if self._current else ()
-
-    def readings(self) -> list[Reading]:
-        """The readings that count, ending with the current one. A loose log counts only if no agent's output shows."""
-        if self._readings:
-            return sorted(self._readings, key=lambda reading: reading is self._current)
-        log = self._strays.as_a_log()
-        # A logger may put its own words before every record. Text that only quotes some is no log.
-        is_mostly_records = self._strays_after_text.count >= len(self._scanner.damage.text_lines)
-        if log is None and self._source.is_meant and is_mostly_records:
-            log = self._strays_after_text.as_a_log()
-        return [log] if log else []
-
-    def unread_fields(self) -> set[str]:
-        """The token and cost fields of the records that were left out."""
-        readings, fields = self.readings(), set()
-        for strays in (self._strays, self._strays_after_text):
-            if self._readings or not readings or strays.as_a_log() is not readings[0]:
-                fields |= strays.figure_fields
-                fields.update(*(figure_fields(each) for _, each, owner in self._latest_strays if owner is strays))
-        return fields
-
-    def _reading_for(self, line: int, record: Record) -> Reading | None:
-        is_first, follows_text = not self.is_json, self._scanner.follows_text
-        self.is_json |= not follows_text
-        for reading in self._readings:
-            if reading.format.keeps(record, self._source):
-                return reading
-
-        # Source code that lies in a folder can quote a record, but not at the start of a line.
-        if not follows_text or self._source.is_meant or self._readings:
-            formats: tuple[Format, ...] = AGENT_FORMATS
-            if is_first and not follows_text:
-                formats = (RUNS, *formats)
-            source = structs.replace(self._source, is_array=self._scanner.is_in_an_array)
-            format = first_match(formats, record, source)
-            if format:
-                return self._start(format)
-        self._add_stray(line, record, self._strays_after_text if follows_text else self._strays)
-        return None
-
-    def _add_stray(self, line: int, record: Record, strays: _Strays) -> None:
-        if not self._readings:
-            strays.add(line, record)
-        self._latest_strays.append((line, record, strays))
-        if len(self._latest_strays) > _RECORDS_KEPT:
-            _, oldest, its_strays = self._latest_strays.popleft()
-            its_strays.note(oldest)
-
-    def _start(self, format: Format) -> Reading:
-        """A format's first records need not bear its marks."""
-        reading = self._current = Reading(format, self._source)
-        self._readings.append(reading)
-        self.is_json = True
-        earlier, self._latest_strays = self._latest_strays, deque()
-        for line, record, strays in earlier:
-            if format is not RUNS and format.keeps(record, self._source):
-                reading.add(line, record)
-            else:
-                self._latest_strays.append((line, record, strays))
-        return reading
-
-
-_START_BYTES = 64 * 1024  # so much shows what kind of file it is
-
-
-class FileContent(NamedTuple):
-    source: Source
-    by_format: dict[str, Sequence[Content]]
-    skipped_lines: Sequence[int] = ()  # of Run lines, where each one may be a lost run
-    has_lost_runs: bool = False  # one of those began as JSON
-
-    @property
-    def format(self) -> str:
-        return ", ".join(self.by_format)
-
-    @property
-    def contents(self) -> list[Content]:
-        return [content for contents in self.by_format.values() for content in contents]
-
-    @property
-    def sessions(self) -> list[Session]:
-        sessions = (each.session if isinstance(each, Part) else each for each in self.contents)
-        return [each for each in sessions if isinstance(each, Session)]
+        return self._reader
 
 
 class Feed:
-    """JSON is read as it comes; a table is held until the file ends."""
-
     def __init__(self, source: Source) -> None:
         self._source = source
         self._splitter = Splitter(source.name)
-        self._damage = self._splitter.scanner.damage
-        self._is_a_table = source.options.format == CSV
-        self._router = Router(Source(None) if self._is_a_table else source, self._splitter.scanner)
-        self._text: bytearray | None = bytearray()  # None once it cannot be a table
+        self._scanner = self._splitter.scanner
+        self._is_json = False  # a record has started a line, or has revealed its format
+        self._force_csv = source.options.format == CSV
+        self._csv_buffer: bytearray | None = bytearray()  # None once the file cannot be CSV
+        self._readers: list[Reading] = []  # in the order in which their formats appeared
+        self._current: Reading | None = None
+        self._fallback = _Fallback(source)
+        self._prefixed_fallback = _Fallback(source)  # for records that follow other text on their line
+        self._unclaimed: deque[tuple[int, Record, _Fallback]] = deque()  # the latest records that no Reader accepted
+        if source.options.format and not self._force_csv:
+            self._start_reader(format_named(source.options.format, source)._replace(keeps=any_record))
 
     def add(self, data: bytes) -> None:
-        """Take the file's next bytes. A half-written last line waits for its rest."""
-        if not self._is_a_table:
-            self._router.add(self._splitter.add(data))
-            self._splitter.ballast = self._router.ballast
-        if self._text is not None:
-            self._hold(self._text, data)
+        """Take the file's next bytes. A half-written last line waits for the rest."""
+        if not self._force_csv:
+            self.add_records(self._splitter.add(data))
+            self._splitter.ballast = self._current.format.ballast if self._current else ()
+        if self._csv_buffer is not None:
+            self._buffer_csv(self._csv_buffer, data)
 
-    def add_records(self, records: Iterable[Record]) -> None:
-        """For a file that is no text."""
-        self._router.add(enumerate(records, 1))
+    def add_records(self, records: Iterable[Numbered]) -> None:
+        source = self._source
+        for line, record in records:
+            reader = self._current
+            if reader is None or not reader.format.keeps(record, source):
+                reader = self._find_reader(line, record)
+                if reader is None:
+                    continue
+                self._current = reader
+            reader.add(line, record)
 
     def so_far(self) -> FileContent | None:
-        """What the finished lines amount to. None until they show a session."""
-        content = self._content()
+        """Return the content of the complete lines, or None if they hold no session yet."""
+        content = self._build_content()
         return content if content.contents else None
 
     def finish(self) -> FileContent:
-        """The file has ended. Raises NotASession if it held none."""
-        self._router.add(self._splitter.add(b"", is_last=True))
-        if self._text is not None and self._may_be_a_table(self._text):
-            return FileContent(self._source, {CSV: read(_decoded(self._text), self._source)})
-        content = self._content()
-        if not content.contents:
-            raise self._no_session()
+        """Return the content of the whole file. Raises NotASession if it holds none."""
+        self.add_records(self._splitter.add(b"", is_last=True))
+        if self._csv_buffer is not None and self._looks_like_csv(self._csv_buffer):
+            return FileContent(self._source, {CSV: read(_decode(self._csv_buffer), self._source)})
+        content = self.so_far()
+        if content is None:
+            raise self._no_session_error()
         return content
 
-    def _hold(self, text: bytearray, data: bytes) -> None:
-        was_short = len(text) < _START_BYTES
-        text += data
-        if self._router.is_json or (was_short and len(text) >= _START_BYTES and not self._may_be_a_table(text)):
-            self._text = None
-        elif len(text) > size_limits.DOCUMENT_CHARS:
+    def _buffer_csv(self, buffer: bytearray, data: bytes) -> None:
+        is_time_to_sniff = len(buffer) < _SNIFF_BYTES <= len(buffer) + len(data)
+        buffer += data
+        if self._is_json or (is_time_to_sniff and not self._looks_like_csv(buffer)):
+            self._csv_buffer = None
+        elif len(buffer) > size_limits.DOCUMENT_CHARS:
             raise document_too_large(self._source.name)
 
-    def _may_be_a_table(self, text: bytearray) -> bool:
-        if self._router.is_json:
-            return False
-        return is_table(_decoded(text[:_START_BYTES]), self._source)
+    def _looks_like_csv(self, buffer: bytearray) -> bool:
+        return not self._is_json and is_table(_decode(buffer[:_SNIFF_BYTES]), self._source)
 
-    def _content(self) -> FileContent:
-        readings, damage = self._router.readings(), self._damage
+    def _find_reader(self, line: int, record: Record) -> Reading | None:
+        """Return the Reader for a record, starting one if its format is new. Without one, set the record aside."""
+        is_first, follows_text = not self._is_json, self._scanner.follows_text
+        self._is_json |= not follows_text
+        for reader in self._readers:
+            if reader.format.keeps(record, self._source):
+                return reader
+
+        # Source code in a folder can quote a record, but not at the start of a line.
+        if not follows_text or self._source.is_meant or self._readers:
+            formats = (RUNS, *AGENT_FORMATS) if is_first and not follows_text else AGENT_FORMATS
+            source = structs.replace(self._source, is_array=self._scanner.is_in_an_array)
+            if format := first_match(formats, record, source):
+                return self._start_reader(format)
+        self._set_aside(line, record, self._prefixed_fallback if follows_text else self._fallback)
+        return None
+
+    def _start_reader(self, format: Format) -> Reading:
+        """Start a Reader, and replay the unclaimed records to it: a format's first records need not identify it."""
+        # With `--format csv` only protobuf gets here, and is read as if it had no path or options.
+        reader = self._current = Reading(format, Source(None) if self._force_csv else self._source)
+        self._readers.append(reader)
+        self._is_json = True
+        earlier, self._unclaimed = self._unclaimed, deque()
+        for line, record, fallback in earlier:
+            if format is not RUNS and format.keeps(record, self._source):
+                reader.add(line, record)
+            else:
+                self._unclaimed.append((line, record, fallback))
+        return reader
+
+    def _set_aside(self, line: int, record: Record, fallback: _Fallback) -> None:
+        if not self._readers:
+            fallback.add(line, record)
+        self._unclaimed.append((line, record, fallback))
+        if len(self._unclaimed) > _MAX_BUFFERED_RECORDS:
+            _, oldest, owner = self._unclaimed.popleft()
+            if len(owner.spend_fields) < size_limits.BREAKDOWN_ENTRIES:
+                owner.spend_fields.update(figure_fields(oldest))
+
+    def _build_content(self) -> FileContent:
+        readers, damage = self._chosen_readers(), self._scanner.damage
         by_format = {
-            reading.format.name: reading.contents(damage if reading is readings[-1] else damage.without_the_cut())
-            for reading in readings
+            reader.format.name: reader.contents(damage if reader is readers[-1] else damage.without_the_cut())
+            for reader in readers
         }
         if RUNS.name in by_format:
             skipped_lines = sorted(damage.broken_lines + damage.text_lines)
             return FileContent(self._source, by_format, skipped_lines, bool(damage.broken_lines))
-        unread = frozenset(self._router.unread_fields())
-        with_unread = {name: [_with(unread, each) for each in contents] for name, contents in by_format.items()}
-        return FileContent(self._source, {name: contents for name, contents in with_unread.items() if contents})
+        unread = self._unread_fields(readers)
+        by_format = {name: [_add_unread(each, unread) for each in found] for name, found in by_format.items() if found}
+        return FileContent(self._source, by_format)
 
-    def _no_session(self) -> NotASession:
-        readings, unread, broken_lines = (
-            self._router.readings(),
-            self._router.unread_fields(),
-            self._damage.broken_lines,
-        )
-        kind = UnreadSpend if unread or broken_lines else NotASession
-        if readings:
-            problem = f"it holds no {readings[0].format.name} messages or totals"
-        elif broken_lines and not self._router.is_json:
-            kind = CutOff
-            problem = f"the JSON at line {broken_lines[0]} is cut off or damaged; the agent may have been killed"
-        elif self._router.is_json and self._source.options.plain_messages:
+    def _chosen_readers(self) -> list[Reading]:
+        """Return the Readers whose results count, the current one last. A fallback counts only if there is no other."""
+        if self._readers:
+            return sorted(self._readers, key=lambda reader: reader is self._current)
+        reader = self._fallback.reader()
+        # A logger may prefix every record with text. Text that only quotes a few records is not a log.
+        is_mostly_records = self._prefixed_fallback.count >= len(self._scanner.damage.text_lines)
+        if reader is None and self._source.is_meant and is_mostly_records:
+            reader = self._prefixed_fallback.reader()
+        return [reader] if reader else []
+
+    def _unread_fields(self, chosen: list[Reading]) -> set[str]:
+        """Return the token and cost fields of the records that none of the chosen Readers got."""
+        fields: set[str] = set()
+        for fallback in (self._fallback, self._prefixed_fallback):
+            if self._readers or not chosen or fallback.reader() is not chosen[0]:
+                fields |= fallback.spend_fields
+                fields.update(*(figure_fields(record) for _, record, owner in self._unclaimed if owner is fallback))
+        return fields
+
+    def _no_session_error(self) -> NotASession:
+        readers, damage = self._chosen_readers(), self._scanner.damage
+        unread = self._unread_fields(readers)
+        kind = UnreadSpend if unread or damage.broken_lines else NotASession
+        if readers:
+            problem = f"it holds no {readers[0].format.name} messages or totals"
+        elif damage.broken_lines and not self._is_json:
+            kind, line = CutOff, damage.broken_lines[0]
+            problem = f"the JSON at line {line} is cut off or damaged; the agent may have been killed"
+        elif self._is_json and self._source.options.plain_messages:
             problem = "neither an agent's file nor a list of {role, content}"
-        elif self._router.is_json:
+        elif self._is_json:
             has = f", though it has {named(unread)}" if unread else ""
             problem = (
                 f"the JSON is in no recognised format{has}; "
                 "for a step log with other field names, map them under `fields` in thresholds.yaml"
             )
-        elif self._damage.text_lines or self._is_a_table or unread:
+        elif damage.text_lines or self._force_csv or unread:
             problem = "it is in no recognised format: not JSON, nor CSV with a column such as cost_usd"
         else:
             kind, problem = EmptyFile, "the file is empty; the agent probably failed before it began, so read its log"
         return kind(f"{self._source.name}: no session: {problem}")
 
 
-def _with(unread_fields: frozenset[str], content: Content) -> Content:
-    if isinstance(content, Part) and unread_fields:
-        return structs.replace(content, session=_with(unread_fields, content.session))
-    if isinstance(content, Session) and unread_fields:
-        return structs.replace(content, unread_fields=content.unread_fields | unread_fields)
+def _add_unread(content: Content, fields: set[str]) -> Content:
+    if fields and isinstance(content, Part):
+        return structs.replace(content, session=_add_unread(content.session, fields))
+    if fields and isinstance(content, Session):
+        return structs.replace(content, unread_fields=content.unread_fields | fields)
     return content
 
 
-def _decoded(data: bytearray) -> str:
+def _decode(data: bytearray) -> str:
     return data.decode(ENCODING, "replace").replace("\r\n", "\n").replace("\r", "\n")

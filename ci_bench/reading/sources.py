@@ -25,7 +25,7 @@ from ci_bench.parsing import paths
 from ci_bench.parsing.paths import Listing, expand
 from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.discovery import Discovery
-from ci_bench.reading.files import Read, read_files, read_listing
+from ci_bench.reading.files import ReadResult, read_files, read_listing
 from ci_bench.reading.joining import Item
 from ci_bench.reading.runs import run_since, runs_of, with_stand_ins
 
@@ -53,11 +53,11 @@ class SessionFiles(Struct, frozen=True, kw_only=True):
         return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
 
 
-def with_what_was_left_out(runs: list[Run], read: Read) -> list[Run]:
+def with_what_was_left_out(runs: list[Run], read: ReadResult) -> list[Run]:
     """The runs carry the notes, so that these also reach a job that judges them later."""
-    if read.has_unread:
+    if read.may_lack_spend:
         return [run.with_note(UNREAD_FILES) for run in runs]
-    if read.has_skipped:
+    if read.has_skipped_files:
         return [run.with_note(SKIPPED_FILES) for run in runs]
     return runs
 
@@ -156,7 +156,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         files: dict[Path | None, bool] = {file.path: False for file in self.found.files}
         listing = Listing(files | named.files, self.found.unreadable + named.unreadable)
         read = read_listing(listing, ReadOptions(step_fields=thresholds.fields), self.workers)
-        if not read.items and read.has_unread and not self.is_empty:
+        if not read.items and read.may_lack_spend and not self.is_empty:
             raise NotASession("an agent has written a file during this job, but no session can be read from it")
 
         continued = self._continued(thresholds)
