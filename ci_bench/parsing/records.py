@@ -22,10 +22,12 @@ from ci_bench.parsing.values import Record
 Numbered = tuple[int, Record]  # with the line on which it starts
 
 _JSON = json.JSONDecoder()
+# Files that were concatenated or logged can have a byte-order mark in the middle, where no codec would remove it. One
+# inside a JSON string is data, so it is skipped only between records.
+_BOM = "\ufeff"
 # GitHub's logs start each line with the time. `gh run view --log` puts the job and the step before that.
-_LOG_PREFIX = re.compile(r"(?m)^(?:[^\t\n]*+\t[^\t\n]*+\t)?\ufeff?\d{4}-\d\d-\d\dT[\d:.]+Z ")
-# Files that were joined can have a byte order mark in the middle, and a crash can leave zeros.
-_BETWEEN_RECORDS = re.compile(r"[^\s,\[\]\ufeff\0]")
+_LOG_PREFIX = re.compile(rf"(?m)^(?:[^\t\n]*+\t[^\t\n]*+\t)?{_BOM}?\d{{4}}-\d\d-\d\dT[\d:.]+Z ")
+_BETWEEN_RECORDS = re.compile(rf"[^\s,\[\]{_BOM}\0]")  # a crash can leave zeros
 _RECORD_START = re.compile(r'\{\s*(["}]|\Z)')
 # What stands before the bracket shows that it does not open a part of a larger record.
 _RECORD_AFTER_TEXT = re.compile(r'(?<!":)(?<!": )(?<![,\[])(?<!\}, )\[?(\{)[ \t]*("|$)')
@@ -229,7 +231,7 @@ class Splitter:
 
     def _check_length(self, start: bytearray, length: int) -> None:
         """An array on one line is a whole document."""
-        if start.lstrip(b"\xef\xbb\xbf \t").startswith(b"["):
+        if start.lstrip(f"{_BOM} \t".encode()).startswith(b"["):
             if length > size_limits.DOCUMENT_CHARS:
                 raise document_too_large(self._name)
         elif length > size_limits.LINE_CHARS:
