@@ -18,7 +18,7 @@ from ci_bench.parsing.records import Numbered, Splitter
 from ci_bench.parsing.unread import figure_fields, named
 from ci_bench.parsing.values import BadLayout, BadValue, Record
 from ci_bench.reading.formats import AGENT_FORMATS, CSV, LOOSE_FORMATS, RUNS, any_record, first_match, format_named
-from ci_bench.reading.own_logs import is_table, read
+from ci_bench.reading.own_logs import is_csv, read_csv
 
 _MAX_BUFFERED_RECORDS = 200  # kept for a format that only a later record reveals
 _SNIFF_BYTES = 64 * 1024  # enough to tell whether a file is CSV
@@ -141,7 +141,7 @@ class Feed:
         """Return the content of the whole file. Raises NotASession if it holds none."""
         self.add_records(self._splitter.add(b"", is_last=True))
         if self._csv_buffer is not None and self._looks_like_csv(self._csv_buffer):
-            return FileContent(self._source, {CSV: read(_decode(self._csv_buffer), self._source)})
+            return FileContent(self._source, {CSV: read_csv(_decode(self._csv_buffer), self._source)})
         content = self.so_far()
         if content is None:
             raise self._no_session_error()
@@ -156,7 +156,7 @@ class Feed:
             raise document_too_large(self._source.name)
 
     def _looks_like_csv(self, buffer: bytearray) -> bool:
-        return not self._is_json and is_table(_decode(buffer[:_SNIFF_BYTES]), self._source)
+        return not self._is_json and is_csv(_decode(buffer[:_SNIFF_BYTES]), self._source)
 
     def _find_reader(self, line: int, record: Record) -> Reading | None:
         """Return the Reader for a record, starting one if its format is new. Without one, set the record aside."""
