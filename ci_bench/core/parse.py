@@ -1,8 +1,6 @@
-"""Numbers, dates and keys as people type them and spreadsheets save them.
+"""Parses numbers, dates and field names as people type them and spreadsheets save them.
 
 Each parser raises ValueError with a phrase that follows the name of the value, such as "is not a number".
-
-Whether a field's or a column's name suggests an amount of tokens or money.
 """
 
 import re
@@ -14,12 +12,21 @@ from typing import Any
 
 from ci_bench.core import size_limits
 
-_DECORATION = re.compile(r"(?i)us\$|usd|[$\s'\u2019_]")
-_THOUSANDS_OR_DECIMALS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
+_CURRENCY_AND_SPACING = re.compile(r"(?i)us\$|usd|[$\s'\u2019_]")
+_AMBIGUOUS_NUMBER = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 _DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})([-/.])\s?(\d{1,2})\2\s?\d{2,4}\b")
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 _OTHER_MARK = {".": ",", ",": "."}
 _TRUE, _FALSE = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0")
+_SPEND_WORD = re.compile(
+    r"(^|_)(tokens|token_count|toks?|usage|cached|cache_(reads?|writes?|creation)"
+    r"|costs?|usd|dollars|cents|credits|spend|spent)(_|$)"
+)
+# Settings, rates, ids and a tool's arguments can have such a word in their name too.
+_NOT_SPEND_WORD = re.compile(
+    r"(^|_)(max|min|limits?|budget|remaining|window|per|rate|ratio|percent|pct|ttl|ms|seconds|time|at|id|index"
+    r"|cpu|memory|disk|hits|misses|center|centre|arguments|args|parameters|params)(_|$)"
+)
 
 
 def snake_case(text: str) -> str:
@@ -27,8 +34,15 @@ def snake_case(text: str) -> str:
     return re.sub(r"[\W_]+", "_", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", text)).strip("_").lower()
 
 
+@lru_cache(maxsize=1024)
+def names_a_figure(name: str) -> bool:
+    """Whether the name of a field or a column suggests an amount of tokens or money."""
+    words = snake_case(name)
+    return bool(_SPEND_WORD.search(words)) and not _NOT_SPEND_WORD.search(words)
+
+
 def lookup(record: Mapping[str, Any], path: str) -> Any:
-    """The value of a key, else of a dotted path such as `usage.cost` or `choices.0.tokens`, else None."""
+    """Return the value of a key, else of a dotted path such as `usage.cost` or `choices.0.tokens`, else None."""
     if path in record or "." not in path:
         return record.get(path)
     value: Any = record
@@ -50,32 +64,17 @@ def boolean(value: object) -> bool:
 
 
 def choice(text: str, choices: Sequence[str]) -> str:
-    """One of the choices, whose words are joined by hyphens."""
+    """Match text in any spelling to one of the choices, which are in kebab-case."""
     chosen = snake_case(text).replace("_", "-")
     if chosen not in choices:
         raise ValueError(f"is not one of {', '.join(choices)}")
     return chosen
 
 
-def decimal_mark(texts: Iterable[str]) -> str | None:
-    """The decimal mark of a set of numbers. None if no number shows it, or if they disagree."""
-    marks = {_mark_shown_by(_DECORATION.sub("", text)) for text in texts} - {None}
-    return marks.pop() if len(marks) == 1 else None
-
-
-def _mark_shown_by(digits: str) -> str | None:
-    marks: list[str] = re.findall(r"[.,]", digits)
-    if not marks or _THOUSANDS_OR_DECIMALS.fullmatch(digits):
-        return None
-    if len(marks) > 1 and len(set(marks)) == 1:  # a sign that repeats separates thousands
-        return _OTHER_MARK[marks[0]]
-    return marks[-1]
-
-
 def number(value: object, mark: str | None = ".", *, whole: bool = False) -> int | float:
-    """A figure of zero or more. The file's decimal `mark`, and whether the figure is `whole`, settle `1,234`."""
+    """Parse a number of zero or more. The file's decimal `mark` and `whole` decide what `1,234` means."""
     if isinstance(value, str):
-        value = _parse_number(_DECORATION.sub("", value), mark, whole)
+        value = _parse_number(_CURRENCY_AND_SPACING.sub("", value), mark, whole)
     if isinstance(value, bool) or not isinstance(value, int | float):
         raise ValueError("is not a number")
     if not 0 <= value <= size_limits.NUMBER:
@@ -83,11 +82,17 @@ def number(value: object, mark: str | None = ".", *, whole: bool = False) -> int
     return int(value) if whole and value == int(value) else value
 
 
-def _parse_number(digits: str, files_mark: str | None, whole: bool) -> float:
-    if _THOUSANDS_OR_DECIMALS.fullmatch(digits):
-        mark = _mark_of_ambiguous(digits, files_mark, whole)
+def decimal_mark(texts: Iterable[str]) -> str | None:
+    """Return the decimal mark of a set of numbers. None if no number shows it, or if they disagree."""
+    marks = {_infer_decimal_mark(_CURRENCY_AND_SPACING.sub("", text)) for text in texts} - {None}
+    return marks.pop() if len(marks) == 1 else None
+
+
+def _parse_number(digits: str, file_mark: str | None, whole: bool) -> float:
+    if _AMBIGUOUS_NUMBER.fullmatch(digits):
+        mark = _resolve_ambiguous_mark(digits, file_mark, whole)
     else:
-        mark = _mark_shown_by(digits) or "."
+        mark = _infer_decimal_mark(digits) or "."
     separator = _OTHER_MARK[mark]
     well_grouped = rf"\d{{1,3}}([{separator}]\d{{2,3}})*[{separator}]\d{{3}}([{mark}]\d*)?"
     if separator in digits and not re.fullmatch(well_grouped, digits):
@@ -98,25 +103,27 @@ def _parse_number(digits: str, files_mark: str | None, whole: bool) -> float:
         raise ValueError("is not a number") from None
 
 
-def _mark_of_ambiguous(digits: str, files_mark: str | None, whole: bool) -> str:
-    """The decimal mark by which to read a number such as 1,234 or 1.234."""
+def _infer_decimal_mark(digits: str) -> str | None:
+    marks: list[str] = re.findall(r"[.,]", digits)
+    if not marks or _AMBIGUOUS_NUMBER.fullmatch(digits):
+        return None
+    if len(marks) > 1 and len(set(marks)) == 1:  # a sign that repeats separates thousands
+        return _OTHER_MARK[marks[0]]
+    return marks[-1]
+
+
+def _resolve_ambiguous_mark(digits: str, file_mark: str | None, whole: bool) -> str:
+    """Return the decimal mark with which to read a number such as 1,234 or 1.234."""
     sign = "." if "." in digits else ","
-    if whole and not (sign == files_mark and digits.endswith("000")):  # only 1.000 could be a count with decimals
+    if whole and not (sign == file_mark and digits.endswith("000")):  # only 1.000 could be a count with decimals
         return _OTHER_MARK[sign]
-    if not whole and sign == files_mark:
+    if not whole and sign == file_mark:
         return sign
     raise ValueError("could have a decimal mark or a thousands separator; write it as 1234 or as 1.2340")
 
 
-def day_comes_first(texts: Iterable[str]) -> bool | None:
-    """Whether a set of dates puts the day before the month. None if no date shows it, or if they disagree."""
-    pairs = [(int(found[1]), int(found[3])) for found in map(_DAY_AND_MONTH.match, texts) if found]
-    orders = {first > 12 for first, second in pairs if max(first, second) > 12}
-    return orders.pop() if len(orders) == 1 else None
-
-
 def time(value: object, day_first: bool | None = None) -> datetime:
-    """A time in UTC; one without a zone is taken to be in UTC."""
+    """Parse a time and convert it to UTC. One without a zone is taken to be in UTC."""
     try:
         parsed = _parse_time(value, day_first)
         parsed = parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
@@ -125,17 +132,6 @@ def time(value: object, day_first: bool | None = None) -> datetime:
     if not 1970 <= parsed.year < 3000:
         raise ValueError("is not a date from 1970 to 2999")
     return parsed
-
-
-def month(text: str) -> date:
-    """The first day of a month such as 2026-11, 11/2026 or Nov 2026."""
-    words = re.findall(r"\d+|[^\W\d]+", re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text.strip()))
-    if len(words) == 2:
-        name, year = sorted(words, key=lambda word: len(word) == 4 and word.isdigit())
-        with suppress(ValueError):
-            if len(year) == 4:
-                return time(f"{year}-{name:0>2}-01").date()
-    raise ValueError("is not a month; write it as YYYY-MM")
 
 
 def time_or_none(value: object) -> datetime | None:
@@ -153,6 +149,24 @@ def elapsed_ms(first: object, last: object) -> int | None:
     return None
 
 
+def month(text: str) -> date:
+    """Return the first day of a month such as 2026-11, 11/2026 or Nov 2026."""
+    words = re.findall(r"\d+|[^\W\d]+", re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text.strip()))
+    if len(words) == 2:
+        name, year = sorted(words, key=lambda word: len(word) == 4 and word.isdigit())
+        with suppress(ValueError):
+            if len(year) == 4:
+                return time(f"{year}-{name:0>2}-01").date()
+    raise ValueError("is not a month; write it as YYYY-MM")
+
+
+def day_comes_first(texts: Iterable[str]) -> bool | None:
+    """Whether a set of dates puts the day before the month. None if no date shows it, or if they disagree."""
+    pairs = [(int(found[1]), int(found[3])) for found in map(_DAY_AND_MONTH.match, texts) if found]
+    orders = {first > 12 for first, second in pairs if max(first, second) > 12}
+    return orders.pop() if len(orders) == 1 else None
+
+
 def _parse_time(value: object, day_first: bool | None) -> datetime:
     if isinstance(value, datetime):
         return value
@@ -160,28 +174,28 @@ def _parse_time(value: object, day_first: bool | None) -> datetime:
     if re.fullmatch(r"\d{5}([.,]\d+)?", text):  # a spreadsheet's count of days
         return _SPREADSHEET_DAY_ZERO + timedelta(seconds=round(float(text.replace(",", ".")) * 86400))
     if re.fullmatch(r"(\d{9,10}|\d{12,13})(\.\d+)?", text):  # Unix time
-        units_a_second = 1000 if float(text) > 1e11 else 1
-        return datetime.fromtimestamp(float(text) / units_a_second, UTC)
+        units_per_second = 1000 if float(text) > 1e11 else 1
+        return datetime.fromtimestamp(float(text) / units_per_second, UTC)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
-    return _parse_words(text, _is_day_first(text, day_first))
+    return _parse_free_form_time(text, _is_day_first(text, day_first))
 
 
-def _is_day_first(text: str, files_order: bool | None) -> bool:
+def _is_day_first(text: str, file_day_first: bool | None) -> bool:
     found = _DAY_AND_MONTH.match(text)
     if not found:
         return False
     if re.match(r"\d\d-\d\d-\d\d\b", text):
         raise ValueError("could start or end with its year; write it as YYYY-MM-DD")
-    if files_order is not None:
-        return files_order
+    if file_day_first is not None:
+        return file_day_first
     first, separator, second = int(found[1]), found[2], int(found[3])
     if separator != "." and first != second and max(first, second) <= 12:
         raise ValueError("could be day-first or month-first; write it as YYYY-MM-DD")
     return separator == "."
 
 
-def _parse_words(text: str, day_first: bool) -> datetime:
+def _parse_free_form_time(text: str, day_first: bool) -> datetime:
     from dateutil import parser
 
     def zone(name: str | None, offset: int | None) -> timezone:
@@ -197,20 +211,3 @@ def _parse_words(text: str, day_first: bool) -> datetime:
         if one == other:
             return one
     raise ValueError("is not a date; write it as YYYY-MM-DD or YYYY-MM-DDThh:mm:ssZ")
-
-
-_FIGURE = re.compile(
-    r"(^|_)(tokens|token_count|toks?|usage|cached|cache_(reads?|writes?|creation)"
-    r"|costs?|usd|dollars|cents|credits|spend|spent)(_|$)"
-)
-# Settings, rates, ids and a tool's arguments can have such a word in their name too.
-_NO_FIGURE = re.compile(
-    r"(^|_)(max|min|limits?|budget|remaining|window|per|rate|ratio|percent|pct|ttl|ms|seconds|time|at|id|index"
-    r"|cpu|memory|disk|hits|misses|center|centre|arguments|args|parameters|params)(_|$)"
-)
-
-
-@lru_cache(maxsize=1024)
-def names_a_figure(name: str) -> bool:
-    words = snake_case(name)
-    return bool(_FIGURE.search(words)) and not _NO_FIGURE.search(words)

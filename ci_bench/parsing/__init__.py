@@ -1,1 +1,1 @@
-"""What the readers of all formats are built from."""
+"""The building blocks that the Readers of all formats share."""

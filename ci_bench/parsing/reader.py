@@ -1,4 +1,4 @@
-"""What a format provides: a way to recognise its files, and a Reader for them."""
+"""The interface of a file format: how to recognise its records, and the Reader that turns them into Sessions."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
@@ -19,10 +19,10 @@ T = TypeVar("T")
 
 
 class ReadOptions(Struct, frozen=True):
-    format: str | None = None  # the user's choice, instead of recognising it
+    format: str | None = None  # the user's choice; None detects it
     step_fields: Mapping[StepField, str] = field(default_factory=dict)
-    plain_messages: bool = False  # also take lists of messages, which hold no figures
-    lengths: Mapping[Path | None, int] = field(default_factory=dict)  # of these files, only so many bytes are read
+    plain_messages: bool = False  # also accept message lists, which have no token counts
+    lengths: Mapping[Path | None, int] = field(default_factory=dict)  # read only this many bytes of these files
 
 
 class Source(Struct, frozen=True):
@@ -32,45 +32,46 @@ class Source(Struct, frozen=True):
     options: ReadOptions = ReadOptions()
     is_named: bool = True  # as opposed to found in a folder
     is_array: bool = False  # its records are the items of one JSON array
-    is_in_an_archive: bool = False  # the path then leads through that archive, and cannot be opened
+    is_in_an_archive: bool = False  # the path then includes the archive's, and cannot be opened
 
     @property
     def name(self) -> str:
         return name_of(self.path)
 
     @property
-    def is_meant(self) -> bool:
-        """A file that only lay in a folder must show more clearly than others that it holds a session."""
+    def is_explicit(self) -> bool:
+        """Whether the user named the file or its format. A file found in a folder needs stronger evidence."""
         return self.is_named or self.options.format is not None
 
 
 class Damage(Struct):
-    """The lines of a file that gave no record."""
+    """The lines of a file that could not be parsed."""
 
-    broken_lines: list[int] = field(default_factory=list)  # they began as JSON or hold a figure, and did not parse
-    text_lines: list[int] = field(default_factory=list)  # the others that are not blank
-    is_cut: bool = False  # the last record is a broken one
-    first_typo: str | None = None  # the place of the first broken line that no crash could have left
+    broken_lines: list[int] = field(default_factory=list)  # invalid JSON, or text that mentions spend
+    text_lines: list[int] = field(default_factory=list)  # any other line that is not blank
+    is_truncated: bool = False  # the last record is broken
+    first_typo: str | None = None  # the position of the first syntax error that a crash cannot explain
 
     def noted_in(self, session: Session) -> Session:
-        if self.is_cut and session.outcome == "ok":
+        """Return the session marked as incomplete if the file is truncated, and with a note of other broken lines."""
+        if self.is_truncated and session.outcome == "ok":
             session = structs.replace(session, outcome="incomplete")
-        if len(self.broken_lines) > self.is_cut:
+        if len(self.broken_lines) > self.is_truncated:
             session = structs.replace(session, notes=session.notes | {"damaged_lines"})
         return session
 
-    def without_the_cut(self) -> "Damage":
-        """For a session that another one follows in the file."""
-        if not self.is_cut:
+    def without_truncation(self) -> "Damage":
+        """Return the damage for a session that is not the file's last, and so was not cut off."""
+        if not self.is_truncated:
             return self
-        return structs.replace(self, is_cut=False, broken_lines=self.broken_lines[:-1])
+        return structs.replace(self, is_truncated=False, broken_lines=self.broken_lines[:-1])
 
     def noted_in_last(self, sessions: list[Session]) -> list[Session]:
-        """For a file whose sessions follow one another."""
+        """Mark only the last session, for a file whose sessions follow one another."""
         return sessions[:-1] + [self.noted_in(last) for last in sessions[-1:]]
 
     def refuse_typos(self, source: Source) -> None:
-        """For files that people write, where a skipped line would be a mistake of theirs gone unnoticed."""
+        """For files that people write, where skipping a line would hide their mistake."""
         if self.first_typo:
             raise InputError(f"{source.name}, {self.first_typo}: not valid JSON")
 
@@ -81,31 +82,31 @@ class Part(Struct):
     session: Session
 
     def subagent_files(self, path: Path) -> Iterable[Path]:
-        """The files of the subagents of the file at `path`, which are read even if the user did not name them."""
+        """Return the subagent files of the file at `path`. They are read even if the user did not name them."""
         return ()
 
     @classmethod
     def related_files(cls, parts: Mapping[Path, Self], is_read: Callable[[Path], bool]) -> Iterable[Path]:
-        """The same for many files at once. A format overrides this where looking for each by itself is slow."""
+        """`subagent_files` for many files at once. Override it where searching file by file is slow."""
         return (related for path, part in parts.items() for related in part.subagent_files(path))
 
     @classmethod
     def join(cls, parts: list[Self]) -> Iterable[Session]:
-        """The sessions that the parts make up. The parts are left unchanged, so they can be joined again."""
+        """Merge the parts into sessions. The parts are left unchanged, so they can be joined again."""
         raise NotImplementedError
 
 
-Content = Session | Part | Run
+ParsedItem = Session | Part | Run
 
 
 class Reader(Protocol):
     def add(self, record: Record, line: int) -> None:
         """Take the file's next record. Raises BadValue if the record is wrong."""
 
-    def contents(self, damage: Damage) -> Sequence[Content]:
-        """What the records so far amount to. Asking changes nothing, and more records may follow.
+    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
+        """Return the result so far. This changes nothing, and more records may follow.
 
-        The answer can share objects with the reader, so measure it before adding those.
+        The result can share objects with the Reader, so use it before adding more records.
         """
 
 
@@ -115,7 +116,7 @@ class LiveReader(Protocol):
     def add(self, record: Record, line: int) -> None: ...
 
     def latest(self, count: int) -> Activity:
-        """At most so many requests and calls. This must take no longer as the session grows."""
+        """Return the last `count` requests and tool calls. Its time must not grow with the session."""
 
 
 def last_of(items: dict[str, T], count: int) -> dict[str, T]:
@@ -127,13 +128,13 @@ Mark = Callable[[Record, Source], bool]
 
 class Format(NamedTuple):
     name: str
-    reader_name: str  # its module within `readers`, and its class
-    recognises: Mark  # the record proves that this format's agent wrote it
-    keeps: Mark  # once that is proven: the record is one of this format's, and not of another in the same file
-    ballast: tuple[bytes, ...] = ()  # how lines start that its Reader has no use for, and that need not be parsed
+    reader_name: str  # its module within ci_bench, and its class
+    recognises: Mark  # the record proves that the file has this format
+    keeps: Mark  # after that: the record belongs to this format, and not to another in the same file
+    ballast: tuple[bytes, ...] = ()  # lines that start like this are of no use to the Reader, and are not parsed
 
     def reader(self, source: Source) -> Reader:
-        """Only now is its module loaded, so that more formats do not slow the start."""
+        """Import the Reader's module only now, so that more formats do not slow the start."""
         module, _, name = self.reader_name.rpartition(".")
         reader: Reader = getattr(import_module(f"ci_bench.{module}"), name)(source)
         return reader

@@ -1,7 +1,7 @@
-"""Checked values out of an agent's records.
+"""Checked accessors for the values in an agent's records.
 
-A record's values are typed as `object`, so mypy makes a reader pass each through one of these functions. They raise
-BadValue for a fault of the file. Any other exception in a reader is therefore a bug of ours.
+A record's values are typed as `object`, so mypy makes a Reader pass each through one of these functions. They raise
+BadValue for a fault in the file. Any other exception in a Reader is therefore our bug.
 """
 
 import hashlib
@@ -16,16 +16,16 @@ from ci_bench.core import parse, size_limits
 Record = dict[str, object]
 
 _encode_sorted = msgspec.json.Encoder(order="sorted").encode
-# What differs each time that a command is run: its duration, and the ids that Codex and Gemini CLI wrap its output in.
-_DIFFERS_EACH_TIME = re.compile(r"[0-9]++\.[0-9]++ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
-_WRAPPING_CHARS = 80
+# What changes each time a command runs: its duration, and the ids that Codex and Gemini CLI put around its output.
+_VOLATILE_TEXT = re.compile(r"[0-9]++\.[0-9]++ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
+_EDGE_CHARS = 80
 _SPECIAL_TIERS = ("fast", "ultrafast", "priority", "flex", "batch", "scale", "us")
 _STANDARD_TIERS = ("standard", "default", "normal", "auto", "on_demand", "global", "not_available")
 _WAITING_TOOLS = frozenset(("TaskOutput", "BashOutput", "write_stdin", "wait_agent", "wait"))
-_WAITING = re.compile(
+_WAITING_COMMAND = re.compile(
     r"""(?:\b|\\n)sleep[ (]+(?:[5-9]|[1-9]\d|\d+[mh]|\\?"?\$)|gh run watch|--watch\b(?![= ](?:false|0)\b)"""
 )
-_TOOL_NAME = re.compile(r"[\w.:-]+")  # no API takes any other
+_TOOL_NAME = re.compile(r"[\w.:-]+")  # the APIs accept no other names
 
 
 class BadValue(ValueError):
@@ -34,156 +34,6 @@ class BadValue(ValueError):
 
 class BadLayout(BadValue):
     """A part of the record is missing, or is not the object or list that the format has there."""
-
-
-def required_record(value: object) -> Record:
-    if not isinstance(value, dict):
-        raise BadLayout
-    return value
-
-
-def record(value: object) -> Record:
-    """An object that may be absent."""
-    if isinstance(value, dict):
-        return value
-    if value:
-        raise BadLayout
-    return {}
-
-
-def records(value: object) -> list[Record]:
-    """A list of objects that may be absent."""
-    if not value:
-        return []
-    if not isinstance(value, list):
-        raise BadLayout
-    for item in value:
-        if not isinstance(item, dict):
-            raise BadLayout
-    return value
-
-
-def name(value: object) -> str | None:
-    """Text that is not empty. Anything else counts as absent."""
-    return value if isinstance(value, str) and value else None
-
-
-def key(value: object) -> str | None:
-    """An id that other records refer to. It may be absent."""
-    if isinstance(value, str):
-        return value or None
-    if not value:
-        return None
-    if isinstance(value, list | dict):
-        raise BadLayout
-    return str(value)
-
-
-def count(value: object) -> int:
-    """A whole number; 0 if it is absent."""
-    if type(value) is int and 0 <= value <= size_limits.NUMBER:
-        return value
-    if value is None:
-        return 0
-    return round(amount(value) or 0)
-
-
-def amount(value: object) -> float | None:
-    if value is None:
-        return None
-    try:
-        return parse.number(value)
-    except ValueError as error:
-        raise BadValue(f"a count or a cost {error}") from None
-
-
-def length(content: object) -> int:
-    """The length of a message's text as JavaScript counts it. Images and the like count for nothing."""
-    if isinstance(content, str):
-        if content.isascii():
-            return len(content)
-        return len(content.encode("utf-16-le", "surrogatepass")) // 2
-    if isinstance(content, list):
-        return sum(map(length, content))
-    if isinstance(content, dict):
-        return length(content.get("text") or content.get("thinking") or content.get("content"))
-    return 0
-
-
-def checksum_and_length(arguments: object) -> tuple[int, int]:
-    """For a tool call's arguments. Calls with equal checksums count as repeats."""
-    if isinstance(arguments, dict) and "command" in arguments:
-        # An agent words a command's description anew on each retry.
-        arguments = {name: value for name, value in arguments.items() if name != "description"}
-    text = arguments if isinstance(arguments, str) else _compact_json(arguments)
-    return zlib.crc32(text.encode("utf-8", "surrogatepass")), length(text)
-
-
-def _compact_json(value: object) -> str:
-    try:
-        return _encode_sorted(value).decode()
-    except UnicodeError:  # half an emoji
-        return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
-
-
-def waits(tool: str, arguments: object) -> bool:
-    """Whether a call is there to let time pass. A sleep of a second or two is as common in a real loop."""
-    command = arguments.get("command") if isinstance(arguments, dict) else arguments
-    if tool in _WAITING_TOOLS:
-        return True
-    return isinstance(command, str) and ("sleep" in command or "watch" in command) and bool(_WAITING.search(command))
-
-
-def result_checksum(content: object) -> int | None:
-    """For what a tool returned. None if that holds no text, as with an image."""
-    text = _text(content)
-    if text is None:
-        return None
-    start, rest = text[:_WRAPPING_CHARS], text[_WRAPPING_CHARS:]
-    if len(rest) <= _WRAPPING_CHARS:
-        steady = _DIFFERS_EACH_TIME.sub("", text)
-    else:  # searching all of a long output would take as long as parsing it
-        middle, end = rest[:-_WRAPPING_CHARS], rest[-_WRAPPING_CHARS:]
-        steady = _DIFFERS_EACH_TIME.sub("", start) + middle + _DIFFERS_EACH_TIME.sub("", end)
-    return zlib.crc32(steady.encode("utf-8", "surrogatepass"))
-
-
-def _text(content: object) -> str | None:
-    if isinstance(content, str):
-        return content
-    if isinstance(content, list):
-        return "".join(filter(None, map(_text, content))) or None
-    if isinstance(content, dict):
-        return _text(content.get("text") or content.get("content"))
-    return None
-
-
-def names(value: object) -> frozenset[str]:
-    """From a list of names, or of objects that have one. They only add detail, so any other shape gives none."""
-    if not isinstance(value, list):
-        return frozenset()
-    found = (name(each.get("name") if isinstance(each, dict) else each) for each in value)
-    return frozenset(filter(None, found))
-
-
-def tool_names(value: object) -> frozenset[str]:
-    return frozenset(filter(_TOOL_NAME.fullmatch, names(value)))
-
-
-def _special_tier(value: object) -> str | None:
-    """A price tier such as `fast` or `priority`. None for the standard one."""
-    tier = (name(value) or "standard").lower()
-    if tier in _STANDARD_TIERS:
-        return None
-    return tier if tier in _SPECIAL_TIERS else "other"  # a session's own words stay on the runner
-
-
-def tiers(*values: object) -> tuple[str, ...]:
-    """Those of a request's settings, such as its speed and its region, that change its price."""
-    for value in values:
-        if value and value != "standard":
-            return tuple(filter(None, map(_special_tier, values)))
-    return ()
 
 
 class Digest:
@@ -200,9 +50,163 @@ class Digest:
         return f"sha256-{self._hash.hexdigest()[:16]}"
 
 
+def required_record(value: object) -> Record:
+    if not isinstance(value, dict):
+        raise BadLayout
+    return value
+
+
+def record(value: object) -> Record:
+    """Return an optional object; empty if it is absent."""
+    if isinstance(value, dict):
+        return value
+    if value:
+        raise BadLayout
+    return {}
+
+
+def records(value: object) -> list[Record]:
+    """Return an optional list of objects; empty if it is absent."""
+    if not value:
+        return []
+    if not isinstance(value, list):
+        raise BadLayout
+    for item in value:
+        if not isinstance(item, dict):
+            raise BadLayout
+    return value
+
+
+def name(value: object) -> str | None:
+    """Return a non-empty string. Anything else counts as absent."""
+    return value if isinstance(value, str) and value else None
+
+
+def names(value: object) -> frozenset[str]:
+    """Return the names in a list of strings or of named objects. They are only detail, so no shape is an error."""
+    if not isinstance(value, list):
+        return frozenset()
+    found = (name(each.get("name") if isinstance(each, dict) else each) for each in value)
+    return frozenset(filter(None, found))
+
+
+def tool_names(value: object) -> frozenset[str]:
+    return frozenset(filter(_TOOL_NAME.fullmatch, names(value)))
+
+
+def key(value: object) -> str | None:
+    """Return an optional id that other records refer to."""
+    if isinstance(value, str):
+        return value or None
+    if not value:
+        return None
+    if isinstance(value, list | dict):
+        raise BadLayout
+    return str(value)
+
+
+def count(value: object) -> int:
+    """Return a whole number; 0 if it is absent."""
+    if type(value) is int and 0 <= value <= size_limits.NUMBER:
+        return value
+    if value is None:
+        return 0
+    return round(amount(value) or 0)
+
+
+def amount(value: object) -> float | None:
+    if value is None:
+        return None
+    try:
+        return parse.number(value)
+    except ValueError as error:
+        raise BadValue(f"a count or a cost {error}") from None
+
+
 def starts_with(value: object, prefixes: str | tuple[str, ...]) -> bool:
     return isinstance(value, str) and value.startswith(prefixes)
 
 
 def has_field(value: object, field: str) -> bool:
     return isinstance(value, dict) and field in value
+
+
+def tiers(*values: object) -> tuple[str, ...]:
+    """Return those of a request's settings, such as its speed and its region, that change its price."""
+    for value in values:
+        if value and value != "standard":
+            return tuple(filter(None, map(_special_tier, values)))
+    return ()
+
+
+def _special_tier(value: object) -> str | None:
+    """Return a price tier such as `fast` or `priority`, or None for the standard one."""
+    tier = (name(value) or "standard").lower()
+    if tier in _STANDARD_TIERS:
+        return None
+    return tier if tier in _SPECIAL_TIERS else "other"  # text from a session must not leave the runner
+
+
+def length(content: object) -> int:
+    """Return the length of a message's text as JavaScript counts it. Images and the like count as 0."""
+    if isinstance(content, str):
+        if content.isascii():
+            return len(content)
+        return len(content.encode("utf-16-le", "surrogatepass")) // 2
+    if isinstance(content, list):
+        return sum(map(length, content))
+    if isinstance(content, dict):
+        return length(content.get("text") or content.get("thinking") or content.get("content"))
+    return 0
+
+
+def checksum_and_length(arguments: object) -> tuple[int, int]:
+    """Summarise a tool call's arguments. Calls with equal checksums count as repeats."""
+    if isinstance(arguments, dict) and "command" in arguments:
+        # An agent rewords a command's description on each retry.
+        arguments = {name: value for name, value in arguments.items() if name != "description"}
+    text = arguments if isinstance(arguments, str) else _compact_json(arguments)
+    return zlib.crc32(text.encode("utf-8", "surrogatepass")), length(text)
+
+
+def _compact_json(value: object) -> str:
+    try:
+        return _encode_sorted(value).decode()
+    except UnicodeError:  # half an emoji
+        return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
+
+
+def waits(tool: str, arguments: object) -> bool:
+    """Whether a call's purpose is to wait. A sleep of a second or two is not, being as common in a real loop."""
+    command = arguments.get("command") if isinstance(arguments, dict) else arguments
+    if tool in _WAITING_TOOLS:
+        return True
+    return (
+        isinstance(command, str)
+        and ("sleep" in command or "watch" in command)
+        and bool(_WAITING_COMMAND.search(command))
+    )
+
+
+def result_checksum(content: object) -> int | None:
+    """Return the checksum of a tool's result, or None if it has no text, as with an image."""
+    text = _text(content)
+    if text is None:
+        return None
+    start, rest = text[:_EDGE_CHARS], text[_EDGE_CHARS:]
+    if len(rest) <= _EDGE_CHARS:
+        stable = _VOLATILE_TEXT.sub("", text)
+    else:  # searching all of a long output would take as long as parsing it
+        middle, end = rest[:-_EDGE_CHARS], rest[-_EDGE_CHARS:]
+        stable = _VOLATILE_TEXT.sub("", start) + middle + _VOLATILE_TEXT.sub("", end)
+    return zlib.crc32(stable.encode("utf-8", "surrogatepass"))
+
+
+def _text(content: object) -> str | None:
+    if isinstance(content, str):
+        return content
+    if isinstance(content, list):
+        return "".join(filter(None, map(_text, content))) or None
+    if isinstance(content, dict):
+        return _text(content.get("text") or content.get("content"))
+    return None

@@ -13,9 +13,9 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import CutOff, EmptyFile, InputError, NotASession, UnreadSpend
 from ci_bench.core.files import ENCODING, document_too_large
 from ci_bench.core.session import Session
-from ci_bench.parsing.reader import Content, Damage, Format, Part, Source
+from ci_bench.parsing.reader import Damage, Format, ParsedItem, Part, Source
 from ci_bench.parsing.records import Numbered, Splitter
-from ci_bench.parsing.unread import figure_fields, named
+from ci_bench.parsing.unread import format_field_names, spend_field_paths
 from ci_bench.parsing.values import BadLayout, BadValue, Record
 from ci_bench.reading.formats import AGENT_FORMATS, CSV, LOOSE_FORMATS, RUNS, any_record, first_match, format_named
 from ci_bench.reading.own_logs import is_csv, read_csv
@@ -26,7 +26,7 @@ _SNIFF_BYTES = 64 * 1024  # enough to tell whether a file is CSV
 
 class FileContent(NamedTuple):
     source: Source
-    by_format: dict[str, Sequence[Content]]
+    by_format: dict[str, Sequence[ParsedItem]]
     skipped_lines: Sequence[int] = ()  # only in a file of Run lines, where each may be a lost run
     has_lost_runs: bool = False  # a skipped line began as JSON
 
@@ -35,7 +35,7 @@ class FileContent(NamedTuple):
         return ", ".join(self.by_format)
 
     @property
-    def contents(self) -> list[Content]:
+    def contents(self) -> list[ParsedItem]:
         return [content for contents in self.by_format.values() for content in contents]
 
 
@@ -54,7 +54,7 @@ class Reading:
         except (BadValue, RecursionError) as error:
             raise self._input_error(error) from error
 
-    def contents(self, damage: Damage) -> Sequence[Content]:
+    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
         try:
             return self._reader.contents(damage)
         except BadValue as error:
@@ -167,9 +167,9 @@ class Feed:
                 return reader
 
         # Source code in a folder can quote a record, but not at the start of a line.
-        if not follows_text or self._source.is_meant or self._readers:
+        if not follows_text or self._source.is_explicit or self._readers:
             formats = (RUNS, *AGENT_FORMATS) if is_first and not follows_text else AGENT_FORMATS
-            source = structs.replace(self._source, is_array=self._scanner.is_in_an_array)
+            source = structs.replace(self._source, is_array=self._scanner.in_array)
             if format := first_match(formats, record, source):
                 return self._start_reader(format)
         self._set_aside(line, record, self._prefixed_fallback if follows_text else self._fallback)
@@ -196,12 +196,12 @@ class Feed:
         if len(self._unclaimed) > _MAX_BUFFERED_RECORDS:
             _, oldest, owner = self._unclaimed.popleft()
             if len(owner.spend_fields) < size_limits.BREAKDOWN_ENTRIES:
-                owner.spend_fields.update(figure_fields(oldest))
+                owner.spend_fields.update(spend_field_paths(oldest))
 
     def _build_content(self) -> FileContent:
         readers, damage = self._chosen_readers(), self._scanner.damage
         by_format = {
-            reader.format.name: reader.contents(damage if reader is readers[-1] else damage.without_the_cut())
+            reader.format.name: reader.contents(damage if reader is readers[-1] else damage.without_truncation())
             for reader in readers
         }
         if RUNS.name in by_format:
@@ -218,7 +218,7 @@ class Feed:
         reader = self._fallback.reader()
         # A logger may prefix every record with text. Text that only quotes a few records is not a log.
         is_mostly_records = self._prefixed_fallback.count >= len(self._scanner.damage.text_lines)
-        if reader is None and self._source.is_meant and is_mostly_records:
+        if reader is None and self._source.is_explicit and is_mostly_records:
             reader = self._prefixed_fallback.reader()
         return [reader] if reader else []
 
@@ -228,7 +228,7 @@ class Feed:
         for fallback in (self._fallback, self._prefixed_fallback):
             if self._readers or not chosen or fallback.reader() is not chosen[0]:
                 fields |= fallback.spend_fields
-                fields.update(*(figure_fields(record) for _, record, owner in self._unclaimed if owner is fallback))
+                fields.update(*(spend_field_paths(record) for _, record, owner in self._unclaimed if owner is fallback))
         return fields
 
     def _no_session_error(self) -> NotASession:
@@ -243,7 +243,7 @@ class Feed:
         elif self._is_json and self._source.options.plain_messages:
             problem = "neither an agent's file nor a list of {role, content}"
         elif self._is_json:
-            has = f", though it has {named(unread)}" if unread else ""
+            has = f", though it has {format_field_names(unread)}" if unread else ""
             problem = (
                 f"the JSON is in no recognised format{has}; "
                 "for a step log with other field names, map them under `fields` in thresholds.yaml"
@@ -255,7 +255,7 @@ class Feed:
         return kind(f"{self._source.name}: no session: {problem}")
 
 
-def _add_unread(content: Content, fields: set[str]) -> Content:
+def _add_unread(content: ParsedItem, fields: set[str]) -> ParsedItem:
     if fields and isinstance(content, Part):
         return structs.replace(content, session=_add_unread(content.session, fields))
     if fields and isinstance(content, Session):

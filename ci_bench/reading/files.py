@@ -16,10 +16,10 @@ from ci_bench.core.progress import Progress, silent
 from ci_bench.core.session import Session
 from ci_bench.core.text import clean, code, counted
 from ci_bench.history.run_lines import not_a_record, warn_of_skipped_lines
-from ci_bench.parsing.archives import Unpacked, read_all, unpack
-from ci_bench.parsing.paths import Listing, expand
+from ci_bench.parsing.archives import UnpackedFile, read_all, unpack
+from ci_bench.parsing.paths import FileListing, expand
 from ci_bench.parsing.reader import Part, ReadOptions, Source
-from ci_bench.parsing.unread import named, shows_a_figure
+from ci_bench.parsing.unread import format_field_names, mentions_spend
 from ci_bench.reading.feed import Feed, FileContent
 from ci_bench.reading.joining import Item, join_files
 from ci_bench.reading.otel import is_protobuf
@@ -61,7 +61,9 @@ def require_a_session(result: ReadResult, arguments: Sequence[str]) -> None:
         raise kind(f"{given}: no session: no file there is in a recognised format")
 
 
-def read_listing(listing: Listing, options: ReadOptions, workers: int = 1, progress: Progress = silent) -> ReadResult:
+def read_listing(
+    listing: FileListing, options: ReadOptions, workers: int = 1, progress: Progress = silent
+) -> ReadResult:
     """Read the listed files and then their subagents' files, and log whatever was left out."""
     sources = [Source(path, options, is_named) for path, is_named in listing.files.items()]
     seen = {os.path.realpath(path) for path in listing.files if path}
@@ -126,7 +128,7 @@ def read_or_decline(source: Source) -> list[FileContent | Declined]:
     return results
 
 
-def read_unpacked(file: Unpacked) -> FileContent | Declined:
+def read_unpacked(file: UnpackedFile) -> FileContent | Declined:
     source, start = file.source, next(file.pieces, b"")
     pieces = chain([start], file.pieces)
     try:
@@ -149,7 +151,7 @@ def read_unpacked(file: Unpacked) -> FileContent | Declined:
         raise
     except NotASession as error:
         text = start.replace(b"\0", b"").decode("latin-1")  # it may be UTF-16
-        return Declined(source, error, error.may_hold_spend or start.startswith(_SQLITE_MAGIC) or shows_a_figure(text))
+        return Declined(source, error, error.may_hold_spend or start.startswith(_SQLITE_MAGIC) or mentions_spend(text))
 
 
 def _reject_binary(start: bytes, name: str) -> None:
@@ -196,7 +198,7 @@ def _warn_about_unread_parts(file: FileContent) -> None:
     advice = "If that is spend of its own, write it to another file as a step log, and map it under `fields`"
     if file.format == "steps":
         advice = "To count a field, map it under `fields` in thresholds.yaml, as in `fields: {tokens_in: usage.prompt}`"
-    log.warning("%s: not read: %s. %s", clean(name, 300), named(fields), advice)
+    log.warning("%s: not read: %s. %s", clean(name, 300), format_field_names(fields), advice)
 
 
 def _log_skipped_files(skipped: list[Declined]) -> None:

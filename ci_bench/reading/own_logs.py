@@ -28,7 +28,7 @@ def is_run_line(record: Record, source: Source) -> bool:
     names = set(map(field_name, record))
     if "id" not in names or ("schema" not in names and None in names):
         return False
-    return source.is_meant or any(name in METRICS for name in names)
+    return source.is_explicit or any(name in METRICS for name in names)
 
 
 class RunLinesReader:
@@ -55,7 +55,7 @@ def is_csv(text: str, source: Source) -> bool:
     if header is None:
         return False
     has_table_suffix = source.path is not None and source.path.suffix.lower() in (".csv", ".tsv")
-    return source.is_meant or (has_table_suffix and header.names_a_figure_exactly)
+    return source.is_explicit or (has_table_suffix and header.names_a_figure_exactly)
 
 
 def read_csv(text: str, source: Source) -> list[Run]:
@@ -97,17 +97,17 @@ class MessagesReader:
 
 
 def is_step(record: Record, source: Source) -> bool:
-    if not source.is_meant and source.path and source.path.suffix.lower() in _PROSE_SUFFIXES:
+    if not source.is_explicit and source.path and source.path.suffix.lower() in _PROSE_SUFFIXES:
         return False
     step, paths = find_step_fields(record, source.options.step_fields)
     if any(name in step for name in TOKEN_FIELDS) or ("kind" in step and "tool" in step):
         return True
     reply = find_reply(record)
-    if reply and (source.is_meant or "model" in reply[1] or "model" in step):
+    if reply and (source.is_explicit or "model" in reply[1] or "model" in step):
         return True
     # A shopping list has a cost too, and a test report a duration.
     has_ambiguous_cost = normalize_name(paths.get("cost_usd", "")) in ("cost", "usd") and "model" not in step
     is_mapped = "cost_usd" in source.options.step_fields
     if "cost_usd" in step and (is_mapped or not has_ambiguous_cost):
         return True
-    return source.is_meant and ("duration_ms" in step or "cost_usd" in step)
+    return source.is_explicit and ("duration_ms" in step or "cost_usd" in step)

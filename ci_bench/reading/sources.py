@@ -22,7 +22,7 @@ from ci_bench.core.run import DATED_EARLIER, SKIPPED_FILES, UNREAD_FILES, Run
 from ci_bench.core.text import clean_name, code, counted
 from ci_bench.history.run_lines import BadField, to_run
 from ci_bench.parsing import paths
-from ci_bench.parsing.paths import Listing, expand
+from ci_bench.parsing.paths import FileListing, expand
 from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.discovery import Discovery
 from ci_bench.reading.files import ReadResult, read_files, read_listing
@@ -122,7 +122,7 @@ def stored_runs_named_by(arguments: Sequence[str]) -> StoredRuns | None:
     if not arguments:
         return StoredRuns()
     first = arguments[0]
-    if first == paths.STANDARD_INPUT or not first.strip() or paths.matches(first):
+    if first == paths.STANDARD_INPUT or not first.strip() or paths.find_matches(first):
         return None
 
     latest = re.fullmatch(r"(?i)latest(?:\s+(\S+))?", " ".join(arguments))
@@ -154,7 +154,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         """Empty if no agent ran."""
         named = expand(self.more_paths)
         files: dict[Path | None, bool] = {file.path: False for file in self.found.files}
-        listing = Listing(files | named.files, self.found.unreadable + named.unreadable)
+        listing = FileListing(files | named.files, self.found.unreadable + named.unreadable)
         read = read_listing(listing, ReadOptions(step_fields=thresholds.fields), self.workers)
         if not read.items and read.may_lack_spend and not self.is_empty:
             raise NotASession("an agent has written a file during this job, but no session can be read from it")
@@ -175,7 +175,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
     def _continued(self, thresholds: Thresholds) -> dict[str, Run | None]:
         """By id, the new part of each session that began before the window."""
         transcripts = self.found.transcripts
-        listing = Listing({file.path: False for file in transcripts if file.earlier_bytes})
+        listing = FileListing({file.path: False for file in transcripts if file.earlier_bytes})
 
         def runs_by_id(options: ReadOptions) -> dict[str, Run]:
             runs = runs_of(read_listing(listing, options).items, thresholds.prices, self.model)

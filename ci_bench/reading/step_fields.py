@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from ci_bench.config.thresholds import StepField
 from ci_bench.core import parse
-from ci_bench.parsing.unread import is_an_amount
+from ci_bench.parsing.unread import is_positive_number
 from ci_bench.parsing.values import Record
 
 TOKEN_FIELDS: tuple[StepField, ...] = ("tokens_in", "tokens_out", "cache_read_tokens", "cache_write_tokens")
@@ -53,7 +53,7 @@ def find_step_fields(record: Record, mapping: Mapping[StepField, str]) -> StepFi
         name = normalize_name(written)
         if name in _NAMES:
             paths[_NAMES[name]] = written
-        elif name in _AMBIGUOUS_NAMES and (is_an_amount(value) or (type(value) in (int, float) and value == 0)):
+        elif name in _AMBIGUOUS_NAMES and (is_positive_number(value) or (type(value) in (int, float) and value == 0)):
             paths.setdefault(_AMBIGUOUS_NAMES[name], written)
     paths.update(mapping)
     found = {field: parse.lookup(record, path) for field, path in paths.items()}

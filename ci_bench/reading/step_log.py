@@ -13,7 +13,7 @@ from ci_bench.core.session import Session, Spend, ToolCall, Usage, first_prompt_
 from ci_bench.core.text import code
 from ci_bench.parsing import values
 from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.unread import figures_in
+from ci_bench.parsing.unread import iter_spend_fields
 from ci_bench.parsing.usage import (
     anthropic_requests,
     completed_by,
@@ -220,7 +220,7 @@ class _StepSpend:
         return with_total_cost(spend, values.amount(fields.step.get("cost_usd")))
 
     def _collect_unused_fields(self, record: Record, used_paths: set[str], is_tool: bool) -> None:
-        for path, amount in figures_in(record, without=used_paths):
+        for path, amount in iter_spend_fields(record, without=used_paths):
             if is_tool and path.startswith(("result.", "response.", "data.")):  # what the tool returned
                 continue
             if normalize_name(path) in _TOTAL_COST_FIELDS and not is_tool:

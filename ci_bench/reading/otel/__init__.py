@@ -26,7 +26,7 @@ class FromProtobuf(dict[str, object]):
     """A record that was decoded from protobuf."""
 
     has_a_prefix = False
-    is_cut = False  # it is empty, and stands for the rest of the file
+    is_truncated = False  # it is empty, and stands for the rest of the file
 
 
 def is_protobuf(start: bytes) -> bool:

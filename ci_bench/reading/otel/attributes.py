@@ -16,7 +16,7 @@ from msgspec import structs
 from ci_bench.core import parse
 from ci_bench.core.session import ToolCall, Usage
 from ci_bench.parsing import values
-from ci_bench.parsing.unread import figure_fields
+from ci_bench.parsing.unread import spend_field_paths
 from ci_bench.parsing.usage import with_cache_taken_out, with_reasoning_from
 from ci_bench.parsing.values import Record, count
 from ci_bench.reading.otel.facts import Call
@@ -155,7 +155,7 @@ def unknown_figures(attributes: Record) -> Iterator[str]:
 
 def figures(attributes: Record) -> set[str]:
     """The attributes that hold an amount of tokens or money."""
-    return figure_fields({name: value for name, value in attributes.items() if _speaks_of_spend(name)})
+    return spend_field_paths({name: value for name, value in attributes.items() if _speaks_of_spend(name)})
 
 
 @lru_cache(maxsize=4096)

@@ -28,7 +28,7 @@ def records_of(data: bytes, name: str) -> Iterator[Record]:
         if not has_a_record:
             raise CutOff(f"{name}: no session: the OTLP protobuf is cut off or damaged") from None
         rest = FromProtobuf()
-        rest.has_a_prefix, rest.is_cut = has_prefixes, True
+        rest.has_a_prefix, rest.is_truncated = has_prefixes, True
         yield rest
 
 

@@ -16,7 +16,7 @@ from ci_bench.core.session import Session
 from ci_bench.parsing.archives import without_packing_suffix
 from ci_bench.parsing.grouping import Groups, groups_sharing_a_key
 from ci_bench.parsing.reader import Damage, Part, Source
-from ci_bench.parsing.unread import named
+from ci_bench.parsing.unread import format_field_names
 from ci_bench.parsing.values import Record
 from ci_bench.reading.otel import COPILOT_SCOPE, FromProtobuf
 from ci_bench.reading.otel.attributes import figures, name_in, unknown_figures
@@ -264,7 +264,8 @@ class _Reader:
         if not any(telemetry.has_spend for telemetry in found):
             unread = {field for telemetry in found for field in telemetry.unread_fields}
             if unread:
-                problem = f"the telemetry has no model request in a known convention, though it has {named(unread)}"
+                names = format_field_names(unread)
+                problem = f"the telemetry has no model request in a known convention, though it has {names}"
                 raise UnreadSpend(f"{self._source.name}: no session: {problem}")
             if folder is None:  # a body may hold only the tool calls of a run, or its root
                 return []
@@ -286,13 +287,13 @@ class OtlpReader(_Reader):
 
     def add(self, record: Record, line: int) -> None:
         if isinstance(record, FromProtobuf):
-            self._is_a_body, self._is_cut = not record.has_a_prefix, record.is_cut
+            self._is_a_body, self._is_cut = not record.has_a_prefix, record.is_truncated
         else:
             self._is_a_body = self._is_a_body is None  # only while there is one record
         super().add(record, line)
 
     def contents(self, damage: Damage) -> list[TelemetryPart]:
-        return super().contents(structs.replace(damage, is_cut=damage.is_cut or self._is_cut))
+        return super().contents(structs.replace(damage, is_truncated=damage.is_truncated or self._is_cut))
 
     def _signals_in(self, record: Record) -> Iterator[Signal]:
         return otlp_signals(record)
