@@ -1,6 +1,7 @@
 import json
 import os
 import re
+import shutil
 from dataclasses import dataclass
 from itertools import count
 from types import SimpleNamespace
@@ -183,9 +184,14 @@ def imported(past, cli):
 
 
 @pytest.fixture
-def learnt(github):
-    """The default series has a baseline of about $1 a run."""
-    add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
+def learnt(github, tmp_path_factory):
+    """The default series has a baseline of about $1 a run. The first test builds the remote, and the rest copy it."""
+    template = tmp_path_factory.getbasetemp() / "learnt.git"
+    if template.exists():
+        shutil.copytree(template, github.remote, dirs_exist_ok=True)
+    else:
+        add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
+        shutil.copytree(github.remote, template)
 
 
 @pytest.fixture

@@ -17,7 +17,7 @@ POLICY_TOKEN = "ghs_policy_s3cret"
 BOT = {"login": "github-actions[bot]", "type": "Bot"}
 BASE_SHA = "b" * 40
 # Partial fetches work as on GitHub. The other settings only save time.
-SERVER_SETTINGS = "[uploadpack]\nallowFilter = true\n[receive]\nautogc = false\n[core]\nfsync = none\n"
+SERVER_SETTINGS = "[uploadpack]\nallowFilter = true\n[receive]\nautogc = false\n[core]\nbare = true\nfsync = none\n"
 
 
 def git(*arguments):
@@ -65,6 +65,14 @@ def event(**parts):
     return {"repository": {"full_name": REPOSITORY, "default_branch": "main"}, **parts}
 
 
+def _make_bare_repository(path):
+    """As `git init --bare`, without starting a process."""
+    for folder in ("hooks", "objects/info", "objects/pack", "refs/heads"):
+        (path / folder).mkdir(parents=True)
+    (path / "HEAD").write_text("ref: refs/heads/master\n", encoding="utf-8")
+    (path / "config").write_text(SERVER_SETTINGS, encoding="utf-8")
+
+
 def _as_content(text):
     return {"type": "file", "encoding": "base64", "content": base64.encodebytes(text.encode()).decode()}
 
@@ -73,9 +81,7 @@ class FakeGitHub:
     def __init__(self, folder):
         self.folder, self.remote = folder, folder / f"{REPOSITORY}.git"
         self.history = f"git+{self.remote.as_uri()}"
-        git("init", "--quiet", "--bare", "--template=", self.remote)
-        with (self.remote / "config").open("a", encoding="utf-8") as config:
-            config.write(SERVER_SETTINGS)
+        _make_bare_repository(self.remote)
         self.url = ""
         self.comments, self.labels, self.events, self.pulls, self.files = {}, {}, {}, {}, {}
         self.changed = {}  # a pull request's paths, by its number
