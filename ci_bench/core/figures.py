@@ -55,10 +55,6 @@ def percentile(share: float | None) -> str:
     return f"p{min(99, math.floor(share + 0.5))}"
 
 
-def z_score(z: float | None) -> str:
-    return "—" if z is None else f"{z:z.2f}"
-
-
 def change(ratio: float) -> str:
     """A ratio of 1.2 is `+20%`."""
     return f"{ratio - 1:+,.0%}"

@@ -1,1 +1,1 @@
-"""A Report as text: the verdict, Markdown, JUnit and the terminal."""
+"""Renders a Report: its verdict and sentences, and the Markdown, JUnit and terminal formats."""

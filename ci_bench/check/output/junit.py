@@ -1,4 +1,4 @@
-"""A Report as JUnit XML: a suite for each run and a case for each metric, set-up finding and budget."""
+"""Renders a Report as JUnit XML: a suite for each run, and a case for each metric, setup finding and budget."""
 
 from itertools import chain, count
 from xml.etree import ElementTree
@@ -6,20 +6,18 @@ from xml.etree import ElementTree
 from junit_xml import TestCase, TestSuite, to_xml_report_string
 
 from ci_bench.check.output import story
-from ci_bench.check.output.story import drift, footer, headline, notes, why
-from ci_bench.check.output.terminal import COLUMNS, label, metric_row
 from ci_bench.check.output.verdict import suite_sentence
 from ci_bench.check.report import BudgetFinding, MetricResult, Report, RunReport, SetupFinding, SuiteResult
 from ci_bench.core import figures
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.text import clean
 
-# What Jenkins' junit-10.xsd allows, of the attributes that junit-xml writes.
-_NOT_ALLOWED = {"testsuites": ("disabled", "skipped"), "testsuite": ("disabled",)}
+# Attributes that junit-xml writes and Jenkins' junit-10.xsd does not allow.
+_FORBIDDEN_ATTRIBUTES = {"testsuites": ("disabled", "skipped"), "testsuite": ("disabled",)}
 
 
 def junit(report: Report) -> bytes:
-    suites = [_run_suite(run, name, report) for run, name in zip(report.runs, _suite_names(report), strict=True)]
+    suites = [_run_suite(run, name, report.notes) for run, name in zip(report.runs, _suite_names(report), strict=True)]
     if report.suite:
         suites.append(TestSuite("ci-bench suite", list(map(_suite_case, report.suite))))
     if report.budgets:
@@ -27,20 +25,20 @@ def junit(report: Report) -> bytes:
     if not report.runs:
         cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
         cases = cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]
-        suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, notes(report)))))
-    return _document(suites)
+        suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, story.note_remarks(report.notes)))))
+    return _to_xml(suites)
 
 
 def error(message: str) -> bytes:
     case = TestCase("judge", "ci-bench")
     case.add_error_info(clean(message, 2000))
-    return _document([TestSuite("ci-bench", [case])])
+    return _to_xml([TestSuite("ci-bench", [case])])
 
 
-def _document(suites: list[TestSuite]) -> bytes:
+def _to_xml(suites: list[TestSuite]) -> bytes:
     root = ElementTree.fromstring(to_xml_report_string(suites, False, "utf-8"))
     for element in root.iter():
-        for name in _NOT_ALLOWED.get(element.tag, ()):
+        for name in _FORBIDDEN_ATTRIBUTES.get(element.tag, ()):
             element.attrib.pop(name, None)
         if "time" in element.attrib:
             element.set("time", f"{float(element.attrib['time']):.3f}")
@@ -67,7 +65,7 @@ def _suite_names(report: Report) -> list[str]:
     return list(names)
 
 
-def _run_suite(report: RunReport, name: str, whole: Report) -> TestSuite:
+def _run_suite(report: RunReport, name: str, shared_notes: list[str]) -> TestSuite:
     run, classname = report.run, f"ci-bench.{name}"
     cases = [_metric_case(report, metric, result, classname) for metric, result in report.metrics.items()]
     cases += [_setup_case(finding, classname) for finding in report.setup]
@@ -75,13 +73,11 @@ def _run_suite(report: RunReport, name: str, whole: Report) -> TestSuite:
         cases.append(_agent_case(report, classname))
     lines = [
         report.verdict,
-        headline(report),
-        *story.stop_and_loop(report),
-        *why(report),
-        *drift(report),
-        *notes(report),
-        *notes(whole),
-        footer(report),
+        story.headline(report),
+        *story.run_details(report),
+        *story.drift(report),
+        *story.note_remarks(report.notes + shared_notes),
+        story.footer(report),
     ]
     properties = {
         "id": clean(run.id, 300),
@@ -93,7 +89,7 @@ def _run_suite(report: RunReport, name: str, whole: Report) -> TestSuite:
 
 
 def _agent_case(report: RunReport, classname: str) -> TestCase:
-    """For an agent that failed or was cut off. It fails for a stop, or if no other case shows the failure."""
+    """For a run that ended early. The case fails if the guard stopped it, or if no other case shows the failure."""
     case = TestCase("agent run", classname)
     statuses = [each.status for each in report.metrics.values()] + [each.status for each in report.setup]
     if report.run.was_stopped_by_the_guard or (report.status == "fail" and "fail" not in statuses):
@@ -105,11 +101,12 @@ def _agent_case(report: RunReport, classname: str) -> TestCase:
 
 def _metric_case(report: RunReport, metric: str, result: MetricResult, classname: str) -> TestCase:
     min_runs = report.baseline.min_runs
-    message = f"{figures.title(metric)} {figures.figure(metric, result.value, 'unknown')}: {label(result, min_runs)}"
-    cells = zip(COLUMNS[1:], metric_row(metric, result, min_runs)[1:], strict=True)
+    value = figures.figure(metric, result.value, "unknown")
+    message = f"{figures.title(metric)} {value}: {story.metric_label(result, min_runs)}"
+    cells = zip(story.COLUMNS[1:], story.metric_row(metric, result, min_runs)[1:], strict=True)
     details = [report.verdict, *(f"{column}: {cell}" for column, cell in cells)]
     if metric == "cost_usd":
-        details += map(str, why(report))
+        details += map(str, story.explain_cost(report))
 
     case = TestCase(metric, classname)
     if result.status == "fail":
@@ -124,7 +121,7 @@ def _metric_case(report: RunReport, metric: str, result: MetricResult, classname
 
 
 def _setup_case(finding: SetupFinding, classname: str, number: int = 1) -> TestCase:
-    """`number` tells apart the findings of several series."""
+    """`number` makes the names unique where several jobs have a finding of one kind."""
     case = TestCase(f"setup {finding.kind}" + (f" {number}" if number > 1 else ""), classname)
     details = f"{finding.text} {finding.advice}".strip()
     if finding.status == "fail":
@@ -146,7 +143,7 @@ def _suite_case(result: SuiteResult) -> TestCase:
     sentence = suite_sentence(result)
     case = TestCase(result.metric, f"ci-bench.{clean(result.series or DEFAULT_SERIES, 300)} suite", stdout=sentence)
     if result.status == "fail":
-        case.add_failure_info(sentence, "\n".join(map(str, why(result))), "suite")
+        case.add_failure_info(sentence, "\n".join(map(str, story.explain_cost(result))), "suite")
     elif result.status == "learning":
         case.add_skipped_info(sentence)
     return case

@@ -1,13 +1,15 @@
-"""A report as its reader needs it: what happened, what it costs a month, whose doing it is, and what to do.
+"""The sentences and table cells that every format of a report shares: what happened, its cause, and what to do.
 
-The sentences around a report's table. Names stand in code spans, which read well as plain text too.
+Names are in Markdown code spans, which also read well as plain text. Cells hold no names, so they need no escaping.
 """
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from ci_bench.check.output.run_notes import way_through, why_stopped
 from ci_bench.check.report import (
     Explanation,
+    MetricResult,
     Report,
     RunReport,
     SetupFinding,
@@ -24,19 +26,30 @@ from ci_bench.core.money import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.text import code, counted, listed
 
-_RISEN_FACTORS = {
-    "model_calls": "more model calls",
-    "tokens_per_call": "larger context",
-    "tokens": "more tokens",
-    "price_per_token": "the mix of tokens",
+# Ways to accept a failure, passed to the renderers as `how_to_accept`.
+PASS_ACCEPT = "Run the check again with `--accept`."
+PASS_ACCEPT_TO_THE_GUARD = "Run the guard again with `--accept`."
+PASS_ACCEPT_TO_BOTH = "Run the guard and the check again with `--accept`."
+NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
+
+COLUMNS = ("Metric", "Session value", "Population mean", "Percentile", "z-score", "Label", "Median", "p90", "Limit")
+SUITE_COLUMNS = ("Suite metric", "Change", "95% interval", "Rank z", "Runs", "Baseline", "Result")
+ICONS = {"fail": "❌", "warn": "⚠️", "pass": "✅", "learning": "⏳"}
+
+_MAX_FINDINGS = 12
+_LABELS_BY_REASON = {
+    "cap": "over the cap",
+    "accepted": "outlier, accepted",
+    "high": "running high",
+    "low": "unusually low",
 }
-_FALLEN_FACTORS = {
-    "model_calls": "fewer model calls",
-    "tokens_per_call": "smaller context",
-    "tokens": "fewer tokens",
-    "price_per_token": "the mix of tokens",
+_FACTOR_NAMES = {  # for when the factor added to the cost, and for when it saved
+    "model_calls": ("more model calls", "fewer model calls"),
+    "tokens_per_call": ("larger context", "smaller context"),
+    "tokens": ("more tokens", "fewer tokens"),
+    "price_per_token": ("the mix of tokens", "the mix of tokens"),
 }
-_UNCHECKED = {"price": "the model", "cache": "the cache", "opening": "the first request"}
+_SETUP_CHECK_NAMES = {"price": "the model", "cache": "the cache", "opening": "the first request"}
 _COST_SOURCES = {
     "agent": "as reported by the agent",
     "list": "at list price",
@@ -53,8 +66,101 @@ class Remark(NamedTuple):
         return f"{self.lead} {self.text}"
 
 
-def name_of(report: RunReport) -> str:
-    """Tells one of several runs from the others."""
+def add_label(name: str) -> str:
+    return f"Add the label {code(name)} and run the job again."
+
+
+def add_label_for_the_guard(name: str) -> str:
+    return f"Add the label {code(name)} and run all jobs again, the agent's too."
+
+
+def annotation(report: Report) -> str:
+    lines = [report.verdict, *(each.text for each in findings_to_tell(report) if each.status != "pass")]
+    lines += [each.text for each in report.budgets if each.status != "pass"]
+    if len(report.runs) == 1:
+        [run] = report.runs
+        lines += [headline(run), *map(str, run_details(run))]
+    return "\n".join(lines)
+
+
+# The setup
+
+
+def findings_to_tell(report: Report) -> list[SetupFinding]:
+    """The setup findings to show. A job's runs mostly share theirs, so only the most severe of each kind is kept."""
+    most_severe: dict[tuple[str | None, str], SetupFinding] = {}
+    for run in report.runs:
+        for each in run.setup:
+            key = (run.run.series, each.kind)
+            most_severe[key] = max(most_severe.get(key, each), each, key=_severity)
+    found = [*report.setup, *most_severe.values()]
+    # A finding whose dollars another one counts appears only in the JSON, unless it is the more severe of the two.
+    statuses = {each.status for each in found if not each.overlaps}
+    shown = [each for each in found if not each.overlaps or not statuses & {each.status, "fail"}]
+    return sorted(shown, key=_severity, reverse=True)[:_MAX_FINDINGS]
+
+
+def _severity(finding: SetupFinding) -> tuple[bool, bool, bool, float]:
+    return finding.status == "fail", finding.status == "warn", finding.kind != "step", finding.ratio or 1
+
+
+def _concerns_author(finding: SetupFinding) -> bool:
+    return finding.status == "fail" or finding.accepted or (finding.status == "warn" and not finding.is_job_wide)
+
+
+def setup_remarks(report: Report) -> list[Remark]:
+    """The findings that this change or this run is responsible for, with their cause and advice."""
+    findings = list(filter(_concerns_author, findings_to_tell(report)))
+    if not findings:
+        return []
+    remarks = [Remark("Also:" if index else "What happened:", each.text) for index, each in enumerate(findings)]
+    remarks.append(Remark("Whose doing:", _setup_cause(findings[0])))
+    advice = " ".join(dict.fromkeys(each.advice for each in findings if each.advice and not each.accepted))
+    if advice:
+        remarks.append(Remark("What to do:", advice))
+    return remarks
+
+
+def _setup_cause(finding: SetupFinding) -> str:
+    if finding.is_job_wide:
+        return "no pull request's. It is the job's set-up, and every run will pay for it."
+    if finding.files:
+        return f"this pull request's. It changes {names(finding.files)}."
+    return "this pull request's. It changes the job's set-up."
+
+
+def background_remarks(report: Report) -> list[Remark]:
+    """The other findings, and drift. The author need not act on them."""
+    findings = [each for each in findings_to_tell(report) if not _concerns_author(each)]
+    remarks = [Remark(_lead(each, report), each.text) for each in findings]
+    drifts = dict.fromkeys(remark for run in report.runs for remark in drift(run))
+    return remarks + list(drifts)[:_MAX_FINDINGS]
+
+
+def _lead(finding: SetupFinding, report: Report) -> str:
+    if finding.status != "warn":
+        return "Good news:" if (finding.ratio or 1) < 1 else "Set-up:"
+    if finding.blame == "job" and any(run.run.pull_request for run in report.runs):
+        return "Job-wide, not this pull request's doing:"
+    return "Job-wide:"
+
+
+def drift(report: RunReport, *, only_rises: bool = False) -> list[Remark]:
+    drifts = [each for each in report.drift if each.ratio > 1 or not only_rises]
+    if not drifts:
+        return []
+    moves = listed([f"{figures.ratio_noun(each.metric)} {figures.change(each.ratio)}" for each in drifts])
+    began = f"about {counted(drifts[0].runs_ago, 'run')} ago"
+    if drifts[0].since:
+        began += f" ({drifts[0].since:%Y-%m-%d})"
+    text = f"recent runs have moved against earlier ones: {moves}. It began {began}, before this run."
+    return [Remark("Drift:", text)]
+
+
+# One run
+
+
+def run_name(report: RunReport) -> str:
     return code(report.run.task or report.run.id)
 
 
@@ -81,54 +187,75 @@ def headline(report: RunReport) -> str:
     return f"{spent}, {times:,.{decimals}f}× the usual {figures.figure('cost_usd', result.median)}."
 
 
-def why(report: RunReport | SuiteResult) -> list[Remark]:
-    """Where the money went, and what to look at."""
+def single_run_remarks(report: RunReport) -> list[Remark]:
+    """`run_details`, after the monthly effect and the cause, for a report that has only this run."""
+    remarks = []
+    # What a stopped run would have cost in the end is unknown.
+    if report.explanation and not report.run.was_stopped_by_the_guard:
+        if report.explanation.extra_usd and report.pace:
+            monthly = format_usd(report.explanation.extra_usd * report.pace.runs, "rough", signed=True)
+            spent = format_usd(report.pace.usd, "rough")
+            remarks.append(Remark("A month:", f"about {monthly} if every run cost this much, on top of {spent}."))
+        if report.metrics["cost_usd"].over_limit:
+            remarks.append(Remark("Whose doing:", _outlier_cause(report)))
+    return remarks + run_details(report)
+
+
+def _outlier_cause(report: RunReport) -> str:
+    if any((each.ratio or 1) > 1 and each.is_job_wide for each in report.setup):
+        return "the job's set-up costs more than it did, and this run is over its limit."
+    if report.run.changes_setup:
+        return "this run's work, or this pull request's change to the set-up."
+    return "this one run's work. No change in the job's set-up was found."
+
+
+def run_details(report: RunReport) -> list[Remark]:
+    return stop_and_loop(report) + explain_cost(report)
+
+
+def stop_and_loop(report: RunReport) -> list[Remark]:
+    """Why the guard stopped the run, and any loop that neither the stop nor the explanation already names."""
+    stop, loop = report.run.guard_stop, report.loop
+    remarks = [Remark("What happened:", why_stopped(stop))] if stop else []
+    is_explained = report.explanation and any(finding.kind == "repeat" for finding in report.explanation.findings)
+    if loop is None or is_explained or (stop and stop.reason == "loop"):
+        return remarks
+    outcome = "failed each time" if loop.failures == loop.calls else "gave nothing new"
+    text = f"one {code(loop.tool)} call was repeated {loop.calls:,} times and {outcome}."
+    return [*remarks, Remark("A loop:", f"{text} Fix what it trips on, or tell the agent when to stop.")]
+
+
+def explain_cost(report: RunReport | SuiteResult) -> list[Remark]:
+    """Where the extra money went, and what to look at."""
     explanation, remarks = report.explanation, []
     if explanation is None:
         return []
     if explanation.parts:
         setup = report.setup if isinstance(report, RunReport) else []
         price_ratio = next((each.ratio or 1 for each in setup if each.kind == "price"), 1)
-        remarks.append(_split(explanation, price_ratio))
+        remarks.append(_split_extra_cost(explanation, price_ratio))
     for index, finding in enumerate(explanation.findings):
         remarks.append(Remark("Also:" if index else "Look at:", f"{finding.text}. {finding.advice}"))
     return remarks
 
 
-def _split(explanation: Explanation, price_ratio: float) -> Remark:
-    """The largest part takes up the rounding, so that the figures shown add up too."""
+def _split_extra_cost(explanation: Explanation, price_ratio: float) -> Remark:
+    """The largest part absorbs the rounding, so that the figures shown add up."""
     extra = round(explanation.extra_usd or 0, 4)
     (_, largest), *others = sorted(((round(usd, 4), factor) for factor, usd in explanation.parts.items()), reverse=True)
     clauses = []
     for usd, factor in [(extra - sum(usd for usd, _ in others), largest), *others]:
         if round(usd, 4):
-            clauses.append(f"{_factor_words(factor, usd, price_ratio)} {format_usd(usd)}")
+            clauses.append(f"{_factor_name(factor, usd, price_ratio)} {format_usd(usd)}")
     return Remark(f"The extra {format_usd(extra)}:", f"{', '.join(clauses) or 'too little to split'}.")
 
 
-def _factor_words(factor: str, usd: float, price_ratio: float) -> str:
-    """The mean price of a token also moves with the share that is cached, while no price has changed."""
+def _factor_name(factor: str, usd: float, price_ratio: float) -> str:
+    # The mean price of a token also moves with the cached share, so blame the price only if it changed the same way.
     if factor == "price_per_token" and usd * (price_ratio - 1) > 0:
         return "dearer tokens" if usd > 0 else "cheaper tokens"
-    return _FALLEN_FACTORS[factor] if usd < 0 else _RISEN_FACTORS[factor]
-
-
-def notes(report: Report | RunReport) -> list[Remark]:
-    return [Remark("Note:", note) for note in report.notes]
-
-
-def drift(report: RunReport, *, only_rises: bool = False) -> list[Remark]:
-    drifts = [each for each in report.drift if each.ratio > 1 or not only_rises]
-    if not drifts:
-        return []
-    moves = listed([f"{figures.ratio_noun(each.metric)} {figures.change(each.ratio)}" for each in drifts])
-    first = drifts[0]
-    began = f"about {counted(first.runs_ago, 'run')} ago"
-    if first.since:
-        began += f" ({first.since:%Y-%m-%d})"
-    return [
-        Remark("Drift:", f"recent runs have moved against earlier ones: {moves}. It began {began}, before this run.")
-    ]
+    added, saved = _FACTOR_NAMES[factor]
+    return saved if usd < 0 else added
 
 
 def footer(report: RunReport) -> str:
@@ -143,145 +270,15 @@ def footer(report: RunReport) -> str:
     if sources:
         text += f" Cost {' and '.join(sources[:3])}."
     if report.setup_unchecked:
-        text += f" Too few figures to check: {listed([_UNCHECKED[kind] for kind in report.setup_unchecked])}."
+        text += f" Too few figures to check: {listed([_SETUP_CHECK_NAMES[kind] for kind in report.setup_unchecked])}."
     return text
 
 
-PASS_ACCEPT = "Run the check again with `--accept`."
-PASS_ACCEPT_TO_THE_GUARD = "Run the guard again with `--accept`."
-PASS_ACCEPT_TO_BOTH = "Run the guard and the check again with `--accept`."
-NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
-_MOST_FINDINGS = 12
+# The end of a report
 
 
-def add_label(name: str) -> str:
-    return f"Add the label {code(name)} and run the job again."
-
-
-def add_label_for_the_guard(name: str) -> str:
-    return f"Add the label {code(name)} and run all jobs again, the agent's too."
-
-
-def findings_to_tell(report: Report) -> list[SetupFinding]:
-    """The runs of one job mostly share their findings, so each series' gravest of each kind stands for the rest."""
-    gravest: dict[tuple[str | None, str], SetupFinding] = {}
-    for run in report.runs:
-        for each in run.setup:
-            key = (run.run.series, each.kind)
-            gravest[key] = max(gravest.get(key, each), each, key=_gravity)
-    found = [*report.setup, *gravest.values()]
-    # A finding whose dollars another one counts is left to the JSON, unless it is the graver of the two.
-    statuses = {each.status for each in found if not each.overlaps}
-    told = [each for each in found if not each.overlaps or not statuses & {each.status, "fail"}]
-    return sorted(told, key=_gravity, reverse=True)[:_MOST_FINDINGS]
-
-
-def _gravity(finding: SetupFinding) -> tuple[bool, bool, bool, float]:
-    return finding.status == "fail", finding.status == "warn", finding.kind != "step", finding.ratio or 1
-
-
-def leading_findings(report: Report) -> list[SetupFinding]:
-    """Those that this change, or this run, has to answer for."""
-    return [each for each in findings_to_tell(report) if _leads(each)]
-
-
-def _leads(finding: SetupFinding) -> bool:
-    return finding.status == "fail" or finding.accepted or (finding.status == "warn" and not finding.is_job_wide)
-
-
-def about_the_setup(report: Report) -> list[Remark]:
-    leading = leading_findings(report)
-    if not leading:
-        return []
-    story = [Remark("What happened:" if index == 0 else "Also:", each.text) for index, each in enumerate(leading)]
-    story.append(Remark("Whose doing:", _whose_doing(leading[0])))
-    advice = " ".join(dict.fromkeys(each.advice for each in leading if each.advice and not each.accepted))
-    if advice:
-        story.append(Remark("What to do:", advice))
-    return story
-
-
-def _whose_doing(finding: SetupFinding) -> str:
-    if finding.is_job_wide:
-        return "no pull request's. It is the job's set-up, and every run will pay for it."
-    if finding.files:
-        return f"this pull request's. It changes {names(finding.files)}."
-    return "this pull request's. It changes the job's set-up."
-
-
-def about_the_work(report: RunReport) -> list[Remark]:
-    """For a run whose own figures stand out, where no change in the set-up leads the report."""
-    if report.run.was_stopped_by_the_guard:  # what it would have cost in the end is unknown
-        return loop_and_causes(report)
-    story = []
-    extra_usd = report.explanation.extra_usd if report.explanation else None
-    if extra_usd and report.pace:
-        monthly = format_usd(extra_usd * report.pace.runs, "rough", signed=True)
-        spent = format_usd(report.pace.usd, "rough")
-        story.append(Remark("A month:", f"about {monthly} if every run cost this much, on top of {spent}."))
-    if report.explanation and report.metrics["cost_usd"].reason in ("outlier", "cap"):
-        story.append(Remark("Whose doing:", _whose_work(report)))
-    return story + loop_and_causes(report)
-
-
-def _whose_work(report: RunReport) -> str:
-    if any((each.ratio or 1) > 1 and each.is_job_wide for each in report.setup):
-        return "the job's set-up costs more than it did, and this run is over its limit."
-    if report.run.changes_setup:
-        return "this run's work, or this pull request's change to the set-up."
-    return "this one run's work. No change in the job's set-up was found."
-
-
-def loop_and_causes(report: RunReport) -> list[Remark]:
-    return stop_and_loop(report) + why(report)
-
-
-def stop_and_loop(report: RunReport) -> list[Remark]:
-    stop = report.run.guard_stop
-    if stop is None:
-        return _loop(report)
-    return [Remark("What happened:", why_stopped(stop)), *([] if stop.reason == "loop" else _loop(report))]
-
-
-def _loop(report: RunReport) -> list[Remark]:
-    """Unless the explanation of the cost already names the repeated call."""
-    streak, causes = report.loop, report.explanation.findings if report.explanation else []
-    if streak is None or any(finding.kind == "repeat" for finding in causes):
-        return []
-    outcome = "failed each time" if streak.failures == streak.calls else "gave nothing new"
-    text = f"one {code(streak.tool)} call was repeated {streak.calls:,} times and {outcome}."
-    return [Remark("A loop:", f"{text} Fix what it trips on, or tell the agent when to stop.")]
-
-
-def aside(report: Report) -> list[Remark]:
-    """One line for each finding that asks nothing of the author, and for drift."""
-    lines = []
-    for each in findings_to_tell(report):
-        if _leads(each):
-            continue
-        if each.status == "warn":
-            lines.append(Remark(_job_wide_lead(each, report), each.text))
-        elif (each.ratio or 1) < 1:
-            lines.append(Remark("Good news:", each.text))
-        else:
-            lines.append(Remark("Set-up:", each.text))
-    return lines + list(dict.fromkeys(remark for run in report.runs for remark in drift(run)))[:_MOST_FINDINGS]
-
-
-def about_the_budgets(report: Report) -> list[Remark]:
-    lines = [Remark("Budget:", each.text) for each in report.budgets if each.status != "pass"]
-    within = [each.text for each in report.budgets if each.status == "pass"]
-    return [*lines, Remark("Within budget:", " ".join(within))] if within else lines
-
-
-def _job_wide_lead(finding: SetupFinding, report: Report) -> str:
-    if finding.blame == "job" and any(run.run.pull_request for run in report.runs):
-        return "Job-wide, not this pull request's doing:"
-    return "Job-wide:"
-
-
-def spent_so_far(report: Report) -> str | None:
-    """The pull request's total, once it is more than the one run that the report shows anyway."""
+def pull_request_total(report: Report) -> str | None:
+    """None if it would only repeat the one run's cost, or the pull request's budget."""
     spend = report.runs[0].pull_request if report.runs else None
     if spend is None or spend.runs < 2 or any(each.kind == "pull_request" for each in report.budgets):
         return None
@@ -289,8 +286,14 @@ def spent_so_far(report: Report) -> str | None:
     return f"This pull request has cost {amount} in all, over {counted(spend.runs, 'run')}."
 
 
-def closing(report: Report, how_to_accept: str | None) -> list[Remark]:
-    return about_the_budgets(report) + _next_step(report, how_to_accept) + notes(report)
+def closing_remarks(report: Report, how_to_accept: str | None) -> list[Remark]:
+    return budget_remarks(report) + _next_step(report, how_to_accept) + note_remarks(report.notes)
+
+
+def budget_remarks(report: Report) -> list[Remark]:
+    remarks = [Remark("Budget:", each.text) for each in report.budgets if each.status != "pass"]
+    within = [each.text for each in report.budgets if each.status == "pass"]
+    return [*remarks, Remark("Within budget:", " ".join(within))] if within else remarks
 
 
 def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
@@ -312,10 +315,65 @@ def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
     return [Remark("Intended?", "Set `baseline.since` in the thresholds to start a new baseline.")]
 
 
-def annotation(report: Report) -> str:
-    lines = [report.verdict, *(each.text for each in findings_to_tell(report) if each.status != "pass")]
-    lines += [each.text for each in report.budgets if each.status != "pass"]
-    if len(report.runs) == 1:
-        [run] = report.runs
-        lines += [headline(run), *map(str, loop_and_causes(run))]
-    return "\n".join(lines)
+def note_remarks(notes: list[str]) -> list[Remark]:
+    return [Remark("Note:", note) for note in notes]
+
+
+# Table cells
+
+
+def metric_row(metric: str, result: MetricResult, min_runs: int, icons: Mapping[str, str] = ICONS) -> list[str]:
+    return [
+        figures.title(metric),
+        _value_prefix(result) + figures.figure(metric, result.value, "unknown"),
+        figures.figure(metric, result.mean),
+        figures.percentile(result.percentile),
+        _z_score(result.z),
+        _with_icon(metric_label(result, min_runs), result.status, icons),
+        figures.figure(metric, result.median),
+        figures.figure(metric, result.p90),
+        figures.figure(metric, result.limit),
+    ]
+
+
+def metric_label(result: MetricResult, min_runs: int) -> str:
+    if result.reason == "learning":
+        return f"learning, {result.n} of {min_runs}"
+    return _LABELS_BY_REASON.get(result.reason or "") or result.label or "not recorded"
+
+
+def _value_prefix(result: MetricResult) -> str:
+    """The arrow compares with the median, as the headline's "usual" does."""
+    if result.is_partial:
+        return "≥ "
+    if result.value is None or result.median is None or result.value == result.median:
+        return ""
+    return "▲ " if result.value > result.median else "▼ "
+
+
+def suite_row(result: SuiteResult, icons: Mapping[str, str] = ICONS) -> list[str]:
+    return [
+        figures.ratio_noun(result.metric).capitalize(),
+        "—" if result.ratio is None else figures.change(result.ratio),
+        " to ".join(map(figures.change, result.interval or ())) or "—",
+        _z_score(result.z),
+        f"{result.runs:,} paired" if result.paired else f"{result.runs:,}",
+        f"{result.n:,}",
+        _with_icon(_suite_label(result), result.status, icons),
+    ]
+
+
+def _suite_label(result: SuiteResult) -> str:
+    if result.accepted:
+        return "accepted"
+    if result.rose:
+        return "rose"
+    return "no clear rise" if result.ratio else "too few runs"
+
+
+def _z_score(z: float | None) -> str:
+    return "—" if z is None else f"{z:z.2f}"
+
+
+def _with_icon(text: str, status: str, icons: Mapping[str, str]) -> str:
+    return f"{icons[status]} {text}" if status in ("fail", "warn") else text
