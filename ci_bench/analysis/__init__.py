@@ -1,1 +1,1 @@
-"""Tools for looking at runs: `backtest`, `stats` and `waste`."""
+"""Tools for analysing runs: `backtest`, `stats` and `waste`."""

@@ -1,4 +1,4 @@
-"""Distributions of any numeric field of a JSONL trace, under trace-stats' names."""
+"""`stats`: the distribution of numeric fields in a JSONL file. The API and the output follow trace-stats."""
 
 import json
 import math
@@ -15,12 +15,14 @@ import numpy as np
 from ci_bench.core.errors import InputError
 from ci_bench.core.files import lines_of, name_of, open_text
 from ci_bench.core.parse import lookup
+from ci_bench.core.text import clean, for_log
 
-Event = Mapping[str, Any]
-Method = Literal["nearest", "linear"]
-Columns = dict[str, "array[float]"]
 _PERCENTILES = (50, 90, 95, 99)
-_LARGEST = 1e150  # its square is still finite
+_MAX_VALUE = 1e150  # its square is still finite
+_HISTOGRAM_BINS, _MAX_BAR_WIDTH = 10, 30
+_NAMES_BY_LINE = (("n", "total"), ("mean", "stddev"), ("min", "p50", "p90", "p95", "p99", "max"))
+_NAMES = [name for line in _NAMES_BY_LINE for name in line]
+_ATTRIBUTES = {"n": "count", "min": "minimum", "max": "maximum"}  # where FieldStats has another name
 
 
 class TraceStatsError(InputError):
@@ -49,19 +51,40 @@ class Distribution(NamedTuple):
     values: Sequence[float]
 
 
-def stream_jsonl(path: Path | None) -> Iterator[dict[str, Any]]:
-    """A path of None reads standard input."""
+Event = Mapping[str, Any]
+Method = Literal["nearest", "linear"]
+Distributions = dict[str, dict[str, Distribution]]  # by group, then by field
+
+
+def load_jsonl(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
+    return list(read_events(Path(path)))
+
+
+def field_stats(events: Iterable[Event], field: str, *, method: Method = "nearest") -> FieldStats:
+    return multi_field_stats(events, [field], method=method)[field]
+
+
+def multi_field_stats(
+    events: Iterable[Event], fields: Iterable[str], *, method: Method = "nearest"
+) -> dict[str, FieldStats]:
+    return {field: each.stats for field, each in find_distributions(events, list(fields), None, method)[""].items()}
+
+
+def read_events(path: Path | None, conditions: Sequence[tuple[str, str]] = ()) -> Iterator[dict[str, Any]]:
+    """Yield the events in which each key of `conditions` has its value. A path of None reads standard input."""
     name = name_of(path)
     try:
         with open_text(path) as file:
             for number, line in enumerate(lines_of(file, name), 1):
                 if line.strip():
-                    yield _event(line, f"{name}, line {number}")
+                    event = _parse_event(line, f"{name}, line {number}")
+                    if all(_equals(lookup(event, key), wanted) for key, wanted in conditions):
+                        yield event
     except InputError as error:
         raise TraceStatsError(str(error)) from None
 
 
-def _event(line: str, where: str) -> dict[str, Any]:
+def _parse_event(line: str, where: str) -> dict[str, Any]:
     try:
         event = json.loads(line)
     except (ValueError, RecursionError) as error:
@@ -72,28 +95,8 @@ def _event(line: str, where: str) -> dict[str, Any]:
     return event
 
 
-def load_jsonl(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
-    return list(stream_jsonl(Path(path)))
-
-
-def field_stats(events: Iterable[Event], field: str, *, method: Method = "nearest") -> FieldStats:
-    return multi_field_stats(events, [field], method=method)[field]
-
-
-def multi_field_stats(
-    events: Iterable[Event], fields: Iterable[str], *, method: Method = "nearest"
-) -> dict[str, FieldStats]:
-    columns = values_by_group(events, list(fields))[""]
-    return {field: summarise(field, values, method) for field, values in columns.items()}
-
-
-def matching(events: Iterable[Event], conditions: Sequence[tuple[str, str]]) -> Iterator[Event]:
-    """The events in which every key has the wanted value."""
-    return (event for event in events if all(_equals(lookup(event, key), wanted) for key, wanted in conditions))
-
-
 def _equals(value: object, wanted: str) -> bool:
-    if type(value) in (int, float) and value == _number(wanted):
+    if type(value) in (int, float) and value == _as_number(wanted):
         return True
     return _as_text(value) == wanted
 
@@ -102,48 +105,120 @@ def _as_text(value: object) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
-def values_by_group(events: Iterable[Event], fields: Sequence[str], by: str | None = None) -> dict[str, Columns]:
-    """Each field's values, in one pass. Without `by` there is one group, whose name is empty."""
-
-    def empty_columns() -> Columns:
-        return {field: array("d") for field in fields}
-
-    groups: dict[str, Columns] = defaultdict(empty_columns)
-    if by is None:
-        groups[""] = empty_columns()
-    for event in events:
-        for field, values in groups[_group_of(event, by)].items():
-            value = _number(lookup(event, field))
-            if value is not None:
-                values.append(value)
-    return groups
-
-
-def _group_of(event: Event, by: str | None) -> str:
-    if by is None:
-        return ""
-    value = lookup(event, by)
-    return "(none)" if value is None else _as_text(value)
-
-
-def _number(value: object) -> float | None:
+def _as_number(value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float | str):
         return None
     try:
         number = float(value)
     except (ValueError, OverflowError):
         return None
-    return number if abs(number) <= _LARGEST else None
+    return number if abs(number) <= _MAX_VALUE else None
 
 
-def summarise(field: str, values: Sequence[float], method: Method) -> FieldStats:
+def find_distributions(
+    events: Iterable[Event], fields: Sequence[str], group_by: str | None, method: Method
+) -> Distributions:
+    """Reads the events once. Without `group_by` there is one group, whose name is empty."""
+    groups: dict[str, dict[str, array[float]]] = defaultdict(lambda: {field: array("d") for field in fields})
+    for event in events:
+        for field, values in groups[_group_name(event, group_by)].items():
+            value = _as_number(lookup(event, field))
+            if value is not None:
+                values.append(value)
+    names = [""] if group_by is None else sorted(groups)
+    return {
+        clean(name, 200): {
+            field: Distribution(_summarize(field, values, method), values) for field, values in groups[name].items()
+        }
+        for name in names
+    }
+
+
+def _group_name(event: Event, group_by: str | None) -> str:
+    if group_by is None:
+        return ""
+    value = lookup(event, group_by)
+    return "(none)" if value is None else _as_text(value)
+
+
+def _summarize(field: str, values: Sequence[float], method: Method) -> FieldStats:
     n = len(values)
     if not n:
         return FieldStats(field)
     ordered, total = np.sort(np.asarray(values)), math.fsum(values)
     if method == "linear":
         p50, p90, p95, p99 = np.percentile(ordered, _PERCENTILES).tolist()
-    else:  # the rank is found in integers; in floats it can come out one too high
+    else:  # the rank is computed in integers, because in floats it can come out one too high
         p50, p90, p95, p99 = (float(ordered[-(-p * n // 100) - 1]) for p in _PERCENTILES)
     stddev = float(ordered.std(ddof=1)) if ordered[0] != ordered[-1] else 0.0
     return FieldStats(field, n, total, total / n, float(ordered[0]), float(ordered[-1]), p50, p90, p95, p99, stddev)
+
+
+def stats_document(groups: Distributions, group_by: str | None) -> object:
+    document = {
+        group: {field: _named_figures(distribution.stats) for field, distribution in fields.items()}
+        for group, fields in groups.items()
+    }
+    return document[""] if group_by is None else document
+
+
+def _named_figures(stats: FieldStats) -> dict[str, float | None]:
+    """With no values, each figure is None instead of 0."""
+    if not stats.count:
+        return dict.fromkeys(_NAMES) | {"n": 0}
+    return {name: getattr(stats, _ATTRIBUTES.get(name, name)) for name in _NAMES}
+
+
+def print_stats(groups: Distributions, fields: Sequence[str], group_by: str | None, *, with_histograms: bool) -> None:
+    for field in dict.fromkeys(fields):
+        by_group = {group: distributions[field] for group, distributions in groups.items()}
+        if not any(each.values for each in by_group.values()):
+            print(for_log(f"{field}: no values found"))
+            continue
+        print(for_log(f"{field}:"))
+        if group_by is None:
+            figures = _named_figures(by_group[""].stats)
+            for names in _NAMES_BY_LINE:
+                print("  " + " ".join(f"{name}={_format_number(figures[name])}" for name in names))
+        else:
+            _print_table(group_by, by_group)
+        if with_histograms:
+            print(for_log("\n".join(_histogram_lines(by_group))))
+
+
+def _print_table(group_by: str, by_group: dict[str, Distribution]) -> None:
+    from ci_bench.core.console import show, table  # loads rich
+
+    rows = [
+        [f"  {clean(group, 40)}", *map(_format_number, _named_figures(each.stats).values())]
+        for group, each in by_group.items()
+    ]
+    show([table([f"  {clean(group_by)}", *_NAMES], rows)])
+
+
+def _format_number(value: float | None) -> str:
+    """Six decimals, or more where that would leave under four digits; never an exponent."""
+    if value is None:
+        return "—"
+    if isinstance(value, int):
+        return str(value)
+    if 0 < abs(value) < 0.0001:
+        return np.format_float_positional(value, precision=4, fractional=False, trim="0")
+    return np.format_float_positional(value + 0.0, precision=6, trim="0")  # adding 0.0 turns -0.0 into 0.0
+
+
+def _histogram_lines(by_group: dict[str, Distribution]) -> Iterator[str]:
+    """The groups share their bins, so that they can be compared."""
+    filled = {group: each for group, each in by_group.items() if each.values}
+    low = min(each.stats.minimum for each in filled.values())
+    high = max(each.stats.maximum for each in filled.values())
+    edges = np.unique(np.linspace(low, high, _HISTOGRAM_BINS + 1)).tolist() if high > low else [low, high]
+    labels = [_format_number(float(f"{edge:.6g}")) for edge in edges]
+    width = max(map(len, labels))
+    for group, distribution in filled.items():
+        if group:
+            yield f"  {group}:"
+        counts = np.histogram(distribution.values, edges)[0].tolist()
+        for start, end, count in zip(labels, labels[1:], counts, strict=False):
+            bar = "█" * math.ceil(count * _MAX_BAR_WIDTH / max(counts))
+            yield f"  {start:>{width}} to {end:>{width}} | {bar:<{_MAX_BAR_WIDTH}} {count}"

@@ -1,84 +1,62 @@
-"""`waste`: the Token Waste Index of the sessions that hold messages.
-
-The Token Waste Index, as JSON and for the terminal.
-"""
+"""`waste`: the Token Waste Index of sessions that include their messages, as JSON and for the terminal."""
 
 import logging
 from collections.abc import Iterator, Sequence
 
-from msgspec import Struct
 from rich.console import RenderableType
 
 from ci_bench.core.console import table
 from ci_bench.core.errors import InputError
-from ci_bench.core.progress import Progress, silent
+from ci_bench.core.progress import Progress
 from ci_bench.core.session import Session
 from ci_bench.core.text import clean, clean_name, counted
 from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.files import read_files
-from ci_bench.reading.waste_index import (
-    BUDGET,
-    KEEP,
-    SessionWaste,
-    Waste,
-    cached_share_of_replay,
-    total_waste,
-    waste_of,
-)
+from ci_bench.reading.waste_index import SessionWaste, Waste, cached_share_of_replay, total_waste, waste_of
 
 log = logging.getLogger(__name__)
+_COLUMNS = ("Run", "Turns", "Naive", "Necessary", "Optimized", "Reduction", "Replay overhead", "Replay cached")
 
 
-class WasteRequest(Struct, frozen=True, kw_only=True):
-    paths: Sequence[str]
-    format: str | None = None
-    keep: int = KEEP
-    budget: int = BUDGET
-    workers: int = 1
-    progress: Progress = silent
-
-
-def measure_waste(request: WasteRequest) -> list[SessionWaste]:
-    options = ReadOptions(request.format, plain_messages=True)
-    items = read_files(request.paths, options, request.workers, request.progress).items
+def measure_waste(
+    paths: Sequence[str], format: str | None, keep: int, budget: int, workers: int, progress: Progress
+) -> list[SessionWaste]:
+    items = read_files(paths, ReadOptions(format, plain_messages=True), workers, progress).items
     results = []
     for session, file_stem in items:
         if not isinstance(session, Session) or not any(session.conversations):
             continue
         name = file_stem if file_stem and session.id_is_digest else session.id
-        waste = waste_of(session.conversations, request.keep, request.budget)
+        waste = waste_of(session.conversations, keep, budget)
         results.append(SessionWaste(clean_name(name), waste, cached_share_of_replay(waste, session.usage)))
     if not results:
-        paths = ", ".join(request.paths[:3])
-        raise InputError(f"{paths}: no messages, only totals; pass a transcript, a stream or a list of messages")
+        names = ", ".join(paths[:3])
+        raise InputError(f"{names}: no messages, only totals; pass a transcript, a stream or a list of messages")
     if len(results) < len(items):
         log.info("Skipped %s with totals and no messages", counted(len(items) - len(results), "run"))
     return results
 
 
-_COLUMNS = ("Run", "Turns", "Naive", "Necessary", "Optimized", "Reduction", "Replay overhead", "Replay cached")
-
-
 def waste_document(sessions: list[SessionWaste], keep: int, budget: int) -> dict[str, object]:
-    runs = [{"id": each.name, **_figures(each.waste), "replay_cached": each.replay_cached} for each in sessions]
-    aggregate = _figures(total_waste(each.waste for each in sessions))
+    runs = [{"id": each.name, **_json_fields(each.waste), "replay_cached": each.replay_cached} for each in sessions]
+    aggregate = _json_fields(total_waste(each.waste for each in sessions))
     return {"schema": 1, "keep": keep, "budget": budget, "runs": runs, "aggregate": aggregate}
 
 
-def _figures(waste: Waste) -> dict[str, float]:
+def _json_fields(waste: Waste) -> dict[str, float]:
     names = ("turns", "naive", "necessary", "optimized", "reduction", "replay_overhead")
     return {name: getattr(waste, name) for name in names}
 
 
-def waste_parts(sessions: list[SessionWaste]) -> Iterator[RenderableType]:
+def render_waste(sessions: list[SessionWaste]) -> Iterator[RenderableType]:
     aggregate = SessionWaste("Aggregate", total_waste(each.waste for each in sessions), None)
-    yield table(_COLUMNS, map(_row, [*sessions, aggregate]))
+    yield table(_COLUMNS, map(_table_row, [*sessions, aggregate]))
     yield "These are estimated tokens, not dollars."
     if any(each.replay_cached is not None for each in sessions):
         yield "Replay cached is the share of the replay that the prompt cache already discounted, often to a tenth."
 
 
-def _row(session: SessionWaste) -> list[str]:
+def _table_row(session: SessionWaste) -> list[str]:
     waste = session.waste
     counts = (waste.turns, waste.naive, waste.necessary, waste.optimized)
     shares = (waste.reduction, waste.replay_overhead, session.replay_cached)

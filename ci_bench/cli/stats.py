@@ -1,9 +1,10 @@
+"""The `stats` command. It needs none of `cli.options`, and starts faster in a module of its own."""
+
 from pathlib import Path
 
 import click
 
-from ci_bench.analysis.stats import Method
-from ci_bench.analysis.stats_output import StatsRequest, distributions, print_stats, stats_document
+from ci_bench.analysis.stats import Method, find_distributions, print_stats, read_events, stats_document
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.core import files
 
@@ -35,21 +36,21 @@ def command(
     """
     if as_json:
         refuse_options("--histogram", because="with --json")
-    conditions = list(map(_condition, where))
+    conditions = list(map(_parse_condition, where))
     if kind is not None:
         conditions.append(("kind", kind))
     if lane is not None:
         conditions.append(("lane", lane))
 
     path = None if file == "-" else Path(file)
-    groups = distributions(StatsRequest(file=path, fields=fields, conditions=conditions, group_by=by, method=method))
+    groups = find_distributions(read_events(path, conditions), fields, by, method)
     if as_json:
         click.echo(files.as_json(stats_document(groups, by)))
     else:
         print_stats(groups, fields, by, with_histograms=histogram)
 
 
-def _condition(text: str) -> tuple[str, str]:
+def _parse_condition(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
         raise click.BadParameter("write it as KEY=VALUE", param_hint="--where")

@@ -1,0 +1,62 @@
+"""The `backtest` and `waste` commands. Each imports its implementation when it runs."""
+
+import click
+
+from ci_bench.cli import options
+from ci_bench.cli.command import Command
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.core import console, files
+from ci_bench.reading.waste_index import BUDGET, KEEP
+
+
+@click.command("backtest", cls=Command)
+@options.baseline
+@options.thresholds
+@options.series
+@options.repository
+@options.default_branch
+@options.as_json
+def backtest_command(
+    baseline: str,
+    thresholds: ThresholdsSource,
+    series: str | None,
+    repository: str | None,
+    default_branch: str | None,
+    as_json: bool,
+) -> None:
+    """Replay the history: what these thresholds would have failed, and how large a rise they catch."""
+    from ci_bench.analysis.backtest import BacktestRequest, backtest_history, backtest_parts
+
+    request = BacktestRequest(
+        thresholds=thresholds,
+        series=series,
+        repository=repository,
+        default_branch=default_branch,
+        progress=options.progress_bar,
+    )
+    with options.history_at(baseline) as history:
+        results = backtest_history(request, history)
+    if as_json:
+        click.echo(files.as_json({"schema": 1, "series": results}))
+    else:
+        console.show(backtest_parts(results))
+
+
+@click.command("waste", cls=Command)
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.option("--keep", type=options.COUNT, default=KEEP, help="The latest tool results that stay whole.")
+@click.option("--budget", type=click.IntRange(1, 10**12), default=BUDGET, help="Tokens that one turn may send.")
+@options.format
+@options.as_json
+def waste_command(paths: tuple[str, ...], keep: int, budget: int, format: str | None, as_json: bool) -> None:
+    """Show the Token Waste Index: how much of a session is its transcript sent again.
+
+    It reads agents' sessions that hold messages, and JSON lists of {role, content, name}.
+    """
+    from ci_bench.analysis.waste import measure_waste, render_waste, waste_document
+
+    sessions = measure_waste(paths, format, keep, budget, options.usable_cores(), options.progress_bar)
+    if as_json:
+        click.echo(files.as_json(waste_document(sessions, keep, budget)))
+    else:
+        console.show(render_waste(sessions))
