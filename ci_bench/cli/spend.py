@@ -1,30 +1,43 @@
+"""The commands that account for spend: `spend`, `estimate`, `export` and `report`.
+
+Each imports its implementation when it runs, so that it does not load the others'.
+"""
+
 import logging
-from datetime import UTC, date, datetime
+import os
+from contextlib import closing
+from datetime import UTC, datetime, time
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.finding import resolve_thresholds
 from ci_bench.core import console, files, parse
-from ci_bench.core.period import Period, month_of
-from ci_bench.core.text import for_log
-from ci_bench.spend.command import SpendRequest, spend
-from ci_bench.spend.output import as_csv, as_markdown, as_record, spend_parts
+from ci_bench.core.errors import needs_extra
+from ci_bench.core.period import Period, month_containing
+from ci_bench.core.text import counted, for_log
 from ci_bench.spend.totals import DIMENSIONS, Dimension
+from ci_bench.spend.window import LoadedWindow, ReportWindow, load_window, look_up_merges
+
+if TYPE_CHECKING:
+    from ci_bench.check.diff.read import OpenChange
 
 log = logging.getLogger(__name__)
 _DIMENSIONS: dict[str, Dimension] = {name: name for name in DIMENSIONS} | {"job": "series"}
-_BY = ", ".join(name.replace("_", "-") for name in DIMENSIONS)
+_DIMENSION_LIST = ", ".join(name.replace("_", "-") for name in DIMENSIONS)
 
 
 def _parse_month(context: click.Context, parameter: click.Parameter, text: str | None) -> Period | None:
     if text is None:
         return None
     if text.strip().lower() == "last":
-        return month_of(datetime.now(UTC).date()).before()
+        return month_containing(datetime.now(UTC).date()).previous()
     try:
-        return month_of(parse.month(text))
+        return month_containing(parse.month(text))
     except ValueError as error:
         raise click.BadParameter(f"{text!r} {error}") from None
 
@@ -33,28 +46,28 @@ def _parse_by(context: click.Context, parameter: click.Parameter, values: tuple[
     dimensions = []
     for word in ",".join(values).split(","):
         if parse.snake_case(word) not in _DIMENSIONS:
-            raise click.BadParameter(f"{word!r} is not one of {_BY}")
+            raise click.BadParameter(f"{word!r} is not one of {_DIMENSION_LIST}")
         dimensions.append(_DIMENSIONS[parse.snake_case(word)])
     return dimensions
 
 
-def _period(month: Period | None, first: datetime | None, last: datetime | None) -> Period:
+def _choose_period(month: Period | None, first: datetime | None, last: datetime | None) -> Period:
     if month:
         refuse_options("--from", "--to", because="with --month")
         return month
     today = datetime.now(UTC).date()
     if first is None and last is None:
-        return month_of(today)
-    last_day: date = last.date() if last else today
+        return month_containing(today)
+    last_day = last.date() if last else today
     first_day = first.date() if first else last_day.replace(day=1)
     if first_day > last_day:
         raise click.UsageError(f"--from, {first_day}, is after {'--to' if last else 'today'}, {last_day}")
     return Period(first_day, last_day)
 
 
-period_options = options.group(
+_period_options = options.group(
     "period",
-    _period,
+    _choose_period,
     click.option("--month", metavar="YYYY-MM", callback=_parse_month, help="Or `last`.  [default: this month]"),
     click.option("--from", "first", metavar="DATE", callback=options.parse_date, help="The first day, in UTC."),
     click.option("--to", "last", metavar="DATE", callback=options.parse_date, help="The last day, which counts too."),
@@ -62,44 +75,192 @@ period_options = options.group(
 
 
 @click.command("spend", cls=Command)
-@period_options
+@_period_options
 @click.option(
     "--by",
     metavar="KEY",
     multiple=True,
     default=["repository", "series"],
     callback=_parse_by,
-    help=f"{_BY}. Repeatable.",
+    help=f"{_DIMENSION_LIST}. Repeatable.",
 )
 @options.baselines
 @options.repository
 @options.thresholds
 @options.as_json
-@click.option("--csv", "to_csv", is_flag=True, help="Print only the rows, as CSV.")
-@click.option("--markdown", "to_markdown", is_flag=True, help="Print Markdown, for an issue or a job summary.")
-def command(
+@click.option("--csv", "as_csv", is_flag=True, help="Print only the rows, as CSV.")
+@click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, for an issue or a job summary.")
+def spend_command(
     period: Period,
     by: list[Dimension],
     baselines: tuple[str, ...],
     repository: str | None,
     thresholds: ThresholdsSource,
     as_json: bool,
-    to_csv: bool,
-    to_markdown: bool,
+    as_csv: bool,
+    as_markdown: bool,
 ) -> None:
     """Show what a month has cost, on what, and why it differs from the month before."""
-    if as_json + to_csv + to_markdown > 1:
+    from ci_bench.spend.command import render_csv, render_markdown, render_terminal, report_spend, to_json_document
+
+    if as_json + as_csv + as_markdown > 1:
         raise click.UsageError("choose one of --json, --csv and --markdown")
-    request = SpendRequest(period=period, by=by, repository=repository, thresholds=thresholds, now=datetime.now(UTC))
     with options.histories_at(baselines) as history:
-        result = spend(request, history)
+        spend = report_spend(history, period, by, repository, thresholds, datetime.now(UTC))
     if as_json:
-        click.echo(files.as_json(as_record(result)))
-    elif to_markdown:
-        click.echo(for_log(as_markdown(result)))
-    elif to_csv:
-        click.echo(for_log(as_csv(result)), nl=False)
-        for note in result.notes:
+        click.echo(files.as_json(to_json_document(spend)))
+    elif as_markdown:
+        click.echo(for_log(render_markdown(spend)))
+    elif as_csv:
+        click.echo(for_log(render_csv(spend)), nl=False)
+        for note in spend.notes:
             log.info("Note: %s", note)
     else:
-        console.show(spend_parts(result))
+        console.show(render_terminal(spend))
+
+
+def _parse_tokens(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
+    if text is None:
+        return None
+    try:
+        tokens = int(parse.number(text.strip().lstrip("+-"), whole=True))
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} {error}") from None
+    return -tokens if text.strip().startswith("-") else tokens
+
+
+@click.command("estimate", cls=Command)
+@click.option("--model", metavar="NAME", help="Put this in place of each run's costliest model.")
+@click.option(
+    "--add-tokens", metavar="N", callback=_parse_tokens, help="Add N tokens to every prompt; N may be negative."
+)
+@options.diff
+@options.baseline
+@options.thresholds
+@options.series
+@options.repository
+@click.option(
+    "--as-of", metavar="DATE", callback=options.parse_date, help="The last of the 30 days, in UTC.  [default: now]"
+)
+@options.as_json
+def estimate_command(
+    model: str | None,
+    add_tokens: int | None,
+    change: "OpenChange | None",
+    baseline: str,
+    thresholds: ThresholdsSource,
+    series: str | None,
+    repository: str | None,
+    as_of: datetime | None,
+    as_json: bool,
+) -> None:
+    """Price a change on the runs of the last 30 days, without running an agent."""
+    from ci_bench.spend.estimate import EstimateRequest, estimate, estimate_parts
+
+    if not model and add_tokens is None and change is None:
+        raise click.UsageError("say what changes, with --model, --add-tokens or --diff")
+    request = EstimateRequest(
+        thresholds=thresholds,
+        series=series,
+        repository=repository,
+        as_of=datetime.combine(as_of, time.max, as_of.tzinfo) if as_of else None,
+        model=model,
+        added_tokens=add_tokens or 0,
+        change=change,
+    )
+    with options.history_at(baseline) as history:
+        result = estimate(request, history)
+    if as_json:
+        click.echo(files.as_json(result))
+    else:
+        console.show(estimate_parts(result))
+
+
+def _build_window(as_of: datetime | None, window_days: int, min_pair_runs: int, min_model_runs: int) -> ReportWindow:
+    return ReportWindow((as_of or datetime.now(UTC)).date(), window_days, min_pair_runs, min_model_runs)
+
+
+_window_options = options.group(
+    "window",
+    _build_window,
+    click.option(
+        "--as-of", metavar="DATE", callback=options.parse_date, help="The window's last day, in UTC.  [default: today]"
+    ),
+    click.option("--window-days", type=click.IntRange(1, 100_000), default=90, help="The window's length."),
+    click.option(
+        "--min-pair-runs", type=options.COUNT, default=30, help="A model and job with fewer in the window is thin."
+    ),
+    click.option(
+        "--min-model-runs", type=options.COUNT, default=100, help="A model with fewer runs in all is left out."
+    ),
+)
+_github_option = click.option(
+    "--github", "ask_github", is_flag=True, help="Ask GitHub which pull requests were merged; reads GITHUB_TOKEN."
+)
+
+
+@click.command("export", cls=Command)
+@options.baselines
+@options.repository
+@_window_options
+@_github_option
+@options.as_json
+def export_command(
+    baselines: tuple[str, ...], repository: str | None, window: ReportWindow, ask_github: bool, as_json: bool
+) -> None:
+    """Show the median and p90 cost of a run, for each model and job."""
+    from ci_bench.spend.export import render_snapshot, take_snapshot
+
+    with options.histories_at(baselines) as history:
+        loaded = load_window(history, window, repository)
+    if ask_github:
+        _add_merges_from_github(loaded, repository)
+    snapshot = take_snapshot(loaded)
+    if as_json:
+        click.echo(files.as_json(snapshot))
+    else:
+        console.show(render_snapshot(snapshot))
+
+
+@click.command("report", cls=Command)
+@options.baselines
+@options.thresholds
+@options.default_branch
+@options.repository
+@_window_options
+@_github_option
+@click.option("--output", "-o", type=options.FILE, default="ci-bench-report.html", help="The page to write.")
+def report_command(
+    baselines: tuple[str, ...],
+    thresholds: ThresholdsSource,
+    default_branch: str | None,
+    repository: str | None,
+    window: ReportWindow,
+    ask_github: bool,
+    output: Path,
+) -> None:
+    """Write the month's spend, what changed and each job's charts as one HTML page that opens offline."""
+    from ci_bench.spend.page.content import build_content
+
+    now = datetime.now(UTC)
+    with options.histories_at(baselines) as history:
+        with needs_extra("report", "The HTML report"):
+            from ci_bench.spend.page.html import render_page
+        resolved = resolve_thresholds(thresholds).thresholds
+        loaded = load_window(history, window, repository)
+    if ask_github:
+        _add_merges_from_github(loaded, repository)
+    content = build_content(loaded, resolved, default_branch, now, options.progress_bar)
+    files.write_output(output, render_page(content))
+    click.echo(f"Wrote {output} from {counted(len(content.runs), 'run')}")
+
+
+def _add_merges_from_github(loaded: LoadedWindow, repository: str | None) -> None:
+    from ci_bench.github.client import GitHub
+
+    token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
+    with closing(GitHub(os.environ.get("GITHUB_API_URL"), token)) as github:
+        look_up_merges(loaded, github, repository or os.environ.get("GITHUB_REPOSITORY"), options.progress_bar)
+
+
+command = spend_command  # HANDOVER

@@ -1,4 +1,4 @@
-"""A Period: whole days in UTC."""
+"""A range of whole days in UTC."""
 
 from datetime import UTC, date, datetime, time, timedelta
 
@@ -20,15 +20,15 @@ class Period(Struct, frozen=True):
 
     @property
     def end(self) -> datetime:
-        """The first moment after it."""
+        """Exclusive: the midnight that follows the last day."""
         return datetime.combine(self.last_day + _DAY, time(), UTC)
 
     @property
-    def is_a_month(self) -> bool:
-        return self == month_of(self.first_day)
+    def is_month(self) -> bool:
+        return self == month_containing(self.first_day)
 
-    def before(self) -> "Period":
-        """As many months before it, if it is made of whole months. Else as many days."""
+    def previous(self) -> "Period":
+        """The period just before this one: as many months if this one is whole months, otherwise as many days."""
         last_day = self.first_day - _DAY
         if self.first_day.day == 1 and self.end.day == 1:
             year, month = divmod(2 * _month_number(self.start) - _month_number(self.end), 12)
@@ -39,7 +39,7 @@ class Period(Struct, frozen=True):
         return Period(self.first_day, min(self.last_day, self.first_day + (count - 1) * _DAY))
 
 
-def month_of(day: date) -> Period:
+def month_containing(day: date) -> Period:
     first_day = day.replace(day=1)
     return Period(first_day, (first_day + 32 * _DAY).replace(day=1) - _DAY)
 

@@ -1,4 +1,4 @@
-"""A history added up by day and job, which is all that `spend` holds of it."""
+"""The queries that `spend` makes of a history: totals by day and job, and a sample of runs."""
 
 import hashlib
 from datetime import date, datetime
@@ -10,7 +10,7 @@ from ci_bench.core.period import Period
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import Run
 
-NANOS = 10**9  # in a dollar. Whole numbers add up alike in any order, and so in any store
+NANOS_PER_USD = 10**9  # costs are summed as integers, so every store and every order gives the same total
 UNKNOWN_MODEL = "(unknown)"
 
 
@@ -19,12 +19,12 @@ class Job(NamedTuple):
     series: str
 
 
-def job_of(run: Run) -> Job:
+def job_key(run: Run) -> Job:
     return Job(run.scope, run.series or DEFAULT_SERIES)
 
 
 class Breakdown(Struct, frozen=True, kw_only=True):
-    """What to add up. As everywhere, a run that names no repository belongs to the one that is asked for."""
+    """Which runs to add up, and how to split them. A run with no repository matches any `repository`."""
 
     days: Period
     repository: str | None = None
@@ -36,14 +36,14 @@ class Cell(NamedTuple):
     day: date
     job: Job
     pull_request: int | None
-    model: str | None  # None for whole runs. Cells with a model hold the same spend again
+    model: str | None  # None for whole runs. Entries with a model split the same spend, so never add both kinds
 
 
 class Tally(Struct, gc=False):
     runs: int = 0
     nanos: int = 0
-    unpriced_runs: int = 0  # what is known of their cost is in `nanos`
-    partial_runs: int = 0  # they have a cost, but it is a lower bound
+    unpriced_runs: int = 0  # any known part of their cost is included in `nanos`
+    partial_runs: int = 0  # priced runs whose cost is only a lower bound
 
     def add(self, other: "Tally") -> None:
         self.runs += other.runs
@@ -53,7 +53,8 @@ class Tally(Struct, gc=False):
 
     @property
     def usd(self) -> float | None:
-        return None if self.unpriced_runs and not self.nanos else self.nanos / NANOS
+        """None if there are runs but none of their cost is known."""
+        return None if self.unpriced_runs and not self.nanos else self.nanos / NANOS_PER_USD
 
     @property
     def priced_runs(self) -> int:
@@ -63,22 +64,23 @@ class Tally(Struct, gc=False):
 class Sums(Struct):
     cells: dict[Cell, Tally] = field(default_factory=dict)
     undated_runs: int = 0
-    left_over: list[Run] = field(default_factory=list)  # what a store could not add up itself
+    left_over: list[Run] = field(default_factory=list)  # runs that the store leaves to the caller to add up
 
 
 class Sample(Struct, frozen=True):
-    """Some jobs' runs, thinned by a hash of the id, so that every store picks the same ones."""
+    """Selects a share of each job's runs by a hash of the run id, so that every store picks the same ones."""
 
     shares: dict[Job, float]
     since: datetime
     until: datetime
 
     def includes(self, run: Run) -> bool:
-        share = self.shares.get(job_of(run))
+        share = self.shares.get(job_key(run))
         if share is None or run.date is None or not self.since <= run.date < self.until:
             return False
         return hashlib.sha256(run.id.encode()).digest()[:4] <= highest_hash(share)
 
 
 def highest_hash(share: float) -> bytes:
+    """The highest four-byte hash that a sample of this share includes."""
     return int(min(share, 1) * 0xFFFFFFFF).to_bytes(4)

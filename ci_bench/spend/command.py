@@ -1,118 +1,228 @@
-"""`spend`: what a period has cost, on what, and why that differs from the period before."""
+"""`spend`: reads a period's sums, finds out why runs became more expensive, and renders the result in each format."""
 
+import csv
+import io
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
+from typing import Any
 
-from msgspec import Struct, structs
+import msgspec
+from rich.console import RenderableType
 
 from ci_bench.check.context import contexts_by_series
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.console import table
+from ci_bench.core.money import format_total, round_to_cents
 from ci_bench.core.period import Period
-from ci_bench.core.place import series_name_of_stored
 from ci_bench.core.run import Run
+from ci_bench.core.size_limits import NAME_CHARS
+from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
 from ci_bench.history.combined import CombinedHistory
-from ci_bench.history.ledger import fullest_records
-from ci_bench.history.sums import Breakdown, Cell, Job, Sample, Sums, Tally, job_of
+from ci_bench.history.ledger import deduplicate_runs
+from ci_bench.history.sums import Breakdown, Job, Sample, Sums, job_key
+from ci_bench.spend import wording
 from ci_bench.spend.changes import changes_in, search_from
-from ci_bench.spend.sums import add_up, each_session_once
-from ci_bench.spend.totals import Cause, Dimension, Rise, Spend, breakdown_for, spend_of
-from ci_bench.spend.wording import HasGaps, in_words, notes
+from ci_bench.spend.sums import find_current_names, rename_jobs, stream_unique_runs, sum_runs
+from ci_bench.spend.totals import (
+    NON_RECURRING,
+    Dimension,
+    DimensionValue,
+    IncreaseCause,
+    JobIncrease,
+    SpendReport,
+    build_sums_query,
+    summarize_spend,
+)
 
-_MOST_SEARCHED, _WORTH_A_SEARCH = 10, 1.05  # jobs whose runs are read to find a cause, and by how much they are dearer
-_SAMPLE_RUNS = 30_000  # of all those jobs together
+# Finding a cause means reading a job's runs, so it is done only for the largest clear increases.
+_MAX_JOBS_SEARCHED = 10
+_MIN_RATIO_SEARCHED = 1.05
+_SAMPLE_RUNS = 30_000  # for all of those jobs together
 
-
-class SpendRequest(Struct, frozen=True, kw_only=True):
-    period: Period
-    by: Sequence[Dimension]
-    repository: str | None
-    thresholds: ThresholdsSource
-    now: datetime
-
-
-def spend(request: SpendRequest, history: CombinedHistory) -> Spend:
-    thresholds = resolve_thresholds(request.thresholds).thresholds
-    by = _in_order(request.by)
-    sums = _sums(history, breakdown_for(request.period, by, request.repository))
-    present_names = present_names_of({cell.job for cell in sums.cells}, thresholds)
-    result = spend_of(renamed(sums, present_names), request.period, by, thresholds, request.now)
-
-    _find_causes(result, history, present_names, thresholds, request.now)
-    largest = result.largest_rises
-    result.rises = [rise for rise in result.rises if rise.causes or rise in largest]
-    damaged_lines, stray_files = history.skipped()
-    gaps = HasGaps(history.empty_ones(), request.repository, sums.undated_runs, damaged_lines, stray_files)
-    result.notes = notes(result, gaps)
-    return result
+_TITLES: dict[Dimension, str] = {
+    "month": "Month",
+    "day": "Day",
+    "repository": "Repository",
+    "series": "Job",
+    "pull_request": "Pull request",
+    "model": "Model",
+}
+_MAX_MARKDOWN_TABLE_CHARS = 40_000  # an issue's body takes 65,536
+_MAX_TERMINAL_TABLE_CHARS = 300_000
 
 
-def _in_order(by: Sequence[Dimension]) -> list[Dimension]:
-    """As they were asked for. A pull request's number means nothing without its repository."""
-    dimensions = list(dict.fromkeys(by))
-    if "pull_request" in dimensions and "repository" not in dimensions:
-        dimensions.insert(dimensions.index("pull_request"), "repository")
-    return dimensions
+def report_spend(
+    history: CombinedHistory,
+    period: Period,
+    by: Sequence[Dimension],
+    repository: str | None,
+    thresholds_source: ThresholdsSource,
+    now: datetime,
+) -> SpendReport:
+    thresholds = resolve_thresholds(thresholds_source).thresholds
+    by = list(dict.fromkeys(by))
+    if "pull_request" in by and "repository" not in by:  # a number alone does not identify a pull request
+        by.insert(by.index("pull_request"), "repository")
+    sums = _read_sums(history, build_sums_query(period, by, repository))
+    current_names = find_current_names(sums, thresholds)
+    spend = summarize_spend(rename_jobs(sums, current_names), period, by, thresholds, now)
+
+    _add_causes(spend, history, current_names, thresholds, now)
+    largest = spend.largest_increases
+    spend.rises = [increase for increase in spend.rises if increase.causes or increase in largest]
+    omissions = wording.Omissions(history.empty_ones(), repository, sums.undated_runs, *history.skipped())
+    spend.notes = [*wording.scope_notes(omissions), *wording.accuracy_notes(spend, omissions), wording.NOT_INCLUDED]
+    return spend
 
 
-def _sums(history: CombinedHistory, breakdown: Breakdown) -> Sums:
-    sums = history.sums(breakdown)
-    if sums is None:
-        return add_up(each_session_once(history.scan), breakdown)
-    return add_up(fullest_records(sums.left_over), breakdown, sums)
+def _read_sums(history: CombinedHistory, query: Breakdown) -> Sums:
+    sums = history.sums(query)
+    if sums is None:  # the store cannot add up by itself
+        return sum_runs(stream_unique_runs(history.scan), query)
+    return sum_runs(deduplicate_runs(sums.left_over), query, sums)
 
 
-def present_names_of(jobs: set[Job], thresholds: Thresholds) -> dict[Job, Job]:
-    """For each job as it is stored, the job that it counts as. A renamed job is no new one."""
-    names: dict[Job, Job] = {}
-    for job in sorted(jobs):
-        cut = job._replace(series=series_name_of_stored(job.series))
-        names.setdefault(job, cut if cut in jobs else job)
-        if names[job] == job:
-            names |= {job._replace(series=earlier): job for earlier in thresholds.earlier_names(job.series)}
-    return names
-
-
-def renamed(sums: Sums, present_names: dict[Job, Job]) -> Sums:
-    if all(stored == present for stored, present in present_names.items()):
-        return sums
-    cells: dict[Cell, Tally] = defaultdict(Tally)
-    for cell, tally in sums.cells.items():
-        cells[cell._replace(job=present_names[cell.job])].add(tally)
-    return structs.replace(sums, cells=cells)
-
-
-def _find_causes(
-    result: Spend, history: CombinedHistory, present_names: dict[Job, Job], thresholds: Thresholds, now: datetime
+def _add_causes(
+    spend: SpendReport, history: CombinedHistory, current_names: dict[Job, Job], thresholds: Thresholds, now: datetime
 ) -> None:
-    """Gives each of the jobs whose runs became dearer the changes that its runs show."""
-    dearer = [rise for rise in result.rises if (rise.run_ratio or 0) >= _WORTH_A_SEARCH]
-    dearer = sorted(dearer, key=lambda rise: -rise.dearer_runs_usd)[:_MOST_SEARCHED]
-    rises: dict[Job, Rise] = {Job(rise.repository or "", rise.series): rise for rise in dearer}
-    if not rises:
+    """Set `causes` for the jobs whose runs became more expensive, from the lasting changes in a sample of the runs."""
+    candidates = [increase for increase in spend.rises if (increase.run_ratio or 0) >= _MIN_RATIO_SEARCHED]
+    candidates.sort(key=lambda increase: -increase.dearer_runs_usd)
+    increases = {Job(each.repository or "", each.series): each for each in candidates[:_MAX_JOBS_SEARCHED]}
+    if not increases:
         return
-    last_day = now.date() if now.date() in result.period else result.period.last_day
-    both_periods = Period(result.previous.period.first_day, last_day)
+    last_day = now.date() if now.date() in spend.period else spend.period.last_day
+    both_periods = Period(spend.previous.period.first_day, last_day)
     since = search_from(both_periods)
-    shares = _shares_to_sample(rises, both_periods, since)
-    stored_shares = {stored: shares[job] for stored, job in present_names.items() if job in shares}
+    shares = _sampling_shares(increases, both_periods, since)
+    stored_shares = {stored: shares[job] for stored, job in current_names.items() if job in shares}
     runs: dict[Job, list[Run]] = defaultdict(list)
-    for run in fullest_records(history.sample(Sample(stored_shares, since, result.period.end))):
-        runs[present_names.get(job_of(run), job_of(run))].append(run)
+    for run in deduplicate_runs(history.sample(Sample(stored_shares, since, spend.period.end))):
+        runs[current_names.get(job_key(run), job_key(run))].append(run)
 
-    terms_of = contexts_by_series(thresholds)
-    for job, rise in rises.items():
-        rise.causes = [
-            Cause(date=change.date.date(), ratio=change.ratio, text=in_words(change))
-            for change in changes_in(runs[job], terms_of(job.series))
+    context_for = contexts_by_series(thresholds)
+    for job, increase in increases.items():
+        increase.causes = [
+            IncreaseCause(date=change.date.date(), ratio=change.ratio, text=wording.in_words(change))
+            for change in changes_in(runs[job], context_for(job.series))
             if change.date >= both_periods.start
         ]
 
 
-def _shares_to_sample(rises: dict[Job, Rise], both_periods: Period, since: datetime) -> dict[Job, float]:
-    """Only the runs of the two periods have been counted, so a job is taken to have been as busy before them."""
+def _sampling_shares(increases: dict[Job, JobIncrease], both_periods: Period, since: datetime) -> dict[Job, float]:
+    """Only the two periods' runs have been counted, so assume that each job was as busy before them."""
     counted_part = (both_periods.end - both_periods.start) / (both_periods.end - since)
-    runs_each = _SAMPLE_RUNS / len(rises) * counted_part
-    return {job: runs_each / (rise.runs + rise.previous_runs) for job, rise in rises.items()}
+    runs_per_job = _SAMPLE_RUNS / len(increases) * counted_part
+    return {job: runs_per_job / (each.runs + each.previous_runs) for job, each in increases.items()}
+
+
+def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
+    yield f"{wording.describe_total(spend)}."
+    yield wording.describe_comparison(spend)
+    yield from _forecast_and_budgets(spend)
+    if spend.rows:
+        header, *rows = _build_table(spend, clean_name, _MAX_TERMINAL_TABLE_CHARS, "Total")
+        yield from ("", table(header, rows, left=range(len(spend.by))))
+    if increases := _list_increases(spend):
+        yield from ("", "What rose:", *(f"- {increase}" for increase in increases))
+    yield ""
+    yield from (f"Note: {note}" for note in spend.notes)
+
+
+def render_markdown(spend: SpendReport) -> str:
+    blocks = [
+        f"## Agent spend, {wording.describe_total(spend)}",
+        wording.describe_comparison(spend),
+        _bullets(_forecast_and_budgets(spend)),
+    ]
+    if increases := _list_increases(spend):
+        blocks += ["### What rose", _bullets(increases)]
+    if spend.rows:
+        header, *rows = _build_table(spend, _escape_for_table, _MAX_MARKDOWN_TABLE_CHARS, "**Total**")
+        alignment = ["---"] * len(spend.by) + ["--:"] * (len(header) - len(spend.by))
+        blocks += ["### Where it went", "\n".join(map(_markdown_row, [header, alignment, *rows]))]
+    blocks.append(_bullets(spend.notes))
+    return "\n\n".join(filter(None, blocks))
+
+
+def render_csv(spend: SpendReport) -> str:
+    """There is no row for the total, so that a column can be summed. An unknown cost is empty."""
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow([*spend.by, "runs", "unpriced_runs", "cost_usd"])
+    for row in spend.rows:
+        keys = [
+            for_spreadsheet(clean_name(str(key))) if key and dimension not in NON_RECURRING else key
+            for dimension, key in row.keys.items()
+        ]
+        cost = "" if row.cost_usd is None else f"{row.cost_usd:.9f}".rstrip("0").rstrip(".")
+        writer.writerow([*keys, row.runs, row.unpriced_runs, cost])
+    return text.getvalue()
+
+
+def to_json_document(spend: SpendReport) -> dict[str, Any]:
+    """Each row's `keys` are flattened into the row."""
+    document: dict[str, Any] = msgspec.to_builtins(spend)
+    document["rows"] = [row.pop("keys") | row for row in document["rows"]]
+    return document
+
+
+def _forecast_and_budgets(spend: SpendReport) -> Iterator[str]:
+    if spend.forecast_usd is not None and spend.runs:
+        yield f"At this pace, the forecast for the month is {format_total(spend.forecast_usd)}."
+    yield from wording.describe_budgets(spend)
+
+
+def _list_increases(spend: SpendReport) -> list[str]:
+    return list(map(wording.describe_increase, spend.rises)) if spend.compared.runs else []
+
+
+def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: int, total_title: str) -> list[list[str]]:
+    """The header, the rows and the total. Rows that do not fit are combined into one, so the column still adds up."""
+    shows_change = spend.compared.runs and set(spend.by).isdisjoint(NON_RECURRING)
+    padding = [""] * (len(spend.by) - 1)
+
+    def build_row(names: list[str], runs: str, unpriced: str, cost: str, change: str) -> list[str]:
+        cells = [*names, runs, unpriced, cost] if spend.unpriced_runs else [*names, runs, cost]
+        return [*cells, change] if shows_change else cells
+
+    rows = [build_row([_TITLES[dimension] for dimension in spend.by], "Runs", "Unpriced", "Cost", "Change")]
+    cents, size = round_to_cents([row.cost_usd for row in spend.rows]), 0
+    for index, row in enumerate(spend.rows):
+        names = [_format_key(dimension, key, escape) for dimension, key in row.keys.items()]
+        cost = format_total(row.cost_usd, cents[index])
+        change = wording.format_percent_change(row.cost_usd, row.previous_cost_usd)
+        cells = build_row(names, f"{row.runs:,}", f"{row.unpriced_runs:,}", cost, change)
+        size += len(_markdown_row(cells))
+        if size > max_chars:
+            rest, rest_cents = spend.rows[index:], sum(cents[index:])
+            is_known = any(each.cost_usd is not None for each in rest)
+            cost = format_total(rest_cents / 100 if is_known else None, rest_cents)
+            rows.append(build_row([counted(len(rest), "more row"), *padding], "", "", cost, ""))
+            break
+        rows.append(cells)
+
+    cost = format_total(spend.total_usd)
+    change = wording.format_percent_change(spend.total_usd, spend.compared.total_usd)
+    return [*rows, build_row([total_title, *padding], f"{spend.runs:,}", f"{spend.unpriced_runs:,}", cost, change)]
+
+
+def _format_key(dimension: Dimension, key: DimensionValue, escape: Callable[[str], str]) -> str:
+    if key is None:
+        return "(none)"
+    return str(key) if dimension in NON_RECURRING else escape(str(key))
+
+
+def _escape_for_table(name: str) -> str:
+    return code(name, NAME_CHARS).replace("|", "\\|")
+
+
+def _markdown_row(cells: list[str]) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _bullets(items: Iterable[str]) -> str:
+    return "\n".join(f"- {item}" for item in items)

@@ -1,232 +1,259 @@
-"""`export`: what each model and series has cost over a window of days.
+"""`export`: the median and p90 cost of a run, for each model and job, over a trailing window of days."""
 
-Asks GitHub which pull requests were merged. What it cannot tell stays unknown, and a note says so.
-
-The export as text.
-"""
-
+import math
 import textwrap
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterable, Iterator
+from datetime import date
 
-from msgspec import Struct
+from msgspec import Struct, field
 from rich.console import RenderableType
 
+from ci_bench.check.scores import Sample
 from ci_bench.core import figures
 from ci_bench.core.console import table
-from ci_bench.core.errors import GitHubError
-from ci_bench.core.progress import Progress, silent
-from ci_bench.core.run import Run
-from ci_bench.core.text import clean_name, code, counted, first_names
-from ci_bench.history.aliases import merge_long_names
-from ci_bench.history.combined import CombinedHistory
-from ci_bench.history.ledger import fullest_records
-from ci_bench.history.store import Query
-from ci_bench.spend.snapshot import (
-    Gaps,
-    JobRow,
-    PullRequestKey,
-    Role,
-    Snapshot,
-    Window,
-    runs_by_pull_request,
-    take_snapshot,
-)
-from ci_bench.spend.wording import HasGaps, money, scope_notes
+from ci_bench.core.money import format_cost
+from ci_bench.core.place import DEFAULT_SERIES
+from ci_bench.core.run import Run, by_series, oldest_first, recorded
+from ci_bench.core.text import clean_name, counted
+from ci_bench.history.sums import UNKNOWN_MODEL
+from ci_bench.spend.window import LoadedWindow, PullRequestKey, ReportWindow, group_by_pull_request
+from ci_bench.spend.wording import empty_history_notes
 
-if TYPE_CHECKING:
-    from ci_bench.github.client import GitHub
-_TO_READ_MERGES = "a GITHUB_TOKEN with `pull-requests: read`"
+_STATS_COLUMNS = ("Runs", "Median", "p90", "p90 ÷ median", "Streak", "Total", "Input", "Output", "Duration")
 
 
-def merges_unknown(counts: Mapping[str, int], cause: str) -> str:
-    """`counts` are of pull requests, by repository."""
-    pull_requests = counted(sum(counts.values()), "pull request")
-    return f"Not known to be merged or not, and so left out: {pull_requests} of {first_names(counts)}. {cause}."
+class Median(Struct):
+    median: float | None
 
 
-def why_merges_are_unknown(error: GitHubError) -> str:
-    return f"The look-up failed ({code(str(error), 200)}); {error.advice(_TO_READ_MERGES)}"
+class MedianAndP90(Median):
+    p90: float | None
 
 
-def merges_refused(error: GitHubError) -> str:
-    return f"merges cannot be looked up ({error}); {error.advice(_TO_READ_MERGES)}"
+class RunStats(Struct, kw_only=True):
+    runs: int
+    cost_usd: MedianAndP90
+    input_tokens: Median
+    output_tokens: Median
+    duration_ms: Median
+    total_cost_usd: float | None
+    p90_to_median: float | None = None
+    longest_streak_above_p90: int | None = None
 
 
-def merges_without_a_repository(count: int) -> str:
-    return f"{counted(count, 'pull request')} with no repository cannot be looked up; pass `--repository`."
+class ModelSummary(Struct):
+    runs: int  # in the whole history, not only in the window
+    roles: dict[str, RunStats | None]  # by job name, over all repositories. None where there are too few runs
 
 
-class Merges(NamedTuple):
-    merged: list[PullRequestKey]
-    notes: list[str]
+class JobSummary(Struct):
+    """One model in one job of one repository."""
+
+    model: str
+    series: str
+    repository: str | None
+    runs: int  # in the window
+    figures: RunStats | None  # None where there are too few runs
 
 
-def ask_about_merges(
-    github: "GitHub | None",
-    runs: list[Run],
-    window: Window,
-    repository_of_unnamed_runs: str | None = None,
-    progress: Progress = silent,
-) -> Merges:
-    """About the window's pull requests of which no run is marked as merged. Only a wrong token is an error."""
-    if github is None:
-        return Merges([], [])
-    from ci_bench.github.repository import merge_states
-
-    wanted: dict[str, list[PullRequestKey]] = defaultdict(list)
-    for key, own_runs in runs_by_pull_request(runs, window).items():
-        if not any(run.merged for run in own_runs):
-            wanted[key.repository or (repository_of_unnamed_runs or "").lower()].append(key)
-    unnamed = wanted.pop("", [])
-
-    merged: list[PullRequestKey] = []
-    unknown: dict[str, dict[str, int]] = defaultdict(dict)  # how many, by cause and repository
-    outage = ""  # at the rate limit, or once GitHub gives no answer, nothing more is asked
-    for repository, keys in progress(wanted.items(), len(wanted), "Asking GitHub"):
-        states: dict[int, bool] = {}
-        cause = outage
-        try:
-            if not outage:
-                for number, is_merged in merge_states(github, repository, {key.number for key in keys}):
-                    states[number] = is_merged
-        except GitHubError as error:
-            if error.status == 401:
-                raise GitHubError(merges_refused(error)) from None
-            cause = why_merges_are_unknown(error)
-            outage = cause if error.status is None else ""
-        merged += [key for key in keys if states.get(key.number)]
-        unanswered = sum(key.number not in states for key in keys)
-        if unanswered:
-            unknown[cause][repository] = unanswered
-
-    remarks = [merges_unknown(counts, cause) for cause, counts in unknown.items()]
-    if unnamed:
-        remarks.append(merges_without_a_repository(len(unnamed)))
-    return Merges(merged, remarks)
+class CostPerMerge(Struct):
+    median: float | None
+    n: int
 
 
-_FIGURES = ("Runs", "Median", "p90", "p90 ÷ median", "Streak", "Total", "Input", "Output", "Duration")
-_SEE_SPEND = "These rows need not add up to the total. For sums that do, run `ci-bench spend`."
+class Snapshot(Struct, kw_only=True):
+    """`export --json` is this struct, field for field."""
+
+    schema: int = 1
+    as_of: date
+    window_days: int
+    min_pair_runs: int
+    min_model_runs: int
+    models: dict[str, ModelSummary]
+    jobs: list[JobSummary]
+    cost_per_merged_pr: CostPerMerge
+    runs_in_window: int
+    total_cost_usd: float | None  # in the window, including the models that are left out
+    notes: list[str] = field(default_factory=list)
 
 
-def snapshot_parts(snapshot: Snapshot) -> Iterator[RenderableType]:
-    total = amount(snapshot.total_cost_usd, "no recorded cost")
+def take_snapshot(loaded: LoadedWindow) -> Snapshot:
+    runs, window = loaded.runs, loaded.window
+    by_model, models_left_out = select_models(runs, window)
+    models = {name: _summarize_model(by_model[name], window) for name in sorted(by_model)}
+    recent = list(filter(window.includes, runs))
+    per_merge, unpriced_merges = cost_per_merge(runs, window, loaded.merged)
+    unpriced_runs = sum(run.value("cost_usd") is None and run.outcome != "error" for run in recent)
+
+    notes = []
+    if not runs:
+        notes.append(f"The history holds no runs up to {window.as_of}.")
+    if models_left_out:
+        share = f"{models_left_out} of {len(models) + models_left_out}"
+        notes.append(f"{share} models left out: fewer than {window.min_model_runs} runs in all.")
+    if unpriced_runs:
+        notes.append(f"The cost of {counted(unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
+    if unpriced_merges:
+        notes.append(f"The cost of {counted(unpriced_merges, 'merged pull request')} is unknown.")
+    return Snapshot(
+        as_of=window.as_of,
+        window_days=window.days,
+        min_pair_runs=window.min_pair_runs,
+        min_model_runs=window.min_model_runs,
+        models=models,
+        jobs=summarize_jobs(recent, by_model.keys(), window, models),
+        cost_per_merged_pr=per_merge,
+        runs_in_window=len(recent),
+        total_cost_usd=_total_cost(recent),
+        notes=notes + loaded.merge_notes + empty_history_notes(loaded.omissions),
+    )
+
+
+def select_models(runs: list[Run], window: ReportWindow) -> tuple[dict[str, list[Run]], int]:
+    """Return the runs of each model that has enough to be shown, and the number of other models."""
+    by_model = _group_by_model(runs)
+    shown = {name: group for name, group in by_model.items() if len(group) >= window.min_model_runs}
+    return shown, len(by_model) - len(shown)
+
+
+def summarize_jobs(
+    recent: list[Run], models: Iterable[str], window: ReportWindow, pooled: dict[str, ModelSummary] | None = None
+) -> list[JobSummary]:
+    """`recent` are the runs in the window. A job that exists in one repository only reuses its `pooled` figures."""
+    jobs = []
+    for (name, repository), job_runs in by_series(recent, DEFAULT_SERIES).items():
+        series, by_model = name or DEFAULT_SERIES, _group_by_model(job_runs)
+        for model in by_model.keys() & models:
+            runs = by_model[model]
+            stats = pooled[model].roles[series] if pooled else None
+            if stats is None or stats.runs > len(runs):
+                stats = _compute_stats(runs, window)
+            jobs.append(JobSummary(model, series, repository or None, len(runs), stats))
+    return sorted(jobs, key=lambda job: (job.model, job.series, job.repository or ""))
+
+
+def cost_per_merge(runs: list[Run], window: ReportWindow, merged: set[PullRequestKey]) -> tuple[CostPerMerge, int]:
+    """Return the median total cost of a merged pull request, and the number left out because no run has a cost."""
+    totals = [
+        _total_cost(group)
+        for key, group in group_by_pull_request(runs, window).items()
+        if key in merged or any(run.merged for run in group)
+    ]
+    priced = list(filter(None, totals))
+    return CostPerMerge(_median(priced), len(priced)), len(totals) - len(priced)
+
+
+def _group_by_model(runs: list[Run]) -> dict[str, list[Run]]:
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.model or UNKNOWN_MODEL].append(run)
+    return groups
+
+
+def _summarize_model(runs: list[Run], window: ReportWindow) -> ModelSummary:
+    by_job: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        by_job[run.series or DEFAULT_SERIES].append(run)
+    stats = {name: _compute_stats(list(filter(window.includes, by_job[name])), window) for name in sorted(by_job)}
+    return ModelSummary(len(runs), stats)
+
+
+def _compute_stats(runs: list[Run], window: ReportWindow) -> RunStats | None:
+    if not runs or len(runs) < window.min_pair_runs:
+        return None
+    # Stores order runs of equal date differently across repositories, which would change the streak.
+    runs = oldest_first(sorted(runs, key=lambda run: run.scope))
+    stats = RunStats(
+        runs=len(runs),
+        cost_usd=MedianAndP90(None, None),
+        input_tokens=Median(_median(recorded(runs, "input_tokens"))),
+        output_tokens=Median(_median(recorded(runs, "output_tokens"))),
+        duration_ms=Median(_median(recorded(runs, "duration_ms"))),
+        total_cost_usd=_total_cost(runs),
+    )
+    costs = recorded(runs, "cost_usd")
+    if costs:
+        sample = Sample(costs)
+        stats.cost_usd = MedianAndP90(sample.median, sample.p90)
+        stats.p90_to_median = sample.p90 / sample.median
+        stats.longest_streak_above_p90 = _longest_streak_above(sample.p90, costs)
+    return stats
+
+
+def _total_cost(runs: Iterable[Run]) -> float | None:
+    return math.fsum(recorded(runs, "cost_usd")) or None
+
+
+def _median(values: list[float]) -> float | None:
+    return Sample(values).median if values else None
+
+
+def _longest_streak_above(threshold: float, costs: list[float]) -> int:
+    longest = streak = 0
+    for cost in costs:
+        streak = streak + 1 if cost > threshold else 0
+        longest = max(longest, streak)
+    return longest
+
+
+def render_snapshot(snapshot: Snapshot) -> Iterator[RenderableType]:
+    total = format_cost(snapshot.total_cost_usd, "no recorded cost")
     yield f"{snapshot.window_days} days to {snapshot.as_of}: {counted(snapshot.runs_in_window, 'run')}, {total}."
-    merged = snapshot.cost_per_merged_pr
-    if merged.median is not None:
-        yield f"Median cost of a merged pull request: {amount(merged.median)}, over {merged.n:,}."
+    per_merge = snapshot.cost_per_merged_pr
+    if per_merge.median is not None:
+        yield f"Median cost of a merged pull request: {format_cost(per_merge.median)}, over {per_merge.n:,}."
     if snapshot.models:
-        yield from ("", _table(snapshot), "")
-        yield textwrap.fill(_legend(snapshot), 110)
+        legend = (
+            "Median and p90 are the cost of one run; a high ratio of the two is a long tail. Streak is the most runs "
+            "in a row above p90. Input (uncached), output and duration are medians. "
+            f'"thin" is fewer than {counted(snapshot.min_pair_runs, "run")} in the window.'
+        )
+        yield from ("", _build_table(snapshot), "", textwrap.fill(legend, 110))
     yield from snapshot.notes
     if snapshot.runs_in_window:
-        yield _SEE_SPEND
+        yield "These rows need not add up to the total. For sums that do, run `ci-bench spend`."
 
 
-def amount(usd: float | None, unknown: str = "—") -> str:
-    """In cents, unless it is less than ten of them."""
-    if usd is None or 0 < usd < 0.1:
-        return figures.figure("cost_usd", usd, unknown)
-    return money(usd)
+def _build_table(snapshot: Snapshot) -> RenderableType:
+    """With several repositories, jobs that share a name also get a pooled row, since each may have too few runs."""
+    has_several_repositories = len({job.repository for job in snapshot.jobs}) > 1
+    jobs: dict[tuple[str, str], list[JobSummary]] = defaultdict(list)
+    for job in snapshot.jobs:
+        jobs[job.model, job.series].append(job)
 
-
-def _table(snapshot: Snapshot) -> RenderableType:
-    if len({row.repository for row in snapshot.jobs}) > 1:
-        return table(("Model", "Job", "Repository", *_FIGURES), _rows_by_repository(snapshot), left=(0, 1, 2))
-    rows = (
-        [clean_name(model), clean_name(series), *_cells(role)]
-        for model, entry in snapshot.models.items()
-        for series, role in entry.roles.items()
-    )
-    return table(("Model", "Job", *_FIGURES), rows, left=(0, 1))
-
-
-def _rows_by_repository(snapshot: Snapshot) -> Iterator[list[str]]:
-    """Jobs of one name have a row together too, since each alone may be thin."""
-    jobs: dict[tuple[str, str], list[JobRow]] = defaultdict(list)
-    for row in snapshot.jobs:
-        jobs[row.model, row.series].append(row)
-    for model, entry in snapshot.models.items():
-        for series, role in entry.roles.items():
+    rows = []
+    for model, summary in snapshot.models.items():
+        for series, pooled in summary.roles.items():
             names = [clean_name(model), clean_name(series)]
+            if not has_several_repositories:
+                rows.append([*names, *_stats_cells(pooled)])
+                continue
             if len(jobs[model, series]) != 1:
-                yield [*names, "(all)", *_cells(role)]
-            for row in jobs[model, series]:
-                yield [*names, clean_name(row.repository or "(none)"), *_cells(row.figures)]
+                rows.append([*names, "(all)", *_stats_cells(pooled)])
+            for job in jobs[model, series]:
+                rows.append([*names, clean_name(job.repository or "(none)"), *_stats_cells(job.figures)])
+    name_columns = ("Model", "Job", "Repository") if has_several_repositories else ("Model", "Job")
+    return table((*name_columns, *_STATS_COLUMNS), rows, left=range(len(name_columns)))
 
 
-def _cells(role: Role | None) -> list[str]:
-    if role is None:
-        return ["thin", *["—"] * (len(_FIGURES) - 1)]
+def _stats_cells(stats: RunStats | None) -> list[str]:
+    if stats is None:
+        return ["thin", *["—"] * (len(_STATS_COLUMNS) - 1)]
     return [
-        f"{role.runs:,}",
-        amount(role.cost_usd.median),
-        amount(role.cost_usd.p90),
-        "—" if role.p90_to_median is None else f"{role.p90_to_median:.1f}×",
-        "—" if role.longest_streak_above_p90 is None else f"{role.longest_streak_above_p90:,}",
-        amount(role.total_cost_usd),
-        figures.figure("input_tokens", role.input_tokens.median),
-        figures.figure("output_tokens", role.output_tokens.median),
-        figures.figure("duration_ms", role.duration_ms.median),
+        f"{stats.runs:,}",
+        format_cost(stats.cost_usd.median),
+        format_cost(stats.cost_usd.p90),
+        "—" if stats.p90_to_median is None else f"{stats.p90_to_median:.1f}×",
+        "—" if stats.longest_streak_above_p90 is None else f"{stats.longest_streak_above_p90:,}",
+        format_cost(stats.total_cost_usd),
+        *median_cells(stats),
     ]
 
 
-def _legend(snapshot: Snapshot) -> str:
-    return (
-        "Median and p90 are the cost of one run; a high ratio of the two is a long tail. Streak is the most runs in a "
-        "row above p90. Input (uncached), output and duration are medians. "
-        f'"thin" is fewer than {counted(snapshot.min_pair_runs, "run")} in the window.'
-    )
-
-
-def snapshot_notes(snapshot: Snapshot, gaps: Gaps) -> list[str]:
-    notes = []
-    all_models = len(snapshot.models) + gaps.models_left_out
-    if not all_models:
-        notes.append(f"The history holds no runs up to {snapshot.as_of}.")
-    if gaps.models_left_out:
-        notes.append(
-            f"{gaps.models_left_out} of {all_models} models left out: fewer than {snapshot.min_model_runs} runs in all."
-        )
-    if gaps.unpriced_runs:
-        notes.append(f"The cost of {counted(gaps.unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
-    if gaps.unpriced_merges:
-        notes.append(f"The cost of {counted(gaps.unpriced_merges, 'merged pull request')} is unknown.")
-    return notes
-
-
-def empty_history_notes(names: Sequence[str]) -> list[str]:
-    return scope_notes(HasGaps(empty_histories=names))
-
-
-class ExportRequest(Struct, frozen=True, kw_only=True):
-    window: Window
-    repository: str | None = None
-    repository_of_unnamed_runs: str | None = None  # for asking GitHub about their pull requests
-    progress: Progress = silent
-
-
-class Sessions(NamedTuple):
-    runs: list[Run]  # all of them up to the window's end, oldest first
-    merges: Merges
-    has_later_runs: bool
-
-
-def export(request: ExportRequest, history: CombinedHistory, github: "GitHub | None" = None) -> Snapshot:
-    runs, merges, _ = read_sessions(request, history, github)
-    snapshot, gaps = take_snapshot(runs, request.window, merges.merged)
-    snapshot.notes = snapshot_notes(snapshot, gaps) + merges.notes + empty_history_notes(history.empty_ones())
-    return snapshot
-
-
-def read_sessions(request: ExportRequest, history: CombinedHistory, github: "GitHub | None") -> Sessions:
-    """Each session once. With `github`, it asks which of the pull requests were merged."""
-    # Every repository is read, since only another record of a session may say whose it is.
-    sessions = fullest_records(history.read(Query()))
-    if request.repository:
-        sessions = Query(repository=request.repository).answer(sessions)
-    runs = request.window.runs_until_its_end(merge_long_names(sessions))
-    merges = ask_about_merges(github, runs, request.window, request.repository_of_unnamed_runs, request.progress)
-    return Sessions(runs, merges, has_later_runs=len(sessions) > len(runs))
+def median_cells(stats: RunStats) -> list[str]:
+    return [
+        figures.figure("input_tokens", stats.input_tokens.median),
+        figures.figure("output_tokens", stats.output_tokens.median),
+        figures.figure("duration_ms", stats.duration_ms.median),
+    ]

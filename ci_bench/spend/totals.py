@@ -1,13 +1,9 @@
-"""A period's spend from its Sums: rows that add up, the change since the period before, and the budgets.
-
-What a period has cost, and why that differs from the period before. docs/spend.md describes the fields.
-"""
+"""Turns daily sums into a period's SpendReport: its rows, the change since the period before, and the budgets."""
 
 import sys
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, timedelta
-from typing import Literal, TypeVar, get_args
+from typing import Literal, get_args
 
 from msgspec import Struct, field
 
@@ -15,71 +11,84 @@ from ci_bench.check.budgets import forecast_of_the_month
 from ci_bench.check.report import Differences, SetupChange
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.period import Period
-from ci_bench.history.sums import NANOS, Breakdown, Cell, Job, Sums, Tally
+from ci_bench.history.sums import NANOS_PER_USD, Breakdown, Cell, Job, Sums, Tally
+from ci_bench.spend.sums import group_sums
 
 Dimension = Literal["month", "day", "repository", "series", "pull_request", "model"]
+DimensionValue = str | int | None
+
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
-Key = str | int | None
-_LARGEST_RISES, _HALF_A_CENT = 3, 0.005
+# A row that is split by one of these has no counterpart in the period before.
+NON_RECURRING: tuple[Dimension, ...] = ("month", "day", "pull_request")
+_DIMENSION_VALUES: dict[Dimension, Callable[[Cell], DimensionValue]] = {
+    "month": lambda key: key.day.isoformat()[:7],
+    "day": lambda key: sys.intern(key.day.isoformat()),
+    "repository": lambda key: key.job.repository or None,
+    "series": lambda key: key.job.series,
+    "pull_request": lambda key: key.pull_request,
+    "model": lambda key: key.model,
+}
+_MAX_LARGEST_INCREASES = 3
+_MIN_INCREASE_USD = 0.005
 
 
 class CostChange(Struct, kw_only=True):
     """A lasting change in what a job's run costs."""
 
-    date: datetime  # of the first run with it
+    date: datetime  # of the first run at the new cost
     ratio: float
-    usual_usd: float | None  # the median run before, if the costs alone show the change
+    usual_usd: float | None  # the median run before. None if only the setup check shows the change
     usd: float  # the median run since
-    findings: list[SetupChange]  # of the set-up check, at that time
+    findings: list[SetupChange]  # what the setup check found at that time
     differences: Differences
-    failures: Literal["began", "ended"] | None  # of most of the runs
-    ended_at: datetime | None = None  # if the next change went back to the earlier cost
-    is_a_return: bool = False  # this is such a next change
+    failures: Literal["began", "ended"] | None  # whether most runs began or ceased to fail then
+    ended_at: datetime | None = None  # set if the next change went back to the earlier cost
+    is_a_return: bool = False  # this change undoes the one before
 
 
-class Row(Struct, kw_only=True):
-    keys: dict[Dimension, Key]
+class SpendRow(Struct, kw_only=True):
+    keys: dict[Dimension, DimensionValue]
     runs: int
     unpriced_runs: int
     cost_usd: float | None
     previous_cost_usd: float | None
 
 
-class Previous(Struct, kw_only=True):
+class PeriodTotal(Struct, kw_only=True):
     period: Period
     total_usd: float | None
     runs: int
     unpriced_runs: int
 
 
-class Change(Struct, kw_only=True):
-    """The two parts add up to `usd`."""
+class SpendChange(Struct, kw_only=True):
+    """A change in spend, split into the part from more runs and the part from more expensive runs."""
 
     usd: float
     more_runs_usd: float
     dearer_runs_usd: float
 
 
-class Cause(Struct, kw_only=True):
+class IncreaseCause(Struct, kw_only=True):
     date: date
     ratio: float
     text: str
 
 
-class Rise(Change, kw_only=True):
+class JobIncrease(SpendChange, kw_only=True):
     repository: str | None
     series: str
     runs: int
     cost_usd: float | None
     previous_runs: int
     previous_cost_usd: float | None
-    run_ratio: float | None  # the mean run's cost, over that of the period before
-    causes: list[Cause] = field(default_factory=list)
+    run_ratio: float | None  # the mean cost of a run, divided by that in the period before
+    causes: list[IncreaseCause] = field(default_factory=list)
 
 
 class MonthlyBudget(Struct, kw_only=True):
     repository: str | None
-    series: str | None  # None if it is the repository's
+    series: str | None  # None for the budget of a whole repository
     budget_usd: float
     spent_usd: float | None  # None if none of it is known
     unpriced_runs: int
@@ -94,12 +103,13 @@ class MonthlyBudget(Struct, kw_only=True):
         return max(0, (self.spent_usd or 0) - self.budget_usd)
 
     @property
-    def is_exceeded(self) -> bool:
-        """Or will be, at this pace."""
+    def is_over_or_heading_over(self) -> bool:
         return self.expected_usd > self.budget_usd
 
 
-class Spend(Struct, kw_only=True):
+class SpendReport(Struct, kw_only=True):
+    """`spend --json` prints these fields, and docs/spend.md describes them."""
+
     schema: int = 1
     period: Period
     days_elapsed: float  # of the period
@@ -108,56 +118,47 @@ class Spend(Struct, kw_only=True):
     runs: int
     unpriced_runs: int
     partial_runs: int
-    rows: list[Row]
-    previous: Previous  # the whole period before
-    compared: Previous  # as many of its days as this period has had so far
-    change: Change | None  # against `compared`; None if either total is unknown, or the period has not begun
-    rises: list[Rise]
+    rows: list[SpendRow]
+    previous: PeriodTotal  # the whole period before
+    compared: PeriodTotal  # as many of its days as this period has had so far
+    change: SpendChange | None  # against `compared`. None if either total is unknown, or the period has not begun
+    rises: list[JobIncrease]
     forecast_usd: float | None
     budgets: list[MonthlyBudget]
     notes: list[str] = field(default_factory=list)
 
     @property
-    def largest_rises(self) -> list[Rise]:
-        """Those that are named whatever their cause."""
-        return [rise for rise in self.rises[:_LARGEST_RISES] if rise.usd >= _HALF_A_CENT]
+    def largest_increases(self) -> list[JobIncrease]:
+        """The increases that are listed even if no cause is found."""
+        return [increase for increase in self.rises[:_MAX_LARGEST_INCREASES] if increase.usd >= _MIN_INCREASE_USD]
 
 
-_Group = TypeVar("_Group", bound=Hashable)
-_ByJob = dict[Job, Tally]
-_KEYS: dict[Dimension, Callable[[Cell], Key]] = {
-    "month": lambda cell: cell.day.isoformat()[:7],
-    "day": lambda cell: sys.intern(cell.day.isoformat()),
-    "repository": lambda cell: cell.job.repository or None,
-    "series": lambda cell: cell.job.series,
-    "pull_request": lambda cell: cell.pull_request,
-    "model": lambda cell: cell.model,
-}
-PASSING: tuple[Dimension, ...] = ("month", "day", "pull_request")  # such a row has no like in the period before
-
-
-def breakdown_for(period: Period, by: Sequence[Dimension], repository: str | None = None) -> Breakdown:
-    days = Period(period.before().first_day, period.last_day)
+def build_sums_query(period: Period, by: Sequence[Dimension], repository: str | None = None) -> Breakdown:
+    """The sums that `summarize_spend` needs: those of the period and of the one before."""
+    days = Period(period.previous().first_day, period.last_day)
     return Breakdown(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
 
 
-def spend_of(sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Thresholds, now: datetime) -> Spend:
-    """`sums` follow `breakdown_for`. The result has every job that rose, but no causes and no notes yet."""
-    before = compared = period.before()
+def summarize_spend(
+    sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Thresholds, now: datetime
+) -> SpendReport:
+    """The result lists every job whose spend rose. Causes and notes are left to the caller."""
+    previous = compared = period.previous()
     is_under_way = period.start <= now < period.end
     if is_under_way:
-        compared = before.first_days((now - period.start).days + 1)
-    jobs, jobs_compared = _by_job(sums, period), _by_job(sums, compared)
-    total, total_compared = _total(jobs), _total(jobs_compared)
-    rises = [_rise(job, jobs.get(job, Tally()), jobs_compared.get(job, Tally())) for job in {*jobs, *jobs_compared}]
-
+        compared = previous.first_days((now - period.start).days + 1)
+    jobs, compared_jobs = _totals_by_job(sums, period), _totals_by_job(sums, compared)
+    total, compared_total = _add_up(jobs.values()), _period_total(compared, compared_jobs)
+    changes = [
+        _compare_job(job, jobs.get(job, Tally()), compared_jobs.get(job, Tally())) for job in {*jobs, *compared_jobs}
+    ]
     elapsed = max(timedelta(), min(now, period.end) - period.start)
-    can_compare = total.usd is not None and total_compared.usd is not None and bool(elapsed or total.runs)
+    can_compare = total.usd is not None and compared_total.total_usd is not None and bool(elapsed or total.runs)
 
     def forecast(usd: float | None) -> float | None:
-        return forecast_of_the_month(usd, now) if is_under_way and period.is_a_month and usd is not None else None
+        return forecast_of_the_month(usd, now) if is_under_way and period.is_month and usd is not None else None
 
-    return Spend(
+    return SpendReport(
         period=period,
         days_elapsed=round(elapsed / timedelta(days=1), 3),
         by=list(by),
@@ -165,115 +166,107 @@ def spend_of(sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Th
         runs=total.runs,
         unpriced_runs=total.unpriced_runs,
         partial_runs=total.partial_runs,
-        rows=_rows(sums, period, compared, by),
-        previous=_previous(before, _total(_by_job(sums, before))),
-        compared=_previous(compared, total_compared),
-        change=_sum_of(rises) if can_compare else None,
-        rises=sorted(filter(_has_risen, rises), key=_largest_first),
+        rows=_build_rows(sums, period, compared, by),
+        previous=_period_total(previous, _totals_by_job(sums, previous)),
+        compared=compared_total,
+        change=_add_up_changes(changes) if can_compare else None,
+        rises=sorted(filter(_has_risen, changes), key=lambda each: (-each.usd, each.repository or "", each.series)),
         forecast_usd=forecast(total.usd),
-        budgets=_budgets(jobs, thresholds, forecast) if period.is_a_month else [],
+        budgets=_monthly_budgets(jobs, thresholds, forecast) if period.is_month else [],
     )
 
 
-def grouped(
-    sums: Sums, period: Period, group_of: Callable[[Cell], _Group], *, by_model: bool = False
-) -> dict[_Group, Tally]:
-    groups: dict[_Group, Tally] = defaultdict(Tally)
-    for cell, tally in sums.cells.items():
-        if cell.day in period and (cell.model is not None) == by_model:
-            groups[group_of(cell)].add(tally)
-    return dict(groups)
+def _totals_by_job(sums: Sums, period: Period) -> dict[Job, Tally]:
+    return group_sums(sums, period, lambda key: key.job)
 
 
-def _by_job(sums: Sums, period: Period) -> _ByJob:
-    return grouped(sums, period, lambda cell: cell.job)
-
-
-def _total(jobs: _ByJob) -> Tally:
+def _add_up(parts: Iterable[Tally]) -> Tally:
     total = Tally()
-    for tally in jobs.values():
-        total.add(tally)
+    for part in parts:
+        total.add(part)
     return total
 
 
-def _previous(period: Period, total: Tally) -> Previous:
-    return Previous(period=period, total_usd=total.usd, runs=total.runs, unpriced_runs=total.unpriced_runs)
+def _period_total(period: Period, jobs: dict[Job, Tally]) -> PeriodTotal:
+    total = _add_up(jobs.values())
+    return PeriodTotal(period=period, total_usd=total.usd, runs=total.runs, unpriced_runs=total.unpriced_runs)
 
 
-def _rows(sums: Sums, period: Period, compared: Period, by: Sequence[Dimension]) -> list[Row]:
-    def keys_of(cell: Cell) -> tuple[Key, ...]:
-        return tuple(_KEYS[dimension](cell) for dimension in by)
+def _build_rows(sums: Sums, period: Period, compared: Period, by: Sequence[Dimension]) -> list[SpendRow]:
+    def row_keys(key: Cell) -> tuple[DimensionValue, ...]:
+        return tuple(_DIMENSION_VALUES[dimension](key) for dimension in by)
 
-    can_compare = set(by).isdisjoint(PASSING)
-    earlier = grouped(sums, compared, keys_of, by_model="model" in by) if can_compare else {}
+    can_compare = set(by).isdisjoint(NON_RECURRING)
+    earlier = group_sums(sums, compared, row_keys, by_model="model" in by) if can_compare else {}
     rows = [
-        Row(
+        SpendRow(
             keys=dict(zip(by, keys, strict=True)),
-            runs=tally.runs,
-            unpriced_runs=tally.unpriced_runs,
-            cost_usd=tally.usd,
+            runs=totals.runs,
+            unpriced_runs=totals.unpriced_runs,
+            cost_usd=totals.usd,
             previous_cost_usd=earlier.get(keys, Tally()).usd if can_compare else None,
         )
-        for keys, tally in grouped(sums, period, keys_of, by_model="model" in by).items()
+        for keys, totals in group_sums(sums, period, row_keys, by_model="model" in by).items()
     ]
-    return sorted(rows, key=_by_date_then_dearest_first)
+    return sorted(rows, key=_row_order)
 
 
-def _by_date_then_dearest_first(row: Row) -> tuple[str, float, str]:
+def _row_order(row: SpendRow) -> tuple[str, float, str]:
+    """By date, then the most expensive first."""
     return str(row.keys.get("day") or row.keys.get("month")), -(row.cost_usd or 0), str(list(row.keys.values()))
 
 
-def _rise(job: Job, now: Tally, before: Tally) -> Rise:
-    """Dearer runs are what this period's runs cost beyond the earlier mean. The rest is more runs, as for a new job."""
-    dearer_nanos, run_ratio = 0, None
+def _compare_job(job: Job, now: Tally, before: Tally) -> JobIncrease:
+    """What the runs cost above the earlier mean is `dearer_runs_usd`. The rest, or all for a new job, is more runs."""
+    above_mean_nanos, run_ratio = 0, None
     if now.priced_runs and before.priced_runs and before.nanos:
-        at_the_earlier_mean = before.nanos * now.priced_runs / before.priced_runs
-        dearer_nanos, run_ratio = now.nanos - round(at_the_earlier_mean), now.nanos / at_the_earlier_mean
-    return Rise(
+        at_earlier_mean = before.nanos * now.priced_runs / before.priced_runs
+        above_mean_nanos, run_ratio = now.nanos - round(at_earlier_mean), now.nanos / at_earlier_mean
+    return JobIncrease(
         repository=job.repository or None,
         series=job.series,
         runs=now.runs,
         cost_usd=now.usd,
         previous_runs=before.runs,
         previous_cost_usd=before.usd,
-        usd=(now.nanos - before.nanos) / NANOS,
-        more_runs_usd=(now.nanos - before.nanos - dearer_nanos) / NANOS,
-        dearer_runs_usd=dearer_nanos / NANOS,
+        usd=(now.nanos - before.nanos) / NANOS_PER_USD,
+        more_runs_usd=(now.nanos - before.nanos - above_mean_nanos) / NANOS_PER_USD,
+        dearer_runs_usd=above_mean_nanos / NANOS_PER_USD,
         run_ratio=run_ratio,
     )
 
 
-def _has_risen(rise: Rise) -> bool:
-    return rise.previous_cost_usd is not None and (rise.usd > 0 or rise.dearer_runs_usd > 0)
+def _has_risen(change: JobIncrease) -> bool:
+    return change.previous_cost_usd is not None and (change.usd > 0 or change.dearer_runs_usd > 0)
 
 
-def _largest_first(rise: Rise) -> tuple[float, str, str]:
-    return -rise.usd, rise.repository or "", rise.series
+def _add_up_changes(changes: Sequence[SpendChange]) -> SpendChange:
+    """Adding job by job means that work moved from a cheap job to a costly one does not look like costlier runs."""
+    nanos = sum(round(each.usd * NANOS_PER_USD) for each in changes)
+    above_mean_nanos = sum(round(each.dearer_runs_usd * NANOS_PER_USD) for each in changes)
+    return SpendChange(
+        usd=nanos / NANOS_PER_USD,
+        more_runs_usd=(nanos - above_mean_nanos) / NANOS_PER_USD,
+        dearer_runs_usd=above_mean_nanos / NANOS_PER_USD,
+    )
 
 
-def _sum_of(changes: Sequence[Change]) -> Change:
-    """Job by job, so that a shift of work from a cheap job to a dear one does not count as dearer runs."""
-    nanos = sum(round(each.usd * NANOS) for each in changes)
-    dearer = sum(round(each.dearer_runs_usd * NANOS) for each in changes)
-    return Change(usd=nanos / NANOS, more_runs_usd=(nanos - dearer) / NANOS, dearer_runs_usd=dearer / NANOS)
-
-
-def _budgets(
-    jobs: _ByJob, thresholds: Thresholds, forecast: Callable[[float | None], float | None]
+def _monthly_budgets(
+    jobs: dict[Job, Tally], thresholds: Thresholds, forecast: Callable[[float | None], float | None]
 ) -> list[MonthlyBudget]:
-    """Each repository has its own. As for the guard, a run that names no repository counts in each."""
-    found = []
+    """Each repository's budgets, the most used first. As in the guard, a run with no repository counts in each."""
+    budgets = []
     for repository in sorted({job.repository for job in jobs} - {""}) or [""]:
-        own = {job: tally for job, tally in jobs.items() if job.repository in ("", repository)}
-        limits = {
+        own_jobs = {job: totals for job, totals in jobs.items() if job.repository in ("", repository)}
+        amounts = {
             None if budget.is_shared else series: budget.usd
-            for series in sorted({job.series for job in own}) or [""]
+            for series in sorted({job.series for job in own_jobs}) or [""]
             for budget in thresholds.rules(series).budgets
             if budget.kind == "monthly"
         }
-        for series, budget_usd in limits.items():
-            spent = _total({job: tally for job, tally in own.items() if series in (None, job.series)})
-            use = MonthlyBudget(
+        for series, budget_usd in amounts.items():
+            spent = _add_up(totals for job, totals in own_jobs.items() if series in (None, job.series))
+            budget = MonthlyBudget(
                 repository=repository or None,
                 series=series or None,
                 budget_usd=budget_usd,
@@ -281,5 +274,5 @@ def _budgets(
                 unpriced_runs=spent.unpriced_runs,
                 forecast_usd=forecast(spent.usd),
             )
-            found.append(use)
-    return sorted(found, key=lambda each: -each.expected_usd / (each.budget_usd or 1 / NANOS))
+            budgets.append(budget)
+    return sorted(budgets, key=lambda each: -each.expected_usd / (each.budget_usd or 1 / NANOS_PER_USD))

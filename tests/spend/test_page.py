@@ -6,7 +6,7 @@ from decimal import Decimal
 
 import pytest
 
-from ci_bench.spend.page import jobs
+from ci_bench.spend.page import html
 from ci_bench.spend.page.svg import time_axis
 from tests.support.data import DAY, ordinary, run, write_lines
 from tests.support.page import part, rows_in, stepped, text_of
@@ -200,8 +200,8 @@ def test_spend_and_the_page_find_the_same_changes(page, cli):
 
 
 def test_outliers_are_all_counted_when_only_some_are_listed(page, monkeypatch):
-    monkeypatch.setattr(jobs, "_MOST_LISTED", 12)
-    monkeypatch.setattr(jobs, "_MOST_CHARTS", 1)
+    monkeypatch.setattr(html, "_MAX_LISTED_OUTLIERS", 12)
+    monkeypatch.setattr(html, "_MAX_CHARTS", 1)
     runs = [run(10 + n, f"many-{n}", series="many") for n in range(30)] + [run(9, f"{n}", series="few") for n in (1, 2)]
     markup = page(runs, thresholds="metrics: {cost_usd: {max: 5}}")
     many, few = cards(markup).values()

@@ -11,14 +11,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.period import Period, month_of
+from ci_bench.core.money import round_to_cents
+from ci_bench.core.period import Period, month_containing
 from ci_bench.core.run import ModelUse
 from ci_bench.core.text import clean_name
-from ci_bench.history import sums
-from ci_bench.history.ledger import fullest_records
-from ci_bench.spend.sums import add_up, each_session_once
-from ci_bench.spend.totals import breakdown_for, spend_of
-from ci_bench.spend.wording import budgets, comparison, in_cents
+from ci_bench.history.ledger import deduplicate_runs
+from ci_bench.spend import sums
+from ci_bench.spend.sums import stream_unique_runs, sum_runs
+from ci_bench.spend.totals import build_sums_query, summarize_spend
+from ci_bench.spend.wording import describe_budgets, describe_comparison
 from tests.support.data import HOSTILE, LOOPING, run, thresholds, write_lines
 from tests.support.spend_contract import SpendContract
 from tests.support.untidy_fleet import untidy_fleet
@@ -138,7 +139,7 @@ def _saved(day, cost, id="s", **fields):
 )
 def test_which_records_are_one_session(records, costs):
     for order in (records, records[::-1]):
-        assert sorted(each.cost_usd for each in fullest_records(order)) == costs
+        assert sorted(each.cost_usd for each in deduplicate_runs(order)) == costs
 
 
 def test_recording_again_does_not_move_a_session_to_another_month(november):
@@ -147,8 +148,8 @@ def test_recording_again_does_not_move_a_session_to_another_month(november):
 
 def test_repeated_sessions_that_do_not_fit_in_memory_take_more_passes(monkeypatch):
     sessions, records = untidy_fleet(300)
-    monkeypatch.setattr(sums, "_MOST_RECORDS_HELD", 20)
-    assert sorted(each.id for each in each_session_once(lambda: records)) == sorted(each.id for each in sessions)
+    monkeypatch.setattr(sums, "_MAX_RECORDS_IN_MEMORY", 20)
+    assert sorted(each.id for each in stream_unique_runs(lambda: records)) == sorted(each.id for each in sessions)
 
 
 def test_several_histories_add_up_and_an_empty_one_is_named(cli, tmp_path, monkeypatch):
@@ -188,7 +189,7 @@ def test_the_set_up_change_behind_a_rise_is_named(november):
 def test_only_a_sample_of_a_busy_jobs_runs_is_searched(november, monkeypatch):
     searched = []
     monkeypatch.setattr("ci_bench.spend.command._SAMPLE_RUNS", 300)
-    monkeypatch.setattr("ci_bench.spend.command.changes_in", lambda runs, terms: searched.extend(runs) or [])
+    monkeypatch.setattr("ci_bench.spend.command.changes_in", lambda runs, context: searched.extend(runs) or [])
     dates = [at("2026-12-01") - timedelta(hours=2 * number) for number in range(1, 12 * 200)]
     november([run(2 if date.month == 11 else 1, str(date), started_at=date) for date in dates])
     assert len(searched) == pytest.approx(300, rel=0.2)
@@ -202,26 +203,26 @@ def test_a_renamed_job_is_not_a_new_one(november, tmp_path):
 
 
 def _so_far(runs, now, settings=Thresholds()):  # noqa: B008
-    month = month_of(at(now).date())
-    return spend_of(add_up(runs, breakdown_for(month, ["series"])), month, ["series"], settings, at(now))
+    month = month_containing(at(now).date())
+    return summarize_spend(sum_runs(runs, build_sums_query(month, ["series"])), month, ["series"], settings, at(now))
 
 
 def test_a_month_under_way_is_compared_with_as_many_days():
     spent = _so_far(daily(10, range(1, 32), 1) + daily(11, range(1, 11), 2), "2026-11-10T23:59:59")
     assert (spent.compared.total_usd, spent.previous.total_usd, spent.change.usd) == (10, 31, 10)
     assert spent.forecast_usd == pytest.approx(60, rel=1e-5)
-    assert _so_far(daily(2, range(1, 29), 1), "2026-03-31").compared.period == month_of(date(2026, 2, 1))
+    assert _so_far(daily(2, range(1, 29), 1), "2026-03-31").compared.period == month_containing(date(2026, 2, 1))
 
 
 def test_days_without_runs_are_nothing_to_compare_with():
-    said = comparison(_so_far(daily(10, [30], 1) + daily(11, [1], 2), "2026-11-10"))
+    said = describe_comparison(_so_far(daily(10, [30], 1) + daily(11, [1], 2), "2026-11-10"))
     assert said == "There are no runs of 1 to 10 October 2026 to compare with. All of October 2026 cost $1.00."
 
 
 def test_each_repository_has_the_budget():
     settings = thresholds("{budget: {monthly_usd: 50, daily_usd: 1}, series: {b: {budget: {monthly_usd: 5}}}}")
     runs = daily(11, range(1, 11), 2, repository="a/a") + daily(11, [1], 6, repository="b/b", series="b")
-    assert budgets(_so_far(runs, "2026-11-11", settings)) == [
+    assert describe_budgets(_so_far(runs, "2026-11-11", settings)) == [
         "Budget of `b` in `b/b`: $6.00 of $5.00 spent, which is $1.00 over.",
         "Budget of `a/a`: $20.00 of $50.00 spent; its forecast of $60.00 is over.",
         "Budget of `b/b`: $6.00 of $50.00 spent.",
@@ -235,7 +236,7 @@ def test_a_budget_with_unpriced_runs_is_not_said_to_be_unspent():
         + daily(11, [2], 1, repository="b/b")
     )
     spent = _so_far(runs, "2026-11-11", thresholds("budget: {monthly_usd: 50}"))
-    assert budgets(spent) == [
+    assert describe_budgets(spent) == [
         "Budget of `b/b`: at least $1.00 of $50.00 spent.",
         "Budget of `a/a`: an unknown part of $50.00 spent.",
     ]
@@ -249,8 +250,8 @@ def test_a_job_whose_cost_was_unknown_has_not_risen(november):
 
 def test_days_that_are_not_over_are_not_taken_for_a_fall(cli, tmp_path):
     runs = daily(10, range(1, 32), 1) + daily(11, range(1, 10), 1)
-    assert "Today is not over" in comparison(_so_far(runs, "2026-11-10T09:00"))
-    assert "Today" not in comparison(_so_far(runs, "2026-11-09T23:59:59"))
+    assert "Today is not over" in describe_comparison(_so_far(runs, "2026-11-10T09:00"))
+    assert "Today" not in describe_comparison(_so_far(runs, "2026-11-09T23:59:59"))
     history = write_lines(tmp_path / "h.jsonl", [on("2099-10-05")])
     said = cli("spend", "--month", "2099-11", "--baseline", history).out
     assert "has not begun" in said and "fewer runs" not in said
@@ -275,7 +276,7 @@ def test_this_month_is_the_default_and_only_it_has_a_forecast(cli, tmp_path):
     ],
 )
 def test_the_period_before(days, before):
-    assert Period(*map(date.fromisoformat, days.split())).before() == Period(*map(date.fromisoformat, before.split()))
+    assert Period(*map(date.fromisoformat, days.split())).previous() == Period(*map(date.fromisoformat, before.split()))
 
 
 @pytest.mark.parametrize("month", ["2026-11", "2026/11", "11/2026", "11.2026", "202611", "Nov 2026", " NOVEMBER, 2026"])
@@ -310,8 +311,8 @@ def test_pull_requests_of_two_repositories_stay_apart(november):
 @given(st.lists(st.floats(0, 1000)))
 def test_cents_add_up_to_the_rounded_total(amounts):
     amounts = [round(usd, 9) for usd in amounts]
-    cents = in_cents(amounts)
-    assert sum(cents) == in_cents([sum(amounts)])[0]
+    cents = round_to_cents(amounts)
+    assert sum(cents) == round_to_cents([sum(amounts)])[0]
     assert all(abs(each - usd * 100) < 1.0001 for each, usd in zip(cents, amounts, strict=True))
 
 
