@@ -1,1 +1,1 @@
-"""thresholds.yaml: what it can say, which copy of it applies, and how it is parsed."""
+"""thresholds.yaml: its settings, how it is parsed, and which copy of it applies."""

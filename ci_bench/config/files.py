@@ -1,3 +1,5 @@
+"""Reads thresholds files from the disk, a commit or another repository, and follows their `extends`."""
+
 import os
 import posixpath
 import re
@@ -8,15 +10,19 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from ci_bench.config.thresholds import Thresholds, on_top_of
+from ci_bench.config.thresholds import Thresholds, extend_thresholds
 from ci_bench.core import size_limits
 from ci_bench.core.errors import GitHubError, ThresholdsError, ThresholdsUnreachable
 from ci_bench.core.text import code, without_secrets
+
+_REMOTE_FILE = re.compile(r"([\w-]+/(?!\.+/)[\w.-]+)/(.+?)@(\S+)")  # OWNER/REPO/PATH@REF
 
 RemoteFileAt = Callable[[str, str, str], bytes | None]  # takes a repository, a path and a ref
 
 
 class File(NamedTuple):
+    """The location of a thresholds file."""
+
     path: str
     ref: str | None = None  # None for a file on disk
     repository: str | None = None  # None for the job's own
@@ -34,7 +40,7 @@ class File(NamedTuple):
 class Repository(Struct, frozen=True, kw_only=True):
     """Files as they were committed, which a job cannot have changed."""
 
-    root: Path  # its checkout, if it has one, is this folder or lies within it
+    root: Path  # the checkout, if any, is this folder or lies within it
     file_at: Callable[[str, str], bytes | None]  # takes a path and a ref
     commit: str | None = None
     bases: tuple[str, ...] = ()  # a pull request gets the thresholds of the first of these refs that has any
@@ -43,13 +49,15 @@ class Repository(Struct, frozen=True, kw_only=True):
 
 
 class ThresholdsSource(Struct, frozen=True, kw_only=True):
+    """Where a command may look for its thresholds."""
+
     named: str | None = None  # the file that the user chose
     folder: Path = field(default_factory=Path)  # where a relative name starts
     repository: Repository | None = None
     remote_file_at: RemoteFileAt | None = None
 
     def read(self, file: File) -> bytes | None:
-        """None if there is no such file."""
+        """Returns None if there is no such file."""
         try:
             if file.ref is None:
                 return self._read_from_disk(file.path)
@@ -64,17 +72,17 @@ class ThresholdsSource(Struct, frozen=True, kw_only=True):
             raise kind(f"{problem}; {error.advice('`contents: read`')}") from None
 
     def normal_path(self, name: str) -> Path:
-        """Links are not resolved: a pull request could turn the file into one that leads out of the workspace."""
+        """Does not resolve links, since a pull request could add one that leads out of the workspace."""
         return Path(os.path.normpath(self.folder / name))
 
     def _read_from_disk(self, name: str) -> bytes | None:
         if self.repository:
             path = self.normal_path(name)
-            is_there = os.path.isfile(path)  # noqa: PTH113 - a pull request could have put a pipe or a folder there
+            exists = os.path.isfile(path)  # noqa: PTH113 - a pull request could have put a pipe or a folder there
         else:
             path = self.folder / name
-            is_there = os.path.exists(path)  # noqa: PTH110 - pathlib's raises on some paths
-        return read_thresholds(path) if is_there else None
+            exists = os.path.exists(path)  # noqa: PTH110 - pathlib's raises on some paths
+        return read_thresholds(path) if exists else None
 
 
 def read_thresholds(path: Path) -> bytes:
@@ -86,55 +94,49 @@ def read_thresholds(path: Path) -> bytes:
 
 
 def same_text(one: bytes | None, other: bytes | None) -> bool:
-    """A Windows checkout changes line endings."""
+    """Ignores line endings, which a Windows checkout changes."""
     if one is None or other is None:
         return one is other
     return one.splitlines() == other.splitlines()
 
 
-Read = Callable[[File], bytes | None]
-_IN_ANOTHER_REPOSITORY = re.compile(r"([\w-]+/(?!\.+/)[\w.-]+)/(.+?)@(\S+)")
-
-
 class Chain:
-    """A file and its parents. If loading fails, it tells how far it got."""
+    """Loads a file and the files that it extends. After a failure, `last_file` and `loaded` show how far it got."""
 
-    def __init__(self, file: File, content: bytes, read: Read) -> None:
+    def __init__(self, file: File, content: bytes, read: Callable[[File], bytes | None]) -> None:
         self.last_file = file
         self._content, self._read = content, read
         self._loaded: dict[File, Thresholds] = {}
 
     def load(self) -> Thresholds:
-        from ci_bench.config.loading import parse_thresholds  # which loads yaml
-
-        # which loads yaml
+        from ci_bench.config.loading import parse_thresholds  # imported late, since it loads yaml
 
         content: bytes | None = self._content
         while True:
             file = self.last_file
             if content is None:
-                raise ThresholdsError(_not_found(list(self._loaded)[-1], file))
+                raise ThresholdsError(_describe_missing(list(self._loaded)[-1], file))
             self._loaded[file] = parse_thresholds(content, str(file))
             extends = (self._loaded[file].extends or "").strip()
             if not extends:
                 return self.loaded
-            parent = _parent_of(file, extends)
-            _refuse_an_endless_chain([*self._loaded, parent])
+            parent = _resolve_extends(file, extends)
+            _check_for_cycle([*self._loaded, parent])
             self.last_file = parent
             content = self._read(parent)
 
     @property
     def loaded(self) -> Thresholds:
-        """What the files that did load say."""
-        return reduce(on_top_of, reversed(self._loaded.values())) if self._loaded else Thresholds()
+        """The merged settings of the files loaded so far."""
+        return reduce(extend_thresholds, reversed(self._loaded.values())) if self._loaded else Thresholds()
 
 
-def _parent_of(file: File, extends: str) -> File:
-    """A path starts at the folder of the file that names it, and stays in that file's repository and commit."""
+def _resolve_extends(file: File, extends: str) -> File:
+    """A path is relative to the file that names it, and stays in that file's repository and commit."""
     if "://" in extends or not extends.isprintable() or len(extends) > size_limits.NAME_CHARS:
         problem = f"`extends` takes OWNER/REPO/PATH@REF or a path, not {code(without_secrets(extends))}"
         raise ThresholdsError(f"{file}: {problem}")
-    remote = _IN_ANOTHER_REPOSITORY.fullmatch(extends)
+    remote = _REMOTE_FILE.fullmatch(extends)
     if remote:
         parent = File(posixpath.normpath(remote[2]), ref=remote[3], repository=remote[1])
     elif os.path.isabs(extends) and not file.repository:  # noqa: PTH117
@@ -147,7 +149,7 @@ def _parent_of(file: File, extends: str) -> File:
     return parent
 
 
-def _refuse_an_endless_chain(files: list[File]) -> None:
+def _check_for_cycle(files: list[File]) -> None:
     names = " → ".join(code(str(file), 200) for file in files)
     if files[-1] in files[:-1]:
         raise ThresholdsError(f"`extends` forms a cycle: {names}")
@@ -155,7 +157,7 @@ def _refuse_an_endless_chain(files: list[File]) -> None:
         raise ThresholdsError(f"`extends` forms a cycle, or a chain of over {len(files) - 1} files: {names}")
 
 
-def _not_found(file: File, parent: File) -> str:
+def _describe_missing(file: File, parent: File) -> str:
     problem = f"{file} extends {code(str(parent), 200)}, which cannot be found"
     if parent.repository:
         return (

@@ -1,4 +1,8 @@
-"""What thresholds.yaml can say, and the rules that follow from it for one series."""
+"""The settings in thresholds.yaml, and the rules that they give for one job.
+
+The `*Settings` classes mirror the file, and their docstrings go into its JSON Schema. `Thresholds.rules` merges them
+with the defaults into the `*Rule` classes, which the rest of the package uses.
+"""
 
 from collections.abc import Iterable
 from datetime import datetime
@@ -11,19 +15,10 @@ from ci_bench.core.metrics import METRICS
 from ci_bench.core.place import series_name
 from ci_bench.core.run import Amount
 
-BudgetKind = Literal["pull_request", "daily", "monthly"]
-BUDGET_KINDS: tuple[BudgetKind, ...] = get_args(BudgetKind)
-
-
-class Budget(Struct, frozen=True):
-    kind: BudgetKind
-    usd: float
-    is_shared: bool  # by all series of the repository
-
-
 DEFAULT_FILE = "thresholds.yaml"
 
 Method = Literal["log", "classic"]
+BudgetKind = Literal["pull_request", "daily", "monthly"]
 Include = Literal["all", "default-branch"]
 Positive = Annotated[int, Meta(ge=1, le=1_000_000)]
 ZScore = Annotated[float, Meta(gt=0, le=1e9)]
@@ -58,14 +53,14 @@ class BaselineRule(Struct, frozen=True):
     min_runs: int = 10
     since: datetime | None = None
     include: Include = "all"
-    also: tuple[str, ...] = ()  # the series' earlier names, as they are stored
+    also: tuple[str, ...] = ()  # the job's earlier names, as they are stored
     exclude: frozenset[str] = frozenset()  # ids of runs
 
 
 class SetupRule(Struct, frozen=True):
     warn_ratio: float | None = 1.2
     fail_ratio: float | None = 1.5
-    paths: tuple[str, ...] = ()  # beside the built-in ones
+    paths: tuple[str, ...] = ()  # in addition to the built-in ones
 
     @property
     def is_on(self) -> bool:
@@ -79,8 +74,14 @@ class GuardRule(Struct, frozen=True):
     repeats: int | None = 8
 
 
+class Budget(Struct, frozen=True):
+    kind: BudgetKind
+    usd: float
+    is_shared: bool  # by all jobs of the repository
+
+
 class Rules(Struct, frozen=True):
-    """Everything that applies to one series."""
+    """Everything that applies to one job."""
 
     method: Method
     strict: bool
@@ -92,12 +93,12 @@ class Rules(Struct, frozen=True):
 
     @property
     def setup_can_fail(self) -> bool:
-        """A team that chose `classic`, or that no cost should fail its builds, gets only warnings."""
+        """A setup change only warns if the method is `classic`, or if cost never fails a build."""
         return self.method == "log" and "cost_usd" in self.metrics and self.metrics["cost_usd"].fail_z is not None
 
 
 class Section(Struct, forbid_unknown_fields=True, kw_only=True):
-    """A part of the file. What it leaves unset is inherited; null turns a thing off."""
+    """A part of the file. An unset key is inherited, and null turns its feature off."""
 
     def given(self) -> dict[str, Any]:
         """The keys that the file sets in this section, with their values."""
@@ -192,7 +193,7 @@ class Thresholds(_KeywordOnlyFileSettings):
 
     def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
         layers = self._layers(series or "")
-        settings = _merged(layers)
+        settings = _merge(layers)
         method = method or settings.get("method", "log")
         return Rules(
             method=method,
@@ -208,13 +209,13 @@ class Thresholds(_KeywordOnlyFileSettings):
         return tuple(name for name in self.rules(series).baseline.also if name != series)
 
     def _layers(self, name: str) -> list[SeriesSettings]:
-        """Each overrides the one before: the top level, matching globs in order, the exact name."""
+        """The sections that apply, each overriding the last: the top level, matching globs, the exact name."""
         exact = [key for key in self.series if name in (key, series_name(key))]
         globs = [key for key in self.series if key not in exact and fnmatchcase(name, key)]
         return [self, *(self.series[key] for key in globs + exact)]
 
 
-class _Extension(Thresholds, kw_only=True):
+class _ExtendedThresholds(Thresholds, kw_only=True):
     """A file's settings, which override those of the file that it extends."""
 
     parent: Thresholds
@@ -223,7 +224,7 @@ class _Extension(Thresholds, kw_only=True):
         return self.parent._layers(name) + super()._layers(name)
 
 
-def on_top_of(parent: Thresholds, child: Thresholds) -> Thresholds:
+def extend_thresholds(parent: Thresholds, child: Thresholds) -> Thresholds:
     """Any key that the child sets wins, even its top level over a section of the parent's `series`."""
 
     def is_repriced(model: str) -> bool:
@@ -231,34 +232,34 @@ def on_top_of(parent: Thresholds, child: Thresholds) -> Thresholds:
 
     inherited_prices = {model: price for model, price in parent.prices.items() if not is_repriced(model)}
     joined: dict[str, Any] = {"prices": child.prices | inherited_prices, "fields": parent.fields | child.fields}
-    return _Extension(**(structs.asdict(child) | joined), parent=parent)
+    return _ExtendedThresholds(**(structs.asdict(child) | joined), parent=parent)
 
 
-def _merged(sections: Iterable[Section]) -> dict[str, Any]:
+def _merge(sections: Iterable[Section]) -> dict[str, Any]:
     return {name: value for section in sections for name, value in section.given().items()}
 
 
-def _added_up(sections: Iterable[Section], key: str) -> list[str]:
-    """For a list to which each layer adds."""
+def _concatenate(sections: Iterable[Section], key: str) -> list[str]:
+    """Joins a list that each layer adds to, instead of replacing it."""
     return [item for section in sections for item in section.given().get(key) or ()]
 
 
 def _baseline_rule(layers: list[SeriesSettings]) -> BaselineRule:
     sections = [layer.baseline for layer in layers]
-    settings = _merged(sections)
+    settings = _merge(sections)
     settings["also"] = tuple(filter(None, map(series_name, settings.get("also") or ())))
-    settings["exclude"] = frozenset(id.strip() for id in _added_up(sections, "exclude"))
+    settings["exclude"] = frozenset(id.strip() for id in _concatenate(sections, "exclude"))
     return BaselineRule(**settings)
 
 
 def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, MetricRule]:
-    rules = {name: _built_in_rule(name, method) for name, metric in METRICS.items() if metric.gated}
+    rules = {name: _default_rule(name, method) for name, metric in METRICS.items() if metric.gated}
     for layer in layers:
         for name, settings in layer.metrics.items():
             if settings is None:
                 rules.pop(name, None)
             else:
-                inherited = rules.get(name) or _built_in_rule(name, method)
+                inherited = rules.get(name) or _default_rule(name, method)
                 rules[name] = structs.replace(inherited, **settings.given())
     return {name: rules[name] for name in METRICS if name in rules}
 
@@ -266,19 +267,19 @@ def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, Met
 def _setup_rule(layers: list[SeriesSettings]) -> SetupRule:
     off = SetupSettings(warn_ratio=None, fail_ratio=None)
     sections = [layer.setup or off for layer in layers]
-    return structs.replace(SetupRule(**_merged(sections)), paths=tuple(_added_up(sections, "paths")))
+    return structs.replace(SetupRule(**_merge(sections)), paths=tuple(_concatenate(sections, "paths")))
 
 
 def _guard_rule(layers: list[SeriesSettings]) -> GuardRule:
     off = GuardSettings(times_limit=None, times_median=None, max_usd=None, repeats=None)
-    return GuardRule(**_merged(layer.guard or off for layer in layers))
+    return GuardRule(**_merge(layer.guard or off for layer in layers))
 
 
 def _budgets(layers: list[SeriesSettings]) -> tuple[Budget, ...]:
-    """A series' own budget applies beside the repository's. Its null frees it from both."""
+    """A job's own budget applies in addition to the repository's. Setting it to null exempts the job from both."""
     off = BudgetSettings(pull_request_usd=None, daily_usd=None, monthly_usd=None)
     budgets: list[Budget] = []
-    for kind in BUDGET_KINDS:
+    for kind in get_args(BudgetKind):
         shared, own = None, None
         for layer in layers:
             usd = getattr(layer.budget or off, f"{kind}_usd")
@@ -295,7 +296,7 @@ def _budgets(layers: list[SeriesSettings]) -> tuple[Budget, ...]:
     return tuple(budgets)
 
 
-def _built_in_rule(metric: str, method: Method) -> MetricRule:
+def _default_rule(metric: str, method: Method) -> MetricRule:
     if method == "classic":
         return MetricRule(warn_z=None, fail_z=2)
     return MetricRule(warn_z=2, fail_z=3, min_increase=METRICS[metric].min_increase)
