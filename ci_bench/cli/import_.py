@@ -1,3 +1,5 @@
+"""The `import` command's options."""
+
 import logging
 import os
 import re
@@ -13,13 +15,13 @@ from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files
 from ci_bench.core.text import for_log
 from ci_bench.history import is_remote
-from ci_bench.importing.result import as_document, summary, what_is_left
+from ci_bench.importing.result import ImportRequest, json_document, next_steps, summary_lines
 
 log = logging.getLogger(__name__)
-_INCOMPLETE = 2
+_EXIT_INCOMPLETE = 2
 
 
-def _owner_and_name(context: click.Context, parameter: click.Parameter, text: str) -> str:
+def _validate_repository(context: click.Context, parameter: click.Parameter, text: str) -> str:
     if not re.fullmatch(r"\w[\w.-]*/(?!\.\.?$)[\w.-]+", text, re.ASCII):
         raise click.BadParameter("write it as OWNER/NAME")
     return text
@@ -32,7 +34,7 @@ def _owner_and_name(context: click.Context, parameter: click.Parameter, text: st
     required=True,
     envvar="GITHUB_REPOSITORY",
     show_envvar=True,
-    callback=_owner_and_name,
+    callback=_validate_repository,
     help="Whose CI runs to read.",
 )
 @click.option("--workflow", metavar="NAME", help="Only this workflow, by its file or its name.")
@@ -69,7 +71,6 @@ def command(
     from ci_bench.github.context import server_url  # these load httpx, which `--help` does not need
     from ci_bench.importing.actions_api import BulkClient
     from ci_bench.importing.command import import_runs
-    from ci_bench.importing.result import ImportRequest
 
     if since:
         refuse_options("--days", because="with --since")
@@ -79,7 +80,7 @@ def command(
     with options.history_at(baseline) as history, closing(BulkClient(api_url, token)) as github:
         request = ImportRequest(
             repository=repository,
-            workflow=workflow or None,  # a workflow passes on an input that was left empty
+            workflow=workflow or None,  # a workflow passes an unset input as ""
             job=job or None,
             artifacts=list(filter(None, artifacts)),
             series=(series or "").strip() or None,
@@ -87,16 +88,16 @@ def command(
             since=since,
             thresholds=thresholds,
             server_url=server_url(os.environ),
-            bookmarks=Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ci-bench/import",
-            route=f"{api_url} {history.name if is_remote(baseline) else Path(history.name).resolve()}",
+            bookmark_folder=Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "ci-bench/import",
+            bookmark_key=f"{api_url} {history.name if is_remote(baseline) else Path(history.name).resolve()}",
         )
         result = import_runs(request, github, history)
 
     if as_json:
-        click.echo(files.as_json(as_document(result)))
+        click.echo(files.as_json(json_document(result)))
     else:
-        click.echo(for_log("\n".join(summary(result, history.name))))
-    for line in what_is_left(result):
+        click.echo(for_log("\n".join(summary_lines(result, history.name))))
+    for line in next_steps(result):
         log.warning("%s", line)
     if not result.is_complete:
-        raise SystemExit(_INCOMPLETE)
+        raise SystemExit(_EXIT_INCOMPLETE)

@@ -1,11 +1,7 @@
-"""Reads thresholds.yaml.
+"""Parses the text of thresholds.yaml.
 
-The YAML nodes are walked beside the types of `Thresholds`. That gives every error its line, and keeps YAML's own
-guesses (`on` is true, `010` is eight, `1e4` is text) away from series names and figures.
-
-Follows `extends`: a thresholds file on top of its parent, which may have a parent of its own.
-
-Where thresholds files can lie, and reading them from there.
+The YAML nodes are walked together with the types of `Thresholds`. That gives every error a line number, and keeps
+YAML's implicit types (`on` is true, `010` is eight, `1e4` is text) away from series names and figures.
 """
 
 import difflib
@@ -26,8 +22,8 @@ _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
 
 
-class Mistake(Exception):
-    """A mistake at a known line of the file."""
+class InvalidYaml(Exception):
+    """An error at a known line of a YAML file."""
 
     def __init__(self, where: yaml.Node | yaml.Event, problem: str) -> None:
         line = where.start_mark.line + 1 if where.start_mark else 1
@@ -35,14 +31,14 @@ class Mistake(Exception):
 
 
 def parse_thresholds(content: bytes, name: str) -> Thresholds:
-    """One file, without any that it extends."""
+    """Parses one file, without following `extends`."""
     if len(content) > size_limits.THRESHOLDS_BYTES:
         raise ThresholdsError(f"{name}: larger than the limit of {size_limits.THRESHOLDS_BYTES // 1024} KiB")
     try:
-        check_size(content)
+        check_yaml_limits(content)
         root = yaml.compose(content, yaml.SafeLoader)
-        thresholds: Thresholds = _value(root, inspect.type_info(Thresholds), "") if root else Thresholds()
-    except Mistake as error:
+        thresholds: Thresholds = _convert(root, inspect.type_info(Thresholds), "") if root else Thresholds()
+    except InvalidYaml as error:
         raise ThresholdsError(f"{name}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
@@ -55,8 +51,8 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
     return thresholds
 
 
-def check_size(content: bytes) -> None:
-    """Refuse deep nesting and alias bombs before anything is built."""
+def check_yaml_limits(content: bytes) -> None:
+    """Rejects deep nesting and alias bombs before anything is built."""
     nodes = 0
     sizes_by_anchor: dict[str | None, int] = {}
     open_collections: list[tuple[str | None, int]] = []  # each with its anchor, and the count of nodes before it
@@ -69,105 +65,104 @@ def check_size(content: bytes) -> None:
             sizes_by_anchor[anchor] = nodes - nodes_before
         nodes += sizes_by_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(open_collections) > size_limits.YAML_DEPTH:
-            raise Mistake(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
+            raise InvalidYaml(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
         if nodes > size_limits.YAML_NODES:
-            raise Mistake(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
+            raise InvalidYaml(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
 
 
-def _value(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
-    """The node as a value of the declared type. `path` names it in messages, as in `baseline.last`."""
-    allowed = _members(declared)
+def _convert(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
+    """Converts the node to the declared type. `path` names it in messages, as in `baseline.last`."""
+    allowed = _union_members(declared)
     expected = next(each for each in allowed if not isinstance(each, inspect.NoneType))
     may_be_null = any(isinstance(each, inspect.NoneType) for each in allowed)
     # A section whose lines are all commented out is empty, and must not turn its metric off.
-    is_an_empty_section = node.value == "" and isinstance(expected, inspect.StructType)
-    if node.tag == _NULL and may_be_null and not is_an_empty_section:
+    is_empty_section = node.value == "" and isinstance(expected, inspect.StructType)
+    if node.tag == _NULL and may_be_null and not is_empty_section:
         return None
     if isinstance(expected, inspect.StructType):
-        return _section(node, expected, path)
+        return _convert_section(node, expected, path)
     if isinstance(expected, inspect.DictType):
-        return _mapping(node, expected, path)
+        return _convert_mapping(node, expected, path)
     if isinstance(expected, inspect.ListType):  # one item may stand without brackets
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
-        return [_value(item, expected.item_type, path) for item in items]
+        return [_convert(item, expected.item_type, path) for item in items]
     if not isinstance(node, yaml.ScalarNode) or node.tag == _NULL:
-        raise Mistake(node, f"{code(path)} must be a single value")
+        raise InvalidYaml(node, f"{code(path)} must be a single value")
     try:
-        return _scalar(node.value, expected, is_count=_is_a_large_count(path))
+        return _convert_scalar(node.value, expected, is_count=_is_large_count(path))
     except ValueError as error:
-        raise Mistake(node, f"{code(path)}: {code(node.value)} {error}") from None
+        raise InvalidYaml(node, f"{code(path)}: {code(node.value)} {error}") from None
 
 
-def _section(node: yaml.Node, expected: inspect.StructType, path: str) -> Any:
+def _convert_section(node: yaml.Node, expected: inspect.StructType, path: str) -> Any:
     types = {each.name: each.type for each in expected.fields}
-    entries = _entries(node, path, list(types))
+    entries = _read_entries(node, path, list(types))
     for each in expected.fields:
         if each.required and each.name not in entries:
-            raise Mistake(node, f"{code(path)} lacks {code(each.name)}")
-    return expected.cls(**{key: _value(item, types[key], _joined(path, key)) for key, item in entries.items()})
+            raise InvalidYaml(node, f"{code(path)} lacks {code(each.name)}")
+    return expected.cls(**{key: _convert(item, types[key], _join_path(path, key)) for key, item in entries.items()})
 
 
-def _mapping(node: yaml.Node, expected: inspect.DictType, path: str) -> dict[str, Any]:
+def _convert_mapping(node: yaml.Node, expected: inspect.DictType, path: str) -> dict[str, Any]:
     known_keys = None
     if isinstance(expected.key_type, inspect.LiteralType):
         known_keys = list(map(str, expected.key_type.values))
-    entries = _entries(node, path, known_keys)
-    return {key: _value(item, expected.value_type, _joined(path, key)) for key, item in entries.items()}
+    entries = _read_entries(node, path, known_keys)
+    return {key: _convert(item, expected.value_type, _join_path(path, key)) for key, item in entries.items()}
 
 
-def _is_a_large_count(path: str) -> bool:
-    """Whether the value at `path` is one in which 1.500 means 1500, as in `metrics.total_tokens.max`."""
+def _is_large_count(path: str) -> bool:
+    """Whether 1.500 means 1500 at this path, as it does in `metrics.total_tokens.max`."""
     found = re.search(r"metrics\.(\w+)\.(max|min_increase)$", path)
     return found is not None and found[1] in METRICS and METRICS[found[1]].unit in ("tokens", "calls", "ms")
 
 
-def _members(expected: inspect.Type) -> list[inspect.Type]:
-    """The plain types of a union."""
+def _union_members(expected: inspect.Type) -> list[inspect.Type]:
     if isinstance(expected, inspect.Metadata):
-        return _members(expected.type)
+        return _union_members(expected.type)
     if isinstance(expected, inspect.UnionType):
-        return [plain for member in expected.types for plain in _members(member)]
+        return [plain for member in expected.types for plain in _union_members(member)]
     return [expected]
 
 
-def _joined(path: str, key: str) -> str:
+def _join_path(path: str, key: str) -> str:
     return f"{path}.{key}" if path else key
 
 
-def _entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[str, yaml.Node]:
+def _read_entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[str, yaml.Node]:
     """A mapping's values by key; `known` is None where the keys are the user's own names."""
     if node.tag == _NULL:
         return {}
     if not isinstance(node, yaml.MappingNode):
         name = code(path) if path else "the file"
-        raise Mistake(node, f"{name} must be a mapping of `key: value` pairs, or null")
+        raise InvalidYaml(node, f"{name} must be a mapping of `key: value` pairs, or null")
     inherited: dict[str, yaml.Node] = {}
     own: dict[str, yaml.Node] = {}
     for key_node, item in node.value:
         if key_node.tag == _MERGE:
             sources = item.value if isinstance(item, yaml.SequenceNode) else [item]
             for source in sources:
-                inherited = _entries(source, path, known) | inherited
+                inherited = _read_entries(source, path, known) | inherited
             continue
-        key = _key(key_node, path, known)
+        key = _read_key(key_node, path, known)
         if key in own:
-            raise Mistake(key_node, f"{code(_joined(path, key))} is given twice; keep one")
+            raise InvalidYaml(key_node, f"{code(_join_path(path, key))} is given twice; keep one")
         own[key] = item
     return inherited | own
 
 
-def _key(node: yaml.Node, path: str, known: list[str] | None) -> str:
+def _read_key(node: yaml.Node, path: str, known: list[str] | None) -> str:
     if not isinstance(node, yaml.ScalarNode):
-        raise Mistake(node, "a key must be plain text; put it in quotes")
+        raise InvalidYaml(node, "a key must be plain text; put it in quotes")
     if known is None:
         return str(node.value)
     key = parse.snake_case(node.value)
     if key not in known:
-        raise Mistake(node, f"unknown key {code(_joined(path, node.value))}; {_hint(key, known)}")
+        raise InvalidYaml(node, f"unknown key {code(_join_path(path, node.value))}; {_suggest_key(key, known)}")
     return key
 
 
-def _hint(unknown_key: str, known: list[str]) -> str:
+def _suggest_key(unknown_key: str, known: list[str]) -> str:
     if unknown_key.isdecimal():  # YAML reads {max: 500,000} as two entries
         return "inside { }, write a number without a comma"
     nearest = difflib.get_close_matches(unknown_key, known, n=1, cutoff=0.45)
@@ -176,7 +171,7 @@ def _hint(unknown_key: str, known: list[str]) -> str:
     return f"the keys here are {', '.join(known)}"
 
 
-def _scalar(text: str, expected: inspect.Type, is_count: bool) -> object:
+def _convert_scalar(text: str, expected: inspect.Type, is_count: bool) -> object:
     match expected:
         case inspect.BoolType():
             return parse.boolean(text)

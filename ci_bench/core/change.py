@@ -1,4 +1,4 @@
-"""A Change: a pull request's files, on both sides."""
+"""A pull request's files before and after it, whether they come from GitHub or from local git."""
 
 from collections.abc import Callable
 
@@ -21,7 +21,7 @@ class Change(Struct, frozen=True, kw_only=True):
     before: FileAt  # where the branch left its base, so that later commits to the base do not count
     after: FileAt
     workflow: str | None = None  # the path of the workflow that is running, if that is known
-    job: str | None = None  # the job within it that judges the series
+    job: str | None = None  # the key of the running job in that workflow
 
     @property
     def changes_the_workflow(self) -> bool:

@@ -1,4 +1,4 @@
-"""GitHub's REST API: one request at a time, within its rate limits."""
+"""The client for GitHub's REST API: requests, pagination, retries and rate limits."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,15 +12,23 @@ from ci_bench.core.errors import GitHubError
 from ci_bench.core.http import Attempt, Retrier, new_client
 from ci_bench.core.text import clean
 
-_MOST_WAITING_SECONDS = 130  # in all; a gate is not worth holding a runner until the hour turns
+_MAX_WAIT_SECONDS = 130  # over all requests; a check should not hold a runner until the hourly limit resets
 _TIMEOUT_SECONDS = 15
-_MOST_PAGES = 100
+_MAX_PAGES = 100
+
+
+class RateLimited(GitHubError):
+    """Carries no HTTP status, since a 403 would be taken for a missing permission."""
+
+    def __init__(self, message: str, ends_at: float) -> None:
+        super().__init__(message)
+        self.ends_at = ends_at  # in Unix time
 
 
 class GitHub:
-    def __init__(self, api_url: str | None, token: str | None, sleep: Callable[[float], None] | None = None) -> None:
+    def __init__(self, api_url: str | None, token: str | None) -> None:
         self._api_url, self._token = api_url or "https://api.github.com", token
-        self._retrier = Retrier(_MOST_WAITING_SECONDS, sleep or time.sleep)
+        self._retrier = Retrier(_MAX_WAIT_SECONDS)
 
     @cached_property
     def _client(self) -> httpx.Client:
@@ -43,56 +51,48 @@ class GitHub:
         self._send("DELETE", path, None, {})
 
     def pages(self, path: str, **parameters: str | int) -> Iterator[Any]:
-        """Every item of a list, fetched as it is needed."""
+        """Yields every item of a list, fetching its pages as they are needed."""
         for page in self.whole_pages(path, **parameters):
             yield from page
 
     def whole_pages(self, path: str, **parameters: str | int) -> Iterator[Any]:
-        """For a list that comes wrapped in an object."""
+        """Yields each page's body, for a list that comes wrapped in an object."""
         response = self._send("GET", path, None, {**parameters, "per_page": 100})
-        for _ in range(_MOST_PAGES):
+        for _ in range(_MAX_PAGES):
             yield _json(response)
-            following = response.links.get("next", {}).get("url")
-            if not following:
+            next_url = response.links.get("next", {}).get("url")
+            if not next_url:
                 return
-            if httpx.URL(following).netloc not in (b"", response.url.netloc):  # the token goes with every request
+            if httpx.URL(next_url).netloc not in (b"", response.url.netloc):  # the token goes with every request
                 break
-            response = self._send("GET", following, None, {})
+            response = self._send("GET", next_url, None, {})
         raise GitHubError(f"the list at {path} could not be followed to its end")
 
     def _send(self, method: str, path: str, body: object, parameters: dict[str, str | int]) -> httpx.Response:
         request = partial(self._client.request, method, path, json=body, params=parameters or None)
-        response = self._answer_to(method, request)
+        response = self._send_with_retries(method, request)
         if not response.is_success:
-            raise refusal_in(response)
+            raise error_from_response(response)
         return response
 
-    def _answer_to(self, method: str, request: Callable[[], httpx.Response]) -> httpx.Response:
-        attempt = self._retrier.send(request, partial(_pause_after, method))
+    def _send_with_retries(self, method: str, request: Callable[[], httpx.Response]) -> httpx.Response:
+        attempt = self._retrier.send(request, partial(_retry_delay, method))
         if isinstance(attempt, httpx.HTTPError):
-            raise GitHubError(_why_no_answer(attempt))
+            raise GitHubError(_describe_network_error(attempt))
         return attempt
 
 
-class RateLimited(GitHubError):
-    """It has no status, which would read as a lack of permission."""
-
-    def __init__(self, message: str, ends_at: float) -> None:
-        super().__init__(message)
-        self.ends_at = ends_at  # in Unix time
-
-
-def refusal_in(response: httpx.Response) -> GitHubError:
-    problem = f"HTTP {response.status_code}{_message(response)}"
-    pause = _rate_limit_pause(response, 0)
-    if pause is not None:
-        return RateLimited(f"rate limit, {problem}", time.time() + pause)
+def error_from_response(response: httpx.Response) -> GitHubError:
+    problem = f"HTTP {response.status_code}{_error_message(response)}"
+    delay = _rate_limit_delay(response, 0)
+    if delay is not None:
+        return RateLimited(f"rate limit, {problem}", time.time() + delay)
     return GitHubError(problem, response.status_code)
 
 
 @contextmanager
 def expecting_the_api() -> Iterator[None]:
-    """Turns an answer of another shape, from a proxy for one, into a GitHubError."""
+    """Raises GitHubError if the block fails on a response of an unexpected shape, such as a proxy's."""
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -104,7 +104,7 @@ def _json(response: httpx.Response) -> Any:
         return response.json()
 
 
-def _why_no_answer(error: httpx.HTTPError) -> str:
+def _describe_network_error(error: httpx.HTTPError) -> str:
     """The error's own message is left out, since it can quote the header that holds the token."""
     if isinstance(error, httpx.TimeoutException):
         return "GitHub did not answer: the request timed out"
@@ -113,26 +113,26 @@ def _why_no_answer(error: httpx.HTTPError) -> str:
     return f"GitHub did not answer ({type(error).__name__})"
 
 
-def _message(response: httpx.Response) -> str:
+def _error_message(response: httpx.Response) -> str:
     try:
         return f": {clean(response.json()['message'], 200)}"
     except (AttributeError, LookupError, TypeError, ValueError):
         return ""
 
 
-def _pause_after(method: str, attempt: Attempt, retries: int) -> float | None:
-    """A POST that may have landed is not sent again, since that could post a comment twice."""
+def _retry_delay(method: str, attempt: Attempt, retries: int) -> float | None:
+    """Returns None to give up. A POST that may have arrived is not repeated, since it could post a comment twice."""
     backoff = 0.5 * 2.0**retries
     if isinstance(attempt, httpx.HTTPError):
         is_safe = method != "POST" or isinstance(attempt, httpx.ConnectError | httpx.ConnectTimeout)
         return backoff if is_safe else None
     if (attempt.is_server_error or attempt.status_code == 408) and method != "POST":
         return backoff
-    return _rate_limit_pause(attempt, retries)
+    return _rate_limit_delay(attempt, retries)
 
 
-def _rate_limit_pause(response: httpx.Response, retries: int) -> float | None:
-    """None if the response is no rate limit."""
+def _rate_limit_delay(response: httpx.Response, retries: int) -> float | None:
+    """The seconds to wait, or None if the response is not a rate limit."""
     headers = response.headers
     if response.status_code not in (403, 429):
         return None

@@ -1,4 +1,7 @@
-"""Which change a job is about. On several events GITHUB_REF and GITHUB_SHA name the default branch instead."""
+"""Works out from the event which commit, branch and pull request a job is about.
+
+GITHUB_REF and GITHUB_SHA are not enough: on several events they name the default branch.
+"""
 
 import logging
 import re
@@ -29,8 +32,8 @@ class Context(Struct, kw_only=True):
     base: str | None = None  # the commit or ref that the change builds on
     base_branch: str | None = None  # its tip can be ahead of `base`
     may_be_fork: bool = False
-    lookup_failed: bool = False
-    pushed_at: str | None = None
+    lookup_failed: bool = False  # there may be a pull request, but the API did not say
+    pushed_at: str | None = None  # when the pull request got this commit
     opened_at: datetime | None = None
     changed_lines: int | None = None
     workflow: str | None = None  # the path of the workflow that ran the agent
@@ -39,7 +42,7 @@ class Context(Struct, kw_only=True):
 
     @property
     def thresholds_refs(self) -> tuple[str, ...]:
-        """Where the thresholds are, if they are not the checkout's. The commit serves once its branch is gone."""
+        """The refs to read the thresholds from, instead of the checkout. The commit is for a deleted base branch."""
         refs = tuple(dict.fromkeys(filter(None, (self.base_branch, self.base))))
         if self.lookup_failed and not refs:  # there may be a pull request, so the checkout cannot be trusted
             return (self.default_branch or "HEAD",)
@@ -56,7 +59,7 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
         branch=ref.removeprefix("refs/heads/") if ref.startswith("refs/heads/") else None,
         default_branch=lookup(event, "repository.default_branch"),
         workflow=_workflow_path(environ, event),
-        run_id=_whole_number(lookup(event, "workflow_run.id") or run_id),
+        run_id=_int_or_zero(lookup(event, "workflow_run.id") or run_id),
         attempt=_attempt(environ, event),
     )
     try:
@@ -76,6 +79,18 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
     return context
 
 
+def changed_lines(context: Context, github: GitHub) -> int | None:
+    """The pull request's size, which most events leave out. It only raises limits, so errors are ignored."""
+    if context.changed_lines is not None or not context.pull_request or context.lookup_failed:
+        return context.changed_lines
+    path = f"/repos/{context.repository}/pulls/{context.pull_request}"
+    with suppress(GitHubError), expecting_the_api():
+        return _count_lines(github.request("GET", path))
+    with suppress(GitHubError), expecting_the_api():  # so that one failed request does not lose the raised limit
+        return sum(_count_lines(file) or 0 for file in github.pages(f"{path}/files")) or None
+    return None
+
+
 def server_url(environ: Mapping[str, str]) -> str:
     return (environ.get("GITHUB_SERVER_URL") or "https://github.com").rstrip("/")
 
@@ -86,7 +101,7 @@ def _attempt(environ: Mapping[str, str], event: Payload) -> str:
     return own if triggering == 1 else f"{triggering}.{own}"
 
 
-def _whole_number(value: object) -> int:
+def _int_or_zero(value: object) -> int:
     return int(str(value)) if str(value).isdecimal() else 0
 
 
@@ -108,13 +123,13 @@ def _is_on_default_branch(context: Context, event_name: str) -> bool | None:
 
 
 def _find_pull_request(event_name: str, event: Payload, context: Context, github: GitHub) -> Payload | None:
-    """What the event itself tells goes into the context first, so that it stands if the API then fails."""
+    """Copies what the event says into the context first, so that it remains if the API then fails."""
     if event.get("pull_request"):
         if event.get("action") in ("opened", "synchronize"):
             context.pushed_at = event["pull_request"].get("updated_at")
         return dict(event["pull_request"])
 
-    number = _number_in(event)
+    number = _pull_request_number(event)
     if number is not None:
         context.pull_request, context.may_be_fork, context.base = number, True, context.commit
         return dict(github.request("GET", f"/repos/{context.repository}/pulls/{number}"))
@@ -124,14 +139,14 @@ def _find_pull_request(event_name: str, event: Payload, context: Context, github
 
     if event_name == "push" and context.branch not in (None, context.default_branch):
         pulls = github.pages(f"/repos/{context.repository}/commits/{context.commit}/pulls")
-        of_this_branch = (
-            pull for pull in pulls if pull["state"] == "open" and _is_from(pull, context.repository, context)
+        from_branch = (
+            pull for pull in pulls if pull["state"] == "open" and _is_from_branch(pull, context.repository, context)
         )
-        return _preferring_head(of_this_branch, context.commit)
+        return _best_match(from_branch, context.commit)
     return None
 
 
-def _number_in(event: Payload) -> int | None:
+def _pull_request_number(event: Payload) -> int | None:
     """The number of the pull request that a merge queue or a comment is about."""
     queued = queued_pull_request(lookup(event, "merge_group.head_ref") or "")
     if queued:
@@ -142,7 +157,7 @@ def _number_in(event: Payload) -> int | None:
 
 
 def queued_pull_request(ref: str) -> int | None:
-    """A merge queue's branch names it."""
+    """The pull request's number in the name of a merge queue's branch."""
     found = re.search(r"/pr-(\d+)-[0-9a-f]+$", ref)
     return int(found[1]) if found else None
 
@@ -154,8 +169,8 @@ def _pull_request_of_run(run: Payload, context: Context, github: GitHub) -> Payl
     context.commit, context.branch = run.get("head_sha"), run.get("head_branch")
     context.run_url = run.get("html_url") or context.run_url
     context.may_be_fork = head_repository.lower() != context.repository.lower()
-    for_a_pull_request = str(run.get("event")).startswith("pull_request")
-    if not (context.may_be_fork or for_a_pull_request) and context.branch == context.default_branch:
+    is_pull_request = str(run.get("event")).startswith("pull_request")
+    if not (context.may_be_fork or is_pull_request) and context.branch == context.default_branch:
         context.may_be_fork = run.get("event") == "issue_comment"  # the payload does not say what that was about
         return None
 
@@ -166,16 +181,16 @@ def _pull_request_of_run(run: Payload, context: Context, github: GitHub) -> Payl
         pulls = [pull for pull in pulls if lookup(pull, "base.repo.id") in (None, our_id)]
     if not pulls:
         owner = head_repository.partition("/")[0]
-        only_its_head = {"head": f"{owner}:{context.branch}"} if owner else {}
-        listed = github.pages(f"/repos/{context.repository}/pulls", **only_its_head)
-        pulls = [pull for pull in listed if _is_from(pull, head_repository, context)]
-    pull = _preferring_head(pulls, context.commit)
+        head_filter = {"head": f"{owner}:{context.branch}"} if owner else {}
+        listed = github.pages(f"/repos/{context.repository}/pulls", **head_filter)
+        pulls = [pull for pull in listed if _is_from_branch(pull, head_repository, context)]
+    pull = _best_match(pulls, context.commit)
     if not pull:
         return None
     return {**pull, "head": {"sha": context.commit, "ref": context.branch, "repo": {"full_name": head_repository}}}
 
 
-def _is_from(pull: Payload, head_repository: str, context: Context) -> bool:
+def _is_from_branch(pull: Payload, head_repository: str, context: Context) -> bool:
     """Whether its head is the context's branch in that repository. Of a deleted fork only the commit is known."""
     if lookup(pull, "head.ref") != context.branch:
         return False
@@ -184,7 +199,7 @@ def _is_from(pull: Payload, head_repository: str, context: Context) -> bool:
     return str(lookup(pull, "head.repo.full_name")).lower() == head_repository.lower()
 
 
-def _preferring_head(pulls: Iterable[Payload], commit: str | None) -> Payload | None:
+def _best_match(pulls: Iterable[Payload], commit: str | None) -> Payload | None:
     """The pull request whose head is the commit, else the first."""
     return min(pulls, key=lambda pull: lookup(pull, "head.sha") != commit, default=None)
 
@@ -194,24 +209,12 @@ def _add_pull_request(context: Context, pull: Payload) -> None:
     context.commit, context.branch = lookup(pull, "head.sha") or context.commit, lookup(pull, "head.ref")
     context.head, context.base_branch = context.commit, lookup(pull, "base.ref")
     context.base = lookup(pull, "base.sha") or context.base_branch
-    context.opened_at, context.changed_lines = time_or_none(pull.get("created_at")), _changed_lines(pull)
+    context.opened_at, context.changed_lines = time_or_none(pull.get("created_at")), _count_lines(pull)
     head_repository = lookup(pull, "head.repo.full_name") or ""  # a deleted fork has none
     context.may_be_fork = head_repository.lower() != context.repository.lower()
 
 
-def changed_lines(context: Context, github: GitHub) -> int | None:
-    """Most events leave out a pull request's size. It only gives room, so the check can do without it."""
-    if context.changed_lines is not None or not context.pull_request or context.lookup_failed:
-        return context.changed_lines
-    path = f"/repos/{context.repository}/pulls/{context.pull_request}"
-    with suppress(GitHubError), expecting_the_api():
-        return _changed_lines(github.request("GET", path))
-    with suppress(GitHubError), expecting_the_api():  # one failed request must not cost a large change its room
-        return sum(_changed_lines(file) or 0 for file in github.pages(f"{path}/files")) or None
-    return None
-
-
-def _changed_lines(pull: Payload) -> int | None:
+def _count_lines(pull: Payload) -> int | None:
     if pull.get("additions") is None or pull.get("deletions") is None:
         return None
     return int(pull["additions"]) + int(pull["deletions"])

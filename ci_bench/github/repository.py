@@ -1,23 +1,26 @@
-"""What ci-bench asks about a repository: files, labels and merges.
-
-Tells our own comments and issues from copies. Anyone can copy a marker, but not its author.
-"""
+"""What ci-bench asks GitHub about a repository: files, a pull request's changes, labels, merges and authors."""
 
 import base64
 import hashlib
 import re
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import closing
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing, suppress
+from functools import cache, cached_property, partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from ci_bench.config.files import Repository
+from ci_bench.core.change import Change, Unreadable
 from ci_bench.core.errors import GitHubError
 from ci_bench.github.client import GitHub, expecting_the_api
+from ci_bench.github.context import Context
 
 _PAGE_SIZE = 100
-_MOST_LISTED = 10_000  # as far as `GitHub.pages` goes
-_SPARE_PAGES = 10
+_MAX_LISTED_PULLS = 10_000  # as far as `GitHub.pages` goes
+_MAX_EXTRA_PAGES = 10
+_MAX_LISTED_FILES = 3000  # GitHub's limit
+_JOB_TOKEN_AUTHOR = "github-actions[bot]"
 
 
 class NotAFile(GitHubError):
@@ -26,35 +29,41 @@ class NotAFile(GitHubError):
     is_outage = False
 
 
-class TooLarge(GitHubError):
+class FileTooLarge(GitHubError):
     """GitHub leaves out the content of a file over 1 MB."""
 
     is_outage = False
 
 
+class TooManyFiles(GitHubError):
+    """The list of a pull request's files is cut off, so it may miss a change to the setup."""
+
+    is_outage = is_excusable = False
+
+
 def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | None:
-    """None if there is no such file."""
+    """Returns None if there is no such file."""
     try:
         found = github.request("GET", f"/repos/{repository}/contents/{quote(path)}", ref=ref)
     except GitHubError as error:
         if error.status == 404:
             return None
         if error.status == 403 and "up to 1 MB" in str(error):  # as older servers say it
-            raise TooLarge("it is over 1 MB") from None
+            raise FileTooLarge("it is over 1 MB") from None
         raise
     if isinstance(found, dict) and found.get("encoding") == "none":
-        raise TooLarge("it is over 1 MB")
+        raise FileTooLarge("it is over 1 MB")
     if not isinstance(found, dict) or found.get("encoding") != "base64":
         raise NotAFile("it is not a file")
     with expecting_the_api():
         return base64.b64decode(found["content"])
 
 
-def file_with_any_token(
+def read_with_any_token(
     api_url: str | None, tokens: Sequence[str | None], repository: str, path: str, ref: str
 ) -> bytes | None:
     """GitHub hides a private repository from a token that may not read it, so each token is tried in turn."""
-    refusal = None
+    first_error = None
     for token in list(dict.fromkeys(filter(None, tokens))) or [""]:
         try:
             with closing(GitHub(api_url, token)) as github:
@@ -62,12 +71,83 @@ def file_with_any_token(
         except GitHubError as error:
             if error.status not in (401, 403):
                 raise
-            refusal, content = refusal or error, None
+            first_error, content = first_error or error, None
         if content is not None:
             return content
-    if refusal:
-        raise refusal
+    if first_error:
+        raise first_error
     return None
+
+
+def pull_request_change(github: GitHub, context: Context, job: str | None) -> Change:
+    """Reads through the API, since there may be no checkout, or the agent may have edited it."""
+    repository, base, head = context.repository, context.base or "", context.commit or ""
+    with expecting_the_api():
+        files = list(github.pages(f"/repos/{repository}/pulls/{context.pull_request}/files"))
+        paths = {str(each["filename"]) for each in files}
+        paths.update(str(each["previous_filename"]) for each in files if each.get("previous_filename"))
+    if len(files) >= _MAX_LISTED_FILES:
+        raise TooManyFiles(f"GitHub lists only {_MAX_LISTED_FILES:,} of its files")
+
+    @cache
+    def start() -> str:
+        return _merge_base(github, repository, base, head)
+
+    @cache
+    def read(path: str, ref: str) -> bytes | None:
+        try:
+            return file_at(github, repository, path, ref)
+        except FileTooLarge:
+            raise Unreadable(path) from None
+        except NotAFile:
+            return None
+
+    return Change(
+        paths=frozenset(paths),
+        before=lambda path: read(path, start()),
+        after=lambda path: read(path, head),
+        workflow=context.workflow,
+        job=job,
+    )
+
+
+def committed_files(
+    github: GitHub, context: Context, open_change: Callable[[], Change] | None, workspace: Path
+) -> Repository:
+    """Gives access to the committed thresholds files."""
+
+    def edits(path: str) -> bool:
+        with suppress(GitHubError):
+            return open_change is not None and path in open_change().paths
+        return False
+
+    def starts() -> list[str]:
+        """A checkout is the merge of the head into the base, or the head itself."""
+        if not (context.base and context.commit):
+            return []
+        with suppress(GitHubError):
+            return [context.base, _merge_base(github, context.repository, context.base, context.commit)]
+        return [context.base]
+
+    return Repository(
+        root=workspace,
+        file_at=cache(partial(file_at, github, context.repository)),
+        commit=context.commit,
+        bases=context.thresholds_refs,
+        edits=edits,
+        starts=starts,
+    )
+
+
+def _merge_base(github: GitHub, repository: str, base: str, head: str) -> str:
+    try:
+        with expecting_the_api():
+            compared = github.request("GET", f"/repos/{repository}/compare/{base}...{head}", per_page=1)
+            return str(compared["merge_base_commit"]["sha"])
+    except GitHubError as error:
+        if error.status != 404:  # which GitHub answers for commits with no common ancestor
+            raise
+        return base
 
 
 def head_of(github: GitHub, repository: str, pull_request: int) -> str:
@@ -76,14 +156,14 @@ def head_of(github: GitHub, repository: str, pull_request: int) -> str:
 
 
 def has_label(github: GitHub, repository: str, pull_request: int, label: str) -> bool:
-    """Asks the API and not the event, because a job that is run again gets the event of its first attempt."""
+    """Asks the API, since a re-run job gets the event of its first attempt."""
     with expecting_the_api():
         labels = github.pages(f"/repos/{repository}/issues/{pull_request}/labels")
         return any(each["name"].lower() == label.lower() for each in labels)
 
 
 def last_labelled(github: GitHub, repository: str, pull_request: int, label: str) -> str:
-    """When the label was last added, in GitHub's own clock and spelling."""
+    """GitHub's timestamp of when the label was last added, or "" if it never was."""
     with expecting_the_api():
         events = github.pages(f"/repos/{repository}/issues/{pull_request}/events")
         times = (
@@ -97,24 +177,25 @@ def last_labelled(github: GitHub, repository: str, pull_request: int, label: str
 def merge_states(github: GitHub, repository: str, numbers: Collection[int]) -> Iterator[tuple[int, bool]]:
     """Whether each pull request is merged, from the list of closed ones. One that is not listed is not merged.
 
-    A few that lie far down the list are asked for by themselves, which takes fewer requests.
+    If only a few remain far down the list, they are fetched one by one, which takes fewer requests.
     """
     if not re.fullmatch(r"[\w.-]+/[\w.-]+", repository) or {".", ".."} & set(repository.split("/")):
         raise GitHubError("the repository's name is not OWNER/NAME", 400)
-    waiting = sorted(numbers)
+    pending = sorted(numbers)
     closed = github.pages(f"/repos/{repository}/pulls", state="closed", sort="created", direction="desc")
     with expecting_the_api():
         for count, pull in enumerate(closed, 1):
-            while waiting and waiting[-1] >= pull["number"]:
-                number = waiting.pop()
+            while pending and pending[-1] >= pull["number"]:
+                number = pending.pop()
                 yield number, number == pull["number"] and bool(pull["merged_at"])
-            if not waiting:
+            if not pending:
                 return
-            pages_to_go = (pull["number"] - waiting[0]) // _PAGE_SIZE
-            if count == _MOST_LISTED or (count % _PAGE_SIZE == 0 and pages_to_go > len(waiting) + _SPARE_PAGES):
-                yield from ((number, _is_merged(github, repository, number)) for number in waiting)
+            pages_to_go = (pull["number"] - pending[0]) // _PAGE_SIZE
+            is_far_down = count % _PAGE_SIZE == 0 and pages_to_go > len(pending) + _MAX_EXTRA_PAGES
+            if is_far_down or count == _MAX_LISTED_PULLS:
+                yield from ((number, _is_merged(github, repository, number)) for number in pending)
                 return
-    yield from ((number, False) for number in waiting)
+    yield from ((number, False) for number in pending)
 
 
 def _is_merged(github: GitHub, repository: str, number: int) -> bool:
@@ -126,14 +207,14 @@ def _is_merged(github: GitHub, repository: str, number: int) -> bool:
         raise
 
 
-_JOB_TOKEN_AUTHOR = "github-actions[bot]"
-
-
 def marker_of(subject: str) -> str:
+    """The hidden first line by which we find our comment or issue on a subject again."""
     return f"<!-- ci-bench:{hashlib.sha256(subject.encode()).hexdigest()[:16]} -->"
 
 
 class Identity:
+    """Tells our own comments and issues from copies. Anyone can copy a marker, but not its author."""
+
     def __init__(self, github: GitHub, uses_job_token: bool) -> None:
         self._github, self._uses_job_token = github, uses_job_token
 

@@ -14,7 +14,7 @@ def annotate(level: str, message: str) -> None:
 
 
 class Annotations(logging.Handler):
-    """Warnings become annotations; the rest stays in the log."""
+    """Prints warnings as annotations, and other records as plain log lines."""
 
     def emit(self, record: logging.LogRecord) -> None:
         if record.levelno >= logging.WARNING:

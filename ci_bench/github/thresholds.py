@@ -1,25 +1,3 @@
-import os
-from collections.abc import Sequence
-from functools import cache
-from pathlib import Path
-
-from ci_bench.config.files import Chain, File, RemoteFileAt, ThresholdsSource, read_thresholds
-from ci_bench.config.thresholds import Thresholds
-
-
-def load_thresholds(
-    path: str | os.PathLike[str], *, github_token: str | None = None, github_api_url: str | None = None
-) -> Thresholds:
-    """The token and the URL serve for a file that `extends` one in another repository."""
-    source = ThresholdsSource(remote_file_at=files_on_github(github_api_url, [github_token]))
-    return Chain(File(os.fspath(path)), read_thresholds(Path(path)), source.read).load()
-
-
-def files_on_github(api_url: str | None, tokens: Sequence[str | None]) -> RemoteFileAt:
-    @cache
-    def file_at(repository: str, path: str, ref: str) -> bytes | None:
-        from ci_bench.github.repository import file_with_any_token  # which loads httpx
-
-        return file_with_any_token(api_url, tokens, repository, path, ref)
-
-    return file_at
+# HANDOVER
+from ci_bench.github import files_on_github as files_on_github
+from ci_bench.github import load_thresholds as load_thresholds

@@ -1,1 +1,1 @@
-"""`import`: adds past runs from GitHub to a history. `passes.py` is the way in."""
+"""The `import` command: adds past runs from GitHub's job logs and artifacts to a history. Start at `command.py`."""

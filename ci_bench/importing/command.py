@@ -1,8 +1,7 @@
-"""One pass of an import: from the newest CI run back, until the end or until the rate limit says to stop.
+"""Runs one pass of an import: from the newest CI run back, until the end or until the rate limit stops it.
 
-Where an unfinished import stands.
-
-The history cannot tell, since most CI runs leave nothing in it. Losing a bookmark costs requests, and never a run.
+A bookmark file records what is left to read. The history cannot show that, since most CI runs add nothing to it.
+Losing a bookmark costs requests, but never a run.
 """
 
 import hashlib
@@ -21,240 +20,249 @@ from msgspec import Struct, field
 
 from ci_bench.config.finding import resolve_thresholds
 from ci_bench.core.errors import GitHubError
+from ci_bench.core.files import write_atomically
 from ci_bench.core.run import Run, known_parts, oldest_first
+from ci_bench.core.text import code, counted
 from ci_bench.github.client import RateLimited
 from ci_bench.history.aliases import WithLongNames
 from ci_bench.history.store import History, Query
-from ci_bench.importing.actions_api import Actions, BulkClient, CiRun
-from ci_bench.importing.harvest import Harvest, Means, Sampler
-from ci_bench.importing.matching import Stored
-from ci_bench.importing.places import Naming, Places, names_no_agent
-from ci_bench.importing.result import Counts, Imported, ImportRequest, Tally, beginning, not_listed, not_read, progress
+from ci_bench.importing.actions_api import SECOND, ActionsApi, BulkClient, CiRun, stops_import
+from ci_bench.importing.collect import CiRunCollector, ImportContext, JobSampler
+from ci_bench.importing.matching import StoredRunIndex
+from ci_bench.importing.place import is_from_fork
+from ci_bench.importing.result import ImportCounts, ImportRequest, ImportResult, ImportTotals, describe_failure
+from ci_bench.importing.series import CiRunWorkflow
 
 log = logging.getLogger(__name__)
-LAST_ID = 2**63 - 1
+
+_BATCH_RUNS = 25
+_BATCH_SECONDS = 30
+_MAX_FAILURES_IN_A_ROW = 5
+_MAX_ID = 2**63 - 1
 
 
-class Position(NamedTuple):
-    """CI runs are ordered by this, since several can begin in one second."""
+class _CiRunKey(NamedTuple):
+    """Orders CI runs. The date is not enough, since several can start in one second."""
 
     created_at: datetime
     id: int
 
 
-class Span(Struct):
-    """CI runs, with both ends included."""
+class _CiRunRange(Struct):
+    """Both ends are included."""
 
-    first: Position
-    last: Position
+    first: _CiRunKey
+    last: _CiRunKey
 
 
-class Bookmark(Struct, kw_only=True):
-    to_read: list[Span]
+class _Bookmark(Struct, kw_only=True):
+    to_read: list[_CiRunRange]
     planned_until: datetime
-    stored_runs: int = 0  # a history with fewer is no longer the one that was imported into
-    tally: Tally = field(default_factory=Tally)
-    reads_without_an_agent: dict[str, int] = field(default_factory=dict)  # see `Sampler`
+    stored_runs: int = 0  # a history with fewer runs has been replaced, so the bookmark no longer applies
+    totals: ImportTotals = field(default_factory=ImportTotals, name="tally")
+    reads_without_an_agent: dict[str, int] = field(default_factory=dict)  # see `JobSampler`
 
 
-class BookmarkFile:
-    def __init__(self, request: ImportRequest) -> None:
-        choice = (request.workflow, request.job, request.artifacts, request.series, request.days, str(request.since))
-        digest = hashlib.sha256(ascii((request.route, request.repository.lower(), choice)).encode()).hexdigest()
-        self._path: Path = request.bookmarks / f"{digest[:32]}.json"
-        self._has_warned = False
-
-    def read(self) -> Bookmark | None:
-        with suppress(OSError, ValueError):
-            return msgspec.json.decode(self._path.read_bytes(), type=Bookmark)
-        return None
-
-    def write(self, bookmark: Bookmark) -> None:
-        draft = self._path.with_suffix(".new")
-        try:
-            draft.parent.mkdir(parents=True, exist_ok=True)
-            draft.write_bytes(msgspec.json.encode(bookmark))
-            draft.replace(self._path)
-        except OSError as error:
-            if not self._has_warned:
-                log.warning("%s cannot be written (%s), so going on takes longer", draft.parent, error.strerror)
-            self._has_warned = True
-
-    def remove(self) -> None:
-        with suppress(OSError):
-            self._path.unlink()
-
-
-_BATCH_RUNS = 25
-_BATCH_SECONDS = 30
-_FAILURES_IN_A_ROW = 5
-_SECOND = timedelta(seconds=1)
-
-
-def import_runs(request: ImportRequest, github: BulkClient, history: History) -> Imported:
+def import_runs(request: ImportRequest, client: BulkClient, history: History) -> ImportResult:
     thresholds = resolve_thresholds(request.thresholds).thresholds
-    stored = Stored(history.read(Query(repository=request.repository)))
-    file, now = BookmarkFile(request), datetime.now(UTC).replace(microsecond=0)
-    earlier = file.read()
-    bookmark = earlier if earlier and earlier.stored_runs <= stored.count else _plan(request, stored, now)
-    if bookmark.planned_until < now:
-        bookmark.to_read.append(_span(bookmark.planned_until + _SECOND, now))
-        bookmark.planned_until = now
-    counts = bookmark.tally.counts
-    counts.ci_runs, counts.still_running = counts.ci_runs - counts.still_running, 0  # those are read again
-    log.info("%s", beginning(request.repository, is_resumed=bookmark is earlier))
-
-    actions = Actions(github, request.repository)
+    stored = StoredRunIndex(history.read(Query(repository=request.repository)))
+    bookmark = _open_bookmark(request, stored)
     with TemporaryDirectory(prefix="ci-bench-") as folder:
-        means = Means(
+        context = ImportContext(
             request=request,
             thresholds=thresholds,
-            actions=actions,
-            places=Places(actions, request.server_url),
+            api=ActionsApi(client, request.repository),
             stored=stored,
-            sampler=Sampler(bookmark.reads_without_an_agent, bookmark.tally.passed_over),
-            scratch=Path(folder, "download"),
+            sampler=JobSampler(bookmark.reads_without_an_agent, bookmark.totals.passed_over),
+            download_path=Path(folder, "download"),
         )
-        return _Pass(means, WithLongNames(history, request.series), bookmark, file).run()
+        return _ImportPass(context, WithLongNames(history, request.series), bookmark).run()
 
 
-def _plan(request: ImportRequest, stored: Stored, now: datetime) -> Bookmark:
-    """If an earlier import's bookmark is lost, what that had not reached comes first."""
+def _open_bookmark(request: ImportRequest, stored: StoredRunIndex) -> _Bookmark:
+    """The saved bookmark, extended to the present, or else a new one."""
+    now = datetime.now(UTC).replace(microsecond=0)
+    try:
+        bookmark = msgspec.json.decode(_bookmark_path(request).read_bytes(), type=_Bookmark)
+    except (OSError, ValueError):
+        bookmark = None
+    if bookmark is None or bookmark.stored_runs > stored.count:
+        log.info("Reading the CI runs of %s", request.repository)
+        return _new_bookmark(request, stored, now)
+
+    log.info("Going on with the CI runs of %s", request.repository)
+    if bookmark.planned_until < now:
+        bookmark.to_read.append(_date_range(bookmark.planned_until + SECOND, now))
+        bookmark.planned_until = now
+    counts = bookmark.totals.counts
+    counts.ci_runs, counts.still_running = counts.ci_runs - counts.still_running, 0  # those are read again
+    return bookmark
+
+
+def _new_bookmark(request: ImportRequest, stored: StoredRunIndex, now: datetime) -> _Bookmark:
+    """If an earlier import lost its bookmark, the dates that it had not reached come first."""
     since = (request.since or now - timedelta(days=request.days)).replace(microsecond=0)
     reached = (stored.oldest_imported or now).replace(microsecond=0)
-    spans = [_span(since, reached), _span(reached + _SECOND, now)] if since < reached < now else [_span(since, now)]
-    return Bookmark(to_read=spans if since <= now else [], planned_until=max(now, since))
+    if since > now:
+        return _Bookmark(to_read=[], planned_until=since)
+    if since < reached < now:
+        return _Bookmark(to_read=[_date_range(since, reached), _date_range(reached + SECOND, now)], planned_until=now)
+    return _Bookmark(to_read=[_date_range(since, now)], planned_until=now)
 
 
-def _span(first: datetime, last: datetime) -> Span:
-    return Span(Position(first, 0), Position(last, LAST_ID))
+def _bookmark_path(request: ImportRequest) -> Path:
+    options = (request.workflow, request.job, request.artifacts, request.series, request.days, str(request.since))
+    digest = hashlib.sha256(ascii((request.bookmark_key, request.repository.lower(), options)).encode()).hexdigest()
+    return request.bookmark_folder / f"{digest[:32]}.json"
 
 
-class _Pass:
-    def __init__(self, means: Means, history: History, bookmark: Bookmark, file: BookmarkFile) -> None:
-        self._means, self._history, self._bookmark, self._file = means, history, bookmark, file
-        self._result = Imported(tally=bookmark.tally)
+def _date_range(first: datetime, last: datetime) -> _CiRunRange:
+    return _CiRunRange(_CiRunKey(first, 0), _CiRunKey(last, _MAX_ID))
+
+
+class _ImportPass:
+    def __init__(self, context: ImportContext, history: History, bookmark: _Bookmark) -> None:
+        self._context, self._request, self._history = context, context.request, history
+        self._bookmark, self._totals = bookmark, bookmark.totals
+        self._result = ImportResult(totals=bookmark.totals)
         self._unsaved: list[Run] = []
         self._saved_at = time.monotonic()
         self._failures_in_a_row = 0
-        self._names_no_agent: dict[tuple[str, str], bool] = {}
+        self._has_warned_of_bookmark = False
+        self._mentions_no_agent: dict[tuple[str, str], bool] = {}  # by workflow file and week
 
-    def run(self) -> Imported:
+    def run(self) -> ImportResult:
         try:
-            self._read_all()
+            self._import_all()
         except RateLimited as error:
             log.warning("%s", error)
             self._result.resume_at = datetime.fromtimestamp((error.ends_at // 60 + 1) * 60, UTC)
         except GitHubError as error:
-            problem = not_listed(self._means.request.repository, self._means.request.workflow, error)
+            problem = _describe_listing_failure(self._request, error)
             if self._result.reached is None:
                 raise GitHubError(problem) from None
             log.warning("%s", problem)
         finally:
             self._save()
-        if self._result.is_at_the_end:
-            self._file.remove()
+        if self._result.reached_end:
+            with suppress(OSError):
+                _bookmark_path(self._request).unlink()
         return self._result
 
-    def _read_all(self) -> None:
+    def _import_all(self) -> None:
+        counts = self._totals.counts
         for ci_run in self._ci_runs():
-            self._read(ci_run)
+            try:
+                succeeded = self._import_one(ci_run)
+            except GitHubError as error:
+                if stops_import(error):
+                    raise
+                log.warning("%s", describe_failure(f"CI run {ci_run.id}", error))
+                succeeded = False
+            if succeeded:
+                counts.ci_runs += 1
+            else:
+                self._defer(ci_run)
+                self._result.failed += 1
+                self._failures_in_a_row += 1
+
             self._result.reached = ci_run.created_at
-            self._bookmark.to_read[0].last = Position(ci_run.created_at, ci_run.id - 1)
-            if self._failures_in_a_row >= _FAILURES_IN_A_ROW:
+            self._bookmark.to_read[0].last = _CiRunKey(ci_run.created_at, ci_run.id - 1)
+            if self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW:
                 return
-            if len(self._unsaved) >= _BATCH_RUNS or time.monotonic() - self._saved_at >= _BATCH_SECONDS:
+            is_batch_full = len(self._unsaved) >= _BATCH_RUNS or time.monotonic() - self._saved_at >= _BATCH_SECONDS
+            if is_batch_full:
                 self._save()
-                log.info("%s", progress(self._result))
-            elif self._result.tally.counts.ci_runs % 20 == 1:
-                log.info("%s", progress(self._result))
-        self._result.is_at_the_end = True
+            if is_batch_full or counts.ci_runs % 20 == 1:
+                read, added = counted(counts.ci_runs, "CI run"), counted(counts.added, "new run")
+                log.info("%s read, now at %s: %s", read, f"{ci_run.created_at:%F}", added)
+        self._result.reached_end = True
 
     def _ci_runs(self) -> Iterator[CiRun]:
-        """Spans that are added meanwhile are for the next pass."""
-        actions, workflow = self._means.actions, self._means.request.workflow
-        route = actions.route_to_runs(workflow)
-        for span in list(self._bookmark.to_read):
-            for ci_run in actions.runs(route, span.first.created_at, span.last.created_at):
-                if span.first <= Position(ci_run.created_at, ci_run.id) <= span.last and actions.is_of(
-                    ci_run, workflow
-                ):
+        """Ranges that are added during the loop are left for the next pass."""
+        api, workflow = self._context.api, self._request.workflow
+        path = api.runs_path(workflow)
+        for unread in list(self._bookmark.to_read):
+            for ci_run in api.runs(path, unread.first.created_at, unread.last.created_at):
+                is_unread = unread.first <= _CiRunKey(ci_run.created_at, ci_run.id) <= unread.last
+                if is_unread and api.belongs_to(ci_run, workflow):
                     yield ci_run
             self._bookmark.to_read.pop(0)
 
-    def _read(self, ci_run: CiRun) -> None:
-        counts = Counts(ci_runs=1)
-        try:
-            if ci_run.conclusion == "skipped" or self._is_passed_over(ci_run):
-                pass
-            elif self._means.places.is_a_forks(ci_run):
-                counts.forks += 1
-            elif ci_run.status != "completed":
-                counts.still_running += 1
-                self._leave_for_the_next_pass(ci_run)
-            elif not self._harvest(ci_run):
-                self._try_again_later(ci_run)
-                return
-        except GitHubError as error:
-            if isinstance(error, RateLimited) or error.status == 401:
-                raise
-            log.warning("%s", not_read(f"CI run {ci_run.id}", error))
-            self._try_again_later(ci_run)
-            return
-        self._result.tally.counts.add(counts)
+    def _import_one(self, ci_run: CiRun) -> bool:
+        """Returns False if a download failed, so that the CI run must be read again."""
+        if ci_run.conclusion == "skipped" or self._skips_workflow(ci_run):
+            return True
+        if is_from_fork(self._context.api, ci_run):
+            self._totals.counts.forks += 1
+            return True
+        if ci_run.status != "completed":
+            self._totals.counts.still_running += 1
+            self._defer(ci_run)
+            return True
 
-    def _is_passed_over(self, ci_run: CiRun) -> bool:
-        request = self._means.request
-        if request.workflow or request.job or request.artifacts:
-            return False
-        return self._means.sampler.passes_over(Path(ci_run.file).name, partial(self._file_names_no_agent, ci_run))
-
-    def _file_names_no_agent(self, ci_run: CiRun) -> bool:
-        """It is read again for each week, in case it once had an agent."""
-        key = (ci_run.file, f"{ci_run.created_at:%G-%V}")
-        if key not in self._names_no_agent:
-            self._names_no_agent[key] = names_no_agent(Naming(self._means.actions, ci_run).workflow)
-        return self._names_no_agent[key]
-
-    def _harvest(self, ci_run: CiRun) -> bool:
-        """Returns whether GitHub handed over all that was asked for."""
-        self._means.actions.github.require_room()
-        harvest, tally = Harvest(self._means, ci_run), self._result.tally
-        harvest.gather()
-        self._keep(harvest.runs)
-        if harvest.has_failed:
+        self._context.api.client.check_rate_limit()
+        collector = CiRunCollector(self._context, ci_run)
+        self._add(collector.collect())
+        if collector.download_failed:
             return False
         self._failures_in_a_row = 0
-        if harvest.has_an_agent is not None:
-            self._means.sampler.note(Path(ci_run.file).name, has_an_agent=harvest.has_an_agent)
-        tally.counts.add(harvest.counts)
-        jobs = [(ci_run.file, job) for job in harvest.jobs_without_series]
-        tally.jobs_without_series = list(dict.fromkeys(tally.jobs_without_series + jobs))
+        if collector.has_agent is not None:
+            self._context.sampler.record(Path(ci_run.file).name, has_agent=collector.has_agent)
+        self._totals.counts.add(collector.counts)
+        for job in collector.jobs_without_series:
+            if (ci_run.file, job) not in self._totals.jobs_without_series:
+                self._totals.jobs_without_series.append((ci_run.file, job))
         return True
 
-    def _keep(self, runs: list[Run]) -> None:
-        tally, usd = self._result.tally, sum(known_parts(runs, "cost_usd"))
+    def _skips_workflow(self, ci_run: CiRun) -> bool:
+        if self._request.workflow or self._request.job or self._request.artifacts:
+            return False
+        return self._context.sampler.skips(Path(ci_run.file).name, partial(self._workflow_mentions_no_agent, ci_run))
+
+    def _workflow_mentions_no_agent(self, ci_run: CiRun) -> bool:
+        """The file is read again for each week, in case it once had an agent."""
+        key = (ci_run.file, f"{ci_run.created_at:%G-%V}")
+        if key not in self._mentions_no_agent:
+            self._mentions_no_agent[key] = CiRunWorkflow(self._context.api, ci_run).mentions_no_agent()
+        return self._mentions_no_agent[key]
+
+    def _add(self, runs: list[Run]) -> None:
         self._unsaved += runs
-        self._means.stored.note(runs)
+        self._context.stored.add(runs)
         self._result.added_now += len(runs)
-        tally.counts.add(Counts(added=len(runs), added_usd=usd, unpriced=sum(run.cost_usd is None for run in runs)))
-        for run in runs:
-            tally.series[run.series or ""] = tally.series.get(run.series or "", 0) + 1
+        usd, unpriced = sum(known_parts(runs, "cost_usd")), sum(run.cost_usd is None for run in runs)
+        self._totals.counts.add(ImportCounts(added=len(runs), added_usd=usd, unpriced=unpriced))
+        for series in (run.series or "" for run in runs):
+            self._totals.series[series] = self._totals.series.get(series, 0) + 1
 
-    def _try_again_later(self, ci_run: CiRun) -> None:
-        self._leave_for_the_next_pass(ci_run)
-        self._result.failed += 1
-        self._failures_in_a_row += 1
-
-    def _leave_for_the_next_pass(self, ci_run: CiRun) -> None:
-        position = Position(ci_run.created_at, ci_run.id)
-        self._bookmark.to_read.append(Span(position, position))
+    def _defer(self, ci_run: CiRun) -> None:
+        """Leaves the CI run for the next pass."""
+        key = _CiRunKey(ci_run.created_at, ci_run.id)
+        self._bookmark.to_read.append(_CiRunRange(key, key))
 
     def _save(self) -> None:
-        """The runs go first, so that the bookmark is never ahead of the history."""
+        """Saves the runs first, so that the bookmark is never ahead of the history."""
         if self._unsaved:
             self._history.add(oldest_first(self._unsaved))
         self._unsaved, self._saved_at = [], time.monotonic()
-        self._bookmark.stored_runs = self._means.stored.count
-        if self._result.reached:
-            self._file.write(self._bookmark)
+        if self._result.reached is None:
+            return
+        self._bookmark.stored_runs = self._context.stored.count
+        path = _bookmark_path(self._request)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomically(path, [msgspec.json.encode(self._bookmark)])
+        except OSError as error:
+            if not self._has_warned_of_bookmark:
+                log.warning("%s cannot be written (%s), so going on takes longer", path.parent, error.strerror)
+            self._has_warned_of_bookmark = True
+
+
+def _describe_listing_failure(request: ImportRequest, error: GitHubError) -> str:
+    what = f"The CI runs of {request.repository}"
+    if request.workflow:
+        what = f"The CI runs of {code(request.workflow)} in {request.repository}"
+    if error.status in (301, 307, 308):
+        return f"{what} have moved, and the token follows no redirect; give the repository's present name"
+    return describe_failure(what, error) + (", and the right name" if error.status == 404 else "")

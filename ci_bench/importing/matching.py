@@ -1,9 +1,4 @@
-"""One session can show in a log, in an artifact and in the history. This tells which records are of the same one.
-
-The repository's runs that the history has already, from the Action or from an earlier import.
-
-An artifact belongs to a CI run. Which job's agent it is about must be worked out.
-"""
+"""Decides which records describe the same session. One can appear in a job log, in an artifact and in the history."""
 
 import math
 import re
@@ -15,22 +10,24 @@ from msgspec import Struct, structs
 
 from ci_bench.core.place import series_name
 from ci_bench.core.run import LONG_AGO, Run, known_parts
-from ci_bench.importing.actions_api import Artifact, CiRun, Job
-from ci_bench.importing.workflow_jobs import CALLS, values_shown_in
+from ci_bench.importing.actions_api import Artifact, CiJob, CiRun
+from ci_bench.importing.series import CiRunWorkflow
 
+GH_AW = "gh-aw"  # its proxy's log describes another agent's session, under an id of its own
 _SOURCE_NOTE = "imported:"
-_FROM_A_LOG, _FROM_AN_ARTIFACT = f"{_SOURCE_NOTE}job/", f"{_SOURCE_NOTE}artifact/"
-PROXY = "gh-aw"  # its log tells of another agent's session, under an id of its own
+_LOG_NOTE, _ARTIFACT_NOTE = f"{_SOURCE_NOTE}job/", f"{_SOURCE_NOTE}artifact/"
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_CI_RUN_URL = re.compile(r"/actions/runs/(\d{1,19})")
 
 
-class Find(Struct, kw_only=True, eq=False):
+class FoundSession(Struct, eq=False):
     """One session of a CI run."""
 
     runs: list[Run]  # a resumed session has one for each invocation
-    has_own_id: bool  # the agent's, which every record of the session would have
+    has_own_id: bool  # the agent's id, which every record of the session would share
     sources: set[str]  # see `source_note`
-    jobs: list[Job]  # it ran in one of these
-    is_placed: bool = True  # else they are merely all that it could be
+    jobs: list[CiJob]  # it ran in one of these
+    job_is_known: bool  # if not, `jobs` are only the candidates
     position: int = 0  # among the `count` sessions of its agent in the job
     count: int = 1
 
@@ -38,189 +35,162 @@ class Find(Struct, kw_only=True, eq=False):
     def first(self) -> Run:
         return self.runs[0]
 
-    def total(self, metric: str) -> float:
-        return sum(known_parts(self.runs, metric))
+
+def source_note(source: CiJob | Artifact) -> str:
+    """The note that marks a run as imported from this source, so that the source is not downloaded again."""
+    return f"{_LOG_NOTE if isinstance(source, CiJob) else _ARTIFACT_NOTE}{source.id}"
 
 
-def source_note(source: Job | Artifact) -> str:
-    """An imported run has these among its notes, so that nothing is downloaded for it again."""
-    return f"{_FROM_A_LOG if isinstance(source, Job) else _FROM_AN_ARTIFACT}{source.id}"
+def source_notes(runs: Iterable[Run]) -> set[str]:
+    return {note for run in runs for note in run.notes or () if note.startswith(_SOURCE_NOTE)}
 
 
-def sources_of(run: Run) -> set[str]:
-    return {note for note in run.notes or () if note.startswith(_SOURCE_NOTE)}
+def attempts_at(time: datetime | None, jobs: list[CiJob]) -> list[CiJob]:
+    """Each job's latest attempt that had started by then, or else its first. Without a time, all attempts."""
+    if time is None:
+        return jobs
+
+    def is_current(job: CiJob) -> bool:
+        starts = [other.started_at or LONG_AGO for other in jobs if other.name == job.name]
+        return (job.started_at or LONG_AGO) == max((each for each in starts if each <= time), default=min(starts))
+
+    return list(filter(is_current, jobs))
 
 
-def merged(finds: list[Find], more: list[Find]) -> list[Find]:
-    twins = paired(more, finds)
-    fuller = {twin: _fuller(twin, find) for find, twin in twins.items()}
-    return [fuller.get(find, find) for find in finds] + [find for find in more if find not in twins]
+def merge_sessions(earlier: list[FoundSession], later: list[FoundSession]) -> list[FoundSession]:
+    """Joins two lists. A session that is in both is kept once."""
+    matches = _match(later, earlier)
+    combined = {old: _combine(old, new) for new, old in matches.items()}
+    return [combined.get(old, old) for old in earlier] + [new for new in later if new not in matches]
 
 
-def paired(finds: list[Find], others: list[Find]) -> dict[Find, Find]:
-    """For each find, the other record of its session. Each stands for one find at most, and sure signs go first."""
-    signs: list[Callable[[Find, Find], bool]] = [
-        lambda one, other: _share_a_job(one, other) and have_the_same_figures(one, other),
-        have_the_same_figures,
-        lambda one, other: _share_a_job(one, other) and one.is_placed and other.is_placed,
-        lambda one, other: _share_a_job(one, other) and not _state_other_costs(one, other),
-    ]
-    by_id = {other.first.id: other for other in others}
-    twins = {find: by_id[find.first.id] for find in finds if find.first.id in by_id}
-    for sign in signs:
-        for find in (find for find in finds if find not in twins):
-            free = (other for other in others if other not in twins.values() and _may_be_one(find, other))
-            twin = next((other for other in free if sign(find, other)), None)
-            if twin:
-                twins[find] = twin
-    return twins
+def _combine(earlier: FoundSession, later: FoundSession) -> FoundSession:
+    """Takes the more complete figures. The earlier record's job wins if it is known, as it is for a log."""
 
+    def completeness(session: FoundSession) -> tuple[bool, float, float, int]:
+        runs = session.runs
+        has_whole_cost = all(run.cost_usd is not None and not run.is_lower_bound for run in runs)
+        known_fields = sum(value is not None for value in structs.astuple(session.first))
+        return has_whole_cost, _total(runs, "total_tokens"), round(_total(runs, "cost_usd"), 6), known_fields
 
-def have_the_same_figures(one: Find, other: Find) -> bool:
-    figures = ((one.total(metric), other.total(metric)) for metric in ("cost_usd", "total_tokens"))
-    return any(ours and math.isclose(ours, theirs, abs_tol=1e-9) for ours, theirs in figures)
-
-
-def _may_be_one(one: Find, other: Find) -> bool:
-    agents = {one.first.agent, other.first.agent} - {None}
-    if PROXY in agents:
-        return _share_a_job(one, other) and one.sources.isdisjoint(other.sources)
-    if len(agents) > 1 or (one.has_own_id and other.has_own_id):
-        return False
-    return not any(_comes_from(kind, one) and _comes_from(kind, other) for kind in (_FROM_A_LOG, _FROM_AN_ARTIFACT))
-
-
-def _comes_from(kind: str, find: Find) -> bool:
-    return any(source.startswith(kind) for source in find.sources)
-
-
-def _share_a_job(one: Find, other: Find) -> bool:
-    return not set(one.jobs).isdisjoint(other.jobs) or not (one.jobs or other.jobs)
-
-
-def _state_other_costs(one: Find, other: Find) -> bool:
-    """A cost from a price list, or a part of one, can differ from the agent's own total."""
-    return all(run.cost_source == "agent" and not run.is_lower_bound for run in one.runs + other.runs)
-
-
-def _fuller(earlier: Find, later: Find) -> Find:
-    """The earlier one keeps its place if it is sure of it: logs are read first, and they know their job."""
-
-    def fullness(find: Find) -> tuple[bool, float, float, int]:
-        has_the_whole_cost = all(run.cost_usd is not None and not run.is_lower_bound for run in find.runs)
-        details = sum(value is not None for value in structs.astuple(find.first))
-        return has_the_whole_cost, find.total("total_tokens"), round(find.total("cost_usd"), 6), details
-
-    runs = max(earlier, later, key=fullness).runs
-    named = later if later.has_own_id and not earlier.has_own_id else earlier
+    id_source = later if later.has_own_id and not earlier.has_own_id else earlier
     return structs.replace(
-        earlier if earlier.is_placed else later,
-        runs=[structs.replace(run, id=named.first.id) for run in runs],
-        has_own_id=named.has_own_id,
+        earlier if earlier.job_is_known else later,
+        runs=[structs.replace(run, id=id_source.first.id) for run in max(earlier, later, key=completeness).runs],
+        has_own_id=id_source.has_own_id,
         sources=earlier.sources | later.sources,
     )
 
 
-Clue = Callable[[Job], bool]
-
-
-def attempts_at(time: datetime | None, jobs: list[Job]) -> list[Job]:
-    """Of each job, the latest attempt that had begun by then, else the first. Without a time, all of them."""
-    if time is None:
-        return jobs
-
-    def is_the_one(job: Job) -> bool:
-        starts = [other.started_at or LONG_AGO for other in jobs if other.name == job.name]
-        return (job.started_at or LONG_AGO) == max((each for each in starts if each <= time), default=min(starts))
-
-    return list(filter(is_the_one, jobs))
-
-
-def jobs_behind(artifact: Artifact, jobs: list[Job], key: str | None, more_clues: list[Clue]) -> list[Job]:
-    """Each clue narrows the choice, unless it would leave nothing. `key` is the job's, where the format shows it."""
-    time = artifact.created_at
-    clues: list[Clue] = [
-        lambda job: job.name.rpartition(CALLS)[2] == key,
-        lambda job: time is not None and job.was_running_at(time),
-        lambda job: _has_its_matrix_values(artifact, job),
-        *more_clues,
+def _match(sessions: list[FoundSession], others: list[FoundSession]) -> dict[FoundSession, FoundSession]:
+    """Pairs each session with its record among `others`, if any: by id, then by ever weaker evidence."""
+    tests: list[Callable[[FoundSession, FoundSession], bool]] = [
+        lambda one, other: _share_job(one, other) and _same_figures(one.runs, other.runs),
+        lambda one, other: _same_figures(one.runs, other.runs),
+        lambda one, other: _share_job(one, other) and one.job_is_known and other.job_is_known,
+        lambda one, other: _share_job(one, other) and not _has_exact_costs(one.runs + other.runs),
     ]
-    candidates = attempts_at(time, jobs)
-    for clue in clues:
-        if len(candidates) > 1:
-            candidates = list(filter(clue, candidates)) or candidates
-    return candidates
+    by_id = {other.first.id: other for other in others}
+    matches = {session: by_id[session.first.id] for session in sessions if session.first.id in by_id}
+    for test in tests:
+        for session in (each for each in sessions if each not in matches):
+            for other in others:
+                if other not in matches.values() and _can_match(session, other) and test(session, other):
+                    matches[session] = other
+                    break
+    return matches
 
 
-def _has_its_matrix_values(artifact: Artifact, job: Job) -> bool:
-    """Two legs cannot upload under one name, so the name usually holds what tells them apart."""
-    patterns = [rf"(?i)(?<![^\W_]){re.escape(value)}(?![^\W_])" for value in values_shown_in(job.name)]
-    return bool(patterns) and all(re.search(pattern, artifact.name) for pattern in patterns)
+def _can_match(one: FoundSession, other: FoundSession) -> bool:
+    agents = {one.first.agent, other.first.agent} - {None}
+    if GH_AW in agents:
+        return _share_job(one, other) and one.sources.isdisjoint(other.sources)
+    if len(agents) > 1 or (one.has_own_id and other.has_own_id):
+        return False
+    return not any(_has_source(one, kind) and _has_source(other, kind) for kind in (_LOG_NOTE, _ARTIFACT_NOTE))
 
 
-_UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
-_CI_RUN = re.compile(r"/actions/runs/(\d{1,19})")
-SeriesOf = Callable[[Job, str | None], str | None]  # given the agent
+def _has_source(session: FoundSession, kind: str) -> bool:
+    return any(source.startswith(kind) for source in session.sources)
 
 
-class Stored:
+def _share_job(one: FoundSession, other: FoundSession) -> bool:
+    return not set(one.jobs).isdisjoint(other.jobs) or not (one.jobs or other.jobs)
+
+
+def _same_figures(runs: list[Run], others: list[Run]) -> bool:
+    pairs = ((_total(runs, metric), _total(others, metric)) for metric in ("cost_usd", "total_tokens"))
+    return any(ours and math.isclose(ours, theirs, abs_tol=1e-9) for ours, theirs in pairs)
+
+
+def _has_exact_costs(runs: list[Run]) -> bool:
+    """A partial cost, or one from a price list, can differ from the agent's own total for the same session."""
+    return all(run.cost_source == "agent" and not run.is_lower_bound for run in runs)
+
+
+def _total(runs: list[Run], metric: str) -> float:
+    return sum(known_parts(runs, metric))
+
+
+class StoredRunIndex:
+    """The repository's runs that the history already has, from the Action or from an earlier import."""
+
     def __init__(self, runs: Iterable[Run]) -> None:
         self.count = 0
         self.oldest_imported: datetime | None = None
         self._by_id: dict[str, list[Run]] = defaultdict(list)
-        self._by_ci_run: dict[int | None, list[Run]] = defaultdict(list)
-        self._by_cost: dict[float, list[Run]] = defaultdict(list)
-        self.note(runs)
+        self._by_ci_run: dict[int, list[Run]] = defaultdict(list)
+        self._by_cost: dict[float, list[Run]] = defaultdict(list)  # without imported runs
+        self.add(runs)
 
-    def note(self, runs: Iterable[Run]) -> None:
+    def add(self, runs: Iterable[Run]) -> None:
         for run in runs:
             self.count += 1
             self._by_id[run.id].append(run)
-            self._by_ci_run[_ci_run_of(run)].append(run)
-            if run.date and sources_of(run):
+            if ci_run_url := _CI_RUN_URL.search(run.run_url or ""):
+                self._by_ci_run[int(ci_run_url[1])].append(run)
+            if run.date and source_notes([run]):
                 self.oldest_imported = min(run.date, self.oldest_imported or run.date)
             elif run.cost_usd:
                 self._by_cost[round(run.cost_usd, 9)].append(run)
 
     def imported_from(self, ci_run: CiRun) -> list[Run]:
-        return [run for run in self._by_ci_run.get(ci_run.id, ()) if sources_of(run)]
+        return [run for run in self._by_ci_run.get(ci_run.id, ()) if source_notes([run])]
 
-    def new_among(self, finds: list[Find], ci_run: CiRun, jobs: list[Job], series_of: SeriesOf) -> list[Find]:
+    def filter_new(
+        self, sessions: list[FoundSession], ci_run: CiRun, jobs: list[CiJob], workflow: CiRunWorkflow
+    ) -> list[FoundSession]:
+        """Those of a CI run's sessions that are not stored yet."""
         by_id: dict[str, list[Run]] = defaultdict(list)
         for run in self._by_ci_run.get(ci_run.id, ()):
             by_id[run.id].append(run)
-        twins = paired(finds, [_as_a_find(runs, jobs, series_of) for runs in by_id.values()])
-        return [find for find in finds if find not in twins and not self._is_stored_elsewhere(find, ci_run)]
+        matches = _match(sessions, [_stored_session(runs, jobs, workflow) for runs in by_id.values()])
+        return [each for each in sessions if each not in matches and not self._is_stored_elsewhere(each, ci_run)]
 
-    def _is_stored_elsewhere(self, find: Find, ci_run: CiRun) -> bool:
-        """Under another CI run, or under none. A step log can have the same id each time."""
-        for run in self._by_id.get(find.first.id, ()):
-            is_the_same = have_the_same_figures(find, Find(runs=[run], has_own_id=True, sources=set(), jobs=[]))
-            if is_the_same or _UUID.fullmatch(run.id) or not run.run_url:
+    def _is_stored_elsewhere(self, session: FoundSession, ci_run: CiRun) -> bool:
+        """Whether it is stored under another CI run, or under none."""
+        for run in self._by_id.get(session.first.id, ()):
+            # An equal id alone proves nothing, since a step log can have the same one each time.
+            if _same_figures(session.runs, [run]) or _UUID.fullmatch(run.id) or not run.run_url:
                 return True
-        # On `workflow_run`, the Action stores the address of the CI run that triggered it.
-        return not find.has_own_id and any(
+        # On `workflow_run`, the Action stores the URL of the CI run that triggered it.
+        return not session.has_own_id and any(
             run.date and job.was_running_at(run.date) and (ci_run.event == "workflow_run" or not run.run_url)
-            for run in self._by_cost.get(round(find.total("cost_usd"), 9), ())
-            for job in find.jobs
+            for run in self._by_cost.get(round(_total(session.runs, "cost_usd"), 9), ())
+            for job in session.jobs
         )
 
 
-def _ci_run_of(run: Run) -> int | None:
-    found = _CI_RUN.search(run.run_url or "")
-    return int(found[1]) if found else None
-
-
-def _as_a_find(runs: list[Run], jobs: list[Job], series_of: SeriesOf) -> Find:
-    """The Action stores no job and no attempt. The series and the date stand in for them."""
-    run, sources = runs[0], set().union(*map(sources_of, runs))
+def _stored_session(runs: list[Run], jobs: list[CiJob], workflow: CiRunWorkflow) -> FoundSession:
+    """The Action stores no job and no attempt, so these are inferred from the series and the date."""
+    run, sources = runs[0], source_notes(runs)
     candidates = attempts_at(run.date, jobs)
     own = [job for job in jobs if source_note(job) in sources]
-    own = own or [job for job in candidates if series_name(series_of(job, run.agent) or "") == run.series]
-    return Find(
+    own = own or [job for job in candidates if series_name(workflow.series(job, run.agent) or "") == run.series]
+    return FoundSession(
         runs=runs,
         has_own_id=bool(_UUID.fullmatch(run.id)),
         sources=sources,
         jobs=own or candidates,
-        is_placed=bool(own) or len(candidates) == 1,
+        job_is_known=bool(own) or len(candidates) == 1,
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from ci_bench.core.errors import CiBenchError
-from ci_bench.github.thresholds import load_thresholds
+from ci_bench.github import load_thresholds
 from tests.support.data import NORMAL, costing, write_lines
 from tests.support.github import POLICY_TOKEN, commit_trees, git
 

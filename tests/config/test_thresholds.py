@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from ci_bench.config.thresholds import MetricRule, Thresholds
-from ci_bench.github.thresholds import load_thresholds
+from ci_bench.github import load_thresholds
 from tests.support.data import NORMAL, ROOT, thresholds
 
 SHIPPED = (ROOT / "thresholds.yaml").read_text(encoding="utf-8")

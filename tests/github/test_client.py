@@ -29,9 +29,10 @@ FORBIDDEN = {"message": "Forbidden"}
 def test_waiting_and_retrying(monkeypatch, method, answers, waits, succeeds):
     monkeypatch.setattr(time, "time", lambda: 1000)
     queue, slept, answer = iter(answers), [], None
+    monkeypatch.setattr(time, "sleep", slept.append)
     with (
         serve(lambda request: next(queue, (200, "done"))) as url,
-        closing(GitHub(url, "t", slept.append)) as github,
+        closing(GitHub(url, "t")) as github,
         suppress(GitHubError),
     ):
         answer = github.request(method, "/x")

@@ -1,7 +1,4 @@
-"""Reads what a pull request changes in an agent's set-up. Its files are data: they are parsed, and never run.
-
-What a pull request's own files say about the set-up of one series.
-"""
+"""Finds what a pull request changes in a job's setup. Its files are only parsed, and never run."""
 
 import re
 from typing import NamedTuple
@@ -10,15 +7,15 @@ from msgspec import Struct, field
 
 
 class ModelSwitch(NamedTuple):
-    """The names as the files spell them. None means that the agent picks its default."""
+    """The models' names, as the files spell them. None means that the agent picks its default."""
 
     before: str | None
     after: str | None
-    file: str  # empty if the user asked for the switch, whatever the model was
+    file: str  # empty if the user asked for the switch, which then applies to any model
 
 
 class SetupDiff(Struct, kw_only=True):
-    """Every path here is one that the pull request changes, so a report may name it."""
+    """What a pull request changes in one job's setup. It holds only changed paths, so a report may name them all."""
 
     setup_paths: list[str] = field(default_factory=list)
     added_tokens: int = 0  # to the instructions that every run loads; negative if they shrink
@@ -26,9 +23,9 @@ class SetupDiff(Struct, kw_only=True):
     model: ModelSwitch | None = None
     new_servers: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)  # too large, or not valid YAML, JSON or TOML
-    unpriced_paths: list[str] = field(default_factory=list)  # set-up whose effect its text does not tell
+    unpriced_paths: list[str] = field(default_factory=list)  # setup files whose effect on cost cannot be estimated
     agent_is_known: bool = True  # if not, any agent's instruction files were counted
-    # What the base has already.
+    # The setup before the change.
     models_in_base: list[str] = field(default_factory=list)
     tokens_in_base: int = 0
 
@@ -38,11 +35,11 @@ class SetupDiff(Struct, kw_only=True):
 
 
 def may_name(written: str, model: str | None) -> bool:
-    """As `sonnet`, `anthropic/claude-sonnet-4-6` or a name without its date may stand for a run's model."""
-    name, model = _bare(written), _bare(model or "")
+    """Whether a name in a file can mean a run's model. It may be an alias, have a provider, or lack the date."""
+    name, model = _base_name(written), _base_name(model or "")
     return bool(name) and (name == model or (name.isalpha() and name in model))
 
 
-def _bare(model: str) -> str:
+def _base_name(model: str) -> str:
     name = model.lower().rpartition("/")[2].rpartition("anthropic.")[2]
     return re.sub(r"(-\d{8}|-v\d+:\d+|[@\[]).*", "", name)

@@ -1,4 +1,4 @@
-"""The git repository in the working directory: a Change between two commits, and the thresholds at one."""
+"""Reads the git repository in the working directory, for `--diff` and `--thresholds-ref`."""
 
 import os
 import re
@@ -18,7 +18,7 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
     base_name, _, head_name = re.sub(r"\.\.\.", "..", commits.strip()).partition("..")
     if not base_name:
         raise InputError("--diff takes BASE..HEAD, such as origin/main..HEAD; here BASE is empty")
-    base, head = _commit(base_name), _commit(head_name or "HEAD")
+    base, head = _resolve_commit(base_name), _resolve_commit(head_name or "HEAD")
     start = _merge_base(base, head)
     names = _git("diff-tree", "-r", "-z", "--name-only", "--no-renames", start, head)
     return Change(
@@ -31,7 +31,7 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
 
 def local_repository(ref: str) -> Repository:
     """The working tree stands for the pull request, and `ref` for its base."""
-    base = _commit(ref, "--thresholds-ref")
+    base = _resolve_commit(ref, "--thresholds-ref")
     root = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
 
     @cache
@@ -44,7 +44,7 @@ def local_repository(ref: str) -> Repository:
     return Repository(root=root, file_at=file_at, bases=(ref,), starts=lambda: [_merge_base(base, "HEAD")])
 
 
-def _commit(name: str, option: str = "--diff") -> str:
+def _resolve_commit(name: str, option: str = "--diff") -> str:
     _git("rev-parse", "--git-dir")
     found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
     if not re.fullmatch(rb"[0-9a-f]+\n", found):
@@ -53,13 +53,13 @@ def _commit(name: str, option: str = "--diff") -> str:
 
 
 def _merge_base(base: str, head: str) -> str:
-    """Where the two diverged. A shallow clone may not show that, and then `base` stands in."""
+    """Falls back to `base`, since a shallow clone may not show where the two diverged."""
     return _git("merge-base", base, head, check=False).decode().strip() or base
 
 
 def _file_at(commit: str, path: str) -> bytes | None:
-    about = _git("cat-file", "--batch-check", "--follow-symlinks", input=f"{commit}:{path}\n".encode())
-    blob = re.fullmatch(rb"([0-9a-f]+) blob (\d+)\n", about)
+    header = _git("cat-file", "--batch-check", "--follow-symlinks", input=f"{commit}:{path}\n".encode())
+    blob = re.fullmatch(rb"([0-9a-f]+) blob (\d+)\n", header)
     if blob is None:
         return None
     if int(blob[2]) > size_limits.SETUP_FILE_BYTES:
@@ -68,11 +68,11 @@ def _file_at(commit: str, path: str) -> bytes | None:
 
 
 def _git(*arguments: str, input: bytes = b"", check: bool = True) -> bytes:
-    """Only git's plumbing is used. It applies none of the filters or diff programs that a repository can name."""
+    """Use only plumbing commands. They run none of the filters or diff programs that a repository can configure."""
     try:
-        done = subprocess.run(["git", *arguments], input=input, capture_output=True)
+        process = subprocess.run(["git", *arguments], input=input, capture_output=True)
     except (OSError, ValueError) as error:
         raise InputError(f"git cannot be run ({type(error).__name__}); install git 2.31 or later") from None
-    if done.returncode and check:
-        raise InputError(f"the repository cannot be read: {clean(done.stderr.decode(errors='replace'), 300)}")
-    return done.stdout
+    if process.returncode and check:
+        raise InputError(f"the repository cannot be read: {clean(process.stderr.decode(errors='replace'), 300)}")
+    return process.stdout

@@ -1,0 +1,351 @@
+"""Collects the new agent runs of one CI run from its job logs and artifacts."""
+
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from datetime import timedelta
+from fnmatch import fnmatchcase
+from functools import partial
+from pathlib import Path
+
+from msgspec import Struct, structs
+
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core import size_limits
+from ci_bench.core.errors import CiBenchError, GitHubError, InputError
+from ci_bench.core.files import open_bytes
+from ci_bench.core.place import place_runs
+from ci_bench.core.run import TOKEN_KINDS, Run
+from ci_bench.core.session import Session
+from ci_bench.importing.actions_api import (
+    ActionsApi,
+    Artifact,
+    CiJob,
+    CiRun,
+    DownloadExpired,
+    DownloadTooLarge,
+    stops_import,
+)
+from ci_bench.importing.job_log import read_job_log
+from ci_bench.importing.matching import (
+    GH_AW,
+    FoundSession,
+    StoredRunIndex,
+    attempts_at,
+    merge_sessions,
+    source_note,
+    source_notes,
+)
+from ci_bench.importing.place import find_place
+from ci_bench.importing.result import ImportCounts, ImportRequest, describe_failure
+from ci_bench.importing.series import CALL_SEPARATOR, CiRunWorkflow, matrix_values_in_name, only_value
+from ci_bench.parsing.archives import unpack
+from ci_bench.parsing.reader import ReadOptions, Source
+from ci_bench.parsing.values import Digest
+from ci_bench.reading.feed import FileContent
+from ci_bench.reading.files import Declined, read_unpacked
+from ci_bench.reading.formats import AGENT_FORMATS
+from ci_bench.reading.joining import join_files
+from ci_bench.reading.measure import sanitize
+from ci_bench.reading.runs import run_of, with_stand_ins
+
+log = logging.getLogger(__name__)
+
+_SESSION_ARTIFACT_NAME = re.compile(
+    r"(?i)^(usage|firewall-audit-logs)$|claude|codex|gemini|copilot|opencode|qwen|agent|session|transcript|execution"
+)
+# gh-aw's files have so few fields that only their names tell them from a step log.
+_GH_AW_FORMATS = {
+    "token_usage.jsonl": "gh-aw-token-usage",
+    "token-usage.jsonl": "gh-aw-token-usage",
+    "agent_usage.json": "gh-aw-agent-usage",
+    "agent_usage.jsonl": "gh-aw-agent-usage",
+}
+_GH_AW_DETECTION = "detection"  # gh-aw's job that checks the agent's output, and the folder with that job's spend
+_AGENT_FORMAT_NAMES = frozenset(format.name for format in AGENT_FORMATS)
+_TOOL_NAME_FIELDS = ("tools", "repeated_call", "same_result", "failing_tool", "largest_output")
+_MAX_CLOCK_SKEW = timedelta(minutes=5)
+
+
+class JobSampler:
+    """Skips a workflow or a job once a few of its runs have shown no agent, unless its file mentions one.
+
+    Most logs are of tests and builds, and reading them all would take days of the rate limit.
+    """
+
+    _SAMPLES = 3
+    _HAS_AGENT = -1
+
+    def __init__(self, reads_without_agent: dict[str, int], skipped: list[str]) -> None:
+        self._reads, self._skipped = reads_without_agent, skipped
+
+    def skips(self, name: str, mentions_no_agent: Callable[[], bool]) -> bool:
+        if self._reads.get(name, 0) < self._SAMPLES or not mentions_no_agent():
+            return False
+        if name not in self._skipped:
+            self._skipped.append(name)
+        return True
+
+    def record(self, name: str, *, has_agent: bool) -> None:
+        reads = self._reads.get(name, 0)
+        self._reads[name] = self._HAS_AGENT if has_agent or reads == self._HAS_AGENT else reads + 1
+
+
+class ImportContext(Struct, frozen=True, kw_only=True):
+    """What all CI runs of an import share."""
+
+    request: ImportRequest
+    thresholds: Thresholds
+    api: ActionsApi
+    stored: StoredRunIndex
+    sampler: JobSampler
+    download_path: Path  # each download overwrites this file
+
+
+class CiRunCollector:
+    """Reads one CI run. After `collect`, the public attributes describe what else it saw."""
+
+    def __init__(self, context: ImportContext, ci_run: CiRun) -> None:
+        self._context, self._request, self._ci_run = context, context.request, ci_run
+        self._workflow = CiRunWorkflow(context.api, ci_run)
+        self._imported = context.stored.imported_from(ci_run)
+        self._imported_sources = source_notes(self._imported)
+        self._jobs = context.api.jobs(ci_run)
+        self._found: list[FoundSession] = []
+        self.counts = ImportCounts()
+        self.jobs_without_series: list[str] = []
+        self.download_failed = False  # in a way that may pass
+        self.has_agent: bool | None = None  # None if nothing could be read
+
+    def collect(self) -> list[Run]:
+        """Returns the runs that the history lacks."""
+        selected = list(filter(self._is_selected, self._jobs))
+        if self._request.job and not selected:
+            return []
+        for job in filter(self._needs_log, selected):
+            self._read(job)
+        for artifact in filter(self._needs_artifact, self._context.api.artifacts(self._ci_run)):
+            self._read(artifact)
+        if self._found or self._imported or self.counts.without_figures:
+            self.has_agent = True
+
+        self.counts.already_stored += len(self._imported)
+        if not self._found:
+            return []
+        new = self._context.stored.filter_new(self._found, self._ci_run, self._jobs, self._workflow)
+        imported_ids = {run.id for run in self._imported}
+        for session in self._found:
+            if session not in new and session.first.id not in imported_ids:
+                self.counts.already_stored += len(session.runs)
+        if self._request.job:
+            new = [session for session in new if not set(session.jobs).isdisjoint(selected)]
+        return self._place(new) if new else []
+
+    def _is_selected(self, job: CiJob) -> bool:
+        return self._request.job is None or self._workflow.job_has_name(job, self._request.job)
+
+    def _sampler_name(self, job: CiJob) -> str:
+        return f"{job.name} in {Path(self._ci_run.file).name}"
+
+    def _needs_log(self, job: CiJob) -> bool:
+        sampler, name = self._context.sampler, self._sampler_name(job)
+        if source_note(job) in self._imported_sources:
+            sampler.record(name, has_agent=True)
+            return False
+        if self._request.workflow or self._request.job:
+            return True
+        return not sampler.skips(name, partial(self._workflow.job_mentions_no_agent, job))
+
+    def _needs_artifact(self, artifact: Artifact) -> bool:
+        if globs := self._request.artifacts:
+            is_wanted = any(artifact.name == glob or fnmatchcase(artifact.name, glob) for glob in globs)
+        else:
+            is_wanted = bool(_SESSION_ARTIFACT_NAME.search(artifact.name))
+        if not is_wanted or source_note(artifact) in self._imported_sources:
+            return False
+        if artifact.expired:
+            self.counts.expired += 1
+            return False
+        if not globs and artifact.size_in_bytes > size_limits.UNNAMED_ARTIFACT_BYTES:
+            self.counts.too_large += 1
+            return False
+        return True
+
+    def _read(self, source: CiJob | Artifact) -> None:
+        """Downloads a log or an artifact, and adds its sessions to those found. Failures are counted."""
+        kind = "The log of job" if isinstance(source, CiJob) else "Artifact"
+        what = f"{kind} {source.id} of CI run {self._ci_run.id}"
+        try:
+            with self._context.download_path.open("wb") as file:
+                self._context.api.download(source, file)
+        except OSError as error:
+            raise CiBenchError(f"a download cannot be written to the temporary folder: {error.strerror}") from error
+        except DownloadExpired:
+            self.counts.expired += 1
+            return
+        except GitHubError as error:
+            if stops_import(error):
+                raise
+            if isinstance(error, DownloadTooLarge):
+                self.counts.unreadable += 1
+            else:
+                self.download_failed = True
+            log.warning("%s", describe_failure(what, error))
+            return
+
+        self.has_agent = bool(self.has_agent)
+        try:
+            sessions = self._parse_log(source) if isinstance(source, CiJob) else self._parse_artifact(source)
+        except InputError:  # its message can quote a name from the file, so it is not shown
+            self.counts.unreadable += 1
+            log.warning("%s is left out: it is damaged, beyond a size limit, or has figures that cannot be read", what)
+            return
+        self._found = merge_sessions(self._found, sessions)
+
+    def _parse_log(self, job: CiJob) -> list[FoundSession]:
+        with open_bytes(self._context.download_path) as file:
+            job_log = read_job_log(file)
+        has_agent = bool(job_log.sessions or job_log.without_figures or job_log.uses_claude_action)
+        self._context.sampler.record(self._sampler_name(job), has_agent=has_agent)
+        self.has_agent = self.has_agent or has_agent
+        self.counts.without_figures += job_log.without_figures
+        sessions = self._group_by_id(job_log.sessions, job, [job])
+        for session in sessions:
+            same_agent = [other for other in sessions if other.first.agent == session.first.agent]
+            session.position, session.count = same_agent.index(session), len(same_agent)
+        return sessions
+
+    def _parse_artifact(self, artifact: Artifact) -> list[FoundSession]:
+        path = self._context.download_path
+        results = list(_read_archive(path, ReadOptions(step_fields=self._context.thresholds.fields)))
+        files = [each for each in results if isinstance(each, FileContent)]
+        # A table or Run lines may be a report on other runs, so they count only in an artifact that the user named.
+        if not self._request.artifacts or any(file.source.options.format for file in files):
+            files = [file for file in files if _AGENT_FORMAT_NAMES.issuperset(file.by_format)]
+
+        def is_from_detection(file: FileContent) -> bool:
+            folders = Path(file.source.name).relative_to(path).parent.parts
+            return bool(file.source.options.format) and _GH_AW_DETECTION in folders
+
+        agent = [item.content for item in join_files(file for file in files if not is_from_detection(file))]
+        detection = [item.content for item in join_files(filter(is_from_detection, files))]
+        if not (agent or detection) and any(isinstance(each, Declined) and each.may_hold_spend for each in results):
+            raise InputError("a file in it has figures, but is damaged or in no known format")
+
+        sessions = []
+        agent_job_key = "agent" if any(each.agent == GH_AW for each in agent) else None
+        for job_key, contents in ((agent_job_key, agent), (_GH_AW_DETECTION, detection)):
+            if contents:
+                sessions += self._group_by_id(contents, artifact, self._jobs_for_artifact(artifact, job_key))
+        return sessions
+
+    def _jobs_for_artifact(self, artifact: Artifact, job_key: str | None) -> list[CiJob]:
+        """The jobs whose agent the artifact may describe. GitHub links an artifact only to its CI run.
+
+        Each test narrows the choice, unless no job passes it. `job_key` is known only for gh-aw's files.
+        """
+        time = artifact.created_at
+        with_sessions = {job for session in self._found for job in session.jobs}
+        tests: list[Callable[[CiJob], bool]] = [
+            lambda job: job.name.rpartition(CALL_SEPARATOR)[2] == job_key,
+            lambda job: time is not None and job.was_running_at(time),
+            lambda job: _names_matrix_values(artifact, job),
+            lambda job: not self._workflow.job_mentions_no_agent(job),
+            # These would hold for the other legs of a matrix as well.
+            lambda job: job in with_sessions and not self._has_other_legs(job),
+            lambda job: self._is_selected(job) and not self._has_other_legs(job),
+        ]
+        jobs = attempts_at(time, self._jobs)
+        for test in tests:
+            if len(jobs) > 1:
+                jobs = list(filter(test, jobs)) or jobs
+        return jobs
+
+    def _has_other_legs(self, job: CiJob) -> bool:
+        stem = job.name.partition(" (")[0]
+        return any(other.name != job.name and other.name.startswith(f"{stem} (") for other in self._jobs)
+
+    def _group_by_id(
+        self, contents: Iterable[Session | Run], source: CiJob | Artifact, jobs: list[CiJob]
+    ) -> list[FoundSession]:
+        """`jobs` are those in which the sessions may have run."""
+        groups: dict[tuple[str, bool], list[Run]] = defaultdict(list)
+        for index, content in enumerate(contents):
+            run = self._to_run(content, index, source, jobs)
+            has_own_id = isinstance(content, Run) or (not content.id_is_digest and content.told_by == "agent")
+            groups[run.id, has_own_id].append(run)
+        job_is_known = len({job.name for job in jobs}) == 1
+        return [
+            FoundSession(runs, has_own_id, sources={source_note(source)}, jobs=jobs, job_is_known=job_is_known)
+            for (_, has_own_id), runs in groups.items()
+        ]
+
+    def _to_run(self, content: Session | Run, index: int, source: CiJob | Artifact, jobs: list[CiJob]) -> Run:
+        """Builds a Run whose id and dates are the same on every import. `index` is its position in the source."""
+        began = min((job.started_at for job in jobs if job.started_at), default=self._ci_run.created_at)
+        ended = max((job.completed_at for job in jobs if job.completed_at), default=None)
+        if isinstance(source, Artifact):
+            ended = max(filter(None, (ended, source.created_at)), default=None)
+        own_date = content.started_at
+        is_too_late = own_date and ended and own_date > ended + _MAX_CLOCK_SKEW
+        is_too_early = own_date and isinstance(source, CiJob) and own_date < began - _MAX_CLOCK_SKEW
+        if is_too_late or is_too_early:
+            content = structs.replace(content, started_at=None)
+
+        run = content if isinstance(content, Run) else run_of(content, self._context.thresholds.prices, date=began)
+        run = with_stand_ins(sanitize(run, keep_place=False), date=began)
+        run = structs.replace(run, recorded_at=ended or run.started_at)
+        if isinstance(content, Session) and _has_digest_id(content):
+            # Two CI runs can have equal files, so the id includes the CI run. It leaves out the job's id, since a
+            # later attempt lists a job that it did not repeat under a new one.
+            identity = {"source": source.name, "id": run.id, "index": index}
+            if isinstance(source, Artifact):
+                identity["artifact"] = source.id
+            run = structs.replace(run, id=f"github-{self._ci_run.id}-{Digest().add(dict(identity))}")
+        if isinstance(source, CiJob):
+            # In an agent's own file, a failed run without tokens used none. A log only leaves them out.
+            unknown = () if run.total_tokens else (*TOKEN_KINDS, "total_tokens")
+            run = structs.replace(run, **dict.fromkeys((*unknown, *_TOOL_NAME_FIELDS)))
+        return run
+
+    def _place(self, sessions: list[FoundSession]) -> list[Run]:
+        """Gives the runs their place and series. Leaves out a fork's, and those whose series is unclear."""
+        place = find_place(self._context.api, self._ci_run, self._request.server_url)
+        if place.may_be_fork:
+            self.counts.forks += 1
+            return []
+        placed = []
+        for session in sessions:
+            agent, jobs = session.first.agent, session.jobs
+            series = self._request.series or only_value(
+                {self._workflow.series(job, agent, session.position, session.count) for job in jobs}
+            )
+            if series is None:
+                self.counts.needs_series += len(session.runs)
+                self.jobs_without_series += [job.name for job in jobs] or ["?"]
+                continue
+            if not self._request.series and any(map(self._workflow.is_series_guessed, jobs)):
+                self.counts.guessed_series += len(session.runs)
+            runs = [structs.replace(run, notes=sorted({*(run.notes or ()), *session.sources})) for run in session.runs]
+            placed += place_runs(runs, structs.replace(place, series=series))
+        return placed
+
+
+def _read_archive(path: Path, options: ReadOptions) -> Iterator[FileContent | Declined]:
+    with open_bytes(path) as archive:
+        for file in unpack(Source(path, options), archive):
+            format = _GH_AW_FORMATS.get(Path(file.source.name).name)
+            source = structs.replace(file.source, options=structs.replace(options, format=format))
+            yield read_unpacked(file._replace(source=source))
+
+
+def _names_matrix_values(artifact: Artifact, job: CiJob) -> bool:
+    """Two legs cannot upload under one name, so an artifact's name usually holds its leg's values."""
+    patterns = [rf"(?i)(?<![^\W_]){re.escape(value)}(?![^\W_])" for value in matrix_values_in_name(job.name)]
+    return bool(patterns) and all(re.search(pattern, artifact.name) for pattern in patterns)
+
+
+def _has_digest_id(session: Session) -> bool:
+    """This includes gh-aw's totals. Its request log takes the id of its first request instead."""
+    return session.id_is_digest or (session.told_by == "proxy" and not session.model_calls)
