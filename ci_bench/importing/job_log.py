@@ -99,7 +99,7 @@ def read_job_log(log: BinaryIO) -> JobLog:
     )
 
 
-def _trusted_invocations(steps: list["_StepLog"]) -> Iterator["_ClaudeInvocation"]:
+def _trusted_invocations(steps: list["_LoggedStep"]) -> Iterator["_ClaudeInvocation"]:
     """In a job that uses claude-code-action, no other step counts unless it runs the `claude` command itself."""
     starts = [index for index, step in enumerate(steps) if _CLAUDE_ACTION.match(step.script)]
     ends = [*starts[1:], len(steps)]
@@ -111,7 +111,7 @@ def _trusted_invocations(steps: list["_StepLog"]) -> Iterator["_ClaudeInvocation
             yield from (each for each in step.invocations if each.init)
 
 
-def _agent_substep(steps: list["_StepLog"]) -> "_StepLog | None":
+def _agent_substep(steps: list["_LoggedStep"]) -> "_LoggedStep | None":
     """The step of claude-code-action that ran the agent. The log does not show where the action's steps end."""
     candidates = [steps[0], *(step for step in steps[1:] if _CLAUDE_ACTION_SUBSTEP.search(step.script))]
     announced = (step for step in candidates if step.announced_start)
@@ -167,7 +167,7 @@ def _deduplicate(sessions: Iterable[Session]) -> list[Session]:
     return result
 
 
-class _StepLog:
+class _LoggedStep:
     """The agent output in one step of the job or of a composite action. The log does not tell the two apart."""
 
     def __init__(self, script: str, output: Iterable[str | _LoggedObject]) -> None:
@@ -322,12 +322,12 @@ def _check_run_count(count: int) -> None:
         raise InputError(f"more than the limit of {size_limits.LOGGED_RUNS} agent runs in one log")
 
 
-def _read_steps(log: BinaryIO) -> list[_StepLog]:
-    steps: list[_StepLog] = []
+def _read_steps(log: BinaryIO) -> list[_LoggedStep]:
+    steps: list[_LoggedStep] = []
     runs = 0
     for number, lines in groupby(_read_lines(log), key=lambda line: line.step):
         script = _read_heading(lines) if number else ""
-        step = _StepLog(script, _parse_objects(lines))  # noqa: B031 - the lines after the heading
+        step = _LoggedStep(script, _parse_objects(lines))  # noqa: B031 - the lines after the heading
         steps.append(step)
         runs += len(step.invocations) + (step.gemini_session is not None)
         _check_run_count(runs)
