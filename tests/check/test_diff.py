@@ -1,4 +1,4 @@
-"""What a diff says about the set-up, read from real git commits."""
+"""What a diff says about the setup."""
 
 import json
 from pathlib import Path
@@ -7,6 +7,7 @@ import pytest
 
 from ci_bench.check.diff.local import local_change
 from ci_bench.check.diff.read import Series, read_diff
+from ci_bench.core.change import Change
 from tests.support.github import commit_trees, git
 from tests.support.work import HAIKU, OPUS, SONNET
 
@@ -18,8 +19,14 @@ def tokens(count):
     return "abc\n" * count
 
 
-def diff_of(before, after, agent="claude-code", paths=(), workflow=None, series="review"):
-    change = local_change("..".join(commit_trees(before, before | after)), workflow)
+def diff_of(before, after, agent="claude-code", paths=(), workflow=None, series="review", *, use_git=False):
+    """Real commits are slow, so they are made only where links, odd paths or the size limit matter."""
+    if use_git:
+        change = local_change("..".join(commit_trees(before, before | after)), workflow)
+    else:
+        old, new = ({path: text.encode() for path, text in files.items()} for files in (before, before | after))
+        changed = frozenset(path for path in new if new[path] != old.get(path))
+        change = Change(paths=changed, before=old.get, after=new.get, workflow=workflow)
     return read_diff(change, Series(series, agent, [SONNET, HAIKU], paths))
 
 
@@ -49,7 +56,7 @@ def diff_of(before, after, agent="claude-code", paths=(), workflow=None, series=
     ],
 )
 def test_what_each_agent_loads(agent, before, after, added):
-    assert diff_of(before, after, agent).added_tokens == added
+    assert diff_of(before, after, agent, use_git=True).added_tokens == added
 
 
 @pytest.mark.parametrize(
@@ -63,7 +70,7 @@ def test_what_each_agent_loads(agent, before, after, added):
     ],
 )
 def test_imports(text, is_imported):
-    diff = diff_of({"CLAUDE.md": text, "docs/a.md": tokens(1)}, {"docs/a.md": tokens(301)})
+    diff = diff_of({"CLAUDE.md": text, "docs/a.md": tokens(1)}, {"docs/a.md": tokens(301)}, use_git=True)
     assert (diff.added_tokens, diff.setup_paths) == ((300, ["docs/a.md"]) if is_imported else (0, []))
 
 
@@ -202,7 +209,7 @@ def test_what_cannot_be_priced():
     ids=lambda value: value[:20],
 )
 def test_a_file_that_cannot_be_read_is_named(path, text):
-    assert diff_of({path: "{}"}, {path: text}).unreadable == [path]
+    assert diff_of({path: "{}"}, {path: text}, use_git=True).unreadable == [path]
 
 
 def test_a_yaml_tag_runs_nothing():
