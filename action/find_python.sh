@@ -9,8 +9,8 @@ cd / # in the checkout, a .python-version would choose what a shim runs
 passed_over=""
 without_pip=""
 
-# Ends the step if $1 will do. Further arguments go to probe.py.
-take() {
+# Ends the step if $1 is usable. Further arguments go to probe.py.
+try_python() {
   python=$1
   shift
   if check_python "$python"; then
@@ -36,15 +36,15 @@ for name in python3 python3.13 python3.12 python3.11 python3.14 python3.15 pytho
   while [ -n "$rest" ]; do
     folder=${rest%%:*}
     rest=${rest#*:}
-    # A relative folder means one in the checkout, and what lies there is the pull request's.
+    # A relative folder means one in the checkout, which the pull request controls.
     case $folder in /*) ;; *) continue ;; esac
     [ -x "$folder/$name" ] || continue
     case $(cd "$folder" && pwd -P)/ in "$workspace"/*) continue ;; esac
-    take "$folder/$name"
+    try_python "$folder/$name"
   done
 done
 if [ -n "$without_pip" ]; then
-  take "$without_pip" --fetch-pip
+  try_python "$without_pip" --fetch-pip
 fi
 printf 'passed-over=%s\n' "$passed_over" >>"$GITHUB_OUTPUT"
 printf 'The runner has no Python for ci-bench, so setup-python is next. %s\n' "$passed_over"

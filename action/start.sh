@@ -4,7 +4,7 @@
 # shellcheck source=action/check_python.sh
 . "$GITHUB_ACTION_PATH/action/check_python.sh"
 
-# Leaves what give_up in launch.py leaves.
+# Writes the same annotation, outputs and summary as give_up in launch.py.
 give_up() {
   level=error status=2
   # shellcheck disable=SC2086 # splitting drops the space around the word
@@ -16,7 +16,7 @@ give_up() {
   exit "$status"
 }
 
-# A guard that cannot start lets the agent go on, and leaves an empty record, from which the check warns.
+# A guard that cannot start lets the agent run, and leaves an empty record, from which the check warns.
 # shellcheck disable=SC2086 # splitting drops the space around the word
 set -- ${CI_BENCH_MODE:-}
 case $#:${1:-} in 1:[Gg][Uu][Aa][Rr][Dd])
@@ -32,7 +32,7 @@ none_found="The runner has no Python for ci-bench${CI_BENCH_PASSED_OVER:+ ($CI_B
 remedy="Install Python 3.11 or later in the image or an earlier step, or name one in the input \`python\`."
 [ -n "$python" ] || give_up "$none_found, and setup-python failed; its lines above say why. $remedy"
 
-# In a container or on a self-hosted runner, setup-python's build must be shown its own library.
+# In a container or on a self-hosted runner, setup-python's build needs the path of its own library.
 if ! "$python" -V >/dev/null 2>&1 </dev/null; then
   export LD_LIBRARY_PATH="${python%/*}/../lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 fi
