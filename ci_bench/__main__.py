@@ -1,3 +1,5 @@
+"""`python -m ci_bench`."""
+
 from ci_bench.cli import main
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What every command shares: `--debug`, and the rule that no option is dropped in silence."""
+"""The base class of every command. It adds `--debug`, and makes sure that no option is silently ignored."""
 
 import copy
 import logging
@@ -11,8 +11,8 @@ from msgspec import Struct
 from ci_bench.core.errors import InputError
 
 log = logging.getLogger(__name__)
-# A second value for one of these reads as "and also", so using only the last would give figures that look complete.
-# For any other option it reads as "instead", which is how a script overrides its own default.
+# A user who repeats one of these expects both values to apply, so using only the last would give misleading figures.
+# Any other option may be repeated, since that is how a script overrides its own default.
 _REFUSED_IF_REPEATED = (
     *("--baseline", "--thresholds", "--monitor", "--monitor-cwd", "--series", "--repository", "--pull-request"),
     *("--thresholds-ref", "--diff", "--workflow", "--by", "--job", "--kind", "--lane", "--month", "--from", "--to"),
@@ -20,6 +20,8 @@ _REFUSED_IF_REPEATED = (
 
 
 class Invocation(Struct):
+    """Click's context object. It tells the error handler whether `--debug` was given."""
+
     debug: bool = False
 
 
@@ -38,7 +40,7 @@ class Command(click.Command):
         self.params.append(debug_option())
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Of an option that is given several values, click would keep the last and say nothing."""
+        """Reports repeated options, of which click would silently keep the last value."""
         for option, values in self.typed_values(args).items():
             if option.multiple or len(set(values)) == 1 or ctx.resilient_parsing:
                 continue
@@ -49,7 +51,7 @@ class Command(click.Command):
         return super().parse_args(ctx, args)
 
     def typed_values(self, args: list[str]) -> dict[click.Option, list[str]]:
-        """Every value that was typed for each option, unchecked. This never fails, whatever else is wrong."""
+        """Returns every value that was typed for each option, unchecked. It never fails, even on invalid arguments."""
         options = {each.name: each for each in self.params if isinstance(each, click.Option) and not each.is_flag}
         repeatable = [copy.copy(option) for option in options.values()]
         for option in repeatable:
@@ -61,7 +63,7 @@ class Command(click.Command):
 
 
 def refuse_options(*names: str, because: str) -> None:
-    """Stop if the user typed one of these options, which would have no effect. A default or a variable is no fault."""
+    """Raises if the user typed one of these options, which would have no effect. Defaults and variables are ignored."""
     context = click.get_current_context()
     for option in context.command.params:
         is_typed = context.get_parameter_source(option.name or "") is ParameterSource.COMMANDLINE

@@ -1,3 +1,5 @@
+"""`ci-bench measure`: shows the figures of runs, without judging them."""
+
 import logging
 
 import click

@@ -1,1 +1,1 @@
-"""What every part uses: the Run, the Session, metrics, money, text, files and errors."""
+"""Types and helpers that every other package uses: Run, Session, metrics, money, text, files and errors."""

@@ -1,7 +1,4 @@
-"""The Place: where a run happened, as the command line's options or the CI event say.
-
-The one rule for how a series' name is stored, and the name that a job on GitHub gets by default.
-"""
+"""Where a run happened, according to the command line's options or the CI event, and how its job is named."""
 
 import hashlib
 import json
@@ -16,17 +13,18 @@ from ci_bench.core.run import Run
 from ci_bench.core.text import clean, clean_name
 
 DEFAULT_SERIES = "default"
-_LONGEST = 200
+USUAL_DEFAULT_BRANCHES = ("main", "master")
+_MAX_SERIES_CHARS = 200
 _DIGEST_CHARS = 8
 
 
 def series_name(typed: str) -> str:
-    """The name as it is stored and shown. A long name is cut, and ends in a digest that keeps it distinct."""
+    """Returns a job's name as it is stored and shown. A long name is cut, and ends in a digest to keep it unique."""
     typed = typed.strip()
-    if len(typed) <= _LONGEST:
-        return clean(typed, _LONGEST)
+    if len(typed) <= _MAX_SERIES_CHARS:
+        return clean(typed, _MAX_SERIES_CHARS)
     digest = hashlib.sha256(typed.encode(errors="replace")).hexdigest()
-    return clean(typed, _LONGEST - _DIGEST_CHARS) + digest[:_DIGEST_CHARS]
+    return clean(typed, _MAX_SERIES_CHARS - _DIGEST_CHARS) + digest[:_DIGEST_CHARS]
 
 
 def series_name_of_stored(name: str) -> str:
@@ -34,36 +32,33 @@ def series_name_of_stored(name: str) -> str:
 
     A name that was already cut when it was stored is left as it is, since its digest would need the whole text.
     """
-    if len(name) <= _LONGEST or (len(name) == size_limits.NAME_CHARS and name.endswith("…")):
+    if len(name) <= _MAX_SERIES_CHARS or (len(name) == size_limits.NAME_CHARS and name.endswith("…")):
         return name
     return series_name(name)
 
 
 def looks_cut(name: str) -> bool:
-    return len(name) == _LONGEST and name[-_DIGEST_CHARS - 1] == "…"
+    return len(name) == _MAX_SERIES_CHARS and name[-_DIGEST_CHARS - 1] == "…"
 
 
 def default_series(workflow: str | None, job: str | None, matrix: str) -> str:
-    """The legs of a matrix share a job id, so their values tell them apart."""
+    """Names a job on GitHub. The legs of a matrix share a job id, so the name includes their values."""
     with suppress(ValueError):  # anything but JSON is taken as it is
-        matrix = ",".join(_values_in(json.loads(matrix) or {}))
+        matrix = ",".join(_flatten_values(json.loads(matrix) or {}))
     return "/".join(filter(None, (workflow, job, matrix))) or DEFAULT_SERIES
 
 
-def _values_in(value: object) -> Iterator[str]:
+def _flatten_values(value: object) -> Iterator[str]:
     if isinstance(value, dict):
         for key in sorted(value):
-            yield from _values_in(value[key])
+            yield from _flatten_values(value[key])
     elif isinstance(value, list):
         for item in value:
-            yield from _values_in(item)
+            yield from _flatten_values(item)
     elif isinstance(value, str):
         yield value
     else:
         yield json.dumps(value)
-
-
-USUAL_DEFAULT_BRANCHES = ("main", "master")
 
 
 class Place(Struct, frozen=True, kw_only=True):
@@ -78,14 +73,14 @@ class Place(Struct, frozen=True, kw_only=True):
     on_default_branch: bool | None = None
     changed_lines: int | None = None  # added and deleted by the pull request
 
-    replaces_own_place: bool = False  # a CI event tells all of it, so nothing that a run says of its place counts
+    replaces_own_place: bool = False  # a CI event gives the whole place, so a run's own place fields are ignored
     may_be_fork: bool = False
     pull_request_unknown: bool = False  # there may be one, but looking it up failed
     pushed_at: str | None = None  # when the pull request got this commit
     opened_at: datetime | None = None  # no run of the pull request is older
 
     def run_fields(self) -> dict[str, str | int | bool]:
-        """The Run fields that this place sets, in their stored form."""
+        """Returns the Run fields that this place sets, in their stored form."""
         fields = {
             "series": series_name(self.series or ""),
             "task": clean_name(self.task or ""),
@@ -106,7 +101,7 @@ class Place(Struct, frozen=True, kw_only=True):
 
 
 def place_runs(runs: list[Run], place: Place) -> list[Run]:
-    """Give each run the place's fields. A run keeps its own where the place has none."""
+    """Gives each run the place's fields. A run keeps its own where the place has none."""
     fields, now = place.run_fields(), datetime.now(UTC)
     placed = []
     for run in runs:
@@ -119,7 +114,7 @@ def place_runs(runs: list[Run], place: Place) -> list[Run]:
 
 
 def place_copies(runs: list[Run], place: Place) -> list[Run]:
-    """As `place_runs`, but a run that names its repository keeps it. Its spend would move to another's bill."""
+    """Like `place_runs`, but a run keeps its own repository, so that its spend does not move to another one."""
     placed = place_runs(runs, place)
     return [
         structs.replace(copy, repository=run.repository) if run.repository else copy
@@ -132,23 +127,23 @@ def names_another_repository(run: Run, place: Place) -> bool:
 
 
 def run_to_come(place: Place) -> Run:
-    """It has a place, and no figures yet."""
+    """Returns a placeholder for a run that has not started: it has a place, but no figures."""
     [run] = place_runs([Run(id="no run")], place)
     return run
 
 
 def mark_default_branch(runs: list[Run], default_branch: str | None) -> list[Run]:
-    """Set `on_default_branch` in the runs that name their branch, but do not say whether it is the default."""
+    """Sets `on_default_branch` in the runs that name their branch, but do not say whether it is the default."""
     # Unmarked runs on `main` and on `master` both count as default, so a repository that renamed one keeps its runs.
     if not default_branch or default_branch in USUAL_DEFAULT_BRANCHES:
         return runs
 
-    def marked(run: Run) -> Run:
+    def mark(run: Run) -> Run:
         if run.on_default_branch is not None or not run.branch:
             return run
         return structs.replace(run, on_default_branch=_ran_on(default_branch, run))
 
-    return list(map(marked, runs))
+    return list(map(mark, runs))
 
 
 def _ran_on(branch: str, where: Place | Run) -> bool:

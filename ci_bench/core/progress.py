@@ -1,4 +1,4 @@
-"""How long work reports its progress; only the command line shows it."""
+"""The callback through which slow work reports its progress. Only the command line shows it."""
 
 from collections.abc import Iterable
 from typing import Protocol, TypeVar
@@ -7,8 +7,8 @@ T = TypeVar("T")
 
 
 class Progress(Protocol):
-    def __call__(self, items: Iterable[T], total: int, doing: str, /) -> Iterable[T]: ...
+    def __call__(self, items: Iterable[T], total: int, description: str, /) -> Iterable[T]: ...
 
 
-def silent(items: Iterable[T], total: int, doing: str, /) -> Iterable[T]:
+def silent(items: Iterable[T], total: int, description: str, /) -> Iterable[T]:
     return items

@@ -1,10 +1,10 @@
-"""Sizes beyond which input is refused. Each lies far above real use; docs/security.md lists them."""
+"""Sizes beyond which input is refused. Each is far above real use; docs/security.md lists them."""
 
 MIB = 2**20
 
-FILE_BYTES = 4096 * MIB  # and all that a packed file holds, together
+FILE_BYTES = 4096 * MIB  # also the total unpacked size of an archive
 ARCHIVED_FILES = 20_000
-PACKING_DEPTH = 4  # as of a compressed file in a .tar.gz in a zip
+PACKING_DEPTH = 4  # enough for a compressed file in a .tar.gz in a zip
 FOLDER_DEPTH = 200
 DOCUMENT_CHARS = 256 * MIB  # an indented JSON object, a CSV file or protobuf is held whole, while JSONL is streamed
 LINE_CHARS = 64 * MIB
@@ -15,8 +15,8 @@ SETUP_FILE_BYTES = MIB  # the most that GitHub's API returns inline
 INSTRUCTION_FILES = 60  # each is a request to that API
 YAML_DEPTH = 20
 YAML_NODES = 100_000  # with every alias expanded
-DOWNLOAD_BYTES = 512 * MIB  # a job's log, or an artifact as it is packed
-UNNAMED_ARTIFACT_BYTES = 20 * MIB  # one that only its name suggests
+DOWNLOAD_BYTES = 512 * MIB  # a job's log, or an artifact before unpacking
+UNNAMED_ARTIFACT_BYTES = 20 * MIB  # of an artifact that is tried only because of its name
 LOGGED_RECORD_CHARS = 16 * MIB
 LOGGED_RUNS = 200  # in one job's log
 LOGGED_STEPS = 5_000

@@ -1,7 +1,4 @@
-"""Keeps text from a session or a user as text, wherever it is shown.
-
-English plurals and lists, for messages and reports alike.
-"""
+"""Escapes untrusted text for each place where it is shown, and forms English plurals and lists."""
 
 import re
 from collections.abc import Mapping
@@ -12,7 +9,7 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 
 
 def clean(text: str, limit: int = 80) -> str:
-    """One printable line of at most `limit` characters, valid in XML, JSON and SQL."""
+    """Returns one printable line of at most `limit` characters, valid in XML, JSON and SQL."""
     if not text.isprintable():
         spaced = re.sub(r"\s+", " ", _COLOUR_CODE.sub("", text[: limit * 10]))
         text = "".join(filter(str.isprintable, spaced))
@@ -25,12 +22,12 @@ def without_colour(text: str) -> str:
 
 
 def clean_name(text: str) -> str:
-    """A name in the form in which a Run stores it."""
+    """Returns a name as a Run stores it."""
     return clean(text, size_limits.NAME_CHARS)
 
 
 def code(text: str, limit: int = 80) -> str:
-    """A Markdown code span: the one place where GitHub makes no mention, link or tag of a name."""
+    """Returns a Markdown code span. Only there does GitHub not turn a name into a mention, link or tag."""
     text = clean(text, limit) or "?"
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if len(fence) > 1 else ""
@@ -38,32 +35,32 @@ def code(text: str, limit: int = 80) -> str:
 
 
 def for_spreadsheet(name: str) -> str:
-    """An apostrophe keeps it from being read as a formula, a number or a date. Some spreadsheets split at `;`."""
+    """Adds an apostrophe so that it is not read as a formula, number or date. Some spreadsheets split at `;`."""
     if re.fullmatch(r"(?i)\d[-\d.,/:% e]*|true|false", name):
         return f"'{name}"
     return re.sub(r"(^|;)(?=[\s\"]*[-=+@])", r"\1'", name)
 
 
 def for_log(text: str) -> str:
-    """Break both forms of workflow command, which a GitHub runner obeys in any program's output."""
+    """Disables both forms of workflow command, which a GitHub runner obeys in any program's output."""
     return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")
 
 
 def json_for_log(document: str) -> str:
-    """The same JSON value, spelled so that it holds no workflow command."""
+    """Escapes workflow commands in a JSON document, without changing its value."""
     return document.replace("##[", "#\\u0023[")
 
 
 def command_message(text: str) -> str:
-    """Text as the message of a workflow command, which it can then neither end nor follow with another."""
+    """Escapes the message of a workflow command, so that it cannot end the command or start another."""
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A").replace("##[", "## [")
 
 
 def without_secrets(location: str) -> str:
-    """A URL or connection string without its user, its password, or anything after `password=` or `token=`."""
+    """Removes the user, the password and anything after `password=` or `token=` from a URL or connection string."""
     before, setting, after = re.split(r"(?is)((?:password|token)\s*=|$)", location, maxsplit=1)
-    is_inside_a_password = "@" in after and re.search(r"://[^/@]*:[^/@]*$", before)  # as in ://me:my-token=x@host
-    if is_inside_a_password:
+    is_inside_password = "@" in after and re.search(r"://[^/@]*:[^/@]*$", before)  # as in ://me:my-token=x@host
+    if is_inside_password:
         return re.sub(r"(?s)://.*", "://***", before)
     without_login = re.sub(r"(?s)://.*@", "://", before)
     if setting:
@@ -72,16 +69,18 @@ def without_secrets(location: str) -> str:
 
 
 def counted(number: float, thing: str) -> str:
+    """Returns `1 run` or `2 runs`."""
     return f"{number:,} {thing}" if number == 1 else f"{number:,} {thing}s"
 
 
 def listed(items: list[str]) -> str:
-    """`a, b and c`."""
+    """Returns `a, b and c`."""
     if len(items) < 2:
         return "".join(items)
     return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
 def first_names(counts: Mapping[str, int]) -> str:
+    """Lists up to four names as code spans, or else three and the number of the rest."""
     names = [code(name) for name in sorted(counts)]
     return listed(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3:,} more"])
