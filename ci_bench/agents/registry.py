@@ -1,13 +1,23 @@
-from ci_bench.agents.claude import CLAUDE
-from ci_bench.agents.codex import CODEX
-from ci_bench.agents.copilot import COPILOT
-from ci_bench.agents.gemini import GEMINI
-from ci_bench.agents.pi import PI
-from ci_bench.agents.qwen import QWEN
+"""The list of supported agents."""
 
-HOMES = (
-    *(CLAUDE, CODEX, GEMINI, COPILOT, QWEN, PI),
-    # Each of these moves only the sessions, and leaves the settings where they are.
-    QWEN._replace(variable="QWEN_RUNTIME_DIR"),
-    PI._replace(variable="PI_CODING_AGENT_SESSION_DIR", default=".pi/agent/sessions", sessions=""),
+from importlib import import_module
+
+from ci_bench.agents.agent import Agent
+
+# The agents' formats are tried in this order.
+_FOLDERS = (
+    "claude",
+    "codex",
+    "gemini",
+    "opencode",
+    "copilot",
+    "gh_aw",
+    "qwen",
+    "atif",
+    "mini_swe_agent",
+    "openhands",
+    "pi",
+    "cline",
+    "aider",
 )
+AGENTS: tuple[Agent, ...] = tuple(import_module(f"ci_bench.agents.{folder}").AGENT for folder in _FOLDERS)

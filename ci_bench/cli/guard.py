@@ -1,3 +1,5 @@
+"""`ci-bench guard`: runs an agent's command under the guard."""
+
 import logging
 import os
 from collections.abc import Sequence
@@ -15,13 +17,18 @@ from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
-from ci_bench.guard import records
 from ci_bench.guard.launch import run_unwatched, run_watched
-from ci_bench.guard.messages import after_a_stop, announcement, gaps, out_of_sight, refusal, why_unguardable
-from ci_bench.guard.plan import Plan
+from ci_bench.guard.messages import announcement, describe_stop, gaps, refusal, why_unguardable
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
+from ci_bench.guard.tracking import Plan
 from ci_bench.history.store import History, UnopenedHistory
-from ci_bench.reading.guard_records import GuardRecord
+from ci_bench.reading.guard_records import (
+    GuardRecord,
+    delete_if_only_record,
+    new_record_path,
+    records_folder,
+    write_record,
+)
 
 log = logging.getLogger(__name__)
 _STOPPED = 1
@@ -75,18 +82,20 @@ def command(
     with _open_history(baseline, monitor) as history:
         plan, briefing = prepare_guard(request, history)
     plan = structs.replace(plan, output=os.path.realpath("/dev/stdout"))
-    record_path = records.new_record_path(records.records_folder(os.environ))
+    record_path = new_record_path(records_folder(os.environ))
     if briefing.spent_budgets:
-        records.write_record(record_path, plan.unwatched_record(has_refused=True))
+        write_record(record_path, plan.unwatched_record(has_refused=True))
         log.error("%s", refusal(briefing, story.PASS_ACCEPT_TO_THE_GUARD))
         raise SystemExit(_STOPPED)
 
+    for warning in gaps(briefing):
+        log.warning("%s", warning)
     cause = why_unguardable(agent, os.environ)
-    for gap in gaps(briefing) + ([out_of_sight(cause)] if cause else []):
-        log.warning("%s", gap)
+    if cause:
+        log.warning("This agent cannot be guarded: %s.", cause)
     log.info("%s", announcement(briefing))
     status, record = _run(agent, plan, record_path)
-    _tell_the_outcome(record, record_path)
+    _report_outcome(record, record_path)
     if record.stopped:
         raise SystemExit(_STOPPED)
     raise SystemExit(_SIGNALLED - status if status < 0 else status)
@@ -103,23 +112,23 @@ def _run(agent: Sequence[str], plan: Plan, record_path: Path) -> tuple[int, Guar
     try:
         if "guard_unsupported" not in plan.gaps:
             return run_watched(agent, os.environ, plan, record_path)
-        records.write_record(record_path, plan.unwatched_record())
+        write_record(record_path, plan.unwatched_record())
         return run_unwatched(agent), plan.unwatched_record()
     except OSError as error:
-        records.drop_if_alone(record_path)
+        delete_if_only_record(record_path)
         log.error("%s: %s", agent[0], error.strerror)
         raise SystemExit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
 
 
-def _tell_the_outcome(record: GuardRecord, record_path: Path) -> None:
-    own_gaps = set().union(*record.sessions.values())
+def _report_outcome(record: GuardRecord, record_path: Path) -> None:
+    new_gaps = set().union(*record.sessions.values())
     if record.ended_at is None:
-        own_gaps.add("guard_died")
+        new_gaps.add("guard_died")
     elif not record.sessions and "guard_unsupported" not in record.gaps:
-        own_gaps.add("guard_no_session")
-    for gap in sorted(own_gaps):
+        new_gaps.add("guard_no_session")
+    for gap in sorted(new_gaps):
         log.warning("%s", GAPS[gap])
     for run in record.stopped.values():
-        log.error("%s", after_a_stop(run, story.PASS_ACCEPT_TO_THE_GUARD))
-    if not (own_gaps or record.gaps or record.stopped):
-        records.drop_if_alone(record_path)
+        log.error("%s", describe_stop(run, story.PASS_ACCEPT_TO_THE_GUARD))
+    if not (new_gaps or record.gaps or record.stopped):
+        delete_if_only_record(record_path)

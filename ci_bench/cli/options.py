@@ -1,6 +1,6 @@
-"""Options that several commands take. A group of options reaches its command as one typed argument.
+"""Options that several commands share, and helpers that turn their values into objects.
 
-What the command line takes from the machine that it runs on: its cores and its terminal.
+A group of options reaches its command as one typed argument.
 """
 
 import functools
@@ -22,18 +22,25 @@ from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.core import parse
 from ci_bench.core.place import Place
 from ci_bench.github.thresholds import files_on_github
-from ci_bench.guard.records import records_folder, records_so_far
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.combined import CombinedHistory
 from ci_bench.history.store import History
-from ci_bench.reading.guard_records import Guards, guards_in_a_folder
+from ci_bench.reading.guard_records import Guards, load_guards, records_folder
 from ci_bench.reading.sources import SessionFiles
 
 if TYPE_CHECKING:
     from ci_bench.check.diff.read import OpenChange
 
 T = TypeVar("T")
-_WORTH_A_BAR = 20
+Function = Callable[..., None]
+Decorator = Callable[[Function], Function]
+
+FILE = click.Path(dir_okay=False, path_type=Path)
+COUNT = click.IntRange(0, 10**9)
+READING_OPTIONS = ("--format", "--model", "--date")
+_DEFAULT_HISTORY = ".ci-bench/history.jsonl"
+_HISTORY_HELP = "A .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
+_MIN_PROGRESS_ITEMS = 20
 
 
 def usable_cores() -> int:
@@ -46,32 +53,24 @@ def terminal_is_narrower_than(columns: int) -> bool:
     return sys.stdout.isatty() and shutil.get_terminal_size().columns < columns
 
 
-def progress_bar(items: Iterable[T], total: int, doing: str, /) -> Iterable[T]:
-    if total < _WORTH_A_BAR or not sys.stderr.isatty():
+def progress_bar(items: Iterable[T], total: int, description: str, /) -> Iterable[T]:
+    if total < _MIN_PROGRESS_ITEMS or not sys.stderr.isatty():
         return items
     from rich.console import Console
     from rich.progress import track
 
-    return track(items, doing, total, console=Console(stderr=True), transient=True)
+    return track(items, description, total, console=Console(stderr=True), transient=True)
 
 
-Function = Callable[..., None]
-Decorator = Callable[[Function], Function]
-FILE = click.Path(dir_okay=False, path_type=Path)
-COUNT = click.IntRange(0, 10**9)
-_DEFAULT_HISTORY = ".ci-bench/history.jsonl"
-_KINDS_OF_HISTORY = "A .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
-
-
-class _OneALine(click.types.StringParamType):
-    """Click would split a variable at every space, but a path may have one."""
+class _LinesParamType(click.types.StringParamType):
+    """Splits a variable into lines. Click would split it at spaces, which a path may contain."""
 
     def split_envvar_value(self, rv: str) -> list[str]:
         return [line.strip() for line in rv.splitlines() if line.strip()]
 
 
 def group(argument: str, build: Callable[..., object], *options: Decorator) -> Decorator:
-    """Add the options to a command, and pass it `build(their values)` as the one `argument`."""
+    """Adds the options to a command, and passes it `build(their values)` as the single `argument`."""
     names = list(inspect.signature(build).parameters)
 
     def decorate(command: Function) -> Function:
@@ -96,7 +95,7 @@ def parse_date(context: click.Context, parameter: click.Parameter, text: str | N
 
 
 def _thresholds_source(context: click.Context, parameter: click.Parameter, name: str | None) -> ThresholdsSource:
-    if name == "":  # as from a variable that is not set; the built-in values must not apply unnoticed
+    if name == "":  # probably an unset variable; the built-in values must not apply unnoticed
         raise click.BadParameter("the name is empty")
     tokens = [os.environ.get(variable) for variable in ("GITHUB_TOKEN", "GH_TOKEN", "CI_BENCH_BASELINE_TOKEN")]
     return ThresholdsSource(named=name, remote_file_at=files_on_github(os.environ.get("GITHUB_API_URL"), tokens))
@@ -115,9 +114,9 @@ thresholds_ref = click.option(
 _baseline = functools.partial(
     click.option, "--baseline", metavar="HISTORY", envvar="CI_BENCH_BASELINE", show_envvar=True
 )
-baseline = _baseline(default=_DEFAULT_HISTORY, help=_KINDS_OF_HISTORY)
+baseline = _baseline(default=_DEFAULT_HISTORY, help=_HISTORY_HELP)
 baselines = _baseline(
-    "baselines", type=_OneALine(), multiple=True, default=[_DEFAULT_HISTORY], help=f"{_KINDS_OF_HISTORY} Repeatable."
+    "baselines", type=_LinesParamType(), multiple=True, default=[_DEFAULT_HISTORY], help=f"{_HISTORY_HELP} Repeatable."
 )
 format = click.option("--format", metavar="NAME", help="Read every file as this format, instead of recognising it.")
 series = click.option("--series", metavar="NAME", help="The job whose runs are compared with each other.")
@@ -130,6 +129,7 @@ tasks_from_files = click.option("--suite", is_flag=True, help="Take each run's t
 
 
 def at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
+    """Applies `--thresholds-ref`."""
     if ref is None:
         return thresholds
     from ci_bench.check.diff.local import local_repository
@@ -138,7 +138,7 @@ def at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
 
 
 def guards(paths: Sequence[str] = (), series: str | None = None) -> Guards:
-    return guards_in_a_folder(records_so_far(records_folder(os.environ)), paths, series)
+    return load_guards(records_folder(os.environ), paths, series)
 
 
 def history_at(location: str) -> History:
@@ -169,7 +169,7 @@ place = group(
 )
 
 
-def _change(diff: str | None, workflow: str | None) -> "OpenChange | None":
+def _make_change_opener(diff: str | None, workflow: str | None) -> "OpenChange | None":
     if diff is None:
         refuse_options("--workflow", because="without --diff")
         return None
@@ -180,7 +180,7 @@ def _change(diff: str | None, workflow: str | None) -> "OpenChange | None":
 
 diff = group(
     "change",
-    _change,
+    _make_change_opener,
     click.option("--diff", metavar="BASE..HEAD", help="The change, in the git repository of the working directory."),
     click.option("--workflow", metavar="PATH", help="The file in it that runs the agent.  [default: every workflow]"),
 )
@@ -203,7 +203,6 @@ class Reading(Struct, frozen=True):
         )
 
 
-READING_OPTIONS = ("--format", "--model", "--date")
 reading = group(
     "reading",
     Reading,
@@ -221,7 +220,7 @@ class Monitor(Struct, frozen=True):
     def open(self) -> History | None:
         if self.monitor_url is None:
             refuse_options("--monitor-cwd", "--monitor-timeout", because="without --monitor")
-        if not self.monitor_url:  # an empty URL, as from a variable that is not set, means no server
+        if not self.monitor_url:  # an empty URL, such as an unset variable gives, means no server
             return None
         token = os.environ.get("CI_BENCH_MONITOR_TOKEN") or os.environ.get("DASHBOARD_TOKEN")
         return open_monitor(self.monitor_url, token, self.monitor_cwd, self.monitor_timeout, progress_bar)

@@ -1,4 +1,4 @@
-"""Processes, as Linux shows them in /proc. One that has ended, or that is another user's, shows nothing."""
+"""Linux processes, read from /proc. A process that has ended or belongs to another user gives empty values."""
 
 import os
 import signal
@@ -14,14 +14,14 @@ _STATE, _PARENT, _START = 0, 1, 19  # among the fields that follow the name in /
 
 
 class Process(NamedTuple):
-    """An id is used again sooner or later, but not with the same start."""
+    """Process ids get reused, so a process is identified by its id and its start time."""
 
     pid: int
-    start: int  # in clock ticks since the boot
+    start: int  # in clock ticks since boot
 
     @property
     def is_alive(self) -> bool:
-        return process_with(self.pid) == self
+        return find_process(self.pid) == self
 
     @property
     def started_at(self) -> float:
@@ -36,38 +36,37 @@ class Process(NamedTuple):
         return _read(self.pid, "cmdline").split("\0")[:-1]
 
     @property
-    def folder(self) -> Path:
-        return Path(_link(f"/proc/{self.pid}/cwd"))
+    def cwd(self) -> Path:
+        return Path(_read_link(f"/proc/{self.pid}/cwd"))
 
     @property
     def parent(self) -> "Process | None":
-        fields = _stat(self.pid)
-        return process_with(int(fields[_PARENT])) if fields else None
+        fields = _read_stat(self.pid)
+        return find_process(int(fields[_PARENT])) if fields else None
 
-    def lineage(self) -> Iterator["Process"]:
-        """Itself, its parent, and so on."""
+    def self_and_ancestors(self) -> Iterator["Process"]:
         process: Process | None = self
         while process:
             yield process
             process = process.parent
 
-    def variables(self, *names: str) -> dict[str, str]:
-        """Of the environment that it began with. The rest, which may hold its API key, is not kept."""
+    def read_environ(self, *names: str) -> dict[str, str]:
+        """Returns these variables of its initial environment. The rest may hold an API key, and is not kept."""
         starts = tuple(f"{name}=" for name in names)
         entries = (each for each in _read(self.pid, "environ").split("\0") if each.startswith(starts))
         return dict(entry.split("=", 1) for entry in entries)
 
-    def files_being_written(self, *suffixes: str) -> list[Path]:
+    def files_open_for_writing(self, *suffixes: str) -> list[Path]:
         files = []
         with suppress(OSError), os.scandir(f"/proc/{self.pid}/fd") as descriptors:
             for descriptor in descriptors:
-                target = _link(descriptor.path)
+                target = _read_link(descriptor.path)
                 if target.endswith(suffixes) and descriptor.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
                     files.append(Path(target))
         return files
 
-    def send(self, number: int) -> bool:
-        """Returns whether it was sent. Through a descriptor, it cannot reach a later process with the same id."""
+    def send_signal(self, number: int) -> bool:
+        """Returns whether it was sent. The pidfd keeps it from reaching a later process with the same id."""
         with suppress(OSError):
             descriptor = os.open(f"/proc/{self.pid}", os.O_DIRECTORY)
             try:
@@ -80,31 +79,31 @@ class Process(NamedTuple):
 
 
 def can_signal() -> bool:
-    """It takes Linux 5.1, and a /proc that shows our own process ids."""
-    own = process_with(os.getpid())
-    return (
-        own is not None and _link("/proc/self") == str(own.pid) and hasattr(signal, "pidfd_send_signal") and own.send(0)
-    )
+    """Whether `send_signal` works here. It needs Linux 5.1, and a /proc of our own PID namespace."""
+    own = find_process(os.getpid())
+    if own is None or _read_link("/proc/self") != str(own.pid):
+        return False
+    return hasattr(signal, "pidfd_send_signal") and own.send_signal(0)
 
 
 def this_process() -> Process:
-    return Process(os.getpid(), int(_stat(os.getpid())[_START]))
+    return Process(os.getpid(), int(_read_stat(os.getpid())[_START]))
 
 
 def all_pids() -> set[int]:
-    return {int(name) for name in os.listdir("/proc") if name.isdecimal()}  # noqa: PTH208 - it is asked often
+    return {int(name) for name in os.listdir("/proc") if name.isdecimal()}  # noqa: PTH208 - faster, and called often
 
 
 def all_processes() -> list[Process]:
-    return list(filter(None, map(process_with, all_pids())))
+    return list(filter(None, map(find_process, all_pids())))
 
 
-def process_with(pid: int) -> Process | None:
-    fields = _stat(pid)
+def find_process(pid: int) -> Process | None:
+    fields = _read_stat(pid)
     return Process(pid, int(fields[_START])) if fields and fields[_STATE] not in "ZX" else None
 
 
-def descendants_of(roots: set[Process]) -> set[Process]:
+def find_descendants(roots: set[Process]) -> set[Process]:
     children: dict[Process | None, list[Process]] = defaultdict(list)
     for process in all_processes():
         children[process.parent].append(process)
@@ -114,7 +113,7 @@ def descendants_of(roots: set[Process]) -> set[Process]:
     return set(found)
 
 
-def _stat(pid: int) -> list[str]:
+def _read_stat(pid: int) -> list[str]:
     return _read(pid, "stat").rpartition(")")[2].split()
 
 
@@ -124,7 +123,7 @@ def _read(pid: int, name: str) -> str:
     return ""
 
 
-def _link(path: str) -> str:
+def _read_link(path: str) -> str:
     with suppress(OSError):
         return os.readlink(path)  # noqa: PTH115
     return ""

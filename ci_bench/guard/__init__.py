@@ -1,1 +1,5 @@
-"""Watches the agents of a job while they run, and stops one that runs away. This takes Linux."""
+"""Watches a job's agents while they run, and stops one that runs away. This needs Linux.
+
+`prepare` and `limits` work out the plan. `launch` starts a `watch`, which finds the agents' processes and stops them.
+`tracking` counts what each session spends. The result goes to the check through `reading.guard_records`.
+"""

@@ -1,6 +1,8 @@
-"""Runs a command under a watch, and passes its input, output, signals and exit status through.
+"""The two ways to run a watch.
 
-The watcher of `mode: guard`: a process that outlives its step, and watches for as long as its orders are on disk.
+`ci-bench guard` wraps a command, and passes its input, output, signals and exit status through.
+The Action's `mode: guard` starts this module as a watcher process, which outlives its step. The watcher runs for as
+long as its settings file exists.
 """
 
 import secrets
@@ -16,29 +18,40 @@ import msgspec
 from msgspec import Struct
 
 from ci_bench.core.processes import Process, this_process
-from ci_bench.guard.plan import Plan
-from ci_bench.guard.processes import Job, Stopping
-from ci_bench.guard.records import read_records
-from ci_bench.guard.watch import SECONDS_A_TURN, Watch
-from ci_bench.reading.guard_records import GuardRecord
+from ci_bench.guard.tracking import Plan
+from ci_bench.guard.watch import POLL_SECONDS, JobProcesses, Termination, Watch
+from ci_bench.reading.guard_records import GuardRecord, read_records
 
-_MARK = "CI_BENCH_GUARD"  # it finds the processes that have lost their parent
-_SENT_BY_THE_KERNEL = 0x80  # as on Ctrl-C, which the command gets from the terminal too
-_SECONDS_TO_WIND_UP = 3
+_WRAPPER_MARKER = "CI_BENCH_GUARD"  # identifies the command's processes that have lost their parent
+_SI_KERNEL = 0x80  # the signal came from the kernel, as on Ctrl-C, so the command has received it too
+_CLEANUP_SECONDS = 3
+
+# The runner sets these for every step of a job, and no two jobs have them all in common.
+_JOB_MARKERS = (
+    *("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "GITHUB_WORKSPACE", "RUNNER_TEMP", "RUNNER_TRACKING_ID"),
+)
+# The watcher gets no token. The runner uses the tracking id to kill whatever is left of a job.
+_WATCHER_VARIABLES = ("HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "RUNNER_TRACKING_ID")
+_RUNNER_PROGRAMS = ("Runner.Worker", "act")
+_SETTINGS_SUFFIX = ".orders"
+_MAX_START_SECONDS, _MAX_END_SECONDS = 60, 25
 
 
 def run_watched(
     command: Sequence[str], environ: Mapping[str, str], plan: Plan, record_path: Path
 ) -> tuple[int, GuardRecord]:
     """Returns the status as `subprocess` gives it. Raises OSError if the command cannot be started."""
-    marks = {_MARK: secrets.token_hex(8)}
-    job = Job(marks)
+    markers = {_WRAPPER_MARKER: secrets.token_hex(8)}
+    job = JobProcesses(markers)
     watch = Watch(plan, job, record_path)
-    with _Child(command, {**environ, **marks}) as child:
+    with _WrappedCommand(command, {**environ, **markers}) as child:
         try:
-            _watch_over(child, watch, job)
+            while child.is_running() and not watch.record.stopped:
+                watch.poll()
+            if watch.record.stopped:
+                _clean_up_after_stop(child, watch, job)
             watch.end()
-        except Exception:  # the agent goes on, and the record says that the watch never ended
+        except Exception:  # the agent continues, and the record shows that the watch never ended
             while child.is_running():
                 pass
     return child.status or 0, watch.record
@@ -52,55 +65,50 @@ def run_unwatched(command: Sequence[str]) -> int:
         return process.wait()
 
 
-def _watch_over(child: "_Child", watch: Watch, job: Job) -> None:
-    while child.is_running() and not watch.record.stopped:
-        watch.turn()
-    if not watch.record.stopped:
-        return
-
-    # Healthy agents may finish, and a script may wind up. It may not start another agent, or leave anything running.
-    earlier, deadline = watch.running_sessions(), time.monotonic() + _SECONDS_TO_WIND_UP
+def _clean_up_after_stop(child: "_WrappedCommand", watch: Watch, job: JobProcesses) -> None:
+    """Healthy agents may finish, and a script may clean up. It may not start another agent or leave one running."""
+    earlier, deadline = watch.running_sessions(), time.monotonic() + _CLEANUP_SECONDS
     while child.is_running() and time.monotonic() < deadline:
-        watch.turn()
+        watch.poll()
         running = watch.running_sessions()
         if running & earlier:
-            deadline = time.monotonic() + _SECONDS_TO_WIND_UP
+            deadline = time.monotonic() + _CLEANUP_SECONDS
         elif running:
             break
         earlier &= running
-    watch.finish_the_stops()
-    rest = Stopping(job.processes(), is_an_agent=False)
-    while not rest.is_done:
-        time.sleep(SECONDS_A_TURN)
-        rest.go_on()
+    watch.wait_for_stops()
+    leftovers = Termination(job.find(), is_agent=False)
+    while not leftovers.is_done:
+        time.sleep(POLL_SECONDS)
+        leftovers.advance()
 
 
-class _Child:
-    """It stays in our process group, so that it keeps the terminal, and ends with the job."""
+class _WrappedCommand:
+    """The command stays in our process group, so that it keeps the terminal and ends with the job."""
 
     def __init__(self, command: Sequence[str], environ: Mapping[str, str]) -> None:
         self.status: int | None = None
-        self._passed_on = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
-        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*self._passed_on, signal.SIGCHLD})
+        self._forwarded = {signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2}
+        self._mask = signal.pthread_sigmask(signal.SIG_BLOCK, {*self._forwarded, signal.SIGCHLD})
         try:
             self._process = subprocess.Popen(command, env=environ, close_fds=False, preexec_fn=self._unblock)
         except OSError:
             self._unblock()
             raise
 
-    def __enter__(self) -> "_Child":
+    def __enter__(self) -> "_WrappedCommand":
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.status = self._process.poll()
-        while signal.sigtimedwait(self._passed_on, 0):
+        while signal.sigtimedwait(self._forwarded, 0):
             pass
         self._unblock()
 
     def is_running(self) -> bool:
-        """Waits for up to a turn."""
-        received = signal.sigtimedwait({*self._passed_on, signal.SIGCHLD}, SECONDS_A_TURN)
-        if received and received.si_signo in self._passed_on and received.si_code != _SENT_BY_THE_KERNEL:
+        """First waits up to POLL_SECONDS for a signal, and forwards it."""
+        received = signal.sigtimedwait({*self._forwarded, signal.SIGCHLD}, POLL_SECONDS)
+        if received and received.si_signo in self._forwarded and received.si_code != _SI_KERNEL:
             self._process.send_signal(received.si_signo)
         return self._process.poll() is None
 
@@ -108,34 +116,24 @@ class _Child:
         signal.pthread_sigmask(signal.SIG_SETMASK, self._mask)
 
 
-# The runner gives these to every step of a job, and no two jobs have them all in common.
-_MARKS = (
-    *("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB", "GITHUB_WORKSPACE", "RUNNER_TEMP", "RUNNER_TRACKING_ID"),
-)
-# No token is among them. By the tracking id, the runner ends what is left of a job.
-_PASSED_ON = ("HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "RUNNER_TRACKING_ID")
-_RUNNERS = ("Runner.Worker", "act")
-_SECONDS_TO_START, _SECONDS_TO_END = 60, 25
-
-
-class Orders(Struct, frozen=True):
+class _WatcherSettings(Struct, frozen=True):
     plan: Plan
-    marks: dict[str, str]
-    runner: Process | None  # the watch ends with it
+    markers: dict[str, str]
+    runner: Process | None  # the watcher ends when this process does
 
 
 def start_watcher(plan: Plan, record_path: Path, environ: Mapping[str, str]) -> bool:
-    """Returns once it watches, or False if it does not."""
-    marks = {name: environ[name] for name in _MARKS if environ.get(name)}
-    runner = next((each for each in this_process().lineage() if each.name in _RUNNERS), None)
-    orders = record_path.with_suffix(".orders")
-    orders.write_bytes(msgspec.json.encode(Orders(plan, marks, runner)))
+    """Returns True once the watcher is watching, or False if it does not start."""
+    markers = {name: environ[name] for name in _JOB_MARKERS if environ.get(name)}
+    runner = next((each for each in this_process().self_and_ancestors() if each.name in _RUNNER_PROGRAMS), None)
+    settings_path = record_path.with_suffix(_SETTINGS_SUFFIX)
+    settings_path.write_bytes(msgspec.json.encode(_WatcherSettings(plan, markers, runner)))
     watcher = subprocess.Popen(
-        [sys.executable, "-I", "-X", "utf8", "-m", "ci_bench.guard", orders],
-        env={name: environ[name] for name in _PASSED_ON if name in environ},
+        [sys.executable, "-I", "-X", "utf8", "-m", __name__, settings_path],
+        env={name: environ[name] for name in _WATCHER_VARIABLES if name in environ},
         cwd="/",
         start_new_session=True,
-        # The runner waits for whatever holds a step's output open.
+        # The runner waits for any process that holds a step's output open.
         stdin=subprocess.DEVNULL,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
@@ -145,7 +143,7 @@ def start_watcher(plan: Plan, record_path: Path, environ: Mapping[str, str]) -> 
         record = read_records(record_path.parent).get(record_path)
         return record is not None and record.watcher is not None
 
-    _wait_until(lambda: is_watching() or watcher.poll() is not None, _SECONDS_TO_START)
+    _wait_until(lambda: is_watching() or watcher.poll() is not None, _MAX_START_SECONDS)
     if watcher.poll() is None and is_watching():
         return True
     watcher.kill()
@@ -155,22 +153,37 @@ def start_watcher(plan: Plan, record_path: Path, environ: Mapping[str, str]) -> 
 def end_watchers(folder: Path) -> None:
     """Waits until their records are complete. A watcher that has died or hangs leaves `ended_at` empty."""
     for path, record in read_records(folder).items():
-        orders = path.with_suffix(".orders")
-        if not orders.exists():
+        settings_path = path.with_suffix(_SETTINGS_SUFFIX)
+        if not settings_path.exists():
             continue
         with suppress(OSError):
-            orders.unlink()
+            settings_path.unlink()
         if record.watcher:
-            _await_the_end(Process(*record.watcher), orders)
+            _wait_or_kill(Process(*record.watcher), settings_path)
 
 
-def _await_the_end(watcher: Process, orders: Path) -> None:
-    _wait_until(lambda: not watcher.is_alive, _SECONDS_TO_END)
-    if str(orders) in watcher.arguments:  # whatever a record says, no other process is signalled
-        watcher.send(signal.SIGKILL)
+def _wait_or_kill(watcher: Process, settings_path: Path) -> None:
+    _wait_until(lambda: not watcher.is_alive, _MAX_END_SECONDS)
+    if str(settings_path) in watcher.arguments:  # whatever a record says, no other process is signalled
+        watcher.send_signal(signal.SIGKILL)
 
 
 def _wait_until(is_done: Callable[[], bool], seconds: float) -> None:
     deadline = time.monotonic() + seconds
     while not is_done() and time.monotonic() < deadline:
         time.sleep(0.02)
+
+
+def _run_watcher(settings_path: Path) -> None:
+    settings = msgspec.json.decode(settings_path.read_bytes(), type=_WatcherSettings)
+    record_path = settings_path.with_suffix(".json")
+    watch = Watch(settings.plan, JobProcesses(settings.markers), record_path)
+    while settings_path.exists() and (settings.runner is None or settings.runner.is_alive):
+        watch.poll()
+        time.sleep(POLL_SECONDS)
+    if record_path.exists():  # otherwise the job's folder is being removed, and must not be created again
+        watch.end()
+
+
+if __name__ == "__main__":
+    _run_watcher(Path(sys.argv[1]))

@@ -13,9 +13,9 @@ from ci_bench.parsing.reader import LiveReader, Source
 from ci_bench.parsing.records import Splitter
 from ci_bench.parsing.values import BadValue, Record
 
-STILL_CHANGING = 30  # so many of the requests and calls before a record may be completed by it
-_PIECE_BYTES = 256 * 1024
-_SECONDS_TO_COPY = 2  # a fork begins with a copy of its parent's messages
+RECHECKED_ITEMS = 30  # a new record can still update this many of the requests and calls before it
+_CHUNK_BYTES = 256 * 1024
+_FORK_COPY_SECONDS = 2  # how long a fork may take to copy its parent's messages into a new file
 
 
 class Follower(Protocol):
@@ -24,13 +24,13 @@ class Follower(Protocol):
         """Whether the session had spent something before the guard began."""
 
     def read(self, paths: Iterable[Path]) -> Iterator[Activity]:
-        """What has happened since the last call."""
+        """Yields what has happened since the last call."""
 
 
 class FileFollower:
     def __init__(self, new_reader: Callable[[Source], LiveReader], since: datetime) -> None:
         self._new_reader, self._since = new_reader, since
-        self._files: dict[Path, _File] = {}
+        self._files: dict[Path, _FollowedFile] = {}
 
     @property
     def is_resumed(self) -> bool:
@@ -40,39 +40,39 @@ class FileFollower:
         for path in paths:
             with suppress(FileNotFoundError):
                 size, file = path.stat().st_size, self._files.get(path)
-                if file is None or size < file.position:  # it was written anew
-                    file = self._files[path] = _File(path, self._new_reader(Source(path)), self._since)
+                if file is None or size < file.position:  # it is new, or was rewritten
+                    file = self._files[path] = _FollowedFile(path, self._new_reader(Source(path)), self._since)
                 if size > file.position:
                     yield from file.read(size)
 
 
-class _File:
+class _FollowedFile:
     def __init__(self, path: Path, reader: LiveReader, since: datetime) -> None:
         self.position = 0
         self.earlier_ids: set[str] = set()  # of the requests and calls that are older than `since`
         self._path, self._reader, self._since, self._splitter = path, reader, since, Splitter(path.name)
-        self._copied_by = time.monotonic() + _SECONDS_TO_COPY
+        self._copy_deadline = time.monotonic() + _FORK_COPY_SECONDS
 
     def read(self, size: int) -> Iterator[Activity]:
-        may_hold_earlier_records = time.monotonic() < self._copied_by
+        may_hold_earlier_records = time.monotonic() < self._copy_deadline
         with self._path.open("rb") as file:
             file.seek(self.position)
-            while self.position < size and (piece := file.read(_PIECE_BYTES)):
-                self.position += len(piece)
+            while self.position < size and (chunk := file.read(_CHUNK_BYTES)):
+                self.position += len(chunk)
                 count = 0
-                for line, record in self._splitter.add(piece):
+                for line, record in self._splitter.add(chunk):
                     count += 1
                     with suppress(BadValue):
                         self._reader.add(record, line)
                     if may_hold_earlier_records and self._is_earlier(record):
                         last = self._reader.latest(1)
                         self.earlier_ids.update(last.requests, last.calls)
-                yield self._without_the_earlier(self._reader.latest(count + STILL_CHANGING))
+                yield self._drop_earlier(self._reader.latest(count + RECHECKED_ITEMS))
 
     def _is_earlier(self, record: Record) -> bool:
         return (time_or_none(record.get("timestamp")) or self._since) < self._since
 
-    def _without_the_earlier(self, activity: Activity) -> Activity:
+    def _drop_earlier(self, activity: Activity) -> Activity:
         requests = {id: each for id, each in activity.requests.items() if id not in self.earlier_ids}
         calls = {id: each for id, each in activity.calls.items() if id not in self.earlier_ids}
         return Activity(requests, calls, lane=self._path.name)

@@ -1,12 +1,13 @@
 """Finds the session files that agents wrote during a job, for `session: auto`.
 
-A runner can serve several jobs, one after another or at once, with one home. A file is this job's if it was
-written to since the job began, and if its agent worked in this job's workspace.
+A runner can serve several jobs with one home directory, in turn or at once. A file belongs to this job if it was
+written to since the job began, and its agent worked in this job's workspace.
 """
 
 import json
 import math
 import os
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
@@ -15,40 +16,41 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from ci_bench.agents.agent import Home, Owner, OwnerOf, is_a_session_file
-from ci_bench.agents.gh_aw import gh_aw_logs, gh_aw_owner
-from ci_bench.agents.registry import HOMES
+from ci_bench.agents.agent import Agent, Home, SessionHeader, user_home
+from ci_bench.agents.registry import AGENTS
 from ci_bench.core import size_limits
 from ci_bench.core.parse import time_or_none
 from ci_bench.parsing.paths import files_under
 from ci_bench.parsing.values import Record
 
-_GEMINI_OUTPUT = "gemini-artifacts/stdout.log"
-
 
 class Window(Struct, frozen=True, kw_only=True):
-    """Where and when to look. Times are seconds since 1970, as files have them."""
+    """Where and when to look. Times are Unix timestamps, like those of files."""
 
     environ: Mapping[str, str]
     workspace: Path
-    since: float  # the job's start, or the last step that looked
-    sizes: Mapping[str, int] = field(default_factory=dict)  # of the files that such a step took, by path
+    since: float  # the job's start, or the time of the last step that searched
+    sizes: Mapping[str, int] = field(default_factory=dict)  # of the files that earlier steps found, by path
     taken: Mapping[str, float] = field(default_factory=dict)  # when an earlier step judged each session, by id
 
 
 class SessionFile(NamedTuple):
     path: Path
     size: int
-    earlier_bytes: int = 0  # these hold what was spent before the window
+    earlier_bytes: int = 0  # the length of the part that was written before the window
     is_dated_earlier: bool = False  # the file was written within the window, but all of its messages are older
 
 
 class Discovery(Struct):
     transcripts: list[SessionFile] = field(default_factory=list)
-    outputs: list[SessionFile] = field(default_factory=list)  # another form of a session, which may be the fuller one
+    outputs: list[SessionFile] = field(default_factory=list)  # of agents' Actions; these may be more complete
     unreadable: list[str] = field(default_factory=list)
-    elsewhere: int = 0  # files that were written meanwhile, by agents in other folders
-    has_opencode: bool = False  # its database has changed
+    elsewhere: int = 0  # the number of files that agents in other workspaces wrote meanwhile
+    unread_agents: list[str] = field(default_factory=list)  # the titles of those whose database has changed
+
+    @property
+    def has_opencode(self) -> bool:  # HANDOVER
+        return bool(self.unread_agents)
 
     @property
     def files(self) -> list[SessionFile]:
@@ -56,75 +58,52 @@ class Discovery(Struct):
 
 
 def discover(window: Window) -> Discovery:
-    found = Discovery()
-    # An agent that has two variables is listed twice, with the same usual folder.
-    searches = {(folder, home.owner): home for home in HOMES for folder in _folders_of(home, window.environ)}
-    for (folder, _), home in searches.items():
-        _search(found, folder, home, window)
-    found.outputs = [SessionFile(path, size) for path in _outputs(window) if (size := _size_if_written(path, window))]
+    found, environ, workspace = Discovery(), window.environ, window.workspace
+    for folder, home, agent in _list_session_folders(environ):
+        _search_folder(found, folder, home, agent, window)
+    outputs = (path for agent in AGENTS for path in agent.find_outputs(environ, workspace))
+    found.outputs = [SessionFile(path, size) for path in outputs if (size := _size_if_written(path, window))]
 
-    if not found.files:  # the firewall logs the same requests as the agent, and under other ids
-        _search_gh_aw(found, window)
+    if not found.files:  # a proxy logs the same requests as the agent, under other ids
+        for agent in AGENTS:
+            for path in agent.find_proxy_logs(environ, workspace):
+                try:
+                    _add_transcript(found, path, agent, window)
+                except OSError:
+                    found.unreadable.append(str(path))
 
-    # Beside a session of this job's own, an older one has only been copied here, as from a cache.
-    dated_now = [each for each in found.transcripts if not each.is_dated_earlier]
-    if dated_now or found.outputs:
-        found.transcripts = dated_now
-    data = Path(window.environ.get("XDG_DATA_HOME") or _user_home(window.environ) / ".local/share")
-    found.has_opencode = any(_size_if_written(path, window) for path in data.glob("opencode/opencode.db*"))
+    # If this job has a session of its own, any older one was only copied here, perhaps from a cache.
+    current = [each for each in found.transcripts if not each.is_dated_earlier]
+    if current or found.outputs:
+        found.transcripts = current
+    for agent in AGENTS:
+        if any(_size_if_written(path, window) for path in agent.find_databases(environ, workspace)):
+            found.unread_agents.append(agent.title)
     return found
 
 
-def _search(found: Discovery, folder: Path, home: Home, window: Window) -> None:
-    unreadable: list[str] = []
-    for path in files_under(folder, unreadable):
-        try:
-            if is_a_session_file(home, folder, path):
-                _add_if_ours(found, path, home.owner, window)
-        except OSError:
-            unreadable.append(str(path))
-    found.unreadable += [name for name in unreadable if not os.path.islink(name)]  # noqa: PTH114 - no agent writes one
+def _list_session_folders(environ: Mapping[str, str]) -> list[tuple[Path, Home, Agent]]:
+    """Lists the folders of every agent's main home first. Two homes of one agent can share a folder."""
+    homes = [(home, agent) for agent in AGENTS for home in agent.homes[:1]]
+    homes += [(home, agent) for agent in AGENTS for home in agent.homes[1:]]
+    unique = {
+        (folder, agent.name): (folder, home, agent) for home, agent in homes for folder in _resolve_home(home, environ)
+    }
+    return list(unique.values())
 
 
-def _search_gh_aw(found: Discovery, window: Window) -> None:
-    for path in gh_aw_logs(window.environ):
-        try:
-            _add_if_ours(found, path, gh_aw_owner, window)
-        except OSError:
-            found.unreadable.append(str(path))
-
-
-def _outputs(window: Window) -> Iterator[Path]:
-    if window.environ.get("RUNNER_TEMP"):
-        yield Path(window.environ["RUNNER_TEMP"], "claude-execution-output.json")
-    if not _is_as_checked_out(window.workspace, _GEMINI_OUTPUT):
-        yield window.workspace / _GEMINI_OUTPUT
-
-
-def _is_as_checked_out(workspace: Path, name: str) -> bool:
-    """Whether the file is committed and untouched. A checkout writes git's index, which names the file, last."""
-    index = workspace / ".git/index"
-    with suppress(OSError):
-        return (workspace / name).stat().st_mtime <= index.stat().st_mtime and name.encode() in index.read_bytes()
-    return False
-
-
-def _user_home(environ: Mapping[str, str]) -> Path:
-    return Path(environ.get("USERPROFILE" if os.name == "nt" else "HOME") or Path.home())
-
-
-def _folders_of(home: Home, environ: Mapping[str, str]) -> list[Path]:
-    """The usual one too, since not every step of the job need have had the variable."""
-    roots = [_user_home(environ) / home.default]
+def _resolve_home(home: Home, environ: Mapping[str, str]) -> list[Path]:
+    """Includes the default folder even if the home was moved, since some steps may not have had the variable."""
+    roots = [user_home(environ) / home.default]
     moved_to = environ.get(home.variable, "").strip()
     if moved_to:
-        roots.append(_user_home(environ) / moved_to[2:] if moved_to.startswith("~/") else Path(moved_to))
+        roots.append(user_home(environ) / moved_to[2:] if moved_to.startswith("~/") else Path(moved_to))
     folders = (Path(os.path.realpath(root / home.sessions)) for root in roots)
-    return [folder for folder in dict.fromkeys(folders) if not _is_missing(folder)]
+    return [folder for folder in folders if not _is_missing(folder)]
 
 
 def _is_missing(folder: Path) -> bool:
-    """A folder that we may not look at is not missing."""
+    """A folder that we lack permission to see does not count as missing."""
     try:
         folder.stat()
     except OSError as error:
@@ -132,8 +111,19 @@ def _is_missing(folder: Path) -> bool:
     return False
 
 
+def _search_folder(found: Discovery, folder: Path, home: Home, agent: Agent, window: Window) -> None:
+    unreadable: list[str] = []
+    for path in files_under(folder, unreadable):
+        try:
+            if re.fullmatch(home.pattern, path.relative_to(folder).as_posix()):
+                _add_transcript(found, path, agent, window)
+        except OSError:
+            unreadable.append(str(path))
+    found.unreadable += [name for name in unreadable if not os.path.islink(name)]  # noqa: PTH114 - no agent writes one
+
+
 def _size_if_written(path: Path, window: Window) -> int | None:
-    """None unless the file was written to within the window."""
+    """Returns the file's size if it was written to within the window."""
     with suppress(OSError):
         status = path.stat()
         if status.st_mtime > window.since or (status.st_mtime == window.since and str(path) not in window.sizes):
@@ -141,32 +131,39 @@ def _size_if_written(path: Path, window: Window) -> int | None:
     return None
 
 
-def _add_if_ours(found: Discovery, path: Path, owner_of: OwnerOf, window: Window) -> None:
+def _add_transcript(found: Discovery, path: Path, agent: Agent, window: Window) -> None:
+    """Adds the file if it belongs to this job."""
     size = _size_if_written(path, window)
     if not size:
         return
-    owners = ((owner_of(record, path, window.workspace), record) for record, _ in _records(path))
-    owner, first = next((pair for pair in owners if pair[0]), (None, {}))
-    if owner and owner.is_in_the_workspace:
-        found.transcripts.append(_with_its_earlier_part(SessionFile(path, size), owner, first, window))
-    elif owner:
-        found.elsewhere += 1
+    for record, _ in _read_records(path):
+        header = agent.parse_header(record, path, window.workspace)
+        if header is None:
+            continue
+        if header.is_in_workspace:
+            began_at = _parse_time(record, agent)
+            found.transcripts.append(_mark_earlier_part(SessionFile(path, size), header, began_at, agent, window))
+        else:
+            found.elsewhere += 1
+        return
 
 
-def _with_its_earlier_part(file: SessionFile, owner: Owner, first: Record, window: Window) -> SessionFile:
-    """A resumed session goes on in its old file, and a fork starts with a copy of its parent's messages."""
+def _mark_earlier_part(
+    file: SessionFile, header: SessionHeader, began_at: float | None, agent: Agent, window: Window
+) -> SessionFile:
+    """A resumed session continues its old file, and a fork starts with a copy of its parent's messages."""
     if str(file.path) in window.sizes:
         return file._replace(earlier_bytes=window.sizes[str(file.path)])
-    taken_at = window.taken.get(owner.session, 0)
-    since = max(math.floor(window.since), taken_at)  # some files have whole seconds
-    is_all_new = (_time_of(first) or since) >= since and not owner.is_a_fork
+    taken_at = window.taken.get(header.session_id, 0)
+    since = max(math.floor(window.since), taken_at)  # some agents write whole seconds
+    is_all_new = (began_at or since) >= since and not header.is_fork
     if is_all_new or file.path.suffix == ".json":
         return file
 
     earlier_bytes, is_earlier = 0, True
-    for record, end in _records(file.path):
-        time = _time_of(record)
-        if time is not None:  # a record without one, such as the closing totals, belongs to the one before
+    for record, end in _read_records(file.path):
+        time = _parse_time(record, agent)
+        if time is not None:  # a record without a time, such as the closing totals, goes with the one before
             is_earlier = time < since
         if is_earlier:
             earlier_bytes = end
@@ -175,13 +172,13 @@ def _with_its_earlier_part(file: SessionFile, owner: Owner, first: Record, windo
     return file._replace(earlier_bytes=earlier_bytes)
 
 
-def _time_of(record: Record) -> float | None:
-    time = time_or_none(record.get("startTime" if "projectHash" in record else "timestamp"))  # Gemini's first line
+def _parse_time(record: Record, agent: Agent) -> float | None:
+    time = time_or_none(agent.get_timestamp(record))
     return time.timestamp() if time else None
 
 
-def _records(path: Path) -> Iterator[tuple[Record, int]]:
-    """Each with the position at which it ends. A `.json` file is one record."""
+def _read_records(path: Path) -> Iterator[tuple[Record, int]]:
+    """Yields each record with the offset of its end. A `.json` file is one record."""
     with path.open("rb") as file:
         read = file.read if path.suffix == ".json" else file.readline
         for text in iter(partial(read, size_limits.LINE_CHARS), b""):

@@ -1,42 +1,114 @@
-"""Adds to runs what the guards before them have recorded: a stop, or that they fell short."""
+"""The records that guards leave on disk, and how they are applied to the runs that are measured afterwards.
 
+An agent's exit status and files do not show that the guard stopped it, or failed to watch it. Only the record does.
+"""
+
+import logging
 import os
-from collections.abc import Collection, Sequence
-from datetime import datetime
+import time
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
 from typing import Literal
 
+import msgspec
 from msgspec import Struct, field, structs
 
+from ci_bench.agents.registry import AGENTS
+from ci_bench.core.files import write_atomically
 from ci_bench.core.place import DEFAULT_SERIES, series_name
+from ci_bench.core.processes import Process
 from ci_bench.core.run import CUT_CALL, GuardGap, GuardStop, Run
+
+log = logging.getLogger(__name__)
+
+STARTING = "starting.json"  # action/start.sh creates it empty, in case Python never gets to write a record
+_JOB_VARIABLES = ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")
+_LOCAL_FOLDER = Path(".ci-bench/guard")  # used outside GitHub Actions
+_MAX_LOCAL_AGE = timedelta(days=1)
+_ROUNDING_USD = 0.0001  # the output `limit-usd` is rounded to this
+_AGENTS_WITH_TOTALS = {agent.name for agent in AGENTS if agent.guard and agent.guard.reports_totals_when_stopped}
 
 
 class Limit(Struct, frozen=True):
+    """A stop limit, and where it comes from."""
+
     value: float
     reason: Literal["limit", "cap", "given"]  # as in GuardStop
 
 
 class GuardRecord(Struct, kw_only=True):
     began_at: datetime
-    ended_at: datetime | None = None  # None while it watches, and for good if it has died
+    ended_at: datetime | None = None  # None while it watches, and for ever if it died
     series: str | None = None
     limit: Limit | None = None  # in USD
     output: str | None = None  # the file that the wrapper's standard output went to
-    watcher: tuple[int, int] | None = None  # the process's id and start
+    watcher: tuple[int, int] | None = None  # the process's id and start time
     has_refused: bool = False
     gaps: set[GuardGap] = field(default_factory=set)
     sessions: dict[str, set[GuardGap]] = field(default_factory=dict)  # those that it followed, each with its own gaps
     stopped: dict[str, Run] = field(default_factory=dict)  # as the guard counted them; `recorded_at` is the stop's time
 
 
-_ROUNDING_USD = 0.0001  # of the output `limit-usd`
+def records_folder(environ: Mapping[str, str]) -> Path:
+    """A runner empties its temporary folder after each job. action/start.sh builds the same name."""
+    if environ.get("RUNNER_TEMP"):
+        job = (environ.get(name, "") for name in _JOB_VARIABLES)
+        return Path(environ["RUNNER_TEMP"], "-".join(["ci-bench-guard", *job]))
+    return _LOCAL_FOLDER.absolute()
+
+
+def new_record_path(folder: Path) -> Path:
+    return folder / f"{time.time_ns()}-{os.getpid()}.json"
+
+
+def write_record(path: Path, record: GuardRecord) -> None:
+    """Writes it atomically. A failure only warns, since the agent can be stopped without a record."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (path.parent / ".gitignore").write_text("*\n", encoding="utf-8")  # an agent may commit everything it finds
+        write_atomically(path, [msgspec.json.encode(record)])
+    except OSError as error:
+        log.warning(
+            "The guard's record cannot be written in %s (%s), so a check will not know", path.parent, error.strerror
+        )
+
+
+def read_records(folder: Path) -> dict[Path, GuardRecord]:
+    """Returns the records, oldest first, and deletes expired ones. An invalid file stands for a guard that died."""
+    records = {}
+    for path in folder.glob("*.json"):
+        with suppress(OSError):
+            written_at = datetime.fromtimestamp(path.stat().st_mtime, UTC)
+            if folder.name == _LOCAL_FOLDER.name and datetime.now(UTC) - written_at > _MAX_LOCAL_AGE:
+                path.unlink()
+                continue
+            records[path] = GuardRecord(began_at=written_at)
+            with suppress(msgspec.DecodeError):
+                records[path] = msgspec.json.decode(path.read_bytes(), type=GuardRecord)
+    return dict(sorted(records.items(), key=lambda pair: pair[1].began_at))
+
+
+def delete_if_only_record(path: Path) -> None:
+    """Deletes a healthy run's record. If there are others it stays, or a check would apply one of those instead."""
+    if list(read_records(path.parent)) != [path]:
+        return
+    with suppress(OSError):
+        for file in (path, path.parent / ".gitignore"):
+            file.unlink()
+        path.parent.rmdir()
+        if path.parent.parent.name == _LOCAL_FOLDER.parent.name:
+            path.parent.parent.rmdir()
 
 
 class Guards(Struct, frozen=True):
-    records: Sequence[GuardRecord] = ()  # the oldest first. Each applies to the sessions that it names
+    """The guard records that a command takes into account."""
+
+    records: Sequence[GuardRecord] = ()  # oldest first; each applies to the sessions that it names
     ours: Sequence[GuardRecord] = ()  # those that also apply if a session is missing, or they never saw it
-    taken: Collection[str] = ()  # the sessions that earlier steps of the job have dealt with
-    series: str | None = None  # of the Action's step, which answers for every stop in its series
+    taken: Collection[str] = ()  # the sessions that earlier steps of the job have handled
+    series: str | None = None  # of the Action's step, which reports every stop in its series
 
     @property
     def have_refused(self) -> bool:
@@ -47,86 +119,98 @@ class Guards(Struct, frozen=True):
         return bool(self.stopped_beside([]))
 
     def stopped_beside(self, runs: list[Run], *, only_of_the_series: bool = False) -> list[Run]:
-        """The stopped sessions that are not among the runs. A stopped agent may have left its output empty."""
+        """Returns the stopped sessions that are not among `runs`. A stopped agent may have left its output empty."""
         known = {*self.taken, *(run.id for run in runs)}
         return [
-            self._marked(run, record)
+            _apply_record(run, record, is_last_part=True)
             for record in self.ours
             for run in record.stopped.values()
-            if run.id not in known and self._that_followed(run) is record
+            if run.id not in known and self._find_record(run) is record
             if not only_of_the_series or (self.series and record.series == self.series)
         ]
 
     def applied_to(self, runs: list[Run]) -> list[Run]:
+        """Returns the runs with their stops, and with a note for each gap in the guard's watch."""
         ids = {run.id for run in runs}
         last_parts = {run.id: run for run in runs}  # a resumed session can be several runs
         marked = []
         for run in runs:
-            record = self._that_followed(run)
+            record = self._find_record(run)
             if run.guard_series or run.was_stopped_by_the_guard:  # an earlier step has marked it
                 marked.append(run)
             elif record:
-                marked.append(self._marked(run, record, is_the_last_part=run is last_parts[run.id]))
+                marked.append(_apply_record(run, record, is_last_part=run is last_parts[run.id]))
             else:
-                marked.append(self._as_not_followed(run, ids))
+                marked.append(self._mark_unwatched(run, ids))
         return marked
 
     def with_stops_alone(self) -> "Guards":
         return Guards([record for record in self.records if record.stopped])
 
-    def _that_followed(self, run: Run) -> GuardRecord | None:
+    def _find_record(self, run: Run) -> GuardRecord | None:
+        """Returns the record of the latest guard that watched this run."""
         records = (each for each in reversed(self.records) if run.id in each.sessions or run.id in each.stopped)
         return next((record for record in records if _began_by(run, record.ended_at)), None)
 
-    def _marked(self, run: Run, record: GuardRecord, *, is_the_last_part: bool = True) -> Run:
-        counted = record.stopped.get(run.id)
-        if counted and is_the_last_part and _began_by(run, counted.recorded_at):
-            run = _as_stopped(run, counted)
-        return _under(record, run, record.sessions.get(run.id, set()))
-
-    def _as_not_followed(self, run: Run, ids: set[str]) -> Run:
+    def _mark_unwatched(self, run: Run, ids: set[str]) -> Run:
         if not self.ours or self.have_refused or not _began_by(run, self.ours[-1].ended_at):
             return run
         record = self.ours[-1]
-        if record.sessions and not self.series:  # on the command line, the file may be any other work's
+        if record.sessions and not self.series:  # on the command line, the file may be from unrelated work
             return run
         may_have_another_id = not record.sessions.keys() <= {*ids, *self.taken}  # as in a step log
-        could_not_look = record.ended_at is None or "guard_unsupported" in record.gaps
-        return _under(record, run, set() if may_have_another_id or could_not_look else {"guard_no_session"})
+        could_not_watch = record.ended_at is None or "guard_unsupported" in record.gaps
+        return _add_notes(run, record, set() if may_have_another_id or could_not_watch else {"guard_no_session"})
 
 
 NO_GUARDS = Guards()
 
 
-def guards_in_a_folder(records: Sequence[GuardRecord], paths: Sequence[str], series: str | None) -> Guards:
-    """The records may be of unrelated commands. Ours are those whose output is in `paths`, else the series' latest."""
-    files, name = set(map(os.path.realpath, paths)), series_name(series or "")
-    by_file = {record.output: record for record in records if record.output in files}
-    of_the_series = [record for record in records if not name or record.series in (name, DEFAULT_SERIES)]
-    return Guards(records, ours=list(by_file.values()) or of_the_series[-1:])
+def load_guards(folder: Path, paths: Sequence[str], series: str | None) -> Guards:
+    """Reads the records for a command line, which leaves any running guard at work.
+
+    They may be from unrelated commands. Ours are those whose output is among `paths`, or else the series' latest.
+    """
+    records = list(read_records(folder).values())
+    for record in records:
+        if record.ended_at is None and record.watcher and Process(*record.watcher).is_alive:
+            record.ended_at = datetime.now(UTC)  # it is still watching, and has not died
+    real_paths, name = set(map(os.path.realpath, paths)), series_name(series or "")
+    by_output = {record.output: record for record in records if record.output in real_paths}
+    in_series = [record for record in records if not name or record.series in (name, DEFAULT_SERIES)]
+    return Guards(records, ours=list(by_output.values()) or in_series[-1:])
 
 
-def _began_by(run: Run, time: datetime | None) -> bool:
-    return run.started_at is None or time is None or run.started_at <= time
+def _began_by(run: Run, deadline: datetime | None) -> bool:
+    return run.started_at is None or deadline is None or run.started_at <= deadline
 
 
-def _as_stopped(run: Run, counted: Run) -> Run:
-    """`counted` is the guard's own reading, which includes subagents that the agent's output may lack."""
-    is_fuller = (counted.known_part("total_tokens") or 0) > (run.known_part("total_tokens") or 0)
-    if is_fuller or run is counted:
+def _apply_record(run: Run, record: GuardRecord, *, is_last_part: bool) -> Run:
+    counted = record.stopped.get(run.id)
+    if counted and is_last_part and _began_by(run, counted.recorded_at):
+        run = _mark_stopped(run, counted)
+    return _add_notes(run, record, record.sessions.get(run.id, set()))
+
+
+def _mark_stopped(run: Run, counted: Run) -> Run:
+    """`counted` is the guard's own count, which includes subagents that the agent's output may lack."""
+    guard_saw_more = (counted.known_part("total_tokens") or 0) > (run.known_part("total_tokens") or 0)
+    if guard_saw_more or run is counted:
         return structs.replace(counted, task=run.task).with_note(CUT_CALL)
-    has_totals = run.agent == "claude-code" and "no_totals" not in (run.notes or ())
+    has_totals = run.agent in _AGENTS_WITH_TOTALS and "no_totals" not in (run.notes or ())
     run = structs.replace(run, outcome="incomplete", stopped_by="guard", guard_stop=counted.guard_stop)
     return run if has_totals else run.with_note(CUT_CALL)
 
 
-def _under(record: GuardRecord, run: Run, own_gaps: set[GuardGap]) -> Run:
+def _add_notes(run: Run, record: GuardRecord, session_gaps: set[GuardGap]) -> Run:
+    """Adds the guard's gaps and its series to the run."""
     limit, usd = record.limit, run.cost_usd or 0
-    if run.stopped_by == "budget" and limit and usd >= limit.value - _ROUNDING_USD:  # `limit-usd` was the quicker
+    # An agent that was given `limit-usd` as its own budget can stop before the guard does.
+    if run.stopped_by == "budget" and limit and usd >= limit.value - _ROUNDING_USD:
         stop = GuardStop(limit.reason, "cost_usd", usd, limit.value)
         run = structs.replace(run, stopped_by="guard", guard_stop=stop)
     has_died = record.ended_at is None and not run.was_stopped_by_the_guard
-    for gap in record.gaps | own_gaps | ({"guard_died"} if has_died else set()):
+    for gap in record.gaps | session_gaps | ({"guard_died"} if has_died else set()):
         run = run.with_note(gap)
     needs_no_history = limit is not None and limit.reason == "given"
     return structs.replace(run, guard_series=None if needs_no_history else record.series)

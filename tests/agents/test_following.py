@@ -11,8 +11,7 @@ from ci_bench.agents.codex.rollout import RolloutReader
 from ci_bench.agents.gemini.reader import ChatReader
 from ci_bench.agents.process_match import ProcessMatch
 from ci_bench.core.run import LONG_AGO, GuardStop
-from ci_bench.guard.plan import Limits, LoopLimit, Plan
-from ci_bench.guard.watch import Watched
+from ci_bench.guard.tracking import Limits, LoopLimit, Plan, SessionTracker
 from ci_bench.parsing.following import FileFollower
 from ci_bench.reading.guard_records import Limit
 from ci_bench.reading.measure import measure
@@ -28,7 +27,7 @@ THIRTY_CENTS = usage(input=100_000)
 
 
 def watched(files, limits, reader=TranscriptReader, since=LONG_AGO):
-    return Watched(
+    return SessionTracker(
         ProcessMatch("S", "agent", None, files, partial(FileFollower, reader)), Plan(began_at=since, limits=limits)
     )
 
@@ -50,7 +49,7 @@ def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording
             while rest:
                 rest = rest[file.write(rest[: chance.randint(1, 3000)]) :]
                 session.read()
-    [whole], counted = measure(RECORDINGS / recording / folder), session.as_a_run(ANY_STOP)
+    [whole], counted = measure(RECORDINGS / recording / folder), session.to_run(ANY_STOP)
     assert (counted.total_tokens, counted.tool_calls) == (whole.total_tokens, whole.tool_calls)
     search_fees = 0.01 * (whole.tools or {}).get("web_search", 0) if whole.agent == "codex" else 0
     assert counted.cost_usd == pytest.approx(whole.cost_usd - search_fees)

@@ -1,4 +1,13 @@
-from ci_bench.parsing.reader import Source
+"""Aider: its analytics log."""
+
+from ci_bench.agents.agent import Agent
+from ci_bench.agents.agent import GuardSupport as GuardSupport
+from ci_bench.agents.agent import Home as Home
+from ci_bench.agents.agent import SessionHeader as SessionHeader
+from ci_bench.agents.agent import SetupFiles as SetupFiles
+from ci_bench.agents.agent import is_within as is_within
+from ci_bench.agents.agent import user_home as user_home
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
 _AIDER_FIELDS = frozenset(("event", "properties", "user_id", "time"))
@@ -10,3 +19,11 @@ def is_aider_event(record: Record, source: Source) -> bool:
 
 def may_be_aider_event(record: Record, source: Source) -> bool:
     return record.keys() >= _AIDER_FIELDS
+
+
+AGENT = Agent(
+    name="aider",
+    title="Aider",
+    formats=(Format("aider-analytics", "agents.aider.reader.AnalyticsReader", is_aider_event, may_be_aider_event),),
+    command="aider",
+)

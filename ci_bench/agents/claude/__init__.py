@@ -1,10 +1,26 @@
-"""Claude Code: the execution file, stream-json, the lone result, and transcripts."""
+"""Claude Code: the execution file, a single result, stream-json, the Python SDK's messages, and transcripts."""
 
-from ci_bench.agents.agent import Home, owner_by_cwd
-from ci_bench.parsing.reader import Source
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from ci_bench.agents.agent import Agent, GuardSupport, Home, SetupFiles
+from ci_bench.agents.agent import SessionHeader as SessionHeader
+from ci_bench.agents.agent import is_within as is_within
+from ci_bench.agents.agent import user_home as user_home
+from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
+from ci_bench.agents.process_match import SessionTimes as SessionTimes
+from ci_bench.core.parse import time_or_none as time_or_none
+from ci_bench.core.processes import Process
+from ci_bench.core.processes import all_processes as all_processes
+from ci_bench.parsing.following import FileFollower
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
-CLAUDE_BALLAST = tuple(
+_HOME = Home("CLAUDE_CONFIG_DIR", ".claude", "projects", r".+\.jsonl")
+# The starts of transcript lines that hold nothing of use, and need not be parsed.
+_UNUSED_LINES = tuple(
     b'{"type":"' + kind
     for kind in (b"api-request", b"call-started", b"last-prompt", b"atis-latch", b"tools-used", b"file-history-")
 )
@@ -21,10 +37,10 @@ def is_claude_event(record: Record, source: Source) -> bool:
         return is_claude_result(record, source)
     if record.get("type") == "system":
         return record.get("subtype") == "init" and not _names_another_agent(record)
-    return is_claude_result(record, source) or _has_claudes_reply(record)
+    return is_claude_result(record, source) or _is_claude_reply(record)
 
 
-def is_claude_event_in_an_array(record: Record, source: Source) -> bool:
+def is_claude_event_in_array(record: Record, source: Source) -> bool:
     return source.is_array and is_claude_event(record, source)
 
 
@@ -45,7 +61,7 @@ def _names_another_agent(init: Record) -> bool:
     return "claude_code_version" not in init and any(name.endswith("_version") for name in init)
 
 
-def _has_claudes_reply(record: Record) -> bool:
+def _is_claude_reply(record: Record) -> bool:
     message = record.get("message")
     if record.get("type") != "assistant" or not isinstance(message, dict):
         return False
@@ -67,7 +83,7 @@ def may_be_claude_sdk_message(record: Record, source: Source) -> bool:
 
 
 def fields_of_sdk_message(record: Record) -> Record:
-    """Some programs save them beside the class's name, and others below it."""
+    """Returns an SDK message's fields. Some programs save them beside the class's name, and others nest them."""
     fields = record.get("data", record.get("message"))
     if record.get("type") in _SDK_CLASSES and "subtype" not in record and isinstance(fields, dict):
         return fields
@@ -75,7 +91,7 @@ def fields_of_sdk_message(record: Record) -> Record:
 
 
 def kind_of_sdk_message(record: Record) -> str | None:
-    """The Python SDK's classes are known by their fields, since each program saves their names its own way."""
+    """Identifies a Python SDK message by its fields, since each program saves the class's name in its own way."""
     record = fields_of_sdk_message(record)
     if "message" in record or "modelUsage" in record or record.get("type") == "message":
         return None
@@ -109,4 +125,61 @@ def may_be_claude_transcript(record: Record, source: Source) -> bool:
     return not (isinstance(message, dict) and "parts" in message)
 
 
-CLAUDE = Home("CLAUDE_CONFIG_DIR", ".claude", "projects", r".+\.jsonl", owner_by_cwd)
+def _find_execution_file(environ: Mapping[str, str], workspace: Path) -> list[Path]:
+    """Returns the path at which claude-code-action saves its output."""
+    if not environ.get("RUNNER_TEMP"):
+        return []
+    return [Path(environ["RUNNER_TEMP"], "claude-execution-output.json")]
+
+
+def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
+    """Claude Code writes its session id and its start time to `sessions/PID.json`."""
+    from ci_bench.agents.claude.transcript import TranscriptReader, subagent_files
+
+    projects = _HOME.find_sessions_folder(process)
+    record = read_first_record(projects.parent / f"sessions/{process.pid}.json")
+    session_id = str(record.get("sessionId"))
+    if str(record.get("procStart")) != str(process.start) or not re.fullmatch(r"[\w-]+", session_id):
+        return
+    files = [file for main in projects.glob(f"*/{session_id}.jsonl") for file in (main, *subagent_files(main))]
+    if files:
+        yield ProcessMatch(session_id, AGENT.name, process, files, partial(FileFollower, TranscriptReader))
+
+
+AGENT = Agent(
+    name="claude-code",
+    title="Claude Code",
+    formats=(
+        Format(
+            "claude-execution-file", "agents.claude.stream.StreamReader", is_claude_event_in_array, may_be_claude_event
+        ),
+        Format("claude-result-json", "agents.claude.stream.StreamReader", is_claude_result, may_be_claude_event),
+        Format("claude-stream-json", "agents.claude.stream.StreamReader", is_claude_event, may_be_claude_event),
+        Format("claude-python-sdk", "agents.claude.stream.SdkReader", is_claude_sdk_message, may_be_claude_sdk_message),
+        Format(
+            "claude-transcript",
+            "agents.claude.transcript.TranscriptsReader",
+            is_claude_transcript,
+            may_be_claude_transcript,
+            _UNUSED_LINES,
+        ),
+    ),
+    command="claude",
+    setup_files=SetupFiles(
+        instructions=(("CLAUDE.md", ".claude/CLAUDE.md", "CLAUDE.local.md"), ("AGENTS.md", ".claude/AGENTS.md")),
+        settings=(".mcp.json", ".claude/settings.json", ".claude/settings.local.json"),
+        model_keys=("model", "env.ANTHROPIC_MODEL"),
+        servers_key="mcpServers",
+        rules_folder=".claude/rules/",
+        import_depth=4,
+        parses_markdown=True,
+        own_folder=".claude/",
+    ),
+    guard=GuardSupport(
+        match_process=_match_process,
+        hiding_options=("--no-session-persistence",),
+        reports_totals_when_stopped=True,
+    ),
+    homes=(_HOME,),
+    find_outputs=_find_execution_file,
+)

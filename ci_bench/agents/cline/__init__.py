@@ -1,4 +1,13 @@
-from ci_bench.parsing.reader import Source
+"""Cline: its JSON output."""
+
+from ci_bench.agents.agent import Agent
+from ci_bench.agents.agent import GuardSupport as GuardSupport
+from ci_bench.agents.agent import Home as Home
+from ci_bench.agents.agent import SessionHeader as SessionHeader
+from ci_bench.agents.agent import SetupFiles as SetupFiles
+from ci_bench.agents.agent import is_within as is_within
+from ci_bench.agents.agent import user_home as user_home
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
 
@@ -13,3 +22,11 @@ def is_cline_event(record: Record, source: Source) -> bool:
 
 def may_be_cline_event(record: Record, source: Source) -> bool:
     return "ts" in record and record.get("type") in ("agent_event", "run_start", "run_result")
+
+
+AGENT = Agent(
+    name="cline",
+    title="Cline",
+    formats=(Format("cline-json", "agents.cline.reader.EventsReader", is_cline_event, may_be_cline_event),),
+    command="cline",
+)

@@ -1,12 +1,23 @@
-"""Codex: `exec --json` and rollouts."""
+"""Codex: the output of `exec --json`, and the rollouts in which it saves sessions."""
 
+from collections import defaultdict
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
-from ci_bench.agents.agent import Home, Owner, is_within
+from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
+from ci_bench.agents.agent import user_home as user_home
+from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
+from ci_bench.agents.process_match import SessionTimes as SessionTimes
 from ci_bench.core.parse import lookup
-from ci_bench.parsing.reader import Source
+from ci_bench.core.parse import time_or_none as time_or_none
+from ci_bench.core.processes import Process
+from ci_bench.core.processes import all_processes as all_processes
+from ci_bench.parsing.following import FileFollower
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
+_HOME = Home("CODEX_HOME", ".codex", "sessions", r"(.+/)?rollout-[^/]+\.jsonl")
 _CODEX_EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed")
 _CODEX_ITEMS = ("item.started", "item.updated", "item.completed")
 
@@ -27,11 +38,47 @@ def may_be_codex_rollout(record: Record, source: Source) -> bool:
     return "type" in record and isinstance(record.get("payload"), dict)
 
 
-def _codex_owner(record: Record, path: Path, workspace: Path) -> Owner | None:
+def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
     if record.get("type") != "session_meta":
         return None
     ids = (lookup(record, f"payload.{name}") for name in ("session_id", "parent_thread_id", "id"))
-    return Owner(str(next(filter(None, ids), "")), is_within(lookup(record, "payload.cwd"), workspace))
+    return SessionHeader(str(next(filter(None, ids), "")), is_within(lookup(record, "payload.cwd"), workspace))
 
 
-CODEX = Home("CODEX_HOME", ".codex", "sessions", r"(.+/)?rollout-[^/]+\.jsonl", _codex_owner)
+def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
+    """Codex holds each thread's rollout open. Its launcher, a Node script, holds none."""
+    from ci_bench.agents.codex.rollout import RolloutReader
+
+    rollouts = (path for path in open_files if path.name.startswith("rollout-") and _HOME.sessions in path.parts)
+    by_session: dict[str, list[Path]] = defaultdict(list)
+    for path in rollouts:
+        header = _parse_header(read_first_record(path), path, process.cwd)
+        if header:
+            by_session[header.session_id].append(path)
+    for session_id, files in by_session.items():
+        yield ProcessMatch(session_id, AGENT.name, process, files, partial(FileFollower, RolloutReader))
+
+
+AGENT = Agent(
+    name="codex",
+    title="Codex",
+    formats=(
+        Format("codex-exec-json", "agents.codex.events.EventsReader", is_codex_event, may_be_codex_event),
+        Format("codex-rollout", "agents.codex.rollout.RolloutsReader", is_codex_rollout, may_be_codex_rollout),
+    ),
+    command="codex",
+    setup_files=SetupFiles(
+        instructions=(("AGENTS.override.md",), ("AGENTS.md",)),
+        settings=(".codex/config.toml",),
+        model_keys=("model",),
+        servers_key="mcp_servers",
+        max_bytes=32 * 1024,
+        own_folder=".codex/",
+    ),
+    guard=GuardSupport(
+        match_process=_match_process,
+        hiding_options=("--ephemeral",),
+    ),
+    homes=(_HOME,),
+    parse_header=_parse_header,
+)

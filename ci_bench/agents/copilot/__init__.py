@@ -1,13 +1,15 @@
-"""Copilot CLI: its JSON output, its usage file and its saved events.
+"""Copilot CLI: its JSON output, its saved events and its usage file.
 
-Their `cost` counts premium requests and their nano-AIU are GitHub's credits. Neither is used as a cost.
+Their `cost` counts premium requests, and their nano-AIU are GitHub's credits. Neither is used as a cost.
 """
 
 from pathlib import Path
 
-from ci_bench.agents.agent import Home, Owner, is_within
+from ci_bench.agents.agent import Agent, Home, SessionHeader, SetupFiles, is_within
+from ci_bench.agents.agent import GuardSupport as GuardSupport
+from ci_bench.agents.agent import user_home as user_home
 from ci_bench.core.parse import lookup
-from ci_bench.parsing.reader import Source
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field, starts_with
 
 _COPILOT_TOPICS = ("session.", "assistant.", "user.", "tool.", "model.", "subagent.")
@@ -41,10 +43,33 @@ def is_copilot_usage(record: Record, source: Source) -> bool:
     return "modelMetrics" in record and ("totalPremiumRequestCost" in record or "totalNanoAiu" in record)
 
 
-def _copilot_owner(record: Record, path: Path, workspace: Path) -> Owner | None:
+def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
     if record.get("type") != "session.start":
         return None
-    return Owner(str(lookup(record, "data.sessionId")), is_within(lookup(record, "data.context.cwd"), workspace))
+    cwd = lookup(record, "data.context.cwd")
+    return SessionHeader(str(lookup(record, "data.sessionId")), is_within(cwd, workspace))
 
 
-COPILOT = Home("COPILOT_HOME", ".copilot", "session-state", r"[^/]+/events\.jsonl", _copilot_owner)
+AGENT = Agent(
+    name="copilot-cli",
+    title="Copilot CLI",
+    formats=(
+        Format("copilot-stdout-json", "agents.copilot.reader.StdoutReader", is_copilot_stdout, may_be_copilot_stdout),
+        Format(
+            "copilot-session-events", "agents.copilot.reader.SessionReader", is_copilot_session, may_be_copilot_session
+        ),
+        Format("copilot-usage-json", "agents.copilot.reader.UsageReader", is_copilot_usage, is_copilot_usage),
+    ),
+    command="copilot",
+    setup_files=SetupFiles(  # from its manual, not measured
+        instructions=((".github/copilot-instructions.md", "AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", "GEMINI.md"),),
+        settings=(".mcp.json", ".github/copilot/settings.json", ".github/copilot/settings.local.json"),
+        model_keys=("model",),
+        servers_key="mcpServers",
+        import_depth=2,  # at least; the manual names no limit
+        own_folder=".github/instructions/",
+        other_globs=(".github/copilot/**",),
+    ),
+    homes=(Home("COPILOT_HOME", ".copilot", "session-state", r"[^/]+/events\.jsonl"),),
+    parse_header=_parse_header,
+)

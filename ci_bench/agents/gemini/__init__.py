@@ -2,13 +2,23 @@
 
 import hashlib
 import os
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
-from ci_bench.agents.agent import Home, Owner, is_within
+from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
+from ci_bench.agents.agent import user_home as user_home
 from ci_bench.agents.claude import is_claude_result
-from ci_bench.parsing.reader import Source
+from ci_bench.agents.process_match import Pairing, ProcessMatch, SessionTimes, read_first_record
+from ci_bench.core.parse import time_or_none
+from ci_bench.core.processes import Process, all_processes
+from ci_bench.parsing.following import FileFollower
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
+
+_HOME = Home("GEMINI_CLI_HOME", "", ".gemini/tmp", r"[^/]+/chats/.+\.jsonl?")
+_ACTION_OUTPUT = "gemini-artifacts/stdout.log"  # within the workspace
 
 
 def is_gemini_summary(record: Record, source: Source) -> bool:
@@ -42,20 +52,101 @@ def may_be_gemini_chat(record: Record, source: Source) -> bool:
     return is_a_message or is_gemini_chat(record, source) or any(name.startswith("$") for name in record)
 
 
-def _gemini_owner(record: Record, path: Path, workspace: Path) -> Owner | None:
-    """A chat has only the hash of its working directory. Later versions also name that beside the chats."""
-    if "projectHash" not in record:
-        return None
-    spellings = (str(workspace), os.path.realpath(workspace))
-    is_ours = record["projectHash"] in set(map(gemini_project_hash, spellings))
-    project = next(folder.parent for folder in path.parents if folder.name == "chats")
-    with suppress(OSError):
-        is_ours |= is_within(os.fsdecode((project / ".project_root").read_bytes().strip()), workspace)
-    return Owner(path.parent.name if record.get("kind") == "subagent" else str(record.get("sessionId")), is_ours)
-
-
-def gemini_project_hash(folder: str | Path) -> str:
+def _hash_project(folder: str | Path) -> str:
     return hashlib.sha256(os.fsencode(folder)).hexdigest()
 
 
-GEMINI = Home("GEMINI_CLI_HOME", "", ".gemini/tmp", r"[^/]+/chats/.+\.jsonl?", _gemini_owner)
+def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
+    """A chat holds only the hash of its working directory. Later versions also write the path to `.project_root`."""
+    if "projectHash" not in record:
+        return None
+    is_in_workspace = record["projectHash"] in {_hash_project(workspace), _hash_project(os.path.realpath(workspace))}
+    project = next(folder.parent for folder in path.parents if folder.name == "chats")
+    with suppress(OSError):
+        is_in_workspace |= is_within(os.fsdecode((project / ".project_root").read_bytes().strip()), workspace)
+    session_id = path.parent.name if record.get("kind") == "subagent" else str(record.get("sessionId"))
+    return SessionHeader(session_id, is_in_workspace)
+
+
+def _get_timestamp(record: Record) -> object:
+    is_header = "projectHash" in record
+    return record.get("startTime" if is_header else "timestamp")
+
+
+def _find_action_output(environ: Mapping[str, str], workspace: Path) -> list[Path]:
+    """Returns the path at which run-gemini-cli saves its output, unless that file is committed and untouched."""
+    output, index = workspace / _ACTION_OUTPUT, workspace / ".git/index"
+    with suppress(OSError):
+        # A checkout writes git's index last, and the index names every committed file.
+        if output.stat().st_mtime <= index.stat().st_mtime and _ACTION_OUTPUT.encode() in index.read_bytes():
+            return []
+    return [output]
+
+
+def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
+    """Gemini CLI keeps no file open, so chats are paired with its processes by folder and start time."""
+    from ci_bench.agents.gemini.reader import ChatReader, subagent_files
+
+    if not _is_agent_process(process):
+        return
+    chats = dict(_find_chats(process))
+    for session_id, writer in pairing.pair(process, list(chats), partial(_find_peers, process.cwd)).items():
+        files = [path for chat, path in chats.items() if chat.session_id == session_id]
+        files += subagent_files(files[0], session_id)
+        yield ProcessMatch(session_id, AGENT.name, writer, files, partial(FileFollower, ChatReader))
+
+
+def _is_agent_process(process: Process) -> bool:
+    """The launcher runs the same script, but forwards no signals. It sets this variable only for the real agent."""
+    if not process.read_environ("GEMINI_CLI_NO_RELAUNCH"):
+        return False
+    script = next((each for each in process.arguments[1:] if not each.startswith("-")), "")
+    path = Path(os.path.realpath(process.cwd / script))
+    return "gemini-cli" in path.parts or path.name == "gemini.js"
+
+
+def _find_peers(cwd: Path) -> list[Process]:
+    return [process for process in all_processes() if process.cwd == cwd and _is_agent_process(process)]
+
+
+def _find_chats(process: Process) -> Iterator[tuple[SessionTimes, Path]]:
+    """Yields the main chats of the process's working directory that were written to since it started."""
+    project, started_at = _hash_project(process.cwd), process.started_at
+    for path in _HOME.find_sessions_folder(process).glob("*/chats/*.jsonl"):
+        with suppress(FileNotFoundError):
+            written_at = path.stat().st_mtime
+            header = read_first_record(path) if written_at >= started_at else {}
+            began_at = time_or_none(header.get("startTime"))
+            if began_at and header.get("projectHash") == project and header.get("kind") != "subagent":
+                yield SessionTimes(str(header.get("sessionId")), began_at.timestamp(), written_at), path
+
+
+AGENT = Agent(
+    name="gemini-cli",
+    title="Gemini CLI",
+    formats=(
+        Format("gemini-json", "agents.gemini.reader.SummaryReader", is_gemini_summary, is_gemini_summary),
+        Format("gemini-stream-json", "agents.gemini.reader.StreamReader", is_gemini_event, may_be_gemini_event),
+        Format("gemini-chat", "agents.gemini.reader.ChatsReader", is_gemini_chat, may_be_gemini_chat),
+    ),
+    command="gemini",
+    setup_files=SetupFiles(
+        instructions=(("GEMINI.md",),),
+        settings=(".gemini/settings.json",),
+        model_keys=("model", "model.name"),
+        servers_key="mcpServers",
+        instructions_key="context.fileName",
+        import_depth=5,
+        own_folder=".gemini/",
+    ),
+    guard=GuardSupport(
+        match_process=_match_process,
+        resume_options=("--resume", "-r"),
+        hiding_options=("--sandbox", "-s"),
+        sandbox_variable="GEMINI_SANDBOX",
+    ),
+    homes=(_HOME,),
+    parse_header=_parse_header,
+    get_timestamp=_get_timestamp,
+    find_outputs=_find_action_output,
+)

@@ -1,6 +1,25 @@
-from ci_bench.parsing.reader import Source
+"""mini-swe-agent: its trajectory files."""
+
+from ci_bench.agents.agent import Agent
+from ci_bench.agents.agent import GuardSupport as GuardSupport
+from ci_bench.agents.agent import Home as Home
+from ci_bench.agents.agent import SessionHeader as SessionHeader
+from ci_bench.agents.agent import SetupFiles as SetupFiles
+from ci_bench.agents.agent import is_within as is_within
+from ci_bench.agents.agent import user_home as user_home
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, starts_with
 
 
 def is_mini_swe_agent(record: Record, source: Source) -> bool:
     return starts_with(record.get("trajectory_format"), "mini-swe-agent")
+
+
+AGENT = Agent(
+    name="mini-swe-agent",
+    title="mini-swe-agent",
+    formats=(
+        Format("mini-swe-agent", "agents.mini_swe_agent.reader.TrajectoryReader", is_mini_swe_agent, is_mini_swe_agent),
+    ),
+    command="mini",
+)

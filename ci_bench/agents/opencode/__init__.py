@@ -1,4 +1,20 @@
-from ci_bench.parsing.reader import Source
+"""opencode: the output of `run --format json` and of `export`. Only the guard reads its database."""
+
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from ci_bench.agents.agent import Agent, GuardSupport, SetupFiles, user_home
+from ci_bench.agents.agent import Home as Home
+from ci_bench.agents.agent import SessionHeader as SessionHeader
+from ci_bench.agents.agent import is_within as is_within
+from ci_bench.agents.process_match import Pairing, ProcessMatch
+from ci_bench.agents.process_match import SessionTimes as SessionTimes
+from ci_bench.agents.process_match import read_first_record as read_first_record
+from ci_bench.core.parse import time_or_none as time_or_none
+from ci_bench.core.processes import Process, all_processes
+from ci_bench.parsing.following import FileFollower as FileFollower
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
 
@@ -9,3 +25,42 @@ def is_opencode_event(record: Record, source: Source) -> bool:
 def is_opencode_export(record: Record, source: Source) -> bool:
     info = record.get("info")
     return isinstance(info, dict) and "id" in info and isinstance(record.get("messages"), list)
+
+
+def _find_databases(environ: Mapping[str, str], workspace: Path) -> list[Path]:
+    data = Path(environ.get("XDG_DATA_HOME") or user_home(environ) / ".local/share")
+    return list(data.glob("opencode/opencode.db*"))
+
+
+def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
+    """Every opencode with the same home holds the database open, so sessions are paired by folder and start time."""
+    from ci_bench.agents.opencode.database import DatabaseFollower, find_sessions
+
+    for database in {path for path in open_files if path.name.startswith("opencode")}:
+        sessions = find_sessions(database, process.cwd, process.started_at)
+        for session_id, writer in pairing.pair(process, sessions, partial(_find_peers, process.cwd, database)).items():
+            yield ProcessMatch(session_id, AGENT.name, writer, [database], partial(DatabaseFollower, session_id))
+
+
+def _find_peers(cwd: Path, database: Path) -> list[Process]:
+    return [each for each in all_processes() if each.cwd == cwd and database in each.files_open_for_writing(".db")]
+
+
+AGENT = Agent(
+    name="opencode",
+    title="opencode",
+    formats=(
+        Format("opencode-run-json", "agents.opencode.reader.EventsReader", is_opencode_event, is_opencode_event),
+        Format("opencode-export", "agents.opencode.reader.ExportReader", is_opencode_export, is_opencode_export),
+    ),
+    command="opencode",
+    setup_files=SetupFiles(
+        instructions=(("AGENTS.md",), ("CLAUDE.md",)),
+        settings=("opencode.json",),
+        model_keys=("model",),
+        servers_key="mcp",
+        instructions_key="instructions",
+    ),
+    guard=GuardSupport(match_process=_match_process, resume_options=("--continue", "-c", "--session", "-s")),
+    find_databases=_find_databases,
+)

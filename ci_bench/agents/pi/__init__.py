@@ -1,7 +1,11 @@
+"""pi: its JSON output and its session files."""
+
 from pathlib import Path
 
-from ci_bench.agents.agent import Home, Owner, is_within
-from ci_bench.parsing.reader import Source
+from ci_bench.agents.agent import Agent, Home, SessionHeader, SetupFiles, is_within
+from ci_bench.agents.agent import GuardSupport as GuardSupport
+from ci_bench.agents.agent import user_home as user_home
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
 _PI_MESSAGE_EVENTS = ("message_start", "message_update", "message_end", "turn_end")
@@ -13,30 +17,50 @@ def is_pi_header(record: Record) -> bool:
     return record.get("type") == "session" and "id" in record and "cwd" in record
 
 
-def _has_pis_message(record: Record) -> bool:
+def _has_message(record: Record) -> bool:
     return has_field(record.get("message"), "role") and has_field(record.get("message"), "timestamp")
 
 
 def is_pi_event(record: Record, source: Source) -> bool:
-    return record.get("type") in _PI_MESSAGE_EVENTS and _has_pis_message(record)
+    return record.get("type") in _PI_MESSAGE_EVENTS and _has_message(record)
 
 
 def is_pi_entry(record: Record, source: Source) -> bool:
-    return record.get("type") == "message" and "parentId" in record and _has_pis_message(record)
+    return record.get("type") == "message" and "parentId" in record and _has_message(record)
 
 
 def may_be_pi(record: Record, source: Source) -> bool:
-    """Both of pi's forms start with the same header, so the one that shows first takes the other too."""
+    """Both formats start with the same header, so whichever is recognised first takes the other's records too."""
     kind = record.get("type")
     if kind in _PI_ENTRIES:
         return "parentId" in record
     return kind in (*_PI_MESSAGE_EVENTS, *_PI_OTHER_EVENTS, "compaction_end") or is_pi_header(record)
 
 
-def _pi_owner(record: Record, path: Path, workspace: Path) -> Owner | None:
+def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
     if record.get("type") != "session":
         return None
-    return Owner(str(record.get("id")), is_within(record.get("cwd"), workspace), "parentSession" in record)
+    return SessionHeader(str(record.get("id")), is_within(record.get("cwd"), workspace), "parentSession" in record)
 
 
-PI = Home("PI_CODING_AGENT_DIR", ".pi/agent", "sessions", r".+\.jsonl", _pi_owner)
+AGENT = Agent(
+    name="pi",
+    title="pi",
+    formats=(
+        Format("pi-json", "agents.pi.reader.MessagesReader", is_pi_event, may_be_pi),
+        Format("pi-session", "agents.pi.reader.MessagesReader", is_pi_entry, may_be_pi),
+    ),
+    command="pi",
+    setup_files=SetupFiles(  # from its manual, not measured
+        instructions=(("AGENTS.md",), ("CLAUDE.md",)),
+        settings=(".pi/settings.json",),
+        model_keys=("defaultModel",),
+        servers_key="",  # it has no MCP
+        own_folder=".pi/",
+    ),
+    homes=(
+        Home("PI_CODING_AGENT_DIR", ".pi/agent", "sessions", r".+\.jsonl"),
+        Home("PI_CODING_AGENT_SESSION_DIR", ".pi/agent/sessions", "", r".+\.jsonl"),  # moves only the sessions
+    ),
+    parse_header=_parse_header,
+)

@@ -1,20 +1,26 @@
 """Qwen Code: its json and stream-json output, and its chat files. None holds a cost."""
 
-from ci_bench.agents.agent import Home, owner_by_cwd
-from ci_bench.parsing.reader import Source
+from ci_bench.agents.agent import Agent, Home, SetupFiles
+from ci_bench.agents.agent import GuardSupport as GuardSupport
+from ci_bench.agents.agent import SessionHeader as SessionHeader
+from ci_bench.agents.agent import is_within as is_within
+from ci_bench.agents.agent import user_home as user_home
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
+
+_HOME = Home("QWEN_HOME", ".qwen", "projects", r"[^/]+/chats/.+\.jsonl")
 
 
 def is_qwen_event(record: Record, source: Source) -> bool:
     return record.get("type") == "system" and "qwen_code_version" in record
 
 
-def is_qwen_event_in_an_array(record: Record, source: Source) -> bool:
+def is_qwen_event_in_array(record: Record, source: Source) -> bool:
     return source.is_array and is_qwen_event(record, source)
 
 
 def may_be_qwen_event(record: Record, source: Source) -> bool:
-    """The stream has the form of Claude Code's, which alone has costs and cache writes."""
+    """The stream looks like Claude Code's, but has neither costs nor cache writes."""
     kind, message = record.get("type"), record.get("message")
     if "session_id" not in record or "total_cost_usd" in record:
         return False
@@ -37,4 +43,24 @@ def may_be_qwen_chat(record: Record, source: Source) -> bool:
     return is_qwen_chat(record, source) or ("sessionId" in record and "usageMetadata" in record)
 
 
-QWEN = Home("QWEN_HOME", ".qwen", "projects", r"[^/]+/chats/.+\.jsonl", owner_by_cwd)
+AGENT = Agent(
+    name="qwen-code",
+    title="Qwen Code",
+    formats=(
+        Format("qwen-json", "agents.qwen.reader.StreamReader", is_qwen_event_in_array, may_be_qwen_event),
+        Format("qwen-stream-json", "agents.qwen.reader.StreamReader", is_qwen_event, may_be_qwen_event),
+        Format("qwen-chat", "agents.qwen.reader.ChatReader", is_qwen_chat, may_be_qwen_chat),
+    ),
+    command="qwen",
+    setup_files=SetupFiles(  # from its manual, not measured
+        instructions=(("QWEN.md", "AGENTS.md", ".qwen/QWEN.local.md"),),
+        settings=(".qwen/settings.json",),
+        model_keys=("model.name",),
+        servers_key="mcpServers",
+        instructions_key="context.fileName",
+        rules_folder=".qwen/rules/",
+        import_depth=5,
+        own_folder=".qwen/",
+    ),
+    homes=(_HOME, _HOME._replace(variable="QWEN_RUNTIME_DIR")),  # the second variable moves only the sessions
+)

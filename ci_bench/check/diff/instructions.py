@@ -1,93 +1,97 @@
-"""The instruction files that an agent loads on every run, with their `@` imports.
-
-What an agent makes of an instruction file's text.
-
-An agent's settings files: the model, the MCP servers, and the instruction files that they name.
-
-The set-up paths: the files that a pull request can be blamed for.
-"""
+"""Reads an agent's setup from a repository: which paths count as setup, its settings, and its instruction files."""
 
 import json
 import posixpath
 import re
-import tomllib
 from collections import deque
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from msgspec import Struct, field
 
-from ci_bench.agents.instruction_files import AgentFiles
+from ci_bench.agents.agent import SetupFiles
+from ci_bench.agents.registry import AGENTS
 from ci_bench.core import size_limits
 from ci_bench.core.change import Change, FileAt, Unreadable, text_at
 from ci_bench.core.parse import lookup
+
+_WORKFLOW_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml")
+_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 _FENCE = re.compile(r"\s*(```|~~~)")
 _CODE_SPAN = re.compile(r"`[^`\n]*`")
 _IMPORT = re.compile(r"(?<![^\s*_\[|])@((?:\\ |[^\s\\])+)")
 _PUNCTUATION = ".,:;?!)]*_|"
-_NOT_LOADED = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".mdx", ".mdc", ".markdown")
-_FOR_CERTAIN_PATHS = re.compile(r"""(?m)^paths *:(?! *(\[ *\]|["']\*\*["']) *$)""")
+_IGNORED_SUFFIXES = (".png", ".jpg", ".jpeg", ".gif", ".svg", ".pdf", ".mdx", ".mdc", ".markdown")
+_PATH_SCOPE = re.compile(r"""(?m)^paths *:(?! *(\[ *\]|["']\*\*["']) *$)""")
 
 
-def imports(text: str, *, parses_markdown: bool) -> list[str]:
-    """The paths after an `@`, each relative to the file that names it. A name in code is no import."""
-    names, open_fence = [], None
-    for line in text.split("\n"):
-        fence = _FENCE.match(line)
-        if fence and open_fence in (None, fence[1]):
-            open_fence = None if open_fence else fence[1]
-        elif open_fence is None and "@" in line:
-            names += _IMPORT.findall(_CODE_SPAN.sub("", line))
-    if parses_markdown:
-        paths = (re.split(r"#|\]\(", name)[0].rstrip(_PUNCTUATION).replace("\\ ", " ") for name in names)
-        names = [path for path in paths if path and not path.lower().endswith(_NOT_LOADED)]
-    return [name for name in names if not name.startswith("~")]
-
-
-def is_for_certain_paths(text: str) -> bool:
-    """Such a rule is loaded only when the agent opens one of those paths."""
-    return bool(_FOR_CERTAIN_PATHS.search(_front_matter(text)))
-
-
-def without_asides(text: str) -> str:
-    """Drops the front matter, and each HTML comment that starts a line."""
-    kept, *comments = f"\n{text.removeprefix(_front_matter(text))}".split("\n<!--")
-    after_each = (part.partition("-->")[2] if "-->" in part else f"\n<!--{part}" for part in comments)
-    return (kept + "".join(after_each)).removeprefix("\n")
-
-
-def _front_matter(text: str) -> str:
-    before, end, _ = text.partition("\n---\n")
-    return before + end if text.startswith("---\n") and end else ""
-
-
-class Settings(Struct):
+class AgentSettings(Struct):
     model: str | None = None
     servers: set[str] = field(default_factory=set)
-    more_instructions: list[str] = field(default_factory=list)
+    instruction_paths: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
 
 
-def read_settings(file_at: FileAt, agent: AgentFiles) -> Settings:
-    settings, documents = Settings(), []
-    for path in agent.settings:
+class Instructions(Struct):
+    sizes: dict[str, int] = field(default_factory=dict)  # in bytes, by path
+    requested: set[str] = field(default_factory=set)  # every path that was looked up, even if there is no such file
+    unreadable: list[str] = field(default_factory=list)
+
+    def total_bytes(self, files: SetupFiles) -> int:
+        total = sum(self.sizes.values())
+        return total if files.max_bytes is None else min(total, files.max_bytes)
+
+
+def find_setup_paths(change: Change, extra_globs: Iterable[str]) -> set[str]:
+    """Returns the changed paths that are any agent's setup. If the running workflow is unknown, all workflows count."""
+    globs = list(extra_globs)
+    for files in filter(None, (agent.setup_files for agent in AGENTS)):
+        globs += [*chain(*files.instructions), *files.settings, *files.other_globs]
+        if files.own_folder:
+            globs.append(f"{files.own_folder}**")
+    workflows = changed_workflows(change) if change.workflow is None else change.paths & {change.workflow}
+    return match_globs(change.paths, globs) | workflows
+
+
+def changed_workflows(change: Change) -> set[str]:
+    return match_globs(change.paths, _WORKFLOW_GLOBS) | (change.paths & {change.workflow})
+
+
+def match_globs(paths: Iterable[str], globs: Iterable[str]) -> set[str]:
+    """Globs are relative to the repository's root. One that names a folder matches everything in it."""
+    patterns = [_compile_glob(glob) for glob in set(globs) if glob.strip()]
+    return {path for path in paths if any(pattern.fullmatch(path) for pattern in patterns)}
+
+
+def _compile_glob(glob: str) -> re.Pattern[str]:
+    glob = glob.strip().replace("\\", "/").removeprefix("./").strip("/")
+    parts = re.split(r"(\*\*/|\*\*|\*|\?)", re.sub(r"\*{3,}", "**", glob))
+    return re.compile("".join(_WILDCARDS.get(part) or re.escape(part) for part in parts) + "(?:/.*)?", re.DOTALL)
+
+
+def read_settings(file_at: FileAt, files: SetupFiles) -> AgentSettings:
+    settings, documents = AgentSettings(), []
+    for path in files.settings:
         try:
-            documents.append(_document(file_at, path))
+            documents.append(_parse_settings_file(file_at, path))
         except Unreadable:
             settings.unreadable.append(path)
-    for key in agent.model_keys:
+    for key in files.model_keys:
         for document in documents:
             model = lookup(document, key)
             if isinstance(model, str) and model.strip():
                 settings.model = model.strip()
     for document in documents:
-        settings.servers |= _enabled_servers(document.get(agent.servers_key))
-        settings.more_instructions += _names_at(document, agent.more_instructions_key)
+        settings.servers |= _enabled_servers(document.get(files.servers_key))
+        settings.instruction_paths += _get_strings(document, files.instructions_key)
     return settings
 
 
-def _document(file_at: FileAt, path: str) -> dict[str, Any]:
+def _parse_settings_file(file_at: FileAt, path: str) -> dict[str, Any]:
+    import tomllib  # most commands never read a diff
+
     text = text_at(file_at, path)
     if not text or text.isspace():
         return {}
@@ -106,94 +110,59 @@ def _enabled_servers(servers: object) -> set[str]:
     return {name for name, server in servers.items() if isinstance(server, dict) and server.get("enabled") is not False}
 
 
-def _names_at(document: dict[str, Any], key: str | None) -> list[str]:
+def _get_strings(document: dict[str, Any], key: str | None) -> list[str]:
     value = lookup(document, key) if key else None
     return [each for each in (value if isinstance(value, list) else [value]) if isinstance(each, str)]
 
 
-_BUILT_IN = (
-    *("CLAUDE.md", "CLAUDE.local.md", "AGENTS.md", "AGENTS.override.md", "GEMINI.md", ".mcp.json", "opencode.json"),
-    *(".claude/**", ".codex/**", ".gemini/**", ".github/copilot-instructions.md", ".github/instructions/**"),
-    *("QWEN.md", ".qwen/**", ".pi/**", ".github/copilot/**"),
-)
-_ANY_WORKFLOW = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml")
-_WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+def load_instructions(
+    file_at: FileAt, files: SetupFiles, settings: AgentSettings, changed: frozenset[str]
+) -> Instructions:
+    """Loads the files that the agent reads on every run, with their `@` imports.
 
-
-def setup_paths(change: Change, more_globs: Iterable[str]) -> set[str]:
-    """Where it is not known which workflow is running, every workflow counts."""
-    workflows = changed_workflows(change) if change.workflow is None else change.paths & {change.workflow}
-    return matching(change.paths, (*_BUILT_IN, *more_globs)) | workflows
-
-
-def changed_workflows(change: Change) -> set[str]:
-    return matching(change.paths, _ANY_WORKFLOW) | (change.paths & {change.workflow})
-
-
-def matching(paths: Iterable[str], globs: Iterable[str]) -> set[str]:
-    """A glob starts at the repository's root. One that names a folder matches all that is in it."""
-    patterns = [_pattern(glob) for glob in globs if glob.strip()]
-    return {path for path in paths if any(pattern.fullmatch(path) for pattern in patterns)}
-
-
-def _pattern(glob: str) -> re.Pattern[str]:
-    glob = glob.strip().replace("\\", "/").removeprefix("./").strip("/")
-    parts = re.split(r"(\*\*/|\*\*|\*|\?)", re.sub(r"\*{3,}", "**", glob))
-    return re.compile("".join(_WILDCARDS.get(part) or re.escape(part) for part in parts) + "(?:/.*)?", re.DOTALL)
-
-
-class Instructions(Struct):
-    sizes: dict[str, int] = field(default_factory=dict)  # in bytes, by path
-    asked_for: set[str] = field(default_factory=set)  # with the files that do not exist
-    unreadable: list[str] = field(default_factory=list)
-
-    def total_bytes(self, agent: AgentFiles) -> int:
-        total = sum(self.sizes.values())
-        return total if agent.most_bytes is None else min(total, agent.most_bytes)
-
-
-def load_instructions(file_at: FileAt, agent: AgentFiles, settings: Settings, changed: frozenset[str]) -> Instructions:
-    """Of the files that a folder or a glob brings in, only the changed ones are read. The others cancel out."""
+    Of those that a folder or a glob brings in, only the changed ones are read, since the others cancel out.
+    """
     loaded, texts = Instructions(), set()
-    queue = deque((path, 0) for path in _roots(file_at, agent, settings, changed))
+    queue = deque((path, 0) for path in _list_entry_files(file_at, files, settings, changed))
     while queue:
         path, depth = queue.popleft()
-        if path in loaded.asked_for or not _is_in_the_repository(path):
+        if path in loaded.requested or not _is_in_repository(path):
             continue
-        if len(loaded.asked_for) >= size_limits.INSTRUCTION_FILES:
+        if len(loaded.requested) >= size_limits.INSTRUCTION_FILES:
             loaded.unreadable.append(path)
             continue
-        loaded.asked_for.add(path)
+        loaded.requested.add(path)
         try:
             text = text_at(file_at, path)
         except Unreadable:
             loaded.unreadable.append(path)
             continue
-        is_a_link_to_another = text in texts
-        if not text or is_a_link_to_another:
+        if not text or text in texts:  # the same text twice means that one file is a link to the other
             continue
         texts.add(text)
-        is_a_rule = depth == 0 and agent.rules_folder is not None and path.startswith(agent.rules_folder)
-        is_scoped = is_a_rule and is_for_certain_paths(text)
-        if agent.parses_markdown and path.endswith(".md"):
-            text = without_asides(text)
+        is_rule = depth == 0 and files.rules_folder is not None and path.startswith(files.rules_folder)
+        is_scoped = is_rule and _is_path_scoped(text)
+        if files.parses_markdown and path.endswith(".md"):
+            text = _strip_comments(text)
         if not is_scoped:  # its imports are loaded all the same
             loaded.sizes[path] = len(text.encode())
-        if depth < agent.import_depth:
-            names = imports(text, parses_markdown=agent.parses_markdown)
+        if depth < files.import_depth:
+            names = _find_imports(text, parses_markdown=files.parses_markdown)
             queue.extend(
                 (posixpath.normpath(posixpath.join(posixpath.dirname(path), name)), depth + 1) for name in names
             )
     return loaded
 
 
-def _roots(file_at: FileAt, agent: AgentFiles, settings: Settings, changed: frozenset[str]) -> list[str]:
-    roots = list(next((group for group in agent.instructions if any(_exists(file_at, path) for path in group)), ()))
-    roots += [posixpath.normpath(path) for path in settings.more_instructions if "*" not in path]
-    globs = [path for path in settings.more_instructions if "*" in path]
-    if agent.rules_folder:
-        globs.append(f"{agent.rules_folder}**/*.md")
-    return roots + sorted(matching(changed, globs[: size_limits.LOADED_NAMES]))
+def _list_entry_files(
+    file_at: FileAt, files: SetupFiles, settings: AgentSettings, changed: frozenset[str]
+) -> list[str]:
+    roots = list(next((group for group in files.instructions if any(_exists(file_at, path) for path in group)), ()))
+    roots += [posixpath.normpath(path) for path in settings.instruction_paths if "*" not in path]
+    globs = [path for path in settings.instruction_paths if "*" in path]
+    if files.rules_folder:
+        globs.append(f"{files.rules_folder}**/*.md")
+    return roots + sorted(match_globs(changed, globs[: size_limits.LOADED_NAMES]))
 
 
 def _exists(file_at: FileAt, path: str) -> bool:
@@ -203,6 +172,38 @@ def _exists(file_at: FileAt, path: str) -> bool:
         return True
 
 
-def _is_in_the_repository(path: str) -> bool:
+def _is_in_repository(path: str) -> bool:
     is_outside = path.startswith(("/", "~")) or path.split("/")[0] in (".", "..")
     return not is_outside and path.isprintable() and len(path) <= size_limits.NAME_CHARS
+
+
+def _find_imports(text: str, *, parses_markdown: bool) -> list[str]:
+    """Returns the paths after an `@`, which are relative to this file. Code blocks and code spans are skipped."""
+    names, open_fence = [], None
+    for line in text.split("\n"):
+        fence = _FENCE.match(line)
+        if fence and open_fence in (None, fence[1]):
+            open_fence = None if open_fence else fence[1]
+        elif open_fence is None and "@" in line:
+            names += _IMPORT.findall(_CODE_SPAN.sub("", line))
+    if parses_markdown:
+        paths = (re.split(r"#|\]\(", name)[0].rstrip(_PUNCTUATION).replace("\\ ", " ") for name in names)
+        names = [path for path in paths if path and not path.lower().endswith(_IGNORED_SUFFIXES)]
+    return [name for name in names if not name.startswith("~")]
+
+
+def _is_path_scoped(text: str) -> bool:
+    """Whether a rule has `paths`, so that it is loaded only when the agent opens one of them."""
+    return bool(_PATH_SCOPE.search(_front_matter(text)))
+
+
+def _strip_comments(text: str) -> str:
+    """Drops the front matter, and each HTML comment that starts a line."""
+    kept, *comments = f"\n{text.removeprefix(_front_matter(text))}".split("\n<!--")
+    after_each = (part.partition("-->")[2] if "-->" in part else f"\n<!--{part}" for part in comments)
+    return (kept + "".join(after_each)).removeprefix("\n")
+
+
+def _front_matter(text: str) -> str:
+    before, end, _ = text.partition("\n---\n")
+    return before + end if text.startswith("---\n") and end else ""

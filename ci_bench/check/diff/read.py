@@ -1,25 +1,22 @@
-"""A Change in, a SetupDiff out.
-
-Reads a pull request's diff for each series that is judged.
-"""
+"""Works out how a pull request's diff changes each job's setup: its instructions, model and MCP servers."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_bench.agents.instruction_files import AGENTS, AgentFiles
+from ci_bench.agents.agent import SetupFiles
+from ci_bench.agents.registry import AGENTS
 from ci_bench.check.context import Diffs
 from ci_bench.check.diff import SetupDiff
 from ci_bench.check.diff.instructions import (
-    Settings,
+    AgentSettings,
     changed_workflows,
+    find_setup_paths,
     load_instructions,
-    matching,
+    match_globs,
     read_settings,
-    setup_paths,
 )
-from ci_bench.check.diff.workflow import JobChanges, NamedModels, job_changes
 from ci_bench.check.setup.repricing import used_models
 from ci_bench.check.setup.splits import USUAL_RUNS
 from ci_bench.config.thresholds import Thresholds
@@ -28,81 +25,19 @@ from ci_bench.core.errors import GitHubError
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import Run
 
-_BYTES_A_TOKEN = 4
+_BYTES_PER_TOKEN = 4
+_SETUP_FILES = {agent.name: agent.setup_files for agent in AGENTS if agent.setup_files}
+
+OpenChange = Callable[[], Change]  # it is called several times, so it must cache its result
 
 
 class Series(NamedTuple):
+    """What reading a diff needs to know about a job."""
+
     name: str
     agent: str | None
-    models: Sequence[str]  # the commonest first
-    more_paths: Sequence[str]  # `setup.paths` of the thresholds
-
-
-def read_diff(change: Change, series: Series) -> SetupDiff:
-    """If the series' agent is not one that we know, the one that the change affects most stands in."""
-    if series.agent in AGENTS:
-        return _diff_for(AGENTS[series.agent], change, series)
-    diffs = [_diff_for(agent, change, series) for agent in AGENTS.values()]
-    diff = max(diffs, key=lambda each: (each.model is not None, abs(each.added_tokens), len(each.new_servers)))
-    diff.agent_is_known = False
-    return diff
-
-
-def _diff_for(agent: AgentFiles, change: Change, series: Series) -> SetupDiff:
-    diff = SetupDiff(setup_paths=sorted(setup_paths(change, series.more_paths)))
-    changed_settings = [path for path in agent.settings if path in change.paths]
-    before = after = Settings()
-    if diff.setup_paths or agent.more_instructions_key:
-        after = read_settings(change.after, agent)
-        before = read_settings(change.before, agent) if changed_settings else after
-    _add_instructions(diff, agent, change, before, after)
-
-    unreadable = [*diff.unreadable, *before.unreadable, *after.unreadable]
-    is_parsed = not (before.unreadable or after.unreadable)
-    in_settings = NamedModels([], [], "")
-    if is_parsed:
-        file = (changed_settings or agent.settings)[-1]
-        in_settings = NamedModels(list(filter(None, [before.model])), list(filter(None, [after.model])), file)
-        diff.new_servers = sorted(after.servers - before.servers)
-    job = (
-        job_changes(change, series.name, series.models, in_settings) if _may_touch_a_job(diff, change) else JobChanges()
-    )
-    diff.model, diff.models_in_base = job.switch, job.models_in_base
-    diff.added_tokens += round(job.added_prompt_bytes / _BYTES_A_TOKEN)
-    diff.unreadable = sorted(change.paths.intersection(unreadable + job.unreadable))
-
-    of_this_agent = matching(change.paths, [*series.more_paths, *filter(None, [agent.own_folder])])
-    priced = {*diff.instruction_files, *diff.unreadable, *agent.settings}
-    diff.unpriced_paths = sorted((of_this_agent - priced).union(job.otherwise_altered))
-    of_the_job = [*job.prompt_files, *job.otherwise_altered, *([job.switch.file] if job.switch else [])]
-    diff.setup_paths = sorted({*diff.setup_paths, *diff.instruction_files, *diff.unreadable, *of_the_job})
-    return diff
-
-
-def _may_touch_a_job(diff: SetupDiff, change: Change) -> bool:
-    """Most pull requests do not, and each file that is read is a request to GitHub."""
-    return bool(diff.setup_paths or diff.instruction_files or changed_workflows(change))
-
-
-def _add_instructions(diff: SetupDiff, agent: AgentFiles, change: Change, before: Settings, after: Settings) -> None:
-    new = load_instructions(change.after, agent, after, change.paths)
-    diff.tokens_in_base = new.total_bytes(agent) // _BYTES_A_TOKEN
-    # CLAUDE.md is often a link to another Markdown file, and then only that one is among the changed paths.
-    may_be_linked = bool(new.sizes) and any(path.endswith(".md") for path in change.paths)
-    if not (diff.setup_paths or may_be_linked or change.paths & new.asked_for):
-        return
-    old = load_instructions(change.before, agent, before, change.paths)
-    diff.tokens_in_base = old.total_bytes(agent) // _BYTES_A_TOKEN
-    diff.instruction_files = sorted(change.paths & {*old.sizes, *new.sizes})
-    diff.added_tokens = round((new.total_bytes(agent) - old.total_bytes(agent)) / _BYTES_A_TOKEN)
-    if old.unreadable or new.unreadable:
-        diff.added_tokens = max(0, diff.added_tokens)  # a file that could not be read has not shrunk
-        diff.unreadable = old.unreadable + new.unreadable
-    if set(new.unreadable) - set(old.unreadable) - change.paths:  # only a changed file may be named
-        diff.unreadable += diff.instruction_files
-
-
-OpenChange = Callable[[], "Change"]  # it is called several times, so its maker caches it
+    models: Sequence[str]  # the most used first
+    extra_globs: Sequence[str]  # `setup.paths` of the thresholds
 
 
 class WithDiffs(NamedTuple):
@@ -114,33 +49,31 @@ class WithDiffs(NamedTuple):
 def with_their_diffs(
     runs: list[Run], earlier: list[Run], open_change: OpenChange | None, thresholds: Thresholds
 ) -> WithDiffs:
-    """Each run learns whether its pull request changes the set-up. If GitHub refuses, the runs are judged without."""
+    """Reads each job's diff and sets the runs' `changes_setup`. If GitHub fails, the runs are returned unchanged."""
     if open_change is None:
         return WithDiffs(runs, {})
     names = dict.fromkeys(run.series for run in runs)
-    by_series = {name: [run for run in earlier + runs if run.series in (None, name)] for name in names}
+    runs_by_job = {name: [run for run in earlier + runs if run.series in (None, name)] for name in names}
     try:
-        diffs = read_diffs(open_change, by_series, thresholds)
+        diffs = read_diffs(open_change, runs_by_job, thresholds)
     except GitHubError as error:
         return WithDiffs(runs, {}, error)
 
-    def marked(run: Run) -> Run:
+    def mark(run: Run) -> Run:
         return structs.replace(run, changes_setup=bool(diffs[run.series].setup_paths)) if run.series in diffs else run
 
-    return WithDiffs(list(map(marked, runs)), diffs)
+    return WithDiffs(list(map(mark, runs)), diffs)
 
 
 def changes_the_setup(open_change: OpenChange | None) -> bool:
-    """Whether a built-in set-up path has changed, or may have."""
-    from ci_bench.check.diff.instructions import setup_paths
-
+    """Whether a built-in setup path has changed. If GitHub fails, it is assumed that one has."""
     if open_change is None:
         return False
     try:
         change = open_change()
     except GitHubError:
         return True
-    return bool(setup_paths(change, ()))
+    return bool(find_setup_paths(change, ()))
 
 
 def read_diffs(
@@ -150,9 +83,7 @@ def read_diffs(
     *,
     even_if_off: bool = False,
 ) -> Diffs:
-    """A series' runs, oldest first, say which agent and model it uses."""
-    # which loads yaml
-
+    """Reads the diff for each job whose setup check is on. Its runs, oldest first, show its agent and models."""
     wanted = [name for name in by_series if even_if_off or thresholds.rules(name).setup.is_on]
     if not wanted:
         return {}
@@ -163,3 +94,67 @@ def read_diffs(
         series = Series(name or DEFAULT_SERIES, agent, used_models(recent), thresholds.rules(name).setup.paths)
         diffs[name] = read_diff(change, series)
     return diffs
+
+
+def read_diff(change: Change, series: Series) -> SetupDiff:
+    """If the job's agent is unknown, this uses the agent that the change affects most."""
+    if series.agent in _SETUP_FILES:
+        return _diff_setup(_SETUP_FILES[series.agent], change, series)
+    diffs = [_diff_setup(files, change, series) for files in _SETUP_FILES.values()]
+    diff = max(diffs, key=lambda each: (each.model is not None, abs(each.added_tokens), len(each.new_servers)))
+    diff.agent_is_known = False
+    return diff
+
+
+def _diff_setup(files: SetupFiles, change: Change, series: Series) -> SetupDiff:
+    from ci_bench.check.diff.workflow import JobChanges, NamedModels, job_changes  # it loads yaml
+
+    diff = SetupDiff(setup_paths=sorted(find_setup_paths(change, series.extra_globs)))
+    changed_settings = [path for path in files.settings if path in change.paths]
+    before = after = AgentSettings()
+    if diff.setup_paths or files.instructions_key:
+        after = read_settings(change.after, files)
+        before = read_settings(change.before, files) if changed_settings else after
+    _diff_instructions(diff, files, change, before, after)
+
+    settings_models = NamedModels([], [], "")
+    if not (before.unreadable or after.unreadable):
+        file = (changed_settings or files.settings)[-1]
+        settings_models = NamedModels(list(filter(None, [before.model])), list(filter(None, [after.model])), file)
+        diff.new_servers = sorted(after.servers - before.servers)
+
+    job = JobChanges()
+    # Most pull requests skip this, which matters because each file read is a request to GitHub.
+    if diff.setup_paths or diff.instruction_files or changed_workflows(change):
+        job = job_changes(change, series.name, series.models, settings_models)
+    diff.model, diff.models_in_base = job.switch, job.models_in_base
+    diff.added_tokens += round(job.added_prompt_bytes / _BYTES_PER_TOKEN)
+    diff.unreadable = sorted(change.paths & {*diff.unreadable, *before.unreadable, *after.unreadable, *job.unreadable})
+
+    agent_paths = match_globs(change.paths, [*series.extra_globs, *filter(None, [files.own_folder])])
+    accounted_for = {*diff.instruction_files, *diff.unreadable, *files.settings}
+    diff.unpriced_paths = sorted((agent_paths - accounted_for).union(job.otherwise_altered))
+    job_paths = [*job.prompt_files, *job.otherwise_altered, *([job.switch.file] if job.switch else [])]
+    diff.setup_paths = sorted({*diff.setup_paths, *diff.instruction_files, *diff.unreadable, *job_paths})
+    return diff
+
+
+def _diff_instructions(
+    diff: SetupDiff, files: SetupFiles, change: Change, before: AgentSettings, after: AgentSettings
+) -> None:
+    """Adds the change in the size of the instructions to `diff`."""
+    new = load_instructions(change.after, files, after, change.paths)
+    diff.tokens_in_base = new.total_bytes(files) // _BYTES_PER_TOKEN
+    # CLAUDE.md is often a link to another Markdown file, and then only that one is among the changed paths.
+    may_be_linked = bool(new.sizes) and any(path.endswith(".md") for path in change.paths)
+    if not (diff.setup_paths or may_be_linked or change.paths & new.requested):
+        return
+    old = load_instructions(change.before, files, before, change.paths)
+    diff.tokens_in_base = old.total_bytes(files) // _BYTES_PER_TOKEN
+    diff.instruction_files = sorted(change.paths & {*old.sizes, *new.sizes})
+    diff.added_tokens = round((new.total_bytes(files) - old.total_bytes(files)) / _BYTES_PER_TOKEN)
+    if old.unreadable or new.unreadable:
+        diff.added_tokens = max(0, diff.added_tokens)  # a file that could not be read has not shrunk
+        diff.unreadable = old.unreadable + new.unreadable
+    if set(new.unreadable) - set(old.unreadable) - change.paths:  # a report may name only changed files
+        diff.unreadable += diff.instruction_files

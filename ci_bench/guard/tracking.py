@@ -1,0 +1,173 @@
+"""Tracks what one running session spends, and decides when the guard's plan calls for a stop."""
+
+from collections import defaultdict, deque
+from collections.abc import Hashable, Mapping
+from copy import copy
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec import Struct, field, structs
+
+from ci_bench.agents.process_match import ProcessMatch
+from ci_bench.config.thresholds import Price
+from ci_bench.core.run import CONTINUED, GuardGap, GuardStop, Run
+from ci_bench.core.session import Activity, Session, Spend, ToolCall
+from ci_bench.core.text import clean
+from ci_bench.reading.guard_records import GuardRecord, Limit
+from ci_bench.reading.pricing import USD_DECIMALS, cost_of
+from ci_bench.reading.runs import CALLS_IN_A_WINDOW, run_of
+
+_FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
+
+
+class LoopLimit(Struct, frozen=True):
+    """A loop is stopped after this many identical tool calls, once the session has spent more than the minimum."""
+
+    repeats: int
+    from_usd: float
+    from_tokens: float
+
+
+class Limits(Struct, frozen=True):
+    """The stop limits for one session. Tokens count only if its cost is not fully known."""
+
+    usd: Limit | None = None
+    tokens: Limit | None = None
+    loop: LoopLimit | None = None
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """Everything that a watch needs to know. It holds no token, since a watch makes no requests."""
+
+    began_at: datetime
+    limits: Limits
+    prices: dict[str, Price] = field(default_factory=dict)
+    model: str | None = None  # for requests that name none
+    series: str | None = None
+    output: str | None = None
+    gaps: frozenset[GuardGap] = frozenset()
+
+    def new_record(self) -> GuardRecord:
+        return GuardRecord(
+            began_at=self.began_at, series=self.series, limit=self.limits.usd, output=self.output, gaps=set(self.gaps)
+        )
+
+    def unwatched_record(self, *, has_refused: bool = False) -> GuardRecord:
+        """For a guard that refuses or cannot watch. The agent's end is unknown, so `ended_at` lies far ahead."""
+        return structs.replace(self.new_record(), ended_at=_FAR_FUTURE, has_refused=has_refused)
+
+
+class RepeatedCall(NamedTuple):
+    times: int = 0
+    tool: str = ""
+
+
+class SessionUpdate(Struct):
+    """What one read of a session has found."""
+
+    requests: int = 0
+    continues: bool = False  # a tool was called or has returned, so the last request was not the final one
+    repeat: RepeatedCall = RepeatedCall()  # the most repeated of the calls that have just ended
+
+
+class SessionTracker:
+    def __init__(self, match: ProcessMatch, plan: Plan) -> None:
+        self.match = match  # the latest one, since a session gains files and can be resumed by another process
+        self.gaps: set[GuardGap] = set()
+        self._limits, self._follower = plan.limits, match.new_follower(plan.began_at)
+        self._totals = _RunningTotals(plan.prices, plan.model)
+
+    def read(self) -> tuple[SessionUpdate, GuardStop | None]:
+        """Reads what is new, and returns it with the reason to stop the session, if there is one."""
+        was_over_limit, update = self._check_spend(), SessionUpdate()
+        for activity in self._follower.read(self.match.files):
+            self._totals.add(activity, update)
+        if self._totals.lacks_price and self._limits.usd and not self._limits.tokens:
+            self.gaps.add("guard_no_price")
+        if update.continues or (was_over_limit and update.requests):
+            return update, self._check_spend() or self._check_loop(update.repeat)
+        return update, None  # stopping a run after its final answer would save nothing, and lose the answer
+
+    def to_run(self, stop: GuardStop, stopped_at: datetime | None = None) -> Run:
+        run = self._totals.to_run(self.match.session_id, self.match.agent)
+        run = structs.replace(run, stopped_by="guard", guard_stop=stop, recorded_at=stopped_at or datetime.now(UTC))
+        return run.with_note(CONTINUED) if self._follower.is_resumed else run
+
+    def _check_spend(self) -> GuardStop | None:
+        totals, usd, tokens = self._totals, self._limits.usd, self._limits.tokens
+        if usd and totals.tokens and totals.usd >= usd.value:
+            return GuardStop(usd.reason, "cost_usd", totals.usd, usd.value)
+        if tokens and totals.lacks_price and totals.tokens >= tokens.value:
+            return GuardStop(tokens.reason, "total_tokens", totals.tokens, tokens.value)
+        return None
+
+    def _check_loop(self, repeat: RepeatedCall) -> GuardStop | None:
+        totals, loop = self._totals, self._limits.loop
+        if loop is None or repeat.times < loop.repeats:
+            return None
+        if totals.usd > loop.from_usd:
+            return GuardStop("loop", "cost_usd", totals.usd, loop.from_usd, clean(repeat.tool), repeat.times)
+        if totals.lacks_price and totals.tokens > loop.from_tokens:
+            return GuardStop("loop", "total_tokens", totals.tokens, loop.from_tokens, clean(repeat.tool), repeat.times)
+        return None
+
+
+class _RunningTotals:
+    """A session's cost, tokens and recent tool calls. Only new requests are priced."""
+
+    def __init__(self, prices: Mapping[str, Price], model: str | None) -> None:
+        self.usd, self.tokens, self.lacks_price = 0.0, 0, False
+        self._prices, self._model, self._began_at = prices, model, datetime.now(UTC)
+        self._requests: dict[str, Spend] = {}
+        self._calls: dict[str, ToolCall] = {}
+        self._recent_calls: dict[Hashable, deque[Hashable]] = defaultdict(lambda: deque(maxlen=CALLS_IN_A_WINDOW))
+
+    def add(self, activity: Activity, update: SessionUpdate) -> None:
+        """Counts the activity, and notes in `update` what is new in it."""
+        known = len(self._requests)
+        self._add_requests(activity.requests)
+        new_requests = len(self._requests) - known
+        update.requests += new_requests
+        update.continues |= activity.goes_on and new_requests > 0
+        for id, call in activity.calls.items():
+            before = self._calls.get(id)
+            if before is None or (before.result is None and call.result is not None):
+                self._calls[id] = copy(call)
+                update.continues |= not call.is_the_answer
+                update.repeat = max(update.repeat, self._count_repeats(call, activity.lane))
+
+    def to_run(self, id: str, agent: str) -> Run:
+        spend, calls = list(self._requests.values()), list(self._calls.values())
+        session = Session(id=id, agent=agent, outcome="incomplete", spend=spend, model_calls=len(spend), tools=calls)
+        return run_of(session, self._prices, self._model, self._began_at)
+
+    def _add_requests(self, requests: dict[str, Spend]) -> None:
+        """A request appears again once its output is complete, and a copy in another file may hold less of it."""
+        new, replaced = [], []
+        for id, request in requests.items():
+            before = self._requests.get(id)
+            if before is None or request.usage.total > before.usage.total:
+                self._requests[id] = copy(request)
+                new.append(request)
+                if before:
+                    replaced.append(before)
+        self.tokens += sum(each.usage.total for each in new) - sum(each.usage.total for each in replaced)
+        self.usd = round(self.usd + self._price(new) - self._price(replaced), USD_DECIMALS)
+
+    def _price(self, requests: list[Spend]) -> float:
+        by_model: dict[str | None, list[Spend]] = defaultdict(list)
+        for request in requests:
+            by_model[request.model or self._model].append(request)
+        costs = [cost_of(model, spend, self._prices, self._began_at) for model, spend in by_model.items()]
+        self.lacks_price |= any(cost is None or "zero_cost" in cost.doubts for cost in costs)
+        return sum(cost.usd for cost in costs if cost)
+
+    def _count_repeats(self, call: ToolCall, lane: str) -> RepeatedCall:
+        """An agent that sleeps between its tries is waiting, not looping."""
+        recent, exchange = self._recent_calls[lane, call.lane], (call.name, call.arguments, call.result)
+        if call.waits:
+            recent.clear()
+        if call.waits or call.result is None:
+            return RepeatedCall()
+        recent.append(exchange)
+        return RepeatedCall(recent.count(exchange), call.name)
