@@ -9,7 +9,7 @@ import click
 
 from ci_bench.core.run import TOKEN_KINDS, Run
 
-# THOL's set-ups that are close enough to pool as repeats of one task.
+# THOL's setups that are close enough to pool as repeats of one task.
 ALIKE_SETUPS = (
     *("control", "caveman", "claude-token-efficient", "code-review-graph"),
     *("codegraph", "graphify", "ponytail"),

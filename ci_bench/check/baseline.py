@@ -1,7 +1,4 @@
-"""Chooses the runs that a run is compared with.
-
-A series' stored runs, in the three selections that judging needs.
-"""
+"""Chooses the earlier runs that a run is compared with."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
@@ -15,27 +12,64 @@ from ci_bench.config.thresholds import BaselineRule, Rules
 from ci_bench.core.place import DEFAULT_SERIES, USUAL_DEFAULT_BRANCHES
 from ci_bench.core.run import Run, oldest_first, under_one_name
 
-_MOST_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
+_MAX_AGE_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
 
-def is_comparable(run: Run, rule: BaselineRule) -> bool:
-    if run.ended_early or run.is_running or run.id in rule.exclude:
-        return False
-    return rule.include == "all" or _is_on_default_branch(run)
+class EarlierRuns(Struct):
+    """What one run is compared with. Each list is oldest first."""
+
+    baseline: list[Run]
+    with_rejected: list[Run]  # rejected runs show whether other pull requests have had the same problem
+    stored: Sequence[Run]  # every run of the job, for totals of spend
 
 
-def _is_on_default_branch(run: Run) -> bool:
-    if run.pull_request:
-        return False
-    if run.on_default_branch is not None:
-        return run.on_default_branch
-    return run.branch is None or run.branch in USUAL_DEFAULT_BRANCHES
+class BaselinePool(Struct):
+    """A job's stored runs, oldest first, from which each judged run's baseline is chosen."""
+
+    rules: Rules
+    stored: list[Run] = field(default_factory=list)
+    comparable: list[Run] = field(default_factory=list)  # those that finished and that the rules include
+    joinable: list[Run] = field(default_factory=list)  # the comparable ones that were not rejected
+
+    def add(self, run: Run) -> None:
+        self.stored.append(run)
+        if _is_comparable(run, self.rules.baseline):
+            self.comparable.append(run)
+            # A failed run outside a pull request is not rejected, so that a lasting change stops failing.
+            if not run.was_rejected:
+                self.joinable.append(run)
+
+    @property
+    def counts_pull_requests_once(self) -> bool:
+        return self.rules.method == "log"
+
+    def baseline_of_any_age(self, run: Run) -> list[Run]:
+        return latest_others(run, self.joinable, self.rules.baseline.last, once_each=self.counts_pull_requests_once)
+
+    def baseline_of(self, run: Run, now: datetime) -> list[Run]:
+        return select_baseline(run, self.joinable, self.rules.baseline, now, once_each=self.counts_pull_requests_once)
+
+    def earlier_runs(self, run: Run, now: datetime) -> EarlierRuns:
+        baseline = with_rejected = self.baseline_of(run, now)
+        if not self.counts_pull_requests_once or len(self.comparable) > len(self.joinable):
+            with_rejected = select_baseline(run, self.comparable, self.rules.baseline, now, once_each=True)
+        return EarlierRuns(baseline, with_rejected, self.stored)
+
+    def past_of(self, run: Run, now: datetime, baseline: list[Run]) -> EarlierRuns:  # HANDOVER
+        return self.earlier_runs(run, now)
+
+
+def pools_of(stored: list[Run], rules: Rules) -> BaselinePool:
+    pool = BaselinePool(rules)
+    for run in stored:
+        pool.add(run)
+    return pool
 
 
 def stored_in_series(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:
-    """The stored runs of the example's series and repository, oldest first.
+    """Return the stored runs of the example's series and repository, oldest first, without the judged runs.
 
-    The judged runs are left out. If the example has no series and the history has exactly one, that one is used.
+    If the example has no series and the history has exactly one, that one is used.
     """
     history = oldest_first(history)
     series = example.series or _only_series(history) or DEFAULT_SERIES
@@ -55,108 +89,73 @@ def _only_series(runs: list[Run]) -> str | None:
     return names.pop() if len(names) == 1 else None
 
 
-def latest_others(run: Run, candidates: Sequence[Run], count: int, *, once_each: bool) -> list[Run]:
-    """The latest candidates that share neither the run's pull request nor its CI run, so trying again never helps.
-
-    With `once_each`, a pull request counts with one run of each task.
-    """
-    others: Iterable[Run] = reversed(candidates)
-    if run.pull_request or run.run_url:
-        pull_request, run_url = run.pull_request or -1, run.run_url or ""  # values that no candidate has
-        others = (other for other in others if other.pull_request != pull_request and other.run_url != run_url)
-    if once_each:
-        return _one_of_each_pull_request(others, count)[::-1]
-    return list(islice(others, count))[::-1]
+def _is_comparable(run: Run, rule: BaselineRule) -> bool:
+    if run.ended_early or run.is_running or run.id in rule.exclude:
+        return False
+    if rule.include == "all":
+        return True
+    if run.pull_request:
+        return False
+    if run.on_default_branch is not None:
+        return run.on_default_branch
+    return run.branch is None or run.branch in USUAL_DEFAULT_BRANCHES
 
 
-def _one_of_each_pull_request(newest_first: Iterable[Run], count: int) -> list[Run]:
-    """Always taking the last run would favour cheap follow-up pushes, and the slowest job of a matrix."""
-    chosen: dict[object, Run] = {}
-    for run in newest_first:
-        key = (run.pull_request, run.task) if run.pull_request else len(chosen)
-        rival = chosen.get(key)
-        if rival is None:
-            chosen[key] = run
-        elif _lot(run) > _lot(rival):
-            del chosen[key]  # so that it takes its own place in the order
-            chosen[key] = run
-        if len(chosen) == count:
-            break
-    return list(chosen.values())
-
-
-def _lot(run: Run) -> tuple[bool, bytes]:
-    """An accepted run wins. Otherwise it is a draw, which comes out the same each time."""
-    return bool(run.accepted), _draw(run.id, run.cost_usd)
-
-
-@lru_cache(maxsize=8192, typed=True)  # a replay draws again for each baseline that a run is in
-def _draw(id: str, cost_usd: float | None) -> bytes:
-    return hashlib.sha256(ascii((id, cost_usd)).encode()).digest()
-
-
-def baseline_of(
+def select_baseline(
     run: Run, candidates: Sequence[Run], rule: BaselineRule, now: datetime, *, once_each: bool
 ) -> list[Run]:
-    """The latest other runs, less those that are too old. An undated or future run counts as made `now`."""
+    """Return the latest other runs that are not too old. If `run` is undated or in the future, age counts from now."""
     latest = latest_others(run, candidates, rule.last, once_each=once_each)
     if rule.since:
         latest = [other for other in latest if other.date and other.date >= rule.since]
     oldest = oldest_allowed(min(run.date or now, now), rule)
     if oldest is None:
         return latest
-    # `other.date`, written out: a backtest spends much of its time on this line. An undated run never ages.
+    # `other.date` is inlined because a backtest spends much of its time on this line. An undated run never ages.
     return [other for other in latest if (other.started_at or other.recorded_at or oldest) >= oldest]
 
 
 def oldest_allowed(date: datetime, rule: BaselineRule) -> datetime | None:
     if rule.max_age_days is None:
         return None
-    return date - timedelta(days=min(rule.max_age_days, _MOST_DAYS))
+    return date - timedelta(days=min(rule.max_age_days, _MAX_AGE_DAYS))
 
 
-class Past(Struct):
-    """Each list is oldest first."""
+def latest_others(run: Run, candidates: Sequence[Run], count: int, *, once_each: bool) -> list[Run]:
+    """Return the latest candidates from other pull requests and CI runs, so that a retry cannot raise its own limit.
 
-    baseline: list[Run]
-    others: list[Run]  # the baseline with the rejected runs, which show whether other changes have met the same thing
-    stored: Sequence[Run]  # every run, for what was spent
-
-
-class Pools(Struct):
-    """The runs from which each judged run's Past is chosen."""
-
-    rules: Rules
-    stored: list[Run] = field(default_factory=list)
-    comparable: list[Run] = field(default_factory=list)
-    joinable: list[Run] = field(default_factory=list)
-
-    def add(self, run: Run) -> None:
-        self.stored.append(run)
-        if is_comparable(run, self.rules.baseline):
-            self.comparable.append(run)
-            if not run.was_rejected:  # a failed run on no pull request stays in, so that a lasting change stops failing
-                self.joinable.append(run)
-
-    @property
-    def counts_a_pull_request_once(self) -> bool:
-        return self.rules.method == "log"
-
-    def baseline_of_any_age(self, run: Run) -> list[Run]:
-        return latest_others(run, self.joinable, self.rules.baseline.last, once_each=self.counts_a_pull_request_once)
-
-    def baseline_of(self, run: Run, now: datetime) -> list[Run]:
-        return baseline_of(run, self.joinable, self.rules.baseline, now, once_each=self.counts_a_pull_request_once)
-
-    def past_of(self, run: Run, now: datetime, baseline: list[Run]) -> Past:
-        others = baseline
-        if not self.counts_a_pull_request_once or len(self.comparable) > len(self.joinable):
-            others = baseline_of(run, self.comparable, self.rules.baseline, now, once_each=True)
-        return Past(baseline, others, self.stored)
+    With `once_each`, a pull request contributes one run of each task.
+    """
+    others: Iterable[Run] = reversed(candidates)
+    if run.pull_request or run.run_url:
+        pull_request, run_url = run.pull_request or -1, run.run_url or ""  # values that no candidate has
+        others = (other for other in others if other.pull_request != pull_request and other.run_url != run_url)
+    if once_each:
+        return _pick_one_per_pull_request(others, count)[::-1]
+    return list(islice(others, count))[::-1]
 
 
-def pools_of(stored: list[Run], rules: Rules) -> Pools:
-    pools = Pools(rules)
-    for run in stored:
-        pools.add(run)
-    return pools
+def _pick_one_per_pull_request(newest_first: Iterable[Run], count: int) -> list[Run]:
+    """Always taking the last run would favour cheap follow-up pushes, and the slowest job of a matrix."""
+    chosen: dict[object, Run] = {}
+    for run in newest_first:
+        key = (run.pull_request, run.task) if run.pull_request else len(chosen)
+        current = chosen.get(key)
+        if current is None:
+            chosen[key] = run
+        elif _tie_break_key(run) > _tie_break_key(current):
+            del chosen[key]  # so that the dict stays in date order
+            chosen[key] = run
+        if len(chosen) == count:
+            break
+    return list(chosen.values())
+
+
+def _tie_break_key(run: Run) -> tuple[bool, bytes]:
+    """An accepted run wins. Otherwise a hash decides, which is arbitrary but repeatable."""
+    return bool(run.accepted), _hash(run.id, run.cost_usd)
+
+
+@lru_cache(maxsize=8192, typed=True)  # a replay needs the hash again for each baseline that a run is in
+def _hash(id: str, cost_usd: float | None) -> bytes:
+    return hashlib.sha256(ascii((id, cost_usd)).encode()).digest()

@@ -1,7 +1,4 @@
-"""The Terms: what a series' runs are judged under, beside its history.
-
-Puts together the Terms that judging needs: the thresholds, today's prices and the time.
-"""
+"""What judging a job's runs depends on besides its history: the rules, prices, time, diff and label."""
 
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
@@ -10,21 +7,20 @@ from msgspec import Struct
 
 from ci_bench.check.diff import SetupDiff
 from ci_bench.check.label import Acceptance
-from ci_bench.check.todays_prices import TodaysPrices
+from ci_bench.check.prices import PriceList
 from ci_bench.config.thresholds import Method, Rules, Thresholds
-from ci_bench.core.rates import PriceList
+
+Diffs = Mapping[str | None, SetupDiff]  # by series
 
 
 class JudgingContext(Struct, frozen=True, kw_only=True):
+    series: str | None
     rules: Rules
     prices: PriceList
     now: datetime
-    diff: SetupDiff | None = None
-    acceptance: Acceptance | None = None
-    in_suite: bool = False
-
-
-Diffs = Mapping[str | None, SetupDiff]  # by series
+    diff: SetupDiff | None
+    acceptance: Acceptance | None
+    in_suite: bool
 
 
 def contexts_by_series(
@@ -36,11 +32,19 @@ def contexts_by_series(
     in_suite: bool = False,
     now: datetime | None = None,
 ) -> Callable[[str | None], JudgingContext]:
+    """Return a function that gives each series its context. All of them share one price list and one time."""
     now = now or datetime.now(UTC)
-    prices = TodaysPrices(thresholds.prices, now)
+    prices = PriceList(thresholds.prices, now)
 
-    def terms_of(series: str | None) -> JudgingContext:
-        rules, diff = thresholds.rules(series, method), (diffs or {}).get(series)
-        return JudgingContext(rules=rules, prices=prices, now=now, diff=diff, acceptance=acceptance, in_suite=in_suite)
+    def context_for(series: str | None) -> JudgingContext:
+        return JudgingContext(
+            series=series,
+            rules=thresholds.rules(series, method),
+            prices=prices,
+            now=now,
+            diff=(diffs or {}).get(series),
+            acceptance=acceptance,
+            in_suite=in_suite,
+        )
 
-    return terms_of
+    return context_for

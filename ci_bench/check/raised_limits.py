@@ -1,160 +1,96 @@
-"""Room: a higher limit for a run that is dearer for a known reason, which is not its author's fault.
+"""Raises a run's limits when it costs more for a known reason that is not its author's fault.
 
-Whether the size of a pull request predicts its cost, in one series' own history.
-
-A heavy kind of task that keeps coming back. It is far above the baseline each time, but it is no accident.
+There are three such reasons: the job's setup has changed, the pull request is unusually large, or the run is a heavy
+kind of task that keeps coming back.
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from statistics import median
 
 import numpy as np
 from msgspec import Struct, structs
 
-from ci_bench.check.baseline import Past
-from ci_bench.check.loops import loop_in
-from ci_bench.check.report import MetricResult, Room, RoomReason, SetupChange, SetupJudgement
-from ci_bench.check.scores import Sample, judge_metric
-from ci_bench.check.setup.splits import count_spells
+from ci_bench.check.baseline import EarlierRuns
+from ci_bench.check.explanation import find_loop
+from ci_bench.check.report import MetricResults, RaisedLimitReason, SetupFinding
+from ci_bench.check.scores import Sample, judge_value
+from ci_bench.check.setup.findings import RUNS_UNTIL_SETTLED, JudgedChanges, find_accepted_run
+from ci_bench.check.setup.splits import SetupChange, count_streaks
 from ci_bench.config.thresholds import Rules
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.run import Run, recorded
+from ci_bench.core.text import counted
 
-_FEWEST_RUNS = 15
-_LEAST_T = 3.5
-_FARTHEST = math.log(10)  # beyond the largest pull request in the baseline, since costs level off
+_MIN_RAISE = 1.05  # times the plain limit
+_RUNAWAY_RATIO = 8  # times the usual cost
 
+_MIN_SIZED_RUNS = 15
+_MIN_SIZE_T = 3.5
+_MAX_EXTRAPOLATION = math.log(10)  # beyond the largest pull request in the baseline, since costs level off
 
-class SizeTrend(Struct):
-    """Cost grows as the changed lines to the power of `slope`."""
-
-    slope: float
-    size: float  # of the judged run, as a logarithm
-    usual_lines: float
-
-    def factor_from(self, other: Run) -> float:
-        """How much more the other run would have cost at the judged run's size."""
-        lines = self.usual_lines if other.changed_lines is None else other.changed_lines
-        return math.exp(self.slope * (self.size - math.log1p(lines)))
+_MAX_PEER_RATIO = 2  # in either direction
+_MIN_PEER_SHARE = 0.02  # of the runs; any long baseline has a few expensive ones by chance
 
 
-def size_trend(run: Run, baseline: list[Run]) -> SizeTrend | None:
-    """None unless the run's pull request is larger than usual, and larger ones have clearly cost more."""
-    if run.changed_lines is None:
-        return None
-    sized = [other for other in baseline if other.changed_lines is not None and other.value("cost_usd")]
-    if len(sized) < _FEWEST_RUNS:
-        return None
-    lines = np.array([other.changed_lines for other in sized], dtype=np.float64)
-    sizes, costs = np.log1p(lines), np.log([other.cost_usd or 1 for other in sized])
-    if run.changed_lines <= np.median(lines) or not np.ptp(sizes) or not np.ptp(costs):
-        return None
+def raise_limits(
+    run: Run, metrics: MetricResults, earlier: EarlierRuns, setup: JudgedChanges, rules: Rules
+) -> list[str]:
+    """Update the limits and statuses in `metrics`, and return a note for each reason that applied.
 
-    correlation = float(np.corrcoef(sizes, costs)[0, 1])
-    t = correlation * math.sqrt((len(sized) - 2) / max(1 - correlation**2, 1e-9))
-    if t < _LEAST_T:
-        return None
-    slope = min(1, correlation * float(costs.std() / sizes.std()))
-    size = min(math.log1p(run.changed_lines), float(sizes.max()) + _FARTHEST)
-    return SizeTrend(slope, size, float(np.median(lines)))
-
-
-_CLOSE = 2  # times, either way
-_FEWEST_SHARE = 0.02  # of the runs; any long baseline has a few dear ones by chance
-
-
-def heavy_peers(run: Run, metric: str, heavy_from: float, others: Sequence[Run]) -> list[Run]:
-    """Other changes' runs that were as heavy as this one, where they show a recurring kind of task.
-
-    Heavy runs are those that the baseline sets aside or has rejected. Two of them must have an ordinary run in between,
-    since an unbroken row is an episode. One is enough if it is of the same named task, which has never been lighter.
+    The z-scores and the other statistics remain those of the real baseline.
     """
-    value = run.value(metric)
-    if value is None or not _did_its_work(run):
-        return []
-
-    def is_peer(other: Run) -> bool:
-        theirs = other.value(metric) or 0
-        is_close = value / _CLOSE <= theirs <= value * _CLOSE
-        is_heavy = other.was_rejected or theirs > heavy_from
-        return is_close and is_heavy and _did_its_work(other) and not (run.commit and other.commit == run.commit)
-
-    peers = list(filter(is_peer, others))
-    peers_and_lighter_runs = (
-        other for other in others if is_peer(other) or (other.value(metric) or 0) < value / _CLOSE
-    )
-    recurs = count_spells(list(map(is_peer, peers_and_lighter_runs))) >= 2 and _changes_among(peers) >= 2
-    # One that only warned may have had this very room. If it could raise the limit, that would creep up without end.
-    measured = [peer for peer in peers if peer.status != "warn" or peer.accepted]
-    if len(peers) >= _FEWEST_SHARE * len(others) and recurs:
-        return measured
-    same_task = [is_peer(other) for other in others if run.task and other.task == run.task]
-    return measured if same_task and all(same_task) else []
-
-
-def limit_among(peers: list[Run], metric: str) -> float | None:
-    values = recorded(peers, metric)
-    return _CLOSE * median(values) if values else None
-
-
-def _did_its_work(run: Run) -> bool:
-    return run.outcome in (None, "ok") and loop_in(run) is None
-
-
-def _changes_among(runs: Iterable[Run]) -> int:
-    return len({run.pull_request or run.commit or run.run_url or id(run) for run in runs})
-
-
-Metrics = dict[str, MetricResult]
-_WORTH_SAYING = 1.05  # times the plain limit
-
-
-class Roomy(Struct):
-    metrics: Metrics
-    rooms: list[Room]
-
-
-def with_room(run: Run, metrics: Metrics, past: Past, setup: list[SetupJudgement], rules: Rules) -> Roomy:
-    """The z-scores and the statistics stay those of the real baseline. Only limits and statuses change."""
-    result = Roomy(metrics, [])
     if rules.method != "log":
-        return result
-
-    baseline = under_new_setup(setup, rules)
-    if baseline:
-        _judge_again(run, result, baseline, rules, Room("setup"))
-    trend = size_trend(run, past.baseline)
-    if trend:
-        resized = [
-            _scaled(other, dict.fromkeys(rules.metrics, trend.factor_from(other)))
-            for other in baseline or past.baseline
-        ]
-        _judge_again(run, result, resized, rules, Room("size", usual_lines=trend.usual_lines))
-    _allow_a_heavy_task(run, result, past, rules)
-    _allow_a_fall(run, result, setup, rules)
-    return result
-
-
-def under_new_setup(setup: list[SetupJudgement], rules: Rules) -> list[Run]:
-    """The runs from before a change in the set-up, as they would be after it. Empty if no change gives room."""
-    return _repriced([each.change for each in setup if each.gives_room], rules, farther=max)
-
-
-def _repriced(changes: list[SetupChange], rules: Rules, farther: Callable[[float, float], float]) -> list[Run]:
-    if not changes:
         return []
-    factors = {}
-    for metric in rules.metrics:
-        # A step is what the other changes add up to, with any that we cannot see. So the two do not multiply.
-        explained = math.prod(each.factors.get(metric, 1) for each in changes if each.kind != "step")
-        stepped = math.prod(each.factors.get(metric, 1) for each in changes if each.kind == "step")
-        factors[metric] = farther(explained, stepped)
-    before = min((each.split.before for each in changes), key=len)
-    return [_scaled(run, factors) for run in before]
+    notes = []
+    repriced = _reprice_baseline(_changes_to_allow_for(run, setup), rules, max)
+    if repriced and _raise_to_baseline(run, metrics, repriced, rules, "setup"):
+        notes.append("The limits allow for the job's new set-up, so this run answers only for its own work.")
+    if trend := _find_size_trend(run, earlier.baseline):
+        resized = [
+            _scale_run(other, dict.fromkeys(rules.metrics, trend.factor_for(other)))
+            for other in repriced or earlier.baseline
+        ]
+        if _raise_to_baseline(run, metrics, resized, rules, "size"):
+            notes.append(
+                f"The limits give room for this pull request's size: it changes {run.changed_lines:,} lines, against "
+                f"a usual {trend.usual_lines:,.0f}, and larger ones have cost more in this job."
+            )
+    if peers := _raise_for_recurring_task(run, metrics, earlier, rules):
+        notes.append(
+            f"{counted(peers, 'other change')} had a run about as heavy as this one, with no loop. "
+            "A recurring kind of task only warns."
+        )
+    _clear_explained_falls(run, metrics, setup, rules)
+    return notes
 
 
-def _scaled(run: Run, factors: dict[str, float]) -> Run:
+def reprice_suite_baseline(runs: list[Run], setups: list[JudgedChanges], rules: Rules) -> list[Run]:
+    """Return the baseline under a new setup that raises the limits of most of a suite's runs, or else nothing."""
+    allowed = list(filter(None, map(_changes_to_allow_for, runs, setups)))
+    if rules.method != "log" or 2 * len(allowed) <= len(runs):
+        return []
+    return _reprice_baseline(allowed[0], rules, max)
+
+
+def _raise_to_baseline(
+    run: Run, metrics: MetricResults, baseline: list[Run], rules: Rules, reason: RaisedLimitReason
+) -> bool:
+    """Adopt each limit that an adjusted baseline sets clearly higher. Return whether there was any."""
+    was_raised = False
+    for name, result in metrics.items():
+        adjusted = judge_value(name, result.value, recorded(baseline, name), rules, run.ended_early)
+        if result.limit is None or adjusted.limit is None or adjusted.label is None:
+            continue
+        if adjusted.limit > result.limit * _MIN_RAISE:
+            result.limit, result.room, was_raised = adjusted.limit, reason, True
+            if result.reason in ("outlier", "high") and adjusted.reason != "outlier":
+                result.status, result.reason = ("warn", "high") if adjusted.reason == "high" else ("pass", None)
+                result.label = "above average"
+    return was_raised
+
+
+def _scale_run(run: Run, factors: dict[str, float]) -> Run:
     figures = {}
     for metric, factor in factors.items():
         value = run.value(metric)
@@ -163,54 +99,139 @@ def _scaled(run: Run, factors: dict[str, float]) -> Run:
     return structs.replace(run, **figures)
 
 
-def _judge_again(run: Run, result: Roomy, baseline: list[Run], rules: Rules, room: Room) -> None:
-    """Takes the second verdict for each metric to which it gives a higher limit."""
-    for name, first in result.metrics.items():
-        second = judge_metric(name, first.value, recorded(baseline, name), rules, run.ended_early)
-        if first.limit is None or second.limit is None or second.label is None:
-            continue
-        if second.limit > first.limit * _WORTH_SAYING:
-            result.metrics[name] = _with_limit(first, second, room.reason)
-            if room not in result.rooms:
-                result.rooms.append(room)
+# A change in the setup
 
 
-def _with_limit(first: MetricResult, second: MetricResult, reason: RoomReason) -> MetricResult:
-    result = structs.replace(first, limit=second.limit, room=reason)
-    if first.reason not in ("outlier", "high") or second.reason == "outlier":
-        return result
-    if second.reason == "high":
-        return structs.replace(result, status="warn", reason="high", label="above average")
-    return structs.replace(result, status="pass", reason=None, label="above average")
+def _changes_to_allow_for(run: Run, setup: JudgedChanges) -> list[SetupChange]:
+    return [change for change, finding in setup if change.ratio > 1 and _raises_limits(change, finding, run)]
 
 
-def _allow_a_heavy_task(run: Run, result: Roomy, past: Past, rules: Rules) -> None:
-    """The first metric that failed finds the peers. Each failed metric then only warns, if it is like theirs."""
-    outliers = {name: each for name, each in result.metrics.items() if each.reason == "outlier"}
-    if not outliers:
+def _raises_limits(change: SetupChange, finding: SetupFinding, run: Run) -> bool:
+    """Whether the z-scores allow for the change. If they did not, they would fail the run for the same thing."""
+    since = change.split.since
+    if change.kind == "step":
+        # Outside a pull request a failed run joins the baseline, so the limit follows by itself.
+        is_runaway = (run.cost_usd or 0) >= _RUNAWAY_RATIO * change.before
+        return bool(run.pull_request) and not is_runaway and not any(map(find_loop, (run, *since)))
+    if finding.accepted or find_accepted_run(change):
+        return True
+    if not run.pull_request:
+        return len(since) >= RUNS_UNTIL_SETTLED
+    if finding.blame == "unknown":  # neither an API error nor one odd run may loosen the gate
+        return bool(since)
+    return finding.blame == "job"
+
+
+def _reprice_baseline(changes: list[SetupChange], rules: Rules, pick: Callable[[float, float], float]) -> list[Run]:
+    """Return the runs from before the changes, scaled to what they would be after them."""
+    if not changes:
+        return []
+    factors = {}
+    for metric in rules.metrics:
+        # A step already includes the other changes, and any that we cannot see. So pick one of the two factors.
+        explained = math.prod(each.factors.get(metric, 1) for each in changes if each.kind != "step")
+        stepped = math.prod(each.factors.get(metric, 1) for each in changes if each.kind == "step")
+        factors[metric] = pick(explained, stepped)
+    before = min((each.split.before for each in changes), key=len)
+    return [_scale_run(run, factors) for run in before]
+
+
+def _clear_explained_falls(run: Run, metrics: MetricResults, setup: JudgedChanges, rules: Rules) -> None:
+    """A low figure warns that the agent may have done nothing. Drop the warning if a cheaper setup explains it."""
+    low = {name: result for name, result in metrics.items() if result.reason == "low"}
+    if not low:
         return
-    leading = next(iter(outliers))
-    heavy_from = Sample(recorded(past.baseline, leading)).set_aside_above(METRICS[leading].scale)
-    peers = heavy_peers(run, leading, heavy_from, past.others)
-    for name, each in outliers.items():
-        limit = limit_among(peers, name)
-        if limit is None or (each.value or 0) > limit:
-            continue
-        limit = min(limit, rules.metrics[name].max or math.inf)
-        allowed = {"status": "warn", "reason": "high", "label": "above average"}
-        result.metrics[name] = structs.replace(each, limit=limit, room="recurring", **allowed)
-    if any(each.room == "recurring" for each in result.metrics.values()):
-        result.rooms.append(Room("recurring", peers=len(peers)))
+    baseline = _reprice_baseline([each for each, _ in setup if each.kind != "step" and each.ratio < 1], rules, min)
+    for name, result in low.items():
+        adjusted = judge_value(name, result.value, recorded(baseline, name), rules, run.ended_early)
+        if adjusted.label and adjusted.reason != "low":
+            result.status, result.reason = "pass", None
 
 
-def _allow_a_fall(run: Run, result: Roomy, setup: list[SetupJudgement], rules: Rules) -> None:
-    """A low figure warns that the agent may have done nothing. It need not, if a cheaper set-up accounts for it."""
-    low = [name for name, each in result.metrics.items() if each.reason == "low"]
-    falls = [each.change for each in setup if each.change.kind in ("price", "cache", "opening")]
-    falls = [change for change in falls if (change.ratio or 1) < 1]
-    baseline = _repriced(falls, rules, farther=min) if low else []
-    for name in low:
-        first = result.metrics[name]
-        second = judge_metric(name, first.value, recorded(baseline, name), rules, run.ended_early)
-        if second.label and second.reason != "low":
-            result.metrics[name] = structs.replace(first, status="pass", reason=None)
+# A large pull request
+
+
+class _SizeTrend(Struct):
+    """Cost grows with the number of changed lines, to the power of `slope`."""
+
+    slope: float
+    log_size: float  # of the judged run
+    usual_lines: float
+
+    def factor_for(self, other: Run) -> float:
+        """Return how much more the other run would have cost at the judged run's size."""
+        lines = self.usual_lines if other.changed_lines is None else other.changed_lines
+        return math.exp(self.slope * (self.log_size - math.log1p(lines)))
+
+
+def _find_size_trend(run: Run, baseline: list[Run]) -> _SizeTrend | None:
+    """Return None unless the run's pull request is larger than usual, and larger ones have clearly cost more."""
+    if run.changed_lines is None:
+        return None
+    sized = [other for other in baseline if other.changed_lines is not None and other.value("cost_usd")]
+    if len(sized) < _MIN_SIZED_RUNS:
+        return None
+    lines = np.array([other.changed_lines for other in sized], dtype=np.float64)
+    sizes, costs = np.log1p(lines), np.log([other.cost_usd or 1 for other in sized])
+    if run.changed_lines <= np.median(lines) or not np.ptp(sizes) or not np.ptp(costs):
+        return None
+
+    correlation = float(np.corrcoef(sizes, costs)[0, 1])
+    t = correlation * math.sqrt((len(sized) - 2) / max(1 - correlation**2, 1e-9))
+    if t < _MIN_SIZE_T:
+        return None
+    slope = min(1, correlation * float(costs.std() / sizes.std()))
+    log_size = min(math.log1p(run.changed_lines), float(sizes.max()) + _MAX_EXTRAPOLATION)
+    return _SizeTrend(slope, log_size, float(np.median(lines)))
+
+
+# A recurring heavy task
+
+
+def _raise_for_recurring_task(run: Run, metrics: MetricResults, earlier: EarlierRuns, rules: Rules) -> int:
+    """Make each failed metric only warn if it is close to the peers'. Return their number, or 0 if none was raised."""
+    outliers = {name: result for name, result in metrics.items() if result.reason == "outlier"}
+    if not outliers:
+        return 0
+    first = next(iter(outliers))
+    runaway_threshold = Sample(recorded(earlier.baseline, first)).runaway_threshold(METRICS[first].scale)
+    peers = _find_heavy_peers(run, first, runaway_threshold, earlier.with_rejected)
+    was_raised = False
+    for name, result in outliers.items():
+        values = recorded(peers, name)
+        if values and (result.value or 0) <= (limit := _MAX_PEER_RATIO * median(values)):
+            result.limit, result.room, was_raised = min(limit, rules.metrics[name].max or math.inf), "recurring", True
+            result.status, result.reason, result.label = "warn", "high", "above average"
+    return len(peers) if was_raised else 0
+
+
+def _find_heavy_peers(run: Run, metric: str, runaway_threshold: float, others: Sequence[Run]) -> list[Run]:
+    """Return other changes' runs that were about as heavy as this one, if they show a recurring kind of task.
+
+    A heavy run is a runaway or a rejected run. Two of them must have an ordinary run in between, since an unbroken
+    streak is one incident. A single peer is enough if it has the same named task, and that task has always been heavy.
+    """
+    value = run.value(metric)
+    if value is None or not _finished_normally(run):
+        return []
+    low, high = value / _MAX_PEER_RATIO, value * _MAX_PEER_RATIO
+
+    def is_peer(other: Run) -> bool:
+        theirs = other.value(metric) or 0
+        is_heavy = other.was_rejected or theirs > runaway_threshold
+        is_same_commit = run.commit and other.commit == run.commit
+        return low <= theirs <= high and is_heavy and _finished_normally(other) and not is_same_commit
+
+    peers = list(filter(is_peer, others))
+    streaks = count_streaks([is_peer(other) for other in others if is_peer(other) or (other.value(metric) or 0) < low])
+    changes = {peer.pull_request or peer.commit or peer.run_url or id(peer) for peer in peers}
+    recurs = streaks >= 2 and len(changes) >= 2 and len(peers) >= _MIN_PEER_SHARE * len(others)
+    same_task = [other for other in others if run.task and other.task == run.task]
+    if not recurs and not (same_task and all(map(is_peer, same_task))):
+        return []
+    # A peer that only warned may have had a raised limit itself. If it counted, the limit could creep up forever.
+    return [peer for peer in peers if peer.status != "warn" or peer.accepted]
+
+
+def _finished_normally(run: Run) -> bool:
+    return run.outcome in (None, "ok") and find_loop(run) is None

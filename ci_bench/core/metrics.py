@@ -1,17 +1,17 @@
-"""The table of metrics. Thresholds, judging, CSV columns and every output take what they know of a metric from here."""
+"""The table of metrics, which the thresholds, judging, CSV columns and every output are built from."""
 
 from typing import Literal, NamedTuple
 
 Unit = Literal["usd", "tokens", "calls", "count", "ms", "points", "percent"]
 
-# How the method `log` spaces a metric's values before it compares them:
+# How the method `log` transforms a metric's values before it compares them:
 #   amount  ln(x). A zero means that the figure was not recorded.
 #   count   ln(1 + x), since zero is a real count.
 #   share   the logarithm of the odds, since a share cannot pass 100%.
 Scale = Literal["amount", "count", "share"]
 
 # Which moves from the baseline are reported. A rise always is. A fall can mean that the agent did nothing.
-# `classic` is two-sided by its definition, so a metric can leave its falls to that method alone.
+# `classic` is two-sided by its definition, so a metric can have its falls reported by that method only.
 Direction = Literal["rise", "rise, or a classic fall", "rise or fall"]
 
 
@@ -25,7 +25,7 @@ class Metric(NamedTuple):
 
     @property
     def grows_with_work(self) -> bool:
-        """Twice the work takes about twice as much of it."""
+        """Whether twice the work takes about twice as much of it."""
         return self.unit in ("usd", "tokens", "calls", "ms")
 
     @property

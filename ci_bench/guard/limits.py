@@ -1,27 +1,26 @@
-"""The limits at which the guard stops a run. They lie well above the gate's, since a stop destroys work.
-
-What the guard is to do, and the record that it leaves for the check.
-
-All that a watch needs to know. It holds no token, since a watch asks nobody.
-"""
+"""Works out the guard's stop limits. They lie well above the check's limits, since stopping a run destroys work."""
 
 from statistics import median
 
 from msgspec import Struct, structs
 
-from ci_bench.check.baseline import Past
-from ci_bench.check.loops import usual_repeats
-from ci_bench.check.raised_limits import with_room
+from ci_bench.check.baseline import EarlierRuns
+from ci_bench.check.explanation import usual_loop_length
+from ci_bench.check.raised_limits import raise_limits
 from ci_bench.check.report import BudgetFinding
-from ci_bench.check.scores import judge_metric
+from ci_bench.check.scores import judge_value
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.run import GuardGap, Run, Status, recorded
 from ci_bench.guard.plan import Limits, LoopLimit
 from ci_bench.reading.guard_records import Limit
 
+# While a job is learning, a loop is stopped once it has spent this much.
+_DEFAULT_LOOP_USD, _DEFAULT_LOOP_TOKENS = 1, 1_000_000
+_MAX_HEAVY_RUNS = 20
+
 
 class Briefing(Struct, frozen=True, kw_only=True):
-    """What the guard tells before the agent starts."""
+    """What the guard reports before the agent starts."""
 
     limits: Limits
     gaps: frozenset[GuardGap]
@@ -47,13 +46,8 @@ class Briefing(Struct, frozen=True, kw_only=True):
         return "learning" if self.is_learning else "pass"
 
 
-# While a series is learning, a loop is stopped from here.
-_LOOP_USD, _LOOP_TOKENS = 1, 1_000_000
-_HEAVY_RUNS_TO_TRY = 20
-
-
 def caps_of(rules: Rules) -> Limits:
-    """They need no history, and no label lifts them."""
+    """Return the stop limits that come from caps. They need no history, and no label lifts them."""
     caps = {name: rule.max for name, rule in rules.metrics.items()}
     usd = caps.get("cost_usd") if rules.guard.max_usd is None else rules.guard.max_usd
     tokens = caps.get("total_tokens")
@@ -62,12 +56,12 @@ def caps_of(rules: Rules) -> Limits:
     )
 
 
-def learned_limits(run: Run, past: Past, rules: Rules) -> Limits:
-    """`run` is the one to come, which has only its place."""
+def learned_limits(run: Run, earlier: EarlierRuns, rules: Rules) -> Limits:
+    """Return the stop limits that come from the history. `run` is the upcoming run, which has no figures yet."""
     return Limits(
-        usd=_learned("cost_usd", run, past, rules),
-        tokens=_learned("total_tokens", run, past, rules),
-        loop=_loop_limit(past.baseline, rules),
+        usd=_learn_stop_limit("cost_usd", run, earlier, rules),
+        tokens=_learn_stop_limit("total_tokens", run, earlier, rules),
+        loop=_learn_loop_limit(earlier.baseline, rules),
     )
 
 
@@ -78,49 +72,47 @@ def tightest(*choices: Limits) -> Limits:
     return Limits(usd, tokens, loop)
 
 
-def _learned(metric: str, run: Run, past: Past, rules: Rules) -> Limit | None:
-    guard, usual = rules.guard, _usual(metric, past.baseline, rules)
+def _learn_stop_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules) -> Limit | None:
+    guard, usual = rules.guard, _usual_value(metric, earlier.baseline, rules)
     if usual is None:
         return None
-    allowed = []
+    candidates = []
     if guard.times_median is not None:
-        allowed.append(guard.times_median * usual)
+        candidates.append(guard.times_median * usual)
     if guard.times_limit is not None:
-        # The median alone is no safe guide where tasks differ. If the gate sets no limit, the built-in one stands in.
-        limit = _gates_limit(metric, run, past, rules) or _gates_limit(metric, run, past, _built_in(rules))
-        allowed += [guard.times_limit * limit] if limit else []
-    return Limit(max(allowed), "limit") if allowed else None
+        # The median alone is unsafe where tasks differ. So if the thresholds set no limit, use the built-in rules.
+        built_in = structs.replace(Thresholds().rules(), baseline=rules.baseline)
+        if limit := _highest_limit(metric, run, earlier, rules) or _highest_limit(metric, run, earlier, built_in):
+            candidates.append(guard.times_limit * limit)
+    return Limit(max(candidates), "limit") if candidates else None
 
 
-def _usual(metric: str, baseline: list[Run], rules: Rules) -> float | None:
-    values = recorded(baseline, metric)
-    return median(values) if len(values) >= rules.baseline.min_runs else None
-
-
-def _built_in(rules: Rules) -> Rules:
-    return structs.replace(Thresholds().rules(), baseline=rules.baseline)
-
-
-def _gates_limit(metric: str, run: Run, past: Past, rules: Rules) -> float | None:
-    """The gate gives room to a large pull request and to a recurring heavy task, so it is asked about those too."""
+def _highest_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules) -> float | None:
+    """Return the highest limit that the check could apply, raised for a large pull request or a recurring task."""
     if metric not in rules.metrics:
         return None
-    baseline = recorded(past.baseline, metric)
+    baseline = recorded(earlier.baseline, metric)
 
     def limit_at(value: float) -> float:
-        plain = {metric: judge_metric(metric, value, baseline, rules, is_lower_bound=False)}
-        return with_room(structs.replace(run, **{metric: value}), plain, past, [], rules).metrics[metric].limit or 0
+        results = {metric: judge_value(metric, value, baseline, rules, is_lower_bound=False)}
+        raise_limits(structs.replace(run, **{metric: value}), results, earlier, [], rules)
+        return results[metric].limit or 0
 
     ordinary = limit_at(median(baseline))
-    heavy = [value for value in recorded(past.others, metric) if value > ordinary][-_HEAVY_RUNS_TO_TRY:]
+    heavy = [value for value in recorded(earlier.with_rejected, metric) if value > ordinary][-_MAX_HEAVY_RUNS:]
     return max([ordinary, *map(limit_at, heavy)]) or None
 
 
-def _loop_limit(baseline: list[Run], rules: Rules) -> LoopLimit | None:
+def _learn_loop_limit(baseline: list[Run], rules: Rules) -> LoopLimit | None:
     if rules.guard.repeats is None:
         return None
     return LoopLimit(
-        repeats=max(rules.guard.repeats, round(2 * usual_repeats(baseline, rules.baseline.min_runs))),
-        from_usd=_usual("cost_usd", baseline, rules) or _LOOP_USD,
-        from_tokens=_usual("total_tokens", baseline, rules) or _LOOP_TOKENS,
+        repeats=max(rules.guard.repeats, round(2 * usual_loop_length(baseline, rules.baseline.min_runs))),
+        from_usd=_usual_value("cost_usd", baseline, rules) or _DEFAULT_LOOP_USD,
+        from_tokens=_usual_value("total_tokens", baseline, rules) or _DEFAULT_LOOP_TOKENS,
     )
+
+
+def _usual_value(metric: str, baseline: list[Run], rules: Rules) -> float | None:
+    values = recorded(baseline, metric)
+    return median(values) if len(values) >= rules.baseline.min_runs else None

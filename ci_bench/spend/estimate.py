@@ -1,9 +1,4 @@
-"""`estimate`: the last 30 days, priced again under another model, a longer prompt or a diff.
-
-The Estimate: the last 30 days, priced again under a change. Its JSON form is these structs, field for field.
-
-An estimate for the terminal.
-"""
+"""`estimate`: reprices the last 30 days under another model, a longer prompt or a diff, and prints the result."""
 
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
@@ -11,65 +6,30 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct, structs
 from rich.console import RenderableType
 
-from ci_bench.check.context import JudgingContext, contexts_by_series
 from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.diff.read import OpenChange, read_diffs
-from ci_bench.check.pace import MONTH, Month, month_before
-from ci_bench.check.report import SetupJudgement
-from ci_bench.check.setup.repricing import model_named, price_diff
-from ci_bench.check.setup.wording import finding_of
+from ci_bench.check.pace import MONTH, RecentMonth, month_before
+from ci_bench.check.prices import PriceList
+from ci_bench.check.setup.repricing import price_diff, used_models
 from ci_bench.check.stored_runs import load_since
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import resolve_thresholds
 from ci_bench.core import figures
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError, InputError
+from ci_bench.core.money import format_usd
 from ci_bench.core.place import DEFAULT_SERIES, series_name
-from ci_bench.core.run import by_series, recorded
+from ci_bench.core.run import by_series
 from ci_bench.core.text import clean, code, counted
 from ci_bench.history.aliases import WithEarlierNames, WithLongNames, merge_earlier_names
 from ci_bench.history.store import History
 
-
-class SeriesEstimate(Struct, kw_only=True):
-    series: str
-    repository: str | None
-    runs: int  # in the last 30 days
-    days: float  # that those runs cover; a younger series is scaled up to 30
-    runs_per_month: float
-    usd_per_month: float | None
-    new_usd_per_month: float | None  # None if the change cannot be priced
-    ratio: float | None
-    text: str
-
-
-class Estimate(Struct, kw_only=True):
-    schema: int = 1
-    usd_per_month: float | None
-    new_usd_per_month: float | None  # a series that cannot be repriced counts as it is, and a note says so
-    series: list[SeriesEstimate]
-    notes: list[str]
-
-
-def nothing_to_price(series: str) -> str:
-    return f"No change to the set-up of {figures.job_name(series)} was found."
-
-
-def about_estimate(series: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
-    notes = []
-    young = [code(each.series) for each in series if each.days < 29]
-    if young:
-        notes.append(f"Scaled up from less than 30 days of runs: {', '.join(young[:10])}.")
-    left_as_is = [code(each.series) for each in series if each.usd_per_month and each.new_usd_per_month is None]
-    if left_as_is and len(series) > 1:
-        notes.append(f"The total counts these as they are now: {', '.join(left_as_is[:10])}.")
-    if unpriced_runs:
-        notes.append(f"Left out, for lack of a cost: {counted(unpriced_runs, 'run')}.")
-    return notes
+_COLUMNS = ("Series", "Runs a month", "A month now", "After", "Change")
+_MAX_LISTED = 10
 
 
 class EstimateRequest(Struct, frozen=True, kw_only=True):
-    """The changes add up, and `model` overrides a switch in the diff."""
+    """The changes add up, except that `model` overrides a switch in the diff."""
 
     thresholds: ThresholdsSource
     series: str | None = None
@@ -80,9 +40,32 @@ class EstimateRequest(Struct, frozen=True, kw_only=True):
     change: OpenChange | None = None
 
 
+class SeriesEstimate(Struct, kw_only=True):
+    series: str
+    repository: str | None
+    runs: int  # in the last 30 days
+    days: float  # that those runs cover; a shorter history is scaled up to 30
+    runs_per_month: float
+    usd_per_month: float | None
+    new_usd_per_month: float | None  # None if the change cannot be priced
+    ratio: float | None
+    text: str
+
+
+class Estimate(Struct, kw_only=True):
+    """The JSON output, field for field."""
+
+    schema: int = 1
+    usd_per_month: float | None
+    new_usd_per_month: float | None  # a series that cannot be repriced counts unchanged, and a note says so
+    series: list[SeriesEstimate]
+    notes: list[str]
+
+
 def estimate(request: EstimateRequest, history: History) -> Estimate:
     thresholds = resolve_thresholds(request.thresholds).thresholds
-    end, asked_series = request.as_of or datetime.now(UTC), series_name(request.series or "") or None
+    now = datetime.now(UTC)
+    end, asked_series = request.as_of or now, series_name(request.series or "") or None
     history = WithEarlierNames(WithLongNames(history, request.series), thresholds.earlier_names)
     stored = load_since(history, asked_series, request.repository, end - MONTH)
     runs = merge_earlier_names(stored, thresholds.earlier_names)
@@ -95,45 +78,43 @@ def estimate(request: EstimateRequest, history: History) -> Estimate:
 
     recent = {series: month.runs for (series, _), month in months.items()}
     diffs = read_diffs(request.change, recent, thresholds, even_if_off=True) if request.change else {}
-    terms_of = contexts_by_series(thresholds)
+    prices = PriceList(thresholds.prices, now)
     results = []
     for (series, repository), month in months.items():
-        terms = terms_of(series)
-        diff = _asked_for(request, diffs.get(series, SetupDiff()), month, terms)
-        results.append(_estimate_of(series or DEFAULT_SERIES, repository or None, month, diff, terms))
+        diff = _add_requested_changes(diffs.get(series, SetupDiff()), request, month, prices)
+        results.append(_estimate_series(series or DEFAULT_SERIES, repository or None, month, diff, prices))
     results.sort(key=lambda each: -(each.usd_per_month or 0))
 
-    priced = [each for each in results if each.usd_per_month is not None]
-    repriced = [each for each in priced if each.new_usd_per_month is not None]
-    after = sum(each.new_usd_per_month or each.usd_per_month or 0 for each in priced)
-    unpriced_runs = sum(len(month.runs) - len(recorded(month.runs, "cost_usd")) for month in months.values())
+    costs = [each.usd_per_month for each in results if each.usd_per_month is not None]
+    new_total = sum(each.new_usd_per_month or each.usd_per_month or 0 for each in results)
+    unpriced_runs = sum(run.value("cost_usd") is None for month in months.values() for run in month.runs)
     return Estimate(
-        usd_per_month=sum(each.usd_per_month or 0 for each in priced) if priced else None,
-        new_usd_per_month=after if repriced else None,
+        usd_per_month=sum(costs) if costs else None,
+        new_usd_per_month=new_total if any(each.new_usd_per_month is not None for each in results) else None,
         series=results,
-        notes=about_estimate(results, unpriced_runs),
+        notes=_notes(results, unpriced_runs),
     )
 
 
-def _asked_for(request: EstimateRequest, diff: SetupDiff, month: Month, terms: JudgingContext) -> SetupDiff:
+def _add_requested_changes(
+    diff: SetupDiff, request: EstimateRequest, month: RecentMonth, prices: PriceList
+) -> SetupDiff:
     diff = structs.replace(diff, added_tokens=diff.added_tokens + request.added_tokens)
     if request.model:
-        if terms.prices.rates(model_named(request.model, month.runs, terms.prices)) is None:
+        if prices.rates(prices.resolve_alias(request.model, used_models(month.runs))) is None:
             raise InputError(f"no price is known for {code(request.model)}; add it under `prices` in the thresholds")
         diff.model = ModelSwitch(None, request.model, "")
     return diff
 
 
-def _estimate_of(
-    series: str, repository: str | None, month: Month, diff: SetupDiff, terms: JudgingContext
+def _estimate_series(
+    series: str, repository: str | None, month: RecentMonth, diff: SetupDiff, prices: PriceList
 ) -> SeriesEstimate:
-    ratio: float | None = 1
-    text = nothing_to_price(series)
     if diff.has_news:
-        change = price_diff(diff, month.runs, terms.prices, is_learning=False)
-        ratio = change.ratio
-        judged = SetupJudgement(change=change, status="pass", blame="this change", monthly_usd=month.extra_usd(ratio))
-        text = finding_of(judged, series).text
+        priced = price_diff(diff, month.runs, prices)
+        ratio, text = priced.ratio, priced.describe(series, month.extra_usd(priced.ratio))
+    else:
+        ratio, text = 1, f"No change to the set-up of {figures.job_name(series)} was found."
     return SeriesEstimate(
         series=series,
         repository=repository,
@@ -147,11 +128,26 @@ def _estimate_of(
     )
 
 
-_COLUMNS = ("Series", "Runs a month", "A month now", "After", "Change")
+def _notes(results: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
+    notes = []
+    scaled_up = [code(each.series) for each in results if each.days < 29]
+    if scaled_up:
+        notes.append(f"Scaled up from less than 30 days of runs: {', '.join(scaled_up[:_MAX_LISTED])}.")
+    unchanged = [code(each.series) for each in results if each.usd_per_month and each.new_usd_per_month is None]
+    if unchanged and len(results) > 1:
+        notes.append(f"The total counts these as they are now: {', '.join(unchanged[:_MAX_LISTED])}.")
+    if unpriced_runs:
+        notes.append(f"Left out, for lack of a cost: {counted(unpriced_runs, 'run')}.")
+    return notes
 
 
 def estimate_parts(estimate: Estimate) -> Iterator[RenderableType]:
-    rows = [_row(each, estimate) for each in estimate.series]
+    """Yield the table and the lines to print."""
+    has_several_repositories = len({each.repository for each in estimate.series}) > 1
+    rows = []
+    for each in estimate.series:
+        name = f"{each.series} in {each.repository}" if each.repository and has_several_repositories else each.series
+        rows.append([clean(name), f"{each.runs_per_month:,.0f}", *_amounts(each.usd_per_month, each.new_usd_per_month)])
     if len(rows) > 1:
         rows.append(["Total", "", *_amounts(estimate.usd_per_month, estimate.new_usd_per_month)])
     yield table(_COLUMNS, rows)
@@ -160,13 +156,6 @@ def estimate_parts(estimate: Estimate) -> Iterator[RenderableType]:
     yield from (f"Note: {note}" for note in estimate.notes)
 
 
-def _row(series: SeriesEstimate, estimate: Estimate) -> list[str]:
-    name = series.series
-    if series.repository and len({each.repository for each in estimate.series}) > 1:
-        name += f" in {series.repository}"
-    return [clean(name), f"{series.runs_per_month:,.0f}", *_amounts(series.usd_per_month, series.new_usd_per_month)]
-
-
 def _amounts(now: float | None, after: float | None) -> list[str]:
-    amounts = ["unknown" if usd is None else f"${usd:,.2f}" for usd in (now, after)]
+    amounts = ["unknown" if usd is None else format_usd(usd, "cents") for usd in (now, after)]
     return [*amounts, figures.change(after / now) if now and after is not None else "—"]

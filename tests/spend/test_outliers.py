@@ -7,29 +7,30 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from ci_bench.check.baseline import Pools
+from ci_bench.check.baseline import BaselinePool
 from ci_bench.check.context import contexts_by_series
-from ci_bench.check.judge import assess, judge_metrics, status_of
-from ci_bench.check.scores import judge_metric
+from ci_bench.check.judge import assess, judge_metrics, status_from_metrics
+from ci_bench.check.scores import judge_value
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.run import LONG_AGO, Run, oldest_first, recorded
 from ci_bench.spend.page.outliers import columns_of, judge_doubtful, safe_range
 from tests.support.data import DAY, ordinary, run, thresholds
 
 
-def plain_replay(runs, terms):
+def plain_replay(runs, context):
     """Each run's results, from a baseline that is chosen and fitted anew for it."""
-    rules, pools = terms.rules, Pools(terms.rules)
+    rules, pool = context.rules, BaselinePool(context.rules)
     for each in runs:
-        now = terms.now if each.date else LONG_AGO
-        baseline = pools.baseline_of(each, now)
-        metrics = judge_metrics(each, {name: recorded(baseline, name) for name in rules.metrics}, rules)
-        status, setup = status_of(each, metrics, rules), []
+        now = context.now if each.date else LONG_AGO
+        baseline = pool.baseline_of(each, now)
+        values = {name: recorded(baseline, name) for name in rules.metrics}
+        metrics = judge_metrics(each, values, rules)
+        status, setup = status_from_metrics(each, metrics, rules), []
         if over_limit(metrics):
-            assessed = assess(each, metrics, pools.past_of(each, now, baseline), terms)
+            assessed = assess(each, values, pool.earlier_runs(each, now), context)
             status, metrics, setup = assessed.status, assessed.metrics, assessed.setup
-        failed = bool(over_limit(metrics)) or any(finding.status == "fail" for finding in setup)
-        pools.add(structs.replace(each, status=status, over_limit=failed))
+        failed = bool(over_limit(metrics)) or any(finding.status == "fail" for _, finding in setup)
+        pool.add(structs.replace(each, status=status, over_limit=failed))
         yield metrics
 
 
@@ -97,11 +98,11 @@ def any_history(chance):
 @pytest.mark.parametrize("seed", range(60))
 def test_the_outliers_and_their_limits_are_those_of_a_plain_replay(seed):
     chance = random.Random(seed)
-    terms, runs = contexts_by_series(thresholds(any_thresholds(chance)))(None), any_history(chance)
+    context, runs = contexts_by_series(thresholds(any_thresholds(chance)))(None), any_history(chance)
     untouched = [structs.replace(each) for each in runs]
-    plain = list(plain_replay(runs, terms))
+    plain = list(plain_replay(runs, context))
 
-    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms, also=[150])
+    judged = judge_doubtful(runs, columns_of(runs, METRICS), context, also=[150])
 
     found = {each.position: over_limit(each.metrics) for each in judged if each.over_limit}
     assert found == {position: over_limit(metrics) for position, metrics in enumerate(plain) if over_limit(metrics)}
@@ -123,14 +124,14 @@ def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(meth
         ends = [end for end in safe if safe.low <= safe.high and 0 < end < np.inf]
         for rest in (0.01, known[0], known[len(known) // 3], known[len(known) // 2], known[-1], 1000):
             for end in ends:
-                assert not judge_metric(name, end, known + [rest] * unknown, rules, False).over_limit
+                assert not judge_value(name, end, known + [rest] * unknown, rules, False).over_limit
 
 
 def judged_and_outliers(runs, settings="{}"):
-    terms = contexts_by_series(thresholds(settings))(None)
-    judged = judge_doubtful(runs, columns_of(runs, METRICS), terms)
+    context = contexts_by_series(thresholds(settings))(None)
+    judged = judge_doubtful(runs, columns_of(runs, METRICS), context)
     outliers = [each.position for each in judged if each.over_limit]
-    assert outliers == [position for position, metrics in enumerate(plain_replay(runs, terms)) if over_limit(metrics)]
+    assert outliers == [position for position, metrics in enumerate(plain_replay(runs, context)) if over_limit(metrics)]
     return len(judged), outliers
 
 

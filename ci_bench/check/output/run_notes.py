@@ -1,11 +1,6 @@
-"""What a reader needs to know about a run's figures and its baseline before trusting them.
+"""The sentences about a single run: caveats on its figures, and why it was stopped."""
 
-What is said of a run that was stopped, and of a guard that fell short.
-"""
-
-from collections.abc import Iterator
-
-from ci_bench.check.report import Room, RunJudgement
+from ci_bench.check.report import MetricResults
 from ci_bench.core import figures
 from ci_bench.core.run import (
     CONTINUED,
@@ -19,8 +14,12 @@ from ci_bench.core.run import (
     GuardStop,
     Run,
 )
-from ci_bench.core.text import code, counted, listed
+from ci_bench.core.text import code, listed
 
+MIXED_SOURCES = (
+    "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
+    "differently and can be far apart; keep one source to a series."
+)
 GAPS: dict[GuardGap, str] = {
     "guard_died": "The guard did not start, or died before the end, so it could not have stopped the agent.",
     "guard_unsupported": "The guard can stop an agent only on Linux, so it applied only the budgets.",
@@ -35,65 +34,12 @@ GAPS: dict[GuardGap, str] = {
         "The guard could not have stopped this session: it could not tell which process wrote it, or signal that."
     ),
 }
-_BY_OTHERS = {
+_OTHER_STOP_VERDICTS = {
     "budget": "Agent stopped — it reached its own budget limit",
     "hook": "Agent stopped — a hook ended the run",
     "sigint": "Agent stopped — it was interrupted",
 }
-_LIMITS = {"limit": "the limit", "cap": "the cap", "given": "the limit"}
-
-
-def stop_verdict(run: Run) -> str | None:
-    stop = run.guard_stop
-    if not run.was_stopped_by_the_guard:
-        return _BY_OTHERS.get(run.stopped_by, "Agent stopped — it did not finish") if run.stopped_by else None
-    if stop is None:
-        return "Stopped by the guard"
-    if stop.reason == "loop":
-        return f"Stopped by the guard — the agent looped, making one call {stop.repeats or 0:,} times"
-    return f"Stopped by the guard — it reached {_LIMITS[stop.reason]} of {figures.with_unit(stop.metric, stop.limit)}"
-
-
-def why_stopped(stop: GuardStop) -> str:
-    value, limit = (figures.with_unit(stop.metric, each) for each in (stop.value, stop.limit))
-    opening = f"the guard stopped the agent at {value}."
-    match stop.reason:
-        case "loop":
-            return f"{opening} One {code(stop.tool or '')} call had given the same result {stop.repeats or 0:,} times."
-        case "limit":
-            return f"{opening} Its limit, learned from this job's earlier runs, was {limit}."
-        case "cap":
-            return f"{opening} The thresholds cap a run at {limit}."
-        case "given":
-            return f"{opening} `--limit` was {limit}."
-
-
-def way_through(stop: GuardStop, how_to_accept: str | None) -> str:
-    """`how_to_accept` is None where there is no pull request to accept it on."""
-    match stop.reason:
-        case "loop":
-            return "If it was waiting, have it `sleep 5` or more between tries, or raise `guard.repeats`."
-        case "limit":
-            return how_to_accept or "Raise `guard.times_median` in the thresholds."
-        case "cap":
-            return "Raise `guard.max_usd` or `max` in the thresholds; a cap cannot be accepted."
-        case "given":
-            return "Raise `--limit`."
-
-
-def other_series(guards: str, ours: str) -> str:
-    return (
-        f"The guard looks for its limit in the series {code(guards, 200)}, but the run is judged in {code(ours, 200)}. "
-        "Give both the same `series`."
-    )
-
-
-MIXED_SOURCES = (
-    "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
-    "differently and can be far apart; keep one source to a series."
-)
-_THIN_BELOW = 30
-_SENTENCES_BY_CODE = {
+_NOTES_BY_CODE = {
     "no_totals": (
         "The transcript has no closing totals, so its figures are lower bounds: "
         "side requests and some output tokens may be missing."
@@ -139,61 +85,82 @@ _SENTENCES_BY_CODE = {
 
 
 def notes_on_run(run: Run) -> list[str]:
-    """A code that we do not know gives no note, so an untrusted run can put no words of its own in a report."""
+    """An unknown code gives no note, so an untrusted run cannot put its own words in a report."""
     codes = run.notes or []
-    notes = [_SENTENCES_BY_CODE[each] for each in codes if each in _SENTENCES_BY_CODE]
+    notes = [_NOTES_BY_CODE[each] for each in codes if each in _NOTES_BY_CODE]
     notes += [sentence for gap, sentence in GAPS.items() if gap in codes]
     if "no_price" in codes:
-        notes.append(_no_price(run))
+        notes.append(_note_on_missing_price(run))
     if run.outcome == "max_turns":
         notes.append("The agent stopped at its turn limit, so its task may be unfinished.")
     return notes
 
 
-def _no_price(run: Run) -> str:
+def _note_on_missing_price(run: Run) -> str:
     unpriced = [code(model) for model, use in (run.models or {}).items() if use.cost_usd is None]
     if unpriced:
         return f"No price is known for {listed(unpriced[:3])}; add it under `prices` in the thresholds."
     return "The file names no model to price; name it with `--model`, or the Action's `model` input."
 
 
-def notes_on_baseline(judged: RunJudgement) -> list[str]:
-    notes = [*_about_caps(judged), *(_about_room(room, judged.run) for room in judged.rooms)]
-    if judged.mixes_sources:
-        notes.append(MIXED_SOURCES)
-    fewest_values = min((result.n for result in judged.metrics.values() if result.label), default=_THIN_BELOW)
-    if fewest_values < _THIN_BELOW:
-        notes.append(f"With {counted(fewest_values, 'run')} this is a thin baseline, so its limits are rough.")
-    if judged.runs_excluded:
-        notes.append(f"`exclude` leaves {counted(judged.runs_excluded, 'stored run')} out of the baseline.")
-    if judged.runs_too_old:
-        notes.append(f"`since` or `max_age_days` leaves out {counted(judged.runs_too_old, 'stored run')}.")
-    if judged.earlier_pushes:
-        notes.append(f"A pull request counts once, which leaves out {counted(judged.earlier_pushes, 'earlier run')}.")
+def notes_on_unapplied_caps(run: Run, metrics: MetricResults) -> list[str]:
+    notes = []
+    for name, result in metrics.items():
+        if result.reason != "unknown" or result.max is None:
+            continue
+        opening = f"The cap on {figures.noun(name)}, {figures.figure(name, result.max)}, was not applied"
+        known_part = run.known_part(name)
+        if known_part is None:
+            notes.append(f"{opening}, since the figure is unknown.")
+        else:
+            notes.append(f"{opening} to the whole, but only to the known part, {figures.figure(name, known_part)}.")
     return notes
 
 
-def _about_caps(judged: RunJudgement) -> Iterator[str]:
-    for name, result in judged.metrics.items():
-        if result.reason != "unknown" or result.max is None:
-            continue
-        cap = f"The cap on {figures.noun(name)}, {figures.figure(name, result.max)},"
-        known_part = judged.run.known_part(name)
-        if known_part is None:
-            yield f"{cap} was not applied, since the figure is unknown."
-        else:
-            yield f"{cap} was not applied to the whole, but only to the known part, {figures.figure(name, known_part)}."
+def stop_verdict(run: Run) -> str | None:
+    """Return the verdict for a run that was stopped, or None for any other."""
+    stop = run.guard_stop
+    if not run.stopped_by:
+        return None
+    if not run.was_stopped_by_the_guard:
+        return _OTHER_STOP_VERDICTS.get(run.stopped_by, "Agent stopped — it did not finish")
+    if stop is None:
+        return "Stopped by the guard"
+    if stop.reason == "loop":
+        return f"Stopped by the guard — the agent looped, making one call {stop.repeats or 0:,} times"
+    noun = "cap" if stop.reason == "cap" else "limit"
+    return f"Stopped by the guard — it reached the {noun} of {figures.with_unit(stop.metric, stop.limit)}"
 
 
-def _about_room(room: Room, run: Run) -> str:
-    match room.reason:
-        case "setup":
-            return "The limits allow for the job's new set-up, so this run answers only for its own work."
-        case "size":
-            return (
-                f"The limits give room for this pull request's size: it changes {run.changed_lines:,} lines, against "
-                f"a usual {room.usual_lines:,.0f}, and larger ones have cost more in this job."
-            )
-        case "recurring":
-            others = counted(room.peers, "other change")
-            return f"{others} had a run about as heavy as this one, with no loop. A recurring kind of task only warns."
+def why_stopped(stop: GuardStop) -> str:
+    value, limit = (figures.with_unit(stop.metric, each) for each in (stop.value, stop.limit))
+    opening = f"the guard stopped the agent at {value}."
+    match stop.reason:
+        case "loop":
+            return f"{opening} One {code(stop.tool or '')} call had given the same result {stop.repeats or 0:,} times."
+        case "limit":
+            return f"{opening} Its limit, learned from this job's earlier runs, was {limit}."
+        case "cap":
+            return f"{opening} The thresholds cap a run at {limit}."
+        case "given":
+            return f"{opening} `--limit` was {limit}."
+
+
+def way_through(stop: GuardStop, how_to_accept: str | None) -> str:
+    """Say how to let such a run finish. `how_to_accept` is None if there is no pull request to label."""
+    match stop.reason:
+        case "loop":
+            return "If it was waiting, have it `sleep 5` or more between tries, or raise `guard.repeats`."
+        case "limit":
+            return how_to_accept or "Raise `guard.times_median` in the thresholds."
+        case "cap":
+            return "Raise `guard.max_usd` or `max` in the thresholds; a cap cannot be accepted."
+        case "given":
+            return "Raise `--limit`."
+
+
+def other_series(guards: str, ours: str) -> str:
+    return (
+        f"The guard looks for its limit in the series {code(guards, 200)}, but the run is judged in {code(ours, 200)}. "
+        "Give both the same `series`."
+    )

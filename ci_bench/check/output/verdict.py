@@ -1,226 +1,47 @@
-"""The one-line verdict. It holds no text from a session, so it is safe wherever it is put.
-
-What the verdict says about a change in the set-up.
-"""
+"""Writes the one-line verdict. It contains no text from a session, so it is safe to show anywhere."""
 
 from collections import Counter
 
 from ci_bench.check.output.run_notes import stop_verdict
-from ci_bench.check.report import (
-    MOST_SEVERE_FIRST,
-    MetricResult,
-    Reason,
-    RunJudgement,
-    RunReport,
-    SetupJudgement,
-    SuiteResult,
-    worst,
-)
+from ci_bench.check.report import MOST_SEVERE_FIRST, MetricResult, Reason, RunReport, SetupFinding, SuiteResult, worst
 from ci_bench.core import figures
 from ci_bench.core.text import counted, listed
 
 NO_AGENT = "No agent ran"
-_ROUNDS_TO_NOTHING = 0.005
-
-
-def diff_verdict(findings: list[SetupJudgement], *, no_agent_ran: bool) -> str:
-    """For a job that has no run."""
-    failed = [each for each in findings if each.status == "fail"]
-    accepted = [each for each in findings if each.accepted]
-    if failed:
-        return f"Outlier — {setup_clause(failed)}"
-    if accepted:
-        return f"Increase accepted — {setup_clause(accepted)}"
-    if no_agent_ran and not findings:
-        return NO_AGENT
-    clause = setup_clause(findings) if findings else "no change to the set-up was found"
-    return f"{NO_AGENT if no_agent_ran else 'Estimate'} — {clause}"
-
-
-def setup_clause(findings: list[SetupJudgement]) -> str:
-    """About the largest of the findings."""
-    largest = max(findings, key=lambda each: each.change.ratio or 1)
-    ratio = largest.change.ratio
-    if ratio is None or abs(ratio - 1) < _ROUNDS_TO_NOTHING:
-        if ratio is None or largest.status == "warn":
-            return "this change alters the set-up, at an unknown cost"
-        return "this change alters the set-up"
-    if largest.blame != "this change":
-        return f"the job's runs have become {ratio - 1:,.0%} dearer"
-    return f"this change makes every run {abs(ratio - 1):,.0%} {'dearer' if ratio > 1 else 'cheaper'}"
-
-
 COULD_NOT_JUDGE = "Could not judge"
 _NORMAL = "Normal session"
-_TALLY = {"fail": "failed", "warn": "warned", "pass": "passed", "learning": "learning"}
-_BROKE_OFF = {
+_TALLY_WORDS = {"fail": "failed", "warn": "warned", "pass": "passed", "learning": "learning"}
+_ENDED_EARLY_VERDICTS = {
     "error": "Agent run failed — it ended in an error, so its figures are lower bounds",
     "incomplete": "Agent run incomplete — it was cut off, so its figures are lower bounds",
 }
-_FAR_ABOVE = 3  # times the usual
-_WORTH_A_HEADLINE = 1.05
 _WARNINGS: dict[Reason, str] = {"high": "running high", "low": "unusually low", "differs": "off a constant baseline"}
 
-
-def run_verdict(judged: RunJudgement) -> str:
-    """The gravest thing that is true, then what else the reader must not miss."""
-    ended_early, unknown = stop_verdict(judged.run) or _BROKE_OFF.get(judged.run.outcome or ""), _unknown(judged)
-    if ended_early and judged.run.was_stopped_by_the_guard:
-        return ended_early
-    unread = "Not all of its spend could be read" if judged.run.may_hide_spend else None
-    over_a_limit = _over_a_cap(judged) or _outlier(judged, accepted=False) or _outlier(judged, accepted=True)
-    if over_a_limit:
-        openings = [line.partition(" — ")[0] for line in (ended_early, unknown, unread) if line]
-        return _one_line([over_a_limit, *openings])
-    if ended_early:
-        return _one_line([ended_early, *_own_doing(judged)])
-
-    doubts, warnings = list(filter(None, (unknown, _learning(judged)))), _warnings(judged)
-    if unread:
-        warnings.insert(0, unread.lower())
-    if judged.run.guard_fell_short:
-        warnings.append("the guard fell short")
-    if doubts:
-        return _one_line(doubts + warnings)
-    if warnings:
-        return f"Normal session — {_one_line(warnings)}"
-    return _NORMAL
+_MIN_VISIBLE_CHANGE = 0.005  # anything less rounds to 0%
+_MIN_SETUP_RATIO = 1.05  # from which a finding that passes is still mentioned
+_MIN_TIMES_USUAL = 3  # from which a run within its limits is still mentioned
 
 
-def in_doubt(verdict: str) -> str:
-    """For a report whose notes say what could not be checked."""
-    return with_clause(verdict, "not everything could be checked")
+def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:
+    worst_run = min(runs, key=lambda run: (MOST_SEVERE_FIRST.index(run.status), run.verdict == _NORMAL))
+    about_runs = worst_run.verdict
+    if len(runs) > 1:
+        counts = Counter(run.status for run in runs)
+        tally = [f"{counts[status]:,} {_TALLY_WORDS[status]}" for status in MOST_SEVERE_FIRST if counts[status]]
+        about_runs += f" · {len(runs):,} runs: {', '.join(tally)}"
+    if not suite:
+        return about_runs
 
-
-def with_clause(verdict: str, clause: str) -> str:
-    return f"{verdict}{';' if ' — ' in verdict else ' —'} {clause}"
-
-
-def _one_line(clauses: list[str]) -> str:
-    first, *rest = clauses
-    return "; ".join([first, *(clause[0].lower() + clause[1:] for clause in rest)])
-
-
-def _metrics_with(reason: Reason, judged: RunJudgement) -> list[tuple[str, MetricResult]]:
-    """The largest z-score comes first."""
-    found = [(name, result) for name, result in judged.metrics.items() if result.reason == reason]
-    return sorted(found, key=lambda pair: -abs(pair[1].z or 0))
-
-
-def _over_a_cap(judged: RunJudgement) -> str | None:
-    clauses = []
-    for name, result in _metrics_with("cap", judged):
-        value, cap = figures.figure(name, result.value), figures.figure(name, result.max)
-        subject = (
-            f"the known part of {figures.noun(name)}, {value},"
-            if result.is_partial
-            else f"{figures.noun(name)} {value}"
-        )
-        clauses.append(f"{subject} is above its max of {cap}")
-    return f"Over the cap — {listed(clauses)}" if clauses else None
-
-
-def _outlier(judged: RunJudgement, *, accepted: bool) -> str | None:
-    metrics = _metrics_with("accepted" if accepted else "outlier", judged)
-    names = [f"{figures.noun(name)} ({figures.percentile(result.percentile)})" for name, result in metrics]
-    findings = [each for each in judged.setup if (each.accepted if accepted else each.status == "fail")]
-    clauses = [setup_clause(findings)] if findings else []
-    if len(names) > 1:
-        clauses.insert(0, f"driven by {names[0]}, also {listed(names[1:])}")
-    elif names:
-        clauses.insert(0, f"driven by {names[0]}")
-    if not clauses:
-        return None
-    return f"{'Increase accepted' if accepted else 'Outlier'} — {'; '.join(clauses)}"
-
-
-def _unknown(judged: RunJudgement) -> str | None:
-    sentence = _what_is_unknown(judged)
-    if sentence and any(result.max is not None for _, result in _metrics_with("unknown", judged)):
-        return f"{sentence}, so its cap was not applied"
-    return sentence
-
-
-def _what_is_unknown(judged: RunJudgement) -> str | None:
-    run, names = judged.run, [name for name, _ in _metrics_with("unknown", judged)]
-    lacks_cost = "cost_usd" in judged.metrics and run.value("cost_usd") is None
-    if lacks_cost and judged.metrics["cost_usd"].is_partial:
-        return "The rest of its cost is unknown"
-    if lacks_cost and ("cost_usd" in names or run.value("total_tokens")):
-        if "no_price" not in (run.notes or ()):
-            return "Cost unknown — the run records none"
-        if run.model:
-            return "Cost unknown — no price is known for the model"
-        return "Cost unknown — the file names no model to price"
-    if names:
-        return f"{listed(list(map(figures.noun, names))).capitalize()} unknown — not recorded for this run"
-    return None
-
-
-def _learning(judged: RunJudgement) -> str | None:
-    learning, min_runs = _metrics_with("learning", judged), judged.baseline.min_runs
-    is_anything_scored = any(result.label for result in judged.metrics.values())
-    if not is_anything_scored and not learning:
-        return "Nothing to judge — the run has none of the gated figures"
-    if not is_anything_scored:
-        return f"Learning — {max(result.n for _, result in learning)} of {min_runs} runs"
-    for name, result in learning:
-        if name == "cost_usd" or result.status == "fail":
-            return f"Learning {figures.noun(name)} — {result.n} of {min_runs} runs have it"
-    return None
-
-
-def _warnings(judged: RunJudgement) -> list[str]:
-    """What is job-wide is named only if the run has nothing of its own."""
-    own = _own_doing(judged) + list(filter(None, [_metric_warning(judged)]))
-    job_wide = [each for each in judged.setup if each.status == "warn"]
-    if job_wide and not own:
-        explained = max(each.change.ratio or 1 for each in job_wide)
-        return [setup_clause(job_wide), *filter(None, [_far_above_the_usual(judged, explained)])]
-    own += filter(None, [_far_above_the_usual(judged)])
-    if own:
-        return own
-    for drift in judged.drift:
-        if drift.ratio > 1:
-            moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.change(drift.ratio)}"
-            return [f"drift: {moved} in recent runs"]
-    return ["the agent stopped at its turn limit"] if judged.run.outcome == "max_turns" else []
-
-
-def _own_doing(judged: RunJudgement) -> list[str]:
-    findings = [
-        each
-        for each in judged.setup
-        if each.blame == "this change" and (each.status == "warn" or (each.change.ratio or 1) >= _WORTH_A_HEADLINE)
-    ]
-    clauses = [setup_clause(findings)] if findings else []
-    if judged.loop:
-        clauses.append(f"the agent looped, making one call {judged.loop.calls:,} times")
-    return clauses
-
-
-def _metric_warning(judged: RunJudgement) -> str | None:
-    for reason, state in _WARNINGS.items():
-        for name, result in _metrics_with(reason, judged):
-            return f"{_with_verb(figures.noun(name))} {state} ({figures.percentile(result.percentile)})"
-    return None
-
-
-def _far_above_the_usual(judged: RunJudgement, explained: float = 1) -> str | None:
-    """Where a job's tasks differ widely, such a run is within its limits. It is still not what anyone calls normal."""
-    metric = "total_tokens" if judged.run.value("cost_usd") is None else "cost_usd"
-    result = judged.metrics.get(metric)
-    if result is None or result.label is None or not result.value or not result.median:
-        return None
-    times = result.value / result.median
-    if times < _FAR_ABOVE * explained:
-        return None
-    excuse = "as a recurring heavy task" if result.room == "recurring" else "but within this job's limit"
-    return f"{times:,.1f}× the usual {figures.noun(metric)}, {excuse}"
-
-
-def _with_verb(noun: str) -> str:
-    return f"{noun} are" if noun.endswith("s") else f"{noun} is"
+    worst_test = min(suite, key=lambda test: (not test.rose, MOST_SEVERE_FIRST.index(worst([test.status]))))
+    about_suite = suite_sentence(worst_test)
+    if worst_test.rose and (worst_test.status == "fail" or worst_run.status != "fail"):
+        opening = "Suite rise accepted" if worst_test.accepted else "Suite rose"
+        return f"{opening} — {about_suite}"
+    if worst_run.status in ("fail", "warn"):
+        return f"{about_runs} · suite: {about_suite}"
+    if worst_test.ratio:
+        return f"No clear rise in the suite — {about_suite}"
+    return f"Suite not judged — {about_suite}"
 
 
 def suite_sentence(result: SuiteResult) -> str:
@@ -233,26 +54,184 @@ def suite_sentence(result: SuiteResult) -> str:
     return f"{change} (95% interval {low} to {high}) over {runs}"
 
 
-def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:
-    gravest_run = min(runs, key=lambda run: (MOST_SEVERE_FIRST.index(run.status), run.verdict == _NORMAL))
-    about_runs = gravest_run.verdict
-    if len(runs) > 1:
-        about_runs += f" · {len(runs):,} runs: {_tally(runs)}"
-    if not suite:
-        return about_runs
-
-    gravest_test = min(suite, key=lambda test: (not test.rose, MOST_SEVERE_FIRST.index(worst([test.status]))))
-    about_suite = suite_sentence(gravest_test)
-    if gravest_test.rose and (gravest_test.status == "fail" or gravest_run.status != "fail"):
-        opening = "Suite rise accepted" if gravest_test.accepted else "Suite rose"
-        return f"{opening} — {about_suite}"
-    if gravest_run.status in ("fail", "warn"):
-        return f"{about_runs} · suite: {about_suite}"
-    if gravest_test.ratio:
-        return f"No clear rise in the suite — {about_suite}"
-    return f"Suite not judged — {about_suite}"
+def diff_verdict(findings: list[SetupFinding], *, no_agent_ran: bool) -> str:
+    """Return the verdict for a job that has no run."""
+    if failed := [each for each in findings if each.status == "fail"]:
+        return f"Outlier — {_setup_clause(failed)}"
+    if accepted := [each for each in findings if each.accepted]:
+        return f"Increase accepted — {_setup_clause(accepted)}"
+    if no_agent_ran and not findings:
+        return NO_AGENT
+    clause = _setup_clause(findings) if findings else "no change to the set-up was found"
+    return f"{NO_AGENT if no_agent_ran else 'Estimate'} — {clause}"
 
 
-def _tally(runs: list[RunReport]) -> str:
-    counts = Counter(run.status for run in runs)
-    return ", ".join(f"{counts[status]:,} {_TALLY[status]}" for status in MOST_SEVERE_FIRST if counts[status])
+def run_verdict(report: RunReport) -> str:
+    """State the most severe result first, and then anything else that the reader must not miss."""
+    run = report.run
+    ended_early = stop_verdict(run) or _ENDED_EARLY_VERDICTS.get(run.outcome or "")
+    if ended_early and run.was_stopped_by_the_guard:
+        return ended_early
+    unknown = _unknown_clause(report)
+    unread = "Not all of its spend could be read" if run.may_hide_spend else None
+    over_limit = _cap_clause(report) or _outlier_clause(report, "outlier") or _outlier_clause(report, "accepted")
+    if over_limit:
+        openings = [clause.partition(" — ")[0] for clause in (ended_early, unknown, unread) if clause]
+        return _join([over_limit, *openings])
+    if ended_early:
+        return _join([ended_early, *_own_cause_clauses(report)])
+
+    warnings = _warning_clauses(report)
+    if unread:
+        warnings.insert(0, unread.lower())
+    if run.guard_fell_short:
+        warnings.append("the guard fell short")
+    if not_judged := [clause for clause in (unknown, _learning_clause(report)) if clause]:
+        return _join(not_judged + warnings)
+    if warnings:
+        return f"{_NORMAL} — {_join(warnings)}"
+    return _NORMAL
+
+
+def in_doubt(verdict: str) -> str:
+    """Mark the verdict of a report whose notes say what could not be checked."""
+    return with_clause(verdict, "not everything could be checked")
+
+
+def with_clause(verdict: str, clause: str) -> str:
+    return f"{verdict}{';' if ' — ' in verdict else ' —'} {clause}"
+
+
+def _join(clauses: list[str]) -> str:
+    first, *rest = clauses
+    return "; ".join([first, *(clause[0].lower() + clause[1:] for clause in rest)])
+
+
+def _metrics_with(reason: Reason, report: RunReport) -> list[tuple[str, MetricResult]]:
+    """Return the metrics that have this reason, the largest z-score first."""
+    found = [(name, result) for name, result in report.metrics.items() if result.reason == reason]
+    return sorted(found, key=lambda pair: -abs(pair[1].z or 0))
+
+
+def _cap_clause(report: RunReport) -> str | None:
+    clauses = []
+    for name, result in _metrics_with("cap", report):
+        noun, value = figures.noun(name), figures.figure(name, result.value)
+        subject = f"the known part of {noun}, {value}," if result.is_partial else f"{noun} {value}"
+        clauses.append(f"{subject} is above its max of {figures.figure(name, result.max)}")
+    return f"Over the cap — {listed(clauses)}" if clauses else None
+
+
+def _outlier_clause(report: RunReport, reason: Reason) -> str | None:
+    if reason == "accepted":
+        opening, findings = "Increase accepted", [each for each in report.setup if each.accepted]
+    else:
+        opening, findings = "Outlier", [each for each in report.setup if each.status == "fail"]
+    metrics = _metrics_with(reason, report)
+    names = [f"{figures.noun(name)} ({figures.percentile(result.percentile)})" for name, result in metrics]
+    clauses = []
+    if len(names) > 1:
+        clauses.append(f"driven by {names[0]}, also {listed(names[1:])}")
+    elif names:
+        clauses.append(f"driven by {names[0]}")
+    if findings:
+        clauses.append(_setup_clause(findings))
+    return f"{opening} — {'; '.join(clauses)}" if clauses else None
+
+
+def _setup_clause(findings: list[SetupFinding]) -> str:
+    """Describe the largest of the findings."""
+    largest = max(findings, key=lambda each: each.ratio or 1)
+    ratio = largest.ratio
+    if ratio is None or abs(ratio - 1) < _MIN_VISIBLE_CHANGE:
+        if ratio is None or largest.status == "warn":
+            return "this change alters the set-up, at an unknown cost"
+        return "this change alters the set-up"
+    if largest.is_job_wide:
+        return f"the job's runs have become {ratio - 1:,.0%} dearer"
+    return f"this change makes every run {abs(ratio - 1):,.0%} {'dearer' if ratio > 1 else 'cheaper'}"
+
+
+def _unknown_clause(report: RunReport) -> str | None:
+    run, unknown = report.run, dict(_metrics_with("unknown", report))
+    lacks_cost = "cost_usd" in report.metrics and run.value("cost_usd") is None
+    if lacks_cost and report.metrics["cost_usd"].is_partial:
+        clause = "The rest of its cost is unknown"
+    elif lacks_cost and ("cost_usd" in unknown or run.value("total_tokens")):
+        if "no_price" not in (run.notes or ()):
+            clause = "Cost unknown — the run records none"
+        elif run.model:
+            clause = "Cost unknown — no price is known for the model"
+        else:
+            clause = "Cost unknown — the file names no model to price"
+    elif unknown:
+        clause = f"{listed(list(map(figures.noun, unknown))).capitalize()} unknown — not recorded for this run"
+    else:
+        return None
+    if any(result.max is not None for result in unknown.values()):
+        clause += ", so its cap was not applied"
+    return clause
+
+
+def _learning_clause(report: RunReport) -> str | None:
+    learning, min_runs = _metrics_with("learning", report), report.baseline.min_runs
+    is_anything_scored = any(result.label for result in report.metrics.values())
+    if not is_anything_scored and not learning:
+        return "Nothing to judge — the run has none of the gated figures"
+    if not is_anything_scored:
+        return f"Learning — {max(result.n for _, result in learning)} of {min_runs} runs"
+    for name, result in learning:
+        if name == "cost_usd" or result.status == "fail":
+            return f"Learning {figures.noun(name)} — {result.n} of {min_runs} runs have it"
+    return None
+
+
+def _warning_clauses(report: RunReport) -> list[str]:
+    """A job-wide problem is mentioned only if the run has no warning of its own."""
+    own = _own_cause_clauses(report) + _metric_warning_clauses(report)[:1]
+    job_wide = [each for each in report.setup if each.status == "warn"]
+    if job_wide and not own:
+        explained_ratio = max(each.ratio or 1 for each in job_wide)
+        return [_setup_clause(job_wide), *_high_cost_clauses(report, explained_ratio)]
+    if clauses := own + _high_cost_clauses(report, explained_ratio=1):
+        return clauses
+    for drift in report.drift:
+        if drift.ratio > 1:
+            moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.change(drift.ratio)}"
+            return [f"drift: {moved} in recent runs"]
+    return ["the agent stopped at its turn limit"] if report.run.outcome == "max_turns" else []
+
+
+def _own_cause_clauses(report: RunReport) -> list[str]:
+    """Describe the pull request's own change to the setup, and a loop."""
+    own = [each for each in report.setup if not each.is_job_wide]
+    findings = [each for each in own if each.status == "warn" or (each.ratio or 1) >= _MIN_SETUP_RATIO]
+    clauses = [_setup_clause(findings)] if findings else []
+    if report.loop:
+        clauses.append(f"the agent looped, making one call {report.loop.calls:,} times")
+    return clauses
+
+
+def _metric_warning_clauses(report: RunReport) -> list[str]:
+    return [
+        f"{_with_verb(figures.noun(name))} {state} ({figures.percentile(result.percentile)})"
+        for reason, state in _WARNINGS.items()
+        for name, result in _metrics_with(reason, report)
+    ]
+
+
+def _high_cost_clauses(report: RunReport, explained_ratio: float) -> list[str]:
+    """If a job's tasks differ widely, a run can cost several times the usual and still be within its limits."""
+    metric = "total_tokens" if report.run.value("cost_usd") is None else "cost_usd"
+    result = report.metrics.get(metric)
+    if result is None or result.label is None or not result.value or not result.median:
+        return []
+    times = result.value / result.median
+    if times < _MIN_TIMES_USUAL * explained_ratio:
+        return []
+    reason = "as a recurring heavy task" if result.room == "recurring" else "but within this job's limit"
+    return [f"{times:,.1f}× the usual {figures.noun(metric)}, {reason}"]
+
+
+def _with_verb(noun: str) -> str:
+    return f"{noun} are" if noun.endswith("s") else f"{noun} is"

@@ -1,1 +1,1 @@
-"""The set-up check: the model, the caching, the instructions and the tools, judged apart from the work."""
+"""The setup check: changes to the model, caching, instructions and tools, judged apart from the work itself."""

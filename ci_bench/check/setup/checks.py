@@ -1,113 +1,139 @@
-"""`price`: do the same tokens cost more, because the model, its tier or its price changed?
+"""Detects the four kinds of setup change that runs can show.
 
-`cache`: is far less read from the cache than a run of this length usually reads?
-
-`opening`: is the main agent's first request larger? Every later call sends it again.
-
-`step`: have the last few runs, this one included, all been clearly dearer than those before?
+- `price`: the same tokens cost more or less, because the model, its tier or its price changed.
+- `cache`: the share read from the cache differs from what is usual for a run of this length.
+- `opening`: the size of the main agent's first request changed. Every later call sends it again.
+- `step`: the last few runs, this one included, all clearly cost more or all less than those before.
 """
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from functools import partial
 from itertools import pairwise
 from statistics import median
 
-from msgspec import structs
-
-from ci_bench.check.report import (
-    CacheChanged,
-    CostStepped,
+from ci_bench.check.context import JudgingContext
+from ci_bench.check.prices import TYPICAL_RATES, TYPICAL_TOKENS, PriceList, Rates, Tokens, sum_tokens, tokens_of
+from ci_bench.check.setup.repricing import ratio_with_added_tokens
+from ci_bench.check.setup.splits import (
+    USUAL_RUNS,
     Differences,
-    OpeningChanged,
-    PriceChanged,
     SetupChange,
     Split,
-)
-from ci_bench.check.setup.repricing import with_added_tokens
-from ci_bench.check.setup.splits import USUAL_RUNS, Shift, Signal, differences, find_shift, find_split, robust_spread
-from ci_bench.core.rates import (
-    TYPICAL_RATES,
-    TYPICAL_TOKENS,
-    PriceList,
-    Rates,
-    Tokens,
-    rates_or_typical,
-    tokens_of,
-    total_tokens_of,
+    find_differences,
+    find_shift,
+    find_split,
+    robust_spread,
 )
 from ci_bench.core.run import Run, recorded
 
-_A_MAIN_SHARE = 0.25  # of a run's cost
-_MIN_PRICE_SPREAD = 0.02
-_Z_WITH_A_NEW_TIER, _Z_WITHOUT = 3, 7
+_MIN_REPORTED_RATIO = 1.05
+
+_MIN_MAIN_MODEL_SHARE = 0.25  # of a run's cost
+_MIN_PRICE_Z, _MIN_PRICE_Z_WITH_TIER, _MIN_PRICE_SPREAD = 7, 3, 0.02
+
+_MIN_CACHE_Z, _MIN_CACHE_SPREAD = 3.3, 0.2
+_LENGTH_EXPONENT = 0.5  # in real runs, the odds of a miss fall with the square root of a run's length
+_MIN_HIT_RATE_GAIN = 0.1  # an unusually long run gains a few points anyway
+_MIN_MISS_RATE, _MAX_MISS_RATE = 0.01, 0.97  # beyond these, the odds swing widely while the cost stays the same
+
+_MIN_OPENING_Z, _MIN_OPENING_SPREAD = 3, 0.02
+_MAX_STEADY_SPREAD = 0.1  # a wider spread means that the first request includes the task's own text
+
+MIN_STEP_RATIO = 1.15
+MIN_STEP_RUNS, _MAX_STEP_RUNS = 3, 20  # since the step; an older one is reported as drift
+NOISE_RUNS, MIN_NOISE = 50, 0.02
+# How many runs give the level before a step, and by how many times the noise the step must exceed it. The short window
+# sees past an incident that ended recently. Its median is less certain, so it requires more.
+_LEVEL_WINDOWS = ((20, 2.6), (5, 5))
+_FALL_STRICTNESS = 1.3  # good news can wait until it is certain
 
 
-def find_model_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
-    """Both models are priced at today's rates, so neither a run's noise nor a change to `prices` plays a part."""
+def find_setup_changes(run: Run, others: list[Run], context: JudgingContext, min_runs: int) -> list[SetupChange]:
+    """Return the changes of price, cache and opening that are large enough to report."""
+    rule, prices = context.rules.setup, context.prices
+    min_ratio = min(_MIN_REPORTED_RATIO, rule.warn_ratio or math.inf, rule.fail_ratio or math.inf)
+
+    def if_large(change: SetupChange | None) -> SetupChange | None:
+        return change if change and change.ratio and max(change.ratio, 1 / change.ratio) >= min_ratio else None
+
+    price = if_large(_find_model_change(run, others, prices, min_runs))
+    opening = if_large(_find_opening_change(run, others, prices, min_runs))
+    cache = None
+    if not run.ended_early:  # otherwise its figures are partial
+        cache = if_large(_find_cache_change(run, others, prices, min_runs))
+        if price is None and cache is None:  # cache writes have two rates, and a Run does not tell them apart
+            price = if_large(_find_rate_change(run, others, prices, min_runs))
+    return [change for change in (price, cache, opening) if change]
+
+
+def _cost_factors(ratio: float) -> dict[str, float]:
+    return {"cost_usd": ratio, "subagent_cost_usd": ratio}
+
+
+# Price
+
+
+def _find_model_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
+    """Both models are priced at today's rates, so neither a run's noise nor a change to `prices` affects the ratio."""
     named = [other for other in others if other.model]
     for model in _main_models(run):
-        found = find_split(named, [_uses(other, model) for other in named], min_runs)
-        if found is None or found.comes_and_goes:
+        split = find_split(named, [_uses_model(other, model) for other in named], min_runs)
+        if split is None or split.is_intermittent:
             continue
-        usual = found.split.before[-USUAL_RUNS:]
-        ratio = _by_price_lists(run, usual, prices) or _by_what_was_paid(run, usual)
-        if ratio:
+        usual = split.before[-USUAL_RUNS:]
+        if ratio := _ratio_by_rates(run, usual, prices) or _ratio_by_markup(run, usual):
             [(usual_model, _)] = Counter(other.model or "" for other in usual).most_common(1)
-            causes = structs.replace(differences(run, found.split), model=(usual_model, model))
-            return _change(ratio, found.split, causes)
+            differences = find_differences(run, split)
+            differences.model = usual_model, model
+            return SetupChange(
+                kind="price", ratio=ratio, split=split, differences=differences, factors=_cost_factors(ratio)
+            )
     return None
 
 
-def find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
-    """The same model at another rate.
+def _find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
+    """Find a new rate for the same model.
 
-    A run can also pay for what its tokens do not show, such as searches. So unless the tier is new, it takes a wider
-    gap to warn, and a second run to fail.
+    A run can also pay for things that its tokens do not show, such as searches. So unless the tier is new, it takes a
+    wider gap to warn, and a second run to fail.
     """
     if "prices" in (run.cost_source or ""):  # the user has set that rate
         return None
     alike = [other for other in others if other.model == run.model and other.cost_source == run.cost_source]
     has_new_tier = bool(alike) and alike[-1].price_tier != run.price_tier
-    least_z = _Z_WITH_A_NEW_TIER if has_new_tier or run.price_tier else _Z_WITHOUT
-
-    def shift_under(rates_of: Callable[[Run], Rates | None]) -> tuple[Shift, float] | None:
-        markup = _markup(run, rates_of)
-        signal = [(other, each) for other in alike if (each := _markup(other, rates_of)) is not None]
-        shift = None if markup is None else find_shift(markup, signal, least_z, _MIN_PRICE_SPREAD, min_runs)
-        return (shift, math.exp((markup or 0) - shift.usual)) if shift else None
-
-    if shift_under(lambda each: TYPICAL_RATES) is None:  # this spares most checks the price list
+    min_z = _MIN_PRICE_Z_WITH_TIER if has_new_tier or run.price_tier else _MIN_PRICE_Z
+    # Trying typical rates first saves most checks from loading the price list.
+    if find_shift(run, alike, _log_markup, min_z, _MIN_PRICE_SPREAD, min_runs) is None:
         return None
-    confirmed = shift_under(lambda each: _blended_rates(each, prices) or TYPICAL_RATES)
-    if confirmed is None:
+    shift = find_shift(run, alike, partial(_log_markup, prices=prices), min_z, _MIN_PRICE_SPREAD, min_runs)
+    if shift is None:
         return None
-    shift, ratio = confirmed
-    causes = differences(run, shift.split)
-    is_confirmed = bool(causes.tier or shift.split.since)
-    return structs.replace(_change(ratio, shift.split, causes), may_fail=is_confirmed, is_confirmed=is_confirmed)
-
-
-def _change(ratio: float, split: Split, causes: Differences) -> SetupChange:
-    factors = {"cost_usd": ratio, "subagent_cost_usd": ratio}
+    ratio, differences = math.exp(shift.size), find_differences(run, shift.split)
     return SetupChange(
-        kind="price", evidence=PriceChanged(), ratio=ratio, split=split, differences=causes, factors=factors
+        kind="price",
+        ratio=ratio,
+        split=shift.split,
+        differences=differences,
+        factors=_cost_factors(ratio),
+        is_confirmed=bool(differences.tier or shift.split.since),
     )
 
 
 def _main_models(run: Run) -> list[str]:
-    """The costliest model, and any other that took a good part of the cost, as a subagent's can."""
-    least = _A_MAIN_SHARE * (run.cost_usd or math.inf)
-    beside = [model for model, use in (run.models or {}).items() if model != run.model and (use.cost_usd or 0) >= least]
-    return [run.model, *beside] if run.model else []
+    """Return the most expensive model, and any other with a large part of the cost, such as a subagent's."""
+    min_usd = _MIN_MAIN_MODEL_SHARE * (run.cost_usd or math.inf)
+    large = [name for name, use in (run.models or {}).items() if name != run.model and (use.cost_usd or 0) >= min_usd]
+    return [run.model, *large] if run.model else []
 
 
-def _uses(run: Run, model: str) -> bool:
+def _uses_model(run: Run, model: str) -> bool:
     return run.model == model or (model in (run.models or ()) and model in _main_models(run))
 
 
 def _blended_rates(run: Run, prices: PriceList) -> Rates | None:
-    """The rates of the run's models, weighed by their tokens. None if its costliest model has no price."""
+    """Return the rates of the run's models, weighted by their tokens, or None if its main model has no price."""
     main = prices.rates(run.model)
     uses = [(prices.rates(model), use.total_tokens) for model, use in (run.models or {}).items()]
     priced = [(rates, tokens) for rates, tokens in uses if rates and tokens]
@@ -117,244 +143,222 @@ def _blended_rates(run: Run, prices: PriceList) -> Rates | None:
     return Rates(*(sum(rates[kind] * tokens for rates, tokens in priced) / total for kind in range(len(main))))
 
 
-def _by_price_lists(run: Run, usual: list[Run], prices: PriceList) -> float | None:
+def _ratio_by_rates(run: Run, usual: list[Run], prices: PriceList) -> float | None:
     new_rates = _blended_rates(run, prices)
     old_rates = [rates for other in usual if (rates := _blended_rates(other, prices))]
     if new_rates is None or not old_rates:
         return None
-    work = total_tokens_of(usual) or TYPICAL_TOKENS
+    work = sum_tokens(usual) or TYPICAL_TOKENS
     old_cost = median(rates.cost(work) for rates in old_rates)
     return new_rates.cost(work) / old_cost if old_cost else None
 
 
-def _by_what_was_paid(run: Run, usual: list[Run]) -> float | None:
-    """For a model without a price, which the agent has priced itself."""
+def _ratio_by_markup(run: Run, usual: list[Run]) -> float | None:
+    """For a model that has no known price, but whose cost the agent reports."""
     same_source = (other for other in usual if other.cost_source == run.cost_source)
-    markups = [each for other in same_source if (each := _markup(other, lambda each: TYPICAL_RATES)) is not None]
-    markup = _markup(run, lambda each: TYPICAL_RATES)
+    markups = [each for each in map(_log_markup, same_source) if each is not None]
+    markup = _log_markup(run)
     if markup is None or not markups:
         return None
     return math.exp(markup - median(markups))
 
 
-def _markup(run: Run, rates_of: Callable[[Run], Rates | None]) -> float | None:
-    """The logarithm of what the run cost, over what its tokens cost at those rates."""
+def _log_markup(run: Run, prices: PriceList | None = None) -> float | None:
+    """Return the logarithm of the run's cost over the cost of its tokens, at `prices` or else at typical rates."""
     cost, tokens = run.value("cost_usd"), tokens_of(run)
-    rates = rates_of(run) if cost and tokens else None
-    if not (cost and tokens and rates and rates.cost(tokens)):
+    if not cost or not tokens:
         return None
-    return math.log(cost / rates.cost(tokens))
+    rates = _blended_rates(run, prices) if prices else None
+    token_cost = (rates or TYPICAL_RATES).cost(tokens)
+    return math.log(cost / token_cost) if token_cost else None
 
 
-_MIN_CACHE_Z, _MIN_CACHE_SPREAD = 3.3, 0.2
-_BY_LENGTH = 0.5  # in real runs, the odds of a miss fall as the square root of a run's length
-_WORTH_CALLING_NEWS = 0.1  # more hits, as a share of the prompt; an unusually long run gains a few points anyway
-_FEWEST_MISSES, _MOST_MISSES = 0.01, 0.97  # beyond these, the odds swing widely while the cost stays the same
+# Cache
 
 
-def find_cache_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
+def _find_cache_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
     tokens = tokens_of(run)
-    counts_calls = bool(run.model_calls) and sum(bool(other.model_calls) for other in others) >= min_runs
-    misses = _misses(run, counts_calls)
-    if tokens is None or misses is None:
+    if tokens is None:
         return None
-    signal = [(other, each) for other in others if (each := _misses(other, counts_calls)) is not None]
-    shift = find_shift(misses, signal, _MIN_CACHE_Z, _MIN_CACHE_SPREAD, min_runs)
-    if shift is None or (misses > shift.usual and _is_a_cold_start(run, tokens, others)):
+    by_calls = bool(run.model_calls) and sum(bool(other.model_calls) for other in others) >= min_runs
+    shift = find_shift(run, others, partial(_log_miss_odds, by_calls), _MIN_CACHE_Z, _MIN_CACHE_SPREAD, min_runs)
+    if shift is None or (shift.size > 0 and _is_cold_start(run, tokens, others)):
         return None
 
-    usual_odds = _odds_of_a_miss(tokens) / math.exp(misses - shift.usual)
-    usual_share, share = 1 / (1 + usual_odds), tokens.cache_read / tokens.prompt
-    if 0 <= share - usual_share < _WORTH_CALLING_NEWS:
+    usual_odds = _miss_odds(tokens) / math.exp(shift.size)  # for a run of this length
+    usual_rate, rate = 1 / (1 + usual_odds), tokens.cache_read / tokens.prompt
+    if 0 <= rate - usual_rate < _MIN_HIT_RATE_GAIN:
         return None
-    work = total_tokens_of(shift.split.before[-USUAL_RUNS:]) or tokens
-    rates = rates_or_typical(prices, shift.split.before[-1].model)
+    work = sum_tokens(shift.split.before[-USUAL_RUNS:]) or tokens
+    rates = prices.rates_or_typical(shift.split.before[-1].model)
     if not rates.cost(work):
         return None
-    ratio = rates.cost(_with_hits_like(work, tokens, usual_share)) / rates.cost(work)
+    ratio = rates.cost(_apply_cache_change(work, tokens, usual_rate)) / rates.cost(work)
     return SetupChange(
         kind="cache",
-        evidence=CacheChanged(usual_share if work.cache_read else 0, share),
         ratio=ratio,
+        before=usual_rate if work.cache_read else 0,
+        after=rate,
         split=shift.split,
-        differences=differences(run, shift.split),
-        factors={"cost_usd": ratio, "subagent_cost_usd": ratio},
+        differences=find_differences(run, shift.split),
+        factors=_cost_factors(ratio),
     )
 
 
-def has_cache_figures(run: Run) -> bool:
-    return run.cache_read_tokens is not None and tokens_of(run) is not None
-
-
-def _is_a_cold_start(run: Run, tokens: Tokens, others: list[Run]) -> bool:
-    """A sound cache that starts empty misses each token once. In a run of few calls, that is much of the prompt."""
+def _is_cold_start(run: Run, tokens: Tokens, others: list[Run]) -> bool:
+    """A working cache that starts empty misses each token once. In a run of few calls, that is much of the prompt."""
     calls = run.value("model_calls")
     if not calls:
         return False
-    is_the_shortest = all(theirs > 1.5 * calls for theirs in recorded(others, "model_calls"))
-    # With no run as short to go by, allow for a context that grows fast. Otherwise, for one that hardly grows.
-    most_misses = 2 / (calls + 1) if is_the_shortest else 1.1 / calls
-    return tokens.uncached / tokens.prompt <= most_misses
+    is_shortest = all(theirs > 1.5 * calls for theirs in recorded(others, "model_calls"))
+    # With no equally short run to compare with, assume a context that grows fast. Otherwise, one that hardly grows.
+    max_miss_rate = 2 / (calls + 1) if is_shortest else 1.1 / calls
+    return tokens.uncached / tokens.prompt <= max_miss_rate
 
 
-def _odds_of_a_miss(tokens: Tokens) -> float:
-    share = min(max(tokens.uncached / tokens.prompt, _FEWEST_MISSES), _MOST_MISSES)
-    return share / (1 - share)
+def _miss_odds(tokens: Tokens) -> float:
+    rate = min(max(tokens.uncached / tokens.prompt, _MIN_MISS_RATE), _MAX_MISS_RATE)
+    return rate / (1 - rate)
 
 
-def _misses(run: Run, counts_calls: bool) -> float | None:
-    """The log odds that a prompt token missed the cache, corrected for the run's length in calls, else in tokens."""
+def _log_miss_odds(by_calls: bool, run: Run) -> float | None:
+    """Return the log odds that a prompt token missed the cache, corrected for the run's length in calls or tokens."""
     tokens = tokens_of(run)
     if tokens is None or run.cache_read_tokens is None:
         return None
-    length = run.value("model_calls") if counts_calls else tokens.prompt
+    length = run.value("model_calls") if by_calls else tokens.prompt
     if not length or length < 2:  # a single call has no earlier one to read from
         return None
-    return math.log(_odds_of_a_miss(tokens)) + _BY_LENGTH * math.log(length)
+    return math.log(_miss_odds(tokens)) + _LENGTH_EXPONENT * math.log(length)
 
 
-def _with_hits_like(work: Tokens, run: Tokens, usual_share: float) -> Tokens:
-    """The usual work, had it lost the same part of its hits as the run, or been spared the same part of its misses."""
-    share = run.cache_read / run.prompt
-    if share < usual_share:
-        lost = work.cache_read * (1 - share / usual_share)
+def _apply_cache_change(work: Tokens, run: Tokens, usual_rate: float) -> Tokens:
+    """Return the usual work, had it lost the same share of its hits as the run, or of its misses."""
+    rate = run.cache_read / run.prompt
+    if rate < usual_rate:
+        lost = work.cache_read * (1 - rate / usual_rate)
         written = lost * run.cache_write / run.uncached
         return Tokens(work.input + lost - written, work.output, work.cache_read - lost, work.cache_write + written)
-    left = (1 - share) / (1 - usual_share)
+    left = (1 - rate) / (1 - usual_rate)
     return Tokens(work.input * left, work.output, work.prompt - work.uncached * left, work.cache_write * left)
 
 
-_MIN_OPENING_Z, _MIN_OPENING_SPREAD = 3, 0.02
-_STEADY = 0.1  # a wider spread means that the first request holds the task's own text
+# Opening
 
 
-def find_opening_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
-    tokens = run.value("first_prompt_tokens")
-    if not tokens:
-        return None
-    signal = [(other, math.log(size)) for other in others if (size := other.value("first_prompt_tokens"))]
-    shift = find_shift(math.log(tokens), signal, _MIN_OPENING_Z, _MIN_OPENING_SPREAD, min_runs)
+def _find_opening_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
+    shift = find_shift(run, others, _log_opening_tokens, _MIN_OPENING_Z, _MIN_OPENING_SPREAD, min_runs)
     if shift is None:
         return None
-
-    usual_runs, usual_tokens = shift.split.before[-USUAL_RUNS:], math.exp(shift.usual)
-    ratio = with_added_tokens(usual_runs, tokens - usual_tokens, prices)
+    usual_runs = shift.split.before[-USUAL_RUNS:]
+    tokens, usual_tokens = run.first_prompt_tokens or 0, math.exp(shift.usual)
+    ratio = ratio_with_added_tokens(usual_runs, tokens - usual_tokens, prices)
     if ratio is None:
         return None
+
     resent = (tokens - usual_tokens) * sum(recorded(usual_runs, "model_calls"))
-    more_tokens = 1 + resent / (sum(recorded(usual_runs, "total_tokens")) or math.inf)
-    split = _without_smaller_growth(tokens, shift)
-    causes = differences(run, split)
+    token_factor = 1 + resent / (sum(recorded(usual_runs, "total_tokens")) or math.inf)
+    # Runs that had grown by clearly less do not share this setup. It is a second change, on top of theirs.
+    min_tokens = tokens * math.exp(-_MIN_OPENING_Z * shift.spread)
+    since = [other for other in shift.split.since if (other.first_prompt_tokens or 0) >= min_tokens]
+    split = Split(shift.split.before, since)
+    differences = find_differences(run, split)
     return SetupChange(
         kind="opening",
-        evidence=OpeningChanged(usual_tokens, tokens),
         ratio=ratio,
+        before=usual_tokens,
+        after=tokens,
         split=split,
-        differences=causes,
-        is_confirmed=shift.spread <= _STEADY or bool(split.since) or causes != Differences(),
-        factors={"cost_usd": ratio, "total_tokens": more_tokens, "cache_read_tokens": more_tokens},
+        differences=differences,
+        factors={"cost_usd": ratio, "total_tokens": token_factor, "cache_read_tokens": token_factor},
+        is_confirmed=shift.spread <= _MAX_STEADY_SPREAD or bool(since) or differences != Differences(),
     )
 
 
-def _without_smaller_growth(tokens: float, shift: Shift) -> Split:
-    """Runs that had grown by clearly less do not share this set-up. It is a second change, on top of theirs."""
-    least = tokens * math.exp(-_MIN_OPENING_Z * shift.spread)
-    return Split(shift.split.before, [run for run in shift.split.since if (run.first_prompt_tokens or 0) >= least])
+def _log_opening_tokens(run: Run) -> float | None:
+    tokens = run.value("first_prompt_tokens")
+    return math.log(tokens) if tokens else None
 
 
-LEAST_STEP = 1.15
-FEWEST_RUNS, _MOST_RUNS = 3, 20  # since the step; after that it is drift's to report
-NOISE_RUNS, LEAST_NOISE = 50, 0.02
-# How many runs give the level before the step, and by how many times the noise it must be passed. The short window
-# sees past an episode that ended not long ago. Its median is less sure, so it asks for more.
-_LEVELS = ((20, 2.6), (5, 5))
-_STRICTER_FOR_A_FALL = 1.3  # good news can wait until it is sure
+# Step
 
 
-def find_step(
-    run: Run, others: list[Run], prices: PriceList, metrics: Iterable[str], min_runs: int
-) -> SetupChange | None:
-    signal = _log_costs(run, _comparable_work(run, others), prices)
-    if len(signal) < min_runs + FEWEST_RUNS or signal[-1][0] is not run:
+def find_step(run: Run, others: list[Run], context: JudgingContext) -> SetupChange | None:
+    min_runs = context.rules.baseline.min_runs
+    points = _comparable_log_costs(run, others, context.prices)
+    if len(points) < min_runs + MIN_STEP_RUNS or points[-1][0] is not run:
         return None
-    costs = [cost for _, cost in signal]
-    found = step_at_the_end(costs, min_runs)
+    runs, costs = [each for each, _ in points], [cost for _, cost in points]
+    found = find_step_at_end(costs, min_runs)
     if found is None:
         return None
 
     length, window = found
-    runs = [each for each, _ in signal]
-    usual, now = median(costs[:-length][-window:]), median(costs[-FEWEST_RUNS:])
+    usual, now = median(costs[:-length][-window:]), median(costs[-MIN_STEP_RUNS:])
     split = Split([each for each in runs[:-length] if not each.was_rejected], runs[-length:-1])
     if not split.before:
         return None
     return SetupChange(
         kind="step",
-        evidence=CostStepped(math.exp(usual), math.exp(now)),
         ratio=math.exp(now - usual),
+        before=math.exp(usual),
+        after=math.exp(now),
         split=split,
-        differences=differences(run, split),
-        factors=_factors(split.before[-window:], split.since, metrics),
-        may_fail=False,
+        differences=find_differences(run, split),
+        # The judged run is left out, so that it cannot raise its own limit.
+        factors=_median_ratios(split.before[-window:], split.since, context.rules.metrics),
     )
 
 
-def step_at_the_end(log_costs: list[float], min_runs: int) -> tuple[int, int] | None:
-    """How many of the last costs have all risen or all fallen, and how many before them give the earlier level."""
-    # Successive differences give a noise that an old episode does not inflate.
-    differences_in_turn = (a - b for a, b in pairwise(log_costs[-NOISE_RUNS:]))
-    noise = max(LEAST_NOISE, robust_spread(differences_in_turn) / math.sqrt(2))
-    rise = _longest_rise(log_costs, noise, min_runs)
-    return rise or _longest_rise([-cost for cost in log_costs], noise * _STRICTER_FOR_A_FALL, min_runs)
+def _comparable_log_costs(run: Run, others: list[Run], prices: PriceList) -> list[tuple[Run, float]]:
+    """Return the runs whose costs can be compared with this run's, and then the run itself, each with its log cost."""
+    if run.task and has_repeated_tasks(others):  # the costs of such a job rise and fall with the order of its tasks
+        others = [other for other in others if other.task in (None, run.task)]
+    source, points = run.cost_source, []
+    for each in (*others[-(NOISE_RUNS + _MAX_STEP_RUNS) :], run):
+        if source and each.cost_source not in (None, source):
+            continue
+        cost = each.value("cost_usd")
+        if cost and "prices" in (source or ""):  # the user's prices may have changed, so today's apply to all
+            tokens = tokens_of(each)
+            cost = prices.rates_or_typical(each.model).cost(tokens) if tokens else None
+        if cost:
+            points.append((each, math.log(cost)))
+    return points
 
 
-def repeats_its_tasks(runs: list[Run]) -> bool:
+def has_repeated_tasks(runs: list[Run]) -> bool:
     tasks = [run.task for run in runs if run.task]
     return len(set(tasks)) <= len(tasks) / 2
 
 
-def _comparable_work(run: Run, others: list[Run]) -> list[Run]:
-    """A series that repeats named tasks rises and falls with their order, so only the run's own task counts."""
-    if run.task and repeats_its_tasks(others):
-        return [other for other in others if other.task in (None, run.task)]
-    return others
+def find_step_at_end(log_costs: list[float], min_runs: int) -> tuple[int, int] | None:
+    """Return how many of the last costs have all risen or all fallen, and how many before them give the old level."""
+    # Successive differences measure the noise without being inflated by an old incident.
+    steps = (a - b for a, b in pairwise(log_costs[-NOISE_RUNS:]))
+    noise = max(MIN_NOISE, robust_spread(steps) / math.sqrt(2))
+    rise = _find_longest_rise(log_costs, noise, min_runs)
+    return rise or _find_longest_rise([-cost for cost in log_costs], noise * _FALL_STRICTNESS, min_runs)
 
 
-def _log_costs(run: Run, others: list[Run], prices: PriceList) -> Signal:
-    """The costs that can be compared with the run's, and then its own. Those from another source cannot."""
-    source, signal = run.cost_source, []
-    for each in (*others[-(NOISE_RUNS + _MOST_RUNS) :], run):
-        if source and each.cost_source not in (None, source):
-            continue
-        cost, tokens = each.value("cost_usd"), None
-        if cost and "prices" in (source or ""):  # the user's prices may have changed, so today's apply to all
-            tokens = tokens_of(each)
-            cost = rates_or_typical(prices, each.model).cost(tokens) if tokens else None
-        if cost:
-            signal.append((each, math.log(cost)))
-    return signal
-
-
-def _longest_rise(costs: list[float], noise: float, min_runs: int) -> tuple[int, int] | None:
-    """How many of the last costs have all risen, and how many before them give the level that they rose from."""
-    found, cheapest = None, min(costs[-FEWEST_RUNS:])
-    if cheapest - min(costs) < math.log(LEAST_STEP):
+def _find_longest_rise(costs: list[float], noise: float, min_runs: int) -> tuple[int, int] | None:
+    found, cheapest = None, min(costs[-MIN_STEP_RUNS:])
+    if cheapest - min(costs) < math.log(MIN_STEP_RATIO):
         return None
-    for length in range(FEWEST_RUNS, min(_MOST_RUNS, len(costs) - min_runs) + 1):
+    for length in range(MIN_STEP_RUNS, min(_MAX_STEP_RUNS, len(costs) - min_runs) + 1):
         cheapest = min(cheapest, costs[-length])
-        for window, times_noise in _LEVELS:
+        for window, times_noise in _LEVEL_WINDOWS:
             level = median(costs[:-length][-window:])
-            if cheapest - level >= max(math.log(LEAST_STEP), times_noise * noise):
+            if cheapest - level >= max(math.log(MIN_STEP_RATIO), times_noise * noise):
                 found = length, window
                 break
     return found
 
 
-def _factors(before: list[Run], since: list[Run], metrics: Iterable[str]) -> dict[str, float]:
-    """How far the other runs have moved. The judged run has no say in the room that it gets."""
-    factors = {}
+def _median_ratios(before: list[Run], since: list[Run], metrics: Iterable[str]) -> dict[str, float]:
+    ratios = {}
     for metric in metrics:
         old, new = recorded(before, metric), recorded(since, metric)
         if old and new and median(old):
-            factors[metric] = median(new) / median(old)
-    return factors
+            ratios[metric] = median(new) / median(old)
+    return ratios

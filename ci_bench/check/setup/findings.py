@@ -1,86 +1,176 @@
-"""Runs the set-up checks on one run, or on a diff alone.
+"""Turns setup changes and diffs into findings: what caused each, whether it warns or fails, and what to say.
 
-Whose doing a change in the set-up is, and so whether it warns or fails.
+A finding warns from `warn_ratio`. From `fail_ratio`, the first case that fits decides:
+
+| Case                                                                    | Status                     |
+|-------------------------------------------------------------------------|----------------------------|
+| An earlier run with this setup was accepted                             | pass                       |
+| The pull request caused it                                              | fail, until it is accepted |
+| `price` or `cache` outside a pull request, until three runs share it    | fail, until it is accepted |
+| Anything else                                                           | warn                       |
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
-from ci_bench.check.baseline import Past
+from ci_bench.check.baseline import EarlierRuns
 from ci_bench.check.context import JudgingContext
 from ci_bench.check.diff import SetupDiff, may_name
 from ci_bench.check.label import ROOM_FOR_A_SETUP
-from ci_bench.check.loops import loop_in
-from ci_bench.check.pace import Month, month_before, month_of
-from ci_bench.check.report import (
-    Blame,
-    CostStepped,
-    DiffPriced,
-    OpeningChanged,
+from ci_bench.check.pace import RecentMonth, month_before, month_of
+from ci_bench.check.prices import cache_hit_rate
+from ci_bench.check.report import Blame, SetupFinding, SetupKind, SetupStatus
+from ci_bench.check.setup.checks import MIN_STEP_RATIO, find_setup_changes, find_step
+from ci_bench.check.setup.repricing import describe_effect, price_diff
+from ci_bench.check.setup.splits import (
+    MAX_NAMES,
+    USUAL_RUNS,
+    Differences,
     SetupChange,
-    SetupJudgement,
-    SetupKind,
-    SetupStatus,
+    describe_cache_change,
+    describe_differences,
+    describe_size_change,
+    describe_switch,
 )
-from ci_bench.check.setup.checks import (
-    LEAST_STEP,
-    find_cache_change,
-    find_model_change,
-    find_opening_change,
-    find_rate_change,
-    find_step,
-    has_cache_figures,
-)
-from ci_bench.check.setup.repricing import price_diff
-from ci_bench.check.setup.splits import USUAL_RUNS
 from ci_bench.config.thresholds import Rules
+from ci_bench.core.money import format_usd
 from ci_bench.core.run import Run
+from ci_bench.core.text import code, counted
 
-_RUNS_UNTIL_SETTLED = 3
-_A_RUNAWAY = 8  # times the usual cost
+JudgedChanges = list[tuple[SetupChange, SetupFinding]]
 
-
-def judge_change(change: SetupChange, run: Run | None, terms: JudgingContext) -> SetupJudgement:
-    """From `fail_ratio` on, the first case that fits decides. Below it, a finding warns from `warn_ratio`.
-
-    | Case                                                               | Status                       |
-    |--------------------------------------------------------------------|------------------------------|
-    | An earlier run with this set-up was accepted                       | pass                         |
-    | It is the pull request's own doing                                 | fail, until it is accepted   |
-    | `price` or `cache` on no pull request, until three runs share it   | fail, until it is accepted   |
-    | Anything else                                                      | warn                         |
-    """
-    blame = "this change" if run is None else _blame(change, run, terms.diff)
-    judged = SetupJudgement(change=change, status=_status_by_size(change, terms), blame=blame)
-    if blame == "this change" and terms.diff:
-        judged.files = terms.diff.setup_paths
-    judged.accepted_in = next((other for other in change.split.since if _has_accepted(other, change)), None)
-
-    if judged.accepted_in:
-        judged.status = "pass"
-    elif judged.status == "fail" and not _is_held_to_account(change, run, blame, terms):
-        judged.status = "warn"
-    elif judged.status == "fail" and terms.acceptance and terms.acceptance.covers_setup(change.ratio or 0):
-        judged.status, judged.accepted = "warn", True
-    judged.gives_room = run is not None and _gives_room(judged, run)
-    return judged
+RUNS_UNTIL_SETTLED = 3
+_RUNS_UNTIL_OLD_NEWS = 10
+_MIN_DIFF_TOKENS, _MIN_DIFF_EFFECT = 100, 0.01
 
 
-def _has_accepted(other: Run, change: SetupChange) -> bool:
-    """Whether the other run's label accepted this kind of change, at this size, or a diff that predicted it."""
+def check_setup(run: Run, earlier: EarlierRuns, context: JudgingContext) -> JudgedChanges:
+    """Return each setup change that the run shows, with its finding."""
+    if not context.rules.setup.is_on:
+        return []
+    changes = find_setup_changes(run, earlier.with_rejected, context, context.rules.baseline.min_runs)
+    if step := _find_unexplained_step(run, earlier.with_rejected, changes, context):
+        changes.append(step)
+    if not changes:
+        return []
+    month = month_of(run, earlier.stored, context.now)
+    return [(change, _judge_change(change, run, month, context)) for change in changes]
+
+
+def check_diff(
+    stored: Sequence[Run], baseline: list[Run], context: JudgingContext, run: Run | None = None
+) -> list[SetupFinding]:
+    """Return the finding for the pull request's diff, if it has one. `run` is None if no agent ran."""
+    diff, rules = context.diff, context.rules
+    if not rules.setup.is_on or diff is None or not diff.has_news:
+        return []
+    month = month_of(run, stored, context.now) if run else month_before(context.now, stored)
+    priced = price_diff(diff, month.runs or baseline[-USUAL_RUNS:], context.prices)
+    is_small = abs(diff.added_tokens) < _MIN_DIFF_TOKENS and abs((priced.ratio or 1) - 1) < _MIN_DIFF_EFFECT
+    if is_small and not structs.replace(diff, added_tokens=0).has_news:  # such as a corrected typo
+        return []
+
+    can_fail = len(baseline) >= rules.baseline.min_runs and (diff.agent_is_known or not diff.added_tokens)
+    status, accepted = _status_of_ratio(priced.ratio or 1, can_fail, context)
+    may_hide_rise = priced.has_unpriced_model or diff.new_servers or diff.unreadable
+    if status == "pass" and rules.setup.warn_ratio and may_hide_rise:
+        status = "warn"
+    monthly_usd = month.extra_usd(priced.ratio)
+    finding = SetupFinding(
+        kind="diff",
+        ratio=priced.ratio,
+        monthly_usd=monthly_usd,
+        status=status,
+        text=priced.describe(context.series, monthly_usd),
+        advice="" if status == "pass" else priced.advice(),
+        blame="this change",
+        files=diff.setup_paths[:MAX_NAMES],
+        accepted=accepted,
+    )
+    return [finding]
+
+
+def unchecked_kinds(run: Run, earlier: EarlierRuns, rules: Rules) -> list[SetupKind]:
+    """Return the checks for which the run, or too many of the earlier runs, lack the figures."""
+    min_runs = rules.baseline.min_runs
+    if not rules.setup.is_on or len(earlier.baseline) < min_runs:
+        return []
+    tests: dict[SetupKind, Callable[[Run], bool]] = {
+        "price": lambda each: bool(each.model),
+        "cache": lambda each: cache_hit_rate(each) is not None,
+        "opening": lambda each: bool(each.first_prompt_tokens),
+    }
+    return [kind for kind, has in tests.items() if not has(run) or sum(map(has, earlier.with_rejected)) < min_runs]
+
+
+def is_old_news(change: SetupChange, finding: SetupFinding) -> bool:
+    """Whether a finding needs no attention and has been reported for long enough."""
+    return finding.status == "pass" and len(change.split.since) >= _RUNS_UNTIL_OLD_NEWS
+
+
+def find_accepted_run(change: SetupChange) -> Run | None:
+    """Return an earlier run whose label accepted this kind of change at this size, or a diff that predicted it."""
     kinds = (change.kind, "diff") if change.kind in ("price", "opening") else (change.kind,)
-    accepted = max((other.setup_ratios or {}).get(kind, 0) for kind in kinds)
-    return bool(other.accepted) and 1 < (change.ratio or 0) <= accepted * ROOM_FOR_A_SETUP
+    for other in change.split.since:
+        accepted_ratio = max((other.setup_ratios or {}).get(kind, 0) for kind in kinds)
+        if other.accepted and 1 < change.ratio <= accepted_ratio * ROOM_FOR_A_SETUP:
+            return other
+    return None
 
 
-def _blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:
-    if change.kind == "diff":
-        return "this change"
+def _find_unexplained_step(
+    run: Run, others: list[Run], changes: list[SetupChange], context: JudgingContext
+) -> SetupChange | None:
+    """Find a step in the cost, unless accepted changes and savings account for it."""
+    if run.ended_early or context.in_suite:  # a suite has a test of its own
+        return None
+    step = find_step(run, others, context)
+    if step is None:
+        return None
+
+    def is_explained_by(causes: list[SetupChange]) -> bool:
+        rest = step.ratio / math.prod(cause.ratio for cause in causes)
+        return bool(causes) and (rest < MIN_STEP_RATIO if step.ratio > 1 else rest > 1 / MIN_STEP_RATIO)
+
+    if is_explained_by([change for change in changes if change.ratio < 1 or find_accepted_run(change)]):
+        return None
+    step.overlaps = is_explained_by(changes)
+    return step
+
+
+def _judge_change(change: SetupChange, run: Run, month: RecentMonth, context: JudgingContext) -> SetupFinding:
+    blame, accepted_run = _find_blame(change, run, context.diff), find_accepted_run(change)
+    status: SetupStatus = "pass"
+    accepted = False
+    if accepted_run is None and change.kind != "step":
+        status, accepted = _status_of_ratio(change.ratio, _can_fail(change, run, blame, context), context)
+    elif accepted_run is None and context.rules.setup.warn_ratio and change.ratio >= MIN_STEP_RATIO:
+        status = "warn"
+
+    monthly_usd = month.extra_usd(change.ratio, change.split.since)
+    text, advice = _describe_change(change, monthly_usd, accepted_run)
+    own_diff = context.diff if blame == "this change" else None
+    is_priced_by_diff = bool(change.kind == "price" and change.differences.model and own_diff and own_diff.model)
+    return SetupFinding(
+        kind=change.kind,
+        ratio=change.ratio,
+        monthly_usd=monthly_usd,
+        status=status,
+        text=text,
+        advice="" if status == "pass" else advice,
+        blame=blame,
+        files=own_diff.setup_paths[:MAX_NAMES] if own_diff else [],
+        accepted=accepted,
+        overlaps=change.overlaps or is_priced_by_diff,
+    )
+
+
+def _find_blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:
     if change.kind == "step" or any(not other.was_rejected for other in change.split.since):
-        return "job"  # other changes have had it, whatever this one touches
-    if diff and _is_in_the_base(change, diff):
+        return "job"  # other pull requests have had it too, whatever this one touches
+    if diff and _is_in_base_branch(change, diff):
         return "job"
     if run.changes_setup:
         return "this change"
@@ -89,160 +179,81 @@ def _blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:
     return "job"
 
 
-def _is_in_the_base(change: SetupChange, diff: SetupDiff) -> bool:
-    """The first run after a merge has no other to share the change with, but the base's files show it."""
-    new_model = change.differences.model
-    if change.kind == "price" and new_model:
-        return diff.model is None and any(may_name(name, new_model[1]) for name in diff.models_in_base)
-    if isinstance(change.evidence, OpeningChanged):
-        half_the_growth = (change.evidence.tokens - change.evidence.usual_tokens) / 2
+def _is_in_base_branch(change: SetupChange, diff: SetupDiff) -> bool:
+    """The first run after a merge has no other run to share the change with, but the base branch's files show it."""
+    if change.kind == "price" and change.differences.model:
+        _, new_model = change.differences.model
+        return diff.model is None and any(may_name(name, new_model) for name in diff.models_in_base)
+    if change.kind == "opening":
+        half_the_growth = (change.after - change.before) / 2
         may_add_more = diff.new_servers or diff.unreadable or diff.unpriced_paths
         return not may_add_more and diff.added_tokens < half_the_growth <= diff.tokens_in_base
     return False
 
 
-def _status_by_size(change: SetupChange, terms: JudgingContext) -> SetupStatus:
-    rule, ratio = terms.rules.setup, change.ratio or 1
-    if change.kind == "step":
-        return "warn" if rule.warn_ratio and ratio >= LEAST_STEP else "pass"
+def _can_fail(change: SetupChange, run: Run, blame: Blame, context: JudgingContext) -> bool:
+    if change.kind == "price" and not change.is_confirmed:
+        return False
+    if context.in_suite and change.kind != "price":  # as with outliers, one of many runs only warns
+        return False
+    if blame == "this change":
+        return True
+    return not run.pull_request and change.kind in ("price", "cache") and len(change.split.since) < RUNS_UNTIL_SETTLED
+
+
+def _status_of_ratio(ratio: float, can_fail: bool, context: JudgingContext) -> tuple[SetupStatus, bool]:
+    """Return the status, and whether the label has turned a failure into a warning."""
+    rule = context.rules.setup
     if rule.fail_ratio and ratio >= rule.fail_ratio:
-        return "fail"
-    if rule.warn_ratio and (ratio >= rule.warn_ratio or _may_hide_a_rise(change)):
-        return "warn"
-    return "pass"
+        if not (can_fail and context.rules.setup_can_fail):
+            return "warn", False
+        if context.acceptance and context.acceptance.covers_setup(ratio):
+            return "warn", True
+        return "fail", False
+    if rule.warn_ratio and ratio >= rule.warn_ratio:
+        return "warn", False
+    return "pass", False
 
 
-def _may_hide_a_rise(change: SetupChange) -> bool:
-    evidence = change.evidence
-    if not isinstance(evidence, DiffPriced):
-        return False
-    has_unpriced_model = evidence.diff.model is not None and evidence.model_priced_as is None
-    return has_unpriced_model or bool(evidence.diff.new_servers or evidence.diff.unreadable)
+def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_run: Run | None) -> tuple[str, str]:
+    """Return the finding's text and its advice."""
+    since, differences = change.split.since, change.differences
+    if change.kind == "price":
+        text, advice, differences = _describe_price_change(change)
+    elif change.kind == "cache":
+        text = describe_cache_change(change.before, change.after)
+        advice = "Look for a switch that turns caching off, or a prompt whose start varies."
+    elif change.kind == "opening":
+        size = describe_size_change(change.before, change.after)
+        text = f"the first request, which every later call sends again, {size}"
+        advice = "Load fewer tools, or shorten the instructions and the prompt."
+    else:
+        costs = f"about {format_usd(change.after)} each, against {format_usd(change.before)} before"
+        text = f"the last {len(since) + 1} runs cost {costs}"
+        advice = "Look at what was merged or upgraded just before them."
+    has_better_suspect = change.kind == "price" or (change.kind == "opening" and differences.servers)
+    if differences.version and not has_better_suspect:
+        advice = f"Pin the agent to {code(differences.version[0])} to compare."
+
+    if since and accepted_run is None and change.kind != "step":
+        text += f", {counted(len(since), 'run')} ago"
+        if since[0].date:
+            text += f" ({since[0].date:%Y-%m-%d})"
+    text += f"{describe_effect(change.ratio, monthly_usd)}.{describe_differences(differences)}"
+    if accepted_run and accepted_run.pull_request:
+        text += f" It was accepted on pull request {accepted_run.pull_request}."
+    elif accepted_run:
+        text += " It was accepted."
+    return text[0].upper() + text[1:], advice
 
 
-def _is_held_to_account(change: SetupChange, run: Run | None, blame: Blame, terms: JudgingContext) -> bool:
-    if not (change.may_fail and terms.rules.setup_can_fail):
-        return False
-    if terms.in_suite and change.kind in ("cache", "opening"):  # as with outliers, one of many runs only warns
-        return False
-    if run is None or blame == "this change":
-        return True
-    is_unsettled = len(change.split.since) < _RUNS_UNTIL_SETTLED
-    return not run.pull_request and change.kind in ("price", "cache") and is_unsettled
-
-
-def _gives_room(judged: SetupJudgement, run: Run) -> bool:
-    """Whether the z-scores allow for the change. If they did not, they would fail the run for the same thing."""
-    change = judged.change
-    if change.kind == "diff" or (change.ratio or 0) <= 1:
-        return False
-    if change.kind == "step":  # a failed run on no pull request joins the baseline, so it needs no room
-        return bool(run.pull_request) and _is_no_row_of_runaways(change, run)
-    if judged.accepted or judged.accepted_in:
-        return True
-    if not run.pull_request:
-        return len(change.split.since) >= _RUNS_UNTIL_SETTLED
-    if judged.blame == "unknown":  # neither an API error nor one odd run may loosen the gate
-        return bool(change.split.since)
-    return judged.blame == "job"
-
-
-def _is_no_row_of_runaways(step: SetupChange, run: Run) -> bool:
-    usual_usd = step.evidence.usual_usd if isinstance(step.evidence, CostStepped) else 0
-    return (run.cost_usd or 0) < _A_RUNAWAY * usual_usd and not any(map(loop_in, (run, *step.split.since)))
-
-
-_WORTH_SAYING = 1.05
-_FEWEST_TOKENS = 100
-
-
-def check_setup(run: Run, past: Past, terms: JudgingContext) -> list[SetupJudgement]:
-    if not terms.rules.setup.is_on:
-        return []
-    changes = setup_changes(run, past.others, terms, terms.rules.baseline.min_runs)
-    findings = [judge_change(change, run, terms) for change in changes]
-    findings += _step(run, past.others, findings, terms)
-    if not findings and terms.diff is None:
-        return []
-    month = month_of(run, past.stored, terms.now)
-    for each in findings:
-        each.monthly_usd = month.extra_usd(each.change.ratio or 1, each.change.split.since)
-        if each.change.kind == "price" and each.change.differences.model and each.blame == "this change":
-            each.change.overlaps = terms.diff is not None and terms.diff.model is not None
-    return _diff(run, month, past.baseline, terms) + findings
-
-
-def check_diff(stored: Sequence[Run], baseline: list[Run], terms: JudgingContext) -> list[SetupJudgement]:
-    """For a job in which no agent ran."""
-    if not terms.rules.setup.is_on:
-        return []
-    return _diff(None, month_before(terms.now, stored), baseline, terms)
-
-
-def unchecked_kinds(run: Run, past: Past, rules: Rules) -> list[SetupKind]:
-    """The checks for which the run, or most of its past, lacks the figures."""
-    if not rules.setup.is_on or len(past.baseline) < rules.baseline.min_runs:
-        return []
-    needs: dict[SetupKind, list[bool]] = {
-        "price": [bool(each.model) for each in (run, *past.others)],
-        "cache": list(map(has_cache_figures, (run, *past.others))),
-        "opening": [bool(each.first_prompt_tokens) for each in (run, *past.others)],
-    }
-    return [kind for kind, (ours, *theirs) in needs.items() if not ours or sum(theirs) < rules.baseline.min_runs]
-
-
-def setup_changes(run: Run, others: list[Run], terms: JudgingContext, min_runs: int) -> list[SetupChange]:
-    """In the price, the cache and the opening."""
-    arguments = (run, others, terms.prices, min_runs)
-    price = _if_worth_saying(find_model_change(*arguments), terms)
-    opening = _if_worth_saying(find_opening_change(*arguments), terms)
-    cache = None
-    if not run.ended_early:  # its figures are partial
-        cache = _if_worth_saying(find_cache_change(*arguments), terms)
-        if price is None and cache is None:  # cache writes have two rates, and a Run does not tell them apart
-            price = _if_worth_saying(find_rate_change(*arguments), terms)
-    return [change for change in (price, cache, opening) if change]
-
-
-def _if_worth_saying(change: SetupChange | None, terms: JudgingContext) -> SetupChange | None:
-    rule = terms.rules.setup
-    least = min(_WORTH_SAYING, rule.warn_ratio or math.inf, rule.fail_ratio or math.inf)
-    if change and change.ratio and max(change.ratio, 1 / change.ratio) >= least:
-        return change
-    return None
-
-
-def _step(run: Run, others: list[Run], findings: list[SetupJudgement], terms: JudgingContext) -> list[SetupJudgement]:
-    if run.ended_early or terms.in_suite:  # a suite has a test of its own
-        return []
-    step = find_step(run, others, terms.prices, terms.rules.metrics, terms.rules.baseline.min_runs)
-    if step is None:
-        return []
-
-    def is_left_unexplained(by: list[SetupJudgement]) -> bool:
-        rest = (step.ratio or 1) / math.prod(each.change.ratio or 1 for each in by)
-        return rest >= LEAST_STEP if (step.ratio or 1) > 1 else rest <= 1 / LEAST_STEP
-
-    settled = [each for each in findings if each.accepted_in or (each.change.ratio or 1) < 1]
-    if settled and not is_left_unexplained(settled):
-        return []
-    step.overlaps = bool(findings) and not is_left_unexplained(findings)
-    return [judge_change(step, run, terms)]
-
-
-def _diff(run: Run | None, month: Month, baseline: list[Run], terms: JudgingContext) -> list[SetupJudgement]:
-    if terms.diff is None or not terms.diff.has_news:
-        return []
-    work = month.runs or baseline[-USUAL_RUNS:]
-    is_learning = len(baseline) < terms.rules.baseline.min_runs
-    judged = judge_change(price_diff(terms.diff, work, terms.prices, is_learning=is_learning), run, terms)
-    if _is_trivial(terms.diff, judged.change.ratio):
-        return []
-    judged.monthly_usd = month.extra_usd(judged.change.ratio)
-    return [judged]
-
-
-def _is_trivial(diff: SetupDiff, ratio: float | None) -> bool:
-    """A typing mistake was mended, or little more."""
-    is_small = abs(diff.added_tokens) < _FEWEST_TOKENS and abs((ratio or 1) - 1) < 0.01
-    return is_small and not structs.replace(diff, added_tokens=0).has_news
+def _describe_price_change(change: SetupChange) -> tuple[str, str, Differences]:
+    """Return the main clause, the advice, and the other differences that are worth mentioning."""
+    found = change.differences
+    if found.model:
+        advice = f"If that was not meant, name {code(found.model[0])} in the workflow."
+        return describe_switch("model", *found.model), advice, Differences(version=found.version, tier=found.tier)
+    if found.tier:
+        return describe_switch("price tier", *found.tier), "If that was not meant, switch it back.", Differences()
+    text = f"the same tokens on the same model became {'dearer' if change.ratio > 1 else 'cheaper'}"
+    return text, "Check the model's price and tier, and whether the run paid for more than tokens.", found

@@ -1,54 +1,163 @@
-"""What real runs would have cost with another model or a longer prompt, over what they did cost.
-
-`diff`: what a pull request's changes to instruction files and model names will cost.
-"""
+"""Estimates what a diff will cost, by repricing real runs with another model or a longer prompt."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from msgspec import Struct
+
 from ci_bench.check.diff import ModelSwitch, SetupDiff, may_name
-from ci_bench.check.report import DiffPriced, SetupChange, Split
-from ci_bench.core.rates import TYPICAL_TOKENS, PriceList, Rates, rates_or_typical, tokens_of
+from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, tokens_of
+from ci_bench.check.setup.splits import describe_servers, names
+from ci_bench.core import figures
+from ci_bench.core.money import format_usd
 from ci_bench.core.run import Run
+from ci_bench.core.text import code, listed
 
-_LEAST_LEFT = 0.05  # of a run's cost: text that is taken away may never have been loaded
+_MIN_RATIO = 0.05  # text that a diff removes may never have been loaded
 
 
-def with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList) -> float | None:
+class PricedDiff(Struct):
+    diff: SetupDiff
+    ratio: float | None  # the new cost over the old; None if no part of the diff can be priced
+    tokens_are_priced: bool
+    priced_model: str | None  # the model that the switch was priced with, if it could be
+
+    @property
+    def has_unpriced_model(self) -> bool:
+        return self.diff.model is not None and self.priced_model is None
+
+    def describe(self, series: str | None, monthly_usd: float | None) -> str:
+        diff, job = self.diff, figures.job_name(series)
+        actions, sentences = [], []
+        if diff.added_tokens > 0:
+            actions.append(f"adds about {figures.about(diff.added_tokens)} tokens to every run of {job}")
+        elif diff.added_tokens:
+            actions.append(f"takes about {figures.about(-diff.added_tokens)} tokens off every run of {job}")
+        if diff.model:
+            actions.append(f"switches {job} {self._describe_models(diff.model)}")
+        if actions:
+            sentences.append(f"This {listed(actions)}{describe_effect(self.ratio, monthly_usd)}.")
+        if self.ratio is not None:
+            basis = "the diff and the job's recent runs" if diff.setup_paths else "the job's recent runs"
+            sentences.append(f"That is an estimate from {basis}.")
+        if diff.added_tokens and not diff.agent_is_known:
+            sentences.append("It holds only if the job's agent loads those files.")
+        if unpriced := self._unpriced_parts():
+            lead = "Not priced" if actions else f"This changes the set-up of {job} in a way that the diff cannot price"
+            sentences.append(f"{lead}: {'; '.join(unpriced)}.")
+        return " ".join(sentences)
+
+    def advice(self) -> str:
+        sentences = []
+        if self.diff.added_tokens > 0:
+            sentences.append("Move what few runs need into a file that the agent reads on demand.")
+        if self.diff.model:
+            sentences.append("Keep the earlier model, unless the new one is worth its price.")
+        if self.diff.new_servers:
+            sentences.append("A server's tools can be sent with every call, so watch the first runs after the merge.")
+        return " ".join(sentences)
+
+    def _describe_models(self, switch: ModelSwitch) -> str:
+        before = code(switch.before) if switch.before else "the agent's default model"
+        after = code(switch.after) if switch.after else "the agent's default model"
+        if self.priced_model and self.priced_model != switch.after:
+            after += f" (taken as {code(self.priced_model)})"
+        return f"from {before} to {after}" if switch.file else f"to {after}"
+
+    def _unpriced_parts(self) -> list[str]:
+        diff, parts = self.diff, []
+        if diff.added_tokens and not self.tokens_are_priced:
+            parts.append("those tokens, for lack of earlier runs that count their calls")
+        if self.has_unpriced_model:
+            parts.append("the switch, for lack of a price or of earlier runs")
+        if servers := diff.new_servers:
+            parts.append(f"{describe_servers(servers)}, which {'is' if len(servers) == 1 else 'are'} new")
+        if diff.unreadable:
+            parts.append(f"{names(diff.unreadable)}, which could not be read in full")
+        if diff.unpriced_paths:
+            parts.append(f"the changes to {names(diff.unpriced_paths)}")
+        return parts
+
+
+def describe_effect(ratio: float | None, monthly_usd: float | None) -> str:
+    """Return the end of a sentence, such as `: +11%, about +$38 a month`."""
+    if ratio is None:
+        return ""
+    effect = f": {figures.change(ratio).replace('-', '−')}"
+    if monthly_usd is not None:
+        effect += f", about {format_usd(monthly_usd, 'rough', signed=True)} a month"
+    return effect
+
+
+def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> PricedDiff:
+    """`runs` are the job's recent work."""
+    tokens_ratio = ratio_with_added_tokens(runs, diff.added_tokens, prices) if diff.added_tokens else None
+    new_model = model_ratio = None
+    if diff.model and diff.model.after is not None:
+        models = used_models(runs)
+        new_model = prices.resolve_alias(diff.model.after, models)
+        old_model = diff.model.before and prices.resolve_alias(diff.model.before, models)
+        if new_rates := prices.rates(new_model):
+            model_ratio = _ratio_with_model(runs, new_rates, old_model, prices)
+    ratios = [ratio for ratio in (tokens_ratio, model_ratio) if ratio is not None]
+    return PricedDiff(
+        diff=diff,
+        ratio=math.prod(ratios) if ratios else None,
+        tokens_are_priced=tokens_ratio is not None,
+        priced_model=None if model_ratio is None else new_model,
+    )
+
+
+def used_models(runs: Sequence[Run]) -> list[str]:
+    """Return the runs' models, the most common first."""
+    return [model for model, _ in Counter(run.model for run in runs if run.model).most_common()]
+
+
+def ratio_with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList) -> float | None:
     """An added token is written to the cache once, and read from it by each later call."""
 
     def ratio_of(run: Run) -> float | None:
-        calls, tokens = _calls(run), tokens_of(run)
+        calls, tokens = _count_model_calls(run), tokens_of(run)
         if calls is None:
             return None
         if tokens is None:
-            listed, cost = prices.rates(run.model), run.value("cost_usd")
-            if listed is None or cost is None:
+            rates, cost = prices.rates(run.model), run.value("cost_usd")
+            if rates is None:
                 return None
-            extra = added * (listed.cache_write + (calls - 1) * listed.cache_read) / 1e6
-            return max(_LEAST_LEFT, 1 + extra / cost)
-
-        rates = rates_or_typical(prices, run.model)
-        first = rates.cache_write if tokens.cache_write else rates.input
-        later = rates.cache_read if tokens.cache_read else first
+            first, later = rates.cache_write, rates.cache_read
+        else:
+            rates = prices.rates_or_typical(run.model)
+            cost = rates.cost(tokens)
+            first = rates.cache_write if tokens.cache_write else rates.input
+            later = rates.cache_read if tokens.cache_read else first
         extra = added * (first + (calls - 1) * later) / 1e6
-        return max(_LEAST_LEFT, 1 + extra / rates.cost(tokens)) if rates.cost(tokens) else None
+        return max(_MIN_RATIO, 1 + extra / cost) if cost else None
 
-    return _overall(runs, ratio_of)
+    return _mean_ratio(runs, ratio_of)
 
 
-def with_model(runs: Sequence[Run], new: Rates, prices: PriceList, replaced: str | None = None) -> float | None:
-    """Each run's costliest model is replaced, and its side models stay.
+def _count_model_calls(run: Run) -> float | None:
+    """If the run does not record its model calls, assume that each tool call needed one."""
+    if calls := run.value("model_calls"):
+        return max(1, calls)
+    tool_calls = run.value("tool_calls")
+    return None if tool_calls is None else tool_calls + 1
 
-    If `replaced` names a model, only its runs change. If no run has it, the history is from before the base moved to
-    that model, so its rates stand in for every run's.
+
+def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, prices: PriceList) -> float | None:
+    """Replace each run's main model, and keep its side models.
+
+    If `old_model` is given, only its runs change. If no run has it, the history predates the base branch's move to
+    that model, so its rates are used for every run.
     """
-    has_runs = replaced is not None and any(may_name(replaced, run.model) for run in runs)
-    old = None if has_runs else prices.rates(replaced)
+    is_in_use = old_model is not None and any(may_name(old_model, run.model) for run in runs)
+    old = None if is_in_use else prices.rates(old_model)
+    if not runs and old and old.cost(TYPICAL_TOKENS):
+        return new.cost(TYPICAL_TOKENS) / old.cost(TYPICAL_TOKENS)
 
     def ratio_of(run: Run) -> float | None:
-        if replaced and has_runs and not may_name(replaced, run.model):
+        if old_model and is_in_use and not may_name(old_model, run.model):
             return 1
         tokens, cost = tokens_of(run), run.value("cost_usd")
         before = old or prices.rates(run.model)
@@ -57,68 +166,18 @@ def with_model(runs: Sequence[Run], new: Rates, prices: PriceList, replaced: str
         work = tokens or TYPICAL_TOKENS
         if not before.cost(work):
             return None
-        return 1 + _main_share(run) * (new.cost(work) / before.cost(work) - 1)
+        use = (run.models or {}).get(run.model or "")
+        main_share = min(1, use.cost_usd / cost) if use and use.cost_usd and cost else 1
+        return 1 + main_share * (new.cost(work) / before.cost(work) - 1)
 
-    return _overall(runs, ratio_of)
+    return _mean_ratio(runs, ratio_of)
 
 
-def _overall(runs: Sequence[Run], ratio_of: Callable[[Run], float | None]) -> float | None:
-    """The runs weigh by their cost, or all alike if none has one. A run that cannot be repriced is left out."""
-    weighed = [(run.value("cost_usd") or 0, ratio) for run in runs if (ratio := ratio_of(run)) is not None]
-    if not weighed:
+def _mean_ratio(runs: Sequence[Run], ratio_of: Callable[[Run], float | None]) -> float | None:
+    """Weight the runs by cost, or equally if none has a cost. A run that cannot be repriced is left out."""
+    weighted = [(run.value("cost_usd") or 0, ratio) for run in runs if (ratio := ratio_of(run)) is not None]
+    if not weighted:
         return None
-    if not any(cost for cost, _ in weighed):
-        return sum(ratio for _, ratio in weighed) / len(weighed)
-    return sum(cost * ratio for cost, ratio in weighed) / sum(cost for cost, _ in weighed)
-
-
-def _calls(run: Run) -> float | None:
-    """Where the file does not count model calls, each tool call is taken to have needed one."""
-    if run.value("model_calls"):
-        return max(1, run.model_calls or 0)
-    tool_calls = run.value("tool_calls")
-    return None if tool_calls is None else tool_calls + 1
-
-
-def _main_share(run: Run) -> float:
-    use, cost = (run.models or {}).get(run.model or ""), run.value("cost_usd")
-    return min(1, use.cost_usd / cost) if use and use.cost_usd and cost else 1
-
-
-def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList, *, is_learning: bool) -> SetupChange:
-    """`runs` are the series' recent work."""
-    tokens_ratio = with_added_tokens(runs, diff.added_tokens, prices) if diff.added_tokens else None
-    new_model, model_ratio = _priced_switch(diff.model, runs, prices)
-    ratios = [ratio for ratio in (tokens_ratio, model_ratio) if ratio is not None]
-    return SetupChange(
-        kind="diff",
-        evidence=DiffPriced(diff, tokens_ratio is not None, None if model_ratio is None else new_model),
-        ratio=math.prod(ratios) if ratios else None,
-        split=Split(list(runs), []),
-        may_fail=not is_learning and (diff.agent_is_known or not diff.added_tokens),
-    )
-
-
-def used_models(runs: Sequence[Run]) -> list[str]:
-    """The commonest first."""
-    return [model for model, _ in Counter(run.model for run in runs if run.model).most_common()]
-
-
-def model_named(name: str, runs: Sequence[Run], prices: PriceList) -> str:
-    return prices.model_for(name, used_models(runs))
-
-
-def _priced_switch(
-    switch: ModelSwitch | None, runs: Sequence[Run], prices: PriceList
-) -> tuple[str | None, float | None]:
-    if switch is None or switch.after is None:
-        return None, None
-    new_model = model_named(switch.after, runs, prices)
-    new = prices.rates(new_model)
-    old_model = switch.before and model_named(switch.before, runs, prices)
-    old = prices.rates(old_model)
-    if new is None:
-        return new_model, None
-    if not runs and old and old.cost(TYPICAL_TOKENS):
-        return new_model, new.cost(TYPICAL_TOKENS) / old.cost(TYPICAL_TOKENS)
-    return new_model, with_model(runs, new, prices, old_model)
+    if not any(cost for cost, _ in weighted):
+        return sum(ratio for _, ratio in weighted) / len(weighted)
+    return sum(cost * ratio for cost, ratio in weighted) / sum(cost for cost, _ in weighted)

@@ -1,110 +1,169 @@
-"""Finds where in a series a change began.
-
-The likely causes of a change: what the runs since have that the runs before had not.
-"""
+"""Compares a job's runs before and after a change: where it began, what else differs, and the words for that."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import groupby
 from statistics import median
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from ci_bench.check.report import Differences, Split
+from msgspec import Struct, field
+
+from ci_bench.core import figures
 from ci_bench.core.run import Run
+from ci_bench.core.text import code, listed
 
-USUAL_RUNS = 30  # the latest runs before a change stand for the usual work
+USUAL_RUNS = 30  # this many runs before a change represent the usual work
 MAD_TO_STDDEV = 1.4826
-_MOST_OF_THE_WAY = 0.6
-_LASTING, _LONG_LASTING = 2, 10  # other runs since the change
+MAX_NAMES = 4
 
-Signal = list[tuple[Run, float]]  # oldest first
+_MIN_SHARE_OF_SHIFT = 0.6  # another run has the change if it has moved this much of the way to the judged run
+_MIN_RUNS_IF_INTERMITTENT, _MIN_RUNS_IF_OLD = 2, 10  # since the change
+_RECENT_RUNS = 5  # models and tiers change often, so only the runs just before the change count
 
 
-class Found(NamedTuple):
+class Split(Struct):
+    """The other runs on either side of a change. Both lists are oldest first."""
+
+    before: list[Run]
+    since: list[Run]  # only those that have the new setup
+    is_intermittent: bool = False  # the same setup has come and gone at least twice before
+
+
+class Differences(Struct):
+    """What is new since a change, and so may have caused it. Pairs are before and after."""
+
+    model: tuple[str, str] | None = None
+    version: tuple[str, str] | None = None
+    tier: tuple[str, str] | None = None
+    tools: list[str] = field(default_factory=list)
+    servers: list[str] = field(default_factory=list)
+
+
+class SetupChange(Struct, kw_only=True):
+    """A change that the runs show. `findings.py` decides its cause and its status."""
+
+    kind: Literal["price", "cache", "opening", "step"]
+    ratio: float  # what it does to the cost of the usual work
+    # The figure that moved: the hit rate for `cache`, tokens for `opening`, and USD a run for `step`.
+    before: float = 0
+    after: float = 0
     split: Split
-    comes_and_goes: bool  # it has been there at least twice before
+    differences: Differences
+    factors: dict[str, float]  # what it does to each metric
+    is_confirmed: bool = True  # a difference or another run shows that it is not a one-off
+    overlaps: bool = False  # another change already accounts for it
+
+    @property
+    def evidence(self) -> "PriceChanged | CacheChanged | OpeningChanged":  # HANDOVER
+        if self.kind == "price":
+            return PriceChanged()
+        return (CacheChanged if self.kind == "cache" else OpeningChanged)(self.before, self.after)
 
 
-def robust_spread(deviations: Iterable[float]) -> float:
-    """A standard deviation that a few wild values do not inflate."""
-    return MAD_TO_STDDEV * median(map(abs, deviations))
+class PriceChanged(Struct):  # HANDOVER
+    pass
 
 
-def count_spells(flags: Sequence[bool]) -> int:
-    """The number of unbroken rows of True."""
-    return sum(flag for flag, _ in groupby(flags))
+class CacheChanged(Struct):  # HANDOVER
+    usual_share: float
+    share: float
 
 
-def find_split(others: Sequence[Run], shares: Sequence[bool], min_runs: int) -> Found | None:
-    """`shares` says which of the other runs have the judged run's set-up.
+class OpeningChanged(Struct):  # HANDOVER
+    usual_tokens: float
+    tokens: float
 
-    The change began where those runs lead the rest by most, so a few stragglers with the old set-up do not hide it.
-    None if too few runs came before it, or if the new set-up is by now the more common one.
+
+class LevelShift(NamedTuple):
+    split: Split
+    size: float  # the judged run's figure minus the usual one
+    usual: float
+    spread: float
+
+
+def find_shift(
+    run: Run, others: list[Run], figure: Callable[[Run], float | None], min_z: float, min_spread: float, min_runs: int
+) -> LevelShift | None:
+    """Find whether a figure of the run lies far from its usual value, and since when.
+
+    The latest runs give the usual value. For a change so old that it fills those, all the runs do.
+    """
+    value = figure(run)
+    if value is None:
+        return None
+    points = [(other, each) for other in others if (each := figure(other)) is not None]
+    if len(points) < min_runs:
+        return None
+    runs, values = [other for other, _ in points], [each for _, each in points]
+    windows = [(values[-USUAL_RUNS:], 0)]
+    if len(values) > USUAL_RUNS:
+        windows.append((values, _MIN_RUNS_IF_OLD))
+    for window, min_since in windows:
+        usual = median(window)
+        spread = math.hypot(robust_spread(each - usual for each in window), min_spread)
+        if abs(value - usual) <= min_z * spread:
+            continue
+        split = find_split(runs, [(each - usual) / (value - usual) > _MIN_SHARE_OF_SHIFT for each in values], min_runs)
+        if split and len(split.since) >= max(min_since, _MIN_RUNS_IF_INTERMITTENT if split.is_intermittent else 0):
+            before = set(map(id, split.before[-USUAL_RUNS:]))
+            usual = median(each for other, each in points if id(other) in before)
+            return LevelShift(split, value - usual, usual, spread)
+    return None
+
+
+def find_split(others: Sequence[Run], has_change: Sequence[bool], min_runs: int) -> Split | None:
+    """Find where a change began. `has_change` says which of the other runs have the judged run's setup.
+
+    It began where those runs outnumber the rest by most, so a few stragglers with the old setup do not hide it.
+    Returns None if too few runs came before it, or if the new setup is by now the more common one.
     """
     start, lead, best_lead = len(others), 0, 0
     for index in reversed(range(len(others))):
-        lead += 1 if shares[index] else -1
+        lead += 1 if has_change[index] else -1
         if lead > best_lead:
             start, best_lead = index, lead
-    since = [run for run, has_it in zip(others[start:], shares[start:], strict=True) if has_it]
-    earlier = [(run, has_it) for run, has_it in zip(others[:start], shares, strict=False) if not run.was_rejected]
+    since = [run for run, has_it in zip(others[start:], has_change[start:], strict=True) if has_it]
+    earlier = [(run, has_it) for run, has_it in zip(others[:start], has_change, strict=False) if not run.was_rejected]
     before = [run for run, has_it in earlier if not has_it]
     if len(before) < max(min_runs, len(since) + 1):
         return None
 
     # A run that was accepted on its pull request comes before the merge, often by many runs.
-    trials = [run for run, has_it in earlier[-USUAL_RUNS:] if has_it and run.accepted]
-    spells = count_spells([has_it for run, has_it in earlier if not (has_it and run.accepted)])
-    return Found(Split(before, trials + since), comes_and_goes=spells >= 2)
+    accepted = [run for run, has_it in earlier[-USUAL_RUNS:] if has_it and run.accepted]
+    streaks = count_streaks([has_it for run, has_it in earlier if not (has_it and run.accepted)])
+    return Split(before, accepted + since, is_intermittent=streaks >= 2)
 
 
-class Shift(NamedTuple):
-    split: Split
-    usual: float
-    spread: float
+def robust_spread(deviations: Iterable[float]) -> float:
+    """Estimate a standard deviation in a way that a few extreme values do not inflate."""
+    return MAD_TO_STDDEV * median(map(abs, deviations))
 
 
-def find_shift(value: float, signal: Signal, least_z: float, least_spread: float, min_runs: int) -> Shift | None:
-    """Whether a value lies far from the usual ones, and since when.
-
-    The latest runs give the usual value. Once a change fills those, the whole signal does.
-    """
-    if len(signal) < min_runs:
-        return None
-    runs, values = [run for run, _ in signal], [each for _, each in signal]
-    windows = [(values[-USUAL_RUNS:], 0)]
-    if len(values) > USUAL_RUNS:
-        windows.append((values, _LONG_LASTING))
-    for window, fewest_since in windows:
-        usual = median(window)
-        spread = math.hypot(robust_spread(each - usual for each in window), least_spread)
-        if abs(value - usual) <= least_z * spread:
-            continue
-        found = find_split(runs, [(each - usual) / (value - usual) > _MOST_OF_THE_WAY for each in values], min_runs)
-        if found and len(found.split.since) >= max(fewest_since, _LASTING if found.comes_and_goes else 0):
-            before = set(map(id, found.split.before[-USUAL_RUNS:]))
-            return Shift(found.split, median(each for run, each in signal if id(run) in before), spread)
-    return None
+def count_streaks(flags: Sequence[bool]) -> int:
+    """Count the unbroken stretches of True."""
+    return sum(flag for flag, _ in groupby(flags))
 
 
-_LAST_RUNS = 5  # versions change often, so only the runs just before the change count
-
-
-def differences(run: Run, split: Split) -> Differences:
-    usual, first = split.before[-USUAL_RUNS:], (*split.since[:1], run)
-    return Differences(
-        model=_replaced(usual[-_LAST_RUNS:], (run,), lambda each: each.model),
-        version=_replaced(usual[-1:], first, lambda each: each.agent_version),
-        tier=_replaced(usual[-_LAST_RUNS:], (run,), lambda each: each.price_tier or "standard"),
-        tools=_new_tools(run, usual),
-        servers=_new_servers(run, usual),
+def find_differences(run: Run, split: Split) -> Differences:
+    usual = split.before[-USUAL_RUNS:]
+    found = Differences(
+        model=_find_switch(usual[-_RECENT_RUNS:], [run], lambda each: each.model),
+        version=_find_switch(usual[-1:], [*split.since[:1], run], lambda each: each.agent_version),
+        tier=_find_switch(usual[-_RECENT_RUNS:], [run], lambda each: each.price_tier or "standard"),
     )
+    with_tools = [other for other in usual if other.loaded_tools is not None]
+    if with_tools:
+        found.tools = sorted(set(run.loaded_tools or ()).difference(*(each.loaded_tools or () for each in with_tools)))
+        # A server that has more tools than it ever had counts as new too.
+        for name, tools in (run.mcp_servers or {}).items():
+            if all(tools > (other.mcp_servers or {}).get(name, -1) for other in with_tools):
+                found.servers.append(name)
+    return found
 
 
-def _replaced(
-    before: list[Run], after: tuple[Run, ...], name_of: Callable[[Run], str | None]
-) -> tuple[str, str] | None:
+def _find_switch(before: list[Run], after: list[Run], name_of: Callable[[Run], str | None]) -> tuple[str, str] | None:
+    """Return the most common name before, and the first name after that none of those runs had."""
     old = Counter(filter(None, map(name_of, before)))
     new = next((name for name in map(name_of, after) if name and name not in old), None)
     if not old or new is None:
@@ -112,17 +171,39 @@ def _replaced(
     return old.most_common(1)[0][0], new
 
 
-def _new_tools(run: Run, before: list[Run]) -> list[str]:
-    known = [other.loaded_tools for other in before if other.loaded_tools is not None]
-    if not known:
-        return []
-    return sorted(set(run.loaded_tools or ()).difference(*known))
+# The wording that setup findings, explanations and `spend` share
 
 
-def _new_servers(run: Run, before: list[Run]) -> list[str]:
-    """A server that has more tools than it ever had counts as new too."""
-    known = [other.mcp_servers or {} for other in before if other.loaded_tools is not None]
-    if not known:
-        return []
-    servers = (run.mcp_servers or {}).items()
-    return [name for name, tools in servers if all(tools > other.get(name, -1) for other in known)]
+def describe_differences(differences: Differences) -> str:
+    """Return a sentence to append to another, with its leading space, or nothing."""
+    switches = {"agent version": differences.version, "model": differences.model, "price tier": differences.tier}
+    clauses = [describe_switch(noun, *pair) for noun, pair in switches.items() if pair]
+    if differences.servers:
+        clauses.append(f"there are new tools from {describe_servers(differences.servers)}")
+    if differences.tools:
+        clauses.append(f"the agent gained {names(differences.tools)}")
+    return f" With it, {listed(clauses)}." if clauses else ""
+
+
+def describe_switch(noun: str, before: str, after: str) -> str:
+    return f"the {noun} changed from {code(before)} to {code(after)}"
+
+
+def describe_cache_change(before: float, after: float) -> str:
+    return f"cache hits {'fell' if after < before else 'rose'} from {before:.0%} to {after:.0%}"
+
+
+def describe_size_change(before: float, after: float) -> str:
+    return f"{'grew' if after > before else 'shrank'} from {figures.about(before)} to {figures.about(after)} tokens"
+
+
+def describe_servers(servers: list[str]) -> str:
+    return f"the MCP {'server' if len(servers) == 1 else 'servers'} {names(servers)}"
+
+
+def names(items: list[str]) -> str:
+    """List the first few names as code spans, and count the rest."""
+    shown = list(map(code, items[:MAX_NAMES]))
+    if len(items) > MAX_NAMES:
+        shown.append(f"{len(items) - MAX_NAMES:,} more")
+    return listed(shown)

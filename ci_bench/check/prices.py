@@ -1,0 +1,144 @@
+"""Token counts and today's rates, for working out what the same work would cost under another setup."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import datetime
+from typing import NamedTuple
+
+from ci_bench.config.thresholds import Price
+from ci_bench.core.run import Run
+from ci_bench.reading.price_table import listed
+from ci_bench.reading.pricing import own_price, rate_or
+
+# Claude Code's aliases for the current model of a family. `opusplan` uses Opus only for planning.
+_FAMILY_BY_ALIAS = {"opus": "opus", "sonnet": "sonnet", "haiku": "haiku", "fable": "fable", "opusplan": "sonnet"}
+
+
+class Tokens(NamedTuple):
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    @property
+    def uncached(self) -> float:
+        return self.input + self.cache_write
+
+    @property
+    def prompt(self) -> float:
+        return self.uncached + self.cache_read
+
+
+class Rates(NamedTuple):
+    """USD per million tokens."""
+
+    input: float
+    output: float
+    cache_read: float
+    cache_write: float
+
+    def cost(self, tokens: Tokens) -> float:
+        per_million = (
+            self.input * tokens.input
+            + self.output * tokens.output
+            + self.cache_read * tokens.cache_read
+            + self.cache_write * tokens.cache_write
+        )
+        return per_million / 1e6
+
+
+# The proportions that most vendors charge. Used for a model without a price, where only ratios are needed.
+TYPICAL_RATES = Rates(input=1, output=5, cache_read=0.1, cache_write=1.25)
+# Roughly the proportions that a coding agent uses. Used for a history that records only costs.
+TYPICAL_TOKENS = Tokens(input=1, output=15, cache_read=910, cache_write=74)
+
+
+class PriceList:
+    """Rates by model: the user's own, else the public list's. That list is slow to load, so ask only when needed."""
+
+    def __init__(self, user_prices: Mapping[str, Price], now: datetime) -> None:
+        self._user_prices = user_prices
+        self._now = now
+        self._cache: dict[str, Rates | None] = {}
+
+    def rates(self, model: str | None) -> Rates | None:
+        if not model:
+            return None
+        if model not in self._cache:
+            price = own_price(model, self._user_prices)
+            self._cache[model] = _user_rates(price) if price else _list_rates(model, self._now)
+        return self._cache[model]
+
+    def rates_or_typical(self, model: str | None) -> Rates:
+        return self.rates(model) or TYPICAL_RATES
+
+    def resolve_alias(self, name: str, used_models: Sequence[str]) -> str:
+        """Return the model that an alias such as `opus` stands for. Any other name is returned unchanged.
+
+        The answer depends on the agent's version, and the models that the job uses are the best evidence of that.
+        """
+        family = _FAMILY_BY_ALIAS.get(name.lower().partition("[")[0])
+        if family is None or own_price(name, self._user_prices):
+            return name
+        for model in used_models:
+            if family in model.lower():
+                return model
+        models = _listed_models(family)
+        generation = _version(used_models[0])[:1] if used_models else []
+        same_generation = [model for model in models if _version(model)[:1] == generation]
+        return max(same_generation or models, key=_version, default=name)
+
+
+def tokens_of(run: Run) -> Tokens | None:
+    """Return the run's tokens by kind, or None if it does not record its prompt that way."""
+    if run.input_tokens is None:
+        return None
+    tokens = Tokens(run.input_tokens, run.output_tokens or 0, run.cache_read_tokens or 0, run.cache_write_tokens or 0)
+    return tokens if tokens.prompt >= 1 and sum(tokens) < 1e16 else None
+
+
+def sum_tokens(runs: Iterable[Run]) -> Tokens | None:
+    known = list(filter(None, map(tokens_of, runs)))
+    return Tokens(*map(sum, zip(*known, strict=True))) if known else None
+
+
+def cache_hit_rate(run: Run) -> float | None:
+    """Return the share of the prompt tokens that were read from the cache, or None if that is not recorded."""
+    tokens = tokens_of(run)
+    if tokens is None or run.cache_read_tokens is None:
+        return None
+    return tokens.cache_read / tokens.prompt
+
+
+def _user_rates(price: Price) -> Rates:
+    cache_read, cache_write = rate_or(price.cache_read, price.input), rate_or(price.cache_write, price.input)
+    return Rates(price.input, price.output, cache_read, cache_write)
+
+
+def _list_rates(model: str, now: datetime) -> Rates | None:
+    """Return the rates for a short prompt, or None unless the list has exactly this model."""
+    found = listed(model)
+    if found is None or found.is_only_similar or found.tiers:
+        return None
+    prices = found.model.get_prices(now)
+
+    def rate(name: str) -> float | None:
+        value = getattr(prices, name, None)
+        return None if value is None else float(getattr(value, "base", value))
+
+    input, output = rate("input_mtok"), rate("output_mtok")
+    if not input or output is None:
+        return None
+    return Rates(input, output, rate_or(rate("cache_read_mtok"), input), rate_or(rate("cache_write_mtok"), input))
+
+
+def _listed_models(family: str) -> list[str]:
+    from genai_prices.data_snapshot import get_snapshot
+
+    anthropic = (provider for provider in get_snapshot().providers if provider.id == "anthropic")
+    return [model.id for provider in anthropic for model in provider.models if model.id.startswith(f"claude-{family}-")]
+
+
+def _version(model: str) -> list[int]:
+    """[4, 6] for claude-sonnet-4-6."""
+    return [int(number) for number in re.findall(r"\d+", model)[:2]]
