@@ -1,4 +1,4 @@
-"""Who fails for a change in the set-up, and who does not."""
+"""Who fails for a change in the setup, and who does not."""
 
 import pytest
 from msgspec import structs

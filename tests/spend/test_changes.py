@@ -67,7 +67,7 @@ def test_the_days_ago_and_the_size(runs, expected):
     assert [each.ratio for each in changes] == pytest.approx([ratio for _, ratio in expected], rel=0.15)
 
 
-@pytest.mark.parametrize(("a_day", "noise"), [(1, 0.1), (1, 1), (10, 0.4)])
+@pytest.mark.parametrize(("a_day", "noise"), [(1, 0.1), (1, 1), pytest.param(10, 0.4, marks=pytest.mark.system)])
 def test_noise_alone_is_seldom_a_change(a_day, noise):
     assert sum(bool(found(job((90, 1), a_day=a_day, noise=noise, seed=seed))) for seed in range(100)) <= 1
 

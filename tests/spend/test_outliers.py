@@ -95,7 +95,7 @@ def any_history(chance):
     return oldest_first(runs)
 
 
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.system) for seed in range(6, 60))])
 def test_the_outliers_and_their_limits_are_those_of_a_plain_replay(seed):
     chance = random.Random(seed)
     context, runs = contexts_by_series(thresholds(any_thresholds(chance)))(None), any_history(chance)
@@ -111,11 +111,12 @@ def test_the_outliers_and_their_limits_are_those_of_a_plain_replay(seed):
     assert runs == untouched
 
 
+@pytest.mark.parametrize("draws", [25, pytest.param(150, marks=pytest.mark.system)])
 @pytest.mark.parametrize("method", ["log", "classic"])
 @pytest.mark.parametrize("name", ["cost_usd", "tool_calls", "replay_overhead"])
-def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(method, name):
+def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(method, name, draws):
     chance = random.Random(1)
-    for _ in range(150):
+    for _ in range(draws):
         rule = f"{{fail_z: {chance.choice([0.3, 1, 2, 3])}, min_increase: {chance.choice(['null', 1, 8])}}}"
         rules = thresholds(f"{{method: {method}, metrics: {{{name}: {rule}}}}}").rules()
         spread, unknown = chance.choice([0.01, 0.3, 1.5]), chance.randint(0, 15)
