@@ -10,9 +10,9 @@ from msgspec import Struct, field, structs
 from ci_bench.core.run import Outcome, StoppedBy
 
 Role = Literal["system", "user", "assistant", "tool"]
-# A copy, such as a conversion, and a proxy's log tell of a session under another id than its agent does.
+# Who wrote the file. A copy (such as a conversion) and a proxy's log give a session a different id from its agent's.
 Teller = Literal["agent", "copy", "proxy"]
-# Stored in a Run as codes, so that a record from an untrusted job can put no words of its own in a report.
+# A Run stores these as codes, so that a record from an untrusted job cannot put its own text in a report.
 Note = Literal[
     "no_totals",
     "background_subagent",
@@ -40,11 +40,13 @@ Note = Literal[
 
 
 class Usage(Struct, frozen=True, gc=False):
+    """Tokens by kind, and web searches."""
+
     input: int = 0  # uncached
-    output: int = 0  # reasoning included
+    output: int = 0  # includes reasoning
     cache_read: int = 0
     cache_write: int = 0
-    cache_write_1h: int = 0  # a part of cache_write
+    cache_write_1h: int = 0  # included in cache_write
     web_searches: int = 0
 
     @property
@@ -59,16 +61,12 @@ class Usage(Struct, frozen=True, gc=False):
         return total_usage([self, other])
 
     def __sub__(self, other: "Usage") -> "Usage":
-        """Kind by kind, and never below zero."""
+        """Subtract each kind separately, stopping at zero."""
         return Usage(*(max(0, a - b) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
 
     def covers(self, other: "Usage") -> bool:
-        """Whether it has at least as many tokens of every kind."""
+        """Whether this has at least as many tokens of every kind as `other`."""
         return (other - self).total == 0
-
-
-def total_usage(usages: list[Usage]) -> Usage:
-    return Usage(*(sum(map(attrgetter(kind), usages)) for kind in Usage.__struct_fields__))
 
 
 class Spend(Struct, gc=False):
@@ -77,46 +75,19 @@ class Spend(Struct, gc=False):
     model: str | None
     usage: Usage
     requests: int | None = 1
-    cost: float | None = None  # the agent's own figure
+    cost: float | None = None  # as the agent states it
     subagent_share: float = 0
-    tiers: tuple[str, ...] = ()  # whatever changes the standard price, such as `fast` or `us`
-
-
-def usage_in(spend: Iterable[Spend]) -> Usage:
-    return total_usage([item.usage for item in spend])
-
-
-def requests_in(spend: Iterable[Spend]) -> int:
-    return sum(item.requests or 0 for item in spend)
-
-
-def price_tier_of(requests: Iterable[Spend]) -> str | None:
-    """The first tier that is not the standard one."""
-    return next((each.tiers[0] for each in requests if each.tiers), None)
-
-
-def first_prompt_of(requests: Iterable[Spend]) -> int | None:
-    """The size of the main agent's first request."""
-    return next((each.usage.prompt for each in requests if each.usage.prompt and not each.subagent_share), None)
+    tiers: tuple[str, ...] = ()  # settings that change the standard price, such as `fast` or `us`
 
 
 class ToolCall(Struct, gc=False):
     name: str
-    arguments: int | None = None  # a checksum, to tell a repeated call
+    arguments: int | None = None  # a checksum, to detect repeated calls
     failed: bool = False
-    result: int | None = None  # a checksum too
-    lane: str = ""  # tells the main agent's calls from each subagent's
-    waits: bool = False  # its purpose is to let time pass
-    is_the_answer: bool = False  # it hands in the run's result, so no request need follow
-
-
-class Activity(Struct):
-    """The latest requests and tool calls of a running agent, by id and oldest first. Some may have been told before."""
-
-    requests: dict[str, Spend]
-    calls: dict[str, ToolCall]
-    goes_on: bool = False  # the agent has said that another request follows
-    lane: str = ""  # tells the files of a session apart
+    result: int | None = None  # also a checksum
+    lane: str = ""  # separates the main agent's calls from each subagent's
+    waits: bool = False  # the call only lets time pass
+    is_the_answer: bool = False  # the call submits the run's result, so no request has to follow
 
 
 class Message(Struct, gc=False):
@@ -125,39 +96,48 @@ class Message(Struct, gc=False):
     tool: str | None = None
 
 
+class Activity(Struct):
+    """A running agent's latest requests and tool calls, by id and oldest first. Some may have been reported before."""
+
+    requests: dict[str, Spend]
+    calls: dict[str, ToolCall]
+    goes_on: bool = False  # the agent has said that another request follows
+    lane: str = ""  # separates the files of one session
+
+
 class Session(Struct, kw_only=True):
-    """A field is None where the agent's files do not reveal it."""
+    """A field is None if the agent's files do not show it."""
 
     id: str
     agent: str | None
     agent_version: str | None = None
-    model: str | None = None  # for spend that names none
+    model: str | None = None  # the default for spend without a model
     started_at: datetime | None = None
     duration_ms: int | None = None
     outcome: Outcome = "ok"
-    stopped_by: StoppedBy | None = None  # `outcome` is then `error` or `incomplete`, which every release understands
+    stopped_by: StoppedBy | None = None  # if set, `outcome` is `error` or `incomplete`
     spend: list[Spend] | None = None
     model_calls: int | None = None
     tools: list[ToolCall] | None = None
-    unlisted_tool_calls: int = 0  # counted by the agent, but not among `tools`
+    unlisted_tool_calls: int = 0  # counted by the agent, but not in `tools`
     subagents: int | None = None
     depth: int | None = None
     conversations: list[list[Message]] = field(default_factory=list)  # one for each context window
     notes: set[Note] = field(default_factory=set)
-    unread_fields: frozenset[str] = frozenset()  # the names of figures that the file has, and that did not count
+    unread_fields: frozenset[str] = frozenset()  # token and cost fields in the file that were not counted
 
-    # The set-up that it started with.
+    # The setup that the session started with.
     first_prompt_tokens: int | None = None  # of the main agent
-    price_tier: str | None = None  # only if it is not the standard one
-    loaded_tools: frozenset[str] | None = None  # an MCP server's are named mcp__SERVER__TOOL
-    mcp_servers: frozenset[str] = frozenset()  # those that the file names apart from their tools
+    price_tier: str | None = None  # None for the standard tier
+    loaded_tools: frozenset[str] | None = None  # an MCP server's tools are named mcp__SERVER__TOOL
+    mcp_servers: frozenset[str] = frozenset()  # servers that the file lists separately from their tools
 
-    # What it takes to count a session once when several files describe it.
+    # Used to count a session once when several files describe it.
     id_is_digest: bool = False
     told_by: Teller = "agent"
-    earlier_ids: frozenset[str] = frozenset()  # sessions that this one was forked from, and includes
+    included_ids: frozenset[str] = frozenset()  # other sessions counted in this one: its forks and subagents
     cumulative: bool = False  # the spend may include earlier invocations of the session
-    own_usage: Usage = Usage()  # at least so much of it is this invocation's
+    min_own_usage: Usage = Usage()  # at least this much of the spend is from this invocation
 
     @property
     def usage(self) -> Usage:
@@ -165,10 +145,40 @@ class Session(Struct, kw_only=True):
 
     @property
     def has_only_output(self) -> bool:
-        """The file tells how many tokens the model wrote, but not how many it read."""
+        """Whether the file gives output tokens but no input tokens."""
         return "only_output" in self.notes
 
     @property
     def zero_is_real(self) -> bool:
-        """Only an agent that failed can really have spent nothing. In any other session, zero means "not recorded"."""
+        """Whether a figure of zero is real. Only a failed agent can spend nothing; otherwise it means unrecorded."""
         return self.spend is not None and self.outcome == "error"
+
+
+def total_usage(usages: list[Usage]) -> Usage:
+    return Usage(*(sum(map(attrgetter(kind), usages)) for kind in Usage.__struct_fields__))
+
+
+def usage_in(spend: Iterable[Spend]) -> Usage:
+    return total_usage([item.usage for item in spend])
+
+
+def tokens_of(spend: Iterable[Spend]) -> int:
+    return usage_in(spend).total
+
+
+def cost_of_all(spend: Iterable[Spend]) -> float:
+    return sum(item.cost or 0 for item in spend)
+
+
+def requests_in(spend: Iterable[Spend]) -> int:
+    return sum(item.requests or 0 for item in spend)
+
+
+def price_tier_of(requests: Iterable[Spend]) -> str | None:
+    """The first tier other than the standard one."""
+    return next((request.tiers[0] for request in requests if request.tiers), None)
+
+
+def first_prompt_of(requests: Iterable[Spend]) -> int | None:
+    """The prompt tokens of the main agent's first request."""
+    return next((each.usage.prompt for each in requests if each.usage.prompt and not each.subagent_share), None)

@@ -1,13 +1,15 @@
-"""Builds a Session from an agent's requests, messages and tool calls, in the order in which its file has them.
+"""What the agents' readers are built on: the session builder, and base classes for the two common file layouts.
 
 A lane is one agent within a session: the main agent, or a subagent.
 """
 
 import sys
 from collections import defaultdict, deque
+from collections.abc import Sequence
+from typing import Generic, TypeVar
 
 from ci_bench.core import parse
-from ci_bench.core.run import Outcome
+from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import (
     Message,
     Note,
@@ -20,25 +22,29 @@ from ci_bench.core.session import (
     requests_in,
 )
 from ci_bench.parsing import values
+from ci_bench.parsing.reader import Damage, ParsedItem, Source
+from ci_bench.parsing.values import Record
 
 MAIN_LANE = ""
 
 
 class SessionBuilder:
-    """A reader sets the public attributes as it learns them, and can call `build` at any point.
+    """Builds a Session from requests, messages and tool calls, given in the order of the agent's file.
 
-    A format that writes a call again under its id, as the call goes on, assigns to `calls` in place of `add_call`.
+    A reader sets the public attributes as it learns them, and can call `build` at any point.
     """
 
     def __init__(self, id: str, agent: str | None) -> None:
         self.id = id
         self.outcome: Outcome = "incomplete"
+        self.stopped_by: StoppedBy | None = None
         self.agent_version: str | None = None
-        self.model: str | None = None  # for requests that name none
+        self.model: str | None = None  # the default for requests without a model
         self.loaded_tools: frozenset[str] | None = None
         self.mcp_servers: frozenset[str] = frozenset()
         self.first_time: object = None  # as the file has it: times are parsed only in `build`
         self.last_time: object = None
+        self.duration_ms = 0  # if the agent states it; otherwise it comes from the times
         self.notes: set[Note] = set()
         self.requests: dict[str, Spend] = {}
         self.calls: dict[str, ToolCall] = {}
@@ -54,7 +60,7 @@ class SessionBuilder:
         self.last_time = time or self.last_time
 
     def add_request(self, request: Spend, key: str | None = None) -> None:
-        """A request that comes again under the same key counts once. One without tokens gets the session a note."""
+        """A request with a known key replaces the earlier one. A request without tokens adds a note."""
         self.requests[key or str(len(self.requests))] = request
         if not request.usage.total:
             self.notes.add("missing_usage")
@@ -68,18 +74,18 @@ class SessionBuilder:
             self._unanswered.clear()
 
     def extend_reply(self, length: int, lane: str = MAIN_LANE) -> None:
-        """Add to the reply that the conversation ends with, or start one."""
+        """Lengthen the reply that ends the conversation, or start one."""
         conversation = self.conversations[lane]
         if not conversation or conversation[-1].role != "assistant":
             conversation.append(Message("assistant", 0))
         conversation[-1].length += length
 
     def compact(self) -> None:
-        """The main agent goes on in a new context window."""
+        """Start a new context window for the main agent."""
         self._compacted.append(self.conversations.pop(MAIN_LANE, []))
 
     def add_call(self, id: object, name: object, arguments: object, lane: str = MAIN_LANE) -> ToolCall:
-        """Always adds a call, since some models reuse ids. The id then refers to its latest call."""
+        """Add a call even if its id is known, since some models reuse ids. An id refers to its latest call."""
         call, length = build_tool_call(name, arguments, lane)
         self._calls_by_id[values.key(id) or ""] = call
         key = f"{values.key(id)}/{call.arguments}"
@@ -89,6 +95,10 @@ class SessionBuilder:
         self._unanswered.append(call)
         self.extend_reply(length, lane)
         return call
+
+    def put_call(self, id: object, call: ToolCall) -> None:
+        """Add a call, or replace the one with this id. For formats that write a call again as it progresses."""
+        self.calls[values.key(id) or str(len(self.calls))] = call
 
     def find_call(self, id: object) -> ToolCall | None:
         return self._calls_by_id.get(values.key(id) or "")
@@ -112,8 +122,9 @@ class SessionBuilder:
             agent_version=self.agent_version,
             model=self.model,
             started_at=parse.time_or_none(self.first_time),
-            duration_ms=parse.elapsed_ms(self.first_time, self.last_time),
+            duration_ms=self.duration_ms or parse.elapsed_ms(self.first_time, self.last_time),
             outcome=self.outcome,
+            stopped_by=self.stopped_by,
             spend=requests,
             model_calls=requests_in(requests),
             tools=list(self.calls.values()),
@@ -151,3 +162,64 @@ def record_result(call: ToolCall | None, content: object, *, failed: bool) -> Me
 def subagent_share(lane: str) -> float:
     """The `Spend.subagent_share` of a request in this lane."""
     return float(lane != MAIN_LANE)
+
+
+class SessionParser(SessionBuilder):
+    """A builder that is fed the records of one session."""
+
+    def add(self, record: Record, line: int) -> None:
+        raise NotImplementedError
+
+    def is_empty(self) -> bool:
+        """Whether the records so far are too few to count as a session."""
+        return False
+
+    def wrap(self, session: Session) -> ParsedItem:
+        """Override this to return a Part, if the session has to be joined with other files."""
+        return session
+
+
+Parser = TypeVar("Parser", bound=SessionParser)
+
+
+class SequenceReader(Generic[Parser]):
+    """The base for formats in which sessions follow one another. Only the last session can have been cut off."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.parsers: list[Parser] = []
+
+    def start_session(self, record: Record) -> Parser | None:
+        """Return a new parser if the record begins a session. The record is then passed to that parser."""
+        raise NotImplementedError
+
+    def add(self, record: Record, line: int) -> None:
+        parser = self.start_session(record)
+        if parser:
+            self.parsers.append(parser)
+        if self.parsers:
+            self.parsers[-1].add(record, line)
+
+    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
+        parsers = [parser for parser in self.parsers if not parser.is_empty()]
+        sessions = damage.noted_in_last([parser.build() for parser in parsers])
+        return [parser.wrap(session) for parser, session in zip(parsers, sessions, strict=True)]
+
+
+class DocumentReader:
+    """The base for formats in which each record is complete in itself, such as a whole trajectory."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._contents: list[ParsedItem] = []
+
+    def parse_document(self, record: Record, line: int) -> ParsedItem | None:
+        raise NotImplementedError
+
+    def add(self, record: Record, line: int) -> None:
+        item = self.parse_document(record, line)
+        if item:
+            self._contents.append(item)
+
+    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
+        return list(self._contents)

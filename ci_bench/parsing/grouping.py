@@ -10,17 +10,17 @@ from ci_bench.core.session import Session, Spend, ToolCall, requests_in
 from ci_bench.parsing.reader import Part
 
 T = TypeVar("T")
+P = TypeVar("P", bound=Part)
 
 
-class Nested(Part):
-    """A file of an agent that writes one for each subagent, and names the parent there."""
+class NestedPart(Part):
+    """A file from an agent that writes one per subagent. A subagent's file names its parent."""
 
     parent_id: str | None
 
     @classmethod
-    def join(cls, parts: Sequence["Nested"]) -> Iterator[Session]:
-        # Of two copies of one session, the one that got further is kept.
-        by_id = {part.session.id: part for part in sorted(parts, key=lambda part: part.session.usage.total)}
+    def join(cls, parts: Sequence["NestedPart"]) -> Iterator[Session]:
+        by_id = keep_largest_copies(parts, lambda part: part.session.usage.total)
         parents = {id: part.parent_id for id, part in by_id.items() if part.parent_id in by_id and part.parent_id != id}
         subagents: dict[str, list[Session]] = {id: [] for id in by_id if id not in parents}  # by root
         for id, part in by_id.items():
@@ -32,11 +32,11 @@ class Nested(Part):
         for id, sessions in subagents.items():
             root = by_id[id].session
             joined = combine_sessions(root, [root, *sessions])
-            joined.earlier_ids = frozenset(session.id for session in sessions)
+            joined.included_ids = frozenset(session.id for session in sessions)
             yield check_subagent_count(joined)
 
 
-class Overlapping(Part):
+class OverlappingPart(Part):
     """A file that may repeat another's requests. A request or a call has the same key in every file."""
 
     requests: dict[str, Spend]
@@ -45,6 +45,20 @@ class Overlapping(Part):
     @classmethod
     def join(cls, parts: list[Self]) -> Iterable[Session]:
         return [_merge_overlapping(group) for group in groups_sharing_a_key(parts, lambda part: part.requests)]
+
+
+def keep_largest_copies(parts: Iterable[P], size: Callable[[P], int | tuple[int, ...]]) -> dict[str, P]:
+    """Index parts by session id. If a file was copied while it grew, the largest copy is kept."""
+    return {part.session.id: part for part in sorted(parts, key=size)}
+
+
+def group_invocations(parts: Iterable[P]) -> Iterable[list[P]]:
+    """Group parts by session id, dropping exact duplicates."""
+    groups: dict[str, list[P]] = defaultdict(list)
+    for part in parts:
+        if part not in groups[part.session.id]:
+            groups[part.session.id].append(part)
+    return groups.values()
 
 
 def path_to_root(id: str, find_parent: Callable[[str], str | None]) -> list[str]:
@@ -67,7 +81,7 @@ def as_subagent(session: Session, lane: str, depth: int) -> Session:
 
 
 def combine_sessions(base: Session, sessions: Sequence[Session]) -> Session:
-    """The work of all the sessions added up, under the id, times, outcome and setup of `base`."""
+    """Add up the sessions' work. The id, times, outcome and setup come from `base`."""
     model_calls = [session.model_calls for session in sessions]
     return structs.replace(
         base,
@@ -83,28 +97,28 @@ def combine_sessions(base: Session, sessions: Sequence[Session]) -> Session:
 
 def check_subagent_count(root: Session) -> Session:
     """Add a note if more subagents were started than have a file. Otherwise, count the files."""
-    started, with_a_file = root.subagents or 0, len(root.earlier_ids)
+    started, with_a_file = root.subagents or 0, len(root.included_ids)
     if started > with_a_file:
         return structs.replace(root, notes=root.notes | {"subagents_missing"})
     return structs.replace(root, subagents=with_a_file)
 
 
-def _merge_overlapping(group: Sequence[Overlapping]) -> Session:
-    """The fullest part gives the details. The earliest gives the id, so that it stays the same as the files grow."""
+def _merge_overlapping(group: Sequence[OverlappingPart]) -> Session:
+    """The details come from the largest part. The id comes from the earliest, so it is stable as the files grow."""
     if len(group) == 1:
         return group[0].session
     group = sorted(group, key=lambda part: (len(part.requests), part.session.outcome == "ok"))
     requests = {key: request for part in group for key, request in part.requests.items()}
     calls = {key: call for part in group for key, call in part.calls.items()}
-    fullest = group[-1].session
+    largest = group[-1].session
     earliest = min((part.session for part in group), key=_start_order)
     return structs.replace(
-        fullest,
+        largest,
         id=earliest.id,
-        earlier_ids=frozenset(part.session.id for part in group) - {earliest.id},
+        included_ids=frozenset(part.session.id for part in group) - {earliest.id},
         spend=list(requests.values()),
         model_calls=requests_in(requests.values()),
-        tools=list(calls.values()) or fullest.tools,
+        tools=list(calls.values()) or largest.tools,
         notes={note for part in group for note in part.session.notes},
     )
 
@@ -133,15 +147,15 @@ class Groups:
         self._leaders = list(range(count))
 
     def unite(self, one: int, other: int) -> None:
-        self._leaders[self._leader(one)] = self._leader(other)
+        self._leaders[self._find_leader(one)] = self._find_leader(other)
 
     def all(self) -> list[list[int]]:
         members = defaultdict(list)
         for index in range(len(self._leaders)):
-            members[self._leader(index)].append(index)
+            members[self._find_leader(index)].append(index)
         return list(members.values())
 
-    def _leader(self, index: int) -> int:
+    def _find_leader(self, index: int) -> int:
         while self._leaders[index] != index:
             self._leaders[index] = self._leaders[self._leaders[index]]
             index = self._leaders[index]

@@ -1,15 +1,24 @@
-"""Arithmetic on the totals that agents state: taking off earlier invocations, and comparing them with the requests."""
+"""Arithmetic on the totals that agents state: subtracting earlier invocations, and reconciling with the requests."""
 
 from typing import TypeVar
 
 from msgspec import structs
 
-from ci_bench.core.session import Note, Spend, usage_in
-from ci_bench.parsing.usage import cost_of_all, is_clearly_more, tokens_of, with_total_cost
+from ci_bench.core.session import Note, Spend, Usage, cost_of_all, tokens_of, usage_in
 
-_ROUNDING_USD = 1e-6
+_RELATIVE_TOLERANCE = 0.01
+_USD_TOLERANCE = 1e-6
 
 Number = TypeVar("Number", int, float)
+
+
+def is_clearly_more(figure: float, other: float) -> bool:
+    """Whether `figure` exceeds `other` by more than rounding could explain."""
+    return figure > other * (1 + _RELATIVE_TOLERANCE)
+
+
+def clearly_differ(figure: float, other: float) -> bool:
+    return is_clearly_more(figure, other) or is_clearly_more(other, figure)
 
 
 def subtract(later: Number | None, earlier: Number | None) -> Number | None:
@@ -20,7 +29,7 @@ def subtract(later: Number | None, earlier: Number | None) -> Number | None:
 
 
 def subtract_totals(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
-    """The tokens and cost that a session's running totals have gained, model by model."""
+    """The tokens and cost that a session's running totals have gained, for each model."""
     before = _merge_by_model(earlier)
     difference = []
     for total in _merge_by_model(later).values():
@@ -43,35 +52,30 @@ def _merge_by_model(totals: list[Spend]) -> dict[str | None, Spend]:
     return merged
 
 
-def choose_requests_or_totals(requests: list[Spend], totals: list[Spend]) -> tuple[list[Spend], set[Note]]:
-    """For a file in which both should cover the same. Returns the requests, unless the totals are clearly higher."""
+def compare_tokens(requests: list[Spend], totals: list[Spend]) -> set[Note]:
+    """Return a note if both have tokens and disagree."""
     request_tokens, total_tokens = tokens_of(requests), tokens_of(totals)
-    if totals and not request_tokens:
-        return totals, set()
-    if is_clearly_more(total_tokens, request_tokens):
-        return totals, {"totals_differ"}
-    if total_tokens and is_clearly_more(request_tokens, total_tokens):
-        return requests, {"totals_differ"}
-    return requests, set()
+    if request_tokens and total_tokens and clearly_differ(request_tokens, total_tokens):
+        return {"totals_differ"}
+    return set()
 
 
 def find_unlisted_spend(requests: list[Spend], total: Spend) -> list[Spend]:
-    """The tokens of the total that the requests lack, as one entry without a cost. Empty if there are none."""
-    if total.usage.total <= tokens_of(requests):
-        return []
+    """The tokens in the total that the requests lack, as one entry without a cost. Empty if there are none."""
     listed = usage_in(requests)
+    if total.usage.total <= listed.total:
+        return []
     rest = total.usage - listed
-    # A total that names no cache writes has them in its input.
+    # A total that gives no cache writes includes them in its input.
     uncached = max(0, total.usage.prompt - listed.prompt - rest.cache_read - rest.cache_write)
     usage = structs.replace(rest, input=uncached)
     return [structs.replace(total, usage=usage, requests=subtract(total.requests, len(requests)) or None, cost=None)]
 
 
 def reconcile_total(requests: list[Spend], total: Spend) -> tuple[list[Spend], set[Note]]:
-    """For a total that should cover the same as the requests. The higher token count and the higher cost are kept."""
-    _, token_notes = choose_requests_or_totals(requests, [total])
-    spend, cost_notes = reconcile_cost(requests + find_unlisted_spend(requests, total), total.cost)
-    return spend, token_notes | cost_notes
+    """Combine requests with a total that should equal them. The higher token count and the higher cost are kept."""
+    spend, notes = reconcile_cost(requests + find_unlisted_spend(requests, total), total.cost)
+    return spend, notes | compare_tokens(requests, [total])
 
 
 def reconcile_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend], set[Note]]:
@@ -82,8 +86,8 @@ def reconcile_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend]
     if is_clearly_more(listed, total):
         return spend, {"totals_differ"}
 
-    unpriced_tokens = tokens_of([item for item in spend if item.cost is None])
-    if unpriced_tokens and total > listed + _ROUNDING_USD:
+    unpriced_tokens = tokens_of(item for item in spend if item.cost is None)
+    if unpriced_tokens and total > listed + _USD_TOLERANCE:
         return [_fill_in_cost(item, (total - listed) / unpriced_tokens) for item in spend], set()
     if not is_clearly_more(total, listed):
         return spend, set()
@@ -94,3 +98,16 @@ def _fill_in_cost(item: Spend, usd_per_token: float) -> Spend:
     if item.cost is not None:
         return item
     return structs.replace(item, cost=item.usage.total * usd_per_token)
+
+
+def with_total_cost(spend: list[Spend], total: float | None) -> list[Spend]:
+    """Split the agent's total cost among the entries: by their own costs if all have one, otherwise by tokens."""
+    if total is None:
+        return spend
+    weights = [item.cost or 0 for item in spend]
+    if not any(weights) or any(item.cost is None for item in spend):
+        weights = [item.usage.total for item in spend]
+    if not any(weights):
+        return [Spend(None, Usage(), requests=None, cost=total)] if total else []
+    whole = sum(weights)
+    return [structs.replace(item, cost=total * weight / whole) for item, weight in zip(spend, weights, strict=True)]

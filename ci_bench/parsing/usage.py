@@ -1,22 +1,41 @@
-"""Token counts as the model makers' APIs give them, which many agents pass on as they are.
-
-Usage as LiteLLM passes it on: in OpenAI's form, with Anthropic's details added.
-
-Compares the totals that a file states with the sum of its requests.
-"""
+"""Parses token usage in the forms of the providers' APIs, which many agents pass on unchanged."""
 
 from msgspec import structs
 
 from ci_bench.core.session import Spend, Usage, usage_in
+from ci_bench.core.session import cost_of_all as cost_of_all  # HANDOVER
+from ci_bench.core.session import tokens_of as tokens_of  # HANDOVER
 from ci_bench.parsing import values
+from ci_bench.parsing.totals import is_clearly_more as is_clearly_more  # HANDOVER
+from ci_bench.parsing.totals import with_total_cost as with_total_cost  # HANDOVER
 from ci_bench.parsing.values import Record, count
 
-_OTHER_CACHE_READS = ("cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+_OTHER_CACHE_READ_FIELDS = ("cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")
+
+
+def get_counts(record: Record, *fields: str) -> list[int]:
+    return [count(record.get(field)) for field in fields]
+
+
+def stated_cost(value: object) -> float | None:
+    """Parse a cost from an agent that writes 0 when it has no price."""
+    return values.amount(value) or None
 
 
 def with_cache_taken_out(prompt: int, output: int, cache_read: int = 0, cache_write: int = 0) -> Usage:
-    """For a source whose input figure includes the cached tokens."""
+    """Build a Usage from a prompt size that includes the cached tokens."""
     return Usage(max(0, prompt - cache_read - cache_write), output, cache_read, cache_write)
+
+
+def with_reasoning_from(total: int, usage: Usage) -> Usage:
+    """Count the rest of a stated total as output, since some providers count reasoning only in the total.
+
+    A total that is higher by exactly the cached tokens has counted those twice, and is ignored.
+    """
+    rest = total - usage.total
+    if rest <= 0 or rest in (usage.cache_read, usage.cache_write, usage.cache_read + usage.cache_write):
+        return usage
+    return structs.replace(usage, output=usage.output + rest)
 
 
 def anthropic_usage(usage: Record) -> Usage:
@@ -32,40 +51,41 @@ def anthropic_usage(usage: Record) -> Usage:
     )
 
 
-def anthropic_requests(usage: Record, model: str | None) -> list[Spend]:
-    """One reply can take several requests. Those of an advisor or a compaction are only in `iterations`."""
-    tiers = anthropic_tiers(usage)
-    whole = Spend(model, anthropic_usage(usage), tiers=tiers)
-    if not usage.get("iterations"):
-        return [whole]
-    own: list[Spend] = []
-    others: list[Spend] = []
-    for iteration in values.records(usage["iterations"]):
-        its_model = values.name(iteration.get("model")) or model
-        request = Spend(its_model, anthropic_usage(iteration), tiers=tiers)
-        if its_model != model:  # an advisor runs at the usual speed
-            request.tiers = tuple(tier for tier in tiers if tier != "fast")
-        is_own = its_model == model and iteration.get("type") in ("message", "fallback_message")
-        (own if is_own else others).append(request)
-    if usage_in(own).total > whole.usage.total:
-        whole.usage = structs.replace(usage_in(own), web_searches=whole.usage.web_searches)
-    return [whole, *others]
-
-
-def completed_by(started: Record, delta: Record) -> Record:
-    """A streamed reply, with the usage that its closing `message_delta` event gives."""
-    final = {name: value for name, value in values.record(delta.get("usage")).items() if value}
-    return started | {"usage": values.record(started.get("usage")) | final}
-
-
 def anthropic_tiers(usage: Record) -> tuple[str, ...]:
     return values.tiers(usage.get("speed"), usage.get("service_tier"), usage.get("inference_geo"))
 
 
+def anthropic_requests(usage: Record, model: str | None) -> list[Spend]:
+    """The requests behind one reply, its own first. An advisor's or a compaction's are only in `iterations`."""
+    tiers = anthropic_tiers(usage)
+    reply = Spend(model, anthropic_usage(usage), tiers=tiers)
+    if not usage.get("iterations"):
+        return [reply]
+    own: list[Spend] = []
+    others: list[Spend] = []
+    for iteration in values.records(usage["iterations"]):
+        request = Spend(values.name(iteration.get("model")) or model, anthropic_usage(iteration), tiers=tiers)
+        if request.model != model:  # an advisor runs at the standard speed
+            request.tiers = tuple(tier for tier in tiers if tier != "fast")
+        if request.model == model and iteration.get("type") in ("message", "fallback_message"):
+            own.append(request)
+        else:
+            others.append(request)
+    if tokens_of(own) > reply.usage.total:
+        reply.usage = structs.replace(usage_in(own), web_searches=reply.usage.web_searches)
+    return [reply, *others]
+
+
+def completed_by(message: Record, delta: Record) -> Record:
+    """Update a streamed Anthropic message with the usage in its closing `message_delta` event."""
+    final = {name: value for name, value in values.record(delta.get("usage")).items() if value}
+    return message | {"usage": values.record(message.get("usage")) | final}
+
+
 def openai_usage(usage: Record) -> Usage:
-    """Of Chat Completions or Responses. Gateways and other makers add their own names for the cache."""
+    """Parse Chat Completions or Responses usage. Gateways and other providers have their own cache fields."""
     details = values.record(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
-    read = details.get("cached_tokens") or next(filter(None, map(usage.get, _OTHER_CACHE_READS)), 0)
+    read = details.get("cached_tokens") or next(filter(None, map(usage.get, _OTHER_CACHE_READ_FIELDS)), 0)
     written = details.get("cache_write_tokens") or details.get("cache_creation_tokens")
     stated = with_cache_taken_out(
         count(usage.get("prompt_tokens") or usage.get("input_tokens")),
@@ -76,15 +96,8 @@ def openai_usage(usage: Record) -> Usage:
     return with_reasoning_from(count(usage.get("total_tokens")), stated)
 
 
-def with_reasoning_from(total: int, usage: Usage) -> Usage:
-    """Some makers count reasoning in the total alone. A total that is higher by just the cache has that twice."""
-    rest = total - usage.total
-    if rest <= 0 or rest in (usage.cache_read, usage.cache_write, usage.cache_read + usage.cache_write):
-        return usage
-    return structs.replace(usage, output=usage.output + rest)
-
-
 def litellm_usage(usage: Record) -> Usage:
+    """Parse LiteLLM's usage: OpenAI's form, with Anthropic's details added."""
     details = values.record(usage.get("prompt_tokens_details"))
     writes = values.record(details.get("cache_creation_token_details") or usage.get("cache_creation"))
     return structs.replace(
@@ -92,36 +105,3 @@ def litellm_usage(usage: Record) -> Usage:
         cache_write_1h=count(writes.get("ephemeral_1h_input_tokens")),
         web_searches=count(values.record(usage.get("server_tool_use")).get("web_search_requests")),
     )
-
-
-_ROUNDING = 0.01  # as a share
-
-
-def is_clearly_more(figure: float, other: float) -> bool:
-    return figure > other * (1 + _ROUNDING)
-
-
-def tokens_of(spend: list[Spend]) -> int:
-    return usage_in(spend).total
-
-
-def with_total_cost(spend: list[Spend], total: float | None) -> list[Spend]:
-    """The agent's total is the authority. The models share it by their own costs, else by their tokens."""
-    if total is None:
-        return spend
-    weights = [item.cost or 0 for item in spend]
-    if not any(weights) or any(item.cost is None for item in spend):
-        weights = [item.usage.total for item in spend]
-    if not any(weights):
-        return [Spend(None, Usage(), requests=None, cost=total)] if total else []
-    whole = sum(weights)
-    return [structs.replace(item, cost=total * weight / whole) for item, weight in zip(spend, weights, strict=True)]
-
-
-def stated_cost(value: object) -> float | None:
-    """For agents that write 0 where they have no price."""
-    return values.amount(value) or None
-
-
-def cost_of_all(spend: list[Spend]) -> float:
-    return sum(item.cost or 0 for item in spend)

@@ -1,4 +1,4 @@
-"""Makes sessions of what several files hold, so that each session counts once."""
+"""Joins the contents of several files into sessions, so that each session counts once."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -16,50 +16,52 @@ from ci_bench.parsing.reader import Part
 from ci_bench.parsing.totals import subtract_totals
 from ci_bench.reading.feed import FileContent
 
-# These files have the same name for every task, so there the folder tells the tasks apart.
-_FIXED_NAMES = ("claude-execution-output.json", "stdout.log")
-_TIME_TO_START = timedelta(minutes=2)  # from an agent's start to its first request
+# These files have the same name for every task, so their folder names the task.
+_GENERIC_FILE_NAMES = ("claude-execution-output.json", "stdout.log")
+_MAX_STARTUP_TIME = timedelta(minutes=2)  # from an agent's start to its first request
 
 
 class Item(NamedTuple):
+    """A session or a run, with the name of the file that it came from."""
+
     content: Session | Run
     file_stem: str | None  # None if its file holds other runs too
 
 
-class _Found(NamedTuple):
+class _SessionForm(NamedTuple):
     session: Session
     format: str
     file_stem: str | None
 
 
 def join_files(files: Iterable[FileContent]) -> list[Item]:
+    """Return the sessions, each counted once, followed by the runs that the files list."""
     runs: list[Item] = []
-    sessions: list[_Found] = []
-    parts_by_kind: dict[type[Part], list[Part]] = defaultdict(list)
+    sessions: list[_SessionForm] = []
+    parts_by_type: dict[type[Part], list[Part]] = defaultdict(list)
     stems_by_id: dict[str, str | None] = {}
-    for file in _without_packed_copies(files):
-        stem = _stem(file)
+    for file in _drop_compressed_copies(files):
+        stem = _find_stem(file)
         for format, contents in file.by_format.items():
             for content in contents:
                 if isinstance(content, Run):
                     runs.append(Item(content, stem))
                 elif isinstance(content, Session):
-                    sessions.append(_Found(content, format, stem))
+                    sessions.append(_SessionForm(content, format, stem))
                 else:
-                    parts_by_kind[type(content)].append(content)
+                    parts_by_type[type(content)].append(content)
                     stems_by_id.setdefault(content.session.id, stem)
-    for kind, parts in parts_by_kind.items():
+    for kind, parts in parts_by_type.items():
         unread = {part.session.id: part.session.unread_fields for part in parts if part.session.unread_fields}
         for session in kind.join(parts):
-            fields = session.unread_fields.union(*(unread.get(id, ()) for id in (session.id, *session.earlier_ids)))
-            sessions.append(
-                _Found(structs.replace(session, unread_fields=fields), kind.__name__, stems_by_id.get(session.id))
-            )
-    return [Item(each.session, each.file_stem) for each in _fullest_forms(sessions)] + runs
+            fields = session.unread_fields.union(*(unread.get(id, ()) for id in (session.id, *session.included_ids)))
+            session = structs.replace(session, unread_fields=fields)
+            sessions.append(_SessionForm(session, kind.__name__, stems_by_id.get(session.id)))
+    return [Item(each.session, each.file_stem) for each in _keep_most_complete(sessions)] + runs
 
 
-def _without_packed_copies(files: Iterable[FileContent]) -> Iterator[FileContent]:
-    """`gzip --keep` leaves a file twice. A session without an id could not be told from an equal one."""
+def _drop_compressed_copies(files: Iterable[FileContent]) -> Iterator[FileContent]:
+    """`gzip --keep` leaves two copies of a file. A session without an id would otherwise count twice."""
     by_name: dict[Path, FileContent] = {}
     for file in files:
         first = by_name.setdefault(without_packing_suffix(Path(file.source.name)), file)
@@ -67,23 +69,23 @@ def _without_packed_copies(files: Iterable[FileContent]) -> Iterator[FileContent
             yield file
 
 
-def _stem(file: FileContent) -> str | None:
+def _find_stem(file: FileContent) -> str | None:
     path = file.source.path
     if path is None or len({each.session.id if isinstance(each, Part) else id(each) for each in file.contents}) > 1:
         return None
     path = without_packing_suffix(path)
-    if path.name in _FIXED_NAMES:
+    if path.name in _GENERIC_FILE_NAMES:
         return path.absolute().parent.name
     return path.stem
 
 
-def _fullest_forms(found: list[_Found]) -> list[_Found]:
-    """A session can come in several forms, such as its stream and its transcript. Only the fullest is kept.
+def _keep_most_complete(found: list[_SessionForm]) -> list[_SessionForm]:
+    """A session can come in several forms, such as its stream and its transcript. Keep the most complete.
 
     One form can be several runs: a resumed session has a stream for each invocation.
     """
-    included_in = {earlier: each.session.id for each in found for earlier in each.session.earlier_ids}
-    forms_by_session: dict[object, dict[str, list[_Found]]] = defaultdict(dict)
+    included_in = {earlier: each.session.id for each in found for earlier in each.session.included_ids}
+    forms_by_session: dict[object, dict[str, list[_SessionForm]]] = defaultdict(dict)
     for index, each in enumerate(found):
         session = each.session
         identity = index if session.id_is_digest else (session.agent, included_in.get(session.id, session.id))
@@ -91,43 +93,46 @@ def _fullest_forms(found: list[_Found]) -> list[_Found]:
         if not any(session == other.session for other in invocations):
             invocations.append(each)
 
-    fullest = [max(map(_with_own_spend, forms.values()), key=_fullness) for forms in forms_by_session.values()]
-    return list(_without_retellings(fullest))
+    most_complete = [
+        max(map(_subtract_earlier_invocations, forms.values()), key=_completeness)
+        for forms in forms_by_session.values()
+    ]
+    return list(_drop_secondhand_copies(most_complete))
 
 
-def _without_retellings(sessions: list[list[_Found]]) -> Iterator[_Found]:
-    """A copy or a proxy's log has no id to go by. It is the same session if every kind of token agrees."""
+def _drop_secondhand_copies(sessions: list[list[_SessionForm]]) -> Iterator[_SessionForm]:
+    """A copy or a proxy's log does not have the agent's id. It is the same session if all token counts match."""
     first_hand = [invocations for invocations in sessions if invocations[0].session.told_by == "agent"]
     if len(first_hand) == len(sessions):
         yield from chain.from_iterable(sessions)
         return
-    not_yet_retold = {teller: Counter(map(_tokens, first_hand)) for teller in ("copy", "proxy")}
+    unmatched = {reporter: Counter(map(_sum_token_counts, first_hand)) for reporter in ("copy", "proxy")}
     for invocations in sessions:
-        first, tokens = invocations[0], _tokens(invocations)
-        teller = first.session.told_by
-        if teller != "agent" and tokens.total and not_yet_retold[teller][tokens]:
-            not_yet_retold[teller][tokens] -= 1
-        elif teller == "proxy" and any(_may_lie_within(other[0].session, first.session) for other in first_hand):
+        first, tokens = invocations[0], _sum_token_counts(invocations)
+        reporter = first.session.told_by
+        if reporter != "agent" and tokens.total and unmatched[reporter][tokens]:
+            unmatched[reporter][tokens] -= 1
+        elif reporter == "proxy" and any(_may_be_in_log(other[0].session, first.session) for other in first_hand):
             yield first._replace(session=structs.replace(first.session, notes=first.session.notes | {"may_repeat"}))
         else:
             yield from invocations
 
 
-def _tokens(invocations: list[_Found]) -> Usage:
+def _sum_token_counts(invocations: list[_SessionForm]) -> Usage:
     usage = total_usage([each.session.usage for each in invocations])
     return Usage(usage.input, usage.output, usage.cache_read, usage.cache_write)
 
 
-def _may_lie_within(session: Session, log: Session) -> bool:
-    """A proxy also sees the requests that an agent leaves out of its own file."""
+def _may_be_in_log(session: Session, log: Session) -> bool:
+    """Whether a proxy's log may include the session. It also has requests that the agent's file omits."""
     if not (session.started_at and log.started_at):
         return session.usage.total > 0 and log.usage.covers(session.usage)
     ends_at = log.started_at + timedelta(milliseconds=log.duration_ms or 0)
-    return log.started_at - _TIME_TO_START <= session.started_at <= ends_at
+    return log.started_at - _MAX_STARTUP_TIME <= session.started_at <= ends_at
 
 
-def _with_own_spend(invocations: list[_Found]) -> list[_Found]:
-    """Where each invocation reports the session's running total, take off what came before it."""
+def _subtract_earlier_invocations(invocations: list[_SessionForm]) -> list[_SessionForm]:
+    """Where each invocation reports the session's running total, subtract the previous invocation's."""
     sessions = [each.session for each in invocations]
     cumulative = [index for index, session in enumerate(sessions) if session.cumulative and session.spend]
     if len(cumulative) < 2:
@@ -143,13 +148,13 @@ def _with_own_spend(invocations: list[_Found]) -> list[_Found]:
 
 
 def _continues(later: Session, earlier: Session) -> bool:
-    """It is the same session, and its total has room for the earlier one beside its own requests."""
-    has_room = later.usage.covers(earlier.usage + later.own_usage)
-    return later.id == earlier.id and has_room and later.usage.total > earlier.usage.total
+    """Whether `later` is the same session, with a total that covers both `earlier` and its own requests."""
+    covers_both = later.usage.covers(earlier.usage + later.min_own_usage)
+    return later.id == earlier.id and covers_both and later.usage.total > earlier.usage.total
 
 
-def _fullness(invocations: list[_Found]) -> tuple[int, int, int]:
-    """More tokens count first, then more known details, then more messages."""
+def _completeness(invocations: list[_SessionForm]) -> tuple[int, int, int]:
+    """A sort key: tokens first, then known details, then messages."""
     sessions = [each.session for each in invocations]
     tokens = sum(session.usage.total for session in sessions)
     details = max(sum(map(bool, (session.model_calls, session.started_at, session.tools))) for session in sessions)

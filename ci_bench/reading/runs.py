@@ -1,8 +1,6 @@
-"""Sessions in, Runs out: the step after which only numbers and names remain.
+"""Converts Sessions to Runs, which hold only numbers and names.
 
-Signs of waste in a session, kept in its Run so that a rise can be explained without the session.
-
-What a session has spent since an earlier point, so that a resumed one is not paid for twice.
+A Run also keeps signs of waste, such as repeated calls, so that a rise in cost can be explained without the session.
 """
 
 import re
@@ -24,62 +22,10 @@ from ci_bench.reading.joining import Item
 from ci_bench.reading.pricing import USD_DECIMALS, bill_of
 from ci_bench.reading.waste_index import replay_overhead
 
-_A_STREAK = 3
-CALLS_IN_A_WINDOW = 20
-
-
-def most_repeated(calls: list[ToolCall]) -> CallStreak | None:
-    """The call that was made most often with the same arguments."""
-    comparable = [call for call in calls if call.arguments is not None]
-    return _streak(comparable, comparable, lambda call: (call.name, call.arguments))
-
-
-def most_with_same_result(calls: list[ToolCall]) -> CallStreak | None:
-    """The call that most often gave the same result, within any 20 calls of one agent. None if no result is known."""
-    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=CALLS_IN_A_WINDOW))
-    leader, most = None, 0
-    for call in calls:
-        window, exchange = windows[call.lane], (call.arguments, call.result, call.name)
-        window.append(exchange)
-        if call.arguments is None or call.result is None:
-            continue
-        count = window.count(exchange)
-        if count > most:
-            leader, most = call, count
-    if leader is None:
-        return None
-    return CallStreak(clean(leader.name), most, most if leader.failed else 0)
-
-
-def most_failing(calls: list[ToolCall]) -> CallStreak | None:
-    """The tool that failed most often, whatever its arguments."""
-    return _streak(calls, [call for call in calls if call.failed], lambda call: call.name)
-
-
-def _streak(calls: list[ToolCall], counted: list[ToolCall], key: Callable[[ToolCall], Hashable]) -> CallStreak | None:
-    """Finds the commonest key among `counted`, and describes all of the `calls` that have it."""
-    for leader, count in Counter(map(key, counted)).most_common(1):
-        if count >= _A_STREAK:
-            streak = [call for call in calls if key(call) == leader]
-            return CallStreak(clean(streak[0].name), len(streak), sum(call.failed for call in streak))
-    return None
-
-
-def largest_output(conversations: list[list[Message]]) -> ToolOutput | None:
-    """The tool whose results weigh most, each counted once for every reply that had it in its context."""
-    returned, replayed = Counter[str](), Counter[str]()
-    for conversation in conversations:
-        later_replies = 0
-        for message in reversed(conversation):
-            if message.role == "assistant":
-                later_replies += 1
-            elif message.role == "tool" and message.tool:
-                returned[message.tool] += message.length
-                replayed[message.tool] += message.length * later_replies
-    for tool, length in replayed.most_common(1):
-        if length:
-            return ToolOutput(clean(tool), returned[tool] // 4, length // 4)
-    return None
+CALLS_IN_A_WINDOW = 20  # the span in which calls with the same result count as a loop
+_MIN_STREAK = 3
+_COUNT_FIELDS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
+_WASTE_FIELDS = ("repeated_call", "same_result", "failing_tool", "largest_output")
 
 
 def runs_of(
@@ -90,7 +36,7 @@ def runs_of(
     *,
     task_from_file: bool = False,
 ) -> list[Run]:
-    """`model` and `date` stand in where a file has none."""
+    """`model` and `date` are defaults for files that give none."""
     runs = []
     for content, file_stem in items:
         run = content if isinstance(content, Run) else run_of(content, prices, model, date)
@@ -101,12 +47,15 @@ def runs_of(
 def with_stand_ins(run: Run, *, model: str | None = None, date: datetime | None = None, task: str | None = None) -> Run:
     """Fill in the model, the date and the task where the run has none of its own."""
     started_at = run.started_at if run.date else date
-    return structs.replace(run, task=run.task or _name(task), model=run.model or _name(model), started_at=started_at)
+    return structs.replace(
+        run, task=run.task or _clean_or_none(task), model=run.model or _clean_or_none(model), started_at=started_at
+    )
 
 
 def run_of(
     session: Session, prices: Mapping[str, Price], model: str | None = None, date: datetime | None = None
 ) -> Run:
+    """Price the session and reduce it to a Run."""
     started_at = session.started_at or date
     bill = bill_of(session, prices, session.model or model, started_at or datetime.now(UTC))
     notes = session.notes | bill.notes
@@ -115,8 +64,8 @@ def run_of(
     run = Run(
         id=clean_name(session.id) or "unknown",
         agent=session.agent,
-        agent_version=_name(session.agent_version),
-        model=_name(bill.main_model),
+        agent_version=_clean_or_none(session.agent_version),
+        model=_clean_or_none(bill.main_model),
         started_at=started_at,
         outcome=session.outcome,
         stopped_by=session.stopped_by,
@@ -130,11 +79,11 @@ def run_of(
         subagents=session.subagents,
         depth=session.depth,
         replay_overhead=replay_overhead(session.conversations),
-        largest_output=largest_output(session.conversations),
+        largest_output=_find_largest_output(session.conversations),
         notes=sorted(notes) or None,
         first_prompt_tokens=session.first_prompt_tokens,
-        price_tier=_name(session.price_tier),
-        **_loaded_fields(session),
+        price_tier=_clean_or_none(session.price_tier),
+        **_loaded_tool_fields(session),
         **_token_fields(session),
         **_tool_fields(session),
     )
@@ -163,22 +112,22 @@ def _tool_fields(session: Session) -> dict[str, Any]:
         return {}
     calls = Counter(call.name for call in session.tools)
     has_only_unnamed_calls = session.unlisted_tool_calls and not calls
-    repeated_call = most_repeated(session.tools)
+    repeated_call = _find_repeated_call(session.tools)
     return {
         "tool_calls": len(session.tools) + session.unlisted_tool_calls,
         "distinct_tools": None if has_only_unnamed_calls else len(calls),
         "tools": {clean(name): count for name, count in calls.most_common(size_limits.BREAKDOWN_ENTRIES)},
         "repeated_call": repeated_call,
-        "same_result": most_with_same_result(session.tools) if repeated_call else None,
-        "failing_tool": most_failing(session.tools),
+        "same_result": _find_same_result(session.tools) if repeated_call else None,
+        "failing_tool": _find_failing_tool(session.tools),
     }
 
 
-def _loaded_fields(session: Session) -> dict[str, Any]:
+def _loaded_tool_fields(session: Session) -> dict[str, Any]:
     """An MCP server can bring hundreds of tools, so those are only counted."""
     if session.loaded_tools is None:
         return {}
-    own_tools, tools_by_server = [], Counter(dict.fromkeys(map(_as_in_tool_names, session.mcp_servers), 0))
+    own_tools, tools_by_server = [], Counter(dict.fromkeys(map(_normalize_server_name, session.mcp_servers), 0))
     for tool in session.loaded_tools:
         if tool.startswith("mcp__"):
             tools_by_server[tool.split("__")[1]] += 1
@@ -191,23 +140,78 @@ def _loaded_fields(session: Session) -> dict[str, Any]:
     }
 
 
-def _as_in_tool_names(server: str) -> str:
+def _normalize_server_name(server: str) -> str:
     return re.sub(r"[^A-Za-z0-9_-]", "_", server)
 
 
-def _name(text: str | None) -> str | None:
+def _clean_or_none(text: str | None) -> str | None:
     return clean_name(text or "") or None
 
 
-_COUNTS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
-_SIGNALS = ("repeated_call", "same_result", "failing_tool", "largest_output")
+def _find_repeated_call(calls: list[ToolCall]) -> CallStreak | None:
+    """The call that was made most often with the same arguments."""
+    comparable = [call for call in calls if call.arguments is not None]
+    return _find_streak(comparable, comparable, lambda call: (call.name, call.arguments))
+
+
+def _find_same_result(calls: list[ToolCall]) -> CallStreak | None:
+    """The call that most often gave the same result, within any 20 calls of one agent. None if no result is known."""
+    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=CALLS_IN_A_WINDOW))
+    repeated, most = None, 0
+    for call in calls:
+        window, exchange = windows[call.lane], (call.arguments, call.result, call.name)
+        window.append(exchange)
+        if call.arguments is None or call.result is None:
+            continue
+        count = window.count(exchange)
+        if count > most:
+            repeated, most = call, count
+    if repeated is None:
+        return None
+    return CallStreak(clean(repeated.name), most, most if repeated.failed else 0)
+
+
+def _find_failing_tool(calls: list[ToolCall]) -> CallStreak | None:
+    """The tool that failed most often, whatever its arguments."""
+    return _find_streak(calls, [call for call in calls if call.failed], lambda call: call.name)
+
+
+def _find_streak(
+    calls: list[ToolCall], counted: list[ToolCall], key: Callable[[ToolCall], Hashable]
+) -> CallStreak | None:
+    """Find the most common key in `counted`, and describe all of the `calls` that have it."""
+    for common_key, count in Counter(map(key, counted)).most_common(1):
+        if count >= _MIN_STREAK:
+            streak = [call for call in calls if key(call) == common_key]
+            return CallStreak(clean(streak[0].name), len(streak), sum(call.failed for call in streak))
+    return None
+
+
+def _find_largest_output(conversations: list[list[Message]]) -> ToolOutput | None:
+    """The tool with the most output, counting each result once for every reply that had it in its context."""
+    returned, replayed = Counter[str](), Counter[str]()
+    for conversation in conversations:
+        later_replies = 0
+        for message in reversed(conversation):
+            if message.role == "assistant":
+                later_replies += 1
+            elif message.role == "tool" and message.tool:
+                returned[message.tool] += message.length
+                replayed[message.tool] += message.length * later_replies
+    for tool, length in replayed.most_common(1):
+        if length:
+            return ToolOutput(clean(tool), returned[tool] // 4, length // 4)
+    return None
 
 
 def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
-    """Both are measured from the same files, `earlier` from their beginnings. None if nothing has been spent since."""
+    """What a resumed session has spent since `earlier`, so that nothing counts twice. None if it has spent nothing.
+
+    Both runs are measured from the same files: `earlier` from the part that existed before the resume.
+    """
     if (whole.total_tokens or 0) <= (earlier.total_tokens or 0):
         return None
-    counts = {name: _growth(whole.value(name), earlier.value(name)) for name in _COUNTS}
+    counts = {name: _growth(whole.value(name), earlier.value(name)) for name in _COUNT_FIELDS}
     cost = _growth(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
     tools = {name: calls - (earlier.tools or {}).get(name, 0) for name, calls in (whole.tools or {}).items()}
     tools = {name: calls for name, calls in tools.items() if calls > 0}
@@ -221,7 +225,7 @@ def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
         "distinct_tools": len(tools),
         "depth": whole.depth if counts["subagents"] else 0,
         **dict.fromkeys(("complexity", "first_prompt_tokens", "replay_overhead")),
-        **{name: None for name in _SIGNALS if getattr(whole, name) == getattr(earlier, name)},
+        **{name: None for name in _WASTE_FIELDS if getattr(whole, name) == getattr(earlier, name)},
     }
     return structs.replace(whole, **fields).with_note(CONTINUED)
 

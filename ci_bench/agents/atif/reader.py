@@ -1,4 +1,7 @@
-"""ATIF, the Agent Trajectory Interchange Format. A trajectory can refer to others: its subagents' and its sequel."""
+"""Reads ATIF, the Agent Trajectory Interchange Format.
+
+A trajectory can refer to other files: those of its subagents, and its continuation.
+"""
 
 import os
 from collections.abc import Iterator
@@ -7,26 +10,19 @@ from pathlib import Path, PurePosixPath
 from msgspec import structs
 
 from ci_bench.core.parse import lookup
-from ci_bench.core.session import Note, Session, Spend, Usage
+from ci_bench.core.session import Note, Session, Spend, Usage, cost_of_all, tokens_of
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, subagent_share
+from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, subagent_share
 from ci_bench.parsing.grouping import as_subagent, combine_sessions
-from ci_bench.parsing.reader import Damage, Part, Source
-from ci_bench.parsing.totals import reconcile_total
-from ci_bench.parsing.usage import (
-    anthropic_tiers,
-    cost_of_all,
-    is_clearly_more,
-    litellm_usage,
-    stated_cost,
-    tokens_of,
-)
+from ci_bench.parsing.reader import Part
+from ci_bench.parsing.totals import is_clearly_more, reconcile_total
+from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, stated_cost
 from ci_bench.parsing.values import Digest, Record, count
 
-# An agent's name is free text. Only these are kept, so that its own files count as the same session.
+# An agent's name is free text. Only these are kept, so that the agent's own files count as the same session.
 _AGENTS = ("claude-code", "codex", "gemini-cli", "opencode", "copilot-cli", "qwen-code", "mini-swe-agent", "openhands")
-_CACHE_WRITES = ("cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
-_MOST_FILES_DEEP = 200
+_CACHE_WRITE_FIELDS = ("cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
+_MAX_FILE_DEPTH = 200
 
 
 class Trajectory(Part):
@@ -36,57 +32,57 @@ class Trajectory(Part):
     total: Spend
     embedded: list["Trajectory"]
     subagent_paths: list[Path]
-    sequel_path: Path | None
+    continuation_path: Path | None
 
     def subagent_files(self, path: Path) -> list[Path]:
         return [each for each in self.references() if os.path.isfile(each)]  # noqa: PTH113 - a name may be too long
 
     def references(self) -> Iterator[Path]:
         yield from self.subagent_paths
-        if self.sequel_path:
-            yield self.sequel_path
+        if self.continuation_path:
+            yield self.continuation_path
         for subagent in self.embedded:
             yield from subagent.references()
 
     @classmethod
     def join(cls, parts: list["Trajectory"]) -> Iterator[Session]:
-        referred_to = {path for part in parts for path in part.references()}
-        family = _Family(parts)
-        # Those that others refer to come last. They are still unused only if the references form a circle.
-        for part in sorted(parts, key=lambda part: part.path in referred_to):
-            if part.path not in referred_to or family.take(part.path):
-                yield family.session_of(part)
+        referenced = {path for part in parts for path in part.references()}
+        joiner = _TrajectoryJoiner(parts)
+        # Referenced files come last. They are still unused by then only if the references form a cycle.
+        for part in sorted(parts, key=lambda part: part.path in referenced):
+            if part.path not in referenced or joiner.take(part.path):
+                yield joiner.join(part)
 
 
-class _Family:
-    """Puts trajectories together, and uses each file once."""
+class _TrajectoryJoiner:
+    """Joins trajectories with those that they refer to, using each file once."""
 
     def __init__(self, parts: list[Trajectory]) -> None:
         self._unused = {part.path: part for part in parts if part.path}
-        self._given = set(self._unused)
+        self._available = set(self._unused)
 
     def take(self, path: Path | None) -> Trajectory | None:
         return self._unused.pop(path, None) if path else None
 
-    def session_of(self, trajectory: Trajectory, depth: int = 0) -> Session:
-        session = self._with_subagents_and_total(trajectory.session, trajectory, depth)
-        while trajectory.sequel_path:
-            sequel = self.take(trajectory.sequel_path)
-            if sequel is None:
+    def join(self, trajectory: Trajectory, depth: int = 0) -> Session:
+        session = self._add_subagents_and_total(trajectory.session, trajectory, depth)
+        while trajectory.continuation_path:
+            following = self.take(trajectory.continuation_path)
+            if following is None:
                 return structs.replace(session, outcome="incomplete", notes=session.notes | {"missing_usage"})
-            session = self._with_subagents_and_total(_append_sequel(session, sequel.session), sequel, depth)
-            trajectory = sequel
+            session = self._add_subagents_and_total(_add_continuation(session, following.session), following, depth)
+            trajectory = following
         return session
 
-    def _with_subagents_and_total(self, session: Session, trajectory: Trajectory, depth: int) -> Session:
+    def _add_subagents_and_total(self, session: Session, trajectory: Trajectory, depth: int) -> Session:
         subagents = list(trajectory.embedded)
-        if depth < _MOST_FILES_DEEP:
+        if depth < _MAX_FILE_DEPTH:
             subagents += filter(None, map(self.take, trajectory.subagent_paths))
         for subagent in subagents:
-            session = _add_subagent(session, self.session_of(subagent, depth + 1))
-        spend, notes = _with_final_metrics(session.spend or [], trajectory)
+            session = _add_subagent(session, self.join(subagent, depth + 1))
+        spend, notes = _apply_final_metrics(session.spend or [], trajectory)
 
-        missing = len(set(trajectory.subagent_paths) - self._given)
+        missing = len(set(trajectory.subagent_paths) - self._available)
         if missing and tokens_of(spend) == session.usage.total:
             notes.add("subagents_missing")
         if missing:
@@ -97,29 +93,11 @@ class _Family:
         return structs.replace(session, spend=spend, notes=notes)
 
 
-def _with_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[list[Spend], set[Note]]:
-    """Producers differ on whether the totals include subagents and earlier files, so any figure in between agrees."""
-    own, total = trajectory.session.spend or [], trajectory.total
-    others_tokens = tokens_of(spend) - tokens_of(own)
-    has_only_totals = total.usage.total > 0 and not tokens_of(own)
-    if has_only_totals and others_tokens >= total.usage.total:  # so they cannot be included
-        return [*spend, total], set()
-
-    if not is_clearly_more(tokens_of(own), total.usage.total) and total.usage.total <= tokens_of(spend):
-        total = structs.replace(total, usage=Usage())
-    if total.cost and not is_clearly_more(cost_of_all(own), total.cost) and total.cost <= cost_of_all(spend):
-        total = structs.replace(total, cost=None)
-    spend, notes = reconcile_total(spend, total)
-    if has_only_totals and others_tokens:  # they are taken as included, which gives a lower bound
-        return spend, {"unclear_total"}
-    return spend, notes
-
-
-def _append_sequel(session: Session, sequel: Session) -> Session:
-    joined = combine_sessions(session, [session, structs.replace(sequel, notes=sequel.notes - {"no_usage"})])
-    if session.started_at and sequel.started_at:
-        until_the_sequel = round((sequel.started_at - session.started_at).total_seconds() * 1000)
-        joined.duration_ms = max(0, until_the_sequel) + (sequel.duration_ms or 0)
+def _add_continuation(session: Session, following: Session) -> Session:
+    joined = combine_sessions(session, [session, structs.replace(following, notes=following.notes - {"no_usage"})])
+    if session.started_at and following.started_at:
+        offset_ms = round((following.started_at - session.started_at).total_seconds() * 1000)
+        joined.duration_ms = max(0, offset_ms) + (following.duration_ms or 0)
     return joined
 
 
@@ -132,58 +110,66 @@ def _add_subagent(session: Session, subagent: Session) -> Session:
     return joined
 
 
-class TrajectoryReader:
-    def __init__(self, source: Source) -> None:
-        self._path = Path(os.path.normpath(source.path.absolute())) if source.path else None
-        self._trajectories: list[Trajectory] = []
+def _apply_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[list[Spend], set[Note]]:
+    """Producers differ on whether totals include subagents and earlier files, so any figure in between is accepted."""
+    own, total = trajectory.session.spend or [], trajectory.total
+    other_tokens = tokens_of(spend) - tokens_of(own)
+    has_only_totals = total.usage.total > 0 and not tokens_of(own)
+    if has_only_totals and other_tokens >= total.usage.total:  # the total is too small to include the others
+        return [*spend, total], set()
 
-    def add(self, record: Record, line: int) -> None:
-        self._trajectories.append(self._trajectory(record))
+    if not is_clearly_more(tokens_of(own), total.usage.total) and total.usage.total <= tokens_of(spend):
+        total = structs.replace(total, usage=Usage())
+    if total.cost and not is_clearly_more(cost_of_all(own), total.cost) and total.cost <= cost_of_all(spend):
+        total = structs.replace(total, cost=None)
+    spend, notes = reconcile_total(spend, total)
+    if has_only_totals and other_tokens:  # assume that the total includes the others, which gives a lower bound
+        return spend, {"unclear_total"}
+    return spend, notes
 
-    def contents(self, damage: Damage) -> list[Trajectory]:
-        return list(self._trajectories)
 
-    def _trajectory(self, record: Record) -> Trajectory:
+class TrajectoryReader(DocumentReader):
+    def parse_document(self, record: Record, line: int) -> Trajectory:
+        path = Path(os.path.normpath(self.source.path.absolute())) if self.source.path else None
         steps = [step for step in values.records(record.get("steps")) if not step.get("is_copied_context")]
-        session = _session(record, steps)
+        session = _build_session(record, steps)
         embedded = values.records(record.get("subagent_trajectories"))
         embedded_ids = {values.key(each.get("trajectory_id")) for each in embedded} - {None}
-        references = [
-            reference
+        subagent_paths = [
+            _resolve_reference(reference.get("trajectory_path"), path)
             for step in steps
-            for result in _results(step)
+            for result in _get_results(step)
             for reference in values.records(result.get("subagent_trajectory_ref"))
             if values.key(reference.get("trajectory_id")) not in embedded_ids
         ]
-        paths = [self._beside(reference.get("trajectory_path")) for reference in references]
-        if None in paths:
+        if None in subagent_paths:
             session.notes.add("subagents_missing")
         return Trajectory(
             session,
-            self._path,
-            _total(values.record(record.get("final_metrics")), session),
-            [self._trajectory(each) for each in embedded],
-            list(filter(None, paths)),
-            self._beside(record.get("continued_trajectory_ref")),
+            path,
+            _parse_total(values.record(record.get("final_metrics")), session),
+            [self.parse_document(each, line) for each in embedded],
+            list(filter(None, subagent_paths)),
+            _resolve_reference(record.get("continued_trajectory_ref"), path),
         )
 
-    def _beside(self, reference: object) -> Path | None:
-        """The file that a reference names. If its path would leave this file's folder, only its name is used."""
-        if not values.name(reference):
-            return None
-        path = PurePosixPath(str(reference).replace("\\", "/").replace(":", "/"))
-        folder = self._path.parent if self._path else Path(os.devnull)
-        if path.is_absolute() or ".." in path.parts:
-            return folder / path.name
-        return folder / path
+
+def _resolve_reference(reference: object, referrer: Path | None) -> Path | None:
+    """The file that a reference names. If its path would leave the referrer's folder, only its name is used."""
+    if not values.name(reference):
+        return None
+    path = PurePosixPath(str(reference).replace("\\", "/").replace(":", "/"))
+    folder = referrer.parent if referrer else Path(os.devnull)
+    if path.is_absolute() or ".." in path.parts:
+        return folder / path.name
+    return folder / path
 
 
-def _session(trajectory: Record, steps: list[Record]) -> Session:
+def _build_session(trajectory: Record, steps: list[Record]) -> Session:
     agent = values.record(trajectory.get("agent"))
+    agent_name = next((name for name in _AGENTS if name == agent.get("name")), "atif")
     id = values.name(trajectory.get("session_id")) or values.name(trajectory.get("trajectory_id"))
-    builder = SessionBuilder(
-        id or str(Digest().add(trajectory)), next((name for name in _AGENTS if name == agent.get("name")), "atif")
-    )
+    builder = SessionBuilder(id or str(Digest().add(trajectory)), agent_name)
     builder.outcome = "ok"
     builder.agent_version, builder.model = values.name(agent.get("version")), values.name(agent.get("model_name"))
     for step in steps:
@@ -191,31 +177,13 @@ def _session(trajectory: Record, steps: list[Record]) -> Session:
 
     session = builder.build()
     session.told_by = "copy"
-    session.notes = _doubts(steps, values.record(trajectory.get("final_metrics")), session)
-    if not builder.requests and any(map(_may_be_a_request, steps)):
+    session.notes = _find_usage_gaps(steps, values.record(trajectory.get("final_metrics")), session.usage)
+    if not builder.requests and any(map(_may_be_request, steps)):
         session.model_calls = None
     definitions = values.records(agent.get("tool_definitions"))
     if definitions:
         session.loaded_tools = values.tool_names([each.get("function") or each for each in definitions])
     return session
-
-
-def _doubts(steps: list[Record], totals: Record, session: Session) -> set[Note]:
-    has_totals = bool(totals.get("total_prompt_tokens"))
-    if not (session.usage.total or has_totals):
-        return {"no_usage"}
-    notes: set[Note] = set()
-    if not has_totals and any(_may_be_a_request(step) and not lookup(step, "metrics.prompt_tokens") for step in steps):
-        notes.add("missing_usage")
-    cache_figures = [totals.get("total_cached_tokens"), *(lookup(step, "metrics.cached_tokens") for step in steps)]
-    has_cached = session.usage.prompt > session.usage.input
-    if not has_cached and all(figure is None for figure in cache_figures):
-        notes.add("no_cache_figures")
-    return notes
-
-
-def _may_be_a_request(step: Record) -> bool:
-    return step.get("source") == "agent" and step.get("llm_call_count") != 0
 
 
 def _add_step(builder: SessionBuilder, step: Record) -> None:
@@ -228,9 +196,7 @@ def _add_step(builder: SessionBuilder, step: Record) -> None:
     if metrics or requests:
         model, cost = values.name(step.get("model_name")) or builder.model, stated_cost(metrics.get("cost_usd"))
         details = values.record(metrics.get("extra"))
-        usage = _usage(
-            details, metrics.get("prompt_tokens"), metrics.get("completion_tokens"), metrics.get("cached_tokens")
-        )
+        usage = _parse_usage(metrics, details)
         builder.add_request(Spend(model, usage, requests or 1, cost, subagent_share(lane), anthropic_tiers(details)))
 
     if step.get("source") == "agent":
@@ -239,28 +205,45 @@ def _add_step(builder: SessionBuilder, step: Record) -> None:
         builder.add_message("system" if step.get("source") == "system" else "user", step.get("message"), lane)
     for call in values.records(step.get("tool_calls")):
         builder.add_call(call.get("tool_call_id"), call.get("function_name"), call.get("arguments"), lane)
-    for result in _results(step):
+    for result in _get_results(step):
         failed = bool(lookup(result, "extra.tool_result_is_error"))
         builder.add_result(result.get("source_call_id"), result.get("content"), failed=failed)
 
 
-def _results(step: Record) -> list[Record]:
+def _find_usage_gaps(steps: list[Record], totals: Record, usage: Usage) -> set[Note]:
+    has_totals = bool(totals.get("total_prompt_tokens"))
+    if not (usage.total or has_totals):
+        return {"no_usage"}
+    notes: set[Note] = set()
+    if not has_totals and any(_may_be_request(step) and not lookup(step, "metrics.prompt_tokens") for step in steps):
+        notes.add("missing_usage")
+    cache_figures = [totals.get("total_cached_tokens"), *(lookup(step, "metrics.cached_tokens") for step in steps)]
+    if usage.prompt == usage.input and all(figure is None for figure in cache_figures):
+        notes.add("no_cache_figures")
+    return notes
+
+
+def _may_be_request(step: Record) -> bool:
+    return step.get("source") == "agent" and step.get("llm_call_count") != 0
+
+
+def _get_results(step: Record) -> list[Record]:
     return values.records(values.record(step.get("observation")).get("results"))
 
 
-def _total(totals: Record, session: Session) -> Spend:
+def _parse_total(totals: Record, session: Session) -> Spend:
     details = {name.removeprefix("total_"): value for name, value in values.record(totals.get("extra")).items()}
-    counts = (totals.get(f"total_{kind}_tokens") for kind in ("prompt", "completion", "cached"))
     model = session.model or next((item.model for item in session.spend or ()), None)
-    return Spend(model, _usage(details, *counts), None, stated_cost(totals.get("total_cost_usd")))
+    usage = _parse_usage(totals, details, prefix="total_")
+    return Spend(model, usage, requests=None, cost=stated_cost(totals.get("total_cost_usd")))
 
 
-def _usage(details: Record, prompt: object, completion: object, cached: object) -> Usage:
-    """Cache writes have no standard field. Each producer leaves them in `extra`, under its API's name."""
+def _parse_usage(metrics: Record, details: Record, prefix: str = "") -> Usage:
+    """Cache writes have no standard field. Each producer puts them in `extra` (`details`), under its API's name."""
     standard = {
-        "prompt_tokens": prompt,
-        "completion_tokens": completion,
-        "cache_read_input_tokens": cached or details.get("cache_read_input_tokens"),
-        "cache_creation_input_tokens": next(filter(None, map(details.get, _CACHE_WRITES)), None),
+        "prompt_tokens": metrics.get(f"{prefix}prompt_tokens"),
+        "completion_tokens": metrics.get(f"{prefix}completion_tokens"),
+        "cache_read_input_tokens": metrics.get(f"{prefix}cached_tokens") or details.get("cache_read_input_tokens"),
+        "cache_creation_input_tokens": next(filter(None, map(details.get, _CACHE_WRITE_FIELDS)), None),
     }
     return litellm_usage(details | standard)

@@ -1,129 +1,34 @@
-"""What Claude Code and its SDK print: events that end in a result.
+"""Reads what Claude Code and its SDK print: a stream of events that ends in a result.
 
-The totals in a stream's results. They run on within a process, and start again when an old version is resumed.
-
-The Python Agent SDK's messages, saved as JSON. They are the stream's events, laid out as the SDK's classes are.
+Each result holds running totals. They continue within a process, but restart when an old version is resumed.
 """
 
 import re
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
 from ci_bench.agents.claude import fields_of_sdk_message, kind_of_sdk_message
 from ci_bench.agents.claude.messages import (
     Messages,
-    gap_in,
-    has_a_guessed_price,
+    check_totals,
+    has_guessed_price,
     is_zeroed,
     model_name,
-    model_totals,
+    parse_model_totals,
 )
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Session, Spend, Usage, usage_in
+from ci_bench.core.session import Session, Spend, Usage, tokens_of, total_usage, usage_in
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import Damage, Source, last_of
-from ci_bench.parsing.totals import subtract_totals
-from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, completed_by, tokens_of, with_total_cost
+from ci_bench.parsing.totals import subtract_totals, with_total_cost
+from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, completed_by
 from ci_bench.parsing.values import Digest, Record
 
-_OWN_USAGE = "model_usage_since_last_result"  # newer versions write it beside the running totals
-
-
-class Since(Struct):
-    """What a stream has shown since its last result."""
-
-    is_known: bool = False  # a file of results alone shows nothing
-    has_a_start: bool = False  # every process begins with an `init` event, but so does a further prompt
-    has_subagents: bool = False
-    prompt_tokens: int = 0  # of the new requests
-    is_an_old_version: bool = False  # it starts from zero after a resume
-
-
-class _Count(Struct):
-    """The results that share one running total."""
-
-    by_model: list[Spend] = field(default_factory=list)
-    usd: float | None = None
-    of_the_main_agent: Usage = Usage()  # each result has its own part of this, without subagents and side requests
-
-    @property
-    def size(self) -> tuple[int, float]:
-        return tokens_of(self.by_model), self.usd or 0
-
-    def totals(self, requests: list[Spend]) -> list[Spend]:
-        spend = self.by_model
-        if not spend:
-            spend = [Spend(None, self.of_the_main_agent, requests=None)] if self.of_the_main_agent.total else requests
-        return with_total_cost(spend, self.usd)
-
-
-def _starts_again(earlier: _Count, later: _Count, since: Since) -> bool:
-    """Whether `later` counts from zero. If not, it goes on from `earlier`, repeats it, or is out of order."""
-    has_done_nothing = not (since.has_a_start or since.prompt_tokens)
-    if (since.is_known and has_done_nothing) or (later.size == earlier.size and not since.prompt_tokens):
-        return False
-    is_a_resume_of_old = since.is_an_old_version and since.has_a_start and not since.has_subagents
-    if not later.by_model:
-        return is_a_resume_of_old or later.size <= earlier.size
-
-    running, own = usage_in(later.by_model), later.of_the_main_agent
-    if not running.covers(usage_in(earlier.by_model)):
-        return since.has_a_start or not since.is_known or running == own
-    growth = [item.usage.prompt for item in subtract_totals(later.by_model, earlier.by_model)]
-    if since.prompt_tokens and since.prompt_tokens in growth:
-        return False
-    if is_a_resume_of_old and own.prompt not in growth:
-        return True
-    has_room_for_both = running.covers(earlier.of_the_main_agent + own)
-    return not has_room_for_both
-
-
-class Results:
-    def __init__(self) -> None:
-        self._counts: list[_Count] = []
-        self._own: list[Spend] | None = []  # None once a result does not tell its own part
-
-    @property
-    def may_include_earlier_runs(self) -> bool:
-        return self._own is None and len(self._counts) == 1
-
-    @property
-    def of_the_main_agent(self) -> Usage:
-        return sum((count.of_the_main_agent for count in self._counts), Usage())
-
-    def add(self, result: Record, since: Since) -> bool:
-        """Returns whether the result has totals."""
-        count = _Count(
-            model_totals(result.get("modelUsage")),
-            values.amount(result.get("total_cost_usd")),
-            anthropic_usage(values.record(result.get("usage"))),
-        )
-        if is_zeroed(count.totals([])):
-            return False
-        if _OWN_USAGE not in result:
-            self._own = None
-        elif self._own is not None:
-            self._own += model_totals(result[_OWN_USAGE])
-        if not self._counts or _starts_again(self._counts[-1], count, since):
-            self._counts.append(count)
-        elif count.size > self._counts[-1].size:
-            count.of_the_main_agent += self._counts.pop().of_the_main_agent
-            self._counts.append(count)
-        return True
-
-    def totals(self, requests: list[Spend]) -> list[Spend]:
-        """The requests stand in for a result that has only a cost."""
-        stand_ins = requests if len(self._counts) == 1 else []
-        running = [item for count in self._counts for item in count.totals(stand_ins)]
-        if self._own and 0 < tokens_of(self._own) < tokens_of(running):
-            return self._own
-        return running
-
-
-_FIRST_VERSION_THAT_COUNTS_ON = [2, 1, 277]  # after a resume
-_STOPS: dict[str | None, StoppedBy] = {  # by `terminal_reason`
+_MIN_CUMULATIVE_VERSION = [2, 1, 277]  # from this version on, totals continue after a resume
+_OWN_USAGE_FIELD = "model_usage_since_last_result"  # newer versions write it beside the running totals
+_TERMINAL_REASONS: dict[str | None, StoppedBy] = {
     "budget_exhausted": "budget",
     "hook_stopped": "hook",
     "aborted_streaming": "sigint",
@@ -132,48 +37,72 @@ _STOPS: dict[str | None, StoppedBy] = {  # by `terminal_reason`
 
 
 class StreamReader:
-    """A file can hold the streams of several sessions, one after another."""
+    """Reads a file that may hold the streams of several sessions."""
 
     def __init__(self, source: Source) -> None:
-        self._streams: dict[str, _Stream] = {}
-        self._current: _Stream | None = None
+        self._streams: dict[str, _ClaudeStream] = {}
+        self._current: _ClaudeStream | None = None
 
     def add(self, record: Record, line: int) -> None:
         if record.get("type") not in ("system", "assistant", "user", "result", "stream_event"):
             return
-        session_id = values.name(record.get("session_id"))
-        if self._current is None:
-            self._current = self._stream_for(session_id, record)
-        elif session_id and not record.get("parent_tool_use_id"):  # a subagent's events can have an id of their own
-            self._current = self._streams.get(session_id) or self._stream_for(session_id, record)
+        name = values.name(record.get("session_id"))
+        # A subagent's events can have their own session id.
+        if self._current is None or (name and not record.get("parent_tool_use_id")):
+            id = name or str(Digest().add(record))
+            if id not in self._streams:
+                self._streams[id] = _ClaudeStream(Session(id=id, agent="claude-code", id_is_digest=not name))
+            self._current = self._streams[id]
         self._current.add(record, line)
 
-    def _stream_for(self, session_id: str | None, record: Record) -> "_Stream":
-        session = Session(id=session_id or str(Digest().add(record)), agent="claude-code", id_is_digest=not session_id)
-        self._streams[session.id] = _Stream(session)
-        return self._streams[session.id]
-
     def contents(self, damage: Damage) -> list[Session]:
-        sessions = []
-        for stream in self._streams.values():
-            session = stream.session()
-            sessions.append(damage.noted_in(session) if stream is self._current else session)
-        return sessions
+        streams = self._streams.values()
+        return [damage.noted_in(stream.build()) if stream is self._current else stream.build() for stream in streams]
 
 
-class _Stream:
+class _RunningTotal(Struct):
+    """The totals in a result."""
+
+    by_model: list[Spend]
+    usd: float | None
+    main_agent_usage: Usage  # summed over the results that share this total; excludes subagents and side requests
+
+    @property
+    def size(self) -> tuple[int, float]:
+        return tokens_of(self.by_model), self.usd or 0
+
+    def to_spend(self, requests: list[Spend]) -> list[Spend]:
+        """`requests` supply the tokens if the result has only a cost."""
+        spend = self.by_model
+        if not spend and self.main_agent_usage.total:
+            spend = [Spend(None, self.main_agent_usage, requests=None)]
+        return with_total_cost(spend or requests, self.usd)
+
+
+class _SinceLastResult(Struct):
+    """What a stream has shown since its last result."""
+
+    has_init: bool = False  # every process begins with an `init` event, but so does a further prompt
+    has_subagents: bool = False
+    prompt_tokens: int = 0  # of the new requests
+
+
+class _ClaudeStream:
+    """The events of one session."""
+
     def __init__(self, header: Session) -> None:
         self._header = header
         self._messages = Messages()
-        self._results = Results()
-        self._last_result: Record | None = None
-        self._results_seen: set[str] = set()
-        self._since = Since()
-        self._requests_at_last_result = 0
-        self._settled_requests = 0  # how many of the requests the totals cover
         self._started_replies: dict[str, Record] = {}  # by lane
+        self._has_events = False  # a file may have only results
         self._is_finished = False
-        self._has_events = False
+        self._last_result: Record | None = None
+        self._result_digests: set[str] = set()
+        self._since = _SinceLastResult()
+        self._requests_at_last_result = 0
+        self._requests_in_totals = 0
+        self._totals: list[_RunningTotal] = []  # a new one for each restart
+        self._own_totals: list[Spend] | None = []  # None once a result lacks _OWN_USAGE_FIELD
 
     def add(self, record: Record, line: int) -> None:
         header, kind = self._header, record["type"]
@@ -193,7 +122,7 @@ class _Stream:
         elif kind == "user":
             self._messages.add_prompt(str(line), values.required_record(record.get("message")), lane)
         elif record.get("subtype") == "init":
-            self._since.has_a_start = True
+            self._since.has_init = True
             header.model = model_name(record.get("model"))
             header.agent_version = values.name(record.get("claude_code_version"))
             header.loaded_tools = values.tool_names(record.get("tools")) or None
@@ -207,7 +136,7 @@ class _Stream:
             self._is_finished = False
 
     def _add_partial_message(self, event: Record, lane: str, line: int) -> None:
-        """Only `message_delta` has the true count of output tokens, which a killed run has nowhere else."""
+        """In a killed run, only `message_delta` has the true number of output tokens."""
         if event.get("type") == "message_start":
             self._started_replies[lane] = values.record(event.get("message"))
         elif event.get("type") == "message_delta" and self._started_replies.get(lane, {}).get("id"):
@@ -217,106 +146,149 @@ class _Stream:
         header, requests, since = self._header, self._messages.requests, self._since
         new_requests = last_of(requests, len(requests) - self._requests_at_last_result).values()
         self._last_result, self._is_finished = result, True
-        self._requests_at_last_result, self._since = len(requests), Since()
+        self._requests_at_last_result, self._since = len(requests), _SinceLastResult()
         digest = str(Digest().add(result))
-        if digest in self._results_seen and not new_requests:  # a log can hold the same output twice
+        if digest in self._result_digests and not new_requests:  # a log can hold the same output twice
             return
-        self._results_seen.add(digest)
+        self._result_digests.add(digest)
 
-        since.is_known, since.prompt_tokens = self._has_events, usage_in(new_requests).prompt
-        since.is_an_old_version = starts_again_on_resume(header.agent_version)
-        if self._results.add(result, since):
-            self._settled_requests = len(requests)
+        since.prompt_tokens = usage_in(new_requests).prompt
+        self._add_totals(result, since)
         header.duration_ms = (header.duration_ms or 0) + values.count(result.get("duration_ms")) or None
-        if has_a_guessed_price(result.get("modelUsage")):
+        if has_guessed_price(result.get("modelUsage")):
             header.notes = header.notes | {"guessed_price"}
 
-    def session(self) -> Session:
-        session = self._messages.described_in(self._header) if self._has_events else self._header
+    def _add_totals(self, result: Record, since: _SinceLastResult) -> None:
+        total = _RunningTotal(
+            parse_model_totals(result.get("modelUsage")),
+            values.amount(result.get("total_cost_usd")),
+            anthropic_usage(values.record(result.get("usage"))),
+        )
+        if is_zeroed(total.to_spend([])):
+            return
+        self._requests_in_totals = len(self._messages.requests)
+        if _OWN_USAGE_FIELD not in result:
+            self._own_totals = None
+        elif self._own_totals is not None:
+            self._own_totals += parse_model_totals(result[_OWN_USAGE_FIELD])
+        if not self._totals or self._has_restarted(self._totals[-1], total, since):
+            self._totals.append(total)
+        elif total.size > self._totals[-1].size:
+            total.main_agent_usage += self._totals[-1].main_agent_usage
+            self._totals[-1] = total
+
+    def _has_restarted(self, earlier: _RunningTotal, later: _RunningTotal, since: _SinceLastResult) -> bool:
+        """Whether `later` counts from zero. If not, it continues `earlier`, repeats it, or is out of order."""
+        was_idle = self._has_events and not (since.has_init or since.prompt_tokens)
+        if was_idle or (later.size == earlier.size and not since.prompt_tokens):
+            return False
+        is_old_version = starts_again_on_resume(self._header.agent_version)
+        is_old_resume = is_old_version and since.has_init and not since.has_subagents
+        if not later.by_model:
+            return is_old_resume or later.size <= earlier.size
+
+        running, own = usage_in(later.by_model), later.main_agent_usage
+        if not running.covers(usage_in(earlier.by_model)):
+            return since.has_init or not self._has_events or running == own
+        growth = [item.usage.prompt for item in subtract_totals(later.by_model, earlier.by_model)]
+        if since.prompt_tokens and since.prompt_tokens in growth:
+            return False
+        if is_old_resume and own.prompt not in growth:
+            return True
+        return not running.covers(earlier.main_agent_usage + own)
+
+    def build(self) -> Session:
+        session = self._messages.fill_in(self._header) if self._has_events else self._header
         requests, last = list(self._messages.requests.values()), self._last_result
         if last is None:
             return structs.replace(session, outcome="incomplete", spend=requests)
 
-        settled, unsettled = requests[: self._settled_requests], requests[self._settled_requests :]
-        totals = self._results.totals(settled)
+        covered, uncovered = requests[: self._requests_in_totals], requests[self._requests_in_totals :]
+        has_one_total = len(self._totals) == 1
+        totals = [item for total in self._totals for item in total.to_spend(covered if has_one_total else [])]
+        if self._own_totals and 0 < tokens_of(self._own_totals) < tokens_of(totals):
+            totals = self._own_totals
         tiers = anthropic_tiers(values.record(last.get("usage")))
         session = structs.replace(
             session,
-            outcome=_outcome(last) if self._is_finished else "incomplete",
-            stopped_by=_stopped_by(last) if self._is_finished and not (totals and unsettled) else None,
-            spend=self._messages.with_subagent_shares(totals) + unsettled,
-            cumulative=self._results.may_include_earlier_runs and not starts_again_on_resume(session.agent_version),
-            own_usage=self._results.of_the_main_agent,
+            outcome=_parse_outcome(last) if self._is_finished else "incomplete",
+            stopped_by=_parse_stopped_by(last) if self._is_finished and not (totals and uncovered) else None,
+            spend=self._messages.add_subagent_shares(totals) + uncovered,
+            cumulative=has_one_total and self._own_totals is None and not starts_again_on_resume(session.agent_version),
+            min_own_usage=total_usage([total.main_agent_usage for total in self._totals]),
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),
-            notes=session.notes | gap_in(totals, settled),
+            notes=session.notes | check_totals(totals, covered),
         )
-        return _with_subagent_stats(session, values.record(last.get("subagent_stats")))
+        _apply_subagent_stats(session, values.record(last.get("subagent_stats")))
+        return session
 
 
 def starts_again_on_resume(version: str | None) -> bool:
+    """Whether this version of Claude Code restarts its totals from zero when a session is resumed."""
     numbers = [int(number) for number in re.findall(r"\d{1,9}", version or "")]
-    return bool(numbers) and numbers < _FIRST_VERSION_THAT_COUNTS_ON
+    return bool(numbers) and numbers < _MIN_CUMULATIVE_VERSION
 
 
-def _with_subagent_stats(session: Session, stats: Record) -> Session:
+def _apply_subagent_stats(session: Session, stats: Record) -> None:
     if not stats:
-        return session
-    spawned = values.count(stats.get("spawned"))
-    depth = values.count(stats.get("max_depth")) or max(session.depth or 0, min(spawned, 1))
+        return
+    session.subagents = spawned = values.count(stats.get("spawned"))
+    session.depth = values.count(stats.get("max_depth")) or max(session.depth or 0, min(spawned, 1))
     ended = (stats.get("completed"), stats.get("failed"), *values.record(stats.get("killed")).values())
-    notes = set(session.notes)
-    has_ended_them = session.stopped_by in ("budget", "sigint")  # a hook leaves a background subagent at work
-    if spawned > sum(map(values.count, ended)) and not has_ended_them:
-        notes.add("background_subagent")
-    return structs.replace(session, subagents=spawned, depth=depth, notes=notes)
+    were_stopped = session.stopped_by in ("budget", "sigint")  # a hook leaves a background subagent running
+    if spawned > sum(map(values.count, ended)) and not were_stopped:
+        session.notes.add("background_subagent")
 
 
-def _outcome(result: Record) -> Outcome:
+def _parse_outcome(result: Record) -> Outcome:
     subtype = values.name(result.get("subtype")) or ""
     if "max_turns" in subtype:
         return "max_turns"
     if result.get("is_error") or subtype.startswith("error"):
         return "error"
-    return "incomplete" if _stopped_by(result) else "ok"  # a run that a hook stops ends in "success"
+    return "incomplete" if _parse_stopped_by(result) else "ok"  # a run that a hook stops ends in "success"
 
 
-def _stopped_by(result: Record) -> StoppedBy | None:
+def _parse_stopped_by(result: Record) -> StoppedBy | None:
     if result.get("subtype") == "error_max_budget_usd":
         return "budget"
-    return _STOPS.get(values.name(result.get("terminal_reason")))
+    return _TERMINAL_REASONS.get(values.name(result.get("terminal_reason")))
 
 
 class SdkReader:
-    """Some versions name the session only in the result, so the messages before it wait for that."""
+    """Reads the Python Agent SDK's messages, saved as JSON: the stream's events in the layout of the SDK's classes.
+
+    Some versions give the session id only in the result, so earlier messages are held until it is known.
+    """
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self._streams = StreamReader(source)
-        self._waiting: list[tuple[Record, int]] = []
+        self._pending: list[tuple[Record, int]] = []
         self._session_id: object = None
 
     def add(self, record: Record, line: int) -> None:
-        event = _as_an_event(record)
-        self._waiting.append((event, line))
+        event = _to_stream_event(record)
+        self._pending.append((event, line))
         self._session_id = event.get("session_id") or self._session_id
         if self._session_id or event["type"] == "result":
-            for waiting, its_line in self._waiting:
-                self._streams.add(waiting | {"session_id": self._session_id}, its_line)
-            self._waiting = []
+            for pending, pending_line in self._pending:
+                self._streams.add(pending | {"session_id": self._session_id}, pending_line)
+            self._pending = []
         if event["type"] == "result":
             self._session_id = None
 
     def contents(self, damage: Damage) -> list[Session]:
-        if not any(event["type"] == "assistant" for event, _ in self._waiting):
+        if not any(event["type"] == "assistant" for event, _ in self._pending):
             return self._streams.contents(damage)
         unfinished = StreamReader(self._source)
-        for event, line in self._waiting:
+        for event, line in self._pending:
             unfinished.add(event, line)
         return self._streams.contents(Damage()) + unfinished.contents(damage)
 
 
-def _as_an_event(record: Record) -> Record:
+def _to_stream_event(record: Record) -> Record:
     kind, record = kind_of_sdk_message(record), fields_of_sdk_message(record)
     event = record | {"type": kind}
     if kind == "system":
@@ -325,13 +297,13 @@ def _as_an_event(record: Record) -> Record:
         return event | {"modelUsage": record.get("model_usage") or record.get("modelUsage")}
     content = record.get("content")
     if isinstance(content, list):
-        content = [_with_its_type(block) for block in values.records(content)]
-    # Each block is a message of its own. Without ids, their usage shows which ones are one reply.
+        content = [_add_block_type(block) for block in values.records(content)]
+    # Each block is a separate message. Without ids, their usage shows which ones belong to one reply.
     id = record.get("message_id") or (record.get("usage") and "unnamed")
     return event | {"message": record | {"id": id, "content": content}}
 
 
-def _with_its_type(block: Record) -> Record:
+def _add_block_type(block: Record) -> Record:
     if "tool_use_id" in block:
         return block | {"type": "tool_result"}
     if "name" in block and "input" in block:

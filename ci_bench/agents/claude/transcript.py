@@ -1,9 +1,4 @@
-"""What Claude Code keeps on disk: a file for the session and one for each subagent.
-
-Tells transcripts apart that were joined into one file.
-
-Joins transcripts into Sessions. A family is a session's file with those of its subagents and its forks.
-"""
+"""Reads the transcripts that Claude Code keeps on disk, and joins a session's with its subagents' and forks'."""
 
 import json
 import re
@@ -16,31 +11,32 @@ from msgspec import Struct, structs
 
 from ci_bench.agents.claude.messages import (
     Messages,
-    gap_in,
-    has_a_guessed_price,
+    check_totals,
+    get_reply_key,
+    has_guessed_price,
     is_zeroed,
-    model_totals,
-    reply_of,
+    parse_model_totals,
 )
 from ci_bench.core import parse, size_limits
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Activity, Note, Session, Spend
+from ci_bench.core.session import Activity, Note, Session, Spend, cost_of_all, tokens_of
 from ci_bench.parsing import values
 from ci_bench.parsing.archives import without_packing_suffix
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.grouping import groups_sharing_a_key
 from ci_bench.parsing.reader import Damage, Part, Source, last_of
-from ci_bench.parsing.totals import subtract_totals
-from ci_bench.parsing.usage import cost_of_all, is_clearly_more, tokens_of, with_total_cost
+from ci_bench.parsing.totals import is_clearly_more, subtract_totals, with_total_cost
 from ci_bench.parsing.values import Record
 
-AFTER_ANY_TIME = "~"  # times are compared as the text that the file holds
-# Lanes that are filed like subagents.
-_HOUSEKEEPING = re.compile(r"a(compact|prompt_suggestion|side_question)|model-calls")
+_END_OF_TIME = "~"  # times are compared as text
+_MAX_REMEMBERED_TOTALS = 100
+_TYPES_WITH_FIGURES = ("user", "assistant", "attachment", "progress", "cost-state")
+# Lanes that are stored like subagents, but are not counted as such.
+_HOUSEKEEPING_LANES = re.compile(r"a(compact|prompt_suggestion|side_question)|model-calls")
 
 
-class Checkpoint(Struct):
-    """A `cost-state` line: the totals at one exit, side requests and subagents included."""
+class _CostCheckpoint(Struct):
+    """A `cost-state` line: the totals at one exit, including side requests and subagents."""
 
     totals: list[Spend]
     request_count: int  # how many of the file's requests came before it
@@ -49,8 +45,10 @@ class Checkpoint(Struct):
 
 
 class Transcript(Part, kw_only=True):
+    """The file of a session, a fork or a subagent."""
+
     messages: Messages
-    checkpoints: list[Checkpoint]
+    checkpoints: list[_CostCheckpoint]
     has_main_lane: bool
     subagent_lanes: set[str]
     subagent_request_times: dict[str, str]
@@ -65,7 +63,7 @@ class Transcript(Part, kw_only=True):
 
     @classmethod
     def join(cls, parts: list["Transcript"]) -> Iterable[Session]:
-        return map(_session_of, groups_sharing_a_key(parts, _ties))
+        return map(_join_transcripts, groups_sharing_a_key(parts, _grouping_keys))
 
 
 def subagent_files(transcript: Path) -> list[Path]:
@@ -73,84 +71,116 @@ def subagent_files(transcript: Path) -> list[Path]:
     return sorted([*folder.rglob("agent-*.jsonl*"), *folder.glob("model-calls/calls.jsonl*")])
 
 
-def _ties(part: Transcript) -> Iterator[Hashable]:
-    """Files belong together if they share a session id, or a request as forks do."""
+def _grouping_keys(part: Transcript) -> Iterator[Hashable]:
+    """Files belong together if they share a session id or, as forks do, a request."""
     yield "session", part.session.id
     if not part.messages.has_reused_ids:
         yield from part.messages.requests
 
 
-def _session_of(family: list[Transcript]) -> Session:
+def _join_transcripts(parts: list[Transcript]) -> Session:
     """The cost is the closing totals of each main file, plus every request that no totals cover."""
-    subagents = [part for part in family if part.is_subagent]
-    mains = sorted((part for part in family if not part.is_subagent), key=lambda part: len(part.messages.requests))
+    subagents = [part for part in parts if part.is_subagent]
+    mains = sorted((part for part in parts if not part.is_subagent), key=lambda part: len(part.messages.requests))
     messages = Messages()
     totals: list[Spend] = []
-    settled: set[str] = set()
+    covered: set[str] = set()
     for index, main in enumerate(mains):
-        own_totals = _own_totals(main, mains[:index], messages)
+        own_totals = _find_own_totals(main, mains[:index], messages)
         if own_totals is not None:
             totals += own_totals
-            settled |= _covered_by_totals(main, subagents)
-        messages.absorb(main.messages)
+            covered |= _find_covered_requests(main, subagents)
+        messages.merge(main.messages)
     for subagent in subagents:
-        messages.absorb(subagent.messages)
+        messages.merge(subagent.messages)
     for part in reversed(mains + subagents):  # so that the first file to name a lane's call wins
         if part.spawning_call:
             messages.spawning_calls |= dict.fromkeys(part.subagent_lanes, part.spawning_call)
 
-    lanes = {lane for part in family for lane in part.subagent_lanes if not _HOUSEKEEPING.match(lane)}
-    session = messages.described_in((mains or subagents)[-1].session, lanes)
-    unsettled = [request for key, request in messages.requests.items() if key not in settled]
-    notes = {note for part in family for note in part.session.notes}
-    notes |= gap_in(totals, [messages.requests[key] for key in settled])
-    if unsettled:
+    lanes = {lane for part in parts for lane in part.subagent_lanes if not _HOUSEKEEPING_LANES.match(lane)}
+    session = messages.fill_in((mains or subagents)[-1].session, lanes)
+    uncovered = [request for key, request in messages.requests.items() if key not in covered]
+    notes = {note for part in parts for note in part.session.notes}
+    notes |= check_totals(totals, [messages.requests[key] for key in covered])
+    if uncovered:
         notes.add("no_totals")
-    if unsettled and len(lanes) < (session.subagents or 0):
+    if uncovered and len(lanes) < (session.subagents or 0):
         notes.add("subagents_missing")
     return structs.replace(
         session,
-        spend=messages.with_subagent_shares(totals) + unsettled,
+        spend=messages.add_subagent_shares(totals) + uncovered,
         notes=notes,
-        earlier_ids=frozenset(part.session.id for part in family) - {session.id},
+        included_ids=frozenset(part.session.id for part in parts) - {session.id},
     )
 
 
-def _own_totals(main: Transcript, earlier: list[Transcript], counted: Messages) -> list[Spend] | None:
-    """A file's closing totals, less what it inherited. None if it has none, or if the inheritance is unknown."""
+def _find_own_totals(main: Transcript, earlier: list[Transcript], counted: Messages) -> list[Spend] | None:
+    """A file's closing totals, minus those inherited from a fork's parent. None if either is unknown."""
     if not main.checkpoints:
         return None
     totals = main.checkpoints[-1].totals
     inherited = [key for key in main.messages.requests if key in counted.requests]
     if not inherited:
         return totals
-    at_the_fork = [point for other in earlier for point in other.checkpoints if point.last_request == inherited[-1]]
-    if not at_the_fork:
+    at_fork = [point for other in earlier for point in other.checkpoints if point.last_request == inherited[-1]]
+    if not at_fork:
         return None
-    return subtract_totals(totals, at_the_fork[-1].totals)
+    return subtract_totals(totals, at_fork[-1].totals)
 
 
-def _covered_by_totals(main: Transcript, subagents: list[Transcript]) -> set[str]:
-    """The requests before the file's last checkpoint: its own, and its subagents'."""
+def _find_covered_requests(main: Transcript, subagents: list[Transcript]) -> set[str]:
+    """The keys of the requests before the file's last checkpoint, including its subagents'."""
     checkpoint = main.checkpoints[-1]
     covered = set(list(main.messages.requests)[: checkpoint.request_count])
-    resumed_at = checkpoint.resumed_at or AFTER_ANY_TIME
+    resumed_at = checkpoint.resumed_at or _END_OF_TIME
     for subagent in subagents:
         if subagent.session.id == main.session.id:
             times = subagent.subagent_request_times
-            covered.update(key for key in subagent.messages.requests if times.get(reply_of(key), "") < resumed_at)
+            covered.update(key for key in subagent.messages.requests if times.get(get_reply_key(key), "") < resumed_at)
     return covered
 
 
-_MOST_RESUMES = 100
+class TranscriptsReader:
+    """Reads a file that may hold several transcripts, concatenated."""
+
+    def __init__(self, source: Source) -> None:
+        self._source = source
+        self._readers: dict[tuple[str | None, str | None], TranscriptReader] = {}  # by session and subagent
+        self._current = TranscriptReader(source)
+        self._owner: tuple[object, object] | None = None
+
+    def add(self, record: Record, line: int) -> None:
+        owner = (record.get("sessionId"), record.get("agentId"))
+        if owner != self._owner and record.get("type") in _TYPES_WITH_FIGURES:
+            self._owner = owner
+            self._current = self._find_reader(record)
+        self._current.add(record, line)
+
+    def _find_reader(self, record: Record) -> "TranscriptReader":
+        session = values.name(record.get("sessionId"))
+        subagent = values.key(record.get("agentId")) if record.get("isSidechain") else None
+        # Old versions continue under a new id after a resume, in a file that starts with the earlier messages.
+        is_continuation = not subagent and (record.get("parentUuid") or not session)
+        if (session, subagent) not in self._readers:
+            keeps_reader = not self._readers or (is_continuation and self._current.has_main_lane)
+            self._readers[session, subagent] = self._current if keeps_reader else TranscriptReader(self._source)
+        return self._readers[session, subagent]
+
+    def contents(self, damage: Damage) -> list[Transcript]:
+        parts = []
+        for reader in dict.fromkeys(self._readers.values()):
+            parts += reader.contents(damage if reader is self._current else Damage())
+        return parts
 
 
 class TranscriptReader:
+    """Reads one transcript."""
+
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._file_lane = _lane_of_file(source.path)
+        self._file_lane = _lane_from_path(source.path)
         self._messages = Messages()
-        self._checkpoints: list[Checkpoint] = []
+        self._checkpoints: list[_CostCheckpoint] = []
         self.has_main_lane = False
         self._subagent_lanes: set[str] = set()
         self._subagent_request_times: dict[str, str] = {}
@@ -158,8 +188,8 @@ class TranscriptReader:
         self._stopped_by: StoppedBy | None = None
         self._budget_usd: float | None = None  # of the running invocation
         self._total_usd: float = 0  # at the last exit
-        self._earlier_totals: list[Spend] = []  # from before they started again
-        self._totals_seen: deque[list[Spend]] = deque(maxlen=_MOST_RESUMES)
+        self._earlier_totals: list[Spend] = []  # from before the totals restarted
+        self._totals_seen: deque[list[Spend]] = deque(maxlen=_MAX_REMEMBERED_TOTALS)
         self._side_model: object = None
         self._notes: set[Note] = set()
         self._loaded_tools: set[str] = set()
@@ -173,9 +203,9 @@ class TranscriptReader:
     def add(self, record: Record, line: int) -> None:
         kind = record.get("type")
         if kind == "assistant":
-            self._add_reply(record, self._note_message(record), line)
+            self._add_reply(record, self._track_message(record), line)
         elif kind == "user":
-            self._add_prompt(record, self._note_message(record), line)
+            self._add_prompt(record, self._track_message(record), line)
         elif kind == "attachment":
             attachment = values.record(record.get("attachment"))
             if attachment.get("type") == "model_call":
@@ -190,11 +220,11 @@ class TranscriptReader:
             self._messages.compactions[values.key(record.get("agentId")) or self._file_lane] += 1
 
     def _add_side_request(self, record: Record, call: Record, line: int) -> None:
-        """A compaction's request has no reply in the transcript, but two notes: one when sent, one when answered."""
-        sent, came = values.record(call.get("sent")), values.record(call.get("came"))
+        """A compaction's request has no reply in the transcript, only a line when it is sent and one when answered."""
+        sent, answer = values.record(call.get("sent")), values.record(call.get("came"))
         self._side_model = sent.get("model") or self._side_model
-        if came.get("usage"):
-            message = {"id": came.get("requestId"), "model": self._side_model, "usage": came["usage"]}
+        if answer.get("usage"):
+            message = {"id": answer.get("requestId"), "model": self._side_model, "usage": answer["usage"]}
             self.add(record | {"type": "assistant", "isSidechain": True, "message": message}, line)
 
     def _add_progress(self, record: Record, line: int) -> None:
@@ -213,7 +243,7 @@ class TranscriptReader:
         kind = attachment.get("type")
         if kind == "max_turns_reached":
             self._outcome = "max_turns"
-        elif kind == "hook_stopped_continuation" and self._outcome == "incomplete":  # else its work was done
+        elif kind == "hook_stopped_continuation" and self._outcome == "incomplete":  # otherwise its work was done
             self._stopped_by = "hook"
         elif kind == "budget_usd":
             self._budget_usd = values.amount(attachment.get("total"))
@@ -222,13 +252,13 @@ class TranscriptReader:
         elif kind == "deferred_tools_delta":
             self._loaded_tools |= values.tool_names(attachment.get("addedNames"))
 
-    def _note_message(self, record: Record) -> str:
-        """Notes the time and the lane of a prompt or a reply, and returns the lane."""
+    def _track_message(self, record: Record) -> str:
+        """Record the time and the lane of a prompt or a reply, and return the lane."""
         self._last_message = record
         self._last_time = record.get("timestamp") or self._last_time
         self._first_time = self._first_time or self._last_time
         if self._checkpoints and self._checkpoints[-1].resumed_at is None:
-            self._checkpoints[-1].resumed_at = str(self._last_time or AFTER_ANY_TIME)
+            self._checkpoints[-1].resumed_at = str(self._last_time or _END_OF_TIME)
 
         lane = self._file_lane
         if record.get("isSidechain"):
@@ -256,11 +286,11 @@ class TranscriptReader:
         id = values.key(message.get("id") or request_id or record.get("uuid")) or f"{self._source.name}:{line}"
         awaits_result = self._messages.add_reply(id, message, lane, request_id)
         key = self._messages.latest_replies[lane].key
-        if lane == MAIN_LANE:
-            self._stopped_by = None
         if lane != MAIN_LANE:
             self._subagent_request_times[key] = str(self._last_time or "")
-        elif record.get("isApiErrorMessage"):
+            return
+        self._stopped_by = None
+        if record.get("isApiErrorMessage"):
             self._outcome = "error"
         else:
             earlier_line_awaits = key == self._last_reply_key and self._outcome == "incomplete"
@@ -269,24 +299,26 @@ class TranscriptReader:
 
     def _add_checkpoint(self, record: Record) -> None:
         self._id_in_totals = values.name(record.get("sessionId")) or self._id_in_totals
-        totals = with_total_cost(model_totals(record.get("modelUsage")), values.amount(record.get("totalCostUSD")))
+        totals = with_total_cost(
+            parse_model_totals(record.get("modelUsage")), values.amount(record.get("totalCostUSD"))
+        )
         requests = self._messages.requests
         if (requests or self._checkpoints) and is_zeroed(totals):
             return
         if totals in self._totals_seen and self._checkpoints[-1].request_count < len(requests):
-            return  # they are stale, or the file holds its lines twice
+            return  # the totals are stale, or the file holds its lines twice
         self._totals_seen.append(totals)
-        if self._has_started_again(totals):
+        if self._has_restarted(totals):
             self._earlier_totals = self._checkpoints[-1].totals
         totals = self._earlier_totals + totals
-        self._checkpoints.append(Checkpoint(totals, len(requests), next(reversed(requests), None)))
+        self._checkpoints.append(_CostCheckpoint(totals, len(requests), next(reversed(requests), None)))
         self._duration_in_totals = values.count(record.get("totalDuration")) or None
-        if record.get("hasUnknownModelCost") or has_a_guessed_price(record.get("modelUsage")):
+        if record.get("hasUnknownModelCost") or has_guessed_price(record.get("modelUsage")):
             self._notes.add("guessed_price")
-        self._note_a_spent_budget(cost_of_all(totals))
+        self._detect_spent_budget(cost_of_all(totals))
 
-    def _has_started_again(self, totals: list[Spend]) -> bool:
-        """Whether the totals have no room for the last ones, beside the requests that have come since."""
+    def _has_restarted(self, totals: list[Spend]) -> bool:
+        """Whether the totals are too low to include both the previous totals and the requests since."""
         if not self._checkpoints:
             return False
         last = self._checkpoints[-1]
@@ -294,28 +326,28 @@ class TranscriptReader:
         running = tokens_of(self._earlier_totals + totals)
         return bool(since) and is_clearly_more(tokens_of(last.totals + since), running)
 
-    def _note_a_spent_budget(self, total_usd: float) -> None:
-        """No line says that `--max-budget-usd` has ended a run. It applies to each invocation by itself."""
+    def _detect_spent_budget(self, total_usd: float) -> None:
+        """No line says that `--max-budget-usd` ended a run. The budget applies to each invocation separately."""
         is_spent = self._budget_usd is not None and round(total_usd - self._total_usd, 9) >= self._budget_usd
         if is_spent and self._outcome == "incomplete":
             self._stopped_by = self._stopped_by or "budget"
         self._budget_usd, self._total_usd = None, total_usd
 
     def latest(self, count: int) -> Activity:
-        return Activity(last_of(self._messages.requests, count), last_of(self._messages.tools, count))
+        return Activity(last_of(self._messages.requests, count), last_of(self._messages.calls, count))
 
     def contents(self, damage: Damage) -> list[Transcript]:
         if self._last_message is None and not self._checkpoints:
             return []
         path, last = self._source.path, self._last_message or {}
-        is_a_subagents_file = path is not None and not self.has_main_lane
+        is_subagent = path is not None and not self.has_main_lane
         session = Session(
             id=values.name(last.get("sessionId")) or self._id_in_totals or (path.stem if path else "unknown"),
             agent="claude-code",
             agent_version=values.name(last.get("version")),
             started_at=parse.time_or_none(self._first_time),
             duration_ms=self._duration_ms(),
-            outcome="ok" if is_a_subagents_file else self._outcome,
+            outcome="ok" if is_subagent else self._outcome,
             stopped_by=self._stopped_by,
             notes=set(self._notes),
             loaded_tools=frozenset(self._loaded_tools) or None,
@@ -327,7 +359,7 @@ class TranscriptReader:
             has_main_lane=self.has_main_lane,
             subagent_lanes=self._subagent_lanes,
             subagent_request_times=self._subagent_request_times,
-            spawning_call=_spawning_call(path) if path and is_a_subagents_file and self._file_lane else None,
+            spawning_call=_read_spawning_call(path) if path and is_subagent and self._file_lane else None,
         )
         return [transcript]
 
@@ -337,53 +369,17 @@ class TranscriptReader:
         return parse.elapsed_ms(self._first_time, self._last_time)
 
 
-def _lane_of_file(path: Path | None) -> str:
+def _lane_from_path(path: Path | None) -> str:
     if path and "subagents" in path.parts[-4:-1]:
         return path.stem.removeprefix("agent-")
     return MAIN_LANE
 
 
-def _spawning_call(path: Path) -> str | None:
-    """Only the .meta.json beside a subagent's file says which call started it, which gives the depth of nesting."""
+def _read_spawning_call(path: Path) -> str | None:
+    """The call that started a subagent, which gives its depth. Only the .meta.json beside its file names it."""
     with (
         suppress(OSError, ValueError, KeyError, TypeError, RecursionError),
         path.with_suffix(".meta.json").open("rb") as file,
     ):
         return str(json.loads(file.read(size_limits.MIB))["toolUseId"])
     return None
-
-
-_WITH_FIGURES = ("user", "assistant", "attachment", "progress", "cost-state")
-
-
-class TranscriptsReader:
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._readers: dict[tuple[str | None, str | None], TranscriptReader] = {}  # by session and subagent
-        self._current = TranscriptReader(source)
-        self._owner: tuple[object, object] | None = None
-
-    def add(self, record: Record, line: int) -> None:
-        owner = (record.get("sessionId"), record.get("agentId"))
-        if owner != self._owner and record.get("type") in _WITH_FIGURES:
-            self._owner = owner
-            self._current = self._reader_for(record)
-        self._current.add(record, line)
-
-    def _reader_for(self, record: Record) -> TranscriptReader:
-        session = values.name(record.get("sessionId"))
-        subagent = values.key(record.get("agentId")) if record.get("isSidechain") else None
-        # Old versions go on under a new id after a resume, in a file that starts with the earlier messages.
-        goes_on = not subagent and (record.get("parentUuid") or not session)
-        is_new = (session, subagent) not in self._readers
-        if is_new and (not self._readers or (goes_on and self._current.has_main_lane)):
-            self._readers[session, subagent] = self._current
-        elif is_new:
-            self._readers[session, subagent] = TranscriptReader(self._source)
-        return self._readers[session, subagent]
-
-    def contents(self, damage: Damage) -> list[Transcript]:
-        parts = []
-        for reader in dict.fromkeys(self._readers.values()):
-            parts += reader.contents(damage if reader is self._current else Damage())
-        return parts

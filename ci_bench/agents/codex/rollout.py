@@ -1,27 +1,17 @@
-"""What Codex keeps on disk: a rollout for each thread, subagents' included.
-
-Finds the requests in a rollout's running totals.
-
-Events repeat and come out of order, the count starts again after a resume, and two counts can take turns in one file.
-
-Joins rollouts into Sessions. A family is a thread with its subagents and its forks.
-"""
+"""Reads the rollouts that Codex keeps on disk, one per thread, and joins each thread with its subagents and forks."""
 
 import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import dropwhile
 from pathlib import Path
-from typing import NamedTuple
 
 from msgspec import field, structs
 
-from ci_bench.agents.codex.events import usage_of
-from ci_bench.core import parse
-from ci_bench.core.run import StoppedBy
+from ci_bench.agents.codex.events import parse_usage
+from ci_bench.core.parse import lookup
 from ci_bench.core.session import (
     Activity,
-    Note,
     Session,
     Spend,
     ToolCall,
@@ -33,338 +23,306 @@ from ci_bench.core.session import (
 )
 from ci_bench.parsing import values
 from ci_bench.parsing.archives import first_line_of
-from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, record_result
-from ci_bench.parsing.grouping import path_to_root
-from ci_bench.parsing.reader import Damage, Part, Source, last_of
-from ci_bench.parsing.usage import is_clearly_more
+from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, build_tool_call, record_result
+from ci_bench.parsing.grouping import as_subagent, combine_sessions, keep_largest_copies, path_to_root
+from ci_bench.parsing.reader import Part, Source, last_of
+from ci_bench.parsing.totals import is_clearly_more
 from ci_bench.parsing.values import Record
 
-_MOST_COUNTS = 8
+_MAX_INTERLEAVED_COUNTS = 8
+_TIME_PREFIX_LENGTH = len("rollout-2026-12-25T12-00-00")
+_PARENT_ID = re.compile(rb'"parent_thread_id": ?"([^"]+)"')
+_FAILED = re.compile(r'(?:exited with code|Exit code:|"exit_code":) ?[1-9]|^Script failed')
+_CALL_ITEMS = ("function_call", "custom_tool_call", "web_search_call", "local_shell_call")
+_OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output")
 
 
-class Counter:
-    def __init__(self, *, is_a_childs: bool) -> None:
-        self.is_in_a_new_turn = True
-        self._is_a_childs = is_a_childs
-        self._latest: deque[Usage] = deque(maxlen=_MOST_COUNTS)  # of each count
-        self._passed: set[Usage] = set()
-
-    def step(self, total: Usage, last: Usage) -> Usage | None:
-        """What is new in an event, which gives the running total and the last request. The latter can be false."""
-        goes_on = last.total > 0 and total - last in self._latest
-        if not total.total or total in self._latest or (total in self._passed and not goes_on):
-            return None
-        before = total - last if goes_on else self._total_before(total, last)
-        if before is None:
-            return None
-        if before in self._latest:
-            self._latest.remove(before)
-        self._latest.append(total)
-        self._passed |= {total, total - last}
-        self.is_in_a_new_turn = False
-        return total - before
-
-    def _total_before(self, total: Usage, last: Usage) -> Usage | None:
-        """For an event that does not follow straight on another. None if it is a late one, and has been counted."""
-        if total == last:  # a new count
-            return Usage()
-        if not self._latest:  # a child may go on from its parent's total
-            return total - last if self._is_a_childs and last.total else Usage()
-        below = [each for each in self._latest if total.total > each.total and total.output >= each.output]
-        if below:  # events are missing in between
-            return max(below, key=lambda each: each.total)
-        may_be_a_new_count = self.is_in_a_new_turn and not last.total
-        return Usage() if may_be_a_new_count else None
-
-
-_NAME_UP_TO_ITS_TIME = len("rollout-2026-12-25T12-00-00")
-_PARENT = re.compile(rb'"parent_thread_id": ?"([^"]+)"')
-
-
-class Step(NamedTuple):
-    """One request of an older rollout, which has only running totals."""
-
-    running_total: Usage
-    spend: Spend
-
-
-class Thread(Part, kw_only=True):
+class CodexThread(Part, kw_only=True):
     parent_id: str | None
     root_id: str | None
     is_subagent: bool
     requests: dict[str, Spend]
-    tools: dict[str, ToolCall]
-    steps: list[Step] = field(default_factory=list)
+    calls: dict[str, ToolCall]
+    # Older rollouts have only running totals. A step is a running total, with the request derived from it.
+    steps: list[tuple[Usage, Spend]] = field(default_factory=list)
     running_total: Usage = Usage()
-    counted: Usage = Usage()  # all that the running totals have risen by
+    growth: Usage = Usage()  # the sum of all rises in the running total
 
     @classmethod
-    def related_files(cls, parts: Mapping[Path, "Thread"], is_read: Callable[[Path], bool]) -> Iterator[Path]:
-        """The later rollouts that name one of these threads as their parent. A review has no call that starts it."""
+    def related_files(cls, parts: Mapping[Path, "CodexThread"], is_read: Callable[[Path], bool]) -> Iterator[Path]:
+        """The later rollouts whose parent is one of these threads. They must be searched: no call starts a review."""
         ids = {thread.session.id.encode(errors="replace") for thread in parts.values()}
-        earliest = min(path.name[:_NAME_UP_TO_ITS_TIME] for path in parts)
-        for folder, pattern in set(map(_where_rollouts_lie, parts)):
+        earliest = min(path.name[:_TIME_PREFIX_LENGTH] for path in parts)
+        for folder, pattern in set(map(_rollout_glob, parts)):
             for other in sorted(folder.glob(pattern)):
-                may_be_a_child = other.name[:_NAME_UP_TO_ITS_TIME] >= earliest and not is_read(other)
-                if may_be_a_child and ids.intersection(_PARENT.findall(first_line_of(other))):
+                may_be_child = other.name[:_TIME_PREFIX_LENGTH] >= earliest and not is_read(other)
+                if may_be_child and ids.intersection(_PARENT_ID.findall(first_line_of(other))):
                     yield other
 
     @classmethod
-    def join(cls, parts: list["Thread"]) -> Iterable[Session]:
-        # Of two copies of one thread, the one that got further stays.
-        threads = {thread.session.id: thread for thread in sorted(parts, key=lambda each: each.counted.total)}
+    def join(cls, parts: list["CodexThread"]) -> Iterable[Session]:
+        threads = keep_largest_copies(parts, lambda thread: thread.growth.total)
         parents = {
-            id: next((above for above in (thread.parent_id, thread.root_id) if above in threads), None)
+            id: next((ancestor for ancestor in (thread.parent_id, thread.root_id) if ancestor in threads), None)
             for id, thread in threads.items()
         }
-        families: dict[str, list[list[Thread]]] = defaultdict(list)  # by root
+        trees: dict[str, list[list[CodexThread]]] = defaultdict(list)  # by root
         for id in threads:
             path = path_to_root(id, parents.get)
-            families[path[-1]].append([threads[each] for each in path])
-        return [_session_of(sorted(lineages, key=len)) for lineages in families.values()]
+            trees[path[-1]].append([threads[each] for each in path])
+        return [_join_tree(sorted(lineages, key=len)) for lineages in trees.values()]
 
 
-def _where_rollouts_lie(path: Path) -> tuple[Path, str]:
+def _rollout_glob(path: Path) -> tuple[Path, str]:
     """Codex files rollouts under YEAR/MONTH/DAY, and a subagent can start after midnight."""
-    is_in_a_day_folder = len(path.parts) > 3 and all(part.isdecimal() for part in path.parts[-4:-1])
-    if is_in_a_day_folder:
+    if len(path.parts) > 3 and all(part.isdecimal() for part in path.parts[-4:-1]):
         return path.parents[3], "*/*/*/rollout-*.jsonl*"
     return path.parent, "rollout-*.jsonl*"
 
 
-def _session_of(lineages: list[list[Thread]]) -> Session:
-    """The first lineage is the root's. A fork repeats its parent's requests and calls, which count once."""
-    root = lineages[0][0].session
-    counted_requests: set[str] = set()
-    tools: dict[str, ToolCall] = {}
-    spend: list[Spend] = []
-    notes: set[Note] = set()
+def _join_tree(lineages: list[list[CodexThread]]) -> Session:
+    """A lineage is a thread followed by its ancestors. The root's comes first."""
+    seen_requests: set[str] = set()
+    seen_calls: set[str] = set()
+    sessions = []
     for thread, *ancestors in lineages:
-        notes |= thread.session.notes
-        own_calls = {key: call for key, call in thread.tools.items() if key not in tools}
-        own_spend = _own_steps(thread, ancestors)
-        own_spend += [request for key, request in thread.requests.items() if key not in counted_requests]
-        missing = thread.counted - usage_in(own_spend)
-        if not thread.parent_id and is_clearly_more(thread.counted.total, usage_in(own_spend).total):
-            own_spend.append(Spend(thread.session.model, missing, requests=None))
-            notes.add("totals_differ")
-        searches = sum(call.name == "web_search" for call in own_calls.values())
-        if searches:
-            own_spend.append(Spend(thread.session.model, Usage(web_searches=searches), requests=0))
+        session = _drop_inherited(thread, ancestors, seen_requests, seen_calls)
         if ancestors and thread.is_subagent:
-            own_spend = [structs.replace(item, subagent_share=1) for item in own_spend]
-        spend += own_spend
-        tools |= own_calls
-        counted_requests.update(thread.requests)
+            session = as_subagent(session, lane="", depth=len(ancestors))  # its calls already have a lane
+        sessions.append(session)
+        seen_requests.update(thread.requests)
+        seen_calls.update(thread.calls)
 
-    descendants = [lineage[0].session for lineage in lineages if len(lineage) > 1]
-    depths = [len(lineage) - 1 for lineage in lineages[1:] if lineage[0].is_subagent]
-    spawned = sum(call.name == "spawn_agent" for call in tools.values())
-    if spawned > len(depths):
-        notes.add("subagents_missing")
-    return structs.replace(
-        root,
-        spend=spend,
-        tools=list(tools.values()),
-        model_calls=requests_in(spend),
-        first_prompt_tokens=first_prompt_of(spend),
-        price_tier=price_tier_of(spend) or root.price_tier,
-        subagents=max(len(depths), spawned),
-        depth=max(depths, default=min(spawned, 1)),
-        conversations=[conversation for each in (root, *descendants) for conversation in each.conversations],
-        notes=notes,
-        earlier_ids=frozenset(each.id for each in descendants),
-    )
+    joined = combine_sessions(sessions[0], sessions)
+    spend = joined.spend or []
+    joined.model_calls, joined.first_prompt_tokens = requests_in(spend), first_prompt_of(spend)
+    joined.price_tier = price_tier_of(spend) or joined.price_tier
+    joined.included_ids = frozenset(session.id for session in sessions[1:])
+    with_rollout = sum(lineage[0].is_subagent for lineage in lineages[1:])
+    spawned = sum(call.name == "spawn_agent" for call in joined.tools or ())
+    joined.subagents, joined.depth = max(with_rollout, spawned), joined.depth or min(spawned, 1)
+    if spawned > with_rollout:
+        joined.notes.add("subagents_missing")
+    return joined
 
 
-def _own_steps(thread: Thread, ancestors: list[Thread]) -> list[Spend]:
-    """An older child starts by replaying its parent's running totals, which are not its own spend."""
-    inherited = {step.running_total for above in ancestors for step in above.steps}
-    inherited |= {above.running_total for above in ancestors}
-    return [step.spend for step in dropwhile(lambda step: step.running_total in inherited, thread.steps)]
+def _drop_inherited(
+    thread: CodexThread, ancestors: list[CodexThread], seen_requests: set[str], seen_calls: set[str]
+) -> Session:
+    """The thread's own work. A fork repeats its parent's requests and calls, and an older child its running totals."""
+    inherited = {total for ancestor in ancestors for total, _ in ancestor.steps}
+    inherited |= {ancestor.running_total for ancestor in ancestors}
+    spend = [request for _, request in dropwhile(lambda step: step[0] in inherited, thread.steps)]
+    spend += [request for key, request in thread.requests.items() if key not in seen_requests]
+    calls = [call for key, call in thread.calls.items() if key not in seen_calls]
+
+    model, notes, listed = thread.session.model, set(thread.session.notes), usage_in(spend)
+    if not thread.parent_id and is_clearly_more(thread.growth.total, listed.total):
+        spend.append(Spend(model, thread.growth - listed, requests=None))
+        notes.add("totals_differ")
+    searches = sum(call.name == "web_search" for call in calls)
+    if searches:
+        spend.append(Spend(model, Usage(web_searches=searches), requests=0))
+    return structs.replace(thread.session, spend=spend, tools=calls, notes=notes)
 
 
-_CALLS = ("function_call", "custom_tool_call", "web_search_call", "local_shell_call")
-_OUTPUTS = ("function_call_output", "custom_tool_call_output")
-_FAILED = re.compile(r'(?:exited with code|Exit code:|"exit_code":) ?[1-9]|^Script failed')
-
-
-class RolloutsReader:
-    """Rollouts can have been joined into one file."""
-
-    def __init__(self, source: Source) -> None:
-        self._source = source
-        self._readers = [RolloutReader(source)]
-
-    def add(self, record: Record, line: int) -> None:
-        if record.get("type") == "session_meta" and self._readers[-1].ends_before(record):
-            self._readers.append(RolloutReader(self._source))
-        self._readers[-1].add(record, line)
-
-    def contents(self, damage: Damage) -> list[Thread]:
-        *earlier, last = self._readers
-        return [thread for reader in earlier for thread in reader.contents(Damage())] + last.contents(damage)
-
-
-class RolloutReader:
+class RolloutReader(SessionParser):
     """Reads one rollout."""
 
     def __init__(self, source: Source) -> None:
-        self._builder = SessionBuilder("unknown", "codex")
-        self._thread: Thread | None = None  # None until the first `session_meta` line
-        self._counter = Counter(is_a_childs=False)
+        super().__init__("unknown", "codex")
+        self._thread: CodexThread | None = None  # None until the first `session_meta` line
+        self._counter = _TokenCounter(is_child=False)
         self._first_own_ordinal = 0  # a forked subagent starts with a copy of its parent's lines
-        self._has_turn_events = False  # older versions have none for a turn's start and end
-        self._has_only_metas = True
+        self._has_turn_events = False  # older versions do not mark a turn's start and end
+        self._has_only_meta_lines = True
         self._tiers: tuple[str, ...] = ()  # of the current turn
-        self._stopped_by: StoppedBy | None = None
-        self._duration_ms = 0  # of the finished turns
 
     def add(self, record: Record, line: int) -> None:
         payload = record.get("payload")
         if not isinstance(payload, dict):
             return
         if self._thread:
-            self._builder.last_time = record.get("timestamp")
-            self._has_only_metas &= record.get("type") == "session_meta"
+            self.last_time = record.get("timestamp")
+            self._has_only_meta_lines &= record.get("type") == "session_meta"
             self._add_payload(self._thread, record, payload)
         elif record.get("type") == "session_meta":
             self._start_thread(payload)
-            self._builder.first_time = payload.get("timestamp") or record.get("timestamp")
+            self.first_time = payload.get("timestamp") or record.get("timestamp")
 
-    def ends_before(self, meta: Record) -> bool:
-        """Whether a `session_meta` line starts another rollout. A fork also has copies of its ancestors' lines."""
+    def ends_before(self, record: Record) -> bool:
+        """Whether the record starts another rollout. A fork also has copies of its ancestors' `session_meta` lines."""
         thread = self._thread
-        if thread is None:
+        if thread is None or record.get("type") != "session_meta":
             return False
-        if "ordinal" in meta:
-            return meta["ordinal"] == 0
-        is_related = parse.lookup(meta, "payload.id") in (thread.session.id, thread.parent_id, thread.root_id)
-        return not (is_related or (thread.parent_id and self._has_only_metas))
+        if "ordinal" in record:
+            return record["ordinal"] == 0
+        is_related = lookup(record, "payload.id") in (self.id, thread.parent_id, thread.root_id)
+        return not (is_related or (thread.parent_id and self._has_only_meta_lines))
 
     def latest(self, count: int) -> Activity:
-        if self._thread is None:
-            return Activity({}, {})
         # An older child replays its parent's steps, so a step is identified by its running total.
-        steps = {str(step.running_total): step.spend for step in self._thread.steps[-count:]}
-        return Activity(steps | last_of(self._builder.requests, count), last_of(self._builder.calls, count))
+        steps = self._thread.steps[-count:] if self._thread else []
+        requests = {str(total): request for total, request in steps} | last_of(self.requests, count)
+        return Activity(requests, last_of(self.calls, count))
 
-    def contents(self, damage: Damage) -> list[Thread]:
-        if self._thread is None:
-            return []
-        session = self._builder.build()
-        session.stopped_by, session.price_tier = self._stopped_by, next(iter(self._tiers), None)
-        session.duration_ms = self._duration_ms or session.duration_ms
-        return [structs.replace(self._thread, session=damage.noted_in(session))]
+    def is_empty(self) -> bool:
+        return self._thread is None
+
+    def wrap(self, session: Session) -> CodexThread:
+        assert self._thread
+        session.price_tier = next(iter(self._tiers), None)
+        return structs.replace(self._thread, session=session)
 
     def _start_thread(self, meta: Record) -> None:
-        builder = self._builder
-        builder.id, builder.outcome = values.name(meta.get("id")) or "unknown", "ok"
-        builder.agent_version = values.name(meta.get("cli_version"))
+        self.id, self.outcome = values.name(meta.get("id")) or "unknown", "ok"
+        self.agent_version = values.name(meta.get("cli_version"))
         spawned_by = values.name(
-            meta.get("parent_thread_id") or parse.lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
+            meta.get("parent_thread_id") or lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
         )
-        self._thread = Thread(
-            session=builder.build(),
+        self._thread = CodexThread(
+            session=self.build(),
             parent_id=spawned_by or values.name(meta.get("forked_from_id")),
             root_id=values.name(meta.get("session_id")),
             is_subagent=bool(spawned_by),
-            requests=builder.requests,
-            tools=builder.calls,
+            requests=self.requests,
+            calls=self.calls,
         )
-        self._counter = Counter(is_a_childs=bool(self._thread.parent_id))
+        self._counter = _TokenCounter(is_child=bool(self._thread.parent_id))
         self._first_own_ordinal = values.count(meta.get("subagent_history_start_ordinal"))
 
-    def _add_payload(self, thread: Thread, record: Record, payload: Record) -> None:
-        builder, kind, event = self._builder, record.get("type"), payload.get("type")
+    def _add_payload(self, thread: CodexThread, record: Record, payload: Record) -> None:
+        kind, event = record.get("type"), payload.get("type")
         is_copied = values.count(record.get("ordinal", self._first_own_ordinal)) < self._first_own_ordinal
         if kind == "turn_context":
-            builder.model = values.name(payload.get("model")) or builder.model
+            self.model = values.name(payload.get("model")) or self.model
             self._tiers = self._parse_tiers(payload)
-            self._counter.is_in_a_new_turn |= not self._has_turn_events
+            self._counter.is_new_turn |= not self._has_turn_events
         elif event == "token_count":
             self._add_running_total(thread, values.record(payload.get("info")), is_copied)
         elif event == "thread_settings_applied":
-            self._tiers = values.tiers(parse.lookup(payload, "thread_settings.service_tier"))
+            self._tiers = values.tiers(lookup(payload, "thread_settings.service_tier"))
         elif is_copied:
             return
         elif kind == "token_usage_record":
-            model = values.name(payload.get("model")) or builder.model
-            key = values.key(payload.get("response_id")) or f"{builder.id}/{len(builder.requests)}"
-            builder.requests[key] = Spend(model, usage_of(payload.get("usage")), tiers=self._parse_tiers(payload))
+            model = values.name(payload.get("model")) or self.model
+            key = values.key(payload.get("response_id")) or f"{self.id}/{len(self.requests)}"
+            self.requests[key] = Spend(model, parse_usage(payload.get("usage")), tiers=self._parse_tiers(payload))
         elif kind == "response_item":
             self._add_item(payload)
         elif kind == "world_state":
-            self._add_loaded_tools(parse.lookup(payload, "state.tools"))
+            self._add_loaded_tools(lookup(payload, "state.tools"))
         elif kind == "compacted":
-            builder.compact()
+            self.compact()
         elif event in ("task_started", "turn_aborted"):
-            builder.outcome, self._stopped_by = "incomplete", None
-            self._has_turn_events = self._counter.is_in_a_new_turn = True
+            self.outcome, self.stopped_by = "incomplete", None
+            self._has_turn_events = self._counter.is_new_turn = True
         elif event == "task_complete":
-            builder.outcome = "error" if payload.get("error") else "ok"
-            if parse.lookup(payload, "error.codex_error_info") == "session_budget_exceeded":
-                self._stopped_by = "budget"
-            self._duration_ms += values.count(payload.get("duration_ms"))
+            self.outcome = "error" if payload.get("error") else "ok"
+            if lookup(payload, "error.codex_error_info") == "session_budget_exceeded":
+                self.stopped_by = "budget"
+            self.duration_ms += values.count(payload.get("duration_ms"))
 
     def _parse_tiers(self, payload: Record) -> tuple[str, ...]:
         return values.tiers(payload["service_tier"]) if payload.get("service_tier") else self._tiers
 
-    def _add_running_total(self, thread: Thread, info: Record, is_copied: bool) -> None:
-        total = usage_of(info.get("total_token_usage"))
-        used = self._counter.step(total, usage_of(info.get("last_token_usage")))
-        if used is None:
+    def _add_running_total(self, thread: CodexThread, info: Record, is_copied: bool) -> None:
+        total = parse_usage(info.get("total_token_usage"))
+        new_usage = self._counter.advance(total, parse_usage(info.get("last_token_usage")))
+        if new_usage is None:
             return
         thread.running_total = total
         if is_copied:
             return
-        thread.counted += used
-        if not thread.requests:
-            thread.steps.append(Step(total, Spend(self._builder.model, used, tiers=self._tiers)))
+        thread.growth += new_usage
+        if not self.requests:
+            thread.steps.append((total, Spend(self.model, new_usage, tiers=self._tiers)))
 
     def _add_loaded_tools(self, groups: object) -> None:
-        """Codex names only groups of tools, and an MCP server is one group."""
+        """Codex lists only groups of tools, and an MCP server is one group."""
         if not isinstance(groups, dict):
             return
-        builder, names = self._builder, values.tool_names(list(groups))
+        names = values.tool_names(list(groups))
         servers = {name for name in names if name.startswith("mcp__")}
-        builder.loaded_tools = (builder.loaded_tools or frozenset()) | (names - servers)
-        builder.mcp_servers |= {name.removeprefix("mcp__") for name in servers}
+        self.loaded_tools = (self.loaded_tools or frozenset()) | (names - servers)
+        self.mcp_servers |= {name.removeprefix("mcp__") for name in servers}
 
     def _add_item(self, item: Record) -> None:
         kind = item.get("type")
-        if kind in _CALLS:
-            self._add_call(item)
-        elif kind in _OUTPUTS:
-            self._add_output(item)
+        if kind in _CALL_ITEMS:
+            self._add_call_item(item, str(kind))
+        elif kind in _OUTPUT_ITEMS:
+            self._add_output_item(item)
+        elif kind == "message" and values.key(item.get("role")) == "assistant":
+            self.extend_reply(values.length(item.get("content")))  # one reply can be several items
+            if not self._has_turn_events:
+                self.outcome = "ok"
         elif kind == "message":
-            self._add_message(values.key(item.get("role")), item.get("content"))
+            self.add_message("user" if item.get("role") == "user" else "system", item.get("content"))
 
-    def _add_message(self, role: str | None, content: object) -> None:
-        if role != "assistant":
-            self._builder.add_message("user" if role == "user" else "system", content)
-            return
-        self._builder.extend_reply(values.length(content))  # one reply can be several items
-        if not self._has_turn_events:
-            self._builder.outcome = "ok"
-
-    def _add_call(self, item: Record) -> None:
-        builder, kind = self._builder, str(item["type"])
+    def _add_call_item(self, item: Record, kind: str) -> None:
         name = values.name(item.get("name")) or kind.removesuffix("_call")
         arguments = item.get("arguments") or item.get("input") or item.get("action")
-        call, length = build_tool_call(name, arguments, lane=builder.id)
-        builder.calls[self._call_id(item)] = call
-        builder.extend_reply(length)
+        call, length = build_tool_call(name, arguments, lane=self.id)
+        self.put_call(self._call_id(item), call)
+        self.extend_reply(length)
         if kind != "web_search_call":  # a search is answered within the same reply
-            builder.outcome = "incomplete"
+            self.outcome = "incomplete"
 
-    def _add_output(self, item: Record) -> None:
-        output, call = item.get("output"), self._builder.calls.get(self._call_id(item))
+    def _add_output_item(self, item: Record) -> None:
+        output, call = item.get("output"), self.calls.get(self._call_id(item))
         first_text = output
         if call and isinstance(output, list) and output:
             first_text = values.required_record(output[0]).get("text")
         failed = call is not None and bool(_FAILED.search(str(first_text)[:200]))
-        self._builder.conversations[MAIN_LANE].append(record_result(call, output, failed=failed))
+        self.conversations[MAIN_LANE].append(record_result(call, output, failed=failed))
 
     def _call_id(self, item: Record) -> str:
-        return values.key(item.get("call_id") or item.get("id")) or f"{self._builder.id}/{len(self._builder.calls)}"
+        return values.key(item.get("call_id") or item.get("id")) or f"{self.id}/{len(self.calls)}"
+
+
+class RolloutsReader(SequenceReader[RolloutReader]):
+    """Reads a file that may hold several rollouts, concatenated."""
+
+    def start_session(self, record: Record) -> RolloutReader | None:
+        return RolloutReader(self.source) if not self.parsers or self.parsers[-1].ends_before(record) else None
+
+
+class _TokenCounter:
+    """Derives requests from `token_count` events.
+
+    The events repeat and arrive out of order, the count restarts after a resume, and counts can interleave in a file.
+    """
+
+    def __init__(self, *, is_child: bool) -> None:
+        self.is_new_turn = True
+        self._is_child = is_child
+        self._latest: deque[Usage] = deque(maxlen=_MAX_INTERLEAVED_COUNTS)  # the latest total of each count
+        self._seen: set[Usage] = set()
+
+    def advance(self, total: Usage, last: Usage) -> Usage | None:
+        """The new usage in an event, or None. An event gives the total and the last request, which can be wrong."""
+        follows_directly = last.total > 0 and total - last in self._latest
+        if not total.total or total in self._latest or (total in self._seen and not follows_directly):
+            return None
+        previous = total - last if follows_directly else self._find_previous_total(total, last)
+        if previous is None:
+            return None
+        if previous in self._latest:
+            self._latest.remove(previous)
+        self._latest.append(total)
+        self._seen |= {total, total - last}
+        self.is_new_turn = False
+        return total - previous
+
+    def _find_previous_total(self, total: Usage, last: Usage) -> Usage | None:
+        """For an event that does not directly follow another. None if it arrived late and is already counted."""
+        if total == last:  # a new count
+            return Usage()
+        if not self._latest:  # a child may continue from its parent's total
+            return total - last if self._is_child and last.total else Usage()
+        lower = [each for each in self._latest if total.total > each.total and total.output >= each.output]
+        if lower:  # events in between are missing
+            return max(lower, key=lambda each: each.total)
+        may_be_new_count = self.is_new_turn and not last.total
+        return Usage() if may_be_new_count else None

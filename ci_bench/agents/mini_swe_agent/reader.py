@@ -1,11 +1,10 @@
-"""mini-swe-agent: the trajectory that `-o FILE` writes. Each reply keeps the API's response."""
+"""Reads the trajectory that mini-swe-agent's `-o FILE` writes. Each reply includes the API's response."""
 
 from ci_bench.core.parse import lookup
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import SessionBuilder
-from ci_bench.parsing.reader import Damage, Source
+from ci_bench.parsing.builder import DocumentReader, SessionBuilder
 from ci_bench.parsing.totals import reconcile_cost
 from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, stated_cost
 from ci_bench.parsing.values import Digest, Record, count
@@ -19,53 +18,42 @@ _OUTCOMES: dict[str | None, Outcome] = {
 }
 
 
-class TrajectoryReader:
-    def __init__(self, source: Source) -> None:
-        self._sessions: list[Session] = []
+class TrajectoryReader(DocumentReader):
+    def parse_document(self, record: Record, line: int) -> Session:
+        info = values.record(record.get("info"))
+        builder = SessionBuilder(str(Digest().add(record)), "mini-swe-agent")
+        builder.agent_version = values.name(info.get("mini_version"))
+        builder.model = values.name(lookup(info, "config.model.model_name"))
+        builder.outcome = _OUTCOMES.get(values.name(info.get("exit_status")), "error")
+        for message in values.records(record.get("messages")):
+            _add_message(builder, message)
 
-    def add(self, record: Record, line: int) -> None:
-        self._sessions.append(_session(record))
-
-    def contents(self, damage: Damage) -> list[Session]:
-        return list(self._sessions)
-
-
-def _session(trajectory: Record) -> Session:
-    info = values.record(trajectory.get("info"))
-    builder = SessionBuilder(str(Digest().add(trajectory)), "mini-swe-agent")
-    builder.agent_version = values.name(info.get("mini_version"))
-    builder.model = values.name(lookup(info, "config.model.model_name"))
-    builder.outcome = _OUTCOMES.get(values.name(info.get("exit_status")), "error")
-    for message in values.records(trajectory.get("messages")):
-        _add_message(builder, message)
-
-    session, totals = builder.build(), values.record(info.get("model_stats"))
-    cost = stated_cost(totals.get("instance_cost"))
-    session.spend, notes = reconcile_cost(session.spend or [], cost)
-    session.notes |= notes
-    # The agent counts a request before it is made, so a run that fails has one more than it got replies.
-    if count(totals.get("api_calls")) > len(builder.requests) + (builder.outcome != "ok"):
-        session.model_calls = count(totals.get("api_calls"))
-        session.notes.add("missing_usage")
-    cost_limit = stated_cost(lookup(info, "config.agent.cost_limit"))
-    if builder.outcome == "max_turns" and cost and cost_limit and cost >= cost_limit:
-        session.outcome, session.stopped_by = "error", "budget"
-    if trajectory.get("trajectory_format") == "mini-swe-agent-1":  # its commands are only in the replies' text
-        session.tools = None
-    return session
+        session, totals = builder.build(), values.record(info.get("model_stats"))
+        cost, api_calls = stated_cost(totals.get("instance_cost")), count(totals.get("api_calls"))
+        session.spend, notes = reconcile_cost(session.spend or [], cost)
+        session.notes |= notes
+        # The agent counts a request before making it, so a failed run has one more request than replies.
+        if api_calls > len(builder.requests) + (session.outcome != "ok"):
+            session.model_calls = api_calls
+            session.notes.add("missing_usage")
+        cost_limit = stated_cost(lookup(info, "config.agent.cost_limit"))
+        if session.outcome == "max_turns" and cost and cost_limit and cost >= cost_limit:
+            session.outcome, session.stopped_by = "error", "budget"
+        if record.get("trajectory_format") == "mini-swe-agent-1":  # its commands are only in the replies' text
+            session.tools = None
+        return session
 
 
 def _add_message(builder: SessionBuilder, message: Record) -> None:
     role, extra = message.get("role"), values.record(message.get("extra"))
     builder.add_time(extra.get("timestamp"))
     if role == "assistant" or "response" in extra or "actions" in extra:
-        # A reply that could not be parsed is kept on the user's message that complains of it.
+        # A reply that the agent could not parse is attached to the user message that reports the error.
         _add_reply(builder, message, extra)
     elif "returncode" in extra:
+        call_id = message.get("tool_call_id") or message.get("call_id")
         failed = extra["returncode"] != 0 and extra.get("exception_info") != "action was not executed"
-        builder.add_result(
-            message.get("tool_call_id") or message.get("call_id"), extra.get("raw_output"), failed=failed
-        )
+        builder.add_result(call_id, extra.get("raw_output"), failed=failed)
     elif role == "system":
         builder.add_message("system", message.get("content"))
     elif role == "user":
@@ -83,4 +71,5 @@ def _add_reply(builder: SessionBuilder, message: Record, extra: Record) -> None:
     builder.add_message("assistant", message.get("content") or message.get("output"))
     for action in values.records(extra.get("actions")):
         command = values.name(action.get("command")) or ""
-        builder.add_call(action.get("tool_call_id"), "bash", {"command": command}).is_the_answer = _SUBMIT in command
+        call = builder.add_call(action.get("tool_call_id"), "bash", {"command": command})
+        call.is_the_answer = _SUBMIT in command

@@ -1,4 +1,4 @@
-"""The OpenHands SDK's `persistence_dir`. A conversation has a state, with the usage, and a file for each event."""
+"""Reads the OpenHands SDK's `persistence_dir`. A conversation has a state file with the usage, and a file per event."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -10,81 +10,80 @@ from ci_bench.core import parse
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Message, Session, Spend, ToolCall, Usage
 from ci_bench.parsing import values
-from ci_bench.parsing.builder import MAIN_LANE, SessionBuilder, build_tool_call, subagent_share
-from ci_bench.parsing.grouping import Overlapping
-from ci_bench.parsing.reader import Damage, Part, Source
+from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, build_tool_call, subagent_share
+from ci_bench.parsing.grouping import OverlappingPart
+from ci_bench.parsing.reader import Part
 from ci_bench.parsing.totals import reconcile_total
-from ci_bench.parsing.usage import stated_cost, with_cache_taken_out
-from ci_bench.parsing.values import Digest, Record, count
+from ci_bench.parsing.usage import get_counts, stated_cost, with_cache_taken_out
+from ci_bench.parsing.values import Digest, Record
 
 _AGENT = "openhands"
 _OUTCOMES: dict[str | None, Outcome] = {"finished": "ok", "error": "error", "stuck": "error"}
 _SUBAGENT_USAGE_IDS = ("delegate:", "task:")
+_USAGE_FIELDS = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens")
 
 
-class _Event(Struct, kw_only=True):
-    place: tuple[str, int]  # its file's name, which is numbered, and its line
+class _OpenHandsEvent(Struct, kw_only=True):
+    position: tuple[str, int]  # its file's name, which is numbered, and its line
     message: Message | None = None
     reply_id: str | None = None  # the calls of one reply are separate events
     call_id: str | None = None
     call: ToolCall | None = None
     result: int | None = None
     failed: bool = False
-    is_the_turn_limit: bool = False
+    hit_turn_limit: bool = False
 
 
-class ConversationFile(Part):
-    """The state, which has requests, or an event."""
+class OpenHandsPart(Part):
+    """Either the state, which has the requests, or one event."""
 
-    folder: Path | None
+    folder: Path | None  # of the conversation
     requests: dict[str, Spend]
-    event: _Event | None = None
+    event: _OpenHandsEvent | None = None
 
     def subagent_files(self, path: Path) -> list[Path]:
-        if self.event:
-            return []
-        return sorted(path.parent.glob("events/event-*.json"))
+        return [] if self.event else sorted(path.parent.glob("events/event-*.json"))
 
     @classmethod
-    def join(cls, parts: list["ConversationFile"]) -> Iterable[Session]:
-        events: dict[Path | None, list[ConversationFile]] = defaultdict(list)
+    def join(cls, parts: list["OpenHandsPart"]) -> Iterable[Session]:
+        events: dict[Path | None, list[OpenHandsPart]] = defaultdict(list)
         for part in parts:
             if part.event:
                 events[part.folder].append(part)
-        conversations = [_with_events(state, events.pop(state.folder, [])) for state in parts if not state.event]
-        for without_a_state in events.values():
-            first = without_a_state[0]
-            session = structs.replace(first.session, outcome="incomplete", notes={"no_usage"})
-            conversations.append(_with_events(structs.replace(first, session=session), without_a_state))
-        # A subagent's requests are in its own state and in its parent's.
-        return Overlapping.join(conversations)
+        states = [part for part in parts if not part.event]
+        conversations = [_add_events(state.session, state.requests, events.pop(state.folder, [])) for state in states]
+        for stateless in events.values():
+            session = structs.replace(stateless[0].session, outcome="incomplete", notes={"no_usage"})
+            conversations.append(_add_events(session, {}, stateless))
+        # A subagent's requests are in both its own state and its parent's.
+        return OverlappingPart.join(conversations)
 
 
-def _with_events(state: ConversationFile, files: list[ConversationFile]) -> Overlapping:
-    session = structs.replace(state.session)
+def _add_events(state: Session, requests: dict[str, Spend], files: list[OpenHandsPart]) -> OverlappingPart:
+    session = structs.replace(state)
     if not files:
-        return Overlapping(session, state.requests, {})
-    events = sorted((file.event for file in files if file.event), key=lambda event: event.place)
-    calls, conversation = _calls_and_messages(events)
+        return OverlappingPart(session, requests, {})
+    events = sorted((file.event for file in files if file.event), key=lambda event: event.position)
+    calls, conversation = _collect_calls_and_messages(events)
     session.tools, session.conversations = list(calls.values()), [conversation]
     session.loaded_tools = next((file.session.loaded_tools for file in files if file.session.loaded_tools), None)
     times = [file.session.started_at for file in files if file.session.started_at]
     if times:
-        # An event's time names no zone, so the state's is the better start.
+        # An event's time has no zone, so the state's start is preferred.
         session.started_at = session.started_at or min(times)
         session.duration_ms = parse.elapsed_ms(min(times), max(times))
-    if events[-1].is_the_turn_limit:
+    if events[-1].hit_turn_limit:
         session.outcome = "max_turns"
-    return Overlapping(session, state.requests, calls)
+    return OverlappingPart(session, requests, calls)
 
 
-def _calls_and_messages(events: list[_Event]) -> tuple[dict[str, ToolCall], list[Message]]:
+def _collect_calls_and_messages(events: list[_OpenHandsEvent]) -> tuple[dict[str, ToolCall], list[Message]]:
     calls: dict[str, ToolCall] = {}
     messages: list[Message] = []
     latest_reply = None
     for event in events:
         if event.call:
-            calls[event.call_id or str(event.place)] = structs.replace(event.call)
+            calls[event.call_id or str(event.position)] = structs.replace(event.call)
         elif event.call_id in calls:
             calls[event.call_id].result, calls[event.call_id].failed = event.result, event.failed
         if event.message and event.reply_id and event.reply_id == latest_reply:
@@ -95,35 +94,25 @@ def _calls_and_messages(events: list[_Event]) -> tuple[dict[str, ToolCall], list
     return calls, messages
 
 
-class ConversationReader:
-    def __init__(self, source: Source) -> None:
-        self._files: list[ConversationFile] = []
-        self._name, self._folder = source.name, None
-        if source.path:
-            self._name, self._folder = source.path.name, source.path.absolute().parent
-            if self._folder.name == "events":
-                self._folder = self._folder.parent
-
-    def add(self, record: Record, line: int) -> None:
+class ConversationReader(DocumentReader):
+    def parse_document(self, record: Record, line: int) -> OpenHandsPart:
+        path = self.source.path
+        folder = path.absolute().parent if path else None
+        if folder and folder.name == "events":
+            folder = folder.parent
         if "stats" in record:
-            session, requests = _state(record)
-            self._files.append(ConversationFile(session, self._folder, requests))
-            return
+            return _parse_state(record, folder)
         session = Session(id=values.key(record.get("id")) or "unknown", agent=_AGENT)
         session.started_at = parse.time_or_none(record.get("timestamp"))
         if record.get("kind") == "SystemPromptEvent":
-            session.loaded_tools = values.tool_names(
-                [tool.get("title") for tool in values.records(record.get("tools"))]
-            )
-        self._files.append(ConversationFile(session, self._folder, {}, _event(record, (self._name, line))))
-
-    def contents(self, damage: Damage) -> list[ConversationFile]:
-        return list(self._files)
+            titles = [tool.get("title") for tool in values.records(record.get("tools"))]
+            session.loaded_tools = values.tool_names(titles)
+        return OpenHandsPart(session, folder, {}, _parse_event(record, (path.name if path else "", line)))
 
 
-def _event(record: Record, place: tuple[str, int]) -> _Event:
+def _parse_event(record: Record, position: tuple[str, int]) -> _OpenHandsEvent:
     kind = record.get("kind")
-    event = _Event(place=place, reply_id=values.key(record.get("llm_response_id")))
+    event = _OpenHandsEvent(position=position, reply_id=values.key(record.get("llm_response_id")))
     if kind == "ActionEvent":
         event.call, length = build_tool_call(record.get("tool_name"), record.get("action") or record.get("tool_call"))
         event.call.is_the_answer = event.call.name == "finish"
@@ -140,16 +129,16 @@ def _event(record: Record, place: tuple[str, int]) -> _Event:
         event.message = Message("assistant" if record.get("source") == "agent" else "user", length)
     elif kind == "SystemPromptEvent":
         event.message = Message("system", values.length(record.get("system_prompt")))
-    event.is_the_turn_limit = record.get("code") == "MaxIterationsReached"
+    event.hit_turn_limit = record.get("code") == "MaxIterationsReached"
     return event
 
 
-def _state(state: Record) -> tuple[Session, dict[str, Spend]]:
+def _parse_state(state: Record, folder: Path | None) -> OpenHandsPart:
     builder = SessionBuilder(values.key(state.get("id")) or str(Digest().add(state)), _AGENT)
     builder.outcome = _OUTCOMES.get(values.name(state.get("execution_status")), "incomplete")
     by_usage_id = values.record(values.record(state.get("stats")).get("usage_to_metrics"))
     main_id = parse.lookup(state, "agent.llm.usage_id")
-    # Each user of a model has its own figures: the agent, the condenser, each subagent. The agent's go first.
+    # The agent, the condenser and each subagent have their own metrics. The agent's are added first.
     for usage_id in sorted(by_usage_id, key=lambda usage_id: usage_id != main_id):
         lane = MAIN_LANE
         if usage_id.startswith(_SUBAGENT_USAGE_IDS):
@@ -163,23 +152,25 @@ def _state(state: Record) -> tuple[Session, dict[str, Spend]]:
         session.model_calls = None
     servers = values.record(parse.lookup(state, "agent.mcp_config"))
     session.mcp_servers = frozenset(values.record(servers.get("mcpServers", servers)))
-    return session, builder.requests
+    return OpenHandsPart(session, folder, builder.requests)
 
 
 def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
     model, share = values.name(metrics.get("model_name")), subagent_share(lane)
-    used, costs = values.records(metrics.get("token_usages")), values.records(metrics.get("costs"))
-    requests = [Spend(values.name(each.get("model")) or model, _usage(each), subagent_share=share) for each in used]
-    if len(costs) == len(requests):  # a cost of 0 is left out, and then the lists cannot be paired
+    usages, costs = values.records(metrics.get("token_usages")), values.records(metrics.get("costs"))
+    requests = [
+        Spend(values.name(each.get("model")) or model, _parse_usage(each), subagent_share=share) for each in usages
+    ]
+    if len(costs) == len(requests):  # a cost of 0 is omitted, and then the lists cannot be paired
         for request, cost in zip(requests, costs, strict=True):
             request.cost = stated_cost(cost.get("cost"))
             builder.add_time(cost.get("timestamp"))
-    total_usage = _usage(values.record(metrics.get("accumulated_token_usage")))
-    total = Spend(model, total_usage, None, stated_cost(metrics.get("accumulated_cost")), share)
+    accumulated = _parse_usage(values.record(metrics.get("accumulated_token_usage")))
+    total = Spend(model, accumulated, None, stated_cost(metrics.get("accumulated_cost")), share)
     spend, notes = reconcile_total(requests, total)
     builder.notes |= notes
 
-    response_ids = iter([values.key(each.get("response_id")) for each in used])
+    response_ids = iter([values.key(each.get("response_id")) for each in usages])
     for request in spend:
         key = f"{next(response_ids, None) or builder.id}/{request.usage}"
         if key in builder.requests:
@@ -187,9 +178,8 @@ def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
         builder.add_request(request, key)
 
 
-def _usage(counts: Record) -> Usage:
-    prompt, output = count(counts.get("prompt_tokens")), count(counts.get("completion_tokens"))
-    read, written = count(counts.get("cache_read_tokens")), count(counts.get("cache_write_tokens"))
-    if read + written > prompt:  # an agent that is driven through ACP counts the cache apart
+def _parse_usage(counts: Record) -> Usage:
+    prompt, output, read, written = get_counts(counts, *_USAGE_FIELDS)
+    if read + written > prompt:  # an agent that is driven through ACP counts the cache separately
         return Usage(prompt, output, read, written)
     return with_cache_taken_out(prompt, output, read, written)
