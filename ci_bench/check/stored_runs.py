@@ -1,14 +1,11 @@
 """What a check reads from the history: the runs that an id or `latest` names, and the baseline."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from datetime import UTC, datetime
-from functools import partial
-from itertools import islice
 
 from msgspec import Struct, structs
 
-from ci_bench.check import pace
-from ci_bench.check.baseline import latest_others, oldest_allowed, pools_of, stored_in_series
+from ci_bench.check.baseline import oldest_allowed, pools_of, stored_in_series
 from ci_bench.check.pace import MONTH
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import InputError
@@ -20,10 +17,7 @@ from ci_bench.reading.sources import StoredRuns
 
 _FIRST_READ = 250
 _MOST_FOR_SPEND = 5000  # runs; the month of a busier series is scaled up from those
-_MOST_READ_AT_ONCE = 20_000  # runs, from a history that is too large to hold
 _FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
-
-Thinning = Callable[[list[Run]], list[Run]]
 
 
 def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]:
@@ -32,18 +26,10 @@ def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]
     filters = {name: value for name, value in place.run_fields().items() if name in _FILTERS}
     if not history.keeps_places:
         filters = {}
-
-    def at_the_place(runs: list[Run]) -> list[Run]:
-        return [run for run in runs if all(getattr(run, name) == value for name, value in filters.items())]
-
-    found: list[Run] = []
-    for stored in _growing_reads(history, query, at_the_place):
-        found = at_the_place(stored)
-        if len(found) >= wanted.last:
-            break
+    found = history.read(query._replace(fields=tuple(filters.items())))
     if not found:
         raise InputError(_not_found(history, query, filters))
-    return found[-wanted.last :]
+    return found
 
 
 def _not_found(history: History, query: Query, filters: dict[str, str | int | bool]) -> str:
@@ -103,7 +89,7 @@ class BaselineLoader(Struct, frozen=True):
             first_try = rules.baseline.last * 5 // 4 + len(group)  # with room for runs that cannot join a baseline
             stored: list[Run] = []
             query = Query(series, repository or None, last=first_try)
-            for latest in _growing_reads(self.history, query, partial(self._that_matter, group, rules)):
+            for latest in _growing_reads(self.history, query):
                 stored = mark_default_branch(latest, self.place.default_branch)
                 if self.runs_are_stored:
                     stored = _without_later_runs(group, stored)
@@ -112,33 +98,6 @@ class BaselineLoader(Struct, frozen=True):
             _refuse_several_repositories(self.history, stored)
             loaded |= {run.key(): run for run in stored}
         return list(loaded.values())
-
-    def _that_matter(self, group: list[Run], rules: Rules, stored: list[Run]) -> list[Run]:
-        """The runs that give the month's pace, and those before them that can still show in a result."""
-        stored = mark_default_branch(stored, self.place.default_branch)
-        identities = {(run.id, run.figures()) for run in group}
-        if self.runs_are_stored:
-            until_the_group = _without_later_runs(group, stored)
-            if not until_the_group:
-                ids = {run.id for run in group}
-                return [run for run in stored if run.id in ids and (run.id, run.figures()) in identities]
-            stored = until_the_group
-        older_count = len(stored) - pace.MOST_RUNS - len(identities)
-        if older_count <= 0:
-            return stored
-
-        rule, numbers = rules.baseline, {run.pull_request for run in group} - {None}
-        pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
-        needed = [stored[0], *{run.scope: run for run in stored}.values()]  # how far they reach, and whose they are
-        for run in _one_of_each_change(group):
-            needed += pools.baseline_of_any_age(run) + latest_others(run, pools.comparable, rule.last, once_each=True)
-        addresses = set(map(id, needed))
-        older = [
-            run
-            for run in stored[:older_count]
-            if id(run) in addresses or run.pull_request in numbers or run.id in rule.exclude
-        ]
-        return older + stored[older_count:]
 
     def _is_enough_for_a_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
         rule = rules.baseline
@@ -180,7 +139,7 @@ def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -
             continue
         found: list[Run] = []
         query = Query(series, repository or None, last=_FIRST_READ)
-        for latest in _growing_reads(history, query, partial(_related_to, group)):
+        for latest in _growing_reads(history, query):
             stored = _without_later_runs(group, latest) if runs_are_stored else latest
             found = [run for run in stored if run.pull_request in numbers]
             if any(run.accepted or (run.over_limit and run.accepted is None) for run in found):
@@ -189,38 +148,15 @@ def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -
     return own_runs
 
 
-def _related_to(group: list[Run], stored: list[Run]) -> list[Run]:
-    ids, numbers = {run.id for run in group}, {run.pull_request for run in group} - {None}
-    return [run for run in stored if run.id in ids or run.pull_request in numbers]
-
-
-def _growing_reads(history: History, query: Query, thinned: Thinning | None = None) -> Iterator[list[Run]]:
-    """The latest `query.last` runs, then three times as many, and so on until the history has no more.
-
-    Where those get too many to hold, only the runs that `thinned` keeps are given.
-    """
+def _growing_reads(history: History, query: Query) -> Iterator[list[Run]]:
+    """Yields the latest `query.last` runs, then three times as many, and so on until the history has no more."""
     count = query.last or 1
     while True:
-        if thinned and count > _MOST_READ_AT_ONCE and history.parts():
-            yield from _thinned_reads(history.newest_first(query._replace(last=None)), count, thinned)
-            return
         runs = history.read(query._replace(last=count))
         yield runs
         if len(runs) < count:
             return
         count *= 3
-
-
-def _thinned_reads(newest_first: Iterator[Run], count: int, thinned: Thinning) -> Iterator[list[Run]]:
-    kept: list[Run] = []
-    seen = 0
-    while older := list(islice(newest_first, min(_MOST_READ_AT_ONCE, count - seen))):
-        kept = thinned(older[::-1] + kept)
-        seen += len(older)
-        if seen == count:
-            yield kept
-            count *= 3
-    yield kept
 
 
 def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:

@@ -6,17 +6,12 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.finding import resolve_thresholds
 from ci_bench.core import files
 from ci_bench.core.place import Place
-from ci_bench.core.text import for_log
+from ci_bench.core.text import counted, first_names, for_log
 from ci_bench.history import is_remote
-from ci_bench.reading.record import (
-    RecordRequest,
-    kept_their_repositories,
-    left_out_as_running,
-    record,
-    recorded,
-)
+from ci_bench.reading.record import RecordResult, record
 
 log = logging.getLogger(__name__)
 
@@ -56,17 +51,23 @@ def command(
         if server:
             others.append(stack.enter_context(server))
         session_files = reading.files(paths, task_from_file=suite) if paths else None
-        request = RecordRequest(
-            files=session_files, other_histories=others, place=place, thresholds=thresholds, guards=options.guards()
-        )
+        guards = options.guards()
         history = stack.enter_context(options.history_at(baseline))
-        result = record(request, history)
+        resolved = resolve_thresholds(thresholds).thresholds
+        result = record(history, session_files, others, place=place, thresholds=resolved, guards=guards)
+    _show(result, history.name, as_json)
 
+
+def _show(result: RecordResult, history_name: str, as_json: bool) -> None:
     if result.still_running:
-        log.info("%s", left_out_as_running(result.still_running))
+        log.info("Left out: %s still running", counted(result.still_running, "session"))
     if result.other_repositories:
-        log.warning("%s", kept_their_repositories(result.other_repositories))
+        runs, names = counted(result.other_repositories.total(), "run"), first_names(result.other_repositories)
+        log.warning("Kept the repository of %s (%s): `--repository` is only for runs that name none", runs, names)
     if as_json:
         click.echo(files.as_json({"read": result.read, "added": result.added}))
-    else:
-        click.echo(for_log(recorded(result.read, result.added, history.name)))
+        return
+    sentence = f"Recorded {counted(result.added, 'new run')} in {history_name}"
+    if result.added < result.read:
+        sentence += f" ({result.read - result.added:,} already there)"
+    click.echo(for_log(sentence))

@@ -6,17 +6,14 @@ The command line of release 1.0.0 stored names of up to 300 characters whole, wh
 Those stored runs stay as they are, because a run's key includes its series.
 """
 
-import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
-from itertools import groupby
+from collections.abc import Callable, Iterable, Sequence
 
 from msgspec import structs
 
 from ci_bench.core.place import looks_cut, series_name, series_name_of_stored
-from ci_bench.core.run import LONG_AGO, Run, under_one_name
+from ci_bench.core.run import Run, under_one_name
 from ci_bench.core.text import clean_name
-from ci_bench.history.store import History, Part, Query, in_parts
+from ci_bench.history.store import History, Query
 
 
 def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence[str]]) -> list[Run]:
@@ -28,20 +25,6 @@ def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence
             runs = under_one_name(runs, series, names)
             merged.update(names)
     return runs
-
-
-def newest_first_under_one_name(history: History, query: Query, names: Sequence[str]) -> Iterator[Run]:
-    """For a query with no `last`. A run that is stored under two of the names has the same date in both."""
-    if not query.series or not names:
-        yield from history.newest_first(query)
-        return
-
-    def date_of(run: Run) -> datetime:
-        return run.date or LONG_AGO
-
-    each_names_runs = (history.newest_first(query._replace(series=name)) for name in (query.series, *reversed(names)))
-    for _, of_one_date in groupby(heapq.merge(*each_names_runs, key=date_of, reverse=True), date_of):
-        yield from reversed(under_one_name(list(of_one_date)[::-1], query.series, names))
 
 
 class WithEarlierNames(History):
@@ -57,14 +40,6 @@ class WithEarlierNames(History):
             return self._history.read(query)
         runs = [run for name in (*names, query.series) for run in self._history.read(query._replace(series=name))]
         return query.answer(under_one_name(runs, query.series, names))
-
-    def parts(self) -> list[Part]:
-        return self._history.parts()
-
-    def newest_first(self, query: Query) -> Iterator[Run]:
-        return newest_first_under_one_name(
-            self._history, query, self._earlier_names(query.series) if query.series else ()
-        )
 
 
 def merge_long_names(runs: list[Run]) -> list[Run]:
@@ -99,18 +74,8 @@ class WithLongNames(History):
         runs = self._history.read(query._replace(series=whole)) + self._history.read(query)
         return query.answer(under_one_name(runs, query.series, [whole]))
 
-    def parts(self) -> list[Part]:
-        return self._history.parts()
-
-    def newest_first(self, query: Query) -> Iterator[Run]:
-        whole = self._whole_name(query.series)
-        return newest_first_under_one_name(self._history, query, [whole] if whole else [])
-
-    def add(self, runs: Sequence[Run]) -> int:
-        return self._history.add(self._under_stored_names(runs))
-
-    def add_batches(self, batches: Iterable[Sequence[Run]]) -> int:
-        return self._history.add_batches(map(self._under_stored_names, batches))
+    def add(self, runs: Iterable[Run]) -> int:
+        return self._history.add(each for run in runs for each in self._under_stored_names([run]))
 
     def _under_stored_names(self, runs: Sequence[Run]) -> Sequence[Run]:
         for cut in {run.series for run in runs if run.series}:
@@ -122,8 +87,7 @@ class WithLongNames(History):
     def _as_already_stored(self, runs: Sequence[Run], cut: str, whole: str) -> list[Run]:
         """A run that is stored under the whole name gets that name, so that it is not added a second time."""
         if whole not in self._stored_keys:
-            queries = in_parts(self._history, Query(series=whole))
-            self._stored_keys[whole] = {run.key() for query in queries for run in self._history.read(query)}
+            self._stored_keys[whole] = {run.key() for run in self._history.read(Query(whole))}
         stored_keys = self._stored_keys[whole]
         result = []
         for run in runs:

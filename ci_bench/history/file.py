@@ -1,17 +1,9 @@
-"""A history in one file: JSON lines, or CSV to read only.
-
-Goes through the lines of a history file, holding one block of them at a time.
-
-Adds any number of runs to a history file, all or none, holding little more than a key for each.
-
-The part of a record that can update another record of its run, in a form of which a million fit in memory.
-"""
+"""A history in one file: JSON lines, or CSV to read only."""
 
 import os
-import weakref
-from array import array
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+import stat
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, cached_property
 from itertools import chain
 from pathlib import Path
@@ -29,31 +21,137 @@ from ci_bench.core.files import (
     write_atomically,
 )
 from ci_bench.core.run import Run, Status, deduplicate
-from ci_bench.history.run_lines import LineDecoder, decode, encode, updated_line
+from ci_bench.history.run_lines import LineDecoder, StoredLine, decode, encode, updated_line
 from ci_bench.history.run_table import read_table
-from ci_bench.history.store import Damage, History, Part, Query, Skipped, cause_of
+from ci_bench.history.store import Damage, History, Query, Skipped, cause_of
 
 if TYPE_CHECKING:
     from ci_bench.history.file_index import FileIndex
 
+_LOCK_SECONDS = 300
 _BLOCK_BYTES = 2**18
-
-Entry = tuple[int, int, Run]  # where the run's line starts and ends in the file, in bytes
-
-
-def entries_in(file: BinaryIO, name: str, damage: Damage) -> Iterator[Entry]:
-    """The damaged lines are noted once the last line has been read."""
-    decoder, end = LineDecoder(name, may_be_foreign=True), 0
-    for index, line in enumerate(lines_in(file, name)):
-        start, end = end, end + len(line)
-        run = decoder.run_in(line, index)
-        if run is not None:
-            yield start, end, run
-    decoder.refuse_a_foreign_file()
-    damage.note_lines({index: f"{name}, line {index + 1}: {text}" for index, text in decoder.problems.items()})
+_MAX_BYTES_HELD = 8 * size_limits.MIB  # of lines; their runs take several times as much
+_MAX_IDS_HELD = 100_000
 
 
-def lines_in(file: BinaryIO, name: str) -> Iterator[bytes]:
+class CsvHistory(History):
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+
+    @cached_property
+    def _runs(self) -> list[Run]:
+        with _read_errors(self.name), open_text(self.path, errors="strict") as file:
+            return deduplicate(read_table(whole_text(file, self.name), self.name))
+
+    def read(self, query: Query) -> list[Run]:
+        return query.answer(self._runs)
+
+
+class JsonlHistory(History):
+    """Between reads it keeps a small file's runs, or a large file's index, for as long as the file is unchanged."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.name = path, str(path)
+        self._damage = Damage(self.name)
+        self._version: tuple[int, ...] | None = None  # of the file that the next two were read from
+        self._held: list[StoredLine] | None = None
+        self._index: FileIndex | None = None
+
+    def read(self, query: Query) -> list[Run]:
+        """Files that were joined by hand can hold a run twice."""
+        with _read_errors(self.name):
+            if not self._is_large():
+                return query.answer(deduplicate([run for _, _, run in self._held_lines()]))
+            if query == Query(query.series, query.repository):  # an index would only read these lines twice
+                wanted = [run for run in self.scan() if query.covers(run.series, run.repository)]
+                return query.answer(deduplicate(wanted))
+
+            from ci_bench.history.file_index import FileIndex  # it loads numpy
+
+            with open_bytes(self.path) as file:
+                self._forget_if_changed(os.fstat(file.fileno()))
+                self._index = self._index or FileIndex(file, self.name, self._decode_lines(file))
+                return self._index.read(file, query)
+
+    def scan(self) -> Iterator[Run]:
+        with _read_errors(self.name):
+            can_be_read_again = self.path.is_file()  # unlike a pipe
+            for _, _, run in self._stream_lines() if can_be_read_again else self._held_lines():
+                yield run
+
+    def skipped(self) -> Skipped:
+        return self._damage.skipped()
+
+    def add(self, runs: Iterable[Run]) -> int:
+        """The lock is taken only after the last of the runs has been read."""
+        from tempfile import SpooledTemporaryFile
+
+        from filelock import FileLock
+
+        with _write_errors(self.name):
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            target = self.path.resolve()
+            with SpooledTemporaryFile(_MAX_BYTES_HELD, dir=str(target.parent)) as spool:  # /tmp may be memory
+                pending = _PendingRuns(runs, spool)
+                with FileLock(f"{target}.lock", timeout=_LOCK_SECONDS):
+                    updates = pending.drop_stored(self._lines_with_ids(pending.ids))
+                    self._version = self._held = self._index = None
+                    _write(self.path, pending, updates)
+                    return len(pending.keys)
+
+    def _is_large(self) -> bool:
+        return self.path.is_file() and self.path.stat().st_size > _MAX_BYTES_HELD
+
+    def _lines_with_ids(self, ids: set[str]) -> Iterator[StoredLine]:
+        """Yields every line if `ids` is over its limit, and so incomplete."""
+        with _read_errors(self.name):
+            lines: Iterable[StoredLine] = self._stream_lines() if self._is_large() else self._held_lines()
+            if len(ids) > _MAX_IDS_HELD:
+                yield from lines
+            elif self._index and self._version == _file_version(self.path.stat()):
+                with open_bytes(self.path) as file:
+                    yield from self._index.lines_with_ids(file, ids)
+            else:
+                yield from ((start, end, run) for start, end, run in lines if run.id in ids)
+
+    def _held_lines(self) -> list[StoredLine]:
+        try:
+            self._forget_if_changed(self.path.stat())
+        except FileNotFoundError:
+            self._index = None
+            return []
+        if self._held is None:
+            self._held = list(self._stream_lines())
+        return self._held
+
+    def _forget_if_changed(self, status: os.stat_result) -> None:
+        version = _file_version(status)
+        if version != self._version:
+            self._version, self._held, self._index = version, None, None
+
+    def _stream_lines(self) -> Iterator[StoredLine]:
+        with open_bytes(self.path) as file:
+            yield from self._decode_lines(file)
+
+    def _decode_lines(self, file: BinaryIO) -> Iterator[StoredLine]:
+        """Warns of damaged lines after the last line."""
+        decoder, end = LineDecoder(self.name, may_be_foreign=True), 0
+        for index, line in enumerate(_split_lines(file, self.name)):
+            start, end = end, end + len(line)
+            run = decoder.run_in(line, index)
+            if run is not None:
+                yield start, end, run
+        decoder.refuse_a_foreign_file()
+        problems = decoder.problems.items()
+        self._damage.note_lines({index: f"{self.name}, line {index + 1}: {text}" for index, text in problems})
+
+
+def _file_version(status: os.stat_result) -> tuple[int, ...]:
+    """A pipe's time changes while it is written to, so it does not count."""
+    return status.st_ino, status.st_size, status.st_mtime_ns if stat.S_ISREG(status.st_mode) else 0
+
+
+def _split_lines(file: BinaryIO, name: str) -> Iterator[bytes]:
     """Unlike the file's own iterator, this ends a line at a lone CR too, and limits its length."""
     count, unfinished = 0, b""
     while block := file.read(max(_BLOCK_BYTES, len(unfinished) // 4)):
@@ -68,274 +166,100 @@ def lines_in(file: BinaryIO, name: str) -> Iterator[bytes]:
         yield unfinished
 
 
-def marks_of(run: Run) -> Run:
-    """It stands for the run on either side of `Run.updated_by`. Runs with equal marks share one object."""
-    return _marks(run.status, run.accepted, run.merged)
+class _PendingRuns:
+    """The runs to add, each once. Their lines wait in a temporary file, so that a million fit in memory."""
 
+    def __init__(self, runs: Iterable[Run], spool: IO[bytes]) -> None:
+        self.keys: set[int] = set()  # a key is smaller as a number
+        self.ids: set[str] = set()  # keys are slow to compute, so only stored runs with these ids get one
+        self._updates: dict[int, Run] = {}  # by key, for the runs that any record calls accepted or merged
+        self._spool = spool
+        for run in runs:
+            key = int(run.key(), 16)
+            if key not in self.keys:
+                self.keys.add(key)
+                spool.write(f"{key} {encode(run)}\n".encode())
+            if len(self.ids) <= _MAX_IDS_HELD:
+                self.ids.add(run.id)
+            if run.accepted or run.merged:
+                update = self._updates.get(key, run).updated_by(run)
+                self._updates[key] = _shared_update(update.status, update.accepted, update.merged)
 
-def merged_marks(first: Run, again: Run) -> Run:
-    return marks_of(first.updated_by(again))
+    def drop_stored(self, stored: Iterable[StoredLine]) -> dict[int, Run]:
+        """Drops the runs that are stored already. Returns the updates to their lines, by where each line starts."""
+        changes: dict[int, tuple[int, Run]] = {}
+        for start, _, run in stored:
+            key = int(run.key(), 16)
+            self.keys.discard(key)
+            changes.pop(key, None)  # only a run's last line is updated
+            if key in self._updates and (updated := run.updated_by(self._updates[key])) != run:
+                changes[key] = start, _shared_update(updated.status, updated.accepted, updated.merged)
+        return dict(changes.values())
+
+    def lines(self) -> Iterator[bytes]:
+        self._spool.seek(0)
+        for spooled in self._spool:
+            digits, _, line = spooled.partition(b" ")
+            key = int(digits)
+            if key not in self.keys:
+                continue
+            if key in self._updates:
+                first = decode(line)
+                updated = first.updated_by(self._updates[key])
+                if updated != first:
+                    line = f"{encode(updated)}\n".encode()
+            yield line
 
 
 @cache
-def _marks(status: Status | None, accepted: bool | None, merged: bool | None) -> Run:
-    return Run(id="marks", status=status, accepted=accepted, merged=merged)
+def _shared_update(status: Status | None, accepted: bool | None, merged: bool | None) -> Run:
+    """Returns a Run with only the fields that `Run.updated_by` reads, so that many runs can share one object."""
+    return Run(id="update", status=status, accepted=accepted, merged=merged)
 
 
-_MOST_IDS = 100_000
+def _write(path: Path, pending: _PendingRuns, updates: dict[int, Run]) -> None:
+    """The caller holds the lock."""
+    target = path.resolve()
+    draft = target.with_name(f".{target.name}.draft")
+    with suppress(OSError):
+        draft.unlink()  # left by a writer that was killed
 
-
-class Additions:
-    """Runs are taken, then compared with the stored ones, and then written. Each has a number, in order of arrival."""
-
-    def __init__(self, scratch: IO[bytes]) -> None:
-        self.ids: set[str] | None = set()  # None once they are too many to hold
-        self._scratch = scratch  # a line for each run
-        self._numbers: dict[int, int] = {}  # by key, which is smaller as a number
-        self._marks: list[Run] = []
-        self._has_later_marks = bytearray()  # so that its line in `_scratch` lacks some
-        self._stored_at = array("q")  # where the run's last line in the history starts, or -1
-        self._new_marks: list[Run | None] = []  # for that line
-
-    def take(self, run: Run) -> None:
-        number = self._numbers.setdefault(int(run.key(), 16), len(self._numbers))
-        if number < len(self._marks):
-            marks = merged_marks(self._marks[number], run)
-            self._has_later_marks[number] |= marks is not self._marks[number]
-            self._marks[number] = marks
+    # A kill can cut an append short. That stores nothing of a single run, but would store some of several.
+    if updates or len(pending.keys) > 1:
+        try:
+            write_atomically(path, chain(_updated_content(path, updates), pending.lines()), draft.name)
             return
-        self._scratch.write(_line_of(run))
-        self._marks.append(marks_of(run))
-        self._has_later_marks.append(False)
-        self._stored_at.append(-1)
-        self._new_marks.append(None)
-        if self.ids is not None and len(self.ids) < _MOST_IDS:
-            self.ids.add(run.id)
-        else:
-            self.ids = None
-
-    def compare_with(self, stored: Iterable[Entry]) -> None:
-        for start, _, run in stored:
-            if self.ids is not None and run.id not in self.ids:  # keys are slow to make
-                continue
-            number = self._numbers.get(int(run.key(), 16))
-            if number is not None:
-                marks = merged_marks(run, self._marks[number])
-                self._stored_at[number] = start
-                self._new_marks[number] = None if marks is marks_of(run) else marks
-        self._numbers.clear()
-
-    def write_to(self, path: Path) -> int:
-        """Returns how many runs were new. The caller holds the lock."""
-        new_count = self._stored_at.count(-1)
-        updates = {start: marks for start, marks in zip(self._stored_at, self._new_marks, strict=True) if marks}
-        target = path.resolve()
-        draft = target.with_name(f".{target.name}.draft")
-        with suppress(OSError):
-            draft.unlink()  # a writer that was killed has left it
-
-        # A kill can cut an append short. That leaves nothing of one run, but some of several.
-        if updates or new_count > 1:
-            try:
-                content = _updated(path, updates) if updates else _blocks_of(path)
-                write_atomically(path, self._followed_by_new_lines(content), draft.name)
-                return new_count
-            except CannotReplace:
-                if updates:
-                    raise
-        if new_count:
-            append_or_undo(path, chain([_line_break_after(_last_byte_of(path))], self._new_lines()))
-        return new_count
-
-    def _followed_by_new_lines(self, content: Iterable[bytes]) -> Iterator[bytes]:
-        piece = b""
-        for piece in content:
-            yield piece
-        yield _line_break_after(piece)
-        yield from self._new_lines()
-
-    def _new_lines(self) -> Iterator[bytes]:
-        self._scratch.seek(0)
-        for number, line in enumerate(self._scratch):
-            if self._stored_at[number] >= 0:
-                continue
-            if self._has_later_marks[number]:
-                run = decode(line).updated_by(self._marks[number])
-                yield _line_of(run)
-            else:
-                yield line
+        except CannotReplace:
+            if updates:
+                raise
+    if pending.keys:
+        with path.open("a+b") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
+            line_break = _missing_line_break(file.read(1))
+        append_or_undo(path, chain([line_break], pending.lines()))
 
 
-def _line_of(run: Run) -> bytes:
-    return f"{encode(run)}\n".encode()
-
-
-def _updated(path: Path, marks_by_start: dict[int, Run]) -> Iterator[bytes]:
+def _updated_content(path: Path, updates: dict[int, Run]) -> Iterator[bytes]:
+    """Yields the file's content, with the updates applied and a final line break."""
+    if not path.exists():
+        return
+    end, piece = 0, b""
     with path.open("rb") as file:
-        start = 0
-        for line in lines_in(file, str(path)):
-            marks = marks_by_start.get(start)
-            yield f"{updated_line(line, marks)}\n".encode() if marks else line
-            start += len(line)
+        for piece in _split_lines(file, str(path)) if updates else iter(lambda: file.read(size_limits.MIB), b""):
+            start, end = end, end + len(piece)
+            if start in updates:
+                piece = f"{updated_line(piece, updates[start])}\n".encode()
+            yield piece
+    yield _missing_line_break(piece)
 
 
-def _blocks_of(path: Path) -> Iterator[bytes]:
-    if path.exists():
-        with path.open("rb") as file:
-            yield from iter(lambda: file.read(size_limits.MIB), b"")
-
-
-def _last_byte_of(path: Path) -> bytes:
-    with path.open("a+b") as file:
-        file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
-        return file.read(1)
-
-
-def _line_break_after(text: bytes) -> bytes:
-    """A torn line must not take the next one with it."""
+def _missing_line_break(text: bytes) -> bytes:
+    """Without it, a torn last line would damage the next one too."""
     return b"" if text[-1:] in (b"", b"\n") else b"\n"
 
 
-_LOCK_SECONDS = 300
-_MOST_BYTES_HELD = 8 * size_limits.MIB  # of lines; their runs take several times as much
-
-
-class JsonlHistory(History):
-    """A small file's runs are held between reads. Of a large one, only an index is."""
-
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
-        self._damage = Damage(self.name)
-        self._version: tuple[int, ...] | None = None  # of the file, when the following were made
-        self._held: list[Entry] | None = None
-        self._index: FileIndex | None = None
-
-    def read(self, query: Query) -> list[Run]:
-        """Files that were joined by hand can hold a run twice."""
-        with _reading(self.name):
-            if not self._is_large():
-                return query.answer(deduplicate([run for _, _, run in self._held_entries()]))
-            if query == Query(query.series, query.repository):  # for so many runs, one pass is faster
-                return query.answer(
-                    deduplicate([run for run in self.scan() if query.covers(run.series, run.repository)])
-                )
-            goes_on = query.part is not None and query.part.number > 0  # so it must see what the first part saw
-            index = self._index if goes_on and self._index else self._fresh_index()
-            return list(index.runs_at(index.rows_of(query)))
-
-    def newest_first(self, query: Query) -> Iterator[Run]:
-        with _reading(self.name):
-            if self._is_large():
-                index = self._fresh_index()
-                yield from index.runs_at(index.rows_of(query)[::-1])
-            else:
-                yield from reversed(self.read(query))
-
-    def parts(self) -> list[Part]:
-        with _reading(self.name):
-            count = self.path.stat().st_size // _MOST_BYTES_HELD + 1 if self._is_large() else 0
-        return [Part(number, count) for number in range(count)]
-
-    def scan(self) -> Iterator[Run]:
-        with _reading(self.name):
-            can_be_read_again = self.path.is_file()  # unlike a pipe
-            for _, _, run in self._entries() if can_be_read_again else self._held_entries():
-                yield run
-
-    def skipped(self) -> Skipped:
-        return self._damage.skipped()
-
-    def add(self, runs: Sequence[Run]) -> int:
-        return self.add_batches([runs])
-
-    def add_batches(self, batches: Iterable[Sequence[Run]]) -> int:
-        """Other writers are held up only once the last batch has come."""
-        from tempfile import SpooledTemporaryFile
-
-        from filelock import FileLock
-
-        with _writing(self.name):
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            target = self.path.resolve()
-            with SpooledTemporaryFile(_MOST_BYTES_HELD, dir=str(target.parent)) as scratch:  # /tmp may be memory
-                additions = Additions(scratch)
-                for batch in batches:
-                    for run in batch:
-                        additions.take(run)
-                with FileLock(f"{target}.lock", timeout=_LOCK_SECONDS):
-                    additions.compare_with(self._entries_that_may_have(additions.ids))
-                    self._forget()
-                    return additions.write_to(self.path)
-
-    def __exit__(self, *exception: object) -> None:
-        self._forget()
-
-    def _is_large(self) -> bool:
-        return self.path.is_file() and self.path.stat().st_size > _MOST_BYTES_HELD
-
-    def _entries(self) -> Iterator[Entry]:
-        with open_bytes(self.path) as file:
-            yield from entries_in(file, self.name, self._damage)
-
-    def _entries_that_may_have(self, ids: set[str] | None) -> Iterator[Entry]:
-        with _reading(self.name):
-            self._forget_if_changed()
-            if self._index and ids is not None:
-                yield from self._index.entries_with(ids)
-            else:
-                yield from self._entries() if self._is_large() else self._held_entries()
-
-    def _held_entries(self) -> list[Entry]:
-        self._forget_if_changed()
-        if self._held is None:
-            self._held = list(self._entries()) if self._version else []
-        return self._held
-
-    def _fresh_index(self) -> "FileIndex":
-        from ci_bench.history.file_index import FileIndex
-
-        self._forget_if_changed()
-        if self._index is None:
-            with ExitStack() as stack:
-                file = stack.enter_context(open_bytes(self.path))
-                self._index = FileIndex(file, self.name, entries_in(file, self.name, self._damage))
-                weakref.finalize(self._index, stack.pop_all().close)  # a `newest_first` may outlast `_forget`
-        return self._index
-
-    def _forget_if_changed(self) -> None:
-        version = _version_of(self.path)
-        if version != self._version:
-            self._forget()
-            self._version = version
-
-    def _forget(self) -> None:
-        self._version = self._held = self._index = None
-
-
-def _version_of(path: Path) -> tuple[int, ...] | None:
-    """None if there is no such file. A pipe's time changes while it is written to, so it does not count."""
-    try:
-        status = path.stat()
-    except FileNotFoundError:
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns if path.is_file() else 0
-
-
-class CsvHistory(History):
-    def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
-
-    @cached_property
-    def _runs(self) -> list[Run]:
-        with _reading(self.name), open_text(self.path, errors="strict") as file:
-            return deduplicate(read_table(whole_text(file, self.name), self.name))
-
-    def read(self, query: Query) -> list[Run]:
-        return query.answer(self._runs)
-
-
 @contextmanager
-def _writing(name: str) -> Iterator[None]:
+def _write_errors(name: str) -> Iterator[None]:
     from filelock import Timeout
 
     try:
@@ -349,8 +273,8 @@ def _writing(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _reading(name: str) -> Iterator[None]:
-    """`open_text` blames the user's input for what the file system does. Here it is the history that fails."""
+def _read_errors(name: str) -> Iterator[None]:
+    """Turns a file system error into a HistoryError, even one that `open_bytes` has wrapped in an InputError."""
     try:
         yield
     except (OSError, InputError) as error:

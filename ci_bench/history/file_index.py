@@ -1,82 +1,82 @@
-"""Answers queries on a large history file from a few numbers for each line. Only the answer's lines are read again."""
+"""Finds a query's runs in a large history file, so that the file is read through once and only those runs are held."""
 
 from array import array
 from collections.abc import Iterable, Iterator
 from datetime import datetime, timedelta
+from itertools import islice
 from typing import BinaryIO
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.run import LONG_AGO, Run
-from ci_bench.history.file import Entry, marks_of, merged_marks
-from ci_bench.history.run_lines import decode
+from ci_bench.history.run_lines import StoredLine, decode
 from ci_bench.history.store import Query
-
-Rows = NDArray[np.intp]  # a row is a record's number in the file
 
 _UNDATED = -1
 _MICROSECOND = timedelta(microseconds=1)
 
 
 class FileIndex:
-    """`rows_of` does what `Query.answer(once_each(...))` does. The file must stay open while this is in use."""
+    """Each line's position, job, id and date, as numbers. A row is a line's number among those that hold a run."""
 
-    def __init__(self, file: BinaryIO, name: str, entries: Iterable[Entry]) -> None:
-        self._file, self._name = file, name
-        self._group_numbers: dict[tuple[str | None, str | None], int] = {}  # by series and repository
-        numbers, groups = array("q"), self._group_numbers
-        for start, end, run in entries:
-            group = groups.setdefault((run.series, run.repository), len(groups))
-            numbers.extend((start, end, group, hash(run.id), _microseconds(run.date)))
+    def __init__(self, file: BinaryIO, name: str, lines: Iterable[StoredLine]) -> None:
+        self._name = name
+        self._job_numbers: dict[tuple[str | None, str | None], int] = {}  # by series and repository
+        numbers = array("q")
+        for start, end, run in lines:
+            job = self._job_numbers.setdefault((run.series, run.repository), len(self._job_numbers))
+            numbers.extend((start, end, job, hash(run.id), _microseconds(run.date)))
         columns = np.frombuffer(numbers, np.int64).reshape(-1, 5).T
-        self._starts, self._ends, self._groups, self._id_hashes, self._dates = columns
+        self._starts, self._ends, self._jobs, self._id_hashes, self._dates = columns
 
-        self._is_first = np.ones(len(self._starts), bool)  # of its run's records
-        self._later_marks: dict[int, Run] = {}  # by the first record's row
-        self._merge_repeated_records()
+        self._is_repeat = np.zeros(len(self._starts), bool)  # an earlier line holds the same run
+        self._updates: dict[int, list[int]] = {}  # by a run's first row, the repeats that say accepted or merged
+        self._find_repeats(file)
 
-    def _merge_repeated_records(self) -> None:
+    def _find_repeats(self, file: BinaryIO) -> None:
         _, id_numbers, counts = np.unique(self._id_hashes, return_inverse=True, return_counts=True)
         first_rows: dict[str, int] = {}
         for row in map(int, np.flatnonzero(counts[id_numbers] > 1)):
-            _, _, run = self._entry_at(row)
+            _, _, run = self._line_at(file, row)
             first = first_rows.setdefault(run.key(), row)
-            if first == row:
-                continue
-            self._is_first[row] = False
-            if run.accepted or run.merged:
-                self._later_marks[first] = merged_marks(self._later_marks.get(first, marks_of(run)), run)
+            self._is_repeat[row] = first != row
+            if first != row and (run.accepted or run.merged):
+                self._updates.setdefault(first, []).append(row)
 
-    def rows_of(self, query: Query) -> Rows:
-        """Oldest first."""
-        groups = np.array([query.covers(series, repository) for series, repository in self._group_numbers], bool)
-        matches = self._is_first & groups[self._groups]
+    def read(self, file: BinaryIO, query: Query) -> list[Run]:
+        """Returns what `query.answer(deduplicate(...))` would for all of the file's runs."""
+        is_wanted_job = np.array([query.covers(*job) for job in self._job_numbers], bool)
+        matches = is_wanted_job[self._jobs] & ~self._is_repeat
         if query.id is not None:
             matches &= self._id_hashes == hash(query.id)
         if query.since is not None:
             matches &= np.maximum(self._dates, 0) >= _microseconds(query.since)
-        if query.part is not None:
-            matches &= self._id_hashes % query.part.of == query.part.number
         rows = np.flatnonzero(matches)
-        rows = rows[np.argsort(_with_gaps_filled(self._dates[rows]), kind="stable")]
-        return rows[-query.last :] if query.last else rows
 
-    def runs_at(self, rows: Rows) -> Iterator[Run]:
-        for row in map(int, rows):
-            _, _, run = self._entry_at(row)
-            yield run.updated_by(self._later_marks[row]) if row in self._later_marks else run
+        dates = self._dates[rows]
+        # An undated run sorts right after the one before it.
+        last_dated = np.maximum.accumulate(np.where(dates == _UNDATED, 0, np.arange(len(dates))))
+        rows = rows[np.argsort(np.maximum(dates[last_dated], 0), kind="stable")]
+        newest_first = (self._run_at(file, int(row)) for row in rows[::-1])
+        return list(islice(filter(query.matches_fields, newest_first), query.last or None))[::-1]
 
-    def entries_with(self, ids: Iterable[str]) -> Iterator[Entry]:
-        """Every record, as its line has it."""
-        return map(self._entry_at, np.flatnonzero(np.isin(self._id_hashes, list(map(hash, ids)))).tolist())
+    def lines_with_ids(self, file: BinaryIO, ids: Iterable[str]) -> Iterator[StoredLine]:
+        for row in np.flatnonzero(np.isin(self._id_hashes, list(map(hash, ids)))):
+            yield self._line_at(file, int(row))
 
-    def _entry_at(self, row: int) -> Entry:
+    def _run_at(self, file: BinaryIO, row: int) -> Run:
+        _, _, run = self._line_at(file, row)
+        for repeat in self._updates.get(row, ()):
+            _, _, again = self._line_at(file, repeat)
+            run = run.updated_by(again)
+        return run
+
+    def _line_at(self, file: BinaryIO, row: int) -> StoredLine:
         start, end = self._starts.item(row), self._ends.item(row)
-        self._file.seek(start)
+        file.seek(start)
         try:
-            return start, end, decode(self._file.read(end - start))
+            return start, end, decode(file.read(end - start))
         except ValueError:
             cause = "the file was overwritten while it was being read"
             raise HistoryError(f"{self._name}: {cause}; try again", cause) from None
@@ -84,9 +84,3 @@ class FileIndex:
 
 def _microseconds(date: datetime | None) -> int:
     return _UNDATED if date is None else (date - LONG_AGO) // _MICROSECOND
-
-
-def _with_gaps_filled(dates: NDArray[np.int64]) -> NDArray[np.int64]:
-    """An undated run stays behind the one before it."""
-    latest_dated = np.maximum.accumulate(np.where(dates == _UNDATED, 0, np.arange(len(dates))))
-    return np.maximum(dates[latest_dated], 0)

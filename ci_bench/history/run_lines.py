@@ -34,6 +34,8 @@ BREAKDOWNS = (
 )
 DATES = ("started_at", "recorded_at")
 
+StoredLine = tuple[int, int, Run]  # where a line starts and ends in its file, in bytes, and its run
+
 
 class BadField(ValueError):
     def __init__(self, field: str, problem: str) -> None:

@@ -9,7 +9,7 @@ Why a file or a folder could not be used, in words that name no path.
 
 import errno
 import logging
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from datetime import datetime
 from typing import NamedTuple, Self
@@ -23,17 +23,10 @@ from ci_bench.history.sums import Breakdown, Sample, Sums
 log = logging.getLogger(__name__)
 
 
-class Part(NamedTuple):
-    """One of several shares of a history. The records that have the same id are in the same one."""
-
-    number: int
-    of: int
-
-
 class Query(NamedTuple):
-    """Which runs to read. A field that is None matches every run, and a run without a series matches every series.
+    """Which runs to read. A field that is None matches every run.
 
-    The same goes for a run without a repository.
+    A run without a series matches every series, and a run without a repository every repository.
     """
 
     series: str | None = None
@@ -41,23 +34,27 @@ class Query(NamedTuple):
     id: str | None = None
     last: int | None = None
     since: datetime | None = None  # this leaves out the undated runs too
-    part: Part | None = None
+    fields: tuple[tuple[str, object], ...] = ()  # other Run fields, each with the value that it must have
 
     def covers(self, series: str | None, repository: str | None) -> bool:
         if self.series is not None and series not in (None, self.series):
             return False
         return not (self.repository and repository) or repository.lower() == self.repository.lower()
 
+    def matches_fields(self, run: Run) -> bool:
+        return all(getattr(run, name) == value for name, value in self.fields)
+
     def answer(self, runs: Iterable[Run]) -> list[Run]:
-        """The last of the runs that match, oldest first."""
+        """Returns the last of the runs that match, oldest first."""
         matching = oldest_first(
             run
             for run in runs
             if self.covers(run.series, run.repository)
             and self.id in (None, run.id)
             and (self.since is None or (run.date or LONG_AGO) >= self.since)
-            and (self.part is None or hash(run.id) % self.part.of == self.part.number)
         )
+        if self.fields:
+            matching = list(filter(self.matches_fields, matching))
         return matching[-self.last :] if self.last else matching
 
 
@@ -87,22 +84,10 @@ class History(AbstractContextManager["History"]):
     def sample(self, wanted: Sample) -> list[Run]:
         return list(filter(wanted.includes, self.scan()))
 
-    def parts(self) -> list[Part]:
-        """If the history is too large to hold, the shares in which to read it, in order. Otherwise none."""
-        return []
-
-    def newest_first(self, query: Query) -> Iterator[Run]:
-        """What `read` gives for a query with no `last`, backwards. A history that has `parts` holds none of it."""
-        return reversed(self.read(query))
-
-    def add(self, runs: Sequence[Run]) -> int:
+    def add(self, runs: Iterable[Run]) -> int:
         """Store all of the runs or none, each once. Returns how many were new."""
         message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"
         raise HistoryError(message, "this kind of history is read-only")
-
-    def add_batches(self, batches: Iterable[Sequence[Run]]) -> int:
-        """As `add` with all of their runs. A file holds only one batch at a time."""
-        return self.add([run for batch in batches for run in batch])
 
     def skipped(self) -> Skipped:
         """In all reads so far, each thing counted once."""
@@ -113,11 +98,6 @@ class History(AbstractContextManager["History"]):
 
     def __exit__(self, *exception: object) -> None:
         return None
-
-
-def in_parts(history: History, query: Query) -> list[Query]:
-    """Queries whose answers each fit in memory, and together are that of `query`, which has no `last`."""
-    return [query._replace(part=part) for part in history.parts()] or [query]
 
 
 class Changes(NamedTuple):
@@ -153,7 +133,7 @@ class UnopenedHistory(History):
     def read(self, query: Query) -> list[Run]:
         raise self._error
 
-    def add(self, runs: Sequence[Run]) -> int:
+    def add(self, runs: Iterable[Run]) -> int:
         raise self._error
 
 

@@ -1,93 +1,117 @@
 """`record`: adds runs to a history, without judging them."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import chain
 
 from msgspec import Struct, field
 
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
+from ci_bench.core import size_limits
+from ci_bench.core.errors import InputError
+from ci_bench.core.files import open_bytes
 from ci_bench.core.place import Place, names_another_repository, place_copies
 from ci_bench.core.run import Run
-from ci_bench.core.text import counted, first_names
 from ci_bench.history.aliases import WithLongNames
+from ci_bench.history.run_lines import not_a_record, warn_of_skipped_lines
 from ci_bench.history.store import History, Query
 from ci_bench.parsing import paths
-from ci_bench.parsing.reader import ReadOptions, Source
+from ci_bench.parsing.archives import unpack
+from ci_bench.parsing.reader import Damage, ReadOptions, Source
+from ci_bench.parsing.records import Numbered, Splitter
+from ci_bench.reading.feed import Feed, Reading
 from ci_bench.reading.files import read_listing, require_a_session
-from ci_bench.reading.guard_records import NO_GUARDS, Guards
-from ci_bench.reading.run_batches import batches_in, is_a_large_file_of_runs
+from ci_bench.reading.formats import RUNS
+from ci_bench.reading.guard_records import Guards
+from ci_bench.reading.joining import Item
 from ci_bench.reading.sources import SessionFiles
 
-
-class RecordRequest(Struct, frozen=True, kw_only=True):
-    files: SessionFiles | None
-    other_histories: Sequence[History]
-    place: Place
-    thresholds: ThresholdsSource
-    guards: Guards = NO_GUARDS
+_MAX_BYTES_HELD = 4 * size_limits.MIB  # a larger file of Run lines is streamed
 
 
-class Recorded(Struct):
+class RecordResult(Struct):
     read: int = 0
     added: int = 0
     still_running: int = 0  # Agent Monitor's sessions, which are left out
-    other_repositories: Counter[str] = field(default_factory=Counter)  # the runs that kept theirs, against the place's
+    other_repositories: Counter[str] = field(default_factory=Counter)  # runs that name another than `--repository`
 
 
-def record(request: RecordRequest, history: History) -> Recorded:
+def record(
+    history: History,
+    files: SessionFiles | None,
+    other_histories: Sequence[History],
+    *,
+    place: Place,
+    thresholds: Thresholds,
+    guards: Guards,
+) -> RecordResult:
     """Everything is read before anything is stored, so one wrong input stores nothing."""
-    thresholds = resolve_thresholds(request.thresholds).thresholds
-    result, place = Recorded(), request.place
-    from_files: Iterable[list[Run]] = _read_to_copy(request.files, thresholds) if request.files else []
+    result = RecordResult()
+    from_files: Iterable[list[Run]] = _read_batches(files, thresholds) if files else []
     from_histories = []
-    for other in request.other_histories:
+    for other in other_histories:
         copied = other.read(Query())
         finished = [run for run in copied if other.keeps_places or not run.is_running]
         from_histories.append(finished)
         result.still_running += len(copied) - len(finished)
 
-    def count_and_place(runs: list[Run]) -> list[Run]:
-        result.read += len(runs)
-        result.other_repositories.update(run.scope for run in runs if names_another_repository(run, place))
-        return place_copies(runs, place)
+    def placed_runs() -> Iterator[Run]:
+        for runs in chain(map(guards.with_stops_alone().applied_to, from_files), from_histories):
+            result.read += len(runs)
+            result.other_repositories.update(run.scope for run in runs if names_another_repository(run, place))
+            yield from place_copies(runs, place)
 
-    batches = chain(map(request.guards.with_stops_alone().applied_to, from_files), from_histories)
-    result.added = WithLongNames(history, place.series).add_batches(map(count_and_place, batches))
+    result.added = WithLongNames(history, place.series).add(placed_runs())
     return result
 
 
-def _read_to_copy(files: SessionFiles, thresholds: Thresholds) -> Iterator[list[Run]]:
-    """A copy of a Run line gains no notes.
+def _read_batches(files: SessionFiles, thresholds: Thresholds) -> Iterator[list[Run]]:
+    """Reads most files now, as the first batch. Large files of Run lines follow lazily.
 
-    Large files of Run lines come last, and are read as their batches are taken. All else is read at once.
+    Unlike a check, this adds no notes about skipped files, so a copied Run line stays as it was.
     """
     options = ReadOptions(files.format, thresholds.fields)
     listing = paths.expand(files.paths)
     sources = (Source(path, options, is_named) for path, is_named in listing.files.items())
-    large = list(filter(is_a_large_file_of_runs, sources))
+    large = list(filter(_is_large_file_of_runs, sources))
     for source in large:
         del listing.files[source.path]
     read = read_listing(listing, options, files.workers, files.progress)
     if not large:
         require_a_session(read, files.paths)
-    return (files.runs_from(items, thresholds) for items in chain([read.items], *map(batches_in, large)))
+    return (files.runs_from(items, thresholds) for items in chain([read.items], *map(_stream_runs, large)))
 
 
-def recorded(read: int, added: int, history_name: str) -> str:
-    sentence = f"Recorded {counted(added, 'new run')} in {history_name}"
-    if added < read:
-        return f"{sentence} ({read - added:,} already there)"
-    return sentence
+def _is_large_file_of_runs(source: Source) -> bool:
+    """False for a file that cannot be read, since the usual reading reports that."""
+    if not (source.path and source.path.is_file() and source.path.stat().st_size > _MAX_BYTES_HELD):
+        return False
+    with suppress(InputError), open_bytes(source.path) as file:
+        for each in unpack(source, file):
+            feed = Feed(each.source)
+            feed.add(next(each.pieces, b""))
+            start = feed.so_far()
+            return not each.source.is_in_an_archive and start is not None and start.format == RUNS.name
+    return False
 
 
-def kept_their_repositories(counts: Mapping[str, int]) -> str:
-    """`counts` are of runs, by repository."""
-    runs = counted(sum(counts.values()), "run")
-    return f"Kept the repository of {runs} ({first_names(counts)}): `--repository` is only for runs that name none"
+def _stream_runs(source: Source) -> Iterator[list[Item]]:
+    """Yields a file's runs in batches, with the same warnings and errors as if it were read whole."""
+    splitter = Splitter(source.name)
+    damage = splitter.scanner.damage
+    with open_bytes(source.path) as file:
+        for each in unpack(source, file):
+            for piece in each.pieces:
+                yield _parse_runs(splitter.add(piece), source)
+    yield _parse_runs(splitter.add(b"", is_last=True), source)
+    damage.refuse_typos(source)
+    skipped_lines = sorted(damage.broken_lines + damage.text_lines)
+    warn_of_skipped_lines(source.name, [not_a_record(source.name, line) for line in skipped_lines])
 
 
-def left_out_as_running(count: int) -> str:
-    return f"Left out: {counted(count, 'session')} still running"
+def _parse_runs(records: Iterable[Numbered], source: Source) -> list[Item]:
+    reading = Reading(RUNS, source)
+    for line, fields in records:
+        reading.add(line, fields)
+    return [Item(run, None) for run in reading.contents(Damage()) if isinstance(run, Run)]

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import random
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -16,8 +17,8 @@ from ci_bench.cli import run as run_command
 from ci_bench.core.errors import HistoryError, InputError
 from ci_bench.core.run import deduplicate
 from ci_bench.history.file import JsonlHistory
-from ci_bench.history.run_lines import encode
-from ci_bench.history.store import Query, by_key, changes, in_parts
+from ci_bench.history.run_lines import LineDecoder, encode
+from ci_bench.history.store import Query, by_key, changes
 from tests.support.data import DAY, NORMAL, ordinary, read_lines, run, write_lines
 
 DATES = st.sampled_from([None, DAY, DAY + timedelta(microseconds=1), DAY - timedelta(days=1)])
@@ -39,19 +40,19 @@ REPEATS = st.lists(st.tuples(MARKS, MARKS, st.sampled_from(["fail", "warn"]), DA
     lambda marks: [run(id="x", accepted=a, merged=m, status=status, started_at=date) for a, m, status, date in marks]
 )
 RECORDS = st.tuples(st.lists(RUNS, max_size=25), REPEATS).flatmap(lambda lists: st.permutations(lists[0] + lists[1]))
+FIELDS = st.sampled_from([(), (("cost_usd", 2.0),)])
 QUERIES = st.builds(
-    Query, SERIES, REPOSITORIES, st.sampled_from([None, "x"]), st.none() | st.integers(1, 9), DATES, st.none()
+    Query, SERIES, REPOSITORIES, st.sampled_from([None, "x"]), st.none() | st.integers(1, 9), DATES, FIELDS
 )
 
 
 @contextmanager
 def limits(held_bytes=200):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("ci_bench.history.file._MOST_BYTES_HELD", held_bytes)
+        patch.setattr("ci_bench.history.file._MAX_BYTES_HELD", held_bytes)
         patch.setattr("ci_bench.history.file._BLOCK_BYTES", 37)
-        patch.setattr("ci_bench.history.file._MOST_IDS", 2)
-        patch.setattr("ci_bench.reading.run_batches._LARGE_BYTES", held_bytes)
-        patch.setattr("ci_bench.check.stored_runs._MOST_READ_AT_ONCE", 50)
+        patch.setattr("ci_bench.history.file._MAX_IDS_HELD", 2)
+        patch.setattr("ci_bench.reading.record._MAX_BYTES_HELD", held_bytes)
         yield
 
 
@@ -72,12 +73,7 @@ def test_a_query_gives_the_plain_answer(runs, queries, chance, held_bytes):
     with limits(held_bytes), JsonlHistory(Path("history.jsonl")) as history:
         assert list(history.scan()) == runs and history.skipped().lines == torn
         for query in queries:
-            expected = query.answer(deduplicate(runs))
-            assert history.read(query) == expected == list(history.newest_first(query))[::-1]
-            whole = query._replace(last=None)
-            parts = [history.read(part) for part in in_parts(history, whole)]
-            assert sorted(encode(each) for part in parts for each in part) == sorted(map(encode, history.read(whole)))
-            assert all(sum(any(each.id == id for each in part) for part in parts) <= 1 for id in "xyé")
+            assert history.read(query) == query.answer(deduplicate(runs))
 
 
 @given(RECORDS, st.lists(RECORDS, max_size=2), st.randoms(), st.sampled_from([200, 10**6]), st.booleans())
@@ -94,25 +90,39 @@ def test_adding_gives_the_plain_result(stored, batches, chance, held_bytes, read
     with limits(held_bytes), JsonlHistory(Path("history.jsonl")) as history:
         if reads_first:
             history.read(Query(last=1))
-        assert history.add_batches(iter(batches)) == len(new)
+        assert history.add(each for batch in batches for each in batch) == len(new)
         assert list(history.scan()) == expected
         assert history.read(Query(last=99)) == Query().answer(deduplicate(expected))
 
 
-def test_a_reader_sees_another_writers_runs_but_not_between_two_parts(tmp_path):
+def test_a_reader_sees_another_writers_runs(tmp_path):
     path, runs = write_lines(tmp_path / "history.jsonl", ordinary()), ordinary()
     with limits(), JsonlHistory(path) as reader, JsonlHistory(path) as writer:
-        first, *others = in_parts(reader, Query())
-        seen = reader.read(first)
+        assert reader.read(Query(last=99)) == runs
         writer.add([structs.replace(runs[0], merged=True), *ordinary(seed=2, started_at=DAY)])
-        seen += [each for part in others for each in reader.read(part)]
-        assert Query().answer(seen) == runs
+        assert reader.add(ordinary(seed=2, started_at=DAY)) == 0
         assert len(reader.read(Query(last=99))) == 60
 
-        path.write_bytes(b" " * path.stat().st_size)
+
+def test_a_file_that_is_overwritten_unnoticed_is_an_error(tmp_path):
+    path = write_lines(tmp_path / "history.jsonl", ordinary())
+    before = path.stat()
+    with limits(), JsonlHistory(path) as history:
+        history.read(Query(last=1))
+        path.write_bytes(b" " * before.st_size)
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         with pytest.raises(HistoryError, match="overwritten"):
-            for part in others:
-                reader.read(part)
+            history.read(Query(last=1))
+
+
+def test_a_large_file_is_read_through_once_for_several_queries_and_a_save(tmp_path, monkeypatch):
+    path, passes = write_lines(tmp_path / "history.jsonl", ordinary(series="a")), []
+    monkeypatch.setattr("ci_bench.history.file.LineDecoder", lambda *a, **k: passes.append(1) or LineDecoder(*a, **k))
+    with limits(), JsonlHistory(path) as history:
+        [latest] = history.read(Query(last=1))
+        assert history.read(Query(id=latest.id)) == history.read(Query("a", since=latest.date)) == [latest]
+        assert history.add([latest, run(series="a")]) == 1
+    assert len(passes) == 1
 
 
 def test_a_line_beyond_the_limit_is_refused(tmp_path, monkeypatch):
@@ -151,8 +161,7 @@ def busy_series():
         (["latest", 3], "{}"),
     ],
 )
-def test_a_check_gives_the_same_report(capsys, tmp_path, monkeypatch, arguments, thresholds):
-    monkeypatch.setattr("ci_bench.check.pace.MOST_RUNS", 60)
+def test_a_check_gives_the_same_report(capsys, tmp_path, arguments, thresholds):
     write_lines(tmp_path / "history.jsonl", busy_series())
     (tmp_path / "thresholds.yaml").write_text(thresholds, encoding="utf-8")
 

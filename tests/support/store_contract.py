@@ -69,6 +69,11 @@ class StoreContract:
             each.id for each in ours[-2:] + theirs[-2:]
         }
 
+    def test_the_latest_run_with_a_field_is_found_behind_others(self, location):
+        wanted, unnamed = run(series="a", commit="c"), run(id="old", commit="c", started_at=DAY - timedelta(days=9))
+        add(location, [unnamed, wanted, *ordinary(250, series="a", started_at=DAY + timedelta(days=1))])
+        assert read(location, series="a", last=1, fields=(("commit", "c"),)) == [wanted]
+
     def test_series_and_repositories_stay_apart(self, location):
         names = ["a", "A", "../a", "a'; DROP TABLE ci_bench_runs; --", "ü/%s\\"]
         add(location, [run(series=name, repository=repository) for name in names for repository in ("o/one", "o/two")])

@@ -13,7 +13,7 @@ import re
 import time
 from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from datetime import UTC, datetime
 from functools import lru_cache
 from itertools import count
@@ -296,7 +296,7 @@ class GitHistory(History):
                 return runs
             batch *= 4
 
-    def add(self, runs: Sequence[Run]) -> int:
+    def add(self, runs: Iterable[Run]) -> int:
         """A push that loses a race is planned again on the new tip."""
         unique, deadline = by_key(runs), time.monotonic() + _PATIENCE_SECONDS
         added = failures_without_a_rival = 0

@@ -7,7 +7,7 @@ What the database does for `spend` and for dashboards: its sums, a sample of run
 
 import logging
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property, partial
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
@@ -244,14 +244,15 @@ class PostgresHistory(History):
         return int(version)
 
     def read(self, query: Query) -> list[Run]:
-        """Damaged rows take up some of the limit, so it grows until enough runs are found."""
+        """Rows that are damaged or do not match `query.fields` use up the limit, so it grows until enough are found."""
         limit = query.last
         while True:
             rows = self._rows(query._replace(last=limit))
-            runs = query.answer(self._decode(rows).values())
+            latest = query._replace(last=limit, fields=()).answer(self._decode(rows).values())
+            runs = query.answer(latest)
             if not limit or len(runs) == query.last or len(rows) < limit:
                 return runs
-            limit *= 2
+            limit *= 3
 
     def scan(self) -> Iterator[Run]:
         last_key = ""
@@ -292,7 +293,7 @@ class PostgresHistory(History):
         )
         return {keys[row]: run for row, run in runs.items()}
 
-    def add(self, runs: Sequence[Run]) -> int:
+    def add(self, runs: Iterable[Run]) -> int:
         unique = list(by_key(runs).items())
         added: set[str] = set()  # over all tries: a commit can succeed and lose its reply
 
