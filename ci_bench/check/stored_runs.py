@@ -15,30 +15,30 @@ from ci_bench.core.text import code, listed, without_secrets
 from ci_bench.history.store import History, Query
 from ci_bench.reading.sources import StoredRuns
 
-_FIRST_READ = 250
-_MOST_FOR_SPEND = 5000  # runs; the month of a busier series is scaled up from those
-_FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
+_FIRST_READ_RUNS = 250
+_MAX_RUNS_FOR_SPEND = 5000  # a busier job's month is scaled up from these
+_PLACE_FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
 
 
 def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]:
-    """The latest runs that have the id, if one is given, and that happened at the place."""
+    """Returns the latest runs that happened at the place, and that have the id if one is given."""
     query = Query(series_name(place.series or "") or None, place.repository, wanted.id, wanted.last)
-    filters = {name: value for name, value in place.run_fields().items() if name in _FILTERS}
-    if not history.keeps_places:
-        filters = {}
-    found = history.read(query._replace(fields=tuple(filters.items())))
+    if history.keeps_places:
+        fields = [(name, value) for name, value in place.run_fields().items() if name in _PLACE_FILTERS]
+        query = query._replace(fields=tuple(fields))
+    found = history.read(query)
     if not found:
-        raise InputError(_not_found(history, query, filters))
+        raise InputError(_not_found_message(history, query))
     return found
 
 
-def _not_found(history: History, query: Query, filters: dict[str, str | int | bool]) -> str:
+def _not_found_message(history: History, query: Query) -> str:
     searched = history.name
     if query.series:
         searched += f" (series {code(query.series)})"
-    if filters:
-        wanted = ({"id": without_secrets(query.id)} if query.id else {}) | filters
-        conditions = listed([f"{name} {code(str(value))}" for name, value in wanted.items()])
+    if query.fields:
+        wanted = [("id", without_secrets(query.id)), *query.fields] if query.id else query.fields
+        conditions = listed([f"{name} {code(str(value))}" for name, value in wanted])
         return f"no session: no run in {searched} has {conditions}"
     if query.id:
         return (
@@ -49,13 +49,13 @@ def _not_found(history: History, query: Query, filters: dict[str, str | int | bo
 
 
 def in_asked_series(run: Run, place: Place) -> Run:
-    """A stored run that names no series or no repository belongs to the one that was asked for."""
+    """Gives a stored run the series and the repository that were asked for, where it names none."""
     series = series_name_of_stored(run.series or "") or series_name(place.series or "") or None
     return structs.replace(run, series=series, repository=run.repository or place.repository)
 
 
 class BaselineLoader(Struct, frozen=True):
-    """Reads as much of the history as the runs need. A stored run gets none that came after it."""
+    """Reads as much of the history as judging the runs needs. A stored run is not compared with later ones."""
 
     history: History
     runs: list[Run]
@@ -69,7 +69,7 @@ class BaselineLoader(Struct, frozen=True):
         return self.place.opened_at is None and any(run.pull_request for run in self.runs)
 
     def for_the_verdict(self) -> list[Run]:
-        """Each run's baseline, and all of its pull request's runs."""
+        """Returns each run's baseline, and all of its pull request's runs."""
         if self.verdict_needs_the_month:
             return self.with_the_last_month()
         return self._load(back_to=self.place.opened_at)
@@ -86,59 +86,60 @@ class BaselineLoader(Struct, frozen=True):
         loaded: dict[str, Run] = {}
         for (series, repository), group in by_series(self.runs).items():
             rules = self.thresholds.rules(series)
-            first_try = rules.baseline.last * 5 // 4 + len(group)  # with room for runs that cannot join a baseline
+            first_try = rules.baseline.last * 5 // 4 + len(group)  # some runs cannot join a baseline
             stored: list[Run] = []
-            query = Query(series, repository or None, last=first_try)
+            query = Query(series, repository or None, last=first_try, aliases=self.thresholds.earlier_names(series))
             for latest in _growing_reads(self.history, query):
                 stored = mark_default_branch(latest, self.place.default_branch)
                 if self.runs_are_stored:
                     stored = _without_later_runs(group, stored)
-                if self._is_enough_for_a_baseline(stored, group, rules) and self._is_enough_for_spend(stored, back_to):
+                if self._is_enough_for_baseline(stored, group, rules) and self._is_enough_for_spend(stored, back_to):
                     break
-            _refuse_several_repositories(self.history, stored)
+            _require_one_repository(self.history, stored)
             loaded |= {run.key(): run for run in stored}
         return list(loaded.values())
 
-    def _is_enough_for_a_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
+    def _is_enough_for_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
         rule = rules.baseline
-        if _reaches(stored, oldest_allowed(self._oldest_date(), rule)):
+        if _starts_before(stored, oldest_allowed(self._oldest_date(), rule)):
             return True
         pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
-        return all(len(pools.baseline_of_any_age(run)) == rule.last for run in _one_of_each_change(group))
+        one_per_change = {(run.pull_request, run.run_url): run for run in group}.values()
+        return all(len(pools.baseline_of_any_age(run)) == rule.last for run in one_per_change)
 
     def _is_enough_for_spend(self, stored: list[Run], back_to: datetime | None) -> bool:
         if back_to is None or not self.history.keeps_places:  # Agent Monitor takes several requests for each run
             return True
-        return _reaches(stored, back_to) or len(stored) >= _MOST_FOR_SPEND
+        return _starts_before(stored, back_to) or len(stored) >= _MAX_RUNS_FOR_SPEND
 
 
-def _one_of_each_change(group: list[Run]) -> list[Run]:
-    return list({(run.pull_request, run.run_url): run for run in group}.values())
-
-
-def load_since(history: History, series: str | None, repository: str | None, since: datetime) -> list[Run]:
-    """Every run from that time on, and some before it."""
+def load_since(
+    history: History, series: str | None, repository: str | None, since: datetime, aliases: tuple[str, ...] = ()
+) -> list[Run]:
+    """Returns every run from that time on, and some before it."""
     runs: list[Run] = []
-    for runs in _growing_reads(history, Query(series, repository, last=_FIRST_READ)):
-        if _reaches(runs, since):
+    for runs in _growing_reads(history, Query(series, repository, last=_FIRST_READ_RUNS, aliases=aliases)):
+        if _starts_before(runs, since):
             break
     return runs
 
 
-def _reaches(oldest_first: list[Run], date: datetime | None) -> bool:
-    first = oldest_first[0].date if oldest_first else None
-    return first is not None and date is not None and first < date
-
-
-def load_own_runs(history: History, runs: list[Run], *, runs_are_stored: bool) -> list[Run]:
-    """The stored runs of the same pull request, at least as far back as one that failed or was accepted."""
+def load_own_runs(
+    history: History,
+    runs: list[Run],
+    thresholds: Thresholds | None = None,  # HANDOVER
+    *,
+    runs_are_stored: bool,
+) -> list[Run]:
+    """Returns the stored runs of the same pull request, at least as far back as one that failed or was accepted."""
     own_runs: list[Run] = []
     for (series, repository), group in by_series(runs).items():
         numbers = {run.pull_request for run in group if run.pull_request}
         if not numbers or not history.keeps_places:
             continue
         found: list[Run] = []
-        query = Query(series, repository or None, last=_FIRST_READ)
+        aliases = thresholds.earlier_names(series) if thresholds else ()
+        query = Query(series, repository or None, last=_FIRST_READ_RUNS, aliases=aliases)
         for latest in _growing_reads(history, query):
             stored = _without_later_runs(group, latest) if runs_are_stored else latest
             found = [run for run in stored if run.pull_request in numbers]
@@ -159,8 +160,13 @@ def _growing_reads(history: History, query: Query) -> Iterator[list[Run]]:
         count *= 3
 
 
+def _starts_before(sorted_runs: list[Run], date: datetime | None) -> bool:
+    first = sorted_runs[0].date if sorted_runs else None
+    return first is not None and date is not None and first < date
+
+
 def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:
-    """The stored runs before the first judged one, then the judged ones. Empty if `stored` does not reach that far."""
+    """Returns the stored runs before the first judged one, then the judged ones; or none, if `stored` lacks one."""
     identities = {(run.id, run.figures()) for run in judged}
     positions = [index for index, run in enumerate(stored) if (run.id, run.figures()) in identities]
     if len(positions) < len(identities):
@@ -168,7 +174,7 @@ def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:
     return stored[: positions[0]] + [stored[index] for index in positions]
 
 
-def _refuse_several_repositories(history: History, stored: list[Run]) -> None:
+def _require_one_repository(history: History, stored: list[Run]) -> None:
     repositories = sorted({run.scope for run in stored} - {""})
     if len(repositories) > 1:
         names = listed([code(name) for name in repositories[:3]])

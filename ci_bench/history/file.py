@@ -23,7 +23,7 @@ from ci_bench.core.files import (
 from ci_bench.core.run import Run, Status, deduplicate
 from ci_bench.history.run_lines import LineDecoder, StoredLine, decode, encode, updated_line
 from ci_bench.history.run_table import read_table
-from ci_bench.history.store import Damage, History, Query, Skipped, cause_of
+from ci_bench.history.store import History, Query, describe_os_error
 
 if TYPE_CHECKING:
     from ci_bench.history.file_index import FileIndex
@@ -43,7 +43,7 @@ class CsvHistory(History):
         with _read_errors(self.name), open_text(self.path, errors="strict") as file:
             return deduplicate(read_table(whole_text(file, self.name), self.name))
 
-    def read(self, query: Query) -> list[Run]:
+    def _read(self, query: Query) -> list[Run]:
         return query.answer(self._runs)
 
 
@@ -52,18 +52,17 @@ class JsonlHistory(History):
 
     def __init__(self, path: Path) -> None:
         self.path, self.name = path, str(path)
-        self._damage = Damage(self.name)
         self._version: tuple[int, ...] | None = None  # of the file that the next two were read from
         self._held: list[StoredLine] | None = None
         self._index: FileIndex | None = None
 
-    def read(self, query: Query) -> list[Run]:
+    def _read(self, query: Query) -> list[Run]:
         """Files that were joined by hand can hold a run twice."""
         with _read_errors(self.name):
             if not self._is_large():
                 return query.answer(deduplicate([run for _, _, run in self._held_lines()]))
             if query == Query(query.series, query.repository):  # an index would only read these lines twice
-                wanted = [run for run in self.scan() if query.covers(run.series, run.repository)]
+                wanted = [run for run in self.scan() if query.matches_job(run.series, run.repository)]
                 return query.answer(deduplicate(wanted))
 
             from ci_bench.history.file_index import FileIndex  # it loads numpy
@@ -79,10 +78,7 @@ class JsonlHistory(History):
             for _, _, run in self._stream_lines() if can_be_read_again else self._held_lines():
                 yield run
 
-    def skipped(self) -> Skipped:
-        return self._damage.skipped()
-
-    def add(self, runs: Iterable[Run]) -> int:
+    def _add(self, runs: Iterable[Run]) -> int:
         """The lock is taken only after the last of the runs has been read."""
         from tempfile import SpooledTemporaryFile
 
@@ -143,7 +139,7 @@ class JsonlHistory(History):
                 yield start, end, run
         decoder.refuse_a_foreign_file()
         problems = decoder.problems.items()
-        self._damage.note_lines({index: f"{self.name}, line {index + 1}: {text}" for index, text in problems})
+        self._skip_log.add_lines({index: f"{self.name}, line {index + 1}: {text}" for index, text in problems})
 
 
 def _file_version(status: os.stat_result) -> tuple[int, ...]:
@@ -269,7 +265,7 @@ def _write_errors(name: str) -> Iterator[None]:
         raise HistoryError(f"{name}: {cause} for {_LOCK_SECONDS} seconds; try again", cause) from error
     except OSError as error:
         message = f"{name}: the history cannot be written: {error.strerror or error}"
-        raise HistoryError(message, cause_of(error)) from error
+        raise HistoryError(message, describe_os_error(error)) from error
 
 
 @contextmanager
@@ -281,4 +277,6 @@ def _read_errors(name: str) -> Iterator[None]:
         reason = error if isinstance(error, OSError) else error.__cause__
         if not isinstance(reason, OSError):
             raise
-        raise HistoryError(f"{name}: the history cannot be read: {reason.strerror}", cause_of(reason)) from error
+        raise HistoryError(
+            f"{name}: the history cannot be read: {reason.strerror}", describe_os_error(reason)
+        ) from error

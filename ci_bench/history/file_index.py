@@ -46,7 +46,7 @@ class FileIndex:
 
     def read(self, file: BinaryIO, query: Query) -> list[Run]:
         """Returns what `query.answer(deduplicate(...))` would for all of the file's runs."""
-        is_wanted_job = np.array([query.covers(*job) for job in self._job_numbers], bool)
+        is_wanted_job = np.array([query.matches_job(*job) for job in self._job_numbers], bool)
         matches = is_wanted_job[self._jobs] & ~self._is_repeat
         if query.id is not None:
             matches &= self._id_hashes == hash(query.id)

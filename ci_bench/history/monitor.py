@@ -136,7 +136,7 @@ class MonitorHistory(History):
     def __exit__(self, *exception: object) -> None:
         self._client.close()
 
-    def read(self, query: Query) -> list[Run]:
+    def _read(self, query: Query) -> list[Run]:
         """The server knows no series, so its sessions belong to whichever is asked for."""
         with self._expecting_its_api():
             rows = [row for row in self._rows if query.id in (None, row["id"])]

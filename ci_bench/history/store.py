@@ -1,26 +1,38 @@
-"""What every store does.
-
-A history that could not be opened. It says so only when it is used, since a cap can be judged without it.
-
-What a store had to skip. A job reads its history several times, and says each thing once.
-
-Why a file or a folder could not be used, in words that name no path.
-"""
+"""The `History` interface, its queries, and what its stores share."""
 
 import errno
 import logging
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime
+from functools import cached_property
 from typing import NamedTuple, Self
 
+from msgspec import structs
+
 from ci_bench.core.errors import HistoryError
-from ci_bench.core.run import LONG_AGO, Run, deduplicate, oldest_first
-from ci_bench.core.text import clean
+from ci_bench.core.place import looks_cut, series_name, series_name_of_stored
+from ci_bench.core.progress import Progress, silent
+from ci_bench.core.run import LONG_AGO, Run, deduplicate, oldest_first, under_one_name
+from ci_bench.core.text import clean, clean_name
 from ci_bench.history.run_lines import warn_of_skipped_lines
 from ci_bench.history.sums import Breakdown, Sample, Sums
 
 log = logging.getLogger(__name__)
+
+_MAX_FILE_WARNINGS = 10
+_OS_ERROR_CAUSES = {
+    errno.ENOSPC: "the disk is full",
+    errno.EDQUOT: "the disk is full",
+    errno.EFBIG: "a file has reached the system's size limit",
+    errno.EROFS: "the disk is read-only",
+    errno.EACCES: "the file system denies access",
+    errno.EPERM: "the file system denies access",
+    errno.ENOENT: "a file or a folder is missing",
+    errno.EISDIR: "a folder stands where a file should be",
+    errno.ENOTDIR: "a file stands where a folder should be",
+    errno.EEXIST: "a file stands where a folder should be",
+}
 
 
 class Query(NamedTuple):
@@ -35,8 +47,9 @@ class Query(NamedTuple):
     last: int | None = None
     since: datetime | None = None  # this leaves out the undated runs too
     fields: tuple[tuple[str, object], ...] = ()  # other Run fields, each with the value that it must have
+    aliases: tuple[str, ...] = ()  # the series' earlier names; `History.read` renames their runs to the series
 
-    def covers(self, series: str | None, repository: str | None) -> bool:
+    def matches_job(self, series: str | None, repository: str | None) -> bool:
         if self.series is not None and series not in (None, self.series):
             return False
         return not (self.repository and repository) or repository.lower() == self.repository.lower()
@@ -49,7 +62,7 @@ class Query(NamedTuple):
         matching = oldest_first(
             run
             for run in runs
-            if self.covers(run.series, run.repository)
+            if self.matches_job(run.series, run.repository)
             and self.id in (None, run.id)
             and (self.since is None or (run.date or LONG_AGO) >= self.since)
         )
@@ -59,39 +72,68 @@ class Query(NamedTuple):
 
 
 class Skipped(NamedTuple):
-    """What reading a history had to leave out. The log names each."""
+    """How much of a history could not be read. The log names each line and file."""
 
-    lines: int = 0  # damaged ones
-    files: int = 0  # they may hold runs, but do not lie where runs are looked for
+    lines: int = 0  # damaged lines
+    files: int = 0  # files that may hold runs, but are in the wrong place
 
 
 class History(AbstractContextManager["History"]):
+    """A store implements `_read`, and `_add` unless it is read-only. Series aliases are handled here.
+
+    A series name of over 200 characters is stored cut, but old histories can hold it whole. Those runs keep their
+    name, since it is part of their key, so the whole name is one more alias.
+    """
+
     name: str  # for messages: it holds no secret
     keeps_places = True  # its runs say where they happened; Agent Monitor's do not
 
     def read(self, query: Query) -> list[Run]:
         """Oldest first. A store that cannot be read raises HistoryError; one that does not exist yet is empty."""
-        raise NotImplementedError
+        aliases, query = query.aliases, query._replace(aliases=())
+        if not query.series or not self.keeps_places:
+            return self._read(query)
+        names = [form for name in (*aliases, query.series) for form in (self._whole_name(name), name) if form]
+        if len(names) == 1:
+            return self._read(query)
+        runs = [run for name in names for run in self._read(query._replace(series=name))]
+        return query.answer(under_one_name(runs, query.series, names[:-1]))
+
+    def add(self, runs: Iterable[Run]) -> int:
+        """Stores all of the runs or none, each once. Returns how many were new."""
+        stored_keys: dict[str, set[str]] = {}  # by whole name
+
+        def with_stored_name(run: Run) -> Run:
+            whole = self._whole_name(run.series) if run.series else None
+            if not whole:
+                return run
+            if whole not in stored_keys:
+                stored_keys[whole] = {stored.key() for stored in self._read(Query(whole))}
+            renamed = structs.replace(run, series=whole)
+            return renamed if renamed.key() in stored_keys[whole] else run
+
+        return self._add(map(with_stored_name, runs))
+
+    def register_series(self, typed: str | None) -> None:
+        """Takes a series name as the user typed it. Otherwise a cut name's whole form is searched for in every run."""
+        cut, whole = series_name(typed or ""), clean_name(typed or "")
+        if cut != whole:
+            self._whole_names[cut] = whole
 
     def scan(self) -> Iterator[Run]:
-        """Every record, in any order, for a caller that cannot hold them all. A run may come more than once."""
-        return iter(self.read(Query()))
+        """Yields every record, in any order, for a caller that cannot hold them all. A run may come more than once."""
+        return iter(self._read(Query()))
 
     def sums(self, breakdown: Breakdown) -> Sums | None:
-        """For a store that can add runs up itself. None leaves that to the caller."""
+        """Returns None unless the store can add up its runs itself."""
         return None
 
     def sample(self, wanted: Sample) -> list[Run]:
         return list(filter(wanted.includes, self.scan()))
 
-    def add(self, runs: Iterable[Run]) -> int:
-        """Store all of the runs or none, each once. Returns how many were new."""
-        message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"
-        raise HistoryError(message, "this kind of history is read-only")
-
     def skipped(self) -> Skipped:
-        """In all reads so far, each thing counted once."""
-        return Skipped()
+        """Covers all reads so far, and counts each line or file once."""
+        return self._skip_log.counts()
 
     def __enter__(self) -> Self:
         return self
@@ -99,84 +141,163 @@ class History(AbstractContextManager["History"]):
     def __exit__(self, *exception: object) -> None:
         return None
 
+    def _read(self, query: Query) -> list[Run]:
+        """Like `read`, for one series name."""
+        raise NotImplementedError
 
-class Changes(NamedTuple):
-    """What adding runs to a store comes to, by key."""
+    def _add(self, runs: Iterable[Run]) -> int:
+        message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"
+        raise HistoryError(message, "this kind of history is read-only")
 
-    new: dict[str, Run]
-    updated: dict[str, Run]  # stored runs that became accepted or merged
+    @cached_property
+    def _skip_log(self) -> "_SkipLog":
+        return _SkipLog(self.name)
 
+    @cached_property
+    def _whole_names(self) -> dict[str, str | None]:
+        """By cut name."""
+        return {}
 
-def changes(runs: dict[str, Run], stored: dict[str, Run]) -> Changes:
-    result = Changes({}, {})
-    for key, run in runs.items():
-        if key not in stored:
-            result.new[key] = run
-            continue
-        updated = stored[key].updated_by(run)
-        if updated != stored[key]:
-            result.updated[key] = updated
-    return result
-
-
-def by_key(runs: Iterable[Run]) -> dict[str, Run]:
-    """Each run once."""
-    return {run.key(): run for run in deduplicate(list(runs))}
+    def _whole_name(self, series: str) -> str | None:
+        if series not in self._whole_names and looks_cut(series):
+            stored_names = {run.series for run in self.scan() if run.series} - {series}
+            matching = (name for name in stored_names if series_name_of_stored(name) == series)
+            self._whole_names[series] = next(matching, None)
+        return self._whole_names.get(series)
 
 
 class UnopenedHistory(History):
+    """Stands in for a history that could not be opened. It raises only when used, since a cap needs no history."""
+
     name = "the history"
 
     def __init__(self, error: HistoryError) -> None:
         self._error = error
 
-    def read(self, query: Query) -> list[Run]:
+    def _read(self, query: Query) -> list[Run]:
         raise self._error
 
-    def add(self, runs: Iterable[Run]) -> int:
+    def _add(self, runs: Iterable[Run]) -> int:
         raise self._error
 
 
-_MOST_NAMED_FILES = 10
+class CombinedHistory(History):
+    """Several histories, read as one. A session that is in two of them comes twice.
+
+    If one cannot be read, the whole read fails, since a total without it would look complete.
+    """
+
+    def __init__(self, histories: Sequence[History], progress: Progress = silent) -> None:
+        self.name = histories[0].name if len(histories) == 1 else f"{len(histories)} histories"
+        self._histories, self._progress = histories, progress
+        self._with_runs: set[History] = set()
+
+    def __exit__(self, *exception: object) -> None:
+        with ExitStack() as stack:
+            for history in self._histories:
+                stack.push(history.__exit__)
+
+    def _read(self, query: Query) -> list[Run]:
+        runs: list[Run] = []
+        for history in self._with_progress():
+            found = history._read(query)
+            if found:
+                self._with_runs.add(history)
+            runs += found
+        return runs if len(self._histories) == 1 else oldest_first(runs)[-(query.last or 0) :]
+
+    def scan(self) -> Iterator[Run]:
+        for history in self._with_progress():
+            for run in history.scan():
+                self._with_runs.add(history)
+                yield run
+
+    def sums(self, breakdown: Breakdown) -> Sums | None:
+        """Returns None for several stores, since one cannot tell which of its sessions another holds too."""
+        if len(self._histories) > 1:
+            return None
+        sums = self._histories[0].sums(breakdown)
+        if sums and sums.cells:
+            self._with_runs.add(self._histories[0])
+        return sums
+
+    def sample(self, wanted: Sample) -> list[Run]:
+        return [run for history in self._histories for run in history.sample(wanted)]
+
+    def skipped(self) -> Skipped:
+        counts = [history.skipped() for history in self._histories]
+        return Skipped(sum(each.lines for each in counts), sum(each.files for each in counts))
+
+    def empty_ones(self) -> list[str]:
+        """Returns the names of the histories without any run, which may be mistyped. Call it after reading."""
+        unknown = [history for history in self._histories if history not in self._with_runs]
+        return [history.name for history in unknown if not history.read(Query(last=1))]
+
+    def _with_progress(self) -> Iterable[History]:
+        return self._progress(self._histories, len(self._histories), "Reading histories")
 
 
-class Damage:
+class _SkipLog:
+    """Warns once of each skipped line or file, although a job reads its history several times."""
+
     def __init__(self, history_name: str) -> None:
         self._name = history_name
         self._lines: set[Hashable] = set()
         self._files: set[str] = set()
 
-    def note_lines(self, problems: Mapping[Hashable, str]) -> None:
+    def add_lines(self, problems: Mapping[Hashable, str]) -> None:
         """Each key identifies a line, and its value says where the line is and what is wrong with it."""
         warn_of_skipped_lines(self._name, [problem for line, problem in problems.items() if line not in self._lines])
         self._lines.update(problems)
 
-    def note_files(self, paths: list[str], problem: str) -> None:
+    def add_files(self, paths: list[str], problem: str) -> None:
         new = [path for path in paths if path not in self._files]
-        for path in new[:_MOST_NAMED_FILES]:
+        for path in new[:_MAX_FILE_WARNINGS]:
             log.warning("%s: %s %s", self._name, clean(path, 300), problem)
-        if len(new) > _MOST_NAMED_FILES:
-            log.warning("%s: the same goes for %d more files", self._name, len(new) - _MOST_NAMED_FILES)
+        if len(new) > _MAX_FILE_WARNINGS:
+            log.warning("%s: the same goes for %d more files", self._name, len(new) - _MAX_FILE_WARNINGS)
         self._files.update(new)
 
-    def skipped(self) -> Skipped:
+    def counts(self) -> Skipped:
         return Skipped(lines=len(self._lines), files=len(self._files))
 
 
-FULL = "the disk is full"
-_CAUSES = {
-    errno.ENOSPC: FULL,
-    errno.EDQUOT: FULL,
-    errno.EFBIG: "a file has reached the system's size limit",
-    errno.EROFS: "the disk is read-only",
-    errno.EACCES: "the file system denies access",
-    errno.EPERM: "the file system denies access",
-    errno.ENOENT: "a file or a folder is missing",
-    errno.EISDIR: "a folder stands where a file should be",
-    errno.ENOTDIR: "a file stands where a folder should be",
-    errno.EEXIST: "a file stands where a folder should be",
-}
+def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence[str]]) -> list[Run]:
+    """Applies aliases to runs that were read for all series. Each run gets one name only, so totals stay right."""
+    merged: set[str] = set()
+    for series in dict.fromkeys(run.series for run in reversed(runs) if run.series):
+        if series not in merged:
+            names = earlier_names(series)
+            runs = under_one_name(runs, series, names)
+            merged.update(names)
+    return runs
 
 
-def cause_of(error: OSError) -> str:
-    return _CAUSES.get(error.errno or 0, "the file system reported an error")
+def merge_long_names(runs: list[Run]) -> list[Run]:
+    """Where the runs have both the whole and the cut form of a name, gives them all the cut one."""
+    names = {run.series for run in runs if run.series}
+    for whole in names:
+        cut = series_name_of_stored(whole)
+        if cut != whole and cut in names:
+            runs = [structs.replace(run, series=cut) if run.series == whole else run for run in runs]
+    return runs
+
+
+def unique_by_key(runs: Iterable[Run]) -> dict[str, Run]:
+    return {run.key(): run for run in deduplicate(list(runs))}
+
+
+def changes(runs: dict[str, Run], stored: dict[str, Run]) -> tuple[dict[str, Run], dict[str, Run]]:
+    """Returns the new runs, and the stored runs that become accepted or merged. All are by key."""
+    new, updated = {}, {}
+    for key, run in runs.items():
+        if key not in stored:
+            new[key] = run
+        elif (changed := stored[key].updated_by(run)) != stored[key]:
+            updated[key] = changed
+    return new, updated
+
+
+def describe_os_error(error: OSError) -> str:
+    """Returns a cause that names no path, so that a public comment can show it."""
+    return _OS_ERROR_CAUSES.get(error.errno or 0, "the file system reported an error")

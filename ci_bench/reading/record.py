@@ -13,7 +13,6 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.files import open_bytes
 from ci_bench.core.place import Place, names_another_repository, place_copies
 from ci_bench.core.run import Run
-from ci_bench.history.aliases import WithLongNames
 from ci_bench.history.run_lines import not_a_record, warn_of_skipped_lines
 from ci_bench.history.store import History, Query
 from ci_bench.parsing import paths
@@ -62,7 +61,8 @@ def record(
             result.other_repositories.update(run.scope for run in runs if names_another_repository(run, place))
             yield from place_copies(runs, place)
 
-    result.added = WithLongNames(history, place.series).add(placed_runs())
+    history.register_series(place.series)
+    result.added = history.add(placed_runs())
     return result
 
 

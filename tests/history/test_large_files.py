@@ -18,7 +18,7 @@ from ci_bench.core.errors import HistoryError, InputError
 from ci_bench.core.run import deduplicate
 from ci_bench.history.file import JsonlHistory
 from ci_bench.history.run_lines import LineDecoder, encode
-from ci_bench.history.store import Query, by_key, changes
+from ci_bench.history.store import Query, changes, unique_by_key
 from tests.support.data import DAY, NORMAL, ordinary, read_lines, run, write_lines
 
 DATES = st.sampled_from([None, DAY, DAY + timedelta(microseconds=1), DAY - timedelta(days=1)])
@@ -41,9 +41,8 @@ REPEATS = st.lists(st.tuples(MARKS, MARKS, st.sampled_from(["fail", "warn"]), DA
 )
 RECORDS = st.tuples(st.lists(RUNS, max_size=25), REPEATS).flatmap(lambda lists: st.permutations(lists[0] + lists[1]))
 FIELDS = st.sampled_from([(), (("cost_usd", 2.0),)])
-QUERIES = st.builds(
-    Query, SERIES, REPOSITORIES, st.sampled_from([None, "x"]), st.none() | st.integers(1, 9), DATES, FIELDS
-)
+IDS, LAST = st.sampled_from([None, "x"]), st.none() | st.integers(1, 9)
+QUERIES = st.builds(Query, SERIES, REPOSITORIES, IDS, LAST, DATES, FIELDS, aliases=st.just(()))
 
 
 @contextmanager
@@ -80,7 +79,7 @@ def test_a_query_gives_the_plain_answer(runs, queries, chance, held_bytes):
 def test_adding_gives_the_plain_result(stored, batches, chance, held_bytes, reads_first):
     write_untidily(Path("history.jsonl"), stored, chance)
     last_lines = {each.key(): index for index, each in enumerate(stored)}
-    arriving = by_key(each for batch in batches for each in batch)
+    arriving = unique_by_key(each for batch in batches for each in batch)
     new, updated = changes(arriving, {key: stored[index] for key, index in last_lines.items()})
     expected = [*stored, *new.values()]
     for key, each in updated.items():

@@ -6,11 +6,13 @@ import subprocess
 import sys
 from datetime import timedelta
 
+import pytest
 from msgspec import structs
 
 from ci_bench.check.stored_runs import BaselineLoader
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.place import Place
+from ci_bench.core.place import Place, series_name
+from ci_bench.core.text import clean_name
 from ci_bench.history import open_history
 from ci_bench.history.store import Query
 from tests.support.data import DAY, HISTORY, LOOPING, ordinary, run, write_lines
@@ -73,6 +75,27 @@ class StoreContract:
         wanted, unnamed = run(series="a", commit="c"), run(id="old", commit="c", started_at=DAY - timedelta(days=9))
         add(location, [unnamed, wanted, *ordinary(250, series="a", started_at=DAY + timedelta(days=1))])
         assert read(location, series="a", last=1, fields=(("commit", "c"),)) == [wanted]
+
+    def test_aliases_are_read_as_the_series_and_each_run_once(self, location):
+        add(location, [*ordinary(8, series="old")[:5], *ordinary(8, series="new")[3:], run(series="other")])
+        assert read(location, series="new", aliases=("old",)) == ordinary(8, series="new")
+        assert read(location, series="new", aliases=("old",), last=6) == ordinary(8, series="new")[2:]
+
+    @pytest.mark.parametrize(
+        ("typed", "is_registered"),
+        [("x" * 250, False), ("x" * 250, True), ("x" * 400, True)],
+        ids=["searched", "typed", "over 300"],
+    )
+    def test_a_run_under_a_whole_long_name_is_found_and_not_stored_again(self, location, typed, is_registered):
+        cut, whole = series_name(typed), clean_name(typed)
+        add(location, [run(series=whole)])
+        runs = [run(series=cut, merged=True), run(id="new", series=cut)]
+        with open_history(location, os.environ) as history:
+            history.register_series(typed if is_registered else None)
+            assert history.add(runs) == 1
+            assert history.read(Query(cut)) == runs
+            assert [each.series for each in history.read(Query("renamed", aliases=(cut,)))] == ["renamed"] * 2
+        assert {each.id: each.series for each in read(location)} == {"judged": whole, "new": cut}
 
     def test_series_and_repositories_stay_apart(self, location):
         names = ["a", "A", "../a", "a'; DROP TABLE ci_bench_runs; --", "ü/%s\\"]

@@ -42,7 +42,7 @@ from ci_bench.history.git.errors import (
     fault_in,
     headers_in,
 )
-from ci_bench.history.store import cause_of
+from ci_bench.history.store import describe_os_error
 
 TIMEOUT_SECONDS = 120
 
@@ -170,7 +170,9 @@ class Scratch:
             self._folder = tempfile.TemporaryDirectory(prefix="ci-bench-", ignore_cleanup_errors=True)
         except OSError as error:
             # Python reports a missing file when it could write in none of the temporary folders.
-            cause = "the disk is full or read-only" if isinstance(error, FileNotFoundError) else cause_of(error)
+            cause = (
+                "the disk is full or read-only" if isinstance(error, FileNotFoundError) else describe_os_error(error)
+            )
             message = f"{name}: no scratch folder can be made: {cause}; free some space, or set TMPDIR"
             raise HistoryError(message, cause) from None
         self._git_dir = Path(self._folder.name).absolute() / "git"

@@ -7,8 +7,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from ci_bench.history.store import FULL
-
 TRANSIENT = 4  # tries
 
 
@@ -74,7 +72,7 @@ RULES = Fault(
 NAME_CLASH = Fault("the history branch's name clashes with another branch", "choose another name")
 BRANCH_MOVED = Fault("other jobs kept changing or locking the history branch", "try again")
 
-SCRATCH_FULL = Fault(FULL, "free some space in the temporary folder, or set TMPDIR")
+SCRATCH_FULL = Fault("the disk is full", "free some space in the temporary folder, or set TMPDIR")
 REMOTE_FULL = Fault("the disk of the history's host is full", "free some space there")
 NO_SUCH_BRANCH = Fault("the history branch cannot be fetched", "try again")
 OTHER_HASH = Fault("git cannot use the repository's hash algorithm", "upgrade git")

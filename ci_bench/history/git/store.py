@@ -24,7 +24,7 @@ from ci_bench.core.run import LONG_AGO, Run, deduplicate
 from ci_bench.core.text import counted
 from ci_bench.history.git.branch import Branch, PushFailed
 from ci_bench.history.run_lines import decode_history, encode, updated_line
-from ci_bench.history.store import Damage, History, Query, Skipped, by_key
+from ci_bench.history.store import History, Query, unique_by_key
 
 _INDEXES = 64  # more would lengthen the list of files, which every job fetches
 _WELL_FORMED = re.compile(rb"(?:[0-9a-f]{8} [0-9]{1,9}\n)+")
@@ -273,12 +273,11 @@ class GitHistory(History):
         self.name, self._branch = branch.name, branch
         self._fetched = False
         self._parsed: dict[tuple[Segment, str], dict[int, Run]] = {}
-        self._damage = Damage(self.name)
 
     def __exit__(self, *exception: object) -> None:
         self._branch.close()
 
-    def read(self, query: Query) -> list[Run]:
+    def _read(self, query: Query) -> list[Run]:
         """Fetches files from the newest on, until the others can hold none of the latest runs."""
         if not self._fetched:
             self._refresh()
@@ -296,9 +295,9 @@ class GitHistory(History):
                 return runs
             batch *= 4
 
-    def add(self, runs: Iterable[Run]) -> int:
+    def _add(self, runs: Iterable[Run]) -> int:
         """A push that loses a race is planned again on the new tip."""
-        unique, deadline = by_key(runs), time.monotonic() + _PATIENCE_SECONDS
+        unique, deadline = unique_by_key(runs), time.monotonic() + _PATIENCE_SECONDS
         added = failures_without_a_rival = 0
         self._refresh()
         for attempt in count():
@@ -318,9 +317,6 @@ class GitHistory(History):
         self._fetched = False
         return added
 
-    def skipped(self) -> Skipped:
-        return self._damage.skipped()
-
     def _refresh(self) -> None:
         self._branch.refresh()
         self._segments, strays = segments_and_strays(self._branch.files)
@@ -330,7 +326,7 @@ class GitHistory(History):
                 "name a new branch, and bring runs in with `ci-bench record`",
                 "the branch is not a ci-bench history",
             )
-        self._damage.note_files(strays, f"is not named as a file of runs, so it is skipped; {_STRAY_ADVICE}")
+        self._skip_log.add_files(strays, f"is not named as a file of runs, so it is skipped; {_STRAY_ADVICE}")
         self._fetched = True
 
     def _is_our_branch(self) -> bool:
@@ -354,7 +350,7 @@ class GitHistory(History):
         text = [line.decode(errors="replace") for line in content.splitlines()]
         runs, problems = decode_history(text, name)
         # An append renames the file, so a line is known by the file's number.
-        self._damage.note_lines(
+        self._skip_log.add_lines(
             {
                 (segment.folder, segment.number, line): f"{name}, line {line + 1}: {problem}"
                 for line, problem in problems.items()
@@ -362,7 +358,7 @@ class GitHistory(History):
         )
         if not all(segment.may_hold(run.series, run.repository) for run in runs.values()):
             problem = f"holds runs of another series or repository, whose checks miss them; {_STRAY_ADVICE}"
-            self._damage.note_files([segment.path], problem)
+            self._skip_log.add_files([segment.path], problem)
         return runs
 
     def _plan(self, runs: dict[str, Run]) -> tuple[FileChanges, int]:

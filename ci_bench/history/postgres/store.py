@@ -23,7 +23,7 @@ from ci_bench.core.retry import retry
 from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.run_lines import FROM_A_NEWER_RELEASE, decode_history, encode, updated_line
-from ci_bench.history.store import Damage, History, Query, Skipped, by_key, changes
+from ci_bench.history.store import History, Query, changes, unique_by_key
 from ci_bench.history.sums import UNKNOWN_MODEL, Breakdown, Cell, Job, Sample, Sums, Tally, highest_hash
 
 log = logging.getLogger(__name__)
@@ -181,7 +181,6 @@ _INSERT = """
 class PostgresHistory(History):
     def __init__(self, url: str) -> None:
         self.name, self._url = without_secrets(url), url
-        self._damage = Damage(self.name)
         self._passwords = re.findall(r"(?s)://[^:/@]*:(.+)@", url) + re.findall(r"(?i)password=([^&]+)", url)
         # libpq would take the rest of such a password for a host or a database, and repeat it in its errors.
         if re.match(r"[^/]*//[^?]*[@/][^?]*@", url):
@@ -243,7 +242,7 @@ class PostgresHistory(History):
             raise HistoryError(message, FROM_A_NEWER_RELEASE)
         return int(version)
 
-    def read(self, query: Query) -> list[Run]:
+    def _read(self, query: Query) -> list[Run]:
         """Rows that are damaged or do not match `query.fields` use up the limit, so it grows until enough are found."""
         limit = query.last
         while True:
@@ -275,9 +274,6 @@ class PostgresHistory(History):
     def sample(self, wanted: Sample) -> list[Run]:
         return list(self._decode(self._read_rows(lambda: sampled_rows(self._connection, wanted))).values())
 
-    def skipped(self) -> Skipped:
-        return self._damage.skipped()
-
     def _rows(self, query: Query) -> dict[str, str]:
         return self._read_rows(lambda: dict(self._connection.execute(*_select(query)).fetchall()))
 
@@ -288,13 +284,13 @@ class PostgresHistory(History):
     def _decode(self, rows: dict[str, str]) -> dict[str, Run]:
         keys = list(rows)
         runs, problems = decode_history(rows.values(), self.name)
-        self._damage.note_lines(
+        self._skip_log.add_lines(
             {keys[row]: f"{self.name}, key {clean(keys[row])}: {problem}" for row, problem in problems.items()}
         )
         return {keys[row]: run for row, run in runs.items()}
 
-    def add(self, runs: Iterable[Run]) -> int:
-        unique = list(by_key(runs).items())
+    def _add(self, runs: Iterable[Run]) -> int:
+        unique = list(unique_by_key(runs).items())
         added: set[str] = set()  # over all tries: a commit can succeed and lose its reply
 
         def write() -> None:
