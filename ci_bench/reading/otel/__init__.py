@@ -1,9 +1,7 @@
-"""OpenTelemetry: spans, logs and metrics, in any of their containers.
+"""Reads OpenTelemetry traces, logs and metrics. This module only recognises them; the others load on demand.
 
-`containers/` turns records into plain spans, events and points. `conventions/` takes the numbers and names out of
-those, as the `facts` that are kept. `joining` finds the files of one run, and `summary` makes its Session.
-
-What shows that a record or a file holds OpenTelemetry.
+`signals` decodes a file into spans and data points. `conventions` reduces each span to one of the `operations`, and
+`metrics` each data point to a sample. `reader` finds the files of one run, and `summary` builds its Session.
 """
 
 import re
@@ -11,35 +9,32 @@ import re
 from ci_bench.parsing.reader import Source
 from ci_bench.parsing.values import Record
 
-_SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs", "resource_metrics")
 COPILOT_SCOPE = "github.copilot"
-PREFIX_BYTES = 4  # the Collector's file exporter writes a body's length before it
+LENGTH_PREFIX_BYTES = 4  # the Collector's file exporter writes each export request's length before it
 
-# Protobuf has no magic number. But every body opens with fields inside fields, each a tag and a length.
+_SIGNALS = ("resourceSpans", "resourceLogs", "resourceMetrics", "resource_spans", "resource_logs", "resource_metrics")
+
+# Protobuf has no magic number. But every export request opens with nested fields, each a tag and a length.
 _LENGTH = rb"[\x80-\xff]{0,4}[\x00-\x7f]"
 _RESOURCE_WITH_AN_ATTRIBUTE = rb"\n%b\n%b\n[\x01-\x7f][ -~]+\x12" % (_LENGTH, _LENGTH)
 _SCOPE_WITHOUT_A_RESOURCE = rb"(\n\x00|\n\x02\x10\x00)?\x12%b[\n\x12]%b[\t\n\x12]" % (_LENGTH, _LENGTH)
-_BODY = re.compile(rb"\n%b(%b|%b)" % (_LENGTH, _RESOURCE_WITH_AN_ATTRIBUTE, _SCOPE_WITHOUT_A_RESOURCE))
+EXPORT_REQUEST = re.compile(rb"\n%b(%b|%b)" % (_LENGTH, _RESOURCE_WITH_AN_ATTRIBUTE, _SCOPE_WITHOUT_A_RESOURCE))
 
 
-class FromProtobuf(dict[str, object]):
-    """A record that was decoded from protobuf."""
+class ProtobufRecord(dict[str, object]):
+    """OTLP that was decoded from protobuf into the layout of its JSON."""
 
-    has_a_prefix = False
+    is_length_prefixed = False
     is_truncated = False  # it is empty, and stands for the rest of the file
 
 
 def is_protobuf(start: bytes) -> bool:
     """`start` is the file's first 64 KiB."""
-    return is_a_bare_body(start) or _BODY.match(start, PREFIX_BYTES) is not None
-
-
-def is_a_bare_body(start: bytes) -> bool:
-    return _BODY.match(start) is not None
+    return bool(EXPORT_REQUEST.match(start) or EXPORT_REQUEST.match(start, LENGTH_PREFIX_BYTES))
 
 
 def is_from_protobuf(record: Record, source: Source) -> bool:
-    return isinstance(record, FromProtobuf)
+    return isinstance(record, ProtobufRecord)
 
 
 def is_otlp(record: Record, source: Source) -> bool:

@@ -1,34 +1,35 @@
-"""What a span stands for, in the GenAI conventions, OpenInference, OpenLLMetry and the Vercel AI SDK.
+"""Reduces a span to an Operation, by the semantic conventions that its attributes follow.
 
-Claude Code's own telemetry. Its events and its spans have the same names for their figures.
-
-The metrics that count tokens or dollars.
+It knows OpenTelemetry's GenAI conventions, OpenInference, OpenLLMetry, the Vercel AI SDK and Claude Code's own names.
 """
 
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Literal
 
+from msgspec import structs
+
 from ci_bench.core import parse
-from ci_bench.core.session import Usage
+from ci_bench.core.session import ToolCall, Usage
 from ci_bench.parsing import values
+from ci_bench.parsing.builder import build_tool_call
+from ci_bench.parsing.usage import with_cache_taken_out, with_reasoning_from
 from ci_bench.parsing.values import Record, count
-from ci_bench.reading.otel.attributes import (
-    as_object,
-    asked_for_in,
-    call_in,
-    cost_in,
-    has_cache_figures,
-    name_in,
-    offered_in,
-    parsed,
-    tool_call,
-    usage_in,
-)
-from ci_bench.reading.otel.containers import Event, Point, Signal, Span, digest
-from ci_bench.reading.otel.facts import Call, Quantity, Request, Sample, Series, Wrapper
+from ci_bench.reading.otel.operations import AgentSpan, ModelRequest, Operation, ToolExecution
+from ci_bench.reading.otel.signals import Signal, Span, digest
 
-Role = Literal["request", "embedding", "tool", "agent", "step"]
+_Kind = Literal["request", "embedding", "tool", "agent", "step"]
 
-_ROLES: dict[str, dict[str, Role]] = {
+
+def _gen_ai_usage(*names: str) -> tuple[str, ...]:
+    """pydantic-ai names an agent's totals `aggregated_usage`."""
+    return tuple(f"gen_ai.{group}.{name}" for group in ("usage", "aggregated_usage") for name in names)
+
+
+_KINDS_BY_ATTRIBUTE: dict[str, dict[str, _Kind]] = {
     "openinference.span.kind": {
         "llm": "request",
         "embedding": "embedding",
@@ -48,54 +49,110 @@ _ROLES: dict[str, dict[str, Role]] = {
     },
     "llm.request.type": {"chat": "request", "completion": "request", "embedding": "embedding"},
 }
-# The end of `ai.operationId`. The AI SDK's other spans are each around a whole run.
-_AI_SDK_ROLES: dict[str, Role] = {
+# By the end of `ai.operationId`. Each of the AI SDK's other spans covers a whole run.
+_AI_SDK_KINDS: dict[str, _Kind] = {
     "doGenerate": "request",
     "doStream": "request",
     "doEmbed": "embedding",
     "toolCall": "tool",
 }
+_AGENT_FRAMEWORK_ATTRIBUTES = ("gen_ai.agent.name", "ai.operationId", "github.copilot.turn_id")
+
 _MODEL = (
     *("gen_ai.response.model", "ai.response.model", "llm.response.model_name", "llm.model_name"),
     *("embedding.model_name", "gen_ai.request.model", "ai.model.id", "llm.request.model_name", "model_name"),
 )
 _SERVICE_TIER = (
     "anthropic.response.service_tier",
-    "openai.response.service_tier",
-    "gen_ai.openai.response.service_tier",
-    "openai.request.service_tier",
-    "gen_ai.openai.request.service_tier",
+    *("openai.response.service_tier", "gen_ai.openai.response.service_tier"),
+    *("openai.request.service_tier", "gen_ai.openai.request.service_tier"),
 )
-_MADE_UP_IDS = ("run-", "lc_run-", "aitxt-", "aiobj-")  # by LangChain and the AI SDK, where they have no real one
-# These scopes leave a cache figure out when it is zero.
-_OMIT_ZEROS = ("pydantic-ai", "github.copilot", "opentelemetry.instrumentation.genai.")
+_GENERATED_ID_PREFIXES = ("run-", "lc_run-", "aitxt-", "aiobj-")  # LangChain's and the AI SDK's, for lack of a real id
+
+_INPUT = (
+    *_gen_ai_usage("input_tokens", "prompt_tokens"),
+    *("llm.token_count.prompt", "llm.usage.prompt_tokens"),
+    *("ai.usage.inputTokens", "ai.usage.promptTokens", "ai.usage.tokens"),
+)
+_OUTPUT = (
+    *_gen_ai_usage("output_tokens", "completion_tokens"),
+    *("llm.token_count.completion", "llm.usage.completion_tokens"),
+    *("ai.usage.outputTokens", "ai.usage.completionTokens"),
+)
+_CACHE_READ = (
+    *_gen_ai_usage("cache_read.input_tokens", "cache_read_input_tokens", "input_tokens.cached", "cached_tokens"),
+    *_gen_ai_usage("details.cache_read_tokens", "details.cache_read_input_tokens", "details.cached_tokens"),
+    "llm.token_count.prompt_details.cache_read",
+    *("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
+)
+_CACHE_WRITE = (
+    *_gen_ai_usage("cache_write.input_tokens", "cache_creation.input_tokens"),
+    *_gen_ai_usage("cache_write_input_tokens", "cache_creation_input_tokens"),
+    *_gen_ai_usage("details.cache_write_tokens", "details.cache_creation_input_tokens"),
+    "llm.token_count.prompt_details.cache_write",
+    "ai.usage.inputTokenDetails.cacheWriteTokens",
+)
+_CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
+_SCOPES_THAT_OMIT_ZERO_CACHE = ("pydantic-ai", "github.copilot", "opentelemetry.instrumentation.genai.")
+_WEB_SEARCHES = "gen_ai.usage.details.web_search_requests"
+_TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_count.total")
+# Not `github.copilot.cost`, which is in Copilot's own units.
+_COST = ("operation.cost", "gen_ai.usage.cost", "gen_ai.usage.total_cost", "gen_ai.cost.total_cost", "llm.cost.total")
+_COST_PARTS = ("llm.cost.prompt", "llm.cost.completion", "gen_ai.cost.input_cost", "gen_ai.cost.output_cost")
+_COUNTED = frozenset((*_INPUT, *_OUTPUT, *_CACHE_READ, *_CACHE_WRITE, *_COST))
+# Sums and parts of the counted attributes, and settings.
+_REDUNDANT = re.compile(
+    r"(?i)total|reasoning|thinking|details\.|\.ephemeral_|^(pydantic_ai|github\.copilot|(gen_ai|llm)\.cost)\."
+    r"|^(gen_ai|llm)\.request\.|^ai\.settings\.|\.(text|audio|image)\."
+)
+_SPEND_WORD = re.compile(r"(^|_)(tokens?|costs?|usd)(_|$)")
+
+_TOOL_ARGUMENTS = ("gen_ai.tool.call.arguments", "tool_arguments", "ai.toolCall.args", "input.value")
+_TOOL_RESULT = ("gen_ai.tool.call.result", "tool_response", "ai.toolCall.result", "output.value")
+_REDACTED = ("__REDACTED__", "<REDACTED>")
+# OpenInference and older OpenLLMetry flatten lists into numbered attributes.
+_FLAT_DEFINITION = re.compile(r"llm\.tools\.\d+\.tool\.json_schema|llm\.request\.functions\.\d+\.name")
+_FLAT_REPLY_PREFIXES = ("llm.output_messages.", "gen_ai.completion.")
+_FLAT_CALL = re.compile(r"(.+\.tool_calls\.\d+)\.(?:tool_call\.function\.)?(name|arguments)")
+
+_CLAUDE_PREFIX = "claude_code."
+_CLAUDE_MAIN_AGENT = ("sdk", "repl_main_thread", "main")
 
 
-def span_work_in(span: Span) -> Request | Call | Wrapper | None:
-    attributes, role = span.attributes, role_of(span.attributes)
-    if role is None:
+def parse_operation(span: Span) -> Operation | None:
+    """A log record counts only as a request with usage, which a library may emit beside its span or instead of it."""
+    attributes, kind = span.attributes, _kind_of(span.attributes)
+    operation: Operation
+    if kind in ("request", "embedding"):
+        operation = _parse_request(span, is_embedding=kind == "embedding")
+        if span.is_log and not operation.usage:
+            return None
+    elif span.is_log:
         return None
-    if role == "tool":
-        return call_in(attributes, span.failed)
-    if role in ("request", "embedding"):
-        return request_in(attributes, span.origin.scope)
-    return Wrapper(
-        is_an_agent=role == "agent",
-        model=name_in(attributes, *_MODEL),
-        usage=usage_in(attributes, {}),
-        cost=cost_in(attributes),
-        may_include_earlier="agent_name" in attributes,  # pydantic-ai's agents can share one counter
-    )
+    elif kind == "tool":
+        operation = _parse_tool_execution(span)
+    elif kind:
+        operation = AgentSpan(
+            is_invocation=kind == "agent",
+            model=first_string(attributes, *_MODEL),
+            usage=_parse_usage(attributes, {}),
+            cost=_parse_cost(attributes),
+            may_be_cumulative="agent_name" in attributes,  # pydantic-ai's agents can share one counter
+        )
+    else:
+        operation = Operation()
+    operation.expects_agent_span = kind == "tool" or any(name in attributes for name in _AGENT_FRAMEWORK_ATTRIBUTES)
+    _copy_span_context(span, operation)
+    return operation
 
 
-def role_of(attributes: Record) -> Role | None:
-    operation = name_in(attributes, "ai.operationId")
-    if operation:
-        return _AI_SDK_ROLES.get(operation.rpartition(".")[2], "agent")
-    for attribute, roles in _ROLES.items():
-        kind = (name_in(attributes, attribute) or "").lower()
-        if kind in roles:
-            return roles[kind]
+def _kind_of(attributes: Record) -> _Kind | None:
+    if operation_id := first_string(attributes, "ai.operationId"):
+        return _AI_SDK_KINDS.get(operation_id.rpartition(".")[2], "agent")
+    for attribute, kinds in _KINDS_BY_ATTRIBUTE.items():
+        value = (first_string(attributes, attribute) or "").lower()
+        if value in kinds:
+            return kinds[value]
     if "gen_ai.operation.name" in attributes:
         return None
 
@@ -104,96 +161,213 @@ def role_of(attributes: Record) -> Role | None:
         return "tool"
     if "agent_name" in attributes and "model_name" in attributes:
         return "agent"
-    if name_in(attributes, "gen_ai.request.model", "gen_ai.response.model") and usage_in(attributes, {}):
+    if first_string(attributes, "gen_ai.request.model", "gen_ai.response.model") and _parse_usage(attributes, {}):
         return "agent" if "gen_ai.agent.name" in attributes else "request"
     return None
 
 
-def needs_an_agent(span: Span) -> bool:
-    return any(name in span.attributes for name in ("gen_ai.agent.name", "ai.operationId", "github.copilot.turn_id"))
+def _copy_span_context(span: Span, operation: Operation) -> None:
+    operation.trace_id, operation.start, operation.end = span.trace_id, span.start, span.end
+    if span.is_log:  # it has no id, so its time and its attributes identify it
+        operation.key = digest(span.start, span.attributes)
+        operation.library, operation.is_log = digest(span.scope.name, "events"), True
+        return
+    span_id = span.span_id or digest(span.start, span.end, span.name, span.attributes)
+    operation.key = f"{span.trace_id}/{span_id}"
+    operation.parent_key = f"{span.trace_id}/{span.parent_id}" if span.parent_id else ""
+    operation.failed = span.failed or bool(span.attributes.get("error.type"))
+    if operation.is_known:
+        operation.library = _library_id(span)
 
 
-def request_in(attributes: Record, scope: str) -> Request:
-    reply = _reply_in(attributes)
-    usage = usage_in(attributes, reply)
-    request = Request(
-        model=name_in(attributes, *_MODEL),
+def _library_id(span: Span) -> str:
+    """If the exporter omits the scope, a library shows in how it names its spans and attributes."""
+    if span.scope.name:
+        return digest(span.scope.name)
+    return digest(span.name.partition(" ")[0], sorted({name.partition(".")[0] for name in span.attributes}))
+
+
+def _parse_request(span: Span, is_embedding: bool) -> ModelRequest:
+    attributes, reply = span.attributes, _api_reply(span.attributes)
+    usage, settings = _parse_usage(attributes, reply), reply | _as_object(reply.get("usage"))
+    service_tier = first_string(attributes, *_SERVICE_TIER) or first_string(settings, "service_tier", "serviceTier")
+    has_cache_counts = _cache_counts(attributes, reply) != (None, None)
+    request = ModelRequest(
+        model=first_string(attributes, *_MODEL),
         usage=usage,
-        cost=cost_in(attributes),
-        response_id=_response_id(attributes, reply),
-        provider=name_in(attributes, "gen_ai.provider.name", "gen_ai.system", "llm.system"),
-        tiers=_tiers(attributes, reply),
-        tells_of_cache=has_cache_figures(attributes, reply) or scope.startswith(_OMIT_ZEROS),
-        loaded_tools=offered_in(attributes),
-        asked_for=asked_for_in(attributes, has_usage=usage is not None),
+        cost=_parse_cost(attributes),
+        provider=first_string(attributes, "gen_ai.provider.name", "gen_ai.system", "llm.system"),
+        tiers=values.tiers(settings.get("speed"), service_tier, settings.get("inference_geo")),
+        reports_cache=has_cache_counts or span.scope.name.startswith(_SCOPES_THAT_OMIT_ZERO_CACHE),
+        loaded_tools=_defined_tools(attributes),
+        requested_calls=_requested_calls(attributes, has_usage=usage is not None),
     )
-    if role_of(attributes) == "embedding":
-        request.purpose, request.tells_of_cache, request.asked_for = "aside", True, ()
+    response_id = first_string(attributes, "gen_ai.response.id", "ai.response.id") or first_string(reply, "id")
+    if not values.starts_with(response_id, _GENERATED_ID_PREFIXES):
+        request.response_id = response_id
+    if is_embedding:
+        request.purpose, request.reports_cache, request.requested_calls = "auxiliary", True, ()
     return request
 
 
-def _reply_in(attributes: Record) -> Record:
-    """The API's own answer, or what a framework kept of it."""
-    by_provider = as_object(parsed(attributes.get("ai.response.providerMetadata")))
+def _api_reply(attributes: Record) -> Record:
+    """Return the API's own reply, or what a framework kept of it."""
+    by_provider = _as_object(_parse_json(attributes.get("ai.response.providerMetadata")))
     if by_provider:
-        return as_object(by_provider.get("anthropic") or by_provider.get("openai"))
-    output = as_object(parsed(attributes.get("output.value")))
+        return _as_object(by_provider.get("anthropic") or by_provider.get("openai"))
+    output = _as_object(_parse_json(attributes.get("output.value")))
     if "generations" in output:  # LangChain
-        return as_object(parse.lookup(output, "generations.0.0.message.kwargs.response_metadata"))
+        return _as_object(parse.lookup(output, "generations.0.0.message.kwargs.response_metadata"))
     if "usage" in output:  # else it may be what the model wrote
         return output
     return {}
 
 
-def _response_id(attributes: Record, reply: Record) -> str | None:
-    response_id = name_in(attributes, "gen_ai.response.id", "ai.response.id") or name_in(reply, "id")
-    if response_id and response_id.startswith(_MADE_UP_IDS):
+def _parse_usage(attributes: Record, reply: Record) -> Usage | None:
+    prompt, output = count(_first(attributes, _INPUT)), count(_first(attributes, _OUTPUT))
+    read, written = map(count, _cache_counts(attributes, reply))
+    if not (prompt or output or read or written):
         return None
-    return response_id
+
+    usage = with_cache_taken_out(prompt, output, read, written)
+    if read + written > prompt or _input_excludes_cache(attributes, reply, prompt):
+        usage = Usage(prompt, output, read, written)
+    if prompt and output:
+        usage = with_reasoning_from(count(_first(attributes, _TOTAL)), usage)
+    writes = _as_object(_as_object(reply.get("usage")).get("cache_creation"))
+    written_1h = count(attributes.get(_CACHE_WRITE_1H) or writes.get("ephemeral_1h_input_tokens"))
+    searches = count(attributes.get(_WEB_SEARCHES))
+    return structs.replace(usage, cache_write_1h=min(written_1h, written), web_searches=searches)
 
 
-def _tiers(attributes: Record, reply: Record) -> tuple[str, ...]:
-    settings = reply | as_object(reply.get("usage"))
-    return values.tiers(
-        settings.get("speed"),
-        name_in(attributes, *_SERVICE_TIER) or name_in(settings, "service_tier", "serviceTier"),
-        settings.get("inference_geo"),
-    )
+def _cache_counts(attributes: Record, reply: Record) -> tuple[object, object]:
+    """Return the cache reads and writes. Up to version 5, the AI SDK has them only in the provider's metadata."""
+    read, written = _first(attributes, _CACHE_READ), _first(attributes, _CACHE_WRITE)
+    metadata = reply | _as_object(reply.get("usage"))
+    if read is None:
+        read = _first(metadata, ("cache_read_input_tokens", "cacheReadInputTokens", "cachedPromptTokens"))
+    if written is None:
+        written = _first(metadata, ("cache_creation_input_tokens", "cacheCreationInputTokens"))
+    return read, written
 
 
-_PREFIX = "claude_code."
-_MAIN_AGENT = ("sdk", "repl_main_thread", "main")
+def _input_excludes_cache(attributes: Record, reply: Record, stated_input: int) -> bool:
+    """The conventions include cached tokens in the input. Some libraries pass Anthropic's figure on, which does not."""
+    api_usage = _as_object(reply.get("usage"))
+    if "cache_read_input_tokens" in api_usage and "input_tokens" in api_usage:
+        return api_usage["input_tokens"] == stated_input
+    is_anthropic = values.starts_with(attributes.get("ai.model.provider"), "anthropic")
+    return is_anthropic and "ai.usage.inputTokenDetails.noCacheTokens" not in attributes
 
 
-def wrote(signal: Signal) -> bool:
-    return signal.origin.scope.startswith("com.anthropic.claude_code") or signal.name.startswith(_PREFIX)
+def _parse_cost(attributes: Record) -> float | None:
+    """A library writes 0 where it has no price."""
+    sum_of_parts = sum(values.amount(attributes.get(name)) or 0 for name in _COST_PARTS)
+    return values.amount(_first(attributes, _COST)) or sum_of_parts or None
 
 
-def kind_of(signal: Span | Event) -> str:
-    return (name_in(signal.attributes, "event.name", "span.type") or signal.name).removeprefix(_PREFIX)
+def _defined_tools(attributes: Record) -> frozenset[str] | None:
+    definitions = _as_objects(_first(attributes, ("gen_ai.tool.definitions", "ai.prompt.tools")))
+    for name, value in attributes.items():
+        if _FLAT_DEFINITION.fullmatch(name):
+            definitions.append(_as_object(_parse_json(value)) or {"name": value})
+    return _intern(values.tool_names([each.get("function") or each for each in definitions])) or None
 
 
-def has_failed(signal: Span | Event) -> bool:
-    return kind_of(signal) == "api_error" or signal.attributes.get("success") in (False, "false")
+@lru_cache(maxsize=64)
+def _intern(names: frozenset[str]) -> frozenset[str]:
+    """Thousands of requests define the same tools, and need only one copy of their names."""
+    return names
 
 
-def claude_work_in(signal: Span | Event) -> Request | Call | Wrapper | None:
-    attributes, kind = signal.attributes, kind_of(signal)
+def _requested_calls(attributes: Record, has_usage: bool) -> tuple[ToolCall, ...] | None:
+    """Return the tool calls in the model's reply, or None if the span does not record the whole reply."""
+    messages = _as_objects(attributes.get("gen_ai.output.messages"))
+    if messages:
+        parts = [part for message in messages for part in _as_objects(message.get("parts"))]
+        calls = [part for part in parts if part.get("type") == "tool_call"]
+        return tuple(_tool_call(call.get("name"), call.get("arguments")) for call in calls)
+    if "ai.response.toolCalls" in attributes:
+        calls = _as_objects(attributes["ai.response.toolCalls"])
+        return tuple(_tool_call(call.get("toolName"), _first(call, ("input", "args"))) for call in calls)
+    if attributes.get("ai.response.finishReason") == "stop":
+        return ()
+
+    flat_reply = {name: value for name, value in attributes.items() if name.startswith(_FLAT_REPLY_PREFIXES)}
+    if not (flat_reply and has_usage):  # where OpenLLMetry loses a stream's usage, it loses calls too
+        return None
+    flat_calls: dict[str, Record] = defaultdict(dict)
+    for name, value in flat_reply.items():
+        if found := _FLAT_CALL.fullmatch(name):
+            flat_calls[found[1]][found[2]] = value
+    return tuple(_tool_call(call.get("name"), call.get("arguments")) for call in flat_calls.values())
+
+
+def _parse_tool_execution(span: Span) -> ToolExecution:
+    attributes = span.attributes
+    name = first_string(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
+    call, result = _tool_call(name, _first(attributes, _TOOL_ARGUMENTS)), _first(attributes, _TOOL_RESULT)
+    call.failed = span.failed or bool(attributes.get("error.type") or attributes.get("process.exit.code"))
+    langchain_message = _as_object(_parse_json(result))
+    if langchain_message.get("type") == "tool":  # it has an id that differs each time
+        call.result = values.result_checksum(langchain_message.get("data"))
+    elif result not in _REDACTED:
+        call.result = values.result_checksum(result)
+    return ToolExecution(call=call, call_id=first_string(attributes, "gen_ai.tool.call.id", "ai.toolCall.id", "tool.id"))
+
+
+def _tool_call(name: object, arguments: object) -> ToolCall:
+    arguments = _parse_json(arguments)
+    call, _ = build_tool_call(name, arguments, has_arguments=arguments is not None and arguments not in _REDACTED)
+    return call
+
+
+def unread_attributes(attributes: Record, operation: Operation | None = None) -> set[str]:
+    """Return the attributes that hold an amount of tokens or money, and that the operation does not count."""
+    found = values.spend_field_paths({name: value for name, value in attributes.items() if _names_spend(name)})
+    if isinstance(operation, ModelRequest | AgentSpan):
+        return {name for name in found if name not in _COUNTED and not _REDUNDANT.search(name)}
+    return found
+
+
+@lru_cache(maxsize=4096)
+def _names_spend(name: str) -> bool:
+    """Stricter than the test for other formats, since telemetry is full of other kinds of usage and cache."""
+    return _SPEND_WORD.search(parse.snake_case(name)) is not None
+
+
+def is_claude_code(signal: Signal) -> bool:
+    return signal.scope.name.startswith("com.anthropic.claude_code") or signal.name.startswith(_CLAUDE_PREFIX)
+
+
+def parse_claude_operation(span: Span) -> Operation | None:
+    """Claude Code's log records and its spans use the same attribute names."""
+    attributes = span.attributes
+    kind = (first_string(attributes, "event.name", "span.type") or span.name).removeprefix(_CLAUDE_PREFIX)
+    failed = kind == "api_error" or attributes.get("success") in (False, "false")
+    # A rejected call gets no result, except in versions that give calls no id.
+    is_rejected = kind == "tool_decision" and attributes.get("decision") == "reject" and "tool_use_id" in attributes
+
+    operation: Operation
     if kind in ("api_request", "api_error", "llm_request"):
-        return _request(attributes)
-    if kind in ("interaction", "user_prompt"):
-        return Wrapper(is_an_agent=kind == "interaction")
-    # A refused call gets no result. In versions that give calls no id, it does.
-    is_refused = kind == "tool_decision" and attributes.get("decision") == "reject" and "tool_use_id" in attributes
-    if kind in ("tool_result", "tool") or is_refused:
-        call = tool_call(attributes.get("tool_name"), attributes.get("tool_input"))
-        call.failed = is_refused or has_failed(signal)
-        call.lane = name_in(attributes, "agent_id") or ""
-        return Call(call, name_in(attributes, "tool_use_id"))
-    return None
+        operation = _parse_claude_request(attributes)
+    elif kind in ("interaction", "user_prompt"):
+        operation = AgentSpan(is_invocation=kind == "interaction")
+    elif kind in ("tool_result", "tool") or is_rejected:
+        call = _tool_call(attributes.get("tool_name"), attributes.get("tool_input"))
+        call.failed, call.lane = is_rejected or failed, first_string(attributes, "agent_id") or ""
+        operation = ToolExecution(call=call, call_id=first_string(attributes, "tool_use_id"))
+    elif span.is_log:
+        return None
+    else:
+        operation = Operation(sets_parent_status=kind == "tool.execution")
+    _copy_span_context(span, operation)
+    operation.failed |= failed
+    operation.expects_agent_span = True
+    return operation
 
 
-def _request(attributes: Record) -> Request:
+def _parse_claude_request(attributes: Record) -> ModelRequest:
     usage = Usage(
         input=count(attributes.get("input_tokens")),
         output=count(attributes.get("output_tokens")),
@@ -201,83 +375,61 @@ def _request(attributes: Record) -> Request:
         cache_write=count(attributes.get("cache_creation_tokens")),
         cache_write_1h=count(attributes.get("cache_creation_1h_tokens")),
     )
-    request = Request(
-        model=model_in(attributes),
+    request = ModelRequest(
+        model=claude_model(attributes),
         usage=usage if usage.total else None,
         cost=values.amount(attributes.get("cost_usd")),
         tiers=values.tiers(attributes.get("speed")),
     )
-    if is_a_subagents(attributes):
+    if is_claude_subagent(attributes):
         request.purpose = "subagent"
-    elif not _query_source(attributes).startswith(_MAIN_AGENT):
-        request.purpose = "aside"
+    elif not _claude_query_source(attributes).startswith(_CLAUDE_MAIN_AGENT):
+        request.purpose = "auxiliary"
     return request
 
 
-def model_in(attributes: Record) -> str | None:
-    """Without the `[1m]` of a long context."""
-    return (name_in(attributes, "model") or "").partition("[")[0] or None
+def claude_model(attributes: Record) -> str | None:
+    """Return the model's name without the `[1m]` of a long context."""
+    return (first_string(attributes, "model") or "").partition("[")[0] or None
 
 
-def is_a_subagents(attributes: Record) -> bool:
-    return "agent_id" in attributes or _query_source(attributes).startswith(("agent", "subagent"))
+def is_claude_subagent(attributes: Record) -> bool:
+    return "agent_id" in attributes or _claude_query_source(attributes).startswith(("agent", "subagent"))
 
 
-def _query_source(attributes: Record) -> str:
-    return name_in(attributes, "query_source", "query_source_safe") or ""
+def _claude_query_source(attributes: Record) -> str:
+    return first_string(attributes, "query_source", "query_source_safe") or ""
 
 
-_INFERENCE = "gen_ai.client.inference."
-_BY_NAME: dict[str, Quantity] = {
-    "claude_code.cost.usage": "cost",
-    "operation.cost": "cost",
-    f"{_INFERENCE}usage.input_tokens": "prompt",
-    f"{_INFERENCE}usage.output_tokens": "output",
-    f"{_INFERENCE}usage.cache_read.input_tokens": "cache_read",
-    f"{_INFERENCE}usage.cache_write.input_tokens": "cache_write",
-}
-_BY_TYPE: dict[str, dict[str, Quantity]] = {
-    "claude_code.token.usage": {
-        "input": "input",
-        "output": "output",
-        "cacheRead": "cache_read",
-        "cacheCreation": "cache_write",
-    },
-    "gen_ai.client.token.usage": {"input": "prompt", "prompt": "prompt", "output": "output", "completion": "output"},
-}
-_COUNTS_REQUESTS = f"{_INFERENCE}operation.input_tokens"
+def first_string(attributes: Record, *names: str) -> str | None:
+    """Return the first of these attributes that is set, if it is a string."""
+    return values.name(_first(attributes, names))
 
 
-def is_known(point: Point) -> bool:
-    """It is read, or only repeats what is."""
-    return _quantity(point) is not None or point.name.startswith((_INFERENCE, "github.copilot."))
+def _first(attributes: Record, names: Iterable[str]) -> object:
+    for name in names:
+        if attributes.get(name) is not None:
+            return attributes[name]
+    return None
 
 
-def samples_in(point: Point) -> list[Sample]:
-    quantity, samples = _quantity(point), []
-    if quantity:
-        samples.append(_sample(point, quantity, values.amount(point.value) or 0))
-    if point.count is not None and (quantity == "prompt" or point.name == _COUNTS_REQUESTS):
-        samples.append(_sample(point, "requests", values.count(point.count)))
-    return samples
+def _parse_json(value: object) -> object:
+    """An SDK may truncate long attributes, so text that is not valid JSON is returned as it is."""
+    if isinstance(value, str) and value.startswith(("{", "[", '"')):
+        try:
+            return json.loads(value)
+        except (ValueError, RecursionError):
+            return value
+    return value
 
 
-def _quantity(point: Point) -> Quantity | None:
-    token_type = name_in(point.attributes, "gen_ai.token.type", "type") or ""
-    return _BY_NAME.get(point.name) or _BY_TYPE.get(point.name, {}).get(token_type)
+def _as_object(value: object) -> Record:
+    return value if isinstance(value, dict) else {}
 
 
-def _sample(point: Point, quantity: Quantity, value: float) -> Sample:
-    origin, attributes = point.origin, point.attributes
-    series = Series(
-        id=digest(origin.process, origin.scope, point.name, quantity, attributes),
-        # A library may write both the older metrics and the newer, and a process may export them both ways.
-        reporter=digest(origin.scope, point.name.startswith(_INFERENCE), point.is_delta),
-        model=name_in(attributes, "gen_ai.response.model", "gen_ai.request.model") or model_in(attributes),
-        quantity=quantity,
-        is_delta=point.is_delta,
-        has_one_writer="service.instance.id" in origin.resource,
-        is_a_subagents=is_a_subagents(attributes),
-        tiers=values.tiers(attributes.get("speed"), attributes.get("openai.response.service_tier")),
-    )
-    return Sample(series, point.start, point.time, value)
+def _as_objects(value: object) -> list[Record]:
+    """Return the objects in a list. The list, or each of its items, may be JSON text."""
+    items = _parse_json(value)
+    if not isinstance(items, list):
+        return []
+    return [item for item in map(_parse_json, items) if isinstance(item, dict)]
