@@ -15,7 +15,6 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError, NotASession
 from ci_bench.core.files import document_too_large, line_too_long
 from ci_bench.parsing.reader import Damage
-from ci_bench.parsing.unread import mentions_spend
 from ci_bench.parsing.values import Record
 
 Numbered = tuple[int, Record]  # a record, after the line on which it starts
@@ -32,6 +31,7 @@ _RECORD_START = re.compile(r'\{\s*(["}]|\Z)')
 # The lookbehinds rule out a bracket that opens a nested value of a larger record.
 _RECORD_AFTER_TEXT = re.compile(r'(?<!":)(?<!": )(?<![,\[])(?<!\}, )\[?(\{)[ \t]*("|$)')
 _NO_TEXT_FOLLOWS = re.compile(r"[ \t\]]*(\n|\Z|,? ?\{)")
+_SPEND_IN_TEXT = re.compile(r"""(?i)(tokens?|token_?count|cost|usd)\\?["']\s*:\s*[\d{]""")
 _ALWAYS_RETRY_CHARS = 64 * 1024
 
 
@@ -213,6 +213,11 @@ class RecordScanner:
 
     def _add_typo(self, position: str) -> None:
         self.damage.first_typo = self.damage.first_typo or position
+
+
+def mentions_spend(text: str) -> bool:
+    """Whether text that is not valid JSON looks like the remains of a record with usage."""
+    return ":" in text and _SPEND_IN_TEXT.search(text) is not None
 
 
 def _start_of_line(text: str, position: int) -> int:

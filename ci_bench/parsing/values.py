@@ -2,16 +2,21 @@
 
 A record's values are typed as `object`, so mypy makes a Reader pass each through one of these functions. They raise
 BadValue for a fault in the file. Any other exception in a Reader is therefore our bug.
+
+`iter_spend_fields` looks for token counts and costs under any name, so that a warning can list those that no Reader
+counted.
 """
 
 import hashlib
 import json
 import re
 import zlib
+from collections.abc import Container, Iterable, Iterator
 
 import msgspec
 
 from ci_bench.core import parse, size_limits
+from ci_bench.core.text import code, listed
 
 Record = dict[str, object]
 
@@ -26,6 +31,11 @@ _WAITING_COMMAND = re.compile(
     r"""(?:\b|\\n)sleep[ (]+(?:[5-9]|[1-9]\d|\d+[mh]|\\?"?\$)|gh run watch|--watch\b(?![= ](?:false|0)\b)"""
 )
 _TOOL_NAME = re.compile(r"[\w.:-]+")  # the APIs accept no other names
+_FIELD_NAME = re.compile(r"[A-Za-z_][\w.-]{0,60}")
+# A model or a tool wrote the keys inside these, so they must stay out of the log.
+_CONTENT_KEYS = ("content", "input", "output", "choices", "messages", "tool_input", "tool_output", "observation")
+_MAX_FIELD_DEPTH = 5
+_MAX_NAMES_SHOWN = 8
 
 
 class BadValue(ValueError):
@@ -210,3 +220,35 @@ def _text(content: object) -> str | None:
     if isinstance(content, dict):
         return _text(content.get("text") or content.get("content"))
     return None
+
+
+def spend_field_paths(record: object) -> set[str]:
+    return {path for path, _ in iter_spend_fields(record)}
+
+
+def iter_spend_fields(value: object, path: str = "", without: Container[str] = ()) -> Iterator[tuple[str, float]]:
+    """Yield the dotted path and the value of each token count or cost in a record."""
+    if path in without or path.count(".") > _MAX_FIELD_DEPTH:
+        return
+    if isinstance(value, dict):
+        for name, item in value.items():
+            holds_text = name in _CONTENT_KEYS and isinstance(item, dict | list) and not parse.names_a_figure(path)
+            if _FIELD_NAME.fullmatch(name) and not holds_text:
+                yield from iter_spend_fields(item, f"{path}.{name}" if path else name, without)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            if isinstance(item, dict):
+                yield from iter_spend_fields(item, f"{path}.{index}", without)
+    elif parse.names_a_figure(path) and is_positive_number(value):
+        yield path, parse.number(value)
+
+
+def format_field_names(fields: Iterable[str]) -> str:
+    return listed([code(field) for field in sorted(fields)[:_MAX_NAMES_SHOWN]])
+
+
+def is_positive_number(value: object) -> bool:
+    try:
+        return parse.number(value) > 0
+    except ValueError:
+        return False

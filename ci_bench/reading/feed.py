@@ -11,12 +11,11 @@ from msgspec import structs
 
 from ci_bench.core import size_limits
 from ci_bench.core.errors import CutOff, EmptyFile, InputError, NotASession, UnreadSpend
-from ci_bench.core.files import ENCODING, document_too_large
+from ci_bench.core.files import decode_text, document_too_large
 from ci_bench.core.session import Session
 from ci_bench.parsing.reader import Damage, Format, ParsedItem, Part, Source
 from ci_bench.parsing.records import Numbered, Splitter
-from ci_bench.parsing.unread import format_field_names, spend_field_paths
-from ci_bench.parsing.values import BadLayout, BadValue, Record
+from ci_bench.parsing.values import BadLayout, BadValue, Record, format_field_names, spend_field_paths
 from ci_bench.reading.formats import AGENT_FORMATS, CSV, LOOSE_FORMATS, RUNS, any_record, first_match, format_named
 from ci_bench.reading.own_logs import is_csv, read_csv
 
@@ -264,4 +263,4 @@ def _add_unread(content: ParsedItem, fields: set[str]) -> ParsedItem:
 
 
 def _decode(data: bytearray) -> str:
-    return data.decode(ENCODING, "replace").replace("\r\n", "\n").replace("\r", "\n")
+    return decode_text(bytes(data)).replace("\r\n", "\n").replace("\r", "\n")

@@ -16,10 +16,10 @@ from ci_bench.core.progress import Progress, silent
 from ci_bench.core.session import Session
 from ci_bench.core.text import clean, code, counted
 from ci_bench.history.run_lines import not_a_record, warn_of_skipped_lines
-from ci_bench.parsing.archives import UnpackedFile, read_all, unpack
-from ci_bench.parsing.paths import FileListing, expand
+from ci_bench.parsing.paths import FileListing, UnpackedFile, expand, read_all, unpack
 from ci_bench.parsing.reader import Part, ReadOptions, Source
-from ci_bench.parsing.unread import format_field_names, mentions_spend
+from ci_bench.parsing.records import mentions_spend
+from ci_bench.parsing.values import format_field_names
 from ci_bench.reading.feed import Feed, FileContent
 from ci_bench.reading.joining import Item, join_files
 from ci_bench.reading.otel import is_protobuf
@@ -27,7 +27,7 @@ from ci_bench.reading.otel import is_protobuf
 log = logging.getLogger(__name__)
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_WORTH_PROCESSES = 16 * size_limits.MIB  # in all files but the largest; less is read faster by one process
+_WORTH_PROCESSES = 16 * size_limits.MIB  # in all files but the largest; one process reads less than this faster
 _MAX_PROCESSES = 61  # Windows allows no more
 
 
@@ -134,9 +134,9 @@ def read_unpacked(file: UnpackedFile) -> FileContent | Declined:
     try:
         parser = Feed(source)
         if is_protobuf(start):
-            from ci_bench.reading.otel import protobuf
+            from ci_bench.reading.otel.signals import protobuf_records
 
-            parser.add_records(enumerate(protobuf.records_of(read_all(pieces, source.name), source.name), 1))
+            parser.add_records(enumerate(protobuf_records(read_all(pieces, source.name), source.name), 1))
             return parser.finish()
 
         _reject_binary(start, source.name)

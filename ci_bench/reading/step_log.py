@@ -12,8 +12,8 @@ from ci_bench.core import parse, size_limits
 from ci_bench.core.session import Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of, requests_in, usage_in
 from ci_bench.core.text import code
 from ci_bench.parsing import values
+from ci_bench.parsing.builder import build_tool_call
 from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.unread import iter_spend_fields
 from ci_bench.parsing.usage import (
     anthropic_requests,
     completed_by,
@@ -22,8 +22,8 @@ from ci_bench.parsing.usage import (
     with_cache_taken_out,
     with_total_cost,
 )
-from ci_bench.parsing.values import BadValue, Digest, Record
-from ci_bench.reading.step_fields import (
+from ci_bench.parsing.values import BadValue, Digest, Record, iter_spend_fields
+from ci_bench.reading.own_logs import (
     TOKEN_FIELDS,
     StepFields,
     declares_reply_type,
@@ -119,8 +119,8 @@ class _StepSession:
         for item in self._spend.add(fields, record, line, is_tool=is_tool):
             item.subagent_share = "lane" in step and step["lane"] != self._first_values["lane"]
         if is_tool:
-            checksum = values.checksum_and_length(step["arguments"])[0] if "arguments" in step else None
-            call = ToolCall(tool or "unknown", checksum, failed=bool(step.get("error")))
+            call, _ = build_tool_call(tool, step.get("arguments"), has_arguments="arguments" in step)
+            call.failed = bool(step.get("error"))
             if kind in _RESULT_KINDS:
                 self._results.append(call)
             else:
@@ -315,9 +315,10 @@ class _ApiReplies:
         for item in items:
             kind = values.name(item.get("type")) or ""
             if kind in ("tool_use", "function") or kind.endswith("_call"):
-                call = values.record(item.get("function")) or item
-                checksum, _ = values.checksum_and_length(call.get("input") or call.get("arguments"))
-                self.calls.append(ToolCall(values.name(call.get("name")) or kind.removesuffix("_call"), checksum))
+                function = values.record(item.get("function")) or item
+                name = values.name(function.get("name")) or kind.removesuffix("_call")
+                call, _ = build_tool_call(name, function.get("input") or function.get("arguments"))
+                self.calls.append(call)
             if kind == "web_search_call" and requests:
                 requests[0].usage += Usage(web_searches=1)
 

@@ -313,7 +313,8 @@ def _parse_tool_execution(span: Span) -> ToolExecution:
         call.result = values.result_checksum(langchain_message.get("data"))
     elif result not in _REDACTED:
         call.result = values.result_checksum(result)
-    return ToolExecution(call=call, call_id=first_string(attributes, "gen_ai.tool.call.id", "ai.toolCall.id", "tool.id"))
+    call_id = first_string(attributes, "gen_ai.tool.call.id", "ai.toolCall.id", "tool.id")
+    return ToolExecution(call=call, call_id=call_id)
 
 
 def _tool_call(name: object, arguments: object) -> ToolCall:

@@ -89,9 +89,9 @@ def otlp_signals(record: Record) -> Iterator[Signal]:
             failed=_is_error(span.get("status")),
         )
     for scope, log in _otlp_items(record, "Logs", "logRecords"):
-        name = values.name(_get(log, "eventName")) or values.name(_any_value(log.get("body")))
+        name = values.name(_get(log, "eventName")) or values.name(_any_value(log.get("body"))) or ""
         time = _nanoseconds(_get(log, "timeUnixNano")) or _nanoseconds(_get(log, "observedTimeUnixNano"))
-        yield _log_record(scope, name, _attributes(log.get("attributes")), _get(log, "traceId"), time)
+        yield _log_record(scope, name, _attributes(log.get("attributes")), _hex_id(_get(log, "traceId")), time)
     for scope, metric in _otlp_items(record, "Metrics", "metrics"):
         yield from _otlp_data_points(scope, metric)
 
@@ -162,7 +162,8 @@ def console_signals(record: Record) -> Iterator[Signal]:
     attributes = values.record(record.get("attributes"))
     if "context" not in record:
         time = _console_time(record.get("timestamp") or record.get("observed_timestamp"))
-        yield _log_record(scope, values.name(record.get("event_name")), attributes, record.get("trace_id"), time)
+        name = values.name(record.get("event_name")) or ""
+        yield _log_record(scope, name, attributes, _hex_id(record.get("trace_id")), time)
         return
     context = values.record(record["context"])
     yield Span(
@@ -225,9 +226,8 @@ def _scope(scope: object, resource: Record) -> InstrumentationScope:
     return InstrumentationScope(values.name(values.record(scope).get("name")) or "", resource, digest(resource))
 
 
-def _log_record(scope: InstrumentationScope, name: str | None, attributes: Record, trace: object, time: int) -> Span:
-    trace_id = _hex_id(trace)
-    return Span(scope=scope, name=name or "", attributes=attributes, trace_id=trace_id, start=time, end=time, is_log=True)
+def _log_record(scope: InstrumentationScope, name: str, attributes: Record, trace_id: str, time: int) -> Span:
+    return Span(scope=scope, name=name, attributes=attributes, trace_id=trace_id, start=time, end=time, is_log=True)
 
 
 def _hex_id(value: object) -> str:
