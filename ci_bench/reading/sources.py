@@ -1,7 +1,4 @@
-"""The ways in which a workflow is given runs: as files, as text, as a reference to stored runs, or not at all.
-
-The runs of `session: auto`: what the files that were found have spent within this job.
-"""
+"""Where a command's runs come from: files, `session: auto`, the Action's input `run`, a history, or nowhere."""
 
 import gzip
 import io
@@ -21,49 +18,105 @@ from ci_bench.core.progress import Progress, silent
 from ci_bench.core.run import DATED_EARLIER, SKIPPED_FILES, UNREAD_FILES, Run
 from ci_bench.core.text import clean_name, code, counted
 from ci_bench.history.run_lines import BadField, to_run
-from ci_bench.parsing import paths
-from ci_bench.parsing.paths import FileListing, expand
+from ci_bench.parsing.paths import STANDARD_INPUT, FileListing, expand, find_matches
 from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.discovery import Discovery
 from ci_bench.reading.files import ReadResult, read_files, read_listing
 from ci_bench.reading.joining import Item
 from ci_bench.reading.runs import run_since, runs_of, with_stand_ins
 
-NO_AGENT_RAN = "no agent ran"  # as the output `run`. An empty one could be an output that the runner dropped
-AGENT_NOT_STARTED = "agent not started"  # the same, where the guard refused it
-_START_OF_PACKED = "1f8b"
-_PASS_IT_ON = "pass on the output `packed-run` or `run` of a step with `mode: measure` unchanged"
+# Values of the output `run` when there is none. An empty value could be an output that the runner dropped.
+NO_AGENT_RAN = "no agent ran"
+AGENT_NOT_STARTED = "agent not started"  # the guard refused to start it
+
+NO_SESSION_FOUND = (
+    "No session of Claude Code, Codex, Gemini CLI, Copilot CLI, Qwen Code or pi was written in this workspace since "
+    "the job began, or since its last ci-bench step. If an agent did run, name its file in `session`."
+)
+_RUN_INPUT_ADVICE = "pass on the output `packed-run` or `run` of a step with `mode: measure` unchanged"
+_GZIP_MAGIC_HEX = "1f8b"
 _FILE_SUFFIXES = (".json", ".jsonl", ".log", ".csv", ".txt")
 
 
 class SessionFiles(Struct, frozen=True, kw_only=True):
+    """The files, folders and globs that the user named."""
+
     paths: Sequence[str]
     format: str | None = None
-    model: str | None = None  # stands in where a file names none, as does the date
+    model: str | None = None  # the default for a file that names none, like `date`
     date: datetime | None = None
     task_from_file: bool = False
     workers: int = 1
     progress: Progress = silent
 
     def read(self, thresholds: Thresholds) -> list[Run]:
-        read = read_files(self.paths, ReadOptions(self.format, thresholds.fields), self.workers, self.progress)
-        return with_what_was_left_out(self.runs_from(read.items, thresholds), read)
+        result = read_files(self.paths, ReadOptions(self.format, thresholds.fields), self.workers, self.progress)
+        return _note_skipped_files(self.runs_from(result.items, thresholds), result)
 
     def runs_from(self, items: list[Item], thresholds: Thresholds) -> list[Run]:
         return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
 
 
-def with_what_was_left_out(runs: list[Run], read: ReadResult) -> list[Run]:
-    """The runs carry the notes, so that these also reach a job that judges them later."""
-    if read.may_lack_spend:
-        return [run.with_note(UNREAD_FILES) for run in runs]
-    if read.has_skipped_files:
-        return [run.with_note(SKIPPED_FILES) for run in runs]
-    return runs
+class FoundSessions(Struct, frozen=True, kw_only=True):
+    """The files that `session: auto` found. Only what they spent within this job counts."""
+
+    found: Discovery
+    since: datetime
+    taken: Mapping[str, float]  # when earlier steps of this job judged these sessions, by id
+    more_paths: Sequence[str] = ()  # named in addition to `auto`
+    model: str | None = None
+    workers: int = 1
+
+    @property
+    def is_empty(self) -> bool:
+        return not (self.found.files or self.more_paths)
+
+    def read(self, thresholds: Thresholds) -> list[Run]:
+        """Return no runs if no agent ran."""
+        named = expand(self.more_paths)
+        files: dict[Path | None, bool] = {file.path: False for file in self.found.files}
+        listing = FileListing(files | named.files, self.found.unreadable + named.unreadable)
+        result = read_listing(listing, ReadOptions(step_fields=thresholds.fields), self.workers)
+        if not result.items and result.may_lack_spend and not self.is_empty:
+            raise NotASession("an agent has written a file during this job, but no session can be read from it")
+
+        resumed = self._resumed_runs(thresholds)
+        # Only a transcript shows what is new in it. The other files' runs count again once any of them has changed.
+        others = [file.path for file in self.found.files if file.path.suffix != ".jsonl"]
+        others += filter(None, named.files)
+        rewritten_at = max((path.stat().st_mtime for path in others), default=0)
+        runs: list[Run] = []
+        for run in runs_of(result.items, thresholds.prices, self.model):
+            if run.id in resumed:
+                runs += filter(None, [resumed[run.id]])
+            elif rewritten_at > self.taken.get(run.id, -1):
+                runs.append(run)
+        return _note_skipped_files(list(map(self._add_notes, runs)), result)
+
+    def _resumed_runs(self, thresholds: Thresholds) -> dict[str, Run | None]:
+        """Return, by id, the new part of each session that began before `since`. None if it has no new part."""
+        transcripts = self.found.transcripts
+        listing = FileListing({file.path: False for file in transcripts if file.earlier_bytes})
+
+        def runs_by_id(options: ReadOptions) -> dict[str, Run]:
+            runs = runs_of(read_listing(listing, options).items, thresholds.prices, self.model)
+            return {run.id: run for run in runs}
+
+        whole = runs_by_id(ReadOptions())
+        earlier = runs_by_id(ReadOptions(lengths={file.path: file.earlier_bytes for file in transcripts}))
+        return {id: run_since(whole[id], earlier[id], self.since) for id in whole.keys() & earlier.keys()}
+
+    def _add_notes(self, run: Run) -> Run:
+        has_gemini_totals = any(file.path.name == "stdout.log" for file in self.found.outputs)
+        if run.agent == "gemini-cli" and run.started_at and not has_gemini_totals:  # a chat omits the model router
+            run = run.with_note("no_totals")
+        if any(file.is_dated_earlier for file in self.found.transcripts) and run.date and run.date < self.since:
+            run = run.with_note(DATED_EARLIER)
+        return run
 
 
 class RunText(Struct, frozen=True, kw_only=True):
-    """The Action's input `run`: one Run a line. A program wrote it, so no damaged line is forgiven."""
+    """The Action's input `run`, with one Run on each line. A program wrote it, so a damaged line is an error."""
 
     text: str
     model: str | None = None
@@ -76,29 +129,10 @@ class RunText(Struct, frozen=True, kw_only=True):
             try:
                 runs.append(with_stand_ins(to_run(json.loads(line)), model=self.model))
             except BadField as error:
-                raise InputError(f"the input `run`, line {number}: {error}; {_PASS_IT_ON}") from None
+                raise InputError(f"the input `run`, line {number}: {error}; {_RUN_INPUT_ADVICE}") from None
             except (ValueError, AttributeError, RecursionError):
-                raise InputError(f"the input `run`, line {number}: not a JSON object; {_PASS_IT_ON}") from None
+                raise InputError(f"the input `run`, line {number}: not a JSON object; {_RUN_INPUT_ADVICE}") from None
         return runs
-
-
-def packed(text: str) -> str:
-    """Hexadecimal, which no secret is likely to mask. The runner masks a secret's base64 too."""
-    return gzip.compress(text.encode(), mtime=0).hex()
-
-
-def source_of_the_input_run(text: str, model: str | None) -> "RunText | NoAgent":
-    if text.startswith(_START_OF_PACKED):
-        try:
-            with gzip.open(io.BytesIO(bytes.fromhex(text)), "rt", encoding="utf-8") as file:
-                text = file.read(size_limits.RUN_INPUT_CHARS + 1)
-        except (ValueError, OSError, EOFError, zlib.error):
-            raise InputError(f"the input `run` is cut off or damaged; {_PASS_IT_ON}") from None
-    if len(text) > size_limits.RUN_INPUT_CHARS:
-        raise InputError(f"the input `run` is larger than the limit of 1 MiB; {_PASS_IT_ON}")
-    if text in (NO_AGENT_RAN, AGENT_NOT_STARTED):
-        return NoAgent(was_looked_for=True, was_refused=text == AGENT_NOT_STARTED)
-    return RunText(text=text, model=model)
 
 
 class StoredRuns(Struct, frozen=True, kw_only=True):
@@ -113,16 +147,36 @@ class NoAgent(Struct, frozen=True, kw_only=True):
 
     missing_session: str | None = None  # the error, if there should have been a run
     was_looked_for: bool = False  # `session: auto` found none
-    was_refused: bool = False  # the guard of the job that measured found a budget spent
+    was_refused: bool = False  # the guard of the job that measured found that a budget was spent
     any_series: bool = False  # the user named no series
 
 
+def packed(text: str) -> str:
+    """Compress the output `run` into hexadecimal, which is unlikely to match a secret. The runner masks base64 too."""
+    return gzip.compress(text.encode(), mtime=0).hex()
+
+
+def source_of_the_input_run(text: str, model: str | None) -> RunText | NoAgent:
+    """Parse the Action's input `run`, which may be packed."""
+    if text.startswith(_GZIP_MAGIC_HEX):
+        try:
+            with gzip.open(io.BytesIO(bytes.fromhex(text)), "rt", encoding="utf-8") as file:
+                text = file.read(size_limits.RUN_INPUT_CHARS + 1)
+        except (ValueError, OSError, EOFError, zlib.error):
+            raise InputError(f"the input `run` is cut off or damaged; {_RUN_INPUT_ADVICE}") from None
+    if len(text) > size_limits.RUN_INPUT_CHARS:
+        raise InputError(f"the input `run` is larger than the limit of 1 MiB; {_RUN_INPUT_ADVICE}")
+    if text in (NO_AGENT_RAN, AGENT_NOT_STARTED):
+        return NoAgent(was_looked_for=True, was_refused=text == AGENT_NOT_STARTED)
+    return RunText(text=text, model=model)
+
+
 def stored_runs_named_by(arguments: Sequence[str]) -> StoredRuns | None:
-    """Understands an id, `latest`, `latest N`, and no argument at all. None means that the arguments are paths."""
+    """Parse an id, `latest`, `latest N`, or no argument at all. Return None if the arguments are paths."""
     if not arguments:
         return StoredRuns()
     first = arguments[0]
-    if first == paths.STANDARD_INPUT or not first.strip() or paths.find_matches(first):
+    if first == STANDARD_INPUT or not first.strip() or find_matches(first):
         return None
 
     latest = re.fullmatch(r"(?i)latest(?:\s+(\S+))?", " ".join(arguments))
@@ -138,70 +192,8 @@ def stored_runs_named_by(arguments: Sequence[str]) -> StoredRuns | None:
     return StoredRuns(id=clean_name(first))
 
 
-class FoundSessions(Struct, frozen=True, kw_only=True):
-    found: Discovery
-    since: datetime
-    taken: Mapping[str, float]  # when earlier steps of this job judged these sessions, by id
-    more_paths: Sequence[str] = ()  # named beside `auto`
-    model: str | None = None
-    workers: int = 1
-
-    @property
-    def is_empty(self) -> bool:
-        return not (self.found.files or self.more_paths)
-
-    def read(self, thresholds: Thresholds) -> list[Run]:
-        """Empty if no agent ran."""
-        named = expand(self.more_paths)
-        files: dict[Path | None, bool] = {file.path: False for file in self.found.files}
-        listing = FileListing(files | named.files, self.found.unreadable + named.unreadable)
-        read = read_listing(listing, ReadOptions(step_fields=thresholds.fields), self.workers)
-        if not read.items and read.may_lack_spend and not self.is_empty:
-            raise NotASession("an agent has written a file during this job, but no session can be read from it")
-
-        continued = self._continued(thresholds)
-        # Only a transcript shows what is new in it. The other files' runs count again once any of them has changed.
-        others = [file.path for file in self.found.files if file.path.suffix != ".jsonl"]
-        others += filter(None, named.files)
-        rewritten_at = max((path.stat().st_mtime for path in others), default=0)
-        runs: list[Run] = []
-        for run in runs_of(read.items, thresholds.prices, self.model):
-            if run.id in continued:
-                runs += filter(None, [continued[run.id]])
-            elif rewritten_at > self.taken.get(run.id, -1):
-                runs.append(run)
-        return with_what_was_left_out(list(map(self._with_doubts, runs)), read)
-
-    def _continued(self, thresholds: Thresholds) -> dict[str, Run | None]:
-        """By id, the new part of each session that began before the window."""
-        transcripts = self.found.transcripts
-        listing = FileListing({file.path: False for file in transcripts if file.earlier_bytes})
-
-        def runs_by_id(options: ReadOptions) -> dict[str, Run]:
-            runs = runs_of(read_listing(listing, options).items, thresholds.prices, self.model)
-            return {run.id: run for run in runs}
-
-        whole = runs_by_id(ReadOptions())
-        earlier = runs_by_id(ReadOptions(lengths={file.path: file.earlier_bytes for file in transcripts}))
-        return {id: run_since(whole[id], earlier[id], self.since) for id in whole.keys() & earlier.keys()}
-
-    def _with_doubts(self, run: Run) -> Run:
-        has_geminis_totals = any(file.path.name == "stdout.log" for file in self.found.outputs)
-        if run.agent == "gemini-cli" and run.started_at and not has_geminis_totals:  # a chat omits the model router
-            run = run.with_note("no_totals")
-        if any(file.is_dated_earlier for file in self.found.transcripts) and run.date and run.date < self.since:
-            run = run.with_note(DATED_EARLIER)
-        return run
-
-
-NO_SESSION_FOUND = (
-    "No session of Claude Code, Codex, Gemini CLI, Copilot CLI, Qwen Code or pi was written in this workspace since "
-    "the job began, or since its last ci-bench step. If an agent did run, name its file in `session`."
-)
-
-
 def about_the_search(found: Discovery, *, has_runs: bool) -> list[str]:
-    """Beside a session of this job's, those of other workspaces are taken to be other jobs'."""
+    """Return notes on what `session: auto` left out. If it found runs, other workspaces belong to other jobs."""
     notes = []
     if found.elsewhere and not has_runs:
         notes.append(
@@ -212,3 +204,12 @@ def about_the_search(found: Discovery, *, has_runs: bool) -> list[str]:
     if found.has_opencode:
         notes.append("opencode has been at work, but its database is not read. Name its output in `session`.")
     return notes
+
+
+def _note_skipped_files(runs: list[Run], result: ReadResult) -> list[Run]:
+    """The notes go on the runs, so that they also reach a later job that judges them."""
+    if result.may_lack_spend:
+        return [run.with_note(UNREAD_FILES) for run in runs]
+    if result.has_skipped_files:
+        return [run.with_note(SKIPPED_FILES) for run in runs]
+    return runs
