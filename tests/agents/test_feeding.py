@@ -25,8 +25,13 @@ from tests.support.data import (
     write_lines,
 )
 
-LINE_BASED = [HISTORY, *sorted(path for path in RECORDINGS.rglob("*.jsonl") if path.stat().st_size)]
-LINE_BASED += [path for path in ONE_OF_EACH_FORMAT.values() if path.suffix == ".jsonl" and path not in LINE_BASED]
+# One file of each format by default, and every other recording among the system tests.
+LINE_BASED = [HISTORY, *(path for path in ONE_OF_EACH_FORMAT.values() if path.suffix == ".jsonl")]
+LINE_BASED += [
+    pytest.param(path, marks=pytest.mark.system)
+    for path in sorted(RECORDINGS.rglob("*.jsonl"))
+    if path.stat().st_size and path not in LINE_BASED
+]
 
 
 def figures(*files):

@@ -144,6 +144,11 @@ def test_limits(cli, tmp_path, monkeypatch, limit, content):
     assert "the limit" in cli("measure", "big.json", status=2).err
 
 
+def sweep(name, quick, full):
+    """Run a test with a quick sample by default, and in full among the system tests."""
+    return pytest.mark.parametrize(name, [quick, pytest.param(full, marks=pytest.mark.system)], ids=["quick", "full"])
+
+
 def mutated(data, chance):
     at = chance.randrange(len(data))
     junk = chance.choice(
@@ -184,9 +189,10 @@ def a_result_or_a_clean_error(path):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.name[:12]}")
-def test_fuzzed_sessions(tmp_path, sample):
+@sweep("rounds", 4, 30)
+def test_fuzzed_sessions(tmp_path, sample, rounds):
     chance, data, path, results = random.Random(7), sample.read_bytes(), tmp_path / "fuzzed", 0
-    for _ in range(30):
+    for _ in range(rounds):
         path.write_bytes(mutated(data, chance))
         results += a_result_or_a_clean_error(path)
         records = records_in(sample)
@@ -195,7 +201,7 @@ def test_fuzzed_sessions(tmp_path, sample):
                 with_a_wrong_value(each, chance) if chance.random() < 2 / len(records) else each for each in records
             ]
         results += a_result_or_a_clean_error(write_lines(path, records))
-    assert results > 5
+    assert results > rounds // 6
 
 
 @pytest.mark.parametrize(
@@ -209,12 +215,13 @@ def test_fuzzed_sessions(tmp_path, sample):
     ],
     ids=["protobuf", "gzip", "zstd", "zip", "API replies"],
 )
-def test_fuzzed_bytes(tmp_path, data):
+@sweep("rounds", 15, 100)
+def test_fuzzed_bytes(tmp_path, data, rounds):
     chance, path, results = random.Random(7), tmp_path / "fuzzed", 0
-    for fuzzed in (data, *(mutated(data, chance) for _ in range(100))):
+    for fuzzed in (data, *(mutated(data, chance) for _ in range(rounds))):
         path.write_bytes(fuzzed)
         results += a_result_or_a_clean_error(path)
-    assert 0 < results < 101
+    assert 0 < results <= rounds
 
 
 def with_each_value_replaced(value, wrong):
@@ -228,13 +235,14 @@ def with_each_value_replaced(value, wrong):
 
 
 @pytest.mark.parametrize("sample", SAMPLES, ids=lambda path: f"{path.parent.name}/{path.name[:12]}")
-def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample):
+@sweep("wrong_values", ["x"], [None, "x", 1.5, [1], {"a": 1}])
+def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample, wrong_values):
     records = records_in(sample)
     one_of_each_shape = {(str(each.get("type")), str(each.get("payload", {}).get("type"))): each for each in records}
     reader = format_named(read_file(sample).format, Source(sample)).reader
     refused = 0
     for record in one_of_each_shape.values():
-        for wrong in (None, "x", 1.5, [1], {"a": 1}):
+        for wrong in wrong_values:
             for changed in with_each_value_replaced(record, wrong):
                 reading = reader(Source(None))
                 try:
@@ -246,7 +254,8 @@ def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample):
     assert refused
 
 
-def test_fuzzed_tables_and_thresholds(tmp_path):
+@sweep("rounds", 30, 300)
+def test_fuzzed_tables_and_thresholds(tmp_path, rounds):
     chance, path, results = random.Random(7), tmp_path / "fuzzed", 0
     table = b'id;Cost USD;tokens;date;merged\na;"0,42";1.200;25.12.2026;yes\nb;$1;7;Dec 1, 2026 5pm;no\n'
     settings = (ROOT / "thresholds.yaml").read_bytes().replace(b"\n#   ", b"\n  ").replace(b"# metrics", b"metrics")
@@ -255,7 +264,7 @@ def test_fuzzed_tables_and_thresholds(tmp_path):
         for line in settings.splitlines()
         if b"nightly" not in line and b"my-model" not in line and line[:1] != b"#"
     )
-    for _ in range(300):
+    for _ in range(rounds):
         path.write_bytes(mutated(table, chance))
         results += a_result_or_a_clean_error(path)
         path.write_bytes(mutated(settings, chance))
@@ -263,7 +272,7 @@ def test_fuzzed_tables_and_thresholds(tmp_path):
             judge(measure(NORMAL), [], load_thresholds(path))
         except CiBenchError as error:
             assert "fuzzed" in str(error)
-    assert 10 < results < 300
+    assert rounds // 30 < results < rounds
 
 
 def test_files_that_only_resemble_runs_are_skipped_in_a_folder(cli, tmp_path):

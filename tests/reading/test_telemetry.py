@@ -20,7 +20,7 @@ from ci_bench.parsing.values import BadValue
 from ci_bench.reading.formats import format_named
 from ci_bench.reading.measure import measure
 from ci_bench.reading.otel import is_protobuf
-from tests.reading.test_bad_input import mutated, with_each_value_replaced
+from tests.reading.test_bad_input import mutated, sweep, with_each_value_replaced
 from tests.support.data import NORMAL, ROOT, SOURCES, final, read_file, read_lines, write_lines
 
 EPOCH, SECOND = 1_798_270_000 * 10**9, 10**9
@@ -506,9 +506,10 @@ def test_no_text_is_held(sample):
 
 
 @samples
-def test_damaged_bytes_are_never_taken_for_our_bug(tmp_path, sample):
+@sweep("rounds", 6, 30)
+def test_damaged_bytes_are_never_taken_for_our_bug(tmp_path, sample, rounds):
     chance, results = random.Random(7), 0
-    for _ in range(30):
+    for _ in range(rounds):
         (tmp_path / "fuzzed").write_bytes(mutated(sample.read_bytes(), chance))
         try:
             results += len(measure("fuzzed"))
