@@ -120,18 +120,19 @@ class LiveReader(Protocol):
 
 
 def last_of(items: dict[str, T], count: int) -> dict[str, T]:
+    """Return the last `count` items, in time that does not grow with the dict."""
     return dict(reversed(list(islice(reversed(items.items()), count))))
 
 
-Mark = Callable[[Record, Source], bool]
+_RecordTest = Callable[[Record, Source], bool]
 
 
 class Format(NamedTuple):
     name: str
     reader_name: str  # its module within ci_bench, and its class
-    recognises: Mark  # the record proves that the file has this format
-    keeps: Mark  # after that: the record belongs to this format, and not to another in the same file
-    ballast: tuple[bytes, ...] = ()  # lines that start like this are of no use to the Reader, and are not parsed
+    recognises: _RecordTest  # the record proves that the file has this format
+    keeps: _RecordTest  # after that: the record belongs to this format, and not to another in the same file
+    ignored_prefixes: tuple[bytes, ...] = ()  # the Reader has no use for such lines, so they are not parsed
 
     def reader(self, source: Source) -> Reader:
         """Import the Reader's module only now, so that more formats do not slow the start."""

@@ -42,7 +42,7 @@ class _PartialRecord(Exception):
 class Splitter:
     def __init__(self, name: str) -> None:
         self.scanner = RecordScanner(name)
-        self.ballast: tuple[bytes, ...] = ()  # see Format
+        self.ignored_prefixes: tuple[bytes, ...] = ()  # see Format
         self._name = name
         self._partial_line = bytearray()
         self._may_be_json = False
@@ -54,7 +54,7 @@ class Splitter:
         if not scanner.has_partial_record:
             scanner.follows_text = False
             for line in lines:
-                if line.startswith(self.ballast) and _is_safe_to_skip(line):
+                if line.startswith(self.ignored_prefixes) and _is_safe_to_skip(line):
                     scanner.damage.is_truncated = False
                     scanner.line += 1
                     continue

@@ -116,7 +116,7 @@ class Feed:
         """Take the file's next bytes. A half-written last line waits for the rest."""
         if not self._force_csv:
             self.add_records(self._splitter.add(data))
-            self._splitter.ballast = self._current.format.ballast if self._current else ()
+            self._splitter.ignored_prefixes = self._current.format.ignored_prefixes if self._current else ()
         if self._csv_buffer is not None:
             self._buffer_csv(self._csv_buffer, data)
 

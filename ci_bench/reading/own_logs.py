@@ -103,7 +103,7 @@ def is_message(record: Record, source: Source) -> bool:
     return source.options.plain_messages and (is_single_message or isinstance(record.get("messages"), list))
 
 
-class MessagesReader:
+class MessageListReader:
     """Reads a list of `{role, content, name}` messages. It has no token counts, so only `waste` uses it."""
 
     def __init__(self, source: Source) -> None:
@@ -125,6 +125,9 @@ class MessagesReader:
         if damage.broken_lines:
             raise InputError(f"{self._source.name}, line {damage.broken_lines[0]}: not valid JSON")
         return [Session(id=str(self._digest), agent=None, id_is_digest=True, conversations=[self._messages])]
+
+
+MessagesReader = MessageListReader  # HANDOVER
 
 
 def is_step(record: Record, source: Source) -> bool:

@@ -9,19 +9,23 @@ from msgspec import structs
 
 from ci_bench.config.thresholds import StepField
 from ci_bench.core import parse, size_limits
-from ci_bench.core.session import Session, Spend, ToolCall, Usage, first_prompt_of, price_tier_of, requests_in, usage_in
+from ci_bench.core.session import (
+    Session,
+    Spend,
+    ToolCall,
+    Usage,
+    cost_of_all,
+    first_prompt_of,
+    price_tier_of,
+    requests_in,
+    usage_in,
+)
 from ci_bench.core.text import code
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import build_tool_call
 from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.usage import (
-    anthropic_requests,
-    completed_by,
-    cost_of_all,
-    openai_usage,
-    with_cache_taken_out,
-    with_total_cost,
-)
+from ci_bench.parsing.totals import with_total_cost
+from ci_bench.parsing.usage import anthropic_requests, completed_by, openai_usage, with_cache_taken_out
 from ci_bench.parsing.values import BadValue, Digest, Record, iter_spend_fields
 from ci_bench.reading.own_logs import (
     TOKEN_FIELDS,

@@ -210,9 +210,16 @@ def test_a_large_file_of_another_kind_in_a_folder_is_skipped(tmp_path, monkeypat
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems allow no path that long")
-@pytest.mark.parametrize("argument", ["d", "d/**/*.jsonl"])
-def test_folders_that_are_nested_too_deeply(cli, argument):
-    subprocess.run(["mkdir", "-p", "d/" * 1100], check=True)
+@pytest.mark.parametrize(
+    ("argument", "depth"),
+    [
+        ("d", size_limits.FOLDER_DEPTH + 2),
+        pytest.param("d", 1100, marks=pytest.mark.system),  # beyond Python's recursion limit
+        pytest.param("d/**/*.jsonl", 1100, marks=pytest.mark.system),
+    ],
+)
+def test_folders_that_are_nested_too_deeply(cli, argument, depth):
+    subprocess.run(["mkdir", "-p", "d/" * depth], check=True)
     try:
         assert "nested deeper than the limit" in cli("measure", argument, status=2).err
     finally:

@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ci_bench.core.session import Spend, Usage
+from ci_bench.core.session import Spend, Usage, tokens_of
 from ci_bench.parsing import values
-from ci_bench.parsing.usage import tokens_of, with_cache_taken_out
+from ci_bench.parsing.usage import with_cache_taken_out
 from ci_bench.reading.otel.conventions import claude_model, first_string, is_claude_subagent
 from ci_bench.reading.otel.operations import model_family
 from ci_bench.reading.otel.signals import DataPoint, digest

@@ -10,8 +10,9 @@ from msgspec import Struct, field
 
 from ci_bench.agents.claude import CLAUDE_SUBAGENT_TOOLS
 from ci_bench.core.run import Outcome
-from ci_bench.core.session import Session, Spend, ToolCall, Usage, price_tier_of, usage_in
-from ci_bench.parsing.usage import is_clearly_more, tokens_of, with_cache_taken_out
+from ci_bench.core.session import Session, Spend, ToolCall, Usage, price_tier_of, tokens_of, usage_in
+from ci_bench.parsing.totals import is_clearly_more
+from ci_bench.parsing.usage import with_cache_taken_out
 from ci_bench.reading.otel.metrics import MetricSample, metric_totals
 from ci_bench.reading.otel.operations import (
     AgentSpan,
