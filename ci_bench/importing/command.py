@@ -24,7 +24,6 @@ from ci_bench.core.files import write_atomically
 from ci_bench.core.run import Run, known_parts, oldest_first
 from ci_bench.core.text import code, counted
 from ci_bench.github.client import RateLimited
-from ci_bench.history.aliases import WithLongNames
 from ci_bench.history.store import History, Query
 from ci_bench.importing.actions_api import SECOND, ActionsApi, BulkClient, CiRun, stops_import
 from ci_bench.importing.collect import CiRunCollector, ImportContext, JobSampler
@@ -66,6 +65,7 @@ class _Bookmark(Struct, kw_only=True):
 def import_runs(request: ImportRequest, client: BulkClient, history: History) -> ImportResult:
     thresholds = resolve_thresholds(request.thresholds).thresholds
     stored = StoredRunIndex(history.read(Query(repository=request.repository)))
+    history.register_series(request.series)
     bookmark = _open_bookmark(request, stored)
     with TemporaryDirectory(prefix="ci-bench-") as folder:
         context = ImportContext(
@@ -76,7 +76,7 @@ def import_runs(request: ImportRequest, client: BulkClient, history: History) ->
             sampler=JobSampler(bookmark.reads_without_an_agent, bookmark.totals.passed_over),
             download_path=Path(folder, "download"),
         )
-        return _ImportPass(context, WithLongNames(history, request.series), bookmark).run()
+        return _ImportPass(context, history, bookmark).run()
 
 
 def _open_bookmark(request: ImportRequest, stored: StoredRunIndex) -> _Bookmark:
