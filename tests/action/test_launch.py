@@ -25,7 +25,8 @@ UNUSABLE = {
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="copies an interpreter as Linux lays it out")
 
 
-@pytest.fixture(params=["sh -e", "bash --noprofile --norc -e -o pipefail"])
+# Only Windows runners use bash, so its pass over every test is left to the system tests.
+@pytest.fixture(params=["sh -e", pytest.param("bash --noprofile --norc -e -o pipefail", marks=pytest.mark.system)])
 def runner(request, tmp_path):
     if os.name == "nt":
         pytest.skip("the stand-ins for Python are shell scripts")
