@@ -61,8 +61,7 @@ def following(targets: Targets, folder: Path) -> None:
 def is_stopped(run: Run, earlier: list[Run]) -> bool:
     rules, to_come = Thresholds().rules(), Run(id="to come")
     pools = pools_of([structs.replace(each, task=None) for each in earlier], rules)  # the guard is told no task
-    baseline = pools.baseline_of(to_come, LONG_AGO)
-    limits = learned_limits(to_come, pools.past_of(to_come, LONG_AGO, baseline), rules)
+    limits = learned_limits(to_come, pools.earlier_runs(to_come, LONG_AGO), rules)
     limit, value = (limits.usd, run.cost_usd) if run.cost_usd else (limits.tokens, run.total_tokens)
     return limit is not None and (value or 0) >= limit.value
 

@@ -159,7 +159,7 @@ class _RunningTotals:
         for request in requests:
             by_model[request.model or self._model].append(request)
         costs = [cost_of(model, spend, self._prices, self._began_at) for model, spend in by_model.items()]
-        self.lacks_price |= any(cost is None or "zero_cost" in cost.doubts for cost in costs)
+        self.lacks_price |= any(cost is None or "zero_cost" in cost.notes for cost in costs)
         return sum(cost.usd for cost in costs if cost)
 
     def _count_repeats(self, call: ToolCall, lane: str) -> RepeatedCall:

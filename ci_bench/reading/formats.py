@@ -27,7 +27,7 @@ AGENT_FORMATS = (
 )
 
 # Many unrelated records could pass for these, so they apply only to a file in which none of the above is found.
-MESSAGES = Format("messages", "reading.own_logs.MessagesReader", is_message, any_record)
+MESSAGES = Format("messages", "reading.own_logs.MessageListReader", is_message, any_record)
 LOOSE_FORMATS = (MESSAGES, Format("steps", "reading.step_log.StepsReader", is_step, any_record))
 
 # A CSV file has no JSON records, so this format has no Reader.

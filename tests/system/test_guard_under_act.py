@@ -58,20 +58,20 @@ def test_a_runaway_is_stopped_and_one_comment_says_why(act, github, claude):
 
 def test_of_two_jobs_that_share_a_home_only_the_runaway_is_stopped(act, github, claude, tmp_path):
     learn(github, "Review/cheap")
-    learn(github, "Review/dear", cost=1)
+    learn(github, "Review/costly", cost=1)
     (runaway, runaways_api), (healthy, healthy_api) = claude(), claude(finish_at=16)
 
     def meeting(name):
-        both = f"[ -e {tmp_path}/cheap ] && [ -e {tmp_path}/dear ]"
+        both = f"[ -e {tmp_path}/cheap ] && [ -e {tmp_path}/costly ]"
         return {"run": f"touch {tmp_path}/{name}; timeout 200 sh -c 'until {both}; do sleep 0.1; done'"}
 
     check = step(session="${{ runner.temp }}/out.json") | ALWAYS
-    agents = {"cheap": runaway, "dear": healthy}
+    agents = {"cheap": runaway, "costly": healthy}
     act({name: job(step("guard", mode="guard"), meeting(name), each, check) for name, each in agents.items()}, pull())
 
     assert len(runaways_api.calls) < 12 and len(healthy_api.calls) == 16
     judged = {each["series"]: (each["status"], each.get("stopped_by")) for each in github.stored() if "status" in each}
-    assert judged == {"Review/cheap": ("fail", "guard"), "Review/dear": ("pass", None)}
+    assert judged == {"Review/cheap": ("fail", "guard"), "Review/costly": ("pass", None)}
     assert len(list((tmp_path / "home/.claude/projects").glob("*/*.jsonl"))) == 2
 
 
