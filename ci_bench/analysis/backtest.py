@@ -20,8 +20,7 @@ from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch, series_name
 from ci_bench.core.progress import Progress, silent
 from ci_bench.core.run import LONG_AGO, Run, by_series
 from ci_bench.core.text import code, counted
-from ci_bench.history.aliases import WithEarlierNames, WithLongNames, merge_earlier_names, merge_long_names
-from ci_bench.history.store import History, Query
+from ci_bench.history.store import History, Query, merge_earlier_names, merge_long_names
 
 _RISES = (1.5, 2, 3, 5)
 _RISING_METRICS = ("cost_usd", "total_tokens")
@@ -69,13 +68,12 @@ class SeriesBacktest(Struct):
 def backtest_history(request: BacktestRequest, history: History) -> list[SeriesBacktest]:
     thresholds = resolve_thresholds(request.thresholds).thresholds
     asked_series = series_name(request.series or "") or None
-    history = WithEarlierNames(WithLongNames(history, request.series), thresholds.earlier_names)
-    runs = history.read(Query(asked_series, request.repository))
+    history.register_series(request.series)
+    runs = history.read(Query(asked_series, request.repository, aliases=thresholds.earlier_names(asked_series)))
     if not runs:
         raise HistoryError(f"{history.name} holds no runs to replay; check --baseline and --series, or `record` some")
-    runs = mark_default_branch(
-        merge_earlier_names(merge_long_names(runs), thresholds.earlier_names), request.default_branch
-    )
+    runs = merge_earlier_names(merge_long_names(runs), thresholds.earlier_names)
+    runs = mark_default_branch(runs, request.default_branch)
 
     results = []
     for (series, repository), group in by_series(runs, asked_series or DEFAULT_SERIES).items():

@@ -40,19 +40,21 @@ class BaselinePool(Struct):
                 self.joinable.append(run)
 
     @property
-    def counts_pull_requests_once(self) -> bool:
+    def one_per_pull_request(self) -> bool:
         return self.rules.method == "log"
 
     def baseline_of_any_age(self, run: Run) -> list[Run]:
-        return latest_others(run, self.joinable, self.rules.baseline.last, once_each=self.counts_pull_requests_once)
+        count = self.rules.baseline.last
+        return latest_other_runs(run, self.joinable, count, one_per_pull_request=self.one_per_pull_request)
 
     def baseline_of(self, run: Run, now: datetime) -> list[Run]:
-        return select_baseline(run, self.joinable, self.rules.baseline, now, once_each=self.counts_pull_requests_once)
+        rule = self.rules.baseline
+        return select_baseline(run, self.joinable, rule, now, one_per_pull_request=self.one_per_pull_request)
 
     def earlier_runs(self, run: Run, now: datetime) -> EarlierRuns:
         baseline = with_rejected = self.baseline_of(run, now)
-        if not self.counts_pull_requests_once or len(self.comparable) > len(self.joinable):
-            with_rejected = select_baseline(run, self.comparable, self.rules.baseline, now, once_each=True)
+        if not self.one_per_pull_request or len(self.comparable) > len(self.joinable):
+            with_rejected = select_baseline(run, self.comparable, self.rules.baseline, now, one_per_pull_request=True)
         return EarlierRuns(baseline, with_rejected, self.stored)
 
     def past_of(self, run: Run, now: datetime, baseline: list[Run]) -> EarlierRuns:  # HANDOVER
@@ -102,10 +104,10 @@ def _is_comparable(run: Run, rule: BaselineRule) -> bool:
 
 
 def select_baseline(
-    run: Run, candidates: Sequence[Run], rule: BaselineRule, now: datetime, *, once_each: bool
+    run: Run, candidates: Sequence[Run], rule: BaselineRule, now: datetime, *, one_per_pull_request: bool
 ) -> list[Run]:
     """Return the latest other runs that are not too old. If `run` is undated or in the future, age counts from now."""
-    latest = latest_others(run, candidates, rule.last, once_each=once_each)
+    latest = latest_other_runs(run, candidates, rule.last, one_per_pull_request=one_per_pull_request)
     if rule.since:
         latest = [other for other in latest if other.date and other.date >= rule.since]
     oldest = oldest_allowed(min(run.date or now, now), rule)
@@ -121,16 +123,16 @@ def oldest_allowed(date: datetime, rule: BaselineRule) -> datetime | None:
     return date - timedelta(days=min(rule.max_age_days, _MAX_AGE_DAYS))
 
 
-def latest_others(run: Run, candidates: Sequence[Run], count: int, *, once_each: bool) -> list[Run]:
+def latest_other_runs(run: Run, candidates: Sequence[Run], count: int, *, one_per_pull_request: bool) -> list[Run]:
     """Return the latest candidates from other pull requests and CI runs, so that a retry cannot raise its own limit.
 
-    With `once_each`, a pull request contributes one run of each task.
+    With `one_per_pull_request`, a pull request contributes one run of each task.
     """
     others: Iterable[Run] = reversed(candidates)
     if run.pull_request or run.run_url:
         pull_request, run_url = run.pull_request or -1, run.run_url or ""  # values that no candidate has
         others = (other for other in others if other.pull_request != pull_request and other.run_url != run_url)
-    if once_each:
+    if one_per_pull_request:
         return _pick_one_per_pull_request(others, count)[::-1]
     return list(islice(others, count))[::-1]
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ci_bench.check.baseline import BaselinePool, EarlierRuns, latest_others, pools_of, stored_in_series
+from ci_bench.check.baseline import BaselinePool, EarlierRuns, latest_other_runs, pools_of, stored_in_series
 from ci_bench.check.context import Diffs, JudgingContext, contexts_by_series
 from ci_bench.check.explanation import explain_run, find_unusual_loop
 from ci_bench.check.label import Acceptance
@@ -242,8 +242,9 @@ def _notes_on_baseline(report: RunReport, baseline: list[Run], pool: BaselinePoo
         notes.append(f"`exclude` leaves {counted(excluded, 'stored run')} out of the baseline.")
     if len(baseline) < rule.min_runs:
         of_any_age = len(pool.baseline_of_any_age(run))
+        with_every_push = len(latest_other_runs(run, pool.joinable, rule.last, one_per_pull_request=False))
         if too_old := of_any_age - len(baseline):
             notes.append(f"`since` or `max_age_days` leaves out {counted(too_old, 'stored run')}.")
-        if repeats := len(latest_others(run, pool.joinable, rule.last, once_each=False)) - of_any_age:
+        if repeats := with_every_push - of_any_age:
             notes.append(f"A pull request counts once, which leaves out {counted(repeats, 'earlier run')}.")
     return notes

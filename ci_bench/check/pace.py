@@ -13,7 +13,7 @@ from ci_bench.core.run import LONG_AGO, Run, recorded
 from ci_bench.history.ledger import overlapping, saved_at
 
 MONTH = timedelta(days=30)
-MOST_RUNS = 25_000  # that count towards a run's month, since a check may not have loaded all the earlier ones
+_MAX_MONTH_RUNS = 25_000  # a check may not have loaded all the runs before these
 _MIN_PERIOD = timedelta(days=1)  # one busy hour must not be scaled up to a month
 
 
@@ -47,7 +47,7 @@ def month_of(run: Run, stored: Sequence[Run], now: datetime) -> RecentMonth:
     end = run.date or now
     if stored and stored[-1].date:
         end = max(end, stored[-1].date)
-    return month_before(min(end, now), stored, MOST_RUNS)
+    return month_before(min(end, now), stored, _MAX_MONTH_RUNS)
 
 
 def month_before(end: datetime, stored: Sequence[Run], max_runs: int | None = None) -> RecentMonth:

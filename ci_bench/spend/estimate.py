@@ -21,8 +21,7 @@ from ci_bench.core.money import format_usd
 from ci_bench.core.place import DEFAULT_SERIES, series_name
 from ci_bench.core.run import by_series
 from ci_bench.core.text import clean, code, counted
-from ci_bench.history.aliases import WithEarlierNames, WithLongNames, merge_earlier_names
-from ci_bench.history.store import History
+from ci_bench.history.store import History, merge_earlier_names
 
 _COLUMNS = ("Series", "Runs a month", "A month now", "After", "Change")
 _MAX_LISTED = 10
@@ -66,8 +65,8 @@ def estimate(request: EstimateRequest, history: History) -> Estimate:
     thresholds = resolve_thresholds(request.thresholds).thresholds
     now = datetime.now(UTC)
     end, asked_series = request.as_of or now, series_name(request.series or "") or None
-    history = WithEarlierNames(WithLongNames(history, request.series), thresholds.earlier_names)
-    stored = load_since(history, asked_series, request.repository, end - MONTH)
+    history.register_series(request.series)
+    stored = load_since(history, asked_series, request.repository, end - MONTH, thresholds.earlier_names(asked_series))
     runs = merge_earlier_names(stored, thresholds.earlier_names)
     months = {key: month_before(end, group) for key, group in by_series(runs, asked_series or DEFAULT_SERIES).items()}
     months = {key: month for key, month in months.items() if month.runs}

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from ci_bench.check.baseline import BaselinePool, latest_others, oldest_allowed, select_baseline
+from ci_bench.check.baseline import BaselinePool, latest_other_runs, oldest_allowed, select_baseline
 from ci_bench.check.context import JudgingContext
 from ci_bench.check.judge import ValuesByMetric, assess, judge_metrics, status_from_metrics
 from ci_bench.check.report import MetricResults
@@ -70,7 +70,7 @@ class _BatchedReplay:
         self.runs = list(map(copy, runs))  # each copy gets its replayed status
         self.positions = {id(run): position for position, run in enumerate(self.runs)}
         self.columns = {name: columns[name] for name in self.rules.metrics}
-        self.once_each = self.pool.counts_pull_requests_once and any(run.pull_request for run in runs)
+        self.one_per_pull_request = self.pool.one_per_pull_request and any(run.pull_request for run in runs)
         self.undated = sum(run.date is None for run in runs)
         self.pool_sizes: list[int] = []  # for each run, how many earlier runs could be in its baseline
         self.has_replayed_status: set[int] = set()
@@ -118,7 +118,7 @@ class _BatchedReplay:
 
     def _next_batch(self, start: int, max_slots: int) -> tuple[int, int]:
         """Return where the batch ends, and the most slots that its runs can take in a baseline."""
-        if not self.once_each:
+        if not self.one_per_pull_request:
             stop = min(start + max_slots, len(self.runs))
             return stop, stop - start
         slots: set[object] = set()
@@ -133,7 +133,7 @@ class _BatchedReplay:
         """Return the runs that are in the baseline of every run of the batch, and the largest size of any of those."""
         rule, now, candidates = self.rules.baseline, self.context.now, self.pool.joinable
         dates = [min(run.date or LONG_AGO, now) for run in batch]
-        pull_requests = {run.pull_request or -1 for run in batch}  # values that no run has, as in `latest_others`
+        pull_requests = {run.pull_request or -1 for run in batch}  # -1 and "" match no run
         urls = {run.run_url or "" for run in batch}
 
         def unrelated(others: list[Run]) -> list[Run]:
@@ -143,8 +143,10 @@ class _BatchedReplay:
         if batch_slots < rule.last:
             latest = structs.replace(_UNRELATED_RUN, started_at=max(dates))
             shorter_rule = structs.replace(rule, last=rule.last - batch_slots)
-            shared = unrelated(select_baseline(latest, candidates, shorter_rule, now, once_each=self.once_each))
-        if self.once_each:
+            shared = unrelated(
+                select_baseline(latest, candidates, shorter_rule, now, one_per_pull_request=self.one_per_pull_request)
+            )
+        if self.one_per_pull_request:
             # A run that leaves its own pull request out reaches further back, where an older push may win a slot.
             reach = rule.last + batch_slots
             while len(far := self._latest(candidates, reach)) == reach and len(unrelated(far)) < rule.last:
@@ -166,13 +168,14 @@ class _BatchedReplay:
         return min(slots, len(self._latest(unexpired, rule.last)) + self.undated)
 
     def _latest(self, runs: Sequence[Run], count: int) -> list[Run]:
-        return latest_others(_UNRELATED_RUN, runs, count, once_each=self.once_each)
+        return latest_other_runs(_UNRELATED_RUN, runs, count, one_per_pull_request=self.one_per_pull_request)
 
     def _now_for(self, run: Run) -> datetime:
         return self.context.now if run.date else LONG_AGO  # nothing is too old for an undated run
 
     def _baseline_for(self, run: Run, candidates: list[Run]) -> list[Run]:
-        return select_baseline(run, candidates, self.rules.baseline, self._now_for(run), once_each=self.once_each)
+        rule, now = self.rules.baseline, self._now_for(run)
+        return select_baseline(run, candidates, rule, now, one_per_pull_request=self.one_per_pull_request)
 
     def _judge_run(self, position: int, names: list[str]) -> Judged:
         """Judge those metrics exactly, and mark the run with the result."""
