@@ -67,7 +67,8 @@ def test_there_is_a_sample_of_every_text_format():
     }
 
 
-def test_any_two_files_joined_give_the_sum_of_the_two():
+@pytest.mark.parametrize("stride", [7, pytest.param(1, marks=pytest.mark.system)], ids=["sample", "all"])
+def test_any_two_files_joined_give_the_sum_of_the_two(stride):
     def figures(runs):
         return sorted((run.total_tokens or 0, run.output_tokens or 0, run.tool_calls or 0) for run in runs)
 
@@ -78,7 +79,7 @@ def test_any_two_files_joined_give_the_sum_of_the_two():
     for name, path in ONE_OF_EACH_FORMAT.items():
         Path("one").write_bytes(path.read_bytes())  # away from its subagents' files
         alone[name] = figures(measure("one", date=DAY))
-    for first, second in product(alone, repeat=2):
+    for first, second in list(product(alone, repeat=2))[::stride]:
         if session_of(first) != session_of(second):
             Path("both").write_bytes(ONE_OF_EACH_FORMAT[first].read_bytes() + ONE_OF_EACH_FORMAT[second].read_bytes())
             assert figures(measure("both", date=DAY)) == sorted(alone[first] + alone[second]), (first, second)
