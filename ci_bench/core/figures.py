@@ -65,13 +65,5 @@ def about(count: float) -> str:
     return f"{float(f'{count:.2g}'):,.0f}"
 
 
-def dollars(usd: float) -> str:  # HANDOVER
-    return format_usd(usd)
-
-
 def cents(usd: float) -> str:  # HANDOVER
     return format_usd(usd, "auto")
-
-
-def monthly_change(usd: float) -> str:  # HANDOVER
-    return format_usd(usd, "rough", signed=True)

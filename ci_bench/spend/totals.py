@@ -8,7 +8,7 @@ from typing import Literal, get_args
 from msgspec import Struct, field
 
 from ci_bench.check.budgets import forecast_of_the_month
-from ci_bench.check.report import Differences, SetupChange
+from ci_bench.check.setup.splits import Differences, SetupChange
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.period import Period
 from ci_bench.history.sums import NANOS_PER_USD, Breakdown, Cell, Job, Sums, Tally

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_bench.check.report import CacheChanged, OpeningChanged, PriceChanged, SetupChange
-from ci_bench.check.setup.wording import with_it
+from ci_bench.check.setup.splits import SetupChange, describe_cache_change, describe_differences, describe_size_change
 from ci_bench.core import figures
 from ci_bench.core.money import format_total, format_usd, round_to_cents
 from ci_bench.core.period import Period
@@ -174,19 +173,17 @@ def _describe_cause(change: CostChange) -> str:
     if change.failures:
         when = "From" if change.failures == "began" else "Until"
         evidence.append(f" {when} then, most of its runs failed or were stopped.")
-    return ("".join(evidence) + with_it(causes)).strip() or "The history shows no change in its set-up."
+    return ("".join(evidence) + describe_differences(causes)).strip() or "The history shows no change in its set-up."
 
 
 def _describe_evidence(finding: SetupChange) -> str:
-    match finding.evidence:
-        case CacheChanged(usual_share, share):
-            return f" Cache hits {'fell' if share < usual_share else 'rose'} from {usual_share:.0%} to {share:.0%}."
-        case OpeningChanged(usual_tokens, tokens):
-            sizes = f"from {figures.about(usual_tokens)} to {figures.about(tokens)} tokens"
-            moved = "grew" if tokens > usual_tokens else "shrank"
-            return f" The instructions and tools sent with every call {moved} {sizes}."
-        case PriceChanged() if not (finding.differences.model or finding.differences.tier):
-            return " The price of the same tokens changed."
+    if finding.kind == "cache":
+        return f" {describe_cache_change(finding.before, finding.after).capitalize()}."
+    if finding.kind == "opening":
+        change = describe_size_change(finding.before, finding.after)
+        return f" The instructions and tools sent with every call {change}."
+    if finding.kind == "price" and not (finding.differences.model or finding.differences.tier):
+        return " The price of the same tokens changed."
     return ""
 
 

@@ -20,7 +20,7 @@ from ci_bench.check.report import (
     is_over_a_cap,
     is_over_budget,
 )
-from ci_bench.check.setup.wording import names
+from ci_bench.check.setup.splits import names
 from ci_bench.core import figures
 from ci_bench.core.money import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
