@@ -153,7 +153,7 @@ def guard(action, monkeypatch):
             write_record(record_path, plan.unwatched_record())
             return True
 
-        monkeypatch.setattr("ci_bench.action.guard.start_watcher", start_watcher)
+        monkeypatch.setattr("ci_bench.action.job.start_watcher", start_watcher)
         done = action(*arguments, mode="guard", **inputs)
         done.plan = plans[0] if plans else None
         return done

@@ -1,1 +1,1 @@
-"""The GitHub Action. `__main__` is its entry point, and the only module here that reads the environment."""
+"""The GitHub Action. `__main__` is its entry point, and passes the environment to the other modules."""

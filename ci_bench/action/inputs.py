@@ -1,4 +1,4 @@
-"""The Action's inputs. action.yml hands each over as CI_BENCH_<NAME>; an empty one is unset."""
+"""The Action's inputs. action.yml passes each as CI_BENCH_<NAME>; an empty one is unset."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields

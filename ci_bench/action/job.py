@@ -1,45 +1,50 @@
-"""Translates the Action's inputs and event into a workflow's request, and its result into an exit status."""
+"""Runs one step of the Action: builds the request for its mode from the inputs and the event, and shows the result."""
 
 import logging
 import os
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
 
-from ci_bench.action import guard, outputs
+from msgspec import structs
+
+from ci_bench.action import outputs
 from ci_bench.action.inputs import Inputs
 from ci_bench.action.steps import EarlierSteps
-from ci_bench.check.alert import Alert
+from ci_bench.check import budgets
+from ci_bench.check.alert import AlertIssue
 from ci_bench.check.comment import PullRequest
 from ci_bench.check.diff.read import OpenChange
-from ci_bench.check.label import FIRST_ATTEMPT, Writer
+from ci_bench.check.inputs import CheckRequest
+from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter
+from ci_bench.check.output import markdown
 from ci_bench.check.output.story import add_label_for_the_guard
-from ci_bench.check.pipeline import check
+from ci_bench.check.pipeline import check, give_up
 from ci_bench.check.report import Report
-from ci_bench.check.request import CheckRequest, RunSource
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.core.errors import GitHubError, HistoryError, InputError
+from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError
+from ci_bench.core.files import write_output
 from ci_bench.core.place import Place, series_name
 from ci_bench.github.changed_files import committed_files, pull_request_change
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import Context, changed_lines, server_url
 from ci_bench.github.repository import Identity
 from ci_bench.github.thresholds import files_on_github
-from ci_bench.guard.launch import end_watchers
-from ci_bench.guard.messages import READS_NO_SESSION
+from ci_bench.guard import messages, records
+from ci_bench.guard.launch import end_watchers, start_watcher
+from ci_bench.guard.limits import Briefing
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
-from ci_bench.guard.records import read_records, records_folder
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.branch import GitToken
 from ci_bench.history.store import History, UnopenedHistory
 from ci_bench.reading.discovery import discover
-from ci_bench.reading.guard_records import NO_GUARDS, Guards
-from ci_bench.reading.measure import MeasureRequest, measure_runs, was_refused
+from ci_bench.reading.guard_records import NO_GUARDS, GuardRecord, Guards
+from ci_bench.reading.measure import SessionSource, measure_for_later_check, was_refused
 from ci_bench.reading.sources import (
     FoundSessions,
     NoAgent,
-    RunText,
     SessionFiles,
     StoredRuns,
     source_of_the_input_run,
@@ -47,6 +52,7 @@ from ci_bench.reading.sources import (
 )
 
 log = logging.getLogger(__name__)
+
 _NO_SESSION = (
     "no session: the inputs `session` and `run` are empty. The agent's step was probably skipped, failed early or "
     "timed out, all of which `session: auto` copes with. If `run` comes from another job, the runner drops it when a "
@@ -54,67 +60,96 @@ _NO_SESSION = (
 )
 
 
-class Job:
+class ActionStep:
     def __init__(self, inputs: Inputs, context: Context, github: GitHub, environ: Mapping[str, str]) -> None:
         self.inputs, self.context, self.github, self.environ = inputs, context, github, environ
         self._series = series_name(inputs.series)
         self._has_named_series = bool(environ.get("CI_BENCH_SERIES", "").strip())
         self._workspace = Path(environ.get("GITHUB_WORKSPACE") or Path.cwd())
+        self._identity = Identity(github, inputs.github_token == environ.get("CI_BENCH_JOB_TOKEN"))
         self._steps = EarlierSteps(environ, inputs.mode, self._series)
 
     def run(self) -> int:
+        """Returns the exit status."""
         if self.inputs.mode == "measure":
             return self._measure()
         if self.inputs.mode == "guard":
             return self._guard()
         return self._check()
 
-    def _guard(self) -> int:
-        inputs, record_path = self.inputs, guard.begin_record(self.environ)
-        if inputs.session or inputs.run:
-            log.warning(READS_NO_SESSION)
-        request = GuardRequest(place=self._place(), thresholds=self._thresholds(), model=inputs.model or None)
-        with self._open_history() as history:
-            plan, briefing = prepare_guard(request, history, self._pull_request(self._identity()))
-        if briefing.spent_budgets and inputs.fail_on_outlier:
-            guard.refuse(self.environ, record_path, plan, briefing, add_label_for_the_guard(inputs.accept_label))
-            return 1
-        guard.watch(self.environ, record_path, plan, briefing)
-        return 0
-
-    def _measure(self) -> int:
-        guards = self._guards()
-        source = self._sessions()
-        request = MeasureRequest(
-            source=source, thresholds=self._thresholds(), guards=guards, task=self.inputs.task, for_a_later_check=True
-        )
-        runs = measure_runs(request)
-        self._steps.note_runs(run.id for run in runs)
-        search = source.found if isinstance(source, FoundSessions) else None
-        outputs.show_figures(self.environ, runs, search, was_refused=was_refused(source, guards))
-        return 0
-
     def _check(self) -> int:
-        inputs, files = self.inputs, outputs.files_for_an_error(self.environ)
-        identity = self._identity()
-        pull_request = self._pull_request(identity)
+        inputs, files = self.inputs, outputs.error_files(self.environ)
         try:
             request = self._check_request()
             with self._open_history() as history:
                 save_to = history if inputs.save and not inputs.monitor_url else None
-                report = check(request, history, pull_request, save_to, self._alert(identity))
+                decision = check(request, history, self._pull_request, save_to, self._alert())
         except Exception as error:
-            if pull_request:
-                pull_request.withdraw_verdict(error, is_excused=files.excuses(error))
-            raise
-        return 1 if report.status == "fail" and inputs.fail_on_outlier else 0
+            decision = give_up(error, files, self._pull_request, tolerates_errors=inputs.on_error == "warn")
+        if decision.error:
+            outputs.show_error(self.environ, decision, files)
+        return decision.exit_status
+
+    def _measure(self) -> int:
+        guards = self._guards()
+        source = self._sessions()
+        runs = measure_for_later_check(source, self._thresholds(), guards, self.inputs.task)
+        self._steps.record_runs(run.id for run in runs)
+        search = source.found if isinstance(source, FoundSessions) else None
+        outputs.show_figures(self.environ, runs, search, was_refused=was_refused(source, guards))
+        return 0
+
+    def _guard(self) -> int:
+        """Refuses the agent, or leaves a watcher running for it."""
+        inputs, record_path = self.inputs, self._begin_guard_record()
+        if inputs.session or inputs.run:
+            log.warning(messages.READS_NO_SESSION)
+        request = GuardRequest(place=self._place(), thresholds=self._thresholds(), model=inputs.model or None)
+        with self._open_history() as history:
+            plan, briefing = prepare_guard(request, history, self._pull_request)
+
+        if briefing.spent_budgets and inputs.fail_on_outlier:
+            records.write_record(record_path, plan.unwatched_record(has_refused=True))
+            self._show_refusal(briefing)
+            return 1
+        if "guard_unsupported" in plan.gaps:
+            records.write_record(record_path, plan.unwatched_record())
+        elif not start_watcher(plan, record_path, self.environ):
+            briefing = structs.replace(briefing, gaps=briefing.gaps | {"guard_died"})
+
+        for gap in messages.gaps(briefing):
+            log.warning("%s", gap)
+        for budget in briefing.spent_budgets:
+            log.warning("%s %s", budget.text, messages.NOT_ENFORCED)
+        log.info("%s", messages.announcement(briefing))
+        outputs.show_guard(self.environ, briefing, messages.verdict(briefing))
+        return 0
+
+    def _begin_guard_record(self) -> Path:
+        """If the step gets no further, this record tells the check that the guard has died."""
+        folder = records.records_folder(self.environ)
+        end_watchers(folder)  # an earlier step's limits do not apply to this agent
+        path = records.new_record_path(folder)
+        records.write_record(path, GuardRecord(began_at=datetime.now(UTC)))
+        (folder / records.STARTING).unlink(missing_ok=True)
+        return path
+
+    def _show_refusal(self, briefing: Briefing) -> None:
+        verdict = budgets.refusal(briefing.spent_budgets)
+        how_to_accept = add_label_for_the_guard(self.inputs.accept_label)
+        outputs.annotate("error", messages.refusal(briefing, how_to_accept))
+        outputs.show_guard(self.environ, briefing, verdict)
+        if summary_path := self.environ.get("GITHUB_STEP_SUMMARY"):
+            summary = markdown.refusal(verdict, messages.why_refused(briefing, how_to_accept))
+            with suppress(CiBenchError):  # an error would let the agent start
+                write_output(Path(summary_path), summary, append=True)
 
     def _check_request(self) -> CheckRequest:
-        files = outputs.files_for_a_report(self.environ)
+        files = outputs.report_files(self.environ)
 
         def show(report: Report, how_to_accept: str | None) -> None:
-            self._steps.note_runs(each.run.id for each in report.runs)
-            outputs.show(self.environ, files, self.inputs.fail_on_outlier, report, how_to_accept)
+            self._steps.record_runs(each.run.id for each in report.runs)
+            outputs.show_report(self.environ, files, self.inputs.fail_on_outlier, report, how_to_accept)
 
         guards = self._guards()
         return CheckRequest(
@@ -127,24 +162,27 @@ class Job:
             guards=guards,
             suite=self.inputs.suite,
             is_enforced=self.inputs.fail_on_outlier,
-            excuses_errors=self.inputs.on_error == "warn",
-            shares_its_series=self._steps.have_judged_the_series,
-            may_have_a_twin=self.context.attempt == FIRST_ATTEMPT and not self._has_named_series,
+            tolerates_errors=self.inputs.on_error == "warn",
+            shares_series_with_step=self._steps.have_judged_series,
+            may_share_series_with_job=self.context.attempt == FIRST_ATTEMPT and not self._has_named_series,
         )
 
     def _guards(self) -> Guards:
         """Ends the watchers and reads their records. Call it before finding sessions, as a stop may be under way."""
         if self.inputs.mode == "estimate":
             return NO_GUARDS
-        folder = records_folder(self.environ)
+        folder = records.records_folder(self.environ)
         end_watchers(folder)
-        records = list(read_records(folder).values())
-        return Guards(records, ours=records, taken=self._steps.sessions, series=self._series)
+        found = list(records.read_records(folder).values())
+        return Guards(found, ours=found, taken=self._steps.sessions, series=self._series)
 
-    def _source(self) -> RunSource:
-        if self.inputs.mode == "check":
-            return self._monitor_sessions() or self._sessions()
-        if self.inputs.session or self.inputs.run:
+    def _source(self) -> SessionSource | StoredRuns:
+        inputs = self.inputs
+        if inputs.mode == "check":
+            names_monitor_runs = inputs.monitor_url and not (inputs.run or inputs.finds_sessions)
+            stored_runs = stored_runs_named_by(inputs.paths) if names_monitor_runs else None
+            return stored_runs or self._sessions()
+        if inputs.session or inputs.run:
             raise InputError("`mode: estimate` reads no session; leave out the inputs `session` and `run`")
         if self.context.lookup_failed:
             raise GitHubError("the pull request could not be looked up, so its diff cannot be judged")
@@ -156,12 +194,7 @@ class Job:
             return None
         return cache(partial(pull_request_change, self.github, self.context, self.environ.get("GITHUB_JOB")))
 
-    def _monitor_sessions(self) -> StoredRuns | None:
-        if self.inputs.monitor_url and not (self.inputs.run or self.inputs.finds_sessions):
-            return stored_runs_named_by(self.inputs.paths)
-        return None
-
-    def _sessions(self) -> SessionFiles | FoundSessions | RunText | NoAgent:
+    def _sessions(self) -> SessionSource:
         inputs, workers = self.inputs, os.cpu_count() or 1
         if inputs.run and inputs.session:
             raise InputError("give the input `session` or the input `run`, not both")
@@ -176,7 +209,7 @@ class Job:
     def _find_sessions(self, workers: int) -> FoundSessions:
         window = self._steps.window(self._workspace)
         found = discover(window)
-        self._steps.note_search(found)
+        self._steps.record_search(found)
         return FoundSessions(
             found=found,
             since=datetime.fromtimestamp(window.since, UTC),
@@ -214,29 +247,29 @@ class Job:
             named=inputs.thresholds or None, folder=self._workspace, repository=repository, remote_file_at=remote
         )
 
-    def _identity(self) -> Identity:
-        return Identity(self.github, self.inputs.github_token == self.environ.get("CI_BENCH_JOB_TOKEN"))
-
-    def _pull_request(self, identity: Identity) -> PullRequest | None:
+    @cached_property
+    def _pull_request(self) -> PullRequest | None:
         context = self.context
         if not context.pull_request:
             return None
         return PullRequest(
             github=self.github,
-            identity=identity,
+            identity=self._identity,
             repository=context.repository,
             number=context.pull_request,
             series=self._series,
             accept_label=self.inputs.accept_label,
             when_to_comment=self.inputs.comment,
-            writer=Writer(commit=context.head or "", run_id=context.run_id, attempt=context.attempt),
-            is_an_estimate=self.inputs.mode == "estimate",
+            writer=CommentWriter(commit=context.head or "", run_id=context.run_id, attempt=context.attempt),
+            is_estimate=self.inputs.mode == "estimate",
         )
 
-    def _alert(self, identity: Identity) -> Alert | None:
+    def _alert(self) -> AlertIssue | None:
         if self.inputs.alerts == "off":
             return None
-        return Alert(github=self.github, identity=identity, repository=self.context.repository, series=self._series)
+        return AlertIssue(
+            github=self.github, identity=self._identity, repository=self.context.repository, series=self._series
+        )
 
     def _open_history(self) -> History:
         inputs, server = self.inputs, server_url(self.environ)

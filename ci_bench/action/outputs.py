@@ -1,33 +1,33 @@
-"""What a job leaves on the runner: where its files go, its log, its step outputs and an annotation."""
+"""Writes what a step leaves on the runner: its log, its outputs and an annotation."""
 
 import logging
+import secrets
 import tempfile
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from msgspec import structs
 
 from ci_bench.check import budgets
-from ci_bench.check.output import story, terminal, verdict
+from ci_bench.check.output import story, terminal
 from ci_bench.check.output.files import OutputFiles
-from ci_bench.check.output.verdict import NO_AGENT
+from ci_bench.check.output.verdict import COULD_NOT_JUDGE, NO_AGENT
+from ci_bench.check.pipeline import Decision
 from ci_bench.check.report import Report
 from ci_bench.core import console, size_limits
+from ci_bench.core.errors import CiBenchError, traceback_of
+from ci_bench.core.files import write_output
 from ci_bench.core.run import Run, recorded
-from ci_bench.core.text import counted
-from ci_bench.github import runner
+from ci_bench.core.text import command_message, counted, for_log
+from ci_bench.guard.limits import Briefing
 from ci_bench.history.run_lines import encode
 from ci_bench.reading.discovery import Discovery
 from ci_bench.reading.sources import AGENT_NOT_STARTED, NO_AGENT_RAN, NO_SESSION_FOUND, about_the_search, packed
 
 log = logging.getLogger(__name__)
 
-
-def measured_for_a_later_job(count: int) -> str:
-    return f"Measured {counted(count, 'run')}; pass the output `packed-run` to a later job."
-
-
-_OUTPUT_CHARS = 120_000  # `run` comes back as an environment variable, and Linux takes 128 KiB for one
+_MAX_OUTPUT_CHARS = 120_000  # `run` comes back as an environment variable, and Linux takes 128 KiB for one
 # The metrics that are step outputs, and how the figures of several runs become one.
 _COMBINED_BY: dict[str, Callable[[list[float]], float]] = {
     "cost_usd": sum,
@@ -37,32 +37,38 @@ _COMBINED_BY: dict[str, Callable[[list[float]], float]] = {
 }
 
 
-def files_for_an_error(environ: Mapping[str, str]) -> OutputFiles:
-    """This reads the environment itself, because the error may be that the inputs cannot be parsed."""
+class AnnotationHandler(logging.Handler):
+    """Prints warnings as annotations, and other records as plain log lines."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if record.levelno >= logging.WARNING:
+            annotate("warning", record.getMessage())
+        else:
+            print(for_log(record.getMessage()), flush=True)
+
+
+def annotate(level: str, message: str) -> None:
+    print(f"::{level} title=ci-bench::{command_message(message[:4000])}", flush=True)
+
+
+def error_files(environ: Mapping[str, str]) -> OutputFiles:
+    """Reads the environment itself, because the error may be that the inputs cannot be parsed."""
     junit, summary = environ.get("CI_BENCH_JUNIT", "").strip(), environ.get("GITHUB_STEP_SUMMARY")
     return OutputFiles(
         junit=Path(junit).absolute() if junit else None,
         summary=Path(summary) if summary else None,
         summary_is_shared=True,
-        excuses_errors=environ.get("CI_BENCH_ON_ERROR", "").strip().lower() == "warn",
     )
 
 
-def files_for_a_report(environ: Mapping[str, str]) -> OutputFiles:
-    files = files_for_an_error(environ)
+def report_files(environ: Mapping[str, str]) -> OutputFiles:
+    files = error_files(environ)
     folder = Path(tempfile.mkdtemp(prefix="ci-bench-report-", dir=environ.get("RUNNER_TEMP") or None)).absolute()
     return structs.replace(files, junit=files.junit or folder / "junit.xml", json=folder / "report.json")
 
 
-def error_outputs(files: OutputFiles) -> dict[str, str]:
-    outputs = {"status": "error", "verdict": verdict.COULD_NOT_JUDGE}
-    if files.junit and files.junit.is_file():
-        outputs["junit-path"] = str(files.junit)
-    return outputs
-
-
-def show(
-    environ: Mapping[str, str], files: OutputFiles, fails_the_step: bool, report: Report, how_to_accept: str | None
+def show_report(
+    environ: Mapping[str, str], files: OutputFiles, is_enforced: bool, report: Report, how_to_accept: str | None
 ) -> None:
     console.show(terminal.report_parts(report, how_to_accept))
     outputs = {
@@ -71,50 +77,81 @@ def show(
         "junit-path": str(files.junit),
         "report-path": str(files.json),
     }
-    runner.set_outputs(environ, outputs | figure_outputs([each.run for each in report.runs]))
+    _set_outputs(environ, outputs | _figure_outputs([each.run for each in report.runs]))
 
-    levels = {"fail": "error" if fails_the_step else "warning", "warn": "warning", "learning": "notice"}
+    levels = {"fail": "error" if is_enforced else "warning", "warn": "warning", "learning": "notice"}
     if report.status in levels:
-        runner.annotate(levels[report.status], story.annotation(report))
+        annotate(levels[report.status], story.annotation(report))
+
+
+def show_error(environ: Mapping[str, str], decision: Decision, files: OutputFiles, prefix: str = "") -> None:
+    if decision.error and environ.get("RUNNER_DEBUG") == "1":  # the job was run with debug logging
+        print(for_log(traceback_of(decision.error)))
+    for estimate in decision.estimates:
+        log.info("%s", estimate)
+    annotate("warning" if decision.is_tolerated else "error", f"{prefix}{decision.error}")
+
+    outputs = {"status": "error", "verdict": COULD_NOT_JUDGE}
+    if files.junit and files.junit.is_file():
+        outputs["junit-path"] = str(files.junit)
+    with suppress(CiBenchError):
+        _set_outputs(environ, outputs)
+
+
+def show_guard(environ: Mapping[str, str], briefing: Briefing, verdict: str) -> None:
+    limit = briefing.limits.usd
+    limit_usd = _format_number(round(limit.value, 4) or limit.value) if limit else ""
+    _set_outputs(environ, {"status": briefing.status, "verdict": verdict, "limit-usd": limit_usd})
 
 
 def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery | None, *, was_refused: bool) -> None:
-    """For `mode: measure`."""
+    """Shows the result of `mode: measure`."""
     if runs:
-        runner.set_outputs(environ, figure_outputs(runs))
-        log.info("%s", measured_for_a_later_job(len(runs)))
+        _set_outputs(environ, _figure_outputs(runs))
+        log.info("Measured %s; pass the output `packed-run` to a later job.", counted(len(runs), "run"))
         return
-    said, run = (budgets.refusal([]), AGENT_NOT_STARTED) if was_refused else (NO_AGENT, NO_AGENT_RAN)
-    none = {"status": "warn", "verdict": said, "run": run, "packed-run": packed(run)}
-    runner.set_outputs(environ, figure_outputs([]) | none)
-    sentences = [f"{said}."] if was_refused else [f"{said}.", NO_SESSION_FOUND]
+    if was_refused:
+        verdict, run, hints = budgets.refusal([]), AGENT_NOT_STARTED, []
+    else:
+        verdict, run, hints = NO_AGENT, NO_AGENT_RAN, [NO_SESSION_FOUND]
+    outputs = {"status": "warn", "verdict": verdict, "run": run, "packed-run": packed(run)}
+    _set_outputs(environ, _figure_outputs([]) | outputs)
     if search:
-        sentences += about_the_search(search, has_runs=False)
-    log.warning("%s", " ".join(sentences))
+        hints += about_the_search(search, has_runs=False)
+    log.warning("%s", " ".join([f"{verdict}.", *hints]))
 
 
-def figure_outputs(runs: list[Run]) -> dict[str, str]:
+def _set_outputs(environ: Mapping[str, str], outputs: Mapping[str, str]) -> None:
+    path = environ.get("GITHUB_OUTPUT")
+    if path:
+        end = secrets.token_hex(16)  # random, so that a value cannot end its block early by containing the marker
+        blocks = (f"{name}<<{end}\n{value}\n{end}\n" for name, value in outputs.items())
+        write_output(Path(path), "".join(blocks), append=True)
+
+
+def _figure_outputs(runs: list[Run]) -> dict[str, str]:
     """A figure that any of the runs lacks is empty, never 0."""
     outputs = {}
     for metric, combine in _COMBINED_BY.items():
         values = recorded(runs, metric)
         name = metric.replace("_", "-")
-        outputs[name] = as_output(combine(values)) if values and len(values) == len(runs) else ""
+        outputs[name] = _format_number(combine(values)) if values and len(values) == len(runs) else ""
     if not runs:
         return outputs | {"run": "", "packed-run": ""}
-    return outputs | {"run": _that_fits(runs, "run", str), "packed-run": _that_fits(runs, "packed-run", packed)}
+    return outputs | {"run": _runs_output(runs, "run", str), "packed-run": _runs_output(runs, "packed-run", packed)}
 
 
-def as_output(figure: float) -> str:
+def _format_number(figure: float) -> str:
     return f"{figure:.10f}".rstrip("0").rstrip(".")
 
 
-def _that_fits(runs: list[Run], name: str, spell: Callable[[str], str]) -> str:
+def _runs_output(runs: list[Run], name: str, convert: Callable[[str], str]) -> str:
+    """Returns the runs as a step output. If that is too long, they lose their details; if it still is, it is empty."""
     dropped = dict.fromkeys(("models", "tools", "loaded_tools", "mcp_servers"))
     for changes in ({}, dropped):
         lines = "\n".join(encode(structs.replace(run, **changes)) for run in runs)
-        output = spell(lines)
-        if len(output) <= _OUTPUT_CHARS and len(lines) <= size_limits.RUN_INPUT_CHARS:
+        output = convert(lines)
+        if len(output) <= _MAX_OUTPUT_CHARS and len(lines) <= size_limits.RUN_INPUT_CHARS:
             return output
     log.warning("Too many runs for the output `%s`, which is empty; pass the sessions on as an artifact instead", name)
     return ""

@@ -1,4 +1,4 @@
-"""What a step knows of its job: when that began, and what its earlier ci-bench steps have taken."""
+"""Records which sessions the earlier ci-bench steps of a job have handled, so that each is counted once."""
 
 import hashlib
 import time
@@ -13,64 +13,66 @@ from ci_bench.core.errors import InputError
 from ci_bench.reading.discovery import Discovery, Window
 
 
-class _Searched(Struct, frozen=True):
+class _SearchPosition(Struct, frozen=True):
     """How far the steps with `session: auto` have got."""
 
     at: float = 0
     sizes: dict[str, int] = field(default_factory=dict)  # of the files that they found
 
 
-class _Taken(Struct):
-    searched: _Searched = field(default_factory=_Searched)
-    unjudged: dict[str, _Searched] = field(default_factory=dict)  # by series: where a step without a verdict began
-    sessions: dict[str, float] = field(default_factory=dict)  # when each was taken, by id
+class _StepsState(Struct):
+    searched: _SearchPosition = field(default_factory=_SearchPosition)
+    unjudged: dict[str, _SearchPosition] = field(
+        default_factory=dict
+    )  # by series: where a step without a verdict began
+    sessions: dict[str, float] = field(default_factory=dict)  # when each was handled, by id
     series: set[str] = field(default_factory=set)
 
 
 class EarlierSteps:
-    """Each mode keeps its own notes, so that measuring a session does not hide it from the gate."""
+    """Each mode has its own state file, so that measuring a session does not hide it from the gate."""
 
     def __init__(self, environ: Mapping[str, str], mode: str, series: str) -> None:
-        self._environ, self._series, self._taken, self._path = environ, series, _Taken(), None
+        self._environ, self._series, self._state, self._path = environ, series, _StepsState(), None
         job = [environ.get(name) for name in ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")]
         if environ.get("RUNNER_TEMP"):
             digest = hashlib.sha256(ascii(job).encode()).hexdigest()[:12]
             self._path = Path(environ["RUNNER_TEMP"], f"ci-bench-{mode}-{digest}.json")
             with suppress(OSError, msgspec.DecodeError):
-                self._taken = msgspec.json.decode(self._path.read_bytes(), type=_Taken)
+                self._state = msgspec.json.decode(self._path.read_bytes(), type=_StepsState)
         self._began_at = self._now()
 
     def window(self, workspace: Path) -> Window:
-        """A step that tries again for a series gets what the first try could not judge."""
-        searched = self._taken.unjudged.get(self._series, self._taken.searched)
-        since, taken = searched.at or _job_start(self._environ), dict(self._taken.sessions)
+        """Returns where to search. A step that retries a series gets what the first try could not judge."""
+        searched = self._state.unjudged.get(self._series, self._state.searched)
+        since, taken = searched.at or _job_start(self._environ), dict(self._state.sessions)
         return Window(environ=self._environ, workspace=workspace, since=since, sizes=searched.sizes, taken=taken)
 
     @property
     def sessions(self) -> set[str]:
-        return set(self._taken.sessions)
+        return set(self._state.sessions)
 
     @property
-    def have_judged_the_series(self) -> bool:
-        return self._series in self._taken.series
+    def have_judged_series(self) -> bool:
+        return self._series in self._state.series
 
-    def note_search(self, found: Discovery) -> None:
-        before = self._taken.searched
-        self._taken.unjudged.setdefault(self._series, before)
-        self._taken.searched = _Searched(
+    def record_search(self, found: Discovery) -> None:
+        before = self._state.searched
+        self._state.unjudged.setdefault(self._series, before)
+        self._state.searched = _SearchPosition(
             self._began_at, before.sizes | {str(file.path): file.size for file in found.files}
         )
         self._write()
 
-    def note_runs(self, ids: Iterable[str]) -> None:
-        self._taken.unjudged.pop(self._series, None)
+    def record_runs(self, ids: Iterable[str]) -> None:
+        self._state.unjudged.pop(self._series, None)
         for id in ids:
-            self._taken.sessions[id] = self._began_at
-            self._taken.series.add(self._series)
+            self._state.sessions[id] = self._began_at
+            self._state.series.add(self._series)
         self._write()
 
     def _now(self) -> float:
-        """The time, read from a file just written, because the clock that dates files lags the system's."""
+        """Returns the time of a file that was just written, because file times lag behind the system's clock."""
         self._write()
         with suppress(OSError):
             if self._path:
@@ -79,12 +81,12 @@ class EarlierSteps:
 
     def _write(self) -> None:
         if self._path:
-            with suppress(OSError):  # a later step then takes the sessions again, which loosens nothing
-                self._path.write_bytes(msgspec.json.encode(self._taken))
+            with suppress(OSError):  # a later step then judges the sessions again, which is safe
+                self._path.write_bytes(msgspec.json.encode(self._state))
 
 
 def _job_start(environ: Mapping[str, str]) -> float:
-    """The runner writes the event anew for each step, but its folder keeps the time of the first."""
+    """The runner rewrites the event file for each step, but its folder keeps the time of the first step."""
     try:
         event = Path(environ["GITHUB_EVENT_PATH"])
         return min(event.stat().st_mtime, event.parent.stat().st_mtime)

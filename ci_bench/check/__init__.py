@@ -1,1 +1,1 @@
-"""The check. `pipeline.py` is the way in."""
+"""The check: judges runs against their history and reports the verdict. Start reading at `pipeline.py`."""

@@ -1,16 +1,12 @@
-"""Notes: what a reader should know beside the verdict.
-
-Notes on a baseline that may not be the one that the user means, and what would mend it.
-"""
+"""The notes that a report shows beside the verdict: what could not be read, and hints about a thin baseline."""
 
 import json
 from collections import Counter
+from datetime import UTC, datetime
 from difflib import SequenceMatcher
 
-from ci_bench.check.baseline import pools_of
+from ci_bench.check.baseline import pools_of, stored_in_series
 from ci_bench.check.label import Label
-from ci_bench.check.report import Report
-from ci_bench.check.request import CheckRequest
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError
 from ci_bench.core.place import Place
@@ -18,18 +14,6 @@ from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, listed
 from ci_bench.history.store import History, Query, Skipped
 
-
-def shared_series(series: str) -> str:
-    return (
-        f"Another step or job of this CI run has the series {code(series)} too. They share one baseline and one "
-        "comment, which shows the gravest verdict. Unless they do the same work, set `series` on each."
-    )
-
-
-NAME_THE_DEFAULT_BRANCH = (
-    "`include: default-branch` leaves out every stored run. "
-    "If that branch is neither `main` nor `master`, name it with `--default-branch`."
-)
 NO_PULL_REQUEST = "This job is on no pull request, so there is no diff to price."
 WORKFLOW_CHANGED = (
     "There is no session, so only the diff was judged. "
@@ -38,13 +22,16 @@ WORKFLOW_CHANGED = (
 PULL_REQUEST_UNKNOWN = (
     "The pull request could not be looked up, so its diff was not priced, and the checkout's thresholds were not used."
 )
-A_SESSION_IS_MISSING = "One of the named sessions is missing or empty."
+SESSION_MISSING = "One of the named sessions is missing or empty."
 LABEL_UNKNOWN = "The label could not be looked up, so it accepts nothing. If it is on, run the job again."
 FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
 FAILURE_NOT_SAVED = "Not saved: a failed run that may belong to a pull request never joins the history."
 
+_MAX_RUNS_SEARCHED = 300  # for a similar series, among the repository's latest runs
+_MIN_SIMILARITY = 0.6
 
-def about_label(label: Label, *, covers_this_run: bool) -> str:
+
+def label_effect(label: Label, *, covers_this_run: bool) -> str:
     if label.name and covers_this_run:
         return f"The label {code(label.name)} accepts these figures."
     if label.name:
@@ -60,66 +47,52 @@ def about_label(label: Label, *, covers_this_run: bool) -> str:
     )
 
 
+def shared_series(series: str) -> str:
+    return (
+        f"Another step or job of this CI run has the series {code(series)} too. They share one baseline and one "
+        "comment, which shows the gravest verdict. Unless they do the same work, set `series` on each."
+    )
+
+
+def series_not_priced(count: int) -> str:
+    return f"Not priced: the {count:,} cheapest series of this repository. Name one with `series`."
+
+
 def diff_not_read(error: GitHubError) -> str:
     problem, advice = code(str(error), 200), error.advice("`pull-requests: read` and `contents: read`")
     return f"The pull request's files could not be read ({problem}), so its diff was not priced; {advice}."
-
-
-def only_caps(error: Exception) -> str:
-    what = "There was an error"
-    if isinstance(error, HistoryError):
-        what = f"The history could not be read{_because(error)}"
-    return f"{what}, so only the caps were applied. The log says more."
 
 
 def broken_thresholds(error: CiBenchError) -> str:
     return f"Also: {code(str(error), 500)}"
 
 
-def diff_left_out(error: CiBenchError) -> str:
-    """The error itself stays in the log, since it may name a path or a server."""
+def damaged_history(skipped: Skipped) -> list[str]:
+    counts = {"damaged line": skipped.lines, "stray file": skipped.files}
+    things = [counted(count, noun) for noun, count in counts.items() if count]
+    return [f"The history has {listed(things)}, which the baseline lacks. The log says where."] if things else []
+
+
+# The next four notes leave the error's message to the log, since it may name a path or a server.
+
+
+def only_caps(error: CiBenchError) -> str:
+    what = "There was an error"
+    if isinstance(error, HistoryError):
+        what = f"The history could not be read{_because(error)}"
+    return f"{what}, so only the caps were applied. The log says more."
+
+
+def nothing_to_judge(error: CiBenchError) -> str:
     what = "history" if isinstance(error, HistoryError) else "thresholds"
     return f"The {what} could not be read, but there was nothing to judge. The log says why."
 
 
-def about_history(skipped: Skipped) -> list[str]:
-    things = [
-        counted(count, noun)
-        for count, noun in ((skipped.lines, "damaged line"), (skipped.files, "stray file"))
-        if count
-    ]
-    return [f"The history has {listed(things)}, which the baseline lacks. The log says where."] if things else []
-
-
-def carry_over(series: str, similar: str) -> str:
-    setting = json.dumps({series: {"baseline": {"also": [similar]}}}, ensure_ascii=False)
-    return (
-        f"The history has a similar series, {code(similar, 200)}. If this job was renamed, carry its runs over with "
-        f"`baseline.also` in the thresholds: {code(f'series: {setting}', 500)}"
-    )
-
-
-def more_series(count: int) -> str:
-    return f"Not priced: the {count:,} cheapest series of this repository. Name one with `series`."
-
-
-def empty_history(name: str) -> str:
-    return f"{code(name, 300)} holds no runs yet; `--save` or `record` adds them."
-
-
-def choose_a_series(names: list[str]) -> str:
-    return f"The history has no run of this series. Choose one with `--series`: {', '.join(map(code, names[:5]))}."
-
-
-def saved(count: int, history_name: str) -> str:
-    return f"Saved {counted(count, 'new run')} in {history_name}"
+def budgets_not_checked(error: HistoryError) -> str:
+    return f"The budgets were not checked: {error.cause or 'the history could not be read'}."
 
 
 def not_saved(error: HistoryError) -> str:
-    return f"The run was not saved, and the verdict stands. {error}"
-
-
-def not_saved_in_public(error: HistoryError) -> str:
     return f"This run was not saved{_because(error)}, so the baseline does not learn from it."
 
 
@@ -127,57 +100,61 @@ def _because(error: HistoryError) -> str:
     return f" because {error.cause}" if error.cause else ""
 
 
-_RUNS_TO_SEARCH = 300  # the repository's latest, of any series
-_ALIKE = 0.6
-
-
-def about_the_series(
-    request: CheckRequest, history: History, report: Report, earlier: list[Run], thresholds: Thresholds
+def suggest_earlier_name(
+    history: History, series: str, runs: list[Run], stored: list[Run], thresholds: Thresholds
 ) -> list[str]:
-    run, baseline, found = report.runs[0].run, report.runs[0].baseline, []
-    if not (run.series and history.keeps_places):
+    """For a series that is still learning, names a similar one that it may have been renamed from."""
+    run, rules = runs[0], thresholds.rules(series)
+    if len(stored) >= 3 * rules.baseline.min_runs or thresholds.earlier_names(series):
         return []
-    judged_ids = {each.run.id for each in report.runs}
-    has_a_twin = any(run.run_url and each.run_url == run.run_url and each.id not in judged_ids for each in earlier)
-    if request.shares_its_series or (request.may_have_a_twin and has_a_twin):
-        found.append(shared_series(run.series))
+    pools = pools_of(stored_in_series(stored, runs, run, rules.baseline), rules)
+    if len(pools.baseline_of(run, datetime.now(UTC))) >= rules.baseline.min_runs:
+        return []
 
-    is_new = baseline.n < baseline.min_runs and len(earlier) < 3 * baseline.min_runs
-    if is_new and not thresholds.earlier_names(run.series):
-        latest = history.read(Query(repository=run.repository, last=_RUNS_TO_SEARCH))
-        similar = _similar_series(run.series, [run, *earlier], latest)
-        found += [carry_over(run.series, similar)] if similar else []
-    return found
+    latest = history.read(Query(repository=run.repository, last=_MAX_RUNS_SEARCHED))
+    similar = _most_similar_series(series, [run, *stored], latest)
+    if not similar:
+        return []
+    setting = json.dumps({series: {"baseline": {"also": [similar]}}}, ensure_ascii=False)
+    return [
+        f"The history has a similar series, {code(similar, 200)}. If this job was renamed, carry its runs over with "
+        f"`baseline.also` in the thresholds: {code(f'series: {setting}', 500)}"
+    ]
 
 
-def _similar_series(series: str, own: list[Run], latest: list[Run]) -> str | None:
-    """The series that this one may have been renamed from. One that ran in the same CI run is another job."""
-    own_ci_runs = {run.run_url for run in own} - {None}
+def _most_similar_series(series: str, own_runs: list[Run], latest: list[Run]) -> str | None:
+    """A series that ran in the same CI run as ours is another job, so it is left out."""
+    own_ci_runs = {run.run_url for run in own_runs} - {None}
     siblings = {run.series for run in latest if run.run_url in own_ci_runs}
     sizes = Counter(run.series for run in latest if run.series and run.series not in {series, *siblings})
 
-    def likeness(name: str) -> float:
+    def similarity(name: str) -> float:
         shares_a_part = set(name.lower().split("/")) & set(series.lower().split("/"))
-        return max(SequenceMatcher(None, name.lower(), series.lower()).ratio(), _ALIKE if shares_a_part else 0)
+        return max(SequenceMatcher(None, name.lower(), series.lower()).ratio(), _MIN_SIMILARITY if shares_a_part else 0)
 
-    candidates = [name for name, size in sizes.items() if size > len(own) and likeness(name) >= _ALIKE]
-    return max(candidates, key=likeness, default=None)
+    candidates = [name for name, size in sizes.items() if size > len(own_runs) and similarity(name) >= _MIN_SIMILARITY]
+    return max(candidates, key=similarity, default=None)
 
 
-def about_options(
-    history: History, report: Report, earlier: list[Run], thresholds: Thresholds, place: Place
+def suggest_options(
+    history: History, series: str | None, stored: list[Run], thresholds: Thresholds, place: Place
 ) -> list[str]:
-    """Why the baseline is empty, where an option of the command line would mend it."""
-    first = report.runs[0]
-    if not earlier:
+    """Says why the baseline is empty, where a command-line option would fix that."""
+    if not stored:
         latest = history.read(Query(last=100))
         if not latest:
-            return [empty_history(history.name)]
-        other_series = sorted({run.series for run in latest if run.series and run.series != first.run.series})
-        return [choose_a_series(other_series)] if other_series else []
+            return [f"{code(history.name, 300)} holds no runs yet; `--save` or `record` adds them."]
+        others = sorted({run.series for run in latest if run.series and run.series != series})
+        if not others:
+            return []
+        names = ", ".join(map(code, others[:5]))
+        return [f"The history has no run of this series. Choose one with `--series`: {names}."]
 
-    rules = thresholds.rules(first.run.series)
-    must_guess_the_branch = rules.baseline.include == "default-branch" and not place.default_branch
-    if must_guess_the_branch and not pools_of(earlier, rules).joinable:
-        return [NAME_THE_DEFAULT_BRANCH]
+    rules = thresholds.rules(series)
+    must_guess_branch = rules.baseline.include == "default-branch" and not place.default_branch
+    if must_guess_branch and not pools_of(stored, rules).joinable:
+        return [
+            "`include: default-branch` leaves out every stored run. "
+            "If that branch is neither `main` nor `master`, name it with `--default-branch`."
+        ]
     return []

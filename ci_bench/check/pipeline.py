@@ -1,28 +1,78 @@
-"""The check. The command line and the Action both call it, so they cannot disagree."""
+"""The check, from top to bottom. The command line and the Action both call it, so they cannot disagree.
+
+1. `gather` reads the inputs. It returns any problems as data.
+2. `decide` turns them into a status and an exit status. It uses no I/O and no clock.
+3. `publish` writes the result to the files, the log, the history and GitHub.
+"""
 
 import logging
-from contextlib import nullcontext
+from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from ci_bench.check import notes
-from ci_bench.check.gather import Case, gather, with_doubts
-from ci_bench.check.label import Acceptance, Label, Memory, acceptance_of, as_stored
+from msgspec import Struct, field, structs
+
+from ci_bench.check import budgets, notes
+from ci_bench.check.inputs import (
+    CheckInputs,
+    CheckRequest,
+    JudgeInputs,
+    has_nothing_to_judge,
+    read_diff_without_session,
+    read_label,
+    read_last_month,
+    read_sessions,
+    read_variant,
+)
+from ci_bench.check.judge import judge, judge_diff
+from ci_bench.check.label import Acceptance, as_stored
 from ci_bench.check.output import story
-from ci_bench.check.report import Report, has_a_stopped_run, has_rise, is_over_budget
-from ci_bench.check.request import CheckRequest
-from ci_bench.check.stored_runs import load_own_runs
-from ci_bench.core.errors import BrokenThresholds, HistoryError, errors_are_fatal
+from ci_bench.check.output.files import OutputFiles
+from ci_bench.check.output.run_notes import other_series
+from ci_bench.check.output.verdict import in_doubt
+from ci_bench.check.report import (
+    BudgetFinding,
+    BudgetUse,
+    Report,
+    fails_regardless,
+    has_a_stopped_run,
+    has_rise,
+    is_over_budget,
+    most_severe,
+    worst,
+)
+from ci_bench.config.finding import Purpose, resolve_thresholds
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.errors import (
+    EXIT_ERROR,
+    BrokenThresholds,
+    CiBenchError,
+    HistoryError,
+    ThresholdsError,
+    as_ci_bench_error,
+)
 from ci_bench.core.place import Place
-from ci_bench.core.run import Run
+from ci_bench.core.text import counted
 from ci_bench.history.aliases import WithLongNames
 from ci_bench.history.store import History
-from ci_bench.reading.sources import StoredRuns
+from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, about_the_search
 
 if TYPE_CHECKING:  # they load httpx, which the command line seldom needs
-    from ci_bench.check.alert import Alert
+    from ci_bench.check.alert import AlertIssue
     from ci_bench.check.comment import PullRequest
 
 log = logging.getLogger(__name__)
+
+
+class Decision(Struct, kw_only=True):
+    exit_status: int
+    report: Report | None = None  # beside an `error`, it is not shown, but its runs are saved
+    error: CiBenchError | None = None  # why the check could not judge
+    estimates: list[str] = field(default_factory=list)  # what the diff will cost, where the session is missing
+    overruled_error: CiBenchError | None = None  # a cap or a stop failed the run in spite of it
+
+    @property
+    def is_tolerated(self) -> bool:
+        return self.error is not None and self.exit_status == 0
 
 
 def check(
@@ -30,95 +80,289 @@ def check(
     history: History,
     pull_request: "PullRequest | None" = None,
     save_to: History | None = None,
-    alert: "Alert | None" = None,
-) -> Report:
-    place = request.place
-    case = gather(request, WithLongNames(history, place.series))
-    report, label, acceptance = _with_the_label(case, request, pull_request)
-    report.notes += case.notes + notes.about_history(history.skipped())
-    report = with_doubts(report, case.doubts)
+    alert: "AlertIssue | None" = None,
+) -> Decision:
+    history = WithLongNames(history, request.place.series)
+    inputs = gather(request, history)
+    try:
+        decision = decide(inputs)
+        # The last month's runs and the label are slow to read and seldom matter, so they are read on demand.
+        if _shows_monthly_cost(decision.report) and read_last_month(inputs, request, history):
+            inputs.skipped = history.skipped()
+            decision = decide(inputs)
+        if _label_could_help(decision.report):
+            read_label(inputs, request, history, pull_request)
+            if inputs.label.state != "off":
+                inputs.skipped = history.skipped()
+                decision = decide(inputs)
+    except Exception as error:  # the caps apply even after a bug of ours
+        inputs.read_error = as_ci_bench_error(error)
+        decision = decide(inputs)
 
-    def save() -> list[str]:
-        if save_to is None or not report.runs:
-            return []
-        return _save(WithLongNames(save_to, place.series), report, label, case.originals, place)
+    try:
+        publish(decision, inputs, request, pull_request, save_to, alert)
+    except BrokenPipeError:  # the reader of standard output has left, as `head` does
+        raise
+    except Exception as error:
+        has_failed = decision.report is not None and decision.report.status == "fail"  # no error may hide that
+        return give_up(error, request.files, pull_request, tolerates_errors=request.tolerates_errors and not has_failed)
+    return decision
 
-    if isinstance(case.error, BrokenThresholds) and not (report.status == "fail" and request.is_enforced):
-        if not case.doubts:
-            save()  # the base's thresholds have judged it in full
-        raise case.error
-    if case.error and report.status != "fail":
-        raise case.error
 
-    # The verdict goes out before saving and commenting, which a server may refuse or hold up.
-    how_to_accept = _how_to_accept(request, pull_request, report)
-    with errors_are_fatal() if report.status == "fail" and request.excuses_errors else nullcontext():
-        request.files.write_report(report, how_to_accept)
-        request.show(report, how_to_accept)
-        request.files.add_notes(report, save())
-        if pull_request:
-            request.files.add_notes(report, pull_request.comment(report, label, acceptance, how_to_accept))
-        if alert and not place.may_be_fork:
-            alert.update(report)
+def give_up(
+    error: Exception, files: OutputFiles, pull_request: "PullRequest | None" = None, *, tolerates_errors: bool
+) -> Decision:
+    """Decides and publishes an error from outside the check, such as a wrong option."""
+    decision = decide(CheckInputs(read_error=as_ci_bench_error(error), tolerates_errors=tolerates_errors))
+    _publish_error(decision, files, pull_request)
+    return decision
+
+
+def _shows_monthly_cost(report: Report | None) -> bool:
+    return report is not None and any(each.setup or each.pace for each in report.runs)
+
+
+def _label_could_help(report: Report | None) -> bool:
+    return report is not None and (has_rise(report) or is_over_budget(report))
+
+
+def gather(request: CheckRequest, history: History) -> CheckInputs:
+    """Reads as much as can be read. Under `on-error: warn` it reads on after an error, since a run may still fail."""
+    inputs = CheckInputs(
+        tolerates_errors=request.tolerates_errors, is_enforced=request.is_enforced, label=request.label
+    )
+    purpose: Purpose = "judge, tolerating errors" if request.tolerates_errors else "judge"
+    found = None
+    try:
+        found = resolve_thresholds(request.thresholds, purpose)
+        inputs.thresholds, inputs.thresholds_error = found.thresholds, found.error
+        read_sessions(inputs, request, history, found)
+        if inputs.no_session_error:
+            read_diff_without_session(inputs, request, history, found)
+        elif found.is_incomplete:
+            inputs.read_error = found.error
+        else:
+            rule_sets = [found.thresholds, Thresholds()] if found.is_from_pull_request else [found.thresholds]
+            inputs.variants = [read_variant(request, history, each, inputs.runs) for each in rule_sets]
+    except Exception as error:
+        inputs.read_error = as_ci_bench_error(error)
+
+    if isinstance(inputs.thresholds_error, BrokenThresholds):
+        inputs.notes.append(notes.broken_thresholds(inputs.thresholds_error))
+    elif _is_harmless(inputs.read_error or inputs.thresholds_error, request):
+        inputs.thresholds_error = None
+        if inputs.read_error:
+            log.warning("%s", inputs.read_error)
+            remarks = [NO_SESSION_FOUND, notes.nothing_to_judge(inputs.read_error)]
+            inputs.variants = [JudgeInputs(thresholds=Thresholds(), no_agent_ran=True, notes=remarks)]
+            inputs.read_error = found = None
+
+    if found and found.is_fallback:
+        inputs.warnings += found.notes
+    elif found:
+        inputs.thresholds_notes = found.notes
+    if request.place.pull_request_unknown:
+        inputs.warnings.append(notes.PULL_REQUEST_UNKNOWN)
+    runs = inputs.variants[0].runs if inputs.variants else inputs.runs
+    if isinstance(request.source, FoundSessions):
+        inputs.notes += about_the_search(request.source.found, has_runs=bool(runs))
+    for guard_series, series in dict.fromkeys((run.guard_series, run.series) for run in runs):
+        if guard_series and series and guard_series != series:
+            inputs.notes.append(other_series(guard_series, series))
+    inputs.skipped, inputs.now = history.skipped(), datetime.now(UTC)
+    return inputs
+
+
+def _is_harmless(error: CiBenchError | None, request: CheckRequest) -> bool:
+    """Forks and Dependabot run no agent, and lack the secrets for a shared history or policy."""
+    return isinstance(error, ThresholdsError | HistoryError) and error.is_excusable and has_nothing_to_judge(request)
+
+
+def decide(inputs: CheckInputs) -> Decision:
+    """Sets the status and applies `on-error`. What could not be read never turns a failure into a pass."""
+    variants, read_error = inputs.variants, inputs.read_error
+    if read_error:
+        if not (inputs.tolerates_errors and inputs.runs):
+            return _cannot_judge(inputs, read_error)
+        # A cap or a stop needs no history, no diff and no parent's rules, so it still fails the run.
+        variants = [JudgeInputs(thresholds=inputs.thresholds, runs=inputs.runs, notes=[notes.only_caps(read_error)])]
+
+    reports = [_judge(variant, inputs.now) for variant in variants]
+    report = without_label = most_severe(*reports)
+    if read_error and not fails_regardless(report):
+        return _cannot_judge(inputs, read_error)
+    if inputs.acceptance:
+        report = most_severe(*(_judge(variant, inputs.now, inputs.acceptance) for variant in variants))
+
+    remarks = [*_label_notes(inputs, without_label, report), *inputs.thresholds_notes, *variants[0].notes]
+    if inputs.no_session_error:
+        # The agent may have run and left no file, so this is an error. But if a real change to the workflow kept the
+        # agent from starting, the diff is judged alone, so that the label can accept it.
+        if inputs.workflow_blocks_agent and _changes_cost(variants[0], report):
+            remarks.append(notes.WORKFLOW_CHANGED)
+        elif not (inputs.tolerates_errors and report.status == "fail"):
+            return _cannot_judge(inputs, inputs.no_session_error, [each.text for each in without_label.setup])
+
+    warnings = variants[0].warnings + inputs.warnings
+    report.notes += [*remarks, *inputs.notes, *notes.damaged_history(inputs.skipped), *warnings]
+    if warnings and report.status != "fail":
+        report.status, report.verdict = "warn", in_doubt(report.verdict)
+
+    # With any of the remaining errors, a run can fail, but it cannot pass.
+    fails_the_build = report.status == "fail" and inputs.is_enforced
+    if isinstance(inputs.thresholds_error, BrokenThresholds) and not fails_the_build:
+        decision = _cannot_judge(inputs, inputs.thresholds_error)
+        # Without warnings, the base's thresholds have judged the runs in full, so they are saved.
+        return structs.replace(decision, report=None if warnings else report, overruled_error=read_error)
+    error = inputs.thresholds_error or inputs.missing_file_error or _decisive_diff_error(variants, reports)
+    if error and report.status != "fail":
+        return _cannot_judge(inputs, error)
+    return Decision(exit_status=1 if fails_the_build else 0, report=report, overruled_error=read_error)
+
+
+def _cannot_judge(inputs: CheckInputs, error: CiBenchError, estimates: list[str] | None = None) -> Decision:
+    if isinstance(inputs.thresholds_error, BrokenThresholds):  # a tolerated error must not hide this one
+        error, estimates = inputs.thresholds_error, None
+    is_tolerated = inputs.tolerates_errors and error.is_excusable
+    return Decision(exit_status=0 if is_tolerated else EXIT_ERROR, error=error, estimates=estimates or [])
+
+
+def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = None) -> Report:
+    """Returns a report whose status is the most severe of its runs', suites', setup findings' and budgets'."""
+    thresholds, diffs = variant.thresholds, variant.diffs
+    if variant.runs:
+        report = judge(
+            variant.runs, variant.stored, thresholds, suite=variant.suite, acceptance=acceptance, diffs=diffs, now=now
+        )
+        statuses: list[str] = [each.status for each in report.runs]
+        statuses += [each.status for each in report.suite]
+    else:
+        report = judge_diff(
+            variant.stored_by_series,
+            variant.example_run,
+            thresholds,
+            diffs=diffs,
+            acceptance=acceptance,
+            no_agent_ran=variant.no_agent_ran,
+            now=now,
+        )
+        statuses = ["warn" if variant.no_agent_ran else "pass", *(each.status for each in report.setup)]
+
+    is_lifted = acceptance is not None and acceptance.lifts_limits
+    findings = [_judge_budget(use, is_lifted, variant.was_refused) for use in variant.budget_uses]
+    report.budgets = budgets.most_severe_first(findings)
+    report.verdict = budgets.verdict_with_budgets(
+        report, has_failed="fail" in statuses, was_refused=variant.was_refused
+    )
+    report.status = worst(statuses + [each.status for each in findings if each.status != "pass"])
     return report
 
 
-def _with_the_label(
-    case: Case, request: CheckRequest, pull_request: "PullRequest | None"
-) -> tuple[Report, Label, Acceptance | None]:
-    if not (has_rise(case.report) or is_over_budget(case.report)):
-        return case.report, request.label, None
-    label, acceptance = _read_acceptance(request, pull_request, case.history, [each.run for each in case.report.runs])
-    report = case.judge_again(acceptance) if acceptance else case.report
-    if acceptance and has_rise(case.report) and (request.is_enforced or not has_rise(report)):
-        report.notes.append(notes.about_label(label, covers_this_run=not has_rise(report)))
-    if label.state == "unknown":
-        report.notes.append(notes.LABEL_UNKNOWN)
-    return report, label, acceptance
+def _judge_budget(use: BudgetUse, is_lifted: bool, was_refused: bool) -> BudgetFinding:
+    if use.kind != "pull_request":  # no single pull request is the cause, so it only warns
+        is_heading_over = (use.forecast_usd or 0) > use.budget_usd
+        return budgets.make_finding(use, "warn" if use.is_spent or is_heading_over else "pass")
+    is_exceeded = use.spent_usd > use.budget_usd or (was_refused and use.is_spent)
+    if is_exceeded and is_lifted:
+        return budgets.make_finding(use, "warn", accepted=True)
+    return budgets.make_finding(use, "fail" if is_exceeded else "pass")
 
 
-def _read_acceptance(
-    request: CheckRequest, pull_request: "PullRequest | None", history: History, runs: list[Run]
-) -> tuple[Label, Acceptance | None]:
-    label, memory, own_runs = request.label, Memory(), []
-    if pull_request:
-        label, memory = pull_request.read_label()
-    if label.state == "on" and not memory.covered:  # only then can the history matter
-        try:
-            own_runs = load_own_runs(history, runs, runs_are_stored=isinstance(request.source, StoredRuns))
-        except HistoryError as error:
-            log.warning("%s", error)
-            return Label("unknown", label.name), None
-    return label, acceptance_of(label, memory, own_runs, request.place)
+def _label_notes(inputs: CheckInputs, without_label: Report, report: Report) -> list[str]:
+    if inputs.label.state == "unknown":
+        return [notes.LABEL_UNKNOWN]
+    if inputs.acceptance and has_rise(without_label) and (inputs.is_enforced or not has_rise(report)):
+        return [notes.label_effect(inputs.label, covers_this_run=not has_rise(report))]
+    return []
 
 
-def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", report: Report) -> str | None:
-    needs_the_agent_again = has_a_stopped_run(report) or (request.was_refused and not report.runs)
-    if not (request.is_enforced or needs_the_agent_again):
-        return story.NOT_ENFORCED
-    if pull_request:
-        add_label = story.add_label_for_the_guard if needs_the_agent_again else story.add_label
-        return add_label(pull_request.accept_label)
-    if request.place.pull_request or request.change:
-        return story.PASS_ACCEPT_TO_BOTH if needs_the_agent_again else story.PASS_ACCEPT
+def _changes_cost(variant: JudgeInputs, report: Report) -> bool:
+    """Whether the diff switches the model, or has a finding that at least warns."""
+    return any(diff.model for diff in variant.diffs.values()) or any(each.status != "pass" for each in report.setup)
+
+
+def _decisive_diff_error(variants: list[JudgeInputs], reports: list[Report]) -> CiBenchError | None:
+    """Returns the error of an unread diff, if reading it could have failed the pull request."""
+    for variant, report in zip(variants, reports, strict=True):
+        if not variant.diff_error:
+            continue
+        if not report.runs:
+            return variant.diff_error
+        for each in report.runs:
+            rules = variant.thresholds.rules(each.run.series)
+            ratio = max((finding.ratio or 0 for finding in each.setup if finding.blame == "unknown"), default=0)
+            if rules.setup_can_fail and rules.setup.fail_ratio and ratio >= rules.setup.fail_ratio:
+                return variant.diff_error
     return None
 
 
-def _save(history: History, report: Report, label: Label, originals: list[Run], place: Place) -> list[str]:
-    """Returns notes for the report."""
+def publish(
+    decision: Decision,
+    inputs: CheckInputs,
+    request: CheckRequest,
+    pull_request: "PullRequest | None",
+    save_to: History | None,
+    alert: "AlertIssue | None",
+) -> None:
+    report, files, place = decision.report, request.files, request.place
+    if decision.overruled_error:
+        log.warning("%s", decision.overruled_error)
+    if report is None or decision.error:
+        if report and save_to:
+            _save(report, inputs, save_to, place)
+        _publish_error(decision, files, pull_request)
+        return
+
+    # The verdict goes out before saving and commenting, which a server may refuse or hold up.
+    how_to_accept = _how_to_accept(request, pull_request, report)
+    files.write_report(report, how_to_accept)
+    request.show(report, how_to_accept)
+    if save_to:
+        files.add_notes(report, _save(report, inputs, save_to, place))
+    if pull_request:
+        files.add_notes(report, pull_request.comment(report, inputs.label, inputs.acceptance, how_to_accept))
+    if alert and not place.may_be_fork:
+        alert.update(report)
+
+
+def _publish_error(decision: Decision, files: OutputFiles, pull_request: "PullRequest | None") -> None:
+    """Replaces an earlier check's verdict in the comment and in the files. The caller logs the error."""
+    assert decision.error
+    if pull_request:
+        pull_request.withdraw_verdict(decision.error, decision.estimates, is_tolerated=decision.is_tolerated)
+    files.write_error(str(decision.error), decision.estimates, is_tolerated=decision.is_tolerated)
+
+
+def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", report: Report) -> str | None:
+    must_rerun_agent = has_a_stopped_run(report) or (request.was_refused and not report.runs)
+    if not (request.is_enforced or must_rerun_agent):
+        return story.NOT_ENFORCED
+    if pull_request:
+        add_label = story.add_label_for_the_guard if must_rerun_agent else story.add_label
+        return add_label(pull_request.accept_label)
+    if request.place.pull_request or request.change:
+        return story.PASS_ACCEPT_TO_BOTH if must_rerun_agent else story.PASS_ACCEPT
+    return None
+
+
+def _save(report: Report, inputs: CheckInputs, history: History, place: Place) -> list[str]:
+    """Adds the runs to the history. Returns notes for the report."""
+    if not report.runs:
+        return []
     if place.may_be_fork:
         log.info(notes.FORK_NOT_SAVED)
         return [notes.FORK_NOT_SAVED] if report.status == "learning" else []
     if place.pull_request_unknown and report.status == "fail":
         log.info(notes.FAILURE_NOT_SAVED)
         return [notes.FAILURE_NOT_SAVED]
-    runs = as_stored(report, label_is_on=label.state == "on")
-    if originals:  # they are in the history already, and can only gain the mark `accepted`
-        runs = [original.updated_by(judged) for original, judged in zip(originals, runs, strict=True)]
+
+    runs = as_stored(report, label_is_on=inputs.label.state == "on")
+    if inputs.originals:  # they are in the history already, and can only gain the mark `accepted`
+        runs = [original.updated_by(judged) for original, judged in zip(inputs.originals, runs, strict=True)]
     try:
-        added = history.add([run for run in runs if not run.is_running])
+        added = WithLongNames(history, place.series).add([run for run in runs if not run.is_running])
     except HistoryError as error:
-        log.warning("%s", notes.not_saved(error))
-        return [notes.not_saved_in_public(error)]
-    log.info("%s", notes.saved(added, history.name))
+        log.warning("The run was not saved, and the verdict stands. %s", error)
+        return [notes.not_saved(error)]
+    log.info("Saved %s in %s", counted(added, "new run"), history.name)
     return []

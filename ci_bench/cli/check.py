@@ -1,25 +1,26 @@
+"""The `check` command."""
+
 import logging
 import os
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
 
 import click
 
 from ci_bench.check.diff.read import OpenChange
+from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import Label, timestamp
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.run_notes import MIXED_SOURCES
-from ci_bench.check.pipeline import check
+from ci_bench.check.pipeline import check, give_up
 from ci_bench.check.report import Report
-from ci_bench.check.request import CheckRequest
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.cli.options import terminal_is_narrower_than
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files
-from ci_bench.core.errors import InputError, as_ci_bench_error
+from ci_bench.core.errors import InputError
 from ci_bench.core.place import Place
 from ci_bench.history.store import History
 from ci_bench.reading.guard_records import NO_GUARDS
@@ -30,7 +31,7 @@ log = logging.getLogger(__name__)
 
 class _CheckCommand(Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Write the error of a wrong option to the output files too, so that an earlier check's verdict is gone."""
+        """Writes a usage error to the output files too, so that they stop showing an earlier check's verdict."""
         try:
             return super().parse_args(ctx, list(args))  # click empties the list that it is given
         except click.UsageError as error:
@@ -39,11 +40,9 @@ class _CheckCommand(Command):
             raise
 
 
-def _output_files(junit: Path | None, summary: Path | None, on_error: str = "fail") -> OutputFiles:
-    is_the_job_summary = str(summary) == os.environ.get("GITHUB_STEP_SUMMARY")
-    return OutputFiles(
-        junit=junit, summary=summary, summary_is_shared=is_the_job_summary, excuses_errors=on_error == "warn"
-    )
+def _output_files(junit: Path | None, summary: Path | None) -> OutputFiles:
+    is_job_summary = str(summary) == os.environ.get("GITHUB_STEP_SUMMARY")
+    return OutputFiles(junit=junit, summary=summary, summary_is_shared=is_job_summary)
 
 
 def _label(accept: bool, accepted_at: datetime | None) -> Label:
@@ -80,12 +79,12 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
     _output_files,
     click.option("--junit", type=options.FILE, help="Write JUnit XML here."),
     click.option("--summary", type=options.FILE, help="Write the Markdown summary here."),
-    click.option(
-        "--on-error",
-        type=click.Choice(["fail", "warn"], case_sensitive=False),
-        default="fail",
-        help="With warn, exit with 0 if it cannot judge, unless the change is to blame.",
-    ),
+)
+@click.option(
+    "--on-error",
+    type=click.Choice(["fail", "warn"], case_sensitive=False),
+    default="fail",
+    help="With warn, exit with 0 if it cannot judge, unless the change is to blame.",
 )
 @options.as_json
 def command(
@@ -102,6 +101,7 @@ def command(
     label: Label,
     save: bool,
     output_files: OutputFiles,
+    on_error: str,
     as_json: bool,
 ) -> None:
     """Judge runs against the baseline.
@@ -109,9 +109,9 @@ def command(
     A PATH is a file, a folder, a glob or - for standard input. An ID or `latest` picks runs that are already in the
     history; nothing means `latest`. With those, options such as --pull-request narrow the search.
     """
-    with _excusing(output_files), output_files.replaced_on_error(), ExitStack() as histories:
+    try:
         request = CheckRequest(
-            source=_no_agent(targets, change, place) if no_agent else _runs(targets, reading, suite),
+            source=_diff_only_source(targets, change, place) if no_agent else _run_source(targets, reading, suite),
             place=place,
             thresholds=options.at_ref(thresholds, thresholds_ref),
             files=output_files,
@@ -120,34 +120,34 @@ def command(
             guards=NO_GUARDS if no_agent else options.guards(targets, place.series),
             suite=suite,
             label=label,
-            excuses_errors=output_files.excuses_errors,
+            tolerates_errors=on_error == "warn",
             suggests_options=True,
         )
-
-        history, save_to = _open_histories(histories, baseline, monitor, save)
-        report = check(request, history, save_to=save_to)
-    raise SystemExit(1 if report.status == "fail" else 0)
-
-
-@contextmanager
-def _excusing(output_files: OutputFiles) -> Iterator[None]:
-    try:
-        yield
+        with ExitStack() as stack:
+            history, save_to = _open_histories(stack, baseline, monitor, save)
+            decision = check(request, history, save_to=save_to)
+    except BrokenPipeError:  # click handles it
+        raise
     except Exception as error:
-        if isinstance(error, BrokenPipeError) or not output_files.excuses(error):
-            raise
-        log.warning("Could not judge: %s", as_ci_bench_error(error))
-        raise SystemExit(0) from None
+        decision = give_up(error, output_files, tolerates_errors=on_error == "warn")
+
+    if decision.is_tolerated:
+        log.warning("Could not judge: %s", decision.error)
+    elif decision.error:
+        for estimate in decision.estimates:
+            log.info("%s", estimate)
+        raise decision.error
+    raise SystemExit(decision.exit_status)
 
 
-def _runs(targets: tuple[str, ...], reading: options.Reading, suite: bool) -> SessionFiles | StoredRuns:
+def _run_source(targets: tuple[str, ...], reading: options.Reading, suite: bool) -> SessionFiles | StoredRuns:
     stored_runs = stored_runs_named_by(targets)
     if stored_runs:
         refuse_options(*options.READING_OPTIONS, because="on a run that is already stored")
     return stored_runs or reading.files(targets, task_from_file=suite)
 
 
-def _no_agent(targets: tuple[str, ...], change: OpenChange | None, place: Place) -> NoAgent:
+def _diff_only_source(targets: tuple[str, ...], change: OpenChange | None, place: Place) -> NoAgent:
     if targets or change is None:
         raise InputError("--no-agent needs --diff, and takes no session")
     refuse_options(*options.READING_OPTIONS, "--suite", "--save", because="with --no-agent")
@@ -157,7 +157,7 @@ def _no_agent(targets: tuple[str, ...], change: OpenChange | None, place: Place)
 def _open_histories(
     stack: ExitStack, baseline: str, monitor: options.Monitor, save: bool
 ) -> tuple[History, History | None]:
-    """The history to compare with, and the one to save to. They differ with Agent Monitor, which is read-only."""
+    """Returns the history to compare with and the one to save to. They differ with the read-only Agent Monitor."""
     server = monitor.open()
     if server is None:
         store = stack.enter_context(options.history_at(baseline))

@@ -261,6 +261,3 @@ def _add_merges_from_github(loaded: LoadedWindow, repository: str | None) -> Non
     token = os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
     with closing(GitHub(os.environ.get("GITHUB_API_URL"), token)) as github:
         look_up_merges(loaded, github, repository or os.environ.get("GITHUB_REPOSITORY"), options.progress_bar)
-
-
-command = spend_command  # HANDOVER

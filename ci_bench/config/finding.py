@@ -1,17 +1,13 @@
-"""Finds the thresholds file in the checkout and in the repository, and loads the copy that applies.
+"""Looks up the thresholds that apply to a job, in the repository and in the checkout.
 
-Which copy of the thresholds file applies. A pull request gets its base's, so it cannot loosen its own gate.
-
-The thresholds as they will be once a pull request is merged. They do not judge it, but they must load.
-
-The thresholds for a workflow, with a warning for whatever makes them other than the user expects.
+A pull request gets its base's thresholds, so that it cannot loosen its own gate. Its own copy must still load.
 """
 
 import logging
 import os
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct, field
 
@@ -22,66 +18,203 @@ from ci_bench.core.text import code
 
 log = logging.getLogger(__name__)
 
-# What came of asking the repository for the file: at a pull request's base, else at the job's own commit.
-RepositoryCopy = Literal["found", "missing", "refused", "unreachable", "not asked"]
-Choice = Literal["repository", "checkout", "built-in", "error: unreadable", "error: missing"]
-Purpose = Literal["measure", "judge", "judge, excusing errors"]
+Purpose = Literal["measure", "judge", "judge, tolerating errors"]
+
+_MISSPELT_FILE = "thresholds.yml"
+_HEAD = "the pull request's head"  # takes the place of a ref in messages
+_UNTIL_THE_MERGE = (
+    "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
+)
 
 
-def choose_thresholds(
-    repository_copy: RepositoryCopy, purpose: Purpose, *, in_checkout: bool, is_named: bool, is_required: bool
-) -> Choice:
-    """The first case that fits decides.
+class FoundThresholds(Struct):
+    thresholds: Thresholds
+    notes: list[str] = field(default_factory=list)
+    error: ThresholdsError | None = None  # a run can fail under these thresholds, but it cannot pass
+    is_from_pull_request: bool = False  # so they may only tighten the built-in values
+    is_fallback: bool = False  # the repository's copy could not be read
+    is_incomplete: bool = False  # a parent is missing, which could loosen anything but a cap
 
-    | The repository's copy  | And                                               | Choice            |
-    |------------------------|---------------------------------------------------|-------------------|
-    | found                  |                                                   | repository        |
-    | refused or unreachable | errors are excused, and the checkout has the file | checkout          |
-    | refused or unreachable | we judge, and a file is named or checked out      | error: unreadable |
-    | unreachable            | errors are excused                                | error: unreadable |
-    | any other              | the checkout has the file                         | checkout          |
-    | any other              | the file is required                              | error: missing    |
-    | any other              |                                                   | built-in          |
+    @property
+    def is_untrusted(self) -> bool:
+        """Whether the pull request may have written them, so that their `prices` could hide its spend."""
+        return self.is_from_pull_request or self.is_fallback
 
-    A stand-in for an unreachable copy can fail a run, but never pass one. Where errors are excused, the built-in values
-    do not stand in, since they could fail a run that the team's own allow.
-    """
-    is_unreadable, excuses_errors = repository_copy in ("refused", "unreachable"), purpose == "judge, excusing errors"
-    if repository_copy == "found":
-        return "repository"
-    if is_unreadable and excuses_errors and in_checkout:
-        return "checkout"
-    if is_unreadable and purpose != "measure" and (is_named or in_checkout):
-        return "error: unreadable"
-    if repository_copy == "unreachable" and excuses_errors:
-        return "error: unreadable"
-    if in_checkout:
-        return "checkout"
-    if is_required:
-        return "error: missing"
-    return "built-in"
+    def warn(self, note: str) -> None:
+        """Adds a note, and logs it."""
+        log.warning("%s", note)
+        self.notes.append(note)
 
 
-_PROPOSED = "the pull request's head"
+def resolve_thresholds(source: ThresholdsSource, purpose: Purpose = "measure") -> FoundThresholds:
+    """Returns the repository's thresholds, else the checkout's, else the built-in values."""
+    return _ThresholdsLookup(source, purpose).find()
 
 
-class Proposal:
-    def __init__(self, source: ThresholdsSource, repository: Repository, checkout: Path | None, base: str) -> None:
-        self._source, self._repository, self._base = source, repository, base
-        self._folder = checkout or repository.root
-        self._own_files: dict[str, bytes | None] = {}  # those read so far, by path
+class _ThresholdsLookup:
+    def __init__(self, source: ThresholdsSource, purpose: Purpose) -> None:
+        self._source, self._purpose, self._name = source, purpose, source.named or DEFAULT_FILE
+        self._has_default_name = os.path.normpath(self._name) == DEFAULT_FILE
+        # A workflow may name the default file before it exists.
+        self._is_required = bool(source.named) and not (source.repository and self._has_default_name)
+        self._checkout = _find_checkout(source, self._name)
+        self._local = source.read(File(self._name))
 
-    def load(self, path: str, *, is_required: bool, fails_at_the_base: File | None = None) -> Thresholds | None:
-        """None if the pull request leaves the thresholds alone, or if what it does to them cannot be told.
-
-        Raises BrokenThresholds if it breaks them.
-        """
+    def find(self) -> FoundThresholds:
+        candidates = self._repository_files()
+        has_yml_file = (self._source.folder / _MISSPELT_FILE).exists()
         try:
-            return self._load_if_edited(File(path, _PROPOSED), is_required, fails_at_the_base)
-        except ThresholdsUnreachable:
-            return None
+            committed = self._read_first(candidates)
+        except ThresholdsError as error:
+            found = self._fall_back(error)
+        else:
+            if committed:
+                found = self._from_repository(*committed)
+            else:
+                found = self._from_checkout(candidates[0] if candidates else None)
+                has_yml_file = has_yml_file or self._repository_has_yml_file(candidates)
 
-    def _load_if_edited(self, file: File, is_required: bool, fails_at_the_base: File | None) -> Thresholds | None:
+        if self._has_default_name and has_yml_file:
+            found.warn(
+                f"{_MISSPELT_FILE} is not read; rename it {DEFAULT_FILE}, "
+                "or name it with `--thresholds` or the input `thresholds`."
+            )
+        baselines = (found.thresholds.rules(series).baseline for series in (None, *found.thresholds.series))
+        if any(baseline.min_runs > baseline.last for baseline in baselines):
+            found.warn("`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning.")
+        return found
+
+    def _repository_files(self) -> list[File]:
+        """A pull request asks for its base's file. Any other job asks only if it has no checkout to read it from."""
+        repository, path = self._source.repository, self._source.normal_path(self._name)
+        if repository is None or not path.parent.is_relative_to(repository.root):
+            return []
+        refs = repository.bases
+        if not refs and repository.commit and self._local is None and not self._checkout:
+            refs = (repository.commit,)
+        return [File(path.relative_to(self._checkout or repository.root).as_posix(), ref) for ref in refs]
+
+    def _read_first(self, files: list[File]) -> tuple[File, bytes] | None:
+        for file in files:
+            content = self._source.read(file)
+            if content is not None:
+                return file, content
+        return None
+
+    def _repository_has_yml_file(self, candidates: list[File]) -> bool:
+        with suppress(ThresholdsError):
+            if self._has_default_name:
+                return self._read_first([File(_MISSPELT_FILE, file.ref) for file in candidates]) is not None
+        return False
+
+    def _from_repository(self, file: File, content: bytes) -> FoundThresholds:
+        chain = Chain(file, content, self._source.read)
+        try:
+            found = FoundThresholds(chain.load())
+        except ThresholdsError as error:
+            return self._with_broken_base(file, chain, error)
+        is_checked_out = self._local is not None or self._checkout is not None
+        if is_checked_out and not same_text(self._local, content):
+            found.notes.append(
+                f"The checkout's {code(self._name)} differs from the base's, whose thresholds apply until the merge."
+            )
+        try:
+            self._load_after_merge(file)
+        except BrokenThresholds as error:
+            found.error = error
+        return found
+
+    def _with_broken_base(self, file: File, chain: Chain, error: ThresholdsError) -> FoundThresholds:
+        """A pull request that fixes the file must be able to pass. Dropping a shared policy is not a fix."""
+        edited = self._load_after_merge(file, broken_in_base=chain.last_file)
+        is_in_this_repository = chain.last_file.is_committed_here and not isinstance(error, ThresholdsUnreachable)
+        if edited is None or not is_in_this_repository:
+            return self._incomplete(chain, error)
+        found = FoundThresholds(edited, is_from_pull_request=True)
+        found.warn(f"The base's {code(self._name)} cannot be loaded. {_UNTIL_THE_MERGE}")
+        return found
+
+    def _from_checkout(self, missing_file: File | None) -> FoundThresholds:
+        """`missing_file` is what the repository was asked for, if it was asked."""
+        self._check_required_file()
+        thresholds = self._load_after_merge(missing_file) if missing_file else None
+        if thresholds is None:
+            if self._local is None:
+                return FoundThresholds(Thresholds())
+            chain = Chain(File(self._name), self._local, self._source.read)
+            try:
+                thresholds = chain.load()
+            except ThresholdsError as error:
+                return self._incomplete(chain, error)
+        if missing_file is None:
+            return FoundThresholds(thresholds)
+        note = f"The base commit has no {code(self._name)}. {_UNTIL_THE_MERGE}"
+        return FoundThresholds(thresholds, [note], is_from_pull_request=True)
+
+    def _fall_back(self, error: ThresholdsError) -> FoundThresholds:
+        """Returns a substitute for the repository's copy, which cannot be read, or raises `error`.
+
+        | Purpose                  | The checkout has the file | It is only named | Neither                          |
+        |--------------------------|---------------------------|------------------|----------------------------------|
+        | measure                  | The checkout's            | Built-in         | Built-in                         |
+        | judge                    | Error                     | Error            | Built-in                         |
+        | judge, tolerating errors | The checkout's            | Error            | Built-in, but error in an outage |
+
+        In the last case, the built-in values could fail a run that the team's own thresholds allow.
+        """
+        is_outage = isinstance(error, ThresholdsUnreachable)
+        if self._local is None:
+            if self._source.named and self._purpose != "measure":
+                raise error
+            if is_outage and self._purpose == "judge, tolerating errors":
+                raise error
+            self._check_required_file()
+            # A job that lacks the permission, and shows no sign of a file, can pass under the built-in values.
+            found = FoundThresholds(Thresholds(), error=error if is_outage else None, is_fallback=True)
+            found.warn(f"{error}. The built-in thresholds apply instead.")
+            return found
+
+        if self._purpose == "judge":
+            raise error
+        chain = Chain(File(self._name), self._local, self._source.read)
+        try:
+            found = FoundThresholds(chain.load(), error=error, is_fallback=True)
+        except ThresholdsError:  # without the base's copy, we cannot tell whether the pull request broke it
+            return self._incomplete(chain, error)
+        found.warn(f"{error}. The checked-out thresholds apply instead.")
+        return found
+
+    def _incomplete(self, chain: Chain, error: ThresholdsError) -> FoundThresholds:
+        """Raises `error`, unless errors are tolerated. Then the files that did load are kept, for their caps."""
+        if self._purpose != "judge, tolerating errors":
+            raise error
+        return FoundThresholds(chain.loaded, error=error, is_incomplete=True)
+
+    def _check_required_file(self) -> None:
+        if self._is_required and self._local is None:
+            raise BrokenThresholds(
+                f"{self._name}: no such thresholds file; check `--thresholds`, or the input `thresholds`"
+            )
+
+    def _load_after_merge(self, base_file: File, broken_in_base: File | None = None) -> Thresholds | None:
+        repository = self._source.repository
+        if not (repository and repository.bases and base_file.ref) or self._purpose == "measure":
+            return None
+        merged = _MergedThresholds(self._source, repository, self._checkout or repository.root, base_file.ref)
+        with suppress(ThresholdsUnreachable):
+            return merged.load(File(base_file.path, _HEAD), self._is_required, broken_in_base)
+        return None
+
+
+class _MergedThresholds:
+    """The thresholds as they will be once the pull request is merged."""
+
+    def __init__(self, source: ThresholdsSource, repository: Repository, folder: Path, base: str) -> None:
+        self._source, self._repository, self._folder, self._base = source, repository, folder, base
+        self._contents: dict[str, bytes | None] = {}  # this repository's files that were read so far, by path
+
+    def load(self, file: File, is_required: bool, broken_in_base: File | None) -> Thresholds | None:
+        """Returns None if the pull request leaves the thresholds alone. Raises BrokenThresholds if it breaks them."""
         chain = Chain(file, b"", self._read)
         try:
             content = self._read(file)
@@ -92,262 +225,50 @@ class Proposal:
         except ThresholdsUnreachable:
             raise
         except ThresholdsError as error:
-            is_inherited = not (self._differs_from([self._base]) and self._differs_from(self._repository.starts()))
-            if is_inherited or chain.last_file == fails_at_the_base:
+            is_edited = self._differs_from([self._base]) and self._differs_from(self._repository.starts())
+            if not is_edited or chain.last_file == broken_in_base:
                 return None
-            problem = self._without_a_quotation(error, chain.last_file)
+            problem = self._safe_message(error, chain.last_file)
             raise BrokenThresholds(f"this pull request breaks the thresholds: {problem}") from None
         return thresholds if self._differs_from([self._base]) else None
 
-    def _without_a_quotation(self, error: ThresholdsError, file: File) -> str:
+    def _safe_message(self, error: ThresholdsError, file: File) -> str:
         """A stranger can name or link to any file that our token or the runner can read, and the error may quote it."""
-        if file.is_committed_here:
-            is_ours = Path(os.path.realpath(self._folder / file.path)).is_relative_to(os.path.realpath(self._folder))
-            return str(error) if is_ours else f"{file.path} is a link to a file that is not valid"
-        return f"it extends {file}, which is not valid or cannot be read"
+        if not file.is_committed_here:
+            return f"it extends {file}, which is not valid or cannot be read"
+        if not Path(os.path.realpath(self._folder / file.path)).is_relative_to(os.path.realpath(self._folder)):
+            return f"{file.path} is a link to a file that is not valid"
+        return str(error)
 
     def _read(self, file: File) -> bytes | None:
         if not file.is_committed_here:
             return self._source.read(file)
-        self._own_files[file.path] = self._after_the_merge(file.path)
-        return self._own_files[file.path]
+        self._contents[file.path] = self._merged_content(file.path)
+        return self._contents[file.path]
 
-    def _after_the_merge(self, path: str) -> bytes | None:
-        """A checkout can be the base's, as on `pull_request_target`, or lack the file."""
-        in_the_base = self._source.read(File(path, self._base))
+    def _merged_content(self, path: str) -> bytes | None:
+        """The checkout is not enough: it can be the base's, as on `pull_request_target`, or lack the file."""
+        in_base = self._source.read(File(path, self._base))
         checked_out = self._source.read(File(str(self._folder / path)))
-        if checked_out is not None and not same_text(checked_out, in_the_base):
+        if checked_out is not None and not same_text(checked_out, in_base):
             return checked_out
-        head = self._repository.commit
-        return self._source.read(File(path, head)) if head and self._repository.edits(path) else in_the_base
+        if self._repository.commit and self._repository.edits(path):
+            return self._source.read(File(path, self._repository.commit))
+        return in_base
 
     def _differs_from(self, refs: list[str]) -> bool:
-        """Whether any file read so far has a content that it has at none of these refs."""
+        """Whether any file read so far matches none of its versions at these refs."""
         return any(
             not any(same_text(content, self._source.read(File(path, ref))) for ref in refs)
-            for path, content in self._own_files.items()
+            for path, content in self._contents.items()
         )
 
 
-class ThresholdsNote(NamedTuple):
-    """Something about the choice that the user may not expect."""
-
-    kind: Literal[
-        "checkout differs", "not in base", "base is broken", "fell back to checkout", "fell back to built-in",
-        "yml ignored", "endless learning",
-    ]  # fmt: skip
-    file: str
-    problem: str = ""  # with the repository's copy
-
-
-class FoundThresholds(Struct):
-    thresholds: Thresholds
-    notes: list[ThresholdsNote] = field(default_factory=list)
-    are_proposed: bool = False  # the pull request may have written them, so they may only tighten the built-in ones
-    error: ThresholdsError | None = None  # a run can fail under them, but it cannot pass
-    are_incomplete: bool = False  # a parent is lacking, which could loosen anything but a cap
-
-    @property
-    def are_a_fallback(self) -> bool:
-        return any(note.kind.startswith("fell back") for note in self.notes)
-
-    @property
-    def are_untrusted(self) -> bool:
-        """Whether the pull request may have written them, so that their `prices` could hide its spend."""
-        return self.are_proposed or self.are_a_fallback
-
-
-class _Committed(NamedTuple):
-    state: RepositoryCopy
-    file: File = File("")
-    content: bytes = b""
-    error: ThresholdsError | None = None
-
-
-def find_thresholds(source: ThresholdsSource, purpose: Purpose) -> FoundThresholds:
-    return _Finder(source, purpose).find()
-
-
-class _Finder:
-    def __init__(self, source: ThresholdsSource, purpose: Purpose) -> None:
-        self._source, self._purpose, self._name = source, purpose, source.named or DEFAULT_FILE
-        self._has_default_name = os.path.normpath(self._name) == DEFAULT_FILE
-        # A workflow may name the default file before it exists.
-        self._is_required = bool(source.named) and not (source.repository and self._has_default_name)
-        self._checkout = _checkout_of(source, self._name)
-        self._local = source.read(File(self._name))
-        self._committed = self._read_committed()
-
-    def find(self) -> FoundThresholds:
-        choice = choose_thresholds(
-            self._committed.state,
-            self._purpose,
-            in_checkout=self._local is not None,
-            is_named=bool(self._source.named),
-            is_required=self._is_required,
-        )
-        if choice == "error: unreadable":
-            raise self._committed.error or ThresholdsError()
-        if choice == "error: missing":
-            raise self._missing()
-        found = self._from_the_repository() if choice == "repository" else self._without_the_repository()
-        if self._has_default_name and self._has_yml_file():
-            found.notes.append(ThresholdsNote("yml ignored", DEFAULT_FILE))
-        baselines = (found.thresholds.rules(series).baseline for series in (None, *found.thresholds.series))
-        if any(baseline.min_runs > baseline.last for baseline in baselines):
-            found.notes.append(ThresholdsNote("endless learning", self._name))
-        return found
-
-    def _refs(self) -> tuple[str, ...]:
-        """A pull request asks for its base's file. Any other job asks only if it has no checkout to read it from."""
-        repository = self._source.repository
-        if repository is None:
-            return ()
-        if not repository.bases and repository.commit and self._local is None and not self._checkout:
-            return (repository.commit,)
-        return repository.bases
-
-    def _read_committed(self) -> _Committed:
-        repository, path, refs = self._source.repository, self._source.normal_path(self._name), self._refs()
-        if not (repository and refs and path.parent.is_relative_to(repository.root)):
-            return _Committed("not asked")
-        files = [File(path.relative_to(self._checkout or repository.root).as_posix(), ref) for ref in refs]
-        for file in files:
-            try:
-                content = self._source.read(file)
-            except ThresholdsUnreachable as error:
-                return _Committed("unreachable", file, error=error)
-            except ThresholdsError as error:
-                return _Committed("refused", file, error=error)
-            if content is not None:
-                return _Committed("found", file, content)
-        return _Committed("missing", files[0])
-
-    def _from_the_repository(self) -> FoundThresholds:
-        committed = self._committed
-        chain = Chain(committed.file, committed.content, self._source.read)
-        try:
-            found = FoundThresholds(chain.load())
-        except ThresholdsError as error:
-            return self._with_a_broken_base(chain, error)
-        is_checked_out = self._local is not None or self._checkout is not None
-        if is_checked_out and not same_text(self._local, committed.content):
-            found.notes.append(ThresholdsNote("checkout differs", self._name))
-        try:
-            self._proposed()
-        except BrokenThresholds as error:
-            found.error = error
-        return found
-
-    def _with_a_broken_base(self, chain: Chain, error: ThresholdsError) -> FoundThresholds:
-        """The pull request that mends the file must be able to pass. One that drops a policy mends nothing."""
-        proposed = self._proposed(fails_at_the_base=chain.last_file)
-        is_our_mistake = chain.last_file.is_committed_here and not isinstance(error, ThresholdsUnreachable)
-        if proposed is not None and is_our_mistake:
-            return FoundThresholds(proposed, [ThresholdsNote("base is broken", self._name)], are_proposed=True)
-        return self._in_part(chain, error)
-
-    def _in_part(self, chain: Chain, error: ThresholdsError) -> FoundThresholds:
-        """Raises the error, unless it will be excused. Then the files that did load are kept, for their caps."""
-        if self._purpose != "judge, excusing errors":
-            raise error
-        return FoundThresholds(chain.loaded, error=error, are_incomplete=True)
-
-    def _without_the_repository(self) -> FoundThresholds:
-        if self._committed.error:
-            return self._fallback(self._committed.error)
-        proposed = self._proposed() if self._committed.state == "missing" else None
-        if proposed is not None:
-            return FoundThresholds(proposed, [ThresholdsNote("not in base", self._name)], are_proposed=True)
-        if self._local is None:
-            return FoundThresholds(Thresholds())
-
-        chain = Chain(File(self._name), self._local, self._source.read)
-        try:
-            thresholds = chain.load()
-        except ThresholdsError as error:
-            return self._in_part(chain, error)
-        if self._committed.state == "missing":
-            return FoundThresholds(thresholds, [ThresholdsNote("not in base", self._name)], are_proposed=True)
-        return FoundThresholds(thresholds)
-
-    def _fallback(self, error: ThresholdsError) -> FoundThresholds:
-        if self._local is None:
-            # A job that lacks the permission, and shows no sign of a file, can pass under the built-in values.
-            note = ThresholdsNote("fell back to built-in", self._name, str(error))
-            return FoundThresholds(Thresholds(), [note], error=None if self._committed.state == "refused" else error)
-        chain = Chain(File(self._name), self._local, self._source.read)
-        try:
-            thresholds = chain.load()
-        except ThresholdsError:  # it cannot be told whose mistake that is
-            return self._in_part(chain, error)
-        return FoundThresholds(
-            thresholds, [ThresholdsNote("fell back to checkout", self._name, str(error))], error=error
-        )
-
-    def _proposed(self, fails_at_the_base: File | None = None) -> Thresholds | None:
-        repository, file = self._source.repository, self._committed.file
-        if not (repository and repository.bases and file.ref) or self._purpose == "measure":
-            return None
-        proposal = Proposal(self._source, repository, self._checkout, file.ref)
-        return proposal.load(file.path, is_required=self._is_required, fails_at_the_base=fails_at_the_base)
-
-    def _missing(self) -> ThresholdsError:
-        """Like any wrong input, this would turn the gate off for good if it were excused."""
-        return BrokenThresholds(
-            f"{self._name}: no such thresholds file; check `--thresholds`, or the input `thresholds`"
-        )
-
-    def _has_yml_file(self) -> bool:
-        yml = Path(DEFAULT_FILE).with_suffix(".yml").name
-        if (self._source.folder / yml).exists():
-            return True
-        if self._committed.state == "missing":
-            with suppress(ThresholdsError):
-                return any(self._source.read(File(yml, ref)) is not None for ref in self._refs())
-        return False
-
-
-def _checkout_of(source: ThresholdsSource, name: str) -> Path | None:
-    """The outermost git checkout within the repository's root that holds the file's path."""
+def _find_checkout(source: ThresholdsSource, name: str) -> Path | None:
+    """Returns the outermost git checkout within the repository's root that contains the file's path."""
     if source.repository is None:
         return None
     for folder in reversed(source.normal_path(name).parents):
         if folder.is_relative_to(source.repository.root) and (folder / ".git").exists():
             return folder
     return None
-
-
-_UNTIL_THE_MERGE = (
-    "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
-)
-
-
-def about_thresholds(note: ThresholdsNote) -> str:
-    match note.kind:
-        case "checkout differs":
-            return f"The checkout's {code(note.file)} differs from the base's, whose thresholds apply until the merge."
-        case "not in base":
-            return f"The base commit has no {code(note.file)}. {_UNTIL_THE_MERGE}"
-        case "base is broken":
-            return f"The base's {code(note.file)} cannot be loaded. {_UNTIL_THE_MERGE}"
-        case "endless learning":
-            return "`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning."
-        case "fell back to checkout":
-            return f"{note.problem}. The checked-out thresholds apply instead."
-        case "fell back to built-in":
-            return f"{note.problem}. The built-in thresholds apply instead."
-        case "yml ignored":
-            return (
-                f"thresholds.yml is not read; rename it {note.file}, "
-                "or name it with `--thresholds` or the input `thresholds`."
-            )
-
-
-def resolve_thresholds(source: ThresholdsSource, purpose: Purpose = "measure") -> FoundThresholds:
-    found = find_thresholds(source, purpose)
-    for note in found.notes:
-        is_routine = note.kind in ("checkout differs", "not in base")  # on a pull request
-        if not is_routine:
-            log.warning("%s", about_thresholds(note))
-    return found

@@ -1,15 +1,17 @@
-"""Every failure that a user can mend. Each message names the cause and what to do; the exit status is 2."""
+"""The errors that users see. Each message names the cause and says what to do."""
 
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
+EXIT_ERROR = 2  # 1 means that a run failed
+
 
 class CiBenchError(Exception):
     """ci-bench could not judge."""
 
-    is_excusable = True  # it is not the pull request's doing, so `on-error: warn` covers it
+    is_excusable = True  # `on-error: warn` lets it pass, since the pull request is not the cause
 
 
 class InputError(CiBenchError):
@@ -19,10 +21,9 @@ class InputError(CiBenchError):
 
 
 class NoSession(InputError):
-    """There is no run to judge. What the pull request's diff will cost may be known all the same."""
+    """There is no run to judge."""
 
     is_excusable = True
-    estimates: Sequence[str] = ()
 
 
 class NotASession(NoSession):
@@ -39,7 +40,7 @@ class UnreadSpend(NotASession):
 
 
 class TooMuchPacked(UnreadSpend):
-    """A packed file is beyond a limit. In a folder, it may have nothing to do with any agent."""
+    """A compressed file or an archive exceeds a size limit. In a folder, it may have nothing to do with any agent."""
 
 
 class EmptyFile(NotASession):
@@ -95,13 +96,13 @@ class GitHubError(CiBenchError):
 
 
 class Bug(CiBenchError):
-    """A fault of ours. It holds its traceback as text, which survives the way back from a worker process."""
+    """A bug in ci-bench. It holds its traceback as text, so that a worker process can send it back."""
 
     traceback = ""
 
 
 def as_ci_bench_error(error: Exception) -> CiBenchError:
-    """Any exception as an error that may be shown. A bug's own message is left out: it could quote a session."""
+    """Converts any exception to an error that is safe to show. A bug's own message could quote a session."""
     if isinstance(error, CiBenchError):
         return error
     if isinstance(error, MemoryError):
@@ -113,23 +114,12 @@ def as_ci_bench_error(error: Exception) -> CiBenchError:
     return bug
 
 
-@contextmanager
-def errors_are_fatal() -> Iterator[None]:
-    """Once a run has failed, no later error may leave the check green."""
-    try:
-        with bugs_as_errors():
-            yield
-    except CiBenchError as error:
-        error.is_excusable = False
-        raise
-
-
-def estimates_in(error: Exception) -> Sequence[str]:
-    return error.estimates if isinstance(error, NoSession) else ()
+def estimates_in(error: Exception) -> Sequence[str]:  # HANDOVER
+    return ()
 
 
 def traceback_of(error: Exception) -> str:
-    """The calls that led to an error, and its type. Messages are left out, so that it is safe in a public log."""
+    """Returns the traceback without any messages, so that it is safe in a public log."""
     if isinstance(error, Bug):
         return error.traceback
     calls = "".join(traceback.format_tb(error.__traceback__))
@@ -138,7 +128,7 @@ def traceback_of(error: Exception) -> str:
 
 @contextmanager
 def bugs_as_errors() -> Iterator[None]:
-    """An exception that escaped would make Python exit with 1, which means "outlier"."""
+    """Raises any exception as a CiBenchError. An uncaught one would exit with 1, which means that a run failed."""
     try:
         yield
     except CiBenchError:
@@ -149,7 +139,7 @@ def bugs_as_errors() -> Iterator[None]:
 
 @contextmanager
 def needs_extra(extra: str, purpose: str) -> Iterator[None]:
-    """Turn the failed import of an optional library into advice."""
+    """Turns the failed import of an optional library into advice."""
     try:
         yield
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""Before an agent starts: whether it may, and at which limits the guard is to stop it."""
+"""Decides, before an agent starts, whether the budgets allow it and what its stop limits are."""
 
 import logging
 from datetime import UTC, datetime
@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
-from ci_bench.check import budgets
 from ci_bench.check.baseline import pools_of, stored_in_series
-from ci_bench.check.budgets import before_a_run, read_uses
-from ci_bench.check.label import NO_LABEL, Label, Memory, acceptance_of
+from ci_bench.check.budgets import make_finding, read_budget_uses
+from ci_bench.check.label import NO_LABEL, CommentState, Label, acceptance_of
 from ci_bench.check.report import BudgetFinding
 from ci_bench.check.stored_runs import BaselineLoader
 from ci_bench.config.files import ThresholdsSource
@@ -35,7 +34,7 @@ class GuardRequest(Struct, frozen=True, kw_only=True):
     place: Place
     thresholds: ThresholdsSource
     label: Label = NO_LABEL  # applies where there is no pull request to ask
-    limit_usd: float | None = None  # in place of the learned one
+    limit_usd: float | None = None  # replaces the learned stop limit
     model: str | None = None
     refuses_wrong_thresholds: bool = False  # raise the error; on the command line, no check may follow to report it
 
@@ -46,24 +45,24 @@ def prepare_guard(
     """An unreadable history or thresholds file is noted in `gaps`, and does not keep the agent from starting."""
     began_at, place = datetime.now(UTC), request.place
     series = run_to_come(place).series
-    found = _thresholds(request)
+    found = _read_thresholds(request)
     thresholds, rules = found.thresholds, found.thresholds.rules(series)
     history = WithEarlierNames(WithLongNames(history, place.series), thresholds.earlier_names)
-    label, memory = pull_request.read_label() if pull_request else (request.label, Memory())
-    acceptance = acceptance_of(label, memory, [], place)
+    label, state = pull_request.read_label() if pull_request else (request.label, CommentState())
+    acceptance = acceptance_of(label, state, [], place)
     is_lifted = acceptance is not None and acceptance.lifts_limits
 
     gaps: set[GuardGap] = set() if can_signal() else {"guard_unsupported"}
     learned, baseline_runs = Limits(), 0
     findings: list[BudgetFinding] = []
-    if found.are_incomplete or found.are_a_fallback:  # the team's own may allow more than the built-in ones
+    if found.is_incomplete or found.is_fallback:  # the team's thresholds may allow more than the built-in ones
         gaps.add("guard_no_thresholds")
     else:
         try:
-            learned, baseline_runs = _learned(history, thresholds, place)
-            if found.are_proposed:
-                learned = tightest(learned, _learned(history, Thresholds(), place)[0])
-            findings = _budgets(history, thresholds, place, is_lifted)
+            learned, baseline_runs = _learn_limits(history, thresholds, place)
+            if found.is_from_pull_request:
+                learned = tightest(learned, _learn_limits(history, Thresholds(), place)[0])
+            findings = _judge_budgets(history, thresholds, place, is_lifted)
         except HistoryError as error:
             log.warning("%s", error)
             learned = Limits()
@@ -77,7 +76,7 @@ def prepare_guard(
     plan = Plan(
         began_at=began_at,
         limits=limits,
-        prices={} if found.are_untrusted else thresholds.prices,
+        prices={} if found.is_untrusted else thresholds.prices,
         model=request.model,
         series=series,
         gaps=frozenset(gaps),
@@ -93,20 +92,20 @@ def prepare_guard(
     return plan, briefing
 
 
-def _thresholds(request: GuardRequest) -> FoundThresholds:
+def _read_thresholds(request: GuardRequest) -> FoundThresholds:
     try:
-        found = resolve_thresholds(request.thresholds, "judge, excusing errors")
+        found = resolve_thresholds(request.thresholds, "judge, tolerating errors")
     except ThresholdsError as error:
-        found = FoundThresholds(Thresholds(), error=error, are_incomplete=True)
-    if found.error and found.are_incomplete:
+        found = FoundThresholds(Thresholds(), error=error, is_incomplete=True)
+    if found.error and found.is_incomplete:
         if request.refuses_wrong_thresholds and not isinstance(found.error, ThresholdsUnreachable):
             raise found.error
         log.warning("%s", found.error)
     return found
 
 
-def _learned(history: History, thresholds: Thresholds, place: Place) -> tuple[Limits, int]:
-    """The limits, and the size of the baseline that gave them."""
+def _learn_limits(history: History, thresholds: Thresholds, place: Place) -> tuple[Limits, int]:
+    """Returns the stop limits, and the size of the baseline that they were learned from."""
     run, now = run_to_come(place), datetime.now(UTC)
     rules = thresholds.rules(run.series)
     stored = BaselineLoader(history, [run], thresholds, place).for_the_verdict()
@@ -115,8 +114,13 @@ def _learned(history: History, thresholds: Thresholds, place: Place) -> tuple[Li
     return learned_limits(run, pools.past_of(run, now, baseline), rules), len(baseline)
 
 
-def _budgets(history: History, thresholds: Thresholds, place: Place, is_lifted: bool) -> list[BudgetFinding]:
-    if not history.keeps_places:  # the check says so
+def _judge_budgets(history: History, thresholds: Thresholds, place: Place, is_lifted: bool) -> list[BudgetFinding]:
+    if not history.keeps_places:  # the check reports that budgets need another history
         return []
-    uses = read_uses(history, [], thresholds, place)
-    return [budgets.in_words(before_a_run(use, has_label=is_lifted)) for use in uses]
+    findings = []
+    for use in read_budget_uses(history, [], thresholds, place):
+        if use.is_spent and use.kind == "pull_request" and is_lifted:
+            findings.append(make_finding(use, "warn", accepted=True))
+        else:
+            findings.append(make_finding(use, "fail" if use.is_spent else "pass"))
+    return findings

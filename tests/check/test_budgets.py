@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ci_bench.check.budgets import period_of, use_of
+from ci_bench.check.budgets import budget_use, period_of
 from ci_bench.config.thresholds import Budget
 from ci_bench.history.git.store import GitHistory
 from tests.support.data import costing, ordinary, run, write_lines
@@ -58,7 +58,7 @@ def test_periods(kind, now, start, end):
 @pytest.mark.parametrize(("now", "forecast"), [("2026-11-11", 30), ("2026-11-01T01:00", 300), ("2026-11-30", 300 / 29)])
 def test_the_forecast_carries_the_months_pace_on(now, forecast):
     runs = [run(99, "october", started_at=at("2026-10-31T23:59")), run(10, started_at=at("2026-11-01"))]
-    use = use_of(MONTHLY, runs[0], runs, at(now))
+    use = budget_use(MONTHLY, runs[0], runs, at(now))
     assert (use.spent_usd, use.forecast_usd) == (10, pytest.approx(forecast))
 
 
@@ -82,18 +82,18 @@ def test_the_forecast_carries_the_months_pace_on(now, forecast):
     ],
 )
 def test_a_session_counts_once(records, usd):
-    assert use_of(MONTHLY, records[0], records, at("2026-12-27")).spent_usd == usd
+    assert budget_use(MONTHLY, records[0], records, at("2026-12-27")).spent_usd == usd
 
 
 @pytest.mark.parametrize("started_at", [None, at("2026-12-25T23:50")])
 def test_growth_counts_on_the_day_that_it_was_saved(started_at):
     saved = {1: at("2026-12-25T23:55"), 41: at("2026-12-26T02:00")}
     runs = [run(usd, started_at=started_at, recorded_at=time) for usd, time in saved.items()]
-    assert [use_of(Budget("daily", 5, True), runs[0], runs, now).spent_usd for now in saved.values()] == [1, 40]
+    assert [budget_use(Budget("daily", 5, True), runs[0], runs, now).spent_usd for now in saved.values()] == [1, 40]
 
 
 def test_an_unknown_cost_makes_the_spend_a_lower_bound():
-    use = use_of(MONTHLY, run(), [run(2), run(None, "unpriced")], at("2026-12-27"))
+    use = budget_use(MONTHLY, run(), [run(2), run(None, "unpriced")], at("2026-12-27"))
     assert (use.spent_usd, use.is_lower_bound) == (2, True)
 
 

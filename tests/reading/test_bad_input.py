@@ -290,7 +290,7 @@ def test_files_that_only_resemble_runs_are_skipped_in_a_folder(cli, tmp_path):
 
 
 def test_a_bug_is_not_taken_for_an_outlier(monkeypatch, capsys):
-    monkeypatch.setattr("ci_bench.check.gather.judge", lambda *arguments, **options: {}["session text"])
+    monkeypatch.setattr("ci_bench.check.pipeline.judge", lambda *arguments, **options: {}["session text"])
     assert run_command(["check", str(NORMAL)]) == 2
     assert re.fullmatch(
         r"error: a bug in ci-bench \(KeyError in \w+\.py, line \d+\); please report it, .*--debug.*\n",

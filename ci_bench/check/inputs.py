@@ -1,0 +1,308 @@
+"""The request and the inputs of a check, and the functions that read each input for `pipeline.gather`."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from msgspec import Struct, field, structs
+
+from ci_bench.check import notes
+from ci_bench.check.budgets import read_budget_uses
+from ci_bench.check.context import Diffs
+from ci_bench.check.diff.read import OpenChange, changes_the_setup, read_diffs, with_their_diffs
+from ci_bench.check.label import NO_LABEL, Acceptance, CommentState, Label, acceptance_of
+from ci_bench.check.output.files import OutputFiles
+from ci_bench.check.pace import MONTH
+from ci_bench.check.report import BudgetUse, Report
+from ci_bench.check.stored_runs import BaselineLoader, find_stored, in_asked_series, load_own_runs, load_since
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.finding import FoundThresholds
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
+from ci_bench.core.place import Place, place_runs, run_to_come
+from ci_bench.core.run import DATED_EARLIER, PRICES_UNREAD, Run, by_series
+from ci_bench.history.aliases import WithEarlierNames, merge_earlier_names
+from ci_bench.history.store import History, Query, Skipped
+from ci_bench.reading.guard_records import NO_GUARDS, Guards
+from ci_bench.reading.measure import SessionSource, read_runs, sanitize, was_refused, without_absent_files
+from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns
+
+if TYPE_CHECKING:  # it loads httpx, which the command line seldom needs
+    from ci_bench.check.comment import PullRequest
+
+log = logging.getLogger(__name__)
+
+_MAX_ESTIMATED_SERIES = 50
+
+
+class CheckRequest(Struct, frozen=True, kw_only=True):
+    """What the command line or the Action asks for."""
+
+    source: SessionSource | StoredRuns
+    place: Place
+    thresholds: ThresholdsSource
+    files: OutputFiles
+    show: Callable[[Report, str | None], None]  # takes the report, and the advice on how to accept a rise
+    change: OpenChange | None = None  # the pull request's files
+    guards: Guards = NO_GUARDS
+    suite: bool = False
+    label: Label = NO_LABEL  # applies where there is no pull request to ask
+    is_enforced: bool = True  # `fail-on-outlier`
+    tolerates_errors: bool = False  # `on-error: warn`
+    suggests_options: bool = False  # explain an empty baseline in terms of the command line's options
+    shares_series_with_step: bool = False  # an earlier step of this job has judged the same series
+    may_share_series_with_job: bool = False  # a stored run with our CI run's URL would be another job's
+
+    @property
+    def was_refused(self) -> bool:
+        return was_refused(self.source, self.guards)
+
+    @property
+    def runs_are_stored(self) -> bool:
+        return isinstance(self.source, StoredRuns)
+
+
+class JudgeInputs(Struct, kw_only=True):
+    """What was read for judging under one set of thresholds, since the thresholds say what to read."""
+
+    thresholds: Thresholds
+    runs: list[Run] = field(default_factory=list)
+    suite: bool = False
+    stored: list[Run] = field(default_factory=list)  # the baselines are chosen from these
+    diffs: Diffs = field(default_factory=dict)
+    diff_error: GitHubError | None = None  # the diff is unknown, though the job has the permission to read it
+    budget_uses: list[BudgetUse] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # notes that make the status at least `warn`
+
+    # Without runs, only the diff is judged.
+    example_run: Run = field(default_factory=lambda: Run(id="no run"))  # stands for the run that the job would make
+    stored_by_series: dict[str | None, list[Run]] = field(default_factory=dict)
+    no_agent_ran: bool = False  # although one was meant to
+    was_refused: bool = False  # the guard did not let it start
+
+
+class CheckInputs(Struct, kw_only=True):
+    """Everything that `pipeline.decide` needs, as plain data."""
+
+    tolerates_errors: bool = False
+    is_enforced: bool = True
+    now: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    thresholds: Thresholds = field(default_factory=Thresholds)
+    runs: list[Run] = field(default_factory=list)
+    originals: list[Run] = field(default_factory=list)  # the runs as stored, if they come from the history
+    # A pull request's own thresholds may only tighten the built-in ones, so it has two variants. Otherwise one.
+    variants: list[JudgeInputs] = field(default_factory=list)
+    label: Label = NO_LABEL
+    acceptance: Acceptance | None = None
+    workflow_blocks_agent: bool = False  # claude-code-action does not start on a pull request that changes its workflow
+
+    read_error: CiBenchError | None = None  # reading stopped here, so `variants` cannot be used
+    thresholds_error: ThresholdsError | None = None  # `thresholds` are a substitute, or the pull request breaks them
+    no_session_error: NoSession | None = None  # there should have been a run
+    missing_file_error: NoSession | None = None  # one named file is missing, and the others were read
+
+    thresholds_notes: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    skipped: Skipped = field(default_factory=Skipped)  # the damaged parts of the history
+
+
+def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, found: FoundThresholds) -> None:
+    """Sets the runs, or the error that says why there are none."""
+    source, place = request.source, request.place
+    try:
+        if isinstance(source, StoredRuns):
+            runs = find_stored(history, source, place)
+        else:
+            runs = read_runs(source, found, request.guards)
+    except NoSession as error:
+        other_files = without_absent_files(source)
+        if request.tolerates_errors and error.is_excusable and other_files:  # one of them may still fail
+            inputs.missing_file_error = error
+            inputs.warnings.append(notes.SESSION_MISSING)
+            read_sessions(inputs, structs.replace(request, source=other_files), history, found)
+        else:
+            inputs.no_session_error = error
+        return
+
+    if request.runs_are_stored and history.keeps_places:
+        inputs.runs, inputs.originals = [in_asked_series(run, place) for run in runs], runs
+        return
+    if not (found.thresholds.prices or found.thresholds.fields):  # so the job that measured them missed nothing
+        runs = [run.without_note(PRICES_UNREAD) for run in runs]
+    inputs.runs = place_runs([sanitize(run, keep_place=not place.replaces_own_place) for run in runs], place)
+
+
+def read_variant(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:
+    """Reads the baseline, the diff and the spend under each budget."""
+    history = WithEarlierNames(history, thresholds.earlier_names)
+    runs = [run for run in runs if not _is_copy_of_stored_run(run, history)]
+    if runs:
+        variant = _read_for_runs(request, history, thresholds, runs)
+    else:
+        variant = _read_without_runs(request, history, thresholds)
+
+    if variant.runs or variant.was_refused:
+        try:
+            variant.budget_uses = read_budget_uses(history, variant.runs, thresholds, request.place)
+        except HistoryError as error:
+            log.warning("%s", error)
+            variant.warnings.append(notes.budgets_not_checked(error))
+    return variant
+
+
+def _is_copy_of_stored_run(run: Run, history: History) -> bool:
+    """Whether `session: auto` has found a session whose original another job has stored."""
+    if DATED_EARLIER not in (run.notes or ()):
+        return False
+    stored = history.read(Query(repository=run.repository, id=run.id))
+    return any(other.run_url != run.run_url and DATED_EARLIER not in (other.notes or ()) for other in stored)
+
+
+def _read_for_runs(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:
+    loader = BaselineLoader(history, runs, thresholds, request.place, runs_are_stored=request.runs_are_stored)
+    stored = loader.for_the_verdict()
+    runs, diffs, diff_error = with_their_diffs(runs, stored, request.change, thresholds)
+    variant = JudgeInputs(thresholds=thresholds, runs=runs, suite=request.suite, stored=stored, diffs=diffs)
+
+    series = runs[0].series
+    with suppress(HistoryError):  # these are only hints, and must not undo a verdict
+        if series and history.keeps_places:
+            if request.shares_series_with_step or (request.may_share_series_with_job and _has_sibling(runs, stored)):
+                variant.notes.append(notes.shared_series(series))
+            variant.notes += notes.suggest_earlier_name(history, series, runs, stored, thresholds)
+        if request.suggests_options:
+            variant.notes += notes.suggest_options(history, series, stored, thresholds, request.place)
+    if diff_error:
+        _record_diff_error(variant, diff_error)
+    return variant
+
+
+def _has_sibling(runs: list[Run], stored: list[Run]) -> bool:
+    """Whether the series has another stored run from the same CI run."""
+    url, ids = runs[0].run_url, {run.id for run in runs}
+    return bool(url) and any(run.run_url == url and run.id not in ids for run in stored)
+
+
+def _read_without_runs(request: CheckRequest, history: History, thresholds: Thresholds) -> JudgeInputs:
+    source = request.source
+    if isinstance(source, NoAgent) and not (source.was_looked_for or source.missing_session):  # `mode: estimate`
+        return _read_diff(request, history, thresholds, any_series=source.any_series)
+
+    remarks = [] if request.was_refused else [NO_SESSION_FOUND]
+    try:
+        variant = _read_diff(request, history, thresholds)
+        variant.notes = remarks
+    except GitHubError as error:
+        variant = JudgeInputs(thresholds=thresholds, notes=remarks)
+        _record_diff_error(variant, error)
+    return structs.replace(variant, no_agent_ran=True, was_refused=request.was_refused)
+
+
+def _record_diff_error(variant: JudgeInputs, error: GitHubError) -> None:
+    note = notes.diff_not_read(error)
+    if error.status in (403, 404):  # a job that lacks the permission has chosen to do without the diff
+        variant.notes.append(note)
+    else:
+        variant.warnings.append(note)
+        variant.diff_error = type(error)(note, error.status)
+
+
+def _read_diff(
+    request: CheckRequest, history: History, thresholds: Thresholds, *, any_series: bool = False
+) -> JudgeInputs:
+    """Reads the diff and the runs to price it with. With `any_series`, an empty series is replaced by all others."""
+    place, example = request.place, run_to_come(request.place)
+    variant = JudgeInputs(thresholds=thresholds, example_run=example)
+    if request.change is None:
+        variant.notes.append(notes.NO_PULL_REQUEST)
+        return variant
+
+    def last_month_of(series: str | None) -> list[Run]:
+        examples = place_runs([example], Place(series=series))
+        return BaselineLoader(history, examples, thresholds, place).with_the_last_month()
+
+    stored = {example.series: last_month_of(example.series)}
+    if any_series and not stored[example.series]:
+        names = _recent_series(history, place, thresholds)
+        if names:
+            stored = {series: last_month_of(series) for series in names[:_MAX_ESTIMATED_SERIES]}
+        if len(names) > _MAX_ESTIMATED_SERIES:
+            variant.notes.append(notes.series_not_priced(len(names) - _MAX_ESTIMATED_SERIES))
+    variant.stored_by_series, variant.diffs = stored, read_diffs(request.change, stored, thresholds)
+    return variant
+
+
+def _recent_series(history: History, place: Place, thresholds: Thresholds) -> list[str]:
+    """Returns the series that ran in the last month, the most expensive first."""
+    since = datetime.now(UTC) - MONTH
+    stored = merge_earlier_names(load_since(history, None, place.repository, since), thresholds.earlier_names)
+    recent = [run for run in stored if run.date and run.date > since]
+    spend = {
+        series: sum(run.cost_usd or 0 for run in runs) for (series, _), runs in by_series(recent).items() if series
+    }
+    return sorted(spend, key=lambda series: -spend[series])
+
+
+def read_diff_without_session(
+    inputs: CheckInputs, request: CheckRequest, history: History, found: FoundThresholds
+) -> None:
+    """Reads the diff of a job whose session is missing. If there is none to read, the missing session is the error."""
+    inputs.read_error = inputs.no_session_error
+    if request.change is None or found.is_incomplete:
+        return
+    thresholds = Thresholds() if found.is_from_pull_request else found.thresholds
+    try:
+        variant = _read_diff(request, WithEarlierNames(history, thresholds.earlier_names), thresholds)
+    except (GitHubError, HistoryError):
+        return
+    inputs.read_error, inputs.variants = None, [structs.replace(variant, no_agent_ran=True)]
+    if isinstance(request.source, NoAgent) and variant.diffs and request.change().changes_the_workflow:
+        inputs.workflow_blocks_agent = not found.thresholds.rules(request.place.series).strict
+
+
+def has_nothing_to_judge(request: CheckRequest) -> bool:
+    """Whether no agent ran, and the pull request does not change the setup either."""
+    source = request.source
+    if request.guards.have_stopped:
+        return False
+    found_none_here = isinstance(source, FoundSessions) and source.is_empty
+    found_none_earlier = isinstance(source, NoAgent) and source.was_looked_for
+    return (found_none_here or found_none_earlier) and not changes_the_setup(request.change)
+
+
+def read_last_month(inputs: CheckInputs, request: CheckRequest, history: History) -> bool:
+    """Extends the stored runs to a whole month. Returns whether that added any."""
+    has_grown = False
+    for variant in inputs.variants:
+        renamed = WithEarlierNames(history, variant.thresholds.earlier_names)
+        loader = BaselineLoader(renamed, variant.runs, variant.thresholds, request.place, request.runs_are_stored)
+        if loader.verdict_needs_the_month:  # it has been read already
+            continue
+        with suppress(HistoryError):  # the month only adds detail, and must not undo a verdict
+            stored = loader.with_the_last_month()
+            if len(stored) > len(variant.stored):
+                variant.stored, has_grown = stored, True
+    return has_grown
+
+
+def read_label(
+    inputs: CheckInputs, request: CheckRequest, history: History, pull_request: "PullRequest | None"
+) -> None:
+    """Sets the label, and what it accepts."""
+    state, own_runs = CommentState(), []
+    if pull_request:
+        inputs.label, state = pull_request.read_label()
+    if inputs.label.state == "on" and not state.covered:  # only then does the history matter
+        variant = inputs.variants[0]
+        renamed = WithEarlierNames(history, variant.thresholds.earlier_names)
+        try:
+            own_runs = load_own_runs(renamed, variant.runs, runs_are_stored=request.runs_are_stored)
+        except HistoryError as error:
+            log.warning("%s", error)
+            inputs.label = Label("unknown", inputs.label.name)
+    inputs.acceptance = acceptance_of(inputs.label, state, own_runs, request.place)

@@ -1,3 +1,0 @@
-from ci_bench.cli.spend import estimate_command
-
-command = estimate_command  # HANDOVER

@@ -1,3 +1,0 @@
-from ci_bench.cli.analysis import waste_command
-
-command = waste_command  # HANDOVER
