@@ -32,13 +32,14 @@ from ci_bench.github.client import GitHub
 from ci_bench.github.context import Context, changed_lines, server_url
 from ci_bench.github.repository import Identity
 from ci_bench.github.thresholds import files_on_github
-from ci_bench.guard import messages, records
+from ci_bench.guard import messages
 from ci_bench.guard.launch import end_watchers, start_watcher
 from ci_bench.guard.limits import Briefing
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.branch import GitToken
 from ci_bench.history.store import History, UnopenedHistory
+from ci_bench.reading import guard_records
 from ci_bench.reading.discovery import discover
 from ci_bench.reading.guard_records import NO_GUARDS, GuardRecord, Guards
 from ci_bench.reading.measure import SessionSource, measure_for_later_check, was_refused
@@ -109,11 +110,11 @@ class ActionStep:
             plan, briefing = prepare_guard(request, history, self._pull_request)
 
         if briefing.spent_budgets and inputs.fail_on_outlier:
-            records.write_record(record_path, plan.unwatched_record(has_refused=True))
+            guard_records.write_record(record_path, plan.unwatched_record(has_refused=True))
             self._show_refusal(briefing)
             return 1
         if "guard_unsupported" in plan.gaps:
-            records.write_record(record_path, plan.unwatched_record())
+            guard_records.write_record(record_path, plan.unwatched_record())
         elif not start_watcher(plan, record_path, self.environ):
             briefing = structs.replace(briefing, gaps=briefing.gaps | {"guard_died"})
 
@@ -127,11 +128,11 @@ class ActionStep:
 
     def _begin_guard_record(self) -> Path:
         """If the step gets no further, this record tells the check that the guard has died."""
-        folder = records.records_folder(self.environ)
+        folder = guard_records.records_folder(self.environ)
         end_watchers(folder)  # an earlier step's limits do not apply to this agent
-        path = records.new_record_path(folder)
-        records.write_record(path, GuardRecord(began_at=datetime.now(UTC)))
-        (folder / records.STARTING).unlink(missing_ok=True)
+        path = guard_records.new_record_path(folder)
+        guard_records.write_record(path, GuardRecord(began_at=datetime.now(UTC)))
+        (folder / guard_records.STARTING).unlink(missing_ok=True)
         return path
 
     def _show_refusal(self, briefing: Briefing) -> None:
@@ -171,9 +172,9 @@ class ActionStep:
         """Ends the watchers and reads their records. Call it before finding sessions, as a stop may be under way."""
         if self.inputs.mode == "estimate":
             return NO_GUARDS
-        folder = records.records_folder(self.environ)
+        folder = guard_records.records_folder(self.environ)
         end_watchers(folder)
-        found = list(records.read_records(folder).values())
+        found = list(guard_records.read_records(folder).values())
         return Guards(found, ours=found, taken=self._steps.sessions, series=self._series)
 
     def _source(self) -> SessionSource | StoredRuns:

@@ -49,7 +49,8 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
     uses = []
     for budget, example in wanted:
         query = Query(None if budget.is_shared else example.series, example.repository)
-        uses.append(budget_use(budget, example, read(query._replace(since=since)) + query.answer(runs), now))
+        stored = read(query._replace(since=since, aliases=thresholds.earlier_names(query.series)))
+        uses.append(budget_use(budget, example, stored + query.answer(runs), now))
     return list(dict.fromkeys(uses))
 
 

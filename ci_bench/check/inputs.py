@@ -23,8 +23,7 @@ from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
 from ci_bench.core.place import Place, place_runs, run_to_come
 from ci_bench.core.run import DATED_EARLIER, PRICES_UNREAD, Run, by_series
-from ci_bench.history.aliases import WithEarlierNames, merge_earlier_names
-from ci_bench.history.store import History, Query, Skipped
+from ci_bench.history.store import History, Query, Skipped, merge_earlier_names
 from ci_bench.reading.guard_records import NO_GUARDS, Guards
 from ci_bench.reading.measure import SessionSource, read_runs, sanitize, was_refused, without_absent_files
 from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns
@@ -139,7 +138,6 @@ def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, 
 
 def read_variant(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:
     """Reads the baseline, the diff and the spend under each budget."""
-    history = WithEarlierNames(history, thresholds.earlier_names)
     runs = [run for run in runs if not _is_copy_of_stored_run(run, history)]
     if runs:
         variant = _read_for_runs(request, history, thresholds, runs)
@@ -257,7 +255,7 @@ def read_diff_without_session(
         return
     thresholds = Thresholds() if found.is_from_pull_request else found.thresholds
     try:
-        variant = _read_diff(request, WithEarlierNames(history, thresholds.earlier_names), thresholds)
+        variant = _read_diff(request, history, thresholds)
     except (GitHubError, HistoryError):
         return
     inputs.read_error, inputs.variants = None, [structs.replace(variant, no_agent_ran=True)]
@@ -279,8 +277,7 @@ def read_last_month(inputs: CheckInputs, request: CheckRequest, history: History
     """Extends the stored runs to a whole month. Returns whether that added any."""
     has_grown = False
     for variant in inputs.variants:
-        renamed = WithEarlierNames(history, variant.thresholds.earlier_names)
-        loader = BaselineLoader(renamed, variant.runs, variant.thresholds, request.place, request.runs_are_stored)
+        loader = BaselineLoader(history, variant.runs, variant.thresholds, request.place, request.runs_are_stored)
         if loader.verdict_needs_the_month:  # it has been read already
             continue
         with suppress(HistoryError):  # the month only adds detail, and must not undo a verdict
@@ -299,9 +296,8 @@ def read_label(
         inputs.label, state = pull_request.read_label()
     if inputs.label.state == "on" and not state.covered:  # only then does the history matter
         variant = inputs.variants[0]
-        renamed = WithEarlierNames(history, variant.thresholds.earlier_names)
         try:
-            own_runs = load_own_runs(renamed, variant.runs, runs_are_stored=request.runs_are_stored)
+            own_runs = load_own_runs(history, variant.runs, variant.thresholds, runs_are_stored=request.runs_are_stored)
         except HistoryError as error:
             log.warning("%s", error)
             inputs.label = Label("unknown", inputs.label.name)

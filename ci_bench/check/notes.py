@@ -107,8 +107,8 @@ def suggest_earlier_name(
     run, rules = runs[0], thresholds.rules(series)
     if len(stored) >= 3 * rules.baseline.min_runs or thresholds.earlier_names(series):
         return []
-    pools = pools_of(stored_in_series(stored, runs, run, rules.baseline), rules)
-    if len(pools.baseline_of(run, datetime.now(UTC))) >= rules.baseline.min_runs:
+    pool = pools_of(stored_in_series(stored, runs, run, rules.baseline), rules)
+    if len(pool.baseline_of(run, datetime.now(UTC))) >= rules.baseline.min_runs:
         return []
 
     latest = history.read(Query(repository=run.repository, last=_MAX_RUNS_SEARCHED))

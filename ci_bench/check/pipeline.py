@@ -52,7 +52,6 @@ from ci_bench.core.errors import (
 )
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted
-from ci_bench.history.aliases import WithLongNames
 from ci_bench.history.store import History
 from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, about_the_search
 
@@ -82,7 +81,7 @@ def check(
     save_to: History | None = None,
     alert: "AlertIssue | None" = None,
 ) -> Decision:
-    history = WithLongNames(history, request.place.series)
+    history.register_series(request.place.series)
     inputs = gather(request, history)
     try:
         decision = decide(inputs)
@@ -359,8 +358,9 @@ def _save(report: Report, inputs: CheckInputs, history: History, place: Place) -
     runs = as_stored(report, label_is_on=inputs.label.state == "on")
     if inputs.originals:  # they are in the history already, and can only gain the mark `accepted`
         runs = [original.updated_by(judged) for original, judged in zip(inputs.originals, runs, strict=True)]
+    history.register_series(place.series)
     try:
-        added = WithLongNames(history, place.series).add([run for run in runs if not run.is_running])
+        added = history.add([run for run in runs if not run.is_running])
     except HistoryError as error:
         log.warning("The run was not saved, and the verdict stands. %s", error)
         return [notes.not_saved(error)]

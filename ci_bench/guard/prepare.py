@@ -19,8 +19,7 @@ from ci_bench.core.place import Place, run_to_come
 from ci_bench.core.processes import can_signal
 from ci_bench.core.run import GuardGap
 from ci_bench.guard.limits import Briefing, caps_of, learned_limits, tightest
-from ci_bench.guard.plan import Limits, Plan
-from ci_bench.history.aliases import WithEarlierNames, WithLongNames
+from ci_bench.guard.tracking import Limits, Plan
 from ci_bench.history.store import History
 from ci_bench.reading.guard_records import Limit
 
@@ -47,7 +46,7 @@ def prepare_guard(
     series = run_to_come(place).series
     found = _read_thresholds(request)
     thresholds, rules = found.thresholds, found.thresholds.rules(series)
-    history = WithEarlierNames(WithLongNames(history, place.series), thresholds.earlier_names)
+    history.register_series(place.series)
     label, state = pull_request.read_label() if pull_request else (request.label, CommentState())
     acceptance = acceptance_of(label, state, [], place)
     is_lifted = acceptance is not None and acceptance.lifts_limits
@@ -109,9 +108,8 @@ def _learn_limits(history: History, thresholds: Thresholds, place: Place) -> tup
     run, now = run_to_come(place), datetime.now(UTC)
     rules = thresholds.rules(run.series)
     stored = BaselineLoader(history, [run], thresholds, place).for_the_verdict()
-    pools = pools_of(stored_in_series(stored, [run], run, rules.baseline), rules)
-    baseline = pools.baseline_of(run, now)
-    return learned_limits(run, pools.past_of(run, now, baseline), rules), len(baseline)
+    earlier = pools_of(stored_in_series(stored, [run], run, rules.baseline), rules).earlier_runs(run, now)
+    return learned_limits(run, earlier, rules), len(earlier.baseline)
 
 
 def _judge_budgets(history: History, thresholds: Thresholds, place: Place, is_lifted: bool) -> list[BudgetFinding]:
