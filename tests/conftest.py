@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import shutil
 from dataclasses import dataclass
 from itertools import count
 from types import SimpleNamespace
@@ -12,7 +11,8 @@ from hypothesis import settings
 
 from ci_bench.action.__main__ import main as action_main
 from ci_bench.cli import run as run_command
-from ci_bench.guard.records import write_record
+from ci_bench.history import open_history
+from ci_bench.reading.guard_records import write_record
 from ci_bench.reading.measure import measure
 
 pytest.register_assert_rewrite("tests.support")
@@ -24,6 +24,10 @@ from tests.support.store_contract import add, read  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "needs_git: keeps the real history branch in spite of `history_in_a_file`")
 
 
 @pytest.fixture(scope="session")
@@ -184,14 +188,30 @@ def imported(past, cli):
 
 
 @pytest.fixture
-def learnt(github, tmp_path_factory):
-    """The default series has a baseline of about $1 a run. The first test builds the remote, and the rest copy it."""
-    template = tmp_path_factory.getbasetemp() / "learnt.git"
-    if template.exists():
-        shutil.copytree(template, github.remote, dirs_exist_ok=True)
-    else:
-        add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
-        shutil.copytree(github.remote, template)
+def history_in_a_file(tmp_path, monkeypatch, request):
+    """A file takes the place of the history branch, which saves some thirty git processes in each job.
+
+    A test that is marked `needs_git` keeps the branch.
+    """
+    if "github" not in request.fixturenames or request.node.get_closest_marker("needs_git"):
+        return
+    github = request.getfixturevalue("github")
+    github.history = str(tmp_path / "history-branch.jsonl")
+
+    def open_the_file(location, environ, token):
+        if not location.startswith(f"git+{github.url}"):
+            return open_history(location, environ, token)
+        history = open_history(github.history, environ)
+        history.name = location
+        return history
+
+    monkeypatch.setattr("ci_bench.action.job.open_history", open_the_file)
+
+
+@pytest.fixture
+def learnt(github):
+    """The default series has a baseline of about $1 a run."""
+    add(github.history, ordinary(series="Review/agent", repository=REPOSITORY))
 
 
 @pytest.fixture

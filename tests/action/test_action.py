@@ -12,9 +12,12 @@ from tests.support.data import HISTORY, LOOPING, NORMAL, costing, ordinary
 from tests.support.github import BASE_SHA, BOT, READ_TOKEN, REPOSITORY, WRITE_TOKEN, pull
 from tests.support.store_contract import add
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 CAP = "metrics: {cost_usd: {max: 0.05}}\n"
 
 
+@pytest.mark.needs_git
 def test_one_step_needs_no_set_up(action, github, tmp_path):
     job = action(session=NORMAL)
     assert (job.outputs["status"], job.outputs["cost-usd"], job.outputs["total-tokens"]) == (
@@ -59,11 +62,13 @@ def test_everything_is_written_before_the_step_fails(action, learnt, enforce, ex
     ],
     ids=lambda value: str(value)[:30],
 )
+@pytest.mark.needs_git
 def test_what_cannot_be_judged_fails_even_when_outliers_do_not(action, inputs, message):
     job = action(**inputs, fail_on_outlier="false", exit=2)
     assert job.outputs["status"] == "error" and message in job.log and "could not judge" in job.summary
 
 
+@pytest.mark.needs_git
 def test_measuring_in_one_job_and_judging_in_another(action, github, cli):
     cli("record", HISTORY, "--baseline", github.history)
     measured = action(mode="measure", session=LOOPING, github_token=READ_TOKEN)
@@ -156,6 +161,7 @@ def test_a_pull_request_that_cannot_be_looked_up_is_not_saved(action, github):
     assert "pull-requests: read" in job.log and github.stored() == []
 
 
+@pytest.mark.needs_git
 def test_pull_requests_alone_build_a_baseline_and_a_deleted_one_is_learning(action, github, tmp_path):
     (tmp_path / "workspace/thresholds.yaml").write_text(
         "baseline: {min_runs: 2}\nmetrics: {cost_usd: {max: 5}}", encoding="utf-8"
@@ -179,6 +185,7 @@ def test_trying_again_never_helps_and_widens_no_other_baseline(action, learnt):
     assert limit(action(payload={"pull_request": pull(8)}, run=costing(1))) == before
 
 
+@pytest.mark.needs_git
 def test_a_read_only_token_changes_no_verdict(action, github, learnt):
     job = action(run=costing(9), github_token=READ_TOKEN, exit=1)
     warnings = re.findall("::warning.*", job.log)

@@ -14,6 +14,8 @@ from tests.support.github import READ_TOKEN, REPOSITORY, pull
 from tests.support.store_contract import add
 from tests.support.work import NOW, OPUS, SONNET, series, then, work
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 WORKFLOW = ".github/workflows/review.yml"
 RUNNING = {"GITHUB_WORKFLOW_REF": f"{REPOSITORY}/{WORKFLOW}@refs/pull/7/merge"}
 PLACE = {"series": "Review/agent", "repository": REPOSITORY}

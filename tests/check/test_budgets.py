@@ -14,6 +14,8 @@ from tests.support.data import costing, ordinary, run, write_lines
 from tests.support.github import BASE_SHA, REPOSITORY, pull
 from tests.support.store_contract import add
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 MONTHLY = Budget("monthly", 100, is_shared=True)
 
 
@@ -172,6 +174,7 @@ def test_the_check_shows_the_spend_and_warns_of_the_forecast(action, budget):
     ]
 
 
+@pytest.mark.needs_git
 def test_a_month_is_read_without_the_older_files(guard, budget, monkeypatch):
     long_ago = datetime.now(UTC) - timedelta(days=200)
     budget("budget: {monthly_usd: 5}", *ordinary(1000, series="old", repository=REPOSITORY, started_at=long_ago))

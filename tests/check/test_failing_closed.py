@@ -22,6 +22,8 @@ from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY, pull
 from tests.support.store_contract import add
 from tests.support.work import OPUS, series, work
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 CAP = "metrics: {cost_usd: {max: 5}}"
 LOOSE = "metrics: {cost_usd: {fail_z: 1000, warn_z: 1000}}"
 BAD_GATEWAY = 502, b"<html>"
@@ -146,6 +148,7 @@ def test_a_job_that_may_not_read_the_repository_goes_on_with_a_warning(action, g
 
 @pytest.mark.parametrize(("cost", "exit", "status"), [(1, 0, "error"), (6, 1, "fail")])
 @pytest.mark.parametrize("baseline", ["", "ftp://nowhere"])
+@pytest.mark.needs_git
 def test_an_excused_outage_of_the_history_leaves_the_cap(action, github, no_pauses, baseline, cost, exit, status):
     github.files["main", "thresholds.yaml"], github.faults[r"\.git/"] = f"{CAP}\nstrict: true", (503, b"")
     step = action(run=costing(cost), on_error="warn", baseline=baseline, exit=exit)
@@ -314,6 +317,7 @@ def test_a_missing_session_does_not_excuse_the_one_beside_it(action, github, tmp
 
 @pytest.mark.parametrize("inputs", [{"run": costing(1)}, {"run": ""}, {"run": "no agent ran"}])
 @pytest.mark.parametrize("base", [CAP, "extends: acme/private/org.yaml@v1"])
+@pytest.mark.needs_git
 def test_no_other_error_excuses_breaking_the_thresholds(action, github, no_pauses, base, inputs):
     request = github.open_pull(7, {"thresholds.yaml": base}, {"thresholds.yaml": "not: [yaml"})
     github.faults[r"\.git/"] = 503, b""
@@ -326,6 +330,7 @@ def test_broken_thresholds_are_seen_when_the_checkout_is_the_bases(action, githu
     action("pull_request_target", {"pull_request": request}, run=costing(1), exit=2)
 
 
+@pytest.mark.needs_git
 def test_a_new_cap_holds_while_the_history_is_down(action, github, checkout, no_pauses):
     checkout(CAP)
     github.faults[r"\.git/"] = 503, b""
@@ -367,6 +372,7 @@ def test_damage_in_the_history_is_said_in_the_report(cli):
     assert "1 damaged line" in " ".join(cli("check", NORMAL, "--baseline", history, "--json").json["notes"])
 
 
+@pytest.mark.needs_git
 def test_a_history_that_fails_after_the_baseline_was_read_undoes_no_failure(action, github, learnt, monkeypatch):
     """The later reads are for the month's pace, and for the figures that the label covers."""
     reads, read = count(), GitHistory.read

@@ -8,6 +8,8 @@ import pytest
 from tests.support.data import costing
 from tests.support.github import BOT, READ_TOKEN, REPOSITORY, pull
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 OLD, NEW = "1" * 40, "2" * 40
 FIRST_ATTEMPT = {"GITHUB_RUN_ID": 50, "GITHUB_RUN_ATTEMPT": 1}
 
@@ -111,6 +113,7 @@ def test_the_label_covers_both_steps_that_failed(action, github, learnt):
     assert "Increase accepted" in the_comment(github)
 
 
+@pytest.mark.needs_git
 def test_a_run_that_was_not_saved_is_said_in_the_comment_and_the_summary(action, github):
     hook = github.remote / "hooks/pre-receive"
     hook.write_bytes(b"#!/bin/sh\necho 'error: GH013: Repository rule violations found' >&2\nexit 1\n")

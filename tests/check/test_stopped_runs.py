@@ -11,6 +11,8 @@ from ci_bench.reading.guard_records import GuardRecord, Limit
 from tests.support.data import DAY, RECORDINGS, final, ordinary, read_lines, run, write_lines
 from tests.support.github import BASE_SHA
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 AT_THE_LIMIT = GuardStop("limit", "cost_usd", 1.1, 1.05)
 
 

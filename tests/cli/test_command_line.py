@@ -143,8 +143,7 @@ def test_a_long_name_is_one_series_however_it_arrives(cli, history, stored_as):
     assert [role["runs"] for role in model["roles"].values()] == [31]
 
 
-def test_record_says_which_unknown_fields_it_copies(cli):
+def test_record_copies_no_unknown_fields(cli):
     lines = write_lines(Path("own.jsonl"), [{"schema": 1, "id": "a", "prompt": "private", "notes": "private"}])
-    said = cli("record", lines).err
-    assert "`prompt`" in said and "private" not in said
-    assert "notes" not in read_lines(Path(".ci-bench/history.jsonl"))[0]
+    assert "private" not in cli("record", lines).err
+    assert not {"prompt", "notes"} & read_lines(Path(".ci-bench/history.jsonl"))[0].keys()

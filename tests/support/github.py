@@ -7,9 +7,10 @@ import re
 import subprocess
 from datetime import timedelta
 from email.parser import BytesHeaderParser
+from pathlib import Path
 from urllib.parse import urlencode
 
-from tests.support.data import DAY
+from tests.support.data import DAY, read_lines
 
 REPOSITORY = "acme/shop"
 WRITE_TOKEN, READ_TOKEN = "ghs_write_s3cret", "ghs_read_s3cret"
@@ -95,6 +96,8 @@ class FakeGitHub:
         self._clock, self._capabilities = 0, {}
 
     def stored(self, branch="ci-bench-data"):
+        if not self.history.startswith("git+"):  # see the fixture `history_in_a_file`
+            return read_lines(Path(self.history)) if Path(self.history).exists() else []
         if not git("-C", self.remote, "branch", "--list", branch):
             return []
         every_line = git("-C", self.remote, "grep", "-h", "", branch, "--", "*.jsonl")
