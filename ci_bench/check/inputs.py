@@ -14,19 +14,20 @@ from ci_bench.check.context import Diffs
 from ci_bench.check.diff.read import OpenChange, changes_the_setup, read_diffs, with_their_diffs
 from ci_bench.check.label import NO_LABEL, Acceptance, CommentState, Label, acceptance_of
 from ci_bench.check.output.files import OutputFiles
+from ci_bench.check.output.run_notes import other_series
 from ci_bench.check.pace import MONTH
 from ci_bench.check.report import BudgetUse, Report
 from ci_bench.check.stored_runs import BaselineLoader, find_stored, in_asked_series, load_own_runs, load_since
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.finding import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
+from ci_bench.core.errors import BrokenThresholds, CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
 from ci_bench.core.place import Place, place_runs, run_to_come
 from ci_bench.core.run import DATED_EARLIER, PRICES_UNREAD, Run, by_series
 from ci_bench.history.store import History, Query, Skipped, merge_earlier_names
 from ci_bench.reading.guard_records import NO_GUARDS, Guards
 from ci_bench.reading.measure import SessionSource, read_runs, sanitize, was_refused, without_absent_files
-from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns
+from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns, about_the_search
 
 if TYPE_CHECKING:  # it loads httpx, which the command line seldom needs
     from ci_bench.check.comment import PullRequest
@@ -271,6 +272,25 @@ def has_nothing_to_judge(request: CheckRequest) -> bool:
     found_none_here = isinstance(source, FoundSessions) and source.is_empty
     found_none_earlier = isinstance(source, NoAgent) and source.was_looked_for
     return (found_none_here or found_none_earlier) and not changes_the_setup(request.change)
+
+
+def add_notes(inputs: CheckInputs, request: CheckRequest, found: FoundThresholds) -> None:
+    """Adds the notes and warnings that apply under any thresholds."""
+    if found.is_fallback:
+        inputs.warnings += found.notes
+    else:
+        inputs.thresholds_notes = found.notes
+    if isinstance(found.error, BrokenThresholds):
+        inputs.notes.append(notes.broken_thresholds(found.error))
+    if request.place.pull_request_unknown:
+        inputs.warnings.append(notes.PULL_REQUEST_UNKNOWN)
+
+    runs = inputs.variants[0].runs if inputs.variants else inputs.runs
+    if isinstance(request.source, FoundSessions):
+        inputs.notes += about_the_search(request.source.found, has_runs=bool(runs))
+    for guard_series, series in dict.fromkeys((run.guard_series, run.series) for run in runs):
+        if guard_series and series and guard_series != series:
+            inputs.notes.append(other_series(guard_series, series))
 
 
 def read_last_month(inputs: CheckInputs, request: CheckRequest, history: History) -> bool:

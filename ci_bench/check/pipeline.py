@@ -16,6 +16,7 @@ from ci_bench.check.inputs import (
     CheckInputs,
     CheckRequest,
     JudgeInputs,
+    add_notes,
     has_nothing_to_judge,
     read_diff_without_session,
     read_label,
@@ -27,7 +28,6 @@ from ci_bench.check.judge import judge, judge_diff
 from ci_bench.check.label import Acceptance, as_stored
 from ci_bench.check.output import story
 from ci_bench.check.output.files import OutputFiles
-from ci_bench.check.output.run_notes import other_series
 from ci_bench.check.output.verdict import in_doubt
 from ci_bench.check.report import (
     BudgetFinding,
@@ -40,7 +40,7 @@ from ci_bench.check.report import (
     most_severe,
     worst,
 )
-from ci_bench.config.finding import Purpose, resolve_thresholds
+from ci_bench.config.finding import FoundThresholds, Purpose, resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import (
     EXIT_ERROR,
@@ -53,7 +53,7 @@ from ci_bench.core.errors import (
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted
 from ci_bench.history.store import History
-from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, about_the_search
+from ci_bench.reading.sources import NO_SESSION_FOUND
 
 if TYPE_CHECKING:  # they load httpx, which the command line seldom needs
     from ci_bench.check.alert import AlertIssue
@@ -63,9 +63,11 @@ log = logging.getLogger(__name__)
 
 
 class Decision(Struct, kw_only=True):
+    """The result of a check: a report, or the error that kept it from judging."""
+
     exit_status: int
-    report: Report | None = None  # beside an `error`, it is not shown, but its runs are saved
-    error: CiBenchError | None = None  # why the check could not judge
+    report: Report | None = None  # if there is also an error, the report is not shown, but its runs are saved
+    error: CiBenchError | None = None
     estimates: list[str] = field(default_factory=list)  # what the diff will cost, where the session is missing
     overruled_error: CiBenchError | None = None  # a cap or a stop failed the run in spite of it
 
@@ -81,6 +83,7 @@ def check(
     save_to: History | None = None,
     alert: "AlertIssue | None" = None,
 ) -> Decision:
+    """Runs a check. The caller logs the decision's error, if it has one, and exits with its exit status."""
     history.register_series(request.place.series)
     inputs = gather(request, history)
     try:
@@ -131,7 +134,7 @@ def gather(request: CheckRequest, history: History) -> CheckInputs:
         tolerates_errors=request.tolerates_errors, is_enforced=request.is_enforced, label=request.label
     )
     purpose: Purpose = "judge, tolerating errors" if request.tolerates_errors else "judge"
-    found = None
+    found = FoundThresholds(Thresholds())
     try:
         found = resolve_thresholds(request.thresholds, purpose)
         inputs.thresholds, inputs.thresholds_error = found.thresholds, found.error
@@ -146,28 +149,16 @@ def gather(request: CheckRequest, history: History) -> CheckInputs:
     except Exception as error:
         inputs.read_error = as_ci_bench_error(error)
 
-    if isinstance(inputs.thresholds_error, BrokenThresholds):
-        inputs.notes.append(notes.broken_thresholds(inputs.thresholds_error))
-    elif _is_harmless(inputs.read_error or inputs.thresholds_error, request):
-        inputs.thresholds_error = None
+    is_broken = isinstance(inputs.thresholds_error, BrokenThresholds)
+    if not is_broken and _is_harmless(inputs.read_error or inputs.thresholds_error, request):
         if inputs.read_error:
             log.warning("%s", inputs.read_error)
             remarks = [NO_SESSION_FOUND, notes.nothing_to_judge(inputs.read_error)]
             inputs.variants = [JudgeInputs(thresholds=Thresholds(), no_agent_ran=True, notes=remarks)]
-            inputs.read_error = found = None
+            found.notes.clear()  # the thresholds are not used
+        inputs.read_error = inputs.thresholds_error = None
 
-    if found and found.is_fallback:
-        inputs.warnings += found.notes
-    elif found:
-        inputs.thresholds_notes = found.notes
-    if request.place.pull_request_unknown:
-        inputs.warnings.append(notes.PULL_REQUEST_UNKNOWN)
-    runs = inputs.variants[0].runs if inputs.variants else inputs.runs
-    if isinstance(request.source, FoundSessions):
-        inputs.notes += about_the_search(request.source.found, has_runs=bool(runs))
-    for guard_series, series in dict.fromkeys((run.guard_series, run.series) for run in runs):
-        if guard_series and series and guard_series != series:
-            inputs.notes.append(other_series(guard_series, series))
+    add_notes(inputs, request, found)
     inputs.skipped, inputs.now = history.skipped(), datetime.now(UTC)
     return inputs
 
@@ -303,6 +294,7 @@ def publish(
     save_to: History | None,
     alert: "AlertIssue | None",
 ) -> None:
+    """Writes the verdict or the error, and saves the runs."""
     report, files, place = decision.report, request.files, request.place
     if decision.overruled_error:
         log.warning("%s", decision.overruled_error)
