@@ -1,4 +1,4 @@
-"""The set-up check through the Action: a pull request's files, the label, and alerts."""
+"""The setup check through the Action: a pull request's files, the label, and alerts."""
 
 import json
 from datetime import timedelta
@@ -85,6 +85,7 @@ def test_any_other_missing_session_is_an_error_that_still_shows_the_estimate(job
     job(4, tree(OPUS), tree(**{"thresholds.yaml": "strict: true"}), exit=2)
 
 
+@pytest.mark.needs_git
 def test_mode_estimate_prices_every_series_unless_one_is_named(job, github, action):
     add(
         github.history,
@@ -200,6 +201,7 @@ def test_twins_are_closed_and_copies_left_alone(job, github):
     assert [each["state"] for each in github.issues] == ["open", "closed", "open"]
 
 
+@pytest.mark.needs_git
 def test_a_fork_an_own_finding_and_a_read_only_token_open_no_issue(job, github):
     job(1, tree(), run=session(lost=1), alerts="issue", more={"head": "stranger/shop"})
     job(2, tree(OPUS), run=session(model=OPUS), alerts="issue", exit=1)

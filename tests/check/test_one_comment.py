@@ -125,6 +125,7 @@ def test_a_run_that_was_not_saved_is_said_in_the_comment_and_the_summary(action,
         )
 
 
+@pytest.mark.needs_git
 def test_a_comment_that_is_refused_for_an_outage_does_not_blame_permissions(action, github, no_pauses):
     assert "pull-requests: write" in action(run=costing(1), github_token=READ_TOKEN).log
     github.faults["comments"] = 503, b""

@@ -125,10 +125,10 @@ def test_an_empty_monitor_variable_leaves_its_other_options_in_peace(cli):
 
 
 def test_a_future_date_hides_nothing_from_backtest_or_python(cli, history):
-    *baseline, dear = runs = [*ordinary(started_at=datetime.now(UTC)), run(90, started_at=DAY.replace(year=2062))]
+    *baseline, expensive = runs = [*ordinary(started_at=datetime.now(UTC)), run(90, started_at=DAY.replace(year=2062))]
     history(runs)
     assert cli("backtest", "--json").json["series"][0]["methods"]["log"]["failed"] == ["judged"]
-    assert judge([dear], baseline).status == "fail"
+    assert judge([expensive], baseline).status == "fail"
 
 
 @pytest.mark.parametrize("stored_as", [LONG_SERIES, series_name(LONG_SERIES)], ids=["whole", "cut"])
