@@ -57,9 +57,6 @@ class BaselinePool(Struct):
             with_rejected = select_baseline(run, self.comparable, self.rules.baseline, now, one_per_pull_request=True)
         return EarlierRuns(baseline, with_rejected, self.stored)
 
-    def past_of(self, run: Run, now: datetime, baseline: list[Run]) -> EarlierRuns:  # HANDOVER
-        return self.earlier_runs(run, now)
-
 
 def pools_of(stored: list[Run], rules: Rules) -> BaselinePool:
     pool = BaselinePool(rules)

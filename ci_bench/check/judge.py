@@ -20,7 +20,6 @@ from ci_bench.check.report import (
     Pace,
     Report,
     RunReport,
-    SetupFinding,
     SuiteResult,
     Trend,
     worst,
@@ -110,12 +109,6 @@ def judge_diff(
         context = context_for(series)
         baseline = pools_of(stored, context.rules).baseline_of(example_run, context.now)
         findings += check_diff(stored, baseline, context)
-    status = worst(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
-    return Report(status=status, verdict=diff_verdict(findings, no_agent_ran=no_agent_ran), runs=[], setup=findings)
-
-
-def report_of_a_diff(by_series: dict[str | None, list[SetupFinding]], *, no_agent_ran: bool) -> Report:  # HANDOVER
-    findings = [finding for each in by_series.values() for finding in each]
     status = worst(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
     return Report(status=status, verdict=diff_verdict(findings, no_agent_ran=no_agent_ran), runs=[], setup=findings)
 

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from ci_bench.config.thresholds import Price
 from ci_bench.core.run import Run
-from ci_bench.reading.price_table import listed
-from ci_bench.reading.pricing import own_price, rate_or
+from ci_bench.reading.pricing import listed, own_price, rate_or
 
 # Claude Code's aliases for the current model of a family. `opusplan` uses Opus only for planning.
 _FAMILY_BY_ALIAS = {"opus": "opus", "sonnet": "sonnet", "haiku": "haiku", "fable": "fable", "opusplan": "sonnet"}

@@ -9,11 +9,6 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from ci_bench.check.setup.splits import CacheChanged as CacheChanged  # HANDOVER
-from ci_bench.check.setup.splits import Differences as Differences  # HANDOVER
-from ci_bench.check.setup.splits import OpeningChanged as OpeningChanged  # HANDOVER
-from ci_bench.check.setup.splits import PriceChanged as PriceChanged  # HANDOVER
-from ci_bench.check.setup.splits import SetupChange as SetupChange  # HANDOVER
 from ci_bench.config.thresholds import BudgetKind
 from ci_bench.core import size_limits
 from ci_bench.core.run import CallStreak, Run, Status

@@ -10,6 +10,8 @@ from tests.support.data import DAY, costing, ordinary, run, thresholds, write_li
 from tests.support.github import REPOSITORY
 from tests.support.store_contract import add
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 ALSO = "series: {new: {baseline: {also: [old]}}}"
 
 

@@ -11,6 +11,8 @@ from tests.support.data import costing, recent
 from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY
 from tests.support.store_contract import add
 
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
 HERE = {"series": "Review/agent", "repository": REPOSITORY}
 USUAL = median(each.cost_usd for each in recent())
 
@@ -93,6 +95,7 @@ def test_a_pull_request_cannot_loosen_its_own_guard(guard, learnt, github, base)
     assert (plan.limits.usd.value, plan.limits.loop.repeats, plan.prices) == (pytest.approx(5 * USUAL), 8, {})
 
 
+@pytest.mark.needs_git
 def test_it_only_reads(guard, learnt, github):
     github.add_label(7)
     before = github.stored()

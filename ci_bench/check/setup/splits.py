@@ -54,26 +54,6 @@ class SetupChange(Struct, kw_only=True):
     is_confirmed: bool = True  # a difference or another run shows that it is not a one-off
     overlaps: bool = False  # another change already accounts for it
 
-    @property
-    def evidence(self) -> "PriceChanged | CacheChanged | OpeningChanged":  # HANDOVER
-        if self.kind == "price":
-            return PriceChanged()
-        return (CacheChanged if self.kind == "cache" else OpeningChanged)(self.before, self.after)
-
-
-class PriceChanged(Struct):  # HANDOVER
-    pass
-
-
-class CacheChanged(Struct):  # HANDOVER
-    usual_share: float
-    share: float
-
-
-class OpeningChanged(Struct):  # HANDOVER
-    usual_tokens: float
-    tokens: float
-
 
 class LevelShift(NamedTuple):
     split: Split
