@@ -168,7 +168,7 @@ class Decoded(NamedTuple):
     problems: dict[int, str]  # what is wrong with each damaged line
 
 
-def decode_history(lines: Iterable[str], name: str) -> Decoded:
+def decode_lines(lines: Iterable[str], name: str) -> Decoded:
     decoder, runs = LineDecoder(name), {}
     for index, line in enumerate(lines):
         run = decoder.run_in(line, index)

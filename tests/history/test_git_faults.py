@@ -19,6 +19,7 @@ import pytest
 from ci_bench.core.errors import HistoryError
 from ci_bench.history import open_history
 from ci_bench.history.git.branch import GitToken
+from ci_bench.history.git.errors import NO_ACCESS, REJECTED, UNAVAILABLE
 from ci_bench.history.store import Query
 from tests.support.data import ordinary, run
 from tests.support.git_faults import (
@@ -131,15 +132,15 @@ def test_a_lost_reply_with_a_rival_on_top_stores_the_run_once(server, github):
         (answer(403, {"message": "Slow down"}, {"X-RateLimit-Remaining": 0}), "rate limit"),
         (answer(403, b"", {"Retry-After": 2}), "rate limit"),
         (answer(408, b""), "timed out"),
-        (dropped, "dropped"),
-        (answer(200, b"<html>Sign in</html>\n"), "did not answer as a git server"),
+        (dropped, "failed"),
+        (answer(200, b"<html>Sign in</html>\n"), "failed"),
     ],
 )
 def test_a_lasting_fault_is_tried_four_times_and_named(server, github, fault, cause, when, pauses):
     add(github.history, ordinary(3, series="a"))
     server.set(fault, when)
     error = failure(server.url)
-    assert cause in error.cause and "contents:" not in str(error)
+    assert cause in error.cause and ("contents:" in str(error)) == ("HTTP 403" in error.cause)
     assert len(pauses) == 3 and sum(pauses) <= 10
 
 
@@ -149,28 +150,38 @@ def test_a_blank_page_is_not_an_empty_history(server):
         read(f"git+{server.url}/{REPOSITORY}.git")
 
 
+def test_an_empty_repository_is_an_empty_history_under_the_old_protocol_too(server):
+    def without_version_2(server, request):
+        del request.headers["Git-Protocol"]
+        return server(request)
+
+    server.set(without_version_2)
+    assert job(server.url) == (0, 1)
+
+
 @pytest.mark.parametrize(
     ("response", "cause"),
     [
-        ((401, b""), "credentials"),
+        ((401, b""), "access to it was refused"),
         ((403, b"Write access to repository not granted.", TEXT), "lacks `contents: read`"),
-        ((403, b"This repository was archived so it is read-only.", TEXT), "archived"),
-        ((403, b"The repository owner has an IP allow list enabled.", TEXT), "allow list"),
+        ((403, b"This repository was archived so it is read-only.", TEXT), "restriction"),
+        ((403, b"The repository owner has an IP allow list enabled.", TEXT), "access to it was refused"),
         ((404, b"Repository not found.", TEXT), "not found"),
         ((407, b""), "proxy"),
-        ((413, b""), "HTTP 413"),
-        ((507, b""), "host is full"),
+        ((413, b""), "restriction"),
+        ((507, b""), "disk is full"),
     ],
 )
 def test_a_refusal_is_not_tried_again(server, response, cause):
     server.set(answer(*response))
     error = failure(server.url)
     assert cause in error.cause and ("contents:" in str(error)) == ("contents:" in cause) and server.hits == 1
+    assert response[1].decode() in str(error)
 
 
-def test_a_refusal_without_a_reason_is_tried_once_more(server):
+def test_a_refusal_without_a_reason_is_tried_like_a_rate_limit(server):
     server.set(answer(403, b""), pushes)
-    assert "probably lacks `contents: write`" in failure(server.url).cause and server.hits == 2
+    assert "or the token lacks `contents: write`" in failure(server.url).cause and server.hits == 4
 
 
 @pytest.mark.parametrize(
@@ -179,7 +190,7 @@ def test_a_refusal_without_a_reason_is_tried_once_more(server):
         ("error: GH006: Protected branch update failed for refs/heads/data.", "ruleset", "exempt the branch"),
         ("error: GH013: Repository rule violations found for refs/heads/data.", "ruleset", "exempt the branch"),
         ("permission denied: 403", "ruleset", "exempt the branch"),
-        ("fatal: write error: No space left on device", "host is full", "free some space there"),
+        ("fatal: write error: No space left on device", "disk is full", "free some space"),
     ],
 )
 def test_a_declined_push(github, pauses, says, cause, advice):
@@ -201,7 +212,7 @@ def test_a_name_does_not_sway_the_cause(server, github, name):
     server.set(race, lambda number, request: pushes(number, request) and not server.hits)
     assert job(server.url, **names) == (0, 1)
     server.set(dropped)
-    assert "dropped" in failure(server.url, **names).cause
+    assert failure(server.url, **names).cause == UNAVAILABLE.cause
 
 
 def test_a_path_with_spaces_does_not_sway_the_cause(tmp_path):
@@ -209,29 +220,44 @@ def test_a_path_with_spaces_does_not_sway_the_cause(tmp_path):
     for url in (missing, missing.as_uri()):
         with pytest.raises(HistoryError) as raised:
             read(f"git+{url}")
-        assert raised.value.cause == "the history's repository was not found"
+        assert raised.value.cause == NO_ACCESS.cause
 
 
 def test_a_branch_below_the_historys_name(github):
     job(github.url, branch="data/old")
-    assert "clashes" in failure(github.url, branch="data").cause
+    error = failure(github.url, branch="data")
+    assert error.cause == REJECTED.cause and "exists; cannot create" in str(error)
 
 
 def test_a_refused_connection(pauses):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
-        assert "cannot be reached" in failure(f"http://127.0.0.1:{closed.getsockname()[1]}").cause
+        assert failure(f"http://127.0.0.1:{closed.getsockname()[1]}").cause == UNAVAILABLE.cause
     assert len(pauses) == 3
 
 
 def test_a_proxy_that_opens_no_tunnel(server, monkeypatch):
     monkeypatch.setenv("https_proxy", server.url)
-    assert "the proxy" in failure(server.url.replace("http:", "https:")).cause
+    assert "any proxy" in str(failure(server.url.replace("http:", "https:")))
 
 
 def test_an_unknown_certificate(tmp_path, pauses):
     pem = tmp_path / "server.pem"
-    request = ["req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=a", "-keyout", "key.pem", "-out", pem]
+    request = [
+        "req",
+        "-x509",
+        "-newkey",
+        "ec",
+        "-pkeyopt",
+        "ec_paramgen_curve:P-256",
+        "-nodes",
+        "-subj",
+        "/CN=a",
+        "-keyout",
+        "key.pem",
+        "-out",
+        pem,
+    ]
     subprocess.run(["openssl", *request], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem, tmp_path / "key.pem")
@@ -278,7 +304,7 @@ def test_a_git_that_is_killed_in_mid_fetch_is_tried_again(server, github, monkey
 
 def test_a_time_out_ends_the_wait_and_every_child(monkeypatch):
     monkeypatch.setattr("ci_bench.history.git.branch.TIMEOUT_SECONDS", 2)
-    monkeypatch.setattr("ci_bench.history.git.branch._PATIENCE_SECONDS", 0)
+    monkeypatch.setattr("ci_bench.history.git.branch._RETRY_SECONDS", 0)
     with socket.create_server(("127.0.0.1", 0)) as silent:
         assert "timed out" in failure(f"http://127.0.0.1:{silent.getsockname()[1]}").cause
         with silent.accept()[0] as connection, suppress(ConnectionResetError):

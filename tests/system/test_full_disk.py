@@ -12,16 +12,16 @@ from tests.support.github import git
 pytestmark = pytest.mark.system
 
 
-def record(tmp_path, kib, baseline, set_up="true"):
+def record(tmp_path, kib, baseline, setup="true"):
     runs = write_lines(tmp_path / "runs.jsonl", ordinary(9000, series="a"))
-    return on_a_small_disk(tmp_path, kib, ["record", str(runs), "--baseline", baseline], set_up)
+    return on_a_small_disk(tmp_path, kib, ["record", str(runs), "--baseline", baseline], setup)
 
 
-def on_a_small_disk(tmp_path, kib, arguments, set_up):
+def on_a_small_disk(tmp_path, kib, arguments, setup):
     """What a command says when the folder `small` has this size. The mount ends with it, and `left` is a copy."""
     (tmp_path / "small").mkdir()
     command = shlex.join([sys.executable, "-m", "ci_bench", *arguments])
-    script = f"mount -t tmpfs -o size={kib}k none small && {set_up} && {command}; s=$?; cp -r small left; exit $s"
+    script = f"mount -t tmpfs -o size={kib}k none small && {setup} && {command}; s=$?; cp -r small left; exit $s"
     done = subprocess.run(["unshare", "--mount", "sh", "-c", script], capture_output=True, encoding="utf-8")
     assert done.returncode == 2 and "contents:" not in done.stderr, done.stderr
     return done.stderr
@@ -39,21 +39,21 @@ def test_the_scratch_folder(tmp_path, kib):
 
 def test_the_remote(tmp_path):
     said = record(tmp_path, 64, "git+small/r.git", "git init --quiet --bare --template= small/r.git")
-    assert "the disk of the history's host is full" in said
+    assert "the disk is full, here or on the history's host" in said
 
 
 def test_a_file(tmp_path):
     assert "No space left" in record(tmp_path, 64, "small/history.jsonl")
 
 
-@pytest.mark.parametrize("set_up", ["true", "touch mounted && mount --bind small/page.html mounted"])
-def test_the_old_page_outlasts_a_report(tmp_path, set_up):
+@pytest.mark.parametrize("setup", ["true", "touch mounted && mount --bind small/page.html mounted"])
+def test_the_old_page_outlasts_a_report(tmp_path, setup):
     """A file that is mounted by itself cannot be replaced, only written into."""
     write_lines(tmp_path / "h.jsonl", ordinary(300, started_at=None))
-    output = "mounted" if "mount" in set_up else "small/page.html"
-    set_up = f"echo old >small/page.html && {set_up}"
+    output = "mounted" if "mount" in setup else "small/page.html"
+    setup = f"echo old >small/page.html && {setup}"
     assert "No space left" in on_a_small_disk(
-        tmp_path, 8, ["report", "--baseline", "h.jsonl", "--output", output], set_up
+        tmp_path, 8, ["report", "--baseline", "h.jsonl", "--output", output], setup
     )
     assert files_left(tmp_path) == {"page.html": b"old\n"}
 
@@ -62,9 +62,9 @@ def test_the_old_page_outlasts_a_report(tmp_path, set_up):
 def test_a_history_is_neither_updated_nor_added_to(tmp_path, count):
     old = write_lines(tmp_path / "old.jsonl", ordinary(series="a"))
     write_lines(tmp_path / "new.jsonl", [*ordinary(1, series="a", merged=True), *ordinary(count, seed=2)])
-    set_up = f"cp old.jsonl small/h.jsonl && head -c {0 if count > 1 else 60_000} /dev/zero >small/filler"
+    setup = f"cp old.jsonl small/h.jsonl && head -c {0 if count > 1 else 60_000} /dev/zero >small/filler"
     assert "No space left" in on_a_small_disk(
-        tmp_path, 64, ["record", "new.jsonl", "--baseline", "small/h.jsonl"], set_up
+        tmp_path, 64, ["record", "new.jsonl", "--baseline", "small/h.jsonl"], setup
     )
     left = files_left(tmp_path)
     assert left["h.jsonl"] == old.read_bytes() and set(left) <= {"h.jsonl", "h.jsonl.lock", "filler"}

@@ -22,7 +22,7 @@ from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.retry import retry
 from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run
 from ci_bench.core.text import clean, without_secrets
-from ci_bench.history.run_lines import FROM_A_NEWER_RELEASE, decode_history, encode, updated_line
+from ci_bench.history.run_lines import FROM_A_NEWER_RELEASE, decode_lines, encode, updated_line
 from ci_bench.history.store import History, Query, changes, unique_by_key
 from ci_bench.history.sums import UNKNOWN_MODEL, Breakdown, Cell, Job, Sample, Sums, Tally, highest_hash
 
@@ -283,7 +283,7 @@ class PostgresHistory(History):
 
     def _decode(self, rows: dict[str, str]) -> dict[str, Run]:
         keys = list(rows)
-        runs, problems = decode_history(rows.values(), self.name)
+        runs, problems = decode_lines(rows.values(), self.name)
         self._skip_log.add_lines(
             {keys[row]: f"{self.name}, key {clean(keys[row])}: {problem}" for row, problem in problems.items()}
         )
