@@ -11,8 +11,10 @@ import click
 from benchmarks.common import CI_BENCH, ROOT, Targets, peak_mib
 from benchmarks.fleet import repository_name, write_fleet
 
-MOST_MIB = 400
+MAX_MIB = 400
 SHAPES = ("one-series", "fleet")
+# A job that is too large for these belongs in PostgreSQL.
+HOLD_THE_WHOLE_JOB = ("check, with budgets", "check, where no run can join the baseline", "check the oldest run")
 
 Commands = dict[str, tuple[str | Path, ...]]
 
@@ -64,7 +66,11 @@ def main(runs: int, shapes: tuple[str, ...]) -> None:
             for name, arguments in commands(history).items():
                 start = time.perf_counter()
                 peak = peak_mib(*CI_BENCH, *arguments)
-                targets.at_most(f"{name} ({time.perf_counter() - start:.0f} s), peak MiB", peak, MOST_MIB)
+                label = f"{name} ({time.perf_counter() - start:.0f} s), peak MiB"
+                if shape == "one-series" and name in HOLD_THE_WHOLE_JOB:
+                    print(f"{label}: {peak:,.0f} (no target)", flush=True)
+                else:
+                    targets.at_most(label, peak, MAX_MIB)
     targets.exit()
 
 

@@ -1,3 +1,5 @@
+"""The `record` command."""
+
 import logging
 from contextlib import ExitStack
 

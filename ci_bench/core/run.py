@@ -43,7 +43,7 @@ StoppedBy = Literal["guard", "budget", "hook", "sigint"]  # `budget` is the agen
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 _AMOUNTS = frozenset(name for name, metric in METRICS.items() if metric.scale == "amount")
-_LEAST_AMOUNT = 1e-9  # an amount below this was not recorded
+_MIN_AMOUNT = 1e-9  # a smaller amount counts as unknown
 _IDENTIFYING_FIGURES = ("cost_usd", "total_tokens", *TOKEN_KINDS, "tool_calls")
 
 
@@ -61,7 +61,7 @@ class CallStreak(Struct, frozen=True):
 
 
 class ToolOutput(Struct, frozen=True):
-    """What one tool returned, and what that came to when sent again with every later model call. Estimates."""
+    """Estimated tokens that one tool returned, and their total when resent with every later model call."""
 
     tool: Name
     tokens: Whole
@@ -129,7 +129,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     mcp_servers: dict[Name, Whole] | None = None
     same_result: CallStreak | None = None
 
-    stopped_by: Name | None = None  # a StoppedBy, or a word of a later release
+    stopped_by: Name | None = None  # a StoppedBy, but a line typed by hand can hold any word
     guard_stop: GuardStop | None = None
     guard_series: Name | None = None
 
@@ -166,7 +166,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def ended_early(self) -> bool:
-        """The agent failed, was cut off or was stopped, so the figures are not those of its whole task."""
+        """The agent failed, was cut off or was stopped, so the figures do not cover its whole task."""
         return self.outcome in ("error", "incomplete") or self.stopped_by is not None
 
     @property
@@ -175,24 +175,25 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def guard_fell_short(self) -> bool:
+        """Whether the guard could not protect the run in full."""
         return self.notes is not None and any(gap in self.notes for gap in get_args(GuardGap))
 
     @property
     def is_lower_bound(self) -> bool:
-        """An agent that is stopped in good order still writes all that it has spent."""
+        """Whether some spend is missing. An agent that is stopped cleanly still reports all of it."""
         ended_abruptly = self.ended_early and self.stopped_by is None
         return ended_abruptly or not MISSING_SPEND.isdisjoint(self.notes or ())
 
     @property
     def is_unpriced(self) -> bool:
-        """Only an agent that failed before its first token is known to have cost nothing."""
+        """Whether the cost is unknown. Zero counts as known only if the agent failed before its first token."""
         if self.cost_usd == 0 and self.outcome == "error" and not self.total_tokens:
             return False
         return self.value("cost_usd") is None
 
     @property
     def may_hide_spend(self) -> bool:
-        """Something that should have gone into the figures could not be read."""
+        """Whether a file or a price that the figures depend on could not be read."""
         return self.notes is not None and (UNREAD_FILES in self.notes or PRICES_UNREAD in self.notes)
 
     @property
@@ -213,17 +214,17 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return (self.repository or "").lower()
 
     def value(self, metric: str) -> float | None:
-        """A figure, or None where it was not recorded."""
+        """Returns a metric, or None if it was not recorded."""
         value: float | None = getattr(self, metric)
-        least = _LEAST_AMOUNT if metric in _AMOUNTS else 0
-        if value is not None and least <= value < math.inf:
+        minimum = _MIN_AMOUNT if metric in _AMOUNTS else 0
+        if value is not None and minimum <= value < math.inf:
             return value
         return None
 
     def known_part(self, metric: str) -> float | None:
-        """The figure or, where that is unknown, as much of it as is known."""
+        """Returns a metric or, if that is unknown, as much of it as is known."""
         value = self.value(metric)
-        if value is None and metric == "cost_usd":  # release 1.0.0 has the part only in `models`
+        if value is None and metric == "cost_usd":  # old stored runs have the part only in `models`
             return self.known_cost_usd or sum(use.cost_usd or 0 for use in (self.models or {}).values()) or None
         if value is None and metric == "total_tokens":
             return sum(getattr(self, kind) or 0 for kind in TOKEN_KINDS) or None
@@ -236,29 +237,29 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return structs.replace(self, notes=[each for each in self.notes or () if each != code] or None)
 
     def figures(self) -> tuple[float | None, ...]:
-        """The figures that tell two runs with the same id apart."""
+        """Returns the figures that tell two runs with the same id apart."""
         values = list(map(self.value, _IDENTIFYING_FIGURES))
         if self.counted_by:  # Agent Monitor prices a session anew each time that it is asked
             del values[0]
         return tuple(None if value is None else round(float(value), 9) for value in values)
 
     def key(self) -> str:
-        """Equal for two records of one run. Stores index by it, so its recipe is part of the format."""
+        """Equal for two records of one run. Stores index by it, so how it is computed is part of the format."""
         identity = (self.id, self.series, self.scope, self.figures())
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
-    def updated_by(self, again: "Run") -> "Run":
-        """This stored run, marked as accepted or merged if `again`, a later record of it, says so."""
+    def updated_by(self, later: "Run") -> "Run":
+        """Returns this run, marked as accepted or merged if a later record of it says so."""
         run = self
-        if again.accepted:
-            run = structs.replace(run, accepted=True, status=again.status)
-        if again.merged:
+        if later.accepted:
+            run = structs.replace(run, accepted=True, status=later.status)
+        if later.merged:
             run = structs.replace(run, merged=True)
         return run
 
 
 def oldest_first(runs: Iterable[Run]) -> list[Run]:
-    """Sorts by date. Equal dates keep their order, and an undated run stays behind the one before it."""
+    """Sorts by date. Equal dates keep their order, and an undated run stays right after the one before it."""
     dated, date = [], LONG_AGO
     for run in runs:
         date = run.date or date
@@ -267,7 +268,7 @@ def oldest_first(runs: Iterable[Run]) -> list[Run]:
 
 
 def deduplicate(runs: list[Run]) -> list[Run]:
-    """Merges the records of each run. Keys are slow to make, so only records that share an id get one."""
+    """Merges the records of each run. Keys are slow to compute, so only records that share an id get one."""
     ids = Counter(run.id for run in runs)
     if len(ids) == len(runs):
         return runs
@@ -279,7 +280,7 @@ def deduplicate(runs: list[Run]) -> list[Run]:
 
 
 def under_one_name(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
-    """Gives the series the runs of its earlier names. A run that is stored under two of the names counts once."""
+    """Renames the runs of the earlier names to the series. A run that is stored under two of the names counts once."""
     if not earlier_names:
         return runs
     return deduplicate([structs.replace(run, series=series) if run.series in earlier_names else run for run in runs])
@@ -303,9 +304,10 @@ def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str
 
 
 def known_parts(runs: Iterable[Run], metric: str) -> list[float]:
+    """Like `recorded`, but includes partly known values."""
     return [value for run in runs if (value := run.known_part(metric)) is not None]
 
 
 def recorded(runs: Iterable[Run], metric: str) -> list[float]:
-    """The metric's values, without the runs that lack it."""
+    """Returns the metric's values, leaving out the runs that lack it."""
     return [value for run in runs if (value := run.value(metric)) is not None]

@@ -1,4 +1,4 @@
-"""Where runs are kept: one module for each store, behind `History`."""
+"""Opens a history from its location. Each store is loaded only when it is used."""
 
 import os
 import re

@@ -134,10 +134,10 @@ class JsonlHistory(History):
         decoder, end = LineDecoder(self.name, may_be_foreign=True), 0
         for index, line in enumerate(_split_lines(file, self.name)):
             start, end = end, end + len(line)
-            run = decoder.run_in(line, index)
+            run = decoder.decode_line(line, index)
             if run is not None:
                 yield start, end, run
-        decoder.refuse_a_foreign_file()
+        decoder.raise_if_foreign()
         problems = decoder.problems.items()
         self._skip_log.add_lines({index: f"{self.name}, line {index + 1}: {text}" for index, text in problems})
 

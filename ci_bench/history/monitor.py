@@ -1,7 +1,4 @@
-"""A running Agent Monitor as a read-only history.
-
-Requests to an Agent Monitor server, with its failures put in words.
-"""
+"""A running Agent Monitor server as a read-only history."""
 
 import json
 from collections import Counter
@@ -23,16 +20,23 @@ from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.run_lines import to_run
 from ci_bench.history.store import History, Query
 
-PARALLEL_REQUESTS = 8
+_Json = dict[str, Any]
+
+_SERVER = "the Agent Monitor server"  # its name in a public comment, which must not show the URL
+_PARALLEL_REQUESTS = 8
+_PAGE_ROWS = 200
+_MAX_LISTED_TOOLS = 15  # `tools_used` stops here
 _TRANSIENT_STATUSES = (408, 429, 500, 502, 503, 504)
-SERVER = "the Agent Monitor server"  # how a cause names it
+_OUTCOMES: dict[str, Outcome] = {"error": "error", "abandoned": "incomplete"}
 
 
-class NotFound(HistoryError):
+class _SessionNotFound(HistoryError):
     """The server has no such session."""
 
 
 class MonitorClient:
+    """Fetches JSON from the server, and turns its failures into HistoryErrors."""
+
     def __init__(self, url: str, token: str | None, timeout: float = 10) -> None:
         self.name = f"Agent Monitor at {without_secrets(url).partition('?')[0]}"
         self._has_token = bool(token)
@@ -49,9 +53,9 @@ class MonitorClient:
     def get(self, path: str, **parameters: str | int) -> Any:
         response = Retrier().send(partial(self._client.get, path, params=parameters or None), _pause_after)
         if isinstance(response, httpx.HTTPError):
-            reason, detail = _why_no_answer(response)
+            reason, detail = _describe_http_error(response)
             message = f"{self.name} {reason} ({detail}); check the URL, and that the server is running"
-            raise HistoryError(message, f"{SERVER} {reason}")
+            raise HistoryError(message, f"{_SERVER} {reason}")
         try:
             body = response.json()
         except (ValueError, RecursionError):
@@ -64,11 +68,11 @@ class MonitorClient:
         is_unknown_route = error_code == "ENOTFOUND" or path == "/api/sessions"
         if response.status_code == 404 and error and not is_unknown_route:
             message = f"{self.name} has no such session (HTTP 404); ids must be given in full"
-            raise NotFound(message, f"{SERVER} has no such session")
-        cause = f"{SERVER} {_what_the_status_means(response.status_code)}"
-        raise HistoryError(f"{self.name} {self._problem(response, error_code, body)}", cause)
+            raise _SessionNotFound(message, f"{_SERVER} has no such session")
+        cause = f"{_SERVER} {_describe_status(response.status_code)}"
+        raise HistoryError(f"{self.name} {self._describe_problem(response, error_code, body)}", cause)
 
-    def _problem(self, response: httpx.Response, error_code: object, body: object) -> str:
+    def _describe_problem(self, response: httpx.Response, error_code: object, body: object) -> str:
         status = response.status_code
         if status == 401:
             problem = "refused the token" if self._has_token else "needs a token"
@@ -79,50 +83,12 @@ class MonitorClient:
         if status == 403 and error_code == "EBADHOST":
             return f"refused the Host name (HTTP 403); add {response.url.host} to DASHBOARD_ALLOWED_HOSTS on the server"
         if status in _TRANSIENT_STATUSES or status >= 500:
-            return f"{_what_the_status_means(status)}; try again later, or read the log of the server or its proxy"
+            return f"{_describe_status(status)}; try again later, or read the log of the server or its proxy"
         answer = "with HTML or other text, not JSON" if body is None else "not as its API does"
         return (
             f"answered {answer} (HTTP {status}); check that the URL is the server's own, such as "
             "http://127.0.0.1:4820, and read the log of the server or its proxy"
         )
-
-
-def _pause_after(attempt: Attempt, retries: int) -> float | None:
-    if isinstance(attempt, httpx.HTTPError) or attempt.status_code in _TRANSIENT_STATUSES:
-        return 0.3 * (retries + 1)
-    return None
-
-
-def _why_no_answer(error: httpx.HTTPError) -> tuple[str, str]:
-    """In our own words, and in the library's."""
-    if isinstance(error, httpx.LocalProtocolError):  # its message can quote the header that holds the token
-        return "cannot be reached", type(error).__name__
-    detail = clean(str(error), 200) or type(error).__name__
-    if isinstance(error, httpx.TimeoutException):
-        return "timed out", detail
-    if "CERTIFICATE_VERIFY_FAILED" in detail:
-        return "has a certificate that cannot be verified", detail
-    if isinstance(error, httpx.ReadError | httpx.WriteError | httpx.RemoteProtocolError):
-        return "dropped the connection", detail
-    return "cannot be reached", detail
-
-
-def _what_the_status_means(status: int) -> str:
-    if status in (401, 403):
-        return "refused access"
-    if status == 408:
-        return "timed out"
-    if status == 429:
-        return "applied a rate limit"
-    if status >= 500:
-        return f"had a server error (HTTP {status})"
-    return "did not answer as its API does"
-
-
-Row = dict[str, Any]
-_PAGE = 200
-_LISTED_TOOLS = 15  # `tools_used` stops here
-_OUTCOMES: dict[str, Outcome] = {"error": "error", "abandoned": "incomplete"}
 
 
 class MonitorHistory(History):
@@ -138,7 +104,7 @@ class MonitorHistory(History):
 
     def _read(self, query: Query) -> list[Run]:
         """The server knows no series, so its sessions belong to whichever is asked for."""
-        with self._expecting_its_api():
+        with self._malformed_answer_errors():
             rows = [row for row in self._rows if query.id in (None, row["id"])]
             while True:  # a session can turn out to be deleted, and an older one then takes its place
                 present = [row for row in rows if row["id"] not in self._deleted]
@@ -146,11 +112,11 @@ class MonitorHistory(History):
                 missing = [row for row in wanted if row["id"] not in self._runs]
                 if not missing:
                     return [self._runs[row["id"]] for row in wanted]
-                self._fetch(missing)
+                self._fetch_runs(missing)
 
-    def _fetch(self, rows: list[Row]) -> None:
-        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
-            runs = self._progress(pool.map(self._run, rows), len(rows), "Asking Agent Monitor")
+    def _fetch_runs(self, rows: list[_Json]) -> None:
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            runs = self._progress(pool.map(self._fetch_run, rows), len(rows), "Asking Agent Monitor")
             for run, row in zip(runs, rows, strict=True):
                 if run is None:
                     self._deleted.add(row["id"])
@@ -158,46 +124,46 @@ class MonitorHistory(History):
                     self._runs[row["id"]] = run
 
     @contextmanager
-    def _expecting_its_api(self) -> Iterator[None]:
+    def _malformed_answer_errors(self) -> Iterator[None]:
         try:
             yield
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise HistoryError(
                 f"{self.name} did not answer as version 2 does; check the URL and its version",
-                f"{SERVER} did not answer as its API does",
+                f"{_SERVER} did not answer as its API does",
             ) from error
 
     @cached_property
-    def _rows(self) -> list[Row]:
-        """The sessions by their start. All must be listed, since the server orders them by their last activity."""
-        rows = [row for row in self._all_pages() if self._cwd in (None, row.get("cwd"))]
+    def _rows(self) -> list[_Json]:
+        """The sessions, sorted by start. All must be listed, since the server sorts them by their last activity."""
+        rows = [row for row in self._fetch_all_pages() if self._cwd in (None, row.get("cwd"))]
         if not rows and self._cwd:
             message = f"{self.name} has no sessions in that working directory; give its exact path"
-            raise HistoryError(message, f"{SERVER} has no sessions in that working directory")
+            raise HistoryError(message, f"{_SERVER} has no sessions in that working directory")
         if not rows:
             message = f"{self.name} has no sessions yet; run an agent, or import some"
-            raise HistoryError(message, f"{SERVER} has no sessions yet")
+            raise HistoryError(message, f"{_SERVER} has no sessions yet")
         return sorted(rows, key=lambda row: (parse.time_or_none(row.get("started_at")) or LONG_AGO, row["id"]))
 
-    def _all_pages(self) -> list[Row]:
-        by_id: dict[str, Row] = {}
+    def _fetch_all_pages(self) -> list[_Json]:
+        by_id: dict[str, _Json] = {}
         in_folder = {"cwd": self._cwd} if self._cwd else {}
         offset = 0
         while True:
-            page = self._client.get("/api/sessions", limit=_PAGE, offset=offset, **in_folder)
+            page = self._client.get("/api/sessions", limit=_PAGE_ROWS, offset=offset, **in_folder)
             has_new_rows = any(row["id"] not in by_id for row in page["sessions"])
             by_id |= {row["id"]: row for row in page["sessions"]}
             offset += len(page["sessions"])
             if not has_new_rows or offset >= page["total"]:
                 return list(by_id.values())
 
-    def _run(self, row: Row) -> Run | None:
+    def _fetch_run(self, row: _Json) -> Run | None:
         session = quote(row["id"], safe="")
         try:
-            spend = _spend(self._client.get(f"/api/pricing/cost/{session}"))
+            spend = _parse_spend(self._client.get(f"/api/pricing/cost/{session}"))
             stats = self._client.get(f"/api/sessions/{session}/stats")
-            activity = self._activity(row, stats, session)
-        except NotFound:
+            activity = self._fetch_activity(row, stats, session)
+        except _SessionNotFound:
             return None  # deleted since it was listed
         notes = spend.pop("notes", [])
         if row.get("status") == "active":
@@ -208,25 +174,25 @@ class MonitorHistory(History):
             "model": row.get("model"),
             "started_at": row.get("started_at"),
             "duration_ms": parse.elapsed_ms(row.get("started_at"), row.get("ended_at")),
-            "outcome": _outcome(row, stats, has_spent=bool(spend)),
+            "outcome": _infer_outcome(row, stats, has_spent=bool(spend)),
             "counted_by": "agent-monitor",
             "notes": notes or None,
         }
         return to_run(about | spend | activity)
 
-    def _activity(self, row: Row, stats: Row, session: str) -> Row:
-        event = _event_of_a_call(row)
+    def _fetch_activity(self, row: _Json, stats: _Json, session: str) -> _Json:
+        event = _tool_call_event(row)
         subagents = max(0, stats["agents"]["subagent"] - stats["agents"].get("compaction", 0))
         distinct, depth = len(stats["tools_used"]), min(subagents, 1)
-        if subagents > 1 or distinct >= _LISTED_TOOLS:  # only then is this large answer needed
+        if subagents > 1 or distinct >= _MAX_LISTED_TOOLS:  # only then is this large answer needed
             workflow = self._client.get(f"/api/workflows/session/{session}")
             distinct = len({each["tool_name"] for each in workflow["toolTimeline"]} - {None})
-            depth = max(depth, _height(workflow["tree"]) - 1)
+            depth = max(depth, _tree_height(workflow["tree"]) - 1)
         calls = sum(each["count"] for each in stats["events_by_type"] if each["event_type"] == event)
         return {"tool_calls": calls, "distinct_tools": distinct, "subagents": subagents, "depth": depth}
 
 
-def _outcome(row: Row, stats: Row, *, has_spent: bool) -> Outcome | None:
+def _infer_outcome(row: _Json, stats: _Json, *, has_spent: bool) -> Outcome | None:
     """The server calls a session completed however it ended. Only its events can show that it answered its prompts."""
     if row.get("status") in _OUTCOMES:
         return _OUTCOMES[row["status"]]
@@ -241,7 +207,7 @@ def _outcome(row: Row, stats: Row, *, has_spent: bool) -> Outcome | None:
     return "ok" if 0 < prompts <= answers else None
 
 
-def _event_of_a_call(row: Row) -> str:
+def _tool_call_event(row: _Json) -> str:
     """The server stores events, not calls. Which event marks a call depends on how the session reached it."""
     if row.get("provider") == "codex":
         return "codex_tool_call"
@@ -250,9 +216,9 @@ def _event_of_a_call(row: Row) -> str:
     return "PreToolUse"
 
 
-def _spend(cost: Row) -> Row:
+def _parse_spend(cost: _Json) -> _Json:
     """The server says $0 for a transcript that it cannot open, and for a model that it cannot price."""
-    tokens: Row = {
+    tokens: _Json = {
         kind: sum(round(parse.number(row.get(kind) or 0)) for row in cost["breakdown"]) for kind in TOKEN_KINDS
     }
     if not any(tokens.values()):
@@ -262,7 +228,39 @@ def _spend(cost: Row) -> Row:
     return tokens | {"cost_usd": cost["total_cost"], "cost_source": "agent-monitor"}
 
 
-def _height(agents: list[Row]) -> int:
-    """How many levels a tree of agents has. The server files a compaction as a subagent too."""
+def _tree_height(agents: list[_Json]) -> int:
+    """Returns how many levels a tree of agents has. The server lists a compaction as a subagent too."""
     real = (agent for agent in agents if agent.get("subagent_type") != "compaction")
-    return max((1 + _height(agent.get("children") or []) for agent in real), default=0)
+    return max((1 + _tree_height(agent.get("children") or []) for agent in real), default=0)
+
+
+def _pause_after(attempt: Attempt, retries: int) -> float | None:
+    if isinstance(attempt, httpx.HTTPError) or attempt.status_code in _TRANSIENT_STATUSES:
+        return 0.3 * (retries + 1)
+    return None
+
+
+def _describe_http_error(error: httpx.HTTPError) -> tuple[str, str]:
+    """Returns the reason in our own words, and in the library's."""
+    if isinstance(error, httpx.LocalProtocolError):  # its message can quote the header that holds the token
+        return "cannot be reached", type(error).__name__
+    detail = clean(str(error), 200) or type(error).__name__
+    if isinstance(error, httpx.TimeoutException):
+        return "timed out", detail
+    if "CERTIFICATE_VERIFY_FAILED" in detail:
+        return "has a certificate that cannot be verified", detail
+    if isinstance(error, httpx.ReadError | httpx.WriteError | httpx.RemoteProtocolError):
+        return "dropped the connection", detail
+    return "cannot be reached", detail
+
+
+def _describe_status(status: int) -> str:
+    if status in (401, 403):
+        return "refused access"
+    if status == 408:
+        return "timed out"
+    if status == 429:
+        return "applied a rate limit"
+    if status >= 500:
+        return f"had a server error (HTTP {status})"
+    return "did not answer as its API does"

@@ -1,16 +1,11 @@
-"""Run lines: one JSON object a line.
-
-Builds a Run from loosely spelled fields.
-
-Carries the fields of a later release from one history to another. A fleet runs several releases at once.
-"""
+"""Encodes and decodes Run lines, the stored form of runs: one JSON object a line. Lines typed by hand are read too."""
 
 import json
 import logging
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 import msgspec
 
@@ -23,18 +18,25 @@ from ci_bench.core.text import clean, clean_name
 
 log = logging.getLogger(__name__)
 
+StoredLine = tuple[int, int, Run]  # where a line starts and ends in its file, in bytes, and its run
+
+NEWER_FORMAT = "the history was written by a newer ci-bench"
+_NOT_A_RECORD = "torn, or not a JSON object"
+_MAX_WARNINGS = 3
+_MAX_RUN_LINE_CHARS = 10_000
+_MAX_LINES_WITHOUT_A_RUN = 1000
+
+_DECODER = msgspec.json.Decoder(Run)
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Run)}
 _CHOICES = {"outcome": get_args(Outcome), "status": get_args(Status)}
 _FLAGS = ("accepted", "over_limit", "merged", "on_default_branch", "changes_setup")
 _WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens")
-_LOADED = ("loaded_tools", "mcp_servers")
-BREAKDOWNS = (
+_LOADED_NAMES = ("loaded_tools", "mcp_servers")
+BREAKDOWN_FIELDS = (
     *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
-    *("setup_ratios", "guard_stop", *_LOADED),
+    *("setup_ratios", "guard_stop", *_LOADED_NAMES),
 )
-DATES = ("started_at", "recorded_at")
-
-StoredLine = tuple[int, int, Run]  # where a line starts and ends in its file, in bytes, and its run
+DATE_FIELDS = ("started_at", "recorded_at")
 
 
 class BadField(ValueError):
@@ -44,100 +46,20 @@ class BadField(ValueError):
 
 
 class NewerSchema(BadField):
-    """A later release changed the format in a way that this one cannot read."""
-
-
-@lru_cache(maxsize=1024)
-def field_name(text: str) -> str | None:
-    """The Run field that a key or a column's title stands for, if any."""
-    name = parse.snake_case(text)
-    return name if name in _TYPES else None
-
-
-def to_run(record: Mapping[str, Any], *, mark: str | None = ".", day_first: bool | None = None) -> Run:
-    """Unknown fields are passed over, since a later release may add some."""
-    values: dict[str, Any] = {}
-    for written, value in record.items():
-        name = field_name(written)
-        if name and value is not None and value != "":
-            try:
-                values[name] = _parsed(name, value, mark, day_first)
-            except ValueError as error:
-                raise BadField(name, str(error)) from None
-    if values.get("schema", SCHEMA) > SCHEMA:
-        raise NewerSchema("schema", f"is {values['schema']}, from a newer ci-bench; upgrade this one")
-    if not values.get("id"):
-        raise BadField("id", "is missing")
-    if values.get("outcome") != "error":  # only an agent that failed at once has really spent nothing
-        values = {name: value for name, value in values.items() if value or name not in ("cost_usd", "total_tokens")}
-    return Run(**values)
-
-
-def _parsed(name: str, value: Any, mark: str | None, day_first: bool | None) -> object:
-    if name in METRICS:
-        metric = METRICS[name]
-        has_fraction_of_a_ms = metric.unit == "ms" and mark is not None and mark in str(value)
-        return parse.number(value, mark, whole=metric.is_whole and not has_fraction_of_a_ms)
-    if name == "known_cost_usd":
-        return parse.number(value, mark)
-    if name in _WHOLE_NUMBERS:
-        digits = value.lstrip("#") if isinstance(value, str) else value
-        return int(parse.number(digits, None, whole=True))
-    if name in DATES:
-        return parse.time(value, day_first)
-    if name in _FLAGS:
-        return parse.boolean(value)
-    if name in BREAKDOWNS:
-        return _breakdown(name, value)
-    if isinstance(value, bool) or not isinstance(value, str | int):
-        raise ValueError("is not text")
-    if name in _CHOICES:
-        choice = parse.snake_case(str(value))
-        if choice not in _CHOICES[name]:
-            raise ValueError(f"is not one of {', '.join(_CHOICES[name])}")
-        return choice
-    return clean_name(str(value))
-
-
-def _breakdown(name: str, value: Any) -> object:
-    """A breakdown only adds detail, so one in a shape that we do not know is dropped, and its run kept."""
-
-    def tidy(item: Any) -> Any:
-        return clean(item) if isinstance(item, str) else item
-
-    most = size_limits.LOADED_NAMES if name in _LOADED else size_limits.BREAKDOWN_ENTRIES
-    if isinstance(value, dict):
-        value = {tidy(key): tidy(item) for key, item in list(value.items())[:most]}
-    elif isinstance(value, list):
-        value = [tidy(item) for item in value[:most]]
-    with suppress(msgspec.ValidationError, UnicodeError):
-        return msgspec.convert(value, _TYPES[name])
-    return None
-
-
-_DECODER = msgspec.json.Decoder(Run)
-_MOST_WARNINGS = 3
-_LONGEST_RUN_LINE = 10_000
-_LINES_TO_TELL = 1000
-_NOT_A_RECORD = "torn, or not a JSON object"
-FROM_A_NEWER_RELEASE = "the history was written by a newer ci-bench"
+    """The line's format has a higher version than this one can read."""
 
 
 def encode(run: Run) -> str:
-    """The stored form, without its nulls and its line break."""
+    """Returns the stored form: JSON without nulls, and without a line break."""
     present = {name: value for name, value in msgspec.structs.asdict(run).items() if value is not None}
     return msgspec.json.encode(present).decode()
 
 
 def updated_line(line: str | bytes, run: Run) -> str:
-    """A stored line with what `Run.updated_by` can change. Fields that this release does not know are kept."""
+    """Returns the line with the fields that `Run.updated_by` can change. Its other fields stay, even unknown ones."""
     fields = {"status": run.status, "accepted": run.accepted, "merged": run.merged}
-    return _compact(json.loads(_trimmed(line)) | {name: value for name, value in fields.items() if value is not None})
-
-
-def _compact(record: Mapping[str, Any]) -> str:
-    """Unlike msgspec, the standard library can write any text that it has read, half an emoji included."""
-    return json.dumps(record, separators=(",", ":"))
+    record = json.loads(_trimmed(line)) | {name: value for name, value in fields.items() if value is not None}
+    return json.dumps(record, separators=(",", ":"))  # unlike msgspec, it can write a lone surrogate that it has read
 
 
 def decode(line: str | bytes) -> Run:
@@ -145,7 +67,7 @@ def decode(line: str | bytes) -> Run:
     try:
         return _DECODER.decode(line)
     except (msgspec.DecodeError, UnicodeError, RecursionError):
-        pass  # not as we write it: typed by hand, from a later release, or torn
+        pass  # not as we write it: typed by hand, or torn
     try:
         record = json.loads(_trimmed(line))
     except RecursionError:
@@ -155,59 +77,47 @@ def decode(line: str | bytes) -> Run:
     return to_run(record)
 
 
-def _trimmed(line: str | bytes) -> str:
-    """Files that were joined by hand can have a byte order mark on any line."""
-    text = decode_text(line) if isinstance(line, bytes) else strip_bom(line)
-    return text.strip()
-
-
-class Decoded(NamedTuple):
-    """Both are by line index."""
-
-    runs: dict[int, Run]
-    problems: dict[int, str]  # what is wrong with each damaged line
-
-
-def decode_lines(lines: Iterable[str], name: str) -> Decoded:
+def decode_lines(lines: Iterable[str], name: str) -> tuple[dict[int, Run], dict[int, str]]:
+    """Returns the runs, and what is wrong with each damaged line. Both are by line index."""
     decoder, runs = LineDecoder(name), {}
     for index, line in enumerate(lines):
-        run = decoder.run_in(line, index)
+        run = decoder.decode_line(line, index)
         if run is not None:
             runs[index] = run
-    return Decoded(runs, decoder.problems)
+    return runs, decoder.problems
 
 
 class LineDecoder:
-    """Takes a history's lines in order. A damaged line costs that line only."""
+    """Decodes a history's lines in order, and collects the problems of damaged ones."""
 
     def __init__(self, name: str, *, may_be_foreign: bool = False) -> None:
-        """A file that `may_be_foreign` is no history if it has no run at all."""
+        """With `may_be_foreign`, a file without any run is refused as another kind of file."""
         self.problems: dict[int, str] = {}  # by line index
         self._name, self._may_be_foreign = name, may_be_foreign
-        self._looks_foreign = False  # some line is more than a Run line that a crash cut short
+        self._looks_foreign = False  # some line cannot be a Run line that a crash cut short
 
-    def run_in(self, line: str | bytes, index: int) -> Run | None:
+    def decode_line(self, line: str | bytes, index: int) -> Run | None:
         try:
             run = decode(line)
         except NewerSchema as error:
-            raise HistoryError(f"{self._name}, line {index + 1}: {error}", FROM_A_NEWER_RELEASE) from None
+            raise HistoryError(f"{self._name}, line {index + 1}: {error}", NEWER_FORMAT) from None
         except ValueError as error:
-            self._note(_trimmed(line), index, error)
+            self._add_problem(_trimmed(line), index, error)
             return None
         self._may_be_foreign = False
         return run
 
-    def _note(self, line: str, index: int, error: ValueError) -> None:
+    def _add_problem(self, line: str, index: int, error: ValueError) -> None:
         if not line:
             return
         self.problems[index] = str(error) if isinstance(error, BadField) else _NOT_A_RECORD
-        may_be_torn = '{"'.startswith(line[:2]) and len(line) < _LONGEST_RUN_LINE
+        may_be_torn = '{"'.startswith(line[:2]) and len(line) < _MAX_RUN_LINE_CHARS
         self._looks_foreign |= isinstance(error, BadField) or not may_be_torn
-        if len(self.problems) > _LINES_TO_TELL:
+        if len(self.problems) > _MAX_LINES_WITHOUT_A_RUN:
             self._looks_foreign = True
-            self.refuse_a_foreign_file()
+            self.raise_if_foreign()
 
-    def refuse_a_foreign_file(self) -> None:
+    def raise_if_foreign(self) -> None:
         if self._may_be_foreign and self._looks_foreign:
             first = min(self.problems)
             raise HistoryError(
@@ -222,7 +132,81 @@ def not_a_record(name: str, line_number: int) -> str:
 
 
 def warn_of_skipped_lines(name: str, problems: list[str]) -> None:
-    for problem in problems[:_MOST_WARNINGS]:
+    for problem in problems[:_MAX_WARNINGS]:
         log.warning("%s; the line is skipped", problem)
-    if len(problems) > _MOST_WARNINGS:
-        log.warning("%s: %d more lines are skipped", name, len(problems) - _MOST_WARNINGS)
+    if len(problems) > _MAX_WARNINGS:
+        log.warning("%s: %d more lines are skipped", name, len(problems) - _MAX_WARNINGS)
+
+
+@lru_cache(maxsize=1024)
+def field_name(text: str) -> str | None:
+    """Returns the Run field that a key or a column's title stands for, if any."""
+    name = parse.snake_case(text)
+    return name if name in _TYPES else None
+
+
+def to_run(record: Mapping[str, Any], *, mark: str | None = ".", day_first: bool | None = None) -> Run:
+    """Builds a Run from loosely spelled fields, ignoring unknown ones. `mark` is the decimal mark."""
+    values: dict[str, Any] = {}
+    for written, value in record.items():
+        name = field_name(written)
+        if name and value is not None and value != "":
+            try:
+                values[name] = _parse_field(name, value, mark, day_first)
+            except ValueError as error:
+                raise BadField(name, str(error)) from None
+    if values.get("schema", SCHEMA) > SCHEMA:
+        raise NewerSchema("schema", f"is {values['schema']}, from a newer ci-bench; upgrade this one")
+    if not values.get("id"):
+        raise BadField("id", "is missing")
+    if values.get("outcome") != "error":  # only an agent that failed at once has really spent nothing
+        values = {name: value for name, value in values.items() if value or name not in ("cost_usd", "total_tokens")}
+    return Run(**values)
+
+
+def _parse_field(name: str, value: Any, mark: str | None, day_first: bool | None) -> object:
+    if name in METRICS:
+        metric = METRICS[name]
+        has_fractional_ms = metric.unit == "ms" and mark is not None and mark in str(value)
+        return parse.number(value, mark, whole=metric.is_whole and not has_fractional_ms)
+    if name == "known_cost_usd":
+        return parse.number(value, mark)
+    if name in _WHOLE_NUMBERS:
+        digits = value.lstrip("#") if isinstance(value, str) else value
+        return int(parse.number(digits, None, whole=True))
+    if name in DATE_FIELDS:
+        return parse.time(value, day_first)
+    if name in _FLAGS:
+        return parse.boolean(value)
+    if name in BREAKDOWN_FIELDS:
+        return _parse_breakdown(name, value)
+    if isinstance(value, bool) or not isinstance(value, str | int):
+        raise ValueError("is not text")
+    if name in _CHOICES:
+        choice = parse.snake_case(str(value))
+        if choice not in _CHOICES[name]:
+            raise ValueError(f"is not one of {', '.join(_CHOICES[name])}")
+        return choice
+    return clean_name(str(value))
+
+
+def _parse_breakdown(name: str, value: Any) -> object:
+    """A breakdown only adds detail, so a malformed one is dropped, and its run kept."""
+
+    def tidy(item: Any) -> Any:
+        return clean(item) if isinstance(item, str) else item
+
+    limit = size_limits.LOADED_NAMES if name in _LOADED_NAMES else size_limits.BREAKDOWN_ENTRIES
+    if isinstance(value, dict):
+        value = {tidy(key): tidy(item) for key, item in list(value.items())[:limit]}
+    elif isinstance(value, list):
+        value = [tidy(item) for item in value[:limit]]
+    with suppress(msgspec.ValidationError, UnicodeError):
+        return msgspec.convert(value, _TYPES[name])
+    return None
+
+
+def _trimmed(line: str | bytes) -> str:
+    """Files that were joined by hand can have a byte order mark on any line."""
+    text = decode_text(line) if isinstance(line, bytes) else strip_bom(line)
+    return text.strip()

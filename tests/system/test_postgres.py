@@ -168,7 +168,7 @@ def test_damaged_rows_are_skipped_and_earlier_runs_take_their_place(database, ca
     damage(database, runs[-2:])
     with open_history(database, {}) as history:
         assert history.read(Query(id=runs[-1].id)) == []
-        assert history.read(Query(last=2)) == runs[2:4] and history.read_whole() == runs[:4]
+        assert history.read(Query(last=2)) == runs[2:4] and history.read(Query()) == runs[:4]
         assert history.skipped() == Skipped(lines=2)
     assert caplog.text.count(runs[-1].key()) == 1
 

@@ -1,1 +1,1 @@
-"""A history on a git branch."""
+"""The git store."""

@@ -1,1 +1,1 @@
-"""A history in PostgreSQL."""
+"""The PostgreSQL store and its SQL."""

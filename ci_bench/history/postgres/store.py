@@ -1,14 +1,9 @@
-"""A history in PostgreSQL, for many repositories at once.
-
-Tells from psycopg's error why PostgreSQL failed, and whether another try can help.
-
-What the database does for `spend` and for dashboards: its sums, a sample of runs, and the views.
-"""
+"""A history in PostgreSQL, for many repositories at once. The database adds up `spend` itself."""
 
 import logging
 import re
 from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, partial
+from functools import cached_property
 from importlib.resources import files
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
@@ -22,114 +17,28 @@ from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.retry import retry
 from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run
 from ci_bench.core.text import clean, without_secrets
-from ci_bench.history.run_lines import FROM_A_NEWER_RELEASE, decode_lines, encode, updated_line
+from ci_bench.history.run_lines import NEWER_FORMAT, decode_lines, encode, updated_line
 from ci_bench.history.store import History, Query, changes, unique_by_key
 from ci_bench.history.sums import UNKNOWN_MODEL, Breakdown, Cell, Job, Sample, Sums, Tally, highest_hash
 
 log = logging.getLogger(__name__)
 
+_Result = TypeVar("_Result")
 
-class Fault(NamedTuple):
-    cause: str  # a public comment shows it
-    is_transient: bool = False
-
-
-_TIMED_OUT = Fault("the database timed out", is_transient=True)
-_DROPPED = Fault("the connection to the database was dropped", is_transient=True)
-_BUSY = Fault("the database is restarting or has no free connection", is_transient=True)
-_REFUSED = Fault("the database refused the credentials")
-
-# By the start of the SQLSTATE; the first match wins.
-_BY_CODE = (
-    (("08", "57P"), _DROPPED),
-    (("53100",), Fault("the database's disk is full")),
-    (("53300",), _BUSY),
-    (("40001", "40P01"), Fault("the database met a conflict with another writer", is_transient=True)),
-    (("57014", "55P03"), Fault("the database timed out")),  # the wait was long enough
-    (("42501",), Fault("the database user lacks a privilege")),
-    (("25006",), Fault("the database is read-only")),
-    (("28",), _REFUSED),
-)
-# A failure to connect has no code.
-_BY_TEXT = (
-    (r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in|role +does not", _REFUSED),
-    (r"permission denied for database", Fault("the database user lacks a privilege")),
-    (r"database +does not exist", Fault("the database was not found")),
-    (r"too many (clients|connections)|connection slots|database system is", _BUSY),
-    (r"certificate", Fault("the database's certificate cannot be verified")),
-    (r"timeout expired|timed out", _TIMED_OUT),
-    (r"closed|connection is lost|reset by peer|EOF detected|unexpected eof|Broken pipe|terminating conn", _DROPPED),
-    (
-        r"refused|unreachable|No route|resolve host|translate host|not known|name resolution|No such file",
-        Fault("the database cannot be reached", is_transient=True),
-    ),
-)
-_OTHER = Fault("the database reported an error")
-
-
-def fault_of(error: Exception) -> Fault:
-    code = getattr(error, "sqlstate", None)
-    if code:
-        return next((fault for starts, fault in _BY_CODE if code.startswith(starts)), _OTHER)
-    text = re.sub(r""""[^"\n]*"|'[^'\n]*'""", "", str(error))  # a host, a user or a database can have any name
-    return next((fault for pattern, fault in _BY_TEXT if re.search(pattern, text)), _OTHER)
-
-
-Connection = psycopg.Connection[tuple[Any, ...]]
-_SAMPLE = """
-    SELECT key, run::text FROM ci_bench_runs
-    WHERE repository = %s AND series = ANY(%s) AND date >= %s AND date < %s
-        AND substr(sha256(convert_to(id, 'UTF8')), 1, 4) <= %s
-    ORDER BY date, position
-"""
-_LACKS_VIEWS = "SELECT to_regclass('ci_bench_spend') IS NULL AND has_schema_privilege(current_schema(), 'CREATE')"
-
-
-def sums_and_other_rows(database: Connection, breakdown: Breakdown) -> tuple[dict[Cell, Tally], dict[str, str]]:
-    """The second holds the JSON, by key, of the rows that are not in the sums."""
-    parameters = {
-        "start": breakdown.days.start,
-        "end": breakdown.days.end,
-        "repository": (breakdown.repository or "").lower(),
-        "by_model": breakdown.by_model,
-        "by_pull_request": breakdown.by_pull_request,
-        "missing_spend": sorted(MISSING_SPEND),
-        "unknown_model": UNKNOWN_MODEL,
-    }
-    cells: dict[Cell, Tally] = {}
-    other_rows = {}
-    for day, repository, series, pull_request, model, *tally, key, run in database.execute(_sql("sums"), parameters):
-        if key is None:
-            cell = Cell(day, Job(repository, series or DEFAULT_SERIES), pull_request, model)
-            cells.setdefault(cell, Tally()).add(Tally(*map(int, tally)))
-        else:
-            other_rows[key] = run
-    return cells, other_rows
-
-
-def sampled_rows(database: Connection, wanted: Sample) -> dict[str, str]:
-    rows: dict[str, str] = {}
-    for (repository, series), share in wanted.shares.items():
-        names = [series, ""] if series == DEFAULT_SERIES else [series]
-        rows.update(database.execute(_SAMPLE, [repository, names, wanted.since, wanted.until, highest_hash(share)]))
-    return rows
-
-
-def create_missing_views(database: Connection) -> None:
-    """A writer that cannot make them still stores its runs."""
-    [(lacks_views,)] = database.execute(_LACKS_VIEWS)
-    if not lacks_views:
-        return
-    try:
-        with database.transaction():
-            database.execute(_sql("views").replace(b"{RANDOM_ID}", RANDOM_ID.encode()))
-    except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
-        log.warning("The views for dashboards were not made: %s", clean(str(error), 200))
-
-
-def _sql(name: str) -> bytes:
-    return files(__package__).joinpath(f"{name}.sql").read_bytes()
-
+_BATCH_ROWS = 5000
+_PAUSES_SECONDS = (1, 2, 4)
+_WRITERS_LOCK = int.from_bytes(b"ci-bench")
+_DEFAULT_SETTINGS = {
+    "connect_timeout": 15,
+    "application_name": "ci-bench",
+    "client_encoding": "utf8",
+    # Without these, a connection that the network has silently lost is waited on for two hours.
+    "keepalives_idle": 15,
+    "keepalives_interval": 5,
+    "keepalives_count": 3,
+}
+_BAD_URL = "the database's URL is not valid"
+_ENCODING_ADVICE = "in the user and the password, percent-encode @ / ? & # and % (an @ is %40)"
 
 # Version n is reached by the first n entries. A released entry is never changed.
 _MIGRATIONS = (
@@ -149,26 +58,17 @@ _MIGRATIONS = (
     CREATE INDEX ON ci_bench_runs (id)
     """,
 )
-_WRITERS_LOCK = int.from_bytes(b"ci-bench")
-_ENCODING_ADVICE = "in the user and the password, percent-encode @ / ? & # and % (an @ is %40)"
-_BAD_URL = "the database's URL is not valid"
-_PAUSES_SECONDS = (1, 2, 4)
-_DEFAULT_SETTINGS = {
-    "connect_timeout": 15,
-    "application_name": "ci-bench",
-    "client_encoding": "utf8",
-    # Without these, a connection that the network has lost in silence is waited on for two hours.
-    "keepalives_idle": 15,
-    "keepalives_interval": 5,
-    "keepalives_count": 3,
-}
-_Result = TypeVar("_Result")
-_BATCH = 5000
-_BEFORE_ANY_RUN = "-infinity"
+_LACKS_VIEWS = "SELECT to_regclass('ci_bench_spend') IS NULL AND has_schema_privilege(current_schema(), 'CREATE')"
 _LATEST = """
     (SELECT date, position, key, run::text FROM ci_bench_runs WHERE {} ORDER BY date DESC, position DESC LIMIT %s)
 """
 _PAGE = "SELECT key, run::text FROM ci_bench_runs WHERE key > %s ORDER BY key LIMIT %s"
+_SAMPLE = """
+    SELECT key, run::text FROM ci_bench_runs
+    WHERE repository = %s AND series = ANY(%s) AND date >= %s AND date < %s
+        AND substr(sha256(convert_to(id, 'UTF8')), 1, 4) <= %s
+    ORDER BY date, position
+"""
 _INSERT = """
     INSERT INTO ci_bench_runs (key, id, series, repository, date, run)
     SELECT key, id, series, repository, date, run::json
@@ -176,6 +76,44 @@ _INSERT = """
         AS given (key, id, series, repository, date, run)
     ON CONFLICT (key) DO UPDATE SET run = excluded.run -- only a damaged record of the same run can be there
 """
+
+
+class _DatabaseFault(NamedTuple):
+    cause: str  # a public comment shows it
+    is_transient: bool = False
+
+
+_DROPPED = _DatabaseFault("the connection to the database was dropped", is_transient=True)
+_BUSY = _DatabaseFault("the database is restarting or has no free connection", is_transient=True)
+_REFUSED = _DatabaseFault("the database refused the credentials")
+_NO_PRIVILEGE = _DatabaseFault("the database user lacks a privilege")
+_UNKNOWN_FAULT = _DatabaseFault("the database reported an error")
+
+# By the start of the SQLSTATE; the first match wins.
+_FAULTS_BY_CODE = (
+    (("08", "57P"), _DROPPED),
+    (("53100",), _DatabaseFault("the database's disk is full")),
+    (("53300",), _BUSY),
+    (("40001", "40P01"), _DatabaseFault("the database met a conflict with another writer", is_transient=True)),
+    (("57014", "55P03"), _DatabaseFault("the database timed out")),  # the wait was long enough
+    (("42501",), _NO_PRIVILEGE),
+    (("25006",), _DatabaseFault("the database is read-only")),
+    (("28",), _REFUSED),
+)
+# A failure to connect has no code.
+_FAULTS_BY_TEXT = (
+    (r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in|role +does not", _REFUSED),
+    (r"permission denied for database", _NO_PRIVILEGE),
+    (r"database +does not exist", _DatabaseFault("the database was not found")),
+    (r"too many (clients|connections)|connection slots|database system is", _BUSY),
+    (r"certificate", _DatabaseFault("the database's certificate cannot be verified")),
+    (r"timeout expired|timed out", _DatabaseFault("the database timed out", is_transient=True)),
+    (r"closed|connection is lost|reset by peer|EOF detected|unexpected eof|Broken pipe|terminating conn", _DROPPED),
+    (
+        r"refused|unreachable|No route|resolve host|translate host|not known|name resolution|No such file",
+        _DatabaseFault("the database cannot be reached", is_transient=True),
+    ),
+)
 
 
 class PostgresHistory(History):
@@ -189,99 +127,62 @@ class PostgresHistory(History):
     def __exit__(self, *exception: object) -> None:
         self._disconnect()
 
-    def _disconnect(self) -> None:
-        if "_connection" in vars(self):
-            self._connection.close()
-            del self._connection
-
-    @cached_property
-    def _connection(self) -> psycopg.Connection[tuple[Any, ...]]:
-        settings: dict[str, Any] = dict(_DEFAULT_SETTINGS)
-        try:
-            settings |= conninfo_to_dict(self._url)
-        except psycopg.Error:  # whose message quotes the part that it stumbled on
-            raise HistoryError(f"{self.name}: not a valid URL; {_ENCODING_ADVICE}", _BAD_URL) from None
-        # Without prepared statements, a pooler such as PgBouncer can stand in between.
-        return psycopg.connect(**settings, autocommit=True, prepare_threshold=None)
-
-    def _in_a_transaction(self, work: Callable[[], _Result], doing: str) -> _Result:
-        """After a passing fault, `work` is done again on a new connection."""
-
-        def attempt() -> _Result:
-            with self._connection.transaction():
-                self._connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
-                self._connection.execute("SET LOCAL statement_timeout = '10min'")
-                return work()
-
-        def pause_after(error: Exception, tries: int) -> float | None:
-            self._disconnect()
-            if tries > len(_PAUSES_SECONDS) or not fault_of(error).is_transient:
-                return None
-            return _PAUSES_SECONDS[tries - 1]
-
-        try:
-            return retry(attempt, (psycopg.Error, UnicodeError), pause_after)
-        except (psycopg.Error, UnicodeError) as error:
-            cause = fault_of(error).cause
-            message = f"{self.name}: the history cannot be {doing}: {cause} ({self._words_of(error)})"
-            raise HistoryError(message, cause) from None
-
-    def _words_of(self, error: Exception) -> str:
-        message = str(error).replace(self._url, self.name)
-        for password in self._passwords:
-            message = message.replace(password, "***").replace(unquote(password), "***")
-        return clean(message, 400)
-
-    def _version(self) -> int:
-        [(exists,)] = self._connection.execute("SELECT to_regclass('ci_bench_schema') IS NOT NULL")
-        if not exists:
-            return 0
-        [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
-        if version > len(_MIGRATIONS):
-            message = f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one"
-            raise HistoryError(message, FROM_A_NEWER_RELEASE)
-        return int(version)
-
     def _read(self, query: Query) -> list[Run]:
         """Rows that are damaged or do not match `query.fields` use up the limit, so it grows until enough are found."""
         limit = query.last
         while True:
-            rows = self._rows(query._replace(last=limit))
-            latest = query._replace(last=limit, fields=()).answer(self._decode(rows).values())
-            runs = query.answer(latest)
+            wider = query._replace(last=limit, fields=())
+            rows = dict(self._fetch(*_select_latest(wider)))
+            runs = query.answer(wider.answer(self._decode(rows).values()))
             if not limit or len(runs) == query.last or len(rows) < limit:
                 return runs
             limit *= 3
 
     def scan(self) -> Iterator[Run]:
         last_key = ""
-        while rows := self._read_rows(partial(self._page_after, last_key)):
+        while rows := dict(self._fetch(_PAGE, [last_key, _BATCH_ROWS])):
             yield from self._decode(rows).values()
             last_key = next(reversed(rows))
 
-    def _page_after(self, key: str) -> dict[str, str]:
-        return dict(self._connection.execute(_PAGE, [key, _BATCH]).fetchall())
-
     def sums(self, breakdown: Breakdown) -> Sums:
-        def add_up() -> Sums:
-            if not self._version():
-                return Sums()
-            cells, other_rows = sums_and_other_rows(self._connection, breakdown)
-            return Sums(cells, left_over=list(self._decode(other_rows).values()))
-
-        return self._in_a_transaction(add_up, "read")
+        parameters = {
+            "start": breakdown.days.start,
+            "end": breakdown.days.end,
+            "repository": (breakdown.repository or "").lower(),
+            "by_model": breakdown.by_model,
+            "by_pull_request": breakdown.by_pull_request,
+            "missing_spend": sorted(MISSING_SPEND),
+            "unknown_model": UNKNOWN_MODEL,
+        }
+        cells: dict[Cell, Tally] = {}
+        unsummed_rows = {}
+        for day, repository, series, pull_request, model, *totals, key, run in self._fetch(_sql("sums"), parameters):
+            if key is None:
+                cell = Cell(day, Job(repository, series or DEFAULT_SERIES), pull_request, model)
+                cells.setdefault(cell, Tally()).add(Tally(*map(int, totals)))
+            else:
+                unsummed_rows[key] = run
+        return Sums(cells, left_over=list(self._decode(unsummed_rows).values()))
 
     def sample(self, wanted: Sample) -> list[Run]:
-        return list(self._decode(self._read_rows(lambda: sampled_rows(self._connection, wanted))).values())
+        parameters = []
+        for (repository, series), share in wanted.shares.items():
+            names = [series, ""] if series == DEFAULT_SERIES else [series]
+            parameters.append([repository, names, wanted.since, wanted.until, highest_hash(share)])
+        return list(self._decode(dict(self._fetch(_SAMPLE, *parameters))).values())
 
-    def _rows(self, query: Query) -> dict[str, str]:
-        return self._read_rows(lambda: dict(self._connection.execute(*_select(query)).fetchall()))
+    def _fetch(self, statement: str | bytes | sql.Composed, *parameter_sets: Any) -> list[Any]:
+        """Runs the statement with each set of parameters. Returns all rows, or none if there is no table yet."""
 
-    def _read_rows(self, fetch: Callable[[], dict[str, str]]) -> dict[str, str]:
-        """Each run's JSON, by key."""
-        return self._in_a_transaction(lambda: fetch() if self._version() else {}, "read")
+        def fetch() -> list[Any]:
+            if not self._schema_version():
+                return []
+            return [row for each in parameter_sets for row in self._connection.execute(statement, each).fetchall()]
+
+        return self._in_transaction(fetch, "read")
 
     def _decode(self, rows: dict[str, str]) -> dict[str, Run]:
+        """Takes each run's JSON, by key."""
         keys = list(rows)
         runs, problems = decode_lines(rows.values(), self.name)
         self._skip_log.add_lines(
@@ -296,20 +197,12 @@ class PostgresHistory(History):
         def write() -> None:
             self._connection.execute("SELECT pg_advisory_xact_lock(%s)", [_WRITERS_LOCK])
             self._migrate()
-            create_missing_views(self._connection)
-            for start in range(0, len(unique), _BATCH):
-                added.update(self._add_batch(dict(unique[start : start + _BATCH])))
+            self._create_missing_views()
+            for start in range(0, len(unique), _BATCH_ROWS):
+                added.update(self._add_batch(dict(unique[start : start + _BATCH_ROWS])))
 
-        self._in_a_transaction(write, "written")
+        self._in_transaction(write, "written")
         return len(added)
-
-    def _migrate(self) -> None:
-        version = self._version()
-        if not version:
-            self._connection.execute("CREATE TABLE IF NOT EXISTS ci_bench_schema (version integer PRIMARY KEY)")
-        for reached, migration in enumerate(_MIGRATIONS[version:], version + 1):
-            self._connection.execute(migration)
-            self._connection.execute("INSERT INTO ci_bench_schema VALUES (%s)", [reached])
 
     def _add_batch(self, runs: dict[str, Run]) -> list[str]:
         """Returns the keys of the new runs."""
@@ -327,9 +220,77 @@ class PostgresHistory(History):
             database.execute(_INSERT, list(map(list, zip(*rows, strict=True))))
         return list(new)
 
+    def _schema_version(self) -> int:
+        [(exists,)] = self._connection.execute("SELECT to_regclass('ci_bench_schema') IS NOT NULL")
+        if not exists:
+            return 0
+        [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
+        if version > len(_MIGRATIONS):
+            message = f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one"
+            raise HistoryError(message, NEWER_FORMAT)
+        return int(version)
 
-def _select(query: Query) -> tuple[sql.Composed, list[object]]:
-    """Runs without a series or a repository are asked for apart, so that each part is one walk down an index."""
+    def _migrate(self) -> None:
+        version = self._schema_version()
+        if not version:
+            self._connection.execute("CREATE TABLE IF NOT EXISTS ci_bench_schema (version integer PRIMARY KEY)")
+        for reached, migration in enumerate(_MIGRATIONS[version:], version + 1):
+            self._connection.execute(migration)
+            self._connection.execute("INSERT INTO ci_bench_schema VALUES (%s)", [reached])
+
+    def _create_missing_views(self) -> None:
+        """They are not a migration, so that a writer that cannot create them still stores its runs."""
+        [(lacks_views,)] = self._connection.execute(_LACKS_VIEWS)
+        if not lacks_views:
+            return
+        try:
+            with self._connection.transaction():
+                self._connection.execute(_sql("views").replace(b"{RANDOM_ID}", RANDOM_ID.encode()))
+        except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
+            log.warning("The views for dashboards were not made: %s", clean(str(error), 200))
+
+    def _in_transaction(self, work: Callable[[], _Result], action: str) -> _Result:
+        """After a transient fault, `work` is repeated on a new connection."""
+
+        def attempt() -> _Result:
+            with self._connection.transaction():
+                self._connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
+                self._connection.execute("SET LOCAL statement_timeout = '10min'")
+                return work()
+
+        def pause_after(error: Exception, tries: int) -> float | None:
+            self._disconnect()
+            if tries > len(_PAUSES_SECONDS) or not _classify(error).is_transient:
+                return None
+            return _PAUSES_SECONDS[tries - 1]
+
+        try:
+            return retry(attempt, (psycopg.Error, UnicodeError), pause_after)
+        except (psycopg.Error, UnicodeError) as error:
+            cause, detail = _classify(error).cause, str(error).replace(self._url, self.name)
+            for password in self._passwords:
+                detail = detail.replace(password, "***").replace(unquote(password), "***")
+            message = f"{self.name}: the history cannot be {action}: {cause} ({clean(detail, 400)})"
+            raise HistoryError(message, cause) from None
+
+    @cached_property
+    def _connection(self) -> psycopg.Connection[Any]:
+        settings: dict[str, Any] = dict(_DEFAULT_SETTINGS)
+        try:
+            settings |= conninfo_to_dict(self._url)
+        except psycopg.Error:  # its message quotes the invalid part, which may be the password
+            raise HistoryError(f"{self.name}: not a valid URL; {_ENCODING_ADVICE}", _BAD_URL) from None
+        # Without prepared statements, a pooler such as PgBouncer can be used.
+        return psycopg.connect(**settings, autocommit=True, prepare_threshold=None)
+
+    def _disconnect(self) -> None:
+        if "_connection" in vars(self):
+            self._connection.close()
+            del self._connection
+
+
+def _select_latest(query: Query) -> tuple[sql.Composed, list[object]]:
+    """Runs without a series or a repository are selected separately, so that each part is one index scan."""
     parts: list[dict[str, str]] = [{"id": query.id} if query.id else {}]
     for column, value in (("series", query.series), ("repository", (query.repository or "").lower())):
         if value:
@@ -341,6 +302,18 @@ def _select(query: Query) -> tuple[sql.Composed, list[object]]:
         conditions = [sql.SQL("{} = %s").format(sql.Identifier(column)) for column in part]
         conditions.append(sql.SQL("date >= {}").format(sql.Placeholder()))
         selects.append(sql.SQL(_LATEST).format(sql.SQL(" AND ").join(conditions)))
-        parameters += [*part.values(), query.since or _BEFORE_ANY_RUN, query.last]
+        parameters += [*part.values(), query.since or "-infinity", query.last]
     statement = sql.SQL("SELECT key, run FROM ({}) AS found ORDER BY date, position")
     return statement.format(sql.SQL(" UNION ALL ").join(selects)), parameters
+
+
+def _classify(error: Exception) -> _DatabaseFault:
+    code = getattr(error, "sqlstate", None)
+    if code:
+        return next((fault for starts, fault in _FAULTS_BY_CODE if code.startswith(starts)), _UNKNOWN_FAULT)
+    text = re.sub(r""""[^"\n]*"|'[^'\n]*'""", "", str(error))  # a host, a user or a database can have any name
+    return next((fault for pattern, fault in _FAULTS_BY_TEXT if re.search(pattern, text)), _UNKNOWN_FAULT)
+
+
+def _sql(name: str) -> bytes:
+    return files(__package__).joinpath(f"{name}.sql").read_bytes()

@@ -1,4 +1,4 @@
--- What summaries/sums.py does, for the usual run: its id is there once, and either all of it has a price or none.
+-- Adds up runs as `spend` does in Python, for the usual run: its id is there once, and either all of it has a price or none.
 -- Any other row comes back whole, after the sums. One statement sees one state of the table.
 WITH parsed AS MATERIALIZED (
     SELECT

@@ -1,4 +1,4 @@
--- For Grafana and the like. They are no part of the table's version, since release 1.0.0 refuses a higher one.
+-- For Grafana and the like.
 
 -- Every record, with typed columns. A value of the wrong type is unknown.
 CREATE VIEW ci_bench_records AS
@@ -45,7 +45,7 @@ FROM ci_bench_runs,
     ) AS price
 WHERE j ? 'id' AND jsonb_typeof(j) = 'object';
 
--- Each session once. This follows judging/sessions.py, comparing two records at a time.
+-- Each session once. This follows history/ledger.py, comparing two records at a time.
 CREATE VIEW ci_bench_spend AS
 WITH repeated AS (
     SELECT
