@@ -248,12 +248,12 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         identity = (self.id, self.series, self.scope, self.figures())
         return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
 
-    def updated_by(self, later: "Run") -> "Run":
-        """Returns this run, marked as accepted or merged if a later record of it says so."""
+    def updated_by(self, again: "Run") -> "Run":
+        """Returns this run, marked as accepted or merged if `again`, a later record of it, says so."""
         run = self
-        if later.accepted:
-            run = structs.replace(run, accepted=True, status=later.status)
-        if later.merged:
+        if again.accepted:
+            run = structs.replace(run, accepted=True, status=again.status)
+        if again.merged:
             run = structs.replace(run, merged=True)
         return run
 

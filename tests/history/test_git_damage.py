@@ -13,6 +13,7 @@ from ci_bench.history.git.branch import Branch
 from ci_bench.history.run_lines import encode
 from ci_bench.history.store import Query, Skipped
 from tests.support.data import ordinary, run, write_lines
+from tests.support.git_faults import sweep
 from tests.support.github import commit_all, git
 from tests.support.store_contract import add, read
 
@@ -83,14 +84,14 @@ INDEX_DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("step", [1, 2], ids=["all", "half"])
-@pytest.mark.parametrize("damage", INDEX_DAMAGE.values(), ids=INDEX_DAMAGE)
+@pytest.mark.parametrize("step", sweep([1, 2], quick=[2]), ids=["all", "half"])
+@pytest.mark.parametrize("damage", sweep(INDEX_DAMAGE, quick=["deleted", "torn", "lines lost"]))
 def test_a_run_is_stored_once_without_its_index(location, remote, editing, damage, step):
     runs = ordinary(650, series="a")
     add(location, runs)
     with editing() as (checkout, _):
         for path in sorted(checkout.rglob("index/*"))[::step]:
-            damage(path)
+            INDEX_DAMAGE[damage](path)
     assert [add(location, [each]) for each in runs[::130]] == [0] * 5
     assert add(location, [structs.replace(runs[1], merged=True), run(series="a")]) == 1
     assert add(location, runs) == 0 and len(stored_lines(remote)) == 651 and read(location)[1].merged
@@ -142,7 +143,7 @@ def test_a_run_that_is_there_twice_is_read_once_with_its_marks(location, editing
         "runs/renamed/_/0000/{name}",
     ],
 )
-@pytest.mark.parametrize("count", [1, 101])
+@pytest.mark.parametrize("count", sweep([1, 101], quick=[1]))
 def test_a_renamed_file_is_said_and_left_alone(location, remote, editing, caplog, new_path, count):
     runs, new = ordinary(count, series="a"), run(series="a")
     add(location, runs)

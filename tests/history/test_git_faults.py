@@ -25,6 +25,7 @@ from tests.support.data import ordinary, run
 from tests.support.git_faults import (
     TEXT,
     Faulty,
+    always,
     answer,
     cut_off,
     cut_short,
@@ -33,6 +34,7 @@ from tests.support.git_faults import (
     pushes,
     reply_lost,
     stalled,
+    sweep,
 )
 from tests.support.github import READ_TOKEN, REPOSITORY, WRITE_TOKEN, git
 from tests.support.http import serve
@@ -90,20 +92,20 @@ def hook(github, says):
     path.chmod(0o755)
 
 
-@pytest.mark.parametrize("fault", TRANSIENT.values(), ids=TRANSIENT)
+@pytest.mark.parametrize("fault", sweep(TRANSIENT, quick=["blank page"]))
 def test_one_fault_at_any_request_costs_nothing(server, github, fault, pauses, monkeypatch):
-    if fault is cut_short:  # git waits for ever for the rest of such a reply to its push
+    if fault == "cut short":  # git waits for ever for the rest of such a reply to its push
         monkeypatch.setattr("ci_bench.history.git.branch.TIMEOUT_SECONDS", 5)
     add(github.history, ordinary(3, series="a"))
     job(server.url, id="first")
     requests = server.requests
     for at in range(requests):
-        server.set(fault, lambda number, request, at=at: number == at)
+        server.set(TRANSIENT[fault], lambda number, request, at=at: number == at)
         assert job(server.url, id=str(at)) == (4 + at, 1) and server.hits == 1, at
     assert len(github.stored()) == 4 + requests and max(pauses) <= 10
 
 
-@pytest.mark.parametrize("fault", ["502", "reply lost"])
+@pytest.mark.parametrize("fault", sweep(["502", "reply lost"], quick=["reply lost"]))
 def test_one_fault_while_the_branch_is_made_costs_nothing(server, github, fault):
     job(server.url, branch="first")
     for at in range(server.requests):
@@ -123,7 +125,7 @@ def test_a_lost_reply_with_a_rival_on_top_stores_the_run_once(server, github):
     assert [each["id"] for each in github.stored()] == ["judged", "rival"]
 
 
-@pytest.mark.parametrize("when", [lambda number, request: True, posts, pushes], ids=["all", "posts", "pushes"])
+@pytest.mark.parametrize("when", sweep([always, posts, pushes], quick=[always]))
 @pytest.mark.parametrize(
     ("fault", "cause"),
     [
@@ -199,7 +201,7 @@ def test_a_declined_push(github, pauses, says, cause, advice):
     assert cause in error.cause and advice in str(error) and "contents:" not in str(error) and not pauses
 
 
-@pytest.mark.parametrize("name", ["403", "denied", "GH013", "it's-protected", "(failure)"])
+@pytest.mark.parametrize("name", sweep(["403", "denied", "GH013", "it's-protected", "(failure)"], quick=["GH013"]))
 def test_a_name_does_not_sway_the_cause(server, github, name):
     github.remote = shutil.copytree(github.remote, github.folder / f"{name}.git")
     names = {"repository": name, "branch": name}
@@ -277,6 +279,7 @@ def test_no_scratch_folder(github, tmp_path, monkeypatch):
     assert "no scratch folder" in str(failure(github.url))
 
 
+@pytest.mark.system  # git waits for at least a second
 def test_a_stall_is_tried_again_after_the_users_own_time(server, github):
     git("config", "--global", "http.lowSpeedTime", "1")
     server.set(stalled, lambda number, request: number == 0)
@@ -295,18 +298,36 @@ def test_the_stall_settings_that_git_gets(github, tmp_path, users, expected):
     assert (tmp_path / "told").read_text(encoding="utf-8").split() == expected
 
 
-def test_a_git_that_is_killed_in_mid_fetch_is_tried_again(server, github, monkeypatch):
+def time_out_when(monkeypatch, is_stalled):
+    """A git command's time limit passes as soon as `is_stalled()`, so that no test waits for it."""
+    communicate = subprocess.Popen.communicate
+
+    def impatient(process, input=None, timeout=None):
+        if input or timeout is None:
+            return communicate(process, input, timeout)
+        while True:
+            try:
+                return communicate(process, timeout=0.02)
+            except subprocess.TimeoutExpired:
+                if is_stalled():
+                    raise
+
+    monkeypatch.setattr(subprocess.Popen, "communicate", impatient)
+
+
+def test_a_git_that_is_killed_in_mid_fetch_is_tried_again(server, github, monkeypatch, pauses):
     add(github.history, ordinary(3, series="a"))
-    monkeypatch.setattr("ci_bench.history.git.branch.TIMEOUT_SECONDS", 3)
+    time_out_when(monkeypatch, lambda: server.hits and not pauses)
     server.set(stalled, lambda number, request: b"command=fetch" in request.body and not server.hits)
     assert job(server.url) == (3, 1) and server.hits == 1
 
 
 def test_a_time_out_ends_the_wait_and_every_child(monkeypatch):
-    monkeypatch.setattr("ci_bench.history.git.branch.TIMEOUT_SECONDS", 2)
     monkeypatch.setattr("ci_bench.history.git.branch._RETRY_SECONDS", 0)
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        assert "timed out" in failure(f"http://127.0.0.1:{silent.getsockname()[1]}").cause
+        time_out_when(monkeypatch, lambda: select.select([silent], [], [], 0)[0])
+        error = failure(f"http://127.0.0.1:{silent.getsockname()[1]}")
+        assert "timed out" in error.cause and "no answer in" in str(error)
         with silent.accept()[0] as connection, suppress(ConnectionResetError):
             connection.settimeout(10)
             while connection.recv(4096):  # a helper that lived on would hold the connection open
@@ -339,7 +360,7 @@ def test_a_server_that_repeats_the_tokens(server):
     assert "Neither *** nor ***" in str(failure(server.url, "one_s3cret", "two_s3cret"))
 
 
-@pytest.mark.parametrize("over_http", [False, True])
+@pytest.mark.parametrize("over_http", sweep([False, True], quick=[False]))
 @pytest.mark.parametrize(("users", "remotes"), [("sha256", "sha1"), ("sha1", "sha256"), ("sha256", "sha256")])
 def test_either_hash_algorithm(github, monkeypatch, users, remotes, over_http):
     git("init", "--quiet", "--bare", f"--object-format={remotes}", github.folder / "r.git")

@@ -89,7 +89,7 @@ def test_a_laptop_uses_its_credential_helper(github, cli):
     assert len(github.stored()) == 1
 
 
-def test_a_lost_reply_stores_the_run_once(location, monkeypatch):
+def test_a_lost_reply_stores_the_run_once(location, monkeypatch, no_pauses):
     def push_then_fail(*arguments, push=Branch.push):
         push(*arguments)
         raise PushFailed("the connection dropped")
@@ -99,7 +99,18 @@ def test_a_lost_reply_stores_the_run_once(location, monkeypatch):
     assert len(read(location)) == 1
 
 
-def test_fifty_jobs_that_each_lose_a_race_store_fifty_runs(location, monkeypatch):
+def test_a_push_that_fails_with_no_rival_is_tried_four_times(location, remote, monkeypatch):
+    add(location, ordinary(1, series="a"))
+    (remote / "refs/heads/data.lock").touch()
+    pauses = []
+    monkeypatch.setattr("random.uniform", lambda low, high: pauses.append(high) or 0)
+    with pytest.raises(HistoryError, match="kept changing or locking"):
+        add(location, [run(series="a")])
+    assert pauses == [0.5, 1, 2]
+
+
+@pytest.mark.system
+def test_fifty_jobs_that_each_lose_a_race_store_fifty_runs(location, monkeypatch, no_pauses):
     """Half of them land between another's fetch and its push. benchmarks/stores.py races fifty real processes."""
     runs, push, rivals = ordinary(50, series="a"), Branch.push, []
 
@@ -109,13 +120,13 @@ def test_fifty_jobs_that_each_lose_a_race_store_fifty_runs(location, monkeypatch
         push(*arguments)
 
     monkeypatch.setattr(Branch, "push", push_late)
-    monkeypatch.setattr("ci_bench.history.git.store.time.sleep", lambda seconds: None)
     for ours, theirs in zip(runs[::2], runs[1::2], strict=True):
         rivals.append(theirs)
         add(location, [ours])
     assert read(location) == runs
 
 
+@pytest.mark.system
 def test_a_killed_writer_leaves_the_branch_whole(location, remote, tmp_path):
     add(location, first := ordinary(5, series="a"))
     for moment in range(8):

@@ -2,7 +2,6 @@
 
 import json
 import threading
-import time
 
 import pytest
 
@@ -25,13 +24,17 @@ class Monitor:
     def __init__(self):
         self.rows, self.token, self.fault = recorded("sessions-all")["sessions"], None, lambda request: None
         self.at_once = self.most_at_once = 0
-        self.lock = threading.Lock()
+        self.lock, self.overlapped, self.closed = threading.Lock(), threading.Event(), threading.Event()
+        self.awaits_overlap = False
 
     def __call__(self, request):
         with self.lock:
             self.at_once += 1
             self.most_at_once = max(self.most_at_once, self.at_once)
-        time.sleep(0.002)
+            if self.at_once > 1:
+                self.overlapped.set()
+        if self.awaits_overlap and "/cost/" in request.path and "s449" not in request.path:  # that is asked alone
+            self.overlapped.wait(10)
         with self.lock:
             self.at_once -= 1
         if self.token and request.headers.get("Authorization") != f"Bearer {self.token}":
@@ -58,10 +61,11 @@ class Monitor:
 
 
 @pytest.fixture
-def monitor():
+def monitor(no_pauses):
     server = Monitor()
     with serve(server) as server.url:
         yield server
+        server.closed.set()
 
 
 @pytest.mark.parametrize("session", SESSIONS.values(), ids=lambda session: session["label"])
@@ -88,6 +92,7 @@ def test_a_large_server_is_paged_and_asked_in_bounded_parallel(cli, monitor):
         row | {"id": f"s{n}", "started_at": f"2026-12-25T{n // 60:02}:{n % 60:02}:00Z", "cwd": f"/{n % 45}"}
         for n in range(450)
     ]
+    monitor.awaits_overlap = True
     [judged] = cli("check", "latest", "--monitor", monitor.url, "--json").json["runs"]
     assert (judged["run"]["id"], judged["baseline"]["n"]) == ("s449", 200) and 1 < monitor.most_at_once <= 8
     assert cli("check", "--monitor", monitor.url, "--monitor-cwd", "/3", "--json").json["runs"][0]["baseline"]["n"] == 9
@@ -128,7 +133,10 @@ def test_passing_faults_are_retried_and_a_deleted_session_is_skipped(cli, monito
     ],
 )
 def test_faults_say_what_to_do(cli, monitor, answer, advice):
-    monitor.fault = lambda request: answer or time.sleep(1)
+    def stall(request):
+        monitor.closed.wait(10)
+
+    monitor.fault = lambda request: answer or stall(request)
     assert advice in cli("check", "--monitor", monitor.url, "--monitor-timeout", 10 if answer else 0.05, status=2).err
 
 

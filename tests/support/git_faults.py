@@ -1,6 +1,13 @@
 """Faults to put between git and the stand-in for GitHub. Each takes the real server and a request."""
 
+import pytest
+
 TEXT = {"Content-Type": "text/plain"}
+
+
+def sweep(cases, quick):
+    """Parameters of which only the `quick` ones run by default. The rest are system tests."""
+    return [pytest.param(case, marks=() if case in quick else pytest.mark.system) for case in cases]
 
 
 def answer(*response):
@@ -32,6 +39,10 @@ def stalled(server, request):
     return 504, b""
 
 
+def always(number, request):
+    return True
+
+
 class Faulty:
     """Applies `fault` to the requests for which `when(number, request)` holds."""
 
@@ -39,7 +50,7 @@ class Faulty:
         self.github, self.released = github, released
         self.set(None, lambda number, request: False)
 
-    def set(self, fault, when=lambda number, request: True):
+    def set(self, fault, when=always):
         self.fault, self.when, self.requests, self.hits = fault, when, 0, 0
 
     def answer(self, request):

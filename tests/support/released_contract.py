@@ -4,11 +4,14 @@ A subclass provides two fixtures: `location` is an empty history, and `released`
 """
 
 import json
+import os
 
 import pytest
 
 from ci_bench.core.run import Run
+from ci_bench.history import open_history
 from ci_bench.history.run_lines import encode
+from ci_bench.history.store import Query
 from tests.released import AT_760A215, RELEASES
 from tests.support.store_contract import add, read
 
@@ -31,8 +34,9 @@ class ReleasedContract:
         ids = {}
         for line in release.lines:
             ids.setdefault((line["series"], line.get("repository")), set()).add(line["id"])
-        for (series, repository), wanted in ids.items():
-            assert wanted <= {run.id for run in read(released, series=series, repository=repository)}
+        with open_history(released, os.environ) as history:
+            for (series, repository), wanted in ids.items():
+                assert wanted <= {run.id for run in history.read(Query(series, repository))}
 
     @each_release
     def test_recording_the_same_runs_again_adds_nothing(self, release, released, cli):

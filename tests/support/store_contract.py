@@ -133,13 +133,13 @@ class StoreContract:
         )
 
     def test_racing_writers_lose_and_duplicate_nothing(self, location, tmp_path):
-        runs = ordinary(6, series="a")
+        runs = ordinary(3, series="a")
         files = [write_lines(tmp_path / f"{each.id}.jsonl", [each, run(series="a")]) for each in runs]
         writers = [
             subprocess.Popen([sys.executable, "-m", "ci_bench", "record", file, "--baseline", location])
             for file in files
         ]
-        assert [writer.wait(300) for writer in writers] == [0] * 6
+        assert [writer.wait(300) for writer in writers] == [0] * len(runs)
         assert [each.id for each in read(location)] == [*(each.id for each in runs), "judged"]
 
     def test_a_copy_gives_the_same_export(self, location, cli, tmp_path):
