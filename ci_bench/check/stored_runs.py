@@ -124,13 +124,7 @@ def load_since(
     return runs
 
 
-def load_own_runs(
-    history: History,
-    runs: list[Run],
-    thresholds: Thresholds | None = None,  # HANDOVER
-    *,
-    runs_are_stored: bool,
-) -> list[Run]:
+def load_own_runs(history: History, runs: list[Run], thresholds: Thresholds, *, runs_are_stored: bool) -> list[Run]:
     """Returns the stored runs of the same pull request, at least as far back as one that failed or was accepted."""
     own_runs: list[Run] = []
     for (series, repository), group in by_series(runs).items():
@@ -138,8 +132,7 @@ def load_own_runs(
         if not numbers or not history.keeps_places:
             continue
         found: list[Run] = []
-        aliases = thresholds.earlier_names(series) if thresholds else ()
-        query = Query(series, repository or None, last=_FIRST_READ_RUNS, aliases=aliases)
+        query = Query(series, repository or None, last=_FIRST_READ_RUNS, aliases=thresholds.earlier_names(series))
         for latest in _growing_reads(history, query):
             stored = _without_later_runs(group, latest) if runs_are_stored else latest
             found = [run for run in stored if run.pull_request in numbers]
