@@ -146,6 +146,13 @@ def test_a_lasting_fault_is_tried_four_times_and_named(server, github, fault, ca
     assert len(pauses) == 3 and sum(pauses) <= 10
 
 
+@pytest.mark.parametrize(("seconds", "expected"), [(3, [3, 3, 4]), (3600, [10, 10, 10])])
+def test_retry_after_lengthens_the_pauses_up_to_ten_seconds(server, pauses, seconds, expected):
+    server.set(answer(429, b"", {"Retry-After": seconds}))
+    failure(server.url)
+    assert pauses == expected
+
+
 def test_a_blank_page_is_not_an_empty_history(server):
     server.set(answer(200, b""))
     with pytest.raises(HistoryError, match="did not answer as a git server"):

@@ -27,6 +27,7 @@ from ci_bench.history.store import describe_os_error
 TIMEOUT_SECONDS = 120  # for one git command
 _RETRY_SECONDS = 150  # no further try starts after this
 _PAUSES_SECONDS = (1, 2, 4)
+_MAX_PAUSE_SECONDS = 10
 _MIN_FREE_BYTES = 256 * 1024
 _STALL_SETTINGS = (("http.lowspeedlimit", "1"), ("http.lowspeedtime", "30"))  # bytes a second, and seconds
 _HIDDEN_VARIABLES = re.compile(
@@ -229,11 +230,20 @@ class _ScratchRepository:
         return GitFailed(f"{message} ({detail})" if detail else message, cause, fault)
 
     def _request(self, arguments: tuple[str, ...], input: bytes, environ: _Environ) -> bytes:
-        if arguments[0] != "ls-remote" or not self._is_http:
-            return self._run(arguments, input, environ, errors.UNAVAILABLE).stdout
         # Git takes a proxy's blank page for a repository without branches. Only a git server sends packets.
-        done = self._run(arguments, input, environ | {"GIT_TRACE_PACKET": "1"}, errors.UNAVAILABLE)
-        if b" packet: " not in done.stderr:
+        expects_packets = arguments[0] == "ls-remote" and self._is_http
+        headers = self._git_dir / "http-headers"  # git redacts the token in it
+        headers.unlink(missing_ok=True)
+        traces = {"GIT_TRACE_CURL": str(headers), "GIT_TRACE_CURL_NO_DATA": "1"}
+        if expects_packets:
+            traces["GIT_TRACE_PACKET"] = "1"
+        try:
+            done = self._run(arguments, input, environ | traces, errors.UNAVAILABLE)
+        except GitFailed as error:
+            if headers.exists() and (found := re.search(rb"(?i)retry-after: *(\d{1,9})\b", headers.read_bytes())):
+                error.retry_after = int(found[1])
+            raise
+        if expects_packets and b" packet: " not in done.stderr:
             raise self.failure(errors.UNAVAILABLE, "the host did not answer as a git server")
         return done.stdout
 
@@ -268,7 +278,7 @@ class _ScratchRepository:
 def _pause_after(error: GitFailed, tries: int, deadline: float) -> float | None:
     if not error.fault.is_transient or tries > len(_PAUSES_SECONDS) or time.monotonic() > deadline:
         return None
-    return _PAUSES_SECONDS[tries - 1]
+    return min(max(_PAUSES_SECONDS[tries - 1], error.retry_after), _MAX_PAUSE_SECONDS)
 
 
 def _run_with_timeout(command: list[str], input: bytes, environ: _Environ) -> subprocess.CompletedProcess[bytes]:

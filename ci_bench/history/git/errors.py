@@ -18,6 +18,7 @@ class GitFailed(HistoryError):
     def __init__(self, message: str, cause: str, fault: GitFault) -> None:
         super().__init__(message, cause)
         self.fault = fault
+        self.retry_after = 0  # the seconds that the host asks us to wait
 
 
 UNAVAILABLE = GitFault(
