@@ -1,4 +1,3 @@
 # HANDOVER: delete this file.
 from ci_bench.guard.tracking import Limits as Limits
 from ci_bench.guard.tracking import LoopLimit as LoopLimit
-from ci_bench.guard.tracking import Plan as Plan

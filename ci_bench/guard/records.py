@@ -1,6 +1,3 @@
 # HANDOVER: delete this file.
-from ci_bench.reading.guard_records import STARTING as STARTING
 from ci_bench.reading.guard_records import new_record_path as new_record_path
-from ci_bench.reading.guard_records import read_records as read_records
-from ci_bench.reading.guard_records import records_folder as records_folder
 from ci_bench.reading.guard_records import write_record as write_record

@@ -5,7 +5,6 @@ import os
 import shutil
 import time
 from datetime import UTC, datetime, timedelta
-from functools import partial
 
 import pytest
 
@@ -14,6 +13,8 @@ from tests.support.agents import as_written_now, plant
 from tests.support.data import NORMAL, RECORDINGS, SOURCES, costing, final, read_lines, write_lines
 from tests.support.github import BASE_SHA, commit_all, pull
 from tests.support.store_contract import add
+
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
 
 AN_HOUR_AGO = datetime.now(UTC) - timedelta(hours=1)
 FIGURES = ("cost_usd", "total_tokens", "tool_calls", "subagents", "outcome")
@@ -36,14 +37,8 @@ def agent(tmp_path):
 
 
 @pytest.fixture
-def git_gate(action, job):
+def gate(action, job):
     return lambda *event, **inputs: action(*event, **{"session": "auto", "within": job, **inputs})
-
-
-@pytest.fixture
-def gate(git_gate, tmp_path):
-    """Keeps its history in a file, which is much faster than the default git branch."""
-    return partial(git_gate, baseline=tmp_path / "history.jsonl")
 
 
 def backdate(paths, seconds):
@@ -75,10 +70,10 @@ def test_it_finds_what_naming_the_folder_would(agent, gate, recording):
 
 
 @pytest.mark.parametrize("recording", ["claude/e_killed", "claude/e_sigterm", "codex/killed"])
-def test_a_run_that_timed_out_is_measured_saved_and_held_to_the_cap(agent, git_gate, github, recording):
+def test_a_run_that_timed_out_is_measured_saved_and_held_to_the_cap(agent, gate, github, recording):
     github.files["main", "thresholds.yaml"] = "metrics: {cost_usd: {max: 0.001}}"
     agent(recording)
-    step = git_gate(exit=1)
+    step = gate(exit=1)
     assert "cost at least" in step.summary and "incomplete" in step.outputs["verdict"]
     assert [(run["outcome"], run["cost_usd"] > 0) for run in github.stored()] == [("incomplete", True)]
 
@@ -155,12 +150,12 @@ def test_the_execution_file_serves_where_no_transcript_is_kept(gate, job):
     assert gate().outputs["verdict"] == "No agent ran"
 
 
-def test_each_gate_step_takes_only_what_is_new(agent, git_gate, github):
+def test_each_gate_step_takes_only_what_is_new(agent, gate, github):
     agent("claude/b_subagent")
-    git_gate(series="plan")
+    gate(series="plan")
     agent("codex/simple")
-    git_gate(series="build")
-    assert git_gate(series="again").outputs["verdict"] == "No agent ran"
+    gate(series="build")
+    assert gate(series="again").outputs["verdict"] == "No agent ran"
     assert sorted((run["series"], run["agent"]) for run in github.stored()) == [
         ("build", "codex"),
         ("plan", "claude-code"),
@@ -212,9 +207,9 @@ def test_what_an_earlier_job_spent_on_a_resumed_session_is_left_out(gate, tmp_pa
     assert "only what it has spent since counts" in step.summary
 
 
-def test_no_agent_is_a_warning_even_under_strict(git_gate, github):
+def test_no_agent_is_a_warning_even_under_strict(gate, github):
     github.files["main", "thresholds.yaml"] = "strict: true"
-    step = git_gate(comment="on-problem")
+    step = gate(comment="on-problem")
     assert (step.outputs["status"], step.outputs["cost-usd"]) == ("warn", "")
     assert "::warning title=ci-bench::No agent ran" in step.log and not github.comments and not github.stored()
 
@@ -261,13 +256,14 @@ def test_no_agent_is_a_warning_on_a_push_too(gate):
     assert (outputs["status"], outputs["verdict"]) == ("warn", "No agent ran")
 
 
-def test_what_a_gate_could_not_judge_is_left_for_its_second_try_alone(agent, git_gate, github, no_pauses):
+@pytest.mark.needs_git
+def test_what_a_gate_could_not_judge_is_left_for_its_second_try_alone(agent, gate, github, no_pauses):
     agent("claude/a_simple")
     github.faults[r"\.git/"] = 503, b""
-    git_gate(series="first", exit=2)
+    gate(series="first", exit=2)
     github.faults.clear()
-    assert git_gate(series="second").outputs["verdict"] == "No agent ran"
-    assert git_gate(series="first").outputs["cost-usd"] == "0.100302"
+    assert gate(series="second").outputs["verdict"] == "No agent ran"
+    assert gate(series="first").outputs["cost-usd"] == "0.100302"
 
 
 def test_a_committed_gemini_log_is_not_this_jobs_spend(gate, tmp_path):
@@ -277,9 +273,9 @@ def test_a_committed_gemini_log_is_not_this_jobs_spend(gate, tmp_path):
     assert gate().outputs["verdict"] == "No agent ran"
 
 
-def test_a_copy_of_a_session_that_another_job_saved_is_no_run(agent, git_gate, github):
+def test_a_copy_of_a_session_that_another_job_saved_is_no_run(agent, gate, github):
     add(github.history, measure(agent("claude/g_loop", date=AN_HOUR_AGO)))
-    assert git_gate().outputs["verdict"] == "No agent ran"
+    assert gate().outputs["verdict"] == "No agent ran"
 
 
 def test_a_restored_session_gives_way_to_the_execution_file(agent, gate, job):
