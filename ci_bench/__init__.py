@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from ci_bench.config.thresholds import Thresholds as Thresholds
     from ci_bench.core.errors import CiBenchError as CiBenchError
     from ci_bench.core.run import Run as Run
-    from ci_bench.github.thresholds import load_thresholds as load_thresholds
+    from ci_bench.github import load_thresholds as load_thresholds
     from ci_bench.reading.measure import measure as measure
 
 # Each name is imported on first use, so that a command loads only the libraries that it needs.
@@ -30,7 +30,7 @@ _MODULES = {
     "field_stats": "analysis.stats",
     "judge": "check.judge",
     "load_jsonl": "analysis.stats",
-    "load_thresholds": "github.thresholds",
+    "load_thresholds": "github",
     "measure": "reading.measure",
     "multi_field_stats": "analysis.stats",
 }

@@ -27,11 +27,10 @@ from ci_bench.config.files import ThresholdsSource
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError
 from ci_bench.core.files import write_output
 from ci_bench.core.place import Place, series_name
-from ci_bench.github.changed_files import committed_files, pull_request_change
+from ci_bench.github import files_on_github
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import Context, changed_lines, server_url
-from ci_bench.github.repository import Identity
-from ci_bench.github.thresholds import files_on_github
+from ci_bench.github.repository import Identity, committed_files, pull_request_change
 from ci_bench.guard import messages
 from ci_bench.guard.launch import end_watchers, start_watcher
 from ci_bench.guard.limits import Briefing

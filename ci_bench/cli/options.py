@@ -21,7 +21,7 @@ from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.core import parse
 from ci_bench.core.place import Place
-from ci_bench.github.thresholds import files_on_github
+from ci_bench.github import files_on_github
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.store import CombinedHistory, History
 from ci_bench.reading.guard_records import Guards, load_guards, records_folder

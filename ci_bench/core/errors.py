@@ -1,7 +1,7 @@
 """The errors that users see. Each message names the cause and says what to do."""
 
 import traceback
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -112,10 +112,6 @@ def as_ci_bench_error(error: Exception) -> CiBenchError:
     bug = Bug(f"a bug in ci-bench ({where}); please report it")
     bug.traceback = traceback_of(error)
     return bug
-
-
-def estimates_in(error: Exception) -> Sequence[str]:  # HANDOVER
-    return ()
 
 
 def traceback_of(error: Exception) -> str:

@@ -63,7 +63,3 @@ def change(ratio: float) -> str:
 def about(count: float) -> str:
     """An estimated count, to two significant digits."""
     return f"{float(f'{count:.2g}'):,.0f}"
-
-
-def cents(usd: float) -> str:  # HANDOVER
-    return format_usd(usd, "auto")

@@ -101,7 +101,7 @@ class Activity(Struct):
 
     requests: dict[str, Spend]
     calls: dict[str, ToolCall]
-    goes_on: bool = False  # the agent has said that another request follows
+    expects_request: bool = False  # the agent has said that another request follows
     lane: str = ""  # separates the files of one session
 
 

@@ -11,7 +11,7 @@ from ci_bench.check.report import BudgetFinding
 from ci_bench.check.scores import judge_value
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.run import GuardGap, Run, Status, recorded
-from ci_bench.guard.plan import Limits, LoopLimit
+from ci_bench.guard.tracking import Limits, LoopLimit
 from ci_bench.reading.guard_records import Limit
 
 # While a job is learning, a loop is stopped once it has spent this much.

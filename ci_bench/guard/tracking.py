@@ -128,7 +128,7 @@ class _RunningTotals:
         self._add_requests(activity.requests)
         new_requests = len(self._requests) - known
         update.requests += new_requests
-        update.continues |= activity.goes_on and new_requests > 0
+        update.continues |= activity.expects_request and new_requests > 0
         for id, call in activity.calls.items():
             before = self._calls.get(id)
             if before is None or (before.result is None and call.result is not None):

@@ -16,7 +16,7 @@ from ci_bench.core.processes import Process, all_pids, find_descendants, find_pr
 from ci_bench.core.run import GuardStop
 from ci_bench.guard.tracking import Plan, SessionTracker
 from ci_bench.reading.guard_records import write_record
-from ci_bench.reading.price_table import listed
+from ci_bench.reading.pricing import listed
 
 POLL_SECONDS = 0.1
 # Searches through the job's processes are spaced so that they take this share of a core.

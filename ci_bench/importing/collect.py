@@ -40,7 +40,7 @@ from ci_bench.importing.matching import (
 from ci_bench.importing.place import find_place
 from ci_bench.importing.result import ImportCounts, ImportRequest, describe_failure
 from ci_bench.importing.series import CALL_SEPARATOR, CiRunWorkflow, matrix_values_in_name, only_value
-from ci_bench.parsing.archives import unpack
+from ci_bench.parsing.paths import unpack
 from ci_bench.parsing.reader import ReadOptions, Source
 from ci_bench.parsing.values import Digest
 from ci_bench.reading.feed import FileContent

@@ -18,11 +18,10 @@ from ci_bench.agents.claude.messages import model_name
 from ci_bench.agents.claude.stream import starts_again_on_resume
 from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import InputError
-from ci_bench.core.session import Session, Spend, Usage
+from ci_bench.core.session import Session, Spend, Usage, cost_of_all
 from ci_bench.core.text import without_colour
 from ci_bench.parsing import values
 from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.usage import cost_of_all
 from ci_bench.parsing.values import Digest, Record
 from ci_bench.reading.feed import FileContent, Reading
 from ci_bench.reading.formats import format_named

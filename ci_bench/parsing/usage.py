@@ -2,12 +2,8 @@
 
 from msgspec import structs
 
-from ci_bench.core.session import Spend, Usage, usage_in
-from ci_bench.core.session import cost_of_all as cost_of_all  # HANDOVER
-from ci_bench.core.session import tokens_of as tokens_of  # HANDOVER
+from ci_bench.core.session import Spend, Usage, tokens_of, usage_in
 from ci_bench.parsing import values
-from ci_bench.parsing.totals import is_clearly_more as is_clearly_more  # HANDOVER
-from ci_bench.parsing.totals import with_total_cost as with_total_cost  # HANDOVER
 from ci_bench.parsing.values import Record, count
 
 _OTHER_CACHE_READ_FIELDS = ("cache_read_input_tokens", "prompt_cache_hit_tokens", "cached_tokens")

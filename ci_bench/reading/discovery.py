@@ -49,10 +49,6 @@ class Discovery(Struct):
     unread_agents: list[str] = field(default_factory=list)  # the titles of those whose database has changed
 
     @property
-    def has_opencode(self) -> bool:  # HANDOVER
-        return bool(self.unread_agents)
-
-    @property
     def files(self) -> list[SessionFile]:
         return self.transcripts + self.outputs
 

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from ci_bench.core.run import Run
 from ci_bench.core.session import Session, Usage, total_usage
-from ci_bench.parsing.archives import without_packing_suffix
+from ci_bench.parsing.paths import without_packing_suffix
 from ci_bench.parsing.reader import Part
 from ci_bench.parsing.totals import subtract_totals
 from ci_bench.reading.feed import FileContent

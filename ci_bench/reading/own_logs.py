@@ -127,9 +127,6 @@ class MessageListReader:
         return [Session(id=str(self._digest), agent=None, id_is_digest=True, conversations=[self._messages])]
 
 
-MessagesReader = MessageListReader  # HANDOVER
-
-
 def is_step(record: Record, source: Source) -> bool:
     if not source.is_explicit and source.path and source.path.suffix.lower() in _PROSE_SUFFIXES:
         return False

@@ -63,10 +63,6 @@ class ModelCost(NamedTuple):
     sources: frozenset[_CostSource]
     notes: Set[Note]
 
-    @property
-    def doubts(self) -> Set[Note]:  # HANDOVER
-        return self.notes
-
 
 class ListedModel(NamedTuple):
     model: "ModelInfo"

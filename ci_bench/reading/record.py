@@ -16,7 +16,7 @@ from ci_bench.core.run import Run
 from ci_bench.history.run_lines import not_a_record, warn_of_skipped_lines
 from ci_bench.history.store import History, Query
 from ci_bench.parsing import paths
-from ci_bench.parsing.archives import unpack
+from ci_bench.parsing.paths import unpack
 from ci_bench.parsing.reader import Damage, ReadOptions, Source
 from ci_bench.parsing.records import Numbered, Splitter
 from ci_bench.reading.feed import Feed, Reading

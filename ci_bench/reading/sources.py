@@ -201,8 +201,8 @@ def about_the_search(found: Discovery, *, has_runs: bool) -> list[str]:
         )
     if found.unreadable and not has_runs:  # the runs have their own note
         notes.append("A folder in which agents keep their sessions cannot be read. The log names it.")
-    if found.has_opencode:
-        notes.append("opencode has been at work, but its database is not read. Name its output in `session`.")
+    for title in found.unread_agents:
+        notes.append(f"{title} has been at work, but its database is not read. Name its output in `session`.")
     return notes
 
 

@@ -20,8 +20,8 @@ from ci_bench.core.period import Period
 from ci_bench.core.run import Run
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
-from ci_bench.history.combined import CombinedHistory
 from ci_bench.history.ledger import deduplicate_runs
+from ci_bench.history.store import CombinedHistory
 from ci_bench.history.sums import Breakdown, Job, Sample, Sums, job_key
 from ci_bench.spend import wording
 from ci_bench.spend.changes import changes_in, search_from

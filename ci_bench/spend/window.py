@@ -11,10 +11,8 @@ from ci_bench.core.period import Period
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, first_names
-from ci_bench.history.aliases import merge_long_names
-from ci_bench.history.combined import CombinedHistory
 from ci_bench.history.ledger import deduplicate_runs
-from ci_bench.history.store import Query
+from ci_bench.history.store import CombinedHistory, Query, merge_long_names
 from ci_bench.spend.wording import Omissions
 
 if TYPE_CHECKING:

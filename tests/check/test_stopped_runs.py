@@ -6,8 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ci_bench.core.run import GuardStop
-from ci_bench.guard.records import new_record_path, write_record
-from ci_bench.reading.guard_records import GuardRecord, Limit
+from ci_bench.reading.guard_records import GuardRecord, Limit, new_record_path, write_record
 from tests.support.data import DAY, RECORDINGS, final, ordinary, read_lines, run, write_lines
 from tests.support.github import BASE_SHA
 

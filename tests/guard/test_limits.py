@@ -5,7 +5,7 @@ from statistics import median
 import pytest
 
 from ci_bench.guard.messages import why_unguardable
-from ci_bench.guard.plan import Limits, LoopLimit
+from ci_bench.guard.tracking import Limits, LoopLimit
 from ci_bench.reading.guard_records import Limit
 from tests.support.data import costing, recent
 from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY

@@ -14,7 +14,7 @@ from ci_bench.check.output import junit, markdown
 from ci_bench.cli import run as run_command
 from ci_bench.core import files, size_limits
 from ci_bench.core.errors import Bug, CiBenchError, NotASession, bugs_as_errors, traceback_of
-from ci_bench.github.thresholds import load_thresholds
+from ci_bench.github import load_thresholds
 from ci_bench.parsing.reader import Damage, Source
 from ci_bench.parsing.values import BadValue
 from ci_bench.reading.formats import format_named

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from ci_bench.github.thresholds import load_thresholds
+from ci_bench.github import load_thresholds
 from ci_bench.reading.measure import measure
 from tests.released import AT_760A215, AT_C4CE732, interface
 from tests.support.data import costing, ordinary, reply, run, usage, write_lines

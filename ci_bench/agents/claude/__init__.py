@@ -8,7 +8,6 @@ from pathlib import Path
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SetupFiles
 from ci_bench.agents.agent import SessionHeader as SessionHeader
 from ci_bench.agents.agent import is_within as is_within
-from ci_bench.agents.agent import user_home as user_home
 from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
 from ci_bench.agents.process_match import SessionTimes as SessionTimes
 from ci_bench.core.parse import time_or_none as time_or_none

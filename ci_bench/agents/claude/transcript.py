@@ -21,9 +21,9 @@ from ci_bench.core import parse, size_limits
 from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import Activity, Note, Session, Spend, cost_of_all, tokens_of
 from ci_bench.parsing import values
-from ci_bench.parsing.archives import without_packing_suffix
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.grouping import groups_sharing_a_key
+from ci_bench.parsing.paths import without_packing_suffix
 from ci_bench.parsing.reader import Damage, Part, Source, last_of
 from ci_bench.parsing.totals import is_clearly_more, subtract_totals, with_total_cost
 from ci_bench.parsing.values import Record

@@ -6,7 +6,6 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
-from ci_bench.agents.agent import user_home as user_home
 from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
 from ci_bench.agents.process_match import SessionTimes as SessionTimes
 from ci_bench.core.parse import lookup

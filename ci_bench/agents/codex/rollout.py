@@ -22,9 +22,9 @@ from ci_bench.core.session import (
     usage_in,
 )
 from ci_bench.parsing import values
-from ci_bench.parsing.archives import first_line_of
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, build_tool_call, record_result
 from ci_bench.parsing.grouping import as_subagent, combine_sessions, keep_largest_copies, path_to_root
+from ci_bench.parsing.paths import first_line_of
 from ci_bench.parsing.reader import Part, Source, last_of
 from ci_bench.parsing.totals import is_clearly_more
 from ci_bench.parsing.values import Record

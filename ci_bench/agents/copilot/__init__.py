@@ -6,8 +6,6 @@ Their `cost` counts premium requests, and their nano-AIU are GitHub's credits. N
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, Home, SessionHeader, SetupFiles, is_within
-from ci_bench.agents.agent import GuardSupport as GuardSupport
-from ci_bench.agents.agent import user_home as user_home
 from ci_bench.core.parse import lookup
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field, starts_with

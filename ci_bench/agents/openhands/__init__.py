@@ -1,12 +1,10 @@
 """OpenHands: a conversation's saved state and its events."""
 
 from ci_bench.agents.agent import Agent
-from ci_bench.agents.agent import GuardSupport as GuardSupport
 from ci_bench.agents.agent import Home as Home
 from ci_bench.agents.agent import SessionHeader as SessionHeader
 from ci_bench.agents.agent import SetupFiles as SetupFiles
 from ci_bench.agents.agent import is_within as is_within
-from ci_bench.agents.agent import user_home as user_home
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 

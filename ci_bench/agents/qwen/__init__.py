@@ -1,10 +1,8 @@
 """Qwen Code: its json and stream-json output, and its chat files. None holds a cost."""
 
 from ci_bench.agents.agent import Agent, Home, SetupFiles
-from ci_bench.agents.agent import GuardSupport as GuardSupport
 from ci_bench.agents.agent import SessionHeader as SessionHeader
 from ci_bench.agents.agent import is_within as is_within
-from ci_bench.agents.agent import user_home as user_home
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 

@@ -7,7 +7,6 @@ from ci_bench.check.output import story
 from ci_bench.check.output.story import COLUMNS, ICONS, SUITE_COLUMNS, Remark, note_remarks
 from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend, needs_its_author
 from ci_bench.core import figures
-from ci_bench.core.errors import HistoryError, estimates_in
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.text import code, counted
 
@@ -59,14 +58,6 @@ def error(message: str, estimates: Sequence[str] = (), *, is_excused: bool = Fal
     if is_excused:
         parts.append("The step passes all the same, since `on-error` is `warn`. The run was neither judged nor saved.")
     return _paragraphs(*parts) + "\n"
-
-
-def withdrawn(series: str, problem: Exception, *, is_excused: bool) -> str:
-    """The comment of a job that could not judge. The message stays in the log, since it may name a path or a server."""
-    message = f"See the log of {series}."
-    if isinstance(problem, HistoryError) and problem.cause:
-        message = f"The history could not be read: {problem.cause}. {message}"
-    return error(message, estimates_in(problem), is_excused=is_excused)
 
 
 def refusal(verdict: str, remarks: list[Remark]) -> str:

@@ -16,7 +16,7 @@ from ci_bench.core.period import Period, month_containing
 from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run, by_series
-from ci_bench.history.aliases import merge_earlier_names
+from ci_bench.history.store import merge_earlier_names
 from ci_bench.history.sums import Breakdown, Cell, Job, Sums, Tally
 from ci_bench.spend.changes import changes_in, search_from
 from ci_bench.spend.page.outliers import Judged, columns_of, judge_doubtful
