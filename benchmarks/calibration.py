@@ -16,12 +16,12 @@ import click
 from msgspec import structs
 
 from benchmarks.common import Targets
-from benchmarks.populations import Pools, load
+from benchmarks.populations import Populations, load
 from benchmarks.setup_calibration import calibrate_setup
 from ci_bench.analysis.backtest import replay, summarize_replay
 from ci_bench.check.context import contexts_by_series
 from ci_bench.check.judge import judge
-from ci_bench.check.label import ROOM_FOR_NOISE
+from ci_bench.check.label import ACCEPTED_METRIC_MARGIN
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.run import Run
 
@@ -33,7 +33,7 @@ def scale_run(run: Run, factor: float) -> Run:
 
 
 def single_run_failure_rates(
-    pools: Pools, n: int, factors: Iterable[float], draws: int
+    pools: Populations, n: int, factors: Iterable[float], draws: int
 ) -> dict[str, dict[float, float]]:
     rng, large = random.Random(n), [pool for pool in pools.values() if len(pool) > n]
     samples = [rng.sample(rng.choice(large), n + 1) for _ in range(draws)]
@@ -48,7 +48,7 @@ def single_run_failure_rates(
     }
 
 
-def suite_failure_rate(pools: Pools, factor: float, draws: int) -> float:
+def suite_failure_rate(pools: Populations, factor: float, draws: int) -> float:
     """A suite is ten tasks of one file, each with five baseline runs."""
     rng, failed = random.Random(1), 0
     files = [file for file, tasks in Counter(file for file, _ in pools).items() if tasks >= 10]
@@ -62,7 +62,7 @@ def suite_failure_rate(pools: Pools, factor: float, draws: int) -> float:
     return failed / draws
 
 
-def drift_rate(pools: Pools, factor: float, draws: int) -> float:
+def drift_rate(pools: Populations, factor: float, draws: int) -> float:
     """How often drift is reported when the last 20 runs have been multiplied by `factor`."""
     rng, large, found = random.Random(1), [pool for pool in pools.values() if len(pool) > 60], 0
     for _ in range(draws):
@@ -114,9 +114,8 @@ def main(folder: Path, draws: int) -> None:
     pairs = [
         a.cost_usd / b.cost_usd for pool in same.values() for a, b in permutations(pool, 2) if a.cost_usd and b.cost_usd
     ]
-    print(
-        f"a repeat of a task costs more than {ROOM_FOR_NOISE}× another: {mean(r > ROOM_FOR_NOISE for r in pairs):.1%}"
-    )
+    share = mean(ratio > ACCEPTED_METRIC_MARGIN for ratio in pairs)
+    print(f"a repeat of a task costs more than {ACCEPTED_METRIC_MARGIN}× another: {share:.1%}")
 
     targets.at_most("log, 30 runs, same task: false alarms, %", 100 * rates["same", 30, "log"][1], 1.5)
     targets.at_most("log, 30 runs, mixed tasks: false alarms, %", 100 * rates["mixed", 30, "log"][1], 1.5)

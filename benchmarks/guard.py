@@ -13,14 +13,14 @@ import click
 from msgspec import structs
 
 from benchmarks.common import Targets, write_history
-from benchmarks.populations import Pools, load
+from benchmarks.populations import Populations, load
 from benchmarks.runaway import trial
 from benchmarks.runaway.agents import USD_A_CALL
 from benchmarks.runaway.trial import Result, Trial
 from benchmarks.speed import MB, write_transcript
-from ci_bench.check.baseline import pools_of
+from ci_bench.check.baseline import build_pool
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.run import LONG_AGO, Run
+from ci_bench.core.run import UNIX_EPOCH, Run
 from ci_bench.guard.limits import learned_limits
 
 _CROSSING_CALL = 6
@@ -60,19 +60,19 @@ def following(targets: Targets, folder: Path) -> None:
 
 def is_stopped(run: Run, earlier: list[Run]) -> bool:
     rules, to_come = Thresholds().rules(), Run(id="to come")
-    pools = pools_of([structs.replace(each, task=None) for each in earlier], rules)  # the guard is told no task
-    limits = learned_limits(to_come, pools.earlier_runs(to_come, LONG_AGO), rules)
+    pools = build_pool([structs.replace(each, task=None) for each in earlier], rules)  # the guard is told no task
+    limits = learned_limits(to_come, pools.earlier_runs(to_come, UNIX_EPOCH), rules)
     limit, value = (limits.usd, run.cost_usd) if run.cost_usd else (limits.tokens, run.total_tokens)
     return limit is not None and (value or 0) >= limit.value
 
 
-def drawn(pools: Pools, size: int, draws: int) -> list[bool]:
+def drawn(pools: Populations, size: int, draws: int) -> list[bool]:
     chance, large = random.Random(size), [pool for pool in pools.values() if len(pool) > size]
     samples = (chance.sample(chance.choice(large), size + 1) for _ in range(draws))
     return [is_stopped(run, earlier) for run, *earlier in samples]
 
 
-def in_order(pools: Pools) -> list[bool]:
+def in_order(pools: Populations) -> list[bool]:
     """Only runs that had a limit count."""
     first = Thresholds().rules().baseline.min_runs
     return [is_stopped(pool[index], pool[:index]) for pool in pools.values() for index in range(first, len(pool))]

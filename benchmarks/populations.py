@@ -16,12 +16,12 @@ ALIKE_SETUPS = (
 )
 TOTALS = ("cost_usd", "total_tokens", "tool_calls")
 DETAILS = (*TOTALS, *TOKEN_KINDS, "model_calls", "first_prompt_tokens")
-Pools = dict[tuple[str, str], list[Run]]  # by file and task
+Populations = dict[tuple[str, str], list[Run]]  # by file and task
 
 
-def load(folder: Path, prefix: str, *, with_details: bool = False, by_task: bool = True) -> Pools:
+def load(folder: Path, prefix: str, *, with_details: bool = False, by_task: bool = True) -> Populations:
     """Without details a run has only its totals, as in a spreadsheet, so that they can be multiplied freely."""
-    pools: Pools = defaultdict(list)
+    pools: Populations = defaultdict(list)
     for path in sorted(folder.glob(f"{prefix}_*.csv")):
         for run in _runs_in(path, with_details):
             pools[path.name, (run.task or "") if by_task else ""].append(run)

@@ -8,7 +8,7 @@ from statistics import mean, median
 from msgspec import structs
 
 from benchmarks.common import Targets
-from benchmarks.populations import TOTALS, Pools, load
+from benchmarks.populations import TOTALS, Populations, load
 from ci_bench.check.judge import judge
 from ci_bench.check.report import RunReport
 from ci_bench.config.thresholds import Thresholds
@@ -20,7 +20,7 @@ WRITE_OVER_READ_USD = (3.75 - 0.3) / 1e6  # per token, for THOL's model, claude-
 Draw = tuple[Run, list[Run]]
 
 
-def draw_samples(pools: Pools, count: int) -> Iterator[Draw]:
+def draw_samples(pools: Populations, count: int) -> Iterator[Draw]:
     rng, large = random.Random(1), [pool for pool in pools.values() if len(pool) > BASELINE_RUNS]
     for _ in range(count):
         run, *baseline = rng.sample(rng.choice(large), BASELINE_RUNS + 1)
@@ -56,7 +56,7 @@ def finding_statuses(report: RunReport, kind: str) -> list[str]:
     return [finding.status for finding in report.setup if finding.kind == kind]
 
 
-def calibrate_changes(mixed: Pools, count: int, targets: Targets) -> None:
+def calibrate_changes(mixed: Populations, count: int, targets: Targets) -> None:
     samples = list(draw_samples(mixed, count))
     print("| Change | Fails without the set-up check | Fails with it |")
     rates = {}
@@ -78,7 +78,7 @@ def calibrate_changes(mixed: Pools, count: int, targets: Targets) -> None:
     targets.at_least("set-up: broken caches that fail, %", whole[1], 95)
 
 
-def calibrate_unchanged_runs(name: str, pools: Pools, count: int, targets: Targets) -> None:
+def calibrate_unchanged_runs(name: str, pools: Populations, count: int, targets: Targets) -> None:
     """A step counts in either direction."""
     reports = [judge([unnamed(run)], baseline).runs[0] for run, baseline in draw_samples(pools, count)]
     warned = {
@@ -116,7 +116,7 @@ def with_a_heavy_task(pool: list[Run]) -> list[Run]:
     return pool + heavy
 
 
-def calibrate_heavy_tasks(mixed: Pools, count: int, targets: Targets) -> None:
+def calibrate_heavy_tasks(mixed: Populations, count: int, targets: Targets) -> None:
     pools = {key: with_a_heavy_task(pool) for key, pool in mixed.items()}
     rng = random.Random(1)
     print("| Heavy runs | Baseline | Over the plain limit | Fail |")

@@ -36,7 +36,7 @@ def reading(location: str) -> Callable[[], None]:
     def read() -> None:
         with open_history(location, os.environ) as history:
             earlier = BaselineLoader(history, made_up_runs(1, next(_unused)), Thresholds(), Place())
-            assert len(earlier.for_the_verdict()) >= 200
+            assert len(earlier.load_for_verdict()) >= 200
 
     return read
 

@@ -157,7 +157,7 @@ def guard(action, monkeypatch):
             write_record(record_path, plan.unwatched_record())
             return True
 
-        monkeypatch.setattr("ci_bench.action.job.start_watcher", start_watcher)
+        monkeypatch.setattr("ci_bench.action.step.start_watcher", start_watcher)
         done = action(*arguments, mode="guard", **inputs)
         done.plan = plans[0] if plans else None
         return done
@@ -205,7 +205,7 @@ def history_in_a_file(tmp_path, monkeypatch, request):
         history.name = location
         return history
 
-    monkeypatch.setattr("ci_bench.action.job.open_history", open_the_file)
+    monkeypatch.setattr("ci_bench.action.step.open_history", open_the_file)
 
 
 @pytest.fixture

@@ -9,13 +9,13 @@ import sys
 import time
 from pathlib import Path
 
-from ci_bench.core.processes import this_process
+from ci_bench.core.processes import current_process
 
 _LINES_KEPT_BACK, _LINES_A_TURN, _SECONDS_A_TURN = 240, 4, 0.5
 
 
 def main(lines_file: Path) -> None:
-    guard, own, home = Path(f"/proc/{os.getppid()}"), this_process(), Path.home() / ".claude"
+    guard, own, home = Path(f"/proc/{os.getppid()}"), current_process(), Path.home() / ".claude"
     transcript = home / "projects/demo" / lines_file.name
     for folder in (transcript.parent, home / "sessions"):
         folder.mkdir(parents=True)

@@ -9,8 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 from ci_bench.action import outputs
-from ci_bench.action.inputs import Inputs
-from ci_bench.action.job import ActionStep
+from ci_bench.action.inputs import ActionInputs
+from ci_bench.action.step import ActionStep
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.pipeline import Decision, give_up
 from ci_bench.core.errors import as_ci_bench_error
@@ -32,7 +32,7 @@ def main(environ: Mapping[str, str]) -> int:
 
 
 def _run(environ: Mapping[str, str]) -> int:
-    inputs, event_path = Inputs.from_environ(environ), environ.get("GITHUB_EVENT_PATH")
+    inputs, event_path = ActionInputs.from_environ(environ), environ.get("GITHUB_EVENT_PATH")
     event = json.loads(Path(event_path).read_bytes()) if event_path else {}
     with closing(GitHub(environ.get("GITHUB_API_URL"), inputs.github_token)) as github:
         return ActionStep(inputs, read_context(environ, event, github), github, environ).run()

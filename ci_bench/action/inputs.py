@@ -12,7 +12,7 @@ from ci_bench.core.text import code
 
 
 @dataclass(frozen=True, kw_only=True)
-class Inputs:
+class ActionInputs:
     session: str = ""
     run: str = ""
     mode: Literal["check", "measure", "estimate", "guard"] = "check"
@@ -37,7 +37,7 @@ class Inputs:
     monitor_cwd: str = ""
 
     @classmethod
-    def from_environ(cls, environ: Mapping[str, str]) -> "Inputs":
+    def from_environ(cls, environ: Mapping[str, str]) -> "ActionInputs":
         values: dict[str, Any] = {}
         for each in fields(cls):
             text = environ.get(f"CI_BENCH_{each.name.upper()}", "").strip()

@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.check import budgets
-from ci_bench.check.output import story, terminal
+from ci_bench.check.output import terminal, wording
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.verdict import COULD_NOT_JUDGE, NO_AGENT
 from ci_bench.check.pipeline import Decision
@@ -18,12 +18,12 @@ from ci_bench.check.report import Report
 from ci_bench.core import console, size_limits
 from ci_bench.core.errors import CiBenchError, traceback_of
 from ci_bench.core.files import write_output
-from ci_bench.core.run import Run, recorded
-from ci_bench.core.text import command_message, counted, for_log
-from ci_bench.guard.limits import Briefing
+from ci_bench.core.run import Run, metric_values
+from ci_bench.core.text import counted, escape_command_message, for_log
+from ci_bench.guard.limits import GuardBriefing
 from ci_bench.history.run_lines import encode
 from ci_bench.reading.discovery import Discovery
-from ci_bench.reading.sources import AGENT_NOT_STARTED, NO_AGENT_RAN, NO_SESSION_FOUND, about_the_search, packed
+from ci_bench.reading.sources import AGENT_NOT_STARTED, NO_AGENT_RAN, NO_SESSION_FOUND, discovery_notes, pack_run_output
 
 log = logging.getLogger(__name__)
 
@@ -48,7 +48,7 @@ class AnnotationHandler(logging.Handler):
 
 
 def annotate(level: str, message: str) -> None:
-    print(f"::{level} title=ci-bench::{command_message(message[:4000])}", flush=True)
+    print(f"::{level} title=ci-bench::{escape_command_message(message[:4000])}", flush=True)
 
 
 def error_files(environ: Mapping[str, str]) -> OutputFiles:
@@ -70,7 +70,7 @@ def report_files(environ: Mapping[str, str]) -> OutputFiles:
 def show_report(
     environ: Mapping[str, str], files: OutputFiles, is_enforced: bool, report: Report, how_to_accept: str | None
 ) -> None:
-    console.show(terminal.report_parts(report, how_to_accept))
+    console.show(terminal.render_report(report, how_to_accept))
     outputs = {
         "status": report.status,
         "verdict": report.verdict,
@@ -81,7 +81,7 @@ def show_report(
 
     levels = {"fail": "error" if is_enforced else "warning", "warn": "warning", "learning": "notice"}
     if report.status in levels:
-        annotate(levels[report.status], story.annotation(report))
+        annotate(levels[report.status], wording.annotation(report))
 
 
 def show_error(environ: Mapping[str, str], decision: Decision, files: OutputFiles, prefix: str = "") -> None:
@@ -98,7 +98,7 @@ def show_error(environ: Mapping[str, str], decision: Decision, files: OutputFile
         _set_outputs(environ, outputs)
 
 
-def show_guard(environ: Mapping[str, str], briefing: Briefing, verdict: str) -> None:
+def show_guard(environ: Mapping[str, str], briefing: GuardBriefing, verdict: str) -> None:
     limit = briefing.limits.usd
     limit_usd = _format_number(round(limit.value, 4) or limit.value) if limit else ""
     _set_outputs(environ, {"status": briefing.status, "verdict": verdict, "limit-usd": limit_usd})
@@ -111,13 +111,13 @@ def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery 
         log.info("Measured %s; pass the output `packed-run` to a later job.", counted(len(runs), "run"))
         return
     if was_refused:
-        verdict, run, hints = budgets.refusal([]), AGENT_NOT_STARTED, []
+        verdict, run, hints = budgets.refusal_verdict([]), AGENT_NOT_STARTED, []
     else:
         verdict, run, hints = NO_AGENT, NO_AGENT_RAN, [NO_SESSION_FOUND]
-    outputs = {"status": "warn", "verdict": verdict, "run": run, "packed-run": packed(run)}
+    outputs = {"status": "warn", "verdict": verdict, "run": run, "packed-run": pack_run_output(run)}
     _set_outputs(environ, _figure_outputs([]) | outputs)
     if search:
-        hints += about_the_search(search, has_runs=False)
+        hints += discovery_notes(search, has_runs=False)
     log.warning("%s", " ".join([f"{verdict}.", *hints]))
 
 
@@ -133,12 +133,15 @@ def _figure_outputs(runs: list[Run]) -> dict[str, str]:
     """A figure that any of the runs lacks is empty, never 0."""
     outputs = {}
     for metric, combine in _COMBINED_BY.items():
-        values = recorded(runs, metric)
+        values = metric_values(runs, metric)
         name = metric.replace("_", "-")
         outputs[name] = _format_number(combine(values)) if values and len(values) == len(runs) else ""
     if not runs:
         return outputs | {"run": "", "packed-run": ""}
-    return outputs | {"run": _runs_output(runs, "run", str), "packed-run": _runs_output(runs, "packed-run", packed)}
+    return outputs | {
+        "run": _runs_output(runs, "run", str),
+        "packed-run": _runs_output(runs, "packed-run", pack_run_output),
+    }
 
 
 def _format_number(figure: float) -> str:

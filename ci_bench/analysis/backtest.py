@@ -12,13 +12,13 @@ from ci_bench.check.context import JudgingContext, contexts_by_series
 from ci_bench.check.judge import Assessment, assess
 from ci_bench.check.report import MetricResults, SetupFinding
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import resolve_thresholds
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.config.thresholds import Method
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch, series_name
-from ci_bench.core.progress import Progress, silent
-from ci_bench.core.run import LONG_AGO, Run, by_series
+from ci_bench.core.progress import Progress, no_progress
+from ci_bench.core.run import UNIX_EPOCH, Run, by_series
 from ci_bench.core.text import code, counted
 from ci_bench.history.store import History, Query, merge_earlier_names, merge_long_names
 
@@ -33,7 +33,7 @@ class BacktestRequest(Struct, frozen=True, kw_only=True):
     series: str | None = None
     repository: str | None = None
     default_branch: str | None = None
-    progress: Progress = silent
+    progress: Progress = no_progress
 
 
 class SetupEpisode(SetupFinding, kw_only=True):
@@ -94,7 +94,9 @@ def replay(runs: list[Run], context: JudgingContext) -> Iterator[Assessment]:
     names, pool = list(context.rules.metrics), BaselinePool(context.rules)
     rows: dict[int, tuple[float | None, ...]] = {}  # each run's values, cached because it is in many baselines
     for run in runs:
-        earlier = pool.earlier_runs(run, context.now if run.date else LONG_AGO)  # nothing is too old for an undated run
+        earlier = pool.earlier_runs(
+            run, context.now if run.date else UNIX_EPOCH
+        )  # nothing is too old for an undated run
         columns = list(zip(*(rows[id(other)] for other in earlier.baseline), strict=True)) or [()] * len(names)
         values = {
             name: [value for value in column if value is not None] for name, column in zip(names, columns, strict=True)
@@ -152,7 +154,7 @@ def _find_episodes(assessments: list[Assessment]) -> list[SetupEpisode]:
     return list(episodes.values())
 
 
-def backtest_parts(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
+def render_backtest(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
     """Yield the lines and tables to print."""
     for result in results:
         in_use = result.methods[result.method]

@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ci_bench.core.errors import InputError
-from ci_bench.core.files import lines_of, name_of, open_text
+from ci_bench.core.files import display_name, iter_lines, open_text
 from ci_bench.core.parse import lookup
 from ci_bench.core.text import clean, for_log
 
@@ -72,10 +72,10 @@ def multi_field_stats(
 
 def read_events(path: Path | None, conditions: Sequence[tuple[str, str]] = ()) -> Iterator[dict[str, Any]]:
     """Yield the events in which each key of `conditions` has its value. A path of None reads standard input."""
-    name = name_of(path)
+    name = display_name(path)
     try:
         with open_text(path) as file:
-            for number, line in enumerate(lines_of(file, name), 1):
+            for number, line in enumerate(iter_lines(file, name), 1):
                 if line.strip():
                     event = _parse_event(line, f"{name}, line {number}")
                     if all(_equals(lookup(event, key), wanted) for key, wanted in conditions):

@@ -12,7 +12,7 @@ from ci_bench.core.session import Session
 from ci_bench.core.text import clean, clean_name, counted
 from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.files import read_files
-from ci_bench.reading.waste_index import SessionWaste, Waste, cached_share_of_replay, total_waste, waste_of
+from ci_bench.reading.waste_index import SessionWaste, Waste, cached_share_of_replay, compute_waste, total_waste
 
 log = logging.getLogger(__name__)
 _COLUMNS = ("Run", "Turns", "Naive", "Necessary", "Optimized", "Reduction", "Replay overhead", "Replay cached")
@@ -27,7 +27,7 @@ def measure_waste(
         if not isinstance(session, Session) or not any(session.conversations):
             continue
         name = file_stem if file_stem and session.id_is_digest else session.id
-        waste = waste_of(session.conversations, keep, budget)
+        waste = compute_waste(session.conversations, keep, budget)
         results.append(SessionWaste(clean_name(name), waste, cached_share_of_replay(waste, session.usage)))
     if not results:
         names = ", ".join(paths[:3])

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any, Literal
 
-from ci_bench.check.output import story
-from ci_bench.check.report import Report, job_wide_kinds, shows_the_job_is_well
+from ci_bench.check.output import wording
+from ci_bench.check.report import Report, job_wide_kinds, shows_job_is_healthy
 from ci_bench.core import figures
 from ci_bench.core.errors import GitHubError
 from ci_bench.core.text import clean, code
-from ci_bench.github.client import GitHub, expecting_the_api
-from ci_bench.github.repository import Identity, marker_of
+from ci_bench.github.client import GitHub, expect_api_format
+from ci_bench.github.repository import TokenIdentity, comment_marker
 
 log = logging.getLogger(__name__)
 
@@ -22,16 +22,16 @@ _MAX_CLOSED_ISSUES = 300  # how many are searched for ours, the most recently up
 @dataclass(frozen=True, kw_only=True)
 class AlertIssue:
     github: GitHub
-    identity: Identity
+    identity: TokenIdentity
     repository: str
     series: str
 
     def update(self, report: Report) -> None:
         try:
-            with expecting_the_api():
+            with expect_api_format():
                 if kinds := job_wide_kinds(report):
                     self._open(report, kinds)
-                elif shows_the_job_is_well(report):
+                elif shows_job_is_healthy(report):
                     self._close(report)
         except GitHubError as error:
             advice = error.advice("`issues: write`")
@@ -65,9 +65,11 @@ class AlertIssue:
             self._edit(issue, state="closed", body=self._body([], text))
 
     def _describe(self, report: Report) -> str:
-        findings = [each for each in story.findings_to_tell(report) if each.calls_for_an_alert]
+        findings = [each for each in wording.findings_to_show(report) if each.needs_alert]
         lines = [f"{each.text} {each.advice}".strip() for each in findings]
-        lines += dict.fromkeys(str(remark) for run in report.runs for remark in story.drift(run, only_rises=True))
+        lines += dict.fromkeys(
+            str(remark) for run in report.runs for remark in wording.drift_remarks(run, only_rises=True)
+        )
         if lines:
             remedy = (
                 "If the change is intended, close this issue, "
@@ -75,7 +77,7 @@ class AlertIssue:
             )
         else:
             remedy = "If the spend is intended, raise `budget` in the thresholds."
-        lines += [each.text for each in report.budgets if each.calls_for_an_alert]
+        lines += [each.text for each in report.budgets if each.needs_alert]
         paragraphs = [
             f"This concerns every run of {figures.job_name(self.series)}, and no open pull request is to blame.",
             "\n".join(f"- {line}" for line in lines),
@@ -95,7 +97,7 @@ class AlertIssue:
 
     @property
     def _marker(self) -> str:
-        return marker_of(f"{self.series}\nalert")
+        return comment_marker(f"{self.series}\nalert")
 
     def _body(self, kinds: list[str], text: str) -> str:
         return f"{self._marker}\n<!-- {' '.join(kinds)} -->\n\n{text}"

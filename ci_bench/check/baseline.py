@@ -9,8 +9,8 @@ from itertools import islice
 from msgspec import Struct, field
 
 from ci_bench.config.thresholds import BaselineRule, Rules
-from ci_bench.core.place import DEFAULT_SERIES, USUAL_DEFAULT_BRANCHES
-from ci_bench.core.run import Run, oldest_first, under_one_name
+from ci_bench.core.place import COMMON_DEFAULT_BRANCHES, DEFAULT_SERIES
+from ci_bench.core.run import Run, oldest_first, rename_series
 
 _MAX_AGE_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
@@ -29,7 +29,7 @@ class BaselinePool(Struct):
     rules: Rules
     stored: list[Run] = field(default_factory=list)
     comparable: list[Run] = field(default_factory=list)  # those that finished and that the rules include
-    joinable: list[Run] = field(default_factory=list)  # the comparable ones that were not rejected
+    eligible: list[Run] = field(default_factory=list)  # the comparable ones that were not rejected
 
     def add(self, run: Run) -> None:
         self.stored.append(run)
@@ -37,7 +37,7 @@ class BaselinePool(Struct):
             self.comparable.append(run)
             # A failed run outside a pull request is not rejected, so that a lasting change stops failing.
             if not run.was_rejected:
-                self.joinable.append(run)
+                self.eligible.append(run)
 
     @property
     def one_per_pull_request(self) -> bool:
@@ -45,27 +45,27 @@ class BaselinePool(Struct):
 
     def baseline_of_any_age(self, run: Run) -> list[Run]:
         count = self.rules.baseline.last
-        return latest_other_runs(run, self.joinable, count, one_per_pull_request=self.one_per_pull_request)
+        return latest_other_runs(run, self.eligible, count, one_per_pull_request=self.one_per_pull_request)
 
     def baseline_of(self, run: Run, now: datetime) -> list[Run]:
         rule = self.rules.baseline
-        return select_baseline(run, self.joinable, rule, now, one_per_pull_request=self.one_per_pull_request)
+        return select_baseline(run, self.eligible, rule, now, one_per_pull_request=self.one_per_pull_request)
 
     def earlier_runs(self, run: Run, now: datetime) -> EarlierRuns:
         baseline = with_rejected = self.baseline_of(run, now)
-        if not self.one_per_pull_request or len(self.comparable) > len(self.joinable):
+        if not self.one_per_pull_request or len(self.comparable) > len(self.eligible):
             with_rejected = select_baseline(run, self.comparable, self.rules.baseline, now, one_per_pull_request=True)
         return EarlierRuns(baseline, with_rejected, self.stored)
 
 
-def pools_of(stored: list[Run], rules: Rules) -> BaselinePool:
+def build_pool(stored: list[Run], rules: Rules) -> BaselinePool:
     pool = BaselinePool(rules)
     for run in stored:
         pool.add(run)
     return pool
 
 
-def stored_in_series(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:
+def select_job_runs(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:
     """Return the stored runs of the example's series and repository, oldest first, without the judged runs.
 
     If the example has no series and the history has exactly one, that one is used.
@@ -76,7 +76,7 @@ def stored_in_series(history: Iterable[Run], judged: Sequence[Run], example: Run
     judged_identities = {(run.id, run.figures()) for run in judged}
     return [
         run
-        for run in under_one_name(history, series, rule.also)
+        for run in rename_series(history, series, rule.also)
         if run.series in (None, series)
         and (not example.scope or run.scope in ("", example.scope))
         and not (run.id in judged_ids and (run.id, run.figures()) in judged_identities)
@@ -97,7 +97,7 @@ def _is_comparable(run: Run, rule: BaselineRule) -> bool:
         return False
     if run.on_default_branch is not None:
         return run.on_default_branch
-    return run.branch is None or run.branch in USUAL_DEFAULT_BRANCHES
+    return run.branch is None or run.branch in COMMON_DEFAULT_BRANCHES
 
 
 def select_baseline(
@@ -107,14 +107,14 @@ def select_baseline(
     latest = latest_other_runs(run, candidates, rule.last, one_per_pull_request=one_per_pull_request)
     if rule.since:
         latest = [other for other in latest if other.date and other.date >= rule.since]
-    oldest = oldest_allowed(min(run.date or now, now), rule)
+    oldest = cutoff_date(min(run.date or now, now), rule)
     if oldest is None:
         return latest
     # `other.date` is inlined because a backtest spends much of its time on this line. An undated run never ages.
     return [other for other in latest if (other.started_at or other.recorded_at or oldest) >= oldest]
 
 
-def oldest_allowed(date: datetime, rule: BaselineRule) -> datetime | None:
+def cutoff_date(date: datetime, rule: BaselineRule) -> datetime | None:
     if rule.max_age_days is None:
         return None
     return date - timedelta(days=min(rule.max_age_days, _MAX_AGE_DAYS))

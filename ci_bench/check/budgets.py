@@ -6,14 +6,14 @@ from typing import Literal
 
 from msgspec import structs
 
-from ci_bench.check.output.verdict import with_clause
-from ci_bench.check.pace import payments_of, total_of, total_of_pull_request
+from ci_bench.check.output.verdict import append_clause
+from ci_bench.check.pace import list_payments, sum_payments, sum_pull_request
 from ci_bench.check.report import MOST_SEVERE_FIRST, BudgetFinding, BudgetUse, Report
 from ci_bench.config.thresholds import Budget, BudgetKind, Thresholds
 from ci_bench.core import figures
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.money import format_usd
-from ci_bench.core.place import Place, run_to_come
+from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.run import Run
 from ci_bench.history.store import History, Query
 
@@ -32,7 +32,7 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
     With no runs, it takes the budgets that would apply to the next run at `place`.
     """
     now = datetime.now(UTC)
-    examples = {(run.series, run.scope, run.pull_request): run for run in runs or [run_to_come(place)]}
+    examples = {(run.series, run.scope, run.pull_request): run for run in runs or [placeholder_run(place)]}
     wanted = [
         (budget, example)
         for example in examples.values()
@@ -41,7 +41,7 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
     ]
     if not wanted:
         return []
-    if not history.keeps_places:
+    if not history.has_places:
         raise HistoryError(f"budgets cannot be kept with {history.name}", "Agent Monitor does not know whose a run is")
 
     since = min(_earliest_relevant_date(budget, place, now) for budget, _ in wanted)
@@ -56,7 +56,7 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
 
 def _earliest_relevant_date(budget: Budget, place: Place, now: datetime) -> datetime:
     if budget.kind != "pull_request":
-        return period_of(budget.kind, now)[0] - _MAX_SESSION_AGE
+        return budget_period(budget.kind, now)[0] - _MAX_SESSION_AGE
     if place.opened_at is None:
         return now - _MAX_PULL_REQUEST_AGE
     return place.opened_at - _MAX_SESSION_AGE
@@ -66,12 +66,12 @@ def budget_use(budget: Budget, example: Run, runs: list[Run], now: datetime) -> 
     """`example` gives the series and the pull request. `runs` may include some from before the budget's period."""
     resets_at, forecast_usd = None, None
     if budget.kind == "pull_request":
-        total = total_of_pull_request(example.pull_request, runs)
+        total = sum_pull_request(example.pull_request, runs)
     else:
-        start, resets_at = period_of(budget.kind, now)
-        total = total_of([each for each in payments_of(runs) if start <= each.date < resets_at])
+        start, resets_at = budget_period(budget.kind, now)
+        total = sum_payments([each for each in list_payments(runs) if start <= each.date < resets_at])
         if budget.kind == "monthly":
-            forecast_usd = forecast_of_the_month(total.usd, now)
+            forecast_usd = forecast_month(total.usd, now)
     return BudgetUse(
         kind=budget.kind,
         series=None if budget.is_shared else example.series,
@@ -83,7 +83,7 @@ def budget_use(budget: Budget, example: Run, runs: list[Run], now: datetime) -> 
     )
 
 
-def period_of(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
+def budget_period(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
     """Returns the start and the end of the day or month that contains `now`, a time in UTC."""
     midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
     if kind == "daily":
@@ -92,8 +92,8 @@ def period_of(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
     return first, (first + 32 * _DAY).replace(day=1)
 
 
-def forecast_of_the_month(usd_so_far: float, now: datetime) -> float:
-    start, end = period_of("monthly", now)
+def forecast_month(usd_so_far: float, now: datetime) -> float:
+    start, end = budget_period("monthly", now)
     elapsed = max(now - start, _DAY)  # do not extrapolate from one busy hour
     return usd_so_far * ((end - start) / elapsed)
 
@@ -120,16 +120,16 @@ def most_severe_first(findings: list[BudgetFinding]) -> list[BudgetFinding]:
 def verdict_with_budgets(report: Report, *, has_failed: bool, was_refused: bool) -> str:
     """Returns the verdict, naming the first budget with a problem. `has_failed` is without the budgets."""
     if was_refused and not (has_failed or any(each.accepted for each in report.setup)):
-        return refusal([each for each in report.budgets if each.is_spent and not each.accepted])
+        return refusal_verdict([each for each in report.budgets if each.is_spent and not each.accepted])
     problems = [each for each in report.budgets if each.status != "pass"]
     if not problems:
         return report.verdict
     if problems[0].status == "fail" and not has_failed:
         return f"Over budget — {_clause(problems[0])}"
-    return with_clause(report.verdict, _clause(problems[0]))
+    return append_clause(report.verdict, _clause(problems[0]))
 
 
-def refusal(spent: list[BudgetFinding]) -> str:
+def refusal_verdict(spent: list[BudgetFinding]) -> str:
     """Returns the verdict for an agent that the guard did not start."""
     return f"{NOT_STARTED} — {_clause(spent[0]) if spent else 'the guard found a budget spent'}"
 

@@ -26,10 +26,10 @@ from ci_bench.check.label import (
 )
 from ci_bench.check.notes import shared_series
 from ci_bench.check.output import markdown
-from ci_bench.check.report import Report, needs_its_author
+from ci_bench.check.report import Report, needs_author_attention
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError
-from ci_bench.github.client import GitHub, expecting_the_api
-from ci_bench.github.repository import Identity, has_label, head_of, last_labelled, marker_of
+from ci_bench.github.client import GitHub, expect_api_format
+from ci_bench.github.repository import TokenIdentity, comment_marker, has_label, head_commit, last_labelled_at
 
 log = logging.getLogger(__name__)
 
@@ -49,7 +49,7 @@ class _CommentContent(NamedTuple):
 @dataclass(frozen=True, kw_only=True)
 class PullRequest:
     github: GitHub
-    identity: Identity
+    identity: TokenIdentity
     repository: str
     number: int
     series: str
@@ -77,7 +77,7 @@ class PullRequest:
     def _label_added_at(self) -> str:
         """An outage is raised, because the time limits what the label covers."""
         try:
-            return last_labelled(self.github, self.repository, self.number, self.accept_label)
+            return last_labelled_at(self.github, self.repository, self.number, self.accept_label)
         except GitHubError as error:
             if error.is_outage:
                 raise
@@ -97,7 +97,9 @@ class PullRequest:
             text = markdown.comment(report, how_to_accept, resolved=before.flagged and has_judged)
             return _CommentContent(text, state)
 
-        is_shared = self._post(ours, render, may_create=needs_its_author(report) or self.when_to_comment == "always")
+        is_shared = self._post(
+            ours, render, may_create=needs_author_attention(report) or self.when_to_comment == "always"
+        )
         return [shared_series(self.series)] if is_shared else []
 
     def withdraw_verdict(self, error: CiBenchError, estimates: Sequence[str], *, is_tolerated: bool) -> None:
@@ -105,7 +107,7 @@ class PullRequest:
         message = f"See the log of {self.series}."  # the error itself may name a path or a server
         if isinstance(error, HistoryError) and error.cause:
             message = f"The history could not be read: {error.cause}. {message}"
-        text = markdown.error(message, estimates, is_excused=is_tolerated)
+        text = markdown.error(message, estimates, is_tolerated=is_tolerated)
         # A tolerated error leaves the check green, so only a comment would tell the author of it.
         may_create = bool(estimates) or (is_tolerated and self.when_to_comment == "always")
         ours = structs.replace(self.writer, status="error")
@@ -180,7 +182,7 @@ class PullRequest:
 
     def _head(self) -> str | None:
         with suppress(GitHubError):
-            return head_of(self.github, self.repository, self.number)
+            return head_commit(self.github, self.repository, self.number)
         return None
 
 
@@ -213,13 +215,15 @@ class _PostedComment(NamedTuple):
 class _StickyComment:
     """A comment that is found by a hidden marker, and edited in place."""
 
-    def __init__(self, github: GitHub, identity: Identity, repository: str, pull_request: int, subject: str) -> None:
+    def __init__(
+        self, github: GitHub, identity: TokenIdentity, repository: str, pull_request: int, subject: str
+    ) -> None:
         self._github, self._issues, self._number = github, f"/repos/{repository}/issues", pull_request
-        self._identity, self._marker = identity, marker_of(subject)
+        self._identity, self._marker = identity, comment_marker(subject)
 
     def find_copies(self) -> list[_PostedComment]:
         """Oldest first. There are several only after a race."""
-        with expecting_the_api():
+        with expect_api_format():
             comments = self._github.pages(f"{self._issues}/{self._number}/comments")
             ours = (each for each in comments if self._identity.wrote(each, self._marker))
             return [_PostedComment(int(each["id"]), each["body"], each.get("updated_at") or "") for each in ours]

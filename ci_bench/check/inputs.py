@@ -11,23 +11,29 @@ from msgspec import Struct, field, structs
 from ci_bench.check import notes
 from ci_bench.check.budgets import read_budget_uses
 from ci_bench.check.context import Diffs
-from ci_bench.check.diff.read import OpenChange, changes_the_setup, read_diffs, with_their_diffs
-from ci_bench.check.label import NO_LABEL, Acceptance, CommentState, Label, acceptance_of
+from ci_bench.check.diff.read import OpenChange, attach_diffs, may_change_setup, read_diffs
+from ci_bench.check.label import NO_LABEL, Acceptance, CommentState, Label, find_acceptance
 from ci_bench.check.output.files import OutputFiles
-from ci_bench.check.output.run_notes import other_series
+from ci_bench.check.output.run_notes import note_on_series_mismatch
 from ci_bench.check.pace import MONTH
 from ci_bench.check.report import BudgetUse, Report
-from ci_bench.check.stored_runs import BaselineLoader, find_stored, in_asked_series, load_own_runs, load_since
+from ci_bench.check.stored_runs import (
+    BaselineLoader,
+    find_stored_runs,
+    load_pull_request_runs,
+    load_since,
+    with_requested_job,
+)
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import FoundThresholds
+from ci_bench.config.lookup import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import BrokenThresholds, CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
-from ci_bench.core.place import Place, place_runs, run_to_come
+from ci_bench.core.place import Place, place_runs, placeholder_run
 from ci_bench.core.run import DATED_EARLIER, PRICES_UNREAD, Run, by_series
-from ci_bench.history.store import History, Query, Skipped, merge_earlier_names
-from ci_bench.reading.guard_records import NO_GUARDS, Guards
+from ci_bench.history.store import History, Query, SkippedCounts, merge_earlier_names
+from ci_bench.reading.guard_records import NO_GUARDS, GuardRecords
 from ci_bench.reading.measure import SessionSource, read_runs, sanitize, was_refused, without_absent_files
-from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns, about_the_search
+from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns, discovery_notes
 
 if TYPE_CHECKING:  # it loads httpx, which the command line seldom needs
     from ci_bench.check.comment import PullRequest
@@ -46,7 +52,7 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     files: OutputFiles
     show: Callable[[Report, str | None], None]  # takes the report, and the advice on how to accept a rise
     change: OpenChange | None = None  # the pull request's files
-    guards: Guards = NO_GUARDS
+    guards: GuardRecords = NO_GUARDS
     suite: bool = False
     label: Label = NO_LABEL  # applies where there is no pull request to ask
     is_enforced: bool = True  # `fail-on-outlier`
@@ -108,7 +114,7 @@ class CheckInputs(Struct, kw_only=True):
     thresholds_notes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    skipped: Skipped = field(default_factory=Skipped)  # the damaged parts of the history
+    skipped: SkippedCounts = field(default_factory=SkippedCounts)  # the damaged parts of the history
 
 
 def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, found: FoundThresholds) -> None:
@@ -116,12 +122,12 @@ def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, 
     source, place = request.source, request.place
     try:
         if isinstance(source, StoredRuns):
-            runs = find_stored(history, source, place)
+            runs = find_stored_runs(history, source, place)
         else:
             runs = read_runs(source, found, request.guards)
     except NoSession as error:
         other_files = without_absent_files(source)
-        if request.tolerates_errors and error.is_excusable and other_files:  # one of them may still fail
+        if request.tolerates_errors and error.is_tolerable and other_files:  # one of them may still fail
             inputs.missing_file_error = error
             inputs.warnings.append(notes.SESSION_MISSING)
             read_sessions(inputs, structs.replace(request, source=other_files), history, found)
@@ -129,8 +135,8 @@ def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, 
             inputs.no_session_error = error
         return
 
-    if request.runs_are_stored and history.keeps_places:
-        inputs.runs, inputs.originals = [in_asked_series(run, place) for run in runs], runs
+    if request.runs_are_stored and history.has_places:
+        inputs.runs, inputs.originals = [with_requested_job(run, place) for run in runs], runs
         return
     if not (found.thresholds.prices or found.thresholds.fields):  # so the job that measured them missed nothing
         runs = [run.without_note(PRICES_UNREAD) for run in runs]
@@ -164,13 +170,13 @@ def _is_copy_of_stored_run(run: Run, history: History) -> bool:
 
 def _read_for_runs(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:
     loader = BaselineLoader(history, runs, thresholds, request.place, runs_are_stored=request.runs_are_stored)
-    stored = loader.for_the_verdict()
-    runs, diffs, diff_error = with_their_diffs(runs, stored, request.change, thresholds)
+    stored = loader.load_for_verdict()
+    runs, diffs, diff_error = attach_diffs(runs, stored, request.change, thresholds)
     variant = JudgeInputs(thresholds=thresholds, runs=runs, suite=request.suite, stored=stored, diffs=diffs)
 
     series = runs[0].series
     with suppress(HistoryError):  # these are only hints, and must not undo a verdict
-        if series and history.keeps_places:
+        if series and history.has_places:
             if request.shares_series_with_step or (request.may_share_series_with_job and _has_sibling(runs, stored)):
                 variant.notes.append(notes.shared_series(series))
             variant.notes += notes.suggest_earlier_name(history, series, runs, stored, thresholds)
@@ -189,7 +195,7 @@ def _has_sibling(runs: list[Run], stored: list[Run]) -> bool:
 
 def _read_without_runs(request: CheckRequest, history: History, thresholds: Thresholds) -> JudgeInputs:
     source = request.source
-    if isinstance(source, NoAgent) and not (source.was_looked_for or source.missing_session):  # `mode: estimate`
+    if isinstance(source, NoAgent) and not (source.was_searched or source.missing_session):  # `mode: estimate`
         return _read_diff(request, history, thresholds, any_series=source.any_series)
 
     remarks = [] if request.was_refused else [NO_SESSION_FOUND]
@@ -215,7 +221,7 @@ def _read_diff(
     request: CheckRequest, history: History, thresholds: Thresholds, *, any_series: bool = False
 ) -> JudgeInputs:
     """Reads the diff and the runs to price it with. With `any_series`, an empty series is replaced by all others."""
-    place, example = request.place, run_to_come(request.place)
+    place, example = request.place, placeholder_run(request.place)
     variant = JudgeInputs(thresholds=thresholds, example_run=example)
     if request.change is None:
         variant.notes.append(notes.NO_PULL_REQUEST)
@@ -223,7 +229,7 @@ def _read_diff(
 
     def last_month_of(series: str | None) -> list[Run]:
         examples = place_runs([example], Place(series=series))
-        return BaselineLoader(history, examples, thresholds, place).with_the_last_month()
+        return BaselineLoader(history, examples, thresholds, place).load_with_last_month()
 
     stored = {example.series: last_month_of(example.series)}
     if any_series and not stored[example.series]:
@@ -260,7 +266,7 @@ def read_diff_without_session(
     except (GitHubError, HistoryError):
         return
     inputs.read_error, inputs.variants = None, [structs.replace(variant, no_agent_ran=True)]
-    if isinstance(request.source, NoAgent) and variant.diffs and request.change().changes_the_workflow:
+    if isinstance(request.source, NoAgent) and variant.diffs and request.change().changes_workflow:
         inputs.workflow_blocks_agent = not found.thresholds.rules(request.place.series).strict
 
 
@@ -270,8 +276,8 @@ def has_nothing_to_judge(request: CheckRequest) -> bool:
     if request.guards.have_stopped:
         return False
     found_none_here = isinstance(source, FoundSessions) and source.is_empty
-    found_none_earlier = isinstance(source, NoAgent) and source.was_looked_for
-    return (found_none_here or found_none_earlier) and not changes_the_setup(request.change)
+    found_none_earlier = isinstance(source, NoAgent) and source.was_searched
+    return (found_none_here or found_none_earlier) and not may_change_setup(request.change)
 
 
 def add_notes(inputs: CheckInputs, request: CheckRequest, found: FoundThresholds) -> None:
@@ -287,10 +293,10 @@ def add_notes(inputs: CheckInputs, request: CheckRequest, found: FoundThresholds
 
     runs = inputs.variants[0].runs if inputs.variants else inputs.runs
     if isinstance(request.source, FoundSessions):
-        inputs.notes += about_the_search(request.source.found, has_runs=bool(runs))
+        inputs.notes += discovery_notes(request.source.found, has_runs=bool(runs))
     for guard_series, series in dict.fromkeys((run.guard_series, run.series) for run in runs):
         if guard_series and series and guard_series != series:
-            inputs.notes.append(other_series(guard_series, series))
+            inputs.notes.append(note_on_series_mismatch(guard_series, series))
 
 
 def read_last_month(inputs: CheckInputs, request: CheckRequest, history: History) -> bool:
@@ -298,10 +304,10 @@ def read_last_month(inputs: CheckInputs, request: CheckRequest, history: History
     has_grown = False
     for variant in inputs.variants:
         loader = BaselineLoader(history, variant.runs, variant.thresholds, request.place, request.runs_are_stored)
-        if loader.verdict_needs_the_month:  # it has been read already
+        if loader.verdict_needs_month:  # it has been read already
             continue
         with suppress(HistoryError):  # the month only adds detail, and must not undo a verdict
-            stored = loader.with_the_last_month()
+            stored = loader.load_with_last_month()
             if len(stored) > len(variant.stored):
                 variant.stored, has_grown = stored, True
     return has_grown
@@ -317,8 +323,10 @@ def read_label(
     if inputs.label.state == "on" and not state.covered:  # only then does the history matter
         variant = inputs.variants[0]
         try:
-            own_runs = load_own_runs(history, variant.runs, variant.thresholds, runs_are_stored=request.runs_are_stored)
+            own_runs = load_pull_request_runs(
+                history, variant.runs, variant.thresholds, runs_are_stored=request.runs_are_stored
+            )
         except HistoryError as error:
             log.warning("%s", error)
             inputs.label = Label("unknown", inputs.label.name)
-    inputs.acceptance = acceptance_of(inputs.label, state, own_runs, request.place)
+    inputs.acceptance = find_acceptance(inputs.label, state, own_runs, request.place)

@@ -6,13 +6,13 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from ci_bench.check.baseline import BaselinePool, EarlierRuns, latest_other_runs, pools_of, stored_in_series
+from ci_bench.check.baseline import BaselinePool, EarlierRuns, build_pool, latest_other_runs, select_job_runs
 from ci_bench.check.context import Diffs, JudgingContext, contexts_by_series
 from ci_bench.check.explanation import explain_run, find_unusual_loop
 from ci_bench.check.label import Acceptance
 from ci_bench.check.output.run_notes import MIXED_SOURCES, notes_on_run, notes_on_unapplied_caps
 from ci_bench.check.output.verdict import diff_verdict, overall_verdict, run_verdict
-from ci_bench.check.pace import month_of, total_of_pull_request
+from ci_bench.check.pace import month_of, sum_pull_request
 from ci_bench.check.raised_limits import raise_limits, reprice_suite_baseline
 from ci_bench.check.report import (
     BaselineSummary,
@@ -22,14 +22,14 @@ from ci_bench.check.report import (
     RunReport,
     SuiteResult,
     Trend,
-    worst,
+    worst_status,
 )
 from ci_bench.check.scores import judge_metric
 from ci_bench.check.setup.findings import JudgedChanges, check_diff, check_setup, is_old_news, unchecked_kinds
 from ci_bench.check.suites import find_drift, judge_suite
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import InputError
-from ci_bench.core.run import CallStreak, Run, Status, recorded
+from ci_bench.core.run import CallStreak, Run, Status, metric_values
 from ci_bench.core.text import counted
 
 ValuesByMetric = dict[str, list[float]]
@@ -79,13 +79,13 @@ def judge(
     suite_results: list[SuiteResult] = []
     for (series, _), indexes in indexes_by_job.items():
         context, job_runs = context_for(series), [runs[index] for index in indexes]
-        pool = pools_of(stored_in_series(history, runs, job_runs[0], context.rules.baseline), context.rules)
+        pool = build_pool(select_job_runs(history, runs, job_runs[0], context.rules.baseline), context.rules)
         job_reports, job_suite_results = _judge_job(job_runs, pool, context)
         by_index.update(zip(indexes, job_reports, strict=True))
         suite_results += job_suite_results
 
     reports = [by_index[index] for index in range(len(runs))]
-    status = worst([each.status for each in reports] + [each.status for each in suite_results])
+    status = worst_status([each.status for each in reports] + [each.status for each in suite_results])
     return Report(status=status, verdict=overall_verdict(reports, suite_results), runs=reports, suite=suite_results)
 
 
@@ -107,9 +107,9 @@ def judge_diff(
     findings = []
     for series, stored in stored_by_series.items():
         context = context_for(series)
-        baseline = pools_of(stored, context.rules).baseline_of(example_run, context.now)
+        baseline = build_pool(stored, context.rules).baseline_of(example_run, context.now)
         findings += check_diff(stored, baseline, context)
-    status = worst(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
+    status = worst_status(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
     return Report(status=status, verdict=diff_verdict(findings, no_agent_ran=no_agent_ran), runs=[], setup=findings)
 
 
@@ -117,13 +117,13 @@ def _judge_job(
     runs: list[Run], pool: BaselinePool, context: JudgingContext
 ) -> tuple[list[RunReport], list[SuiteResult]]:
     numbers = {run.pull_request for run in runs if run.pull_request}
-    totals = {number: total_of_pull_request(number, pool.stored + runs) for number in numbers}
+    totals = {number: sum_pull_request(number, pool.stored + runs) for number in numbers}
     excluded = sum(other.id in context.rules.baseline.exclude for other in pool.stored)
 
     reports, setups = [], []
     for run in runs:
         earlier = pool.earlier_runs(run, context.now)
-        values = {name: recorded(earlier.baseline, name) for name in context.rules.metrics}
+        values = {name: metric_values(earlier.baseline, name) for name in context.rules.metrics}
         assessment = assess(run, values, earlier, context)
         report = _build_report(assessment, values, earlier, context)
         report.notes += _notes_on_baseline(report, earlier.baseline, pool, excluded)
@@ -145,7 +145,7 @@ def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: Judg
     setup = check_setup(run, earlier, context)
     limit_notes = raise_limits(run, metrics, earlier, setup, rules)
     for name, result in metrics.items():
-        if result.reason != "outlier" or run.was_stopped_by_the_guard:
+        if result.reason != "outlier" or run.was_stopped_by_guard:
             continue
         if context.in_suite and not (run.ended_early or result.is_partial):  # the suite's test leaves those out
             result.status = "warn"
@@ -157,7 +157,9 @@ def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: Judg
     statuses += [finding.status for _, finding in setup if finding.status != "pass"]
     if loop:
         statuses.append("warn")
-    return Assessment(run=run, status=worst(statuses), metrics=metrics, setup=setup, loop=loop, limit_notes=limit_notes)
+    return Assessment(
+        run=run, status=worst_status(statuses), metrics=metrics, setup=setup, loop=loop, limit_notes=limit_notes
+    )
 
 
 def judge_metrics(run: Run, baseline: ValuesByMetric, rules: Rules) -> MetricResults:
@@ -168,10 +170,10 @@ def status_from_metrics(run: Run, metrics: MetricResults, rules: Rules) -> Statu
     """Return the most severe status of the metrics. A run with incomplete figures at least warns."""
     statuses = [result.status for result in metrics.values()]
     if run.ended_early:
-        statuses.append("fail" if rules.strict or run.was_stopped_by_the_guard else "warn")
-    if run.may_hide_spend or run.guard_fell_short or any(result.is_partial for result in metrics.values()):
+        statuses.append("fail" if rules.strict or run.was_stopped_by_guard else "warn")
+    if run.may_hide_spend or run.has_guard_gap or any(result.is_partial for result in metrics.values()):
         statuses.append("warn")
-    return worst(statuses)
+    return worst_status(statuses)
 
 
 def _build_report(
@@ -187,7 +189,7 @@ def _build_report(
 
     report = RunReport(
         run=run,
-        status=worst(statuses),
+        status=worst_status(statuses),
         verdict="",
         metrics=metrics,
         baseline=BaselineSummary(len(baseline), _days_spanned(baseline), rules.method, rules.baseline.min_runs),
@@ -235,7 +237,7 @@ def _notes_on_baseline(report: RunReport, baseline: list[Run], pool: BaselinePoo
         notes.append(f"`exclude` leaves {counted(excluded, 'stored run')} out of the baseline.")
     if len(baseline) < rule.min_runs:
         of_any_age = len(pool.baseline_of_any_age(run))
-        with_every_push = len(latest_other_runs(run, pool.joinable, rule.last, one_per_pull_request=False))
+        with_every_push = len(latest_other_runs(run, pool.eligible, rule.last, one_per_pull_request=False))
         if too_old := of_any_age - len(baseline):
             notes.append(f"`since` or `max_age_days` leaves out {counted(too_old, 'stored run')}.")
         if repeats := with_every_push - of_any_age:

@@ -12,22 +12,22 @@ from ci_bench.check.report import (
     Report,
     RunReport,
     SuiteResult,
-    all_setup,
-    has_rise,
-    needs_its_author,
+    all_setup_findings,
+    has_failed_rise,
+    needs_author_attention,
     ratios_to_accept,
-    worst,
+    worst_status,
 )
-from ci_bench.check.scores import grown
+from ci_bench.check.scores import scale_value
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.place import Place
-from ci_bench.core.run import LONG_AGO, Amount, Run, known_parts
+from ci_bench.core.run import UNIX_EPOCH, Amount, Run, known_parts
 
 Figures = dict[Annotated[str, Meta(pattern=r"^[a-z_]{1,40}$")], Amount]  # by metric
 FIRST_ATTEMPT = "1"
 # The label covers up to these multiples of the figures that it was added for.
-ROOM_FOR_NOISE = 1.75
-ROOM_FOR_A_SETUP = 1.15  # a setup's ratio does not depend on the task, so it hardly varies
+ACCEPTED_METRIC_MARGIN = 1.75
+ACCEPTED_SETUP_MARGIN = 1.15  # a setup's ratio does not depend on the task, so it hardly varies
 # Stored beside the metrics. One figure serves every kind of finding, since a rise that a diff predicts is later
 # measured as another kind.
 _SETUP_RATIO = "setup_ratio"
@@ -81,7 +81,7 @@ class Acceptance(Struct, frozen=True):
     def covers(self, metric: str, value: float | None) -> bool:
         if self.figures is None:
             return True
-        return (value or 0) <= grown(self.figures.get(metric, 0), ROOM_FOR_NOISE, METRICS[metric].scale)
+        return (value or 0) <= scale_value(self.figures.get(metric, 0), ACCEPTED_METRIC_MARGIN, METRICS[metric].scale)
 
     @property
     def lifts_limits(self) -> bool:
@@ -89,10 +89,10 @@ class Acceptance(Struct, frozen=True):
         return self.figures != {}
 
     def covers_setup(self, ratio: float) -> bool:
-        return self.figures is None or ratio <= self.figures.get(_SETUP_RATIO, 0) * ROOM_FOR_A_SETUP
+        return self.figures is None or ratio <= self.figures.get(_SETUP_RATIO, 0) * ACCEPTED_SETUP_MARGIN
 
 
-def acceptance_of(label: Label, state: CommentState, own_runs: list[Run], place: Place) -> Acceptance | None:
+def find_acceptance(label: Label, state: CommentState, own_runs: list[Run], place: Place) -> Acceptance | None:
     """Returns what the label covers. `own_runs` are the pull request's stored runs. The first row that fits decides.
 
     | Case                                                   | It covers                   |
@@ -119,7 +119,7 @@ def acceptance_of(label: Label, state: CommentState, own_runs: list[Run], place:
 
 def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
     """Returns the highest figures of the CI job that the label was added for."""
-    flagged = [run for run in own_runs if (run.accepted or run.over_limit) and not run.was_stopped_by_the_guard]
+    flagged = [run for run in own_runs if (run.accepted or run.over_limit) and not run.was_stopped_by_guard]
     if not flagged:
         return {}
     labelled_run = _labelled_run(flagged, labelled_at)
@@ -146,7 +146,7 @@ def _is_same_attempt(run: Run, labelled_run: Run) -> bool:
     """A later attempt of the same CI run has the same URL, but the label was not added for it."""
     if not labelled_run.run_url:
         return not run.run_url and run.recorded_at == labelled_run.recorded_at
-    is_later = (run.recorded_at or LONG_AGO) > (labelled_run.recorded_at or LONG_AGO)
+    is_later = (run.recorded_at or UNIX_EPOCH) > (labelled_run.recorded_at or UNIX_EPOCH)
     return run.run_url == labelled_run.run_url and not is_later
 
 
@@ -161,11 +161,11 @@ def next_state(report: Report, state: CommentState, label: Label, acceptance: Ac
     | The label could not be looked up                       | As before      | This job's                 |
     """
     shown = _highest_figures(report)
-    flagged = state.flagged or needs_its_author(report)
+    flagged = state.flagged or needs_author_attention(report)
     if acceptance:
         covered = shown if acceptance.figures is None else acceptance.figures
-        return CommentState(flagged, covered, exceeded=shown if has_rise(report) else None)
-    if not has_rise(report):
+        return CommentState(flagged, covered, exceeded=shown if has_failed_rise(report) else None)
+    if not has_failed_rise(report):
         return structs.replace(state, flagged=flagged)
     if label.state == "off" or not state.covered:
         return CommentState(flagged, covered=shown)
@@ -184,19 +184,19 @@ def _highest_figures(report: Report) -> Figures:
     """Returns the highest value of each metric among the report's runs, and of the setup ratios to accept."""
     highest: Figures = {}
     for run in report.runs:
-        if run.run.was_stopped_by_the_guard:  # its figures do not show what the whole task costs
+        if run.run.was_stopped_by_guard:  # its figures do not show what the whole task costs
             continue
         for metric, result in run.metrics.items():
             if result.value is not None:
                 highest[metric] = max(result.value, highest.get(metric, 0))
-    return _with_setup_ratio(highest, list(ratios_to_accept(all_setup(report)).values()))
+    return _with_setup_ratio(highest, list(ratios_to_accept(all_setup_findings(report)).values()))
 
 
 def _with_setup_ratio(figures: Figures, ratios: list[float]) -> Figures:
     return figures | {_SETUP_RATIO: max(ratios)} if ratios else figures
 
 
-def as_stored(report: Report, *, label_is_on: bool = False) -> list[Run]:
+def runs_to_store(report: Report, *, label_is_on: bool = False) -> list[Run]:
     """Returns the report's runs with their results. A suite's runs were judged as one, so each gets its result."""
     return [_with_result(each, report.suite, label_is_on) for each in report.runs]
 
@@ -204,7 +204,7 @@ def as_stored(report: Report, *, label_is_on: bool = False) -> list[Run]:
 def _with_result(report: RunReport, suites: list[SuiteResult], label_is_on: bool) -> Run:
     suite = [result for result in suites if result.series == report.run.series]
     metrics = report.metrics.values()
-    status = worst([report.status, *(result.status for result in suite)])
+    status = worst_status([report.status, *(result.status for result in suite)])
     run = structs.replace(report.run, status=status, setup_ratios=ratios_to_accept(report.setup) or None)
     if status == "fail":
         over_limit = (

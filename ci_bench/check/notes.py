@@ -5,14 +5,14 @@ from collections import Counter
 from datetime import UTC, datetime
 from difflib import SequenceMatcher
 
-from ci_bench.check.baseline import pools_of, stored_in_series
+from ci_bench.check.baseline import build_pool, select_job_runs
 from ci_bench.check.label import Label
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError
 from ci_bench.core.place import Place
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, listed
-from ci_bench.history.store import History, Query, Skipped
+from ci_bench.history.store import History, Query, SkippedCounts
 
 NO_PULL_REQUEST = "This job is on no pull request, so there is no diff to price."
 WORKFLOW_CHANGED = (
@@ -67,7 +67,7 @@ def broken_thresholds(error: CiBenchError) -> str:
     return f"Also: {code(str(error), 500)}"
 
 
-def damaged_history(skipped: Skipped) -> list[str]:
+def damaged_history(skipped: SkippedCounts) -> list[str]:
     counts = {"damaged line": skipped.lines, "stray file": skipped.files}
     things = [counted(count, noun) for noun, count in counts.items() if count]
     return [f"The history has {listed(things)}, which the baseline lacks. The log says where."] if things else []
@@ -107,7 +107,7 @@ def suggest_earlier_name(
     run, rules = runs[0], thresholds.rules(series)
     if len(stored) >= 3 * rules.baseline.min_runs or thresholds.earlier_names(series):
         return []
-    pool = pools_of(stored_in_series(stored, runs, run, rules.baseline), rules)
+    pool = build_pool(select_job_runs(stored, runs, run, rules.baseline), rules)
     if len(pool.baseline_of(run, datetime.now(UTC))) >= rules.baseline.min_runs:
         return []
 
@@ -152,7 +152,7 @@ def suggest_options(
 
     rules = thresholds.rules(series)
     must_guess_branch = rules.baseline.include == "default-branch" and not place.default_branch
-    if must_guess_branch and not pools_of(stored, rules).joinable:
+    if must_guess_branch and not build_pool(stored, rules).eligible:
         return [
             "`include: default-branch` leaves out every stored run. "
             "If that branch is neither `main` nor `master`, name it with `--default-branch`."

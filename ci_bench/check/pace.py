@@ -9,8 +9,8 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from ci_bench.check.report import SpendTotal
-from ci_bench.core.run import LONG_AGO, Run, recorded
-from ci_bench.history.ledger import overlapping, saved_at
+from ci_bench.core.run import UNIX_EPOCH, Run, metric_values
+from ci_bench.history.ledger import find_overlapping, saved_at
 
 MONTH = timedelta(days=30)
 _MAX_MONTH_RUNS = 25_000  # a check may not have loaded all the runs before these
@@ -29,7 +29,7 @@ class RecentMonth(Struct):
 
     @property
     def usd(self) -> float | None:
-        costs = recorded(self.runs, "cost_usd")
+        costs = metric_values(self.runs, "cost_usd")
         return sum(costs) * (MONTH / self.length) if costs else None
 
     def extra_usd(self, ratio: float | None, already_changed: Sequence[Run] = ()) -> float | None:
@@ -37,7 +37,7 @@ class RecentMonth(Struct):
         if self.usd is None or ratio is None:
             return None
         since = already_changed[0].date if already_changed else None
-        changed = recorded((run for run in self.runs if since and run.date and run.date >= since), "cost_usd")
+        changed = metric_values((run for run in self.runs if since and run.date and run.date >= since), "cost_usd")
         already_added = sum(changed) * (1 - 1 / ratio) * (MONTH / self.length)
         return (self.usd - already_added) * (ratio - 1)
 
@@ -74,19 +74,19 @@ class Payment(NamedTuple):
     date: datetime  # the run's date; for a session that has grown, when this record was saved
 
 
-def payments_of(runs: Iterable[Run]) -> list[Payment]:
+def list_payments(runs: Iterable[Run]) -> list[Payment]:
     """Return a payment for each record, except those that add nothing to their session."""
     by_id: dict[str, list[Payment]] = defaultdict(list)
     for run in sorted(runs, key=saved_at):
         earlier = by_id[run.id]
-        paid = [earlier[index].usd for index in overlapping(run, [each.run for each in earlier])]
+        paid = [earlier[index].usd for index in find_overlapping(run, [each.run for each in earlier])]
         added = (run.known_part("cost_usd") or 0) - sum(paid)
         if not paid or added > 0:
-            earlier.append(Payment(run, added, saved_at(run) if paid else run.date or LONG_AGO))
+            earlier.append(Payment(run, added, saved_at(run) if paid else run.date or UNIX_EPOCH))
     return [payment for payments in by_id.values() for payment in payments]
 
 
-def total_of(payments: list[Payment]) -> SpendTotal:
+def sum_payments(payments: list[Payment]) -> SpendTotal:
     return SpendTotal(
         runs=sum(usd == (run.known_part("cost_usd") or 0) for run, usd, _ in payments),  # each session's first record
         usd=round(sum(each.usd for each in payments), 9),
@@ -94,6 +94,6 @@ def total_of(payments: list[Payment]) -> SpendTotal:
     )
 
 
-def total_of_pull_request(number: int | None, runs: Iterable[Run]) -> SpendTotal:
+def sum_pull_request(number: int | None, runs: Iterable[Run]) -> SpendTotal:
     """Failed runs count too, since they were paid for."""
-    return total_of(payments_of(run for run in runs if run.pull_request == number))
+    return sum_payments(list_payments(run for run in runs if run.pull_request == number))

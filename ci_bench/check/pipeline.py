@@ -25,22 +25,22 @@ from ci_bench.check.inputs import (
     read_variant,
 )
 from ci_bench.check.judge import judge, judge_diff
-from ci_bench.check.label import Acceptance, as_stored
-from ci_bench.check.output import story
+from ci_bench.check.label import Acceptance, runs_to_store
+from ci_bench.check.output import wording
 from ci_bench.check.output.files import OutputFiles
-from ci_bench.check.output.verdict import in_doubt
+from ci_bench.check.output.verdict import mark_incomplete
 from ci_bench.check.report import (
     BudgetFinding,
     BudgetUse,
     Report,
-    fails_regardless,
-    has_a_stopped_run,
-    has_rise,
+    has_failed_rise,
+    has_hard_failure,
+    has_stopped_run,
     is_over_budget,
     most_severe,
-    worst,
+    worst_status,
 )
-from ci_bench.config.finding import FoundThresholds, Purpose, resolve_thresholds
+from ci_bench.config.lookup import FoundThresholds, Purpose, resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import (
     EXIT_ERROR,
@@ -125,7 +125,7 @@ def _shows_monthly_cost(report: Report | None) -> bool:
 
 
 def _label_could_help(report: Report | None) -> bool:
-    return report is not None and (has_rise(report) or is_over_budget(report))
+    return report is not None and (has_failed_rise(report) or is_over_budget(report))
 
 
 def gather(request: CheckRequest, history: History) -> CheckInputs:
@@ -165,7 +165,7 @@ def gather(request: CheckRequest, history: History) -> CheckInputs:
 
 def _is_harmless(error: CiBenchError | None, request: CheckRequest) -> bool:
     """Forks and Dependabot run no agent, and lack the secrets for a shared history or policy."""
-    return isinstance(error, ThresholdsError | HistoryError) and error.is_excusable and has_nothing_to_judge(request)
+    return isinstance(error, ThresholdsError | HistoryError) and error.is_tolerable and has_nothing_to_judge(request)
 
 
 def decide(inputs: CheckInputs) -> Decision:
@@ -179,7 +179,7 @@ def decide(inputs: CheckInputs) -> Decision:
 
     reports = [_judge(variant, inputs.now) for variant in variants]
     report = without_label = most_severe(*reports)
-    if read_error and not fails_regardless(report):
+    if read_error and not has_hard_failure(report):
         return _cannot_judge(inputs, read_error)
     if inputs.acceptance:
         report = most_severe(*(_judge(variant, inputs.now, inputs.acceptance) for variant in variants))
@@ -196,7 +196,7 @@ def decide(inputs: CheckInputs) -> Decision:
     warnings = variants[0].warnings + inputs.warnings
     report.notes += [*remarks, *inputs.notes, *notes.damaged_history(inputs.skipped), *warnings]
     if warnings and report.status != "fail":
-        report.status, report.verdict = "warn", in_doubt(report.verdict)
+        report.status, report.verdict = "warn", mark_incomplete(report.verdict)
 
     # With any of the remaining errors, a run can fail, but it cannot pass.
     fails_the_build = report.status == "fail" and inputs.is_enforced
@@ -213,7 +213,7 @@ def decide(inputs: CheckInputs) -> Decision:
 def _cannot_judge(inputs: CheckInputs, error: CiBenchError, estimates: list[str] | None = None) -> Decision:
     if isinstance(inputs.thresholds_error, BrokenThresholds):  # a tolerated error must not hide this one
         error, estimates = inputs.thresholds_error, None
-    is_tolerated = inputs.tolerates_errors and error.is_excusable
+    is_tolerated = inputs.tolerates_errors and error.is_tolerable
     return Decision(exit_status=0 if is_tolerated else EXIT_ERROR, error=error, estimates=estimates or [])
 
 
@@ -244,7 +244,7 @@ def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = 
     report.verdict = budgets.verdict_with_budgets(
         report, has_failed="fail" in statuses, was_refused=variant.was_refused
     )
-    report.status = worst(statuses + [each.status for each in findings if each.status != "pass"])
+    report.status = worst_status(statuses + [each.status for each in findings if each.status != "pass"])
     return report
 
 
@@ -261,8 +261,8 @@ def _judge_budget(use: BudgetUse, is_lifted: bool, was_refused: bool) -> BudgetF
 def _label_notes(inputs: CheckInputs, without_label: Report, report: Report) -> list[str]:
     if inputs.label.state == "unknown":
         return [notes.LABEL_UNKNOWN]
-    if inputs.acceptance and has_rise(without_label) and (inputs.is_enforced or not has_rise(report)):
-        return [notes.label_effect(inputs.label, covers_this_run=not has_rise(report))]
+    if inputs.acceptance and has_failed_rise(without_label) and (inputs.is_enforced or not has_failed_rise(report)):
+        return [notes.label_effect(inputs.label, covers_this_run=not has_failed_rise(report))]
     return []
 
 
@@ -325,14 +325,14 @@ def _publish_error(decision: Decision, files: OutputFiles, pull_request: "PullRe
 
 
 def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", report: Report) -> str | None:
-    must_rerun_agent = has_a_stopped_run(report) or (request.was_refused and not report.runs)
+    must_rerun_agent = has_stopped_run(report) or (request.was_refused and not report.runs)
     if not (request.is_enforced or must_rerun_agent):
-        return story.NOT_ENFORCED
+        return wording.NOT_ENFORCED
     if pull_request:
-        add_label = story.add_label_for_the_guard if must_rerun_agent else story.add_label
+        add_label = wording.accept_by_label_with_guard if must_rerun_agent else wording.accept_by_label
         return add_label(pull_request.accept_label)
     if request.place.pull_request or request.change:
-        return story.PASS_ACCEPT_TO_BOTH if must_rerun_agent else story.PASS_ACCEPT
+        return wording.ACCEPT_IN_GUARD_AND_CHECK if must_rerun_agent else wording.ACCEPT_IN_CHECK
     return None
 
 
@@ -347,7 +347,7 @@ def _save(report: Report, inputs: CheckInputs, history: History, place: Place) -
         log.info(notes.FAILURE_NOT_SAVED)
         return [notes.FAILURE_NOT_SAVED]
 
-    runs = as_stored(report, label_is_on=inputs.label.state == "on")
+    runs = runs_to_store(report, label_is_on=inputs.label.state == "on")
     if inputs.originals:  # they are in the history already, and can only gain the mark `accepted`
         runs = [original.updated_by(judged) for original, judged in zip(inputs.originals, runs, strict=True)]
     history.register_series(place.series)

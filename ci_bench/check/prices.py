@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ci_bench.config.thresholds import Price
 from ci_bench.core.run import Run
-from ci_bench.reading.pricing import listed, own_price, rate_or
+from ci_bench.reading.pricing import find_listed_model, find_own_price, rate_or
 
 # Claude Code's aliases for the current model of a family. `opusplan` uses Opus only for planning.
 _FAMILY_BY_ALIAS = {"opus": "opus", "sonnet": "sonnet", "haiku": "haiku", "fable": "fable", "opusplan": "sonnet"}
@@ -64,7 +64,7 @@ class PriceList:
         if not model:
             return None
         if model not in self._cache:
-            price = own_price(model, self._user_prices)
+            price = find_own_price(model, self._user_prices)
             self._cache[model] = _user_rates(price) if price else _list_rates(model, self._now)
         return self._cache[model]
 
@@ -77,7 +77,7 @@ class PriceList:
         The answer depends on the agent's version, and the models that the job uses are the best evidence of that.
         """
         family = _FAMILY_BY_ALIAS.get(name.lower().partition("[")[0])
-        if family is None or own_price(name, self._user_prices):
+        if family is None or find_own_price(name, self._user_prices):
             return name
         for model in used_models:
             if family in model.lower():
@@ -116,7 +116,7 @@ def _user_rates(price: Price) -> Rates:
 
 def _list_rates(model: str, now: datetime) -> Rates | None:
     """Return the rates for a short prompt, or None unless the list has exactly this model."""
-    found = listed(model)
+    found = find_listed_model(model)
     if found is None or found.is_only_similar or found.tiers:
         return None
     prices = found.model.get_prices(now)

@@ -14,12 +14,12 @@ from msgspec import Struct, structs
 from ci_bench.check.baseline import EarlierRuns
 from ci_bench.check.explanation import find_loop
 from ci_bench.check.report import MetricResults, RaisedLimitReason, SetupFinding
-from ci_bench.check.scores import Sample, judge_value
+from ci_bench.check.scores import SampleStats, judge_value
+from ci_bench.check.setup.comparison import SetupChange, count_streaks
 from ci_bench.check.setup.findings import RUNS_UNTIL_SETTLED, JudgedChanges, find_accepted_run
-from ci_bench.check.setup.splits import SetupChange, count_streaks
 from ci_bench.config.thresholds import Rules
 from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run, recorded
+from ci_bench.core.run import Run, metric_values
 from ci_bench.core.text import counted
 
 _MIN_RAISE = 1.05  # times the plain limit
@@ -79,7 +79,7 @@ def _raise_to_baseline(
     """Adopt each limit that an adjusted baseline sets clearly higher. Return whether there was any."""
     was_raised = False
     for name, result in metrics.items():
-        adjusted = judge_value(name, result.value, recorded(baseline, name), rules, run.ended_early)
+        adjusted = judge_value(name, result.value, metric_values(baseline, name), rules, run.ended_early)
         if result.limit is None or adjusted.limit is None or adjusted.label is None:
             continue
         if adjusted.limit > result.limit * _MIN_RAISE:
@@ -143,7 +143,7 @@ def _clear_explained_falls(run: Run, metrics: MetricResults, setup: JudgedChange
         return
     baseline = _reprice_baseline([each for each, _ in setup if each.kind != "step" and each.ratio < 1], rules, min)
     for name, result in low.items():
-        adjusted = judge_value(name, result.value, recorded(baseline, name), rules, run.ended_early)
+        adjusted = judge_value(name, result.value, metric_values(baseline, name), rules, run.ended_early)
         if adjusted.label and adjusted.reason != "low":
             result.status, result.reason = "pass", None
 
@@ -194,11 +194,11 @@ def _raise_for_recurring_task(run: Run, metrics: MetricResults, earlier: Earlier
     if not outliers:
         return 0
     first = next(iter(outliers))
-    runaway_threshold = Sample(recorded(earlier.baseline, first)).runaway_threshold(METRICS[first].scale)
+    runaway_threshold = SampleStats(metric_values(earlier.baseline, first)).runaway_threshold(METRICS[first].scale)
     peers = _find_heavy_peers(run, first, runaway_threshold, earlier.with_rejected)
     was_raised = False
     for name, result in outliers.items():
-        values = recorded(peers, name)
+        values = metric_values(peers, name)
         if values and (result.value or 0) <= (limit := _MAX_PEER_RATIO * median(values)):
             result.limit, result.room, was_raised = min(limit, rules.metrics[name].max or math.inf), "recurring", True
             result.status, result.reason, result.label = "warn", "high", "above average"

@@ -103,7 +103,7 @@ class SetupFinding(Struct, kw_only=True):
         return self.blame != "this change"
 
     @property
-    def calls_for_an_alert(self) -> bool:
+    def needs_alert(self) -> bool:
         return self.blame == "job" and self.status != "pass"
 
 
@@ -174,7 +174,7 @@ class BudgetFinding(BudgetUse, frozen=True, kw_only=True):
     text: str = ""
 
     @property
-    def calls_for_an_alert(self) -> bool:
+    def needs_alert(self) -> bool:
         return self.kind != "pull_request" and self.status != "pass"
 
 
@@ -189,7 +189,7 @@ class Report(Struct, kw_only=True):
     notes: list[str] = field(default_factory=list)
 
 
-def worst(statuses: Iterable[str]) -> Status:
+def worst_status(statuses: Iterable[str]) -> Status:
     """Return the most severe status. It is `learning` only when nothing at all was scored."""
     present = set(statuses)
     return next((status for status in MOST_SEVERE_FIRST if status in present), "learning")
@@ -197,10 +197,10 @@ def worst(statuses: Iterable[str]) -> Status:
 
 def most_severe(*reports: Report) -> Report:
     """Return the first report with the most severe status, preferring a failure that no label can accept."""
-    return min(reports, key=lambda report: (MOST_SEVERE_FIRST.index(report.status), not fails_regardless(report)))
+    return min(reports, key=lambda report: (MOST_SEVERE_FIRST.index(report.status), not has_hard_failure(report)))
 
 
-def all_setup(report: Report) -> list[SetupFinding]:
+def all_setup_findings(report: Report) -> list[SetupFinding]:
     return report.setup + [finding for run in report.runs for finding in run.setup]
 
 
@@ -211,17 +211,17 @@ def ratios_to_accept(findings: list[SetupFinding]) -> dict[str, float]:
     return {each.kind: min(each.ratio or 0, size_limits.NUMBER) for each in failing}
 
 
-def has_rise(report: Report) -> bool:
+def has_failed_rise(report: Report) -> bool:
     """Whether a z-score, a suite or a setup finding failed. The label can accept these, unlike a cap or a stop."""
-    results = [result for run in report.runs for result in run.metrics.values() if not run.run.was_stopped_by_the_guard]
+    results = [result for run in report.runs for result in run.metrics.values() if not run.run.was_stopped_by_guard]
     if any(result.status == "fail" and result.reason == "outlier" for result in results):
         return True
-    if any(finding.status == "fail" for finding in all_setup(report)):
+    if any(finding.status == "fail" for finding in all_setup_findings(report)):
         return True
     return any(result.rose and result.status == "fail" for result in report.suite)
 
 
-def is_over_a_cap(report: Report) -> bool:
+def is_over_cap(report: Report) -> bool:
     return any(result.reason == "cap" for run in report.runs for result in run.metrics.values())
 
 
@@ -229,42 +229,42 @@ def is_over_budget(report: Report) -> bool:
     return any(budget.status == "fail" for budget in report.budgets)
 
 
-def has_a_stopped_run(report: Report) -> bool:
-    return any(each.run.was_stopped_by_the_guard for each in report.runs)
+def has_stopped_run(report: Report) -> bool:
+    return any(each.run.was_stopped_by_guard for each in report.runs)
 
 
-def fails_regardless(report: Report) -> bool:
+def has_hard_failure(report: Report) -> bool:
     """Whether the report fails for a reason that depends on neither the history nor the label."""
-    return is_over_a_cap(report) or has_a_stopped_run(report)
+    return is_over_cap(report) or has_stopped_run(report)
 
 
-def needs_its_author(report: Report) -> bool:
+def needs_author_attention(report: Report) -> bool:
     """Whether the report fails, or has a warning that is not job-wide."""
     if report.status != "warn":
         return report.status == "fail"
-    has_own_finding = any(each.status == "warn" and not each.is_job_wide for each in all_setup(report))
+    has_own_finding = any(each.status == "warn" and not each.is_job_wide for each in all_setup_findings(report))
     has_suite_warning = any(result.status == "warn" for result in report.suite)
     return has_own_finding or has_suite_warning or any(map(_has_own_warning, report.runs))
 
 
 def _has_own_warning(report: RunReport) -> bool:
     run = report.run
-    if run.ended_early or run.may_hide_spend or run.guard_fell_short or report.loop:
+    if run.ended_early or run.may_hide_spend or run.has_guard_gap or report.loop:
         return True
     return any(result.status in ("warn", "fail") for result in report.metrics.values())
 
 
 def job_wide_kinds(report: Report) -> list[str]:
     """Return the kinds of problem that affect the whole job: those of setup findings, `drift` and `budget`."""
-    kinds: set[str] = {each.kind for each in all_setup(report) if each.calls_for_an_alert}
+    kinds: set[str] = {each.kind for each in all_setup_findings(report) if each.needs_alert}
     if any(drift.ratio > 1 for run in report.runs for drift in run.drift):
         kinds.add("drift")
-    if any(budget.calls_for_an_alert for budget in report.budgets):
+    if any(budget.needs_alert for budget in report.budgets):
         kinds.add("budget")
     return sorted(kinds)
 
 
-def shows_the_job_is_well(report: Report) -> bool:
+def shows_job_is_healthy(report: Report) -> bool:
     """Whether a run would have revealed a job-wide problem, and did not. A fix that is not merged does not count."""
     for each in report.runs:
         run = each.run

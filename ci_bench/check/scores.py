@@ -13,7 +13,7 @@ from ci_bench.config.thresholds import MetricRule, Rules
 from ci_bench.core.metrics import METRICS, Metric, Scale
 from ci_bench.core.run import Run
 
-Values = NDArray[np.float64]
+FloatArray = NDArray[np.float64]
 
 FULL_SHARE = 100  # percent
 MIN_RUNAWAY_LOG = math.log(8)  # a runaway is at least 8 times the median
@@ -41,7 +41,7 @@ def judge_value(
     result = MetricResult(value=value, n=len(baseline), limit=rule.max, max=rule.max)
     scorer = None
     if baseline:
-        sample = Sample(baseline)
+        sample = SampleStats(baseline)
         result.mean, result.median, result.stddev, result.p90 = sample.mean, sample.median, sample.stddev, sample.p90
         if value is not None:
             result.percentile = sample.percentile(value)
@@ -150,11 +150,11 @@ def _exceeds(value: float, threshold: float | None) -> bool:
     return threshold is not None and value > threshold
 
 
-class Sample:
+class SampleStats:
     """The statistics of a non-empty list of values."""
 
     def __init__(self, values: Sequence[float]) -> None:
-        self.ordered: Values = np.sort(np.array(values, dtype=np.float64))
+        self.ordered: FloatArray = np.sort(np.array(values, dtype=np.float64))
         self.mean, self.stddev = _mean_and_stddev(self.ordered)
         self.median, self.p90 = _quantiles(self.ordered, 0.5, 0.9)
 
@@ -172,19 +172,19 @@ class Sample:
         return from_log(_upper_fence(to_log(self.ordered, scale)), scale)
 
 
-def _upper_fence(logs: Values) -> float:
+def _upper_fence(logs: FloatArray) -> float:
     lower, median, upper = _quantiles(logs, 0.25, 0.5, 0.75)
     return median + max(MIN_RUNAWAY_LOG, 3 * (upper - lower) / _IQR_PER_STDDEV * (1 + 4 / len(logs)))
 
 
-def _quantiles(ordered: Values, *shares: float) -> list[float]:
+def _quantiles(ordered: FloatArray, *shares: float) -> list[float]:
     """Interpolate as PostgreSQL's percentile_cont does. On sorted values this is much faster than np.quantile."""
     last = len(ordered) - 1
     found: list[float] = np.interp([share * last for share in shares], np.arange(last + 1), ordered).tolist()
     return found
 
 
-def _mean_and_stddev(ordered: Values) -> tuple[float, float]:
+def _mean_and_stddev(ordered: FloatArray) -> tuple[float, float]:
     if ordered[0] == ordered[-1]:
         return float(ordered[0]), 0.0  # summing would leave a rounding error
     mean = float(ordered.sum()) / len(ordered)
@@ -192,7 +192,7 @@ def _mean_and_stddev(ordered: Values) -> tuple[float, float]:
     return mean, math.sqrt(float(deviations @ deviations) / (len(ordered) - 1))
 
 
-def to_log(values: ArrayLike, scale: Scale) -> Values:
+def to_log(values: ArrayLike, scale: Scale) -> FloatArray:
     """Convert values to a metric's log scale, on which a difference is the logarithm of a ratio."""
     array = np.asarray(values, dtype=np.float64)
     match scale:
@@ -202,7 +202,7 @@ def to_log(values: ArrayLike, scale: Scale) -> Values:
             return np.log(array + 1)
         case "share":
             share = np.minimum(array, _MAX_SHARE)
-            odds: Values = (share + 1) / (FULL_SHARE - share)  # as with a count, the 1 allows for a share of zero
+            odds: FloatArray = (share + 1) / (FULL_SHARE - share)  # as with a count, the 1 allows for a share of zero
             return np.log(odds)
 
 
@@ -217,7 +217,7 @@ def from_log(log: float, scale: Scale) -> float:
             return FULL_SHARE - (FULL_SHARE + 1) / (exponential + 1)
 
 
-def grown(value: float, factor: float, scale: Scale) -> float:
+def scale_value(value: float, factor: float, scale: Scale) -> float:
     """Multiply a value by a factor. For a share, multiply its odds instead."""
     if scale == "share":
         return max(value, from_log(float(to_log(value, scale)) + math.log(factor), scale))

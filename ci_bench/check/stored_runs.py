@@ -5,11 +5,11 @@ from datetime import UTC, datetime
 
 from msgspec import Struct, structs
 
-from ci_bench.check.baseline import oldest_allowed, pools_of, stored_in_series
+from ci_bench.check.baseline import build_pool, cutoff_date, select_job_runs
 from ci_bench.check.pace import MONTH
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import InputError
-from ci_bench.core.place import Place, mark_default_branch, series_name, series_name_of_stored
+from ci_bench.core.place import Place, mark_default_branch, series_name, stored_series_name
 from ci_bench.core.run import Run, by_series
 from ci_bench.core.text import code, listed, without_secrets
 from ci_bench.history.store import History, Query
@@ -20,10 +20,10 @@ _MAX_RUNS_FOR_SPEND = 5000  # a busier job's month is scaled up from these
 _PLACE_FILTERS = ("task", "pull_request", "branch", "commit", "run_url")
 
 
-def find_stored(history: History, wanted: StoredRuns, place: Place) -> list[Run]:
+def find_stored_runs(history: History, wanted: StoredRuns, place: Place) -> list[Run]:
     """Returns the latest runs that happened at the place, and that have the id if one is given."""
     query = Query(series_name(place.series or "") or None, place.repository, wanted.id, wanted.last)
-    if history.keeps_places:
+    if history.has_places:
         fields = [(name, value) for name, value in place.run_fields().items() if name in _PLACE_FILTERS]
         query = query._replace(fields=tuple(fields))
     found = history.read(query)
@@ -48,9 +48,9 @@ def _not_found_message(history: History, query: Query) -> str:
     return f"no session: {searched} holds no runs yet; name a session file, or `record` some runs first"
 
 
-def in_asked_series(run: Run, place: Place) -> Run:
+def with_requested_job(run: Run, place: Place) -> Run:
     """Gives a stored run the series and the repository that were asked for, where it names none."""
-    series = series_name_of_stored(run.series or "") or series_name(place.series or "") or None
+    series = stored_series_name(run.series or "") or series_name(place.series or "") or None
     return structs.replace(run, series=series, repository=run.repository or place.repository)
 
 
@@ -64,17 +64,17 @@ class BaselineLoader(Struct, frozen=True):
     runs_are_stored: bool = False
 
     @property
-    def verdict_needs_the_month(self) -> bool:
+    def verdict_needs_month(self) -> bool:
         """If we do not know when a pull request was opened, its runs are looked for in the last month."""
         return self.place.opened_at is None and any(run.pull_request for run in self.runs)
 
-    def for_the_verdict(self) -> list[Run]:
+    def load_for_verdict(self) -> list[Run]:
         """Returns each run's baseline, and all of its pull request's runs."""
-        if self.verdict_needs_the_month:
-            return self.with_the_last_month()
+        if self.verdict_needs_month:
+            return self.load_with_last_month()
         return self._load(back_to=self.place.opened_at)
 
-    def with_the_last_month(self) -> list[Run]:
+    def load_with_last_month(self) -> list[Run]:
         month_ago = self._oldest_date() - MONTH
         return self._load(back_to=min(month_ago, self.place.opened_at or month_ago))
 
@@ -101,14 +101,14 @@ class BaselineLoader(Struct, frozen=True):
 
     def _is_enough_for_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
         rule = rules.baseline
-        if _starts_before(stored, oldest_allowed(self._oldest_date(), rule)):
+        if _starts_before(stored, cutoff_date(self._oldest_date(), rule)):
             return True
-        pools = pools_of(stored_in_series(stored, group, group[0], rule), rules)
+        pools = build_pool(select_job_runs(stored, group, group[0], rule), rules)
         one_per_change = {(run.pull_request, run.run_url): run for run in group}.values()
         return all(len(pools.baseline_of_any_age(run)) == rule.last for run in one_per_change)
 
     def _is_enough_for_spend(self, stored: list[Run], back_to: datetime | None) -> bool:
-        if back_to is None or not self.history.keeps_places:  # Agent Monitor takes several requests for each run
+        if back_to is None or not self.history.has_places:  # Agent Monitor takes several requests for each run
             return True
         return _starts_before(stored, back_to) or len(stored) >= _MAX_RUNS_FOR_SPEND
 
@@ -124,12 +124,14 @@ def load_since(
     return runs
 
 
-def load_own_runs(history: History, runs: list[Run], thresholds: Thresholds, *, runs_are_stored: bool) -> list[Run]:
+def load_pull_request_runs(
+    history: History, runs: list[Run], thresholds: Thresholds, *, runs_are_stored: bool
+) -> list[Run]:
     """Returns the stored runs of the same pull request, at least as far back as one that failed or was accepted."""
     own_runs: list[Run] = []
     for (series, repository), group in by_series(runs).items():
         numbers = {run.pull_request for run in group if run.pull_request}
-        if not numbers or not history.keeps_places:
+        if not numbers or not history.has_places:
             continue
         found: list[Run] = []
         query = Query(series, repository or None, last=_FIRST_READ_RUNS, aliases=thresholds.earlier_names(series))

@@ -12,10 +12,10 @@ import numpy as np
 from ci_bench.check.context import JudgingContext
 from ci_bench.check.explanation import explain_suite
 from ci_bench.check.report import Drift, SuiteResult
-from ci_bench.check.scores import Values, to_log
+from ci_bench.check.scores import FloatArray, to_log
 from ci_bench.config.thresholds import Rules
 from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run, recorded
+from ci_bench.core.run import Run, metric_values
 
 _LogsByTask = dict[str, list[float]]  # runs without a task are under ""
 
@@ -47,7 +47,7 @@ def judge_suite(
             if adjusted.status == "pass":
                 result = adjusted
         if result.rose:
-            result.accepted = acceptance is not None and acceptance.covers(metric, max(recorded(runs, metric)))
+            result.accepted = acceptance is not None and acceptance.covers(metric, max(metric_values(runs, metric)))
             result.status = "warn" if result.accepted or rule.fail_z is None else "fail"
             if metric == "cost_usd":
                 result.explanation = explain_suite(finished, baseline)
@@ -97,7 +97,7 @@ def _pairable_tasks(ours: _LogsByTask, theirs: _LogsByTask, min_runs: int) -> _L
     return known if covers_most_runs and has_enough_baseline else {}
 
 
-def _subtract_task_means(ours: _LogsByTask, theirs: _LogsByTask) -> tuple[Values, Values]:
+def _subtract_task_means(ours: _LogsByTask, theirs: _LogsByTask) -> tuple[FloatArray, FloatArray]:
     """Subtract the baseline's mean for each value's task. A baseline value is left out of its own mean."""
     group, others = [], []
     for task, values in ours.items():
@@ -108,11 +108,11 @@ def _subtract_task_means(ours: _LogsByTask, theirs: _LogsByTask) -> tuple[Values
     return np.concatenate(group).round(9), np.concatenate(others).round(9)
 
 
-def _flatten(by_task: _LogsByTask) -> Values:
+def _flatten(by_task: _LogsByTask) -> FloatArray:
     return np.array([value for values in by_task.values() for value in values])
 
 
-def _ratio_with_interval(group: Values, others: Values) -> tuple[float, tuple[float, float]]:
+def _ratio_with_interval(group: FloatArray, others: FloatArray) -> tuple[float, tuple[float, float]]:
     """Return the ratio of geometric means, and its 95% t interval with a pooled variance."""
     k, n = len(group), len(others)
     freedom = k + n - 2
@@ -145,14 +145,14 @@ def find_drift(baseline: list[Run], values_by_metric: dict[str, list[float]], ru
     return found
 
 
-def _length_of_drift(logs: Values, z: float) -> int:
+def _length_of_drift(logs: FloatArray, z: float) -> int:
     """Return the number of values after the split that best separates earlier from later, in the direction of `z`."""
     n, before = len(logs), np.arange(1, len(logs))
     separation = -np.cumsum(logs - logs.mean())[:-1] / np.sqrt(before * (n - before))
     return n - 1 - int(np.argmax(separation * np.sign(z)))
 
 
-def mann_whitney_z(group: Values, others: Values) -> float:
+def mann_whitney_z(group: FloatArray, others: FloatArray) -> float:
     """Positive when the group lies above the others. Corrected for ties."""
     k, n = len(group), len(others)
     ordered = np.sort(others)

@@ -9,7 +9,7 @@ from importlib import import_module
 import click
 
 from ci_bench import __version__
-from ci_bench.cli.command import Invocation, debug_option
+from ci_bench.cli.command import CliState, debug_option
 from ci_bench.core.errors import EXIT_ERROR, Bug, CiBenchError, bugs_as_errors, traceback_of
 from ci_bench.core.text import for_log
 
@@ -76,7 +76,7 @@ def main() -> None:
 
 def run(arguments: list[str]) -> int:
     """Runs a command, and returns its exit status."""
-    logger, handler, invocation = logging.getLogger("ci_bench"), _StderrHandler(), Invocation()
+    logger, handler, invocation = logging.getLogger("ci_bench"), _StderrHandler(), CliState()
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)
     try:

@@ -6,7 +6,7 @@ from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import console, files
-from ci_bench.reading.waste_index import BUDGET, KEEP
+from ci_bench.reading.waste_index import DEFAULT_BUDGET, DEFAULT_KEEP
 
 
 @click.command("backtest", cls=Command)
@@ -25,7 +25,7 @@ def backtest_command(
     as_json: bool,
 ) -> None:
     """Replay the history: what these thresholds would have failed, and how large a rise they catch."""
-    from ci_bench.analysis.backtest import BacktestRequest, backtest_history, backtest_parts
+    from ci_bench.analysis.backtest import BacktestRequest, backtest_history, render_backtest
 
     request = BacktestRequest(
         thresholds=thresholds,
@@ -39,13 +39,13 @@ def backtest_command(
     if as_json:
         click.echo(files.as_json({"schema": 1, "series": results}))
     else:
-        console.show(backtest_parts(results))
+        console.show(render_backtest(results))
 
 
 @click.command("waste", cls=Command)
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--keep", type=options.COUNT, default=KEEP, help="The latest tool results that stay whole.")
-@click.option("--budget", type=click.IntRange(1, 10**12), default=BUDGET, help="Tokens that one turn may send.")
+@click.option("--keep", type=options.COUNT, default=DEFAULT_KEEP, help="The latest tool results that stay whole.")
+@click.option("--budget", type=click.IntRange(1, 10**12), default=DEFAULT_BUDGET, help="Tokens that one turn may send.")
 @options.format
 @options.as_json
 def waste_command(paths: tuple[str, ...], keep: int, budget: int, format: str | None, as_json: bool) -> None:

@@ -24,7 +24,7 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.place import Place
 from ci_bench.history.store import History
 from ci_bench.reading.guard_records import NO_GUARDS
-from ci_bench.reading.sources import NoAgent, SessionFiles, StoredRuns, stored_runs_named_by
+from ci_bench.reading.sources import NoAgent, SessionFiles, StoredRuns, parse_stored_runs
 
 log = logging.getLogger(__name__)
 
@@ -92,9 +92,9 @@ def command(
     baseline: str,
     thresholds: ThresholdsSource,
     thresholds_ref: str | None,
-    reading: options.Reading,
+    reading: options.ReadingOptions,
     place: Place,
-    monitor: options.Monitor,
+    monitor: options.MonitorOptions,
     change: OpenChange | None,
     no_agent: bool,
     suite: bool,
@@ -113,11 +113,11 @@ def command(
         request = CheckRequest(
             source=_diff_only_source(targets, change, place) if no_agent else _run_source(targets, reading, suite),
             place=place,
-            thresholds=options.at_ref(thresholds, thresholds_ref),
+            thresholds=options.thresholds_at_ref(thresholds, thresholds_ref),
             files=output_files,
             show=_print_json if as_json else _print_tables,
             change=change,
-            guards=NO_GUARDS if no_agent else options.guards(targets, place.series),
+            guards=NO_GUARDS if no_agent else options.read_guard_records(targets, place.series),
             suite=suite,
             label=label,
             tolerates_errors=on_error == "warn",
@@ -140,8 +140,8 @@ def command(
     raise SystemExit(decision.exit_status)
 
 
-def _run_source(targets: tuple[str, ...], reading: options.Reading, suite: bool) -> SessionFiles | StoredRuns:
-    stored_runs = stored_runs_named_by(targets)
+def _run_source(targets: tuple[str, ...], reading: options.ReadingOptions, suite: bool) -> SessionFiles | StoredRuns:
+    stored_runs = parse_stored_runs(targets)
     if stored_runs:
         refuse_options(*options.READING_OPTIONS, because="on a run that is already stored")
     return stored_runs or reading.files(targets, task_from_file=suite)
@@ -155,7 +155,7 @@ def _diff_only_source(targets: tuple[str, ...], change: OpenChange | None, place
 
 
 def _open_histories(
-    stack: ExitStack, baseline: str, monitor: options.Monitor, save: bool
+    stack: ExitStack, baseline: str, monitor: options.MonitorOptions, save: bool
 ) -> tuple[History, History | None]:
     """Returns the history to compare with and the one to save to. They differ with the read-only Agent Monitor."""
     server = monitor.open()
@@ -179,4 +179,4 @@ def _print_tables(report: Report, how_to_accept: str | None) -> None:
     from ci_bench.check.output import terminal
     from ci_bench.core import console
 
-    console.show(terminal.report_parts(report, how_to_accept, narrow=terminal_is_narrower_than(terminal.WIDE_TABLE)))
+    console.show(terminal.render_report(report, how_to_accept, narrow=terminal_is_narrower_than(terminal.TABLE_WIDTH)))

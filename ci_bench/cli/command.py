@@ -19,7 +19,7 @@ _REFUSED_IF_REPEATED = (
 )
 
 
-class Invocation(Struct):
+class CliState(Struct):
     """Click's context object. It tells the error handler whether `--debug` was given."""
 
     debug: bool = False
@@ -27,7 +27,7 @@ class Invocation(Struct):
 
 def debug_option() -> click.Option:
     def remember(context: click.Context, parameter: click.Parameter, is_on: bool) -> None:
-        context.ensure_object(Invocation).debug |= is_on
+        context.ensure_object(CliState).debug |= is_on
 
     return click.Option(
         ["--debug"], is_flag=True, expose_value=False, callback=remember, help="On an error, print the traceback."

@@ -9,8 +9,8 @@ import click
 from msgspec import structs
 
 from ci_bench.check.label import Label
-from ci_bench.check.output import story
-from ci_bench.check.output.run_notes import GAPS
+from ci_bench.check.output import wording
+from ci_bench.check.output.run_notes import GUARD_GAP_NOTES
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.config.files import ThresholdsSource
@@ -18,9 +18,9 @@ from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
 from ci_bench.guard.launch import run_unwatched, run_watched
-from ci_bench.guard.messages import announcement, describe_stop, gaps, refusal, why_unguardable
+from ci_bench.guard.messages import announcement, describe_stop, gap_warnings, refusal_message, why_unguardable
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
-from ci_bench.guard.tracking import Plan
+from ci_bench.guard.tracking import GuardPlan
 from ci_bench.history.store import History, UnopenedHistory
 from ci_bench.reading.guard_records import (
     GuardRecord,
@@ -62,7 +62,7 @@ def command(
     thresholds: ThresholdsSource,
     thresholds_ref: str | None,
     place: Place,
-    monitor: options.Monitor,
+    monitor: options.MonitorOptions,
     model: str | None,
     accept: bool,
 ) -> None:
@@ -73,7 +73,7 @@ def command(
     """
     request = GuardRequest(
         place=place,
-        thresholds=options.at_ref(thresholds, thresholds_ref),
+        thresholds=options.thresholds_at_ref(thresholds, thresholds_ref),
         label=Label("on" if accept else "off"),
         limit_usd=limit,
         model=model,
@@ -85,10 +85,10 @@ def command(
     record_path = new_record_path(records_folder(os.environ))
     if briefing.spent_budgets:
         write_record(record_path, plan.unwatched_record(has_refused=True))
-        log.error("%s", refusal(briefing, story.PASS_ACCEPT_TO_THE_GUARD))
+        log.error("%s", refusal_message(briefing, wording.ACCEPT_IN_GUARD))
         raise SystemExit(_STOPPED)
 
-    for warning in gaps(briefing):
+    for warning in gap_warnings(briefing):
         log.warning("%s", warning)
     cause = why_unguardable(agent, os.environ)
     if cause:
@@ -101,14 +101,14 @@ def command(
     raise SystemExit(_SIGNALLED - status if status < 0 else status)
 
 
-def _open_history(baseline: str, monitor: options.Monitor) -> History:
+def _open_history(baseline: str, monitor: options.MonitorOptions) -> History:
     try:
         return monitor.open() or options.history_at(baseline)
     except HistoryError as error:
         return UnopenedHistory(error)
 
 
-def _run(agent: Sequence[str], plan: Plan, record_path: Path) -> tuple[int, GuardRecord]:
+def _run(agent: Sequence[str], plan: GuardPlan, record_path: Path) -> tuple[int, GuardRecord]:
     try:
         if "guard_unsupported" not in plan.gaps:
             return run_watched(agent, os.environ, plan, record_path)
@@ -127,8 +127,8 @@ def _report_outcome(record: GuardRecord, record_path: Path) -> None:
     elif not record.sessions and "guard_unsupported" not in record.gaps:
         new_gaps.add("guard_no_session")
     for gap in sorted(new_gaps):
-        log.warning("%s", GAPS[gap])
+        log.warning("%s", GUARD_GAP_NOTES[gap])
     for run in record.stopped.values():
-        log.error("%s", describe_stop(run, story.PASS_ACCEPT_TO_THE_GUARD))
+        log.error("%s", describe_stop(run, wording.ACCEPT_IN_GUARD))
     if not (new_gaps or record.gaps or record.stopped):
         delete_if_only_record(record_path)

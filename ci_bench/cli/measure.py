@@ -21,12 +21,12 @@ log = logging.getLogger(__name__)
 @options.reading
 @options.series
 @options.task
-@options.tasks_from_files
+@options.suite
 @options.as_json
 def command(
     paths: tuple[str, ...],
     thresholds: ThresholdsSource,
-    reading: options.Reading,
+    reading: options.ReadingOptions,
     series: str | None,
     task: str | None,
     suite: bool,
@@ -34,7 +34,7 @@ def command(
 ) -> None:
     """Show each run's figures, without judging. With --json, one Run a line."""
     source = reading.files(paths, task_from_file=suite)
-    guards = options.guards(paths, series)
+    guards = options.read_guard_records(paths, series)
     runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, guards=guards, series=series, task=task))
     if not runs:
         raise NoSession("no session: the guard found a budget spent, and did not start the agent")

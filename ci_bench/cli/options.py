@@ -24,7 +24,7 @@ from ci_bench.core.place import Place
 from ci_bench.github import files_on_github
 from ci_bench.history import open_history, open_monitor
 from ci_bench.history.store import CombinedHistory, History
-from ci_bench.reading.guard_records import Guards, load_guards, records_folder
+from ci_bench.reading.guard_records import GuardRecords, load_guards, records_folder
 from ci_bench.reading.sources import SessionFiles
 
 if TYPE_CHECKING:
@@ -124,19 +124,19 @@ repository = click.option("--repository", metavar="OWNER/NAME", help="Keeps seri
 default_branch = click.option(
     "--default-branch", metavar="NAME", help="For `include: default-branch`.  [default: main or master]"
 )
-tasks_from_files = click.option("--suite", is_flag=True, help="Take each run's task from the name of its file.")
+suite = click.option("--suite", is_flag=True, help="Take each run's task from the name of its file.")
 
 
-def at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
+def thresholds_at_ref(thresholds: ThresholdsSource, ref: str | None) -> ThresholdsSource:
     """Applies `--thresholds-ref`."""
     if ref is None:
         return thresholds
-    from ci_bench.check.diff.local import local_repository
+    from ci_bench.check.diff.local import local_committed_files
 
-    return structs.replace(thresholds, folder=Path.cwd(), repository=local_repository(ref))
+    return structs.replace(thresholds, folder=Path.cwd(), repository=local_committed_files(ref))
 
 
-def guards(paths: Sequence[str] = (), series: str | None = None) -> Guards:
+def read_guard_records(paths: Sequence[str] = (), series: str | None = None) -> GuardRecords:
     return load_guards(records_folder(os.environ), paths, series)
 
 
@@ -185,7 +185,7 @@ diff = group(
 )
 
 
-class Reading(Struct, frozen=True):
+class ReadingOptions(Struct, frozen=True):
     format: str | None
     model: str | None
     date: datetime | None
@@ -204,14 +204,14 @@ class Reading(Struct, frozen=True):
 
 reading = group(
     "reading",
-    Reading,
+    ReadingOptions,
     format,
     click.option("--model", metavar="NAME", help="The model, where a file names none."),
     click.option("--date", metavar="DATE", callback=parse_date, help="The run's date, where a file has none."),
 )
 
 
-class Monitor(Struct, frozen=True):
+class MonitorOptions(Struct, frozen=True):
     monitor_url: str | None
     monitor_cwd: str | None
     monitor_timeout: float
@@ -227,7 +227,7 @@ class Monitor(Struct, frozen=True):
 
 monitor = group(
     "monitor",
-    Monitor,
+    MonitorOptions,
     click.option(
         "--monitor", "monitor_url", metavar="URL", help="An Agent Monitor server; its token is CI_BENCH_MONITOR_TOKEN."
     ),

@@ -8,10 +8,10 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import resolve_thresholds
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import files
 from ci_bench.core.place import Place
-from ci_bench.core.text import counted, first_names, for_log
+from ci_bench.core.text import counted, for_log, list_first_names
 from ci_bench.history import is_remote
 from ci_bench.reading.record import RecordResult, record
 
@@ -25,15 +25,15 @@ log = logging.getLogger(__name__)
 @options.reading
 @options.place
 @options.monitor
-@options.tasks_from_files
+@options.suite
 @options.as_json
 def command(
     sources: tuple[str, ...],
     baseline: str,
     thresholds: ThresholdsSource,
-    reading: options.Reading,
+    reading: options.ReadingOptions,
     place: Place,
-    monitor: options.Monitor,
+    monitor: options.MonitorOptions,
     suite: bool,
     as_json: bool,
 ) -> None:
@@ -53,7 +53,7 @@ def command(
         if server:
             others.append(stack.enter_context(server))
         session_files = reading.files(paths, task_from_file=suite) if paths else None
-        guards = options.guards()
+        guards = options.read_guard_records()
         history = stack.enter_context(options.history_at(baseline))
         resolved = resolve_thresholds(thresholds).thresholds
         result = record(history, session_files, others, place=place, thresholds=resolved, guards=guards)
@@ -64,7 +64,7 @@ def _show(result: RecordResult, history_name: str, as_json: bool) -> None:
     if result.still_running:
         log.info("Left out: %s still running", counted(result.still_running, "session"))
     if result.other_repositories:
-        runs, names = counted(result.other_repositories.total(), "run"), first_names(result.other_repositories)
+        runs, names = counted(result.other_repositories.total(), "run"), list_first_names(result.other_repositories)
         log.warning("Kept the repository of %s (%s): `--repository` is only for runs that name none", runs, names)
     if as_json:
         click.echo(files.as_json({"read": result.read, "added": result.added}))

@@ -15,7 +15,7 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import resolve_thresholds
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import console, files, parse
 from ci_bench.core.errors import needs_extra
 from ci_bench.core.period import Period, month_containing
@@ -155,7 +155,7 @@ def estimate_command(
     as_json: bool,
 ) -> None:
     """Price a change on the runs of the last 30 days, without running an agent."""
-    from ci_bench.spend.estimate import EstimateRequest, estimate, estimate_parts
+    from ci_bench.spend.estimate import EstimateRequest, estimate, render_estimate
 
     if not model and add_tokens is None and change is None:
         raise click.UsageError("say what changes, with --model, --add-tokens or --diff")
@@ -173,7 +173,7 @@ def estimate_command(
     if as_json:
         click.echo(files.as_json(result))
     else:
-        console.show(estimate_parts(result))
+        console.show(render_estimate(result))
 
 
 def _build_window(as_of: datetime | None, window_days: int, min_pair_runs: int, min_model_runs: int) -> ReportWindow:

@@ -20,7 +20,7 @@ _REMOTE_FILE = re.compile(r"([\w-]+/(?!\.+/)[\w.-]+)/(.+?)@(\S+)")  # OWNER/REPO
 RemoteFileAt = Callable[[str, str, str], bytes | None]  # takes a repository, a path and a ref
 
 
-class File(NamedTuple):
+class ThresholdsFile(NamedTuple):
     """The location of a thresholds file."""
 
     path: str
@@ -33,11 +33,11 @@ class File(NamedTuple):
         return f"{self.path} at {self.ref}" if self.ref else self.path
 
     @property
-    def is_committed_here(self) -> bool:
+    def is_in_own_repository(self) -> bool:
         return self.ref is not None and self.repository is None
 
 
-class Repository(Struct, frozen=True, kw_only=True):
+class CommittedFiles(Struct, frozen=True, kw_only=True):
     """Files as they were committed, which a job cannot have changed."""
 
     root: Path  # the checkout, if any, is this folder or lies within it
@@ -53,17 +53,17 @@ class ThresholdsSource(Struct, frozen=True, kw_only=True):
 
     named: str | None = None  # the file that the user chose
     folder: Path = field(default_factory=Path)  # where a relative name starts
-    repository: Repository | None = None
+    repository: CommittedFiles | None = None
     remote_file_at: RemoteFileAt | None = None
 
-    def read(self, file: File) -> bytes | None:
+    def read(self, file: ThresholdsFile) -> bytes | None:
         """Returns None if there is no such file."""
         try:
             if file.ref is None:
                 return self._read_from_disk(file.path)
             if file.repository and self.remote_file_at:
                 return self.remote_file_at(file.repository, file.path, file.ref)
-            if file.is_committed_here and self.repository:
+            if file.is_in_own_repository and self.repository:
                 return self.repository.file_at(file.path, file.ref)
             return None
         except GitHubError as error:
@@ -71,13 +71,13 @@ class ThresholdsSource(Struct, frozen=True, kw_only=True):
             problem = f"{code(str(file), 200)} cannot be read ({code(str(error), 200)})"
             raise kind(f"{problem}; {error.advice('`contents: read`')}") from None
 
-    def normal_path(self, name: str) -> Path:
+    def normalized_path(self, name: str) -> Path:
         """Does not resolve links, since a pull request could add one that leads out of the workspace."""
         return Path(os.path.normpath(self.folder / name))
 
     def _read_from_disk(self, name: str) -> bytes | None:
         if self.repository:
-            path = self.normal_path(name)
+            path = self.normalized_path(name)
             exists = os.path.isfile(path)  # noqa: PTH113 - a pull request could have put a pipe or a folder there
         else:
             path = self.folder / name
@@ -93,20 +93,20 @@ def read_thresholds(path: Path) -> bytes:
         raise ThresholdsError(f"{path}: cannot read the thresholds: {error.strerror}") from error
 
 
-def same_text(one: bytes | None, other: bytes | None) -> bool:
+def has_same_text(one: bytes | None, other: bytes | None) -> bool:
     """Ignores line endings, which a Windows checkout changes."""
     if one is None or other is None:
         return one is other
     return one.splitlines() == other.splitlines()
 
 
-class Chain:
+class ExtendsChain:
     """Loads a file and the files that it extends. After a failure, `last_file` and `loaded` show how far it got."""
 
-    def __init__(self, file: File, content: bytes, read: Callable[[File], bytes | None]) -> None:
+    def __init__(self, file: ThresholdsFile, content: bytes, read: Callable[[ThresholdsFile], bytes | None]) -> None:
         self.last_file = file
         self._content, self._read = content, read
-        self._loaded: dict[File, Thresholds] = {}
+        self._loaded: dict[ThresholdsFile, Thresholds] = {}
 
     def load(self) -> Thresholds:
         from ci_bench.config.loading import parse_thresholds  # imported late, since it loads yaml
@@ -131,16 +131,16 @@ class Chain:
         return reduce(extend_thresholds, reversed(self._loaded.values())) if self._loaded else Thresholds()
 
 
-def _resolve_extends(file: File, extends: str) -> File:
+def _resolve_extends(file: ThresholdsFile, extends: str) -> ThresholdsFile:
     """A path is relative to the file that names it, and stays in that file's repository and commit."""
     if "://" in extends or not extends.isprintable() or len(extends) > size_limits.NAME_CHARS:
         problem = f"`extends` takes OWNER/REPO/PATH@REF or a path, not {code(without_secrets(extends))}"
         raise ThresholdsError(f"{file}: {problem}")
     remote = _REMOTE_FILE.fullmatch(extends)
     if remote:
-        parent = File(posixpath.normpath(remote[2]), ref=remote[3], repository=remote[1])
+        parent = ThresholdsFile(posixpath.normpath(remote[2]), ref=remote[3], repository=remote[1])
     elif os.path.isabs(extends) and not file.repository:  # noqa: PTH117
-        parent = File(extends)
+        parent = ThresholdsFile(extends)
     else:
         path = posixpath.join(file.path.replace("\\", "/"), "..", extends.replace("\\", "/"))
         parent = file._replace(path=posixpath.normpath(path))
@@ -149,7 +149,7 @@ def _resolve_extends(file: File, extends: str) -> File:
     return parent
 
 
-def _check_for_cycle(files: list[File]) -> None:
+def _check_for_cycle(files: list[ThresholdsFile]) -> None:
     names = " → ".join(code(str(file), 200) for file in files)
     if files[-1] in files[:-1]:
         raise ThresholdsError(f"`extends` forms a cycle: {names}")
@@ -157,7 +157,7 @@ def _check_for_cycle(files: list[File]) -> None:
         raise ThresholdsError(f"`extends` forms a cycle, or a chain of over {len(files) - 1} files: {names}")
 
 
-def _describe_missing(file: File, parent: File) -> str:
+def _describe_missing(file: ThresholdsFile, parent: ThresholdsFile) -> str:
     problem = f"{file} extends {code(str(parent), 200)}, which cannot be found"
     if parent.repository:
         return (

@@ -9,7 +9,7 @@ from ci_bench.core.files import ENCODING
 FileAt = Callable[[str], bytes | None]  # by path, with links followed; None if there is no such file
 
 
-class Unreadable(Exception):
+class UnreadableFile(Exception):
     """A file is too large, or cannot be parsed. The rest of the change is still read."""
 
     def __init__(self, path: str) -> None:
@@ -24,7 +24,7 @@ class Change(Struct, frozen=True, kw_only=True):
     job: str | None = None  # the key of the running job in that workflow
 
     @property
-    def changes_the_workflow(self) -> bool:
+    def changes_workflow(self) -> bool:
         return self.workflow in self.paths
 
 

@@ -11,25 +11,25 @@ EXIT_ERROR = 2  # 1 means that a run failed
 class CiBenchError(Exception):
     """ci-bench could not judge."""
 
-    is_excusable = True  # `on-error: warn` lets it pass, since the pull request is not the cause
+    is_tolerable = True  # `on-error: warn` lets it pass, since the pull request is not the cause
 
 
 class InputError(CiBenchError):
     """A session, a Run line, a CSV row or an option is wrong."""
 
-    is_excusable = False  # a wrong option would turn the gate off for good, and a wrong session can hide any spend
+    is_tolerable = False  # a wrong option would turn the gate off for good, and a wrong session can hide any spend
 
 
 class NoSession(InputError):
     """There is no run to judge."""
 
-    is_excusable = True
+    is_tolerable = True
 
 
 class NotASession(NoSession):
     """A file is in no format that we read. That is an error if the user named it; in a folder it is skipped."""
 
-    is_excusable = False
+    is_tolerable = False
     may_hold_spend = False
 
 
@@ -39,17 +39,17 @@ class UnreadSpend(NotASession):
     may_hold_spend = True
 
 
-class TooMuchPacked(UnreadSpend):
+class ArchiveTooLarge(UnreadSpend):
     """A compressed file or an archive exceeds a size limit. In a folder, it may have nothing to do with any agent."""
 
 
 class EmptyFile(NotASession):
     """The agent failed before it wrote anything."""
 
-    is_excusable = True
+    is_tolerable = True
 
 
-class CutOff(UnreadSpend):
+class TruncatedFile(UnreadSpend):
     """A file began as JSON, and ends before its first record does."""
 
 
@@ -64,7 +64,7 @@ class ThresholdsUnreachable(ThresholdsError):
 class BrokenThresholds(ThresholdsError):
     """The pull request breaks the file, or the workflow names a missing one. Either would stop every check."""
 
-    is_excusable = False
+    is_tolerable = False
 
 
 class HistoryError(CiBenchError):

@@ -25,7 +25,7 @@ def job_name(series: str | None) -> str:
     return code(series) if series and series != DEFAULT_SERIES else "this job"
 
 
-def figure(metric: str, value: float | None, unknown: str = "—") -> str:
+def format_value(metric: str, value: float | None, unknown: str = "—") -> str:
     if value is None:
         return unknown
     match METRICS[metric].unit:
@@ -46,7 +46,7 @@ def with_unit(metric: str, value: float) -> str:
     return format_usd(value) if metric == "cost_usd" else f"{value:,.0f} tokens"
 
 
-def percentile(share: float | None) -> str:
+def format_percentile(share: float | None) -> str:
     """Never rounds up to p100, which means that no baseline run is higher."""
     if share is None:
         return "—"
@@ -55,11 +55,11 @@ def percentile(share: float | None) -> str:
     return f"p{min(99, math.floor(share + 0.5))}"
 
 
-def change(ratio: float) -> str:
+def format_change(ratio: float) -> str:
     """A ratio of 1.2 is `+20%`."""
     return f"{ratio - 1:+,.0%}"
 
 
-def about(count: float) -> str:
+def format_estimate(count: float) -> str:
     """An estimated count, to two significant digits."""
     return f"{float(f'{count:.2g}'):,.0f}"

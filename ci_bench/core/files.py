@@ -26,7 +26,7 @@ class CannotReplace(OSError):
     """The file cannot be replaced by renaming another. It may still be possible to write into it."""
 
 
-def name_of(path: Path | None) -> str:
+def display_name(path: Path | None) -> str:
     return str(path or "standard input")
 
 
@@ -39,7 +39,7 @@ def open_bytes(path: Path | None) -> Iterator[io.BufferedReader]:
         with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
             yield file
     except OSError as error:
-        raise InputError(f"{name_of(path)}: cannot be read: {error.strerror}") from error
+        raise InputError(f"{display_name(path)}: cannot be read: {error.strerror}") from error
 
 
 @contextmanager
@@ -48,7 +48,7 @@ def open_text(path: Path | None, errors: str = "replace") -> Iterator[TextIO]:
         with open_bytes(path) as file, io.TextIOWrapper(file, ENCODING, errors) as text:
             yield text
     except UnicodeDecodeError:
-        raise InputError(f'{name_of(path)}: not UTF-8; save it as UTF-8 (in a spreadsheet, "CSV UTF-8")') from None
+        raise InputError(f'{display_name(path)}: not UTF-8; save it as UTF-8 (in a spreadsheet, "CSV UTF-8")') from None
 
 
 def decode_text(data: bytes) -> str:
@@ -60,14 +60,14 @@ def strip_bom(text: str) -> str:
     return text.lstrip("\ufeff")
 
 
-def lines_of(file: TextIO, name: str) -> Iterator[str]:
+def iter_lines(file: TextIO, name: str) -> Iterator[str]:
     for number, line in enumerate(iter(partial(file.readline, size_limits.LINE_CHARS + 1), ""), 1):
         if len(line) > size_limits.LINE_CHARS:
             raise line_too_long(name, number)
         yield line
 
 
-def whole_text(file: TextIO, name: str) -> str:
+def read_whole_text(file: TextIO, name: str) -> str:
     pieces: list[str] = []
     while piece := file.read(size_limits.MIB):
         pieces.append(piece)

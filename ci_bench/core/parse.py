@@ -35,7 +35,7 @@ def snake_case(text: str) -> str:
 
 
 @lru_cache(maxsize=1024)
-def names_a_figure(name: str) -> bool:
+def is_spend_name(name: str) -> bool:
     """Whether the name of a field or a column suggests an amount of tokens or money."""
     words = snake_case(name)
     return bool(_SPEND_WORD.search(words)) and not _NOT_SPEND_WORD.search(words)

@@ -13,7 +13,7 @@ from ci_bench.core.run import Run
 from ci_bench.core.text import clean, clean_name
 
 DEFAULT_SERIES = "default"
-USUAL_DEFAULT_BRANCHES = ("main", "master")
+COMMON_DEFAULT_BRANCHES = ("main", "master")
 _MAX_SERIES_CHARS = 200
 _DIGEST_CHARS = 8
 
@@ -27,7 +27,7 @@ def series_name(typed: str) -> str:
     return clean(typed, _MAX_SERIES_CHARS - _DIGEST_CHARS) + digest[:_DIGEST_CHARS]
 
 
-def series_name_of_stored(name: str) -> str:
+def stored_series_name(name: str) -> str:
     """Like `series_name`, for a name that was read from a Run line.
 
     A name that was already cut when it was stored is left as it is, since its digest would need the whole text.
@@ -37,7 +37,7 @@ def series_name_of_stored(name: str) -> str:
     return series_name(name)
 
 
-def looks_cut(name: str) -> bool:
+def looks_truncated(name: str) -> bool:
     return len(name) == _MAX_SERIES_CHARS and name[-_DIGEST_CHARS - 1] == "…"
 
 
@@ -106,7 +106,7 @@ def place_runs(runs: list[Run], place: Place) -> list[Run]:
     placed = []
     for run in runs:
         defaults = {
-            "series": series_name_of_stored(run.series or DEFAULT_SERIES),
+            "series": stored_series_name(run.series or DEFAULT_SERIES),
             "recorded_at": run.recorded_at or now,
         }
         placed.append(structs.replace(run, **(defaults | fields)))
@@ -126,7 +126,7 @@ def names_another_repository(run: Run, place: Place) -> bool:
     return bool(run.repository and place.repository) and run.scope != clean_name(place.repository or "").lower()
 
 
-def run_to_come(place: Place) -> Run:
+def placeholder_run(place: Place) -> Run:
     """Returns a placeholder for a run that has not started: it has a place, but no figures."""
     [run] = place_runs([Run(id="no run")], place)
     return run
@@ -135,7 +135,7 @@ def run_to_come(place: Place) -> Run:
 def mark_default_branch(runs: list[Run], default_branch: str | None) -> list[Run]:
     """Sets `on_default_branch` in the runs that name their branch, but do not say whether it is the default."""
     # Unmarked runs on `main` and on `master` both count as default, so a repository that renamed one keeps its runs.
-    if not default_branch or default_branch in USUAL_DEFAULT_BRANCHES:
+    if not default_branch or default_branch in COMMON_DEFAULT_BRANCHES:
         return runs
 
     def mark(run: Run) -> Run:

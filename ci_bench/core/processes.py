@@ -86,7 +86,7 @@ def can_signal() -> bool:
     return hasattr(signal, "pidfd_send_signal") and own.send_signal(0)
 
 
-def this_process() -> Process:
+def current_process() -> Process:
     return Process(os.getpid(), int(_read_stat(os.getpid())[_START]))
 
 

@@ -10,5 +10,5 @@ class Progress(Protocol):
     def __call__(self, items: Iterable[T], total: int, description: str, /) -> Iterable[T]: ...
 
 
-def silent(items: Iterable[T], total: int, description: str, /) -> Iterable[T]:
+def no_progress(items: Iterable[T], total: int, description: str, /) -> Iterable[T]:
     return items

@@ -30,7 +30,7 @@ GuardGap = Literal[
     "guard_died", "guard_unsupported", "guard_no_thresholds", "guard_no_history", "guard_no_session",
     "guard_no_price", "guard_no_signal",
 ]  # fmt: skip
-LONG_AGO = datetime(1970, 1, 1, tzinfo=UTC)
+UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 RANDOM_ID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-|[0-9A-Za-z]{16}"  # as agents make them; PostgreSQL reads this too
 
 Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
@@ -170,11 +170,11 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return self.outcome in ("error", "incomplete") or self.stopped_by is not None
 
     @property
-    def was_stopped_by_the_guard(self) -> bool:
+    def was_stopped_by_guard(self) -> bool:
         return self.stopped_by == "guard"
 
     @property
-    def guard_fell_short(self) -> bool:
+    def has_guard_gap(self) -> bool:
         """Whether the guard could not protect the run in full."""
         return self.notes is not None and any(gap in self.notes for gap in get_args(GuardGap))
 
@@ -260,7 +260,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
 def oldest_first(runs: Iterable[Run]) -> list[Run]:
     """Sorts by date. Equal dates keep their order, and an undated run stays right after the one before it."""
-    dated, date = [], LONG_AGO
+    dated, date = [], UNIX_EPOCH
     for run in runs:
         date = run.date or date
         dated.append((date, run))
@@ -279,7 +279,7 @@ def deduplicate(runs: list[Run]) -> list[Run]:
     return list(unique.values())
 
 
-def under_one_name(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
+def rename_series(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
     """Renames the runs of the earlier names to the series. A run that is stored under two of the names counts once."""
     if not earlier_names:
         return runs
@@ -304,10 +304,10 @@ def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str
 
 
 def known_parts(runs: Iterable[Run], metric: str) -> list[float]:
-    """Like `recorded`, but includes partly known values."""
+    """Like `metric_values`, but includes partly known values."""
     return [value for run in runs if (value := run.known_part(metric)) is not None]
 
 
-def recorded(runs: Iterable[Run], metric: str) -> list[float]:
+def metric_values(runs: Iterable[Run], metric: str) -> list[float]:
     """Returns the metric's values, leaving out the runs that lack it."""
     return [value for run in runs if (value := run.value(metric)) is not None]

@@ -11,7 +11,7 @@ from ci_bench.core.run import Outcome, StoppedBy
 
 Role = Literal["system", "user", "assistant", "tool"]
 # Who wrote the file. A copy (such as a conversion) and a proxy's log give a session a different id from its agent's.
-Teller = Literal["agent", "copy", "proxy"]
+Reporter = Literal["agent", "copy", "proxy"]
 # A Run stores these as codes, so that a record from an untrusted job cannot put its own text in a report.
 Note = Literal[
     "no_totals",
@@ -87,7 +87,7 @@ class ToolCall(Struct, gc=False):
     result: int | None = None  # also a checksum
     lane: str = ""  # separates the main agent's calls from each subagent's
     waits: bool = False  # the call only lets time pass
-    is_the_answer: bool = False  # the call submits the run's result, so no request has to follow
+    is_final_answer: bool = False  # the call submits the run's result, so no request has to follow
 
 
 class Message(Struct, gc=False):
@@ -134,14 +134,14 @@ class Session(Struct, kw_only=True):
 
     # Used to count a session once when several files describe it.
     id_is_digest: bool = False
-    told_by: Teller = "agent"
+    reported_by: Reporter = "agent"
     included_ids: frozenset[str] = frozenset()  # other sessions counted in this one: its forks and subagents
     cumulative: bool = False  # the spend may include earlier invocations of the session
     min_own_usage: Usage = Usage()  # at least this much of the spend is from this invocation
 
     @property
     def usage(self) -> Usage:
-        return usage_in(self.spend or ())
+        return sum_usage(self.spend or ())
 
     @property
     def has_only_output(self) -> bool:
@@ -158,27 +158,27 @@ def total_usage(usages: list[Usage]) -> Usage:
     return Usage(*(sum(map(attrgetter(kind), usages)) for kind in Usage.__struct_fields__))
 
 
-def usage_in(spend: Iterable[Spend]) -> Usage:
+def sum_usage(spend: Iterable[Spend]) -> Usage:
     return total_usage([item.usage for item in spend])
 
 
-def tokens_of(spend: Iterable[Spend]) -> int:
-    return usage_in(spend).total
+def count_tokens(spend: Iterable[Spend]) -> int:
+    return sum_usage(spend).total
 
 
-def cost_of_all(spend: Iterable[Spend]) -> float:
+def sum_cost(spend: Iterable[Spend]) -> float:
     return sum(item.cost or 0 for item in spend)
 
 
-def requests_in(spend: Iterable[Spend]) -> int:
+def count_requests(spend: Iterable[Spend]) -> int:
     return sum(item.requests or 0 for item in spend)
 
 
-def price_tier_of(requests: Iterable[Spend]) -> str | None:
+def find_price_tier(requests: Iterable[Spend]) -> str | None:
     """The first tier other than the standard one."""
     return next((request.tiers[0] for request in requests if request.tiers), None)
 
 
-def first_prompt_of(requests: Iterable[Spend]) -> int | None:
+def find_first_prompt(requests: Iterable[Spend]) -> int | None:
     """The prompt tokens of the main agent's first request."""
     return next((each.usage.prompt for each in requests if each.usage.prompt and not each.subagent_share), None)

@@ -51,7 +51,7 @@ def json_for_log(document: str) -> str:
     return document.replace("##[", "#\\u0023[")
 
 
-def command_message(text: str) -> str:
+def escape_command_message(text: str) -> str:
     """Escapes the message of a workflow command, so that it cannot end the command or start another."""
     return text.replace("%", "%25").replace("\r", "%0D").replace("\n", "%0A").replace("##[", "## [")
 
@@ -80,7 +80,7 @@ def listed(items: list[str]) -> str:
     return f"{', '.join(items[:-1])} and {items[-1]}"
 
 
-def first_names(counts: Mapping[str, int]) -> str:
+def list_first_names(counts: Mapping[str, int]) -> str:
     """Lists up to four names as code spans, or else three and the number of the rest."""
     names = [code(name) for name in sorted(counts)]
     return listed(names if len(names) <= 4 else [*names[:3], f"{len(names) - 3:,} more"])

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
-from ci_bench.config.files import Chain, File, RemoteFileAt, ThresholdsSource, read_thresholds
+from ci_bench.config.files import ExtendsChain, RemoteFileAt, ThresholdsFile, ThresholdsSource, read_thresholds
 from ci_bench.config.thresholds import Thresholds
 
 
@@ -17,7 +17,7 @@ def load_thresholds(
 ) -> Thresholds:
     """Loads a thresholds file. The token and the URL are used if it `extends` a file in another repository."""
     source = ThresholdsSource(remote_file_at=files_on_github(github_api_url, [github_token]))
-    return Chain(File(os.fspath(path)), read_thresholds(Path(path)), source.read).load()
+    return ExtendsChain(ThresholdsFile(os.fspath(path)), read_thresholds(Path(path)), source.read).load()
 
 
 def files_on_github(api_url: str | None, tokens: Sequence[str | None]) -> RemoteFileAt:

@@ -91,7 +91,7 @@ def error_from_response(response: httpx.Response) -> GitHubError:
 
 
 @contextmanager
-def expecting_the_api() -> Iterator[None]:
+def expect_api_format() -> Iterator[None]:
     """Raises GitHubError if the block fails on a response of an unexpected shape, such as a proxy's."""
     try:
         yield
@@ -100,7 +100,7 @@ def expecting_the_api() -> Iterator[None]:
 
 
 def _json(response: httpx.Response) -> Any:
-    with expecting_the_api():
+    with expect_api_format():
         return response.json()
 
 

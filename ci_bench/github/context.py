@@ -14,13 +14,13 @@ from msgspec import Struct
 
 from ci_bench.core.errors import GitHubError
 from ci_bench.core.parse import lookup, time_or_none
-from ci_bench.github.client import GitHub, expecting_the_api
+from ci_bench.github.client import GitHub, expect_api_format
 
 log = logging.getLogger(__name__)
 Payload = Mapping[str, Any]
 
 
-class Context(Struct, kw_only=True):
+class EventContext(Struct, kw_only=True):
     repository: str
     run_url: str | None
     commit: str | None
@@ -49,10 +49,10 @@ class Context(Struct, kw_only=True):
         return refs
 
 
-def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> Context:
+def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> EventContext:
     repository, run_id = environ.get("GITHUB_REPOSITORY", ""), environ.get("GITHUB_RUN_ID")
     event_name, ref = environ.get("GITHUB_EVENT_NAME", ""), environ.get("GITHUB_REF", "")
-    context = Context(
+    context = EventContext(
         repository=repository,
         run_url=f"{server_url(environ)}/{repository}/actions/runs/{run_id}" if run_id else None,
         commit=environ.get("GITHUB_SHA"),
@@ -63,7 +63,7 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
         attempt=_attempt(environ, event),
     )
     try:
-        with expecting_the_api():
+        with expect_api_format():
             pull = _find_pull_request(event_name, event, context, github)
             if pull:
                 _add_pull_request(context, pull)
@@ -79,14 +79,14 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
     return context
 
 
-def changed_lines(context: Context, github: GitHub) -> int | None:
+def count_changed_lines(context: EventContext, github: GitHub) -> int | None:
     """The pull request's size, which most events leave out. It only raises limits, so errors are ignored."""
     if context.changed_lines is not None or not context.pull_request or context.lookup_failed:
         return context.changed_lines
     path = f"/repos/{context.repository}/pulls/{context.pull_request}"
-    with suppress(GitHubError), expecting_the_api():
+    with suppress(GitHubError), expect_api_format():
         return _count_lines(github.request("GET", path))
-    with suppress(GitHubError), expecting_the_api():  # so that one failed request does not lose the raised limit
+    with suppress(GitHubError), expect_api_format():  # so that one failed request does not lose the raised limit
         return sum(_count_lines(file) or 0 for file in github.pages(f"{path}/files")) or None
     return None
 
@@ -112,7 +112,7 @@ def _workflow_path(environ: Mapping[str, str], event: Payload) -> str | None:
     return found[0] if found else None
 
 
-def _is_on_default_branch(context: Context, event_name: str) -> bool | None:
+def _is_on_default_branch(context: EventContext, event_name: str) -> bool | None:
     if context.pull_request:
         return False
     if context.default_branch:
@@ -122,7 +122,7 @@ def _is_on_default_branch(context: Context, event_name: str) -> bool | None:
     return None
 
 
-def _find_pull_request(event_name: str, event: Payload, context: Context, github: GitHub) -> Payload | None:
+def _find_pull_request(event_name: str, event: Payload, context: EventContext, github: GitHub) -> Payload | None:
     """Copies what the event says into the context first, so that it remains if the API then fails."""
     if event.get("pull_request"):
         if event.get("action") in ("opened", "synchronize"):
@@ -162,7 +162,7 @@ def queued_pull_request(ref: str) -> int | None:
     return int(found[1]) if found else None
 
 
-def _pull_request_of_run(run: Payload, context: Context, github: GitHub) -> Payload | None:
+def _pull_request_of_run(run: Payload, context: EventContext, github: GitHub) -> Payload | None:
     """On `workflow_run`, the job is about the change that the triggering run was about."""
     head_repository = lookup(run, "head_repository.full_name") or ""
     context.base = context.commit
@@ -190,7 +190,7 @@ def _pull_request_of_run(run: Payload, context: Context, github: GitHub) -> Payl
     return {**pull, "head": {"sha": context.commit, "ref": context.branch, "repo": {"full_name": head_repository}}}
 
 
-def _is_from_branch(pull: Payload, head_repository: str, context: Context) -> bool:
+def _is_from_branch(pull: Payload, head_repository: str, context: EventContext) -> bool:
     """Whether its head is the context's branch in that repository. Of a deleted fork only the commit is known."""
     if lookup(pull, "head.ref") != context.branch:
         return False
@@ -204,7 +204,7 @@ def _best_match(pulls: Iterable[Payload], commit: str | None) -> Payload | None:
     return min(pulls, key=lambda pull: lookup(pull, "head.sha") != commit, default=None)
 
 
-def _add_pull_request(context: Context, pull: Payload) -> None:
+def _add_pull_request(context: EventContext, pull: Payload) -> None:
     context.pull_request = int(pull["number"])
     context.commit, context.branch = lookup(pull, "head.sha") or context.commit, lookup(pull, "head.ref")
     context.head, context.base_branch = context.commit, lookup(pull, "base.ref")

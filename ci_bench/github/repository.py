@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from ci_bench.config.files import Repository
-from ci_bench.core.change import Change, Unreadable
+from ci_bench.config.files import CommittedFiles
+from ci_bench.core.change import Change, UnreadableFile
 from ci_bench.core.errors import GitHubError
-from ci_bench.github.client import GitHub, expecting_the_api
-from ci_bench.github.context import Context
+from ci_bench.github.client import GitHub, expect_api_format
+from ci_bench.github.context import EventContext
 
 _PAGE_SIZE = 100
 _MAX_LISTED_PULLS = 10_000  # as far as `GitHub.pages` goes
@@ -38,7 +38,7 @@ class FileTooLarge(GitHubError):
 class TooManyFiles(GitHubError):
     """The list of a pull request's files is cut off, so it may miss a change to the setup."""
 
-    is_outage = is_excusable = False
+    is_outage = is_tolerable = False
 
 
 def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | None:
@@ -55,7 +55,7 @@ def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | Non
         raise FileTooLarge("it is over 1 MB")
     if not isinstance(found, dict) or found.get("encoding") != "base64":
         raise NotAFile("it is not a file")
-    with expecting_the_api():
+    with expect_api_format():
         return base64.b64decode(found["content"])
 
 
@@ -79,10 +79,10 @@ def read_with_any_token(
     return None
 
 
-def pull_request_change(github: GitHub, context: Context, job: str | None) -> Change:
+def pull_request_change(github: GitHub, context: EventContext, job: str | None) -> Change:
     """Reads through the API, since there may be no checkout, or the agent may have edited it."""
     repository, base, head = context.repository, context.base or "", context.commit or ""
-    with expecting_the_api():
+    with expect_api_format():
         files = list(github.pages(f"/repos/{repository}/pulls/{context.pull_request}/files"))
         paths = {str(each["filename"]) for each in files}
         paths.update(str(each["previous_filename"]) for each in files if each.get("previous_filename"))
@@ -98,7 +98,7 @@ def pull_request_change(github: GitHub, context: Context, job: str | None) -> Ch
         try:
             return file_at(github, repository, path, ref)
         except FileTooLarge:
-            raise Unreadable(path) from None
+            raise UnreadableFile(path) from None
         except NotAFile:
             return None
 
@@ -112,8 +112,8 @@ def pull_request_change(github: GitHub, context: Context, job: str | None) -> Ch
 
 
 def committed_files(
-    github: GitHub, context: Context, open_change: Callable[[], Change] | None, workspace: Path
-) -> Repository:
+    github: GitHub, context: EventContext, open_change: Callable[[], Change] | None, workspace: Path
+) -> CommittedFiles:
     """Gives access to the committed thresholds files."""
 
     def edits(path: str) -> bool:
@@ -129,7 +129,7 @@ def committed_files(
             return [context.base, _merge_base(github, context.repository, context.base, context.commit)]
         return [context.base]
 
-    return Repository(
+    return CommittedFiles(
         root=workspace,
         file_at=cache(partial(file_at, github, context.repository)),
         commit=context.commit,
@@ -141,7 +141,7 @@ def committed_files(
 
 def _merge_base(github: GitHub, repository: str, base: str, head: str) -> str:
     try:
-        with expecting_the_api():
+        with expect_api_format():
             compared = github.request("GET", f"/repos/{repository}/compare/{base}...{head}", per_page=1)
             return str(compared["merge_base_commit"]["sha"])
     except GitHubError as error:
@@ -150,21 +150,21 @@ def _merge_base(github: GitHub, repository: str, base: str, head: str) -> str:
         return base
 
 
-def head_of(github: GitHub, repository: str, pull_request: int) -> str:
-    with expecting_the_api():
+def head_commit(github: GitHub, repository: str, pull_request: int) -> str:
+    with expect_api_format():
         return str(github.request("GET", f"/repos/{repository}/pulls/{pull_request}")["head"]["sha"])
 
 
 def has_label(github: GitHub, repository: str, pull_request: int, label: str) -> bool:
     """Asks the API, since a re-run job gets the event of its first attempt."""
-    with expecting_the_api():
+    with expect_api_format():
         labels = github.pages(f"/repos/{repository}/issues/{pull_request}/labels")
         return any(each["name"].lower() == label.lower() for each in labels)
 
 
-def last_labelled(github: GitHub, repository: str, pull_request: int, label: str) -> str:
+def last_labelled_at(github: GitHub, repository: str, pull_request: int, label: str) -> str:
     """GitHub's timestamp of when the label was last added, or "" if it never was."""
-    with expecting_the_api():
+    with expect_api_format():
         events = github.pages(f"/repos/{repository}/issues/{pull_request}/events")
         times = (
             str(each["created_at"])
@@ -183,7 +183,7 @@ def merge_states(github: GitHub, repository: str, numbers: Collection[int]) -> I
         raise GitHubError("the repository's name is not OWNER/NAME", 400)
     pending = sorted(numbers)
     closed = github.pages(f"/repos/{repository}/pulls", state="closed", sort="created", direction="desc")
-    with expecting_the_api():
+    with expect_api_format():
         for count, pull in enumerate(closed, 1):
             while pending and pending[-1] >= pull["number"]:
                 number = pending.pop()
@@ -207,12 +207,12 @@ def _is_merged(github: GitHub, repository: str, number: int) -> bool:
         raise
 
 
-def marker_of(subject: str) -> str:
+def comment_marker(subject: str) -> str:
     """The hidden first line by which we find our comment or issue on a subject again."""
     return f"<!-- ci-bench:{hashlib.sha256(subject.encode()).hexdigest()[:16]} -->"
 
 
-class Identity:
+class TokenIdentity:
     """Tells our own comments and issues from copies. Anyone can copy a marker, but not its author."""
 
     def __init__(self, github: GitHub, uses_job_token: bool) -> None:

@@ -17,8 +17,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
-from ci_bench.core.processes import Process, this_process
-from ci_bench.guard.tracking import Plan
+from ci_bench.core.processes import Process, current_process
+from ci_bench.guard.tracking import GuardPlan
 from ci_bench.guard.watch import POLL_SECONDS, JobProcesses, Termination, Watch
 from ci_bench.reading.guard_records import GuardRecord, read_records
 
@@ -38,7 +38,7 @@ _MAX_START_SECONDS, _MAX_END_SECONDS = 60, 25
 
 
 def run_watched(
-    command: Sequence[str], environ: Mapping[str, str], plan: Plan, record_path: Path
+    command: Sequence[str], environ: Mapping[str, str], plan: GuardPlan, record_path: Path
 ) -> tuple[int, GuardRecord]:
     """Returns the status as `subprocess` gives it. Raises OSError if the command cannot be started."""
     markers = {_WRAPPER_MARKER: secrets.token_hex(8)}
@@ -117,15 +117,15 @@ class _WrappedCommand:
 
 
 class _WatcherSettings(Struct, frozen=True):
-    plan: Plan
+    plan: GuardPlan
     markers: dict[str, str]
     runner: Process | None  # the watcher ends when this process does
 
 
-def start_watcher(plan: Plan, record_path: Path, environ: Mapping[str, str]) -> bool:
+def start_watcher(plan: GuardPlan, record_path: Path, environ: Mapping[str, str]) -> bool:
     """Returns True once the watcher is watching, or False if it does not start."""
     markers = {name: environ[name] for name in _JOB_MARKERS if environ.get(name)}
-    runner = next((each for each in this_process().self_and_ancestors() if each.name in _RUNNER_PROGRAMS), None)
+    runner = next((each for each in current_process().self_and_ancestors() if each.name in _RUNNER_PROGRAMS), None)
     settings_path = record_path.with_suffix(_SETTINGS_SUFFIX)
     settings_path.write_bytes(msgspec.json.encode(_WatcherSettings(plan, markers, runner)))
     watcher = subprocess.Popen(

@@ -5,15 +5,15 @@ from pathlib import PurePath
 
 from ci_bench.agents.registry import AGENTS
 from ci_bench.check import budgets
-from ci_bench.check.output.run_notes import stop_verdict, way_through, why_stopped
-from ci_bench.check.output.story import Remark
+from ci_bench.check.output.run_notes import describe_guard_stop, stop_advice, stop_verdict
+from ci_bench.check.output.wording import Remark
 from ci_bench.core import figures
 from ci_bench.core.money import format_usd
 from ci_bench.core.run import GuardGap, Run
 from ci_bench.core.text import counted, listed
-from ci_bench.guard.limits import Briefing
+from ci_bench.guard.limits import GuardBriefing
 from ci_bench.guard.tracking import LoopLimit
-from ci_bench.reading.guard_records import Limit
+from ci_bench.reading.guard_records import StopLimit
 
 READS_NO_SESSION = "`mode: guard` reads no session; the inputs `session` and `run` belong to the check."
 NOT_ENFORCED = "The agent starts all the same, since `fail-on-outlier` is off."
@@ -28,7 +28,7 @@ _GAP_WARNINGS: dict[GuardGap, str] = {
 }
 
 
-def verdict(briefing: Briefing) -> str:
+def guard_verdict(briefing: GuardBriefing) -> str:
     limits = briefing.limits
     if not briefing.gaps.isdisjoint({"guard_died", "guard_unsupported"}):
         return NOT_GUARDING
@@ -40,9 +40,9 @@ def verdict(briefing: Briefing) -> str:
     return "Guarding — only a loop is stopped" if limits.loop else NOT_GUARDING
 
 
-def announcement(briefing: Briefing) -> str:
-    limits, sentences = briefing.limits, [f"{verdict(briefing)}."]
-    if verdict(briefing) != NOT_GUARDING:
+def announcement(briefing: GuardBriefing) -> str:
+    limits, sentences = briefing.limits, [f"{guard_verdict(briefing)}."]
+    if guard_verdict(briefing) != NOT_GUARDING:
         if limits.usd and limits.tokens:
             sentences.append(f"Without a price, at {_describe_limit('total_tokens', limits.tokens, briefing)}.")
         if limits.loop:
@@ -57,7 +57,7 @@ def announcement(briefing: Briefing) -> str:
     return " ".join(sentences)
 
 
-def gaps(briefing: Briefing) -> list[str]:
+def gap_warnings(briefing: GuardBriefing) -> list[str]:
     return [sentence for gap, sentence in _GAP_WARNINGS.items() if gap in briefing.gaps]
 
 
@@ -80,25 +80,25 @@ def why_unguardable(command: Sequence[str], environ: Mapping[str, str]) -> str |
     return None
 
 
-def why_refused(briefing: Briefing, how_to_accept: str) -> list[Remark]:
+def refusal_remarks(briefing: GuardBriefing, how_to_accept: str) -> list[Remark]:
     spent = briefing.spent_budgets
     can_be_accepted = all(each.kind == "pull_request" for each in spent)
     advice = how_to_accept if can_be_accepted else "Raise `budget` in the thresholds."
     return [*(Remark("Budget:", each.text) for each in spent), Remark("To go on now:", advice)]
 
 
-def refusal(briefing: Briefing, how_to_accept: str) -> str:
-    return " ".join([f"{budgets.NOT_STARTED}.", *map(str, why_refused(briefing, how_to_accept))])
+def refusal_message(briefing: GuardBriefing, how_to_accept: str) -> str:
+    return " ".join([f"{budgets.NOT_STARTED}.", *map(str, refusal_remarks(briefing, how_to_accept))])
 
 
 def describe_stop(run: Run, how_to_accept: str) -> str:
     if run.guard_stop is None:
         return f"{stop_verdict(run)}."
-    why = why_stopped(run.guard_stop)
-    return f"{why[0].upper()}{why[1:]} Intended? {way_through(run.guard_stop, how_to_accept)}"
+    why = describe_guard_stop(run.guard_stop)
+    return f"{why[0].upper()}{why[1:]} Intended? {stop_advice(run.guard_stop, how_to_accept)}"
 
 
-def _describe_limit(metric: str, limit: Limit, briefing: Briefing) -> str:
+def _describe_limit(metric: str, limit: StopLimit, briefing: GuardBriefing) -> str:
     origin = {
         "limit": f"learned from {counted(briefing.baseline_runs, 'run')}",
         "cap": "the cap in the thresholds",
@@ -110,5 +110,5 @@ def _describe_limit(metric: str, limit: Limit, briefing: Briefing) -> str:
 def _describe_loop(loop: LoopLimit) -> str:
     return (
         f"A loop is stopped once one call has given the same result {loop.repeats:,} times, "
-        f"and the run has cost over {format_usd(loop.from_usd)}."
+        f"and the run has cost over {format_usd(loop.min_usd)}."
     )

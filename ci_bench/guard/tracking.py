@@ -13,9 +13,9 @@ from ci_bench.config.thresholds import Price
 from ci_bench.core.run import CONTINUED, GuardGap, GuardStop, Run
 from ci_bench.core.session import Activity, Session, Spend, ToolCall
 from ci_bench.core.text import clean
-from ci_bench.reading.guard_records import GuardRecord, Limit
-from ci_bench.reading.pricing import USD_DECIMALS, cost_of
-from ci_bench.reading.runs import CALLS_IN_A_WINDOW, run_of
+from ci_bench.reading.guard_records import GuardRecord, StopLimit
+from ci_bench.reading.pricing import USD_DECIMALS, price_requests
+from ci_bench.reading.runs import LOOP_WINDOW_CALLS, build_run
 
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
 
@@ -24,23 +24,23 @@ class LoopLimit(Struct, frozen=True):
     """A loop is stopped after this many identical tool calls, once the session has spent more than the minimum."""
 
     repeats: int
-    from_usd: float
-    from_tokens: float
+    min_usd: float
+    min_tokens: float
 
 
-class Limits(Struct, frozen=True):
+class StopLimits(Struct, frozen=True):
     """The stop limits for one session. Tokens count only if its cost is not fully known."""
 
-    usd: Limit | None = None
-    tokens: Limit | None = None
+    usd: StopLimit | None = None
+    tokens: StopLimit | None = None
     loop: LoopLimit | None = None
 
 
-class Plan(Struct, frozen=True, kw_only=True):
+class GuardPlan(Struct, frozen=True, kw_only=True):
     """Everything that a watch needs to know. It holds no token, since a watch makes no requests."""
 
     began_at: datetime
-    limits: Limits
+    limits: StopLimits
     prices: dict[str, Price] = field(default_factory=dict)
     model: str | None = None  # for requests that name none
     series: str | None = None
@@ -71,7 +71,7 @@ class SessionUpdate(Struct):
 
 
 class SessionTracker:
-    def __init__(self, match: ProcessMatch, plan: Plan) -> None:
+    def __init__(self, match: ProcessMatch, plan: GuardPlan) -> None:
         self.match = match  # the latest one, since a session gains files and can be resumed by another process
         self.gaps: set[GuardGap] = set()
         self._limits, self._follower = plan.limits, match.new_follower(plan.began_at)
@@ -105,10 +105,10 @@ class SessionTracker:
         totals, loop = self._totals, self._limits.loop
         if loop is None or repeat.times < loop.repeats:
             return None
-        if totals.usd > loop.from_usd:
-            return GuardStop("loop", "cost_usd", totals.usd, loop.from_usd, clean(repeat.tool), repeat.times)
-        if totals.lacks_price and totals.tokens > loop.from_tokens:
-            return GuardStop("loop", "total_tokens", totals.tokens, loop.from_tokens, clean(repeat.tool), repeat.times)
+        if totals.usd > loop.min_usd:
+            return GuardStop("loop", "cost_usd", totals.usd, loop.min_usd, clean(repeat.tool), repeat.times)
+        if totals.lacks_price and totals.tokens > loop.min_tokens:
+            return GuardStop("loop", "total_tokens", totals.tokens, loop.min_tokens, clean(repeat.tool), repeat.times)
         return None
 
 
@@ -120,7 +120,7 @@ class _RunningTotals:
         self._prices, self._model, self._began_at = prices, model, datetime.now(UTC)
         self._requests: dict[str, Spend] = {}
         self._calls: dict[str, ToolCall] = {}
-        self._recent_calls: dict[Hashable, deque[Hashable]] = defaultdict(lambda: deque(maxlen=CALLS_IN_A_WINDOW))
+        self._recent_calls: dict[Hashable, deque[Hashable]] = defaultdict(lambda: deque(maxlen=LOOP_WINDOW_CALLS))
 
     def add(self, activity: Activity, update: SessionUpdate) -> None:
         """Counts the activity, and notes in `update` what is new in it."""
@@ -133,13 +133,13 @@ class _RunningTotals:
             before = self._calls.get(id)
             if before is None or (before.result is None and call.result is not None):
                 self._calls[id] = copy(call)
-                update.continues |= not call.is_the_answer
+                update.continues |= not call.is_final_answer
                 update.repeat = max(update.repeat, self._count_repeats(call, activity.lane))
 
     def to_run(self, id: str, agent: str) -> Run:
         spend, calls = list(self._requests.values()), list(self._calls.values())
         session = Session(id=id, agent=agent, outcome="incomplete", spend=spend, model_calls=len(spend), tools=calls)
-        return run_of(session, self._prices, self._model, self._began_at)
+        return build_run(session, self._prices, self._model, self._began_at)
 
     def _add_requests(self, requests: dict[str, Spend]) -> None:
         """A request appears again once its output is complete, and a copy in another file may hold less of it."""
@@ -158,7 +158,7 @@ class _RunningTotals:
         by_model: dict[str | None, list[Spend]] = defaultdict(list)
         for request in requests:
             by_model[request.model or self._model].append(request)
-        costs = [cost_of(model, spend, self._prices, self._began_at) for model, spend in by_model.items()]
+        costs = [price_requests(model, spend, self._prices, self._began_at) for model, spend in by_model.items()]
         self.lacks_price |= any(cost is None or "zero_cost" in cost.notes for cost in costs)
         return sum(cost.usd for cost in costs if cost)
 

@@ -12,11 +12,11 @@ from pathlib import Path
 
 from ci_bench.agents.process_match import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
 from ci_bench.agents.registry import AGENTS
-from ci_bench.core.processes import Process, all_pids, find_descendants, find_process, this_process
+from ci_bench.core.processes import Process, all_pids, current_process, find_descendants, find_process
 from ci_bench.core.run import GuardStop
-from ci_bench.guard.tracking import Plan, SessionTracker
+from ci_bench.guard.tracking import GuardPlan, SessionTracker
 from ci_bench.reading.guard_records import write_record
-from ci_bench.reading.pricing import listed
+from ci_bench.reading.pricing import find_listed_model
 
 POLL_SECONDS = 0.1
 # Searches through the job's processes are spaced so that they take this share of a core.
@@ -28,9 +28,9 @@ _IN_FLIGHT_SECONDS = 0.4  # a reply that is written this soon after a signal was
 
 
 class Watch:
-    def __init__(self, plan: Plan, job: "JobProcesses", record_path: Path) -> None:
+    def __init__(self, plan: GuardPlan, job: "JobProcesses", record_path: Path) -> None:
         self.record = plan.new_record()
-        self.record.watcher = this_process()
+        self.record.watcher = current_process()
         self._plan, self._job, self._record_path = plan, job, record_path
         self._matchers = [
             (agent.guard.match_process, Pairing(*agent.guard.resume_options)) for agent in AGENTS if agent.guard
@@ -38,7 +38,7 @@ class Watch:
         self._sessions: dict[str, SessionTracker] = {}
         self._terminations: dict[Process, Termination] = {}
         self._next_search = 0.0
-        listed("claude")  # loads the price table now, since an agent could make several calls meanwhile
+        find_listed_model("claude")  # loads the price table now, since an agent could make several calls meanwhile
         write_record(record_path, self.record)
 
     def running_sessions(self) -> set[str]:
@@ -112,7 +112,7 @@ class JobProcesses:
     """
 
     def __init__(self, markers: dict[str, str]) -> None:
-        self._markers, self._guard = markers, this_process()
+        self._markers, self._guard = markers, current_process()
         self._members: dict[int, Process] = {}
         self._unrelated_pids = {self._guard.pid}
 

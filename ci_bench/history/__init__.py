@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ci_bench.core.errors import HistoryError, needs_extra
-from ci_bench.core.progress import Progress, silent
+from ci_bench.core.progress import Progress, no_progress
 from ci_bench.history.file import CsvHistory, JsonlHistory
 from ci_bench.history.store import History
 
@@ -41,7 +41,7 @@ def open_history(location: str, environ: Mapping[str, str], token: "GitToken | N
 
 
 def open_monitor(
-    url: str, token: str | None, cwd: str | None = None, timeout: float = 10, progress: Progress = silent
+    url: str, token: str | None, cwd: str | None = None, timeout: float = 10, progress: Progress = no_progress
 ) -> History:
     from ci_bench.history.monitor import MonitorClient, MonitorHistory
 

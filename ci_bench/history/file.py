@@ -17,12 +17,12 @@ from ci_bench.core.files import (
     line_too_long,
     open_bytes,
     open_text,
-    whole_text,
+    read_whole_text,
     write_atomically,
 )
 from ci_bench.core.run import Run, Status, deduplicate
+from ci_bench.history.csv_runs import read_table
 from ci_bench.history.run_lines import LineDecoder, StoredLine, decode, encode, updated_line
-from ci_bench.history.run_table import read_table
 from ci_bench.history.store import History, Query, describe_os_error
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ class CsvHistory(History):
     @cached_property
     def _runs(self) -> list[Run]:
         with _read_errors(self.name), open_text(self.path, errors="strict") as file:
-            return deduplicate(read_table(whole_text(file, self.name), self.name))
+            return deduplicate(read_table(read_whole_text(file, self.name), self.name))
 
     def _read(self, query: Query) -> list[Run]:
         return query.answer(self._runs)

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import numpy as np
 
 from ci_bench.core.errors import HistoryError
-from ci_bench.core.run import LONG_AGO, Run
+from ci_bench.core.run import UNIX_EPOCH, Run
 from ci_bench.history.run_lines import StoredLine, decode
 from ci_bench.history.store import Query
 
@@ -83,4 +83,4 @@ class FileIndex:
 
 
 def _microseconds(date: datetime | None) -> int:
-    return _UNDATED if date is None else (date - LONG_AGO) // _MICROSECOND
+    return _UNDATED if date is None else (date - UNIX_EPOCH) // _MICROSECOND

@@ -11,7 +11,7 @@ from datetime import datetime, timedelta
 from msgspec import structs
 
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.run import CONTINUED, LONG_AGO, RANDOM_ID, TOKEN_KINDS, Run, oldest_first
+from ci_bench.core.run import CONTINUED, RANDOM_ID, TOKEN_KINDS, UNIX_EPOCH, Run, oldest_first
 
 _MAX_RECORDS_PER_ID = 200  # with more, the id must be one that a job reuses for every run
 _MAX_RUN_TIME = timedelta(hours=6)  # on GitHub's runners. Applies to records with a user-chosen id and no start time
@@ -29,7 +29,7 @@ def deduplicate_runs(runs: Iterable[Run]) -> list[Run]:
     return oldest_first(once + merged)
 
 
-def overlapping(run: Run, earlier: Sequence[Run]) -> list[int]:
+def find_overlapping(run: Run, earlier: Sequence[Run]) -> list[int]:
     """Return the indexes of the `earlier` records, all with the run's id, that include some of the run's spend."""
     found = [index for index, other in enumerate(earlier) if _records_overlap(other, run)]
     whole = next((earlier[index] for index in found if not _is_continued(earlier[index])), None)
@@ -41,7 +41,7 @@ def overlapping(run: Run, earlier: Sequence[Run]) -> list[int]:
 
 
 def saved_at(run: Run) -> datetime:
-    return run.recorded_at or run.started_at or LONG_AGO
+    return run.recorded_at or run.started_at or UNIX_EPOCH
 
 
 def _split_reused_id(records: list[Run]) -> Iterable[list[Run]]:
@@ -58,7 +58,7 @@ def _merge_records(records: list[Run]) -> list[Run]:
     kept: list[Run] = []
     # Stores return records of equal date in different orders, which must not change the result.
     for run in sorted(records, key=lambda run: (saved_at(run), _cost_and_tokens([run]), run.series or "", run.scope)):
-        same = overlapping(run, kept)
+        same = find_overlapping(run, kept)
         if not same:
             kept.append(run)
         elif _cost_and_tokens([run]) > _cost_and_tokens([kept[index] for index in same]):

@@ -14,8 +14,8 @@ import httpx
 from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.http import Attempt, Retrier, new_client
-from ci_bench.core.progress import Progress, silent
-from ci_bench.core.run import LONG_AGO, STILL_RUNNING, TOKEN_KINDS, Outcome, Run
+from ci_bench.core.progress import Progress, no_progress
+from ci_bench.core.run import STILL_RUNNING, TOKEN_KINDS, UNIX_EPOCH, Outcome, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.run_lines import to_run
 from ci_bench.history.store import History, Query
@@ -92,9 +92,9 @@ class MonitorClient:
 
 
 class MonitorHistory(History):
-    keeps_places = False
+    has_places = False
 
-    def __init__(self, client: MonitorClient, cwd: str | None = None, progress: Progress = silent) -> None:
+    def __init__(self, client: MonitorClient, cwd: str | None = None, progress: Progress = no_progress) -> None:
         self.name, self._client, self._cwd, self._progress = client.name, client, cwd, progress
         self._runs: dict[str, Run] = {}
         self._deleted: set[str] = set()
@@ -143,7 +143,7 @@ class MonitorHistory(History):
         if not rows:
             message = f"{self.name} has no sessions yet; run an agent, or import some"
             raise HistoryError(message, f"{_SERVER} has no sessions yet")
-        return sorted(rows, key=lambda row: (parse.time_or_none(row.get("started_at")) or LONG_AGO, row["id"]))
+        return sorted(rows, key=lambda row: (parse.time_or_none(row.get("started_at")) or UNIX_EPOCH, row["id"]))
 
     def _fetch_all_pages(self) -> list[_Json]:
         by_id: dict[str, _Json] = {}

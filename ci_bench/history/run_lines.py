@@ -127,7 +127,7 @@ class LineDecoder:
             )
 
 
-def not_a_record(name: str, line_number: int) -> str:
+def describe_torn_line(name: str, line_number: int) -> str:
     return f"{name}, line {line_number}: {_NOT_A_RECORD}"
 
 

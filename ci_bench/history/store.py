@@ -11,12 +11,12 @@ from typing import NamedTuple, Self
 from msgspec import structs
 
 from ci_bench.core.errors import HistoryError
-from ci_bench.core.place import looks_cut, series_name, series_name_of_stored
-from ci_bench.core.progress import Progress, silent
-from ci_bench.core.run import LONG_AGO, Run, deduplicate, oldest_first, under_one_name
+from ci_bench.core.place import looks_truncated, series_name, stored_series_name
+from ci_bench.core.progress import Progress, no_progress
+from ci_bench.core.run import UNIX_EPOCH, Run, deduplicate, oldest_first, rename_series
 from ci_bench.core.text import clean, clean_name
 from ci_bench.history.run_lines import warn_of_skipped_lines
-from ci_bench.history.sums import Breakdown, Sample, Sums
+from ci_bench.history.sums import DailySums, SampleQuery, SumsQuery
 
 log = logging.getLogger(__name__)
 
@@ -64,14 +64,14 @@ class Query(NamedTuple):
             for run in runs
             if self.matches_job(run.series, run.repository)
             and self.id in (None, run.id)
-            and (self.since is None or (run.date or LONG_AGO) >= self.since)
+            and (self.since is None or (run.date or UNIX_EPOCH) >= self.since)
         )
         if self.fields:
             matching = list(filter(self.matches_fields, matching))
         return matching[-self.last :] if self.last else matching
 
 
-class Skipped(NamedTuple):
+class SkippedCounts(NamedTuple):
     """How much of a history could not be read. The log names each line and file."""
 
     lines: int = 0  # damaged lines
@@ -86,18 +86,18 @@ class History(AbstractContextManager["History"]):
     """
 
     name: str  # for messages: it holds no secret
-    keeps_places = True  # its runs say where they happened; Agent Monitor's do not
+    has_places = True  # its runs say where they happened; Agent Monitor's do not
 
     def read(self, query: Query) -> list[Run]:
         """Oldest first. A store that cannot be read raises HistoryError; one that does not exist yet is empty."""
         aliases, query = query.aliases, query._replace(aliases=())
-        if not query.series or not self.keeps_places:
+        if not query.series or not self.has_places:
             return self._read(query)
         names = [form for name in (*aliases, query.series) for form in (self._whole_name(name), name) if form]
         if len(names) == 1:
             return self._read(query)
         runs = [run for name in names for run in self._read(query._replace(series=name))]
-        return query.answer(under_one_name(runs, query.series, names[:-1]))
+        return query.answer(rename_series(runs, query.series, names[:-1]))
 
     def add(self, runs: Iterable[Run]) -> int:
         """Stores all of the runs or none, each once. Returns how many were new."""
@@ -124,14 +124,14 @@ class History(AbstractContextManager["History"]):
         """Yields every record, in any order, for a caller that cannot hold them all. A run may come more than once."""
         return iter(self._read(Query()))
 
-    def sums(self, breakdown: Breakdown) -> Sums | None:
+    def sums(self, breakdown: SumsQuery) -> DailySums | None:
         """Returns None unless the store can add up its runs itself."""
         return None
 
-    def sample(self, wanted: Sample) -> list[Run]:
+    def sample(self, wanted: SampleQuery) -> list[Run]:
         return list(filter(wanted.includes, self.scan()))
 
-    def skipped(self) -> Skipped:
+    def skipped(self) -> SkippedCounts:
         """Covers all reads so far, and counts each line or file once."""
         return self._skip_log.counts()
 
@@ -159,9 +159,9 @@ class History(AbstractContextManager["History"]):
         return {}
 
     def _whole_name(self, series: str) -> str | None:
-        if series not in self._whole_names and looks_cut(series):
+        if series not in self._whole_names and looks_truncated(series):
             stored_names = {run.series for run in self.scan() if run.series} - {series}
-            matching = (name for name in stored_names if series_name_of_stored(name) == series)
+            matching = (name for name in stored_names if stored_series_name(name) == series)
             self._whole_names[series] = next(matching, None)
         return self._whole_names.get(series)
 
@@ -187,7 +187,7 @@ class CombinedHistory(History):
     If one cannot be read, the whole read fails, since a total without it would look complete.
     """
 
-    def __init__(self, histories: Sequence[History], progress: Progress = silent) -> None:
+    def __init__(self, histories: Sequence[History], progress: Progress = no_progress) -> None:
         self.name = histories[0].name if len(histories) == 1 else f"{len(histories)} histories"
         self._histories, self._progress = histories, progress
         self._with_runs: set[History] = set()
@@ -212,7 +212,7 @@ class CombinedHistory(History):
                 self._with_runs.add(history)
                 yield run
 
-    def sums(self, breakdown: Breakdown) -> Sums | None:
+    def sums(self, breakdown: SumsQuery) -> DailySums | None:
         """Returns None for several stores, since one cannot tell which of its sessions another holds too."""
         if len(self._histories) > 1:
             return None
@@ -221,14 +221,14 @@ class CombinedHistory(History):
             self._with_runs.add(self._histories[0])
         return sums
 
-    def sample(self, wanted: Sample) -> list[Run]:
+    def sample(self, wanted: SampleQuery) -> list[Run]:
         return [run for history in self._histories for run in history.sample(wanted)]
 
-    def skipped(self) -> Skipped:
+    def skipped(self) -> SkippedCounts:
         counts = [history.skipped() for history in self._histories]
-        return Skipped(sum(each.lines for each in counts), sum(each.files for each in counts))
+        return SkippedCounts(sum(each.lines for each in counts), sum(each.files for each in counts))
 
-    def empty_ones(self) -> list[str]:
+    def empty_history_names(self) -> list[str]:
         """Returns the names of the histories without any run, which may be mistyped. Call it after reading."""
         unknown = [history for history in self._histories if history not in self._with_runs]
         return [history.name for history in unknown if not history.read(Query(last=1))]
@@ -258,8 +258,8 @@ class _SkipLog:
             log.warning("%s: the same goes for %d more files", self._name, len(new) - _MAX_FILE_WARNINGS)
         self._files.update(new)
 
-    def counts(self) -> Skipped:
-        return Skipped(lines=len(self._lines), files=len(self._files))
+    def counts(self) -> SkippedCounts:
+        return SkippedCounts(lines=len(self._lines), files=len(self._files))
 
 
 def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence[str]]) -> list[Run]:
@@ -268,7 +268,7 @@ def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence
     for series in dict.fromkeys(run.series for run in reversed(runs) if run.series):
         if series not in merged:
             names = earlier_names(series)
-            runs = under_one_name(runs, series, names)
+            runs = rename_series(runs, series, names)
             merged.update(names)
     return runs
 
@@ -277,7 +277,7 @@ def merge_long_names(runs: list[Run]) -> list[Run]:
     """Where the runs have both the whole and the cut form of a name, gives them all the cut one."""
     names = {run.series for run in runs if run.series}
     for whole in names:
-        cut = series_name_of_stored(whole)
+        cut = stored_series_name(whole)
         if cut != whole and cut in names:
             runs = [structs.replace(run, series=cut) if run.series == whole else run for run in runs]
     return runs
@@ -287,7 +287,7 @@ def unique_by_key(runs: Iterable[Run]) -> dict[str, Run]:
     return {run.key(): run for run in deduplicate(list(runs))}
 
 
-def changes(runs: dict[str, Run], stored: dict[str, Run]) -> tuple[dict[str, Run], dict[str, Run]]:
+def split_new_and_updated(runs: dict[str, Run], stored: dict[str, Run]) -> tuple[dict[str, Run], dict[str, Run]]:
     """Returns the new runs, and the stored runs that become accepted or merged. All are by key."""
     new, updated = {}, {}
     for key, run in runs.items():

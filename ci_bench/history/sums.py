@@ -14,16 +14,16 @@ NANOS_PER_USD = 10**9  # costs are summed as integers, so every store and every 
 UNKNOWN_MODEL = "(unknown)"
 
 
-class Job(NamedTuple):
+class JobKey(NamedTuple):
     repository: str  # in lower case; empty if the runs name none
     series: str
 
 
-def job_key(run: Run) -> Job:
-    return Job(run.scope, run.series or DEFAULT_SERIES)
+def job_key(run: Run) -> JobKey:
+    return JobKey(run.scope, run.series or DEFAULT_SERIES)
 
 
-class Breakdown(Struct, frozen=True, kw_only=True):
+class SumsQuery(Struct, frozen=True, kw_only=True):
     """Which runs to add up, and how to split them. A run with no repository matches any `repository`."""
 
     days: Period
@@ -32,20 +32,20 @@ class Breakdown(Struct, frozen=True, kw_only=True):
     by_pull_request: bool = False
 
 
-class Cell(NamedTuple):
+class SumKey(NamedTuple):
     day: date
-    job: Job
+    job: JobKey
     pull_request: int | None
     model: str | None  # None for whole runs. Entries with a model split the same spend, so never add both kinds
 
 
-class Tally(Struct, gc=False):
+class CostTotals(Struct, gc=False):
     runs: int = 0
     nanos: int = 0
     unpriced_runs: int = 0  # any known part of their cost is included in `nanos`
     partial_runs: int = 0  # priced runs whose cost is only a lower bound
 
-    def add(self, other: "Tally") -> None:
+    def add(self, other: "CostTotals") -> None:
         self.runs += other.runs
         self.nanos += other.nanos
         self.unpriced_runs += other.unpriced_runs
@@ -61,16 +61,16 @@ class Tally(Struct, gc=False):
         return self.runs - self.unpriced_runs
 
 
-class Sums(Struct):
-    cells: dict[Cell, Tally] = field(default_factory=dict)
+class DailySums(Struct):
+    cells: dict[SumKey, CostTotals] = field(default_factory=dict)
     undated_runs: int = 0
-    left_over: list[Run] = field(default_factory=list)  # runs that the store leaves to the caller to add up
+    unsummed_runs: list[Run] = field(default_factory=list)  # runs that the store leaves to the caller to add up
 
 
-class Sample(Struct, frozen=True):
+class SampleQuery(Struct, frozen=True):
     """Selects a share of each job's runs by a hash of the run id, so that every store picks the same ones."""
 
-    shares: dict[Job, float]
+    shares: dict[JobKey, float]
     since: datetime
     until: datetime
 
@@ -78,9 +78,9 @@ class Sample(Struct, frozen=True):
         share = self.shares.get(job_key(run))
         if share is None or run.date is None or not self.since <= run.date < self.until:
             return False
-        return hashlib.sha256(run.id.encode()).digest()[:4] <= highest_hash(share)
+        return hashlib.sha256(run.id.encode()).digest()[:4] <= max_sampled_hash(share)
 
 
-def highest_hash(share: float) -> bytes:
+def max_sampled_hash(share: float) -> bytes:
     """The highest four-byte hash that a sample of this share includes."""
     return int(min(share, 1) * 0xFFFFFFFF).to_bytes(4)

@@ -18,7 +18,7 @@ from msgspec import Struct, field
 from ci_bench.core import size_limits
 from ci_bench.core.errors import GitHubError, InputError
 from ci_bench.core.text import code
-from ci_bench.github.client import GitHub, RateLimited, error_from_response, expecting_the_api
+from ci_bench.github.client import GitHub, RateLimited, error_from_response, expect_api_format
 from ci_bench.github.repository import file_at
 
 log = logging.getLogger(__name__)
@@ -167,7 +167,7 @@ class ActionsApi:
     def runs(self, path: str, first: datetime, last: datetime) -> Iterator[CiRun]:
         """The runs from `first` to `last` inclusive, newest first. A range with too many to list is halved."""
         pages = self.client.whole_pages(self._root + path, created=f"{first:%FT%TZ}..{last:%FT%TZ}")
-        with expecting_the_api():
+        with expect_api_format():
             first_page = next(pages)
             runs = _convert(first_page["workflow_runs"], list[CiRun])
             is_capped = first_page.get("total_count", 0) >= _MAX_LISTED_RUNS
@@ -176,7 +176,7 @@ class ActionsApi:
             yield from self.runs(path, middle + SECOND, last)
             yield from self.runs(path, first, middle)
             return
-        with expecting_the_api():
+        with expect_api_format():
             runs += [_convert(run, CiRun) for page in pages for run in page["workflow_runs"]]
         if is_capped and len(runs) < first_page["total_count"]:
             log.warning("GitHub lists only %d of the CI runs up to %s", len(runs), f"{last:%F %T} UTC")
@@ -198,7 +198,7 @@ class ActionsApi:
     def _list(self, path: str, key: str, kind: type[_Item], **parameters: str) -> list[_Item] | None:
         """Returns None if the list does not exist, as for a run that has just been deleted."""
         try:
-            with expecting_the_api():
+            with expect_api_format():
                 pages = self.client.whole_pages(self._root + path, **parameters)
                 return [_convert(item, kind) for page in pages for item in page[key]]
         except GitHubError as error:
@@ -208,7 +208,7 @@ class ActionsApi:
 
 
 def _convert(data: object, kind: type[_Item]) -> _Item:
-    with expecting_the_api():
+    with expect_api_format():
         return msgspec.convert(data, kind)
 
 

@@ -43,12 +43,12 @@ from ci_bench.importing.series import CALL_SEPARATOR, CiRunWorkflow, matrix_valu
 from ci_bench.parsing.paths import unpack
 from ci_bench.parsing.reader import ReadOptions, Source
 from ci_bench.parsing.values import Digest
-from ci_bench.reading.feed import FileContent
-from ci_bench.reading.files import Declined, read_unpacked
+from ci_bench.reading.file_parser import FileContent
+from ci_bench.reading.files import SkippedFile, read_unpacked
 from ci_bench.reading.formats import AGENT_FORMATS
 from ci_bench.reading.joining import join_files
 from ci_bench.reading.measure import sanitize
-from ci_bench.reading.runs import run_of, with_stand_ins
+from ci_bench.reading.runs import apply_defaults, build_run
 
 log = logging.getLogger(__name__)
 
@@ -230,7 +230,7 @@ class CiRunCollector:
 
         agent = [item.content for item in join_files(file for file in files if not is_from_detection(file))]
         detection = [item.content for item in join_files(filter(is_from_detection, files))]
-        if not (agent or detection) and any(isinstance(each, Declined) and each.may_hold_spend for each in results):
+        if not (agent or detection) and any(isinstance(each, SkippedFile) and each.may_hold_spend for each in results):
             raise InputError("a file in it has figures, but is damaged or in no known format")
 
         sessions = []
@@ -273,7 +273,7 @@ class CiRunCollector:
         groups: dict[tuple[str, bool], list[Run]] = defaultdict(list)
         for index, content in enumerate(contents):
             run = self._to_run(content, index, source, jobs)
-            has_own_id = isinstance(content, Run) or (not content.id_is_digest and content.told_by == "agent")
+            has_own_id = isinstance(content, Run) or (not content.id_is_digest and content.reported_by == "agent")
             groups[run.id, has_own_id].append(run)
         job_is_known = len({job.name for job in jobs}) == 1
         return [
@@ -293,8 +293,8 @@ class CiRunCollector:
         if is_too_late or is_too_early:
             content = structs.replace(content, started_at=None)
 
-        run = content if isinstance(content, Run) else run_of(content, self._context.thresholds.prices, date=began)
-        run = with_stand_ins(sanitize(run, keep_place=False), date=began)
+        run = content if isinstance(content, Run) else build_run(content, self._context.thresholds.prices, date=began)
+        run = apply_defaults(sanitize(run, keep_place=False), date=began)
         run = structs.replace(run, recorded_at=ended or run.started_at)
         if isinstance(content, Session) and _has_digest_id(content):
             # Two CI runs can have equal files, so the id includes the CI run. It leaves out the job's id, since a
@@ -332,7 +332,7 @@ class CiRunCollector:
         return placed
 
 
-def _read_archive(path: Path, options: ReadOptions) -> Iterator[FileContent | Declined]:
+def _read_archive(path: Path, options: ReadOptions) -> Iterator[FileContent | SkippedFile]:
     with open_bytes(path) as archive:
         for file in unpack(Source(path, options), archive):
             format = _GH_AW_FORMATS.get(Path(file.source.name).name)
@@ -348,4 +348,4 @@ def _names_matrix_values(artifact: Artifact, job: CiJob) -> bool:
 
 def _has_digest_id(session: Session) -> bool:
     """This includes gh-aw's totals. Its request log takes the id of its first request instead."""
-    return session.id_is_digest or (session.told_by == "proxy" and not session.model_calls)
+    return session.id_is_digest or (session.reported_by == "proxy" and not session.model_calls)

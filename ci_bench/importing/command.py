@@ -18,7 +18,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec import Struct, field
 
-from ci_bench.config.finding import resolve_thresholds
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core.errors import GitHubError
 from ci_bench.core.files import write_atomically
 from ci_bench.core.run import Run, known_parts, oldest_first

@@ -15,21 +15,21 @@ from typing import BinaryIO, NamedTuple
 from msgspec import structs
 
 from ci_bench.agents.claude.messages import model_name
-from ci_bench.agents.claude.stream import starts_again_on_resume
+from ci_bench.agents.claude.stream import restarts_totals_on_resume
 from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import InputError
-from ci_bench.core.session import Session, Spend, Usage, cost_of_all
+from ci_bench.core.session import Session, Spend, Usage, sum_cost
 from ci_bench.core.text import without_colour
 from ci_bench.parsing import values
-from ci_bench.parsing.reader import Damage, Source
+from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import Digest, Record
-from ci_bench.reading.feed import FileContent, Reading
-from ci_bench.reading.formats import format_named
+from ci_bench.reading.file_parser import CheckedReader, FileContent
+from ci_bench.reading.formats import get_format
 from ci_bench.reading.joining import join_files
 
 _SOURCE = Source(None)
-_CLAUDE_FORMAT = format_named("claude-stream-json", _SOURCE)
-_GEMINI_FORMAT = format_named("gemini-json", _SOURCE)
+_CLAUDE_FORMAT = get_format("claude-stream-json", _SOURCE)
+_GEMINI_FORMAT = get_format("gemini-json", _SOURCE)
 
 # The runner's layout.
 _TIMESTAMPED_LINE = re.compile(r"\ufeff*(\d{4}-\d\d-\d\dT[\d:.]{8,20}Z) \ufeff?(.*)")
@@ -133,7 +133,7 @@ def _strip_text(session: Session) -> Session:
 
     spend = [structs.replace(item, model=valid(_MODEL, item.model)) for item in session.spend or ()]
     own_id = None if session.id_is_digest else valid(_ID, session.id)
-    figures = {"at": str(session.started_at), "usd": cost_of_all(spend), "ms": session.duration_ms}
+    figures = {"at": str(session.started_at), "usd": sum_cost(spend), "ms": session.duration_ms}
     return structs.replace(
         session,
         id=own_id or str(Digest().add(figures)),
@@ -150,15 +150,15 @@ def _deduplicate(sessions: Iterable[Session]) -> list[Session]:
     """A later step may print a session again, or resume it. A resumed session's totals can include earlier ones."""
     distinct: dict[object, Session] = {}
     for session in sessions:
-        distinct.setdefault((session.id, cost_of_all(session.spend or []), session.duration_ms), session)
+        distinct.setdefault((session.id, sum_cost(session.spend or []), session.duration_ms), session)
     items = join_files([FileContent(_SOURCE, {"log": list(distinct.values())})])
     totals: dict[str, float] = {}
     result = []
     for session in (item.content for item in items if isinstance(item.content, Session)):
-        cost, earlier = cost_of_all(session.spend or []), totals.get(session.id, 0)
+        cost, earlier = sum_cost(session.spend or []), totals.get(session.id, 0)
         totals[session.id] = cost
         has_only_cost = not session.usage.total
-        if has_only_cost and 0 < earlier < cost and not starts_again_on_resume(session.agent_version):
+        if has_only_cost and 0 < earlier < cost and not restarts_totals_on_resume(session.agent_version):
             session = structs.replace(session, spend=[Spend(None, Usage(), requests=None, cost=cost - earlier)])
             if session.agent_version is None:
                 session.notes = session.notes | {"unclear_total"}
@@ -209,7 +209,7 @@ class _LoggedStep:
 
     def _add_gemini_object(self, logged: _LoggedObject) -> None:
         if logged.is_complete and _GEMINI_FORMAT.recognises(logged.record, _SOURCE):
-            reading = Reading(_GEMINI_FORMAT, _SOURCE)
+            reading = CheckedReader(_GEMINI_FORMAT, _SOURCE)
             reading.add(0, logged.record)
             self.gemini_session = _finish(reading, logged.timestamp)
 
@@ -241,7 +241,7 @@ class _ClaudeInvocation:
         self.session_id = values.name(first.record.get("session_id"))
         self.has_ended = False
         self._timestamp = first.timestamp
-        self._stream = Reading(_CLAUDE_FORMAT, _SOURCE)
+        self._stream = CheckedReader(_CLAUDE_FORMAT, _SOURCE)
         self._record_count = 0
         self._has_replies = self._has_gaps = False
         self._result: _LoggedObject | None = None
@@ -285,7 +285,7 @@ class _ClaudeInvocation:
         if self._has_replies and not self._has_gaps:
             reading = self._stream
         elif self._result:
-            reading = Reading(_CLAUDE_FORMAT, _SOURCE)
+            reading = CheckedReader(_CLAUDE_FORMAT, _SOURCE)
             reading.add(0, result if self._result.is_complete else {name: result.get(name) for name in _SUMMARY_FIELDS})
         else:
             return None
@@ -300,8 +300,8 @@ class _ClaudeInvocation:
         )
 
 
-def _finish(reading: Reading, timestamp: str) -> Session:
-    [session] = reading.contents(Damage())
+def _finish(reading: CheckedReader, timestamp: str) -> Session:
+    [session] = reading.contents(FileDamage())
     assert isinstance(session, Session)
     return structs.replace(session, started_at=parse.time_or_none(timestamp))
 

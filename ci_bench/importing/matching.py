@@ -9,7 +9,7 @@ from datetime import datetime
 from msgspec import Struct, structs
 
 from ci_bench.core.place import series_name
-from ci_bench.core.run import LONG_AGO, Run, known_parts
+from ci_bench.core.run import UNIX_EPOCH, Run, known_parts
 from ci_bench.importing.actions_api import Artifact, CiJob, CiRun
 from ci_bench.importing.series import CiRunWorkflow
 
@@ -51,8 +51,8 @@ def attempts_at(time: datetime | None, jobs: list[CiJob]) -> list[CiJob]:
         return jobs
 
     def is_current(job: CiJob) -> bool:
-        starts = [other.started_at or LONG_AGO for other in jobs if other.name == job.name]
-        return (job.started_at or LONG_AGO) == max((each for each in starts if each <= time), default=min(starts))
+        starts = [other.started_at or UNIX_EPOCH for other in jobs if other.name == job.name]
+        return (job.started_at or UNIX_EPOCH) == max((each for each in starts if each <= time), default=min(starts))
 
     return list(filter(is_current, jobs))
 

@@ -9,9 +9,9 @@ from urllib.parse import quote
 from msgspec import structs
 
 from ci_bench.core.parse import lookup, time_or_none
-from ci_bench.core.place import USUAL_DEFAULT_BRANCHES, Place
-from ci_bench.core.run import LONG_AGO
-from ci_bench.github.client import expecting_the_api
+from ci_bench.core.place import COMMON_DEFAULT_BRANCHES, Place
+from ci_bench.core.run import UNIX_EPOCH
+from ci_bench.github.client import expect_api_format
 from ci_bench.github.context import Payload, queued_pull_request
 from ci_bench.importing.actions_api import ActionsApi, CiRun
 
@@ -38,7 +38,7 @@ def find_place(api: ActionsApi, run: CiRun, server_url: str) -> Place:
         default_branch=api.repository.default_branch or run.repository.default_branch,
         on_default_branch=False,
     )
-    with expecting_the_api():
+    with expect_api_format():
         return _apply_event(api, run, place)
 
 
@@ -54,7 +54,7 @@ def _apply_event(api: ActionsApi, run: CiRun, place: Place) -> Place:
     if run.event.startswith("pull_request"):
         return _apply_pull_request(api, run, place, _find_pull_request(api, run))
 
-    default_branches = (place.default_branch,) if place.default_branch else USUAL_DEFAULT_BRANCHES
+    default_branches = (place.default_branch,) if place.default_branch else COMMON_DEFAULT_BRANCHES
     if run.head_branch in default_branches:
         return structs.replace(place, on_default_branch=None)  # `Place` derives it from the branch
     pull = _find_pull_request(api, run) if run.event == "push" else None
@@ -126,7 +126,7 @@ def _has_same_head(run: CiRun, pull: Payload) -> bool:
 
 
 def _existed(run: CiRun, pull: Payload) -> bool:
-    return (time_or_none(pull.get("created_at")) or LONG_AGO) <= run.created_at + _MAX_CLOCK_SKEW
+    return (time_or_none(pull.get("created_at")) or UNIX_EPOCH) <= run.created_at + _MAX_CLOCK_SKEW
 
 
 def _was_open(run: CiRun, pull: Payload) -> bool:

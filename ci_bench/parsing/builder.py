@@ -17,12 +17,12 @@ from ci_bench.core.session import (
     Session,
     Spend,
     ToolCall,
-    first_prompt_of,
-    price_tier_of,
-    requests_in,
+    count_requests,
+    find_first_prompt,
+    find_price_tier,
 )
 from ci_bench.parsing import values
-from ci_bench.parsing.reader import Damage, ParsedItem, Source
+from ci_bench.parsing.reader import FileDamage, ParsedItem, Source
 from ci_bench.parsing.values import Record
 
 MAIN_LANE = ""
@@ -126,14 +126,14 @@ class SessionBuilder:
             outcome=self.outcome,
             stopped_by=self.stopped_by,
             spend=requests,
-            model_calls=requests_in(requests),
+            model_calls=count_requests(requests),
             tools=list(self.calls.values()),
             subagents=len(self._depths),
             depth=max(self._depths.values(), default=0),
             conversations=[*self._compacted, *self.conversations.values()],
             notes=set(self.notes),
-            first_prompt_tokens=None if starts_with_a_total else first_prompt_of(requests),
-            price_tier=price_tier_of(requests),
+            first_prompt_tokens=None if starts_with_a_total else find_first_prompt(requests),
+            price_tier=find_price_tier(requests),
             loaded_tools=self.loaded_tools,
             mcp_servers=self.mcp_servers,
         )
@@ -148,7 +148,7 @@ def build_tool_call(
     """
     tool = sys.intern(values.name(name) or "unknown")  # saves memory in a long session
     checksum, length = values.checksum_and_length(arguments) if has_arguments else (None, 0)
-    return ToolCall(tool, checksum, lane=lane, waits=values.waits(tool, arguments)), length
+    return ToolCall(tool, checksum, lane=lane, waits=values.is_waiting_call(tool, arguments)), length
 
 
 def record_result(call: ToolCall | None, content: object, *, failed: bool) -> Message:
@@ -200,9 +200,9 @@ class SequenceReader(Generic[Parser]):
         if self.parsers:
             self.parsers[-1].add(record, line)
 
-    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
+    def contents(self, damage: FileDamage) -> Sequence[ParsedItem]:
         parsers = [parser for parser in self.parsers if not parser.is_empty()]
-        sessions = damage.noted_in_last([parser.build() for parser in parsers])
+        sessions = damage.apply_to_last([parser.build() for parser in parsers])
         return [parser.wrap(session) for parser, session in zip(parsers, sessions, strict=True)]
 
 
@@ -221,5 +221,5 @@ class DocumentReader:
         if item:
             self._contents.append(item)
 
-    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
+    def contents(self, damage: FileDamage) -> Sequence[ParsedItem]:
         return list(self._contents)

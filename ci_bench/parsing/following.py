@@ -10,7 +10,7 @@ from typing import Protocol
 from ci_bench.core.parse import time_or_none
 from ci_bench.core.session import Activity
 from ci_bench.parsing.reader import LiveReader, Source
-from ci_bench.parsing.records import Splitter
+from ci_bench.parsing.records import RecordSplitter
 from ci_bench.parsing.values import BadValue, Record
 
 RECHECKED_ITEMS = 30  # a new record can still update this many of the requests and calls before it
@@ -50,7 +50,7 @@ class _FollowedFile:
     def __init__(self, path: Path, reader: LiveReader, since: datetime) -> None:
         self.position = 0
         self.earlier_ids: set[str] = set()  # of the requests and calls that are older than `since`
-        self._path, self._reader, self._since, self._splitter = path, reader, since, Splitter(path.name)
+        self._path, self._reader, self._since, self._splitter = path, reader, since, RecordSplitter(path.name)
         self._copy_deadline = time.monotonic() + _FORK_COPY_SECONDS
 
     def read(self, size: int) -> Iterator[Activity]:

@@ -6,14 +6,14 @@ from typing import Self, TypeVar
 
 from msgspec import structs
 
-from ci_bench.core.session import Session, Spend, ToolCall, requests_in
-from ci_bench.parsing.reader import Part
+from ci_bench.core.session import Session, Spend, ToolCall, count_requests
+from ci_bench.parsing.reader import SessionPart
 
 T = TypeVar("T")
-P = TypeVar("P", bound=Part)
+P = TypeVar("P", bound=SessionPart)
 
 
-class NestedPart(Part):
+class NestedPart(SessionPart):
     """A file from an agent that writes one per subagent. A subagent's file names its parent."""
 
     parent_id: str | None
@@ -36,7 +36,7 @@ class NestedPart(Part):
             yield check_subagent_count(joined)
 
 
-class OverlappingPart(Part):
+class OverlappingPart(SessionPart):
     """A file that may repeat another's requests. A request or a call has the same key in every file."""
 
     requests: dict[str, Spend]
@@ -44,7 +44,7 @@ class OverlappingPart(Part):
 
     @classmethod
     def join(cls, parts: list[Self]) -> Iterable[Session]:
-        return [_merge_overlapping(group) for group in groups_sharing_a_key(parts, lambda part: part.requests)]
+        return [_merge_overlapping(group) for group in group_by_shared_keys(parts, lambda part: part.requests)]
 
 
 def keep_largest_copies(parts: Iterable[P], size: Callable[[P], int | tuple[int, ...]]) -> dict[str, P]:
@@ -117,7 +117,7 @@ def _merge_overlapping(group: Sequence[OverlappingPart]) -> Session:
         id=earliest.id,
         included_ids=frozenset(part.session.id for part in group) - {earliest.id},
         spend=list(requests.values()),
-        model_calls=requests_in(requests.values()),
+        model_calls=count_requests(requests.values()),
         tools=list(calls.values()) or largest.tools,
         notes={note for part in group for note in part.session.notes},
     )
@@ -128,11 +128,11 @@ def _start_order(session: Session) -> tuple[float, str]:
     return session.started_at.timestamp() if session.started_at else float("inf"), session.id
 
 
-def groups_sharing_a_key(items: Sequence[T], get_keys: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
+def group_by_shared_keys(items: Sequence[T], get_keys: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
     """Two items are in one group if they share a key, directly or through other items."""
     if len(items) == 1:
         return [list(items)]
-    groups = Groups(len(items))
+    groups = DisjointSets(len(items))
     first_with_key: dict[Hashable, int] = {}
     for index, item in enumerate(items):
         for other in {first_with_key.setdefault(key, index) for key in get_keys(item)}:
@@ -140,7 +140,7 @@ def groups_sharing_a_key(items: Sequence[T], get_keys: Callable[[T], Iterable[Ha
     return [[items[index] for index in group] for group in groups.all()]
 
 
-class Groups:
+class DisjointSets:
     """Disjoint sets of the numbers below `count`."""
 
     def __init__(self, count: int) -> None:

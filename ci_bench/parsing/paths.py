@@ -17,7 +17,7 @@ from typing import IO, NamedTuple
 from msgspec import Struct, field, structs
 
 from ci_bench.core import size_limits
-from ci_bench.core.errors import CutOff, InputError, NoSession, TooMuchPacked
+from ci_bench.core.errors import ArchiveTooLarge, InputError, NoSession, TruncatedFile
 from ci_bench.core.files import document_too_large, open_bytes
 from ci_bench.core.text import without_secrets
 from ci_bench.parsing.reader import Source
@@ -74,7 +74,7 @@ def find_matches(argument: str) -> list[Path]:
     return sorted(map(Path, _glob(expanded)))
 
 
-def files_under(folder: Path, unreadable: list[str]) -> Iterator[Path]:
+def walk_files(folder: Path, unreadable: list[str]) -> Iterator[Path]:
     """Yield the files in a tree, following links and entering each folder once. Appends to `unreadable`."""
     entered: set[str] = set()
     walk = os.walk(folder, onerror=lambda error: unreadable.append(str(error.filename)), followlinks=True)
@@ -106,7 +106,7 @@ def _expand_argument(argument: str, unreadable: list[str]) -> Iterator[tuple[Pat
     unreadable += blocked
     for path in found:
         if os.path.isdir(path):  # noqa: PTH112 - pathlib's raises in a folder that cannot be entered
-            yield from ((file, False) for file in files_under(path, unreadable))
+            yield from ((file, False) for file in walk_files(path, unreadable))
         elif not is_glob:
             yield path, True
         elif _check_file(path, unreadable):
@@ -146,7 +146,7 @@ def _too_deep_error(folder: Path | str) -> InputError:
     return InputError(f"{folder}: folders are nested deeper than the limit of {limit}; name the session's own folder")
 
 
-def without_packing_suffix(path: Path) -> Path:
+def strip_compression_suffix(path: Path) -> Path:
     return path.with_suffix("") if path.suffix in _COMPRESSION_SUFFIXES else path
 
 
@@ -155,7 +155,7 @@ def unpack(source: Source, file: io.BufferedReader) -> Iterator[UnpackedFile]:
     return _Unpacker(source.name).unpack(source, file, depth=0)
 
 
-def first_line_of(path: Path) -> bytes:
+def read_first_line(path: Path) -> bytes:
     """Return the first line, up to 64 KiB of it. Empty if the file cannot be read."""
     with suppress(InputError), open_bytes(path) as file:
         for each in unpack(Source(path), file):
@@ -187,7 +187,9 @@ class _Unpacker:
 
     def unpack(self, source: Source, file: io.BufferedReader, depth: int) -> Iterator[UnpackedFile]:
         if depth > size_limits.PACKING_DEPTH:
-            raise TooMuchPacked(f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over")
+            raise ArchiveTooLarge(
+                f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over"
+            )
         start = file.peek(_PIECE_BYTES)
         compression = next((module for magic, module in _COMPRESSIONS.items() if magic.match(start)), None)
         if compression:
@@ -206,11 +208,11 @@ class _Unpacker:
         for name, member in members:
             self._files_left -= 1
             if self._files_left < 0:
-                raise TooMuchPacked(f"{self._name}: more than the limit of {size_limits.ARCHIVED_FILES:,} files")
+                raise ArchiveTooLarge(f"{self._name}: more than the limit of {size_limits.ARCHIVED_FILES:,} files")
             parts = [part for part in PurePosixPath(name).parts if part.strip("./")]
             if _IGNORED_FOLDERS.isdisjoint(parts):
                 path = Path(archive.name, *parts)
-                source = structs.replace(archive, path=path, is_named=False, is_in_an_archive=True)
+                source = structs.replace(archive, path=path, is_named=False, is_in_archive=True)
                 yield from self._unpack_stream(source, member, depth)
 
     def _unpack_stream(self, source: Source, packed: IO[bytes], depth: int) -> Iterator[UnpackedFile]:
@@ -221,7 +223,7 @@ class _Unpacker:
         self._bytes_left -= length
         if self._bytes_left < 0:
             limit = size_limits.FILE_BYTES // size_limits.MIB
-            raise TooMuchPacked(f"{self._name}: larger than the limit of {limit:,} MiB once unpacked")
+            raise ArchiveTooLarge(f"{self._name}: larger than the limit of {limit:,} MiB once unpacked")
 
 
 class _CountingStream(io.RawIOBase):
@@ -270,4 +272,6 @@ def _wrap_unpack_errors(name: str) -> Iterator[None]:
     except (InputError, MemoryError):
         raise
     except Exception as error:
-        raise CutOff(f"{name}: no session: it cannot be unpacked; it is cut off, damaged or encrypted") from error
+        raise TruncatedFile(
+            f"{name}: no session: it cannot be unpacked; it is cut off, damaged or encrypted"
+        ) from error

@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from ci_bench.config.thresholds import StepField
 from ci_bench.core.errors import InputError
-from ci_bench.core.files import name_of
+from ci_bench.core.files import display_name
 from ci_bench.core.run import Run
 from ci_bench.core.session import Activity, Session
 from ci_bench.parsing.values import Record
@@ -32,11 +32,11 @@ class Source(Struct, frozen=True):
     options: ReadOptions = ReadOptions()
     is_named: bool = True  # as opposed to found in a folder
     is_array: bool = False  # its records are the items of one JSON array
-    is_in_an_archive: bool = False  # the path then includes the archive's, and cannot be opened
+    is_in_archive: bool = False  # the path then includes the archive's, and cannot be opened
 
     @property
     def name(self) -> str:
-        return name_of(self.path)
+        return display_name(self.path)
 
     @property
     def is_explicit(self) -> bool:
@@ -44,7 +44,7 @@ class Source(Struct, frozen=True):
         return self.is_named or self.options.format is not None
 
 
-class Damage(Struct):
+class FileDamage(Struct):
     """The lines of a file that could not be parsed."""
 
     broken_lines: list[int] = field(default_factory=list)  # invalid JSON, or text that mentions spend
@@ -52,7 +52,7 @@ class Damage(Struct):
     is_truncated: bool = False  # the last record is broken
     first_typo: str | None = None  # the position of the first syntax error that a crash cannot explain
 
-    def noted_in(self, session: Session) -> Session:
+    def apply_to(self, session: Session) -> Session:
         """Return the session marked as incomplete if the file is truncated, and with a note of other broken lines."""
         if self.is_truncated and session.outcome == "ok":
             session = structs.replace(session, outcome="incomplete")
@@ -60,23 +60,23 @@ class Damage(Struct):
             session = structs.replace(session, notes=session.notes | {"damaged_lines"})
         return session
 
-    def without_truncation(self) -> "Damage":
+    def without_truncation(self) -> "FileDamage":
         """Return the damage for a session that is not the file's last, and so was not cut off."""
         if not self.is_truncated:
             return self
         return structs.replace(self, is_truncated=False, broken_lines=self.broken_lines[:-1])
 
-    def noted_in_last(self, sessions: list[Session]) -> list[Session]:
+    def apply_to_last(self, sessions: list[Session]) -> list[Session]:
         """Mark only the last session, for a file whose sessions follow one another."""
-        return sessions[:-1] + [self.noted_in(last) for last in sessions[-1:]]
+        return sessions[:-1] + [self.apply_to(last) for last in sessions[-1:]]
 
-    def refuse_typos(self, source: Source) -> None:
+    def raise_on_typo(self, source: Source) -> None:
         """For files that people write, where skipping a line would hide their mistake."""
         if self.first_typo:
             raise InputError(f"{source.name}, {self.first_typo}: not valid JSON")
 
 
-class Part(Struct):
+class SessionPart(Struct):
     """One file's share of a session that can span several files. Each such format has its own subclass."""
 
     session: Session
@@ -96,14 +96,14 @@ class Part(Struct):
         raise NotImplementedError
 
 
-ParsedItem = Session | Part | Run
+ParsedItem = Session | SessionPart | Run
 
 
 class Reader(Protocol):
     def add(self, record: Record, line: int) -> None:
         """Take the file's next record. Raises BadValue if the record is wrong."""
 
-    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
+    def contents(self, damage: FileDamage) -> Sequence[ParsedItem]:
         """Return the result so far. This changes nothing, and more records may follow.
 
         The result can share objects with the Reader, so use it before adding more records.
@@ -119,7 +119,7 @@ class LiveReader(Protocol):
         """Return the last `count` requests and tool calls. Its time must not grow with the session."""
 
 
-def last_of(items: dict[str, T], count: int) -> dict[str, T]:
+def last_items(items: dict[str, T], count: int) -> dict[str, T]:
     """Return the last `count` items, in time that does not grow with the dict."""
     return dict(reversed(list(islice(reversed(items.items()), count))))
 

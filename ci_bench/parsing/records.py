@@ -14,10 +14,10 @@ import msgspec
 from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError, NotASession
 from ci_bench.core.files import document_too_large, line_too_long
-from ci_bench.parsing.reader import Damage
+from ci_bench.parsing.reader import FileDamage
 from ci_bench.parsing.values import Record
 
-Numbered = tuple[int, Record]  # a record, after the line on which it starts
+NumberedRecord = tuple[int, Record]  # a record, after the line on which it starts
 
 _parse_record = msgspec.json.Decoder(dict).decode
 _JSON = json.JSONDecoder()
@@ -39,7 +39,7 @@ class _PartialRecord(Exception):
     """The text so far ends within a record."""
 
 
-class Splitter:
+class RecordSplitter:
     def __init__(self, name: str) -> None:
         self.scanner = RecordScanner(name)
         self.ignored_prefixes: tuple[bytes, ...] = ()  # see Format
@@ -47,7 +47,7 @@ class Splitter:
         self._partial_line = bytearray()
         self._may_be_json = False
 
-    def add(self, data: bytes, *, is_last: bool = False) -> Iterator[Numbered]:
+    def add(self, data: bytes, *, is_last: bool = False) -> Iterator[NumberedRecord]:
         """Yield the records that these bytes complete. A line is parsed once its line break has arrived."""
         scanner, lines = self.scanner, io.BytesIO(self._take_complete_lines(data, is_last))
         rest = b""
@@ -100,7 +100,7 @@ def _is_safe_to_skip(line: bytes) -> bool:
 
 class RecordScanner:
     def __init__(self, name: str) -> None:
-        self.damage = Damage()
+        self.damage = FileDamage()
         self.line = 1  # the one that is being read
         self.in_array = False
         self.follows_text = False  # the last record had other text before it on its line
@@ -113,7 +113,7 @@ class RecordScanner:
     def has_partial_record(self) -> bool:
         return bool(self._pending)
 
-    def add(self, lines: str, *, is_last: bool) -> Iterator[Numbered]:
+    def add(self, lines: str, *, is_last: bool) -> Iterator[NumberedRecord]:
         """Take whole lines. A long partial record is parsed again only when its length has doubled."""
         lines = lines.replace("\r\n", "\n").replace("\r", "\n")
         self._pending.append(_LOG_PREFIX.sub("", lines) if "Z " in lines else lines)
@@ -126,7 +126,7 @@ class RecordScanner:
         self._pending_length = self._retry_at_length = 0
         yield from self._scan(text, is_last)
 
-    def _scan(self, text: str, is_last: bool) -> Iterator[Numbered]:
+    def _scan(self, text: str, is_last: bool) -> Iterator[NumberedRecord]:
         position = counted_up_to = 0
         while found := _NOT_A_SEPARATOR.search(text, position):
             start = found.start()

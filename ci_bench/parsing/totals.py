@@ -4,7 +4,7 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from ci_bench.core.session import Note, Spend, Usage, cost_of_all, tokens_of, usage_in
+from ci_bench.core.session import Note, Spend, Usage, count_tokens, sum_cost, sum_usage
 
 _RELATIVE_TOLERANCE = 0.01
 _USD_TOLERANCE = 1e-6
@@ -54,7 +54,7 @@ def _merge_by_model(totals: list[Spend]) -> dict[str | None, Spend]:
 
 def compare_tokens(requests: list[Spend], totals: list[Spend]) -> set[Note]:
     """Return a note if both have tokens and disagree."""
-    request_tokens, total_tokens = tokens_of(requests), tokens_of(totals)
+    request_tokens, total_tokens = count_tokens(requests), count_tokens(totals)
     if request_tokens and total_tokens and clearly_differ(request_tokens, total_tokens):
         return {"totals_differ"}
     return set()
@@ -62,7 +62,7 @@ def compare_tokens(requests: list[Spend], totals: list[Spend]) -> set[Note]:
 
 def find_unlisted_spend(requests: list[Spend], total: Spend) -> list[Spend]:
     """The tokens in the total that the requests lack, as one entry without a cost. Empty if there are none."""
-    listed = usage_in(requests)
+    listed = sum_usage(requests)
     if total.usage.total <= listed.total:
         return []
     rest = total.usage - listed
@@ -80,18 +80,18 @@ def reconcile_total(requests: list[Spend], total: Spend) -> tuple[list[Spend], s
 
 def reconcile_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend], set[Note]]:
     """Raise the costs to a higher total. The excess goes to the entries without a cost; if there are none, to all."""
-    listed = cost_of_all(spend)
+    listed = sum_cost(spend)
     if not total:
         return spend, set()
     if is_clearly_more(listed, total):
         return spend, {"totals_differ"}
 
-    unpriced_tokens = tokens_of(item for item in spend if item.cost is None)
+    unpriced_tokens = count_tokens(item for item in spend if item.cost is None)
     if unpriced_tokens and total > listed + _USD_TOLERANCE:
         return [_fill_in_cost(item, (total - listed) / unpriced_tokens) for item in spend], set()
     if not is_clearly_more(total, listed):
         return spend, set()
-    return with_total_cost(spend, total), {"totals_differ"} if listed else set()
+    return distribute_cost(spend, total), {"totals_differ"} if listed else set()
 
 
 def _fill_in_cost(item: Spend, usd_per_token: float) -> Spend:
@@ -100,7 +100,7 @@ def _fill_in_cost(item: Spend, usd_per_token: float) -> Spend:
     return structs.replace(item, cost=item.usage.total * usd_per_token)
 
 
-def with_total_cost(spend: list[Spend], total: float | None) -> list[Spend]:
+def distribute_cost(spend: list[Spend], total: float | None) -> list[Spend]:
     """Split the agent's total cost among the entries: by their own costs if all have one, otherwise by tokens."""
     if total is None:
         return spend

@@ -2,7 +2,7 @@
 
 from msgspec import structs
 
-from ci_bench.core.session import Spend, Usage, tokens_of, usage_in
+from ci_bench.core.session import Spend, Usage, count_tokens, sum_usage
 from ci_bench.parsing import values
 from ci_bench.parsing.values import Record, count
 
@@ -13,17 +13,17 @@ def get_counts(record: Record, *fields: str) -> list[int]:
     return [count(record.get(field)) for field in fields]
 
 
-def stated_cost(value: object) -> float | None:
+def parse_cost(value: object) -> float | None:
     """Parse a cost from an agent that writes 0 when it has no price."""
     return values.amount(value) or None
 
 
-def with_cache_taken_out(prompt: int, output: int, cache_read: int = 0, cache_write: int = 0) -> Usage:
+def split_prompt(prompt: int, output: int, cache_read: int = 0, cache_write: int = 0) -> Usage:
     """Build a Usage from a prompt size that includes the cached tokens."""
     return Usage(max(0, prompt - cache_read - cache_write), output, cache_read, cache_write)
 
 
-def with_reasoning_from(total: int, usage: Usage) -> Usage:
+def add_unlisted_reasoning(total: int, usage: Usage) -> Usage:
     """Count the rest of a stated total as output, since some providers count reasoning only in the total.
 
     A total that is higher by exactly the cached tokens has counted those twice, and is ignored.
@@ -67,12 +67,12 @@ def anthropic_requests(usage: Record, model: str | None) -> list[Spend]:
             own.append(request)
         else:
             others.append(request)
-    if tokens_of(own) > reply.usage.total:
-        reply.usage = structs.replace(usage_in(own), web_searches=reply.usage.web_searches)
+    if count_tokens(own) > reply.usage.total:
+        reply.usage = structs.replace(sum_usage(own), web_searches=reply.usage.web_searches)
     return [reply, *others]
 
 
-def completed_by(message: Record, delta: Record) -> Record:
+def apply_message_delta(message: Record, delta: Record) -> Record:
     """Update a streamed Anthropic message with the usage in its closing `message_delta` event."""
     final = {name: value for name, value in values.record(delta.get("usage")).items() if value}
     return message | {"usage": values.record(message.get("usage")) | final}
@@ -83,13 +83,13 @@ def openai_usage(usage: Record) -> Usage:
     details = values.record(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     read = details.get("cached_tokens") or next(filter(None, map(usage.get, _OTHER_CACHE_READ_FIELDS)), 0)
     written = details.get("cache_write_tokens") or details.get("cache_creation_tokens")
-    stated = with_cache_taken_out(
+    stated = split_prompt(
         count(usage.get("prompt_tokens") or usage.get("input_tokens")),
         count(usage.get("completion_tokens") or usage.get("output_tokens")),
         count(read),
         count(written or usage.get("cache_creation_input_tokens")),
     )
-    return with_reasoning_from(count(usage.get("total_tokens")), stated)
+    return add_unlisted_reasoning(count(usage.get("total_tokens")), stated)
 
 
 def litellm_usage(usage: Record) -> Usage:

@@ -186,7 +186,7 @@ def _compact_json(value: object) -> str:
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
 
 
-def waits(tool: str, arguments: object) -> bool:
+def is_waiting_call(tool: str, arguments: object) -> bool:
     """Whether a call's purpose is to wait. A sleep of a second or two is not, being as common in a real loop."""
     command = arguments.get("command") if isinstance(arguments, dict) else arguments
     if tool in _WAITING_TOOLS:
@@ -232,14 +232,14 @@ def iter_spend_fields(value: object, path: str = "", without: Container[str] = (
         return
     if isinstance(value, dict):
         for name, item in value.items():
-            holds_text = name in _CONTENT_KEYS and isinstance(item, dict | list) and not parse.names_a_figure(path)
+            holds_text = name in _CONTENT_KEYS and isinstance(item, dict | list) and not parse.is_spend_name(path)
             if _FIELD_NAME.fullmatch(name) and not holds_text:
                 yield from iter_spend_fields(item, f"{path}.{name}" if path else name, without)
     elif isinstance(value, list):
         for index, item in enumerate(value):
             if isinstance(item, dict):
                 yield from iter_spend_fields(item, f"{path}.{index}", without)
-    elif parse.names_a_figure(path) and is_positive_number(value):
+    elif parse.is_spend_name(path) and is_positive_number(value):
         yield path, parse.number(value)
 
 

@@ -20,11 +20,11 @@ from ci_bench.agents.agent import Agent, Home, SessionHeader, user_home
 from ci_bench.agents.registry import AGENTS
 from ci_bench.core import size_limits
 from ci_bench.core.parse import time_or_none
-from ci_bench.parsing.paths import files_under
+from ci_bench.parsing.paths import walk_files
 from ci_bench.parsing.values import Record
 
 
-class Window(Struct, frozen=True, kw_only=True):
+class SearchWindow(Struct, frozen=True, kw_only=True):
     """Where and when to look. Times are Unix timestamps, like those of files."""
 
     environ: Mapping[str, str]
@@ -53,7 +53,7 @@ class Discovery(Struct):
         return self.transcripts + self.outputs
 
 
-def discover(window: Window) -> Discovery:
+def discover(window: SearchWindow) -> Discovery:
     found, environ, workspace = Discovery(), window.environ, window.workspace
     for folder, home, agent in _list_session_folders(environ):
         _search_folder(found, folder, home, agent, window)
@@ -107,9 +107,9 @@ def _is_missing(folder: Path) -> bool:
     return False
 
 
-def _search_folder(found: Discovery, folder: Path, home: Home, agent: Agent, window: Window) -> None:
+def _search_folder(found: Discovery, folder: Path, home: Home, agent: Agent, window: SearchWindow) -> None:
     unreadable: list[str] = []
-    for path in files_under(folder, unreadable):
+    for path in walk_files(folder, unreadable):
         try:
             if re.fullmatch(home.pattern, path.relative_to(folder).as_posix()):
                 _add_transcript(found, path, agent, window)
@@ -118,7 +118,7 @@ def _search_folder(found: Discovery, folder: Path, home: Home, agent: Agent, win
     found.unreadable += [name for name in unreadable if not os.path.islink(name)]  # noqa: PTH114 - no agent writes one
 
 
-def _size_if_written(path: Path, window: Window) -> int | None:
+def _size_if_written(path: Path, window: SearchWindow) -> int | None:
     """Returns the file's size if it was written to within the window."""
     with suppress(OSError):
         status = path.stat()
@@ -127,7 +127,7 @@ def _size_if_written(path: Path, window: Window) -> int | None:
     return None
 
 
-def _add_transcript(found: Discovery, path: Path, agent: Agent, window: Window) -> None:
+def _add_transcript(found: Discovery, path: Path, agent: Agent, window: SearchWindow) -> None:
     """Adds the file if it belongs to this job."""
     size = _size_if_written(path, window)
     if not size:
@@ -145,7 +145,7 @@ def _add_transcript(found: Discovery, path: Path, agent: Agent, window: Window) 
 
 
 def _mark_earlier_part(
-    file: SessionFile, header: SessionHeader, began_at: float | None, agent: Agent, window: Window
+    file: SessionFile, header: SessionHeader, began_at: float | None, agent: Agent, window: SearchWindow
 ) -> SessionFile:
     """A resumed session continues its old file, and a fork starts with a copy of its parent's messages."""
     if str(file.path) in window.sizes:

@@ -10,34 +10,34 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ci_bench.core import size_limits
-from ci_bench.core.errors import CutOff, NoSession, NotASession, TooMuchPacked, bugs_as_errors
+from ci_bench.core.errors import ArchiveTooLarge, NoSession, NotASession, TruncatedFile, bugs_as_errors
 from ci_bench.core.files import open_bytes
-from ci_bench.core.progress import Progress, silent
+from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.session import Session
 from ci_bench.core.text import clean, code, counted
-from ci_bench.history.run_lines import not_a_record, warn_of_skipped_lines
+from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
 from ci_bench.parsing.paths import FileListing, UnpackedFile, expand, read_all, unpack
-from ci_bench.parsing.reader import Part, ReadOptions, Source
+from ci_bench.parsing.reader import ReadOptions, SessionPart, Source
 from ci_bench.parsing.records import mentions_spend
 from ci_bench.parsing.values import format_field_names
-from ci_bench.reading.feed import Feed, FileContent
-from ci_bench.reading.joining import Item, join_files
+from ci_bench.reading.file_parser import FileContent, FileParser
+from ci_bench.reading.joining import JoinedItem, join_files
 from ci_bench.reading.otel import is_protobuf
 
 log = logging.getLogger(__name__)
 
 _SQLITE_MAGIC = b"SQLite format 3\0"
-_WORTH_PROCESSES = 16 * size_limits.MIB  # in all files but the largest; one process reads less than this faster
+_MIN_PARALLEL_BYTES = 16 * size_limits.MIB  # in all files but the largest; one process reads less than this faster
 _MAX_PROCESSES = 61  # Windows allows no more
 
 
 class ReadResult(NamedTuple):
-    items: list[Item]
+    items: list[JoinedItem]
     has_skipped_files: bool  # they hold no session
     may_lack_spend: bool  # some files, folders or lines could not be read, and may hold spend
 
 
-class Declined(NamedTuple):
+class SkippedFile(NamedTuple):
     """A file that gave no session, and why."""
 
     source: Source
@@ -46,15 +46,15 @@ class Declined(NamedTuple):
 
 
 def read_files(
-    arguments: Sequence[str], options: ReadOptions, workers: int = 1, progress: Progress = silent
+    arguments: Sequence[str], options: ReadOptions, workers: int = 1, progress: Progress = no_progress
 ) -> ReadResult:
     """Read what the user typed. Raises NoSession if it holds none."""
     result = read_listing(expand(arguments), options, workers, progress)
-    require_a_session(result, arguments)
+    require_session(result, arguments)
     return result
 
 
-def require_a_session(result: ReadResult, arguments: Sequence[str]) -> None:
+def require_session(result: ReadResult, arguments: Sequence[str]) -> None:
     if not result.items:
         given = ", ".join(arguments[:3]) or "no path was given"
         kind = NotASession if result.may_lack_spend else NoSession
@@ -62,19 +62,19 @@ def require_a_session(result: ReadResult, arguments: Sequence[str]) -> None:
 
 
 def read_listing(
-    listing: FileListing, options: ReadOptions, workers: int = 1, progress: Progress = silent
+    listing: FileListing, options: ReadOptions, workers: int = 1, progress: Progress = no_progress
 ) -> ReadResult:
     """Read the listed files and then their subagents' files, and log whatever was left out."""
     sources = [Source(path, options, is_named) for path, is_named in listing.files.items()]
     seen = {os.path.realpath(path) for path in listing.files if path}
     files: list[FileContent] = []
-    skipped: list[Declined] = []
+    skipped: list[SkippedFile] = []
     while sources:
         new_files: list[FileContent] = []
         all_results = progress(_read_sources(sources, workers), len(sources), "Reading")
         for results, source in zip(all_results, sources, strict=True):
             parsed = [each for each in results if isinstance(each, FileContent)]
-            unparsed = [each for each in results if isinstance(each, Declined)]
+            unparsed = [each for each in results if isinstance(each, SkippedFile)]
             if source.is_named and not parsed:
                 raise _named_file_error(source, unparsed)
             new_files += parsed
@@ -96,43 +96,43 @@ def read_listing(
     return ReadResult(join_files(files), len(skipped) > len(with_spend), may_lack_spend)
 
 
-def _read_sources(sources: list[Source], workers: int) -> Iterator[list[FileContent | Declined]]:
+def _read_sources(sources: list[Source], workers: int) -> Iterator[list[FileContent | SkippedFile]]:
     if workers == 1 or not _should_parallelize(sources):
-        yield from map(read_or_decline, sources)
+        yield from map(read_source, sources)
         return
     from concurrent.futures import ProcessPoolExecutor
     from multiprocessing import get_context
 
     context = get_context("spawn")  # forking is unsafe while the progress bar runs its thread
     with ProcessPoolExecutor(min(workers, len(sources), _MAX_PROCESSES), context) as pool:
-        yield from pool.map(read_or_decline, sources, chunksize=max(1, len(sources) // (workers * 16)))
+        yield from pool.map(read_source, sources, chunksize=max(1, len(sources) // (workers * 16)))
 
 
 def _should_parallelize(sources: list[Source]) -> bool:
     sizes = [source.path.stat().st_size for source in sources if source.path and source.path.is_file()]
     are_all_files = len(sizes) == len(sources)  # another process cannot read our standard input or a pipe
-    return are_all_files and sum(sizes) - max(sizes) >= _WORTH_PROCESSES
+    return are_all_files and sum(sizes) - max(sizes) >= _MIN_PARALLEL_BYTES
 
 
-def read_or_decline(source: Source) -> list[FileContent | Declined]:
+def read_source(source: Source) -> list[FileContent | SkippedFile]:
     """Read one file from disk. An archive gives a result for each member."""
-    results: list[FileContent | Declined] = []
+    results: list[FileContent | SkippedFile] = []
     with bugs_as_errors(), open_bytes(source.path) as file:  # here, where a worker process still has the traceback
         try:
             for each in unpack(source, file):
                 results.append(read_unpacked(each))
-        except CutOff as error:
-            results.append(Declined(source, error, may_hold_spend=True))
-        except TooMuchPacked as error:
-            return [Declined(source, error, may_hold_spend=True)]
+        except TruncatedFile as error:
+            results.append(SkippedFile(source, error, may_hold_spend=True))
+        except ArchiveTooLarge as error:
+            return [SkippedFile(source, error, may_hold_spend=True)]
     return results
 
 
-def read_unpacked(file: UnpackedFile) -> FileContent | Declined:
+def read_unpacked(file: UnpackedFile) -> FileContent | SkippedFile:
     source, start = file.source, next(file.pieces, b"")
     pieces = chain([start], file.pieces)
     try:
-        parser = Feed(source)
+        parser = FileParser(source)
         if is_protobuf(start):
             from ci_bench.reading.otel.signals import protobuf_records
 
@@ -147,11 +147,13 @@ def read_unpacked(file: UnpackedFile) -> FileContent | Declined:
             if remaining <= 0:
                 break
         return parser.finish()
-    except TooMuchPacked:
+    except ArchiveTooLarge:
         raise
     except NotASession as error:
         text = start.replace(b"\0", b"").decode("latin-1")  # it may be UTF-16
-        return Declined(source, error, error.may_hold_spend or start.startswith(_SQLITE_MAGIC) or mentions_spend(text))
+        return SkippedFile(
+            source, error, error.may_hold_spend or start.startswith(_SQLITE_MAGIC) or mentions_spend(text)
+        )
 
 
 def _reject_binary(start: bytes, name: str) -> None:
@@ -162,7 +164,7 @@ def _reject_binary(start: bytes, name: str) -> None:
         raise NotASession(f"{name}: no session: the file is binary or UTF-16, not UTF-8 text")
 
 
-def _named_file_error(source: Source, skipped: list[Declined]) -> NotASession:
+def _named_file_error(source: Source, skipped: list[SkippedFile]) -> NotASession:
     """Return the error for a file or archive that the user named, and that holds no session."""
     for each in skipped:
         if each.source.is_named or each.may_hold_spend:
@@ -172,10 +174,10 @@ def _named_file_error(source: Source, skipped: list[Declined]) -> NotASession:
 
 def _find_subagent_files(files: list[FileContent], seen: set[str]) -> Iterator[Path]:
     """Yield the related files whose real paths are not in `seen`, and add them to it."""
-    parts_by_kind: dict[type[Part], dict[Path, Part]] = defaultdict(dict)
+    parts_by_kind: dict[type[SessionPart], dict[Path, SessionPart]] = defaultdict(dict)
     for file in files:
         path, first = file.source.path, file.contents[0]
-        if path and isinstance(first, Part) and not file.source.is_in_an_archive:  # an archive is read whole anyway
+        if path and isinstance(first, SessionPart) and not file.source.is_in_archive:  # an archive is read whole anyway
             parts_by_kind[type(first)][path] = first
 
     def is_read(path: Path) -> bool:
@@ -190,8 +192,8 @@ def _find_subagent_files(files: list[FileContent], seen: set[str]) -> Iterator[P
 
 def _warn_about_unread_parts(file: FileContent) -> None:
     name = file.source.name
-    warn_of_skipped_lines(name, [not_a_record(name, line) for line in file.skipped_lines])
-    sessions = (each.session if isinstance(each, Part) else each for each in file.contents)
+    warn_of_skipped_lines(name, [describe_torn_line(name, line) for line in file.skipped_lines])
+    sessions = (each.session if isinstance(each, SessionPart) else each for each in file.contents)
     fields = {field for each in sessions if isinstance(each, Session) for field in each.unread_fields}
     if not fields:
         return
@@ -201,14 +203,14 @@ def _warn_about_unread_parts(file: FileContent) -> None:
     log.warning("%s: not read: %s. %s", clean(name, 300), format_field_names(fields), advice)
 
 
-def _log_skipped_files(skipped: list[Declined]) -> None:
+def _log_skipped_files(skipped: list[SkippedFile]) -> None:
     if skipped:
         names = [code(Path(each.source.name).name) for each in skipped]
         more = ", …" if len(names) > 5 else ""
         log.info("Skipped %s with no session: %s%s", counted(len(names), "file"), ", ".join(names[:5]), more)
 
 
-def _drop_attachments(skipped: list[Declined], files: list[FileContent]) -> list[Declined]:
+def _drop_attachments(skipped: list[SkippedFile], files: list[FileContent]) -> list[SkippedFile]:
     """Drop the notes and tool outputs that Claude Code keeps beside a session, in a folder of the same name."""
     session_files = {file.source.name for file in files}
 

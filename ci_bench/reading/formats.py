@@ -23,19 +23,21 @@ AGENT_FORMATS = (
     ),
     Format("otlp-protobuf", "reading.otel.reader.OtlpReader", otel.is_from_protobuf, otel.is_from_protobuf),
     Format("otlp-json", "reading.otel.reader.OtlpReader", otel.is_otlp, otel.is_otlp),
-    Format("copilot-otel-file", "reading.otel.reader.CopilotReader", otel.is_copilots, otel.may_be_copilots),
+    Format(
+        "copilot-otel-file", "reading.otel.reader.CopilotReader", otel.is_copilot_export, otel.may_be_copilot_export
+    ),
 )
 
 # Many unrelated records could pass for these, so they apply only to a file in which none of the above is found.
 MESSAGES = Format("messages", "reading.own_logs.MessageListReader", is_message, any_record)
-LOOSE_FORMATS = (MESSAGES, Format("steps", "reading.step_log.StepsReader", is_step, any_record))
+FALLBACK_FORMATS = (MESSAGES, Format("steps", "reading.step_log.StepsReader", is_step, any_record))
 
 # A CSV file has no JSON records, so this format has no Reader.
 CSV = "csv"
 
 
-def format_named(name: str, source: Source) -> Format:
-    formats = {each.name: each for each in (*AGENT_FORMATS, RUNS, *LOOSE_FORMATS)}
+def get_format(name: str, source: Source) -> Format:
+    formats = {each.name: each for each in (*AGENT_FORMATS, RUNS, *FALLBACK_FORMATS)}
     if not source.options.plain_messages:
         del formats[MESSAGES.name]
     if name not in formats:
@@ -43,5 +45,5 @@ def format_named(name: str, source: Source) -> Format:
     return formats[name]
 
 
-def first_match(formats: tuple[Format, ...], record: Record, source: Source) -> Format | None:
+def recognise_format(formats: tuple[Format, ...], record: Record, source: Source) -> Format | None:
     return next((format for format in formats if format.recognises(record, source)), None)

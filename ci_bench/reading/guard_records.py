@@ -23,7 +23,7 @@ from ci_bench.core.run import CUT_CALL, GuardGap, GuardStop, Run
 
 log = logging.getLogger(__name__)
 
-STARTING = "starting.json"  # action/start.sh creates it empty, in case Python never gets to write a record
+PLACEHOLDER_RECORD = "starting.json"  # action/start.sh creates it empty, in case Python never gets to write a record
 _JOB_VARIABLES = ("GITHUB_RUN_ID", "GITHUB_RUN_ATTEMPT", "GITHUB_JOB")
 _LOCAL_FOLDER = Path(".ci-bench/guard")  # used outside GitHub Actions
 _MAX_LOCAL_AGE = timedelta(days=1)
@@ -31,7 +31,7 @@ _ROUNDING_USD = 0.0001  # the output `limit-usd` is rounded to this
 _AGENTS_WITH_TOTALS = {agent.name for agent in AGENTS if agent.guard and agent.guard.reports_totals_when_stopped}
 
 
-class Limit(Struct, frozen=True):
+class StopLimit(Struct, frozen=True):
     """A stop limit, and where it comes from."""
 
     value: float
@@ -42,7 +42,7 @@ class GuardRecord(Struct, kw_only=True):
     began_at: datetime
     ended_at: datetime | None = None  # None while it watches, and for ever if it died
     series: str | None = None
-    limit: Limit | None = None  # in USD
+    limit: StopLimit | None = None  # in USD
     output: str | None = None  # the file that the wrapper's standard output went to
     watcher: tuple[int, int] | None = None  # the process's id and start time
     has_refused: bool = False
@@ -102,7 +102,7 @@ def delete_if_only_record(path: Path) -> None:
             path.parent.parent.rmdir()
 
 
-class Guards(Struct, frozen=True):
+class GuardRecords(Struct, frozen=True):
     """The guard records that a command takes into account."""
 
     records: Sequence[GuardRecord] = ()  # oldest first; each applies to the sessions that it names
@@ -116,9 +116,9 @@ class Guards(Struct, frozen=True):
 
     @property
     def have_stopped(self) -> bool:
-        return bool(self.stopped_beside([]))
+        return bool(self.missing_stopped_runs([]))
 
-    def stopped_beside(self, runs: list[Run], *, only_of_the_series: bool = False) -> list[Run]:
+    def missing_stopped_runs(self, runs: list[Run], *, only_own_series: bool = False) -> list[Run]:
         """Returns the stopped sessions that are not among `runs`. A stopped agent may have left its output empty."""
         known = {*self.taken, *(run.id for run in runs)}
         return [
@@ -126,7 +126,7 @@ class Guards(Struct, frozen=True):
             for record in self.ours
             for run in record.stopped.values()
             if run.id not in known and self._find_record(run) is record
-            if not only_of_the_series or (self.series and record.series == self.series)
+            if not only_own_series or (self.series and record.series == self.series)
         ]
 
     def applied_to(self, runs: list[Run]) -> list[Run]:
@@ -136,7 +136,7 @@ class Guards(Struct, frozen=True):
         marked = []
         for run in runs:
             record = self._find_record(run)
-            if run.guard_series or run.was_stopped_by_the_guard:  # an earlier step has marked it
+            if run.guard_series or run.was_stopped_by_guard:  # an earlier step has marked it
                 marked.append(run)
             elif record:
                 marked.append(_apply_record(run, record, is_last_part=run is last_parts[run.id]))
@@ -144,8 +144,8 @@ class Guards(Struct, frozen=True):
                 marked.append(self._mark_unwatched(run, ids))
         return marked
 
-    def with_stops_alone(self) -> "Guards":
-        return Guards([record for record in self.records if record.stopped])
+    def with_only_stops(self) -> "GuardRecords":
+        return GuardRecords([record for record in self.records if record.stopped])
 
     def _find_record(self, run: Run) -> GuardRecord | None:
         """Returns the record of the latest guard that watched this run."""
@@ -163,10 +163,10 @@ class Guards(Struct, frozen=True):
         return _add_notes(run, record, set() if may_have_another_id or could_not_watch else {"guard_no_session"})
 
 
-NO_GUARDS = Guards()
+NO_GUARDS = GuardRecords()
 
 
-def load_guards(folder: Path, paths: Sequence[str], series: str | None) -> Guards:
+def load_guards(folder: Path, paths: Sequence[str], series: str | None) -> GuardRecords:
     """Reads the records for a command line, which leaves any running guard at work.
 
     They may be from unrelated commands. Ours are those whose output is among `paths`, or else the series' latest.
@@ -178,7 +178,7 @@ def load_guards(folder: Path, paths: Sequence[str], series: str | None) -> Guard
     real_paths, name = set(map(os.path.realpath, paths)), series_name(series or "")
     by_output = {record.output: record for record in records if record.output in real_paths}
     in_series = [record for record in records if not name or record.series in (name, DEFAULT_SERIES)]
-    return Guards(records, ours=list(by_output.values()) or in_series[-1:])
+    return GuardRecords(records, ours=list(by_output.values()) or in_series[-1:])
 
 
 def _began_by(run: Run, deadline: datetime | None) -> bool:
@@ -209,7 +209,7 @@ def _add_notes(run: Run, record: GuardRecord, session_gaps: set[GuardGap]) -> Ru
     if run.stopped_by == "budget" and limit and usd >= limit.value - _ROUNDING_USD:
         stop = GuardStop(limit.reason, "cost_usd", usd, limit.value)
         run = structs.replace(run, stopped_by="guard", guard_stop=stop)
-    has_died = record.ended_at is None and not run.was_stopped_by_the_guard
+    has_died = record.ended_at is None and not run.was_stopped_by_guard
     for gap in record.gaps | session_gaps | ({"guard_died"} if has_died else set()):
         run = run.with_note(gap)
     needs_no_history = limit is not None and limit.reason == "given"

@@ -11,17 +11,17 @@ from msgspec import structs
 
 from ci_bench.core.run import Run
 from ci_bench.core.session import Session, Usage, total_usage
-from ci_bench.parsing.paths import without_packing_suffix
-from ci_bench.parsing.reader import Part
+from ci_bench.parsing.paths import strip_compression_suffix
+from ci_bench.parsing.reader import SessionPart
 from ci_bench.parsing.totals import subtract_totals
-from ci_bench.reading.feed import FileContent
+from ci_bench.reading.file_parser import FileContent
 
 # These files have the same name for every task, so their folder names the task.
 _GENERIC_FILE_NAMES = ("claude-execution-output.json", "stdout.log")
 _MAX_STARTUP_TIME = timedelta(minutes=2)  # from an agent's start to its first request
 
 
-class Item(NamedTuple):
+class JoinedItem(NamedTuple):
     """A session or a run, with the name of the file that it came from."""
 
     content: Session | Run
@@ -34,18 +34,18 @@ class _SessionForm(NamedTuple):
     file_stem: str | None
 
 
-def join_files(files: Iterable[FileContent]) -> list[Item]:
+def join_files(files: Iterable[FileContent]) -> list[JoinedItem]:
     """Return the sessions, each counted once, followed by the runs that the files list."""
-    runs: list[Item] = []
+    runs: list[JoinedItem] = []
     sessions: list[_SessionForm] = []
-    parts_by_type: dict[type[Part], list[Part]] = defaultdict(list)
+    parts_by_type: dict[type[SessionPart], list[SessionPart]] = defaultdict(list)
     stems_by_id: dict[str, str | None] = {}
     for file in _drop_compressed_copies(files):
         stem = _find_stem(file)
         for format, contents in file.by_format.items():
             for content in contents:
                 if isinstance(content, Run):
-                    runs.append(Item(content, stem))
+                    runs.append(JoinedItem(content, stem))
                 elif isinstance(content, Session):
                     sessions.append(_SessionForm(content, format, stem))
                 else:
@@ -57,23 +57,26 @@ def join_files(files: Iterable[FileContent]) -> list[Item]:
             fields = session.unread_fields.union(*(unread.get(id, ()) for id in (session.id, *session.included_ids)))
             session = structs.replace(session, unread_fields=fields)
             sessions.append(_SessionForm(session, kind.__name__, stems_by_id.get(session.id)))
-    return [Item(each.session, each.file_stem) for each in _keep_most_complete(sessions)] + runs
+    return [JoinedItem(each.session, each.file_stem) for each in _keep_most_complete(sessions)] + runs
 
 
 def _drop_compressed_copies(files: Iterable[FileContent]) -> Iterator[FileContent]:
     """`gzip --keep` leaves two copies of a file. A session without an id would otherwise count twice."""
     by_name: dict[Path, FileContent] = {}
     for file in files:
-        first = by_name.setdefault(without_packing_suffix(Path(file.source.name)), file)
+        first = by_name.setdefault(strip_compression_suffix(Path(file.source.name)), file)
         if first is file or first.source == file.source or first.contents != file.contents:
             yield file
 
 
 def _find_stem(file: FileContent) -> str | None:
     path = file.source.path
-    if path is None or len({each.session.id if isinstance(each, Part) else id(each) for each in file.contents}) > 1:
+    if (
+        path is None
+        or len({each.session.id if isinstance(each, SessionPart) else id(each) for each in file.contents}) > 1
+    ):
         return None
-    path = without_packing_suffix(path)
+    path = strip_compression_suffix(path)
     if path.name in _GENERIC_FILE_NAMES:
         return path.absolute().parent.name
     return path.stem
@@ -102,14 +105,14 @@ def _keep_most_complete(found: list[_SessionForm]) -> list[_SessionForm]:
 
 def _drop_secondhand_copies(sessions: list[list[_SessionForm]]) -> Iterator[_SessionForm]:
     """A copy or a proxy's log does not have the agent's id. It is the same session if all token counts match."""
-    first_hand = [invocations for invocations in sessions if invocations[0].session.told_by == "agent"]
+    first_hand = [invocations for invocations in sessions if invocations[0].session.reported_by == "agent"]
     if len(first_hand) == len(sessions):
         yield from chain.from_iterable(sessions)
         return
     unmatched = {reporter: Counter(map(_sum_token_counts, first_hand)) for reporter in ("copy", "proxy")}
     for invocations in sessions:
         first, tokens = invocations[0], _sum_token_counts(invocations)
-        reporter = first.session.told_by
+        reporter = first.session.reported_by
         if reporter != "agent" and tokens.total and unmatched[reporter][tokens]:
             unmatched[reporter][tokens] -= 1
         elif reporter == "proxy" and any(_may_be_in_log(other[0].session, first.session) for other in first_hand):

@@ -9,15 +9,15 @@ from datetime import UTC, datetime, timedelta
 from msgspec import Struct, structs
 
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import FoundThresholds, resolve_thresholds
+from ci_bench.config.lookup import FoundThresholds, resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import parse
 from ci_bench.core.errors import InputError, NoSession, ThresholdsError
 from ci_bench.core.place import Place
-from ci_bench.core.progress import Progress, silent
+from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.run import PRICES_UNREAD, Run, known_parts
 from ci_bench.parsing.paths import is_absent
-from ci_bench.reading.guard_records import NO_GUARDS, Guards
+from ci_bench.reading.guard_records import NO_GUARDS, GuardRecords
 from ci_bench.reading.sources import FoundSessions, NoAgent, RunText, SessionFiles
 
 log = logging.getLogger(__name__)
@@ -41,7 +41,7 @@ def measure(
     date: datetime | str | None = None,
     task_from_file: bool = False,
     workers: int = 1,
-    progress: Progress = silent,
+    progress: Progress = no_progress,
 ) -> list[Run]:
     """Returns the runs in files, folders and globs. `model` and `date` apply where a file has none."""
     if isinstance(paths, str | os.PathLike):
@@ -61,7 +61,7 @@ def measure(
 class MeasureRequest(Struct, frozen=True, kw_only=True):
     source: SessionSource
     thresholds: ThresholdsSource
-    guards: Guards = NO_GUARDS
+    guards: GuardRecords = NO_GUARDS
     series: str | None = None
     task: str | None = None
 
@@ -73,7 +73,7 @@ def measure_runs(request: MeasureRequest) -> list[Run]:
 
 
 def measure_for_later_check(
-    source: SessionSource, thresholds: ThresholdsSource, guards: Guards, task: str | None
+    source: SessionSource, thresholds: ThresholdsSource, guards: GuardRecords, task: str | None
 ) -> list[Run]:
     """Returns only the runs' figures, even if the thresholds cannot be read.
 
@@ -84,7 +84,7 @@ def measure_for_later_check(
         if not isinstance(source, NoAgent):
             found = resolve_thresholds(thresholds)
     except ThresholdsError as error:
-        if not error.is_excusable:
+        if not error.is_tolerable:
             raise
         log.warning("%s. The runs are measured without your `prices` and `fields`.", error)
         found.is_fallback = True
@@ -95,19 +95,19 @@ def measure_for_later_check(
     return [structs.replace(sanitize(run, keep_place=False), **names) for run in runs]
 
 
-def read_runs(source: SessionSource, found: FoundThresholds, guards: Guards) -> list[Run]:
+def read_runs(source: SessionSource, found: FoundThresholds, guards: GuardRecords) -> list[Run]:
     """Returns the runs, with what the guards know about them. The list is empty if no agent ran."""
     try:
         runs = _read(source, found)
     except NoSession as error:
         # An agent that a guard stopped, or did not start, may have left no session.
-        if not (guards.have_stopped or (guards.have_refused and error.is_excusable)):
+        if not (guards.have_stopped or (guards.have_refused and error.is_tolerable)):
             raise
         other_files = without_absent_files(source)
         runs = _read(other_files, found) if other_files else []
-        return guards.applied_to(runs) + guards.stopped_beside(runs)
+        return guards.applied_to(runs) + guards.missing_stopped_runs(runs)
     names_its_runs = not isinstance(source, FoundSessions)
-    return guards.applied_to(runs) + guards.stopped_beside(runs, only_of_the_series=names_its_runs)
+    return guards.applied_to(runs) + guards.missing_stopped_runs(runs, only_own_series=names_its_runs)
 
 
 def _read(source: SessionSource, found: FoundThresholds) -> list[Run]:
@@ -127,7 +127,7 @@ def _cost_and_tokens(runs: list[Run]) -> tuple[float, float]:
     return sum(known_parts(runs, "cost_usd")), sum(known_parts(runs, "total_tokens"))
 
 
-def was_refused(source: object, guards: Guards) -> bool:
+def was_refused(source: object, guards: GuardRecords) -> bool:
     """Whether a guard has kept the agent from starting, in this job or in the one that measured."""
     return guards.have_refused or (isinstance(source, NoAgent) and source.was_refused)
 

@@ -13,10 +13,10 @@ from ci_bench.core.errors import InputError, NotASession
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.run import Run
 from ci_bench.core.session import Message, Role, Session
+from ci_bench.history.csv_runs import find_header, read_table
 from ci_bench.history.run_lines import BadField, field_name, to_run
-from ci_bench.history.run_table import find_header, read_table
 from ci_bench.parsing import values
-from ci_bench.parsing.reader import Damage, Source
+from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import BadValue, Digest, Record
 
 _PROSE_SUFFIXES = (".md", ".rst", ".html")
@@ -75,8 +75,8 @@ class RunLinesReader:
         except BadField as error:
             raise BadValue(str(error)) from None
 
-    def contents(self, damage: Damage) -> list[Run]:
-        damage.refuse_typos(self._source)
+    def contents(self, damage: FileDamage) -> list[Run]:
+        damage.raise_on_typo(self._source)
         return list(self._runs)
 
 
@@ -86,7 +86,7 @@ def is_csv(text: str, source: Source) -> bool:
     if header is None:
         return False
     has_table_suffix = source.path is not None and source.path.suffix.lower() in (".csv", ".tsv")
-    return source.is_explicit or (has_table_suffix and header.names_a_figure_exactly)
+    return source.is_explicit or (has_table_suffix and header.has_exact_metric_name)
 
 
 def read_csv(text: str, source: Source) -> list[Run]:
@@ -121,7 +121,7 @@ class MessageListReader:
                 Message(role, values.length(message.get("content")), values.name(message.get("name")))
             )
 
-    def contents(self, damage: Damage) -> list[Session]:
+    def contents(self, damage: FileDamage) -> list[Session]:
         if damage.broken_lines:
             raise InputError(f"{self._source.name}, line {damage.broken_lines[0]}: not valid JSON")
         return [Session(id=str(self._digest), agent=None, id_is_digest=True, conversations=[self._messages])]

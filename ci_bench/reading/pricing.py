@@ -17,7 +17,7 @@ from msgspec import Struct
 from ci_bench.config.thresholds import Price
 from ci_bench.core import size_limits
 from ci_bench.core.run import ModelUse
-from ci_bench.core.session import Note, Session, Spend, Usage, total_usage, usage_in
+from ci_bench.core.session import Note, Session, Spend, Usage, sum_usage, total_usage
 from ci_bench.core.text import clean_name
 
 if TYPE_CHECKING:
@@ -70,14 +70,14 @@ class ListedModel(NamedTuple):
     is_only_similar: bool = False
 
 
-def bill_of(session: Session, prices: Mapping[str, Price], default_model: str | None, date: datetime) -> Bill:
+def price_session(session: Session, prices: Mapping[str, Price], default_model: str | None, date: datetime) -> Bill:
     if session.has_only_output:  # prices would replace the agent's whole cost with a part of it
         prices = {}
     spend: dict[str | None, list[Spend]] = defaultdict(list)
     for item in session.spend or ():
         spend[item.model or default_model].append(item)
     tokens = {model: sum(item.usage.total for item in items) for model, items in spend.items()}
-    costs = {model: cost for model, items in spend.items() if (cost := cost_of(model, items, prices, date))}
+    costs = {model: cost for model, items in spend.items() if (cost := price_requests(model, items, prices, date))}
     usd = {model: costs[model].usd if model in costs else 0 for model in spend}
     unpriced = [model for model in spend if model not in costs]
 
@@ -116,9 +116,11 @@ def _subagent_share(spend: list[Spend]) -> float:
     return by_subagents / (sum(weights) or 1)
 
 
-def cost_of(model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime) -> ModelCost | None:
+def price_requests(
+    model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime
+) -> ModelCost | None:
     """Return what one model's requests cost, or None if any of them has no price."""
-    price = own_price(model, prices) if model else None
+    price = find_own_price(model, prices) if model else None
     if price and any(item.usage.total for item in spend):
         return _cost_at_own_price(spend, price)
 
@@ -137,7 +139,7 @@ def cost_of(model: str | None, spend: list[Spend], prices: Mapping[str, Price], 
     return ModelCost(sum(reported) + list_usd, frozenset({*sources, "list"}), notes | list_notes)
 
 
-def own_price(model: str, prices: Mapping[str, Price]) -> Price | None:
+def find_own_price(model: str, prices: Mapping[str, Price]) -> Price | None:
     """Return the user's price under any spelling of the model's name. An exact name wins over a glob."""
     by_name = {name.lower(): price for name, price in prices.items()}
     canonical = _canonical_name(model)
@@ -152,7 +154,7 @@ def own_price(model: str, prices: Mapping[str, Price]) -> Price | None:
 
 
 def _cost_at_own_price(spend: list[Spend], price: Price) -> ModelCost:
-    usage = usage_in(spend)
+    usage = sum_usage(spend)
     short_writes = usage.cache_write - usage.cache_write_1h
     per_million = (
         usage.input * price.input
@@ -176,7 +178,7 @@ def rate_or(rate: float | None, default: float) -> float:
 
 def _cost_at_list_price(model: str, spend: list[Spend], date: datetime) -> tuple[float, set[Note]]:
     """Return the cost and the notes on it. The cost is 0 if the model has no price."""
-    found = listed(model)
+    found = find_listed_model(model)
     if found is None:
         return 0, set()
     notes: set[Note] = set()
@@ -255,7 +257,7 @@ def _calculate_price(tokens: Usage, price: "ModelPrice", searches: int = 0) -> f
 
 
 @lru_cache(maxsize=256)
-def listed(model: str) -> ListedModel | None:
+def find_listed_model(model: str) -> ListedModel | None:
     """Find a model in the price list, under any of its names."""
     if model.lower().endswith(":free"):  # the list would match the paid model
         return None

@@ -13,17 +13,17 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.files import open_bytes
 from ci_bench.core.place import Place, names_another_repository, place_copies
 from ci_bench.core.run import Run
-from ci_bench.history.run_lines import not_a_record, warn_of_skipped_lines
+from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
 from ci_bench.history.store import History, Query
 from ci_bench.parsing import paths
 from ci_bench.parsing.paths import unpack
-from ci_bench.parsing.reader import Damage, ReadOptions, Source
-from ci_bench.parsing.records import Numbered, Splitter
-from ci_bench.reading.feed import Feed, Reading
-from ci_bench.reading.files import read_listing, require_a_session
+from ci_bench.parsing.reader import FileDamage, ReadOptions, Source
+from ci_bench.parsing.records import NumberedRecord, RecordSplitter
+from ci_bench.reading.file_parser import CheckedReader, FileParser
+from ci_bench.reading.files import read_listing, require_session
 from ci_bench.reading.formats import RUNS
-from ci_bench.reading.guard_records import Guards
-from ci_bench.reading.joining import Item
+from ci_bench.reading.guard_records import GuardRecords
+from ci_bench.reading.joining import JoinedItem
 from ci_bench.reading.sources import SessionFiles
 
 _MAX_BYTES_HELD = 4 * size_limits.MIB  # a larger file of Run lines is streamed
@@ -43,7 +43,7 @@ def record(
     *,
     place: Place,
     thresholds: Thresholds,
-    guards: Guards,
+    guards: GuardRecords,
 ) -> RecordResult:
     """Everything is read before anything is stored, so one wrong input stores nothing."""
     result = RecordResult()
@@ -51,12 +51,12 @@ def record(
     from_histories = []
     for other in other_histories:
         copied = other.read(Query())
-        finished = [run for run in copied if other.keeps_places or not run.is_running]
+        finished = [run for run in copied if other.has_places or not run.is_running]
         from_histories.append(finished)
         result.still_running += len(copied) - len(finished)
 
     def placed_runs() -> Iterator[Run]:
-        for runs in chain(map(guards.with_stops_alone().applied_to, from_files), from_histories):
+        for runs in chain(map(guards.with_only_stops().applied_to, from_files), from_histories):
             result.read += len(runs)
             result.other_repositories.update(run.scope for run in runs if names_another_repository(run, place))
             yield from place_copies(runs, place)
@@ -79,8 +79,8 @@ def _read_batches(files: SessionFiles, thresholds: Thresholds) -> Iterator[list[
         del listing.files[source.path]
     read = read_listing(listing, options, files.workers, files.progress)
     if not large:
-        require_a_session(read, files.paths)
-    return (files.runs_from(items, thresholds) for items in chain([read.items], *map(_stream_runs, large)))
+        require_session(read, files.paths)
+    return (files.to_runs(items, thresholds) for items in chain([read.items], *map(_stream_runs, large)))
 
 
 def _is_large_file_of_runs(source: Source) -> bool:
@@ -89,29 +89,29 @@ def _is_large_file_of_runs(source: Source) -> bool:
         return False
     with suppress(InputError), open_bytes(source.path) as file:
         for each in unpack(source, file):
-            feed = Feed(each.source)
+            feed = FileParser(each.source)
             feed.add(next(each.pieces, b""))
             start = feed.so_far()
-            return not each.source.is_in_an_archive and start is not None and start.format == RUNS.name
+            return not each.source.is_in_archive and start is not None and start.format == RUNS.name
     return False
 
 
-def _stream_runs(source: Source) -> Iterator[list[Item]]:
+def _stream_runs(source: Source) -> Iterator[list[JoinedItem]]:
     """Yields a file's runs in batches, with the same warnings and errors as if it were read whole."""
-    splitter = Splitter(source.name)
+    splitter = RecordSplitter(source.name)
     damage = splitter.scanner.damage
     with open_bytes(source.path) as file:
         for each in unpack(source, file):
             for piece in each.pieces:
                 yield _parse_runs(splitter.add(piece), source)
     yield _parse_runs(splitter.add(b"", is_last=True), source)
-    damage.refuse_typos(source)
+    damage.raise_on_typo(source)
     skipped_lines = sorted(damage.broken_lines + damage.text_lines)
-    warn_of_skipped_lines(source.name, [not_a_record(source.name, line) for line in skipped_lines])
+    warn_of_skipped_lines(source.name, [describe_torn_line(source.name, line) for line in skipped_lines])
 
 
-def _parse_runs(records: Iterable[Numbered], source: Source) -> list[Item]:
-    reading = Reading(RUNS, source)
+def _parse_runs(records: Iterable[NumberedRecord], source: Source) -> list[JoinedItem]:
+    reading = CheckedReader(RUNS, source)
     for line, fields in records:
         reading.add(line, fields)
-    return [Item(run, None) for run in reading.contents(Damage()) if isinstance(run, Run)]
+    return [JoinedItem(run, None) for run in reading.contents(FileDamage()) if isinstance(run, Run)]

@@ -18,18 +18,18 @@ from ci_bench.core.run import CONTINUED, TOKEN_KINDS, CallStreak, ModelUse, Run,
 from ci_bench.core.session import Message, Session, ToolCall
 from ci_bench.core.text import clean, clean_name
 from ci_bench.parsing.totals import subtract
-from ci_bench.reading.joining import Item
-from ci_bench.reading.pricing import USD_DECIMALS, bill_of
+from ci_bench.reading.joining import JoinedItem
+from ci_bench.reading.pricing import USD_DECIMALS, price_session
 from ci_bench.reading.waste_index import replay_overhead
 
-CALLS_IN_A_WINDOW = 20  # the span in which calls with the same result count as a loop
+LOOP_WINDOW_CALLS = 20  # the span in which calls with the same result count as a loop
 _MIN_STREAK = 3
 _COUNT_FIELDS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
 _WASTE_FIELDS = ("repeated_call", "same_result", "failing_tool", "largest_output")
 
 
-def runs_of(
-    items: Iterable[Item],
+def build_runs(
+    items: Iterable[JoinedItem],
     prices: Mapping[str, Price],
     model: str | None = None,
     date: datetime | None = None,
@@ -39,12 +39,12 @@ def runs_of(
     """`model` and `date` are defaults for files that give none."""
     runs = []
     for content, file_stem in items:
-        run = content if isinstance(content, Run) else run_of(content, prices, model, date)
-        runs.append(with_stand_ins(run, model=model, date=date, task=file_stem if task_from_file else None))
+        run = content if isinstance(content, Run) else build_run(content, prices, model, date)
+        runs.append(apply_defaults(run, model=model, date=date, task=file_stem if task_from_file else None))
     return runs
 
 
-def with_stand_ins(run: Run, *, model: str | None = None, date: datetime | None = None, task: str | None = None) -> Run:
+def apply_defaults(run: Run, *, model: str | None = None, date: datetime | None = None, task: str | None = None) -> Run:
     """Fill in the model, the date and the task where the run has none of its own."""
     started_at = run.started_at if run.date else date
     return structs.replace(
@@ -52,12 +52,12 @@ def with_stand_ins(run: Run, *, model: str | None = None, date: datetime | None 
     )
 
 
-def run_of(
+def build_run(
     session: Session, prices: Mapping[str, Price], model: str | None = None, date: datetime | None = None
 ) -> Run:
     """Price the session and reduce it to a Run."""
     started_at = session.started_at or date
-    bill = bill_of(session, prices, session.model or model, started_at or datetime.now(UTC))
+    bill = price_session(session, prices, session.model or model, started_at or datetime.now(UTC))
     notes = session.notes | bill.notes
     if session.unread_fields:
         notes.add("unread_fields")
@@ -156,7 +156,7 @@ def _find_repeated_call(calls: list[ToolCall]) -> CallStreak | None:
 
 def _find_same_result(calls: list[ToolCall]) -> CallStreak | None:
     """The call that most often gave the same result, within any 20 calls of one agent. None if no result is known."""
-    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=CALLS_IN_A_WINDOW))
+    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=LOOP_WINDOW_CALLS))
     repeated, most = None, 0
     for call in calls:
         window, exchange = windows[call.lane], (call.arguments, call.result, call.name)
@@ -204,7 +204,7 @@ def _find_largest_output(conversations: list[list[Message]]) -> ToolOutput | Non
     return None
 
 
-def run_since(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
+def subtract_earlier_run(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
     """What a resumed session has spent since `earlier`, so that nothing counts twice. None if it has spent nothing.
 
     Both runs are measured from the same files: `earlier` from the part that existed before the resume.

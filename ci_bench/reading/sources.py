@@ -14,7 +14,7 @@ from msgspec import Struct
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError, NotASession
-from ci_bench.core.progress import Progress, silent
+from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.run import DATED_EARLIER, SKIPPED_FILES, UNREAD_FILES, Run
 from ci_bench.core.text import clean_name, code, counted
 from ci_bench.history.run_lines import BadField, to_run
@@ -22,8 +22,8 @@ from ci_bench.parsing.paths import STANDARD_INPUT, FileListing, expand, find_mat
 from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.discovery import Discovery
 from ci_bench.reading.files import ReadResult, read_files, read_listing
-from ci_bench.reading.joining import Item
-from ci_bench.reading.runs import run_since, runs_of, with_stand_ins
+from ci_bench.reading.joining import JoinedItem
+from ci_bench.reading.runs import apply_defaults, build_runs, subtract_earlier_run
 
 # Values of the output `run` when there is none. An empty value could be an output that the runner dropped.
 NO_AGENT_RAN = "no agent ran"
@@ -47,14 +47,14 @@ class SessionFiles(Struct, frozen=True, kw_only=True):
     date: datetime | None = None
     task_from_file: bool = False
     workers: int = 1
-    progress: Progress = silent
+    progress: Progress = no_progress
 
     def read(self, thresholds: Thresholds) -> list[Run]:
         result = read_files(self.paths, ReadOptions(self.format, thresholds.fields), self.workers, self.progress)
-        return _note_skipped_files(self.runs_from(result.items, thresholds), result)
+        return _note_skipped_files(self.to_runs(result.items, thresholds), result)
 
-    def runs_from(self, items: list[Item], thresholds: Thresholds) -> list[Run]:
-        return runs_of(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
+    def to_runs(self, items: list[JoinedItem], thresholds: Thresholds) -> list[Run]:
+        return build_runs(items, thresholds.prices, self.model, self.date, task_from_file=self.task_from_file)
 
 
 class FoundSessions(Struct, frozen=True, kw_only=True):
@@ -86,7 +86,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         others += filter(None, named.files)
         rewritten_at = max((path.stat().st_mtime for path in others), default=0)
         runs: list[Run] = []
-        for run in runs_of(result.items, thresholds.prices, self.model):
+        for run in build_runs(result.items, thresholds.prices, self.model):
             if run.id in resumed:
                 runs += filter(None, [resumed[run.id]])
             elif rewritten_at > self.taken.get(run.id, -1):
@@ -99,12 +99,12 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         listing = FileListing({file.path: False for file in transcripts if file.earlier_bytes})
 
         def runs_by_id(options: ReadOptions) -> dict[str, Run]:
-            runs = runs_of(read_listing(listing, options).items, thresholds.prices, self.model)
+            runs = build_runs(read_listing(listing, options).items, thresholds.prices, self.model)
             return {run.id: run for run in runs}
 
         whole = runs_by_id(ReadOptions())
         earlier = runs_by_id(ReadOptions(lengths={file.path: file.earlier_bytes for file in transcripts}))
-        return {id: run_since(whole[id], earlier[id], self.since) for id in whole.keys() & earlier.keys()}
+        return {id: subtract_earlier_run(whole[id], earlier[id], self.since) for id in whole.keys() & earlier.keys()}
 
     def _add_notes(self, run: Run) -> Run:
         has_gemini_totals = any(file.path.name == "stdout.log" for file in self.found.outputs)
@@ -127,7 +127,7 @@ class RunText(Struct, frozen=True, kw_only=True):
             if not line.strip():
                 continue
             try:
-                runs.append(with_stand_ins(to_run(json.loads(line)), model=self.model))
+                runs.append(apply_defaults(to_run(json.loads(line)), model=self.model))
             except BadField as error:
                 raise InputError(f"the input `run`, line {number}: {error}; {_RUN_INPUT_ADVICE}") from None
             except (ValueError, AttributeError, RecursionError):
@@ -146,17 +146,17 @@ class NoAgent(Struct, frozen=True, kw_only=True):
     """There is no run, so only the pull request's diff can be judged."""
 
     missing_session: str | None = None  # the error, if there should have been a run
-    was_looked_for: bool = False  # `session: auto` found none
+    was_searched: bool = False  # `session: auto` found none
     was_refused: bool = False  # the guard of the job that measured found that a budget was spent
     any_series: bool = False  # the user named no series
 
 
-def packed(text: str) -> str:
+def pack_run_output(text: str) -> str:
     """Compress the output `run` into hexadecimal, which is unlikely to match a secret. The runner masks base64 too."""
     return gzip.compress(text.encode(), mtime=0).hex()
 
 
-def source_of_the_input_run(text: str, model: str | None) -> RunText | NoAgent:
+def parse_run_input(text: str, model: str | None) -> RunText | NoAgent:
     """Parse the Action's input `run`, which may be packed."""
     if text.startswith(_GZIP_MAGIC_HEX):
         try:
@@ -167,11 +167,11 @@ def source_of_the_input_run(text: str, model: str | None) -> RunText | NoAgent:
     if len(text) > size_limits.RUN_INPUT_CHARS:
         raise InputError(f"the input `run` is larger than the limit of 1 MiB; {_RUN_INPUT_ADVICE}")
     if text in (NO_AGENT_RAN, AGENT_NOT_STARTED):
-        return NoAgent(was_looked_for=True, was_refused=text == AGENT_NOT_STARTED)
+        return NoAgent(was_searched=True, was_refused=text == AGENT_NOT_STARTED)
     return RunText(text=text, model=model)
 
 
-def stored_runs_named_by(arguments: Sequence[str]) -> StoredRuns | None:
+def parse_stored_runs(arguments: Sequence[str]) -> StoredRuns | None:
     """Parse an id, `latest`, `latest N`, or no argument at all. Return None if the arguments are paths."""
     if not arguments:
         return StoredRuns()
@@ -192,7 +192,7 @@ def stored_runs_named_by(arguments: Sequence[str]) -> StoredRuns | None:
     return StoredRuns(id=clean_name(first))
 
 
-def about_the_search(found: Discovery, *, has_runs: bool) -> list[str]:
+def discovery_notes(found: Discovery, *, has_runs: bool) -> list[str]:
     """Return notes on what `session: auto` left out. If it found runs, other workspaces belong to other jobs."""
     notes = []
     if found.elsewhere and not has_runs:

@@ -14,18 +14,18 @@ from ci_bench.core.session import (
     Spend,
     ToolCall,
     Usage,
-    cost_of_all,
-    first_prompt_of,
-    price_tier_of,
-    requests_in,
-    usage_in,
+    count_requests,
+    find_first_prompt,
+    find_price_tier,
+    sum_cost,
+    sum_usage,
 )
 from ci_bench.core.text import code
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import build_tool_call
-from ci_bench.parsing.reader import Damage, Source
-from ci_bench.parsing.totals import with_total_cost
-from ci_bench.parsing.usage import anthropic_requests, completed_by, openai_usage, with_cache_taken_out
+from ci_bench.parsing.reader import FileDamage, Source
+from ci_bench.parsing.totals import distribute_cost
+from ci_bench.parsing.usage import anthropic_requests, apply_message_delta, openai_usage, split_prompt
 from ci_bench.parsing.values import BadValue, Digest, Record, iter_spend_fields
 from ci_bench.reading.own_logs import (
     TOKEN_FIELDS,
@@ -76,12 +76,12 @@ class StepsReader:
             self._sessions[self._session_id] = _StepSession()
         self._sessions[self._session_id].add(StepFields(step, paths), record, line)
 
-    def contents(self, damage: Damage) -> list[Session]:
-        damage.refuse_typos(self._source)
+    def contents(self, damage: FileDamage) -> list[Session]:
+        damage.raise_on_typo(self._source)
         if self._may_be_run_lines:
             advice = 'if each line is a run, add "schema": 1 to it'
             log.info("%s: read as the steps of one run; %s", self._source.name, advice)
-        return [damage.noted_in(each.session(session_id)) for session_id, each in self._sessions.items()]
+        return [damage.apply_to(each.session(session_id)) for session_id, each in self._sessions.items()]
 
     def _parse(self, field: StepField, value: object) -> object:
         try:
@@ -141,9 +141,9 @@ class _StepSession:
             started_at=parse.time_or_none(self._first_values.get("timestamp") or self._first_reply_time),
             duration_ms=round(self._duration_ms) or None,
             spend=spend or None,
-            model_calls=requests_in(spend) + without_usage or None,
-            first_prompt_tokens=first_prompt_of(spend) if len(spend) > 1 else None,  # one step may be a total
-            price_tier=price_tier_of(spend),
+            model_calls=count_requests(spend) + without_usage or None,
+            first_prompt_tokens=find_first_prompt(spend) if len(spend) > 1 else None,  # one step may be a total
+            price_tier=find_price_tier(spend),
             tools=self._tools(),
             subagents=subagents,
             depth=min(subagents, 1),
@@ -182,7 +182,7 @@ class _StepSpend:
         self._collect_unused_fields(record, used_paths, is_tool)
 
         if self._is_summary(record, spend):
-            self._stated_totals += filter(None, [cost_of_all(spend)])
+            self._stated_totals += filter(None, [sum_cost(spend)])
             return []
         for item in spend:
             self._input += item.usage.input
@@ -194,14 +194,14 @@ class _StepSpend:
     def total(self) -> list[Spend]:
         """A single stated total is the run's cost. Several could be per step or cumulative, so they are ignored."""
         if len(self._stated_totals) == 1 and self._stated_totals[0] > self._usd:
-            return with_total_cost(self._spend, self._stated_totals[0])
+            return distribute_cost(self._spend, self._stated_totals[0])
         return self._spend
 
     def unread_fields(self) -> frozenset[str]:
         """Return the unused fields, except those that only repeat a counted figure, per step or as a total."""
         spend = self.total()
-        usage = usage_in(spend)
-        known = (cost_of_all(spend), usage.total, usage.prompt, usage.input + usage.output, *structs.astuple(usage))
+        usage = sum_usage(spend)
+        known = (sum_cost(spend), usage.total, usage.prompt, usage.input + usage.output, *structs.astuple(usage))
 
         def is_redundant(path: str, amounts: list[float]) -> bool:
             if normalize_name(path).endswith(_REASONING_FIELDS) and sum(amounts) <= usage.output:
@@ -221,7 +221,7 @@ class _StepSpend:
             spend[0].usage = _with_mapped_cache(spend[0].usage, fields)
             if "custom_id" in record:  # a line of a batch's output
                 spend[0].tiers = tuple({*spend[0].tiers, "batch"})
-        return with_total_cost(spend, values.amount(fields.step.get("cost_usd")))
+        return distribute_cost(spend, values.amount(fields.step.get("cost_usd")))
 
     def _collect_unused_fields(self, record: Record, used_paths: set[str], is_tool: bool) -> None:
         for path, amount in iter_spend_fields(record, without=used_paths):
@@ -239,10 +239,10 @@ class _StepSpend:
         may_be_summary = is_named_summary or (any(map(_FINAL_KIND.fullmatch, kinds)) and len(self._spend) > 1)
         if not (spend and self._spend and may_be_summary):
             return False
-        usage = usage_in(spend)
+        usage = sum_usage(spend)
         if usage.total:
             return (usage.input, usage.output) == (self._input, self._output)
-        return not self._usd or math.isclose(cost_of_all(spend), self._usd, rel_tol=_RELATIVE_TOLERANCE)
+        return not self._usd or math.isclose(sum_cost(spend), self._usd, rel_tol=_RELATIVE_TOLERANCE)
 
 
 def _has_tokens_outside_usage(fields: StepFields, usage_path: str) -> bool:
@@ -267,7 +267,7 @@ def _parse_step_spend(fields: StepFields, record: Record, is_tool: bool) -> list
     stated_total = record.get("total_tokens")
     input_includes_cache = stated_total == input + output or (fields.uses_openai_names and stated_total != usage.total)
     if input_includes_cache and input >= read + written:
-        usage = with_cache_taken_out(input, output, read, written)
+        usage = split_prompt(input, output, read, written)
     if not (usage.total or cost):
         return []
     is_model_call = bool(usage.total) or not is_tool  # a tool can have a cost of its own
@@ -294,7 +294,7 @@ class _ApiReplies:
         """Return the new requests, or None if the reply was already counted."""
         is_stream_event = reply.get("type") == "message_delta" or reply.get("object") == "chat.completion.chunk"
         if reply.get("type") == "message_delta":
-            reply = completed_by(self._last_reply, reply)
+            reply = apply_message_delta(self._last_reply, reply)
         id = (values.key(reply.get("id")) if declares_reply_type(reply) else None) or f"line {line}"
         requests = _parse_requests(reply, values.name(reply.get("model")) or model)
         if not requests:
@@ -302,9 +302,9 @@ class _ApiReplies:
                 self._without_usage.add(id)
             self._add_tool_calls(reply, [])
             return []
-        if (id, usage_in(requests)) in self._seen:
+        if (id, sum_usage(requests)) in self._seen:
             return None
-        self._seen.add((id, usage_in(requests)))
+        self._seen.add((id, sum_usage(requests)))
 
         if is_stream_event and id == self._last_id and _continues_stream(self._last_requests[0], requests[0], reply):
             self._last_requests[0].usage, self._last_requests[0].cost = requests[0].usage, requests[0].cost

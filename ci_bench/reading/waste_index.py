@@ -8,8 +8,8 @@ from msgspec import Struct, structs
 
 from ci_bench.core.session import Message, Usage
 
-KEEP = 5  # the latest tool results that stay whole
-BUDGET = 8000  # the tokens that one turn may send
+DEFAULT_KEEP = 5  # the latest tool results that stay whole
+DEFAULT_BUDGET = 8000  # the tokens that one turn may send
 _MAX_UNSTUBBED_CHARS = 200  # an old tool result that is longer is replaced by a stub
 _STUB_CHARS = 41  # without the tool's name and the result's size
 
@@ -37,7 +37,7 @@ class SessionWaste(Struct, frozen=True):
     replay_cached: float | None  # see `cached_share_of_replay`
 
 
-def waste_of(conversations: list[list[Message]], keep: int = KEEP, budget: int = BUDGET) -> Waste:
+def compute_waste(conversations: list[list[Message]], keep: int = DEFAULT_KEEP, budget: int = DEFAULT_BUDGET) -> Waste:
     return total_waste(
         structs.replace(_unoptimized_waste(messages), optimized=_optimized_tokens(messages, keep, budget))
         for messages in conversations

@@ -16,7 +16,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ci_bench.check.context import JudgingContext
-from ci_bench.check.scores import Values
+from ci_bench.check.scores import FloatArray
 from ci_bench.check.setup.checks import (
     MIN_NOISE,
     MIN_STEP_RATIO,
@@ -26,9 +26,9 @@ from ci_bench.check.setup.checks import (
     find_step_at_end,
     has_repeated_tasks,
 )
-from ci_bench.check.setup.splits import MAD_TO_STDDEV, USUAL_RUNS, SetupChange, Split, find_differences
+from ci_bench.check.setup.comparison import MAD_TO_STDDEV, USUAL_RUNS, SetupChange, Split, find_differences
 from ci_bench.core.period import Period
-from ci_bench.core.run import LONG_AGO, Run
+from ci_bench.core.run import UNIX_EPOCH, Run
 from ci_bench.spend.totals import CostChange
 
 _MIN_SEARCHED, _MIN_LEAD_IN = timedelta(days=180), timedelta(days=30)
@@ -46,7 +46,7 @@ _MAX_NOISE_MULTIPLE = 3  # one extreme run counts as this far from its neighbour
 _MIN_POINTS_FOR_Z = 5  # since a step
 
 
-def search_from(days: Period) -> datetime:
+def search_start(days: Period) -> datetime:
     """Return the date from which runs are needed to find the changes on those days.
 
     For up to 150 days it depends only on the last one, so that `spend` and the page search the same runs.
@@ -54,7 +54,7 @@ def search_from(days: Period) -> datetime:
     return min(days.end - _MIN_SEARCHED, days.start - _MIN_LEAD_IN)
 
 
-def changes_in(runs: list[Run], context: JudgingContext) -> list[CostChange]:
+def find_cost_changes(runs: list[Run], context: JudgingContext) -> list[CostChange]:
     """`runs` are one job's, oldest first.
 
     The setup has little noise, so it dates a change best. Steps in the cost are searched for between those dates.
@@ -69,8 +69,8 @@ def changes_in(runs: list[Run], context: JudgingContext) -> list[CostChange]:
     ]
     changes = [change for change in changes if _is_large(change.ratio)]
     for change, following in pairwise(changes):
-        if not change.is_a_return and not _is_large(change.ratio * following.ratio):
-            change.ended_at, following.is_a_return = following.date, True
+        if not change.is_reversal and not _is_large(change.ratio * following.ratio):
+            change.ended_at, following.is_reversal = following.date, True
     return changes
 
 
@@ -114,7 +114,7 @@ class _CostSeries:
 
     def __init__(self, runs: list[Run], min_runs: int) -> None:
         self.runs = _drop_isolated_failures([run for run in runs if run.date and run.value("cost_usd")])
-        self.dates = [run.date or LONG_AGO for run in self.runs]
+        self.dates = [run.date or UNIX_EPOCH for run in self.runs]
         self.independent = _pick_one_per_burst(self.runs, self.dates)
         self._logs, self._min_runs = _log_costs(self.runs), min_runs
 
@@ -148,7 +148,7 @@ class _CostSeries:
         return _is_step(self._points[first:split], self._points[split:last], self._min_runs)
 
 
-def _median(logs: Values) -> float:
+def _median(logs: FloatArray) -> float:
     return float(median(logs.tolist()))  # numpy's is slow for a few values
 
 
@@ -174,9 +174,9 @@ def _pick_one_per_burst(runs: list[Run], dates: list[datetime]) -> list[int]:
     return sorted(singles + medians)
 
 
-def _log_costs(runs: list[Run]) -> Values:
+def _log_costs(runs: list[Run]) -> FloatArray:
     """If a job repeats named tasks, its costs rise and fall with their order. So each task's own level is removed."""
-    logs: Values = np.log(np.array([run.cost_usd for run in runs], dtype=float))
+    logs: FloatArray = np.log(np.array([run.cost_usd for run in runs], dtype=float))
     if not any(run.task for run in runs) or not has_repeated_tasks(runs):
         return logs
     by_task: dict[str | None, list[int]] = defaultdict(list)
@@ -251,7 +251,7 @@ def _uncached_share(run: Run) -> float | None:
 # Steps in a series of logarithms
 
 
-def _find_steps(logs: Values, min_runs: int) -> list[int]:
+def _find_steps(logs: FloatArray, min_runs: int) -> list[int]:
     """Return the indexes at which a new level begins. Split at the clearest step, and then search each side."""
     found, stretches = [], [(0, len(logs))]
     while stretches:
@@ -267,7 +267,7 @@ def _find_steps(logs: Values, min_runs: int) -> list[int]:
     return sorted(found)
 
 
-def _is_step(before: Values, since: Values, min_runs: int) -> bool:
+def _is_step(before: FloatArray, since: FloatArray, min_runs: int) -> bool:
     """Whether the check's rule finds a step in the first few values, or a longer stretch stands out from the noise."""
     if len(before) < min_runs or len(since) < MIN_STEP_RUNS:
         return False
@@ -278,7 +278,7 @@ def _is_step(before: Values, since: Values, min_runs: int) -> bool:
     return bool(_score_splits(np.concatenate([before, since]), [len(before)])[0] >= _MIN_STEP_Z)
 
 
-def _score_splits(logs: Values, splits: Sequence[int]) -> Values:
+def _score_splits(logs: FloatArray, splits: Sequence[int]) -> FloatArray:
     """Return, for each split, how many standard errors apart the means of its two sides are."""
     count, sizes = len(logs), np.asarray(splits)
     rough_noise = max(MIN_NOISE, MAD_TO_STDDEV * float(np.median(np.abs(np.diff(logs)))) / math.sqrt(2))
@@ -286,11 +286,11 @@ def _score_splits(logs: Values, splits: Sequence[int]) -> Values:
     clipped = np.clip(logs, level - _MAX_NOISE_MULTIPLE * rough_noise, level + _MAX_NOISE_MULTIPLE * rough_noise)
     noise = max(rough_noise, float(np.diff(clipped).std()) / math.sqrt(2))
     excess_before = np.cumsum(clipped - clipped.mean())[sizes - 1]
-    z: Values = np.abs(excess_before) / np.sqrt(sizes * (count - sizes) / count) / noise
+    z: FloatArray = np.abs(excess_before) / np.sqrt(sizes * (count - sizes) / count) / noise
     return z
 
 
-def _find_start_of_level(logs: Values, old: float, new: float) -> int:
+def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
     """Return the split that best fits the old level before it, and the new level from it on."""
     extra_error = np.abs(logs - old) - np.abs(logs - new)
     return int(np.concatenate([[0], np.cumsum(extra_error[:-1])]).argmin())

@@ -12,7 +12,7 @@ from rich.console import RenderableType
 
 from ci_bench.check.context import contexts_by_series
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import resolve_thresholds
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.money import format_total, round_to_cents
@@ -22,9 +22,9 @@ from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
 from ci_bench.history.ledger import deduplicate_runs
 from ci_bench.history.store import CombinedHistory
-from ci_bench.history.sums import Breakdown, Job, Sample, Sums, job_key
+from ci_bench.history.sums import DailySums, JobKey, SampleQuery, SumsQuery, job_key
 from ci_bench.spend import wording
-from ci_bench.spend.changes import changes_in, search_from
+from ci_bench.spend.changes import find_cost_changes, search_start
 from ci_bench.spend.sums import find_current_names, rename_jobs, stream_unique_runs, sum_runs
 from ci_bench.spend.totals import (
     NON_RECURRING,
@@ -73,46 +73,52 @@ def report_spend(
     _add_causes(spend, history, current_names, thresholds, now)
     largest = spend.largest_increases
     spend.rises = [increase for increase in spend.rises if increase.causes or increase in largest]
-    omissions = wording.Omissions(history.empty_ones(), repository, sums.undated_runs, *history.skipped())
+    omissions = wording.Omissions(history.empty_history_names(), repository, sums.undated_runs, *history.skipped())
     spend.notes = [*wording.scope_notes(omissions), *wording.accuracy_notes(spend, omissions), wording.NOT_INCLUDED]
     return spend
 
 
-def _read_sums(history: CombinedHistory, query: Breakdown) -> Sums:
+def _read_sums(history: CombinedHistory, query: SumsQuery) -> DailySums:
     sums = history.sums(query)
     if sums is None:  # the store cannot add up by itself
         return sum_runs(stream_unique_runs(history.scan), query)
-    return sum_runs(deduplicate_runs(sums.left_over), query, sums)
+    return sum_runs(deduplicate_runs(sums.unsummed_runs), query, sums)
 
 
 def _add_causes(
-    spend: SpendReport, history: CombinedHistory, current_names: dict[Job, Job], thresholds: Thresholds, now: datetime
+    spend: SpendReport,
+    history: CombinedHistory,
+    current_names: dict[JobKey, JobKey],
+    thresholds: Thresholds,
+    now: datetime,
 ) -> None:
     """Set `causes` for the jobs whose runs became more expensive, from the lasting changes in a sample of the runs."""
     candidates = [increase for increase in spend.rises if (increase.run_ratio or 0) >= _MIN_RATIO_SEARCHED]
     candidates.sort(key=lambda increase: -increase.dearer_runs_usd)
-    increases = {Job(each.repository or "", each.series): each for each in candidates[:_MAX_JOBS_SEARCHED]}
+    increases = {JobKey(each.repository or "", each.series): each for each in candidates[:_MAX_JOBS_SEARCHED]}
     if not increases:
         return
     last_day = now.date() if now.date() in spend.period else spend.period.last_day
     both_periods = Period(spend.previous.period.first_day, last_day)
-    since = search_from(both_periods)
+    since = search_start(both_periods)
     shares = _sampling_shares(increases, both_periods, since)
     stored_shares = {stored: shares[job] for stored, job in current_names.items() if job in shares}
-    runs: dict[Job, list[Run]] = defaultdict(list)
-    for run in deduplicate_runs(history.sample(Sample(stored_shares, since, spend.period.end))):
+    runs: dict[JobKey, list[Run]] = defaultdict(list)
+    for run in deduplicate_runs(history.sample(SampleQuery(stored_shares, since, spend.period.end))):
         runs[current_names.get(job_key(run), job_key(run))].append(run)
 
     context_for = contexts_by_series(thresholds)
     for job, increase in increases.items():
         increase.causes = [
-            IncreaseCause(date=change.date.date(), ratio=change.ratio, text=wording.in_words(change))
-            for change in changes_in(runs[job], context_for(job.series))
+            IncreaseCause(date=change.date.date(), ratio=change.ratio, text=wording.describe_cost_change(change))
+            for change in find_cost_changes(runs[job], context_for(job.series))
             if change.date >= both_periods.start
         ]
 
 
-def _sampling_shares(increases: dict[Job, JobIncrease], both_periods: Period, since: datetime) -> dict[Job, float]:
+def _sampling_shares(
+    increases: dict[JobKey, JobIncrease], both_periods: Period, since: datetime
+) -> dict[JobKey, float]:
     """Only the two periods' runs have been counted, so assume that each job was as busy before them."""
     counted_part = (both_periods.end - both_periods.start) / (both_periods.end - since)
     runs_per_job = _SAMPLE_RUNS / len(increases) * counted_part

@@ -13,7 +13,7 @@ from ci_bench.check.prices import PriceList
 from ci_bench.check.setup.repricing import price_diff, used_models
 from ci_bench.check.stored_runs import load_since
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.finding import resolve_thresholds
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import figures
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError, InputError
@@ -109,7 +109,7 @@ def _add_requested_changes(
 def _estimate_series(
     series: str, repository: str | None, month: RecentMonth, diff: SetupDiff, prices: PriceList
 ) -> SeriesEstimate:
-    if diff.has_news:
+    if diff.has_changes:
         priced = price_diff(diff, month.runs, prices)
         ratio, text = priced.ratio, priced.describe(series, month.extra_usd(priced.ratio))
     else:
@@ -140,7 +140,7 @@ def _notes(results: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
     return notes
 
 
-def estimate_parts(estimate: Estimate) -> Iterator[RenderableType]:
+def render_estimate(estimate: Estimate) -> Iterator[RenderableType]:
     """Yield the table and the lines to print."""
     has_several_repositories = len({each.repository for each in estimate.series}) > 1
     rows = []
@@ -157,4 +157,4 @@ def estimate_parts(estimate: Estimate) -> Iterator[RenderableType]:
 
 def _amounts(now: float | None, after: float | None) -> list[str]:
     amounts = ["unknown" if usd is None else format_usd(usd, "cents") for usd in (now, after)]
-    return [*amounts, figures.change(after / now) if now and after is not None else "—"]
+    return [*amounts, figures.format_change(after / now) if now and after is not None else "—"]

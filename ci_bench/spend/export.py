@@ -9,12 +9,12 @@ from datetime import date
 from msgspec import Struct, field
 from rich.console import RenderableType
 
-from ci_bench.check.scores import Sample
+from ci_bench.check.scores import SampleStats
 from ci_bench.core import figures
 from ci_bench.core.console import table
 from ci_bench.core.money import format_cost
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.run import Run, by_series, oldest_first, recorded
+from ci_bench.core.run import Run, by_series, metric_values, oldest_first
 from ci_bench.core.text import clean_name, counted
 from ci_bench.history.sums import UNKNOWN_MODEL
 from ci_bench.spend.window import LoadedWindow, PullRequestKey, ReportWindow, group_by_pull_request
@@ -167,14 +167,14 @@ def _compute_stats(runs: list[Run], window: ReportWindow) -> RunStats | None:
     stats = RunStats(
         runs=len(runs),
         cost_usd=MedianAndP90(None, None),
-        input_tokens=Median(_median(recorded(runs, "input_tokens"))),
-        output_tokens=Median(_median(recorded(runs, "output_tokens"))),
-        duration_ms=Median(_median(recorded(runs, "duration_ms"))),
+        input_tokens=Median(_median(metric_values(runs, "input_tokens"))),
+        output_tokens=Median(_median(metric_values(runs, "output_tokens"))),
+        duration_ms=Median(_median(metric_values(runs, "duration_ms"))),
         total_cost_usd=_total_cost(runs),
     )
-    costs = recorded(runs, "cost_usd")
+    costs = metric_values(runs, "cost_usd")
     if costs:
-        sample = Sample(costs)
+        sample = SampleStats(costs)
         stats.cost_usd = MedianAndP90(sample.median, sample.p90)
         stats.p90_to_median = sample.p90 / sample.median
         stats.longest_streak_above_p90 = _longest_streak_above(sample.p90, costs)
@@ -182,11 +182,11 @@ def _compute_stats(runs: list[Run], window: ReportWindow) -> RunStats | None:
 
 
 def _total_cost(runs: Iterable[Run]) -> float | None:
-    return math.fsum(recorded(runs, "cost_usd")) or None
+    return math.fsum(metric_values(runs, "cost_usd")) or None
 
 
 def _median(values: list[float]) -> float | None:
-    return Sample(values).median if values else None
+    return SampleStats(values).median if values else None
 
 
 def _longest_streak_above(threshold: float, costs: list[float]) -> int:
@@ -253,7 +253,7 @@ def _stats_cells(stats: RunStats | None) -> list[str]:
 
 def median_cells(stats: RunStats) -> list[str]:
     return [
-        figures.figure("input_tokens", stats.input_tokens.median),
-        figures.figure("output_tokens", stats.output_tokens.median),
-        figures.figure("duration_ms", stats.duration_ms.median),
+        figures.format_value("input_tokens", stats.input_tokens.median),
+        figures.format_value("output_tokens", stats.output_tokens.median),
+        figures.format_value("duration_ms", stats.duration_ms.median),
     ]

@@ -12,10 +12,19 @@ from msgspec import structs
 
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.period import Period
-from ci_bench.core.place import series_name_of_stored
+from ci_bench.core.place import stored_series_name
 from ci_bench.core.run import ModelUse, Run
 from ci_bench.history.ledger import deduplicate_runs
-from ci_bench.history.sums import NANOS_PER_USD, UNKNOWN_MODEL, Breakdown, Cell, Job, Sums, Tally, job_key
+from ci_bench.history.sums import (
+    NANOS_PER_USD,
+    UNKNOWN_MODEL,
+    CostTotals,
+    DailySums,
+    JobKey,
+    SumKey,
+    SumsQuery,
+    job_key,
+)
 
 _MAX_RECORDS_IN_MEMORY = 60_000
 
@@ -38,11 +47,11 @@ def stream_unique_runs(scan: Callable[[], Iterable[Run]]) -> Iterator[Run]:
         yield from deduplicate_runs(held)
 
 
-def sum_runs(runs: Iterable[Run], query: Breakdown, sums: Sums | None = None) -> Sums:
+def sum_runs(runs: Iterable[Run], query: SumsQuery, sums: DailySums | None = None) -> DailySums:
     """Add the runs to `sums`, or to new ones. The runs must already be deduplicated."""
-    sums, repository = sums or Sums(), (query.repository or "").lower()
+    sums, repository = sums or DailySums(), (query.repository or "").lower()
     start, end = query.days.start, query.days.end
-    interned: dict[tuple[date, Job], tuple[date, Job]] = {}  # saves memory: equal keys share their objects
+    interned: dict[tuple[date, JobKey], tuple[date, JobKey]] = {}  # saves memory: equal keys share their objects
     for run in runs:
         if repository and run.scope not in ("", repository):
             continue
@@ -54,18 +63,18 @@ def sum_runs(runs: Iterable[Run], query: Breakdown, sums: Sums | None = None) ->
             day, job = interned.setdefault(day_and_job, day_and_job)
             pull_request = (run.pull_request or None) if query.by_pull_request else None
             for model, totals in _run_totals(run, query.by_model):
-                sums.cells.setdefault(Cell(day, job, pull_request, model), Tally()).add(totals)
+                sums.cells.setdefault(SumKey(day, job, pull_request, model), CostTotals()).add(totals)
     return sums
 
 
-def _run_totals(run: Run, by_model: bool) -> Iterator[tuple[str | None, Tally]]:
+def _run_totals(run: Run, by_model: bool) -> Iterator[tuple[str | None, CostTotals]]:
     """Yield the whole run under None and, with `by_model`, each model's part of it."""
     nanos, is_unpriced = _to_nanos(run.known_part("cost_usd")), run.is_unpriced
-    yield None, Tally(1, nanos, is_unpriced, not is_unpriced and run.is_lower_bound)
+    yield None, CostTotals(1, nanos, is_unpriced, not is_unpriced and run.is_lower_bound)
     if by_model:
         uses = run.models or {run.model or UNKNOWN_MODEL: ModelUse()}
         for model, share in _apportion(nanos, _model_weights(uses, nanos)).items():
-            yield sys.intern(model), Tally(1, share, is_unpriced and not uses[model].cost_usd)
+            yield sys.intern(model), CostTotals(1, share, is_unpriced and not uses[model].cost_usd)
 
 
 def _model_weights(uses: dict[str, ModelUse], nanos: int) -> dict[str, int]:
@@ -89,32 +98,32 @@ def _to_nanos(usd: float | None) -> int:
     return round((usd or 0) * NANOS_PER_USD)
 
 
-def find_current_names(sums: Sums, thresholds: Thresholds) -> dict[Job, Job]:
+def find_current_names(sums: DailySums, thresholds: Thresholds) -> dict[JobKey, JobKey]:
     """Map each stored job to its current name, so that a renamed job is not counted as a new one."""
     jobs = {key.job for key in sums.cells}
-    names: dict[Job, Job] = {}
+    names: dict[JobKey, JobKey] = {}
     for job in sorted(jobs):
-        shortened = job._replace(series=series_name_of_stored(job.series))
+        shortened = job._replace(series=stored_series_name(job.series))
         names.setdefault(job, shortened if shortened in jobs else job)
         if names[job] == job:
             names |= {job._replace(series=earlier): job for earlier in thresholds.earlier_names(job.series)}
     return names
 
 
-def rename_jobs(sums: Sums, current_names: dict[Job, Job]) -> Sums:
+def rename_jobs(sums: DailySums, current_names: dict[JobKey, JobKey]) -> DailySums:
     if all(stored == current for stored, current in current_names.items()):
         return sums
-    cells: dict[Cell, Tally] = defaultdict(Tally)
+    cells: dict[SumKey, CostTotals] = defaultdict(CostTotals)
     for key, totals in sums.cells.items():
         cells[key._replace(job=current_names[key.job])].add(totals)
     return structs.replace(sums, cells=cells)
 
 
 def group_sums(
-    sums: Sums, period: Period, group_of: Callable[[Cell], _Group], *, by_model: bool = False
-) -> dict[_Group, Tally]:
+    sums: DailySums, period: Period, group_of: Callable[[SumKey], _Group], *, by_model: bool = False
+) -> dict[_Group, CostTotals]:
     """Total the period's sums for each group. `by_model` uses the per-model entries instead of whole runs."""
-    groups: dict[_Group, Tally] = defaultdict(Tally)
+    groups: dict[_Group, CostTotals] = defaultdict(CostTotals)
     for key, totals in sums.cells.items():
         if key.day in period and (key.model is not None) == by_model:
             groups[group_of(key)].add(totals)

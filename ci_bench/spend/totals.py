@@ -7,11 +7,11 @@ from typing import Literal, get_args
 
 from msgspec import Struct, field
 
-from ci_bench.check.budgets import forecast_of_the_month
-from ci_bench.check.setup.splits import Differences, SetupChange
+from ci_bench.check.budgets import forecast_month
+from ci_bench.check.setup.comparison import Differences, SetupChange
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.period import Period
-from ci_bench.history.sums import NANOS_PER_USD, Breakdown, Cell, Job, Sums, Tally
+from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, SumKey, SumsQuery
 from ci_bench.spend.sums import group_sums
 
 Dimension = Literal["month", "day", "repository", "series", "pull_request", "model"]
@@ -20,7 +20,7 @@ DimensionValue = str | int | None
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
 # A row that is split by one of these has no counterpart in the period before.
 NON_RECURRING: tuple[Dimension, ...] = ("month", "day", "pull_request")
-_DIMENSION_VALUES: dict[Dimension, Callable[[Cell], DimensionValue]] = {
+_DIMENSION_VALUES: dict[Dimension, Callable[[SumKey], DimensionValue]] = {
     "month": lambda key: key.day.isoformat()[:7],
     "day": lambda key: sys.intern(key.day.isoformat()),
     "repository": lambda key: key.job.repository or None,
@@ -43,7 +43,7 @@ class CostChange(Struct, kw_only=True):
     differences: Differences
     failures: Literal["began", "ended"] | None  # whether most runs began or ceased to fail then
     ended_at: datetime | None = None  # set if the next change went back to the earlier cost
-    is_a_return: bool = False  # this change undoes the one before
+    is_reversal: bool = False  # this change undoes the one before
 
 
 class SpendRow(Struct, kw_only=True):
@@ -133,14 +133,14 @@ class SpendReport(Struct, kw_only=True):
         return [increase for increase in self.rises[:_MAX_LARGEST_INCREASES] if increase.usd >= _MIN_INCREASE_USD]
 
 
-def build_sums_query(period: Period, by: Sequence[Dimension], repository: str | None = None) -> Breakdown:
+def build_sums_query(period: Period, by: Sequence[Dimension], repository: str | None = None) -> SumsQuery:
     """The sums that `summarize_spend` needs: those of the period and of the one before."""
     days = Period(period.previous().first_day, period.last_day)
-    return Breakdown(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
+    return SumsQuery(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
 
 
 def summarize_spend(
-    sums: Sums, period: Period, by: Sequence[Dimension], thresholds: Thresholds, now: datetime
+    sums: DailySums, period: Period, by: Sequence[Dimension], thresholds: Thresholds, now: datetime
 ) -> SpendReport:
     """The result lists every job whose spend rose. Causes and notes are left to the caller."""
     previous = compared = period.previous()
@@ -150,13 +150,14 @@ def summarize_spend(
     jobs, compared_jobs = _totals_by_job(sums, period), _totals_by_job(sums, compared)
     total, compared_total = _add_up(jobs.values()), _period_total(compared, compared_jobs)
     changes = [
-        _compare_job(job, jobs.get(job, Tally()), compared_jobs.get(job, Tally())) for job in {*jobs, *compared_jobs}
+        _compare_job(job, jobs.get(job, CostTotals()), compared_jobs.get(job, CostTotals()))
+        for job in {*jobs, *compared_jobs}
     ]
     elapsed = max(timedelta(), min(now, period.end) - period.start)
     can_compare = total.usd is not None and compared_total.total_usd is not None and bool(elapsed or total.runs)
 
     def forecast(usd: float | None) -> float | None:
-        return forecast_of_the_month(usd, now) if is_under_way and period.is_month and usd is not None else None
+        return forecast_month(usd, now) if is_under_way and period.is_month and usd is not None else None
 
     return SpendReport(
         period=period,
@@ -176,24 +177,24 @@ def summarize_spend(
     )
 
 
-def _totals_by_job(sums: Sums, period: Period) -> dict[Job, Tally]:
+def _totals_by_job(sums: DailySums, period: Period) -> dict[JobKey, CostTotals]:
     return group_sums(sums, period, lambda key: key.job)
 
 
-def _add_up(parts: Iterable[Tally]) -> Tally:
-    total = Tally()
+def _add_up(parts: Iterable[CostTotals]) -> CostTotals:
+    total = CostTotals()
     for part in parts:
         total.add(part)
     return total
 
 
-def _period_total(period: Period, jobs: dict[Job, Tally]) -> PeriodTotal:
+def _period_total(period: Period, jobs: dict[JobKey, CostTotals]) -> PeriodTotal:
     total = _add_up(jobs.values())
     return PeriodTotal(period=period, total_usd=total.usd, runs=total.runs, unpriced_runs=total.unpriced_runs)
 
 
-def _build_rows(sums: Sums, period: Period, compared: Period, by: Sequence[Dimension]) -> list[SpendRow]:
-    def row_keys(key: Cell) -> tuple[DimensionValue, ...]:
+def _build_rows(sums: DailySums, period: Period, compared: Period, by: Sequence[Dimension]) -> list[SpendRow]:
+    def row_keys(key: SumKey) -> tuple[DimensionValue, ...]:
         return tuple(_DIMENSION_VALUES[dimension](key) for dimension in by)
 
     can_compare = set(by).isdisjoint(NON_RECURRING)
@@ -204,7 +205,7 @@ def _build_rows(sums: Sums, period: Period, compared: Period, by: Sequence[Dimen
             runs=totals.runs,
             unpriced_runs=totals.unpriced_runs,
             cost_usd=totals.usd,
-            previous_cost_usd=earlier.get(keys, Tally()).usd if can_compare else None,
+            previous_cost_usd=earlier.get(keys, CostTotals()).usd if can_compare else None,
         )
         for keys, totals in group_sums(sums, period, row_keys, by_model="model" in by).items()
     ]
@@ -216,7 +217,7 @@ def _row_order(row: SpendRow) -> tuple[str, float, str]:
     return str(row.keys.get("day") or row.keys.get("month")), -(row.cost_usd or 0), str(list(row.keys.values()))
 
 
-def _compare_job(job: Job, now: Tally, before: Tally) -> JobIncrease:
+def _compare_job(job: JobKey, now: CostTotals, before: CostTotals) -> JobIncrease:
     """What the runs cost above the earlier mean is `dearer_runs_usd`. The rest, or all for a new job, is more runs."""
     above_mean_nanos, run_ratio = 0, None
     if now.priced_runs and before.priced_runs and before.nanos:
@@ -252,7 +253,7 @@ def _add_up_changes(changes: Sequence[SpendChange]) -> SpendChange:
 
 
 def _monthly_budgets(
-    jobs: dict[Job, Tally], thresholds: Thresholds, forecast: Callable[[float | None], float | None]
+    jobs: dict[JobKey, CostTotals], thresholds: Thresholds, forecast: Callable[[float | None], float | None]
 ) -> list[MonthlyBudget]:
     """Each repository's budgets, the most used first. As in the guard, a run with no repository counts in each."""
     budgets = []

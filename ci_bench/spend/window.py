@@ -10,7 +10,7 @@ from ci_bench.core.errors import GitHubError
 from ci_bench.core.period import Period
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run
-from ci_bench.core.text import code, counted, first_names
+from ci_bench.core.text import code, counted, list_first_names
 from ci_bench.history.ledger import deduplicate_runs
 from ci_bench.history.store import CombinedHistory, Query, merge_long_names
 from ci_bench.spend.wording import Omissions
@@ -60,7 +60,7 @@ def load_window(history: CombinedHistory, window: ReportWindow, repository: str 
         sessions = Query(repository=repository).answer(sessions)
     runs = [run for run in merge_long_names(sessions) if not run.date or run.date.date() <= window.as_of]
     undated_runs = sum(run.date is None for run in runs)
-    omissions = Omissions(history.empty_ones(), repository, undated_runs, *history.skipped())
+    omissions = Omissions(history.empty_history_names(), repository, undated_runs, *history.skipped())
     return LoadedWindow(window=window, runs=runs, has_later_runs=len(sessions) > len(runs), omissions=omissions)
 
 
@@ -107,7 +107,7 @@ def look_up_merges(loaded: LoadedWindow, github: "GitHub", default_repository: s
             unknown[cause][repository] = unanswered
 
     for cause, counts in unknown.items():
-        pull_requests = f"{counted(sum(counts.values()), 'pull request')} of {first_names(counts)}"
+        pull_requests = f"{counted(sum(counts.values()), 'pull request')} of {list_first_names(counts)}"
         loaded.merge_notes.append(f"Not known to be merged or not, and so left out: {pull_requests}. {cause}.")
     if without_repository:
         pull_requests = counted(len(without_repository), "pull request")

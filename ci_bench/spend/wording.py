@@ -7,7 +7,12 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from ci_bench.check.setup.splits import SetupChange, describe_cache_change, describe_differences, describe_size_change
+from ci_bench.check.setup.comparison import (
+    SetupChange,
+    describe_cache_change,
+    describe_differences,
+    describe_size_change,
+)
 from ci_bench.core import figures
 from ci_bench.core.money import format_total, format_usd, round_to_cents
 from ci_bench.core.period import Period
@@ -50,7 +55,7 @@ def format_period(period: Period) -> str:
 def format_percent_change(now: float | None, before: float | None) -> str:
     if now is None or before is None:
         return "—"
-    return figures.change(now / before).replace("-0%", "+0%").replace("-", "−") if before else "new"
+    return figures.format_change(now / before).replace("-0%", "+0%").replace("-", "−") if before else "new"
 
 
 def format_spent(usd: float | None, unpriced_runs: int) -> str:
@@ -153,7 +158,7 @@ def describe_ratio(ratio: float) -> str:
     return f"{abs(ratio - 1):.0%} {'dearer' if ratio > 1 else 'cheaper'}"
 
 
-def in_words(change: CostChange) -> str:
+def describe_cost_change(change: CostChange) -> str:
     """Describe a lasting change in a job's cost: its size, date and cause, and when it ended."""
     became = f"became {describe_ratio(change.ratio)} on {format_day(change.date)}"
     if change.usual_usd is None:

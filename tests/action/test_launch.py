@@ -8,7 +8,7 @@ from dataclasses import fields
 
 import pytest
 
-from ci_bench.action.inputs import Inputs
+from ci_bench.action.inputs import ActionInputs
 from ci_bench.reading.guard_records import read_records, records_folder
 from tests.support.data import ACTION, NORMAL
 from tests.support.runner import STEPS, Runner, could_not_judge, program, python_without
@@ -37,7 +37,7 @@ def test_inputs_outputs_and_the_entry_point_agree(action, guard):
     gate = STEPS["gate"]
     assert re.fullmatch(r"actions/setup-python@[0-9a-f]{40}", STEPS["python"]["uses"]) and "uses" not in gate
     past_the_launcher = [name for name in ACTION["inputs"] if name != "python"]
-    assert [field.name.replace("_", "-") for field in fields(Inputs)] == past_the_launcher
+    assert [field.name.replace("_", "-") for field in fields(ActionInputs)] == past_the_launcher
     variables = {name: f"CI_BENCH_{name.upper().replace('-', '_')}" for name in ACTION["inputs"]}
     assert {key: value for key, value in gate["env"].items() if "inputs." in value} == {
         variable: f"${{{{ inputs.{name} }}}}" for name, variable in variables.items()
@@ -47,7 +47,7 @@ def test_inputs_outputs_and_the_entry_point_agree(action, guard):
         for name, entry in ACTION["inputs"].items()
         if name not in ("github-token", "matrix")
     }
-    assert Inputs.from_environ(defaults) == Inputs.from_environ({})
+    assert ActionInputs.from_environ(defaults) == ActionInputs.from_environ({})
     assert gate["env"]["CI_BENCH_SETUP_PYTHON"] == "${{ steps.python.outputs.python-path }}"
     assert {name: entry["value"] for name, entry in ACTION["outputs"].items()} == {
         name: f"${{{{ steps.gate.outputs.{name} }}}}" for name in action(session=NORMAL).outputs | guard().outputs

@@ -8,10 +8,10 @@ import pytest
 
 from ci_bench.core.errors import CiBenchError
 from ci_bench.parsing.reader import Source
-from ci_bench.reading.feed import Feed
+from ci_bench.reading.file_parser import FileParser
 from ci_bench.reading.joining import join_files
 from ci_bench.reading.measure import measure
-from ci_bench.reading.runs import runs_of
+from ci_bench.reading.runs import build_runs
 from tests.support.data import (
     DAY,
     HISTORY,
@@ -35,11 +35,11 @@ LINE_BASED += [
 
 
 def figures(*files):
-    return runs_of(join_files(filter(None, files)), {}, date=DAY)
+    return build_runs(join_files(filter(None, files)), {}, date=DAY)
 
 
 def read_at_once(data, path):
-    feed = Feed(Source(path))
+    feed = FileParser(Source(path))
     feed.add(data)
     try:
         return feed.finish()
@@ -58,7 +58,7 @@ def pieces_of(data, seed):
 
 @pytest.mark.parametrize("path", LINE_BASED, ids=lambda path: f"{path.parent.name[-20:]}/{path.name[-20:]}")
 def test_a_recording_in_pieces(path):
-    feed = Feed(Source(path))
+    feed = FileParser(Source(path))
     for piece, written in pieces_of(path.read_bytes(), path.name):
         feed.add(piece)
         finished_lines = written[: written.rfind(b"\n") + 1]
@@ -73,7 +73,7 @@ def test_a_session_and_its_subagents_growing_side_by_side(folder):
     lines = {
         path: path.read_bytes().splitlines(keepends=True) for path in sorted((RECORDINGS / folder).rglob("*.jsonl"))
     }
-    feeds = {path: Feed(Source(path)) for path in lines}
+    feeds = {path: FileParser(Source(path)) for path in lines}
     tokens = []
     for index in range(max(map(len, lines.values()))):
         for path, feed in feeds.items():
@@ -88,7 +88,7 @@ def test_a_session_and_its_subagents_growing_side_by_side(folder):
 def test_a_half_written_line_waits_and_is_damage_only_at_the_end():
     first, second = (json.dumps(reply(name, usage(100))).encode() for name in "ab")
     for rest, tokens, outcome in ((second[30:] + b"\n", 200, "ok"), (second[30:], 200, "ok"), (b"", 100, "incomplete")):
-        feed = Feed(Source(Path("S.jsonl")))
+        feed = FileParser(Source(Path("S.jsonl")))
         feed.add(first + b"\n" + second[:30])
         assert [(run.total_tokens, run.outcome, run.notes) for run in figures(feed.so_far())] == [
             (100, "ok", ["no_totals"])
@@ -107,7 +107,7 @@ def test_a_half_written_line_waits_and_is_damage_only_at_the_end():
     ids=["lines", "document", "table"],
 )
 def test_byte_by_byte(data):
-    feed = Feed(Source(Path("file")))
+    feed = FileParser(Source(Path("file")))
     for index in range(len(data)):
         feed.add(data[index : index + 1])
     Path("file").write_bytes(data)
@@ -116,7 +116,7 @@ def test_byte_by_byte(data):
 
 def test_a_step_log_has_figures_before_its_format_is_certain():
     path = write_lines(Path("steps.jsonl"), [{"cost_usd": 1}] * 250)
-    feed = Feed(Source(path))
+    feed = FileParser(Source(path))
     for count, line in enumerate(path.read_bytes().splitlines(keepends=True), 1):
         feed.add(line)
         assert [run.cost_usd for run in figures(feed.so_far())] == [count]

@@ -8,27 +8,27 @@ import pytest
 
 from ci_bench.agents.claude.transcript import TranscriptReader
 from ci_bench.agents.codex.rollout import RolloutReader
-from ci_bench.agents.gemini.reader import ChatReader
+from ci_bench.agents.gemini.reader import GeminiChatReader
 from ci_bench.agents.process_match import ProcessMatch
-from ci_bench.core.run import LONG_AGO, GuardStop
-from ci_bench.guard.tracking import Limits, LoopLimit, Plan, SessionTracker
+from ci_bench.core.run import UNIX_EPOCH, GuardStop
+from ci_bench.guard.tracking import GuardPlan, LoopLimit, SessionTracker, StopLimits
 from ci_bench.parsing.following import FileFollower
-from ci_bench.reading.guard_records import Limit
+from ci_bench.reading.guard_records import StopLimit
 from ci_bench.reading.measure import measure
 from tests.support.data import RECORDINGS, call, reply, result, usage, write_lines
 
 READERS = {
     "claude": ("projects", TranscriptReader),
     "codex": ("sessions", RolloutReader),
-    "gemini": ("chats", ChatReader),
+    "gemini": ("chats", GeminiChatReader),
 }
 ANY_STOP = GuardStop("cap", "cost_usd", 0, 0)
 THIRTY_CENTS = usage(input=100_000)
 
 
-def watched(files, limits, reader=TranscriptReader, since=LONG_AGO):
+def watched(files, limits, reader=TranscriptReader, since=UNIX_EPOCH):
     return SessionTracker(
-        ProcessMatch("S", "agent", None, files, partial(FileFollower, reader)), Plan(began_at=since, limits=limits)
+        ProcessMatch("S", "agent", None, files, partial(FileFollower, reader)), GuardPlan(began_at=since, limits=limits)
     )
 
 
@@ -42,7 +42,7 @@ def watched(files, limits, reader=TranscriptReader, since=LONG_AGO):
 def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording):
     folder, reader = READERS[recording.partition("/")[0]]
     sources, chance = sorted((RECORDINGS / recording / folder).rglob("*.jsonl")), random.Random(1)
-    session = watched([tmp_path / each.name for each in sources], Limits(), reader)
+    session = watched([tmp_path / each.name for each in sources], StopLimits(), reader)
     for source in sources:
         rest = source.read_bytes()
         with (tmp_path / source.name).open("wb", buffering=0) as file:
@@ -69,7 +69,7 @@ def stop_for(tmp_path, lines, limits, **more):
 
 def test_only_what_is_new_is_read(tmp_path):
     path = write_lines(tmp_path / "S.jsonl", turns("a"))
-    session, size = watched([path], Limits(usd=Limit(0.5, "cap"))), path.stat().st_size
+    session, size = watched([path], StopLimits(usd=StopLimit(0.5, "cap"))), path.stat().st_size
     assert session.read()[1] is None
     both = write_lines(path, turns("a", "b")).read_bytes()
     path.write_bytes(b"?" * size + both[size:])
@@ -78,7 +78,7 @@ def test_only_what_is_new_is_read(tmp_path):
 
 def test_what_was_spent_before_the_guard_began_does_not_count(tmp_path):
     since = datetime(2026, 12, 26, tzinfo=UTC)
-    assert stop_for(tmp_path, turns("a", "b"), Limits(usd=Limit(0.5, "cap")), since=since) is None
+    assert stop_for(tmp_path, turns("a", "b"), StopLimits(usd=StopLimit(0.5, "cap")), since=since) is None
 
 
 @pytest.mark.parametrize(
@@ -103,20 +103,20 @@ def test_what_was_spent_before_the_guard_began_does_not_count(tmp_path):
     ],
 )
 def test_loops(tmp_path, lines, is_stopped):
-    stop = stop_for(tmp_path, lines, Limits(loop=LoopLimit(8, 1, 1_000_000)))
+    stop = stop_for(tmp_path, lines, StopLimits(loop=LoopLimit(8, 1, 1_000_000)))
     assert (stop and (stop.reason, stop.tool, stop.repeats)) == (("loop", "Bash", 8) if is_stopped else None)
 
 
 def test_a_structured_answer_that_crosses_the_limit_is_kept_unless_more_follows(tmp_path):
     lines = [reply("m", THIRTY_CENTS, call("t", "StructuredOutput")), result("t")]
-    session = watched([write_lines(tmp_path / "S.jsonl", lines)], Limits(usd=Limit(0.2, "cap")))
+    session = watched([write_lines(tmp_path / "S.jsonl", lines)], StopLimits(usd=StopLimit(0.2, "cap")))
     assert session.read()[1] is None
     write_lines(tmp_path / "S.jsonl", [*lines, reply("again", THIRTY_CENTS, call("u", "StructuredOutput"))])
     assert session.read()[1].value == 0.6
 
 
 def test_tokens_count_only_without_a_price(tmp_path):
-    limits = Limits(usd=Limit(5, "limit"), tokens=Limit(150_000, "limit"))
+    limits = StopLimits(usd=StopLimit(5, "limit"), tokens=StopLimit(150_000, "limit"))
     assert stop_for(tmp_path, turns("a", "b"), limits) is None
     unpriced = [reply(id, THIRTY_CENTS, call(id), model="homemade-1") for id in "ab"]
     assert stop_for(tmp_path, unpriced, limits) == GuardStop("limit", "total_tokens", 200_000, 150_000)

@@ -77,7 +77,7 @@ def test_two_codex_invocations_are_two_runs():
 
 
 def test_processes_give_the_same_runs(monkeypatch):
-    monkeypatch.setattr("ci_bench.reading.files._WORTH_PROCESSES", 0)
+    monkeypatch.setattr("ci_bench.reading.files._MIN_PARALLEL_BYTES", 0)
     assert measure(RECORDINGS, workers=2, date="2026-12-25") == measure(RECORDINGS, date="2026-12-25")
 
 

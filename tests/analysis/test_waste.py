@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from ci_bench.check.judge import judge
 from ci_bench.core.session import Message
 from ci_bench.reading.measure import measure
-from ci_bench.reading.waste_index import waste_of
+from ci_bench.reading.waste_index import compute_waste
 from tests.support.data import LOOPING, RECORDINGS, thresholds
 
 # The table that Muster (Dkm0315/muster, MIT) publishes for the Token Waste Index, after each scenario's three sizes.
@@ -75,7 +75,7 @@ message = st.builds(
 
 @given(st.lists(message, max_size=30), st.integers(0, 4), st.integers(1, 1500))
 def test_running_sums_agree_with_the_definition(messages, keep, budget):
-    assert waste_of([messages], keep, budget).optimized == turn_by_turn(messages, keep, budget)
+    assert compute_waste([messages], keep, budget).optimized == turn_by_turn(messages, keep, budget)
 
 
 @pytest.mark.parametrize(

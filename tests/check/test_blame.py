@@ -4,7 +4,7 @@ import pytest
 from msgspec import structs
 
 from ci_bench.check.judge import judge
-from ci_bench.check.label import Acceptance, as_stored
+from ci_bench.check.label import Acceptance, runs_to_store
 from ci_bench.core.run import CallStreak
 from tests.support.data import thresholds
 from tests.support.work import OPUS, findings, in_turn, series, then, work
@@ -22,7 +22,7 @@ def test_a_pull_request_that_changes_the_setup_fails_and_stays_out_of_the_baseli
     report = judge([work(pull_request=1, changes_setup=True, **change)], series(spread=1))
     [finding] = report.runs[0].setup
     assert (report.status, finding.blame) == ("fail", "this change") and report.verdict.startswith("Outlier")
-    assert as_stored(report)[0].was_rejected
+    assert runs_to_store(report)[0].was_rejected
 
 
 @CHANGES
@@ -67,7 +67,7 @@ def test_a_run_on_no_pull_request_fails_until_three_share_the_setup(change):
 def test_what_was_accepted_is_no_alarm_afterwards(runs_before_the_merge):
     accepted = judge([work(pull_request=1, changes_setup=True, model=OPUS)], STEADY, acceptance=Acceptance())
     assert (accepted.status, accepted.verdict.startswith("Increase accepted")) == ("warn", True)
-    history = then(STEADY, *as_stored(accepted), *[work()] * runs_before_the_merge)
+    history = then(STEADY, *runs_to_store(accepted), *[work()] * runs_before_the_merge)
     reports = in_turn(history, unrelated(2, model=OPUS), *[work(model=OPUS)] * 12)
     assert {each.status for each in reports if not each.drift} == {"pass"} and reports[-1].setup == []
     assert "accepted on pull request 1" in reports[0].setup[0].text

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ci_bench.check.budgets import budget_use, period_of
+from ci_bench.check.budgets import budget_period, budget_use
 from ci_bench.config.thresholds import Budget
 from ci_bench.history.git.store import GitHistory
 from tests.support.data import costing, ordinary, run, write_lines
@@ -54,7 +54,7 @@ def budgets_in(done):
     ],
 )
 def test_periods(kind, now, start, end):
-    assert period_of(kind, at(now)) == (at(start), at(end))
+    assert budget_period(kind, at(now)) == (at(start), at(end))
 
 
 @pytest.mark.parametrize(("now", "forecast"), [("2026-11-11", 30), ("2026-11-01T01:00", 300), ("2026-11-30", 300 / 29)])
@@ -103,7 +103,7 @@ def test_an_unknown_cost_makes_the_spend_a_lower_bound():
 def test_a_spent_period_keeps_the_agent_from_starting_whatever_the_label(guard, action, github, budget, kind):
     budget(f"budget: {{{kind}_usd: 5}}", just_now(3), just_now(2, "other", series="nightly"))
     github.add_label(7)
-    job, resets_at = action.start_job(), period_of(kind, datetime.now(UTC))[1]
+    job, resets_at = action.start_job(), budget_period(kind, datetime.now(UTC))[1]
     refused = guard(within=job, exit=1)
     assert refused.plan is None and refused.outputs["status"] == "fail"
     assert all(f"resets on {resets_at:%Y-%m-%d} at 00:00 UTC" in text for text in (refused.log, refused.summary))

@@ -7,13 +7,13 @@ from msgspec import structs
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.judge import judge
-from ci_bench.check.output import markdown, story
+from ci_bench.check.output import markdown, wording
 from tests.support.data import ordinary, run, thresholds
 from tests.support.work import OPUS, series, then, work
 
 
 def unfolded(report):
-    return markdown.comment(report, story.add_label("ok")).partition("<details>")[0]
+    return markdown.comment(report, wording.accept_by_label("ok")).partition("<details>")[0]
 
 
 def leads(report):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from ci_bench.check.diff.local import local_change
-from ci_bench.check.diff.read import Series, read_diff
+from ci_bench.check.diff.read import JobProfile, read_diff
 from ci_bench.core.change import Change
 from tests.support.github import commit_trees, git
 from tests.support.work import HAIKU, OPUS, SONNET
@@ -27,7 +27,7 @@ def diff_of(before, after, agent="claude-code", paths=(), workflow=None, series=
         old, new = ({path: text.encode() for path, text in files.items()} for files in (before, before | after))
         changed = frozenset(path for path in new if new[path] != old.get(path))
         change = Change(paths=changed, before=old.get, after=new.get, workflow=workflow)
-    return read_diff(change, Series(series, agent, [SONNET, HAIKU], paths))
+    return read_diff(change, JobProfile(series, agent, [SONNET, HAIKU], paths))
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_what_the_base_gained_since_is_not_this_changes():
     start, head = commit_trees({"CLAUDE.md": tokens(100)}, {"CLAUDE.md": tokens(110)})
     [base] = commit_trees({"CLAUDE.md": tokens(900)}, onto=start)
     for commits in (f"{base}..{head}", f"{base}...{head}"):
-        assert read_diff(local_change(commits), Series("review", "claude-code", [], ())).added_tokens == 10
+        assert read_diff(local_change(commits), JobProfile("review", "claude-code", [], ())).added_tokens == 10
 
 
 def workflow(step, top="", job=""):
@@ -213,7 +213,7 @@ def test_a_file_that_cannot_be_read_is_named(path, text):
 
 
 def test_a_yaml_tag_runs_nothing():
-    assert not diff_of({WORKFLOW: "{}"}, {WORKFLOW: "jobs: !!python/object/apply:os.mkdir [ran]"}).has_news
+    assert not diff_of({WORKFLOW: "{}"}, {WORKFLOW: "jobs: !!python/object/apply:os.mkdir [ran]"}).has_changes
     assert not Path("ran").exists()
 
 
@@ -242,7 +242,7 @@ def test_no_program_of_the_repository_runs(tmp_path):
     commits = commit_trees({".gitattributes": "* diff=x filter=x"}, {"CLAUDE.md": tokens(5)})
     for key in ("diff.x.textconv", "diff.external", "filter.x.smudge"):
         git("config", key, "touch ran")
-    assert read_diff(local_change("..".join(commits)), Series("a", "claude-code", [], ())).added_tokens == 5
+    assert read_diff(local_change("..".join(commits)), JobProfile("a", "claude-code", [], ())).added_tokens == 5
     assert not Path("ran").exists()
 
 

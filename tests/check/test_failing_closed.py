@@ -337,7 +337,7 @@ def test_a_new_cap_holds_while_the_history_is_down(action, github, checkout, no_
     assert action(run=costing(500), on_error="warn", exit=None).exit == 1
 
 
-@pytest.mark.parametrize("target", ["ci_bench.check.inputs.with_their_diffs", "ci_bench.check.output.junit.junit"])
+@pytest.mark.parametrize("target", ["ci_bench.check.inputs.attach_diffs", "ci_bench.check.output.junit.junit"])
 def test_a_fault_of_ours_does_not_excuse_a_cap(action, github, monkeypatch, target):
     def fail(*arguments):
         raise CiBenchError("the disk is full")

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from msgspec import structs
 
 from ci_bench.check.judge import judge
-from ci_bench.check.label import as_stored
+from ci_bench.check.label import runs_to_store
 from ci_bench.check.output import markdown
 from ci_bench.core import files
 from ci_bench.core.run import Run
@@ -220,7 +220,7 @@ def test_a_strict_series_of_pull_requests_finishes_learning():
     history = []
     for number, each in enumerate(ordinary(11), 1):
         report = judge([structs.replace(each, pull_request=number)], history, thresholds("strict: true"))
-        history += as_stored(report)
+        history += runs_to_store(report)
     assert [each.status for each in history] == ["fail"] * 10 + ["pass"]
 
 

@@ -16,7 +16,7 @@ from junitparser import JUnitXml
 from ci_bench.check.judge import judge
 from ci_bench.check.output import junit, markdown, terminal
 from ci_bench.core import console
-from ci_bench.core.text import clean, code, command_message, for_log, json_for_log
+from ci_bench.core.text import clean, code, escape_command_message, for_log, json_for_log
 from ci_bench.reading.measure import measure
 from tests.support.data import (
     CASES,
@@ -155,7 +155,7 @@ def test_a_code_span_holds_all_of_its_text(text):
 def test_no_text_becomes_a_workflow_command(text):
     text = f"{text}::error::##[{text}\n  ::x::"
     assert not any(line.lstrip().startswith("::") or "##[" in line for line in re.split("[\r\n]", for_log(text)))
-    assert not re.search(r"[\r\n]|##\[|%(?!25|0A|0D)", command_message(text))
+    assert not re.search(r"[\r\n]|##\[|%(?!25|0A|0D)", escape_command_message(text))
     assert json.loads(json_for_log(json.dumps(text))) == json.loads(json.dumps(text))
 
 
@@ -266,6 +266,6 @@ def test_a_console_that_is_not_utf8():
 
 
 def test_a_narrow_terminal_gets_the_table_turned(capsys):
-    console.show(terminal.report_parts(judge([run(9, total_tokens=10**6)], ordinary(total_tokens=1000)), narrow=True))
+    console.show(terminal.render_report(judge([run(9, total_tokens=10**6)], ordinary(total_tokens=1000)), narrow=True))
     lines = capsys.readouterr().out.splitlines()
     assert max(map(len, lines[3:13])) <= 80 and lines[5].split()[:4] == ["Session", "value", "▲", "$9.0000"]

@@ -5,9 +5,9 @@ from datetime import timedelta
 import pytest
 
 from ci_bench.check.judge import judge
-from ci_bench.check.label import Acceptance, CommentState, Label, acceptance_of, next_state, timestamp
+from ci_bench.check.label import Acceptance, CommentState, Label, find_acceptance, next_state, timestamp
 from ci_bench.core.place import Place, mark_default_branch
-from ci_bench.history.store import changes
+from ci_bench.history.store import split_new_and_updated
 from tests.support.data import DAY, ordinary, run
 
 EARLY, NOON, LATE = (timestamp(DAY + timedelta(hours=hours)) for hours in (-1, 0, 1))
@@ -38,7 +38,7 @@ def failed(cost, hours, **more):
     ],
 )
 def test_what_the_label_covers(label, memory, own_runs, place, expected):
-    assert acceptance_of(label, memory, own_runs, place) == expected
+    assert find_acceptance(label, memory, own_runs, place) == expected
 
 
 @pytest.mark.parametrize(
@@ -72,4 +72,4 @@ def test_which_runs_are_on_the_default_branch(branch, pull_request, expected):
 def test_a_run_that_is_recorded_again_gains_a_mark_and_keeps_the_rest():
     stored, again = run(commit="first"), run(commit="second", merged=True)
     key = stored.key()
-    assert changes({key: again}, {key: stored}) == ({}, {key: run(commit="first", merged=True)})
+    assert split_new_and_updated({key: again}, {key: stored}) == ({}, {key: run(commit="first", merged=True)})

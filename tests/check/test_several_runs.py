@@ -10,7 +10,7 @@ from msgspec import structs
 from ci_bench.analysis.backtest import replay
 from ci_bench.check.context import contexts_by_series
 from ci_bench.check.judge import judge
-from ci_bench.check.label import as_stored
+from ci_bench.check.label import runs_to_store
 from ci_bench.check.output import markdown
 from ci_bench.check.suites import mann_whitney_z
 from tests.support.data import DAY, ordinary, run, thresholds, write_lines
@@ -39,7 +39,7 @@ def test_pairing_shows_a_rise_that_no_single_run_does():
     [cost] = report.suite
     assert report.status == "fail" and cost.paired and cost.interval[0] < 1.5 < cost.interval[1] < 2
     assert report.verdict.startswith("Suite rose — cost +") and "95% interval" in report.verdict
-    assert {each.status for each in as_stored(report)} == {"fail"}
+    assert {each.status for each in runs_to_store(report)} == {"fail"}
     assert judge(tasks(2), baseline, suite=True).status == "pass"
     assert judge([structs.replace(each, task=None) for each in risen], baseline, suite=True).status == "pass"
 
@@ -117,7 +117,7 @@ def test_a_replay_agrees_with_the_gate(method):
     for each, step in zip(history, replay(history, contexts_by_series(settings)(None)), strict=True):
         report = judge([each], stored, settings)
         assert (step.status, step.metrics) == (report.status, report.runs[0].metrics)
-        stored += as_stored(report)
+        stored += runs_to_store(report)
 
 
 def test_backtest(cli, tmp_path):

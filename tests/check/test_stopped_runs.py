@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ci_bench.core.run import GuardStop
-from ci_bench.reading.guard_records import GuardRecord, Limit, new_record_path, write_record
+from ci_bench.reading.guard_records import GuardRecord, StopLimit, new_record_path, write_record
 from tests.support.data import DAY, RECORDINGS, final, ordinary, read_lines, run, write_lines
 from tests.support.github import BASE_SHA
 
@@ -148,7 +148,7 @@ def test_on_a_laptop_an_empty_file_gets_the_record_of_its_own_wrapper(cli, tmp_p
 @pytest.mark.parametrize(("limit", "status"), [(0.27, "fail"), (0.31, "warn")])
 def test_the_agents_own_switch_at_the_guards_limit_is_the_guards_stop(action, after, limit, status):
     path = RECORDINGS / "claude/max_budget_action/claude-execution-output.json"
-    job = after(record(followed=["71336b93-0a2a-4772-9930-5969c949fb2c"], limit=Limit(limit, "cap")))
+    job = after(record(followed=["71336b93-0a2a-4772-9930-5969c949fb2c"], limit=StopLimit(limit, "cap")))
     done = action(within=job, session=path, exit=None)
     assert done.outputs["status"] == status and ("cap of $0.2700" in done.summary) == (status == "fail")
 

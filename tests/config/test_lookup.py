@@ -2,8 +2,8 @@
 
 import pytest
 
-from ci_bench.config.files import Repository, ThresholdsSource
-from ci_bench.config.finding import resolve_thresholds
+from ci_bench.config.files import CommittedFiles, ThresholdsSource
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core.errors import BrokenThresholds, GitHubError, ThresholdsError
 
 TOLERATING = "judge, tolerating errors"
@@ -16,7 +16,7 @@ def repository_whose_copy_is(state, folder):
             raise GitHubError("no", 403 if state == "refused" else 502)
         return b"baseline: {last: 11}" if state == "found" else None
 
-    return None if state == "not asked" else Repository(root=folder, file_at=file_at, bases=("main",))
+    return None if state == "not asked" else CommittedFiles(root=folder, file_at=file_at, bases=("main",))
 
 
 @pytest.mark.parametrize(

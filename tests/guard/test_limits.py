@@ -5,8 +5,8 @@ from statistics import median
 import pytest
 
 from ci_bench.guard.messages import why_unguardable
-from ci_bench.guard.tracking import Limits, LoopLimit
-from ci_bench.reading.guard_records import Limit
+from ci_bench.guard.tracking import LoopLimit, StopLimits
+from ci_bench.reading.guard_records import StopLimit
 from tests.support.data import costing, recent
 from tests.support.github import BASE_SHA, READ_TOKEN, REPOSITORY
 from tests.support.store_contract import add
@@ -32,8 +32,8 @@ def rules(github):
 
 def test_for_a_steady_job_the_limit_is_five_medians(guard, learnt):
     done = guard()
-    assert done.plan.limits.usd == Limit(pytest.approx(5 * USUAL), "limit")
-    assert done.plan.limits.tokens == Limit(500_000, "limit")
+    assert done.plan.limits.usd == StopLimit(pytest.approx(5 * USUAL), "limit")
+    assert done.plan.limits.tokens == StopLimit(500_000, "limit")
     assert done.plan.limits.loop == LoopLimit(8, USUAL, 100_000)
     assert done.outputs == {
         "status": "pass",
@@ -52,12 +52,12 @@ def test_where_tasks_differ_it_is_twice_the_gates_limit(guard, cli, github, tmp_
 @pytest.mark.parametrize(
     ("text", "limit"),
     [
-        ("guard: {max_usd: 2}", Limit(2, "cap")),
-        ("metrics: {cost_usd: {max: 3}}", Limit(3, "cap")),
-        ("metrics: {cost_usd: {max: 3}}\nguard: {max_usd: 4}", Limit(4, "cap")),
-        ("guard: {max_usd: 50}", Limit(pytest.approx(5 * USUAL), "limit")),
-        ("guard: {times_median: 9}", Limit(pytest.approx(9 * USUAL), "limit")),
-        ("guard: {max_usd: 2}\nseries: {'Review/*': {guard: {max_usd: 1.5}}}", Limit(1.5, "cap")),
+        ("guard: {max_usd: 2}", StopLimit(2, "cap")),
+        ("metrics: {cost_usd: {max: 3}}", StopLimit(3, "cap")),
+        ("metrics: {cost_usd: {max: 3}}\nguard: {max_usd: 4}", StopLimit(4, "cap")),
+        ("guard: {max_usd: 50}", StopLimit(pytest.approx(5 * USUAL), "limit")),
+        ("guard: {times_median: 9}", StopLimit(pytest.approx(9 * USUAL), "limit")),
+        ("guard: {max_usd: 2}\nseries: {'Review/*': {guard: {max_usd: 1.5}}}", StopLimit(1.5, "cap")),
         ("guard: {times_median: null, times_limit: null}", None),
         ("guard: null", None),
     ],
@@ -70,7 +70,7 @@ def test_the_thresholds_set_the_limit(guard, learnt, rules, text, limit):
 def test_while_learning_only_a_cap_applies(guard, github, rules):
     add(github.history, recent(9, **HERE))
     done = guard()
-    assert done.plan.limits == Limits(loop=LoopLimit(8, 1, 1_000_000)) and "9 of 10 runs" in done.log
+    assert done.plan.limits == StopLimits(loop=LoopLimit(8, 1, 1_000_000)) and "9 of 10 runs" in done.log
     assert (done.outputs["status"], done.outputs["limit-usd"]) == ("learning", "")
     rules("metrics: {cost_usd: {max: 3}}")
     assert guard().outputs["limit-usd"] == "3"
@@ -83,9 +83,9 @@ def test_stopped_runs_do_not_raise_the_limit(guard, learnt, github):
 
 def test_the_label_lifts_the_learned_limit_but_no_cap_and_no_loop(guard, learnt, github, rules):
     github.add_label(7)
-    assert guard().plan.limits == Limits(loop=LoopLimit(8, USUAL, 100_000))
+    assert guard().plan.limits == StopLimits(loop=LoopLimit(8, USUAL, 100_000))
     rules("guard: {max_usd: 50}")
-    assert guard().plan.limits.usd == Limit(50, "cap")
+    assert guard().plan.limits.usd == StopLimit(50, "cap")
 
 
 @pytest.mark.parametrize("base", [{}, {"thresholds.yaml": "strict: false"}], ids=["new file", "edited file"])
@@ -107,7 +107,7 @@ def test_without_the_history_it_keeps_the_cap_and_the_check_warns(guard, action,
     rules("guard: {max_usd: 50}\nbudget: {daily_usd: 0}")
     job = action.start_job()
     done = guard(within=job, baseline="git+file:///no/such.git")
-    assert done.plan.limits == Limits(usd=Limit(50, "cap")) and done.outputs["status"] == "warn"
+    assert done.plan.limits == StopLimits(usd=StopLimit(50, "cap")) and done.outputs["status"] == "warn"
     rules("strict: false")
     checked = action(within=job, run=costing(1))
     assert checked.outputs["status"] == "warn" and "The guard could not read the history" in checked.summary
@@ -116,7 +116,7 @@ def test_without_the_history_it_keeps_the_cap_and_the_check_warns(guard, action,
 def test_with_broken_thresholds_no_built_in_limit_stands_in(guard, learnt, rules):
     rules("extends: acme/gone/policy.yaml@main\nguard: {max_usd: 50}")
     done = guard()
-    assert done.plan.limits == Limits(usd=Limit(50, "cap")) and done.plan.gaps == {"guard_no_thresholds"}
+    assert done.plan.limits == StopLimits(usd=StopLimit(50, "cap")) and done.plan.gaps == {"guard_no_thresholds"}
 
 
 @pytest.mark.parametrize("inputs", [{"save": "perhaps"}, {"thresholds": "missing.yaml"}])

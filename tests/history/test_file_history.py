@@ -5,7 +5,7 @@ from filelock import FileLock
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.history import open_history
-from ci_bench.history.store import Query, Skipped
+from ci_bench.history.store import Query, SkippedCounts
 from tests.support.data import HISTORY, LOOPING, NORMAL, RECORDINGS, ordinary, read_lines, run, write_lines
 from tests.support.store_contract import StoreContract, add, read
 
@@ -131,7 +131,7 @@ def test_a_damaged_line_is_counted_and_said_once(location, tmp_path, caplog):
     write_lines(tmp_path / "history.jsonl", [run(), [], {"id": "b", "cost_usd": "dear"}])
     with open_history(location, {}) as history:
         history.add([run(id="new")])
-        assert len(history.read(Query())) == 2 and history.skipped() == Skipped(lines=2)
+        assert len(history.read(Query())) == 2 and history.skipped() == SkippedCounts(lines=2)
     assert caplog.text.count("is skipped") == 2
 
 
@@ -163,7 +163,7 @@ def test_a_scan_gives_every_record_and_says_the_damage_once(location, tmp_path, 
     write_lines(tmp_path / "history.jsonl", [run(), [], run(merged=True), run(id="b")])
     with open_history(location, {}) as history:
         assert list(history.scan()) == list(history.scan()) == [run(), run(merged=True), run(id="b")]
-        assert len(history.read(Query())) == 2 and history.skipped() == Skipped(lines=1)
+        assert len(history.read(Query())) == 2 and history.skipped() == SkippedCounts(lines=1)
     assert caplog.text.count("line 2: torn") == 1
 
 

@@ -11,7 +11,7 @@ from ci_bench.core.errors import HistoryError
 from ci_bench.history import open_history
 from ci_bench.history.git.branch import Branch
 from ci_bench.history.run_lines import encode
-from ci_bench.history.store import Query, Skipped
+from ci_bench.history.store import Query, SkippedCounts
 from tests.support.data import ordinary, run, write_lines
 from tests.support.git_faults import sweep
 from tests.support.github import commit_all, git
@@ -69,7 +69,7 @@ def test_a_file_with_only_damaged_lines(location, remote, editing, caplog, damag
     with editing() as (_, [file]):
         file.write_bytes(damaged.encode())
     new = run(series="a")
-    assert read_add_read(location, new) == ([new], Skipped(lines=len(damaged.splitlines())))
+    assert read_add_read(location, new) == ([new], SkippedCounts(lines=len(damaged.splitlines())))
     assert caplog.text.count("line 1:") == 1
     assert stored_lines(remote) == [*damaged.splitlines(), encode(new)]
 
@@ -150,7 +150,7 @@ def test_a_renamed_file_is_said_and_left_alone(location, remote, editing, caplog
     with editing() as (checkout, files):
         new_path = new_path.format(folder=files[-1].parents[1].relative_to(checkout).as_posix(), name=files[-1].name)
         os.renames(files[-1], checkout / new_path)
-    assert read_add_read(location, new) == ([*runs[:-1], new], Skipped(files=1))
+    assert read_add_read(location, new) == ([*runs[:-1], new], SkippedCounts(files=1))
     assert caplog.text.count(new_path) == 1
     assert git("-C", remote, "show", f"data:{new_path}") == f"{encode(runs[-1])}\n"
 
@@ -171,7 +171,7 @@ def test_a_file_in_another_series_folder_is_said(location, editing, caplog):
     add(location, [*ordinary(1, series="a"), run(series="b")])
     with editing() as (_, [first, second]):
         second.rename(first.with_name(second.name))
-    assert read_add_read(location, run(id="new", series="a"))[1] == Skipped(files=1)
+    assert read_add_read(location, run(id="new", series="a"))[1] == SkippedCounts(files=1)
     assert "another series" in caplog.text
 
 

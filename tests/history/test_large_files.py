@@ -18,7 +18,7 @@ from ci_bench.core.errors import HistoryError, InputError
 from ci_bench.core.run import deduplicate
 from ci_bench.history.file import JsonlHistory
 from ci_bench.history.run_lines import LineDecoder, encode
-from ci_bench.history.store import Query, changes, unique_by_key
+from ci_bench.history.store import Query, split_new_and_updated, unique_by_key
 from tests.support.data import DAY, NORMAL, ordinary, read_lines, run, write_lines
 
 DATES = st.sampled_from([None, DAY, DAY + timedelta(microseconds=1), DAY - timedelta(days=1)])
@@ -80,7 +80,7 @@ def test_adding_gives_the_plain_result(stored, batches, chance, held_bytes, read
     write_untidily(Path("history.jsonl"), stored, chance)
     last_lines = {each.key(): index for index, each in enumerate(stored)}
     arriving = unique_by_key(each for batch in batches for each in batch)
-    new, updated = changes(arriving, {key: stored[index] for key, index in last_lines.items()})
+    new, updated = split_new_and_updated(arriving, {key: stored[index] for key, index in last_lines.items()})
     expected = [*stored, *new.values()]
     for key, each in updated.items():
         index = last_lines[key]
@@ -184,7 +184,7 @@ def test_a_large_source_is_copied_as_a_small_one(cli, tmp_path, name):
     (tmp_path / name).write_bytes(gzip.compress(content) if name.endswith(".gz") else content)
     small = cli("record", name, "--json", "--model", "m", "--baseline", "small.jsonl")
     with limits(), pytest.MonkeyPatch.context() as patch:
-        patch.delattr("ci_bench.reading.files.read_or_decline")  # which would hold the whole file
+        patch.delattr("ci_bench.reading.files.read_source")  # which would hold the whole file
         assert cli("record", name, "--json", "--model", "m", "--baseline", "large.jsonl") == small
         assert cli("record", name, "--json", "--baseline", "large.jsonl").json == {"read": 2001, "added": 0}
     assert "line 2002" in small.err

@@ -8,16 +8,16 @@ import re
 
 import pytest
 
-from ci_bench.agents.claude.messages import Messages
+from ci_bench.agents.claude.messages import ClaudeMessages
 from ci_bench.check.judge import judge
 from ci_bench.check.output import junit, markdown
 from ci_bench.cli import run as run_command
 from ci_bench.core import files, size_limits
 from ci_bench.core.errors import Bug, CiBenchError, NotASession, bugs_as_errors, traceback_of
 from ci_bench.github import load_thresholds
-from ci_bench.parsing.reader import Damage, Source
+from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import BadValue
-from ci_bench.reading.formats import format_named
+from ci_bench.reading.formats import get_format
 from ci_bench.reading.measure import measure
 from tests.reading.test_own_logs import CHAT, MESSAGE, RESPONSE
 from tests.reading.test_untidy_files import zipped
@@ -239,7 +239,7 @@ def with_each_value_replaced(value, wrong):
 def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample, wrong_values):
     records = records_in(sample)
     one_of_each_shape = {(str(each.get("type")), str(each.get("payload", {}).get("type"))): each for each in records}
-    reader = format_named(read_file(sample).format, Source(sample)).reader
+    reader = get_format(read_file(sample).format, Source(sample)).reader
     refused = 0
     for record in one_of_each_shape.values():
         for wrong in wrong_values:
@@ -248,7 +248,7 @@ def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(sample, wrong_valu
                 try:
                     for line, each in enumerate((records[0], changed), 1):
                         reading.add(each, line)
-                    reading.contents(Damage())
+                    reading.contents(FileDamage())
                 except (BadValue, NotASession):
                     refused += 1
     assert refused
@@ -311,7 +311,7 @@ def test_a_bug_in_a_reader_is_ours_and_has_a_traceback(monkeypatch, capsys, mist
     def faulty_reader(self, key, message, lane):
         raise mistake(str(message))
 
-    monkeypatch.setattr(Messages, "add_reply", faulty_reader)
+    monkeypatch.setattr(ClaudeMessages, "add_reply", faulty_reader)
     for debug_first, debug_last in ([[], []], [["--debug"], []], [[], ["--debug"]]):
         assert run_command([*debug_first, "measure", str(LOOPING.parent), *debug_last]) == 2
         said = capsys.readouterr().err

@@ -15,9 +15,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import TracesData
 
 from ci_bench.core.errors import Bug, CiBenchError, NoSession, UnreadSpend
 from ci_bench.core.parse import snake_case
-from ci_bench.parsing.reader import Damage, Source
+from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import BadValue
-from ci_bench.reading.formats import format_named
+from ci_bench.reading.formats import get_format
 from ci_bench.reading.measure import measure
 from ci_bench.reading.otel import is_protobuf
 from tests.reading.test_bad_input import mutated, sweep, with_each_value_replaced
@@ -529,10 +529,10 @@ def test_a_value_of_the_wrong_type_is_never_taken_for_our_bug(wrong):
     read = 0
     for format, records in one_of_each.items():
         for changed in (each for record in records for each in with_each_value_replaced(record, wrong)):
-            reader = format_named(format, Source(None)).reader(Source(None))
+            reader = get_format(format, Source(None)).reader(Source(None))
             try:
                 reader.add(changed, 1)
-                read += len(reader.contents(Damage()))
+                read += len(reader.contents(FileDamage()))
             except (BadValue, UnreadSpend):
                 continue
     assert read

@@ -7,8 +7,8 @@ import pytest
 
 from ci_bench.check.context import contexts_by_series
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.spend.changes import changes_in
-from ci_bench.spend.wording import in_words
+from ci_bench.spend.changes import find_cost_changes
+from ci_bench.spend.wording import describe_cost_change
 from tests.support.data import DAY, run
 
 SONNET = {
@@ -35,7 +35,7 @@ def job(*spells, a_day=1, noise=0.1, seed=1):
 
 
 def found(runs):
-    return changes_in(runs, contexts_by_series(Thresholds())(None))
+    return find_cost_changes(runs, contexts_by_series(Thresholds())(None))
 
 
 @pytest.mark.parametrize(
@@ -113,14 +113,18 @@ def test_the_rhythm_of_a_week_or_a_day_is_no_change(is_cheap, days):
 
 def test_a_job_that_became_dearer_by_failing():
     began, ended = found(job((60, 1), (15, 5, {"outcome": "error"}), (15, 2), noise=0.02))
-    assert "times dearer on 25 November" in in_words(began) and "From then, most of its runs" in in_words(began)
-    assert "Until then, most of its runs failed" in in_words(ended)
+    assert "times dearer on 25 November" in describe_cost_change(
+        began
+    ) and "From then, most of its runs" in describe_cost_change(began)
+    assert "Until then, most of its runs failed" in describe_cost_change(ended)
 
 
 def test_a_change_that_was_undone_says_when():
     rise, fall, later = found(job((40, 1), (10, 3), (20, 1), (20, 2)))
-    assert in_words(rise).endswith("That ended on 15 November 2026.") and "ended" not in in_words(fall)
-    assert [each.is_a_return for each in (rise, fall, later)] == [False, True, False]
+    assert describe_cost_change(rise).endswith(
+        "That ended on 15 November 2026."
+    ) and "ended" not in describe_cost_change(fall)
+    assert [each.is_reversal for each in (rise, fall, later)] == [False, True, False]
 
 
 def test_the_order_of_repeated_tasks_is_no_change():
@@ -141,9 +145,11 @@ def test_the_order_of_repeated_tasks_is_no_change():
 )
 def test_the_cause_is_named(fields, cause):
     [change] = found(job((75, 1), (15, 2.2, fields), noise=0.02))
-    assert "2.2 times dearer on 10 December 2026" in in_words(change) and cause in in_words(change)
+    assert "2.2 times dearer on 10 December 2026" in describe_cost_change(change) and cause in describe_cost_change(
+        change
+    )
 
 
 def test_a_new_model_is_found_where_the_costs_are_too_noisy_to_show_it():
     [change] = found(job((40, 1), (8, 1.67, {"model": "claude-opus-4-6"}), noise=1))
-    assert in_words(change).startswith("The same work became 67% dearer on 17 December 2026.")
+    assert describe_cost_change(change).startswith("The same work became 67% dearer on 17 December 2026.")

@@ -12,8 +12,8 @@ from ci_bench.check.context import contexts_by_series
 from ci_bench.check.judge import assess, judge_metrics, status_from_metrics
 from ci_bench.check.scores import judge_value
 from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import LONG_AGO, Run, oldest_first, recorded
-from ci_bench.spend.page.outliers import columns_of, judge_doubtful, safe_range
+from ci_bench.core.run import UNIX_EPOCH, Run, metric_values, oldest_first
+from ci_bench.spend.page.outliers import judge_possible_outliers, metric_columns, safe_range
 from tests.support.data import DAY, ordinary, run, thresholds
 
 
@@ -21,9 +21,9 @@ def plain_replay(runs, context):
     """Each run's results, from a baseline that is chosen and fitted anew for it."""
     rules, pool = context.rules, BaselinePool(context.rules)
     for each in runs:
-        now = context.now if each.date else LONG_AGO
+        now = context.now if each.date else UNIX_EPOCH
         baseline = pool.baseline_of(each, now)
-        values = {name: recorded(baseline, name) for name in rules.metrics}
+        values = {name: metric_values(baseline, name) for name in rules.metrics}
         metrics = judge_metrics(each, values, rules)
         status, setup = status_from_metrics(each, metrics, rules), []
         if over_limit(metrics):
@@ -102,7 +102,7 @@ def test_the_outliers_and_their_limits_are_those_of_a_plain_replay(seed):
     untouched = [structs.replace(each) for each in runs]
     plain = list(plain_replay(runs, context))
 
-    judged = judge_doubtful(runs, columns_of(runs, METRICS), context, also=[150])
+    judged = judge_possible_outliers(runs, metric_columns(runs, METRICS), context, also=[150])
 
     found = {each.position: over_limit(each.metrics) for each in judged if each.over_limit}
     assert found == {position: over_limit(metrics) for position, metrics in enumerate(plain) if over_limit(metrics)}
@@ -130,7 +130,7 @@ def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(meth
 
 def judged_and_outliers(runs, settings="{}"):
     context = contexts_by_series(thresholds(settings))(None)
-    judged = judge_doubtful(runs, columns_of(runs, METRICS), context)
+    judged = judge_possible_outliers(runs, metric_columns(runs, METRICS), context)
     outliers = [each.position for each in judged if each.over_limit]
     assert outliers == [position for position, metrics in enumerate(plain_replay(runs, context)) if over_limit(metrics)]
     return len(judged), outliers

@@ -12,8 +12,8 @@ from ci_bench.config.loading import parse_thresholds
 from ci_bench.core.run import Run
 from ci_bench.history.run_lines import encode
 from ci_bench.parsing.reader import Source
-from ci_bench.parsing.records import Splitter
-from ci_bench.reading.files import read_or_decline
+from ci_bench.parsing.records import RecordSplitter
+from ci_bench.reading.files import read_source
 
 ROOT = Path(__file__).resolve().parents[2]
 ACTION = yaml.safe_load((ROOT / "action.yml").read_bytes())
@@ -74,12 +74,12 @@ def read_lines(path):
 
 
 def read_file(path):
-    [content] = read_or_decline(Source(path))
+    [content] = read_source(Source(path))
     return content
 
 
 def records_in(path):
-    return [record for _, record in Splitter(path.name).add(path.read_bytes(), is_last=True)]
+    return [record for _, record in RecordSplitter(path.name).add(path.read_bytes(), is_last=True)]
 
 
 def run(cost=1.0, id="judged", **fields):

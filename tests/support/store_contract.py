@@ -120,7 +120,7 @@ class StoreContract:
     def test_a_baseline_is_filled_from_behind_runs_that_do_not_count(self, location):
         add(location, ordinary(220, series="a") + ordinary(400, seed=2, series="a", outcome="error", started_at=DAY))
         with open_history(location, os.environ) as history:
-            loaded = BaselineLoader(history, [run(series="a")], Thresholds(), Place()).for_the_verdict()
+            loaded = BaselineLoader(history, [run(series="a")], Thresholds(), Place()).load_for_verdict()
         assert sum(not each.ended_early for each in loaded) >= 200
 
     def test_a_past_run_is_judged_against_earlier_runs_only(self, location, cli):

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from msgspec import structs
 
 from ci_bench.check.judge import judge
-from ci_bench.check.label import as_stored
+from ci_bench.check.label import runs_to_store
 from ci_bench.core.run import Run
 
 SONNET, OPUS, HAIKU = "claude-sonnet-4-6", "claude-opus-4-6", "claude-haiku-4-5"
@@ -70,7 +70,7 @@ def in_turn(history, *runs, settings=None):
     for run in runs:
         *history, dated = then(history, run)
         report = judge([dated], history, settings)
-        history += as_stored(report)
+        history += runs_to_store(report)
         reports.append(report.runs[0])
     return reports
 

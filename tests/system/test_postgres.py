@@ -16,7 +16,7 @@ from benchmarks.fleet import fleet_runs
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.run import ModelUse
 from ci_bench.history import open_history
-from ci_bench.history.store import Query, Skipped
+from ci_bench.history.store import Query, SkippedCounts
 from tests.released import AT_760A215, AT_C4CE732
 from tests.support.data import DAY, HISTORY, NORMAL, ROOT, ordinary, run, write_lines
 from tests.support.released_contract import ReleasedContract
@@ -169,7 +169,7 @@ def test_damaged_rows_are_skipped_and_earlier_runs_take_their_place(database, ca
     with open_history(database, {}) as history:
         assert history.read(Query(id=runs[-1].id)) == []
         assert history.read(Query(last=2)) == runs[2:4] and history.read(Query()) == runs[:4]
-        assert history.skipped() == Skipped(lines=2)
+        assert history.skipped() == SkippedCounts(lines=2)
     assert caplog.text.count(runs[-1].key()) == 1
 
 

@@ -1,10 +1,6 @@
 """Aider: its analytics log."""
 
 from ci_bench.agents.agent import Agent
-from ci_bench.agents.agent import Home as Home
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import SetupFiles as SetupFiles
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
@@ -22,6 +18,6 @@ def may_be_aider_event(record: Record, source: Source) -> bool:
 AGENT = Agent(
     name="aider",
     title="Aider",
-    formats=(Format("aider-analytics", "agents.aider.reader.AnalyticsReader", is_aider_event, may_be_aider_event),),
+    formats=(Format("aider-analytics", "agents.aider.reader.AiderReader", is_aider_event, may_be_aider_event),),
     command="aider",
 )

@@ -7,7 +7,7 @@ from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import SequenceReader, SessionParser
 from ci_bench.parsing.totals import reconcile_cost
-from ci_bench.parsing.usage import stated_cost
+from ci_bench.parsing.usage import parse_cost
 from ci_bench.parsing.values import Digest, Record, count
 
 
@@ -28,7 +28,7 @@ class _AiderLaunch(SessionParser):
         elif event == "message_send":
             self._awaits_reply = False
             self.requests[str(len(self.requests))] = _parse_request(properties)
-            self._total_cost = stated_cost(properties.get("total_cost"))
+            self._total_cost = parse_cost(properties.get("total_cost"))
         elif event == "exit" and properties.get("reason") != "Control-C":
             self.outcome = "error" if self._awaits_reply else "ok"
 
@@ -45,7 +45,7 @@ class _AiderLaunch(SessionParser):
         return session
 
 
-class AnalyticsReader(SequenceReader[_AiderLaunch]):
+class AiderReader(SequenceReader[_AiderLaunch]):
     def start_session(self, record: Record) -> _AiderLaunch | None:
         return _AiderLaunch(record) if record.get("event") == "launched" or not self.parsers else None
 
@@ -55,4 +55,4 @@ def _parse_request(properties: Record) -> Spend:
     if model and model.endswith("REDACTED"):  # Aider hides the name of a model that it does not know
         model = None
     usage = Usage(output=count(properties.get("completion_tokens")))
-    return Spend(model, usage, cost=stated_cost(properties.get("cost")))
+    return Spend(model, usage, cost=parse_cost(properties.get("cost")))

@@ -1,10 +1,6 @@
 """ATIF, the Agent Trajectory Interchange Format. Many agents can write it, and each file names its own."""
 
 from ci_bench.agents.agent import Agent
-from ci_bench.agents.agent import Home as Home
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import SetupFiles as SetupFiles
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, starts_with
 
@@ -16,5 +12,5 @@ def is_atif(record: Record, source: Source) -> bool:
 AGENT = Agent(
     name="atif",
     title="ATIF",
-    formats=(Format("atif", "agents.atif.reader.TrajectoryReader", is_atif, is_atif),),
+    formats=(Format("atif", "agents.atif.reader.AtifReader", is_atif, is_atif),),
 )

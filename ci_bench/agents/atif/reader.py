@@ -10,13 +10,13 @@ from pathlib import Path, PurePosixPath
 from msgspec import structs
 
 from ci_bench.core.parse import lookup
-from ci_bench.core.session import Note, Session, Spend, Usage, cost_of_all, tokens_of
+from ci_bench.core.session import Note, Session, Spend, Usage, count_tokens, sum_cost
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, subagent_share
 from ci_bench.parsing.grouping import as_subagent, combine_sessions
-from ci_bench.parsing.reader import Part
+from ci_bench.parsing.reader import SessionPart
 from ci_bench.parsing.totals import is_clearly_more, reconcile_total
-from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, stated_cost
+from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, parse_cost
 from ci_bench.parsing.values import Digest, Record, count
 
 # An agent's name is free text. Only these are kept, so that the agent's own files count as the same session.
@@ -25,7 +25,7 @@ _CACHE_WRITE_FIELDS = ("cache_creation_input_tokens", "cache_write_input_tokens"
 _MAX_FILE_DEPTH = 200
 
 
-class Trajectory(Part):
+class Trajectory(SessionPart):
     """Its session has only its own steps."""
 
     path: Path | None
@@ -83,12 +83,12 @@ class _TrajectoryJoiner:
         spend, notes = _apply_final_metrics(session.spend or [], trajectory)
 
         missing = len(set(trajectory.subagent_paths) - self._available)
-        if missing and tokens_of(spend) == session.usage.total:
+        if missing and count_tokens(spend) == session.usage.total:
             notes.add("subagents_missing")
         if missing:
             session = structs.replace(session, subagents=(session.subagents or 0) + missing, depth=session.depth or 1)
         notes |= session.notes
-        if tokens_of(spend):
+        if count_tokens(spend):
             notes.discard("no_usage")
         return structs.replace(session, spend=spend, notes=notes)
 
@@ -113,14 +113,14 @@ def _add_subagent(session: Session, subagent: Session) -> Session:
 def _apply_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[list[Spend], set[Note]]:
     """Producers differ on whether totals include subagents and earlier files, so any figure in between is accepted."""
     own, total = trajectory.session.spend or [], trajectory.total
-    other_tokens = tokens_of(spend) - tokens_of(own)
-    has_only_totals = total.usage.total > 0 and not tokens_of(own)
+    other_tokens = count_tokens(spend) - count_tokens(own)
+    has_only_totals = total.usage.total > 0 and not count_tokens(own)
     if has_only_totals and other_tokens >= total.usage.total:  # the total is too small to include the others
         return [*spend, total], set()
 
-    if not is_clearly_more(tokens_of(own), total.usage.total) and total.usage.total <= tokens_of(spend):
+    if not is_clearly_more(count_tokens(own), total.usage.total) and total.usage.total <= count_tokens(spend):
         total = structs.replace(total, usage=Usage())
-    if total.cost and not is_clearly_more(cost_of_all(own), total.cost) and total.cost <= cost_of_all(spend):
+    if total.cost and not is_clearly_more(sum_cost(own), total.cost) and total.cost <= sum_cost(spend):
         total = structs.replace(total, cost=None)
     spend, notes = reconcile_total(spend, total)
     if has_only_totals and other_tokens:  # assume that the total includes the others, which gives a lower bound
@@ -128,7 +128,7 @@ def _apply_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[li
     return spend, notes
 
 
-class TrajectoryReader(DocumentReader):
+class AtifReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> Trajectory:
         path = Path(os.path.normpath(self.source.path.absolute())) if self.source.path else None
         steps = [step for step in values.records(record.get("steps")) if not step.get("is_copied_context")]
@@ -176,7 +176,7 @@ def _build_session(trajectory: Record, steps: list[Record]) -> Session:
         _add_step(builder, step)
 
     session = builder.build()
-    session.told_by = "copy"
+    session.reported_by = "copy"
     session.notes = _find_usage_gaps(steps, values.record(trajectory.get("final_metrics")), session.usage)
     if not builder.requests and any(map(_may_be_request, steps)):
         session.model_calls = None
@@ -194,7 +194,7 @@ def _add_step(builder: SessionBuilder, step: Record) -> None:
     builder.add_time(step.get("timestamp"))
     metrics, requests = values.record(step.get("metrics")), count(step.get("llm_call_count"))
     if metrics or requests:
-        model, cost = values.name(step.get("model_name")) or builder.model, stated_cost(metrics.get("cost_usd"))
+        model, cost = values.name(step.get("model_name")) or builder.model, parse_cost(metrics.get("cost_usd"))
         details = values.record(metrics.get("extra"))
         usage = _parse_usage(metrics, details)
         builder.add_request(Spend(model, usage, requests or 1, cost, subagent_share(lane), anthropic_tiers(details)))
@@ -235,7 +235,7 @@ def _parse_total(totals: Record, session: Session) -> Spend:
     details = {name.removeprefix("total_"): value for name, value in values.record(totals.get("extra")).items()}
     model = session.model or next((item.model for item in session.spend or ()), None)
     usage = _parse_usage(totals, details, prefix="total_")
-    return Spend(model, usage, requests=None, cost=stated_cost(totals.get("total_cost_usd")))
+    return Spend(model, usage, requests=None, cost=parse_cost(totals.get("total_cost_usd")))
 
 
 def _parse_usage(metrics: Record, details: Record, prefix: str = "") -> Usage:

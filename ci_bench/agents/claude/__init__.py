@@ -6,13 +6,8 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SetupFiles
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
-from ci_bench.agents.process_match import SessionTimes as SessionTimes
-from ci_bench.core.parse import time_or_none as time_or_none
 from ci_bench.core.processes import Process
-from ci_bench.core.processes import all_processes as all_processes
 from ci_bench.parsing.following import FileFollower
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
@@ -150,14 +145,22 @@ AGENT = Agent(
     title="Claude Code",
     formats=(
         Format(
-            "claude-execution-file", "agents.claude.stream.StreamReader", is_claude_event_in_array, may_be_claude_event
+            "claude-execution-file",
+            "agents.claude.stream.ClaudeStreamReader",
+            is_claude_event_in_array,
+            may_be_claude_event,
         ),
-        Format("claude-result-json", "agents.claude.stream.StreamReader", is_claude_result, may_be_claude_event),
-        Format("claude-stream-json", "agents.claude.stream.StreamReader", is_claude_event, may_be_claude_event),
-        Format("claude-python-sdk", "agents.claude.stream.SdkReader", is_claude_sdk_message, may_be_claude_sdk_message),
+        Format("claude-result-json", "agents.claude.stream.ClaudeStreamReader", is_claude_result, may_be_claude_event),
+        Format("claude-stream-json", "agents.claude.stream.ClaudeStreamReader", is_claude_event, may_be_claude_event),
+        Format(
+            "claude-python-sdk",
+            "agents.claude.stream.ClaudeSdkReader",
+            is_claude_sdk_message,
+            may_be_claude_sdk_message,
+        ),
         Format(
             "claude-transcript",
-            "agents.claude.transcript.TranscriptsReader",
+            "agents.claude.transcript.TranscriptFileReader",
             is_claude_transcript,
             may_be_claude_transcript,
             _UNUSED_LINES,

@@ -15,9 +15,9 @@ from ci_bench.core.session import (
     Spend,
     ToolCall,
     Usage,
-    first_prompt_of,
-    price_tier_of,
-    tokens_of,
+    count_tokens,
+    find_first_prompt,
+    find_price_tier,
 )
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, build_tool_call, record_result
@@ -57,7 +57,7 @@ class _ClaudeReply(Struct):
         return not (prompt_differs or output_differs)
 
 
-class Messages(Struct):
+class ClaudeMessages(Struct):
     """A session's requests, calls and messages.
 
     Forks and side conversations repeat lines, so unlike in SessionBuilder, each has a key that is the same in any file.
@@ -136,7 +136,7 @@ class Messages(Struct):
             key = f"{reply.key}/{id}"
         reply.call_keys[id] = key
         call, length = build_tool_call(block.get("name"), block.get("input"), lane)
-        call.is_the_answer = call.name == _FINAL_ANSWER_TOOL
+        call.is_final_answer = call.name == _FINAL_ANSWER_TOOL
         self.calls[key] = call
         if call.name in CLAUDE_SUBAGENT_TOOLS:
             self.parents[key] = lane
@@ -161,7 +161,7 @@ class Messages(Struct):
     def _current_window(self, lane: str) -> dict[str, Message]:
         return self.windows[lane, self.compactions.get(lane, 0)]
 
-    def merge(self, other: "Messages") -> None:
+    def merge(self, other: "ClaudeMessages") -> None:
         """Add another file's messages. Anything that is in both counts once."""
         for key, request in other.requests.items():
             self._keep_larger_request(key, request)
@@ -178,8 +178,8 @@ class Messages(Struct):
             session,
             tools=list(self.calls.values()),
             model_calls=len(self.requests),
-            first_prompt_tokens=first_prompt_of(self.requests.values()),
-            price_tier=price_tier_of(self.requests.values()),
+            first_prompt_tokens=find_first_prompt(self.requests.values()),
+            price_tier=find_price_tier(self.requests.values()),
             subagents=max(len(spawning_calls), len(seen_lanes)),
             depth=max((len(path_to_root(id, self._find_parent)) for id in (*spawning_calls, *seen_lanes)), default=0),
             conversations=[list(window.values()) for window in self.windows.values() if window],
@@ -255,4 +255,4 @@ def is_zeroed(totals: list[Spend]) -> bool:
 
 def check_totals(totals: list[Spend], requests: list[Spend]) -> set[Note]:
     """Totals also cover side requests, so they get a note only if they are below the requests."""
-    return {"totals_too_low"} if is_clearly_more(tokens_of(requests), tokens_of(totals)) else set()
+    return {"totals_too_low"} if is_clearly_more(count_tokens(requests), count_tokens(totals)) else set()

@@ -9,7 +9,7 @@ from msgspec import Struct, structs
 
 from ci_bench.agents.claude import fields_of_sdk_message, kind_of_sdk_message
 from ci_bench.agents.claude.messages import (
-    Messages,
+    ClaudeMessages,
     check_totals,
     has_guessed_price,
     is_zeroed,
@@ -18,12 +18,12 @@ from ci_bench.agents.claude.messages import (
 )
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Session, Spend, Usage, tokens_of, total_usage, usage_in
+from ci_bench.core.session import Session, Spend, Usage, count_tokens, sum_usage, total_usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
-from ci_bench.parsing.reader import Damage, Source, last_of
-from ci_bench.parsing.totals import subtract_totals, with_total_cost
-from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, completed_by
+from ci_bench.parsing.reader import FileDamage, Source, last_items
+from ci_bench.parsing.totals import distribute_cost, subtract_totals
+from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, apply_message_delta
 from ci_bench.parsing.values import Digest, Record
 
 _MIN_CUMULATIVE_VERSION = [2, 1, 277]  # from this version on, totals continue after a resume
@@ -36,7 +36,7 @@ _TERMINAL_REASONS: dict[str | None, StoppedBy] = {
 }
 
 
-class StreamReader:
+class ClaudeStreamReader:
     """Reads a file that may hold the streams of several sessions."""
 
     def __init__(self, source: Source) -> None:
@@ -55,9 +55,9 @@ class StreamReader:
             self._current = self._streams[id]
         self._current.add(record, line)
 
-    def contents(self, damage: Damage) -> list[Session]:
+    def contents(self, damage: FileDamage) -> list[Session]:
         streams = self._streams.values()
-        return [damage.noted_in(stream.build()) if stream is self._current else stream.build() for stream in streams]
+        return [damage.apply_to(stream.build()) if stream is self._current else stream.build() for stream in streams]
 
 
 class _RunningTotal(Struct):
@@ -69,14 +69,14 @@ class _RunningTotal(Struct):
 
     @property
     def size(self) -> tuple[int, float]:
-        return tokens_of(self.by_model), self.usd or 0
+        return count_tokens(self.by_model), self.usd or 0
 
     def to_spend(self, requests: list[Spend]) -> list[Spend]:
         """`requests` supply the tokens if the result has only a cost."""
         spend = self.by_model
         if not spend and self.main_agent_usage.total:
             spend = [Spend(None, self.main_agent_usage, requests=None)]
-        return with_total_cost(spend or requests, self.usd)
+        return distribute_cost(spend or requests, self.usd)
 
 
 class _SinceLastResult(Struct):
@@ -92,7 +92,7 @@ class _ClaudeStream:
 
     def __init__(self, header: Session) -> None:
         self._header = header
-        self._messages = Messages()
+        self._messages = ClaudeMessages()
         self._started_replies: dict[str, Record] = {}  # by lane
         self._has_events = False  # a file may have only results
         self._is_finished = False
@@ -140,11 +140,11 @@ class _ClaudeStream:
         if event.get("type") == "message_start":
             self._started_replies[lane] = values.record(event.get("message"))
         elif event.get("type") == "message_delta" and self._started_replies.get(lane, {}).get("id"):
-            self._add_reply(completed_by(self._started_replies[lane], event), lane, line)
+            self._add_reply(apply_message_delta(self._started_replies[lane], event), lane, line)
 
     def _add_result(self, result: Record) -> None:
         header, requests, since = self._header, self._messages.requests, self._since
-        new_requests = last_of(requests, len(requests) - self._requests_at_last_result).values()
+        new_requests = last_items(requests, len(requests) - self._requests_at_last_result).values()
         self._last_result, self._is_finished = result, True
         self._requests_at_last_result, self._since = len(requests), _SinceLastResult()
         digest = str(Digest().add(result))
@@ -152,7 +152,7 @@ class _ClaudeStream:
             return
         self._result_digests.add(digest)
 
-        since.prompt_tokens = usage_in(new_requests).prompt
+        since.prompt_tokens = sum_usage(new_requests).prompt
         self._add_totals(result, since)
         header.duration_ms = (header.duration_ms or 0) + values.count(result.get("duration_ms")) or None
         if has_guessed_price(result.get("modelUsage")):
@@ -182,13 +182,13 @@ class _ClaudeStream:
         was_idle = self._has_events and not (since.has_init or since.prompt_tokens)
         if was_idle or (later.size == earlier.size and not since.prompt_tokens):
             return False
-        is_old_version = starts_again_on_resume(self._header.agent_version)
+        is_old_version = restarts_totals_on_resume(self._header.agent_version)
         is_old_resume = is_old_version and since.has_init and not since.has_subagents
         if not later.by_model:
             return is_old_resume or later.size <= earlier.size
 
-        running, own = usage_in(later.by_model), later.main_agent_usage
-        if not running.covers(usage_in(earlier.by_model)):
+        running, own = sum_usage(later.by_model), later.main_agent_usage
+        if not running.covers(sum_usage(earlier.by_model)):
             return since.has_init or not self._has_events or running == own
         growth = [item.usage.prompt for item in subtract_totals(later.by_model, earlier.by_model)]
         if since.prompt_tokens and since.prompt_tokens in growth:
@@ -206,7 +206,7 @@ class _ClaudeStream:
         covered, uncovered = requests[: self._requests_in_totals], requests[self._requests_in_totals :]
         has_one_total = len(self._totals) == 1
         totals = [item for total in self._totals for item in total.to_spend(covered if has_one_total else [])]
-        if self._own_totals and 0 < tokens_of(self._own_totals) < tokens_of(totals):
+        if self._own_totals and 0 < count_tokens(self._own_totals) < count_tokens(totals):
             totals = self._own_totals
         tiers = anthropic_tiers(values.record(last.get("usage")))
         session = structs.replace(
@@ -214,7 +214,9 @@ class _ClaudeStream:
             outcome=_parse_outcome(last) if self._is_finished else "incomplete",
             stopped_by=_parse_stopped_by(last) if self._is_finished and not (totals and uncovered) else None,
             spend=self._messages.add_subagent_shares(totals) + uncovered,
-            cumulative=has_one_total and self._own_totals is None and not starts_again_on_resume(session.agent_version),
+            cumulative=has_one_total
+            and self._own_totals is None
+            and not restarts_totals_on_resume(session.agent_version),
             min_own_usage=total_usage([total.main_agent_usage for total in self._totals]),
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),
@@ -224,7 +226,7 @@ class _ClaudeStream:
         return session
 
 
-def starts_again_on_resume(version: str | None) -> bool:
+def restarts_totals_on_resume(version: str | None) -> bool:
     """Whether this version of Claude Code restarts its totals from zero when a session is resumed."""
     numbers = [int(number) for number in re.findall(r"\d{1,9}", version or "")]
     return bool(numbers) and numbers < _MIN_CUMULATIVE_VERSION
@@ -256,7 +258,7 @@ def _parse_stopped_by(result: Record) -> StoppedBy | None:
     return _TERMINAL_REASONS.get(values.name(result.get("terminal_reason")))
 
 
-class SdkReader:
+class ClaudeSdkReader:
     """Reads the Python Agent SDK's messages, saved as JSON: the stream's events in the layout of the SDK's classes.
 
     Some versions give the session id only in the result, so earlier messages are held until it is known.
@@ -264,7 +266,7 @@ class SdkReader:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._streams = StreamReader(source)
+        self._streams = ClaudeStreamReader(source)
         self._pending: list[tuple[Record, int]] = []
         self._session_id: object = None
 
@@ -279,13 +281,13 @@ class SdkReader:
         if event["type"] == "result":
             self._session_id = None
 
-    def contents(self, damage: Damage) -> list[Session]:
+    def contents(self, damage: FileDamage) -> list[Session]:
         if not any(event["type"] == "assistant" for event, _ in self._pending):
             return self._streams.contents(damage)
-        unfinished = StreamReader(self._source)
+        unfinished = ClaudeStreamReader(self._source)
         for event, line in self._pending:
             unfinished.add(event, line)
-        return self._streams.contents(Damage()) + unfinished.contents(damage)
+        return self._streams.contents(FileDamage()) + unfinished.contents(damage)
 
 
 def _to_stream_event(record: Record) -> Record:

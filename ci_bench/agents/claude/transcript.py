@@ -10,7 +10,7 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ci_bench.agents.claude.messages import (
-    Messages,
+    ClaudeMessages,
     check_totals,
     get_reply_key,
     has_guessed_price,
@@ -19,13 +19,13 @@ from ci_bench.agents.claude.messages import (
 )
 from ci_bench.core import parse, size_limits
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Activity, Note, Session, Spend, cost_of_all, tokens_of
+from ci_bench.core.session import Activity, Note, Session, Spend, count_tokens, sum_cost
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
-from ci_bench.parsing.grouping import groups_sharing_a_key
-from ci_bench.parsing.paths import without_packing_suffix
-from ci_bench.parsing.reader import Damage, Part, Source, last_of
-from ci_bench.parsing.totals import is_clearly_more, subtract_totals, with_total_cost
+from ci_bench.parsing.grouping import group_by_shared_keys
+from ci_bench.parsing.paths import strip_compression_suffix
+from ci_bench.parsing.reader import FileDamage, SessionPart, Source, last_items
+from ci_bench.parsing.totals import distribute_cost, is_clearly_more, subtract_totals
 from ci_bench.parsing.values import Record
 
 _END_OF_TIME = "~"  # times are compared as text
@@ -44,10 +44,10 @@ class _CostCheckpoint(Struct):
     resumed_at: str | None = None  # the time of the first message after it
 
 
-class Transcript(Part, kw_only=True):
+class Transcript(SessionPart, kw_only=True):
     """The file of a session, a fork or a subagent."""
 
-    messages: Messages
+    messages: ClaudeMessages
     checkpoints: list[_CostCheckpoint]
     has_main_lane: bool
     subagent_lanes: set[str]
@@ -63,11 +63,11 @@ class Transcript(Part, kw_only=True):
 
     @classmethod
     def join(cls, parts: list["Transcript"]) -> Iterable[Session]:
-        return map(_join_transcripts, groups_sharing_a_key(parts, _grouping_keys))
+        return map(_join_transcripts, group_by_shared_keys(parts, _grouping_keys))
 
 
 def subagent_files(transcript: Path) -> list[Path]:
-    folder = transcript.parent / without_packing_suffix(transcript).stem / "subagents"
+    folder = transcript.parent / strip_compression_suffix(transcript).stem / "subagents"
     return sorted([*folder.rglob("agent-*.jsonl*"), *folder.glob("model-calls/calls.jsonl*")])
 
 
@@ -82,7 +82,7 @@ def _join_transcripts(parts: list[Transcript]) -> Session:
     """The cost is the closing totals of each main file, plus every request that no totals cover."""
     subagents = [part for part in parts if part.is_subagent]
     mains = sorted((part for part in parts if not part.is_subagent), key=lambda part: len(part.messages.requests))
-    messages = Messages()
+    messages = ClaudeMessages()
     totals: list[Spend] = []
     covered: set[str] = set()
     for index, main in enumerate(mains):
@@ -114,7 +114,7 @@ def _join_transcripts(parts: list[Transcript]) -> Session:
     )
 
 
-def _find_own_totals(main: Transcript, earlier: list[Transcript], counted: Messages) -> list[Spend] | None:
+def _find_own_totals(main: Transcript, earlier: list[Transcript], counted: ClaudeMessages) -> list[Spend] | None:
     """A file's closing totals, minus those inherited from a fork's parent. None if either is unknown."""
     if not main.checkpoints:
         return None
@@ -140,7 +140,7 @@ def _find_covered_requests(main: Transcript, subagents: list[Transcript]) -> set
     return covered
 
 
-class TranscriptsReader:
+class TranscriptFileReader:
     """Reads a file that may hold several transcripts, concatenated."""
 
     def __init__(self, source: Source) -> None:
@@ -166,10 +166,10 @@ class TranscriptsReader:
             self._readers[session, subagent] = self._current if keeps_reader else TranscriptReader(self._source)
         return self._readers[session, subagent]
 
-    def contents(self, damage: Damage) -> list[Transcript]:
+    def contents(self, damage: FileDamage) -> list[Transcript]:
         parts = []
         for reader in dict.fromkeys(self._readers.values()):
-            parts += reader.contents(damage if reader is self._current else Damage())
+            parts += reader.contents(damage if reader is self._current else FileDamage())
         return parts
 
 
@@ -179,7 +179,7 @@ class TranscriptReader:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._file_lane = _lane_from_path(source.path)
-        self._messages = Messages()
+        self._messages = ClaudeMessages()
         self._checkpoints: list[_CostCheckpoint] = []
         self.has_main_lane = False
         self._subagent_lanes: set[str] = set()
@@ -299,7 +299,7 @@ class TranscriptReader:
 
     def _add_checkpoint(self, record: Record) -> None:
         self._id_in_totals = values.name(record.get("sessionId")) or self._id_in_totals
-        totals = with_total_cost(
+        totals = distribute_cost(
             parse_model_totals(record.get("modelUsage")), values.amount(record.get("totalCostUSD"))
         )
         requests = self._messages.requests
@@ -315,16 +315,16 @@ class TranscriptReader:
         self._duration_in_totals = values.count(record.get("totalDuration")) or None
         if record.get("hasUnknownModelCost") or has_guessed_price(record.get("modelUsage")):
             self._notes.add("guessed_price")
-        self._detect_spent_budget(cost_of_all(totals))
+        self._detect_spent_budget(sum_cost(totals))
 
     def _has_restarted(self, totals: list[Spend]) -> bool:
         """Whether the totals are too low to include both the previous totals and the requests since."""
         if not self._checkpoints:
             return False
         last = self._checkpoints[-1]
-        since = list(last_of(self._messages.requests, len(self._messages.requests) - last.request_count).values())
-        running = tokens_of(self._earlier_totals + totals)
-        return bool(since) and is_clearly_more(tokens_of(last.totals + since), running)
+        since = list(last_items(self._messages.requests, len(self._messages.requests) - last.request_count).values())
+        running = count_tokens(self._earlier_totals + totals)
+        return bool(since) and is_clearly_more(count_tokens(last.totals + since), running)
 
     def _detect_spent_budget(self, total_usd: float) -> None:
         """No line says that `--max-budget-usd` ended a run. The budget applies to each invocation separately."""
@@ -334,9 +334,9 @@ class TranscriptReader:
         self._budget_usd, self._total_usd = None, total_usd
 
     def latest(self, count: int) -> Activity:
-        return Activity(last_of(self._messages.requests, count), last_of(self._messages.calls, count))
+        return Activity(last_items(self._messages.requests, count), last_items(self._messages.calls, count))
 
-    def contents(self, damage: Damage) -> list[Transcript]:
+    def contents(self, damage: FileDamage) -> list[Transcript]:
         if self._last_message is None and not self._checkpoints:
             return []
         path, last = self._source.path, self._last_message or {}
@@ -353,7 +353,7 @@ class TranscriptReader:
             loaded_tools=frozenset(self._loaded_tools) or None,
         )
         transcript = Transcript(
-            session=damage.noted_in(session),
+            session=damage.apply_to(session),
             messages=self._messages,
             checkpoints=self._checkpoints,
             has_main_lane=self.has_main_lane,

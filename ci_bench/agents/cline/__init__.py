@@ -1,10 +1,6 @@
 """Cline: its JSON output."""
 
 from ci_bench.agents.agent import Agent
-from ci_bench.agents.agent import Home as Home
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import SetupFiles as SetupFiles
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
@@ -25,6 +21,6 @@ def may_be_cline_event(record: Record, source: Source) -> bool:
 AGENT = Agent(
     name="cline",
     title="Cline",
-    formats=(Format("cline-json", "agents.cline.reader.EventsReader", is_cline_event, may_be_cline_event),),
+    formats=(Format("cline-json", "agents.cline.reader.ClineReader", is_cline_event, may_be_cline_event),),
     command="cline",
 )

@@ -7,7 +7,7 @@ from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, subagent_share
 from ci_bench.parsing.totals import find_unlisted_spend, is_clearly_more, reconcile_total
-from ci_bench.parsing.usage import get_counts, stated_cost, with_cache_taken_out
+from ci_bench.parsing.usage import get_counts, parse_cost, split_prompt
 from ci_bench.parsing.values import Digest, Record, count
 
 _OUTCOMES: dict[str | None, Outcome] = {"completed": "ok", "max_iterations": "max_turns", "aborted": "incomplete"}
@@ -53,15 +53,15 @@ class _ClineInvocation(SessionParser):
             self._add_usage(event, lane)
         elif kind == "content_start" and is_tool:
             call = self.add_call(event.get("toolCallId"), event.get("toolName"), event.get("input"), lane)
-            call.is_the_answer = call.name == "submit_and_exit"
+            call.is_final_answer = call.name == "submit_and_exit"
         elif kind == "content_end" and is_tool:
             self._add_tool_output(event)
 
     def _add_usage(self, event: Record, lane: str) -> None:
         reasoning = count(event.get("reasoningTokenCount"))
         self._reasoning_tokens += reasoning
-        self._running_costs[lane] = stated_cost(event.get("totalCost")) or 0
-        cost = stated_cost(event.get("cost"))
+        self._running_costs[lane] = parse_cost(event.get("totalCost")) or 0
+        cost = parse_cost(event.get("cost"))
         self.add_request(Spend(None, _parse_usage(event, reasoning), cost=cost, subagent_share=subagent_share(lane)))
         self.add_message("assistant", None, lane)
 
@@ -80,7 +80,7 @@ class _ClineInvocation(SessionParser):
         main = values.record(record.get("usage"))
         total = values.record(record.get("aggregateUsage")) or main
         usage = _parse_usage(total, self._reasoning_tokens)
-        self._total = Spend(None, usage, requests=None, cost=stated_cost(total.get("totalCost")))
+        self._total = Spend(None, usage, requests=None, cost=parse_cost(total.get("totalCost")))
         self._main_agent_tokens = _parse_usage(main, self._reasoning_tokens).total
 
     def build(self) -> Session:
@@ -98,11 +98,11 @@ class _ClineInvocation(SessionParser):
         return session
 
 
-class EventsReader(SequenceReader[_ClineInvocation]):
+class ClineReader(SequenceReader[_ClineInvocation]):
     def start_session(self, record: Record) -> _ClineInvocation | None:
         return _ClineInvocation(record) if not self.parsers or self.parsers[-1].ends_before(record) else None
 
 
 def _parse_usage(counts: Record, reasoning: int) -> Usage:
     prompt, output, *cache = get_counts(counts, "inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
-    return with_cache_taken_out(prompt, output + reasoning, *cache)
+    return split_prompt(prompt, output + reasoning, *cache)

@@ -7,11 +7,8 @@ from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
 from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
-from ci_bench.agents.process_match import SessionTimes as SessionTimes
 from ci_bench.core.parse import lookup
-from ci_bench.core.parse import time_or_none as time_or_none
 from ci_bench.core.processes import Process
-from ci_bench.core.processes import all_processes as all_processes
 from ci_bench.parsing.following import FileFollower
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
@@ -62,8 +59,8 @@ AGENT = Agent(
     name="codex",
     title="Codex",
     formats=(
-        Format("codex-exec-json", "agents.codex.events.EventsReader", is_codex_event, may_be_codex_event),
-        Format("codex-rollout", "agents.codex.rollout.RolloutsReader", is_codex_rollout, may_be_codex_rollout),
+        Format("codex-exec-json", "agents.codex.events.CodexEventsReader", is_codex_event, may_be_codex_event),
+        Format("codex-rollout", "agents.codex.rollout.RolloutFileReader", is_codex_rollout, may_be_codex_rollout),
     ),
     command="codex",
     setup_files=SetupFiles(

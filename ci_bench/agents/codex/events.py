@@ -7,9 +7,9 @@ from msgspec import structs
 from ci_bench.core.session import Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, build_tool_call, record_result
-from ci_bench.parsing.reader import Damage
+from ci_bench.parsing.reader import FileDamage
 from ci_bench.parsing.totals import subtract_totals
-from ci_bench.parsing.usage import get_counts, with_cache_taken_out
+from ci_bench.parsing.usage import get_counts, split_prompt
 from ci_bench.parsing.values import Record
 
 _TOOL_ITEMS = ("command_execution", "file_change", "web_search", "collab_tool_call", "mcp_tool_call")
@@ -69,15 +69,15 @@ class _CodexInvocation(SessionParser):
         return session
 
 
-class EventsReader(SequenceReader[_CodexInvocation]):
+class CodexEventsReader(SequenceReader[_CodexInvocation]):
     def start_session(self, record: Record) -> _CodexInvocation | None:
         if record.get("type") != "thread.started":
             return None
         return _CodexInvocation(values.name(record.get("thread_id")) or "unknown")
 
-    def contents(self, damage: Damage) -> list[Session]:
+    def contents(self, damage: FileDamage) -> list[Session]:
         sessions = [parser.build() for parser in self.parsers]
-        return damage.noted_in_last(list(_subtract_earlier_invocations(sessions)))
+        return damage.apply_to_last(list(_subtract_earlier_invocations(sessions)))
 
 
 def _subtract_earlier_invocations(sessions: list[Session]) -> Iterator[Session]:
@@ -97,4 +97,4 @@ def _subtract_earlier_invocations(sessions: list[Session]) -> Iterator[Session]:
 
 def parse_usage(value: object) -> Usage:
     """Codex includes cached tokens in its input, and reasoning in its output."""
-    return with_cache_taken_out(*get_counts(values.record(value), *_USAGE_FIELDS))
+    return split_prompt(*get_counts(values.record(value), *_USAGE_FIELDS))

@@ -16,16 +16,16 @@ from ci_bench.core.session import (
     Spend,
     ToolCall,
     Usage,
-    first_prompt_of,
-    price_tier_of,
-    requests_in,
-    usage_in,
+    count_requests,
+    find_first_prompt,
+    find_price_tier,
+    sum_usage,
 )
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, build_tool_call, record_result
 from ci_bench.parsing.grouping import as_subagent, combine_sessions, keep_largest_copies, path_to_root
-from ci_bench.parsing.paths import first_line_of
-from ci_bench.parsing.reader import Part, Source, last_of
+from ci_bench.parsing.paths import read_first_line
+from ci_bench.parsing.reader import SessionPart, Source, last_items
 from ci_bench.parsing.totals import is_clearly_more
 from ci_bench.parsing.values import Record
 
@@ -37,7 +37,7 @@ _CALL_ITEMS = ("function_call", "custom_tool_call", "web_search_call", "local_sh
 _OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output")
 
 
-class CodexThread(Part, kw_only=True):
+class CodexThread(SessionPart, kw_only=True):
     parent_id: str | None
     root_id: str | None
     is_subagent: bool
@@ -56,7 +56,7 @@ class CodexThread(Part, kw_only=True):
         for folder, pattern in set(map(_rollout_glob, parts)):
             for other in sorted(folder.glob(pattern)):
                 may_be_child = other.name[:_TIME_PREFIX_LENGTH] >= earliest and not is_read(other)
-                if may_be_child and ids.intersection(_PARENT_ID.findall(first_line_of(other))):
+                if may_be_child and ids.intersection(_PARENT_ID.findall(read_first_line(other))):
                     yield other
 
     @classmethod
@@ -95,8 +95,8 @@ def _join_tree(lineages: list[list[CodexThread]]) -> Session:
 
     joined = combine_sessions(sessions[0], sessions)
     spend = joined.spend or []
-    joined.model_calls, joined.first_prompt_tokens = requests_in(spend), first_prompt_of(spend)
-    joined.price_tier = price_tier_of(spend) or joined.price_tier
+    joined.model_calls, joined.first_prompt_tokens = count_requests(spend), find_first_prompt(spend)
+    joined.price_tier = find_price_tier(spend) or joined.price_tier
     joined.included_ids = frozenset(session.id for session in sessions[1:])
     with_rollout = sum(lineage[0].is_subagent for lineage in lineages[1:])
     spawned = sum(call.name == "spawn_agent" for call in joined.tools or ())
@@ -116,7 +116,7 @@ def _drop_inherited(
     spend += [request for key, request in thread.requests.items() if key not in seen_requests]
     calls = [call for key, call in thread.calls.items() if key not in seen_calls]
 
-    model, notes, listed = thread.session.model, set(thread.session.notes), usage_in(spend)
+    model, notes, listed = thread.session.model, set(thread.session.notes), sum_usage(spend)
     if not thread.parent_id and is_clearly_more(thread.growth.total, listed.total):
         spend.append(Spend(model, thread.growth - listed, requests=None))
         notes.add("totals_differ")
@@ -163,8 +163,8 @@ class RolloutReader(SessionParser):
     def latest(self, count: int) -> Activity:
         # An older child replays its parent's steps, so a step is identified by its running total.
         steps = self._thread.steps[-count:] if self._thread else []
-        requests = {str(total): request for total, request in steps} | last_of(self.requests, count)
-        return Activity(requests, last_of(self.calls, count))
+        requests = {str(total): request for total, request in steps} | last_items(self.requests, count)
+        return Activity(requests, last_items(self.calls, count))
 
     def is_empty(self) -> bool:
         return self._thread is None
@@ -281,7 +281,7 @@ class RolloutReader(SessionParser):
         return values.key(item.get("call_id") or item.get("id")) or f"{self.id}/{len(self.calls)}"
 
 
-class RolloutsReader(SequenceReader[RolloutReader]):
+class RolloutFileReader(SequenceReader[RolloutReader]):
     """Reads a file that may hold several rollouts, concatenated."""
 
     def start_session(self, record: Record) -> RolloutReader | None:

@@ -52,11 +52,16 @@ AGENT = Agent(
     name="copilot-cli",
     title="Copilot CLI",
     formats=(
-        Format("copilot-stdout-json", "agents.copilot.reader.StdoutReader", is_copilot_stdout, may_be_copilot_stdout),
         Format(
-            "copilot-session-events", "agents.copilot.reader.SessionReader", is_copilot_session, may_be_copilot_session
+            "copilot-stdout-json", "agents.copilot.reader.CopilotStdoutReader", is_copilot_stdout, may_be_copilot_stdout
         ),
-        Format("copilot-usage-json", "agents.copilot.reader.UsageReader", is_copilot_usage, is_copilot_usage),
+        Format(
+            "copilot-session-events",
+            "agents.copilot.reader.CopilotEventsReader",
+            is_copilot_session,
+            may_be_copilot_session,
+        ),
+        Format("copilot-usage-json", "agents.copilot.reader.CopilotUsageReader", is_copilot_usage, is_copilot_usage),
     ),
     command="copilot",
     setup_files=SetupFiles(  # from its manual, not measured

@@ -13,13 +13,13 @@ from typing import Literal
 from msgspec import structs
 
 from ci_bench.core.parse import lookup, time_or_none
-from ci_bench.core.session import Note, Session, Spend, Usage, requests_in, tokens_of
+from ci_bench.core.session import Note, Session, Spend, Usage, count_requests, count_tokens
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SequenceReader, SessionParser, subagent_share
 from ci_bench.parsing.grouping import combine_sessions, group_invocations, keep_largest_copies
-from ci_bench.parsing.reader import Part, Source
+from ci_bench.parsing.reader import SessionPart, Source
 from ci_bench.parsing.totals import compare_tokens, is_clearly_more
-from ci_bench.parsing.usage import get_counts, with_cache_taken_out
+from ci_bench.parsing.usage import get_counts, split_prompt
 from ci_bench.parsing.values import Digest, Record, count
 
 CopilotForm = Literal["events", "stdout", "usage"]
@@ -31,7 +31,7 @@ _STARTUP_EVENTS = ("session.mcp_servers_loaded", "session.skills_loaded")
 _SHELL_ID = re.compile(r"<shellId: \d+")  # differs each time that a command is run
 
 
-class CopilotPart(Part):
+class CopilotPart(SessionPart):
     form: CopilotForm
     created_at: datetime | None  # the start of the session's first invocation
     prompt_ids: frozenset[str] = frozenset()  # event ids, which are the same in the output and the saved events
@@ -181,7 +181,7 @@ class _CopilotParser(SessionParser):
     def _add_totals(self, totals: list[Spend]) -> None:
         """Totals usually continue after a resume. They have restarted if they count only this invocation's replies."""
         own_replies = len(self._replies) - self._replies_before_resume
-        if requests_in(totals) < own_replies + requests_in(self._totals) / 2:
+        if count_requests(totals) < own_replies + count_requests(self._totals) / 2:
             self._totals_before_restart += self._totals
         self._totals = totals
         self._requests_in_totals, self._replies_in_totals = len(self.requests), len(self._replies)
@@ -189,19 +189,19 @@ class _CopilotParser(SessionParser):
     def build(self) -> Session:
         session = super().build()
         session.spend, notes = self._choose_spend()
-        session.model_calls = max(requests_in(session.spend or []), len(self._replies))
+        session.model_calls = max(count_requests(session.spend or []), len(self._replies))
         session.notes |= notes
         return session
 
     def _choose_spend(self) -> tuple[list[Spend] | None, set[Note]]:
         requests, replies = list(self.requests.values()), list(self._replies.values())
         totals = self._totals_before_restart + self._totals
-        if tokens_of(requests):
+        if count_tokens(requests):
             return self._reconcile_usage_records(requests, totals)
-        if tokens_of(totals):
+        if count_tokens(totals):
             later = replies[self._replies_in_totals :]
-            return totals + later, {"missing_usage"} if requests_in(totals) < len(replies) else set()
-        if tokens_of(replies):
+            return totals + later, {"missing_usage"} if count_requests(totals) < len(replies) else set()
+        if count_tokens(replies):
             return replies, {"only_output"}
         return None, {"no_usage"}
 
@@ -209,12 +209,12 @@ class _CopilotParser(SessionParser):
         """Use the totals if they are clearly higher. They do not cover a later invocation that was killed."""
         covered, later = requests[: self._requests_in_totals], requests[self._requests_in_totals :]
         notes = compare_tokens(covered, totals)
-        if totals and (not tokens_of(covered) or is_clearly_more(tokens_of(totals), tokens_of(covered))):
+        if totals and (not count_tokens(covered) or is_clearly_more(count_tokens(totals), count_tokens(covered))):
             spend = totals + later  # the totals include compactions
         else:
             recorded = {request.usage for request in requests}
             spend = requests + [each for each in self._compactions if each.usage.total and each.usage not in recorded]
-        if requests_in(spend) < len(self._replies):
+        if count_requests(spend) < len(self._replies):
             notes.add("missing_usage")
         return spend, notes
 
@@ -222,14 +222,14 @@ class _CopilotParser(SessionParser):
         return CopilotPart(session, self._form, self._created_at, frozenset(self.prompt_ids))
 
 
-class SessionReader(SequenceReader[_CopilotParser]):
+class CopilotEventsReader(SequenceReader[_CopilotParser]):
     """Reads the saved events."""
 
     def start_session(self, record: Record) -> _CopilotParser | None:
         return _CopilotParser(record, "events") if record.get("type") == "session.start" or not self.parsers else None
 
 
-class StdoutReader(SequenceReader[_CopilotParser]):
+class CopilotStdoutReader(SequenceReader[_CopilotParser]):
     """Reads `--output-format json`."""
 
     def __init__(self, source: Source) -> None:
@@ -254,7 +254,7 @@ class StdoutReader(SequenceReader[_CopilotParser]):
         return parser
 
 
-class UsageReader(DocumentReader):
+class CopilotUsageReader(DocumentReader):
     """Reads `--usage-output-file`."""
 
     def parse_document(self, record: Record, line: int) -> CopilotPart:
@@ -262,8 +262,8 @@ class UsageReader(DocumentReader):
         # The file has no session id, but its start time stays the same after a resume.
         identity: Record = {"sessionStartTime": created_at.isoformat()} if created_at else record
         session = Session(id=str(Digest().add(identity)), agent=_AGENT, started_at=created_at, spend=totals)
-        session.told_by = "copy"
-        session.model_calls = requests_in(totals) or None
+        session.reported_by = "copy"
+        session.model_calls = count_requests(totals) or None
         agents = values.record(record.get("agentMetrics"))
         if agents:
             session.subagents = len(agents.keys() - {"main"})
@@ -278,7 +278,7 @@ def _parse_totals(metrics: Record) -> list[Spend]:
     subagent_totals = [total for subagent in subagents for total in _parse_model_metrics(subagent)]
     totals = _parse_model_metrics(metrics)
     for total in totals:
-        tokens = tokens_of(each for each in subagent_totals if each.model == total.model)
+        tokens = count_tokens(each for each in subagent_totals if each.model == total.model)
         total.subagent_share = min(1, tokens / (total.usage.total or 1))
     return totals
 
@@ -294,4 +294,4 @@ def _parse_model_metrics(metrics: Record) -> list[Spend]:
 
 def _parse_usage(counts: Record) -> Usage:
     fields = ("inputTokens", "outputTokens", "cacheReadTokens", "cacheWriteTokens")
-    return with_cache_taken_out(*get_counts(counts, *fields))
+    return split_prompt(*get_counts(counts, *fields))

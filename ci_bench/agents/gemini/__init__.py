@@ -84,7 +84,7 @@ def _find_action_output(environ: Mapping[str, str], workspace: Path) -> list[Pat
 
 def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
     """Gemini CLI keeps no file open, so chats are paired with its processes by folder and start time."""
-    from ci_bench.agents.gemini.reader import ChatReader, subagent_files
+    from ci_bench.agents.gemini.reader import GeminiChatReader, subagent_files
 
     if not _is_agent_process(process):
         return
@@ -92,7 +92,7 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
     for session_id, writer in pairing.pair(process, list(chats), partial(_find_peers, process.cwd)).items():
         files = [path for chat, path in chats.items() if chat.session_id == session_id]
         files += subagent_files(files[0], session_id)
-        yield ProcessMatch(session_id, AGENT.name, writer, files, partial(FileFollower, ChatReader))
+        yield ProcessMatch(session_id, AGENT.name, writer, files, partial(FileFollower, GeminiChatReader))
 
 
 def _is_agent_process(process: Process) -> bool:
@@ -124,9 +124,9 @@ AGENT = Agent(
     name="gemini-cli",
     title="Gemini CLI",
     formats=(
-        Format("gemini-json", "agents.gemini.reader.SummaryReader", is_gemini_summary, is_gemini_summary),
-        Format("gemini-stream-json", "agents.gemini.reader.StreamReader", is_gemini_event, may_be_gemini_event),
-        Format("gemini-chat", "agents.gemini.reader.ChatsReader", is_gemini_chat, may_be_gemini_chat),
+        Format("gemini-json", "agents.gemini.reader.GeminiSummaryReader", is_gemini_summary, is_gemini_summary),
+        Format("gemini-stream-json", "agents.gemini.reader.GeminiStreamReader", is_gemini_event, may_be_gemini_event),
+        Format("gemini-chat", "agents.gemini.reader.GeminiChatFileReader", is_gemini_chat, may_be_gemini_chat),
     ),
     command="gemini",
     setup_files=SetupFiles(

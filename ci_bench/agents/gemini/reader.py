@@ -14,9 +14,9 @@ from ci_bench.core.session import (
     Spend,
     ToolCall,
     Usage,
-    first_prompt_of,
-    requests_in,
-    tokens_of,
+    count_requests,
+    count_tokens,
+    find_first_prompt,
 )
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import (
@@ -28,7 +28,7 @@ from ci_bench.parsing.builder import (
     record_result,
 )
 from ci_bench.parsing.grouping import NestedPart
-from ci_bench.parsing.reader import Damage, Source, last_of
+from ci_bench.parsing.reader import FileDamage, Source, last_items
 from ci_bench.parsing.values import BadValue, Digest, Record, count
 
 _AGENT = "gemini-cli"
@@ -36,7 +36,7 @@ _SUBAGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
 _MAX_TOOL_CALLS = 1_000_000
 
 
-class SummaryReader(DocumentReader):
+class GeminiSummaryReader(DocumentReader):
     """Reads `--output-format json`: totals by model and by tool."""
 
     def parse_document(self, record: Record, line: int) -> Session | None:
@@ -51,7 +51,7 @@ class SummaryReader(DocumentReader):
         if stats:
             models = values.required_record(stats.get("models")).items()
             session.spend = [_parse_summary_total(model, values.required_record(entry)) for model, entry in models]
-            session.model_calls = requests_in(session.spend) or None
+            session.model_calls = count_requests(session.spend) or None
         tools = values.record(stats.get("tools"))
         if tools:
             _set_tools(session, _expand_call_counts(values.record(tools.get("byName"))), count(tools.get("totalCalls")))
@@ -116,7 +116,7 @@ class _GeminiInvocation(SessionParser):
         models = values.record(stats.get("models"))
         totals = [_parse_stream_total(model, values.required_record(entry)) for model, entry in models.items()]
         totals = totals or [_parse_stream_total(None, stats)]
-        if tokens_of(totals) >= tokens_of(self._totals or []):  # a crash can add an empty result
+        if count_tokens(totals) >= count_tokens(self._totals or []):  # a crash can add an empty result
             self._totals = totals
 
     def build(self) -> Session:
@@ -126,7 +126,7 @@ class _GeminiInvocation(SessionParser):
         return session
 
 
-class StreamReader(SequenceReader[_GeminiInvocation]):
+class GeminiStreamReader(SequenceReader[_GeminiInvocation]):
     """Reads `--output-format stream-json`: events that end in a result."""
 
     def start_session(self, record: Record) -> _GeminiInvocation | None:
@@ -152,22 +152,22 @@ def subagent_files(chat: Path, session: str) -> list[Path]:
     return sorted(file for folder in folders for file in folder.glob("*.jsonl"))
 
 
-class ChatsReader:
+class GeminiChatFileReader:
     """Reads a file that may hold several chats, concatenated."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._readers: dict[str | None, ChatReader] = {}  # by session
-        self._current: ChatReader | None = None
+        self._readers: dict[str | None, GeminiChatReader] = {}  # by session
+        self._current: GeminiChatReader | None = None
 
     def add(self, record: Record, line: int) -> None:
         if is_gemini_chat(record, self._source):
-            self._current = self._readers.setdefault(values.key(record["sessionId"]), ChatReader(self._source))
+            self._current = self._readers.setdefault(values.key(record["sessionId"]), GeminiChatReader(self._source))
         if self._current:
             self._current.add(record, line)
 
-    def contents(self, damage: Damage) -> list[GeminiChat]:
-        return [reader.build(damage if reader is self._current else Damage()) for reader in self._readers.values()]
+    def contents(self, damage: FileDamage) -> list[GeminiChat]:
+        return [reader.build(damage if reader is self._current else FileDamage()) for reader in self._readers.values()]
 
 
 class _ChatEntry(Struct):
@@ -178,7 +178,7 @@ class _ChatEntry(Struct):
     messages: list[Message]
 
 
-class ChatReader:
+class GeminiChatReader:
     """Reads one chat."""
 
     def __init__(self, source: Source) -> None:
@@ -211,17 +211,17 @@ class ChatReader:
             self._outcome = "error"  # the CLI rewinds a prompt whose request failed
 
     def latest(self, count: int) -> Activity:
-        entries = last_of(self._entries, count).items()
+        entries = last_items(self._entries, count).items()
         calls = {f"{key}/{index}": call for key, entry in entries for index, call in enumerate(entry.calls)}
         return Activity({key: entry.request for key, entry in entries if entry.request}, calls)
 
-    def build(self, damage: Damage) -> GeminiChat:
+    def build(self, damage: FileDamage) -> GeminiChat:
         header, entries, path = self._header, self._entries.values(), self._source.path
         session = _new_session(header["sessionId"], header)
         session.started_at = parse.time_or_none(header.get("startTime"))
         session.duration_ms = parse.elapsed_ms(header.get("startTime"), self._last_time)
         session.spend = [entry.request for entry in entries if entry.request]
-        session.model_calls, session.first_prompt_tokens = len(session.spend), first_prompt_of(session.spend)
+        session.model_calls, session.first_prompt_tokens = len(session.spend), find_first_prompt(session.spend)
         session.conversations = [[message for entry in entries for message in entry.messages]]
         calls = [call for entry in entries for call in entry.calls]
         _set_tools(session, calls)
@@ -229,7 +229,7 @@ class ChatReader:
         is_subagent, session.outcome = header.get("kind") == "subagent", self._outcome
         if is_subagent and session.outcome == "incomplete" and calls and calls[-1].name == "complete_task":
             session.outcome = "ok"
-        return GeminiChat(damage.noted_in(session), parent_id=path.parent.name if is_subagent and path else None)
+        return GeminiChat(damage.apply_to(session), parent_id=path.parent.name if is_subagent and path else None)
 
 
 def _parse_prompt(record: Record) -> _ChatEntry:

@@ -4,9 +4,6 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, SessionHeader
-from ci_bench.agents.agent import Home as Home
-from ci_bench.agents.agent import SetupFiles as SetupFiles
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, starts_with
 
@@ -51,8 +48,8 @@ AGENT = Agent(
     name="gh-aw",
     title="GitHub Agentic Workflows",
     formats=(
-        Format("gh-aw-token-usage", "agents.gh_aw.reader.LogReader", is_gh_aw_request, is_gh_aw_request),
-        Format("gh-aw-agent-usage", "agents.gh_aw.reader.TotalsReader", is_gh_aw_totals, is_gh_aw_totals),
+        Format("gh-aw-token-usage", "agents.gh_aw.reader.FirewallLogReader", is_gh_aw_request, is_gh_aw_request),
+        Format("gh-aw-agent-usage", "agents.gh_aw.reader.FirewallTotalsReader", is_gh_aw_totals, is_gh_aw_totals),
     ),
     parse_header=_parse_header,
     find_proxy_logs=_find_firewall_logs,

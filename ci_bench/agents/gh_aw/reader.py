@@ -12,13 +12,13 @@ from pathlib import Path
 from msgspec import Struct
 
 from ci_bench.core import parse
-from ci_bench.core.session import Note, Session, Spend, Usage, cost_of_all, first_prompt_of
+from ci_bench.core.session import Note, Session, Spend, Usage, find_first_prompt, sum_cost
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import DocumentReader
-from ci_bench.parsing.grouping import groups_sharing_a_key
-from ci_bench.parsing.reader import Damage, Part, Source
+from ci_bench.parsing.grouping import group_by_shared_keys
+from ci_bench.parsing.reader import FileDamage, SessionPart, Source
 from ci_bench.parsing.totals import clearly_differ, reconcile_cost, reconcile_total
-from ci_bench.parsing.usage import get_counts, stated_cost, with_cache_taken_out
+from ci_bench.parsing.usage import get_counts, parse_cost, split_prompt
 from ci_bench.parsing.values import Digest, Record, count
 
 _AGENT = "gh-aw"
@@ -43,10 +43,10 @@ class _FirewallEntry(Struct, kw_only=True):
 
     def usage(self, includes_cache: bool) -> Usage:
         raw = self.raw
-        return with_cache_taken_out(raw.input, raw.output, raw.cache_read, raw.cache_write) if includes_cache else raw
+        return split_prompt(raw.input, raw.output, raw.cache_read, raw.cache_write) if includes_cache else raw
 
 
-class FirewallPart(Part):
+class FirewallPart(SessionPart):
     """A log, or the totals. Its session has only the id and the notes on damage."""
 
     path: Path | None
@@ -55,7 +55,7 @@ class FirewallPart(Part):
 
     @classmethod
     def join(cls, parts: list["FirewallPart"]) -> Iterator[Session]:
-        logs = groups_sharing_a_key([part for part in parts if not part.total], lambda part: part.requests)
+        logs = group_by_shared_keys([part for part in parts if not part.total], lambda part: part.requests)
         # The totals are written twice, as .json and .jsonl.
         totals = list({(part.total.raw, part.total.cost): (part, part.total) for part in parts if part.total}.values())
         is_one_run = len(logs) == len(totals) == 1
@@ -77,10 +77,10 @@ def _build_log_session(copies: list[FirewallPart]) -> Session:
     listed, notes = _to_spend(requests)
     spend, cost_notes = reconcile_cost(listed, _sum_running_costs(requests))
     largest = max(copies, key=lambda copy: len(copy.requests)).session
-    session = Session(id=copies[0].session.id, agent=_AGENT, told_by="proxy", outcome=largest.outcome, spend=spend)
+    session = Session(id=copies[0].session.id, agent=_AGENT, reported_by="proxy", outcome=largest.outcome, spend=spend)
     session.model_calls, session.notes = len(requests), largest.notes | notes | cost_notes
     by_agent = (item for item, request in zip(listed, requests, strict=True) if not request.is_internal)
-    session.first_prompt_tokens = first_prompt_of(by_agent)
+    session.first_prompt_tokens = find_first_prompt(by_agent)
     times = [(request.ended_at, request.duration_ms) for request in requests if request.ended_at]
     if times:
         (first_end, first_duration_ms), (last_end, _) = min(times), max(times)
@@ -93,7 +93,7 @@ def _build_total_session(id: str, total: _FirewallEntry) -> Session:
     [spend], notes = _to_spend([total])
     spend.requests = None
     return Session(
-        id=id, agent=_AGENT, told_by="proxy", spend=[spend], notes=notes if total.raw.total else {"no_usage"}
+        id=id, agent=_AGENT, reported_by="proxy", spend=[spend], notes=notes if total.raw.total else {"no_usage"}
     )
 
 
@@ -134,7 +134,7 @@ def _sum_running_costs(requests: list[_FirewallEntry]) -> float:
 def _figures_match(total: _FirewallEntry, session: Session) -> bool:
     if total.raw.total:
         return (total.raw.output, total.raw.cache_read) == (session.usage.output, session.usage.cache_read)
-    return math.isclose(total.cost or 0, cost_of_all(session.spend or []), rel_tol=_COST_TOLERANCE)
+    return math.isclose(total.cost or 0, sum_cost(session.spend or []), rel_tol=_COST_TOLERANCE)
 
 
 def _is_beside(totals: FirewallPart, copies: list[FirewallPart]) -> bool:
@@ -152,7 +152,7 @@ def _apply_total(session: Session, total: _FirewallEntry) -> None:
     session.notes |= notes
 
 
-class LogReader:
+class FirewallLogReader:
     def __init__(self, source: Source) -> None:
         self._path = source.path
         self._requests: dict[str, _FirewallEntry] = {}
@@ -163,14 +163,14 @@ class LogReader:
         if request.raw.total or not has_failed:
             self._requests.setdefault(values.key(record.get("request_id")) or str(Digest().add(record)), request)
 
-    def contents(self, damage: Damage) -> list[FirewallPart]:
+    def contents(self, damage: FileDamage) -> list[FirewallPart]:
         if not self._requests:
             return []
-        session = damage.noted_in(Session(id=next(iter(self._requests)), agent=_AGENT))
+        session = damage.apply_to(Session(id=next(iter(self._requests)), agent=_AGENT))
         return [FirewallPart(session, self._path, self._requests)]
 
 
-class TotalsReader(DocumentReader):
+class FirewallTotalsReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> FirewallPart:
         total = _parse_entry(record, record.get("primary_model"), record.get("ai_credits"))
         return FirewallPart(Session(id=str(Digest().add(record)), agent=_AGENT), self.source.path, {}, total)
@@ -193,7 +193,7 @@ def _parse_entry(record: Record, model: object, credits: object) -> _FirewallEnt
 
 
 def _credits_to_usd(credits: object) -> float | None:
-    return (stated_cost(credits) or 0) * _USD_PER_CREDIT or None
+    return (parse_cost(credits) or 0) * _USD_PER_CREDIT or None
 
 
 def _input_includes_cache(entry: _FirewallEntry, stated: object) -> bool | None:

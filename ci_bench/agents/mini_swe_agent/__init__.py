@@ -1,10 +1,6 @@
 """mini-swe-agent: its trajectory files."""
 
 from ci_bench.agents.agent import Agent
-from ci_bench.agents.agent import Home as Home
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import SetupFiles as SetupFiles
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, starts_with
 
@@ -17,7 +13,9 @@ AGENT = Agent(
     name="mini-swe-agent",
     title="mini-swe-agent",
     formats=(
-        Format("mini-swe-agent", "agents.mini_swe_agent.reader.TrajectoryReader", is_mini_swe_agent, is_mini_swe_agent),
+        Format(
+            "mini-swe-agent", "agents.mini_swe_agent.reader.MiniSweAgentReader", is_mini_swe_agent, is_mini_swe_agent
+        ),
     ),
     command="mini",
 )

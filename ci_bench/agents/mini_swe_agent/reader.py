@@ -6,7 +6,7 @@ from ci_bench.core.session import Session, Spend
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import DocumentReader, SessionBuilder
 from ci_bench.parsing.totals import reconcile_cost
-from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, stated_cost
+from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, parse_cost
 from ci_bench.parsing.values import Digest, Record, count
 
 _SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
@@ -18,7 +18,7 @@ _OUTCOMES: dict[str | None, Outcome] = {
 }
 
 
-class TrajectoryReader(DocumentReader):
+class MiniSweAgentReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> Session:
         info = values.record(record.get("info"))
         builder = SessionBuilder(str(Digest().add(record)), "mini-swe-agent")
@@ -29,14 +29,14 @@ class TrajectoryReader(DocumentReader):
             _add_message(builder, message)
 
         session, totals = builder.build(), values.record(info.get("model_stats"))
-        cost, api_calls = stated_cost(totals.get("instance_cost")), count(totals.get("api_calls"))
+        cost, api_calls = parse_cost(totals.get("instance_cost")), count(totals.get("api_calls"))
         session.spend, notes = reconcile_cost(session.spend or [], cost)
         session.notes |= notes
         # The agent counts a request before making it, so a failed run has one more request than replies.
         if api_calls > len(builder.requests) + (session.outcome != "ok"):
             session.model_calls = api_calls
             session.notes.add("missing_usage")
-        cost_limit = stated_cost(lookup(info, "config.agent.cost_limit"))
+        cost_limit = parse_cost(lookup(info, "config.agent.cost_limit"))
         if session.outcome == "max_turns" and cost and cost_limit and cost >= cost_limit:
             session.outcome, session.stopped_by = "error", "budget"
         if record.get("trajectory_format") == "mini-swe-agent-1":  # its commands are only in the replies' text
@@ -66,10 +66,10 @@ def _add_reply(builder: SessionBuilder, message: Record, extra: Record) -> None:
         response = message  # with the Responses API, the message is the response itself
     usage = values.record(response.get("usage"))
     tiers = anthropic_tiers(usage) or anthropic_tiers(response)
-    model, cost = values.name(response.get("model")), stated_cost(extra.get("cost"))
+    model, cost = values.name(response.get("model")), parse_cost(extra.get("cost"))
     builder.add_request(Spend(model, litellm_usage(usage), cost=cost, tiers=tiers))
     builder.add_message("assistant", message.get("content") or message.get("output"))
     for action in values.records(extra.get("actions")):
         command = values.name(action.get("command")) or ""
         call = builder.add_call(action.get("tool_call_id"), "bash", {"command": command})
-        call.is_the_answer = _SUBMIT in command
+        call.is_final_answer = _SUBMIT in command

@@ -5,15 +5,8 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, SetupFiles, user_home
-from ci_bench.agents.agent import Home as Home
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.agents.process_match import Pairing, ProcessMatch
-from ci_bench.agents.process_match import SessionTimes as SessionTimes
-from ci_bench.agents.process_match import read_first_record as read_first_record
-from ci_bench.core.parse import time_or_none as time_or_none
 from ci_bench.core.processes import Process, all_processes
-from ci_bench.parsing.following import FileFollower as FileFollower
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
@@ -50,8 +43,12 @@ AGENT = Agent(
     name="opencode",
     title="opencode",
     formats=(
-        Format("opencode-run-json", "agents.opencode.reader.EventsReader", is_opencode_event, is_opencode_event),
-        Format("opencode-export", "agents.opencode.reader.ExportReader", is_opencode_export, is_opencode_export),
+        Format(
+            "opencode-run-json", "agents.opencode.reader.OpencodeEventsReader", is_opencode_event, is_opencode_event
+        ),
+        Format(
+            "opencode-export", "agents.opencode.reader.OpencodeExportReader", is_opencode_export, is_opencode_export
+        ),
     ),
     command="opencode",
     setup_files=SetupFiles(

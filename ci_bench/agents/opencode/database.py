@@ -8,7 +8,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from ci_bench.agents.opencode.reader import Parts
+from ci_bench.agents.opencode.reader import OpencodeBuilder
 from ci_bench.agents.process_match import SessionTimes
 from ci_bench.core.session import Activity
 from ci_bench.parsing.following import RECHECKED_ITEMS
@@ -40,7 +40,7 @@ class DatabaseFollower:
         self.is_resumed = False
         self._session_id, self._since = session_id, since.timestamp() * 1000
         self._read_up_to = self._since
-        self._parts: dict[str, Parts] = {}  # by session
+        self._parts: dict[str, OpencodeBuilder] = {}  # by session
         self._changed_at: int | None = None
 
     def read(self, paths: Iterable[Path]) -> Iterator[Activity]:
@@ -52,7 +52,9 @@ class DatabaseFollower:
         rows = _query(database, _NEW_PARTS, parameters)
         for session, id, updated_at, data, model in rows:
             with suppress(BadValue):
-                self._parts.setdefault(session, Parts(session, None)).add({"id": id, **json.loads(data)}, model)
+                self._parts.setdefault(session, OpencodeBuilder(session, None)).add(
+                    {"id": id, **json.loads(data)}, model
+                )
             self._read_up_to = max(self._read_up_to, updated_at)
         for session in {row[0] for row in rows}:
             yield self._parts[session].latest(len(rows) + RECHECKED_ITEMS)

@@ -5,50 +5,50 @@ from ci_bench.core.session import Activity, Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, build_tool_call
 from ci_bench.parsing.grouping import NestedPart, check_subagent_count
-from ci_bench.parsing.reader import Damage, Source, last_of
+from ci_bench.parsing.reader import FileDamage, Source, last_items
 from ci_bench.parsing.usage import get_counts
 from ci_bench.parsing.values import Record
 
 
-class EventsReader:
+class OpencodeEventsReader:
     """Reads the output of `run --format json`."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._builders: dict[str | None, Parts] = {}  # by session
+        self._builders: dict[str | None, OpencodeBuilder] = {}  # by session
 
     def add(self, record: Record, line: int) -> None:
         if not is_opencode_event(record, self._source):
             return
         key = values.key(record["sessionID"])
         if key not in self._builders:
-            self._builders[key] = Parts(record["sessionID"], first_time=record.get("timestamp"))
+            self._builders[key] = OpencodeBuilder(record["sessionID"], first_time=record.get("timestamp"))
         builder = self._builders[key]
         builder.last_time = record.get("timestamp")
         builder.add(values.record(record.get("part")))
         if record.get("type") == "error":
             builder.outcome = "error"
 
-    def contents(self, damage: Damage) -> list[Session]:
-        return [damage.noted_in(check_subagent_count(builder.build())) for builder in self._builders.values()]
+    def contents(self, damage: FileDamage) -> list[Session]:
+        return [damage.apply_to(check_subagent_count(builder.build())) for builder in self._builders.values()]
 
 
 class OpencodePart(NestedPart):
     """An export. Each subagent has its own."""
 
 
-class ExportReader(DocumentReader):
+class OpencodeExportReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> OpencodePart:
         info = values.required_record(record.get("info"))
         times = values.record(info.get("time"))
-        builder = Parts(info.get("id"), first_time=times.get("created"))
+        builder = OpencodeBuilder(info.get("id"), first_time=times.get("created"))
         builder.last_time, builder.agent_version = times.get("updated"), values.name(info.get("version"))
         for message in values.records(record.get("messages")):
             builder.add_exported_message(values.record(message.get("info")), message.get("parts"))
         return OpencodePart(builder.build(), values.name(info.get("parentID")))
 
 
-class Parts(SessionBuilder):
+class OpencodeBuilder(SessionBuilder):
     """Builds a session from what opencode calls parts: the start or end of a step, a tool call, or text."""
 
     def __init__(self, session_id: object, first_time: object) -> None:
@@ -91,7 +91,7 @@ class Parts(SessionBuilder):
 
     def latest(self, count: int) -> Activity:
         """opencode writes a request only after its tools have run, so no later call shows that the agent continues."""
-        requests, calls = last_of(self.requests, count), last_of(self.calls, count)
+        requests, calls = last_items(self.requests, count), last_items(self.calls, count)
         return Activity(requests, calls, self.outcome == "incomplete", self.id)
 
     def build(self) -> Session:

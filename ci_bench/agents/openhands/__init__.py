@@ -1,10 +1,6 @@
 """OpenHands: a conversation's saved state and its events."""
 
 from ci_bench.agents.agent import Agent
-from ci_bench.agents.agent import Home as Home
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import SetupFiles as SetupFiles
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
@@ -23,6 +19,6 @@ def is_openhands(record: Record, source: Source) -> bool:
 AGENT = Agent(
     name="openhands",
     title="OpenHands",
-    formats=(Format("openhands-state", "agents.openhands.reader.ConversationReader", is_openhands, is_openhands),),
+    formats=(Format("openhands-state", "agents.openhands.reader.OpenHandsReader", is_openhands, is_openhands),),
     command="openhands",
 )

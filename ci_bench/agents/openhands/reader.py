@@ -12,9 +12,9 @@ from ci_bench.core.session import Message, Session, Spend, ToolCall, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, build_tool_call, subagent_share
 from ci_bench.parsing.grouping import OverlappingPart
-from ci_bench.parsing.reader import Part
+from ci_bench.parsing.reader import SessionPart
 from ci_bench.parsing.totals import reconcile_total
-from ci_bench.parsing.usage import get_counts, stated_cost, with_cache_taken_out
+from ci_bench.parsing.usage import get_counts, parse_cost, split_prompt
 from ci_bench.parsing.values import Digest, Record
 
 _AGENT = "openhands"
@@ -34,7 +34,7 @@ class _OpenHandsEvent(Struct, kw_only=True):
     hit_turn_limit: bool = False
 
 
-class OpenHandsPart(Part):
+class OpenHandsPart(SessionPart):
     """Either the state, which has the requests, or one event."""
 
     folder: Path | None  # of the conversation
@@ -94,7 +94,7 @@ def _collect_calls_and_messages(events: list[_OpenHandsEvent]) -> tuple[dict[str
     return calls, messages
 
 
-class ConversationReader(DocumentReader):
+class OpenHandsReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> OpenHandsPart:
         path = self.source.path
         folder = path.absolute().parent if path else None
@@ -115,7 +115,7 @@ def _parse_event(record: Record, position: tuple[str, int]) -> _OpenHandsEvent:
     event = _OpenHandsEvent(position=position, reply_id=values.key(record.get("llm_response_id")))
     if kind == "ActionEvent":
         event.call, length = build_tool_call(record.get("tool_name"), record.get("action") or record.get("tool_call"))
-        event.call.is_the_answer = event.call.name == "finish"
+        event.call.is_final_answer = event.call.name == "finish"
         event.call_id = values.key(record.get("tool_call_id"))
         event.message = Message("assistant", length + values.length(record.get("thought")))
     elif "tool_call_id" in record:
@@ -163,10 +163,10 @@ def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
     ]
     if len(costs) == len(requests):  # a cost of 0 is omitted, and then the lists cannot be paired
         for request, cost in zip(requests, costs, strict=True):
-            request.cost = stated_cost(cost.get("cost"))
+            request.cost = parse_cost(cost.get("cost"))
             builder.add_time(cost.get("timestamp"))
     accumulated = _parse_usage(values.record(metrics.get("accumulated_token_usage")))
-    total = Spend(model, accumulated, None, stated_cost(metrics.get("accumulated_cost")), share)
+    total = Spend(model, accumulated, None, parse_cost(metrics.get("accumulated_cost")), share)
     spend, notes = reconcile_total(requests, total)
     builder.notes |= notes
 
@@ -182,4 +182,4 @@ def _parse_usage(counts: Record) -> Usage:
     prompt, output, read, written = get_counts(counts, *_USAGE_FIELDS)
     if read + written > prompt:  # an agent that is driven through ACP counts the cache separately
         return Usage(prompt, output, read, written)
-    return with_cache_taken_out(prompt, output, read, written)
+    return split_prompt(prompt, output, read, written)

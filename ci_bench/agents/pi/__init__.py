@@ -45,8 +45,8 @@ AGENT = Agent(
     name="pi",
     title="pi",
     formats=(
-        Format("pi-json", "agents.pi.reader.MessagesReader", is_pi_event, may_be_pi),
-        Format("pi-session", "agents.pi.reader.MessagesReader", is_pi_entry, may_be_pi),
+        Format("pi-json", "agents.pi.reader.PiReader", is_pi_event, may_be_pi),
+        Format("pi-session", "agents.pi.reader.PiReader", is_pi_entry, may_be_pi),
     ),
     command="pi",
     setup_files=SetupFiles(  # from its manual, not measured

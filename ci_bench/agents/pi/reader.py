@@ -6,7 +6,7 @@ from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import SequenceReader, SessionParser
 from ci_bench.parsing.grouping import OverlappingPart
-from ci_bench.parsing.usage import get_counts, stated_cost
+from ci_bench.parsing.usage import get_counts, parse_cost
 from ci_bench.parsing.values import Digest, Record
 
 _OUTCOMES: dict[str | None, Outcome] = {"stop": "ok", "length": "ok", "error": "error"}
@@ -63,7 +63,7 @@ class _PiParser(SessionParser):
         return PiPart(session, self.requests, self.calls)
 
 
-class MessagesReader(SequenceReader[_PiParser]):
+class PiReader(SequenceReader[_PiParser]):
     def start_session(self, record: Record) -> _PiParser | None:
         if is_pi_header(record):
             return _PiParser(values.key(record["id"]) or "unknown", "pi")
@@ -73,5 +73,5 @@ class MessagesReader(SequenceReader[_PiParser]):
 def _parse_request(message: Record) -> Spend:
     counts = values.record(message.get("usage"))
     usage = Usage(*get_counts(counts, "input", "output", "cacheRead", "cacheWrite"))
-    cost = stated_cost(values.record(counts.get("cost")).get("total"))
+    cost = parse_cost(values.record(counts.get("cost")).get("total"))
     return Spend(values.name(message.get("model")), usage, cost=cost)

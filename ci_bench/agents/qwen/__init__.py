@@ -1,8 +1,6 @@
 """Qwen Code: its json and stream-json output, and its chat files. None holds a cost."""
 
 from ci_bench.agents.agent import Agent, Home, SetupFiles
-from ci_bench.agents.agent import SessionHeader as SessionHeader
-from ci_bench.agents.agent import is_within as is_within
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
@@ -45,9 +43,9 @@ AGENT = Agent(
     name="qwen-code",
     title="Qwen Code",
     formats=(
-        Format("qwen-json", "agents.qwen.reader.StreamReader", is_qwen_event_in_array, may_be_qwen_event),
-        Format("qwen-stream-json", "agents.qwen.reader.StreamReader", is_qwen_event, may_be_qwen_event),
-        Format("qwen-chat", "agents.qwen.reader.ChatReader", is_qwen_chat, may_be_qwen_chat),
+        Format("qwen-json", "agents.qwen.reader.QwenStreamReader", is_qwen_event_in_array, may_be_qwen_event),
+        Format("qwen-stream-json", "agents.qwen.reader.QwenStreamReader", is_qwen_event, may_be_qwen_event),
+        Format("qwen-chat", "agents.qwen.reader.QwenChatReader", is_qwen_chat, may_be_qwen_chat),
     ),
     command="qwen",
     setup_files=SetupFiles(  # from its manual, not measured

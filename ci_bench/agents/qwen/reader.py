@@ -9,13 +9,13 @@ from collections.abc import Iterable, Iterator
 from msgspec import structs
 
 from ci_bench.agents.qwen import is_qwen_event
-from ci_bench.core.session import Session, Spend, Usage, first_prompt_of, requests_in, tokens_of
+from ci_bench.core.session import Session, Spend, Usage, count_requests, count_tokens, find_first_prompt
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, subagent_share
 from ci_bench.parsing.grouping import OverlappingPart, group_invocations
-from ci_bench.parsing.reader import Part, Source
+from ci_bench.parsing.reader import SessionPart, Source
 from ci_bench.parsing.totals import compare_tokens, find_unlisted_spend, subtract, subtract_totals
-from ci_bench.parsing.usage import get_counts, with_cache_taken_out
+from ci_bench.parsing.usage import get_counts, split_prompt
 from ci_bench.parsing.values import Digest, Record, count
 
 _AGENT = "qwen-code"
@@ -27,7 +27,7 @@ _REPLY_FIELDS = ("promptTokenCount", "candidatesTokenCount", "cachedContentToken
 _TELEMETRY_FIELDS = ("input_token_count", "output_token_count", "cached_content_token_count", "total_token_count")
 
 
-class QwenStream(Part):
+class QwenStream(SessionPart):
     """The output of one invocation. Its session has only the requests that the messages show."""
 
     totals: list[Spend]  # by model; after a resume they include the earlier invocations
@@ -36,14 +36,14 @@ class QwenStream(Part):
     def join(cls, parts: list["QwenStream"]) -> Iterator[Session]:
         for invocations in group_invocations(parts):
             earlier: list[Spend] = []
-            for part in sorted(invocations, key=lambda part: tokens_of(part.totals)):
+            for part in sorted(invocations, key=lambda part: count_tokens(part.totals)):
                 yield _apply_totals(part.session, _find_own_totals(part, earlier))
                 earlier = part.totals
 
 
 def _find_own_totals(part: QwenStream, earlier: list[Spend]) -> list[Spend]:
     """Subtract the earlier totals, if what remains still covers this invocation's messages."""
-    if not earlier or tokens_of(part.totals) - tokens_of(earlier) < part.session.usage.total:
+    if not earlier or count_tokens(part.totals) - count_tokens(earlier) < part.session.usage.total:
         return part.totals
     requests_before = {total.model: total.requests for total in earlier}
     return [
@@ -55,7 +55,7 @@ def _find_own_totals(part: QwenStream, earlier: list[Spend]) -> list[Spend]:
 def _apply_totals(session: Session, totals: list[Spend]) -> Session:
     session = structs.replace(session, notes=set(session.notes))
     requests = session.spend or []
-    if not tokens_of(totals):
+    if not count_tokens(totals):
         if session.subagents:
             session.model_calls = None
             session.notes.add("subagents_missing")
@@ -68,10 +68,10 @@ def _apply_totals(session: Session, totals: list[Spend]) -> Session:
     if not session.subagents or not unlisted:
         session.notes |= compare_tokens(requests, totals)
     session.spend = requests + unlisted
-    if session.usage.total > max(tokens_of(totals), tokens_of(requests)):  # the two spell a model differently
+    if session.usage.total > max(count_tokens(totals), count_tokens(requests)):  # the two spell a model differently
         session.spend = totals
     if unlisted:
-        session.model_calls = requests_in(totals) or None
+        session.model_calls = count_requests(totals) or None
     return session
 
 
@@ -125,7 +125,7 @@ class _QwenInvocation(SessionParser):
         return QwenStream(session, self._totals)
 
 
-class StreamReader(SequenceReader[_QwenInvocation]):
+class QwenStreamReader(SequenceReader[_QwenInvocation]):
     def start_session(self, record: Record) -> _QwenInvocation | None:
         return _QwenInvocation(record) if is_qwen_event(record, self.source) or not self.parsers else None
 
@@ -220,7 +220,7 @@ class _QwenChatParser(SessionParser):
     def build(self) -> Session:
         session = super().build()
         # The first request in the telemetry can be a side request, such as one for a title.
-        session.first_prompt_tokens = first_prompt_of(self._replies) or session.first_prompt_tokens
+        session.first_prompt_tokens = find_first_prompt(self._replies) or session.first_prompt_tokens
         if session.subagents and not any(request.subagent_share for request in self.requests.values()):
             session.notes.add("subagents_missing")
         return session
@@ -229,7 +229,7 @@ class _QwenChatParser(SessionParser):
         return QwenChat(session, self.requests, self.calls, self._is_subagent)
 
 
-class ChatReader(SequenceReader[_QwenChatParser]):
+class QwenChatReader(SequenceReader[_QwenChatParser]):
     """Every record names its chat, so the records of several chats may also be interleaved."""
 
     def __init__(self, source: Source) -> None:
@@ -253,4 +253,4 @@ def _parse_lane(event: Record) -> str:
 def _parse_usage(counts: object, fields: tuple[str, str, str, str]) -> Usage:
     """The prompt includes cached tokens. The total includes thinking; the output does only with some providers."""
     prompt, output, cached, total = get_counts(values.record(counts), *fields)
-    return with_cache_taken_out(prompt, max(output, total - prompt), cached)
+    return split_prompt(prompt, max(output, total - prompt), cached)

@@ -30,11 +30,11 @@ class SetupDiff(Struct, kw_only=True):
     tokens_in_base: int = 0
 
     @property
-    def has_news(self) -> bool:
+    def has_changes(self) -> bool:
         return bool(self.added_tokens or self.model or self.new_servers or self.unreadable or self.unpriced_paths)
 
 
-def may_name(written: str, model: str | None) -> bool:
+def matches_model(written: str, model: str | None) -> bool:
     """Whether a name in a file can mean a run's model. It may be an alias, have a provider, or lack the date."""
     name, model = _base_name(written), _base_name(model or "")
     return bool(name) and (name == model or (name.isalpha() and name in model))

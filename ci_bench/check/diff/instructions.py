@@ -13,7 +13,7 @@ from msgspec import Struct, field
 from ci_bench.agents.agent import SetupFiles
 from ci_bench.agents.registry import AGENTS
 from ci_bench.core import size_limits
-from ci_bench.core.change import Change, FileAt, Unreadable, text_at
+from ci_bench.core.change import Change, FileAt, UnreadableFile, text_at
 from ci_bench.core.parse import lookup
 
 _WORKFLOW_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml")
@@ -76,7 +76,7 @@ def read_settings(file_at: FileAt, files: SetupFiles) -> AgentSettings:
     for path in files.settings:
         try:
             documents.append(_parse_settings_file(file_at, path))
-        except Unreadable:
+        except UnreadableFile:
             settings.unreadable.append(path)
     for key in files.model_keys:
         for document in documents:
@@ -98,9 +98,9 @@ def _parse_settings_file(file_at: FileAt, path: str) -> dict[str, Any]:
     try:
         document = tomllib.loads(text) if path.endswith(".toml") else json.loads(text)
     except (ValueError, RecursionError):
-        raise Unreadable(path) from None
+        raise UnreadableFile(path) from None
     if not isinstance(document, dict):
-        raise Unreadable(path)
+        raise UnreadableFile(path)
     return document
 
 
@@ -134,7 +134,7 @@ def load_instructions(
         loaded.requested.add(path)
         try:
             text = text_at(file_at, path)
-        except Unreadable:
+        except UnreadableFile:
             loaded.unreadable.append(path)
             continue
         if not text or text in texts:  # the same text twice means that one file is a link to the other
@@ -168,7 +168,7 @@ def _list_entry_files(
 def _exists(file_at: FileAt, path: str) -> bool:
     try:
         return bool(file_at(path))
-    except Unreadable:
+    except UnreadableFile:
         return True
 
 

@@ -6,9 +6,9 @@ import subprocess
 from functools import cache, partial
 from pathlib import Path
 
-from ci_bench.config.files import Repository
+from ci_bench.config.files import CommittedFiles
 from ci_bench.core import size_limits
-from ci_bench.core.change import Change, Unreadable
+from ci_bench.core.change import Change, UnreadableFile
 from ci_bench.core.errors import InputError, ThresholdsError
 from ci_bench.core.text import clean, code
 
@@ -29,7 +29,7 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
     )
 
 
-def local_repository(ref: str) -> Repository:
+def local_committed_files(ref: str) -> CommittedFiles:
     """The working tree stands for the pull request, and `ref` for its base."""
     base = _resolve_commit(ref, "--thresholds-ref")
     root = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
@@ -38,10 +38,10 @@ def local_repository(ref: str) -> Repository:
     def file_at(path: str, commit: str) -> bytes | None:
         try:
             return _file_at(base if commit == ref else commit, path)
-        except Unreadable:
+        except UnreadableFile:
             raise ThresholdsError(f"{path} at {ref}: larger than the limit") from None
 
-    return Repository(root=root, file_at=file_at, bases=(ref,), starts=lambda: [_merge_base(base, "HEAD")])
+    return CommittedFiles(root=root, file_at=file_at, bases=(ref,), starts=lambda: [_merge_base(base, "HEAD")])
 
 
 def _resolve_commit(name: str, option: str = "--diff") -> str:
@@ -63,7 +63,7 @@ def _file_at(commit: str, path: str) -> bytes | None:
     if blob is None:
         return None
     if int(blob[2]) > size_limits.SETUP_FILE_BYTES:
-        raise Unreadable(path)
+        raise UnreadableFile(path)
     return _git("cat-file", "blob", blob[1].decode())
 
 

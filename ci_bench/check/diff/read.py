@@ -17,8 +17,8 @@ from ci_bench.check.diff.instructions import (
     match_globs,
     read_settings,
 )
+from ci_bench.check.setup.comparison import USUAL_RUNS
 from ci_bench.check.setup.repricing import used_models
-from ci_bench.check.setup.splits import USUAL_RUNS
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.change import Change
 from ci_bench.core.errors import GitHubError
@@ -31,7 +31,7 @@ _SETUP_FILES = {agent.name: agent.setup_files for agent in AGENTS if agent.setup
 OpenChange = Callable[[], Change]  # it is called several times, so it must cache its result
 
 
-class Series(NamedTuple):
+class JobProfile(NamedTuple):
     """What reading a diff needs to know about a job."""
 
     name: str
@@ -40,32 +40,32 @@ class Series(NamedTuple):
     extra_globs: Sequence[str]  # `setup.paths` of the thresholds
 
 
-class WithDiffs(NamedTuple):
+class RunsWithDiffs(NamedTuple):
     runs: list[Run]
     diffs: Diffs
     error: GitHubError | None = None  # why the files could not be read
 
 
-def with_their_diffs(
+def attach_diffs(
     runs: list[Run], earlier: list[Run], open_change: OpenChange | None, thresholds: Thresholds
-) -> WithDiffs:
+) -> RunsWithDiffs:
     """Reads each job's diff and sets the runs' `changes_setup`. If GitHub fails, the runs are returned unchanged."""
     if open_change is None:
-        return WithDiffs(runs, {})
+        return RunsWithDiffs(runs, {})
     names = dict.fromkeys(run.series for run in runs)
     runs_by_job = {name: [run for run in earlier + runs if run.series in (None, name)] for name in names}
     try:
         diffs = read_diffs(open_change, runs_by_job, thresholds)
     except GitHubError as error:
-        return WithDiffs(runs, {}, error)
+        return RunsWithDiffs(runs, {}, error)
 
     def mark(run: Run) -> Run:
         return structs.replace(run, changes_setup=bool(diffs[run.series].setup_paths)) if run.series in diffs else run
 
-    return WithDiffs(list(map(mark, runs)), diffs)
+    return RunsWithDiffs(list(map(mark, runs)), diffs)
 
 
-def changes_the_setup(open_change: OpenChange | None) -> bool:
+def may_change_setup(open_change: OpenChange | None) -> bool:
     """Whether a built-in setup path has changed. If GitHub fails, it is assumed that one has."""
     if open_change is None:
         return False
@@ -91,12 +91,12 @@ def read_diffs(
     for name in wanted:
         recent = by_series[name][-USUAL_RUNS:]
         agent = next((run.agent for run in reversed(recent) if run.agent), None)
-        series = Series(name or DEFAULT_SERIES, agent, used_models(recent), thresholds.rules(name).setup.paths)
+        series = JobProfile(name or DEFAULT_SERIES, agent, used_models(recent), thresholds.rules(name).setup.paths)
         diffs[name] = read_diff(change, series)
     return diffs
 
 
-def read_diff(change: Change, series: Series) -> SetupDiff:
+def read_diff(change: Change, series: JobProfile) -> SetupDiff:
     """If the job's agent is unknown, this uses the agent that the change affects most."""
     if series.agent in _SETUP_FILES:
         return _diff_setup(_SETUP_FILES[series.agent], change, series)
@@ -106,8 +106,8 @@ def read_diff(change: Change, series: Series) -> SetupDiff:
     return diff
 
 
-def _diff_setup(files: SetupFiles, change: Change, series: Series) -> SetupDiff:
-    from ci_bench.check.diff.workflow import JobChanges, NamedModels, job_changes  # it loads yaml
+def _diff_setup(files: SetupFiles, change: Change, series: JobProfile) -> SetupDiff:
+    from ci_bench.check.diff.workflow import JobChanges, NamedModels, find_job_changes  # it loads yaml
 
     diff = SetupDiff(setup_paths=sorted(find_setup_paths(change, series.extra_globs)))
     changed_settings = [path for path in files.settings if path in change.paths]
@@ -126,15 +126,15 @@ def _diff_setup(files: SetupFiles, change: Change, series: Series) -> SetupDiff:
     job = JobChanges()
     # Most pull requests skip this, which matters because each file read is a request to GitHub.
     if diff.setup_paths or diff.instruction_files or changed_workflows(change):
-        job = job_changes(change, series.name, series.models, settings_models)
+        job = find_job_changes(change, series.name, series.models, settings_models)
     diff.model, diff.models_in_base = job.switch, job.models_in_base
     diff.added_tokens += round(job.added_prompt_bytes / _BYTES_PER_TOKEN)
     diff.unreadable = sorted(change.paths & {*diff.unreadable, *before.unreadable, *after.unreadable, *job.unreadable})
 
     agent_paths = match_globs(change.paths, [*series.extra_globs, *filter(None, [files.own_folder])])
     accounted_for = {*diff.instruction_files, *diff.unreadable, *files.settings}
-    diff.unpriced_paths = sorted((agent_paths - accounted_for).union(job.otherwise_altered))
-    job_paths = [*job.prompt_files, *job.otherwise_altered, *([job.switch.file] if job.switch else [])]
+    diff.unpriced_paths = sorted((agent_paths - accounted_for).union(job.other_changed_files))
+    job_paths = [*job.prompt_files, *job.other_changed_files, *([job.switch.file] if job.switch else [])]
     diff.setup_paths = sorted({*diff.setup_paths, *diff.instruction_files, *diff.unreadable, *job_paths})
     return diff
 

@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
-from ci_bench.check.diff import ModelSwitch, may_name
+from ci_bench.check.diff import ModelSwitch, matches_model
 from ci_bench.check.diff.instructions import changed_workflows
-from ci_bench.core.change import Change, FileAt, Unreadable, text_at
+from ci_bench.core.change import Change, FileAt, UnreadableFile, text_at
 from ci_bench.core.parse import lookup
 from ci_bench.github.workflow_file import (
     YamlMap,
@@ -53,17 +53,17 @@ class JobChanges(Struct):
     models_in_base: list[str] = field(default_factory=list)
     added_prompt_bytes: int = 0
     prompt_files: list[str] = field(default_factory=list)
-    otherwise_altered: list[str] = field(default_factory=list)  # files that change something else about the agent
+    other_changed_files: list[str] = field(default_factory=list)  # files that change something else about the agent
     unreadable: list[str] = field(default_factory=list)
 
 
-def job_changes(change: Change, series: str, used_models: Sequence[str], in_settings: NamedModels) -> JobChanges:
+def find_job_changes(change: Change, series: str, used_models: Sequence[str], in_settings: NamedModels) -> JobChanges:
     """`used_models` are those of the job's runs, the commonest first. A workflow's model overrides the settings'."""
     changes, is_pinned = JobChanges(), False
     for path in sorted(changed_workflows(change).union(filter(None, [change.workflow]))):
         try:
             before, after = _WorkflowFile(change.before, path), _WorkflowFile(change.after, path)
-        except Unreadable:
+        except UnreadableFile:
             if change.workflow in (None, path):
                 changes.unreadable.append(path)
             continue
@@ -84,7 +84,7 @@ def job_changes(change: Change, series: str, used_models: Sequence[str], in_sett
             changes.prompt_files.append(path)
         is_ours = is_certain or path == change.workflow
         if is_ours and switch is None and before.agent_setup(old_keys) != after.agent_setup(new_keys):
-            changes.otherwise_altered.append(path)
+            changes.other_changed_files.append(path)
 
     changes.models_in_base = changes.models_in_base or in_settings.before
     if not (changes.switch or is_pinned):
@@ -119,7 +119,7 @@ def _find_switch(named: NamedModels, used_models: Sequence[str], *, is_certain: 
         return ModelSwitch(None, named.after[0], named.file) if named.after else None
     pairs = _pair_models(named.before, named.after)
     if used_models and (len(named.before) > 1 or not is_certain):
-        pairs = [(old, new) for model in used_models for old, new in pairs if may_name(old, model)]
+        pairs = [(old, new) for model in used_models for old, new in pairs if matches_model(old, model)]
     return ModelSwitch(*pairs[0], named.file) if pairs else None
 
 
@@ -139,7 +139,7 @@ class _WorkflowFile:
     def __init__(self, file_at: FileAt, path: str) -> None:
         root = parse_workflow((text_at(file_at, path) or "").encode())
         if root is None:
-            raise Unreadable(path)
+            raise UnreadableFile(path)
         self.path, self._root = path, root
         jobs = as_map(root.get("jobs")) or root  # GitLab's jobs are at the top level
         self.jobs: dict[str, YamlMap] = {key: job for key, job in jobs.items() if isinstance(job, dict)}

@@ -41,7 +41,7 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
         if self.summary:
             from ci_bench.check.output import markdown
 
-            files.write_output(self.summary, markdown.further_notes(new_notes), append=True)
+            files.write_output(self.summary, markdown.appended_notes(new_notes), append=True)
 
     def write_error(self, message: str, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> None:
         """Replaces what an earlier check left. A file that cannot be written must not hide the error itself."""
@@ -52,5 +52,5 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
                 files.write_output(self.junit, junit.error(message))
         if self.summary:
             with suppress(CiBenchError):
-                text = markdown.error(message, estimates, is_excused=is_tolerated)
+                text = markdown.error(message, estimates, is_tolerated=is_tolerated)
                 files.write_output(self.summary, text, append=self.summary_is_shared)

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite, to_xml_report_string
 
-from ci_bench.check.output import story
+from ci_bench.check.output import wording
 from ci_bench.check.output.verdict import suite_sentence
 from ci_bench.check.report import BudgetFinding, MetricResult, Report, RunReport, SetupFinding, SuiteResult
 from ci_bench.core import figures
@@ -25,7 +25,7 @@ def junit(report: Report) -> bytes:
     if not report.runs:
         cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
         cases = cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]
-        suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, story.note_remarks(report.notes)))))
+        suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, wording.note_remarks(report.notes)))))
     return _to_xml(suites)
 
 
@@ -73,11 +73,11 @@ def _run_suite(report: RunReport, name: str, shared_notes: list[str]) -> TestSui
         cases.append(_agent_case(report, classname))
     lines = [
         report.verdict,
-        story.headline(report),
-        *story.run_details(report),
-        *story.drift(report),
-        *story.note_remarks(report.notes + shared_notes),
-        story.footer(report),
+        wording.headline(report),
+        *wording.run_details(report),
+        *wording.drift_remarks(report),
+        *wording.note_remarks(report.notes + shared_notes),
+        wording.footer(report),
     ]
     properties = {
         "id": clean(run.id, 300),
@@ -92,7 +92,7 @@ def _agent_case(report: RunReport, classname: str) -> TestCase:
     """For a run that ended early. The case fails if the guard stopped it, or if no other case shows the failure."""
     case = TestCase("agent run", classname)
     statuses = [each.status for each in report.metrics.values()] + [each.status for each in report.setup]
-    if report.run.was_stopped_by_the_guard or (report.status == "fail" and "fail" not in statuses):
+    if report.run.was_stopped_by_guard or (report.status == "fail" and "fail" not in statuses):
         case.add_failure_info(report.verdict)
     else:
         case.add_skipped_info(report.verdict)
@@ -101,17 +101,17 @@ def _agent_case(report: RunReport, classname: str) -> TestCase:
 
 def _metric_case(report: RunReport, metric: str, result: MetricResult, classname: str) -> TestCase:
     min_runs = report.baseline.min_runs
-    value = figures.figure(metric, result.value, "unknown")
-    message = f"{figures.title(metric)} {value}: {story.metric_label(result, min_runs)}"
-    cells = zip(story.COLUMNS[1:], story.metric_row(metric, result, min_runs)[1:], strict=True)
+    value = figures.format_value(metric, result.value, "unknown")
+    message = f"{figures.title(metric)} {value}: {wording.metric_label(result, min_runs)}"
+    cells = zip(wording.COLUMNS[1:], wording.metric_row(metric, result, min_runs)[1:], strict=True)
     details = [report.verdict, *(f"{column}: {cell}" for column, cell in cells)]
     if metric == "cost_usd":
-        details += map(str, story.explain_cost(report))
+        details += map(str, wording.explain_cost(report))
 
     case = TestCase(metric, classname)
     if result.status == "fail":
         if result.limit is not None:
-            message += f" (limit {figures.figure(metric, result.limit)})"
+            message += f" (limit {figures.format_value(metric, result.limit)})"
         case.add_failure_info(message, "\n".join(details), result.reason)
         return case
     case.stdout = "\n".join(details)
@@ -143,7 +143,7 @@ def _suite_case(result: SuiteResult) -> TestCase:
     sentence = suite_sentence(result)
     case = TestCase(result.metric, f"ci-bench.{clean(result.series or DEFAULT_SERIES, 300)} suite", stdout=sentence)
     if result.status == "fail":
-        case.add_failure_info(sentence, "\n".join(map(str, story.explain_cost(result))), "suite")
+        case.add_failure_info(sentence, "\n".join(map(str, wording.explain_cost(result))), "suite")
     elif result.status == "learning":
         case.add_skipped_info(sentence)
     return case

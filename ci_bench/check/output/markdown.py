@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from ci_bench.check.output import story
-from ci_bench.check.output.story import COLUMNS, ICONS, SUITE_COLUMNS, Remark, note_remarks
-from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend, needs_its_author
+from ci_bench.check.output import wording
+from ci_bench.check.output.wording import COLUMNS, ICONS, SUITE_COLUMNS, Remark, note_remarks
+from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend, needs_author_attention
 from ci_bench.core import figures
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.text import code, counted
@@ -25,37 +25,37 @@ _DrawChart = Callable[[RunReport, Trend], str]
 
 def summary(report: Report, how_to_accept: str | None = None) -> str:
     """The table is not folded, because readers come here from the comment's link to see it."""
-    opening, closing = _opening(report), story.closing_remarks(report, how_to_accept)
+    opening, closing = _opening(report), wording.closing_remarks(report, how_to_accept)
     if len(report.runs) != 1:
         return _several_runs(report, opening, closing, _MAX_SUMMARY_BYTES, _mermaid_chart)
     [run] = report.runs
-    remarks = story.single_run_remarks(run) + note_remarks(run.notes) + closing
+    remarks = wording.single_run_remarks(run) + note_remarks(run.notes) + closing
     return _paragraphs(opening, _suite(report), _statistics(run, remarks, _mermaid_chart)) + "\n"
 
 
 def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
     """The comment is for the pull request's author, so the statistics are folded."""
-    if not needs_its_author(report):
+    if not needs_author_attention(report):
         return _short_comment(report, resolved)
-    opening, closing = _opening(report), story.closing_remarks(report, how_to_accept)
+    opening, closing = _opening(report), wording.closing_remarks(report, how_to_accept)
     if len(report.runs) != 1:
         return _several_runs(report, opening, closing, _MAX_COMMENT_BYTES, _sparkline, fold_all=True)
 
     [run] = report.runs
-    shown, folded = story.single_run_remarks(run), []
-    if story.setup_remarks(report):  # the opening already explains the cost
-        shown, folded = story.stop_and_loop(run), story.explain_cost(run)
+    shown, folded = wording.single_run_remarks(run), []
+    if wording.setup_remarks(report):  # the opening already explains the cost
+        shown, folded = wording.stop_and_loop(run), wording.explain_cost(run)
     remarks = _remarks(shown + closing + note_remarks(run.notes))
     return _paragraphs(opening, _suite(report), remarks, _fold(_statistics(run, folded, _sparkline))) + "\n"
 
 
-def error(message: str, estimates: Sequence[str] = (), *, is_excused: bool = False) -> str:
+def error(message: str, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> str:
     parts = [
-        f"### {ICONS['warn' if is_excused else 'fail']} ci-bench could not judge this run",
+        f"### {ICONS['warn' if is_tolerated else 'fail']} ci-bench could not judge this run",
         code(message, 2000),
         _remarks(Remark("The diff:", estimate) for estimate in estimates),
     ]
-    if is_excused:
+    if is_tolerated:
         parts.append("The step passes all the same, since `on-error` is `warn`. The run was neither judged nor saved.")
     return _paragraphs(*parts) + "\n"
 
@@ -70,7 +70,7 @@ def with_commit(text: str, commit: str) -> str:
     return _paragraphs(text.rstrip(), commit and f"<sub>For commit {name}</sub>")
 
 
-def further_notes(notes: list[str]) -> str:
+def appended_notes(notes: list[str]) -> str:
     """Text to append to a summary."""
     return f"\n{_remarks(note_remarks(notes))}\n"
 
@@ -78,13 +78,13 @@ def further_notes(notes: list[str]) -> str:
 def with_note(text: str, note: str) -> str:
     if note in text:
         return text
-    return f"{text.rstrip()}\n{further_notes([note])}".rstrip()
+    return f"{text.rstrip()}\n{appended_notes([note])}".rstrip()
 
 
 def _opening(report: Report) -> str:
     """A setup change comes before this run's cost, since every run will pay for it."""
     heading, cost = f"### {ICONS[report.status]} {report.verdict}", _cost_line(report)
-    setup, background = _remarks(story.setup_remarks(report)), _remarks(story.background_remarks(report))
+    setup, background = _remarks(wording.setup_remarks(report)), _remarks(wording.background_remarks(report))
     if not setup:
         return _paragraphs(f"{heading}\n{cost}".rstrip(), background)
     if len(report.runs) == 1:
@@ -93,9 +93,9 @@ def _opening(report: Report) -> str:
 
 
 def _cost_line(report: Report) -> str:
-    sentences = [story.pull_request_total(report)]
+    sentences = [wording.pull_request_total(report)]
     if len(report.runs) == 1:
-        sentences.insert(0, story.headline(report.runs[0]))
+        sentences.insert(0, wording.headline(report.runs[0]))
     elif report.runs and report.runs[0].run.series:
         sentences.insert(0, f"Series {code(report.runs[0].run.series)}.")
     return " ".join(filter(None, sentences))
@@ -107,7 +107,7 @@ def _short_comment(report: Report, resolved: bool) -> str:
     if resolved:
         verdict += " (resolved)"
     first_line = " · ".join(filter(None, (verdict, _cost_line(report))))
-    shown = story.background_remarks(report) + story.budget_remarks(report) + note_remarks(report.notes)
+    shown = wording.background_remarks(report) + wording.budget_remarks(report) + note_remarks(report.notes)
     if len(report.runs) == 1:
         [run] = report.runs
         folded = note_remarks(run.notes)
@@ -137,8 +137,8 @@ def _several_runs(
 
 
 def _run_section(run: RunReport, chart: _DrawChart, fold_all: bool) -> str:
-    heading = f"#### {ICONS[run.status]} {story.run_name(run)}: {run.verdict}\n{story.headline(run)}"
-    remarks = story.run_details(run) + note_remarks(run.notes)
+    heading = f"#### {ICONS[run.status]} {wording.run_name(run)}: {run.verdict}\n{wording.headline(run)}"
+    remarks = wording.run_details(run) + note_remarks(run.notes)
     if run.status not in ("fail", "warn"):
         return _paragraphs(heading, _fold(_statistics(run, remarks, chart)))
     if fold_all:
@@ -147,16 +147,16 @@ def _run_section(run: RunReport, chart: _DrawChart, fold_all: bool) -> str:
 
 
 def _suite(report: Report) -> str:
-    rows = list(map(story.suite_row, report.suite[:_MAX_SUITE_ROWS]))
-    remarks = [remark for result in report.suite[:_MAX_EXPLAINED_SUITE_ROWS] for remark in story.explain_cost(result)]
+    rows = list(map(wording.suite_row, report.suite[:_MAX_SUITE_ROWS]))
+    remarks = [remark for result in report.suite[:_MAX_EXPLAINED_SUITE_ROWS] for remark in wording.explain_cost(result)]
     return _paragraphs(_table(SUITE_COLUMNS, rows), _remarks(remarks))
 
 
 def _statistics(run: RunReport, remarks: list[Remark], chart: _DrawChart) -> str:
     """The table of metrics, with the remarks, the chart and the footer below it."""
-    rows = [story.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
+    rows = [wording.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
     drawn = chart(run, run.trend) if run.trend and len(run.trend.values) >= 2 else ""
-    return _paragraphs(_table(COLUMNS, rows), _remarks(remarks), drawn, f"<sub>{story.footer(run)}</sub>")
+    return _paragraphs(_table(COLUMNS, rows), _remarks(remarks), drawn, f"<sub>{wording.footer(run)}</sub>")
 
 
 def _sparkline(run: RunReport, trend: Trend) -> str:
@@ -169,10 +169,10 @@ def _sparkline(run: RunReport, trend: Trend) -> str:
 
     parts = [
         f"{figures.title(metric)}, last {len(earlier)} runs `{''.join(map(bar, earlier))}`",
-        f"this run `{bar(value)}` {figures.figure(metric, value)}",
+        f"this run `{bar(value)}` {figures.format_value(metric, value)}",
     ]
     if limit is not None:
-        parts.append(f"limit `{bar(limit)}` {figures.figure(metric, limit)}")
+        parts.append(f"limit `{bar(limit)}` {figures.format_value(metric, limit)}")
     return " · ".join(parts)
 
 

@@ -20,7 +20,7 @@ MIXED_SOURCES = (
     "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
     "differently and can be far apart; keep one source to a series."
 )
-GAPS: dict[GuardGap, str] = {
+GUARD_GAP_NOTES: dict[GuardGap, str] = {
     "guard_died": "The guard did not start, or died before the end, so it could not have stopped the agent.",
     "guard_unsupported": "The guard can stop an agent only on Linux, so it applied only the budgets.",
     "guard_no_thresholds": "The guard could not read all of the thresholds, so it applied only the caps that it knew.",
@@ -88,7 +88,7 @@ def notes_on_run(run: Run) -> list[str]:
     """An unknown code gives no note, so an untrusted run cannot put its own words in a report."""
     codes = run.notes or []
     notes = [_NOTES_BY_CODE[each] for each in codes if each in _NOTES_BY_CODE]
-    notes += [sentence for gap, sentence in GAPS.items() if gap in codes]
+    notes += [sentence for gap, sentence in GUARD_GAP_NOTES.items() if gap in codes]
     if "no_price" in codes:
         notes.append(_note_on_missing_price(run))
     if run.outcome == "max_turns":
@@ -108,12 +108,14 @@ def notes_on_unapplied_caps(run: Run, metrics: MetricResults) -> list[str]:
     for name, result in metrics.items():
         if result.reason != "unknown" or result.max is None:
             continue
-        opening = f"The cap on {figures.noun(name)}, {figures.figure(name, result.max)}, was not applied"
+        opening = f"The cap on {figures.noun(name)}, {figures.format_value(name, result.max)}, was not applied"
         known_part = run.known_part(name)
         if known_part is None:
             notes.append(f"{opening}, since the figure is unknown.")
         else:
-            notes.append(f"{opening} to the whole, but only to the known part, {figures.figure(name, known_part)}.")
+            notes.append(
+                f"{opening} to the whole, but only to the known part, {figures.format_value(name, known_part)}."
+            )
     return notes
 
 
@@ -122,7 +124,7 @@ def stop_verdict(run: Run) -> str | None:
     stop = run.guard_stop
     if not run.stopped_by:
         return None
-    if not run.was_stopped_by_the_guard:
+    if not run.was_stopped_by_guard:
         return _OTHER_STOP_VERDICTS.get(run.stopped_by, "Agent stopped — it did not finish")
     if stop is None:
         return "Stopped by the guard"
@@ -132,7 +134,7 @@ def stop_verdict(run: Run) -> str | None:
     return f"Stopped by the guard — it reached the {noun} of {figures.with_unit(stop.metric, stop.limit)}"
 
 
-def why_stopped(stop: GuardStop) -> str:
+def describe_guard_stop(stop: GuardStop) -> str:
     value, limit = (figures.with_unit(stop.metric, each) for each in (stop.value, stop.limit))
     opening = f"the guard stopped the agent at {value}."
     match stop.reason:
@@ -146,7 +148,7 @@ def why_stopped(stop: GuardStop) -> str:
             return f"{opening} `--limit` was {limit}."
 
 
-def way_through(stop: GuardStop, how_to_accept: str | None) -> str:
+def stop_advice(stop: GuardStop, how_to_accept: str | None) -> str:
     """Say how to let such a run finish. `how_to_accept` is None if there is no pull request to label."""
     match stop.reason:
         case "loop":
@@ -159,7 +161,7 @@ def way_through(stop: GuardStop, how_to_accept: str | None) -> str:
             return "Raise `--limit`."
 
 
-def other_series(guards: str, ours: str) -> str:
+def note_on_series_mismatch(guards: str, ours: str) -> str:
     return (
         f"The guard looks for its limit in the series {code(guards, 200)}, but the run is judged in {code(ours, 200)}. "
         "Give both the same `series`."

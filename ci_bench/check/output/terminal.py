@@ -5,64 +5,68 @@ from collections.abc import Iterator
 from rich.console import RenderableType
 from rich.text import Text
 
-from ci_bench.check.output import story
-from ci_bench.check.output.story import COLUMNS, SUITE_COLUMNS, Remark
+from ci_bench.check.output import wording
+from ci_bench.check.output.wording import COLUMNS, SUITE_COLUMNS, Remark
 from ci_bench.check.report import Report, RunReport
 from ci_bench.core import figures
 from ci_bench.core.console import table
 from ci_bench.core.run import Run
 from ci_bench.core.text import clean
 
-WIDE_TABLE = 115  # the characters that the metrics' table needs, unless it is transposed
+TABLE_WIDTH = 115  # the characters that the metrics' table needs, unless it is transposed
 _COLOURS = {"fail": "red", "warn": "yellow", "pass": "green", "learning": "blue"}
 _ICONS = {"fail": "✗", "warn": "!"}
 _MEASURE_COLUMNS = ("cost_usd", "total_tokens", "model_calls", "tool_calls", "subagents", "complexity")
 
 
-def report_parts(report: Report, how_to_accept: str | None = None, *, narrow: bool = False) -> Iterator[RenderableType]:
+def render_report(
+    report: Report, how_to_accept: str | None = None, *, narrow: bool = False
+) -> Iterator[RenderableType]:
     verdict = [_verdict(report.status, report.verdict)]
-    verdict += map(_remark, story.setup_remarks(report) + story.background_remarks(report))
+    verdict += map(_remark, wording.setup_remarks(report) + wording.background_remarks(report))
     if len(report.runs) == 1 and not report.suite:
         [run] = report.runs
         yield from verdict
-        yield from _render_run(run, story.single_run_remarks(run), narrow)
+        yield from _render_run(run, wording.single_run_remarks(run), narrow)
     else:
         for run in report.runs:
-            yield _verdict(run.status, f"{story.run_name(run)}: {run.verdict}")
-            yield from _render_run(run, story.run_details(run), narrow)
+            yield _verdict(run.status, f"{wording.run_name(run)}: {run.verdict}")
+            yield from _render_run(run, wording.run_details(run), narrow)
             yield ""
         if report.suite:
-            yield table(SUITE_COLUMNS, (story.suite_row(result, _ICONS) for result in report.suite), left=(0, 6))
-            yield from (_remark(remark) for result in report.suite for remark in story.explain_cost(result))
+            yield table(SUITE_COLUMNS, (wording.suite_row(result, _ICONS) for result in report.suite), left=(0, 6))
+            yield from (_remark(remark) for result in report.suite for remark in wording.explain_cost(result))
             yield ""
         yield from verdict
-    if total := story.pull_request_total(report):
+    if total := wording.pull_request_total(report):
         yield total
-    yield from map(_remark, story.closing_remarks(report, how_to_accept))
+    yield from map(_remark, wording.closing_remarks(report, how_to_accept))
 
 
 def _render_run(report: RunReport, remarks: list[Remark], narrow: bool) -> Iterator[RenderableType]:
     rows = []
     for metric, result in report.metrics.items():
         colour = _COLOURS[result.status] if result.status in _ICONS else ""
-        rows.append([Text(cell, colour) for cell in story.metric_row(metric, result, report.baseline.min_runs, _ICONS)])
-    yield from (story.headline(report), "")
+        rows.append(
+            [Text(cell, colour) for cell in wording.metric_row(metric, result, report.baseline.min_runs, _ICONS)]
+        )
+    yield from (wording.headline(report), "")
     if narrow:  # with a column for each metric, the table fits in 80 characters
         titles, *transposed = zip(COLUMNS, *rows, strict=True)
         yield table(list(map(str, titles)), transposed)
     else:
         yield table(COLUMNS, rows, left=(0, 5))
-    yield Text(story.footer(report), "dim")
+    yield Text(wording.footer(report), "dim")
     if remarks or report.notes:
         yield ""
-        yield from map(_remark, remarks + story.note_remarks(report.notes))
+        yield from map(_remark, remarks + wording.note_remarks(report.notes))
 
 
 def runs_table(runs: list[Run]) -> RenderableType:
     rows = []
     for run in runs:
         outcome = "stopped" if run.stopped_by else run.outcome or "—"
-        cells = [figures.figure(metric, run.value(metric), "unknown") for metric in _MEASURE_COLUMNS]
+        cells = [figures.format_value(metric, run.value(metric), "unknown") for metric in _MEASURE_COLUMNS]
         rows.append([clean(run.id, 40), clean(run.model or "—", 40), outcome, *cells])
     return table(["Run", "Model", "Outcome", *map(figures.title, _MEASURE_COLUMNS)], rows, left=(0, 1, 2))
 

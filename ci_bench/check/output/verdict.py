@@ -3,7 +3,15 @@
 from collections import Counter
 
 from ci_bench.check.output.run_notes import stop_verdict
-from ci_bench.check.report import MOST_SEVERE_FIRST, MetricResult, Reason, RunReport, SetupFinding, SuiteResult, worst
+from ci_bench.check.report import (
+    MOST_SEVERE_FIRST,
+    MetricResult,
+    Reason,
+    RunReport,
+    SetupFinding,
+    SuiteResult,
+    worst_status,
+)
 from ci_bench.core import figures
 from ci_bench.core.text import counted, listed
 
@@ -32,7 +40,7 @@ def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:
     if not suite:
         return about_runs
 
-    worst_test = min(suite, key=lambda test: (not test.rose, MOST_SEVERE_FIRST.index(worst([test.status]))))
+    worst_test = min(suite, key=lambda test: (not test.rose, MOST_SEVERE_FIRST.index(worst_status([test.status]))))
     about_suite = suite_sentence(worst_test)
     if worst_test.rose and (worst_test.status == "fail" or worst_run.status != "fail"):
         opening = "Suite rise accepted" if worst_test.accepted else "Suite rose"
@@ -48,9 +56,9 @@ def suite_sentence(result: SuiteResult) -> str:
     if result.ratio is None or result.interval is None:
         sizes = f"{result.runs:,} against {result.n:,} in the baseline"
         return f"too few runs to test {figures.noun(result.metric)} ({sizes})"
-    low, high = map(figures.change, result.interval)
+    low, high = map(figures.format_change, result.interval)
     runs = counted(result.runs, "paired run" if result.paired else "run")
-    change = f"{figures.ratio_noun(result.metric)} {figures.change(result.ratio)}"
+    change = f"{figures.ratio_noun(result.metric)} {figures.format_change(result.ratio)}"
     return f"{change} (95% interval {low} to {high}) over {runs}"
 
 
@@ -70,7 +78,7 @@ def run_verdict(report: RunReport) -> str:
     """State the most severe result first, and then anything else that the reader must not miss."""
     run = report.run
     ended_early = stop_verdict(run) or _ENDED_EARLY_VERDICTS.get(run.outcome or "")
-    if ended_early and run.was_stopped_by_the_guard:
+    if ended_early and run.was_stopped_by_guard:
         return ended_early
     unknown = _unknown_clause(report)
     unread = "Not all of its spend could be read" if run.may_hide_spend else None
@@ -84,7 +92,7 @@ def run_verdict(report: RunReport) -> str:
     warnings = _warning_clauses(report)
     if unread:
         warnings.insert(0, unread.lower())
-    if run.guard_fell_short:
+    if run.has_guard_gap:
         warnings.append("the guard fell short")
     if not_judged := [clause for clause in (unknown, _learning_clause(report)) if clause]:
         return _join(not_judged + warnings)
@@ -93,12 +101,12 @@ def run_verdict(report: RunReport) -> str:
     return _NORMAL
 
 
-def in_doubt(verdict: str) -> str:
+def mark_incomplete(verdict: str) -> str:
     """Mark the verdict of a report whose notes say what could not be checked."""
-    return with_clause(verdict, "not everything could be checked")
+    return append_clause(verdict, "not everything could be checked")
 
 
-def with_clause(verdict: str, clause: str) -> str:
+def append_clause(verdict: str, clause: str) -> str:
     return f"{verdict}{';' if ' — ' in verdict else ' —'} {clause}"
 
 
@@ -116,9 +124,9 @@ def _metrics_with(reason: Reason, report: RunReport) -> list[tuple[str, MetricRe
 def _cap_clause(report: RunReport) -> str | None:
     clauses = []
     for name, result in _metrics_with("cap", report):
-        noun, value = figures.noun(name), figures.figure(name, result.value)
+        noun, value = figures.noun(name), figures.format_value(name, result.value)
         subject = f"the known part of {noun}, {value}," if result.is_partial else f"{noun} {value}"
-        clauses.append(f"{subject} is above its max of {figures.figure(name, result.max)}")
+        clauses.append(f"{subject} is above its max of {figures.format_value(name, result.max)}")
     return f"Over the cap — {listed(clauses)}" if clauses else None
 
 
@@ -128,7 +136,7 @@ def _outlier_clause(report: RunReport, reason: Reason) -> str | None:
     else:
         opening, findings = "Outlier", [each for each in report.setup if each.status == "fail"]
     metrics = _metrics_with(reason, report)
-    names = [f"{figures.noun(name)} ({figures.percentile(result.percentile)})" for name, result in metrics]
+    names = [f"{figures.noun(name)} ({figures.format_percentile(result.percentile)})" for name, result in metrics]
     clauses = []
     if len(names) > 1:
         clauses.append(f"driven by {names[0]}, also {listed(names[1:])}")
@@ -197,7 +205,7 @@ def _warning_clauses(report: RunReport) -> list[str]:
         return clauses
     for drift in report.drift:
         if drift.ratio > 1:
-            moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.change(drift.ratio)}"
+            moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.format_change(drift.ratio)}"
             return [f"drift: {moved} in recent runs"]
     return ["the agent stopped at its turn limit"] if report.run.outcome == "max_turns" else []
 
@@ -214,7 +222,7 @@ def _own_cause_clauses(report: RunReport) -> list[str]:
 
 def _metric_warning_clauses(report: RunReport) -> list[str]:
     return [
-        f"{_with_verb(figures.noun(name))} {state} ({figures.percentile(result.percentile)})"
+        f"{_with_verb(figures.noun(name))} {state} ({figures.format_percentile(result.percentile)})"
         for reason, state in _WARNINGS.items()
         for name, result in _metrics_with(reason, report)
     ]

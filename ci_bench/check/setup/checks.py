@@ -15,8 +15,7 @@ from statistics import median
 
 from ci_bench.check.context import JudgingContext
 from ci_bench.check.prices import TYPICAL_RATES, TYPICAL_TOKENS, PriceList, Rates, Tokens, sum_tokens, tokens_of
-from ci_bench.check.setup.repricing import ratio_with_added_tokens
-from ci_bench.check.setup.splits import (
+from ci_bench.check.setup.comparison import (
     USUAL_RUNS,
     Differences,
     SetupChange,
@@ -26,7 +25,8 @@ from ci_bench.check.setup.splits import (
     find_split,
     robust_spread,
 )
-from ci_bench.core.run import Run, recorded
+from ci_bench.check.setup.repricing import ratio_with_added_tokens
+from ci_bench.core.run import Run, metric_values
 
 _MIN_REPORTED_RATIO = 1.05
 
@@ -210,7 +210,7 @@ def _is_cold_start(run: Run, tokens: Tokens, others: list[Run]) -> bool:
     calls = run.value("model_calls")
     if not calls:
         return False
-    is_shortest = all(theirs > 1.5 * calls for theirs in recorded(others, "model_calls"))
+    is_shortest = all(theirs > 1.5 * calls for theirs in metric_values(others, "model_calls"))
     # With no equally short run to compare with, assume a context that grows fast. Otherwise, one that hardly grows.
     max_miss_rate = 2 / (calls + 1) if is_shortest else 1.1 / calls
     return tokens.uncached / tokens.prompt <= max_miss_rate
@@ -256,8 +256,8 @@ def _find_opening_change(run: Run, others: list[Run], prices: PriceList, min_run
     if ratio is None:
         return None
 
-    resent = (tokens - usual_tokens) * sum(recorded(usual_runs, "model_calls"))
-    token_factor = 1 + resent / (sum(recorded(usual_runs, "total_tokens")) or math.inf)
+    resent = (tokens - usual_tokens) * sum(metric_values(usual_runs, "model_calls"))
+    token_factor = 1 + resent / (sum(metric_values(usual_runs, "total_tokens")) or math.inf)
     # Runs that had grown by clearly less do not share this setup. It is a second change, on top of theirs.
     min_tokens = tokens * math.exp(-_MIN_OPENING_Z * shift.spread)
     since = [other for other in shift.split.since if (other.first_prompt_tokens or 0) >= min_tokens]
@@ -358,7 +358,7 @@ def _find_longest_rise(costs: list[float], noise: float, min_runs: int) -> tuple
 def _median_ratios(before: list[Run], since: list[Run], metrics: Iterable[str]) -> dict[str, float]:
     ratios = {}
     for metric in metrics:
-        old, new = recorded(before, metric), recorded(since, metric)
+        old, new = metric_values(before, metric), metric_values(since, metric)
         if old and new and median(old):
             ratios[metric] = median(new) / median(old)
     return ratios

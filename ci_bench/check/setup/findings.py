@@ -17,14 +17,13 @@ from msgspec import structs
 
 from ci_bench.check.baseline import EarlierRuns
 from ci_bench.check.context import JudgingContext
-from ci_bench.check.diff import SetupDiff, may_name
-from ci_bench.check.label import ROOM_FOR_A_SETUP
+from ci_bench.check.diff import SetupDiff, matches_model
+from ci_bench.check.label import ACCEPTED_SETUP_MARGIN
 from ci_bench.check.pace import RecentMonth, month_before, month_of
 from ci_bench.check.prices import cache_hit_rate
 from ci_bench.check.report import Blame, SetupFinding, SetupKind, SetupStatus
 from ci_bench.check.setup.checks import MIN_STEP_RATIO, find_setup_changes, find_step
-from ci_bench.check.setup.repricing import describe_effect, price_diff
-from ci_bench.check.setup.splits import (
+from ci_bench.check.setup.comparison import (
     MAX_NAMES,
     USUAL_RUNS,
     Differences,
@@ -34,6 +33,7 @@ from ci_bench.check.setup.splits import (
     describe_size_change,
     describe_switch,
 )
+from ci_bench.check.setup.repricing import describe_effect, price_diff
 from ci_bench.config.thresholds import Rules
 from ci_bench.core.money import format_usd
 from ci_bench.core.run import Run
@@ -64,12 +64,12 @@ def check_diff(
 ) -> list[SetupFinding]:
     """Return the finding for the pull request's diff, if it has one. `run` is None if no agent ran."""
     diff, rules = context.diff, context.rules
-    if not rules.setup.is_on or diff is None or not diff.has_news:
+    if not rules.setup.is_on or diff is None or not diff.has_changes:
         return []
     month = month_of(run, stored, context.now) if run else month_before(context.now, stored)
     priced = price_diff(diff, month.runs or baseline[-USUAL_RUNS:], context.prices)
     is_small = abs(diff.added_tokens) < _MIN_DIFF_TOKENS and abs((priced.ratio or 1) - 1) < _MIN_DIFF_EFFECT
-    if is_small and not structs.replace(diff, added_tokens=0).has_news:  # such as a corrected typo
+    if is_small and not structs.replace(diff, added_tokens=0).has_changes:  # such as a corrected typo
         return []
 
     can_fail = len(baseline) >= rules.baseline.min_runs and (diff.agent_is_known or not diff.added_tokens)
@@ -115,7 +115,7 @@ def find_accepted_run(change: SetupChange) -> Run | None:
     kinds = (change.kind, "diff") if change.kind in ("price", "opening") else (change.kind,)
     for other in change.split.since:
         accepted_ratio = max((other.setup_ratios or {}).get(kind, 0) for kind in kinds)
-        if other.accepted and 1 < change.ratio <= accepted_ratio * ROOM_FOR_A_SETUP:
+        if other.accepted and 1 < change.ratio <= accepted_ratio * ACCEPTED_SETUP_MARGIN:
             return other
     return None
 
@@ -183,7 +183,7 @@ def _is_in_base_branch(change: SetupChange, diff: SetupDiff) -> bool:
     """The first run after a merge has no other run to share the change with, but the base branch's files show it."""
     if change.kind == "price" and change.differences.model:
         _, new_model = change.differences.model
-        return diff.model is None and any(may_name(name, new_model) for name in diff.models_in_base)
+        return diff.model is None and any(matches_model(name, new_model) for name in diff.models_in_base)
     if change.kind == "opening":
         half_the_growth = (change.after - change.before) / 2
         may_add_more = diff.new_servers or diff.unreadable or diff.unpriced_paths

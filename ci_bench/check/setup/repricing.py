@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from msgspec import Struct
 
-from ci_bench.check.diff import ModelSwitch, SetupDiff, may_name
+from ci_bench.check.diff import ModelSwitch, SetupDiff, matches_model
 from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, tokens_of
-from ci_bench.check.setup.splits import describe_servers, names
+from ci_bench.check.setup.comparison import describe_servers, list_names
 from ci_bench.core import figures
 from ci_bench.core.money import format_usd
 from ci_bench.core.run import Run
@@ -31,9 +31,9 @@ class PricedDiff(Struct):
         diff, job = self.diff, figures.job_name(series)
         actions, sentences = [], []
         if diff.added_tokens > 0:
-            actions.append(f"adds about {figures.about(diff.added_tokens)} tokens to every run of {job}")
+            actions.append(f"adds about {figures.format_estimate(diff.added_tokens)} tokens to every run of {job}")
         elif diff.added_tokens:
-            actions.append(f"takes about {figures.about(-diff.added_tokens)} tokens off every run of {job}")
+            actions.append(f"takes about {figures.format_estimate(-diff.added_tokens)} tokens off every run of {job}")
         if diff.model:
             actions.append(f"switches {job} {self._describe_models(diff.model)}")
         if actions:
@@ -74,9 +74,9 @@ class PricedDiff(Struct):
         if servers := diff.new_servers:
             parts.append(f"{describe_servers(servers)}, which {'is' if len(servers) == 1 else 'are'} new")
         if diff.unreadable:
-            parts.append(f"{names(diff.unreadable)}, which could not be read in full")
+            parts.append(f"{list_names(diff.unreadable)}, which could not be read in full")
         if diff.unpriced_paths:
-            parts.append(f"the changes to {names(diff.unpriced_paths)}")
+            parts.append(f"the changes to {list_names(diff.unpriced_paths)}")
         return parts
 
 
@@ -84,7 +84,7 @@ def describe_effect(ratio: float | None, monthly_usd: float | None) -> str:
     """Return the end of a sentence, such as `: +11%, about +$38 a month`."""
     if ratio is None:
         return ""
-    effect = f": {figures.change(ratio).replace('-', '−')}"
+    effect = f": {figures.format_change(ratio).replace('-', '−')}"
     if monthly_usd is not None:
         effect += f", about {format_usd(monthly_usd, 'rough', signed=True)} a month"
     return effect
@@ -151,13 +151,13 @@ def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, pr
     If `old_model` is given, only its runs change. If no run has it, the history predates the base branch's move to
     that model, so its rates are used for every run.
     """
-    is_in_use = old_model is not None and any(may_name(old_model, run.model) for run in runs)
+    is_in_use = old_model is not None and any(matches_model(old_model, run.model) for run in runs)
     old = None if is_in_use else prices.rates(old_model)
     if not runs and old and old.cost(TYPICAL_TOKENS):
         return new.cost(TYPICAL_TOKENS) / old.cost(TYPICAL_TOKENS)
 
     def ratio_of(run: Run) -> float | None:
-        if old_model and is_in_use and not may_name(old_model, run.model):
+        if old_model and is_in_use and not matches_model(old_model, run.model):
             return 1
         tokens, cost = tokens_of(run), run.value("cost_usd")
         before = old or prices.rates(run.model)

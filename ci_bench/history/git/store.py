@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.retry import retry
-from ci_bench.core.run import LONG_AGO, Run, deduplicate
+from ci_bench.core.run import UNIX_EPOCH, Run, deduplicate
 from ci_bench.core.text import counted
 from ci_bench.history.git.branch import Branch, PushFailed
 from ci_bench.history.run_lines import decode_lines, encode, updated_line
@@ -347,4 +347,4 @@ def _slug(name: str | None) -> str:
 
 
 def _date_stamp(date: datetime | None) -> str:
-    return (date or LONG_AGO).astimezone(UTC).strftime("%Y%m%dT%H%M%S")
+    return (date or UNIX_EPOCH).astimezone(UTC).strftime("%Y%m%dT%H%M%S")

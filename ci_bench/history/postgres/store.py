@@ -15,11 +15,20 @@ from psycopg.conninfo import conninfo_to_dict
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.retry import retry
-from ci_bench.core.run import LONG_AGO, MISSING_SPEND, RANDOM_ID, Run
+from ci_bench.core.run import MISSING_SPEND, RANDOM_ID, UNIX_EPOCH, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.run_lines import NEWER_FORMAT, decode_lines, encode, updated_line
-from ci_bench.history.store import History, Query, changes, unique_by_key
-from ci_bench.history.sums import UNKNOWN_MODEL, Breakdown, Cell, Job, Sample, Sums, Tally, highest_hash
+from ci_bench.history.store import History, Query, split_new_and_updated, unique_by_key
+from ci_bench.history.sums import (
+    UNKNOWN_MODEL,
+    CostTotals,
+    DailySums,
+    JobKey,
+    SampleQuery,
+    SumKey,
+    SumsQuery,
+    max_sampled_hash,
+)
 
 log = logging.getLogger(__name__)
 
@@ -144,7 +153,7 @@ class PostgresHistory(History):
             yield from self._decode(rows).values()
             last_key = next(reversed(rows))
 
-    def sums(self, breakdown: Breakdown) -> Sums:
+    def sums(self, breakdown: SumsQuery) -> DailySums:
         parameters = {
             "start": breakdown.days.start,
             "end": breakdown.days.end,
@@ -154,21 +163,21 @@ class PostgresHistory(History):
             "missing_spend": sorted(MISSING_SPEND),
             "unknown_model": UNKNOWN_MODEL,
         }
-        cells: dict[Cell, Tally] = {}
+        cells: dict[SumKey, CostTotals] = {}
         unsummed_rows = {}
         for day, repository, series, pull_request, model, *totals, key, run in self._fetch(_sql("sums"), parameters):
             if key is None:
-                cell = Cell(day, Job(repository, series or DEFAULT_SERIES), pull_request, model)
-                cells.setdefault(cell, Tally()).add(Tally(*map(int, totals)))
+                cell = SumKey(day, JobKey(repository, series or DEFAULT_SERIES), pull_request, model)
+                cells.setdefault(cell, CostTotals()).add(CostTotals(*map(int, totals)))
             else:
                 unsummed_rows[key] = run
-        return Sums(cells, left_over=list(self._decode(unsummed_rows).values()))
+        return DailySums(cells, unsummed_runs=list(self._decode(unsummed_rows).values()))
 
-    def sample(self, wanted: Sample) -> list[Run]:
+    def sample(self, wanted: SampleQuery) -> list[Run]:
         parameters = []
         for (repository, series), share in wanted.shares.items():
             names = [series, ""] if series == DEFAULT_SERIES else [series]
-            parameters.append([repository, names, wanted.since, wanted.until, highest_hash(share)])
+            parameters.append([repository, names, wanted.since, wanted.until, max_sampled_hash(share)])
         return list(self._decode(dict(self._fetch(_SAMPLE, *parameters))).values())
 
     def _fetch(self, statement: str | bytes | sql.Composed, *parameter_sets: Any) -> list[Any]:
@@ -209,12 +218,12 @@ class PostgresHistory(History):
         database = self._connection
         found = database.execute("SELECT key, run::text FROM ci_bench_runs WHERE key = ANY(%b::text[])", [list(runs)])
         stored = dict(found.fetchall())
-        new, updated = changes(runs, self._decode(stored))
+        new, updated = split_new_and_updated(runs, self._decode(stored))
         for key, run in updated.items():
             database.execute("UPDATE ci_bench_runs SET run = %s WHERE key = %s", [updated_line(stored[key], run), key])
         if new:
             rows = [
-                (key, run.id, run.series or "", run.scope, run.date or LONG_AGO, encode(run))
+                (key, run.id, run.series or "", run.scope, run.date or UNIX_EPOCH, encode(run))
                 for key, run in new.items()
             ]
             database.execute(_INSERT, list(map(list, zip(*rows, strict=True))))

@@ -56,11 +56,11 @@ def may_be_console_output(record: Record, source: Source) -> bool:
     return is_console_output(record, source) or ("severity_number" in record and "span_id" in record)
 
 
-def is_copilots(record: Record, source: Source) -> bool:
+def is_copilot_export(record: Record, source: Source) -> bool:
     scope = record.get("instrumentationScope")
-    return isinstance(scope, dict) and scope.get("name") == COPILOT_SCOPE and may_be_copilots(record, source)
+    return isinstance(scope, dict) and scope.get("name") == COPILOT_SCOPE and may_be_copilot_export(record, source)
 
 
-def may_be_copilots(record: Record, source: Source) -> bool:
+def may_be_copilot_export(record: Record, source: Source) -> bool:
     kind = record.get("type")
     return (kind == "span" and "spanId" in record) or (kind == "metric" and "dataPoints" in record)

@@ -16,7 +16,7 @@ from ci_bench.core import parse
 from ci_bench.core.session import ToolCall, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import build_tool_call
-from ci_bench.parsing.usage import with_cache_taken_out, with_reasoning_from
+from ci_bench.parsing.usage import add_unlisted_reasoning, split_prompt
 from ci_bench.parsing.values import Record, count
 from ci_bench.reading.otel.operations import AgentSpan, ModelRequest, Operation, ToolExecution
 from ci_bench.reading.otel.signals import Signal, Span, digest
@@ -229,11 +229,11 @@ def _parse_usage(attributes: Record, reply: Record) -> Usage | None:
     if not (prompt or output or read or written):
         return None
 
-    usage = with_cache_taken_out(prompt, output, read, written)
+    usage = split_prompt(prompt, output, read, written)
     if read + written > prompt or _input_excludes_cache(attributes, reply, prompt):
         usage = Usage(prompt, output, read, written)
     if prompt and output:
-        usage = with_reasoning_from(count(_first(attributes, _TOTAL)), usage)
+        usage = add_unlisted_reasoning(count(_first(attributes, _TOTAL)), usage)
     writes = _as_object(_as_object(reply.get("usage")).get("cache_creation"))
     written_1h = count(attributes.get(_CACHE_WRITE_1H) or writes.get("ephemeral_1h_input_tokens"))
     searches = count(attributes.get(_WEB_SEARCHES))

@@ -7,9 +7,9 @@ from typing import Literal
 
 from msgspec import Struct
 
-from ci_bench.core.session import Spend, Usage, tokens_of
+from ci_bench.core.session import Spend, Usage, count_tokens
 from ci_bench.parsing import values
-from ci_bench.parsing.usage import with_cache_taken_out
+from ci_bench.parsing.usage import split_prompt
 from ci_bench.reading.otel.conventions import claude_model, first_string, is_claude_subagent
 from ci_bench.reading.otel.operations import model_family
 from ci_bench.reading.otel.signals import DataPoint, digest
@@ -130,9 +130,9 @@ def _stream_total(stream: MetricStream, samples: list[MetricSample]) -> float:
 def _usage(sums: dict[_Quantity, float]) -> Usage:
     counts = Counter({quantity: round(value) for quantity, value in sums.items()})
     if "prompt" in counts:
-        return with_cache_taken_out(counts["prompt"], counts["output"], counts["cache_read"], counts["cache_write"])
+        return split_prompt(counts["prompt"], counts["output"], counts["cache_read"], counts["cache_write"])
     return Usage(counts["input"], counts["output"], counts["cache_read"], counts["cache_write"])
 
 
 def _completeness(spend: list[Spend]) -> tuple[int, int, bool]:
-    return tokens_of(spend), sum(item.usage.cache_read for item in spend), any(item.cost for item in spend)
+    return count_tokens(spend), sum(item.usage.cache_read for item in spend), any(item.cost for item in spend)

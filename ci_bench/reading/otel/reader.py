@@ -8,9 +8,9 @@ from msgspec import structs
 from ci_bench.core import size_limits
 from ci_bench.core.errors import UnreadSpend
 from ci_bench.core.session import Session
-from ci_bench.parsing.grouping import Groups, groups_sharing_a_key
-from ci_bench.parsing.paths import without_packing_suffix
-from ci_bench.parsing.reader import Damage, Part, Source
+from ci_bench.parsing.grouping import DisjointSets, group_by_shared_keys
+from ci_bench.parsing.paths import strip_compression_suffix
+from ci_bench.parsing.reader import FileDamage, SessionPart, Source
 from ci_bench.parsing.values import Record, format_field_names
 from ci_bench.reading.otel import COPILOT_SCOPE, ProtobufRecord
 from ci_bench.reading.otel.conventions import (
@@ -27,14 +27,14 @@ from ci_bench.reading.otel.summary import CLAUDE_CODE, COPILOT, Telemetry, build
 _METRIC_DELAY = 10**8  # in nanoseconds: a metric stream starts only once its first request has ended
 
 
-class TelemetryPart(Part):
+class TelemetryPart(SessionPart):
     telemetry: Telemetry
     folder: str | None  # only for a file that is a single export request. A folder of those is one run
-    damage: Damage
+    damage: FileDamage
 
     @classmethod
     def join(cls, parts: list["TelemetryPart"]) -> Iterator[Session]:
-        for group in _attach_metrics(groups_sharing_a_key(parts, _run_keys)):
+        for group in _attach_metrics(group_by_shared_keys(parts, _run_keys)):
             whole = _merge(group)
             if not whole.has_spend:
                 continue
@@ -43,7 +43,7 @@ class TelemetryPart(Part):
                 continue
             session = build_session(whole)
             for part in group:
-                session = part.damage.noted_in(session)
+                session = part.damage.apply_to(session)
                 session.unread_fields |= part.session.unread_fields
             yield session
 
@@ -57,7 +57,7 @@ class _TelemetryReader:
         self._is_single_export: bool | None = None
         self._is_truncated = False
 
-    def contents(self, damage: Damage) -> list[TelemetryPart]:
+    def contents(self, damage: FileDamage) -> list[TelemetryPart]:
         found, folder = list(self._by_session.values()), self._export_folder()
         if not any(telemetry.has_spend for telemetry in found):
             if unread := {field for telemetry in found for field in telemetry.unread_fields}:
@@ -68,7 +68,7 @@ class _TelemetryReader:
                 return []
         damage = structs.replace(damage, is_truncated=damage.is_truncated or self._is_truncated)
         shares = [share for telemetry in found for share in _split_by_conversation(telemetry)]
-        return [TelemetryPart(damage.noted_in(build_session(share)), share, folder, damage) for share in shares]
+        return [TelemetryPart(damage.apply_to(build_session(share)), share, folder, damage) for share in shares]
 
     def _add_signals(self, signals: Iterator[Signal]) -> None:
         for signal in signals:
@@ -93,7 +93,7 @@ class _TelemetryReader:
 
     def _export_folder(self) -> str | None:
         path = self._source.path
-        if path and self._is_single_export and without_packing_suffix(path).suffix not in (".jsonl", ".ndjson"):
+        if path and self._is_single_export and strip_compression_suffix(path).suffix not in (".jsonl", ".ndjson"):
             return str(path.absolute().parent)
         return None
 
@@ -180,7 +180,7 @@ def _attach_metrics(runs: list[list[TelemetryPart]]) -> list[list[TelemetryPart]
             for resource_id in whole.resource_ids:
                 by_resource[whole.agent, resource_id].append(index)
 
-    groups = Groups(len(runs))
+    groups = DisjointSets(len(runs))
     for index, whole in enumerate(wholes):
         if whole.operations or whole.session_id:
             continue

@@ -13,7 +13,7 @@ from functools import cache
 from msgspec import Struct
 
 from ci_bench.core import parse
-from ci_bench.core.errors import CiBenchError, CutOff, UnreadSpend, needs_extra
+from ci_bench.core.errors import CiBenchError, TruncatedFile, UnreadSpend, needs_extra
 from ci_bench.parsing import values
 from ci_bench.parsing.values import Record
 from ci_bench.reading.otel import COPILOT_SCOPE, EXPORT_REQUEST, LENGTH_PREFIX_BYTES, ProtobufRecord
@@ -272,7 +272,7 @@ def protobuf_records(data: bytes, name: str) -> Iterator[Record]:
             yield record
     except _BadProtobuf:
         if record is None:
-            raise CutOff(f"{name}: no session: the OTLP protobuf is cut off or damaged") from None
+            raise TruncatedFile(f"{name}: no session: the OTLP protobuf is cut off or damaged") from None
         rest = ProtobufRecord()
         rest.is_length_prefixed, rest.is_truncated = is_length_prefixed, True
         yield rest

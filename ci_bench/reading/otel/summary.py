@@ -10,9 +10,9 @@ from msgspec import Struct, field
 
 from ci_bench.agents.claude import CLAUDE_SUBAGENT_TOOLS
 from ci_bench.core.run import Outcome
-from ci_bench.core.session import Session, Spend, ToolCall, Usage, price_tier_of, tokens_of, usage_in
+from ci_bench.core.session import Session, Spend, ToolCall, Usage, count_tokens, find_price_tier, sum_usage
 from ci_bench.parsing.totals import is_clearly_more
-from ci_bench.parsing.usage import with_cache_taken_out
+from ci_bench.parsing.usage import split_prompt
 from ci_bench.reading.otel.metrics import MetricSample, metric_totals
 from ci_bench.reading.otel.operations import (
     AgentSpan,
@@ -96,7 +96,7 @@ def build_session(telemetry: Telemetry) -> Session:
         # A client's spans alone cannot show whether there were subagents.
         if telemetry.agent or any(isinstance(each, ToolExecution | AgentSpan) for each in operations):
             _add_subagents(session, reported, ancestries)
-    _add_totals(session, max(metric_totals(telemetry.samples), _agent_totals(operations, ancestries), key=tokens_of))
+    _add_totals(session, max(metric_totals(telemetry.samples), _agent_totals(operations, ancestries), key=count_tokens))
     return session
 
 
@@ -143,7 +143,7 @@ def _add_requests(session: Session, requests: list[ModelRequest]) -> None:
     session.spend = [
         Spend(each.model, each.usage or Usage(), 1, each.cost, float(each.is_subagent), each.tiers) for each in requests
     ]
-    session.price_tier = price_tier_of(session.spend)
+    session.price_tier = find_price_tier(session.spend)
     if any(each.usage is None for each in requests):
         session.notes.add("missing_usage")
     if _lacks_cache_counts(requests):
@@ -193,13 +193,13 @@ def _agent_totals(operations: list[Operation], ancestries: dict[str, Ancestry]) 
         if isinstance(each, AgentSpan) and each.usage and not ancestries[each.key].has_totals:
             group = each.key if each.may_be_cumulative else each.library
             candidates[group].append(Spend(each.model, each.usage, requests=None, cost=each.cost))
-    return max(candidates.values(), key=tokens_of, default=[])
+    return max(candidates.values(), key=count_tokens, default=[])
 
 
 def _add_totals(session: Session, totals: list[Spend]) -> None:
     """Lower totals are normal: metrics lag, and an agent's totals may leave its subagents out."""
     requests = session.spend or []
-    has_gap = bool(requests) and is_clearly_more(tokens_of(totals), tokens_of(requests))
+    has_gap = bool(requests) and is_clearly_more(count_tokens(totals), count_tokens(requests))
     if has_gap:
         session.notes.add("totals_differ")
 
@@ -207,8 +207,8 @@ def _add_totals(session: Session, totals: list[Spend]) -> None:
         session.spend = totals
         counts = [item.requests for item in totals]
         session.model_calls = sum(filter(None, counts)) if all(counts) else None
-        session.price_tier = price_tier_of(totals)
-    elif session.agent == CLAUDE_CODE and tokens_of(totals) > tokens_of(requests):
+        session.price_tier = find_price_tier(totals)
+    elif session.agent == CLAUDE_CODE and count_tokens(totals) > count_tokens(requests):
         session.spend = totals  # its metrics have the cache and the cost too
     elif has_gap:
         session.spend = [*requests, _missing_spend(requests, totals)]
@@ -220,10 +220,10 @@ def _add_totals(session: Session, totals: list[Spend]) -> None:
 
 def _missing_spend(requests: list[Spend], totals: list[Spend]) -> Spend:
     """Return what the totals have beyond the requests. The requests stay, since totals often omit the cache."""
-    counted, stated = usage_in(requests), usage_in(totals)
+    counted, stated = sum_usage(requests), sum_usage(totals)
     extra, prompt = stated - counted, max(0, stated.prompt - counted.prompt)
     read = min(extra.cache_read, prompt)
-    usage = with_cache_taken_out(prompt, extra.output, read, min(extra.cache_write, prompt - read))
+    usage = split_prompt(prompt, extra.output, read, min(extra.cache_write, prompt - read))
 
     missing_tokens = Counter[str]()
     for sign, spend in ((1, totals), (-1, requests)):

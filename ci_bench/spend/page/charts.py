@@ -8,16 +8,16 @@ from typing import NamedTuple
 import numpy as np
 
 from ci_bench.check.report import MetricResult
-from ci_bench.check.scores import Values
+from ci_bench.check.scores import FloatArray
 from ci_bench.core import figures
 from ci_bench.core.metrics import METRICS
 from ci_bench.core.money import format_cost, format_total
 from ci_bench.core.period import Period
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted
-from ci_bench.history.sums import NANOS_PER_USD, Tally
+from ci_bench.history.sums import NANOS_PER_USD, CostTotals
 from ci_bench.spend.page.content import PageContent, Timeline
-from ci_bench.spend.page.outliers import Judged
+from ci_bench.spend.page.outliers import JudgedRun
 from ci_bench.spend.page.svg import Axis, Bar, ChangeFlag, Chart, OutlierMark, Tick, count_axis, time_axis, value_axis
 from ci_bench.spend.totals import MonthlyBudget
 from ci_bench.spend.wording import describe_ratio, format_day, format_period
@@ -33,7 +33,7 @@ class RunLayout(NamedTuple):
     """The x axis that a job's charts share, and each run's position on it."""
 
     axis: Axis
-    xs: Values
+    xs: FloatArray
     is_dated: bool
 
 
@@ -49,7 +49,7 @@ def lay_out(runs: list[Run]) -> RunLayout:
 
 
 def run_chart(
-    timeline: Timeline, metric: str, layout: RunLayout, worst_first: list[Judged], max_dots: int, max_links: int
+    timeline: Timeline, metric: str, layout: RunLayout, worst_first: list[JudgedRun], max_dots: int, max_links: int
 ) -> Chart:
     """The cost chart marks every outlier and lasting change. Other charts mark only their own metric's outliers."""
     values, is_cost = timeline.values[metric], metric == "cost_usd"
@@ -86,7 +86,7 @@ def run_chart(
     return chart
 
 
-def _y_axis(values: Values, limits: Values, metric: str) -> Axis:
+def _y_axis(values: FloatArray, limits: FloatArray, metric: str) -> Axis:
     ordered = np.sort(values)
     highest, p97 = float(ordered[-1]), float(ordered[int(0.97 * (len(ordered) - 1))])
     top = max(highest, float(limits[-1]) if len(limits) else 0)
@@ -96,7 +96,7 @@ def _y_axis(values: Values, limits: Values, metric: str) -> Axis:
     return value_axis(top, METRICS[metric].unit, is_clipped=limits.max(initial=highest) > axis.end)
 
 
-def _running_median(xs: Values, ys: Values) -> tuple[Values, Values]:
+def _running_median(xs: FloatArray, ys: FloatArray) -> tuple[FloatArray, FloatArray]:
     size = max(_MIN_RUNS_PER_MEDIAN, len(ys) // _MAX_MEDIAN_POINTS) | 1  # odd, so that there is a middle
     first = len(ys) % size
     medians = np.sort(ys[first:].reshape(-1, size))[:, size // 2]
@@ -120,13 +120,13 @@ def format_run_day(run: Run) -> str:
     return format_day(run.date) if run.date else "No date"
 
 
-def describe_outlier(outlier: Judged) -> str:
+def describe_outlier(outlier: JudgedRun) -> str:
     return "; ".join(_describe_metric(name, result) for name, result in outlier.metrics.items() if result.over_limit)
 
 
 def _describe_metric(metric: str, result: MetricResult) -> str:
     def figure(value: float | None) -> str:
-        return format_cost(value) if METRICS[metric].unit == "usd" else figures.figure(metric, value)
+        return format_cost(value) if METRICS[metric].unit == "usd" else figures.format_value(metric, value)
 
     text = f"{figures.noun(metric)} {'at least ' if result.is_partial else ''}{figure(result.value)}"
     if result.reason == "cap":
@@ -160,25 +160,25 @@ def month_chart(content: PageContent, budget: MonthlyBudget | None) -> Chart:
     return chart
 
 
-def _running_total(by_day: dict[date, Tally], period: Period) -> list[float]:
+def _running_total(by_day: dict[date, CostTotals], period: Period) -> list[float]:
     totals = [0.0]
     for day in range(period.last_day.day):
-        totals.append(totals[-1] + by_day.get(period.first_day + timedelta(day), Tally()).nanos / NANOS_PER_USD)
+        totals.append(totals[-1] + by_day.get(period.first_day + timedelta(day), CostTotals()).nanos / NANOS_PER_USD)
     return totals
 
 
-def daily_chart(by_day: dict[date, Tally], window: Period) -> Chart | None:
+def daily_chart(by_day: dict[date, CostTotals], window: Period) -> Chart | None:
     """In a long window, each bar covers several days."""
     days = sorted(day for day, totals in by_day.items() if day in window and totals.nanos)
     if len(days) < 2:
         return None
     shown = Period(days[0], window.last_day)
     days_per_bar = math.ceil(((shown.last_day - shown.first_day).days + 1) / _MAX_BARS)
-    bars: dict[Period, Tally] = {}
+    bars: dict[Period, CostTotals] = {}
     for day in days:
         first = day - timedelta((day - shown.first_day).days % days_per_bar)
         last = min(first + timedelta(days_per_bar - 1), shown.last_day)
-        bars.setdefault(Period(first, last), Tally()).add(by_day[day])
+        bars.setdefault(Period(first, last), CostTotals()).add(by_day[day])
 
     chart = Chart(
         title="Spend per day" if days_per_bar == 1 else f"Spend per {days_per_bar} days",

@@ -17,7 +17,7 @@ from ci_bench.core.text import clean_name, counted
 from ci_bench.spend.export import cost_per_merge, select_models, summarize_jobs
 from ci_bench.spend.page import charts
 from ci_bench.spend.page.content import PageContent, Timeline
-from ci_bench.spend.page.outliers import Judged
+from ci_bench.spend.page.outliers import JudgedRun
 from ci_bench.spend.page.tables import budget_status, budget_table, job_anchor, model_table, spend_table
 from ci_bench.spend.totals import MonthlyBudget, PeriodTotal, SpendReport
 from ci_bench.spend.wording import (
@@ -25,13 +25,13 @@ from ci_bench.spend.wording import (
     accuracy_notes,
     describe_budgets,
     describe_comparison,
+    describe_cost_change,
     describe_increase,
     describe_ratio,
     describe_total,
     format_day,
     format_period,
     format_spent,
-    in_words,
     scope_notes,
     with_so_far,
 )
@@ -200,7 +200,7 @@ def _list_changes(content: PageContent) -> list[_ListedChange]:
         (change, timeline.job)
         for timeline in content.timelines
         for index, change in enumerate(timeline.changes)
-        if not (change.is_a_return and index)  # the change that it undoes is listed, with its end date
+        if not (change.is_reversal and index)  # the change that it undoes is listed, with its end date
     ]
     changes.sort(key=lambda pair: (not pair[0].ended_at, pair[0].ratio > 1, pair[0].date), reverse=True)
     listed = []
@@ -209,7 +209,7 @@ def _list_changes(content: PageContent) -> list[_ListedChange]:
         if change.ended_at:
             size, style = f"was {size}", "ended"
         series, repository = clean_name(job.series), clean_name(job.repository)
-        listed.append(_ListedChange(series, repository, job_anchor(job), size, style, in_words(change)))
+        listed.append(_ListedChange(series, repository, job_anchor(job), size, style, describe_cost_change(change)))
     return listed
 
 
@@ -308,12 +308,12 @@ def _fair_share(counts: list[int], total: int) -> int:
 def _build_card(
     timeline: Timeline, metrics: list[str], max_dots: int, max_links: int, max_listed: int
 ) -> dict[str, object]:
-    def cost_then_position(outlier: Judged) -> tuple[float, int]:
+    def cost_then_position(outlier: JudgedRun) -> tuple[float, int]:
         return timeline.runs[outlier.position].known_part("cost_usd") or 0, outlier.position
 
     outliers, layout = sorted(timeline.outliers, key=cost_then_position, reverse=True), charts.lay_out(timeline.runs)
     drawn = {metric: charts.run_chart(timeline, metric, layout, outliers, max_dots, max_links) for metric in metrics}
-    in_effect = [change for change in timeline.changes if not (change.ended_at or change.is_a_return)]
+    in_effect = [change for change in timeline.changes if not (change.ended_at or change.is_reversal)]
     latest = in_effect[-1] if in_effect else None
     unlisted = len(outliers[max_listed:])
 
@@ -330,7 +330,7 @@ def _build_card(
         "facts": _list_facts(timeline),
         "latest_change": f"{describe_ratio(latest.ratio)} since {latest.date.day} {latest.date:%B}" if latest else "",
         "is_increase": latest is not None and latest.ratio > 1,
-        "changes": list(map(in_words, timeline.changes)),
+        "changes": list(map(describe_cost_change, timeline.changes)),
         "cost_chart": drawn.pop("cost_usd", None),
         "other_charts": list(drawn.values()),
         "notes": notes,
@@ -350,7 +350,7 @@ def _list_facts(timeline: Timeline) -> list[str]:
     return [*facts, counted(len(timeline.outliers), "outlier")]
 
 
-def _list_outlier(timeline: Timeline, outlier: Judged) -> _ListedOutlier:
+def _list_outlier(timeline: Timeline, outlier: JudgedRun) -> _ListedOutlier:
     run = timeline.runs[outlier.position]
     cost = format_cost(run.known_part("cost_usd"), "unknown")
     if run.is_unpriced and run.known_part("cost_usd"):

@@ -14,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from ci_bench.check.baseline import BaselinePool, latest_other_runs, oldest_allowed, select_baseline
+from ci_bench.check.baseline import BaselinePool, cutoff_date, latest_other_runs, select_baseline
 from ci_bench.check.context import JudgingContext
 from ci_bench.check.judge import ValuesByMetric, assess, judge_metrics, status_from_metrics
 from ci_bench.check.report import MetricResults
@@ -22,22 +22,22 @@ from ci_bench.check.scores import (
     FULL_SHARE,
     MIN_RUNAWAY_LOG,
     MIN_SPREAD,
-    Sample,
-    Values,
+    FloatArray,
+    SampleStats,
     from_log,
     judge_metric,
     to_log,
 )
 from ci_bench.config.thresholds import MetricRule, Rules
 from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import LONG_AGO, Run, Status
+from ci_bench.core.run import UNIX_EPOCH, Run, Status
 
 _BATCH_SHARE = 0.3  # of the baseline. A larger batch has a looser bound, and a smaller one needs more bounds.
 _MARGIN = 1e-6  # far above any rounding error, so that a close call is left to the exact rule
 _UNRELATED_RUN = Run(id="on no pull request")
 
 
-class Judged(NamedTuple):
+class JudgedRun(NamedTuple):
     position: int  # in the job's runs
     metrics: MetricResults  # only those that were asked for, or that the bound could not clear
 
@@ -46,14 +46,14 @@ class Judged(NamedTuple):
         return any(result.over_limit for result in self.metrics.values())
 
 
-def columns_of(runs: list[Run], names: Iterable[str]) -> dict[str, Values]:
+def metric_columns(runs: list[Run], names: Iterable[str]) -> dict[str, FloatArray]:
     """Return each metric's value for each run, with NaN where it was not recorded."""
     return {name: np.array([run.value(name) for run in runs], dtype=float) for name in names}
 
 
-def judge_doubtful(
-    runs: list[Run], columns: dict[str, Values], context: JudgingContext, also: Iterable[int] = ()
-) -> list[Judged]:
+def judge_possible_outliers(
+    runs: list[Run], columns: dict[str, FloatArray], context: JudgingContext, also: Iterable[int] = ()
+) -> list[JudgedRun]:
     """Judge every run that may be over a limit. `runs` are one job's, oldest first.
 
     The runs at the positions in `also` are always judged, on every metric. The setup is checked only for a run that is
@@ -65,7 +65,7 @@ def judge_doubtful(
 class _BatchedReplay:
     """A slot is one place in a baseline. All the runs of a pull request's task can share one."""
 
-    def __init__(self, runs: list[Run], columns: dict[str, Values], context: JudgingContext) -> None:
+    def __init__(self, runs: list[Run], columns: dict[str, FloatArray], context: JudgingContext) -> None:
         self.context, self.rules, self.pool = context, context.rules, BaselinePool(context.rules)
         self.runs = list(map(copy, runs))  # each copy gets its replayed status
         self.positions = {id(run): position for position, run in enumerate(self.runs)}
@@ -75,7 +75,7 @@ class _BatchedReplay:
         self.pool_sizes: list[int] = []  # for each run, how many earlier runs could be in its baseline
         self.has_replayed_status: set[int] = set()
 
-    def judge(self, always: set[int]) -> Iterator[Judged]:
+    def judge(self, always: set[int]) -> Iterator[JudgedRun]:
         names = list(self.columns)
         figures = np.array([self._judged_figures(name) for name in names]).reshape(len(names), len(self.runs)).T
         start, baseline_size = 0, 0
@@ -89,7 +89,7 @@ class _BatchedReplay:
             low, high = np.array(ranges).reshape(len(names), 2).T
             outside = (figures[start:stop] < low) | (figures[start:stop] > high)
             for position, is_outside in enumerate(outside.tolist(), start):
-                self.pool_sizes.append(len(self.pool.joinable))
+                self.pool_sizes.append(len(self.pool.eligible))
                 if position in always:
                     yield self._judge_run(position, names)
                 elif True in is_outside:
@@ -99,7 +99,7 @@ class _BatchedReplay:
                 self.pool.add(self.runs[position])
             start = stop
 
-    def _judged_figures(self, name: str) -> Values:
+    def _judged_figures(self, name: str) -> FloatArray:
         """Return each run's value, or else its known part, or else NaN."""
         figures = self.columns[name].copy()
         if name in ("cost_usd", "total_tokens"):
@@ -107,7 +107,7 @@ class _BatchedReplay:
             figures[unknown] = np.array([self.runs[each].known_part(name) for each in unknown.tolist()], dtype=float)
         return figures
 
-    def _arrays(self, runs: list[Run], names: Iterable[str]) -> dict[str, Values]:
+    def _arrays(self, runs: list[Run], names: Iterable[str]) -> dict[str, FloatArray]:
         """Return the runs' recorded values of each metric."""
         positions = np.array([self.positions[id(run)] for run in runs], dtype=int)
         columns = {name: self.columns[name][positions] for name in names}
@@ -131,8 +131,8 @@ class _BatchedReplay:
 
     def _shared_baseline(self, batch: list[Run], batch_slots: int) -> tuple[list[Run], int]:
         """Return the runs that are in the baseline of every run of the batch, and the largest size of any of those."""
-        rule, now, candidates = self.rules.baseline, self.context.now, self.pool.joinable
-        dates = [min(run.date or LONG_AGO, now) for run in batch]
+        rule, now, candidates = self.rules.baseline, self.context.now, self.pool.eligible
+        dates = [min(run.date or UNIX_EPOCH, now) for run in batch]
         pull_requests = {run.pull_request or -1 for run in batch}  # -1 and "" match no run
         urls = {run.run_url or "" for run in batch}
 
@@ -160,9 +160,9 @@ class _BatchedReplay:
 
     def _max_unexpired_slots(self, date: datetime, slots: int) -> int:
         """Return an upper bound on how many of the slots hold runs that are not too old at that date."""
-        rule, candidates = self.rules.baseline, self.pool.joinable
-        oldest = max(oldest_allowed(date, rule) or LONG_AGO, rule.since or LONG_AGO)
-        if not slots or oldest == LONG_AGO or (candidates[-min(slots, rule.last)].date or oldest) >= oldest:
+        rule, candidates = self.rules.baseline, self.pool.eligible
+        oldest = max(cutoff_date(date, rule) or UNIX_EPOCH, rule.since or UNIX_EPOCH)
+        if not slots or oldest == UNIX_EPOCH or (candidates[-min(slots, rule.last)].date or oldest) >= oldest:
             return slots
         unexpired = list(takewhile(lambda run: (run.date or oldest) >= oldest, reversed(candidates)))
         return min(slots, len(self._latest(unexpired, rule.last)) + self.undated)
@@ -171,26 +171,26 @@ class _BatchedReplay:
         return latest_other_runs(_UNRELATED_RUN, runs, count, one_per_pull_request=self.one_per_pull_request)
 
     def _now_for(self, run: Run) -> datetime:
-        return self.context.now if run.date else LONG_AGO  # nothing is too old for an undated run
+        return self.context.now if run.date else UNIX_EPOCH  # nothing is too old for an undated run
 
     def _baseline_for(self, run: Run, candidates: list[Run]) -> list[Run]:
         rule, now = self.rules.baseline, self._now_for(run)
         return select_baseline(run, candidates, rule, now, one_per_pull_request=self.one_per_pull_request)
 
-    def _judge_run(self, position: int, names: list[str]) -> Judged:
+    def _judge_run(self, position: int, names: list[str]) -> JudgedRun:
         """Judge those metrics exactly, and mark the run with the result."""
         run = self.runs[position]
-        values = self._lists(self._baseline_for(run, self.pool.joinable), names)
+        values = self._lists(self._baseline_for(run, self.pool.eligible), names)
         metrics = {name: judge_metric(run, name, values[name], self.rules) for name in names}
         exceeded = [name for name, result in metrics.items() if result.over_limit]
         run.over_limit = bool(exceeded)
         if not exceeded:
-            return Judged(position, metrics)
+            return JudgedRun(position, metrics)
 
         capped = {name: result for name, result in metrics.items() if result.reason == "cap"}
         if capped or self.rules.method != "log":  # neither a cap nor a limit of the classic method is ever raised
             self._set_status(position, "fail")
-            return Judged(position, capped or metrics)
+            return JudgedRun(position, capped or metrics)
 
         earlier = self.pool.earlier_runs(run, self._now_for(run))
         earlier.stored = []  # needed only for a finding's dollars a month, which are slow to work out
@@ -198,16 +198,16 @@ class _BatchedReplay:
         assessment = assess(run, self._lists(earlier.baseline, self.columns), earlier, self.context)
         run.over_limit = assessment.over_limit
         self._set_status(position, assessment.status)
-        return Judged(position, assessment.metrics)
+        return JudgedRun(position, assessment.metrics)
 
     def _replay_heavy_runs(self, others: list[Run], baseline: ValuesByMetric) -> None:
         """The limit for a recurring task depends on its peers' statuses, which the bound has not worked out."""
         positions = np.array([self.positions[id(other)] for other in others], dtype=int)
         for name, values in baseline.items():
-            is_heavy = self.columns[name][positions] > Sample(values).runaway_threshold(METRICS[name].scale)
+            is_heavy = self.columns[name][positions] > SampleStats(values).runaway_threshold(METRICS[name].scale)
             for position in set(positions[is_heavy].tolist()) - self.has_replayed_status:
                 run = self.runs[position]
-                its_baseline = self._baseline_for(run, self.pool.joinable[: self.pool_sizes[position]])
+                its_baseline = self._baseline_for(run, self.pool.eligible[: self.pool_sizes[position]])
                 metrics = judge_metrics(run, self._lists(its_baseline, self.columns), self.rules)
                 self._set_status(position, status_from_metrics(run, metrics, self.rules))
 
@@ -224,7 +224,7 @@ class SafeRange(NamedTuple):
     high: float
 
 
-def safe_range(name: str, known: Values, unknown: int, rules: Rules) -> SafeRange:
+def safe_range(name: str, known: FloatArray, unknown: int, rules: Rules) -> SafeRange:
     """Return values that pass against any baseline made of the sorted `known` values and at most `unknown` others."""
     rule = rules.metrics[name]
     if rule.fail_z is None or len(known) + unknown < rules.baseline.min_runs:
@@ -243,7 +243,7 @@ def safe_range(name: str, known: Values, unknown: int, rules: Rules) -> SafeRang
     return SafeRange(low, high)
 
 
-def _lowest_log_limit(name: str, known: Values, unknown: int, rule: MetricRule, z: float) -> float:
+def _lowest_log_limit(name: str, known: FloatArray, unknown: int, rule: MetricRule, z: float) -> float:
     scale, max_size = METRICS[name].scale, len(known) + unknown
     logs, median = to_log(known, scale), _lowest_median_index(len(known), unknown)
     never_runaways = logs[: logs.searchsorted(logs[median] + MIN_RUNAWAY_LOG - _MARGIN)]
@@ -255,7 +255,7 @@ def _lowest_log_limit(name: str, known: Values, unknown: int, rule: MetricRule, 
     return high
 
 
-def _classic_range(known: Values, unknown: int, rule: MetricRule, z: float) -> SafeRange:
+def _classic_range(known: FloatArray, unknown: int, rule: MetricRule, z: float) -> SafeRange:
     mean, stddev = _mean_and_population_stddev(known)
     min_z = _lower_bound_on_z(z, len(known) / (len(known) + unknown))
     low, high = (mean - min_z * stddev, mean + min_z * stddev) if min_z else (math.inf, -math.inf)
@@ -272,7 +272,7 @@ def _lowest_median_index(known: int, unknown: int) -> int:
     return (known + unknown - 1) // 2 - unknown
 
 
-def _mean_and_population_stddev(values: Values) -> tuple[float, float]:
+def _mean_and_population_stddev(values: FloatArray) -> tuple[float, float]:
     """A population's standard deviation is less than a sample's, so it is safe for a lower bound."""
     mean = float(values.sum()) / len(values)
     deviations = values - mean

@@ -8,7 +8,7 @@ import numpy as np
 from dateutil import rrule
 from msgspec import Struct, field
 
-from ci_bench.check.scores import Values
+from ci_bench.check.scores import FloatArray
 from ci_bench.core.metrics import Unit
 
 _WIDTH, _HEIGHT = 1000, 200  # the SVG's viewBox
@@ -71,13 +71,13 @@ class Chart(Struct, kw_only=True):
     flags: list[ChangeFlag] = field(default_factory=list)
     spread: str = ""  # the path of a histogram beside the chart
 
-    def line_path(self, xs: Values, ys: Values) -> str:
+    def line_path(self, xs: FloatArray, ys: FloatArray) -> str:
         if not len(xs):
             return ""
         columns, rows = self._to_grid(xs, ys)
         return "M" + " ".join(f"{x},{y}" for x, y in zip(columns.tolist(), rows.tolist(), strict=True))
 
-    def dots_path(self, xs: Values, ys: Values, max_dots: int) -> str:
+    def dots_path(self, xs: FloatArray, ys: FloatArray, max_dots: int) -> str:
         """If there are too many, dots that lie close together are drawn as one. A lone dot is never dropped."""
         columns, rows = self._to_grid(xs, ys)
         kept, cell_size = np.arange(len(columns)), 1
@@ -92,14 +92,14 @@ class Chart(Struct, kw_only=True):
         gap, top = (right - left) * 0.12, _HEIGHT * (1 - self.y.share(value))
         return f"M{left + gap:.1f},{_HEIGHT}V{top:.1f}H{right - gap:.1f}V{_HEIGHT}z"
 
-    def histogram_path(self, values: Values) -> str:
+    def histogram_path(self, values: FloatArray) -> str:
         """Horizontal bars, on a grid of 100 by 20."""
         bins = np.minimum(values / self.y.end * _HISTOGRAM_BINS, _HISTOGRAM_BINS - 1).astype(int)
         counts = np.bincount(bins, minlength=_HISTOGRAM_BINS)[::-1]
         lengths = np.ceil(100 * counts / counts.max()).astype(int).tolist()
         return "".join([f"M0,{row}.5h{length}" for row, length in enumerate(lengths) if length])
 
-    def _to_grid(self, xs: Values, ys: Values) -> tuple[np.ndarray, np.ndarray]:
+    def _to_grid(self, xs: FloatArray, ys: FloatArray) -> tuple[np.ndarray, np.ndarray]:
         columns = (xs - self.x.start) / (self.x.end - self.x.start) * _WIDTH
         rows = _HEIGHT - np.minimum(ys / self.y.end, 1) * _HEIGHT
         return np.rint(columns).astype(int), np.rint(rows).astype(int)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ci_bench.core.money import format_cost, format_total, round_to_cents
 from ci_bench.core.text import clean_name
-from ci_bench.history.sums import Job, Tally
+from ci_bench.history.sums import CostTotals, JobKey
 from ci_bench.spend.export import JobSummary, median_cells
 from ci_bench.spend.page.content import MonthTotals, PageContent
 from ci_bench.spend.totals import MonthlyBudget, SpendReport
@@ -29,13 +29,15 @@ class PageTable(NamedTuple):
     total: PageRow | None = None
 
 
-def job_anchor(job: Job) -> str:
+def job_anchor(job: JobKey) -> str:
     """Depends only on the job's name, so that links still work when the page is rebuilt."""
     readable = "-".join(re.findall("[a-z0-9]+", f"{job.repository} {job.series}".lower()))[:40]
     return f"job-{readable}-{hashlib.sha256(ascii(tuple(job)).encode()).hexdigest()[:8]}"
 
 
-def spend_table(title: str, totals: list[MonthTotals], spend: SpendReport, linked: Collection[Job] = ()) -> PageTable:
+def spend_table(
+    title: str, totals: list[MonthTotals], spend: SpendReport, linked: Collection[JobKey] = ()
+) -> PageTable:
     """Each column adds up to its total, to the cent. The `linked` jobs get a link to their card."""
     month = _cost_column([each.month for each in totals], spend.total_usd)
     compared = _cost_column([each.compared for each in totals], spend.compared.total_usd)
@@ -70,7 +72,7 @@ def spend_table(title: str, totals: list[MonthTotals], spend: SpendReport, linke
     return PageTable([title, *columns], rows, PageRow("Total", total_cells) if len(rows) > 1 else None)
 
 
-def _cost_column(rows: list[Tally], total_usd: float | None) -> list[str]:
+def _cost_column(rows: list[CostTotals], total_usd: float | None) -> list[str]:
     amounts = [row.usd for row in rows]
     return [*map(format_total, amounts, round_to_cents(amounts)), format_total(total_usd)]
 
@@ -85,7 +87,7 @@ def budget_table(content: PageContent) -> PageTable:
     }
     rows = []
     for budget in content.spend.budgets:
-        job = Job(budget.repository or "", budget.series or "")
+        job = JobKey(budget.repository or "", budget.series or "")
         spent = format_total(budget.spent_usd, rounded.get((job, budget.spent_usd)))
         forecast = [format_total(budget.forecast_usd)] if has_forecast else []
         row = PageRow(

@@ -53,7 +53,7 @@ class CsvHeader(NamedTuple):
     columns: dict[int, str]  # Run fields by column index
 
     @property
-    def names_a_figure_exactly(self) -> bool:
+    def has_exact_metric_name(self) -> bool:
         return any(field_name(title) in METRICS for title in self.titles)
 
 
@@ -66,7 +66,7 @@ def read_table(text: str, name: str) -> list[Run]:
         if count > 1:
             raise InputError(f"{name}, line {header.line}: two columns are named `{field}`; keep one")
     unused = [title for index, title in enumerate(header.titles) if title and index not in header.columns]
-    has_unread_figures = any(map(parse.names_a_figure, unused))
+    has_unread_figures = any(map(parse.is_spend_name, unused))
     _log_unused_columns(unused, name)
     rows = _find_run_rows(text, header, name)
 
@@ -130,8 +130,8 @@ def _map_columns(titles: list[str]) -> dict[int, str]:
 
 
 def _log_unused_columns(titles: list[str], name: str) -> None:
-    figures = [code(title) for title in titles if parse.names_a_figure(title)]
-    others = [code(title) for title in titles if not parse.names_a_figure(title)]
+    figures = [code(title) for title in titles if parse.is_spend_name(title)]
+    others = [code(title) for title in titles if not parse.is_spend_name(title)]
     if figures:
         advice = "To count a column, name it after a Run field, such as `cost_usd` or `cache_read_tokens`"
         log.warning("%s: not read: %s. %s", name, ", ".join(figures[:10]), advice)

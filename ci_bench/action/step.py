@@ -11,8 +11,8 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.action import outputs
-from ci_bench.action.inputs import Inputs
-from ci_bench.action.steps import EarlierSteps
+from ci_bench.action.earlier_steps import EarlierSteps
+from ci_bench.action.inputs import ActionInputs
 from ci_bench.check import budgets
 from ci_bench.check.alert import AlertIssue
 from ci_bench.check.comment import PullRequest
@@ -20,7 +20,7 @@ from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter
 from ci_bench.check.output import markdown
-from ci_bench.check.output.story import add_label_for_the_guard
+from ci_bench.check.output.wording import accept_by_label_with_guard
 from ci_bench.check.pipeline import check, give_up
 from ci_bench.check.report import Report
 from ci_bench.config.files import ThresholdsSource
@@ -29,26 +29,26 @@ from ci_bench.core.files import write_output
 from ci_bench.core.place import Place, series_name
 from ci_bench.github import files_on_github
 from ci_bench.github.client import GitHub
-from ci_bench.github.context import Context, changed_lines, server_url
-from ci_bench.github.repository import Identity, committed_files, pull_request_change
+from ci_bench.github.context import EventContext, count_changed_lines, server_url
+from ci_bench.github.repository import TokenIdentity, committed_files, pull_request_change
 from ci_bench.guard import messages
 from ci_bench.guard.launch import end_watchers, start_watcher
-from ci_bench.guard.limits import Briefing
+from ci_bench.guard.limits import GuardBriefing
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.branch import GitToken
 from ci_bench.history.store import History, UnopenedHistory
 from ci_bench.reading import guard_records
 from ci_bench.reading.discovery import discover
-from ci_bench.reading.guard_records import NO_GUARDS, GuardRecord, Guards
+from ci_bench.reading.guard_records import NO_GUARDS, GuardRecord, GuardRecords
 from ci_bench.reading.measure import SessionSource, measure_for_later_check, was_refused
 from ci_bench.reading.sources import (
     FoundSessions,
     NoAgent,
     SessionFiles,
     StoredRuns,
-    source_of_the_input_run,
-    stored_runs_named_by,
+    parse_run_input,
+    parse_stored_runs,
 )
 
 log = logging.getLogger(__name__)
@@ -61,12 +61,12 @@ _NO_SESSION = (
 
 
 class ActionStep:
-    def __init__(self, inputs: Inputs, context: Context, github: GitHub, environ: Mapping[str, str]) -> None:
+    def __init__(self, inputs: ActionInputs, context: EventContext, github: GitHub, environ: Mapping[str, str]) -> None:
         self.inputs, self.context, self.github, self.environ = inputs, context, github, environ
         self._series = series_name(inputs.series)
         self._has_named_series = bool(environ.get("CI_BENCH_SERIES", "").strip())
         self._workspace = Path(environ.get("GITHUB_WORKSPACE") or Path.cwd())
-        self._identity = Identity(github, inputs.github_token == environ.get("CI_BENCH_JOB_TOKEN"))
+        self._identity = TokenIdentity(github, inputs.github_token == environ.get("CI_BENCH_JOB_TOKEN"))
         self._steps = EarlierSteps(environ, inputs.mode, self._series)
 
     def run(self) -> int:
@@ -117,12 +117,12 @@ class ActionStep:
         elif not start_watcher(plan, record_path, self.environ):
             briefing = structs.replace(briefing, gaps=briefing.gaps | {"guard_died"})
 
-        for gap in messages.gaps(briefing):
+        for gap in messages.gap_warnings(briefing):
             log.warning("%s", gap)
         for budget in briefing.spent_budgets:
             log.warning("%s %s", budget.text, messages.NOT_ENFORCED)
         log.info("%s", messages.announcement(briefing))
-        outputs.show_guard(self.environ, briefing, messages.verdict(briefing))
+        outputs.show_guard(self.environ, briefing, messages.guard_verdict(briefing))
         return 0
 
     def _begin_guard_record(self) -> Path:
@@ -131,16 +131,16 @@ class ActionStep:
         end_watchers(folder)  # an earlier step's limits do not apply to this agent
         path = guard_records.new_record_path(folder)
         guard_records.write_record(path, GuardRecord(began_at=datetime.now(UTC)))
-        (folder / guard_records.STARTING).unlink(missing_ok=True)
+        (folder / guard_records.PLACEHOLDER_RECORD).unlink(missing_ok=True)
         return path
 
-    def _show_refusal(self, briefing: Briefing) -> None:
-        verdict = budgets.refusal(briefing.spent_budgets)
-        how_to_accept = add_label_for_the_guard(self.inputs.accept_label)
-        outputs.annotate("error", messages.refusal(briefing, how_to_accept))
+    def _show_refusal(self, briefing: GuardBriefing) -> None:
+        verdict = budgets.refusal_verdict(briefing.spent_budgets)
+        how_to_accept = accept_by_label_with_guard(self.inputs.accept_label)
+        outputs.annotate("error", messages.refusal_message(briefing, how_to_accept))
         outputs.show_guard(self.environ, briefing, verdict)
         if summary_path := self.environ.get("GITHUB_STEP_SUMMARY"):
-            summary = markdown.refusal(verdict, messages.why_refused(briefing, how_to_accept))
+            summary = markdown.refusal(verdict, messages.refusal_remarks(briefing, how_to_accept))
             with suppress(CiBenchError):  # an error would let the agent start
                 write_output(Path(summary_path), summary, append=True)
 
@@ -167,20 +167,20 @@ class ActionStep:
             may_share_series_with_job=self.context.attempt == FIRST_ATTEMPT and not self._has_named_series,
         )
 
-    def _guards(self) -> Guards:
+    def _guards(self) -> GuardRecords:
         """Ends the watchers and reads their records. Call it before finding sessions, as a stop may be under way."""
         if self.inputs.mode == "estimate":
             return NO_GUARDS
         folder = guard_records.records_folder(self.environ)
         end_watchers(folder)
         found = list(guard_records.read_records(folder).values())
-        return Guards(found, ours=found, taken=self._steps.sessions, series=self._series)
+        return GuardRecords(found, ours=found, taken=self._steps.sessions, series=self._series)
 
     def _source(self) -> SessionSource | StoredRuns:
         inputs = self.inputs
         if inputs.mode == "check":
             names_monitor_runs = inputs.monitor_url and not (inputs.run or inputs.finds_sessions)
-            stored_runs = stored_runs_named_by(inputs.paths) if names_monitor_runs else None
+            stored_runs = parse_stored_runs(inputs.paths) if names_monitor_runs else None
             return stored_runs or self._sessions()
         if inputs.session or inputs.run:
             raise InputError("`mode: estimate` reads no session; leave out the inputs `session` and `run`")
@@ -199,7 +199,7 @@ class ActionStep:
         if inputs.run and inputs.session:
             raise InputError("give the input `session` or the input `run`, not both")
         if inputs.run:
-            return source_of_the_input_run(inputs.run, inputs.model)
+            return parse_run_input(inputs.run, inputs.model)
         if inputs.finds_sessions:
             return self._find_sessions(workers)
         if not inputs.paths:
@@ -236,7 +236,7 @@ class ActionStep:
             pull_request_unknown=context.lookup_failed,
             pushed_at=context.pushed_at,
             opened_at=context.opened_at,
-            changed_lines=changed_lines(context, self.github) if self.inputs.mode == "check" else None,
+            changed_lines=count_changed_lines(context, self.github) if self.inputs.mode == "check" else None,
         )
 
     def _thresholds(self) -> ThresholdsSource:

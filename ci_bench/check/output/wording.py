@@ -6,7 +6,7 @@ Names are in Markdown code spans, which also read well as plain text. Cells hold
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ci_bench.check.output.run_notes import way_through, why_stopped
+from ci_bench.check.output.run_notes import describe_guard_stop, stop_advice
 from ci_bench.check.report import (
     Explanation,
     MetricResult,
@@ -14,22 +14,22 @@ from ci_bench.check.report import (
     RunReport,
     SetupFinding,
     SuiteResult,
-    all_setup,
-    has_a_stopped_run,
-    has_rise,
-    is_over_a_cap,
+    all_setup_findings,
+    has_failed_rise,
+    has_stopped_run,
     is_over_budget,
+    is_over_cap,
 )
-from ci_bench.check.setup.splits import names
+from ci_bench.check.setup.comparison import list_names
 from ci_bench.core import figures
 from ci_bench.core.money import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.text import code, counted, listed
 
 # Ways to accept a failure, passed to the renderers as `how_to_accept`.
-PASS_ACCEPT = "Run the check again with `--accept`."
-PASS_ACCEPT_TO_THE_GUARD = "Run the guard again with `--accept`."
-PASS_ACCEPT_TO_BOTH = "Run the guard and the check again with `--accept`."
+ACCEPT_IN_CHECK = "Run the check again with `--accept`."
+ACCEPT_IN_GUARD = "Run the guard again with `--accept`."
+ACCEPT_IN_GUARD_AND_CHECK = "Run the guard and the check again with `--accept`."
 NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
 
 COLUMNS = ("Metric", "Session value", "Population mean", "Percentile", "z-score", "Label", "Median", "p90", "Limit")
@@ -66,16 +66,16 @@ class Remark(NamedTuple):
         return f"{self.lead} {self.text}"
 
 
-def add_label(name: str) -> str:
+def accept_by_label(name: str) -> str:
     return f"Add the label {code(name)} and run the job again."
 
 
-def add_label_for_the_guard(name: str) -> str:
+def accept_by_label_with_guard(name: str) -> str:
     return f"Add the label {code(name)} and run all jobs again, the agent's too."
 
 
 def annotation(report: Report) -> str:
-    lines = [report.verdict, *(each.text for each in findings_to_tell(report) if each.status != "pass")]
+    lines = [report.verdict, *(each.text for each in findings_to_show(report) if each.status != "pass")]
     lines += [each.text for each in report.budgets if each.status != "pass"]
     if len(report.runs) == 1:
         [run] = report.runs
@@ -86,7 +86,7 @@ def annotation(report: Report) -> str:
 # The setup
 
 
-def findings_to_tell(report: Report) -> list[SetupFinding]:
+def findings_to_show(report: Report) -> list[SetupFinding]:
     """The setup findings to show. A job's runs mostly share theirs, so only the most severe of each kind is kept."""
     most_severe: dict[tuple[str | None, str], SetupFinding] = {}
     for run in report.runs:
@@ -110,7 +110,7 @@ def _concerns_author(finding: SetupFinding) -> bool:
 
 def setup_remarks(report: Report) -> list[Remark]:
     """The findings that this change or this run is responsible for, with their cause and advice."""
-    findings = list(filter(_concerns_author, findings_to_tell(report)))
+    findings = list(filter(_concerns_author, findings_to_show(report)))
     if not findings:
         return []
     remarks = [Remark("Also:" if index else "What happened:", each.text) for index, each in enumerate(findings)]
@@ -125,15 +125,15 @@ def _setup_cause(finding: SetupFinding) -> str:
     if finding.is_job_wide:
         return "no pull request's. It is the job's set-up, and every run will pay for it."
     if finding.files:
-        return f"this pull request's. It changes {names(finding.files)}."
+        return f"this pull request's. It changes {list_names(finding.files)}."
     return "this pull request's. It changes the job's set-up."
 
 
 def background_remarks(report: Report) -> list[Remark]:
     """The other findings, and drift. The author need not act on them."""
-    findings = [each for each in findings_to_tell(report) if not _concerns_author(each)]
+    findings = [each for each in findings_to_show(report) if not _concerns_author(each)]
     remarks = [Remark(_lead(each, report), each.text) for each in findings]
-    drifts = dict.fromkeys(remark for run in report.runs for remark in drift(run))
+    drifts = dict.fromkeys(remark for run in report.runs for remark in drift_remarks(run))
     return remarks + list(drifts)[:_MAX_FINDINGS]
 
 
@@ -145,11 +145,11 @@ def _lead(finding: SetupFinding, report: Report) -> str:
     return "Job-wide:"
 
 
-def drift(report: RunReport, *, only_rises: bool = False) -> list[Remark]:
+def drift_remarks(report: RunReport, *, only_rises: bool = False) -> list[Remark]:
     drifts = [each for each in report.drift if each.ratio > 1 or not only_rises]
     if not drifts:
         return []
-    moves = listed([f"{figures.ratio_noun(each.metric)} {figures.change(each.ratio)}" for each in drifts])
+    moves = listed([f"{figures.ratio_noun(each.metric)} {figures.format_change(each.ratio)}" for each in drifts])
     began = f"about {counted(drifts[0].runs_ago, 'run')} ago"
     if drifts[0].since:
         began += f" ({drifts[0].since:%Y-%m-%d})"
@@ -171,27 +171,27 @@ def headline(report: RunReport) -> str:
     cost, tokens = run.value("cost_usd"), run.value("total_tokens")
     known_part = run.known_part("cost_usd")
     if cost is None and known_part:
-        return f"{subject} cost at least {figures.figure('cost_usd', known_part)}; the rest has no price."
+        return f"{subject} cost at least {figures.format_value('cost_usd', known_part)}; the rest has no price."
     if cost is None and tokens:
         return f"{subject} used {tokens:,.0f} tokens, at an unknown cost."
     if cost is None:
         return f"{subject} has no recorded cost."
 
     verb = "cost at least" if run.is_lower_bound else "cost"
-    spent = f"{subject} {verb} {figures.figure('cost_usd', cost)}"
+    spent = f"{subject} {verb} {figures.format_value('cost_usd', cost)}"
     result = report.metrics.get("cost_usd")
     if result is None or not result.median or result.n < report.baseline.min_runs:
         return f"{spent}."
     times = cost / result.median
     decimals = 1 if times >= 0.1 else 2
-    return f"{spent}, {times:,.{decimals}f}× the usual {figures.figure('cost_usd', result.median)}."
+    return f"{spent}, {times:,.{decimals}f}× the usual {figures.format_value('cost_usd', result.median)}."
 
 
 def single_run_remarks(report: RunReport) -> list[Remark]:
     """`run_details`, after the monthly effect and the cause, for a report that has only this run."""
     remarks = []
     # What a stopped run would have cost in the end is unknown.
-    if report.explanation and not report.run.was_stopped_by_the_guard:
+    if report.explanation and not report.run.was_stopped_by_guard:
         if report.explanation.extra_usd and report.pace:
             monthly = format_usd(report.explanation.extra_usd * report.pace.runs, "rough", signed=True)
             spent = format_usd(report.pace.usd, "rough")
@@ -216,7 +216,7 @@ def run_details(report: RunReport) -> list[Remark]:
 def stop_and_loop(report: RunReport) -> list[Remark]:
     """Why the guard stopped the run, and any loop that neither the stop nor the explanation already names."""
     stop, loop = report.run.guard_stop, report.loop
-    remarks = [Remark("What happened:", why_stopped(stop))] if stop else []
+    remarks = [Remark("What happened:", describe_guard_stop(stop))] if stop else []
     is_explained = report.explanation and any(finding.kind == "repeat" for finding in report.explanation.findings)
     if loop is None or is_explained or (stop and stop.reason == "loop"):
         return remarks
@@ -301,16 +301,16 @@ def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
     if report.status != "fail":
         return []
     if stop := next(filter(None, (each.run.guard_stop for each in report.runs)), None):
-        return [Remark("Intended?", way_through(stop, how_to_accept))]
-    if is_over_a_cap(report):
+        return [Remark("Intended?", stop_advice(stop, how_to_accept))]
+    if is_over_cap(report):
         return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
-    if has_a_stopped_run(report):
+    if has_stopped_run(report):
         return []
-    if not (has_rise(report) or is_over_budget(report)):
+    if not (has_failed_rise(report) or is_over_budget(report)):
         return [Remark("Why red?", "The thresholds set `strict: true`.")]
     if how_to_accept:
         return [Remark("Intended?", how_to_accept)]
-    if any(each.status == "fail" and each.is_job_wide for each in all_setup(report)):
+    if any(each.status == "fail" and each.is_job_wide for each in all_setup_findings(report)):
         return [Remark("Intended?", "Then it stops failing once three stored runs share the new set-up.")]
     return [Remark("Intended?", "Set `baseline.since` in the thresholds to start a new baseline.")]
 
@@ -325,14 +325,14 @@ def note_remarks(notes: list[str]) -> list[Remark]:
 def metric_row(metric: str, result: MetricResult, min_runs: int, icons: Mapping[str, str] = ICONS) -> list[str]:
     return [
         figures.title(metric),
-        _value_prefix(result) + figures.figure(metric, result.value, "unknown"),
-        figures.figure(metric, result.mean),
-        figures.percentile(result.percentile),
+        _value_prefix(result) + figures.format_value(metric, result.value, "unknown"),
+        figures.format_value(metric, result.mean),
+        figures.format_percentile(result.percentile),
         _z_score(result.z),
         _with_icon(metric_label(result, min_runs), result.status, icons),
-        figures.figure(metric, result.median),
-        figures.figure(metric, result.p90),
-        figures.figure(metric, result.limit),
+        figures.format_value(metric, result.median),
+        figures.format_value(metric, result.p90),
+        figures.format_value(metric, result.limit),
     ]
 
 
@@ -354,8 +354,8 @@ def _value_prefix(result: MetricResult) -> str:
 def suite_row(result: SuiteResult, icons: Mapping[str, str] = ICONS) -> list[str]:
     return [
         figures.ratio_noun(result.metric).capitalize(),
-        "—" if result.ratio is None else figures.change(result.ratio),
-        " to ".join(map(figures.change, result.interval or ())) or "—",
+        "—" if result.ratio is None else figures.format_change(result.ratio),
+        " to ".join(map(figures.format_change, result.interval or ())) or "—",
         _z_score(result.z),
         f"{result.runs:,} paired" if result.paired else f"{result.runs:,}",
         f"{result.n:,}",

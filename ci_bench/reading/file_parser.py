@@ -10,13 +10,21 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ci_bench.core import size_limits
-from ci_bench.core.errors import CutOff, EmptyFile, InputError, NotASession, UnreadSpend
+from ci_bench.core.errors import EmptyFile, InputError, NotASession, TruncatedFile, UnreadSpend
 from ci_bench.core.files import decode_text, document_too_large
 from ci_bench.core.session import Session
-from ci_bench.parsing.reader import Damage, Format, ParsedItem, Part, Source
-from ci_bench.parsing.records import Numbered, Splitter
+from ci_bench.parsing.reader import FileDamage, Format, ParsedItem, SessionPart, Source
+from ci_bench.parsing.records import NumberedRecord, RecordSplitter
 from ci_bench.parsing.values import BadLayout, BadValue, Record, format_field_names, spend_field_paths
-from ci_bench.reading.formats import AGENT_FORMATS, CSV, LOOSE_FORMATS, RUNS, any_record, first_match, format_named
+from ci_bench.reading.formats import (
+    AGENT_FORMATS,
+    CSV,
+    FALLBACK_FORMATS,
+    RUNS,
+    any_record,
+    get_format,
+    recognise_format,
+)
 from ci_bench.reading.own_logs import is_csv, read_csv
 
 _MAX_BUFFERED_RECORDS = 200  # kept for a format that only a later record reveals
@@ -38,7 +46,7 @@ class FileContent(NamedTuple):
         return [content for contents in self.by_format.values() for content in contents]
 
 
-class Reading:
+class CheckedReader:
     """Wraps a format's Reader, so that a bad value becomes an error that names the file and the line."""
 
     def __init__(self, format: Format, source: Source) -> None:
@@ -53,7 +61,7 @@ class Reading:
         except (BadValue, RecursionError) as error:
             raise self._input_error(error) from error
 
-    def contents(self, damage: Damage) -> Sequence[ParsedItem]:
+    def contents(self, damage: FileDamage) -> Sequence[ParsedItem]:
         try:
             return self._reader.contents(damage)
         except BadValue as error:
@@ -75,42 +83,42 @@ class _Fallback:
         self.count = 0
         self.spend_fields: set[str] = set()  # of the records that have left the parser's buffer
         self._source = source
-        self._pending: deque[Numbered] = deque(maxlen=_MAX_BUFFERED_RECORDS)
-        self._reader: Reading | None = None
+        self._pending: deque[NumberedRecord] = deque(maxlen=_MAX_BUFFERED_RECORDS)
+        self._reader: CheckedReader | None = None
         self._error: InputError | None = None
 
     def add(self, line: int, record: Record) -> None:
         self.count += 1
         self._pending.append((line, record))
-        if self._reader is None and (format := first_match(LOOSE_FORMATS, record, self._source)):
-            self._reader = Reading(format, self._source)
+        if self._reader is None and (format := recognise_format(FALLBACK_FORMATS, record, self._source)):
+            self._reader = CheckedReader(format, self._source)
         try:
             while self._reader and self._pending and not self._error:
                 self._reader.add(*self._pending.popleft())
         except InputError as error:
             self._error = error  # raised later, since the records may be mere noise around an agent's output
 
-    def reader(self) -> Reading | None:
+    def reader(self) -> CheckedReader | None:
         if self._error:
             raise self._error
         return self._reader
 
 
-class Feed:
+class FileParser:
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._splitter = Splitter(source.name)
+        self._splitter = RecordSplitter(source.name)
         self._scanner = self._splitter.scanner
         self._is_json = False  # a record has started a line, or has revealed its format
         self._force_csv = source.options.format == CSV
         self._csv_buffer: bytearray | None = bytearray()  # None once the file cannot be CSV
-        self._readers: list[Reading] = []  # in the order in which their formats appeared
-        self._current: Reading | None = None
+        self._readers: list[CheckedReader] = []  # in the order in which their formats appeared
+        self._current: CheckedReader | None = None
         self._fallback = _Fallback(source)
         self._prefixed_fallback = _Fallback(source)  # for records that follow other text on their line
         self._unclaimed: deque[tuple[int, Record, _Fallback]] = deque()  # the latest records that no Reader accepted
         if source.options.format and not self._force_csv:
-            self._start_reader(format_named(source.options.format, source)._replace(keeps=any_record))
+            self._start_reader(get_format(source.options.format, source)._replace(keeps=any_record))
 
     def add(self, data: bytes) -> None:
         """Take the file's next bytes. A half-written last line waits for the rest."""
@@ -120,7 +128,7 @@ class Feed:
         if self._csv_buffer is not None:
             self._buffer_csv(self._csv_buffer, data)
 
-    def add_records(self, records: Iterable[Numbered]) -> None:
+    def add_records(self, records: Iterable[NumberedRecord]) -> None:
         source = self._source
         for line, record in records:
             reader = self._current
@@ -157,7 +165,7 @@ class Feed:
     def _looks_like_csv(self, buffer: bytearray) -> bool:
         return not self._is_json and is_csv(_decode(buffer[:_SNIFF_BYTES]), self._source)
 
-    def _find_reader(self, line: int, record: Record) -> Reading | None:
+    def _find_reader(self, line: int, record: Record) -> CheckedReader | None:
         """Return the Reader for a record, starting one if its format is new. Without one, set the record aside."""
         is_first, follows_text = not self._is_json, self._scanner.follows_text
         self._is_json |= not follows_text
@@ -169,15 +177,15 @@ class Feed:
         if not follows_text or self._source.is_explicit or self._readers:
             formats = (RUNS, *AGENT_FORMATS) if is_first and not follows_text else AGENT_FORMATS
             source = structs.replace(self._source, is_array=self._scanner.in_array)
-            if format := first_match(formats, record, source):
+            if format := recognise_format(formats, record, source):
                 return self._start_reader(format)
         self._set_aside(line, record, self._prefixed_fallback if follows_text else self._fallback)
         return None
 
-    def _start_reader(self, format: Format) -> Reading:
+    def _start_reader(self, format: Format) -> CheckedReader:
         """Start a Reader, and replay the unclaimed records to it: a format's first records need not identify it."""
         # With `--format csv` only protobuf gets here, and is read as if it had no path or options.
-        reader = self._current = Reading(format, Source(None) if self._force_csv else self._source)
+        reader = self._current = CheckedReader(format, Source(None) if self._force_csv else self._source)
         self._readers.append(reader)
         self._is_json = True
         earlier, self._unclaimed = self._unclaimed, deque()
@@ -210,7 +218,7 @@ class Feed:
         by_format = {name: [_add_unread(each, unread) for each in found] for name, found in by_format.items() if found}
         return FileContent(self._source, by_format)
 
-    def _chosen_readers(self) -> list[Reading]:
+    def _chosen_readers(self) -> list[CheckedReader]:
         """Return the Readers whose results count, the current one last. A fallback counts only if there is no other."""
         if self._readers:
             return sorted(self._readers, key=lambda reader: reader is self._current)
@@ -221,7 +229,7 @@ class Feed:
             reader = self._prefixed_fallback.reader()
         return [reader] if reader else []
 
-    def _unread_fields(self, chosen: list[Reading]) -> set[str]:
+    def _unread_fields(self, chosen: list[CheckedReader]) -> set[str]:
         """Return the token and cost fields of the records that none of the chosen Readers got."""
         fields: set[str] = set()
         for fallback in (self._fallback, self._prefixed_fallback):
@@ -237,7 +245,7 @@ class Feed:
         if readers:
             problem = f"it holds no {readers[0].format.name} messages or totals"
         elif damage.broken_lines and not self._is_json:
-            kind, line = CutOff, damage.broken_lines[0]
+            kind, line = TruncatedFile, damage.broken_lines[0]
             problem = f"the JSON at line {line} is cut off or damaged; the agent may have been killed"
         elif self._is_json and self._source.options.plain_messages:
             problem = "neither an agent's file nor a list of {role, content}"
@@ -255,7 +263,7 @@ class Feed:
 
 
 def _add_unread(content: ParsedItem, fields: set[str]) -> ParsedItem:
-    if fields and isinstance(content, Part):
+    if fields and isinstance(content, SessionPart):
         return structs.replace(content, session=_add_unread(content.session, fields))
     if fields and isinstance(content, Session):
         return structs.replace(content, unread_fields=content.unread_fields | fields)

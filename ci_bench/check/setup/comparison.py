@@ -161,7 +161,7 @@ def describe_differences(differences: Differences) -> str:
     if differences.servers:
         clauses.append(f"there are new tools from {describe_servers(differences.servers)}")
     if differences.tools:
-        clauses.append(f"the agent gained {names(differences.tools)}")
+        clauses.append(f"the agent gained {list_names(differences.tools)}")
     return f" With it, {listed(clauses)}." if clauses else ""
 
 
@@ -174,14 +174,15 @@ def describe_cache_change(before: float, after: float) -> str:
 
 
 def describe_size_change(before: float, after: float) -> str:
-    return f"{'grew' if after > before else 'shrank'} from {figures.about(before)} to {figures.about(after)} tokens"
+    verb = "grew" if after > before else "shrank"
+    return f"{verb} from {figures.format_estimate(before)} to {figures.format_estimate(after)} tokens"
 
 
 def describe_servers(servers: list[str]) -> str:
-    return f"the MCP {'server' if len(servers) == 1 else 'servers'} {names(servers)}"
+    return f"the MCP {'server' if len(servers) == 1 else 'servers'} {list_names(servers)}"
 
 
-def names(items: list[str]) -> str:
+def list_names(items: list[str]) -> str:
     """List the first few names as code spans, and count the rest."""
     shown = list(map(code, items[:MAX_NAMES]))
     if len(items) > MAX_NAMES:

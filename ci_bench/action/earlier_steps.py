@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct, field
 
 from ci_bench.core.errors import InputError
-from ci_bench.reading.discovery import Discovery, Window
+from ci_bench.reading.discovery import Discovery, SearchWindow
 
 
 class _SearchPosition(Struct, frozen=True):
@@ -42,11 +42,11 @@ class EarlierSteps:
                 self._state = msgspec.json.decode(self._path.read_bytes(), type=_StepsState)
         self._began_at = self._now()
 
-    def window(self, workspace: Path) -> Window:
+    def window(self, workspace: Path) -> SearchWindow:
         """Returns where to search. A step that retries a series gets what the first try could not judge."""
         searched = self._state.unjudged.get(self._series, self._state.searched)
         since, taken = searched.at or _job_start(self._environ), dict(self._state.sessions)
-        return Window(environ=self._environ, workspace=workspace, since=since, sizes=searched.sizes, taken=taken)
+        return SearchWindow(environ=self._environ, workspace=workspace, since=since, sizes=searched.sizes, taken=taken)
 
     @property
     def sessions(self) -> set[str]:

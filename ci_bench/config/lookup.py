@@ -11,7 +11,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
-from ci_bench.config.files import Chain, File, Repository, ThresholdsSource, same_text
+from ci_bench.config.files import CommittedFiles, ExtendsChain, ThresholdsFile, ThresholdsSource, has_same_text
 from ci_bench.config.thresholds import DEFAULT_FILE, Thresholds
 from ci_bench.core.errors import BrokenThresholds, ThresholdsError, ThresholdsUnreachable
 from ci_bench.core.text import code
@@ -58,7 +58,7 @@ class _ThresholdsLookup:
         # A workflow may name the default file before it exists.
         self._is_required = bool(source.named) and not (source.repository and self._has_default_name)
         self._checkout = _find_checkout(source, self._name)
-        self._local = source.read(File(self._name))
+        self._local = source.read(ThresholdsFile(self._name))
 
     def find(self) -> FoundThresholds:
         candidates = self._repository_files()
@@ -84,37 +84,37 @@ class _ThresholdsLookup:
             found.warn("`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning.")
         return found
 
-    def _repository_files(self) -> list[File]:
+    def _repository_files(self) -> list[ThresholdsFile]:
         """A pull request asks for its base's file. Any other job asks only if it has no checkout to read it from."""
-        repository, path = self._source.repository, self._source.normal_path(self._name)
+        repository, path = self._source.repository, self._source.normalized_path(self._name)
         if repository is None or not path.parent.is_relative_to(repository.root):
             return []
         refs = repository.bases
         if not refs and repository.commit and self._local is None and not self._checkout:
             refs = (repository.commit,)
-        return [File(path.relative_to(self._checkout or repository.root).as_posix(), ref) for ref in refs]
+        return [ThresholdsFile(path.relative_to(self._checkout or repository.root).as_posix(), ref) for ref in refs]
 
-    def _read_first(self, files: list[File]) -> tuple[File, bytes] | None:
+    def _read_first(self, files: list[ThresholdsFile]) -> tuple[ThresholdsFile, bytes] | None:
         for file in files:
             content = self._source.read(file)
             if content is not None:
                 return file, content
         return None
 
-    def _repository_has_yml_file(self, candidates: list[File]) -> bool:
+    def _repository_has_yml_file(self, candidates: list[ThresholdsFile]) -> bool:
         with suppress(ThresholdsError):
             if self._has_default_name:
-                return self._read_first([File(_MISSPELT_FILE, file.ref) for file in candidates]) is not None
+                return self._read_first([ThresholdsFile(_MISSPELT_FILE, file.ref) for file in candidates]) is not None
         return False
 
-    def _from_repository(self, file: File, content: bytes) -> FoundThresholds:
-        chain = Chain(file, content, self._source.read)
+    def _from_repository(self, file: ThresholdsFile, content: bytes) -> FoundThresholds:
+        chain = ExtendsChain(file, content, self._source.read)
         try:
             found = FoundThresholds(chain.load())
         except ThresholdsError as error:
             return self._with_broken_base(file, chain, error)
         is_checked_out = self._local is not None or self._checkout is not None
-        if is_checked_out and not same_text(self._local, content):
+        if is_checked_out and not has_same_text(self._local, content):
             found.notes.append(
                 f"The checkout's {code(self._name)} differs from the base's, whose thresholds apply until the merge."
             )
@@ -124,24 +124,24 @@ class _ThresholdsLookup:
             found.error = error
         return found
 
-    def _with_broken_base(self, file: File, chain: Chain, error: ThresholdsError) -> FoundThresholds:
+    def _with_broken_base(self, file: ThresholdsFile, chain: ExtendsChain, error: ThresholdsError) -> FoundThresholds:
         """A pull request that fixes the file must be able to pass. Dropping a shared policy is not a fix."""
         edited = self._load_after_merge(file, broken_in_base=chain.last_file)
-        is_in_this_repository = chain.last_file.is_committed_here and not isinstance(error, ThresholdsUnreachable)
+        is_in_this_repository = chain.last_file.is_in_own_repository and not isinstance(error, ThresholdsUnreachable)
         if edited is None or not is_in_this_repository:
             return self._incomplete(chain, error)
         found = FoundThresholds(edited, is_from_pull_request=True)
         found.warn(f"The base's {code(self._name)} cannot be loaded. {_UNTIL_THE_MERGE}")
         return found
 
-    def _from_checkout(self, missing_file: File | None) -> FoundThresholds:
+    def _from_checkout(self, missing_file: ThresholdsFile | None) -> FoundThresholds:
         """`missing_file` is what the repository was asked for, if it was asked."""
         self._check_required_file()
         thresholds = self._load_after_merge(missing_file) if missing_file else None
         if thresholds is None:
             if self._local is None:
                 return FoundThresholds(Thresholds())
-            chain = Chain(File(self._name), self._local, self._source.read)
+            chain = ExtendsChain(ThresholdsFile(self._name), self._local, self._source.read)
             try:
                 thresholds = chain.load()
             except ThresholdsError as error:
@@ -176,7 +176,7 @@ class _ThresholdsLookup:
 
         if self._purpose == "judge":
             raise error
-        chain = Chain(File(self._name), self._local, self._source.read)
+        chain = ExtendsChain(ThresholdsFile(self._name), self._local, self._source.read)
         try:
             found = FoundThresholds(chain.load(), error=error, is_fallback=True)
         except ThresholdsError:  # without the base's copy, we cannot tell whether the pull request broke it
@@ -184,7 +184,7 @@ class _ThresholdsLookup:
         found.warn(f"{error}. The checked-out thresholds apply instead.")
         return found
 
-    def _incomplete(self, chain: Chain, error: ThresholdsError) -> FoundThresholds:
+    def _incomplete(self, chain: ExtendsChain, error: ThresholdsError) -> FoundThresholds:
         """Raises `error`, unless errors are tolerated. Then the files that did load are kept, for their caps."""
         if self._purpose != "judge, tolerating errors":
             raise error
@@ -196,31 +196,33 @@ class _ThresholdsLookup:
                 f"{self._name}: no such thresholds file; check `--thresholds`, or the input `thresholds`"
             )
 
-    def _load_after_merge(self, base_file: File, broken_in_base: File | None = None) -> Thresholds | None:
+    def _load_after_merge(
+        self, base_file: ThresholdsFile, broken_in_base: ThresholdsFile | None = None
+    ) -> Thresholds | None:
         repository = self._source.repository
         if not (repository and repository.bases and base_file.ref) or self._purpose == "measure":
             return None
         merged = _MergedThresholds(self._source, repository, self._checkout or repository.root, base_file.ref)
         with suppress(ThresholdsUnreachable):
-            return merged.load(File(base_file.path, _HEAD), self._is_required, broken_in_base)
+            return merged.load(ThresholdsFile(base_file.path, _HEAD), self._is_required, broken_in_base)
         return None
 
 
 class _MergedThresholds:
     """The thresholds as they will be once the pull request is merged."""
 
-    def __init__(self, source: ThresholdsSource, repository: Repository, folder: Path, base: str) -> None:
+    def __init__(self, source: ThresholdsSource, repository: CommittedFiles, folder: Path, base: str) -> None:
         self._source, self._repository, self._folder, self._base = source, repository, folder, base
         self._contents: dict[str, bytes | None] = {}  # this repository's files that were read so far, by path
 
-    def load(self, file: File, is_required: bool, broken_in_base: File | None) -> Thresholds | None:
+    def load(self, file: ThresholdsFile, is_required: bool, broken_in_base: ThresholdsFile | None) -> Thresholds | None:
         """Returns None if the pull request leaves the thresholds alone. Raises BrokenThresholds if it breaks them."""
-        chain = Chain(file, b"", self._read)
+        chain = ExtendsChain(file, b"", self._read)
         try:
             content = self._read(file)
             if content is None and is_required:
                 raise ThresholdsError(f"{file.path} is deleted, but the workflow still names it")
-            chain = Chain(file, content or b"", self._read)
+            chain = ExtendsChain(file, content or b"", self._read)
             thresholds = chain.load()
         except ThresholdsUnreachable:
             raise
@@ -232,34 +234,34 @@ class _MergedThresholds:
             raise BrokenThresholds(f"this pull request breaks the thresholds: {problem}") from None
         return thresholds if self._differs_from([self._base]) else None
 
-    def _safe_message(self, error: ThresholdsError, file: File) -> str:
+    def _safe_message(self, error: ThresholdsError, file: ThresholdsFile) -> str:
         """A stranger can name or link to any file that our token or the runner can read, and the error may quote it."""
-        if not file.is_committed_here:
+        if not file.is_in_own_repository:
             return f"it extends {file}, which is not valid or cannot be read"
         if not Path(os.path.realpath(self._folder / file.path)).is_relative_to(os.path.realpath(self._folder)):
             return f"{file.path} is a link to a file that is not valid"
         return str(error)
 
-    def _read(self, file: File) -> bytes | None:
-        if not file.is_committed_here:
+    def _read(self, file: ThresholdsFile) -> bytes | None:
+        if not file.is_in_own_repository:
             return self._source.read(file)
         self._contents[file.path] = self._merged_content(file.path)
         return self._contents[file.path]
 
     def _merged_content(self, path: str) -> bytes | None:
         """The checkout is not enough: it can be the base's, as on `pull_request_target`, or lack the file."""
-        in_base = self._source.read(File(path, self._base))
-        checked_out = self._source.read(File(str(self._folder / path)))
-        if checked_out is not None and not same_text(checked_out, in_base):
+        in_base = self._source.read(ThresholdsFile(path, self._base))
+        checked_out = self._source.read(ThresholdsFile(str(self._folder / path)))
+        if checked_out is not None and not has_same_text(checked_out, in_base):
             return checked_out
         if self._repository.commit and self._repository.edits(path):
-            return self._source.read(File(path, self._repository.commit))
+            return self._source.read(ThresholdsFile(path, self._repository.commit))
         return in_base
 
     def _differs_from(self, refs: list[str]) -> bool:
         """Whether any file read so far matches none of its versions at these refs."""
         return any(
-            not any(same_text(content, self._source.read(File(path, ref))) for ref in refs)
+            not any(has_same_text(content, self._source.read(ThresholdsFile(path, ref))) for ref in refs)
             for path, content in self._contents.items()
         )
 
@@ -268,7 +270,7 @@ def _find_checkout(source: ThresholdsSource, name: str) -> Path | None:
     """Returns the outermost git checkout within the repository's root that contains the file's path."""
     if source.repository is None:
         return None
-    for folder in reversed(source.normal_path(name).parents):
+    for folder in reversed(source.normalized_path(name).parents):
         if folder.is_relative_to(source.repository.root) and (folder / ".git").exists():
             return folder
     return None
