@@ -43,7 +43,8 @@ def for_spreadsheet(name: str) -> str:
 
 def for_log(text: str) -> str:
     """Disables both forms of workflow command, which a GitHub runner obeys in any program's output."""
-    return re.sub(r"(?m)^(\s*):(?=:)", r"\1: ", text).replace("##[", "## [")
+    # The runner also ends a line at a carriage return.
+    return re.sub(r"(?m)(?:^|(?<=\r))([^\S\r\n]*):(?=:)", r"\1: ", text).replace("##[", "## [")
 
 
 def json_for_log(document: str) -> str:

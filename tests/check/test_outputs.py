@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import cmarkgfm
 import pytest
 from cmarkgfm.cmark import Options
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from junitparser import JUnitXml
 
@@ -152,6 +152,7 @@ def test_a_code_span_holds_all_of_its_text(text):
 
 
 @given(any_text)
+@example("0\r")
 def test_no_text_becomes_a_workflow_command(text):
     text = f"{text}::error::##[{text}\n  ::x::"
     assert not any(line.lstrip().startswith("::") or "##[" in line for line in re.split("[\r\n]", for_log(text)))
