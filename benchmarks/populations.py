@@ -20,17 +20,17 @@ Populations = dict[tuple[str, str], list[Run]]  # by file and task
 
 
 def load(folder: Path, prefix: str, *, with_details: bool = False, by_task: bool = True) -> Populations:
-    """Without details a run has only its totals, as in a spreadsheet, so that they can be multiplied freely."""
+    """Reads the files with that prefix. Without details a run has only its totals, so they can be scaled freely."""
     pools: Populations = defaultdict(list)
     for path in sorted(folder.glob(f"{prefix}_*.csv")):
-        for run in _runs_in(path, with_details):
+        for run in _read_runs(path, with_details):
             pools[path.name, (run.task or "") if by_task else ""].append(run)
     if not pools:
         raise click.UsageError(f"{folder} holds no {prefix}_*.csv")
     return pools
 
 
-def _runs_in(path: Path, with_details: bool) -> Iterator[Run]:
+def _read_runs(path: Path, with_details: bool) -> Iterator[Run]:
     with path.open(encoding="utf-8", newline="") as file:
         for index, row in enumerate(csv.DictReader(file)):
             if path.name.startswith("thol") and row["group"].rpartition("/")[2] not in ALIKE_SETUPS:
