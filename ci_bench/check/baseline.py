@@ -1,18 +1,48 @@
-"""Chooses the earlier runs that a run is compared with."""
+"""What a run is judged against: its job's rules and prices, and a baseline chosen from the job's earlier runs."""
 
 import hashlib
 from collections.abc import Iterable, Sequence
-from datetime import datetime, timedelta
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import islice
 
 from msgspec import Struct, field
 
-from ci_bench.config.thresholds import BaselineRule, Rules
+from ci_bench.check.diff import SetupDiff
+from ci_bench.check.label import Acceptance
+from ci_bench.check.prices import PriceList
+from ci_bench.config.thresholds import BaselineRule, Method, Rules, Thresholds
 from ci_bench.core.place import COMMON_DEFAULT_BRANCHES, DEFAULT_SERIES
 from ci_bench.core.run import Run, oldest_first, rename_series
 
 _MAX_AGE_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
+
+
+class JudgingContext(Struct, frozen=True):
+    """Everything but the history that judging one job's runs depends on."""
+
+    series: str | None
+    rules: Rules
+    prices: PriceList
+    now: datetime
+    diff: SetupDiff | None
+    acceptance: Acceptance | None
+    in_suite: bool
+
+
+def build_context(
+    thresholds: Thresholds,
+    series: str | None,
+    *,
+    method: Method | None = None,
+    now: datetime | None = None,
+    diff: SetupDiff | None = None,
+    acceptance: Acceptance | None = None,
+    in_suite: bool = False,
+) -> JudgingContext:
+    now = now or datetime.now(UTC)
+    rules, prices = thresholds.rules(series, method), PriceList(thresholds.prices, now)
+    return JudgingContext(series, rules, prices, now, diff, acceptance, in_suite)
 
 
 class EarlierRuns(Struct):
@@ -66,12 +96,15 @@ def build_pool(stored: list[Run], rules: Rules) -> BaselinePool:
 
 
 def select_job_runs(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:
-    """Return the stored runs of the example's series and repository, oldest first, without the judged runs.
+    """Returns the stored runs of the example's series and repository, oldest first, without the judged runs.
 
     If the example has no series and the history has exactly one, that one is used.
     """
     history = oldest_first(history)
-    series = example.series or _only_series(history) or DEFAULT_SERIES
+    series = example.series
+    if not series:
+        names = {run.series for run in history if run.series}
+        series = names.pop() if len(names) == 1 else DEFAULT_SERIES
     judged_ids = {run.id for run in judged}  # a quick test before the slow one
     judged_identities = {(run.id, run.figures()) for run in judged}
     return [
@@ -81,11 +114,6 @@ def select_job_runs(history: Iterable[Run], judged: Sequence[Run], example: Run,
         and (not example.scope or run.scope in ("", example.scope))
         and not (run.id in judged_ids and (run.id, run.figures()) in judged_identities)
     ]
-
-
-def _only_series(runs: list[Run]) -> str | None:
-    names = {run.series for run in runs} - {None}
-    return names.pop() if len(names) == 1 else None
 
 
 def _is_comparable(run: Run, rule: BaselineRule) -> bool:
@@ -103,7 +131,7 @@ def _is_comparable(run: Run, rule: BaselineRule) -> bool:
 def select_baseline(
     run: Run, candidates: Sequence[Run], rule: BaselineRule, now: datetime, *, one_per_pull_request: bool
 ) -> list[Run]:
-    """Return the latest other runs that are not too old. If `run` is undated or in the future, age counts from now."""
+    """Returns the latest other runs that are recent enough. For an undated or future run, age counts from now."""
     latest = latest_other_runs(run, candidates, rule.last, one_per_pull_request=one_per_pull_request)
     if rule.since:
         latest = [other for other in latest if other.date and other.date >= rule.since]
@@ -115,13 +143,14 @@ def select_baseline(
 
 
 def cutoff_date(date: datetime, rule: BaselineRule) -> datetime | None:
+    """Returns the date of the oldest run that can be in a baseline at `date`."""
     if rule.max_age_days is None:
         return None
     return date - timedelta(days=min(rule.max_age_days, _MAX_AGE_DAYS))
 
 
 def latest_other_runs(run: Run, candidates: Sequence[Run], count: int, *, one_per_pull_request: bool) -> list[Run]:
-    """Return the latest candidates from other pull requests and CI runs, so that a retry cannot raise its own limit.
+    """Returns the latest candidates from other pull requests and CI runs, so that a retry cannot raise its limit.
 
     With `one_per_pull_request`, a pull request contributes one run of each task.
     """

@@ -8,7 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable
 from statistics import median
 
-from ci_bench.check.prices import TYPICAL_RATES, cache_hit_rate, tokens_of
+from ci_bench.check.prices import TYPICAL_RATES, cache_hit_rate, read_tokens
 from ci_bench.check.report import CostCause, Explanation
 from ci_bench.check.setup.comparison import describe_cache_change, describe_switch
 from ci_bench.core.money import format_usd
@@ -24,7 +24,7 @@ _MIN_LOOP_RESULTS, _MIN_LOOP_CALLS = 5, 8
 
 
 def explain_run(run: Run, baseline: list[Run]) -> Explanation | None:
-    """Return None unless the run cost more than usual. Without a usual cost, only the causes are given."""
+    """Explains a cost that is higher than usual. Without a usual cost, only the causes are given."""
     cost, usual_cost = run.value("cost_usd"), _usual_value(baseline, "cost_usd")
     if cost is None:
         return None
@@ -36,7 +36,7 @@ def explain_run(run: Run, baseline: list[Run]) -> Explanation | None:
 
 
 def explain_suite(runs: list[Run], baseline: list[Run]) -> Explanation | None:
-    """Compare each run with its own task where the baseline has that task, and add up the differences."""
+    """Compares each run with its own task where the baseline has that task, and adds up the differences."""
     explanations = []
     for run in runs:
         same_task = [other for other in baseline if other.task == run.task and other.value("cost_usd")] or baseline
@@ -62,7 +62,7 @@ def _explain_difference(run: Run, baseline: list[Run], cost: float, usual_cost: 
 
 
 def _split_by_factor(run: Run, baseline: list[Run], cost: float, usual_cost: float) -> dict[str, float]:
-    """Split the extra cost over calls, tokens per call and price per token, by the log-mean Divisia index (LMDI).
+    """Splits the extra cost over calls, tokens per call and price per token, by the log-mean Divisia index (LMDI).
 
     The parts add up to the extra cost, in any order. The usual factors are ratios of medians, so that their product
     is the median cost.
@@ -86,7 +86,7 @@ def _split_by_factor(run: Run, baseline: list[Run], cost: float, usual_cost: flo
 
 
 def _usual(baseline: list[Run], figure: Callable[[Run], float | None]) -> float | None:
-    """Return the median of a figure, over the runs that have it."""
+    """Returns the median of a figure, over the runs that have it."""
     values = [value for value in map(figure, baseline) if value is not None]
     return median(values) if values else None
 
@@ -112,7 +112,7 @@ def _find_causes(run: Run, baseline: list[Run], cost: float, price_rise_usd: flo
         None if repeat and _repeat_explains_failures(run) else _failure_cause(run, baseline, cost),
         _output_cause(run, baseline, cost),
     )
-    return _largest([cause for cause in causes if cause])
+    return _keep_largest([cause for cause in causes if cause])
 
 
 def _merge_by_kind(causes: list[CostCause]) -> list[CostCause]:
@@ -124,15 +124,15 @@ def _merge_by_kind(causes: list[CostCause]) -> list[CostCause]:
         example = max(alike, key=lambda cause: cause.estimate_usd)
         text = f"{example.text} (the dearest of {counted(len(alike), 'such run')})"
         merged.append(CostCause(kind, text, example.advice, sum(cause.estimate_usd for cause in alike)))
-    return _largest(merged)
+    return _keep_largest(merged)
 
 
-def _largest(causes: list[CostCause]) -> list[CostCause]:
+def _keep_largest(causes: list[CostCause]) -> list[CostCause]:
     return sorted(causes, key=lambda cause: -cause.estimate_usd)[:_MAX_CAUSES]
 
 
 def _cache_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | None:
-    tokens, rate, usual_rate = tokens_of(run), cache_hit_rate(run), _usual(baseline, cache_hit_rate)
+    tokens, rate, usual_rate = read_tokens(run), cache_hit_rate(run), _usual(baseline, cache_hit_rate)
     if tokens is None or rate is None or usual_rate is None or usual_rate - rate < _MIN_CACHE_FALL:
         return None
 
@@ -241,7 +241,7 @@ def _output_share(run: Run) -> float | None:
 
 
 def find_loop(run: Run) -> CallStreak | None:
-    """Return the call that the run made again and again without getting anything new, if there is one."""
+    """Returns the call that the run made again and again without getting anything new, if there is one."""
     if run.same_result:
         return run.same_result if run.same_result.calls >= _MIN_LOOP_RESULTS else None
     repeat = run.repeated_call  # step logs and older stored runs do not record the results
@@ -251,7 +251,7 @@ def find_loop(run: Run) -> CallStreak | None:
 
 
 def find_unusual_loop(run: Run, baseline: list[Run], min_runs: int) -> CallStreak | None:
-    """A job that waits for CI repeats a call in most of its runs. That counts only at twice the usual length."""
+    """Returns the run's loop. Some jobs always poll, so one without failures must be twice the usual length."""
     loop = find_loop(run)
     if loop is None or loop.failures:
         return loop

@@ -2,17 +2,25 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from datetime import datetime
+from datetime import UTC, datetime
 
 from msgspec import Struct
 
-from ci_bench.check.baseline import BaselinePool, EarlierRuns, build_pool, latest_other_runs, select_job_runs
-from ci_bench.check.context import Diffs, JudgingContext, contexts_by_series
+from ci_bench.check.baseline import (
+    BaselinePool,
+    EarlierRuns,
+    JudgingContext,
+    build_context,
+    build_pool,
+    latest_other_runs,
+    select_job_runs,
+)
+from ci_bench.check.diff import Diffs
 from ci_bench.check.explanation import explain_run, find_unusual_loop
 from ci_bench.check.label import Acceptance
 from ci_bench.check.output.run_notes import MIXED_SOURCES, notes_on_run, notes_on_unapplied_caps
 from ci_bench.check.output.verdict import diff_verdict, overall_verdict, run_verdict
-from ci_bench.check.pace import month_of, sum_pull_request
+from ci_bench.check.pace import recent_month, sum_pull_request
 from ci_bench.check.raised_limits import raise_limits, reprice_suite_baseline
 from ci_bench.check.report import (
     BaselineSummary,
@@ -25,7 +33,7 @@ from ci_bench.check.report import (
     worst_status,
 )
 from ci_bench.check.scores import judge_metric
-from ci_bench.check.setup.findings import JudgedChanges, check_diff, check_setup, is_old_news, unchecked_kinds
+from ci_bench.check.setup.findings import JudgedChanges, check_diff, check_setup, is_stale, unchecked_kinds
 from ci_bench.check.suites import find_drift, judge_suite
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import InputError
@@ -35,7 +43,7 @@ from ci_bench.core.text import counted
 ValuesByMetric = dict[str, list[float]]
 
 _CHARTED_RUNS = 24
-_MIN_SOLID_BASELINE = 30  # runs
+_MIN_RELIABLE_RUNS = 30  # a smaller baseline gets a note
 
 
 class Assessment(Struct, kw_only=True):
@@ -64,13 +72,11 @@ def judge(
     diffs: Diffs | None = None,
     now: datetime | None = None,
 ) -> Report:
-    """Judge each run against its series in `baseline`. A run without a date counts as made now."""
+    """Judges each run against its series in `baseline`. A run without a date counts as made now."""
     runs, history = list(runs), list(baseline)
     if not runs:
         raise InputError("no session: there is no run to judge")
-    context_for = contexts_by_series(
-        thresholds or Thresholds(), diffs=diffs, acceptance=acceptance, in_suite=suite, now=now
-    )
+    thresholds, diffs, now = thresholds or Thresholds(), diffs or {}, now or datetime.now(UTC)
     indexes_by_job: dict[tuple[str | None, str], list[int]] = defaultdict(list)
     for index, run in enumerate(runs):
         indexes_by_job[run.series, run.scope].append(index)
@@ -78,7 +84,8 @@ def judge(
     by_index: dict[int, RunReport] = {}
     suite_results: list[SuiteResult] = []
     for (series, _), indexes in indexes_by_job.items():
-        context, job_runs = context_for(series), [runs[index] for index in indexes]
+        diff, job_runs = diffs.get(series), [runs[index] for index in indexes]
+        context = build_context(thresholds, series, now=now, diff=diff, acceptance=acceptance, in_suite=suite)
         pool = build_pool(select_job_runs(history, runs, job_runs[0], context.rules.baseline), context.rules)
         job_reports, job_suite_results = _judge_job(job_runs, pool, context)
         by_index.update(zip(indexes, job_reports, strict=True))
@@ -99,14 +106,13 @@ def judge_diff(
     no_agent_ran: bool = False,
     now: datetime | None = None,
 ) -> Report:
-    """Judge a pull request's diff when there is no run.
+    """Judges a pull request's diff when there is no run.
 
     `example_run` stands for the run that the job would have made. `no_agent_ran` means that one was expected.
     """
-    context_for = contexts_by_series(thresholds, diffs=diffs, acceptance=acceptance, now=now)
     findings = []
     for series, stored in stored_by_series.items():
-        context = context_for(series)
+        context = build_context(thresholds, series, now=now, diff=diffs.get(series), acceptance=acceptance)
         baseline = build_pool(stored, context.rules).baseline_of(example_run, context.now)
         findings += check_diff(stored, baseline, context)
     status = worst_status(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
@@ -139,7 +145,7 @@ def _judge_job(
 
 
 def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: JudgingContext) -> Assessment:
-    """`values` are those of `earlier.baseline`. They are passed in because a replay has them cached."""
+    """Scores the run and checks its setup. `values` are the baseline's, which a replay has cached."""
     rules = context.rules
     metrics = judge_metrics(run, values, rules)
     setup = check_setup(run, earlier, context)
@@ -147,7 +153,8 @@ def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: Judg
     for name, result in metrics.items():
         if result.reason != "outlier" or run.was_stopped_by_guard:
             continue
-        if context.in_suite and not (run.ended_early or result.is_partial):  # the suite's test leaves those out
+        # In a suite the rank test decides, except for incomplete figures, which that test leaves out.
+        if context.in_suite and not (run.ended_early or result.is_partial):
             result.status = "warn"
         elif context.acceptance and context.acceptance.covers(name, result.value):
             result.status, result.reason = "warn", "accepted"
@@ -167,7 +174,7 @@ def judge_metrics(run: Run, baseline: ValuesByMetric, rules: Rules) -> MetricRes
 
 
 def status_from_metrics(run: Run, metrics: MetricResults, rules: Rules) -> Status:
-    """Return the most severe status of the metrics. A run with incomplete figures at least warns."""
+    """Returns the most severe status of the metrics. A run with incomplete figures at least warns."""
     statuses = [result.status for result in metrics.values()]
     if run.ended_early:
         statuses.append("fail" if rules.strict or run.was_stopped_by_guard else "warn")
@@ -179,7 +186,7 @@ def status_from_metrics(run: Run, metrics: MetricResults, rules: Rules) -> Statu
 def _build_report(
     assessment: Assessment, values: ValuesByMetric, earlier: EarlierRuns, context: JudgingContext
 ) -> RunReport:
-    """Add the diff's finding, drift, the explanation and the verdict to an assessment."""
+    """Adds the diff's finding, drift, the explanation and the verdict to an assessment."""
     run, metrics, baseline, rules = assessment.run, assessment.metrics, earlier.baseline, context.rules
     diff_findings = check_diff(earlier.stored, baseline, context, run)
     drift = find_drift(baseline, values, rules)
@@ -194,7 +201,7 @@ def _build_report(
         metrics=metrics,
         baseline=BaselineSummary(len(baseline), _days_spanned(baseline), rules.method, rules.baseline.min_runs),
         drift=drift,
-        trend=_trend(metrics, values),
+        trend=_choose_trend(metrics, values),
         setup=diff_findings + [finding for _, finding in assessment.setup],
         setup_unchecked=unchecked_kinds(run, earlier, rules),
         loop=assessment.loop,
@@ -202,11 +209,11 @@ def _build_report(
     )
     if "cost_usd" in metrics and metrics["cost_usd"].status in ("warn", "fail"):
         report.explanation = explain_run(run, baseline)
-        month = month_of(run, earlier.stored, context.now)
+        month = recent_month(run, earlier.stored, context.now)
         if month.usd is not None:
             report.pace = Pace(month.runs_per_month, month.usd)
-    report.verdict = run_verdict(report)
-    report.setup = diff_findings + [each for change, each in assessment.setup if not is_old_news(change, each)]
+    report.verdict = run_verdict(report)  # this also takes account of the findings that are no longer shown
+    report.setup = diff_findings + [each for change, each in assessment.setup if not is_stale(change, each)]
     return report
 
 
@@ -217,8 +224,8 @@ def _days_spanned(runs: list[Run]) -> int | None:
     return (max(dates).date() - min(dates).date()).days + 1
 
 
-def _trend(metrics: MetricResults, baseline: ValuesByMetric) -> Trend | None:
-    """Chart the first metric that failed, or else the first that both the run and its baseline have."""
+def _choose_trend(metrics: MetricResults, baseline: ValuesByMetric) -> Trend | None:
+    """Picks the metric to chart: the first that failed, or else the first that the run and its baseline have."""
     comparable = [name for name, result in metrics.items() if result.value is not None and result.n]
     if not comparable:
         return None
@@ -230,16 +237,16 @@ def _notes_on_baseline(report: RunReport, baseline: list[Run], pool: BaselinePoo
     run, rule, notes = report.run, pool.rules.baseline, []
     if any(other.counted_by != run.counted_by for other in baseline):
         notes.append(MIXED_SOURCES)
-    smallest = min((result.n for result in report.metrics.values() if result.label), default=_MIN_SOLID_BASELINE)
-    if smallest < _MIN_SOLID_BASELINE:
+    smallest = min((result.n for result in report.metrics.values() if result.label), default=_MIN_RELIABLE_RUNS)
+    if smallest < _MIN_RELIABLE_RUNS:
         notes.append(f"With {counted(smallest, 'run')} this is a thin baseline, so its limits are rough.")
     if excluded:
         notes.append(f"`exclude` leaves {counted(excluded, 'stored run')} out of the baseline.")
     if len(baseline) < rule.min_runs:
-        of_any_age = len(pool.baseline_of_any_age(run))
         with_every_push = len(latest_other_runs(run, pool.eligible, rule.last, one_per_pull_request=False))
-        if too_old := of_any_age - len(baseline):
+        any_age = len(pool.baseline_of_any_age(run))
+        if too_old := any_age - len(baseline):
             notes.append(f"`since` or `max_age_days` leaves out {counted(too_old, 'stored run')}.")
-        if repeats := with_every_push - of_any_age:
+        if repeats := with_every_push - any_age:
             notes.append(f"A pull request counts once, which leaves out {counted(repeats, 'earlier run')}.")
     return notes

@@ -33,7 +33,7 @@ class RecentMonth(Struct):
         return sum(costs) * (MONTH / self.length) if costs else None
 
     def extra_usd(self, ratio: float | None, already_changed: Sequence[Run] = ()) -> float | None:
-        """Return what a change adds to a month. Runs from the first of `already_changed` on include it already."""
+        """Returns what a change adds to a month. Runs from the first of `already_changed` on include it already."""
         if self.usd is None or ratio is None:
             return None
         since = already_changed[0].date if already_changed else None
@@ -42,8 +42,8 @@ class RecentMonth(Struct):
         return (self.usd - already_added) * (ratio - 1)
 
 
-def month_of(run: Run, stored: Sequence[Run], now: datetime) -> RecentMonth:
-    """Return the month that ends with the run, or with the latest stored run if that is later."""
+def recent_month(run: Run, stored: Sequence[Run], now: datetime) -> RecentMonth:
+    """Returns the month that ends with the run, or with the latest stored run if that is later."""
     end = run.date or now
     if stored and stored[-1].date:
         end = max(end, stored[-1].date)
@@ -51,7 +51,7 @@ def month_of(run: Run, stored: Sequence[Run], now: datetime) -> RecentMonth:
 
 
 def month_before(end: datetime, stored: Sequence[Run], max_runs: int | None = None) -> RecentMonth:
-    """`stored` is oldest first."""
+    """Returns the month that ends at `end`. `stored` is oldest first."""
     runs: list[Run] = []
     dates: list[datetime] = []
     for run in islice(reversed(stored), max_runs):
@@ -64,6 +64,7 @@ def month_before(end: datetime, stored: Sequence[Run], max_runs: int | None = No
         dates.append(date)
     if len(dates) < 2:
         return RecentMonth(runs, MONTH)
+    # The dates of n runs span only n - 1 gaps, which would overstate the pace.
     with_one_more_gap = (dates[0] - dates[-1]) * len(dates) / (len(dates) - 1)
     return RecentMonth(runs[::-1], min(MONTH, max(end - dates[-1], with_one_more_gap, _MIN_PERIOD)))
 
@@ -75,7 +76,7 @@ class Payment(NamedTuple):
 
 
 def list_payments(runs: Iterable[Run]) -> list[Payment]:
-    """Return a payment for each record, except those that add nothing to their session."""
+    """Returns a payment for each record, except those that add nothing to their session."""
     by_id: dict[str, list[Payment]] = defaultdict(list)
     for run in sorted(runs, key=saved_at):
         earlier = by_id[run.id]
@@ -95,5 +96,5 @@ def sum_payments(payments: list[Payment]) -> SpendTotal:
 
 
 def sum_pull_request(number: int | None, runs: Iterable[Run]) -> SpendTotal:
-    """Failed runs count too, since they were paid for."""
+    """Returns the spend on a pull request. Failed runs count too, since they were paid for."""
     return sum_payments(list_payments(run for run in runs if run.pull_request == number))

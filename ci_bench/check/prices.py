@@ -53,7 +53,7 @@ TYPICAL_TOKENS = Tokens(input=1, output=15, cache_read=910, cache_write=74)
 
 
 class PriceList:
-    """Rates by model: the user's own, else the public list's. That list is slow to load, so ask only when needed."""
+    """Rates by model: the user's own, or else the public list's. That list is slow, so it loads on first use."""
 
     def __init__(self, user_prices: Mapping[str, Price], now: datetime) -> None:
         self._user_prices = user_prices
@@ -72,7 +72,7 @@ class PriceList:
         return self.rates(model) or TYPICAL_RATES
 
     def resolve_alias(self, name: str, used_models: Sequence[str]) -> str:
-        """Return the model that an alias such as `opus` stands for. Any other name is returned unchanged.
+        """Returns the model that an alias such as `opus` stands for. Any other name is returned unchanged.
 
         The answer depends on the agent's version, and the models that the job uses are the best evidence of that.
         """
@@ -83,13 +83,13 @@ class PriceList:
             if family in model.lower():
                 return model
         models = _listed_models(family)
-        generation = _version(used_models[0])[:1] if used_models else []
-        same_generation = [model for model in models if _version(model)[:1] == generation]
-        return max(same_generation or models, key=_version, default=name)
+        generation = _parse_version(used_models[0])[:1] if used_models else []
+        same_generation = [model for model in models if _parse_version(model)[:1] == generation]
+        return max(same_generation or models, key=_parse_version, default=name)
 
 
-def tokens_of(run: Run) -> Tokens | None:
-    """Return the run's tokens by kind, or None if it does not record its prompt that way."""
+def read_tokens(run: Run) -> Tokens | None:
+    """Returns the run's tokens by kind, or None if it does not record its prompt that way."""
     if run.input_tokens is None:
         return None
     tokens = Tokens(run.input_tokens, run.output_tokens or 0, run.cache_read_tokens or 0, run.cache_write_tokens or 0)
@@ -97,13 +97,13 @@ def tokens_of(run: Run) -> Tokens | None:
 
 
 def sum_tokens(runs: Iterable[Run]) -> Tokens | None:
-    known = list(filter(None, map(tokens_of, runs)))
+    known = list(filter(None, map(read_tokens, runs)))
     return Tokens(*map(sum, zip(*known, strict=True))) if known else None
 
 
 def cache_hit_rate(run: Run) -> float | None:
-    """Return the share of the prompt tokens that were read from the cache, or None if that is not recorded."""
-    tokens = tokens_of(run)
+    """Returns the share of the prompt tokens that were read from the cache, or None if that is not recorded."""
+    tokens = read_tokens(run)
     if tokens is None or run.cache_read_tokens is None:
         return None
     return tokens.cache_read / tokens.prompt
@@ -115,7 +115,7 @@ def _user_rates(price: Price) -> Rates:
 
 
 def _list_rates(model: str, now: datetime) -> Rates | None:
-    """Return the rates for a short prompt, or None unless the list has exactly this model."""
+    """Returns the rates for a short prompt, or None unless the list has exactly this model."""
     found = find_listed_model(model)
     if found is None or found.is_only_similar or found.tiers:
         return None
@@ -138,6 +138,6 @@ def _listed_models(family: str) -> list[str]:
     return [model.id for provider in anthropic for model in provider.models if model.id.startswith(f"claude-{family}-")]
 
 
-def _version(model: str) -> list[int]:
-    """[4, 6] for claude-sonnet-4-6."""
+def _parse_version(model: str) -> list[int]:
+    """Returns [4, 6] for claude-sonnet-4-6."""
     return [int(number) for number in re.findall(r"\d+", model)[:2]]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from statistics import median
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import structs
 
 from ci_bench.check.baseline import EarlierRuns
 from ci_bench.check.explanation import find_loop
@@ -22,11 +22,11 @@ from ci_bench.core.metrics import METRICS
 from ci_bench.core.run import Run, metric_values
 from ci_bench.core.text import counted
 
-_MIN_RAISE = 1.05  # times the plain limit
+_MIN_RAISE = 1.05  # times the limit that the baseline alone sets
 _RUNAWAY_RATIO = 8  # times the usual cost
 
 _MIN_SIZED_RUNS = 15
-_MIN_SIZE_T = 3.5
+_MIN_SIZE_T = 3.5  # the t statistic of the correlation between size and cost
 _MAX_EXTRAPOLATION = math.log(10)  # beyond the largest pull request in the baseline, since costs level off
 
 _MAX_PEER_RATIO = 2  # in either direction
@@ -36,7 +36,7 @@ _MIN_PEER_SHARE = 0.02  # of the runs; any long baseline has a few expensive one
 def raise_limits(
     run: Run, metrics: MetricResults, earlier: EarlierRuns, setup: JudgedChanges, rules: Rules
 ) -> list[str]:
-    """Update the limits and statuses in `metrics`, and return a note for each reason that applied.
+    """Updates the limits and statuses in `metrics`, and returns a note for each reason that applied.
 
     The z-scores and the other statistics remain those of the real baseline.
     """
@@ -47,14 +47,15 @@ def raise_limits(
     if repriced and _raise_to_baseline(run, metrics, repriced, rules, "setup"):
         notes.append("The limits allow for the job's new set-up, so this run answers only for its own work.")
     if trend := _find_size_trend(run, earlier.baseline):
+        usual_lines, size_factor = trend
         resized = [
-            _scale_run(other, dict.fromkeys(rules.metrics, trend.factor_for(other)))
+            _scale_run(other, dict.fromkeys(rules.metrics, size_factor(other)))
             for other in repriced or earlier.baseline
         ]
         if _raise_to_baseline(run, metrics, resized, rules, "size"):
             notes.append(
                 f"The limits give room for this pull request's size: it changes {run.changed_lines:,} lines, against "
-                f"a usual {trend.usual_lines:,.0f}, and larger ones have cost more in this job."
+                f"a usual {usual_lines:,.0f}, and larger ones have cost more in this job."
             )
     if peers := _raise_for_recurring_task(run, metrics, earlier, rules):
         notes.append(
@@ -66,7 +67,7 @@ def raise_limits(
 
 
 def reprice_suite_baseline(runs: list[Run], setups: list[JudgedChanges], rules: Rules) -> list[Run]:
-    """Return the baseline under a new setup that raises the limits of most of a suite's runs, or else nothing."""
+    """Returns the baseline repriced for a new setup, if that raises the limits of most of a suite's runs."""
     allowed = list(filter(None, map(_changes_to_allow_for, runs, setups)))
     if rules.method != "log" or 2 * len(allowed) <= len(runs):
         return []
@@ -76,7 +77,7 @@ def reprice_suite_baseline(runs: list[Run], setups: list[JudgedChanges], rules: 
 def _raise_to_baseline(
     run: Run, metrics: MetricResults, baseline: list[Run], rules: Rules, reason: RaisedLimitReason
 ) -> bool:
-    """Adopt each limit that an adjusted baseline sets clearly higher. Return whether there was any."""
+    """Adopts each limit that an adjusted baseline sets clearly higher. Returns whether there was any."""
     was_raised = False
     for name, result in metrics.items():
         adjusted = judge_value(name, result.value, metric_values(baseline, name), rules, run.ended_early)
@@ -103,11 +104,11 @@ def _scale_run(run: Run, factors: dict[str, float]) -> Run:
 
 
 def _changes_to_allow_for(run: Run, setup: JudgedChanges) -> list[SetupChange]:
-    return [change for change, finding in setup if change.ratio > 1 and _raises_limits(change, finding, run)]
+    return [change for change, finding in setup if change.ratio > 1 and _should_raise_limits(change, finding, run)]
 
 
-def _raises_limits(change: SetupChange, finding: SetupFinding, run: Run) -> bool:
-    """Whether the z-scores allow for the change. If they did not, they would fail the run for the same thing."""
+def _should_raise_limits(change: SetupChange, finding: SetupFinding, run: Run) -> bool:
+    """Whether the limits should allow for the change, so that they do not fail a run which did not cause it."""
     since = change.split.since
     if change.kind == "step":
         # Outside a pull request a failed run joins the baseline, so the limit follows by itself.
@@ -123,7 +124,7 @@ def _raises_limits(change: SetupChange, finding: SetupFinding, run: Run) -> bool
 
 
 def _reprice_baseline(changes: list[SetupChange], rules: Rules, pick: Callable[[float, float], float]) -> list[Run]:
-    """Return the runs from before the changes, scaled to what they would be after them."""
+    """Returns the runs from before the changes, scaled to what they would be after them."""
     if not changes:
         return []
     factors = {}
@@ -137,7 +138,7 @@ def _reprice_baseline(changes: list[SetupChange], rules: Rules, pick: Callable[[
 
 
 def _clear_explained_falls(run: Run, metrics: MetricResults, setup: JudgedChanges, rules: Rules) -> None:
-    """A low figure warns that the agent may have done nothing. Drop the warning if a cheaper setup explains it."""
+    """Drops the warning about a low figure, that the agent may have done nothing, if a cheaper setup explains it."""
     low = {name: result for name, result in metrics.items() if result.reason == "low"}
     if not low:
         return
@@ -151,21 +152,11 @@ def _clear_explained_falls(run: Run, metrics: MetricResults, setup: JudgedChange
 # A large pull request
 
 
-class _SizeTrend(Struct):
-    """Cost grows with the number of changed lines, to the power of `slope`."""
+def _find_size_trend(run: Run, baseline: list[Run]) -> tuple[float, Callable[[Run], float]] | None:
+    """Fits cost to a power of the changed lines, if this pull request is large and larger ones have clearly cost more.
 
-    slope: float
-    log_size: float  # of the judged run
-    usual_lines: float
-
-    def factor_for(self, other: Run) -> float:
-        """Return how much more the other run would have cost at the judged run's size."""
-        lines = self.usual_lines if other.changed_lines is None else other.changed_lines
-        return math.exp(self.slope * (self.log_size - math.log1p(lines)))
-
-
-def _find_size_trend(run: Run, baseline: list[Run]) -> _SizeTrend | None:
-    """Return None unless the run's pull request is larger than usual, and larger ones have clearly cost more."""
+    Returns the usual number of lines, and a function for how much more another run would have cost at this size.
+    """
     if run.changed_lines is None:
         return None
     sized = [other for other in baseline if other.changed_lines is not None and other.value("cost_usd")]
@@ -173,7 +164,8 @@ def _find_size_trend(run: Run, baseline: list[Run]) -> _SizeTrend | None:
         return None
     lines = np.array([other.changed_lines for other in sized], dtype=np.float64)
     sizes, costs = np.log1p(lines), np.log([other.cost_usd or 1 for other in sized])
-    if run.changed_lines <= np.median(lines) or not np.ptp(sizes) or not np.ptp(costs):
+    usual_lines = float(np.median(lines))
+    if run.changed_lines <= usual_lines or not np.ptp(sizes) or not np.ptp(costs):
         return None
 
     correlation = float(np.corrcoef(sizes, costs)[0, 1])
@@ -182,14 +174,19 @@ def _find_size_trend(run: Run, baseline: list[Run]) -> _SizeTrend | None:
         return None
     slope = min(1, correlation * float(costs.std() / sizes.std()))
     log_size = min(math.log1p(run.changed_lines), float(sizes.max()) + _MAX_EXTRAPOLATION)
-    return _SizeTrend(slope, log_size, float(np.median(lines)))
+
+    def size_factor(other: Run) -> float:
+        its_lines = usual_lines if other.changed_lines is None else other.changed_lines
+        return math.exp(slope * (log_size - math.log1p(its_lines)))
+
+    return usual_lines, size_factor
 
 
 # A recurring heavy task
 
 
 def _raise_for_recurring_task(run: Run, metrics: MetricResults, earlier: EarlierRuns, rules: Rules) -> int:
-    """Make each failed metric only warn if it is close to the peers'. Return their number, or 0 if none was raised."""
+    """Makes each outlier only warn if it is close to its peers. Returns their number, or 0 if no limit was raised."""
     outliers = {name: result for name, result in metrics.items() if result.reason == "outlier"}
     if not outliers:
         return 0
@@ -206,7 +203,7 @@ def _raise_for_recurring_task(run: Run, metrics: MetricResults, earlier: Earlier
 
 
 def _find_heavy_peers(run: Run, metric: str, runaway_threshold: float, others: Sequence[Run]) -> list[Run]:
-    """Return other changes' runs that were about as heavy as this one, if they show a recurring kind of task.
+    """Returns other changes' runs that were about as heavy as this one, if they show a recurring kind of task.
 
     A heavy run is a runaway or a rejected run. Two of them must have an ordinary run in between, since an unbroken
     streak is one incident. A single peer is enough if it has the same named task, and that task has always been heavy.

@@ -22,7 +22,7 @@ RaisedLimitReason = Literal["setup", "size", "recurring"]
 CauseKind = Literal["cache", "model", "version", "subagents", "repeat", "failures", "output"]
 SetupKind = Literal["price", "cache", "opening", "step", "diff"]
 SetupStatus = Literal["pass", "warn", "fail"]
-# `unknown` only warns. Either the pull request's files were not read, or the finding may be a one-off.
+# The cause of a setup change. It is `unknown` if the pull request's files were not read, or if it may be a one-off.
 Blame = Literal["this change", "job", "unknown"]
 
 
@@ -190,13 +190,13 @@ class Report(Struct, kw_only=True):
 
 
 def worst_status(statuses: Iterable[str]) -> Status:
-    """Return the most severe status. It is `learning` only when nothing at all was scored."""
+    """Returns the most severe status. It is `learning` only when nothing at all was scored."""
     present = set(statuses)
     return next((status for status in MOST_SEVERE_FIRST if status in present), "learning")
 
 
 def most_severe(*reports: Report) -> Report:
-    """Return the first report with the most severe status, preferring a failure that no label can accept."""
+    """Returns the first report with the most severe status, preferring a failure that no label can accept."""
     return min(reports, key=lambda report: (MOST_SEVERE_FIRST.index(report.status), not has_hard_failure(report)))
 
 
@@ -255,7 +255,7 @@ def _has_own_warning(report: RunReport) -> bool:
 
 
 def job_wide_kinds(report: Report) -> list[str]:
-    """Return the kinds of problem that affect the whole job: those of setup findings, `drift` and `budget`."""
+    """Returns the kinds of problem that affect the whole job: those of setup findings, `drift` and `budget`."""
     kinds: set[str] = {each.kind for each in all_setup_findings(report) if each.needs_alert}
     if any(drift.ratio > 1 for run in report.runs for drift in run.drift):
         kinds.add("drift")

@@ -2,15 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import ArrayLike, NDArray
 
 from ci_bench.check.report import MetricLabel, MetricResult, MetricStatus, Reason
-from ci_bench.config.thresholds import MetricRule, Rules
-from ci_bench.core.metrics import METRICS, Metric, Scale
+from ci_bench.config.thresholds import Rules
+from ci_bench.core.metrics import METRICS, Scale
 from ci_bench.core.run import Run
 
 FloatArray = NDArray[np.float64]
@@ -24,7 +22,7 @@ _MAX_LOG = 100  # far above any real figure, and its exponential is still finite
 
 
 def judge_metric(run: Run, name: str, baseline: list[float], rules: Rules) -> MetricResult:
-    """A partial figure over the limit fails. Under the limit, the result is unknown."""
+    """Judges one metric. A partial figure over the limit fails. Under the limit, the result is unknown."""
     value, known_part = run.value(name), run.known_part(name)
     if value is None and known_part is not None:
         result = judge_value(name, known_part, baseline, rules, is_lower_bound=True)
@@ -46,9 +44,7 @@ def judge_value(
         if value is not None:
             result.percentile = sample.percentile(value)
         if len(baseline) >= rules.baseline.min_runs:
-            metric = METRICS[name]
-            fit = sample.log_fit(metric.scale) if rules.method == "log" else Fit(sample.mean, sample.stddev, None)
-            scorer = _Scorer(metric, rule, sample.median, fit)
+            scorer = _Scorer(name, sample, rules)
             limits = (rule.max, scorer.limit_at(rule.fail_z))
             result.limit = min((limit for limit in limits if limit is not None), default=None)
 
@@ -61,7 +57,7 @@ def judge_value(
     if scorer is None:
         result.status, result.reason = "fail" if rules.strict else "learning", "learning"
     else:
-        result.z = scorer.fit.z(value)
+        result.z = scorer.z_score(value)
         result.status, result.reason = scorer.score(value, result.z, is_lower_bound)
         result.label = "outlier" if result.reason == "outlier" else _label(value, result.z, sample.mean)
     if rule.max is not None and value > rule.max:
@@ -81,37 +77,34 @@ def _label(value: float, z: float | None, mean: float) -> MetricLabel:
     return "typical"
 
 
-class Fit(NamedTuple):
-    """Converts between values and z-scores. With a scale, `centre` and `spread` are logarithms."""
+class _Scorer:
+    """Fits a baseline that has enough runs, and applies a metric's rule to it."""
 
-    centre: float
-    spread: float
-    scale: Scale | None  # None for the method `classic`
+    def __init__(self, name: str, sample: "SampleStats", rules: Rules) -> None:
+        self.metric, self.rule, self.median = METRICS[name], rules.metrics[name], sample.median
+        self.uses_logs = rules.method == "log"
+        self.centre, self.spread = sample.mean, sample.stddev
+        if self.uses_logs:
+            # Runaways are left out, so that one in the baseline does not hide the next.
+            logs = to_log(sample.ordered, self.metric.scale)
+            self.centre, stddev = _mean_and_stddev(logs[logs <= _upper_fence(logs)])
+            self.spread = math.hypot(stddev, MIN_SPREAD) * (1 + 2 / len(logs))
 
-    def z(self, value: float) -> float | None:
+    def z_score(self, value: float) -> float | None:
         if not self.spread:
             return None
-        position = value if self.scale is None else float(to_log(value, self.scale))
-        return (position - self.centre) / self.spread
-
-    def value_at(self, z: float) -> float:
-        position = self.centre + z * self.spread
-        return position if self.scale is None else from_log(position, self.scale)
-
-
-class _Scorer(Struct):
-    """Applies a metric's rule to a baseline that has enough runs."""
-
-    metric: Metric
-    rule: MetricRule
-    median: float
-    fit: Fit
+        if self.uses_logs:
+            value = float(to_log(value, self.metric.scale))
+        return (value - self.centre) / self.spread
 
     def limit_at(self, z: float | None) -> float | None:
-        """Return the value above which a run exceeds both this z-score and `min_increase`."""
-        if z is None or not self.fit.spread:
+        """Returns the value above which a run exceeds both this z-score and `min_increase`."""
+        if z is None or not self.spread:
             return None
-        limit = max(self.fit.value_at(z), 0)
+        limit = self.centre + z * self.spread
+        if self.uses_logs:
+            limit = from_log(limit, self.metric.scale)
+        limit = max(limit, 0)
         if self.rule.min_increase is not None:
             limit = max(limit, self.median + self.rule.min_increase)
         if self.metric.scale == "share":
@@ -120,12 +113,12 @@ class _Scorer(Struct):
 
     def score(self, value: float, z: float | None, is_lower_bound: bool) -> tuple[MetricStatus, Reason | None]:
         rule = self.rule
-        has_fallen = value < self.fit.centre if z is None else z < 0
+        has_fallen = value < self.centre if z is None else z < 0
         if has_fallen and self.metric.direction == "rise":
             return "pass", None
         is_far_from_median = not rule.min_increase or abs(value - self.median) > rule.min_increase
         if z is None:  # every run of the baseline has the same value
-            differs = rule.is_scored and value != self.fit.centre and is_far_from_median
+            differs = rule.is_scored and value != self.centre and is_far_from_median
             return ("warn", "differs") if differs else ("pass", None)
 
         # A rise is compared with the limit and not with the z-score, so the verdict flips exactly at the limit shown.
@@ -135,7 +128,7 @@ class _Scorer(Struct):
             return "warn", "high"
 
         # Under `log` a fall only warns. `classic` is two-sided, so there it can fail.
-        if self.fit.scale is not None:
+        if self.uses_logs:
             if _exceeds(-z, rule.fail_z) and self.metric.direction == "rise or fall":
                 return "warn", "low"
         elif is_far_from_median:
@@ -161,24 +154,19 @@ class SampleStats:
     def percentile(self, value: float) -> float:
         return 100 * int(self.ordered.searchsorted(value, side="right")) / len(self.ordered)
 
-    def log_fit(self, scale: Scale) -> Fit:
-        """Runaways are left out, so that one in the baseline does not hide the next."""
-        logs = to_log(self.ordered, scale)
-        mean, stddev = _mean_and_stddev(logs[logs <= _upper_fence(logs)])
-        return Fit(mean, math.hypot(stddev, MIN_SPREAD) * (1 + 2 / len(logs)), scale)
-
     def runaway_threshold(self, scale: Scale) -> float:
-        """Return the value above which `log_fit` leaves a run out."""
+        """Returns the value above which the method `log` leaves a run out of its fit."""
         return from_log(_upper_fence(to_log(self.ordered, scale)), scale)
 
 
 def _upper_fence(logs: FloatArray) -> float:
+    """Returns the logarithm above which a value is a runaway."""
     lower, median, upper = _quantiles(logs, 0.25, 0.5, 0.75)
     return median + max(MIN_RUNAWAY_LOG, 3 * (upper - lower) / _IQR_PER_STDDEV * (1 + 4 / len(logs)))
 
 
 def _quantiles(ordered: FloatArray, *shares: float) -> list[float]:
-    """Interpolate as PostgreSQL's percentile_cont does. On sorted values this is much faster than np.quantile."""
+    """Interpolates as PostgreSQL's percentile_cont does. On sorted values this is much faster than np.quantile."""
     last = len(ordered) - 1
     found: list[float] = np.interp([share * last for share in shares], np.arange(last + 1), ordered).tolist()
     return found
@@ -193,7 +181,7 @@ def _mean_and_stddev(ordered: FloatArray) -> tuple[float, float]:
 
 
 def to_log(values: ArrayLike, scale: Scale) -> FloatArray:
-    """Convert values to a metric's log scale, on which a difference is the logarithm of a ratio."""
+    """Converts values to a metric's log scale, on which a difference is the logarithm of a ratio."""
     array = np.asarray(values, dtype=np.float64)
     match scale:
         case "amount":
@@ -218,7 +206,7 @@ def from_log(log: float, scale: Scale) -> float:
 
 
 def scale_value(value: float, factor: float, scale: Scale) -> float:
-    """Multiply a value by a factor. For a share, multiply its odds instead."""
+    """Multiplies a value by a factor. For a share, the factor applies to its odds."""
     if scale == "share":
         return max(value, from_log(float(to_log(value, scale)) + math.log(factor), scale))
     return value * factor

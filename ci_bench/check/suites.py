@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from ci_bench.check.context import JudgingContext
+from ci_bench.check.baseline import JudgingContext
 from ci_bench.check.explanation import explain_suite
 from ci_bench.check.report import Drift, SuiteResult
 from ci_bench.check.scores import FloatArray, to_log
@@ -30,7 +30,7 @@ _MIN_EARLIER_RUNS, _MAX_EARLIER_RUNS = 30, 180
 def judge_suite(
     runs: list[Run], baseline: list[Run], repriced: list[Run], context: JudgingContext
 ) -> list[SuiteResult]:
-    """Test one job's runs as a single experiment.
+    """Tests one job's runs as a single experiment.
 
     `repriced` is the baseline under a new setup that raises the runs' limits, or empty if there is none.
     """
@@ -89,7 +89,7 @@ def _test_metric(metric: str, ours: _LogsByTask, baseline: list[Run], context: J
 
 
 def _pairable_tasks(ours: _LogsByTask, theirs: _LogsByTask, min_runs: int) -> _LogsByTask:
-    """Return our runs of the tasks that the baseline has, or nothing if that drops most runs or leaves too few."""
+    """Returns the suite's tasks that the baseline has too, or none if that drops most runs or leaves too few."""
     known = {task: values for task, values in ours.items() if task and len(theirs.get(task, ())) >= 2}
     known_runs, all_runs = sum(map(len, known.values())), sum(map(len, ours.values()))
     covers_most_runs = known_runs >= max(all_runs / 2, min(all_runs, _MIN_SUITE_RUNS))
@@ -98,7 +98,7 @@ def _pairable_tasks(ours: _LogsByTask, theirs: _LogsByTask, min_runs: int) -> _L
 
 
 def _subtract_task_means(ours: _LogsByTask, theirs: _LogsByTask) -> tuple[FloatArray, FloatArray]:
-    """Subtract the baseline's mean for each value's task. A baseline value is left out of its own mean."""
+    """Subtracts the baseline's mean for each value's task. A baseline value is left out of its own mean."""
     group, others = [], []
     for task, values in ours.items():
         baseline = np.array(theirs[task])
@@ -113,7 +113,7 @@ def _flatten(by_task: _LogsByTask) -> FloatArray:
 
 
 def _ratio_with_interval(group: FloatArray, others: FloatArray) -> tuple[float, tuple[float, float]]:
-    """Return the ratio of geometric means, and its 95% t interval with a pooled variance."""
+    """Returns the ratio of geometric means, and its 95% t interval with a pooled variance."""
     k, n = len(group), len(others)
     freedom = k + n - 2
     variance = float(group.var() * k + others.var() * n) / freedom
@@ -123,7 +123,7 @@ def _ratio_with_interval(group: FloatArray, others: FloatArray) -> tuple[float, 
 
 
 def find_drift(baseline: list[Run], values_by_metric: dict[str, list[float]], rules: Rules) -> list[Drift]:
-    """Find the metrics whose recent values have moved. Only the baseline counts, so the judged run is no cause."""
+    """Finds the metrics whose recent values have moved. The judged run is left out, so it is never the cause."""
     found = []
     for name, rule in rules.metrics.items():
         metric, values = METRICS[name], values_by_metric[name]
@@ -134,7 +134,7 @@ def find_drift(baseline: list[Run], values_by_metric: dict[str, list[float]], ru
         if abs(z) <= _DRIFT_Z:
             continue
 
-        runs_ago = _length_of_drift(logs, z)
+        runs_ago = _count_drifted_runs(logs, z)
         ratio = math.exp(float(logs[-min(runs_ago, _RECENT_RUNS) :].mean() - logs[:-runs_ago].mean()))
         size = ratio if z > 0 else 1 / ratio
         if size <= _MIN_RATIO or (ratio < 1 and metric.direction == "rise"):
@@ -145,15 +145,15 @@ def find_drift(baseline: list[Run], values_by_metric: dict[str, list[float]], ru
     return found
 
 
-def _length_of_drift(logs: FloatArray, z: float) -> int:
-    """Return the number of values after the split that best separates earlier from later, in the direction of `z`."""
+def _count_drifted_runs(logs: FloatArray, z: float) -> int:
+    """Returns how many values follow the split that best separates earlier from later, in the direction of `z`."""
     n, before = len(logs), np.arange(1, len(logs))
     separation = -np.cumsum(logs - logs.mean())[:-1] / np.sqrt(before * (n - before))
     return n - 1 - int(np.argmax(separation * np.sign(z)))
 
 
 def mann_whitney_z(group: FloatArray, others: FloatArray) -> float:
-    """Positive when the group lies above the others. Corrected for ties."""
+    """Returns the z-score of the U test, corrected for ties. It is positive if the group lies above the others."""
     k, n = len(group), len(others)
     ordered = np.sort(others)
     wins = (ordered.searchsorted(group, side="left") + ordered.searchsorted(group, side="right")).sum() / 2

@@ -5,8 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from ci_bench.check.diff import JobProfile
 from ci_bench.check.diff.local import local_change
-from ci_bench.check.diff.read import JobProfile, read_diff
+from ci_bench.check.diff.read import read_diff
 from ci_bench.core.change import Change
 from tests.support.github import commit_trees, git
 from tests.support.work import HAIKU, OPUS, SONNET

@@ -8,7 +8,7 @@ import pytest
 from msgspec import structs
 
 from ci_bench.analysis.backtest import replay
-from ci_bench.check.context import contexts_by_series
+from ci_bench.check.baseline import build_context
 from ci_bench.check.judge import judge
 from ci_bench.check.label import runs_to_store
 from ci_bench.check.output import markdown
@@ -114,7 +114,7 @@ def test_a_replay_agrees_with_the_gate(method):
     history = scaled(ordinary(80), lambda _: chance.choice([1, 1, 1, 1, 1.4, 6]))
     history = [structs.replace(each, pull_request=chance.choice([None, 1, 2, 3])) for each in history]
     stored = []
-    for each, step in zip(history, replay(history, contexts_by_series(settings)(None)), strict=True):
+    for each, step in zip(history, replay(history, build_context(settings, None)), strict=True):
         report = judge([each], stored, settings)
         assert (step.status, step.metrics) == (report.status, report.runs[0].metrics)
         stored += runs_to_store(report)

@@ -1,9 +1,19 @@
 """Finds what a pull request changes in a job's setup. Its files are only parsed, and never run."""
 
 import re
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, field
+
+
+class JobProfile(NamedTuple):
+    """What reading a diff needs to know about a job."""
+
+    series: str
+    agent: str | None
+    models: Sequence[str]  # the most used first
+    extra_globs: Sequence[str]  # `setup.paths` of the thresholds
 
 
 class ModelSwitch(NamedTuple):
@@ -11,7 +21,7 @@ class ModelSwitch(NamedTuple):
 
     before: str | None
     after: str | None
-    file: str  # empty if the user asked for the switch, which then applies to any model
+    file: str  # empty for `estimate --model`, which replaces whatever model a run used
 
 
 class SetupDiff(Struct, kw_only=True):
@@ -32,6 +42,9 @@ class SetupDiff(Struct, kw_only=True):
     @property
     def has_changes(self) -> bool:
         return bool(self.added_tokens or self.model or self.new_servers or self.unreadable or self.unpriced_paths)
+
+
+Diffs = Mapping[str | None, SetupDiff]  # by series
 
 
 def matches_model(written: str, model: str | None) -> bool:

@@ -16,6 +16,8 @@ from ci_bench.core import size_limits
 from ci_bench.core.change import Change, FileAt, UnreadableFile, text_at
 from ci_bench.core.parse import lookup
 
+BYTES_PER_TOKEN = 4
+
 _WORKFLOW_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
@@ -60,7 +62,7 @@ def changed_workflows(change: Change) -> set[str]:
 
 
 def match_globs(paths: Iterable[str], globs: Iterable[str]) -> set[str]:
-    """Globs are relative to the repository's root. One that names a folder matches everything in it."""
+    """Returns the paths that match. A glob is relative to the repository's root, and a folder matches all in it."""
     patterns = [_compile_glob(glob) for glob in set(globs) if glob.strip()]
     return {path for path in paths if any(pattern.fullmatch(path) for pattern in patterns)}
 

@@ -14,8 +14,8 @@ from ci_bench.core.text import clean, code
 
 
 def local_change(commits: str, workflow: str | None = None) -> Change:
-    """`commits` is BASE..HEAD, or BASE alone. As in a pull request, the change starts where the two diverged."""
-    base_name, _, head_name = re.sub(r"\.\.\.", "..", commits.strip()).partition("..")
+    """Returns the change in BASE..HEAD, or since BASE. As in a pull request, it starts where the two diverged."""
+    base_name, _, head_name = commits.strip().replace("...", "..").partition("..")
     if not base_name:
         raise InputError("--diff takes BASE..HEAD, such as origin/main..HEAD; here BASE is empty")
     base, head = _resolve_commit(base_name), _resolve_commit(head_name or "HEAD")
@@ -30,7 +30,7 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
 
 
 def local_committed_files(ref: str) -> CommittedFiles:
-    """The working tree stands for the pull request, and `ref` for its base."""
+    """Returns the repository's files, with the working tree as the pull request and `ref` as its base."""
     base = _resolve_commit(ref, "--thresholds-ref")
     root = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
 
@@ -68,7 +68,7 @@ def _file_at(commit: str, path: str) -> bytes | None:
 
 
 def _git(*arguments: str, input: bytes = b"", check: bool = True) -> bytes:
-    """Use only plumbing commands. They run none of the filters or diff programs that a repository can configure."""
+    """Runs a plumbing command. Those run none of the filters or diff programs that a repository can configure."""
     try:
         process = subprocess.run(["git", *arguments], input=input, capture_output=True)
     except (OSError, ValueError) as error:

@@ -1,15 +1,14 @@
 """Works out how a pull request's diff changes each job's setup: its instructions, model and MCP servers."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
 
 from msgspec import structs
 
 from ci_bench.agents.agent import SetupFiles
 from ci_bench.agents.registry import AGENTS
-from ci_bench.check.context import Diffs
-from ci_bench.check.diff import SetupDiff
+from ci_bench.check.diff import Diffs, JobProfile, SetupDiff
 from ci_bench.check.diff.instructions import (
+    BYTES_PER_TOKEN,
     AgentSettings,
     changed_workflows,
     find_setup_paths,
@@ -25,44 +24,28 @@ from ci_bench.core.errors import GitHubError
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import Run
 
-_BYTES_PER_TOKEN = 4
 _SETUP_FILES = {agent.name: agent.setup_files for agent in AGENTS if agent.setup_files}
 
 OpenChange = Callable[[], Change]  # it is called several times, so it must cache its result
 
 
-class JobProfile(NamedTuple):
-    """What reading a diff needs to know about a job."""
-
-    name: str
-    agent: str | None
-    models: Sequence[str]  # the most used first
-    extra_globs: Sequence[str]  # `setup.paths` of the thresholds
-
-
-class RunsWithDiffs(NamedTuple):
-    runs: list[Run]
-    diffs: Diffs
-    error: GitHubError | None = None  # why the files could not be read
-
-
 def attach_diffs(
     runs: list[Run], earlier: list[Run], open_change: OpenChange | None, thresholds: Thresholds
-) -> RunsWithDiffs:
-    """Reads each job's diff and sets the runs' `changes_setup`. If GitHub fails, the runs are returned unchanged."""
+) -> tuple[list[Run], Diffs, GitHubError | None]:
+    """Returns the runs with `changes_setup` set, each job's diff, and any error that kept it from being read."""
     if open_change is None:
-        return RunsWithDiffs(runs, {})
+        return runs, {}, None
     names = dict.fromkeys(run.series for run in runs)
     runs_by_job = {name: [run for run in earlier + runs if run.series in (None, name)] for name in names}
     try:
         diffs = read_diffs(open_change, runs_by_job, thresholds)
     except GitHubError as error:
-        return RunsWithDiffs(runs, {}, error)
+        return runs, {}, error
 
     def mark(run: Run) -> Run:
         return structs.replace(run, changes_setup=bool(diffs[run.series].setup_paths)) if run.series in diffs else run
 
-    return RunsWithDiffs(list(map(mark, runs)), diffs)
+    return list(map(mark, runs)), diffs, None
 
 
 def may_change_setup(open_change: OpenChange | None) -> bool:
@@ -91,68 +74,63 @@ def read_diffs(
     for name in wanted:
         recent = by_series[name][-USUAL_RUNS:]
         agent = next((run.agent for run in reversed(recent) if run.agent), None)
-        series = JobProfile(name or DEFAULT_SERIES, agent, used_models(recent), thresholds.rules(name).setup.paths)
-        diffs[name] = read_diff(change, series)
+        job = JobProfile(name or DEFAULT_SERIES, agent, used_models(recent), thresholds.rules(name).setup.paths)
+        diffs[name] = read_diff(change, job)
     return diffs
 
 
-def read_diff(change: Change, series: JobProfile) -> SetupDiff:
-    """If the job's agent is unknown, this uses the agent that the change affects most."""
-    if series.agent in _SETUP_FILES:
-        return _diff_setup(_SETUP_FILES[series.agent], change, series)
-    diffs = [_diff_setup(files, change, series) for files in _SETUP_FILES.values()]
+def read_diff(change: Change, job: JobProfile) -> SetupDiff:
+    """Reads the diff for one job. If its agent is unknown, the agent that the change affects most stands in."""
+    if job.agent in _SETUP_FILES:
+        return _read_for_agent(_SETUP_FILES[job.agent], change, job)
+    diffs = [_read_for_agent(files, change, job) for files in _SETUP_FILES.values()]
     diff = max(diffs, key=lambda each: (each.model is not None, abs(each.added_tokens), len(each.new_servers)))
     diff.agent_is_known = False
     return diff
 
 
-def _diff_setup(files: SetupFiles, change: Change, series: JobProfile) -> SetupDiff:
-    from ci_bench.check.diff.workflow import JobChanges, NamedModels, find_job_changes  # it loads yaml
+def _read_for_agent(files: SetupFiles, change: Change, job: JobProfile) -> SetupDiff:
+    from ci_bench.check.diff.workflow import NamedModels, add_workflow_changes  # it loads yaml
 
-    diff = SetupDiff(setup_paths=sorted(find_setup_paths(change, series.extra_globs)))
+    diff = SetupDiff(setup_paths=sorted(find_setup_paths(change, job.extra_globs)))
     changed_settings = [path for path in files.settings if path in change.paths]
     before = after = AgentSettings()
     if diff.setup_paths or files.instructions_key:
         after = read_settings(change.after, files)
         before = read_settings(change.before, files) if changed_settings else after
-    _diff_instructions(diff, files, change, before, after)
+    _add_instruction_changes(diff, files, change, before, after)
 
     settings_models = NamedModels([], [], "")
     if not (before.unreadable or after.unreadable):
         file = (changed_settings or files.settings)[-1]
         settings_models = NamedModels(list(filter(None, [before.model])), list(filter(None, [after.model])), file)
         diff.new_servers = sorted(after.servers - before.servers)
-
-    job = JobChanges()
     # Most pull requests skip this, which matters because each file read is a request to GitHub.
     if diff.setup_paths or diff.instruction_files or changed_workflows(change):
-        job = find_job_changes(change, series.name, series.models, settings_models)
-    diff.model, diff.models_in_base = job.switch, job.models_in_base
-    diff.added_tokens += round(job.added_prompt_bytes / _BYTES_PER_TOKEN)
-    diff.unreadable = sorted(change.paths & {*diff.unreadable, *before.unreadable, *after.unreadable, *job.unreadable})
+        add_workflow_changes(diff, change, job, settings_models)
 
-    agent_paths = match_globs(change.paths, [*series.extra_globs, *filter(None, [files.own_folder])])
+    diff.unreadable = sorted(change.paths & {*diff.unreadable, *before.unreadable, *after.unreadable})
+    agent_paths = match_globs(change.paths, [*job.extra_globs, *filter(None, [files.own_folder])])
     accounted_for = {*diff.instruction_files, *diff.unreadable, *files.settings}
-    diff.unpriced_paths = sorted((agent_paths - accounted_for).union(job.other_changed_files))
-    job_paths = [*job.prompt_files, *job.other_changed_files, *([job.switch.file] if job.switch else [])]
-    diff.setup_paths = sorted({*diff.setup_paths, *diff.instruction_files, *diff.unreadable, *job_paths})
+    diff.unpriced_paths = sorted((agent_paths - accounted_for).union(diff.unpriced_paths))
+    diff.setup_paths = sorted({*diff.setup_paths, *diff.instruction_files, *diff.unreadable})
     return diff
 
 
-def _diff_instructions(
+def _add_instruction_changes(
     diff: SetupDiff, files: SetupFiles, change: Change, before: AgentSettings, after: AgentSettings
 ) -> None:
-    """Adds the change in the size of the instructions to `diff`."""
+    """Adds the instruction files that changed, and the tokens that they gained, to `diff`."""
     new = load_instructions(change.after, files, after, change.paths)
-    diff.tokens_in_base = new.total_bytes(files) // _BYTES_PER_TOKEN
+    diff.tokens_in_base = new.total_bytes(files) // BYTES_PER_TOKEN
     # CLAUDE.md is often a link to another Markdown file, and then only that one is among the changed paths.
     may_be_linked = bool(new.sizes) and any(path.endswith(".md") for path in change.paths)
     if not (diff.setup_paths or may_be_linked or change.paths & new.requested):
         return
     old = load_instructions(change.before, files, before, change.paths)
-    diff.tokens_in_base = old.total_bytes(files) // _BYTES_PER_TOKEN
+    diff.tokens_in_base = old.total_bytes(files) // BYTES_PER_TOKEN
     diff.instruction_files = sorted(change.paths & {*old.sizes, *new.sizes})
-    diff.added_tokens = round((new.total_bytes(files) - old.total_bytes(files)) / _BYTES_PER_TOKEN)
+    diff.added_tokens = round((new.total_bytes(files) - old.total_bytes(files)) / BYTES_PER_TOKEN)
     if old.unreadable or new.unreadable:
         diff.added_tokens = max(0, diff.added_tokens)  # a file that could not be read has not shrunk
         diff.unreadable = old.unreadable + new.unreadable

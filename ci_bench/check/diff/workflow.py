@@ -5,10 +5,8 @@ from collections.abc import Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from msgspec import Struct, field
-
-from ci_bench.check.diff import ModelSwitch, matches_model
-from ci_bench.check.diff.instructions import changed_workflows
+from ci_bench.check.diff import JobProfile, ModelSwitch, SetupDiff, matches_model
+from ci_bench.check.diff.instructions import BYTES_PER_TOKEN, changed_workflows
 from ci_bench.core.change import Change, FileAt, UnreadableFile, text_at
 from ci_bench.core.parse import lookup
 from ci_bench.github.workflow_file import (
@@ -48,52 +46,46 @@ class NamedModels(NamedTuple):
     file: str
 
 
-class JobChanges(Struct):
-    switch: ModelSwitch | None = None
-    models_in_base: list[str] = field(default_factory=list)
-    added_prompt_bytes: int = 0
-    prompt_files: list[str] = field(default_factory=list)
-    other_changed_files: list[str] = field(default_factory=list)  # files that change something else about the agent
-    unreadable: list[str] = field(default_factory=list)
-
-
-def find_job_changes(change: Change, series: str, used_models: Sequence[str], in_settings: NamedModels) -> JobChanges:
-    """`used_models` are those of the job's runs, the commonest first. A workflow's model overrides the settings'."""
-    changes, is_pinned = JobChanges(), False
+def add_workflow_changes(diff: SetupDiff, change: Change, job: JobProfile, in_settings: NamedModels) -> None:
+    """Adds the job's model, prompt and other inputs to `diff`. A workflow's model overrides that of the settings."""
+    added_bytes, is_pinned = 0, False
     for path in sorted(changed_workflows(change).union(filter(None, [change.workflow]))):
         try:
             before, after = _WorkflowFile(change.before, path), _WorkflowFile(change.after, path)
         except UnreadableFile:
             if change.workflow in (None, path):
-                changes.unreadable.append(path)
+                diff.unreadable.append(path)
             continue
-        old_keys, is_certain = _find_agent_jobs(before, series, change)
+        old_keys, is_certain = _find_agent_jobs(before, job.series, change)
         old_keys, new_keys = _match_jobs(old_keys, before, after)
 
         old_models, new_models = before.models(old_keys), after.models(new_keys)
         is_pinned |= is_certain and bool(new_models)
-        changes.models_in_base += old_models
+        diff.models_in_base += old_models
         switch = None
         if old_models != new_models:
             named = NamedModels(old_models or in_settings.before, new_models or in_settings.after, path)
-            switch = _find_switch(named, used_models, is_certain=is_certain)
-        changes.switch = changes.switch or switch
+            switch = _find_switch(named, job.models, is_certain=is_certain)
+        diff.model = diff.model or switch
 
         if is_certain and (added := after.prompt_bytes(new_keys) - before.prompt_bytes(old_keys)):
-            changes.added_prompt_bytes += added
-            changes.prompt_files.append(path)
+            added_bytes += added
+            diff.setup_paths.append(path)
         is_ours = is_certain or path == change.workflow
         if is_ours and switch is None and before.agent_setup(old_keys) != after.agent_setup(new_keys):
-            changes.other_changed_files.append(path)
+            diff.unpriced_paths.append(path)
+            diff.setup_paths.append(path)
 
-    changes.models_in_base = changes.models_in_base or in_settings.before
-    if not (changes.switch or is_pinned):
-        changes.switch = _find_switch(in_settings, used_models, is_certain=True)
-    return changes
+    diff.added_tokens += round(added_bytes / BYTES_PER_TOKEN)
+    diff.models_in_base = diff.models_in_base or in_settings.before
+    if not (diff.model or is_pinned):
+        diff.model = _find_switch(in_settings, job.models, is_certain=True)
+    if diff.model:
+        diff.setup_paths.append(diff.model.file)
 
 
 def _find_agent_jobs(workflow: "_WorkflowFile", series: str, change: Change) -> tuple[list[str], bool]:
-    """The keys of the jobs that run this series' agent, and whether they are certain not to be another series'."""
+    """Returns the keys of the workflow's jobs that run this series' agent, and whether that is certain."""
     is_running = workflow.path == change.workflow
     keys = workflow.jobs_for_series(series)
     if not keys and is_running and change.job:
@@ -106,7 +98,7 @@ def _find_agent_jobs(workflow: "_WorkflowFile", series: str, change: Change) -> 
 
 
 def _match_jobs(keys: list[str], before: "_WorkflowFile", after: "_WorkflowFile") -> tuple[list[str], list[str]]:
-    """The jobs' keys before and after the change. If none is left, new agent jobs are taken to be renamed ones."""
+    """Returns the keys before and after the change. If none is left, new agent jobs count as renamed ones."""
     kept = [key for key in keys if key in after.jobs]
     if keys and not kept and (renamed := after.agent_jobs([key for key in after.jobs if key not in before.jobs])):
         return keys, renamed
@@ -146,10 +138,11 @@ class _WorkflowFile:
 
     @property
     def has_gate(self) -> bool:
+        """Whether a ci-bench step does more than estimate."""
         return any(inputs.get("mode") != "estimate" for job in self.jobs.values() for inputs in _ci_bench_inputs(job))
 
     def jobs_for_series(self, series: str) -> list[str]:
-        """The jobs whose ci-bench step names the series, or that have it as their default name."""
+        """Returns the jobs whose ci-bench step names the series, or that have it as their default name."""
         workflow_name, keys = self._root.get("name") or self.path, []
         for key, job in self.jobs.items():
             names = [str(inputs.get("series") or "") for inputs in _ci_bench_inputs(job)]
@@ -160,7 +153,7 @@ class _WorkflowFile:
         return keys
 
     def agent_jobs(self, keys: list[str]) -> list[str]:
-        """Those of the jobs that run an agent. If none does, looks among the jobs that they need."""
+        """Returns those of the jobs that run an agent, or else those among the jobs that they need."""
         needed = [need for key in keys for need in as_list(self.jobs.get(key, {}).get("needs"))]
         return list(filter(self._runs_agent, keys)) or list(filter(self._runs_agent, needed))
 
@@ -172,7 +165,7 @@ class _WorkflowFile:
         return sum(len(prompt.encode(errors="replace")) for prompt in prompts if isinstance(prompt, str))
 
     def agent_setup(self, keys: list[str]) -> list[object]:
-        """Everything that the agents are started with, for comparing. Prompts are left out, since they are priced."""
+        """Returns what the agents are started with, for comparing. Prompts are left out, since they are priced."""
         parts: list[object] = []
         for job in (self.jobs[key] for key in keys):
             parts += [_variables(self._root) | _variables(job), job.get("strategy")]
@@ -197,7 +190,7 @@ class _WorkflowFile:
         return in_arguments or in_variables
 
     def _resolve(self, name: str, variables: dict[str, str], job: YamlMap) -> list[str]:
-        """The values that this file gives to a variable or an expression. Any other stays as it is, with no price."""
+        """Returns the values that this file gives to a variable or an expression, or else the name unchanged."""
         name = name.strip()
         if variable := _VARIABLE.fullmatch(name):
             name = variables.get(variable["env"] or variable["shell"], variable["default"] or name).strip()

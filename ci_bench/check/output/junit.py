@@ -50,9 +50,9 @@ def _to_xml(suites: list[TestSuite]) -> bytes:
 
 
 def _suite_names(report: Report) -> list[str]:
-    """Names stay the same from build to build where they can, so that a CI server can follow each case.
+    """Names each run's suite, as in earlier builds where possible, so that a CI server can follow each case.
 
-    They are unique, because GitLab shows only one of several cases with the same name.
+    The names are unique, because GitLab shows only one of several cases with the same name.
     """
     names: dict[str, None] = {}
     for each in report.runs:
@@ -89,7 +89,7 @@ def _run_suite(report: RunReport, name: str, shared_notes: list[str]) -> TestSui
 
 
 def _agent_case(report: RunReport, classname: str) -> TestCase:
-    """For a run that ended early. The case fails if the guard stopped it, or if no other case shows the failure."""
+    """Reports a run that ended early. It fails if the guard stopped it, or if no other case shows the failure."""
     case = TestCase("agent run", classname)
     statuses = [each.status for each in report.metrics.values()] + [each.status for each in report.setup]
     if report.run.was_stopped_by_guard or (report.status == "fail" and "fail" not in statuses):

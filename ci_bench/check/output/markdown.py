@@ -24,7 +24,7 @@ _DrawChart = Callable[[RunReport, Trend], str]
 
 
 def summary(report: Report, how_to_accept: str | None = None) -> str:
-    """The table is not folded, because readers come here from the comment's link to see it."""
+    """Renders the job summary. Its table is not folded, because readers follow the comment's link to see it."""
     opening, closing = _opening(report), wording.closing_remarks(report, how_to_accept)
     if len(report.runs) != 1:
         return _several_runs(report, opening, closing, _MAX_SUMMARY_BYTES, _mermaid_chart)
@@ -34,7 +34,7 @@ def summary(report: Report, how_to_accept: str | None = None) -> str:
 
 
 def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
-    """The comment is for the pull request's author, so the statistics are folded."""
+    """Renders the pull request's comment. It is meant for the author, so the statistics are folded."""
     if not needs_author_attention(report):
         return _short_comment(report, resolved)
     opening, closing = _opening(report), wording.closing_remarks(report, how_to_accept)
@@ -61,7 +61,7 @@ def error(message: str, estimates: Sequence[str] = (), *, is_tolerated: bool = F
 
 
 def refusal(verdict: str, remarks: list[Remark]) -> str:
-    """The guard's summary when it refuses to start the agent."""
+    """Renders the guard's summary when it refuses to start the agent."""
     return _paragraphs(f"### {ICONS['fail']} {verdict}", _remarks(remarks)) + "\n"
 
 
@@ -71,7 +71,7 @@ def with_commit(text: str, commit: str) -> str:
 
 
 def appended_notes(notes: list[str]) -> str:
-    """Text to append to a summary."""
+    """Renders notes to append to a summary."""
     return f"\n{_remarks(note_remarks(notes))}\n"
 
 
@@ -82,7 +82,7 @@ def with_note(text: str, note: str) -> str:
 
 
 def _opening(report: Report) -> str:
-    """A setup change comes before this run's cost, since every run will pay for it."""
+    """Renders the verdict and the cost. A setup change comes before the cost, since every run will pay for it."""
     heading, cost = f"### {ICONS[report.status]} {report.verdict}", _cost_line(report)
     setup, background = _remarks(wording.setup_remarks(report)), _remarks(wording.background_remarks(report))
     if not setup:
@@ -102,7 +102,7 @@ def _cost_line(report: Report) -> str:
 
 
 def _short_comment(report: Report, resolved: bool) -> str:
-    """For when the author need not act: one line for the verdict, one for each remark, and the rest folded."""
+    """Renders a comment that asks nothing of the author: the verdict, a line for each remark, the rest folded."""
     verdict = f"{ICONS[report.status]} **{report.verdict}**"
     if resolved:
         verdict += " (resolved)"
@@ -153,7 +153,7 @@ def _suite(report: Report) -> str:
 
 
 def _statistics(run: RunReport, remarks: list[Remark], chart: _DrawChart) -> str:
-    """The table of metrics, with the remarks, the chart and the footer below it."""
+    """Renders the table of metrics, with the remarks, the chart and the footer below it."""
     rows = [wording.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
     drawn = chart(run, run.trend) if run.trend and len(run.trend.values) >= 2 else ""
     return _paragraphs(_table(COLUMNS, rows), _remarks(remarks), drawn, f"<sub>{wording.footer(run)}</sub>")
@@ -227,5 +227,5 @@ def _table(columns: Sequence[str], rows: list[list[str]]) -> str:
 
 
 def _paragraphs(*parts: str) -> str:
-    """Empty parts are left out."""
+    """Joins the parts that are not empty."""
     return "\n\n".join(filter(None, parts))

@@ -1,5 +1,6 @@
 """The sentences about a single run: caveats on its figures, and why it was stopped."""
 
+from ci_bench.agents.registry import AGENTS
 from ci_bench.check.report import MetricResults
 from ci_bench.core import figures
 from ci_bench.core.run import (
@@ -16,6 +17,8 @@ from ci_bench.core.run import (
 )
 from ci_bench.core.text import code, listed
 
+_GUARDED_AGENTS = [agent.title for agent in AGENTS if agent.guard]
+
 MIXED_SOURCES = (
     "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
     "differently and can be far apart; keep one source to a series."
@@ -26,8 +29,9 @@ GUARD_GAP_NOTES: dict[GuardGap, str] = {
     "guard_no_thresholds": "The guard could not read all of the thresholds, so it applied only the caps that it knew.",
     "guard_no_history": "The guard could not read the history, so it applied only the caps, and no budget.",
     "guard_no_session": (
-        "The guard never saw this session, so it could not have stopped it. It needs Claude Code, Codex, Gemini CLI or "
-        "opencode to keep its session on disk, and to run as the guard's own user, outside any container of its own."
+        "The guard never saw this session, so it could not have stopped it. "
+        f"It needs {', '.join(_GUARDED_AGENTS[:-1])} or {_GUARDED_AGENTS[-1]} to keep its session on disk, "
+        "and to run as the guard's own user, outside any container of its own."
     ),
     "guard_no_price": "The guard had no price for the model and no limit on tokens; set `prices` in the thresholds.",
     "guard_no_signal": (
@@ -85,7 +89,7 @@ _NOTES_BY_CODE = {
 
 
 def notes_on_run(run: Run) -> list[str]:
-    """An unknown code gives no note, so an untrusted run cannot put its own words in a report."""
+    """Turns the run's codes into notes. Unknown codes give none, so a run cannot put its own words in a report."""
     codes = run.notes or []
     notes = [_NOTES_BY_CODE[each] for each in codes if each in _NOTES_BY_CODE]
     notes += [sentence for gap, sentence in GUARD_GAP_NOTES.items() if gap in codes]
@@ -120,7 +124,7 @@ def notes_on_unapplied_caps(run: Run, metrics: MetricResults) -> list[str]:
 
 
 def stop_verdict(run: Run) -> str | None:
-    """Return the verdict for a run that was stopped, or None for any other."""
+    """Returns the verdict for a run that was stopped, or None for any other."""
     stop = run.guard_stop
     if not run.stopped_by:
         return None
@@ -149,7 +153,7 @@ def describe_guard_stop(stop: GuardStop) -> str:
 
 
 def stop_advice(stop: GuardStop, how_to_accept: str | None) -> str:
-    """Say how to let such a run finish. `how_to_accept` is None if there is no pull request to label."""
+    """Says how to let such a run finish. `how_to_accept` is None if there is no pull request to label."""
     match stop.reason:
         case "loop":
             return "If it was waiting, have it `sleep 5` or more between tries, or raise `guard.repeats`."
@@ -161,8 +165,8 @@ def stop_advice(stop: GuardStop, how_to_accept: str | None) -> str:
             return "Raise `--limit`."
 
 
-def note_on_series_mismatch(guards: str, ours: str) -> str:
+def note_on_series_mismatch(guard_series: str, check_series: str) -> str:
     return (
-        f"The guard looks for its limit in the series {code(guards, 200)}, but the run is judged in {code(ours, 200)}. "
-        "Give both the same `series`."
+        f"The guard looks for its limit in the series {code(guard_series, 200)}, "
+        f"but the run is judged in {code(check_series, 200)}. Give both the same `series`."
     )

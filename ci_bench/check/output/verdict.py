@@ -63,7 +63,7 @@ def suite_sentence(result: SuiteResult) -> str:
 
 
 def diff_verdict(findings: list[SetupFinding], *, no_agent_ran: bool) -> str:
-    """Return the verdict for a job that has no run."""
+    """Returns the verdict for a job that has no run."""
     if failed := [each for each in findings if each.status == "fail"]:
         return f"Outlier — {_setup_clause(failed)}"
     if accepted := [each for each in findings if each.accepted]:
@@ -75,7 +75,7 @@ def diff_verdict(findings: list[SetupFinding], *, no_agent_ran: bool) -> str:
 
 
 def run_verdict(report: RunReport) -> str:
-    """State the most severe result first, and then anything else that the reader must not miss."""
+    """States the most severe result first, and then anything else that the reader must not miss."""
     run = report.run
     ended_early = stop_verdict(run) or _ENDED_EARLY_VERDICTS.get(run.outcome or "")
     if ended_early and run.was_stopped_by_guard:
@@ -102,7 +102,7 @@ def run_verdict(report: RunReport) -> str:
 
 
 def mark_incomplete(verdict: str) -> str:
-    """Mark the verdict of a report whose notes say what could not be checked."""
+    """Marks the verdict of a report whose notes say what could not be checked."""
     return append_clause(verdict, "not everything could be checked")
 
 
@@ -116,7 +116,7 @@ def _join(clauses: list[str]) -> str:
 
 
 def _metrics_with(reason: Reason, report: RunReport) -> list[tuple[str, MetricResult]]:
-    """Return the metrics that have this reason, the largest z-score first."""
+    """Returns the metrics that have this reason, the largest z-score first."""
     found = [(name, result) for name, result in report.metrics.items() if result.reason == reason]
     return sorted(found, key=lambda pair: -abs(pair[1].z or 0))
 
@@ -148,7 +148,7 @@ def _outlier_clause(report: RunReport, reason: Reason) -> str | None:
 
 
 def _setup_clause(findings: list[SetupFinding]) -> str:
-    """Describe the largest of the findings."""
+    """Describes the largest of the findings."""
     largest = max(findings, key=lambda each: each.ratio or 1)
     ratio = largest.ratio
     if ratio is None or abs(ratio - 1) < _MIN_VISIBLE_CHANGE:
@@ -195,7 +195,7 @@ def _learning_clause(report: RunReport) -> str | None:
 
 
 def _warning_clauses(report: RunReport) -> list[str]:
-    """A job-wide problem is mentioned only if the run has no warning of its own."""
+    """Describes the run's own warnings or, if it has none, a job-wide problem."""
     own = _own_cause_clauses(report) + _metric_warning_clauses(report)[:1]
     job_wide = [each for each in report.setup if each.status == "warn"]
     if job_wide and not own:
@@ -211,7 +211,7 @@ def _warning_clauses(report: RunReport) -> list[str]:
 
 
 def _own_cause_clauses(report: RunReport) -> list[str]:
-    """Describe the pull request's own change to the setup, and a loop."""
+    """Describes the pull request's own change to the setup, and a loop."""
     own = [each for each in report.setup if not each.is_job_wide]
     findings = [each for each in own if each.status == "warn" or (each.ratio or 1) >= _MIN_SETUP_RATIO]
     clauses = [_setup_clause(findings)] if findings else []
@@ -229,7 +229,7 @@ def _metric_warning_clauses(report: RunReport) -> list[str]:
 
 
 def _high_cost_clauses(report: RunReport, explained_ratio: float) -> list[str]:
-    """If a job's tasks differ widely, a run can cost several times the usual and still be within its limits."""
+    """Mentions a run that cost several times the usual. If a job's tasks differ widely, its limits allow that."""
     metric = "total_tokens" if report.run.value("cost_usd") is None else "cost_usd"
     result = report.metrics.get(metric)
     if result is None or result.label is None or not result.value or not result.median:

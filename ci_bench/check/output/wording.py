@@ -75,6 +75,7 @@ def accept_by_label_with_guard(name: str) -> str:
 
 
 def annotation(report: Report) -> str:
+    """Returns the text of the annotation that the Action shows on the workflow run."""
     lines = [report.verdict, *(each.text for each in findings_to_show(report) if each.status != "pass")]
     lines += [each.text for each in report.budgets if each.status != "pass"]
     if len(report.runs) == 1:
@@ -87,7 +88,7 @@ def annotation(report: Report) -> str:
 
 
 def findings_to_show(report: Report) -> list[SetupFinding]:
-    """The setup findings to show. A job's runs mostly share theirs, so only the most severe of each kind is kept."""
+    """Returns the setup findings. A job's runs mostly share theirs, so only the most severe of a kind is kept."""
     most_severe: dict[tuple[str | None, str], SetupFinding] = {}
     for run in report.runs:
         for each in run.setup:
@@ -109,7 +110,7 @@ def _concerns_author(finding: SetupFinding) -> bool:
 
 
 def setup_remarks(report: Report) -> list[Remark]:
-    """The findings that this change or this run is responsible for, with their cause and advice."""
+    """Describes the findings that this change or this run is responsible for, with their cause and advice."""
     findings = list(filter(_concerns_author, findings_to_show(report)))
     if not findings:
         return []
@@ -130,14 +131,14 @@ def _setup_cause(finding: SetupFinding) -> str:
 
 
 def background_remarks(report: Report) -> list[Remark]:
-    """The other findings, and drift. The author need not act on them."""
+    """Describes the findings that the author need not act on, and drift."""
     findings = [each for each in findings_to_show(report) if not _concerns_author(each)]
-    remarks = [Remark(_lead(each, report), each.text) for each in findings]
+    remarks = [Remark(_background_lead(each, report), each.text) for each in findings]
     drifts = dict.fromkeys(remark for run in report.runs for remark in drift_remarks(run))
     return remarks + list(drifts)[:_MAX_FINDINGS]
 
 
-def _lead(finding: SetupFinding, report: Report) -> str:
+def _background_lead(finding: SetupFinding, report: Report) -> str:
     if finding.status != "warn":
         return "Good news:" if (finding.ratio or 1) < 1 else "Set-up:"
     if finding.blame == "job" and any(run.run.pull_request for run in report.runs):
@@ -165,6 +166,7 @@ def run_name(report: RunReport) -> str:
 
 
 def headline(report: RunReport) -> str:
+    """Says what the run cost, and how that compares with the usual."""
     run, subject = report.run, "This run"
     if run.series and run.series != DEFAULT_SERIES:
         subject = code(run.series)
@@ -188,7 +190,7 @@ def headline(report: RunReport) -> str:
 
 
 def single_run_remarks(report: RunReport) -> list[Remark]:
-    """`run_details`, after the monthly effect and the cause, for a report that has only this run."""
+    """Describes a report's only run: its effect on a month and its cause, and then its details."""
     remarks = []
     # What a stopped run would have cost in the end is unknown.
     if report.explanation and not report.run.was_stopped_by_guard:
@@ -214,7 +216,7 @@ def run_details(report: RunReport) -> list[Remark]:
 
 
 def stop_and_loop(report: RunReport) -> list[Remark]:
-    """Why the guard stopped the run, and any loop that neither the stop nor the explanation already names."""
+    """Says why the guard stopped the run, and names a loop unless the stop or the explanation does."""
     stop, loop = report.run.guard_stop, report.loop
     remarks = [Remark("What happened:", describe_guard_stop(stop))] if stop else []
     is_explained = report.explanation and any(finding.kind == "repeat" for finding in report.explanation.findings)
@@ -226,7 +228,7 @@ def stop_and_loop(report: RunReport) -> list[Remark]:
 
 
 def explain_cost(report: RunReport | SuiteResult) -> list[Remark]:
-    """Where the extra money went, and what to look at."""
+    """Says where the extra money went, and what to look at."""
     explanation, remarks = report.explanation, []
     if explanation is None:
         return []
@@ -240,7 +242,7 @@ def explain_cost(report: RunReport | SuiteResult) -> list[Remark]:
 
 
 def _split_extra_cost(explanation: Explanation, price_ratio: float) -> Remark:
-    """The largest part absorbs the rounding, so that the figures shown add up."""
+    """Lists the parts of the extra cost. The largest absorbs the rounding, so that the figures shown add up."""
     extra = round(explanation.extra_usd or 0, 4)
     (_, largest), *others = sorted(((round(usd, 4), factor) for factor, usd in explanation.parts.items()), reverse=True)
     clauses = []
@@ -278,7 +280,7 @@ def footer(report: RunReport) -> str:
 
 
 def pull_request_total(report: Report) -> str | None:
-    """None if it would only repeat the one run's cost, or the pull request's budget."""
+    """States the pull request's spend, unless that would only repeat its one run's cost or its budget."""
     spend = report.runs[0].pull_request if report.runs else None
     if spend is None or spend.runs < 2 or any(each.kind == "pull_request" for each in report.budgets):
         return None
@@ -297,7 +299,7 @@ def budget_remarks(report: Report) -> list[Remark]:
 
 
 def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
-    """What to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
+    """Says what to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
     if report.status != "fail":
         return []
     if stop := next(filter(None, (each.run.guard_stop for each in report.runs)), None):
@@ -343,7 +345,7 @@ def metric_label(result: MetricResult, min_runs: int) -> str:
 
 
 def _value_prefix(result: MetricResult) -> str:
-    """The arrow compares with the median, as the headline's "usual" does."""
+    """Returns the sign before a value. An arrow compares it with the median, as the headline's "usual" does."""
     if result.is_partial:
         return "≥ "
     if result.value is None or result.median is None or result.value == result.median:

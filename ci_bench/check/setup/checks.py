@@ -13,8 +13,8 @@ from functools import partial
 from itertools import pairwise
 from statistics import median
 
-from ci_bench.check.context import JudgingContext
-from ci_bench.check.prices import TYPICAL_RATES, TYPICAL_TOKENS, PriceList, Rates, Tokens, sum_tokens, tokens_of
+from ci_bench.check.baseline import JudgingContext
+from ci_bench.check.prices import TYPICAL_RATES, TYPICAL_TOKENS, PriceList, Rates, Tokens, read_tokens, sum_tokens
 from ci_bench.check.setup.comparison import (
     USUAL_RUNS,
     Differences,
@@ -47,11 +47,11 @@ NOISE_RUNS, MIN_NOISE = 50, 0.02
 # How many runs give the level before a step, and by how many times the noise the step must exceed it. The short window
 # sees past an incident that ended recently. Its median is less certain, so it requires more.
 _LEVEL_WINDOWS = ((20, 2.6), (5, 5))
-_FALL_STRICTNESS = 1.3  # good news can wait until it is certain
+_FALL_STRICTNESS = 1.3  # a fall is less urgent than a rise, so it needs more evidence
 
 
 def find_setup_changes(run: Run, others: list[Run], context: JudgingContext, min_runs: int) -> list[SetupChange]:
-    """Return the changes of price, cache and opening that are large enough to report."""
+    """Returns the changes of price, cache and opening that are large enough to report."""
     rule, prices = context.rules.setup, context.prices
     min_ratio = min(_MIN_REPORTED_RATIO, rule.warn_ratio or math.inf, rule.fail_ratio or math.inf)
 
@@ -76,7 +76,7 @@ def _cost_factors(ratio: float) -> dict[str, float]:
 
 
 def _find_model_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
-    """Both models are priced at today's rates, so neither a run's noise nor a change to `prices` affects the ratio."""
+    """Finds a new model. Both are priced at today's rates, so neither noise nor new `prices` affect the ratio."""
     named = [other for other in others if other.model]
     for model in _main_models(run):
         split = find_split(named, [_uses_model(other, model) for other in named], min_runs)
@@ -94,7 +94,7 @@ def _find_model_change(run: Run, others: list[Run], prices: PriceList, min_runs:
 
 
 def _find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
-    """Find a new rate for the same model.
+    """Finds a new rate for the same model.
 
     A run can also pay for things that its tokens do not show, such as searches. So unless the tier is new, it takes a
     wider gap to warn, and a second run to fail.
@@ -122,7 +122,7 @@ def _find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: 
 
 
 def _main_models(run: Run) -> list[str]:
-    """Return the most expensive model, and any other with a large part of the cost, such as a subagent's."""
+    """Returns the most expensive model, and any other with a large part of the cost, such as a subagent's."""
     min_usd = _MIN_MAIN_MODEL_SHARE * (run.cost_usd or math.inf)
     large = [name for name, use in (run.models or {}).items() if name != run.model and (use.cost_usd or 0) >= min_usd]
     return [run.model, *large] if run.model else []
@@ -133,7 +133,7 @@ def _uses_model(run: Run, model: str) -> bool:
 
 
 def _blended_rates(run: Run, prices: PriceList) -> Rates | None:
-    """Return the rates of the run's models, weighted by their tokens, or None if its main model has no price."""
+    """Returns the rates of the run's models, weighted by their tokens, or None if its main model has no price."""
     main = prices.rates(run.model)
     uses = [(prices.rates(model), use.total_tokens) for model, use in (run.models or {}).items()]
     priced = [(rates, tokens) for rates, tokens in uses if rates and tokens]
@@ -154,7 +154,7 @@ def _ratio_by_rates(run: Run, usual: list[Run], prices: PriceList) -> float | No
 
 
 def _ratio_by_markup(run: Run, usual: list[Run]) -> float | None:
-    """For a model that has no known price, but whose cost the agent reports."""
+    """Compares what was paid for the tokens, for a model without a known price whose cost the agent reports."""
     same_source = (other for other in usual if other.cost_source == run.cost_source)
     markups = [each for each in map(_log_markup, same_source) if each is not None]
     markup = _log_markup(run)
@@ -164,8 +164,8 @@ def _ratio_by_markup(run: Run, usual: list[Run]) -> float | None:
 
 
 def _log_markup(run: Run, prices: PriceList | None = None) -> float | None:
-    """Return the logarithm of the run's cost over the cost of its tokens, at `prices` or else at typical rates."""
-    cost, tokens = run.value("cost_usd"), tokens_of(run)
+    """Returns the logarithm of the run's cost over the cost of its tokens, at `prices` or else at typical rates."""
+    cost, tokens = run.value("cost_usd"), read_tokens(run)
     if not cost or not tokens:
         return None
     rates = _blended_rates(run, prices) if prices else None
@@ -177,7 +177,7 @@ def _log_markup(run: Run, prices: PriceList | None = None) -> float | None:
 
 
 def _find_cache_change(run: Run, others: list[Run], prices: PriceList, min_runs: int) -> SetupChange | None:
-    tokens = tokens_of(run)
+    tokens = read_tokens(run)
     if tokens is None:
         return None
     by_calls = bool(run.model_calls) and sum(bool(other.model_calls) for other in others) >= min_runs
@@ -206,7 +206,7 @@ def _find_cache_change(run: Run, others: list[Run], prices: PriceList, min_runs:
 
 
 def _is_cold_start(run: Run, tokens: Tokens, others: list[Run]) -> bool:
-    """A working cache that starts empty misses each token once. In a run of few calls, that is much of the prompt."""
+    """Whether an empty cache explains the misses. It misses each token once, which is much of a short run."""
     calls = run.value("model_calls")
     if not calls:
         return False
@@ -222,8 +222,8 @@ def _miss_odds(tokens: Tokens) -> float:
 
 
 def _log_miss_odds(by_calls: bool, run: Run) -> float | None:
-    """Return the log odds that a prompt token missed the cache, corrected for the run's length in calls or tokens."""
-    tokens = tokens_of(run)
+    """Returns the log odds that a prompt token missed the cache, corrected for the run's calls or tokens."""
+    tokens = read_tokens(run)
     if tokens is None or run.cache_read_tokens is None:
         return None
     length = run.value("model_calls") if by_calls else tokens.prompt
@@ -233,7 +233,7 @@ def _log_miss_odds(by_calls: bool, run: Run) -> float | None:
 
 
 def _apply_cache_change(work: Tokens, run: Tokens, usual_rate: float) -> Tokens:
-    """Return the usual work, had it lost the same share of its hits as the run, or of its misses."""
+    """Returns the usual work after losing the same share of its cache hits, or of its misses, as the run did."""
     rate = run.cache_read / run.prompt
     if rate < usual_rate:
         lost = work.cache_read * (1 - rate / usual_rate)
@@ -284,6 +284,7 @@ def _log_opening_tokens(run: Run) -> float | None:
 
 
 def find_step(run: Run, others: list[Run], context: JudgingContext) -> SetupChange | None:
+    """Finds a step in the cost that the last few runs share with this one."""
     min_runs = context.rules.baseline.min_runs
     points = _comparable_log_costs(run, others, context.prices)
     if len(points) < min_runs + MIN_STEP_RUNS or points[-1][0] is not run:
@@ -311,7 +312,7 @@ def find_step(run: Run, others: list[Run], context: JudgingContext) -> SetupChan
 
 
 def _comparable_log_costs(run: Run, others: list[Run], prices: PriceList) -> list[tuple[Run, float]]:
-    """Return the runs whose costs can be compared with this run's, and then the run itself, each with its log cost."""
+    """Returns the runs whose costs are comparable with this run's, and last the run itself, with their log costs."""
     if run.task and has_repeated_tasks(others):  # the costs of such a job rise and fall with the order of its tasks
         others = [other for other in others if other.task in (None, run.task)]
     source, points = run.cost_source, []
@@ -320,7 +321,7 @@ def _comparable_log_costs(run: Run, others: list[Run], prices: PriceList) -> lis
             continue
         cost = each.value("cost_usd")
         if cost and "prices" in (source or ""):  # the user's prices may have changed, so today's apply to all
-            tokens = tokens_of(each)
+            tokens = read_tokens(each)
             cost = prices.rates_or_typical(each.model).cost(tokens) if tokens else None
         if cost:
             points.append((each, math.log(cost)))
@@ -328,12 +329,13 @@ def _comparable_log_costs(run: Run, others: list[Run], prices: PriceList) -> lis
 
 
 def has_repeated_tasks(runs: list[Run]) -> bool:
+    """Whether the named tasks ran at least twice on average."""
     tasks = [run.task for run in runs if run.task]
     return len(set(tasks)) <= len(tasks) / 2
 
 
 def find_step_at_end(log_costs: list[float], min_runs: int) -> tuple[int, int] | None:
-    """Return how many of the last costs have all risen or all fallen, and how many before them give the old level."""
+    """Returns how many of the last costs all rose or all fell, and how many before them give the old level."""
     # Successive differences measure the noise without being inflated by an old incident.
     steps = (a - b for a, b in pairwise(log_costs[-NOISE_RUNS:]))
     noise = max(MIN_NOISE, robust_spread(steps) / math.sqrt(2))

@@ -1,4 +1,4 @@
-"""Compares a job's runs before and after a change: where it began, what else differs, and the words for that."""
+"""Compares a job's runs before and after a change: where it began, what else differs, and how to describe it."""
 
 import math
 from collections import Counter
@@ -17,7 +17,7 @@ USUAL_RUNS = 30  # this many runs before a change represent the usual work
 MAD_TO_STDDEV = 1.4826
 MAX_NAMES = 4
 
-_MIN_SHARE_OF_SHIFT = 0.6  # another run has the change if it has moved this much of the way to the judged run
+_MIN_SHARE_OF_SHIFT = 0.6  # another run has the change if it has moved this far towards the judged run
 _MIN_RUNS_IF_INTERMITTENT, _MIN_RUNS_IF_OLD = 2, 10  # since the change
 _RECENT_RUNS = 5  # models and tiers change often, so only the runs just before the change count
 
@@ -65,7 +65,7 @@ class LevelShift(NamedTuple):
 def find_shift(
     run: Run, others: list[Run], figure: Callable[[Run], float | None], min_z: float, min_spread: float, min_runs: int
 ) -> LevelShift | None:
-    """Find whether a figure of the run lies far from its usual value, and since when.
+    """Finds whether a figure of the run lies far from its usual value, and since when.
 
     The latest runs give the usual value. For a change so old that it fills those, all the runs do.
     """
@@ -93,7 +93,7 @@ def find_shift(
 
 
 def find_split(others: Sequence[Run], has_change: Sequence[bool], min_runs: int) -> Split | None:
-    """Find where a change began. `has_change` says which of the other runs have the judged run's setup.
+    """Finds where a change began. `has_change` says which of the other runs have the judged run's setup.
 
     It began where those runs outnumber the rest by most, so a few stragglers with the old setup do not hide it.
     Returns None if too few runs came before it, or if the new setup is by now the more common one.
@@ -116,12 +116,12 @@ def find_split(others: Sequence[Run], has_change: Sequence[bool], min_runs: int)
 
 
 def robust_spread(deviations: Iterable[float]) -> float:
-    """Estimate a standard deviation in a way that a few extreme values do not inflate."""
+    """Estimates a standard deviation in a way that a few extreme values do not inflate."""
     return MAD_TO_STDDEV * median(map(abs, deviations))
 
 
 def count_streaks(flags: Sequence[bool]) -> int:
-    """Count the unbroken stretches of True."""
+    """Counts the unbroken stretches of True."""
     return sum(flag for flag, _ in groupby(flags))
 
 
@@ -142,10 +142,10 @@ def find_differences(run: Run, split: Split) -> Differences:
     return found
 
 
-def _find_switch(before: list[Run], after: list[Run], name_of: Callable[[Run], str | None]) -> tuple[str, str] | None:
-    """Return the most common name before, and the first name after that none of those runs had."""
-    old = Counter(filter(None, map(name_of, before)))
-    new = next((name for name in map(name_of, after) if name and name not in old), None)
+def _find_switch(before: list[Run], after: list[Run], get_name: Callable[[Run], str | None]) -> tuple[str, str] | None:
+    """Returns the most common name before, and the first name after that none of those runs had."""
+    old = Counter(filter(None, map(get_name, before)))
+    new = next((name for name in map(get_name, after) if name and name not in old), None)
     if not old or new is None:
         return None
     return old.most_common(1)[0][0], new
@@ -155,7 +155,7 @@ def _find_switch(before: list[Run], after: list[Run], name_of: Callable[[Run], s
 
 
 def describe_differences(differences: Differences) -> str:
-    """Return a sentence to append to another, with its leading space, or nothing."""
+    """Returns a sentence to append to another, with its leading space, or nothing."""
     switches = {"agent version": differences.version, "model": differences.model, "price tier": differences.tier}
     clauses = [describe_switch(noun, *pair) for noun, pair in switches.items() if pair]
     if differences.servers:
@@ -183,7 +183,7 @@ def describe_servers(servers: list[str]) -> str:
 
 
 def list_names(items: list[str]) -> str:
-    """List the first few names as code spans, and count the rest."""
+    """Lists the first few names as code spans, and counts the rest."""
     shown = list(map(code, items[:MAX_NAMES]))
     if len(items) > MAX_NAMES:
         shown.append(f"{len(items) - MAX_NAMES:,} more")

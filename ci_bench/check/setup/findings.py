@@ -15,11 +15,10 @@ from collections.abc import Callable, Sequence
 
 from msgspec import structs
 
-from ci_bench.check.baseline import EarlierRuns
-from ci_bench.check.context import JudgingContext
+from ci_bench.check.baseline import EarlierRuns, JudgingContext
 from ci_bench.check.diff import SetupDiff, matches_model
 from ci_bench.check.label import ACCEPTED_SETUP_MARGIN
-from ci_bench.check.pace import RecentMonth, month_before, month_of
+from ci_bench.check.pace import RecentMonth, month_before, recent_month
 from ci_bench.check.prices import cache_hit_rate
 from ci_bench.check.report import Blame, SetupFinding, SetupKind, SetupStatus
 from ci_bench.check.setup.checks import MIN_STEP_RATIO, find_setup_changes, find_step
@@ -41,13 +40,13 @@ from ci_bench.core.text import code, counted
 
 JudgedChanges = list[tuple[SetupChange, SetupFinding]]
 
-RUNS_UNTIL_SETTLED = 3
-_RUNS_UNTIL_OLD_NEWS = 10
+RUNS_UNTIL_SETTLED = 3  # once this many share a new setup, it is the job's usual one
+_RUNS_UNTIL_STALE = 10
 _MIN_DIFF_TOKENS, _MIN_DIFF_EFFECT = 100, 0.01
 
 
 def check_setup(run: Run, earlier: EarlierRuns, context: JudgingContext) -> JudgedChanges:
-    """Return each setup change that the run shows, with its finding."""
+    """Returns each setup change that the run shows, with its finding."""
     if not context.rules.setup.is_on:
         return []
     changes = find_setup_changes(run, earlier.with_rejected, context, context.rules.baseline.min_runs)
@@ -55,25 +54,25 @@ def check_setup(run: Run, earlier: EarlierRuns, context: JudgingContext) -> Judg
         changes.append(step)
     if not changes:
         return []
-    month = month_of(run, earlier.stored, context.now)
+    month = recent_month(run, earlier.stored, context.now)
     return [(change, _judge_change(change, run, month, context)) for change in changes]
 
 
 def check_diff(
     stored: Sequence[Run], baseline: list[Run], context: JudgingContext, run: Run | None = None
 ) -> list[SetupFinding]:
-    """Return the finding for the pull request's diff, if it has one. `run` is None if no agent ran."""
+    """Returns the finding for the pull request's diff, if it has one. `run` is None if no agent ran."""
     diff, rules = context.diff, context.rules
     if not rules.setup.is_on or diff is None or not diff.has_changes:
         return []
-    month = month_of(run, stored, context.now) if run else month_before(context.now, stored)
+    month = recent_month(run, stored, context.now) if run else month_before(context.now, stored)
     priced = price_diff(diff, month.runs or baseline[-USUAL_RUNS:], context.prices)
     is_small = abs(diff.added_tokens) < _MIN_DIFF_TOKENS and abs((priced.ratio or 1) - 1) < _MIN_DIFF_EFFECT
     if is_small and not structs.replace(diff, added_tokens=0).has_changes:  # such as a corrected typo
         return []
 
     can_fail = len(baseline) >= rules.baseline.min_runs and (diff.agent_is_known or not diff.added_tokens)
-    status, accepted = _status_of_ratio(priced.ratio or 1, can_fail, context)
+    status, accepted = _judge_ratio(priced.ratio or 1, can_fail, context)
     may_hide_rise = priced.has_unpriced_model or diff.new_servers or diff.unreadable
     if status == "pass" and rules.setup.warn_ratio and may_hide_rise:
         status = "warn"
@@ -93,7 +92,7 @@ def check_diff(
 
 
 def unchecked_kinds(run: Run, earlier: EarlierRuns, rules: Rules) -> list[SetupKind]:
-    """Return the checks for which the run, or too many of the earlier runs, lack the figures."""
+    """Returns the checks for which the run, or too many of the earlier runs, lack the figures."""
     min_runs = rules.baseline.min_runs
     if not rules.setup.is_on or len(earlier.baseline) < min_runs:
         return []
@@ -105,13 +104,13 @@ def unchecked_kinds(run: Run, earlier: EarlierRuns, rules: Rules) -> list[SetupK
     return [kind for kind, has in tests.items() if not has(run) or sum(map(has, earlier.with_rejected)) < min_runs]
 
 
-def is_old_news(change: SetupChange, finding: SetupFinding) -> bool:
+def is_stale(change: SetupChange, finding: SetupFinding) -> bool:
     """Whether a finding needs no attention and has been reported for long enough."""
-    return finding.status == "pass" and len(change.split.since) >= _RUNS_UNTIL_OLD_NEWS
+    return finding.status == "pass" and len(change.split.since) >= _RUNS_UNTIL_STALE
 
 
 def find_accepted_run(change: SetupChange) -> Run | None:
-    """Return an earlier run whose label accepted this kind of change at this size, or a diff that predicted it."""
+    """Returns an earlier run whose label accepted this kind of change at this size, or a diff that predicted it."""
     kinds = (change.kind, "diff") if change.kind in ("price", "opening") else (change.kind,)
     for other in change.split.since:
         accepted_ratio = max((other.setup_ratios or {}).get(kind, 0) for kind in kinds)
@@ -123,7 +122,7 @@ def find_accepted_run(change: SetupChange) -> Run | None:
 def _find_unexplained_step(
     run: Run, others: list[Run], changes: list[SetupChange], context: JudgingContext
 ) -> SetupChange | None:
-    """Find a step in the cost, unless accepted changes and savings account for it."""
+    """Finds a step in the cost, unless accepted changes and savings account for it."""
     if run.ended_early or context.in_suite:  # a suite has a test of its own
         return None
     step = find_step(run, others, context)
@@ -145,7 +144,7 @@ def _judge_change(change: SetupChange, run: Run, month: RecentMonth, context: Ju
     status: SetupStatus = "pass"
     accepted = False
     if accepted_run is None and change.kind != "step":
-        status, accepted = _status_of_ratio(change.ratio, _can_fail(change, run, blame, context), context)
+        status, accepted = _judge_ratio(change.ratio, _can_fail(change, run, blame, context), context)
     elif accepted_run is None and context.rules.setup.warn_ratio and change.ratio >= MIN_STEP_RATIO:
         status = "warn"
 
@@ -180,7 +179,7 @@ def _find_blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:
 
 
 def _is_in_base_branch(change: SetupChange, diff: SetupDiff) -> bool:
-    """The first run after a merge has no other run to share the change with, but the base branch's files show it."""
+    """Whether the base branch's files have the change. For the first run after a merge, no other run shows it."""
     if change.kind == "price" and change.differences.model:
         _, new_model = change.differences.model
         return diff.model is None and any(matches_model(name, new_model) for name in diff.models_in_base)
@@ -201,8 +200,8 @@ def _can_fail(change: SetupChange, run: Run, blame: Blame, context: JudgingConte
     return not run.pull_request and change.kind in ("price", "cache") and len(change.split.since) < RUNS_UNTIL_SETTLED
 
 
-def _status_of_ratio(ratio: float, can_fail: bool, context: JudgingContext) -> tuple[SetupStatus, bool]:
-    """Return the status, and whether the label has turned a failure into a warning."""
+def _judge_ratio(ratio: float, can_fail: bool, context: JudgingContext) -> tuple[SetupStatus, bool]:
+    """Returns the status, and whether the label has turned a failure into a warning."""
     rule = context.rules.setup
     if rule.fail_ratio and ratio >= rule.fail_ratio:
         if not (can_fail and context.rules.setup_can_fail):
@@ -216,7 +215,7 @@ def _status_of_ratio(ratio: float, can_fail: bool, context: JudgingContext) -> t
 
 
 def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_run: Run | None) -> tuple[str, str]:
-    """Return the finding's text and its advice."""
+    """Returns the finding's text and its advice."""
     since, differences = change.split.since, change.differences
     if change.kind == "price":
         text, advice, differences = _describe_price_change(change)
@@ -231,8 +230,8 @@ def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_ru
         costs = f"about {format_usd(change.after)} each, against {format_usd(change.before)} before"
         text = f"the last {len(since) + 1} runs cost {costs}"
         advice = "Look at what was merged or upgraded just before them."
-    has_better_suspect = change.kind == "price" or (change.kind == "opening" and differences.servers)
-    if differences.version and not has_better_suspect:
+    has_likelier_cause = change.kind == "price" or (change.kind == "opening" and differences.servers)
+    if differences.version and not has_likelier_cause:
         advice = f"Pin the agent to {code(differences.version[0])} to compare."
 
     if since and accepted_run is None and change.kind != "step":
@@ -248,7 +247,7 @@ def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_ru
 
 
 def _describe_price_change(change: SetupChange) -> tuple[str, str, Differences]:
-    """Return the main clause, the advice, and the other differences that are worth mentioning."""
+    """Returns the main clause, the advice, and the other differences that are worth mentioning."""
     found = change.differences
     if found.model:
         advice = f"If that was not meant, name {code(found.model[0])} in the workflow."

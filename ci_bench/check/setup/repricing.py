@@ -7,14 +7,14 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff, matches_model
-from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, tokens_of
+from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, read_tokens
 from ci_bench.check.setup.comparison import describe_servers, list_names
 from ci_bench.core import figures
 from ci_bench.core.money import format_usd
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, listed
 
-_MIN_RATIO = 0.05  # text that a diff removes may never have been loaded
+_MIN_RATIO = 0.05  # text that a diff removes may never have been loaded, so the cost must not fall to zero
 
 
 class PricedDiff(Struct):
@@ -81,7 +81,7 @@ class PricedDiff(Struct):
 
 
 def describe_effect(ratio: float | None, monthly_usd: float | None) -> str:
-    """Return the end of a sentence, such as `: +11%, about +$38 a month`."""
+    """Returns the end of a sentence, such as `: +11%, about +$38 a month`."""
     if ratio is None:
         return ""
     effect = f": {figures.format_change(ratio).replace('-', '−')}"
@@ -91,7 +91,7 @@ def describe_effect(ratio: float | None, monthly_usd: float | None) -> str:
 
 
 def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> PricedDiff:
-    """`runs` are the job's recent work."""
+    """Prices the diff on `runs`, which are the job's recent work."""
     tokens_ratio = ratio_with_added_tokens(runs, diff.added_tokens, prices) if diff.added_tokens else None
     new_model = model_ratio = None
     if diff.model and diff.model.after is not None:
@@ -110,15 +110,15 @@ def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> Price
 
 
 def used_models(runs: Sequence[Run]) -> list[str]:
-    """Return the runs' models, the most common first."""
+    """Returns the runs' models, the most common first."""
     return [model for model, _ in Counter(run.model for run in runs if run.model).most_common()]
 
 
 def ratio_with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList) -> float | None:
-    """An added token is written to the cache once, and read from it by each later call."""
+    """Returns the new cost over the old. An added token is cached once, and then read by each later call."""
 
-    def ratio_of(run: Run) -> float | None:
-        calls, tokens = _count_model_calls(run), tokens_of(run)
+    def reprice(run: Run) -> float | None:
+        calls, tokens = _count_model_calls(run), read_tokens(run)
         if calls is None:
             return None
         if tokens is None:
@@ -134,11 +134,11 @@ def ratio_with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList
         extra = added * (first + (calls - 1) * later) / 1e6
         return max(_MIN_RATIO, 1 + extra / cost) if cost else None
 
-    return _mean_ratio(runs, ratio_of)
+    return _mean_ratio(runs, reprice)
 
 
 def _count_model_calls(run: Run) -> float | None:
-    """If the run does not record its model calls, assume that each tool call needed one."""
+    """Assumes that each tool call needed a model call, if the run does not record those."""
     if calls := run.value("model_calls"):
         return max(1, calls)
     tool_calls = run.value("tool_calls")
@@ -146,7 +146,7 @@ def _count_model_calls(run: Run) -> float | None:
 
 
 def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, prices: PriceList) -> float | None:
-    """Replace each run's main model, and keep its side models.
+    """Returns the new cost over the old, with each run's main model replaced and its side models kept.
 
     If `old_model` is given, only its runs change. If no run has it, the history predates the base branch's move to
     that model, so its rates are used for every run.
@@ -156,10 +156,10 @@ def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, pr
     if not runs and old and old.cost(TYPICAL_TOKENS):
         return new.cost(TYPICAL_TOKENS) / old.cost(TYPICAL_TOKENS)
 
-    def ratio_of(run: Run) -> float | None:
+    def reprice(run: Run) -> float | None:
         if old_model and is_in_use and not matches_model(old_model, run.model):
             return 1
-        tokens, cost = tokens_of(run), run.value("cost_usd")
+        tokens, cost = read_tokens(run), run.value("cost_usd")
         before = old or prices.rates(run.model)
         if before is None:
             return new.cost(tokens) / cost if tokens and cost else None
@@ -170,12 +170,12 @@ def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, pr
         main_share = min(1, use.cost_usd / cost) if use and use.cost_usd and cost else 1
         return 1 + main_share * (new.cost(work) / before.cost(work) - 1)
 
-    return _mean_ratio(runs, ratio_of)
+    return _mean_ratio(runs, reprice)
 
 
-def _mean_ratio(runs: Sequence[Run], ratio_of: Callable[[Run], float | None]) -> float | None:
-    """Weight the runs by cost, or equally if none has a cost. A run that cannot be repriced is left out."""
-    weighted = [(run.value("cost_usd") or 0, ratio) for run in runs if (ratio := ratio_of(run)) is not None]
+def _mean_ratio(runs: Sequence[Run], reprice: Callable[[Run], float | None]) -> float | None:
+    """Weights the runs' ratios by cost, or equally if none has a cost. A run that cannot be repriced is left out."""
+    weighted = [(run.value("cost_usd") or 0, ratio) for run in runs if (ratio := reprice(run)) is not None]
     if not weighted:
         return None
     if not any(cost for cost, _ in weighted):
