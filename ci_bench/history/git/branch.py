@@ -21,12 +21,11 @@ from ci_bench.core.errors import HistoryError
 from ci_bench.core.retry import retry
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.git import errors
-from ci_bench.history.git.errors import GitFailed, GitFault
+from ci_bench.history.git.errors import GitFailed, GitFault, HttpHeaders
 from ci_bench.history.store import describe_os_error
 
 TIMEOUT_SECONDS = 120  # for one git command
 _RETRY_SECONDS = 150  # no further try starts after this
-_PAUSES_SECONDS = (1, 2, 4)
 _MAX_PAUSE_SECONDS = 10
 _MIN_FREE_BYTES = 256 * 1024
 _STALL_SETTINGS = (("http.lowspeedlimit", "1"), ("http.lowspeedtime", "30"))  # bytes a second, and seconds
@@ -56,6 +55,8 @@ class PushFailed(HistoryError):
 
 
 class Branch:
+    """`tip` and `files` describe the branch as it was at the last `refresh`."""
+
     def __init__(self, url: str, branch: str, environ: Mapping[str, str], token: GitToken | None) -> None:
         self.name = f"git+{without_secrets(url)}#{branch}"
         self.tip: str | None = None
@@ -134,14 +135,14 @@ class Branch:
             self._git.remote(*fetch)
 
     def _switch_hash_after(self, error: GitFailed) -> bool:
-        """Nearly every remote uses SHA-1, so asking first would waste a request."""
+        """Switches to SHA-256 if the error calls for it. Asking first would waste a request on nearly every remote."""
         if error.fault != errors.OTHER_HASH or self._git.hash_algorithm != "sha1":
             return False
         self._git.reset("sha256")
         return True
 
     def _check_path_clashes(self, paths: Iterable[str]) -> None:
-        """Git would silently replace a folder with a file, or a file with a folder."""
+        """Raises HistoryError where git would silently replace a folder with a file, or the reverse."""
         files = {*self.files, *paths}
         folders = {path.rpartition("/")[0] for path in files}
         for folder in folders:
@@ -171,7 +172,6 @@ class _ScratchRepository:
 
     def __init__(self, name: str, url: str, environ: Mapping[str, str], token: GitToken | None) -> None:
         self._name = name
-        self._is_http = url.startswith(("http://", "https://"))
         self._is_writing = False  # whether the latest command was part of a save
         self._environs, self._secrets = _environments(url, environ, token)
         try:
@@ -203,8 +203,11 @@ class _ScratchRepository:
         self.hash_algorithm = hash_algorithm
 
     def local(self, *arguments: str, input: bytes = b"") -> bytes:
-        """Allows no protocol, since git would otherwise fetch a missing object by itself, with no retry."""
-        return self._run(arguments, input, self._environs[0] | {"GIT_ALLOW_PROTOCOL": ""}, errors.LOCAL_FAILURE).stdout
+        """Runs a command without network access. Git would otherwise fetch a missing object itself, with no retry."""
+        done = self._run(arguments, input, self._environs[0] | {"GIT_ALLOW_PROTOCOL": ""})
+        if done.returncode:
+            raise self._diagnose(done.stderr, HttpHeaders(), errors.LOCAL_FAILURE)
+        return done.stdout
 
     def remote(self, *arguments: str, input: bytes = b"") -> bytes:
         """Runs a command that is safe to repeat, with each token in turn. An accepted token comes first next time."""
@@ -223,36 +226,29 @@ class _ScratchRepository:
         # A token that at least sees the repository has the more useful refusal.
         raise min(refusals, key=lambda error: error.fault == errors.NO_ACCESS)
 
-    def failure(self, fault: GitFault, detail: str) -> GitFailed:
+    def failure(self, fault: GitFault, detail: str, retry_after: int = 0) -> GitFailed:
         action, permission = ("written", "contents: write") if self._is_writing else ("read", "contents: read")
         cause = fault.cause.format(permission=permission)
         message = f"{self._name}: the history cannot be {action}: {cause}; {fault.advice}"
-        return GitFailed(f"{message} ({detail})" if detail else message, cause, fault)
+        return GitFailed(f"{message} ({detail})" if detail else message, cause, fault, retry_after)
 
     def _request(self, arguments: tuple[str, ...], input: bytes, environ: _Environ) -> bytes:
-        # Git takes a proxy's blank page for a repository without branches. Only a git server sends packets.
-        expects_packets = arguments[0] == "ls-remote" and self._is_http
-        headers = self._git_dir / "http-headers"  # git redacts the token in it
-        headers.unlink(missing_ok=True)
-        traces = {"GIT_TRACE_CURL": str(headers), "GIT_TRACE_CURL_NO_DATA": "1"}
-        if expects_packets:
-            traces["GIT_TRACE_PACKET"] = "1"
+        trace = self._git_dir / "curl-trace"
         try:
-            done = self._run(arguments, input, environ | traces, errors.UNAVAILABLE)
-        except GitFailed as error:
-            if headers.exists() and (found := re.search(rb"(?i)retry-after: *(\d{1,9})\b", headers.read_bytes())):
-                error.retry_after = int(found[1])
-            raise
-        if expects_packets and b" packet: " not in done.stderr:
+            done = self._run(arguments, input, environ | {"GIT_TRACE_CURL": str(trace), "GIT_TRACE_CURL_NO_DATA": "1"})
+            headers = HttpHeaders.from_trace(trace.read_text("utf-8", "replace") if trace.exists() else "")
+        finally:
+            trace.unlink(missing_ok=True)  # git redacts the token in it, but not the user's own headers
+        if done.returncode:
+            raise self._diagnose(done.stderr, headers, errors.UNAVAILABLE)
+        if headers.is_foreign:  # git takes a proxy's blank page for a repository without branches
             raise self.failure(errors.UNAVAILABLE, "the host did not answer as a git server")
         return done.stdout
 
-    def _run(
-        self, arguments: tuple[str, ...], input: bytes, environ: _Environ, default_fault: GitFault
-    ) -> subprocess.CompletedProcess[bytes]:
+    def _run(self, arguments: tuple[str, ...], input: bytes, environ: _Environ) -> subprocess.CompletedProcess[bytes]:
         self._is_writing = arguments[0] in ("fast-import", "push")
         try:
-            done = _run_with_timeout(["git", f"--git-dir={self._git_dir}", *arguments], input, environ)
+            return _run_with_timeout(["git", f"--git-dir={self._git_dir}", *arguments], input, environ)
         except subprocess.TimeoutExpired:
             for lock in list(self._git_dir.rglob("*.lock")):  # the killed git's locks would stop the next try
                 lock.unlink(missing_ok=True)
@@ -260,25 +256,23 @@ class _ScratchRepository:
         except OSError as error:
             message = f"{self._name}: git cannot be run ({error.strerror}); install git 2.31 or later"
             raise HistoryError(message, "git cannot be run") from None
-        if done.returncode:
-            raise self._failure_from(done.stderr.decode(errors="replace"), default_fault)
-        return done
 
-    def _failure_from(self, stderr: str, default_fault: GitFault) -> GitFailed:
-        lines = [line for line in stderr.splitlines() if not line.startswith("hint:") and " packet: " not in line]
-        fault = errors.classify("\n".join(lines), self._paths)
+    def _diagnose(self, stderr: bytes, headers: HttpHeaders, default_fault: GitFault) -> GitFailed:
+        """Returns the error for a failed command. It quotes git, without any secret."""
+        lines = [line for line in stderr.decode(errors="replace").splitlines() if not line.startswith("hint:")]
+        fault = errors.classify("\n".join(lines), headers, self._paths)
         if not fault and shutil.disk_usage(self._folder.name).free < _MIN_FREE_BYTES:
             fault = errors.DISK_FULL  # git does not always say why a write failed
         quoted = " ".join(map(without_secrets, lines))
         for secret in self._secrets:
             quoted = quoted.replace(secret, "***")
-        return self.failure(fault or default_fault, clean(quoted, 400))
+        return self.failure(fault or default_fault, clean(quoted, 400), headers.retry_after)
 
 
 def _pause_after(error: GitFailed, tries: int, deadline: float) -> float | None:
-    if not error.fault.is_transient or tries > len(_PAUSES_SECONDS) or time.monotonic() > deadline:
+    if tries >= error.fault.tries or time.monotonic() > deadline:
         return None
-    return min(max(_PAUSES_SECONDS[tries - 1], error.retry_after), _MAX_PAUSE_SECONDS)
+    return min(max(2.0 ** (tries - 1), error.retry_after), _MAX_PAUSE_SECONDS)
 
 
 def _run_with_timeout(command: list[str], input: bytes, environ: _Environ) -> subprocess.CompletedProcess[bytes]:
@@ -294,7 +288,7 @@ def _run_with_timeout(command: list[str], input: bytes, environ: _Environ) -> su
 
 
 def _kill_with_children(pid: int) -> None:
-    """The connection belongs to a child of git, such as git-remote-http or ssh."""
+    """Kills git's children too, since the connection belongs to one, such as git-remote-http or ssh."""
     if sys.platform == "win32":
         subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True)
     else:

@@ -133,6 +133,7 @@ def test_a_lost_reply_with_a_rival_on_top_stores_the_run_once(server, github):
         (answer(429, b""), "rate limit"),
         (answer(403, {"message": "Slow down"}, {"X-RateLimit-Remaining": 0}), "rate limit"),
         (answer(403, b"", {"Retry-After": 2}), "rate limit"),
+        (answer(403, b"Slow down", TEXT | {"Retry-After": 2}), "rate limit"),
         (answer(408, b""), "timed out"),
         (dropped, "failed"),
         (answer(200, b"<html>Sign in</html>\n"), "failed"),
@@ -142,7 +143,7 @@ def test_a_lasting_fault_is_tried_four_times_and_named(server, github, fault, ca
     add(github.history, ordinary(3, series="a"))
     server.set(fault, when)
     error = failure(server.url)
-    assert cause in error.cause and ("contents:" in str(error)) == ("HTTP 403" in error.cause)
+    assert cause in error.cause and "contents:" not in str(error)
     assert len(pauses) == 3 and sum(pauses) <= 10
 
 
@@ -157,6 +158,24 @@ def test_a_blank_page_is_not_an_empty_history(server):
     server.set(answer(200, b""))
     with pytest.raises(HistoryError, match="did not answer as a git server"):
         read(f"git+{server.url}/{REPOSITORY}.git")
+
+
+def test_a_blank_page_is_not_an_empty_history_when_git_rewrites_the_url(server):
+    git("config", "--global", f"url.{server.url}/.insteadOf", "forge:")
+    server.set(answer(200, b""))
+    with pytest.raises(HistoryError, match="did not answer as a git server"):
+        read(f"git+forge:{REPOSITORY}.git")
+
+
+def test_no_http_trace_stays_in_the_scratch_folder(github, tmp_path, monkeypatch):
+    """Git redacts the token in its trace, but not a header that the user has configured."""
+    (scratch := tmp_path / "scratch").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(scratch))
+    url = github.url.replace("://", f"://x-access-token:{WRITE_TOKEN}@")
+    with open_history(f"git+{url}/{REPOSITORY}.git", os.environ) as history:
+        history.read(Query())
+        files = [path.read_bytes() for path in scratch.rglob("*") if path.is_file()]
+    assert files and not any(b"Send header" in content for content in files)
 
 
 def test_an_empty_repository_is_an_empty_history_under_the_old_protocol_too(server):
@@ -188,9 +207,9 @@ def test_a_refusal_is_not_tried_again(server, response, cause):
     assert response[1].decode() in str(error)
 
 
-def test_a_refusal_without_a_reason_is_tried_like_a_rate_limit(server):
+def test_a_refusal_without_a_reason_is_tried_once_more(server):
     server.set(answer(403, b""), pushes)
-    assert "or the token lacks `contents: write`" in failure(server.url).cause and server.hits == 4
+    assert "or the token lacks `contents: write`" in failure(server.url).cause and server.hits == 2
 
 
 @pytest.mark.parametrize(
@@ -252,21 +271,8 @@ def test_a_proxy_that_opens_no_tunnel(server, monkeypatch):
 
 def test_an_unknown_certificate(tmp_path, pauses):
     pem = tmp_path / "server.pem"
-    request = [
-        "req",
-        "-x509",
-        "-newkey",
-        "ec",
-        "-pkeyopt",
-        "ec_paramgen_curve:P-256",
-        "-nodes",
-        "-subj",
-        "/CN=a",
-        "-keyout",
-        "key.pem",
-        "-out",
-        pem,
-    ]
+    key = ["-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes", "-keyout", "key.pem"]
+    request = ["req", "-x509", *key, "-subj", "/CN=a", "-out", pem]
     subprocess.run(["openssl", *request], check=True, capture_output=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(pem, tmp_path / "key.pem")
