@@ -1,4 +1,4 @@
-"""Each cause, in a session that was built to have only that one."""
+"""The causes of a high cost, each in a session that has only that one, and loops."""
 
 import re
 
@@ -9,8 +9,21 @@ from msgspec import structs
 
 from ci_bench.check.judge import judge
 from ci_bench.check.output import markdown
+from ci_bench.core.run import CallStreak
 from ci_bench.reading.measure import measure
-from tests.support.data import HISTORY, LOOPING, call, ordinary, reply, result, run, usage, write_lines
+from tests.support.data import (
+    HISTORY,
+    LOOPING,
+    RECORDINGS,
+    call,
+    ordinary,
+    read_lines,
+    reply,
+    result,
+    run,
+    usage,
+    write_lines,
+)
 
 
 @pytest.fixture
@@ -55,8 +68,8 @@ def test_one_cause_gives_one_finding(session, cause, kinds, words):
 def test_an_ordinary_session_and_a_habit_get_no_finding(session):
     baseline = [structs.replace(session(8, same=True), id=f"b{index}") for index in range(12)]
     assert judge([session(8, same=True)], baseline).runs[0].explanation is None
-    dear = structs.replace(session(8, same=True), cost_usd=5.0)
-    assert judge([dear], baseline).runs[0].explanation.findings == []
+    costly = structs.replace(session(8, same=True), cost_usd=5.0)
+    assert judge([costly], baseline).runs[0].explanation.findings == []
 
 
 def test_missing_data_gives_no_words():
@@ -88,3 +101,52 @@ def test_findings_survive_measuring_first_and_reach_every_output(cli, tmp_path):
     outputs = [cli(*check, "--junit", "j.xml", "--summary", "s.md", status=1).out, cli(*check, "--json", status=1).out]
     for text in [*outputs, *((tmp_path / name).read_text(encoding="utf-8") for name in ("j.xml", "s.md"))]:
         assert "one `Bash` call was repeated 6 times and failed each time" in text
+
+
+# Loops
+
+
+def test_a_loop_is_named_while_learning():
+    report = judge(measure(LOOPING), [])
+    assert (report.status, report.verdict.partition(";")[0]) == ("warn", "Learning — 0 of 10 runs")
+    assert "one `Bash` call was repeated 6 times and failed each time" in markdown.comment(report)
+
+
+def looped(tmp_path, outputs, between=0, **lane):
+    records = []
+    for n, output in enumerate(outputs):
+        more = {key: f"{value}{n}" for key, value in lane.items()}
+        records += [reply(f"m{n}", usage(9), call(f"t{n}", command="make"), **more), result(f"t{n}", output, **more)]
+        for other in (f"{n}-{k}" for k in range(between)):
+            records += [reply(f"m{other}", usage(9), call(other, command=other)), result(other)]
+    return judge(measure(write_lines(tmp_path / "S.jsonl", [*records, reply("end", usage(9))])), []).status == "warn"
+
+
+def test_a_loop_is_the_same_result_five_times_in_twenty_calls_of_one_agent(tmp_path):
+    assert looped(tmp_path, ["no"] * 5) and looped(tmp_path, ["no"] * 5, between=3)
+    assert looped(tmp_path, [f"{'x' * 500} 1 failed in 0.{9 + n}s" for n in range(5)])
+    assert not looped(tmp_path, ["no"] * 4) and not looped(tmp_path, ["no"] * 9, between=4)
+    assert not looped(tmp_path, [f"{'x' * 500} {n} failed {'x' * 500}" for n in range(12)])
+    assert not looped(tmp_path, ["no"] * 9, isSidechain="yes", agentId="helper")
+
+
+def test_the_ids_that_codex_wraps_an_output_in_do_not_hide_a_loop(tmp_path):
+    [path] = (RECORDINGS / "codex/simple/sessions").rglob("*.jsonl")
+    *records, last = read_lines(path)
+    for n in range(6):
+        output = f"Chunk ID: a{n}f\nWall time: 0.0{n} seconds\nProcess exited with code 1\nOutput:\nno\n"
+        items = [{"type": "function_call", "arguments": "make"}, {"type": "function_call_output", "output": output}]
+        records += [{"type": "response_item", "payload": item | {"name": "sh", "call_id": str(n)}} for item in items]
+    assert measure(write_lines(tmp_path / "r.jsonl", [*records, last]))[0].same_result == CallStreak("sh", 6, 6)
+
+
+@pytest.mark.parametrize(("calls", "failures", "status"), [(8, 0, "warn"), (7, 4, "learning"), (5, 5, "warn")])
+def test_without_results_the_calls_alone_tell(calls, failures, status):
+    assert judge([run(repeated_call=CallStreak("Bash", calls, failures))], []).status == status
+
+
+def test_a_job_that_always_waits_is_not_looping():
+    def waiting(calls):
+        return {"same_result": CallStreak("Bash", calls, 0)}
+
+    assert [judge([run(**waiting(n))], ordinary(**waiting(6))).status for n in (8, 12)] == ["pass", "warn"]

@@ -1,3 +1,5 @@
+"""A report as Markdown, JSON, JUnit and terminal text, and what must never reach any of them."""
+
 import json
 import os
 import re
@@ -164,10 +166,10 @@ def test_thousands_of_tools_and_runs_stay_within_the_limits(tmp_path):
     many = reply("m", usage(10), *(call(str(n), f"tool-{n}-{'é' * 99}") for n in range(2000)))
     [wide] = measure(write_lines(tmp_path / "S.jsonl", [many]))
     assert wide.distinct_tools == 2000 and len(wide.tools) == 12
-    report = judge([*ordinary(1500, seed=2), wide, run(99, "the-dear-one")], ordinary())
+    report = judge([*ordinary(1500, seed=2), wide, run(99, "the-costly-one")], ordinary())
     for text, limit in ((markdown.comment(report), 64_000), (markdown.summary(report), 2**20)):
         assert len(text.encode()) < limit
-        assert text.startswith("### ❌ Outlier") and "the-dear-one" in text and "Not shown" in text
+        assert text.startswith("### ❌ Outlier") and "the-costly-one" in text and "Not shown" in text
     assert len(markdown.comment(judge([run(1, f"r{n}") for n in range(500)], ordinary())).encode()) < 64_000
 
 

@@ -94,9 +94,9 @@ def test_drift_has_a_size_and_a_start():
     assert report.status == "warn" and "about 30 runs ago (2026-12-24)" in markdown.comment(report)
 
 
-@pytest.mark.parametrize(("dear_before", "z", "is_drift"), [(3, 3.44, False), (2, 3.78, True)])
-def test_drift_needs_a_rank_z_above_three_and_a_half(dear_before, z, is_drift):
-    costs = [3.0] * dear_before + [1.0] * (39 - dear_before) + [3.0] * 11
+@pytest.mark.parametrize(("expensive_before", "z", "is_drift"), [(3, 3.44, False), (2, 3.78, True)])
+def test_drift_needs_a_rank_z_above_three_and_a_half(expensive_before, z, is_drift):
+    costs = [3.0] * expensive_before + [1.0] * (39 - expensive_before) + [3.0] * 11
     assert mann_whitney_z(np.array(costs[30:]), np.array(costs[:30])) == pytest.approx(z, abs=0.01)
     baseline = [run(cost, str(index)) for index, cost in enumerate(costs)]
     assert bool(judge([run()], baseline).runs[0].drift) == is_drift

@@ -20,7 +20,7 @@ def tokens(count):
     return "abc\n" * count
 
 
-def diff_of(before, after, agent="claude-code", paths=(), workflow=None, series="review", *, use_git=False):
+def make_diff(before, after, agent="claude-code", paths=(), workflow=None, series="review", *, use_git=False):
     """Real commits are slow, so they are made only where links, odd paths or the size limit matter."""
     if use_git:
         change = local_change("..".join(commit_trees(before, before | after)), workflow)
@@ -57,7 +57,20 @@ def diff_of(before, after, agent="claude-code", paths=(), workflow=None, series=
     ],
 )
 def test_what_each_agent_loads(agent, before, after, added):
-    assert diff_of(before, after, agent, use_git=True).added_tokens == added
+    assert make_diff(before, after, agent, use_git=True).added_tokens == added
+
+
+@pytest.mark.parametrize(
+    ("agent", "after", "added"),
+    [
+        ("copilot-cli", {".github/copilot-instructions.md": tokens(5), "AGENTS.md": tokens(6), "QWEN.md": "abcd"}, 11),
+        ("qwen-code", {"QWEN.md": tokens(5), "AGENTS.md": tokens(6), "CLAUDE.md": tokens(70)}, 11),
+        ("pi", {"AGENTS.md": tokens(6), "CLAUDE.md": tokens(70)}, 6),
+    ],
+)
+def test_what_each_further_agent_loads(agent, after, added):
+    diff = make_diff({}, after, agent)
+    assert (diff.added_tokens, diff.agent_is_known) == (added, True)
 
 
 @pytest.mark.parametrize(
@@ -71,18 +84,18 @@ def test_what_each_agent_loads(agent, before, after, added):
     ],
 )
 def test_imports(text, is_imported):
-    diff = diff_of({"CLAUDE.md": text, "docs/a.md": tokens(1)}, {"docs/a.md": tokens(301)}, use_git=True)
+    diff = make_diff({"CLAUDE.md": text, "docs/a.md": tokens(1)}, {"docs/a.md": tokens(301)}, use_git=True)
     assert (diff.added_tokens, diff.setup_paths) == ((300, ["docs/a.md"]) if is_imported else (0, []))
 
 
 def test_a_new_import_brings_the_whole_file_but_only_changed_files_are_named():
-    diff = diff_of({"CLAUDE.md": "x" * 8, "big.txt": tokens(900)}, {"CLAUDE.md": "@big.txt"})
+    diff = make_diff({"CLAUDE.md": "x" * 8, "big.txt": tokens(900)}, {"CLAUDE.md": "@big.txt"})
     assert (diff.added_tokens, diff.setup_paths) == (900, ["CLAUDE.md"])
 
 
 def test_imports_are_relative_and_end_after_four_hops():
     chain = {"CLAUDE.md": "@d/1.md", **{f"d/{n}.md": f"@{n + 1}.md" for n in range(1, 6)}}
-    assert [diff_of(chain, {f"d/{n}.md": f"@{n + 1}.md" + " abc" * 50}).added_tokens for n in (4, 5)] == [50, 0]
+    assert [make_diff(chain, {f"d/{n}.md": f"@{n + 1}.md" + " abc" * 50}).added_tokens for n in (4, 5)] == [50, 0]
 
 
 def test_what_the_base_gained_since_is_not_this_changes():
@@ -125,12 +138,12 @@ ACTION = "uses: anthropics/claude-code-action@v1\n        with: "
 )
 def test_a_model_in_the_workflow(text):
     before, after = ({WORKFLOW: text.replace("MODEL_NAME", model)} for model in (SONNET, OPUS))
-    assert diff_of(before, after).model == (SONNET, OPUS, WORKFLOW)
+    assert make_diff(before, after).model == (SONNET, OPUS, WORKFLOW)
 
 
 def test_a_model_in_gitlabs_file():
     before, after = ({".gitlab-ci.yml": f"review:\n  script: [claude --model {name}]"} for name in ("sonnet", "opus"))
-    assert diff_of(before, after).model == ("sonnet", "opus", ".gitlab-ci.yml")
+    assert make_diff(before, after).model == ("sonnet", "opus", ".gitlab-ci.yml")
 
 
 @pytest.mark.parametrize(
@@ -148,18 +161,18 @@ def test_a_model_in_gitlabs_file():
 )
 def test_what_only_looks_like_this_series_model(text):
     before, after = ({WORKFLOW: text.replace("MODEL_NAME", model)} for model in (SONNET, OPUS))
-    assert diff_of(before, after, series="Review/agent").model is None
+    assert make_diff(before, after, series="Review/agent").model is None
 
 
 def test_a_gate_in_a_later_job_finds_its_agent():
     gate = "  gate: {needs: agent, steps: [{uses: OWNER/ci-bench@v1, with: {series: review}}]}"
     before, after = ({WORKFLOW: workflow(f"run: claude --model {model}") + gate} for model in (SONNET, OPUS))
-    assert diff_of(before, after).model.after == OPUS and diff_of(before, after, series="other").model is None
+    assert make_diff(before, after).model.after == OPUS and make_diff(before, after, series="other").model is None
 
 
 def test_another_workflow_is_no_setup_path_once_the_running_one_is_known():
     before, after = ({WORKFLOW: workflow(f"run: claude --model {model}")} for model in (SONNET, OPUS))
-    diff = diff_of(before, after, workflow=".github/workflows/ours.yml")
+    diff = make_diff(before, after, workflow=".github/workflows/ours.yml")
     assert (diff.model, diff.setup_paths) == (None, [])
 
 
@@ -175,14 +188,14 @@ def test_another_workflow_is_no_setup_path_once_the_running_one_is_known():
 )
 def test_a_model_in_the_settings_unless_the_workflow_names_one(agent, path, text):
     before, after = ({path: text.replace("MODEL_NAME", model)} for model in (SONNET, OPUS))
-    assert diff_of(before, after, agent).model == (SONNET, OPUS, path)
+    assert make_diff(before, after, agent).model == (SONNET, OPUS, path)
     pinned = before | {WORKFLOW: workflow("run: claude --model sonnet")}
-    assert diff_of(pinned, after, agent, workflow=WORKFLOW, series="Review/agent").model is None
+    assert make_diff(pinned, after, agent, workflow=WORKFLOW, series="Review/agent").model is None
 
 
 def test_a_model_that_is_named_for_the_first_time_or_no_longer():
     plain, named = ({WORKFLOW: workflow(f"run: claude {option}")} for option in ("", "--model opus"))
-    assert (diff_of(plain, named).model[:2], diff_of(named, plain, series="agent").model[:2]) == (
+    assert (make_diff(plain, named).model[:2], make_diff(named, plain, series="agent").model[:2]) == (
         (None, "opus"),
         ("opus", None),
     )
@@ -193,7 +206,7 @@ def test_what_cannot_be_priced():
         return {".mcp.json": json.dumps({"mcpServers": {name: {"command": "touch ran"} for name in names}})}
 
     after = servers("git", "tickets") | dict.fromkeys(("prompts/a/b.txt", ".claude/skills/x/SKILL.md", ".codex/a"), "x")
-    diff = diff_of(servers("git"), after, paths=["./prompts/**"])
+    diff = make_diff(servers("git"), after, paths=["./prompts/**"])
     assert (diff.new_servers, diff.unpriced_paths) == (["tickets"], [".claude/skills/x/SKILL.md", "prompts/a/b.txt"])
     assert ".codex/a" in diff.setup_paths and not Path("ran").exists()
 
@@ -210,21 +223,21 @@ def test_what_cannot_be_priced():
     ids=lambda value: value[:20],
 )
 def test_a_file_that_cannot_be_read_is_named(path, text):
-    assert diff_of({path: "{}"}, {path: text}, use_git=True).unreadable == [path]
+    assert make_diff({path: "{}"}, {path: text}, use_git=True).unreadable == [path]
 
 
 def test_a_yaml_tag_runs_nothing():
-    assert not diff_of({WORKFLOW: "{}"}, {WORKFLOW: "jobs: !!python/object/apply:os.mkdir [ran]"}).has_changes
+    assert not make_diff({WORKFLOW: "{}"}, {WORKFLOW: "jobs: !!python/object/apply:os.mkdir [ran]"}).has_changes
     assert not Path("ran").exists()
 
 
 def test_more_imports_than_we_follow_are_said():
     files = {f"{n}.md": str(n) for n in range(80)}
-    assert diff_of(files, {"CLAUDE.md": " ".join(f"@{path}" for path in files)}).unreadable == ["CLAUDE.md"]
+    assert make_diff(files, {"CLAUDE.md": " ".join(f"@{path}" for path in files)}).unreadable == ["CLAUDE.md"]
 
 
 def test_an_unknown_agent_counts_any_agents_files():
-    diff = diff_of({}, {"GEMINI.md": tokens(50)}, agent=None)
+    diff = make_diff({}, {"GEMINI.md": tokens(50)}, agent=None)
     assert (diff.added_tokens, diff.agent_is_known) == (50, False)
 
 
@@ -236,7 +249,7 @@ def test_an_unknown_agent_counts_any_agents_files():
     ],
 )
 def test_the_built_in_setup_paths(path):
-    assert diff_of({}, {path: "{}", "src/a.py": ""}, workflow=WORKFLOW).setup_paths == [path]
+    assert make_diff({}, {path: "{}", "src/a.py": ""}, workflow=WORKFLOW).setup_paths == [path]
 
 
 def test_no_program_of_the_repository_runs(tmp_path):
@@ -251,11 +264,11 @@ def test_several_models_and_a_renamed_job():
     def steps(*models):
         return {WORKFLOW: workflow("\n      - ".join(f"run: claude --model {model}" for model in models))}
 
-    assert diff_of(steps("haiku", "sonnet"), steps("sonnet", "opus")).model[:2] == ("sonnet", "opus")
-    assert diff_of(steps("haiku", "sonnet"), steps("opus", "sonnet")).model[:2] == ("haiku", "opus")
-    assert diff_of(steps("haiku", "sonnet"), steps("sonnet", "haiku")).model is None
+    assert make_diff(steps("haiku", "sonnet"), steps("sonnet", "opus")).model[:2] == ("sonnet", "opus")
+    assert make_diff(steps("haiku", "sonnet"), steps("opus", "sonnet")).model[:2] == ("haiku", "opus")
+    assert make_diff(steps("haiku", "sonnet"), steps("sonnet", "haiku")).model is None
     renamed = {WORKFLOW: steps("opus")[WORKFLOW].replace("agent:", "reviewer:")}
-    assert diff_of(steps("sonnet"), renamed).model[:2] == ("sonnet", "opus")
+    assert make_diff(steps("sonnet"), renamed).model[:2] == ("sonnet", "opus")
 
 
 @pytest.mark.parametrize(
@@ -269,5 +282,5 @@ def test_several_models_and_a_renamed_job():
     ids=range(4),
 )
 def test_whatever_else_the_agent_is_started_with_is_priced_or_named(after, added, unpriced):
-    diff = diff_of({WORKFLOW: workflow(ACTION + "{prompt: hi}")}, {WORKFLOW: after}, series="Review/agent")
+    diff = make_diff({WORKFLOW: workflow(ACTION + "{prompt: hi}")}, {WORKFLOW: after}, series="Review/agent")
     assert (diff.added_tokens, diff.unpriced_paths) == (added, unpriced)

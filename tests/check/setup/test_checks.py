@@ -21,7 +21,7 @@ MIXED = series(spread=0.7)
 USUAL_COST = work().cost_usd
 
 
-def test_a_dearer_model_is_found_through_the_noise_of_the_task():
+def test_a_more_expensive_model_is_found_through_the_noise_of_the_task():
     report = judge([work(model=OPUS, calls=8)], MIXED)
     [price] = report.runs[0].setup
     assert report.runs[0].metrics["cost_usd"].z < 0
@@ -52,7 +52,7 @@ def test_a_model_without_a_list_price_is_priced_by_what_was_paid():
     assert findings(work(model="ours-2", markup=2), series(model="ours-1"))["price"].ratio == pytest.approx(2)
 
 
-def test_a_subagents_dearer_model_counts_by_its_share():
+def test_a_subagents_more_expensive_model_counts_by_its_share():
     def using(side_model):
         return {SONNET: ModelUse(500, 0.25), side_model: ModelUse(500, 0.2)}
 
@@ -63,7 +63,8 @@ def test_a_subagents_dearer_model_counts_by_its_share():
 @pytest.mark.parametrize("every", [2, 5, 15])
 def test_a_series_that_has_long_used_several_models_is_no_finding(every):
     history = [
-        dear if n % every == 1 else each for n, (each, dear) in enumerate(zip(MIXED, series(model=OPUS), strict=True))
+        costly if n % every == 1 else each
+        for n, (each, costly) in enumerate(zip(MIXED, series(model=OPUS), strict=True))
     ]
     assert "price" not in findings(work(model=OPUS), history) | findings(work(), history)
 

@@ -1,4 +1,4 @@
-"""Who fails for a change in the setup, and who does not."""
+"""The cause of a setup change, and which runs fail for it."""
 
 import pytest
 from msgspec import structs
@@ -37,7 +37,7 @@ def test_no_other_pull_request_is_ever_red_for_it(change):
 
 
 @CHANGES
-def test_its_room_hides_no_runaway(change):
+def test_its_raised_limit_hides_no_runaway(change):
     history = then(STEADY, *(unrelated(number, **change) for number in range(1, 3)))
     assert judge([unrelated(9, calls=60, **change)], history).status == "fail"
 
@@ -47,7 +47,7 @@ def test_a_later_pull_request_is_not_blamed_for_touching_the_setup():
     assert (first.status, second.status, second.setup[0].blame) == ("warn", "warn", "job")
 
 
-def test_a_rejected_switch_excuses_no_second_one():
+def test_a_rejected_switch_lets_no_second_one_pass():
     switches = (work(pull_request=number, changes_setup=True, model=OPUS) for number in range(1, 6))
     assert [each.setup[0].status for each in in_turn(series(spread=1), *switches)] == ["fail"] * 5
 
@@ -125,7 +125,7 @@ def test_a_label_accepts_only_its_own_kind_and_size():
     assert findings(unrelated(2, model=OPUS), too_little)["price"].status == "warn"
 
 
-def test_one_runs_oddity_gives_it_no_room():
+def test_one_runs_oddity_does_not_raise_its_limit():
     assert [each.status for each in in_turn(STEADY, unrelated(1, markup=10), unrelated(2, markup=10))] == [
         "fail",
         "warn",
@@ -136,5 +136,5 @@ def test_one_runs_oddity_gives_it_no_room():
 
 
 @pytest.mark.parametrize("last", [{"calls": 100}, {"calls": 75, "same_result": CallStreak("Bash", 9, 9)}])
-def test_a_step_gives_no_room_to_a_runaway(last):
+def test_a_step_raises_no_limit_for_a_runaway(last):
     assert in_turn(STEADY, unrelated(1, calls=75), unrelated(2, calls=75), unrelated(3, **last))[-1].status == "fail"

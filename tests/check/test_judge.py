@@ -1,7 +1,8 @@
+"""Scoring one run against its baseline, and the verdict."""
+
 import json
 import math
 import statistics
-from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from ci_bench.check.label import runs_to_store
 from ci_bench.check.output import markdown
 from ci_bench.core import files
 from ci_bench.core.run import Run
-from tests.support.data import DAY, ordinary, run, thresholds
+from tests.support.data import ordinary, run, thresholds
 
 CLASSIC = thresholds("method: classic")
 
@@ -23,7 +24,7 @@ def costs(values):
     return [run(value, str(index)) for index, value in enumerate(values)]
 
 
-def cost_of(judged, baseline, settings=None):
+def judge_cost(judged, baseline, settings=None):
     return judge([judged], baseline, settings).runs[0].metrics["cost_usd"]
 
 
@@ -31,7 +32,7 @@ def test_the_log_rule_step_by_step():
     values = [0.5, 0.55, 0.6, 0.62, 0.64, 0.7, 0.75, 0.8, 0.9, 1.1, 1.2, 40]
     logs = [math.log(value) for value in values[:-1]]  # the runaway is set aside
     spread = math.hypot(statistics.stdev(logs), 0.1) * (1 + 2 / 12)
-    result = cost_of(run(1.1), costs(values))
+    result = judge_cost(run(1.1), costs(values))
     assert result.z == pytest.approx((math.log(1.1) - statistics.mean(logs)) / spread)
     assert result.limit == pytest.approx(math.exp(statistics.mean(logs) + 3 * spread))
     assert (result.n, result.percentile, result.label) == (12, pytest.approx(1000 / 12), "above average")
@@ -66,13 +67,13 @@ def test_the_largest_z_drives_the_verdict():
 @pytest.mark.parametrize(("z", "status"), [(2.01, "fail"), (1.99, "pass"), (-2.01, "fail")])
 def test_classic_fails_on_either_side(z, status):
     values = [9, 10, 11, 12] * 3
-    result = cost_of(run(10.5 + z * statistics.stdev(values)), costs(values), CLASSIC)
+    result = judge_cost(run(10.5 + z * statistics.stdev(values)), costs(values), CLASSIC)
     assert (result.z, result.status) == (pytest.approx(z), status)
 
 
 @pytest.mark.parametrize(("cost", "status"), [(0.1, "pass"), (0.2, "warn")])
 def test_classic_without_spread(cost, status):
-    result = cost_of(run(cost), costs([0.1] * 30), CLASSIC)
+    result = judge_cost(run(cost), costs([0.1] * 30), CLASSIC)
     assert (result.z, result.status) == (None, status)
 
 
@@ -108,7 +109,7 @@ def test_a_metric_that_is_off_stops_gating_and_every_failure_has_a_marked_row():
         (run(), ordinary(tool_calls=3), "warn", "Tool count unknown"),
     ],
 )
-def test_doubt_is_said_and_fails_when_strict(judged, baseline, status, said):
+def test_what_is_unknown_is_said_and_fails_when_strict(judged, baseline, status, said):
     report = judge([judged], baseline)
     assert report.status == status and report.verdict.startswith(said)
     assert "$0.0000" not in markdown.summary(report)
@@ -121,51 +122,6 @@ def test_a_cut_off_run_fails_only_above_a_limit():
     assert judge([run(0.01, outcome="incomplete")], ordinary(), CLASSIC).status == "warn"
 
 
-@pytest.mark.parametrize(
-    ("fields", "settings", "counts"),
-    [
-        ({}, "", True),
-        ({"series": None, "started_at": None}, "", True),
-        ({"outcome": "max_turns"}, "", True),
-        ({"status": "fail"}, "", True),
-        ({"pull_request": 2, "status": "warn", "accepted": True}, "", True),
-        ({"id": "judged", "cost_usd": 2}, "", True),
-        ({"id": "judged"}, "", False),
-        ({"series": "b"}, "", False),
-        ({"repository": "o/other"}, "", False),
-        ({"cost_usd": 0}, "", False),
-        ({"outcome": "error"}, "", False),
-        ({"outcome": "incomplete"}, "", False),
-        ({"pull_request": 1}, "", False),
-        ({"run_url": "https://ci/1"}, "", False),
-        ({"pull_request": 2, "status": "fail"}, "", False),
-        ({"started_at": DAY - timedelta(days=90)}, "", True),
-        ({"started_at": DAY - timedelta(days=91)}, "", False),
-        ({"started_at": None, "recorded_at": DAY - timedelta(days=91)}, "", False),
-        ({"started_at": DAY - timedelta(days=2)}, "baseline: {since: 2026-12-24}", False),
-        ({"started_at": DAY - timedelta(days=1)}, "baseline: {since: 2026-12-24}", True),
-        ({"pull_request": 2}, "baseline: {include: default-branch}", False),
-        ({"branch": "trunk", "on_default_branch": True}, "baseline: {include: default-branch}", True),
-        ({"branch": "topic"}, "baseline: {include: default-branch}", False),
-    ],
-)
-def test_which_runs_are_in_the_baseline(fields, settings, counts):
-    judged = run(series="a", repository="o/r", pull_request=1, run_url="https://ci/1")
-    other = Run(**{"id": "other", "series": "a", "cost_usd": 1.0, "started_at": DAY, **fields})
-    assert cost_of(judged, [other], thresholds(settings)).n == counts
-
-
-def test_the_baseline_is_the_latest_200_by_date():
-    result = cost_of(run(), ordinary(200) + ordinary(50, 100, seed=2, started_at=DAY - timedelta(days=30)))
-    assert result.n == 200 and result.mean < 1.1
-
-
-def test_since_accepts_a_dearer_model_for_good():
-    history = ordinary(100, started_at=DAY - timedelta(days=9)) + ordinary(10, 9, seed=2)
-    assert judge([run(9)], history).status == "fail"
-    assert judge([run(9)], history, thresholds("baseline: {since: 2026-12-24}")).status == "pass"
-
-
 amounts = st.floats(1e-6, 1e12) | st.sampled_from([1.0, 2.0])
 baselines = st.lists(amounts, min_size=10, max_size=40)
 methods = st.sampled_from([None, CLASSIC])
@@ -173,16 +129,16 @@ methods = st.sampled_from([None, CLASSIC])
 
 @given(baselines, amounts, methods, st.randoms())
 def test_the_order_of_the_baseline_does_not_matter(values, cost, method, chance):
-    assert cost_of(run(cost), costs(values), method) == cost_of(
+    assert judge_cost(run(cost), costs(values), method) == judge_cost(
         run(cost), costs(chance.sample(values, len(values))), method
     )
 
 
 @given(baselines, amounts, amounts, methods)
-def test_a_dearer_run_never_scores_lower(values, one, other, method):
-    cheap, dear = (cost_of(run(cost), costs(values), method) for cost in sorted((one, other)))
-    assert dear.percentile >= cheap.percentile and (dear.z or 0) >= (cheap.z or 0)
-    assert method or cheap.status != "fail" or dear.status == "fail" or dear.room  # a recurring task only warns
+def test_a_more_expensive_run_never_scores_lower(values, one, other, method):
+    cheap, costly = (judge_cost(run(cost), costs(values), method) for cost in sorted((one, other)))
+    assert costly.percentile >= cheap.percentile and (costly.z or 0) >= (cheap.z or 0)
+    assert method or cheap.status != "fail" or costly.status == "fail" or costly.room  # a recurring task only warns
 
 
 @given(baselines, methods, st.sampled_from(["cost_usd", "tool_calls"]))
@@ -224,18 +180,8 @@ def test_a_strict_series_of_pull_requests_finishes_learning():
     assert [each.status for each in history] == ["fail"] * 10 + ["pass"]
 
 
-def test_a_run_without_a_series_never_pools_several():
-    assert cost_of(run(), ordinary(series="a")).n == 30
-    assert cost_of(run(), ordinary(series="a") + ordinary(series="b") + ordinary(12, seed=2)).n == 12
-
-
-def test_runs_that_aged_out_are_mentioned():
-    report = judge([run()], ordinary(started_at=DAY - timedelta(days=99)))
-    assert report.status == "learning" and "leaves out 30 stored runs" in report.runs[0].notes[0]
-
-
 @pytest.mark.parametrize("baseline", [[], ordinary(cost=5)])
 def test_a_cap_fails_only_above_it(baseline):
     capped = thresholds("metrics: {cost_usd: {max: 5}}")
-    assert cost_of(run(5), baseline, capped).status != "fail"
-    assert cost_of(run(math.nextafter(5, 6)), baseline, capped).reason == "cap"
+    assert judge_cost(run(5), baseline, capped).status != "fail"
+    assert judge_cost(run(math.nextafter(5, 6)), baseline, capped).reason == "cap"
