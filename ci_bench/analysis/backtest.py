@@ -11,13 +11,11 @@ from ci_bench.check.baseline import BaselinePool
 from ci_bench.check.context import JudgingContext, contexts_by_series
 from ci_bench.check.judge import Assessment, assess
 from ci_bench.check.report import MetricResults, SetupFinding
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.lookup import resolve_thresholds
-from ci_bench.config.thresholds import Method
+from ci_bench.config.thresholds import Method, Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch, series_name
-from ci_bench.core.progress import Progress, no_progress
+from ci_bench.core.progress import Progress
 from ci_bench.core.run import UNIX_EPOCH, Run, by_series
 from ci_bench.core.text import code, counted
 from ci_bench.history.store import History, Query, merge_earlier_names, merge_long_names
@@ -26,14 +24,6 @@ _RISES = (1.5, 2, 3, 5)
 _RISING_METRICS = ("cost_usd", "total_tokens")
 _COLUMNS = ("Method", "Judged", "Failed", "Rate", "Warned", "Rate", *(f"Catches {rise:g}×" for rise in _RISES))
 _MAX_LISTED = 10
-
-
-class BacktestRequest(Struct, frozen=True, kw_only=True):
-    thresholds: ThresholdsSource
-    series: str | None = None
-    repository: str | None = None
-    default_branch: str | None = None
-    progress: Progress = no_progress
 
 
 class SetupEpisode(SetupFinding, kw_only=True):
@@ -65,38 +55,43 @@ class SeriesBacktest(Struct):
     methods: dict[str, MethodBacktest]
 
 
-def backtest_history(request: BacktestRequest, history: History) -> list[SeriesBacktest]:
-    thresholds = resolve_thresholds(request.thresholds).thresholds
-    asked_series = series_name(request.series or "") or None
-    history.register_series(request.series)
-    runs = history.read(Query(asked_series, request.repository, aliases=thresholds.earlier_names(asked_series)))
+def backtest_history(
+    history: History,
+    thresholds: Thresholds,
+    series: str | None,
+    repository: str | None,
+    default_branch: str | None,
+    progress: Progress,
+) -> list[SeriesBacktest]:
+    asked_series = series_name(series or "") or None
+    history.register_series(series)
+    runs = history.read(Query(asked_series, repository, aliases=thresholds.earlier_names(asked_series)))
     if not runs:
         raise HistoryError(f"{history.name} holds no runs to replay; check --baseline and --series, or `record` some")
     runs = merge_earlier_names(merge_long_names(runs), thresholds.earlier_names)
-    runs = mark_default_branch(runs, request.default_branch)
+    runs = mark_default_branch(runs, default_branch)
 
     results = []
-    for (series, repository), group in by_series(runs, asked_series or DEFAULT_SERIES).items():
+    for (name, scope), group in by_series(runs, asked_series or DEFAULT_SERIES).items():
         by_method = {}
         for method in get_args(Method):
-            context = contexts_by_series(thresholds, method=method)(series)
-            by_method[method] = summarize_replay(list(request.progress(replay(group, context), len(group), method)))
-        in_use = thresholds.rules(series).method
-        results.append(SeriesBacktest(series or DEFAULT_SERIES, repository or None, in_use, by_method))
+            context = contexts_by_series(thresholds, method=method)(name)
+            by_method[method] = summarize_replay(list(progress(replay(group, context), len(group), method)))
+        in_use = thresholds.rules(name).method
+        results.append(SeriesBacktest(name or DEFAULT_SERIES, scope or None, in_use, by_method))
     return results
 
 
 def replay(runs: list[Run], context: JudgingContext) -> Iterator[Assessment]:
-    """Judge each of one job's runs, oldest first, against those before it.
+    """Judges each of one job's runs, oldest first, against those before it.
 
     Whether a run joins later baselines depends on its replayed status, and not on the stored one.
     """
     names, pool = list(context.rules.metrics), BaselinePool(context.rules)
     rows: dict[int, tuple[float | None, ...]] = {}  # each run's values, cached because it is in many baselines
     for run in runs:
-        earlier = pool.earlier_runs(
-            run, context.now if run.date else UNIX_EPOCH
-        )  # nothing is too old for an undated run
+        now = context.now if run.date else UNIX_EPOCH  # nothing is too old for an undated run
+        earlier = pool.earlier_runs(run, now)
         columns = list(zip(*(rows[id(other)] for other in earlier.baseline), strict=True)) or [()] * len(names)
         values = {
             name: [value for value in column if value is not None] for name, column in zip(names, columns, strict=True)
@@ -155,7 +150,6 @@ def _find_episodes(assessments: list[Assessment]) -> list[SetupEpisode]:
 
 
 def render_backtest(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
-    """Yield the lines and tables to print."""
     for result in results:
         in_use = result.methods[result.method]
         repository = f" in {code(result.repository)}" if result.repository else ""
@@ -164,11 +158,11 @@ def render_backtest(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
         lists = {"Would have failed": in_use.failed, "Would have warned": in_use.warned, "Looped": in_use.looped}
         for heading, ids in lists.items():
             if ids:
-                yield f"{heading}: {', '.join(map(code, ids[-_MAX_LISTED:]))}{_count_unlisted(len(ids))}"
+                yield f"{heading}: {', '.join(map(code, ids[-_MAX_LISTED:]))}{_unlisted_note(len(ids))}"
         if in_use.setup:
             yield "The set-up check would have found:"
             yield from map(_episode_line, in_use.setup[-_MAX_LISTED:])
-        if unlisted := _count_unlisted(len(in_use.setup)):
+        if unlisted := _unlisted_note(len(in_use.setup)):
             yield f" {unlisted}"
         yield ""
     yield "Rates are of the judged runs. A rise multiplies each run's cost and tokens in turn."
@@ -190,7 +184,7 @@ def _percent(share: float | None) -> str:
     return "—" if share is None else f"{share:.1%}"
 
 
-def _count_unlisted(total: int) -> str:
+def _unlisted_note(total: int) -> str:
     return f" and {total - _MAX_LISTED:,} earlier (--json lists all)" if total > _MAX_LISTED else ""
 
 

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
@@ -46,14 +46,9 @@ class FieldStats:
     stddev: float = 0.0
 
 
-class Distribution(NamedTuple):
-    stats: FieldStats
-    values: Sequence[float]
-
-
 Event = Mapping[str, Any]
 Method = Literal["nearest", "linear"]
-Distributions = dict[str, dict[str, Distribution]]  # by group, then by field
+ValuesByGroup = dict[str, dict[str, "array[float]"]]  # by group, then by field
 
 
 def load_jsonl(path: str | os.PathLike[str]) -> list[dict[str, Any]]:
@@ -67,11 +62,12 @@ def field_stats(events: Iterable[Event], field: str, *, method: Method = "neares
 def multi_field_stats(
     events: Iterable[Event], fields: Iterable[str], *, method: Method = "nearest"
 ) -> dict[str, FieldStats]:
-    return {field: each.stats for field, each in find_distributions(events, list(fields), None, method)[""].items()}
+    by_field = collect_values(events, list(fields), None)[""]
+    return {field: _summarize(field, values, method) for field, values in by_field.items()}
 
 
 def read_events(path: Path | None, conditions: Sequence[tuple[str, str]] = ()) -> Iterator[dict[str, Any]]:
-    """Yield the events in which each key of `conditions` has its value. A path of None reads standard input."""
+    """Yields the events in which each key of `conditions` has its value. A path of None reads standard input."""
     name = display_name(path)
     try:
         with open_text(path) as file:
@@ -115,23 +111,16 @@ def _as_number(value: object) -> float | None:
     return number if abs(number) <= _MAX_VALUE else None
 
 
-def find_distributions(
-    events: Iterable[Event], fields: Sequence[str], group_by: str | None, method: Method
-) -> Distributions:
+def collect_values(events: Iterable[Event], fields: Sequence[str], group_by: str | None) -> ValuesByGroup:
     """Reads the events once. Without `group_by` there is one group, whose name is empty."""
-    groups: dict[str, dict[str, array[float]]] = defaultdict(lambda: {field: array("d") for field in fields})
+    groups: ValuesByGroup = defaultdict(lambda: {field: array("d") for field in fields})
     for event in events:
         for field, values in groups[_group_name(event, group_by)].items():
             value = _as_number(lookup(event, field))
             if value is not None:
                 values.append(value)
     names = [""] if group_by is None else sorted(groups)
-    return {
-        clean(name, 200): {
-            field: Distribution(_summarize(field, values, method), values) for field, values in groups[name].items()
-        }
-        for name in names
-    }
+    return {clean(name, 200): groups[name] for name in names}
 
 
 def _group_name(event: Event, group_by: str | None) -> str:
@@ -154,50 +143,46 @@ def _summarize(field: str, values: Sequence[float], method: Method) -> FieldStat
     return FieldStats(field, n, total, total / n, float(ordered[0]), float(ordered[-1]), p50, p90, p95, p99, stddev)
 
 
-def stats_document(groups: Distributions, group_by: str | None) -> object:
+def stats_document(groups: ValuesByGroup, group_by: str | None, method: Method) -> object:
     document = {
-        group: {field: _named_figures(distribution.stats) for field, distribution in fields.items()}
-        for group, fields in groups.items()
+        group: {field: _named_figures(field, values, method) for field, values in by_field.items()}
+        for group, by_field in groups.items()
     }
     return document[""] if group_by is None else document
 
 
-def _named_figures(stats: FieldStats) -> dict[str, float | None]:
+def _named_figures(field: str, values: Sequence[float], method: Method) -> dict[str, float | None]:
     """With no values, each figure is None instead of 0."""
-    if not stats.count:
+    if not values:
         return dict.fromkeys(_NAMES) | {"n": 0}
+    stats = _summarize(field, values, method)
     return {name: getattr(stats, _ATTRIBUTES.get(name, name)) for name in _NAMES}
 
 
-def print_stats(groups: Distributions, fields: Sequence[str], group_by: str | None, *, with_histograms: bool) -> None:
+def print_stats(
+    groups: ValuesByGroup, fields: Sequence[str], group_by: str | None, method: Method, *, with_histograms: bool
+) -> None:
     for field in dict.fromkeys(fields):
-        by_group = {group: distributions[field] for group, distributions in groups.items()}
-        if not any(each.values for each in by_group.values()):
+        by_group = {group: by_field[field] for group, by_field in groups.items()}
+        if not any(by_group.values()):
             print(for_log(f"{field}: no values found"))
             continue
         print(for_log(f"{field}:"))
+        figures = {group: _named_figures(field, values, method) for group, values in by_group.items()}
         if group_by is None:
-            figures = _named_figures(by_group[""].stats)
             for names in _NAMES_BY_LINE:
-                print("  " + " ".join(f"{name}={_format_number(figures[name])}" for name in names))
+                print("  " + " ".join(f"{name}={_format_number(figures[''][name])}" for name in names))
         else:
-            _print_table(group_by, by_group)
+            from ci_bench.core.console import show, table  # loads rich
+
+            rows = [[f"  {clean(group, 40)}", *map(_format_number, each.values())] for group, each in figures.items()]
+            show([table([f"  {clean(group_by)}", *_NAMES], rows)])
         if with_histograms:
             print(for_log("\n".join(_histogram_lines(by_group))))
 
 
-def _print_table(group_by: str, by_group: dict[str, Distribution]) -> None:
-    from ci_bench.core.console import show, table  # loads rich
-
-    rows = [
-        [f"  {clean(group, 40)}", *map(_format_number, _named_figures(each.stats).values())]
-        for group, each in by_group.items()
-    ]
-    show([table([f"  {clean(group_by)}", *_NAMES], rows)])
-
-
 def _format_number(value: float | None) -> str:
-    """Six decimals, or more where that would leave under four digits; never an exponent."""
+    """Writes six decimals, or more where that would leave under four digits; never an exponent."""
     if value is None:
         return "—"
     if isinstance(value, int):
@@ -207,18 +192,18 @@ def _format_number(value: float | None) -> str:
     return np.format_float_positional(value + 0.0, precision=6, trim="0")  # adding 0.0 turns -0.0 into 0.0
 
 
-def _histogram_lines(by_group: dict[str, Distribution]) -> Iterator[str]:
+def _histogram_lines(by_group: Mapping[str, Sequence[float]]) -> Iterator[str]:
     """The groups share their bins, so that they can be compared."""
-    filled = {group: each for group, each in by_group.items() if each.values}
-    low = min(each.stats.minimum for each in filled.values())
-    high = max(each.stats.maximum for each in filled.values())
+    filled = {group: np.asarray(values) for group, values in by_group.items() if values}
+    low = min(values.min() for values in filled.values())
+    high = max(values.max() for values in filled.values())
     edges = np.unique(np.linspace(low, high, _HISTOGRAM_BINS + 1)).tolist() if high > low else [low, high]
     labels = [_format_number(float(f"{edge:.6g}")) for edge in edges]
     width = max(map(len, labels))
-    for group, distribution in filled.items():
+    for group, values in filled.items():
         if group:
             yield f"  {group}:"
-        counts = np.histogram(distribution.values, edges)[0].tolist()
+        counts = np.histogram(values, edges)[0].tolist()
         for start, end, count in zip(labels, labels[1:], counts, strict=False):
             bar = "█" * math.ceil(count * _MAX_BAR_WIDTH / max(counts))
             yield f"  {start:>{width}} to {end:>{width}} | {bar:<{_MAX_BAR_WIDTH}} {count}"

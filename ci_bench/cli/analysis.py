@@ -5,6 +5,7 @@ import click
 from ci_bench.cli import options
 from ci_bench.cli.command import Command
 from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import console, files
 from ci_bench.reading.waste_index import DEFAULT_BUDGET, DEFAULT_KEEP
 
@@ -25,17 +26,11 @@ def backtest_command(
     as_json: bool,
 ) -> None:
     """Replay the history: what these thresholds would have failed, and how large a rise they catch."""
-    from ci_bench.analysis.backtest import BacktestRequest, backtest_history, render_backtest
+    from ci_bench.analysis.backtest import backtest_history, render_backtest
 
-    request = BacktestRequest(
-        thresholds=thresholds,
-        series=series,
-        repository=repository,
-        default_branch=default_branch,
-        progress=options.progress_bar,
-    )
     with options.history_at(baseline) as history:
-        results = backtest_history(request, history)
+        resolved = resolve_thresholds(thresholds).thresholds
+        results = backtest_history(history, resolved, series, repository, default_branch, options.progress_bar)
     if as_json:
         click.echo(files.as_json({"schema": 1, "series": results}))
     else:

@@ -1,6 +1,6 @@
 """The commands that account for spend: `spend`, `estimate`, `export` and `report`.
 
-Each imports its implementation when it runs, so that it does not load the others'.
+Each imports its implementation when it runs, so that it loads only the libraries that it needs.
 """
 
 import logging
@@ -18,8 +18,8 @@ from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import console, files, parse
 from ci_bench.core.errors import needs_extra
-from ci_bench.core.period import Period, month_containing
 from ci_bench.core.text import counted, for_log
+from ci_bench.history.sums import Period, month_containing
 from ci_bench.spend.totals import DIMENSIONS, Dimension
 from ci_bench.spend.window import LoadedWindow, ReportWindow, load_window, look_up_merges
 
@@ -106,7 +106,8 @@ def spend_command(
     if as_json + as_csv + as_markdown > 1:
         raise click.UsageError("choose one of --json, --csv and --markdown")
     with options.histories_at(baselines) as history:
-        spend = report_spend(history, period, by, repository, thresholds, datetime.now(UTC))
+        resolved = resolve_thresholds(thresholds).thresholds
+        spend = report_spend(history, period, by, repository, resolved, datetime.now(UTC))
     if as_json:
         click.echo(files.as_json(to_json_document(spend)))
     elif as_markdown:
@@ -155,21 +156,15 @@ def estimate_command(
     as_json: bool,
 ) -> None:
     """Price a change on the runs of the last 30 days, without running an agent."""
-    from ci_bench.spend.estimate import EstimateRequest, estimate, render_estimate
+    from ci_bench.spend.estimate import estimate_change, load_recent_months, render_estimate
 
     if not model and add_tokens is None and change is None:
         raise click.UsageError("say what changes, with --model, --add-tokens or --diff")
-    request = EstimateRequest(
-        thresholds=thresholds,
-        series=series,
-        repository=repository,
-        as_of=datetime.combine(as_of, time.max, as_of.tzinfo) if as_of else None,
-        model=model,
-        added_tokens=add_tokens or 0,
-        change=change,
-    )
+    end = datetime.combine(as_of, time.max, as_of.tzinfo) if as_of else datetime.now(UTC)
     with options.history_at(baseline) as history:
-        result = estimate(request, history)
+        resolved = resolve_thresholds(thresholds).thresholds
+        months = load_recent_months(history, resolved, series, repository, end)
+    result = estimate_change(months, resolved, model, add_tokens or 0, change)
     if as_json:
         click.echo(files.as_json(result))
     else:

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from ci_bench.analysis.stats import Method, find_distributions, print_stats, read_events, stats_document
+from ci_bench.analysis.stats import Method, collect_values, print_stats, read_events, stats_document
 from ci_bench.cli.command import Command, refuse_options
 from ci_bench.core import files
 
@@ -43,11 +43,11 @@ def command(
         conditions.append(("lane", lane))
 
     path = None if file == "-" else Path(file)
-    groups = find_distributions(read_events(path, conditions), fields, by, method)
+    groups = collect_values(read_events(path, conditions), fields, by)
     if as_json:
-        click.echo(files.as_json(stats_document(groups, by)))
+        click.echo(files.as_json(stats_document(groups, by, method)))
     else:
-        print_stats(groups, fields, by, with_histograms=histogram)
+        print_stats(groups, fields, by, method, with_histograms=histogram)
 
 
 def _parse_condition(text: str) -> tuple[str, str]:

@@ -13,7 +13,7 @@ _WIDTH = 1000  # wide enough that no table is squeezed
 
 
 def show(parts: Iterable[RenderableType]) -> None:
-    """Print the parts without wrapping or truncating. No text is interpreted as markup or as a workflow command."""
+    """Prints the parts without wrapping or truncating. No text is interpreted as markup or as a workflow command."""
     console = Console(markup=False, emoji=False, highlight=False, width=_WIDTH)
     with console.capture() as captured:
         for part in parts:

@@ -14,11 +14,11 @@ from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import CONTINUED, RANDOM_ID, TOKEN_KINDS, UNIX_EPOCH, Run, oldest_first
 
 _MAX_RECORDS_PER_ID = 200  # with more, the id must be one that a job reuses for every run
-_MAX_RUN_TIME = timedelta(hours=6)  # on GitHub's runners. Applies to records with a user-chosen id and no start time
+_MAX_RUN_TIME = timedelta(hours=6)  # on GitHub's runners; used for a user-chosen id with no start time
 
 
 def deduplicate_runs(runs: Iterable[Run]) -> list[Run]:
-    """Return each session once, oldest first: its most expensive record, with the date of its earliest."""
+    """Returns each session once, oldest first: its most expensive record, with the date of its earliest."""
     runs = list(runs)
     by_id: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
@@ -30,7 +30,7 @@ def deduplicate_runs(runs: Iterable[Run]) -> list[Run]:
 
 
 def find_overlapping(run: Run, earlier: Sequence[Run]) -> list[int]:
-    """Return the indexes of the `earlier` records, all with the run's id, that include some of the run's spend."""
+    """Returns the indexes of the `earlier` records, all with the run's id, that include some of the run's spend."""
     found = [index for index, other in enumerate(earlier) if _records_overlap(other, run)]
     whole = next((earlier[index] for index in found if not _is_continued(earlier[index])), None)
     if whole:  # a whole session includes its later parts
@@ -45,7 +45,7 @@ def saved_at(run: Run) -> datetime:
 
 
 def _split_reused_id(records: list[Run]) -> Iterable[list[Run]]:
-    """Split the records of a much reused id by invocation, because comparing all pairs would take too long."""
+    """Splits the records of an often reused id by invocation, because comparing all pairs would take too long."""
     if len(records) <= _MAX_RECORDS_PER_ID:
         return [records]
     by_invocation: dict[Hashable, list[Run]] = defaultdict(list)
@@ -62,11 +62,11 @@ def _merge_records(records: list[Run]) -> list[Run]:
         if not same:
             kept.append(run)
         elif _cost_and_tokens([run]) > _cost_and_tokens([kept[index] for index in same]):
-            merged = _fill_in_from(run, kept[same[0]])
+            merged = _fill_gaps(run, kept[same[0]])
             kept = [other for index, other in enumerate(kept) if index not in same] + [merged]
         else:
             for index in same:
-                kept[index] = _fill_in_from(kept[index], run)
+                kept[index] = _fill_gaps(kept[index], run)
     return kept
 
 
@@ -75,8 +75,8 @@ def _cost_and_tokens(runs: list[Run]) -> tuple[float, float]:
     return round(usd, 9), sum(run.total_tokens or 0 for run in runs)
 
 
-def _fill_in_from(run: Run, other: Run) -> Run:
-    """Fill in the run's missing job, repository and CI details from the other record. The earlier date wins."""
+def _fill_gaps(run: Run, other: Run) -> Run:
+    """Fills in the run's missing job, repository and CI details from the other record. The earlier date wins."""
     if other.date and (run.date is None or other.date < run.date) and not _is_continued(run):
         run = structs.replace(run, started_at=other.started_at, recorded_at=other.recorded_at)
     has_series = run.series not in (None, DEFAULT_SERIES)
@@ -109,7 +109,7 @@ def _records_overlap(one: Run, other: Run) -> bool:
         return False
     if _is_continued(one) or _is_continued(other):  # a resumed session's record holds only its new spend
         return _is_continued(one) and _is_continued(other) and one.started_at == other.started_at
-    if not _ran_at_the_same_time(one, other):
+    if not _ran_concurrently(one, other):
         # Only an exact copy matches, which is also how the stores detect duplicates.
         return (one.series, one.scope, one.figures()) == (other.series, other.scope, other.figures())
     # Token counts only grow during an invocation, so all that differ must differ in the same direction.
@@ -117,7 +117,7 @@ def _records_overlap(one: Run, other: Run) -> bool:
     return len({ours < theirs for ours, theirs in counts if _known_and_different(ours, theirs)}) < 2
 
 
-def _ran_at_the_same_time(one: Run, other: Run) -> bool:
+def _ran_concurrently(one: Run, other: Run) -> bool:
     """False means that the id was reused: by another invocation of a resumed session, or by a log with a fixed id."""
     in_two_ci_runs = _known_and_different(one.run_url, other.run_url)
     if one.started_at is None or other.started_at is None:

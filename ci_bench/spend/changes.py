@@ -1,4 +1,4 @@
-"""Finds the lasting changes in a job's cost: when each began, how large it is, and what changed in the setup.
+"""Finds and describes the lasting changes in a job's cost: when each began, its size, and what changed in the setup.
 
 The check looks for a change at the end of a history. This applies the same rules along the whole of it.
 """
@@ -13,6 +13,7 @@ from statistics import median
 from typing import Literal
 
 import numpy as np
+from msgspec import Struct, structs
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ci_bench.check.context import JudgingContext
@@ -26,12 +27,24 @@ from ci_bench.check.setup.checks import (
     find_step_at_end,
     has_repeated_tasks,
 )
-from ci_bench.check.setup.comparison import MAD_TO_STDDEV, USUAL_RUNS, SetupChange, Split, find_differences
-from ci_bench.core.period import Period
+from ci_bench.check.setup.comparison import (
+    MAD_TO_STDDEV,
+    USUAL_RUNS,
+    Differences,
+    SetupChange,
+    Split,
+    describe_cache_change,
+    describe_differences,
+    describe_size_change,
+    find_differences,
+)
+from ci_bench.core.figures import format_usd
 from ci_bench.core.run import UNIX_EPOCH, Run
-from ci_bench.spend.totals import CostChange
+from ci_bench.history.sums import Period
+from ci_bench.spend.wording import format_day
 
-_MIN_SEARCHED, _MIN_LEAD_IN = timedelta(days=180), timedelta(days=30)
+_MIN_SEARCHED_TIME = timedelta(days=180)
+_MIN_TIME_BEFORE = timedelta(days=30)  # before the first day, as a baseline
 
 _MIN_FAILURE_STREAK = 5  # fewer failures in a row are accidents, and their costs say nothing about the job's
 _MAX_BURST = timedelta(days=4)
@@ -43,15 +56,29 @@ _MAX_NEW_MODEL_SHARE = 0.2  # of the earlier runs
 
 _MIN_STEP_Z = 4.5  # high, because the best of many possible splits always looks a little better than chance
 _MAX_NOISE_MULTIPLE = 3  # one extreme run counts as this far from its neighbours at most
-_MIN_POINTS_FOR_Z = 5  # since a step
+_MIN_POINTS_FOR_Z = 5  # after a step, before their mean is tested
+
+
+class CostChange(Struct, kw_only=True):
+    """A lasting change in what a job's run costs."""
+
+    date: datetime  # of the first run at the new cost
+    ratio: float
+    usual_usd: float | None  # the median run before. None if only the setup check shows the change
+    usd: float  # the median run since
+    findings: list[SetupChange]  # what the setup check found at that time
+    differences: Differences
+    failures: Literal["began", "ended"] | None  # whether most runs began or ceased to fail then
+    ended_at: datetime | None = None  # set if the next change went back to the earlier cost
+    is_reversal: bool = False  # this change undoes the one before
 
 
 def search_start(days: Period) -> datetime:
-    """Return the date from which runs are needed to find the changes on those days.
+    """Returns the date from which runs are needed to find the changes on those days.
 
     For up to 150 days it depends only on the last one, so that `spend` and the page search the same runs.
     """
-    return min(days.end - _MIN_SEARCHED, days.start - _MIN_LEAD_IN)
+    return min(days.end - _MIN_SEARCHED_TIME, days.start - _MIN_TIME_BEFORE)
 
 
 def find_cost_changes(runs: list[Run], context: JudgingContext) -> list[CostChange]:
@@ -81,17 +108,17 @@ def _is_large(ratio: float) -> bool:
 def _measure_change(
     costs: "_CostSeries", previous: int, start: int, end: int, setup_changes: list[SetupChange]
 ) -> CostChange:
-    """Compare the runs from `start` to `end` with those from `previous` to `start`."""
+    """Compares the runs from `start` to `end` with those from `previous` to `start`."""
     runs = costs.runs
     usual_usd, usd = costs.median_usd(previous, start), costs.median_usd(start, end)
-    costs_show_it = not setup_changes or costs.has_step(previous, start, end)
+    shows_in_costs = not setup_changes or costs.has_step(previous, start, end)
     # Noise can put a step a run or two away from its cause, so the nearest runs are left out of the comparison.
     end_of_before = max(start - MIN_STEP_RUNS + 1, previous + 1)
     before = runs[max(previous, end_of_before - USUAL_RUNS) : end_of_before]
     return CostChange(
         date=costs.dates[start],
-        ratio=usd / usual_usd if costs_show_it else math.prod(each.ratio for each in setup_changes),
-        usual_usd=usual_usd if costs_show_it else None,
+        ratio=usd / usual_usd if shows_in_costs else math.prod(each.ratio for each in setup_changes),
+        usual_usd=usual_usd if shows_in_costs else None,
         usd=usd,
         findings=setup_changes,
         differences=find_differences(runs[min(start + MIN_STEP_RUNS, end) - 1], Split(before, [])),
@@ -153,12 +180,16 @@ def _median(logs: FloatArray) -> float:
 
 
 def _drop_isolated_failures(runs: list[Run]) -> list[Run]:
-    streaks = (list(streak) for _, streak in groupby(runs, attrgetter("ended_early")))
-    return [run for each in streaks if not each[0].ended_early or len(each) >= _MIN_FAILURE_STREAK for run in each]
+    kept = []
+    for failed, group in groupby(runs, attrgetter("ended_early")):
+        streak = list(group)
+        if not failed or len(streak) >= _MIN_FAILURE_STREAK:
+            kept += streak
+    return kept
 
 
 def _pick_one_per_burst(runs: list[Run], dates: list[datetime]) -> list[int]:
-    """A large pull request is expensive on every push. Of its pushes within a few days, keep the median one."""
+    """A large pull request is expensive on every push. Of its pushes within a few days, only the median is kept."""
     singles, bursts = [], []
     latest: dict[tuple[int, str | None], list[int]] = {}
     for index, run in enumerate(runs):
@@ -192,12 +223,12 @@ def _log_costs(runs: list[Run]) -> FloatArray:
 
 
 def _find_new_setups(costs: _CostSeries, context: JudgingContext) -> dict[int, list[SetupChange]]:
-    """Return what the setup check finds once a few runs share a new setup, by the index of its first run."""
+    """Returns what the setup check finds once a few runs share a new setup, by the index of its first run."""
     runs, min_runs = [costs.runs[index] for index in costs.independent], context.rules.baseline.min_runs
     candidates = {
         *_find_pricing_switches(runs),
-        *_find_steps_in(attrgetter("first_prompt_tokens"), runs, min_runs),
-        *_find_steps_in(_uncached_share, runs, min_runs),
+        *_find_figure_steps(attrgetter("first_prompt_tokens"), runs, min_runs),
+        *_find_figure_steps(_uncached_share, runs, min_runs),
     }
     found: dict[int, list[SetupChange]] = {}
     previous = 0
@@ -213,7 +244,7 @@ def _find_new_setups(costs: _CostSeries, context: JudgingContext) -> dict[int, l
 
 
 def _find_first_push(costs: _CostSeries, position: int) -> int:
-    """Return the index of that independent run, or of an earlier push that already had its new model or tier."""
+    """Returns the index of that independent run, or of an earlier push that already had its new model or tier."""
     runs, old, start = costs.runs, costs.independent[position - 1], costs.independent[position]
     while start - 1 > old and _pricing(runs[start - 1]) == _pricing(runs[start]) != _pricing(runs[old]):
         start -= 1
@@ -225,7 +256,7 @@ def _pricing(run: Run) -> tuple[str | None, str | None]:
 
 
 def _find_pricing_switches(runs: list[Run]) -> Iterator[int]:
-    """Yield each index from which several runs in a row have a model or a price tier that was rare before."""
+    """Yields each index from which several runs in a row have a model or a price tier that was rare before."""
     pricings, start = list(map(_pricing, runs)), 0
     for pricing, streak in groupby(pricings):
         length = len(list(streak))
@@ -236,7 +267,7 @@ def _find_pricing_switches(runs: list[Run]) -> Iterator[int]:
         start += length
 
 
-def _find_steps_in(figure: Callable[[Run], float | None], runs: list[Run], min_runs: int) -> list[int]:
+def _find_figure_steps(figure: Callable[[Run], float | None], runs: list[Run], min_runs: int) -> list[int]:
     values = np.array(list(map(figure, runs)), dtype=float)
     [known] = np.nonzero(values > 0)
     return [int(known[step]) for step in _find_steps(np.log(values[known]), min_runs)]
@@ -252,7 +283,7 @@ def _uncached_share(run: Run) -> float | None:
 
 
 def _find_steps(logs: FloatArray, min_runs: int) -> list[int]:
-    """Return the indexes at which a new level begins. Split at the clearest step, and then search each side."""
+    """Returns the indexes at which a new level begins. It splits at the clearest step, then searches each side."""
     found, stretches = [], [(0, len(logs))]
     while stretches:
         start, end = stretches.pop()
@@ -291,6 +322,50 @@ def _score_splits(logs: FloatArray, splits: Sequence[int]) -> FloatArray:
 
 
 def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
-    """Return the split that best fits the old level before it, and the new level from it on."""
+    """Returns the split that best fits the old level before it, and the new level from it on."""
     extra_error = np.abs(logs - old) - np.abs(logs - new)
     return int(np.concatenate([[0], np.cumsum(extra_error[:-1])]).argmin())
+
+
+# Wording
+
+
+def describe_ratio(ratio: float) -> str:
+    """Returns, for example, `2.2 times dearer`, `30% dearer` or `40% cheaper`."""
+    if ratio >= 1.95:
+        return f"{ratio:,.1f} times dearer"
+    return f"{abs(ratio - 1):.0%} {'dearer' if ratio > 1 else 'cheaper'}"
+
+
+def describe_cost_change(change: CostChange) -> str:
+    """Describes a lasting change in a job's cost: its size, date and cause, and when it ended."""
+    became = f"became {describe_ratio(change.ratio)} on {format_day(change.date)}"
+    if change.usual_usd is None:
+        text = f"The same work {became}."
+    else:
+        text = f"A usual run {became}, from {format_usd(change.usual_usd, 'auto')} to {format_usd(change.usd, 'auto')}."
+    end = f" That ended on {format_day(change.ended_at)}." if change.ended_at else ""
+    return f"{text} {_describe_cause(change)}{end}"
+
+
+def _describe_cause(change: CostChange) -> str:
+    causes, evidence = change.differences, []
+    for finding in change.findings:
+        found = finding.differences
+        causes = structs.replace(causes, model=found.model or causes.model, tier=found.tier or causes.tier)
+        evidence.append(_describe_evidence(finding))
+    if change.failures:
+        when = "From" if change.failures == "began" else "Until"
+        evidence.append(f" {when} then, most of its runs failed or were stopped.")
+    return ("".join(evidence) + describe_differences(causes)).strip() or "The history shows no change in its set-up."
+
+
+def _describe_evidence(finding: SetupChange) -> str:
+    if finding.kind == "cache":
+        return f" {describe_cache_change(finding.before, finding.after).capitalize()}."
+    if finding.kind == "opening":
+        change = describe_size_change(finding.before, finding.after)
+        return f" The instructions and tools sent with every call {change}."
+    if finding.kind == "price" and not (finding.differences.model or finding.differences.tier):
+        return " The price of the same tokens changed."
+    return ""

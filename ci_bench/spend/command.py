@@ -11,20 +11,17 @@ import msgspec
 from rich.console import RenderableType
 
 from ci_bench.check.context import contexts_by_series
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
-from ci_bench.core.money import format_total, round_to_cents
-from ci_bench.core.period import Period
+from ci_bench.core.figures import format_total, round_to_cents
 from ci_bench.core.run import Run
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
 from ci_bench.history.ledger import deduplicate_runs
 from ci_bench.history.store import CombinedHistory
-from ci_bench.history.sums import DailySums, JobKey, SampleQuery, SumsQuery, job_key
+from ci_bench.history.sums import DailySums, JobKey, Period, SampleQuery, SumsQuery, job_key
 from ci_bench.spend import wording
-from ci_bench.spend.changes import find_cost_changes, search_start
+from ci_bench.spend.changes import describe_cost_change, find_cost_changes, search_start
 from ci_bench.spend.sums import find_current_names, rename_jobs, stream_unique_runs, sum_runs
 from ci_bench.spend.totals import (
     NON_RECURRING,
@@ -33,7 +30,6 @@ from ci_bench.spend.totals import (
     IncreaseCause,
     JobIncrease,
     SpendReport,
-    build_sums_query,
     summarize_spend,
 )
 
@@ -59,14 +55,13 @@ def report_spend(
     period: Period,
     by: Sequence[Dimension],
     repository: str | None,
-    thresholds_source: ThresholdsSource,
+    thresholds: Thresholds,
     now: datetime,
 ) -> SpendReport:
-    thresholds = resolve_thresholds(thresholds_source).thresholds
     by = list(dict.fromkeys(by))
     if "pull_request" in by and "repository" not in by:  # a number alone does not identify a pull request
         by.insert(by.index("pull_request"), "repository")
-    sums = _read_sums(history, build_sums_query(period, by, repository))
+    sums = _read_sums(history, period, by, repository)
     current_names = find_current_names(sums, thresholds)
     spend = summarize_spend(rename_jobs(sums, current_names), period, by, thresholds, now)
 
@@ -78,7 +73,9 @@ def report_spend(
     return spend
 
 
-def _read_sums(history: CombinedHistory, query: SumsQuery) -> DailySums:
+def _read_sums(history: CombinedHistory, period: Period, by: Sequence[Dimension], repository: str | None) -> DailySums:
+    days = Period(period.previous().first_day, period.last_day)
+    query = SumsQuery(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
     sums = history.sums(query)
     if sums is None:  # the store cannot add up by itself
         return sum_runs(stream_unique_runs(history.scan), query)
@@ -92,7 +89,7 @@ def _add_causes(
     thresholds: Thresholds,
     now: datetime,
 ) -> None:
-    """Set `causes` for the jobs whose runs became more expensive, from the lasting changes in a sample of the runs."""
+    """Sets `causes` for the jobs whose runs became more expensive, from the lasting changes in a sample of the runs."""
     candidates = [increase for increase in spend.rises if (increase.run_ratio or 0) >= _MIN_RATIO_SEARCHED]
     candidates.sort(key=lambda increase: -increase.dearer_runs_usd)
     increases = {JobKey(each.repository or "", each.series): each for each in candidates[:_MAX_JOBS_SEARCHED]}
@@ -110,7 +107,7 @@ def _add_causes(
     context_for = contexts_by_series(thresholds)
     for job, increase in increases.items():
         increase.causes = [
-            IncreaseCause(date=change.date.date(), ratio=change.ratio, text=wording.describe_cost_change(change))
+            IncreaseCause(date=change.date.date(), ratio=change.ratio, text=describe_cost_change(change))
             for change in find_cost_changes(runs[job], context_for(job.series))
             if change.date >= both_periods.start
         ]
@@ -119,7 +116,7 @@ def _add_causes(
 def _sampling_shares(
     increases: dict[JobKey, JobIncrease], both_periods: Period, since: datetime
 ) -> dict[JobKey, float]:
-    """Only the two periods' runs have been counted, so assume that each job was as busy before them."""
+    """Only the two periods' runs have been counted, so this assumes that each job was as busy before them."""
     counted_part = (both_periods.end - both_periods.start) / (both_periods.end - since)
     runs_per_job = _SAMPLE_RUNS / len(increases) * counted_part
     return {job: runs_per_job / (each.runs + each.previous_runs) for job, each in increases.items()}
@@ -187,7 +184,7 @@ def _list_increases(spend: SpendReport) -> list[str]:
 
 
 def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: int, total_title: str) -> list[list[str]]:
-    """The header, the rows and the total. Rows that do not fit are combined into one, so the column still adds up."""
+    """Returns the header, the rows and the total. Rows that do not fit become one, so the column still adds up."""
     shows_change = spend.compared.runs and set(spend.by).isdisjoint(NON_RECURRING)
     padding = [""] * (len(spend.by) - 1)
 

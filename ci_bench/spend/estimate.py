@@ -12,12 +12,10 @@ from ci_bench.check.pace import MONTH, RecentMonth, month_before
 from ci_bench.check.prices import PriceList
 from ci_bench.check.setup.repricing import price_diff, used_models
 from ci_bench.check.stored_runs import load_since
-from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.lookup import resolve_thresholds
-from ci_bench.core import figures
+from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError, InputError
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_change, format_usd, job_name
 from ci_bench.core.place import DEFAULT_SERIES, series_name
 from ci_bench.core.run import by_series
 from ci_bench.core.text import clean, code, counted
@@ -26,17 +24,7 @@ from ci_bench.history.store import History, merge_earlier_names
 _COLUMNS = ("Series", "Runs a month", "A month now", "After", "Change")
 _MAX_LISTED = 10
 
-
-class EstimateRequest(Struct, frozen=True, kw_only=True):
-    """The changes add up, except that `model` overrides a switch in the diff."""
-
-    thresholds: ThresholdsSource
-    series: str | None = None
-    repository: str | None = None
-    as_of: datetime | None = None
-    model: str | None = None
-    added_tokens: int = 0
-    change: OpenChange | None = None
+MonthsByJob = dict[tuple[str | None, str], RecentMonth]  # by series and repository
 
 
 class SeriesEstimate(Struct, kw_only=True):
@@ -61,12 +49,13 @@ class Estimate(Struct, kw_only=True):
     notes: list[str]
 
 
-def estimate(request: EstimateRequest, history: History) -> Estimate:
-    thresholds = resolve_thresholds(request.thresholds).thresholds
-    now = datetime.now(UTC)
-    end, asked_series = request.as_of or now, series_name(request.series or "") or None
-    history.register_series(request.series)
-    stored = load_since(history, asked_series, request.repository, end - MONTH, thresholds.earlier_names(asked_series))
+def load_recent_months(
+    history: History, thresholds: Thresholds, series: str | None, repository: str | None, end: datetime
+) -> MonthsByJob:
+    """Returns the 30 days before `end`, for each job that has runs in them."""
+    asked_series = series_name(series or "") or None
+    history.register_series(series)
+    stored = load_since(history, asked_series, repository, end - MONTH, thresholds.earlier_names(asked_series))
     runs = merge_earlier_names(stored, thresholds.earlier_names)
     months = {key: month_before(end, group) for key, group in by_series(runs, asked_series or DEFAULT_SERIES).items()}
     months = {key: month for key, month in months.items() if month.runs}
@@ -74,13 +63,24 @@ def estimate(request: EstimateRequest, history: History) -> Estimate:
         raise HistoryError(
             f"{history.name} holds no dated run of the last 30 days to price; check --baseline, --series and --as-of"
         )
+    return months
 
+
+def estimate_change(
+    months: MonthsByJob, thresholds: Thresholds, model: str | None, added_tokens: int, change: OpenChange | None
+) -> Estimate:
+    """The three changes add up, except that `model` overrides a switch of models in the diff."""
     recent = {series: month.runs for (series, _), month in months.items()}
-    diffs = read_diffs(request.change, recent, thresholds, even_if_off=True) if request.change else {}
-    prices = PriceList(thresholds.prices, now)
+    diffs = read_diffs(change, recent, thresholds, even_if_off=True) if change else {}
+    prices = PriceList(thresholds.prices, datetime.now(UTC))
     results = []
     for (series, repository), month in months.items():
-        diff = _add_requested_changes(diffs.get(series, SetupDiff()), request, month, prices)
+        diff = diffs.get(series, SetupDiff())
+        diff = structs.replace(diff, added_tokens=diff.added_tokens + added_tokens)
+        if model:
+            if prices.rates(prices.resolve_alias(model, used_models(month.runs))) is None:
+                raise InputError(f"no price is known for {code(model)}; add it under `prices` in the thresholds")
+            diff.model = ModelSwitch(None, model, "")
         results.append(_estimate_series(series or DEFAULT_SERIES, repository or None, month, diff, prices))
     results.sort(key=lambda each: -(each.usd_per_month or 0))
 
@@ -95,17 +95,6 @@ def estimate(request: EstimateRequest, history: History) -> Estimate:
     )
 
 
-def _add_requested_changes(
-    diff: SetupDiff, request: EstimateRequest, month: RecentMonth, prices: PriceList
-) -> SetupDiff:
-    diff = structs.replace(diff, added_tokens=diff.added_tokens + request.added_tokens)
-    if request.model:
-        if prices.rates(prices.resolve_alias(request.model, used_models(month.runs))) is None:
-            raise InputError(f"no price is known for {code(request.model)}; add it under `prices` in the thresholds")
-        diff.model = ModelSwitch(None, request.model, "")
-    return diff
-
-
 def _estimate_series(
     series: str, repository: str | None, month: RecentMonth, diff: SetupDiff, prices: PriceList
 ) -> SeriesEstimate:
@@ -113,7 +102,7 @@ def _estimate_series(
         priced = price_diff(diff, month.runs, prices)
         ratio, text = priced.ratio, priced.describe(series, month.extra_usd(priced.ratio))
     else:
-        ratio, text = 1, f"No change to the set-up of {figures.job_name(series)} was found."
+        ratio, text = 1, f"No change to the set-up of {job_name(series)} was found."
     return SeriesEstimate(
         series=series,
         repository=repository,
@@ -141,20 +130,21 @@ def _notes(results: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
 
 
 def render_estimate(estimate: Estimate) -> Iterator[RenderableType]:
-    """Yield the table and the lines to print."""
     has_several_repositories = len({each.repository for each in estimate.series}) > 1
     rows = []
     for each in estimate.series:
         name = f"{each.series} in {each.repository}" if each.repository and has_several_repositories else each.series
-        rows.append([clean(name), f"{each.runs_per_month:,.0f}", *_amounts(each.usd_per_month, each.new_usd_per_month)])
+        rows.append(
+            [clean(name), f"{each.runs_per_month:,.0f}", *_amount_cells(each.usd_per_month, each.new_usd_per_month)]
+        )
     if len(rows) > 1:
-        rows.append(["Total", "", *_amounts(estimate.usd_per_month, estimate.new_usd_per_month)])
+        rows.append(["Total", "", *_amount_cells(estimate.usd_per_month, estimate.new_usd_per_month)])
     yield table(_COLUMNS, rows)
     yield ""
     yield from (each.text for each in estimate.series if each.text)
     yield from (f"Note: {note}" for note in estimate.notes)
 
 
-def _amounts(now: float | None, after: float | None) -> list[str]:
+def _amount_cells(now: float | None, after: float | None) -> list[str]:
     amounts = ["unknown" if usd is None else format_usd(usd, "cents") for usd in (now, after)]
-    return [*amounts, figures.format_change(after / now) if now and after is not None else "—"]
+    return [*amounts, format_change(after / now) if now and after is not None else "—"]

@@ -10,9 +10,8 @@ from msgspec import Struct, field
 from rich.console import RenderableType
 
 from ci_bench.check.scores import SampleStats
-from ci_bench.core import figures
 from ci_bench.core.console import table
-from ci_bench.core.money import format_cost
+from ci_bench.core.figures import format_cost, format_value
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import Run, by_series, metric_values, oldest_first
 from ci_bench.core.text import clean_name, counted
@@ -44,7 +43,7 @@ class RunStats(Struct, kw_only=True):
 
 class ModelSummary(Struct):
     runs: int  # in the whole history, not only in the window
-    roles: dict[str, RunStats | None]  # by job name, over all repositories. None where there are too few runs
+    roles: dict[str, RunStats | None]  # by series, over all repositories. None where there are too few runs
 
 
 class JobSummary(Struct):
@@ -111,7 +110,7 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
 
 
 def select_models(runs: list[Run], window: ReportWindow) -> tuple[dict[str, list[Run]], int]:
-    """Return the runs of each model that has enough to be shown, and the number of other models."""
+    """Returns the runs of each model that has enough to be shown, and the number of other models."""
     by_model = _group_by_model(runs)
     shown = {name: group for name, group in by_model.items() if len(group) >= window.min_model_runs}
     return shown, len(by_model) - len(shown)
@@ -134,7 +133,7 @@ def summarize_jobs(
 
 
 def cost_per_merge(runs: list[Run], window: ReportWindow, merged: set[PullRequestKey]) -> tuple[CostPerMerge, int]:
-    """Return the median total cost of a merged pull request, and the number left out because no run has a cost."""
+    """Returns the median total cost of a merged pull request, and the number left out because no run has a cost."""
     totals = [
         _total_cost(group)
         for key, group in group_by_pull_request(runs, window).items()
@@ -253,7 +252,7 @@ def _stats_cells(stats: RunStats | None) -> list[str]:
 
 def median_cells(stats: RunStats) -> list[str]:
     return [
-        figures.format_value("input_tokens", stats.input_tokens.median),
-        figures.format_value("output_tokens", stats.output_tokens.median),
-        figures.format_value("duration_ms", stats.duration_ms.median),
+        format_value("input_tokens", stats.input_tokens.median),
+        format_value("output_tokens", stats.output_tokens.median),
+        format_value("duration_ms", stats.duration_ms.median),
     ]

@@ -11,7 +11,6 @@ import numpy as np
 from msgspec import structs
 
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.period import Period
 from ci_bench.core.place import stored_series_name
 from ci_bench.core.run import ModelUse, Run
 from ci_bench.history.ledger import deduplicate_runs
@@ -21,6 +20,7 @@ from ci_bench.history.sums import (
     CostTotals,
     DailySums,
     JobKey,
+    Period,
     SumKey,
     SumsQuery,
     job_key,
@@ -48,7 +48,7 @@ def stream_unique_runs(scan: Callable[[], Iterable[Run]]) -> Iterator[Run]:
 
 
 def sum_runs(runs: Iterable[Run], query: SumsQuery, sums: DailySums | None = None) -> DailySums:
-    """Add the runs to `sums`, or to new ones. The runs must already be deduplicated."""
+    """Adds the runs to `sums`, or to new ones. The runs must already be deduplicated."""
     sums, repository = sums or DailySums(), (query.repository or "").lower()
     start, end = query.days.start, query.days.end
     interned: dict[tuple[date, JobKey], tuple[date, JobKey]] = {}  # saves memory: equal keys share their objects
@@ -68,7 +68,7 @@ def sum_runs(runs: Iterable[Run], query: SumsQuery, sums: DailySums | None = Non
 
 
 def _run_totals(run: Run, by_model: bool) -> Iterator[tuple[str | None, CostTotals]]:
-    """Yield the whole run under None and, with `by_model`, each model's part of it."""
+    """Yields the whole run under None and, with `by_model`, each model's part of it."""
     nanos, is_unpriced = _to_nanos(run.known_part("cost_usd")), run.is_unpriced
     yield None, CostTotals(1, nanos, is_unpriced, not is_unpriced and run.is_lower_bound)
     if by_model:
@@ -85,7 +85,7 @@ def _model_weights(uses: dict[str, ModelUse], nanos: int) -> dict[str, int]:
 
 
 def _apportion(total: int, weights: dict[str, int]) -> dict[str, int]:
-    """Split `total` into whole numbers, in proportion to the weights, that add up to it exactly."""
+    """Splits `total` into whole numbers, in proportion to the weights, that add up to it exactly."""
     result, weight_so_far, given, all_weights = {}, 0, 0, sum(weights.values()) or 1
     for name in sorted(weights):
         weight_so_far += weights[name]
@@ -99,7 +99,7 @@ def _to_nanos(usd: float | None) -> int:
 
 
 def find_current_names(sums: DailySums, thresholds: Thresholds) -> dict[JobKey, JobKey]:
-    """Map each stored job to its current name, so that a renamed job is not counted as a new one."""
+    """Maps each stored job to its current name, so that a renamed job is not counted as a new one."""
     jobs = {key.job for key in sums.cells}
     names: dict[JobKey, JobKey] = {}
     for job in sorted(jobs):
@@ -120,11 +120,11 @@ def rename_jobs(sums: DailySums, current_names: dict[JobKey, JobKey]) -> DailySu
 
 
 def group_sums(
-    sums: DailySums, period: Period, group_of: Callable[[SumKey], _Group], *, by_model: bool = False
+    sums: DailySums, period: Period, group_key: Callable[[SumKey], _Group], *, by_model: bool = False
 ) -> dict[_Group, CostTotals]:
-    """Total the period's sums for each group. `by_model` uses the per-model entries instead of whole runs."""
+    """Totals the period's sums for each group. `by_model` uses the per-model entries instead of whole runs."""
     groups: dict[_Group, CostTotals] = defaultdict(CostTotals)
     for key, totals in sums.cells.items():
         if key.day in period and (key.model is not None) == by_model:
-            groups[group_of(key)].add(totals)
+            groups[group_key(key)].add(totals)
     return dict(groups)

@@ -8,10 +8,8 @@ from typing import Literal, get_args
 from msgspec import Struct, field
 
 from ci_bench.check.budgets import forecast_month
-from ci_bench.check.setup.comparison import Differences, SetupChange
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.period import Period
-from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, SumKey, SumsQuery
+from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, Period, SumKey
 from ci_bench.spend.sums import group_sums
 
 Dimension = Literal["month", "day", "repository", "series", "pull_request", "model"]
@@ -30,20 +28,6 @@ _DIMENSION_VALUES: dict[Dimension, Callable[[SumKey], DimensionValue]] = {
 }
 _MAX_LARGEST_INCREASES = 3
 _MIN_INCREASE_USD = 0.005
-
-
-class CostChange(Struct, kw_only=True):
-    """A lasting change in what a job's run costs."""
-
-    date: datetime  # of the first run at the new cost
-    ratio: float
-    usual_usd: float | None  # the median run before. None if only the setup check shows the change
-    usd: float  # the median run since
-    findings: list[SetupChange]  # what the setup check found at that time
-    differences: Differences
-    failures: Literal["began", "ended"] | None  # whether most runs began or ceased to fail then
-    ended_at: datetime | None = None  # set if the next change went back to the earlier cost
-    is_reversal: bool = False  # this change undoes the one before
 
 
 class SpendRow(Struct, kw_only=True):
@@ -133,16 +117,10 @@ class SpendReport(Struct, kw_only=True):
         return [increase for increase in self.rises[:_MAX_LARGEST_INCREASES] if increase.usd >= _MIN_INCREASE_USD]
 
 
-def build_sums_query(period: Period, by: Sequence[Dimension], repository: str | None = None) -> SumsQuery:
-    """The sums that `summarize_spend` needs: those of the period and of the one before."""
-    days = Period(period.previous().first_day, period.last_day)
-    return SumsQuery(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
-
-
 def summarize_spend(
     sums: DailySums, period: Period, by: Sequence[Dimension], thresholds: Thresholds, now: datetime
 ) -> SpendReport:
-    """The result lists every job whose spend rose. Causes and notes are left to the caller."""
+    """`sums` must cover the period and the one before. The caller adds the notes and the causes of increases."""
     previous = compared = period.previous()
     is_under_way = period.start <= now < period.end
     if is_under_way:
@@ -213,7 +191,7 @@ def _build_rows(sums: DailySums, period: Period, compared: Period, by: Sequence[
 
 
 def _row_order(row: SpendRow) -> tuple[str, float, str]:
-    """By date, then the most expensive first."""
+    """Sorts by date, then the most expensive first."""
     return str(row.keys.get("day") or row.keys.get("month")), -(row.cost_usd or 0), str(list(row.keys.values()))
 
 
@@ -255,7 +233,7 @@ def _add_up_changes(changes: Sequence[SpendChange]) -> SpendChange:
 def _monthly_budgets(
     jobs: dict[JobKey, CostTotals], thresholds: Thresholds, forecast: Callable[[float | None], float | None]
 ) -> list[MonthlyBudget]:
-    """Each repository's budgets, the most used first. As in the guard, a run with no repository counts in each."""
+    """Returns each repository's budgets, the most used first. Runs with no repository count in all, as in the guard."""
     budgets = []
     for repository in sorted({job.repository for job in jobs} - {""}) or [""]:
         own_jobs = {job: totals for job, totals in jobs.items() if job.repository in ("", repository)}

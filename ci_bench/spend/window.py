@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 from msgspec import Struct, field
 
 from ci_bench.core.errors import GitHubError
-from ci_bench.core.period import Period
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, list_first_names
 from ci_bench.history.ledger import deduplicate_runs
 from ci_bench.history.store import CombinedHistory, Query, merge_long_names
+from ci_bench.history.sums import Period
 from ci_bench.spend.wording import Omissions
 
 if TYPE_CHECKING:
@@ -49,7 +49,7 @@ class LoadedWindow(Struct, kw_only=True):
     runs: list[Run]  # each session once, oldest first. Includes undated runs, and those before the window
     has_later_runs: bool
     omissions: Omissions
-    merged: set[PullRequestKey] = field(default_factory=set)  # according to GitHub. A run can say so too
+    merged: set[PullRequestKey] = field(default_factory=set)  # according to GitHub; runs can also be marked as merged
     merge_notes: list[str] = field(default_factory=list)
 
 
@@ -65,7 +65,7 @@ def load_window(history: CombinedHistory, window: ReportWindow, repository: str 
 
 
 def group_by_pull_request(runs: list[Run], window: ReportWindow) -> dict[PullRequestKey, list[Run]]:
-    """The pull requests that have a run in the window, each with all of its runs."""
+    """Returns the pull requests that have a run in the window, each with all of its runs."""
     groups: dict[PullRequestKey, list[Run]] = defaultdict(list)
     for run in runs:
         if run.pull_request:
@@ -74,7 +74,7 @@ def group_by_pull_request(runs: list[Run], window: ReportWindow) -> dict[PullReq
 
 
 def look_up_merges(loaded: LoadedWindow, github: "GitHub", default_repository: str | None, progress: Progress) -> None:
-    """Ask GitHub about the pull requests that no run marks as merged, and fill in `merged` and `merge_notes`.
+    """Asks GitHub about the pull requests that no run marks as merged, and fills in `merged` and `merge_notes`.
 
     Only a rejected token is an error. After any other failure the pull requests stay unknown, and a note says so.
     """

@@ -5,20 +5,11 @@ from datetime import date
 from decimal import Decimal
 from typing import NamedTuple
 
-from msgspec import structs
-
-from ci_bench.check.setup.comparison import (
-    SetupChange,
-    describe_cache_change,
-    describe_differences,
-    describe_size_change,
-)
-from ci_bench.core import figures
-from ci_bench.core.money import format_total, format_usd, round_to_cents
-from ci_bench.core.period import Period
+from ci_bench.core.figures import format_change, format_total, format_usd, round_to_cents
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import code, counted, listed
-from ci_bench.spend.totals import CostChange, JobIncrease, MonthlyBudget, SpendChange, SpendReport
+from ci_bench.history.sums import Period
+from ci_bench.spend.totals import JobIncrease, MonthlyBudget, SpendChange, SpendReport
 
 NOT_INCLUDED = (
     "Costs are the agents' own figures or list prices, not an invoice. Runs that no history holds are not included: "
@@ -55,7 +46,7 @@ def format_period(period: Period) -> str:
 def format_percent_change(now: float | None, before: float | None) -> str:
     if now is None or before is None:
         return "—"
-    return figures.format_change(now / before).replace("-0%", "+0%").replace("-", "−") if before else "new"
+    return format_change(now / before).replace("-0%", "+0%").replace("-", "−") if before else "new"
 
 
 def format_spent(usd: float | None, unpriced_runs: int) -> str:
@@ -90,7 +81,7 @@ def describe_comparison(spend: SpendReport) -> str:
     else:
         percent = f" ({format_percent_change(spend.total_usd, compared.total_usd)})" if compared.total_usd else ""
         cents = _difference_in_cents(spend.total_usd, compared.total_usd)
-        text = f"That is {_signed(cents)}{percent} against {then}: {_describe_parts(spend.change, cents)}."
+        text = f"That is {_format_signed(cents)}{percent} against {then}: {_describe_parts(spend.change, cents)}."
         if spend.days_elapsed % 1:
             text += " Today is not over, and is held against a whole day."
     if compared.period != previous.period:
@@ -100,7 +91,7 @@ def describe_comparison(spend: SpendReport) -> str:
 
 def describe_increase(increase: JobIncrease) -> str:
     cents = _difference_in_cents(increase.cost_usd, increase.previous_cost_usd)
-    opening = f"{_job_name(increase.repository, increase.series)}: {_signed(cents)}"
+    opening = f"{_format_job(increase.repository, increase.series)}: {_format_signed(cents)}"
     if not increase.previous_runs:
         return f"{opening}, from {counted(increase.runs, 'run')} where there were none."
     return " ".join([f"{opening} ({_describe_parts(increase, cents)}).", *(cause.text for cause in increase.causes)])
@@ -115,21 +106,21 @@ def _describe_parts(change: SpendChange, cents: int) -> str:
     from_run_cost = round(change.dearer_runs_usd * 100) if change.more_runs_usd else cents
     from_run_count = cents - from_run_cost
     return (
-        f"{_signed(from_run_count)} from {'fewer' if from_run_count < 0 else 'more'} runs, "
-        f"and {_signed(from_run_cost)} from {'cheaper' if from_run_cost < 0 else 'dearer'} runs"
+        f"{_format_signed(from_run_count)} from {'fewer' if from_run_count < 0 else 'more'} runs, "
+        f"and {_format_signed(from_run_cost)} from {'cheaper' if from_run_cost < 0 else 'dearer'} runs"
     )
 
 
-def _signed(cents: int) -> str:
+def _format_signed(cents: int) -> str:
     return format_usd(Decimal(cents) / 100, "cents", signed=cents != 0)
 
 
-def _job_name(repository: str | None, series: str | None) -> str:
+def _format_job(repository: str | None, series: str | None) -> str:
     return " in ".join(code(name, NAME_CHARS) for name in (series, repository) if name)
 
 
 def describe_budgets(spend: SpendReport) -> list[str]:
-    """A sentence for each of the most used budgets, and one for the rest."""
+    """Returns a sentence for each of the most used budgets, and one for the rest."""
     sentences = list(map(_describe_budget, spend.budgets[:_MAX_BUDGETS_NAMED]))
     rest = spend.budgets[_MAX_BUDGETS_NAMED:]
     if rest:
@@ -141,7 +132,7 @@ def describe_budgets(spend: SpendReport) -> list[str]:
 
 
 def _describe_budget(budget: MonthlyBudget) -> str:
-    owner = _job_name(budget.repository, budget.series)
+    owner = _format_job(budget.repository, budget.series)
     spent = "an unknown part" if budget.spent_usd is None else format_spent(budget.spent_usd, budget.unpriced_runs)
     text = f"Budget{' of ' if owner else ''}{owner}: {spent} of {format_total(budget.budget_usd)} spent"
     if budget.over_usd:
@@ -151,49 +142,8 @@ def _describe_budget(budget: MonthlyBudget) -> str:
     return f"{text}."
 
 
-def describe_ratio(ratio: float) -> str:
-    """For example `2.2 times dearer`, `30% dearer` or `40% cheaper`."""
-    if ratio >= 1.95:
-        return f"{ratio:,.1f} times dearer"
-    return f"{abs(ratio - 1):.0%} {'dearer' if ratio > 1 else 'cheaper'}"
-
-
-def describe_cost_change(change: CostChange) -> str:
-    """Describe a lasting change in a job's cost: its size, date and cause, and when it ended."""
-    became = f"became {describe_ratio(change.ratio)} on {format_day(change.date)}"
-    if change.usual_usd is None:
-        text = f"The same work {became}."
-    else:
-        text = f"A usual run {became}, from {format_usd(change.usual_usd, 'auto')} to {format_usd(change.usd, 'auto')}."
-    end = f" That ended on {format_day(change.ended_at)}." if change.ended_at else ""
-    return f"{text} {_describe_cause(change)}{end}"
-
-
-def _describe_cause(change: CostChange) -> str:
-    causes, evidence = change.differences, []
-    for finding in change.findings:
-        found = finding.differences
-        causes = structs.replace(causes, model=found.model or causes.model, tier=found.tier or causes.tier)
-        evidence.append(_describe_evidence(finding))
-    if change.failures:
-        when = "From" if change.failures == "began" else "Until"
-        evidence.append(f" {when} then, most of its runs failed or were stopped.")
-    return ("".join(evidence) + describe_differences(causes)).strip() or "The history shows no change in its set-up."
-
-
-def _describe_evidence(finding: SetupChange) -> str:
-    if finding.kind == "cache":
-        return f" {describe_cache_change(finding.before, finding.after).capitalize()}."
-    if finding.kind == "opening":
-        change = describe_size_change(finding.before, finding.after)
-        return f" The instructions and tools sent with every call {change}."
-    if finding.kind == "price" and not (finding.differences.model or finding.differences.tier):
-        return " The price of the same tokens changed."
-    return ""
-
-
 def scope_notes(omissions: Omissions) -> list[str]:
-    """Notes on why the total may be far below the whole bill."""
+    """Returns notes on why the total may be far below the whole bill."""
     notes = empty_history_notes(omissions)
     if omissions.only_repository:
         name = code(omissions.only_repository, NAME_CHARS)
@@ -209,7 +159,7 @@ def empty_history_notes(omissions: Omissions) -> list[str]:
 
 
 def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
-    """Notes on costs that are unknown, records that were left out, and runs that are in several rows."""
+    """Returns notes on costs that are unknown, records that were left out, and runs that are in several rows."""
     notes = []
     if spend.unpriced_runs:
         unknown = counted(spend.unpriced_runs, "run")

@@ -7,8 +7,7 @@ import pytest
 
 from ci_bench.check.context import contexts_by_series
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.spend.changes import find_cost_changes
-from ci_bench.spend.wording import describe_cost_change
+from ci_bench.spend.changes import describe_cost_change, find_cost_changes
 from tests.support.data import DAY, run
 
 SONNET = {
@@ -111,19 +110,17 @@ def test_the_rhythm_of_a_week_or_a_day_is_no_change(is_cheap, days):
     assert [each.ratio for each in found(runs)] == [pytest.approx(2, rel=0.15)]
 
 
-def test_a_job_that_became_dearer_by_failing():
+def test_a_job_that_became_more_expensive_by_failing():
     began, ended = found(job((60, 1), (15, 5, {"outcome": "error"}), (15, 2), noise=0.02))
-    assert "times dearer on 25 November" in describe_cost_change(
-        began
-    ) and "From then, most of its runs" in describe_cost_change(began)
+    assert "times dearer on 25 November" in describe_cost_change(began)
+    assert "From then, most of its runs" in describe_cost_change(began)
     assert "Until then, most of its runs failed" in describe_cost_change(ended)
 
 
 def test_a_change_that_was_undone_says_when():
     rise, fall, later = found(job((40, 1), (10, 3), (20, 1), (20, 2)))
-    assert describe_cost_change(rise).endswith(
-        "That ended on 15 November 2026."
-    ) and "ended" not in describe_cost_change(fall)
+    assert describe_cost_change(rise).endswith("That ended on 15 November 2026.")
+    assert "ended" not in describe_cost_change(fall)
     assert [each.is_reversal for each in (rise, fall, later)] == [False, True, False]
 
 
@@ -145,9 +142,8 @@ def test_the_order_of_repeated_tasks_is_no_change():
 )
 def test_the_cause_is_named(fields, cause):
     [change] = found(job((75, 1), (15, 2.2, fields), noise=0.02))
-    assert "2.2 times dearer on 10 December 2026" in describe_cost_change(change) and cause in describe_cost_change(
-        change
-    )
+    assert "2.2 times dearer on 10 December 2026" in describe_cost_change(change)
+    assert cause in describe_cost_change(change)
 
 
 def test_a_new_model_is_found_where_the_costs_are_too_noisy_to_show_it():

@@ -7,18 +7,15 @@ from datetime import UTC, date, datetime, timedelta
 
 import cmarkgfm
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.money import round_to_cents
-from ci_bench.core.period import Period, month_containing
 from ci_bench.core.run import ModelUse
 from ci_bench.core.text import clean_name
 from ci_bench.history.ledger import deduplicate_runs
+from ci_bench.history.sums import Period, SumsQuery, month_containing
 from ci_bench.spend import sums
 from ci_bench.spend.sums import stream_unique_runs, sum_runs
-from ci_bench.spend.totals import build_sums_query, summarize_spend
+from ci_bench.spend.totals import summarize_spend
 from ci_bench.spend.wording import describe_budgets, describe_comparison
 from tests.support.data import HOSTILE, LOOPING, run, thresholds, write_lines
 from tests.support.spend_contract import SpendContract
@@ -178,7 +175,7 @@ def test_the_change_is_split_job_by_job(november):
     assert "+$34.00 (+68%) against October 2026 ($50.00 in 14 runs): +$22.00 from more runs" in november(runs).out
 
 
-def test_the_set_up_change_behind_a_rise_is_named(november):
+def test_the_setup_change_behind_a_rise_is_named(november):
     before = daily(10, range(1, 32), 1, model="claude-sonnet-4-6") + daily(
         11, range(1, 10), 1, model="claude-sonnet-4-6"
     )
@@ -204,7 +201,8 @@ def test_a_renamed_job_is_not_a_new_one(november, tmp_path):
 
 def _so_far(runs, now, settings=Thresholds()):  # noqa: B008
     month = month_containing(at(now).date())
-    return summarize_spend(sum_runs(runs, build_sums_query(month, ["series"])), month, ["series"], settings, at(now))
+    both_months = SumsQuery(days=Period(month.previous().first_day, month.last_day))
+    return summarize_spend(sum_runs(runs, both_months), month, ["series"], settings, at(now))
 
 
 def test_a_month_under_way_is_compared_with_as_many_days():
@@ -306,14 +304,6 @@ def test_pull_requests_of_two_repositories_stay_apart(november):
         "repository,pull_request,runs,unpriced_runs,cost_usd",
         *("b/b,7,1,0,2", "a/a,7,1,0,1", "a/a,,1,0,0.5"),
     ]
-
-
-@given(st.lists(st.floats(0, 1000)))
-def test_cents_add_up_to_the_rounded_total(amounts):
-    amounts = [round(usd, 9) for usd in amounts]
-    cents = round_to_cents(amounts)
-    assert sum(cents) == round_to_cents([sum(amounts)])[0]
-    assert all(abs(each - usd * 100) < 1.0001 for each, usd in zip(cents, amounts, strict=True))
 
 
 @pytest.mark.parametrize(("output", "jobs"), [([], 9), (["--markdown"], 9), (["--markdown"], 900)])

@@ -1,1 +1,1 @@
-"""The page that `report` writes. `content` computes its figures, and `html` renders them with the other modules."""
+"""The page that `report` writes. `content` computes its figures, and `html` renders them."""

@@ -9,22 +9,21 @@ import numpy as np
 
 from ci_bench.check.report import MetricResult
 from ci_bench.check.scores import FloatArray
-from ci_bench.core import figures
+from ci_bench.core.figures import format_cost, format_total, format_value, noun, title
 from ci_bench.core.metrics import METRICS
-from ci_bench.core.money import format_cost, format_total
-from ci_bench.core.period import Period
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted
-from ci_bench.history.sums import NANOS_PER_USD, CostTotals
+from ci_bench.history.sums import NANOS_PER_USD, CostTotals, Period
+from ci_bench.spend.changes import describe_ratio
 from ci_bench.spend.page.content import PageContent, Timeline
 from ci_bench.spend.page.outliers import JudgedRun
 from ci_bench.spend.page.svg import Axis, Bar, ChangeFlag, Chart, OutlierMark, Tick, count_axis, time_axis, value_axis
 from ci_bench.spend.totals import MonthlyBudget
-from ci_bench.spend.wording import describe_ratio, format_day, format_period
+from ci_bench.spend.wording import format_day, format_period
 
 _MIN_TIME_AXIS_SECONDS = 120  # an import of undated runs records them all at about the same time
 # The y axis ends at this multiple of the 97th percentile, or a runaway or an early limit would flatten the rest.
-_MAX_HEADROOM = 2
+_MAX_AXIS_MULTIPLE = 2
 _MAX_MEDIAN_POINTS, _MIN_RUNS_PER_MEDIAN = 60, 7
 _MAX_BARS = 200
 
@@ -37,7 +36,7 @@ class RunLayout(NamedTuple):
     is_dated: bool
 
 
-def lay_out(runs: list[Run]) -> RunLayout:
+def lay_out_runs(runs: list[Run]) -> RunLayout:
     """An undated run is drawn at the position of the run before it."""
     seconds = np.array([(date := run.date) and date.timestamp() for run in runs], dtype=float)
     dated = seconds[~np.isnan(seconds)]
@@ -63,7 +62,7 @@ def run_chart(
     heights = np.array([timeline.runs[each.position].known_part(metric) or 0 for each in outliers])
 
     y = _y_axis(np.concatenate([ys, heights[heights > ys.max()]]), limits[:, 1], metric)
-    chart = Chart(title="Cost of each run" if is_cost else figures.title(metric), x=layout.axis, y=y)
+    chart = Chart(title="Cost of each run" if is_cost else title(metric), x=layout.axis, y=y)
     unlinked = [each.position for each in outliers[max_links:]]
     chart.paths = {
         "run": chart.dots_path(xs, ys, max_dots),
@@ -74,9 +73,8 @@ def run_chart(
     chart.spread = chart.histogram_path(ys)
     for outlier, height in zip(outliers[:max_links], heights.tolist(), strict=False):
         run, x = timeline.runs[outlier.position], layout.axis.share(layout.xs[outlier.position])
-        chart.marks.insert(
-            0, OutlierMark(x, y.share(height), f"{format_run_day(run)}: {describe_outlier(outlier)}", safe_run_url(run))
-        )
+        text = f"{format_run_day(run)}: {describe_outlier(outlier)}"
+        chart.marks.insert(0, OutlierMark(x, y.share(height), text, safe_run_url(run)))  # the worst is drawn last
     if is_cost:
         chart.flags = _change_flags(timeline, layout)
         labels = {"run": "Run", "usual": "Usual run", "limit": "Limit"}
@@ -91,7 +89,7 @@ def _y_axis(values: FloatArray, limits: FloatArray, metric: str) -> Axis:
     highest, p97 = float(ordered[-1]), float(ordered[int(0.97 * (len(ordered) - 1))])
     top = max(highest, float(limits[-1]) if len(limits) else 0)
     if p97:
-        top = min(top, _MAX_HEADROOM * p97)
+        top = min(top, _MAX_AXIS_MULTIPLE * p97)
     axis = value_axis(top, METRICS[metric].unit)
     return value_axis(top, METRICS[metric].unit, is_clipped=limits.max(initial=highest) > axis.end)
 
@@ -126,9 +124,9 @@ def describe_outlier(outlier: JudgedRun) -> str:
 
 def _describe_metric(metric: str, result: MetricResult) -> str:
     def figure(value: float | None) -> str:
-        return format_cost(value) if METRICS[metric].unit == "usd" else figures.format_value(metric, value)
+        return format_cost(value) if METRICS[metric].unit == "usd" else format_value(metric, value)
 
-    text = f"{figures.noun(metric)} {'at least ' if result.is_partial else ''}{figure(result.value)}"
+    text = f"{noun(metric)} {'at least ' if result.is_partial else ''}{figure(result.value)}"
     if result.reason == "cap":
         return f"{text}, over the cap of {figure(result.max)}"
     if (result.z or 0) < 0:
@@ -137,16 +135,16 @@ def _describe_metric(metric: str, result: MetricResult) -> str:
 
 
 def month_chart(content: PageContent, budget: MonthlyBudget | None) -> Chart:
-    """The running totals of this month and the last, by the day of the month."""
+    """Charts the running totals of this month and the last, by the day of the month."""
     spend, as_of = content.spend, content.loaded.window.as_of
-    before, days = spend.previous.period, spend.period.last_day.day
+    previous, days = spend.previous.period, spend.period.last_day.day
     so_far = _running_total(content.by_day, Period(spend.period.first_day, as_of))
     lines = {}  # by CSS class: the label, the days and the amounts
     if budget:
-        lines["budget"] = "Budget", [0, max(days, before.last_day.day)], [budget.budget_usd] * 2
+        lines["budget"] = "Budget", [0, max(days, previous.last_day.day)], [budget.budget_usd] * 2
     if spend.previous.runs:
-        totals = _running_total(content.by_day, before)
-        lines["previous"] = f"{before.first_day:%B}", list(range(len(totals))), totals
+        totals = _running_total(content.by_day, previous)
+        lines["previous"] = f"{previous.first_day:%B}", list(range(len(totals))), totals
     if spend.forecast_usd is not None:
         lines["forecast"] = "Forecast", [as_of.day, days], [so_far[-1], spend.forecast_usd]
     lines["month"] = f"{as_of:%B}", list(range(as_of.day + 1)), so_far

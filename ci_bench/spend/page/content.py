@@ -10,18 +10,17 @@ import numpy as np
 from msgspec import Struct
 
 from ci_bench.check.context import JudgingContext, contexts_by_series
-from ci_bench.check.scores import FloatArray, SampleStats
+from ci_bench.check.scores import FloatArray
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.period import Period, month_containing
 from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run, by_series
 from ci_bench.history.store import merge_earlier_names
-from ci_bench.history.sums import CostTotals, DailySums, JobKey, SumKey, SumsQuery
-from ci_bench.spend.changes import find_cost_changes, search_start
+from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumKey, SumsQuery, month_containing
+from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
 from ci_bench.spend.page.outliers import JudgedRun, judge_possible_outliers, metric_columns
 from ci_bench.spend.sums import find_current_names, group_sums, rename_jobs, sum_runs
-from ci_bench.spend.totals import CostChange, SpendReport, summarize_spend
+from ci_bench.spend.totals import SpendReport, summarize_spend
 from ci_bench.spend.window import LoadedWindow, ReportWindow
 
 # To draw the limit as a line, it is also computed at evenly spaced ordinary runs.
@@ -48,8 +47,6 @@ class Timeline(Struct, kw_only=True):
     changes: list[CostChange]
     unpriced_runs: int
     total_usd: float | None  # includes any known part of the unpriced runs, as `spend` does
-    median_usd: float | None
-    p90_usd: float | None
 
     @property
     def outliers(self) -> list[JudgedRun]:
@@ -97,9 +94,9 @@ def _effective_time(as_of: date, now: datetime) -> datetime:
     return Period(as_of, as_of).end - timedelta(microseconds=1)
 
 
-def _month_totals(sums: DailySums, spend: SpendReport, group_of: Callable[[SumKey], JobKey]) -> list[MonthTotals]:
+def _month_totals(sums: DailySums, spend: SpendReport, group_key: Callable[[SumKey], JobKey]) -> list[MonthTotals]:
     periods = (spend.period, spend.compared.period, spend.previous.period)
-    columns = [group_sums(sums, period, group_of) for period in periods]
+    columns = [group_sums(sums, period, group_key) for period in periods]
     jobs = {job for column in columns for job in column}
     rows = [MonthTotals(job, *(column.get(job, CostTotals()) for column in columns)) for job in jobs]
     return sorted(rows, key=lambda row: (-row.month.nanos, row.job))
@@ -121,14 +118,14 @@ def _build_timelines(
 def _build_timeline(
     job: JobKey, runs: list[Run], context: JudgingContext, window: ReportWindow, limit_points: int
 ) -> Timeline | None:
-    """None if the job has no run in the window. Earlier runs serve only as the baseline."""
+    """Returns None if the job has no run in the window. Earlier runs serve only as the baseline."""
     is_shown = list(map(window.includes, runs))
     if True not in is_shown:
         return None
     first = max(0, is_shown.index(True) - 2 * context.rules.baseline.last)
     replayed, positions = runs[first:], np.flatnonzero(is_shown[first:]).tolist()
     shown = [replayed[position] for position in positions]
-    shown_at = dict(zip(positions, range(len(shown)), strict=True))
+    shown_index = dict(zip(positions, range(len(shown)), strict=True))
     evenly_spaced = [*positions[:: math.ceil(len(positions) / limit_points)], positions[-1]]
     columns = metric_columns(replayed, dict.fromkeys(("cost_usd", *context.rules.metrics)))
     judged = judge_possible_outliers(replayed, columns, context, also=evenly_spaced)
@@ -137,17 +134,14 @@ def _build_timeline(
     lacks_cost = np.isnan(values["cost_usd"])
     costs = values["cost_usd"][~lacks_cost].tolist()
     without_cost = [shown[position] for position in np.flatnonzero(lacks_cost)]
-    sample = SampleStats(costs) if costs else None
     return Timeline(
         job=job,
         runs=shown,
         values=values,
-        judged=[JudgedRun(shown_at[each.position], each.metrics) for each in judged if each.position in shown_at],
+        judged=[JudgedRun(shown_index[each.position], each.metrics) for each in judged if each.position in shown_index],
         changes=_find_changes(runs, context, window.period),
         unpriced_runs=sum(run.is_unpriced for run in without_cost),
         total_usd=math.fsum(costs + [run.known_part("cost_usd") or 0 for run in without_cost]) or None,
-        median_usd=sample.median if sample else None,
-        p90_usd=sample.p90 if sample else None,
     )
 
 

@@ -12,8 +12,10 @@ import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
-from ci_bench.core.money import format_cost, format_total, format_usd
+from ci_bench.check.scores import SampleStats
+from ci_bench.core.figures import format_cost, format_total, format_usd
 from ci_bench.core.text import clean_name, counted
+from ci_bench.spend.changes import describe_cost_change, describe_ratio
 from ci_bench.spend.export import cost_per_merge, select_models, summarize_jobs
 from ci_bench.spend.page import charts
 from ci_bench.spend.page.content import PageContent, Timeline
@@ -25,9 +27,7 @@ from ci_bench.spend.wording import (
     accuracy_notes,
     describe_budgets,
     describe_comparison,
-    describe_cost_change,
     describe_increase,
-    describe_ratio,
     describe_total,
     format_day,
     format_period,
@@ -95,13 +95,13 @@ def _read_asset(name: str) -> Markup:
 
 
 def _sentence_to_html(sentence: str) -> Markup:
-    """Escape a sentence, turn its Markdown code spans into tags, and keep each amount on one line with its sign."""
+    """Escapes a sentence, turns its Markdown code spans into tags, and keeps each amount on one line with its sign."""
     html = _CODE_SPAN.sub(lambda span: f"<code>{span[2].strip()}</code>", str(escape(sentence)))
     return Markup(_SIGNED_AMOUNT.sub(r'<span class="amount">\g<0></span>', html))
 
 
 def _build_overview(content: PageContent) -> dict[str, object]:
-    """The top of the page, which page.html reads as `month`: totals, budgets, repositories and what changed."""
+    """Returns the top of the page, `month` in page.html: totals, budgets, repositories and what changed."""
     spend, window, omissions = content.spend, content.loaded.window, content.loaded.omissions
     has_budget_table = len(spend.budgets) > 1
     sentences = [f"{describe_total(spend)}. {describe_comparison(spend)}"]
@@ -172,20 +172,22 @@ def _budget_tile(spend: SpendReport) -> _Tile:
     if not spend.budgets:
         return _Tile("Budget", "—", "no monthly budget is set")
     if budget := _overall_budget(spend):
-        return _Tile("Budget", format_total(budget.budget_usd), _describe_use(budget), budget.is_over_or_heading_over)
+        return _Tile(
+            "Budget", format_total(budget.budget_usd), _describe_budget_use(budget), budget.is_over_or_heading_over
+        )
     over = sum(each.is_over_or_heading_over for each in spend.budgets)
     remark = "over" if spend.forecast_usd is None else "over, or heading over"
     return _Tile("Budgets", f"{over:,} of {len(spend.budgets):,}", remark, over > 0)
 
 
 def _overall_budget(spend: SpendReport) -> MonthlyBudget | None:
-    """The budget, if there is just one and all of the month's spend counts against it."""
+    """Returns the budget, if there is just one and all of the month's spend counts against it."""
     if len(spend.budgets) == 1 and spend.budgets[0].spent_usd == spend.total_usd:
         return spend.budgets[0]
     return None
 
 
-def _describe_use(budget: MonthlyBudget) -> str:
+def _describe_budget_use(budget: MonthlyBudget) -> str:
     if budget.spent_usd is None:
         return "what is spent is unknown"
     use = "nothing may be spent"
@@ -214,7 +216,7 @@ def _list_changes(content: PageContent) -> list[_ListedChange]:
 
 
 def _build_detail(content: PageContent) -> dict[str, object]:
-    """The lower part, which page.html reads as `detail`: the month by job, a card for each job, and runs by model."""
+    """Returns the lower part, `detail` in page.html: the month by job, a card for each job, and runs by model."""
     window = content.loaded.window
     jobs_with_cards = {timeline.job for timeline in content.timelines}
     models, models_left_out = select_models(content.runs, window)
@@ -267,7 +269,7 @@ def _describe_merges(content: PageContent) -> str:
 
 
 def _build_cards(timelines: list[Timeline]) -> list[dict[str, object]]:
-    """The values for the `card` macro in parts.html, for each job."""
+    """Returns the values for the `card` macro in parts.html, for each job."""
     charted = _choose_charts(timelines)
     chart_count = sum(map(len, charted)) or 1
     max_dots = min(_MAX_DOTS // chart_count, _MAX_DOTS_PER_CHART)
@@ -280,7 +282,7 @@ def _build_cards(timelines: list[Timeline]) -> list[dict[str, object]]:
 
 
 def _choose_charts(timelines: list[Timeline]) -> list[list[str]]:
-    """The metrics to chart for each job. Cost charts have priority, then jobs that changed, then expensive jobs."""
+    """Returns each job's metrics to chart. Cost charts have priority, then jobs that changed, then expensive jobs."""
     wanted = [
         (metric != "cost_usd", not timeline.changes, rank, metric)
         for rank, timeline in enumerate(timelines)
@@ -297,7 +299,7 @@ def _known_metrics(timeline: Timeline) -> list[str]:
 
 
 def _fair_share(counts: list[int], total: int) -> int:
-    """The highest cap on each count that keeps their sum within `total`. It is at least 1 if it cuts anything."""
+    """Returns the highest cap on each count that keeps their sum within `total`, but never cuts a count to 0."""
     for served, count in enumerate(sorted(counts)):
         if count > total // (len(counts) - served):
             return max(1, total // (len(counts) - served))
@@ -311,7 +313,10 @@ def _build_card(
     def cost_then_position(outlier: JudgedRun) -> tuple[float, int]:
         return timeline.runs[outlier.position].known_part("cost_usd") or 0, outlier.position
 
-    outliers, layout = sorted(timeline.outliers, key=cost_then_position, reverse=True), charts.lay_out(timeline.runs)
+    outliers, layout = (
+        sorted(timeline.outliers, key=cost_then_position, reverse=True),
+        charts.lay_out_runs(timeline.runs),
+    )
     drawn = {metric: charts.run_chart(timeline, metric, layout, outliers, max_dots, max_links) for metric in metrics}
     in_effect = [change for change in timeline.changes if not (change.ended_at or change.is_reversal)]
     latest = in_effect[-1] if in_effect else None
@@ -343,10 +348,13 @@ def _list_facts(timeline: Timeline) -> list[str]:
     runs = counted(len(timeline.runs), "run")
     total = format_spent(timeline.total_usd, timeline.unpriced_runs)
     facts = [f"{total} in {runs}" if timeline.total_usd else f"{runs} of unknown cost"]
+    costs = timeline.values["cost_usd"]
+    known_costs = costs[~np.isnan(costs)].tolist()
     if timeline.changes:  # the window's median would mix the costs before and after
         facts.append(f"usual run now {format_usd(timeline.changes[-1].usd, 'auto')}")
-    elif timeline.median_usd:
-        facts += [f"usual run {format_cost(timeline.median_usd)}", f"9 in 10 up to {format_cost(timeline.p90_usd)}"]
+    elif known_costs:
+        sample = SampleStats(known_costs)
+        facts += [f"usual run {format_cost(sample.median)}", f"9 in 10 up to {format_cost(sample.p90)}"]
     return [*facts, counted(len(timeline.outliers), "outlier")]
 
 

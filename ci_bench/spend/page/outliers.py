@@ -47,14 +47,14 @@ class JudgedRun(NamedTuple):
 
 
 def metric_columns(runs: list[Run], names: Iterable[str]) -> dict[str, FloatArray]:
-    """Return each metric's value for each run, with NaN where it was not recorded."""
+    """Returns each metric's value for each run, with NaN where it was not recorded."""
     return {name: np.array([run.value(name) for run in runs], dtype=float) for name in names}
 
 
 def judge_possible_outliers(
     runs: list[Run], columns: dict[str, FloatArray], context: JudgingContext, also: Iterable[int] = ()
 ) -> list[JudgedRun]:
-    """Judge every run that may be over a limit. `runs` are one job's, oldest first.
+    """Judges every run that may be over a limit. `runs` are one job's, oldest first.
 
     The runs at the positions in `also` are always judged, on every metric. The setup is checked only for a run that is
     over a limit, to see whether that limit should be raised.
@@ -63,7 +63,7 @@ def judge_possible_outliers(
 
 
 class _BatchedReplay:
-    """A slot is one place in a baseline. All the runs of a pull request's task can share one."""
+    """Replays one job. A slot is one place in a baseline; all the runs of a pull request's task can share one."""
 
     def __init__(self, runs: list[Run], columns: dict[str, FloatArray], context: JudgingContext) -> None:
         self.context, self.rules, self.pool = context, context.rules, BaselinePool(context.rules)
@@ -84,7 +84,7 @@ class _BatchedReplay:
             shared, baseline_size = self._shared_baseline(self.runs[start:stop], slots)
             ranges = [
                 safe_range(name, np.sort(values), baseline_size - len(shared), self.rules)
-                for name, values in self._arrays(shared, names).items()
+                for name, values in self._value_arrays(shared, names).items()
             ]
             low, high = np.array(ranges).reshape(len(names), 2).T
             outside = (figures[start:stop] < low) | (figures[start:stop] > high)
@@ -100,24 +100,24 @@ class _BatchedReplay:
             start = stop
 
     def _judged_figures(self, name: str) -> FloatArray:
-        """Return each run's value, or else its known part, or else NaN."""
+        """Returns each run's value, or else its known part, or else NaN."""
         figures = self.columns[name].copy()
         if name in ("cost_usd", "total_tokens"):
             unknown = np.flatnonzero(np.isnan(figures))
             figures[unknown] = np.array([self.runs[each].known_part(name) for each in unknown.tolist()], dtype=float)
         return figures
 
-    def _arrays(self, runs: list[Run], names: Iterable[str]) -> dict[str, FloatArray]:
-        """Return the runs' recorded values of each metric."""
+    def _value_arrays(self, runs: list[Run], names: Iterable[str]) -> dict[str, FloatArray]:
+        """Returns the runs' recorded values of each metric."""
         positions = np.array([self.positions[id(run)] for run in runs], dtype=int)
         columns = {name: self.columns[name][positions] for name in names}
         return {name: column[~np.isnan(column)] for name, column in columns.items()}
 
-    def _lists(self, runs: list[Run], names: Iterable[str]) -> ValuesByMetric:
-        return {name: values.tolist() for name, values in self._arrays(runs, names).items()}
+    def _value_lists(self, runs: list[Run], names: Iterable[str]) -> ValuesByMetric:
+        return {name: values.tolist() for name, values in self._value_arrays(runs, names).items()}
 
     def _next_batch(self, start: int, max_slots: int) -> tuple[int, int]:
-        """Return where the batch ends, and the most slots that its runs can take in a baseline."""
+        """Returns where the batch ends, and the most slots that its runs can take in a baseline."""
         if not self.one_per_pull_request:
             stop = min(start + max_slots, len(self.runs))
             return stop, stop - start
@@ -130,7 +130,7 @@ class _BatchedReplay:
         return stop, len(slots)
 
     def _shared_baseline(self, batch: list[Run], batch_slots: int) -> tuple[list[Run], int]:
-        """Return the runs that are in the baseline of every run of the batch, and the largest size of any of those."""
+        """Returns the runs that all of the batch's baselines share, and the most runs that one of them can hold."""
         rule, now, candidates = self.rules.baseline, self.context.now, self.pool.eligible
         dates = [min(run.date or UNIX_EPOCH, now) for run in batch]
         pull_requests = {run.pull_request or -1 for run in batch}  # -1 and "" match no run
@@ -149,17 +149,17 @@ class _BatchedReplay:
         if self.one_per_pull_request:
             # A run that leaves its own pull request out reaches further back, where an older push may win a slot.
             reach = rule.last + batch_slots
-            while len(far := self._latest(candidates, reach)) == reach and len(unrelated(far)) < rule.last:
+            while len(reached := self._latest(candidates, reach)) == reach and len(unrelated(reached)) < rule.last:
                 reach += reach // 2
-            winners = set(map(id, far))
+            winners = set(map(id, reached))
             shared = [other for other in shared if id(other) in winners]
-            slots = len(far)
+            slots = len(reached)
         else:
             slots = len(candidates)
         return shared, min(rule.last, batch_slots + self._max_unexpired_slots(min(dates), slots))
 
     def _max_unexpired_slots(self, date: datetime, slots: int) -> int:
-        """Return an upper bound on how many of the slots hold runs that are not too old at that date."""
+        """Returns an upper bound on how many of the slots hold runs that are not too old at that date."""
         rule, candidates = self.rules.baseline, self.pool.eligible
         oldest = max(cutoff_date(date, rule) or UNIX_EPOCH, rule.since or UNIX_EPOCH)
         if not slots or oldest == UNIX_EPOCH or (candidates[-min(slots, rule.last)].date or oldest) >= oldest:
@@ -178,9 +178,9 @@ class _BatchedReplay:
         return select_baseline(run, candidates, rule, now, one_per_pull_request=self.one_per_pull_request)
 
     def _judge_run(self, position: int, names: list[str]) -> JudgedRun:
-        """Judge those metrics exactly, and mark the run with the result."""
+        """Judges those metrics exactly, and marks the run with the result."""
         run = self.runs[position]
-        values = self._lists(self._baseline_for(run, self.pool.eligible), names)
+        values = self._value_lists(self._baseline_for(run, self.pool.eligible), names)
         metrics = {name: judge_metric(run, name, values[name], self.rules) for name in names}
         exceeded = [name for name, result in metrics.items() if result.over_limit]
         run.over_limit = bool(exceeded)
@@ -194,21 +194,21 @@ class _BatchedReplay:
 
         earlier = self.pool.earlier_runs(run, self._now_for(run))
         earlier.stored = []  # needed only for a finding's dollars a month, which are slow to work out
-        self._replay_heavy_runs(earlier.with_rejected, {name: values[name] for name in exceeded})
-        assessment = assess(run, self._lists(earlier.baseline, self.columns), earlier, self.context)
+        self._replay_runaways(earlier.with_rejected, {name: values[name] for name in exceeded})
+        assessment = assess(run, self._value_lists(earlier.baseline, self.columns), earlier, self.context)
         run.over_limit = assessment.over_limit
         self._set_status(position, assessment.status)
         return JudgedRun(position, assessment.metrics)
 
-    def _replay_heavy_runs(self, others: list[Run], baseline: ValuesByMetric) -> None:
+    def _replay_runaways(self, others: list[Run], baseline: ValuesByMetric) -> None:
         """The limit for a recurring task depends on its peers' statuses, which the bound has not worked out."""
         positions = np.array([self.positions[id(other)] for other in others], dtype=int)
         for name, values in baseline.items():
-            is_heavy = self.columns[name][positions] > SampleStats(values).runaway_threshold(METRICS[name].scale)
-            for position in set(positions[is_heavy].tolist()) - self.has_replayed_status:
+            is_runaway = self.columns[name][positions] > SampleStats(values).runaway_threshold(METRICS[name].scale)
+            for position in set(positions[is_runaway].tolist()) - self.has_replayed_status:
                 run = self.runs[position]
                 its_baseline = self._baseline_for(run, self.pool.eligible[: self.pool_sizes[position]])
-                metrics = judge_metrics(run, self._lists(its_baseline, self.columns), self.rules)
+                metrics = judge_metrics(run, self._value_lists(its_baseline, self.columns), self.rules)
                 self._set_status(position, status_from_metrics(run, metrics, self.rules))
 
     def _set_status(self, position: int, status: Status) -> None:
@@ -219,13 +219,8 @@ class _BatchedReplay:
 # The bound
 
 
-class SafeRange(NamedTuple):
-    low: float
-    high: float
-
-
-def safe_range(name: str, known: FloatArray, unknown: int, rules: Rules) -> SafeRange:
-    """Return values that pass against any baseline made of the sorted `known` values and at most `unknown` others."""
+def safe_range(name: str, known: FloatArray, unknown: int, rules: Rules) -> tuple[float, float]:
+    """Returns a range that passes against any baseline of the sorted `known` values and at most `unknown` others."""
     rule = rules.metrics[name]
     if rule.fail_z is None or len(known) + unknown < rules.baseline.min_runs:
         low, high = -math.inf, math.inf
@@ -240,7 +235,7 @@ def safe_range(name: str, known: FloatArray, unknown: int, rules: Rules) -> Safe
         high = min(high, FULL_SHARE)
     if rule.max is not None:
         high = min(high, rule.max)
-    return SafeRange(low, high)
+    return low, high
 
 
 def _lowest_log_limit(name: str, known: FloatArray, unknown: int, rule: MetricRule, z: float) -> float:
@@ -255,7 +250,7 @@ def _lowest_log_limit(name: str, known: FloatArray, unknown: int, rule: MetricRu
     return high
 
 
-def _classic_range(known: FloatArray, unknown: int, rule: MetricRule, z: float) -> SafeRange:
+def _classic_range(known: FloatArray, unknown: int, rule: MetricRule, z: float) -> tuple[float, float]:
     mean, stddev = _mean_and_population_stddev(known)
     min_z = _lower_bound_on_z(z, len(known) / (len(known) + unknown))
     low, high = (mean - min_z * stddev, mean + min_z * stddev) if min_z else (math.inf, -math.inf)
@@ -264,11 +259,11 @@ def _classic_range(known: FloatArray, unknown: int, rule: MetricRule, z: float) 
         high = max(high, known[median] + rule.min_increase)
         if z >= 1:  # then a fall of z standard deviations ends below the median
             low = min(low, known[-1 - median] - rule.min_increase * (1 - _MARGIN))
-    return SafeRange(low, high)
+    return low, high
 
 
 def _lowest_median_index(known: int, unknown: int) -> int:
-    """Return the median's index among the known values, if all the unknown ones lie below them."""
+    """Returns the median's index among the known values, if all the unknown ones lie below them."""
     return (known + unknown - 1) // 2 - unknown
 
 

@@ -14,7 +14,7 @@ from ci_bench.core.metrics import Unit
 _WIDTH, _HEIGHT = 1000, 200  # the SVG's viewBox
 _HISTOGRAM_BINS = 20
 _HOUR, _DAY = 3600, 86_400
-_MAX_DATE_LABELS = 5  # as many as fit side by side on a phone
+_MAX_DAY_LABELS, _MAX_OTHER_LABELS = 5, 4  # as many as fit side by side on a phone
 # The possible steps between labels, shortest first: rrule's frequency, the interval, and the seconds in one unit.
 _TIME_STEPS: tuple[tuple[Any, int, int], ...] = (
     *((rrule.MINUTELY, count, 60) for count in (1, 5, 15, 30)),
@@ -36,7 +36,7 @@ class Axis(NamedTuple):
     ticks: list[Tick]
 
     def share(self, value: float) -> float:
-        """Where the value lies, from 0 to 1. A value beyond the axis is drawn at its end."""
+        """Returns where the value lies, from 0 to 1. A value beyond the axis is drawn at its end."""
         return min(1, max(0, (value - self.start) / (self.end - self.start)))
 
 
@@ -93,7 +93,7 @@ class Chart(Struct, kw_only=True):
         return f"M{left + gap:.1f},{_HEIGHT}V{top:.1f}H{right - gap:.1f}V{_HEIGHT}z"
 
     def histogram_path(self, values: FloatArray) -> str:
-        """Horizontal bars, on a grid of 100 by 20."""
+        """Draws horizontal bars, on a grid of 100 by 20."""
         bins = np.minimum(values / self.y.end * _HISTOGRAM_BINS, _HISTOGRAM_BINS - 1).astype(int)
         counts = np.bincount(bins, minlength=_HISTOGRAM_BINS)[::-1]
         lengths = np.ceil(100 * counts / counts.max()).astype(int).tolist()
@@ -106,7 +106,7 @@ class Chart(Struct, kw_only=True):
 
 
 def value_axis(highest: float, unit: Unit, *, is_clipped: bool = False) -> Axis:
-    """From zero to a round value. With `is_clipped`, the top label says that some values lie above it."""
+    """Returns an axis from zero to a round value. With `is_clipped`, the top label says that values lie above it."""
     step = _round_step((highest or 1) / 5)
     if unit in ("tokens", "calls", "count"):
         step = max(1, step)
@@ -140,7 +140,7 @@ def time_axis(start: float, end: float) -> Axis:
     frequency, count, seconds = next(
         (frequency, count, seconds)
         for frequency, count, seconds in _TIME_STEPS
-        if end - start < count * seconds * _max_labels(seconds)
+        if end - start < count * seconds * (_MAX_DAY_LABELS if seconds == _DAY else _MAX_OTHER_LABELS)
     )
     first, last = datetime.fromtimestamp(start, UTC), datetime.fromtimestamp(end, UTC)
     origin = first.replace(hour=0, minute=0, second=0, microsecond=0)
@@ -152,10 +152,6 @@ def time_axis(start: float, end: float) -> Axis:
             label = _time_label(when, seconds, first.year != last.year, is_first=not ticks)
             ticks.append(Tick((when.timestamp() - start) / (end - start), label))
     return Axis(start, end, ticks)
-
-
-def _max_labels(seconds: int) -> int:
-    return _MAX_DATE_LABELS if seconds == _DAY else _MAX_DATE_LABELS - 1
 
 
 def _time_label(when: datetime, seconds: int, spans_years: bool, *, is_first: bool) -> str:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ci_bench.core.money import format_cost, format_total, round_to_cents
+from ci_bench.core.figures import format_cost, format_total, round_to_cents
 from ci_bench.core.text import clean_name
 from ci_bench.history.sums import CostTotals, JobKey
 from ci_bench.spend.export import JobSummary, median_cells

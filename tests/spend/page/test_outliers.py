@@ -121,8 +121,8 @@ def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(meth
         rules = thresholds(f"{{method: {method}, metrics: {{{name}: {rule}}}}}").rules()
         spread, unknown = chance.choice([0.01, 0.3, 1.5]), chance.randint(0, 15)
         known = sorted(chance.lognormvariate(2, spread) for _ in range(chance.randint(8, 40)))
-        safe = safe_range(name, np.array(known), unknown, rules)
-        ends = [end for end in safe if safe.low <= safe.high and 0 < end < np.inf]
+        low, high = safe_range(name, np.array(known), unknown, rules)
+        ends = [end for end in (low, high) if low <= high and 0 < end < np.inf]
         for rest in (0.01, known[0], known[len(known) // 3], known[len(known) // 2], known[-1], 1000):
             for end in ends:
                 assert not judge_value(name, end, known + [rest] * unknown, rules, False).over_limit
@@ -141,7 +141,7 @@ def test_few_ordinary_runs_are_judged():
     assert outliers == [1000] and judged < 10
 
 
-def test_a_second_push_reaches_back_to_a_run_that_displaces_a_dear_one():
+def test_a_second_push_reaches_back_to_a_run_that_displaces_an_expensive_one():
     runs = [structs.replace(each, pull_request=number) for number, each in enumerate(ordinary(32), 1)]
     runs[1].accepted = True
     runs[16].pull_request, runs[16].cost_usd = runs[1].pull_request, 7
@@ -149,7 +149,7 @@ def test_a_second_push_reaches_back_to_a_run_that_displaces_a_dear_one():
     assert judged_and_outliers(runs, "baseline: {last: 30, min_runs: 30}")[1] == [32]
 
 
-def test_the_room_for_a_recurring_task_does_not_go_by_stored_verdicts():
+def test_the_raised_limit_for_a_recurring_task_does_not_go_by_stored_verdicts():
     runs = ordinary(40)
     for each in runs[2], runs[5]:
         each.cost_usd, each.status = 20, "warn"
