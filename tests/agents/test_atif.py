@@ -97,7 +97,7 @@ def test_gaps_are_said(tmp_path, document, total, cost, notes):
     assert (run.total_tokens, run.cost_usd, run.notes) == (total, pytest.approx(cost), notes)
 
 
-def test_the_set_up(tmp_path):
+def test_the_setup(tmp_path):
     document = trajectory(step())
     document["steps"][0]["metrics"]["extra"] = {"speed": "fast"}
     document["agent"]["tool_definitions"] = [{"type": "function", "function": {"name": "bash"}}]

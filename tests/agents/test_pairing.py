@@ -24,7 +24,7 @@ def test_a_session_that_began_after_a_lone_agent_is_its_own():
     assert sessions(Pairing(), Agent(10), written) == {"new": Agent(10)}
 
 
-def test_two_that_start_together_are_both_in_doubt():
+def test_two_that_start_together_are_both_ambiguous():
     ours, theirs, written = Agent(10), Agent(11), [SessionTimes("a", 12, 12), SessionTimes("b", 13, 13)]
     assert sessions(Pairing(), ours, written, theirs) == {"a": None, "b": None}
 
@@ -35,7 +35,7 @@ def test_a_later_neighbour_does_not_lend_its_session():
     assert sessions(pairing, ours, [SessionTimes("a", 11, 22), SessionTimes("b", 21, 22)], theirs) == {"a": ours}
 
 
-def test_a_neighbour_that_cannot_be_seen_puts_all_in_doubt():
+def test_a_neighbour_that_cannot_be_seen_makes_all_ambiguous():
     assert sessions(Pairing(), Agent(10), [SessionTimes("a", 11, 11), SessionTimes("b", 12, 12)]) == {
         "a": None,
         "b": None,

@@ -19,8 +19,8 @@ from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import BadValue
 from ci_bench.reading.formats import get_format
 from ci_bench.reading.measure import measure
+from tests.parsing.test_paths import zipped
 from tests.reading.test_own_logs import CHAT, MESSAGE, RESPONSE
-from tests.reading.test_untidy_files import zipped
 from tests.support.data import (
     CASES,
     HISTORY,

@@ -6,7 +6,14 @@ from pathlib import Path
 import pytest
 
 from ci_bench.reading.measure import measure
-from tests.support.data import LOOPING, call, thresholds, usage, write_lines
+from tests.support.data import (
+    LOOPING,
+    call,
+    thresholds,
+    usage,
+    write_lines,
+)
+from tests.support.sources import the_run
 
 CHAT = {
     "id": "chatcmpl-1",
@@ -194,3 +201,55 @@ def test_a_mapping_adds_to_a_replys_usage(measured):
 )
 def test_what_is_a_closing_total(measured, last, cost):
     assert measured({"tokens_in": 100, "cache_read_tokens": 9, "cost_usd": 0.25}, last).cost_usd == cost
+
+
+@pytest.mark.parametrize(
+    "step",
+    [
+        {"type": "agent_start"},
+        {"type": "session", "id": "a", "cwd": "/"},
+        {"kind": "llm", "id": "a", "timestamp": 1, "source": "agent"},
+        {"event": "launched", "properties": {}, "user_id": "a", "time": 1},
+        {"input_tokens": 0, "output_tokens": 0, "cache_read_tokens": 0, "cache_write_tokens": 0},
+    ],
+)
+def test_a_step_log_that_resembles_an_agents_file_stays_a_step_log(tmp_path, step):
+    run = the_run(tmp_path, [step | {"cost_usd": 2}])
+    assert run.cost_usd == 2 and run.agent not in ("pi", "openhands", "aider", "gh-aw")
+
+
+STEPS = [
+    {
+        "kind": "llm",
+        "lane": "lead",
+        "model": "claude-sonnet-4-6",
+        "tokens_in": 1000,
+        "tokens_out": "200",
+        "duration_ms": 900,
+    },
+    {"kind": "tool_call", "lane": "lead", "tool": "search", "duration_ms": 100},
+    {"kind": "tool_result", "lane": "lead", "tool": "search"},
+    {"kind": "llm", "lane": "worker", "model": "own", "tokens_in": 50, "cost_usd": 0.5},
+]
+
+
+def test_a_step_log(measured):
+    run = measured(*STEPS)
+    assert (run.cost_usd, run.total_tokens, run.duration_ms) == (pytest.approx(0.506), 1250, 1000)
+    assert (run.model_calls, run.tool_calls, run.subagents, run.model) == (2, 1, 1, "own")
+
+
+def test_a_step_log_with_other_names(measured):
+    fields = thresholds("fields: {cost_usd: usage.cost, tokens_in: usage.counts.0, tool: action}")
+    run = measured({"usage": {"cost": 0.25, "counts": [70]}}, {"action": "grep"}, thresholds=fields)
+    assert (run.cost_usd, run.total_tokens, run.tools) == (0.25, 70, {"grep": 1})
+
+
+def test_what_a_step_log_lacks_is_unknown(measured):
+    run = measured({"cost_usd": 0.25})
+    assert (run.total_tokens, run.tool_calls, run.complexity) == (None, None, None)
+
+
+def test_a_call_without_a_name_is_named_after_its_type(measured):
+    run = measured(RESPONSE | {"output": [{"type": "computer_call"}, {"type": "_call"}]})
+    assert run.tools == {"computer": 1, "": 1}

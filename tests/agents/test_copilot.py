@@ -1,4 +1,4 @@
-"""Copilot CLI and gh-aw, on recordings that are changed in the ways that real runs differ."""
+"""Copilot CLI's three forms, changed in the ways that real runs differ."""
 
 import pytest
 
@@ -96,72 +96,3 @@ def test_the_output_of_a_killed_run_ends_where_the_next_starts(tmp_path):
         (2, "incomplete", ["no_usage"]),
         (4, "ok", ["no_usage"]),
     ]
-
-
-def log(scenario="a_anthropic", **changes):
-    return [line | changes for line in records_of(f"gh-aw/{scenario}/*/token-usage.jsonl")]
-
-
-TOTALS = {
-    **{"input_tokens": 27, "output_tokens": 698, "cache_read_tokens": 24270, "cache_write_tokens": 12834},
-    **{"ambient_context": 15, "ai_credits": 6.59595, "primary_model": "claude-sonnet-4-6"},
-}
-NO_CREDITS = {"ai_credits_this_response": None, "ai_credits_total": None}
-
-
-def test_overlapping_copies_of_the_log_and_its_totals_count_once(tmp_path):
-    lines = log()
-    files = {
-        "a.jsonl": lines[1:] * 2,
-        "b.jsonl": lines[:2],
-        "agent_usage.json": [TOTALS],
-        "agent_usage.jsonl": [TOTALS],
-    }
-    [run] = measure_files(tmp_path, files)
-    assert (run.total_tokens, run.model_calls, run.first_prompt_tokens, run.notes) == (37829, 3, 11768, None)
-    assert (run.cost_usd, run.cost_source) == (pytest.approx(0.0659595), "agent")
-
-
-def test_totals_go_with_their_own_log(tmp_path):
-    runs = measure_files(tmp_path, {"a.jsonl": log(), "b.jsonl": log("b_openai"), "agent_usage.json": [TOTALS]})
-    assert sorted((run.total_tokens, run.notes) for run in runs) == [(32724, None), (37829, None)]
-
-
-def test_totals_make_up_for_a_log_that_was_cut_short(tmp_path):
-    [run] = measure_files(tmp_path, {"log.jsonl": log()[:2], "agent_usage.json": [TOTALS]})
-    assert (run.total_tokens, run.cost_usd, run.notes) == (37829, pytest.approx(0.0659595), ["totals_differ"])
-
-
-def test_the_running_sum_shows_a_lost_line(tmp_path):
-    run = the_run(tmp_path, log()[1:])
-    assert (run.cost_usd, run.notes) == (pytest.approx(0.0659595), ["totals_differ"])
-
-
-def test_totals_alone(tmp_path):
-    assert tokens(the_run(tmp_path, [TOTALS])) == (27, 698, 24270, 12834)
-    run = the_run(tmp_path, [{"ai_credits": 250, "premium_requests": 3}])
-    assert (run.cost_usd, run.total_tokens, run.notes) == (2.5, None, ["no_usage"])
-
-
-@pytest.mark.parametrize(
-    ("lines", "uncached", "notes"),
-    [
-        (log(**NO_CREDITS), 27, None),  # the cache exceeds the input
-        (log("b_openai"), 11517, None),  # the credits fit only if the cache is included
-        (log("b_openai", input_tokens_include_cache=True, **NO_CREDITS), 11517, None),
-        (log("b_openai", input_tokens_include_cache=False, **NO_CREDITS), 32125, None),
-        (log("b_openai", **NO_CREDITS), 11517, ["unclear_total"]),
-        ([*log(**NO_CREDITS), log(**NO_CREDITS)[1] | {"request_id": "x", "input_tokens": 20_000}], 20_027, None),
-    ],
-)
-def test_copilots_lines_are_of_either_kind(tmp_path, lines, uncached, notes):
-    run = the_run(tmp_path, [line | {"provider": "copilot", "path": "/chat/completions"} for line in lines])
-    assert (run.input_tokens, run.notes) == (uncached, notes)
-
-
-@pytest.mark.parametrize(("credits", "uncached"), [(3.03, 10_000), (2.73, 9000)])
-def test_the_credits_settle_the_kind_under_copilots_name_for_a_model(tmp_path, credits, uncached):
-    line = log(provider="copilot", path="/chat/completions", model="claude-sonnet-4.6")[0]
-    line |= {"input_tokens": 10_000, "output_tokens": 0, "cache_read_tokens": 1000, "cache_write_tokens": 0}
-    run = the_run(tmp_path, [line | {"ai_credits_this_response": credits, "ai_credits_total": credits}])
-    assert (run.input_tokens, run.notes) == (uncached, None)

@@ -1,14 +1,24 @@
-"""Totals that restart, dip or are zeroed; ids that are reused; and usage that lies elsewhere in a file."""
+"""Claude Code: subagents, totals that restart or are zeroed, and ids that are reused."""
 
-import gzip
 import json
-import random
 import shutil
 
 import pytest
 
 from ci_bench.reading.measure import measure
-from tests.support.data import CASES, RECORDINGS, call, final, read_lines, reply, result, usage, write_lines
+from tests.support.data import (
+    CASES,
+    LOOPING,
+    NORMAL,
+    RECORDINGS,
+    call,
+    final,
+    read_lines,
+    reply,
+    result,
+    usage,
+    write_lines,
+)
 
 
 def init(version):
@@ -172,85 +182,6 @@ def test_python_sdk_messages_however_their_class_is_saved(tmp_path, names):
     assert [run.id for run in runs[:2]] == ["A", "B"]
 
 
-def codex(kind, **payload):
-    return {"type": kind, "payload": payload}
-
-
-def counted(total, last=None):
-    info = {"total_token_usage": {"input_tokens": total}, "last_token_usage": last and {"input_tokens": last}}
-    return codex("event_msg", type="token_count", info=info)
-
-
-META, TURN = codex("session_meta", id="T"), codex("event_msg", type="task_started")
-
-
-@pytest.mark.parametrize(
-    ("events", "tokens"),
-    [
-        ([counted(100, 100), counted(300, 200), counted(100, 100), counted(600, 300)], 600),
-        ([counted(100, 100), counted(600, 300), counted(300, 200), counted(1000, 400)], 1000),
-        ([counted(100, 100), counted(300, 200), TURN, counted(100, 100), counted(290, 90), counted(350, 50)], 350),
-        ([counted(100, 100), counted(300, 200), TURN, counted(300, 200), counted(350, 50)], 350),
-        ([counted(100, 100), counted(0, 0), counted(250, 150)], 250),
-        ([counted(100), counted(300), counted(200), counted(400)], 400),
-        ([counted(100), counted(300), TURN, counted(50), counted(120)], 420),
-    ],
-    ids=[
-        "stale first",
-        "out of order",
-        "stale in a new turn",
-        "repeat on resume",
-        "zeroed",
-        "bare dip",
-        "bare restart",
-    ],
-)
-def test_codex_running_totals(measured, events, tokens):
-    assert measured(META, TURN, *events).total_tokens == tokens
-
-
-@pytest.mark.parametrize("seed", range(20))
-def test_codex_counts_that_take_turns_with_repeats_and_stale_events(measured, seed):
-    chance, totals, events = random.Random(seed), [0, 0, 0], []
-    for _ in range(30):
-        which, last = chance.randrange(3), chance.randrange(1000, 10**6)
-        totals[which] += last
-        events.append(counted(totals[which], last))
-        events += chance.choices(events, k=chance.randrange(3))
-    assert measured(META, TURN, *events).total_tokens == sum(totals)
-
-
-def test_codex_requests_that_fall_short_of_the_running_total(measured):
-    request = codex("token_usage_record", response_id="r", usage={"input_tokens": 100})
-    assert measured(META, request, counted(100, 100)).notes == ["no_price"]
-    run = measured(META, request, counted(100, 100), counted(900, 800))
-    assert run.total_tokens == 900 and "totals_differ" in run.notes
-
-
-@pytest.mark.parametrize(("totals", "tokens"), [((500, 0), [500]), ((500, None, 100, None, 150), [500, 100, 50])])
-def test_codex_exec_totals_that_are_zeroed_or_start_again(tmp_path, totals, tokens):
-    start = {"type": "thread.started", "thread_id": "T"}
-    events = [start if each is None else {"type": "turn.completed", "usage": {"input_tokens": each}} for each in totals]
-    assert [run.total_tokens for run in measure(write_lines(tmp_path / "log", [start, *events]))] == tokens
-
-
-def test_a_compressed_review_thread_is_found_from_its_parent(tmp_path):
-    shutil.copytree(CASES / "codex-review-child", tmp_path / "home")
-    parent, child = sorted(tmp_path.rglob("rollout-*"))
-    child.with_suffix(".jsonl.gz").write_bytes(gzip.compress(child.read_bytes()))
-    child.unlink()
-    assert [run.total_tokens for run in measure(parent)] == [155100]
-
-
-def test_opencode_exports_nest_to_any_depth(tmp_path):
-    parent, child = (json.loads((CASES / f"opencode-child/{name}.json").read_bytes()) for name in ("parent", "child"))
-    grandchild = child | {"info": {"id": "ses_g", "parentID": "ses_c"}}
-    [run] = measure(write_lines(tmp_path / "all", [grandchild, parent, child]))
-    assert (run.id, run.cost_usd, run.subagent_cost_usd) == ("ses_p", pytest.approx(0.912), pytest.approx(0.9))
-    assert (run.subagents, run.depth, run.notes) == (2, 2, None)
-    assert measure(CASES / "opencode-child/parent.json")[0].notes == ["subagents_missing"]
-
-
 def turn(id, own, running, **more):
     return event(id, usage(own)), final(running / 1000, running, usage=usage(own)) | more
 
@@ -295,5 +226,78 @@ def test_python_sdk_blocks_without_ids_and_below_their_class_name(measured):
     assert (run.cost_usd, run.total_tokens, run.model_calls, run.notes) == (2, 70, 1, None)
 
 
-def test_results_alone_whose_second_has_no_room_for_the_first(measured):
+def test_results_alone_whose_second_cannot_include_the_first(measured):
     assert measured(final(1, 1000, usage=usage(1000)), final(3, 3000, usage=usage(3000))).cost_usd == 4
+
+
+def subagent(tmp_path, name, *records):
+    lines = [record | {"isSidechain": True, "agentId": name} for record in records]
+    return write_lines(tmp_path / f"S/subagents/agent-{name}.jsonl", lines)
+
+
+@pytest.mark.parametrize("request_id", [{}, {"requestId": "r"}])
+def test_lines_of_one_message_are_one_call(measured, request_id):
+    run = measured(
+        *(reply("m", usage(10, output), call(f"t{at}"), **request_id) for at, output in enumerate((2, 2, 200)))
+    )
+    assert (run.model_calls, run.output_tokens, run.input_tokens, run.tool_calls) == (1, 200, 10, 3)
+
+
+def test_a_side_conversation_that_repeats_its_parent(measured, tmp_path):
+    subagent(tmp_path, "1", reply("m1", usage(100), requestId="new"), reply("m2", usage(7)))
+    assert measured(reply("m1", usage(100), requestId="old")).total_tokens == 107
+
+
+def test_subagent_files_join_their_parent(measured, tmp_path):
+    for name in "123":
+        subagent(tmp_path, name, reply(f"m{name}", usage(10)))
+    run = measured(reply("m", usage(100)))
+    assert (run.total_tokens, run.subagents) == (130, 3)
+    assert measure(tmp_path / "**/*.jsonl") == [run]
+
+
+def test_depth_and_complexity_of_nested_subagents(measured, tmp_path):
+    for name, started_by, starts in (("1", "a", "b"), ("2", "b", "c"), ("3", "c", None)):
+        path = subagent(tmp_path, name, reply(f"m{name}", usage(1), call(starts, "Agent") if starts else call("d")))
+        path.with_suffix(".meta.json").write_text(json.dumps({"toolUseId": started_by}), encoding="utf-8")
+    run = measured(reply("m", usage(1), call("a", "Agent")), result("a"), reply("end", usage(1)))
+    assert (run.subagents, run.depth, run.outcome) == (3, 3, "ok")
+    assert run.complexity == pytest.approx(2 + 2 * 3 + 3 * 3 + 2.321928)
+
+
+def test_stale_totals_gain_the_subagents_that_ran_after_them(measured, tmp_path):
+    later = {"timestamp": "2026-12-25T13:00:00Z"}
+    subagent(tmp_path, "1", reply("before", usage(10)))
+    subagent(tmp_path, "2", reply("after", usage(20), **later))
+    totals = {"type": "cost-state", "sessionId": "S", "totalCostUSD": 1, "modelUsage": final(1, 110)["modelUsage"]}
+    assert measured(reply("m1", usage(100)), totals, reply("m2", usage(3), **later)).total_tokens == 133
+
+
+def test_model_usage_wins_over_usage(measured):
+    assert measured(final(1, 1000, usage=usage(750))).total_tokens == 1000
+
+
+def test_an_old_resumed_stream_adds_up_to_its_last_total(tmp_path):
+    for name in ("stream-1.jsonl", "stream-2.jsonl"):
+        records = read_lines(RECORDINGS / "claude/f_resumed" / name)
+        del records[-1]["model_usage_since_last_result"]
+        write_lines(tmp_path / name, records)
+    runs = measure([tmp_path / "stream-2.jsonl", tmp_path / "stream-1.jsonl"])
+    assert [run.cost_usd for run in runs] == pytest.approx([0.0148095, 0.0648885])
+
+
+def test_streams_joined_in_one_file_are_separate_runs(tmp_path):
+    runs = measure(write_lines(tmp_path / "both.jsonl", read_lines(LOOPING) + json.loads(NORMAL.read_bytes())))
+    assert [run.cost_usd for run in runs] == [0.161445, 0.100302]
+
+
+@pytest.mark.parametrize(
+    ("fields", "outcome"),
+    [
+        ({"is_error": True}, "error"),
+        ({"subtype": "error_max_turns", "is_error": False}, "max_turns"),
+        ({"subtype": "error_max_budget_usd"}, "error"),
+    ],
+)
+def test_outcome_of_a_result(measured, fields, outcome):
+    assert measured(final(0, 0, **fields)).outcome == outcome

@@ -1,4 +1,4 @@
-"""OpenTelemetry in its containers and conventions: each request counts once, and no more."""
+"""OpenTelemetry in its encodings and conventions: each request counts once, and no more."""
 
 import base64
 import gzip
@@ -140,7 +140,7 @@ def with_prefixes(bodies):
     return b"".join(len(body).to_bytes(4) + body for body in bodies)
 
 
-# Containers
+# Encodings
 
 
 @pytest.mark.parametrize("path", [NESTED, CLAUDE], ids=lambda path: path.parent.name)
@@ -228,7 +228,7 @@ def test_a_retry_is_no_call_and_a_stream_without_usage_is_said(run_of):
     assert (*figures(streamed), streamed.cost_usd, streamed.notes) == (1, None, None, ["missing_usage"])
 
 
-def test_the_set_up(run_of):
+def test_the_setup(run_of):
     tools = json.dumps([{"name": "look"}, {"function": {"name": "mcp__db__ask"}}, {"name": "Some words"}])
     first = chat(700, also={"gen_ai.tool.definitions": tools, "openai.response.service_tier": "priority"})
     run = run_of(traces(chat(start=2, end=3), first))
@@ -273,7 +273,7 @@ def test_unknown_figures_are_named(cli, tmp_path):
     assert "anthropic.usage.compaction.input_tokens" in said.err and said.lines[0]["notes"] == ["unread_fields"]
 
 
-# Twins
+# Duplicates
 
 
 def test_three_reporters_of_one_request(run_of):

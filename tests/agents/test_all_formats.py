@@ -1,6 +1,7 @@
-"""Files that further agents and SDKs wrote, and all sources side by side."""
+"""The recordings in tests/sources, and the formats side by side: none may be taken for another."""
 
 import json
+import shutil
 from itertools import product
 from pathlib import Path
 
@@ -113,3 +114,14 @@ def test_own_prices_do_not_replace_a_cost_whose_input_tokens_are_unknown():
     own = thresholds('prices: {"*": {input: 1, output: 1}}')
     [run] = measure(SOURCES / "aider/a_anthropic/analytics.jsonl", thresholds=own, model="claude-sonnet-4-6")
     assert (run.cost_usd, run.cost_source) == (pytest.approx(0.0463782), "agent")
+
+
+@pytest.mark.parametrize(
+    ("folder", "figures"),
+    [("qwen/a_subagent", (64880, 4, 5)), ("pi/a_anthropic", (29497, 3, 3)), ("openhands", (38902, 3, 3))],
+)
+def test_a_folder_or_its_archive_is_one_run(tmp_path, caplog, folder, figures):
+    for path in (SOURCES / folder, shutil.make_archive(str(tmp_path / "files"), "zip", SOURCES / folder)):
+        [run] = measure(path)
+        assert (run.total_tokens, run.tool_calls, run.model_calls) == figures
+        assert set(run.notes or ()) <= {"no_price"} and not caplog.text
