@@ -321,8 +321,8 @@ class _ApiReplies:
             if kind in ("tool_use", "function") or kind.endswith("_call"):
                 function = values.record(item.get("function")) or item
                 name = values.name(function.get("name")) or kind.removesuffix("_call")
-                call, _ = build_tool_call(name, function.get("input") or function.get("arguments"))
-                self.calls.append(call)
+                checksum, _ = values.checksum_and_length(function.get("input") or function.get("arguments"))
+                self.calls.append(ToolCall(name, checksum))
             if kind == "web_search_call" and requests:
                 requests[0].usage += Usage(web_searches=1)
 

@@ -75,10 +75,7 @@ def _expand_call_counts(by_name: Record) -> list[ToolCall]:
         total, failures = count(stats.get("count")), count(stats.get("fail"))
         if len(calls) + total > _MAX_TOOL_CALLS:
             raise BadValue(f"more than the limit of {_MAX_TOOL_CALLS:,} tool calls")
-        for index in range(total):
-            call, _ = build_tool_call(name, None, has_arguments=False)
-            call.failed = index < failures
-            calls.append(call)
+        calls += (ToolCall(name, failed=index < failures) for index in range(total))
     return calls
 
 
