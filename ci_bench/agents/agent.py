@@ -20,7 +20,7 @@ class Home(NamedTuple):
     pattern: str  # a regular expression for a session file's path, relative to the sessions folder
 
     def find_sessions_folder(self, process: Process) -> Path:
-        """Uses the process's own environment, since a step can give its agent another home than the guard has."""
+        """Uses the process's own environment, since a step can give its agent a different home from the guard's."""
         environ = process.read_environ(self.variable, "HOME")
         root = environ.get(self.variable) or Path(environ.get("HOME") or os.path.expanduser("~"), self.default)  # noqa: PTH111
         return process.cwd / root / self.sessions
@@ -66,7 +66,7 @@ PathFinder = Callable[[Mapping[str, str], Path], list[Path]]  # takes the enviro
 
 
 def parse_cwd_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
-    """For records with `sessionId` and `cwd`. The folder's name would not do, since `a/b` and `a-b` share one."""
+    """Parses a record with `sessionId` and `cwd`. The file's folder is ambiguous: `a/b` and `a-b` get the same one."""
     if "cwd" not in record:
         return None
     return SessionHeader(str(record.get("sessionId")), is_within(record["cwd"], workspace))
@@ -83,10 +83,13 @@ class Agent(NamedTuple):
     command: str | None = None  # the name of its executable
     setup_files: SetupFiles | None = None
     guard: GuardSupport | None = None
+    output_name: str | None = None  # its GitHub Action gives every output file this name
+    export_command: str | None = None  # saves a session from its database in a format that can be read
 
     # For `session: auto`.
     homes: tuple[Home, ...] = ()
     parse_header: HeaderParser = parse_cwd_header  # returns None for a record that is not a header
+    has_partial_transcripts: bool = False  # they lack some requests that its output includes
     get_timestamp: Callable[[Record], object] = lambda record: record.get("timestamp")
     find_outputs: PathFinder = _no_paths  # where its GitHub Action saves its output
     find_proxy_logs: PathFinder = _no_paths  # read only if no agent's own files are found

@@ -58,7 +58,7 @@ class Usage(Struct, frozen=True, gc=False):
         return self.prompt + self.output
 
     def __add__(self, other: "Usage") -> "Usage":
-        return total_usage([self, other])
+        return add_usages([self, other])
 
     def __sub__(self, other: "Usage") -> "Usage":
         """Subtract each kind separately, stopping at zero."""
@@ -154,12 +154,12 @@ class Session(Struct, kw_only=True):
         return self.spend is not None and self.outcome == "error"
 
 
-def total_usage(usages: list[Usage]) -> Usage:
+def add_usages(usages: list[Usage]) -> Usage:
     return Usage(*(sum(map(attrgetter(kind), usages)) for kind in Usage.__struct_fields__))
 
 
 def sum_usage(spend: Iterable[Spend]) -> Usage:
-    return total_usage([item.usage for item in spend])
+    return add_usages([item.usage for item in spend])
 
 
 def count_tokens(spend: Iterable[Spend]) -> int:

@@ -129,34 +129,22 @@ def _start_order(session: Session) -> tuple[float, str]:
 
 
 def group_by_shared_keys(items: Sequence[T], get_keys: Callable[[T], Iterable[Hashable]]) -> list[list[T]]:
-    """Two items are in one group if they share a key, directly or through other items."""
+    """Groups the items that share a key, directly or through other items."""
     if len(items) == 1:
         return [list(items)]
-    groups = DisjointSets(len(items))
+    leaders = list(range(len(items)))  # a union-find forest
+
+    def find_leader(index: int) -> int:
+        while leaders[index] != index:
+            leaders[index] = leaders[leaders[index]]
+            index = leaders[index]
+        return index
+
     first_with_key: dict[Hashable, int] = {}
     for index, item in enumerate(items):
         for other in {first_with_key.setdefault(key, index) for key in get_keys(item)}:
-            groups.unite(index, other)
-    return [[items[index] for index in group] for group in groups.all()]
-
-
-class DisjointSets:
-    """Disjoint sets of the numbers below `count`."""
-
-    def __init__(self, count: int) -> None:
-        self._leaders = list(range(count))
-
-    def unite(self, one: int, other: int) -> None:
-        self._leaders[self._find_leader(one)] = self._find_leader(other)
-
-    def all(self) -> list[list[int]]:
-        members = defaultdict(list)
-        for index in range(len(self._leaders)):
-            members[self._find_leader(index)].append(index)
-        return list(members.values())
-
-    def _find_leader(self, index: int) -> int:
-        while self._leaders[index] != index:
-            self._leaders[index] = self._leaders[self._leaders[index]]
-            index = self._leaders[index]
-        return index
+            leaders[find_leader(index)] = find_leader(other)
+    groups: dict[int, list[T]] = defaultdict(list)
+    for index, item in enumerate(items):
+        groups[find_leader(index)].append(item)
+    return list(groups.values())

@@ -12,7 +12,7 @@ from ci_bench.config.thresholds import StepField
 from ci_bench.core.errors import InputError
 from ci_bench.core.files import display_name
 from ci_bench.core.run import Run
-from ci_bench.core.session import Activity, Session
+from ci_bench.core.session import Session
 from ci_bench.parsing.values import Record
 
 T = TypeVar("T")
@@ -110,28 +110,21 @@ class Reader(Protocol):
         """
 
 
-class LiveReader(Protocol):
-    """A Reader of the files that the guard follows."""
-
-    def add(self, record: Record, line: int) -> None: ...
-
-    def latest(self, count: int) -> Activity:
-        """Return the last `count` requests and tool calls. Its time must not grow with the session."""
-
-
 def last_items(items: dict[str, T], count: int) -> dict[str, T]:
     """Return the last `count` items, in time that does not grow with the dict."""
     return dict(reversed(list(islice(reversed(items.items()), count))))
 
 
-_RecordTest = Callable[[Record, Source], bool]
+RecordTest = Callable[[Record, Source], bool]
 
 
 class Format(NamedTuple):
+    """A file can mix the output of several programs, so each record is tested."""
+
     name: str
     reader_name: str  # its module within ci_bench, and its class
-    recognises: _RecordTest  # the record proves that the file has this format
-    keeps: _RecordTest  # after that: the record belongs to this format, and not to another in the same file
+    recognises: RecordTest  # the record proves that the file has this format
+    accepts: RecordTest | None = None  # a looser test for the other records of such a file; the default is `recognises`
     ignored_prefixes: tuple[bytes, ...] = ()  # the Reader has no use for such lines, so they are not parsed
 
     def reader(self, source: Source) -> Reader:

@@ -16,8 +16,8 @@ from typing import NamedTuple
 
 from msgspec import Struct, field
 
+from ci_bench.agents import AGENTS
 from ci_bench.agents.agent import Agent, Home, SessionHeader, user_home
-from ci_bench.agents.registry import AGENTS
 from ci_bench.core import size_limits
 from ci_bench.core.parse import time_or_none
 from ci_bench.parsing.paths import walk_files

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from ci_bench.agents import AGENTS
 from ci_bench.core import size_limits
 from ci_bench.core.errors import EmptyFile, InputError, NotASession, TruncatedFile, UnreadSpend
 from ci_bench.core.files import decode_text, document_too_large
@@ -16,19 +17,37 @@ from ci_bench.core.session import Session
 from ci_bench.parsing.reader import FileDamage, Format, ParsedItem, SessionPart, Source
 from ci_bench.parsing.records import NumberedRecord, RecordSplitter
 from ci_bench.parsing.values import BadLayout, BadValue, Record, format_field_names, spend_field_paths
-from ci_bench.reading.formats import (
-    AGENT_FORMATS,
-    CSV,
-    FALLBACK_FORMATS,
-    RUNS,
-    any_record,
-    get_format,
-    recognise_format,
-)
-from ci_bench.reading.own_logs import is_csv, read_csv
+from ci_bench.reading import otel
+from ci_bench.reading.own_logs import is_csv, is_message, is_run_line, is_step, read_csv
 
 _MAX_BUFFERED_RECORDS = 200  # kept for a format that only a later record reveals
 _SNIFF_BYTES = 64 * 1024  # enough to tell whether a file is CSV
+
+
+def _any_record(record: Record, source: Source) -> bool:
+    return True
+
+
+# The formats, in the order in which they are tried. Run lines are recognised only by a file's first record.
+RUNS = Format("runs", "reading.own_logs.RunLinesReader", is_run_line, _any_record)
+AGENT_FORMATS = (*(format for agent in AGENTS for format in agent.formats), *otel.FORMATS)
+# Many unrelated records could pass for these, so they apply only to a file in which none of the above is found.
+_MESSAGES = Format("messages", "reading.own_logs.MessageListReader", is_message)
+_FALLBACK_FORMATS = (_MESSAGES, Format("steps", "reading.step_log.StepsReader", is_step))
+_CSV = "csv"  # it has no JSON records, and so no Reader
+
+
+def get_format(name: str, source: Source) -> Format:
+    formats = {each.name: each for each in (*AGENT_FORMATS, RUNS, *_FALLBACK_FORMATS)}
+    if not source.options.plain_messages:
+        del formats[_MESSAGES.name]
+    if name not in formats:
+        raise InputError(f"unknown format {name!r}; choose from {', '.join([*formats, _CSV])}")
+    return formats[name]
+
+
+def _recognise_format(formats: tuple[Format, ...], record: Record, source: Source) -> Format | None:
+    return next((format for format in formats if format.recognises(record, source)), None)
 
 
 class FileContent(NamedTuple):
@@ -51,6 +70,7 @@ class CheckedReader:
 
     def __init__(self, format: Format, source: Source) -> None:
         self.format, self._source = format, source
+        self.accepts = format.accepts or format.recognises
         self._reader = format.reader(source)
         self._line = 0
 
@@ -90,7 +110,7 @@ class _Fallback:
     def add(self, line: int, record: Record) -> None:
         self.count += 1
         self._pending.append((line, record))
-        if self._reader is None and (format := recognise_format(FALLBACK_FORMATS, record, self._source)):
+        if self._reader is None and (format := _recognise_format(_FALLBACK_FORMATS, record, self._source)):
             self._reader = CheckedReader(format, self._source)
         try:
             while self._reader and self._pending and not self._error:
@@ -110,7 +130,7 @@ class FileParser:
         self._splitter = RecordSplitter(source.name)
         self._scanner = self._splitter.scanner
         self._is_json = False  # a record has started a line, or has revealed its format
-        self._force_csv = source.options.format == CSV
+        self._force_csv = source.options.format == _CSV
         self._csv_buffer: bytearray | None = bytearray()  # None once the file cannot be CSV
         self._readers: list[CheckedReader] = []  # in the order in which their formats appeared
         self._current: CheckedReader | None = None
@@ -118,7 +138,7 @@ class FileParser:
         self._prefixed_fallback = _Fallback(source)  # for records that follow other text on their line
         self._unclaimed: deque[tuple[int, Record, _Fallback]] = deque()  # the latest records that no Reader accepted
         if source.options.format and not self._force_csv:
-            self._start_reader(get_format(source.options.format, source)._replace(keeps=any_record))
+            self._start_reader(get_format(source.options.format, source)._replace(accepts=_any_record))
 
     def add(self, data: bytes) -> None:
         """Take the file's next bytes. A half-written last line waits for the rest."""
@@ -132,7 +152,7 @@ class FileParser:
         source = self._source
         for line, record in records:
             reader = self._current
-            if reader is None or not reader.format.keeps(record, source):
+            if reader is None or not reader.accepts(record, source):
                 reader = self._find_reader(line, record)
                 if reader is None:
                     continue
@@ -148,7 +168,7 @@ class FileParser:
         """Return the content of the whole file. Raises NotASession if it holds none."""
         self.add_records(self._splitter.add(b"", is_last=True))
         if self._csv_buffer is not None and self._looks_like_csv(self._csv_buffer):
-            return FileContent(self._source, {CSV: read_csv(_decode(self._csv_buffer), self._source)})
+            return FileContent(self._source, {_CSV: read_csv(_decode(self._csv_buffer), self._source)})
         content = self.so_far()
         if content is None:
             raise self._no_session_error()
@@ -170,14 +190,14 @@ class FileParser:
         is_first, follows_text = not self._is_json, self._scanner.follows_text
         self._is_json |= not follows_text
         for reader in self._readers:
-            if reader.format.keeps(record, self._source):
+            if reader.accepts(record, self._source):
                 return reader
 
         # Source code in a folder can quote a record, but not at the start of a line.
         if not follows_text or self._source.is_explicit or self._readers:
             formats = (RUNS, *AGENT_FORMATS) if is_first and not follows_text else AGENT_FORMATS
             source = structs.replace(self._source, is_array=self._scanner.in_array)
-            if format := recognise_format(formats, record, source):
+            if format := _recognise_format(formats, record, source):
                 return self._start_reader(format)
         self._set_aside(line, record, self._prefixed_fallback if follows_text else self._fallback)
         return None
@@ -190,7 +210,7 @@ class FileParser:
         self._is_json = True
         earlier, self._unclaimed = self._unclaimed, deque()
         for line, record, fallback in earlier:
-            if format is not RUNS and format.keeps(record, self._source):
+            if format is not RUNS and reader.accepts(record, self._source):
                 reader.add(line, record)
             else:
                 self._unclaimed.append((line, record, fallback))

@@ -9,6 +9,7 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from ci_bench.agents import AGENTS
 from ci_bench.core import size_limits
 from ci_bench.core.errors import ArchiveTooLarge, NoSession, NotASession, TruncatedFile, bugs_as_errors
 from ci_bench.core.files import open_bytes
@@ -158,7 +159,11 @@ def read_unpacked(file: UnpackedFile) -> FileContent | SkippedFile:
 
 def _reject_binary(start: bytes, name: str) -> None:
     if start.startswith(_SQLITE_MAGIC):
-        advice = "for opencode's, save the session with `opencode export SESSION > session.json` and give that"
+        advice = "; ".join(
+            f"for {agent.title}'s, save the session with `{agent.export_command}` and give that"
+            for agent in AGENTS
+            if agent.export_command
+        )
         raise NotASession(f"{name}: no session: it is an SQLite database; {advice}")
     if b"\0" in start.partition(b'{"')[0]:  # a crash can leave zeros in a log too, but not before its first record
         raise NotASession(f"{name}: no session: the file is binary or UTF-16, not UTF-8 text")
@@ -211,7 +216,7 @@ def _log_skipped_files(skipped: list[SkippedFile]) -> None:
 
 
 def _drop_attachments(skipped: list[SkippedFile], files: list[FileContent]) -> list[SkippedFile]:
-    """Drop the notes and tool outputs that Claude Code keeps beside a session, in a folder of the same name."""
+    """Drops the files, such as saved tool outputs, that lie beside a session in a folder of the same name."""
     session_files = {file.source.name for file in files}
 
     def is_attachment(path: Path) -> bool:

@@ -15,7 +15,7 @@ from typing import Literal
 import msgspec
 from msgspec import Struct, field, structs
 
-from ci_bench.agents.registry import AGENTS
+from ci_bench.agents import AGENTS
 from ci_bench.core.files import write_atomically
 from ci_bench.core.place import DEFAULT_SERIES, series_name
 from ci_bench.core.processes import Process

@@ -9,15 +9,16 @@ from typing import NamedTuple
 
 from msgspec import structs
 
+from ci_bench.agents import AGENTS
 from ci_bench.core.run import Run
-from ci_bench.core.session import Session, Usage, total_usage
+from ci_bench.core.session import Session, Usage, add_usages
 from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import SessionPart
 from ci_bench.parsing.totals import subtract_totals
 from ci_bench.reading.file_parser import FileContent
 
 # These files have the same name for every task, so their folder names the task.
-_GENERIC_FILE_NAMES = ("claude-execution-output.json", "stdout.log")
+_OUTPUT_NAMES = {agent.output_name for agent in AGENTS}
 _MAX_STARTUP_TIME = timedelta(minutes=2)  # from an agent's start to its first request
 
 
@@ -77,7 +78,7 @@ def _find_stem(file: FileContent) -> str | None:
     ):
         return None
     path = strip_compression_suffix(path)
-    if path.name in _GENERIC_FILE_NAMES:
+    if path.name in _OUTPUT_NAMES:
         return path.absolute().parent.name
     return path.stem
 
@@ -115,18 +116,18 @@ def _drop_secondhand_copies(sessions: list[list[_SessionForm]]) -> Iterator[_Ses
         reporter = first.session.reported_by
         if reporter != "agent" and tokens.total and unmatched[reporter][tokens]:
             unmatched[reporter][tokens] -= 1
-        elif reporter == "proxy" and any(_may_be_in_log(other[0].session, first.session) for other in first_hand):
+        elif reporter == "proxy" and any(_log_may_include(other[0].session, first.session) for other in first_hand):
             yield first._replace(session=structs.replace(first.session, notes=first.session.notes | {"may_repeat"}))
         else:
             yield from invocations
 
 
 def _sum_token_counts(invocations: list[_SessionForm]) -> Usage:
-    usage = total_usage([each.session.usage for each in invocations])
+    usage = add_usages([each.session.usage for each in invocations])
     return Usage(usage.input, usage.output, usage.cache_read, usage.cache_write)
 
 
-def _may_be_in_log(session: Session, log: Session) -> bool:
+def _log_may_include(session: Session, log: Session) -> bool:
     """Whether a proxy's log may include the session. It also has requests that the agent's file omits."""
     if not (session.started_at and log.started_at):
         return session.usage.total > 0 and log.usage.covers(session.usage)

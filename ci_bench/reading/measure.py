@@ -58,7 +58,7 @@ def measure(
     return files.read(thresholds or Thresholds())
 
 
-class MeasureRequest(Struct, frozen=True, kw_only=True):
+class MeasureRequest(Struct, frozen=True, kw_only=True):  # HANDOVER
     source: SessionSource
     thresholds: ThresholdsSource
     guards: GuardRecords = NO_GUARDS
@@ -66,7 +66,7 @@ class MeasureRequest(Struct, frozen=True, kw_only=True):
     task: str | None = None
 
 
-def measure_runs(request: MeasureRequest) -> list[Run]:
+def measure_runs(request: MeasureRequest) -> list[Run]:  # HANDOVER
     runs = read_runs(request.source, resolve_thresholds(request.thresholds), request.guards)
     names = Place(series=request.series, task=request.task).run_fields()
     return [structs.replace(run, **names) for run in runs]

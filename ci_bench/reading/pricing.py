@@ -17,7 +17,7 @@ from msgspec import Struct
 from ci_bench.config.thresholds import Price
 from ci_bench.core import size_limits
 from ci_bench.core.run import ModelUse
-from ci_bench.core.session import Note, Session, Spend, Usage, sum_usage, total_usage
+from ci_bench.core.session import Note, Session, Spend, Usage, add_usages, sum_usage
 from ci_bench.core.text import clean_name
 
 if TYPE_CHECKING:
@@ -238,7 +238,7 @@ def _price_tokens(spend: list[Spend], price: "ModelPrice") -> float:
         for name, rate in stepped_rates.items():
             reached = [step.price for step in rate.tiers if step.start in step_starts[:crossed]]
             flat_rates[name] = reached[-1] if reached else rate.base
-        usd += _calculate_price(total_usage(usages), ModelPrice(**flat_rates))
+        usd += _calculate_price(add_usages(usages), ModelPrice(**flat_rates))
     return usd
 
 

@@ -19,9 +19,8 @@ from ci_bench.parsing import paths
 from ci_bench.parsing.paths import unpack
 from ci_bench.parsing.reader import FileDamage, ReadOptions, Source
 from ci_bench.parsing.records import NumberedRecord, RecordSplitter
-from ci_bench.reading.file_parser import CheckedReader, FileParser
+from ci_bench.reading.file_parser import RUNS, CheckedReader, FileParser
 from ci_bench.reading.files import read_listing, require_session
-from ci_bench.reading.formats import RUNS
 from ci_bench.reading.guard_records import GuardRecords
 from ci_bench.reading.joining import JoinedItem
 from ci_bench.reading.sources import SessionFiles

@@ -11,6 +11,7 @@ from pathlib import Path, PurePath
 
 from msgspec import Struct
 
+from ci_bench.agents import AGENTS
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError, NotASession
@@ -29,8 +30,9 @@ from ci_bench.reading.runs import apply_defaults, build_runs, subtract_earlier_r
 NO_AGENT_RAN = "no agent ran"
 AGENT_NOT_STARTED = "agent not started"  # the guard refused to start it
 
+_SEARCHED_AGENTS = [agent.title for agent in AGENTS if agent.homes]
 NO_SESSION_FOUND = (
-    "No session of Claude Code, Codex, Gemini CLI, Copilot CLI, Qwen Code or pi was written in this workspace since "
+    f"No session of {', '.join(_SEARCHED_AGENTS[:-1])} or {_SEARCHED_AGENTS[-1]} was written in this workspace since "
     "the job began, or since its last ci-bench step. If an agent did run, name its file in `session`."
 )
 _RUN_INPUT_ADVICE = "pass on the output `packed-run` or `run` of a step with `mode: measure` unchanged"
@@ -107,8 +109,9 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         return {id: subtract_earlier_run(whole[id], earlier[id], self.since) for id in whole.keys() & earlier.keys()}
 
     def _add_notes(self, run: Run) -> Run:
-        has_gemini_totals = any(file.path.name == "stdout.log" for file in self.found.outputs)
-        if run.agent == "gemini-cli" and run.started_at and not has_gemini_totals:  # a chat omits the model router
+        outputs = {file.path.name for file in self.found.outputs}
+        partial = {agent.name for agent in AGENTS if agent.has_partial_transcripts and agent.output_name not in outputs}
+        if run.agent in partial and run.started_at:
             run = run.with_note("no_totals")
         if any(file.is_dated_earlier for file in self.found.transcripts) and run.date and run.date < self.since:
             run = run.with_note(DATED_EARLIER)

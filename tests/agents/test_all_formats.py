@@ -9,7 +9,7 @@ import pytest
 
 from ci_bench.core.run import TOKEN_KINDS
 from ci_bench.parsing.reader import Source
-from ci_bench.reading.formats import AGENT_FORMATS
+from ci_bench.reading.file_parser import AGENT_FORMATS
 from ci_bench.reading.measure import measure
 from tests.support.data import (
     DAY,

@@ -17,7 +17,7 @@ from ci_bench.core.errors import Bug, CiBenchError, NotASession, bugs_as_errors,
 from ci_bench.github import load_thresholds
 from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import BadValue
-from ci_bench.reading.formats import get_format
+from ci_bench.reading.file_parser import get_format
 from ci_bench.reading.measure import measure
 from tests.parsing.test_paths import zipped
 from tests.reading.test_own_logs import CHAT, MESSAGE, RESPONSE

@@ -3,6 +3,7 @@
 Its input token count includes cache writes twice, so only output tokens and costs are used.
 """
 
+from ci_bench.agents.aider import AGENT
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import SequenceReader, SessionParser
@@ -13,7 +14,7 @@ from ci_bench.parsing.values import Digest, Record, count
 
 class _AiderLaunch(SessionParser):
     def __init__(self, first: Record) -> None:
-        super().__init__("unknown", "aider")
+        super().__init__("unknown", AGENT.name)
         self.first_time = first.get("time")
         self._digest = Digest()
         self._total_cost: float | None = None

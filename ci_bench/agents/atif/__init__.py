@@ -5,12 +5,12 @@ from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, starts_with
 
 
-def is_atif(record: Record, source: Source) -> bool:
+def _is_trajectory(record: Record, source: Source) -> bool:
     return starts_with(record.get("schema_version"), "ATIF-")
 
 
 AGENT = Agent(
     name="atif",
     title="ATIF",
-    formats=(Format("atif", "agents.atif.reader.AtifReader", is_atif, is_atif),),
+    formats=(Format("atif", "agents.atif.reader.AtifReader", _is_trajectory),),
 )

@@ -6,42 +6,43 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SetupFiles
-from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
+from ci_bench.agents.process_match import FileFollower, Pairing, ProcessMatch, read_first_record
 from ci_bench.core.processes import Process
-from ci_bench.parsing.following import FileFollower
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
+SUBAGENT_TOOLS = ("Agent", "Task")
+
+_EXECUTION_FILE = "claude-execution-output.json"
 _HOME = Home("CLAUDE_CONFIG_DIR", ".claude", "projects", r".+\.jsonl")
 # The starts of transcript lines that hold nothing of use, and need not be parsed.
 _UNUSED_LINES = tuple(
     b'{"type":"' + kind
     for kind in (b"api-request", b"call-started", b"last-prompt", b"atis-latch", b"tools-used", b"file-history-")
 )
-CLAUDE_SUBAGENT_TOOLS = ("Agent", "Task")
 _SDK_CLASSES = ("SystemMessage", "UserMessage", "AssistantMessage", "ResultMessage", "StreamEvent")
 
 
-def is_claude_result(record: Record, source: Source) -> bool:
+def is_result(record: Record, source: Source) -> bool:
     return record.get("type") == "result" and ("total_cost_usd" in record or "modelUsage" in record)
 
 
-def is_claude_event(record: Record, source: Source) -> bool:
+def _is_event(record: Record, source: Source) -> bool:
     if "session_id" not in record or "sessionId" in record:
-        return is_claude_result(record, source)
+        return is_result(record, source)
     if record.get("type") == "system":
         return record.get("subtype") == "init" and not _names_another_agent(record)
-    return is_claude_result(record, source) or _is_claude_reply(record)
+    return is_result(record, source) or _is_reply(record)
 
 
-def is_claude_event_in_array(record: Record, source: Source) -> bool:
-    return source.is_array and is_claude_event(record, source)
+def _is_event_in_array(record: Record, source: Source) -> bool:
+    return source.is_array and _is_event(record, source)
 
 
-def may_be_claude_event(record: Record, source: Source) -> bool:
+def _may_be_event(record: Record, source: Source) -> bool:
     kind = record.get("type")
     if kind == "result":
-        return "subtype" in record or is_claude_result(record, source)
+        return "subtype" in record or is_result(record, source)
     if "sessionId" in record:
         return False
     if kind == "system":
@@ -55,7 +56,7 @@ def _names_another_agent(init: Record) -> bool:
     return "claude_code_version" not in init and any(name.endswith("_version") for name in init)
 
 
-def _is_claude_reply(record: Record) -> bool:
+def _is_reply(record: Record) -> bool:
     message = record.get("message")
     if record.get("type") != "assistant" or not isinstance(message, dict):
         return False
@@ -65,18 +66,18 @@ def _is_claude_reply(record: Record) -> bool:
     return bool(usage.get("input_tokens")) or "cache_creation_input_tokens" in usage
 
 
-def is_claude_sdk_message(record: Record, source: Source) -> bool:
-    kind = kind_of_sdk_message(record)
+def _is_sdk_message(record: Record, source: Source) -> bool:
+    kind = classify_sdk_message(record)
     if kind == "assistant":
         return "parent_tool_use_id" in record or "AssistantMessage" in record.values()
     return kind == "result" and record.get("type") != "result"
 
 
-def may_be_claude_sdk_message(record: Record, source: Source) -> bool:
-    return kind_of_sdk_message(record) is not None
+def _may_be_sdk_message(record: Record, source: Source) -> bool:
+    return classify_sdk_message(record) is not None
 
 
-def fields_of_sdk_message(record: Record) -> Record:
+def unwrap_sdk_message(record: Record) -> Record:
     """Returns an SDK message's fields. Some programs save them beside the class's name, and others nest them."""
     fields = record.get("data", record.get("message"))
     if record.get("type") in _SDK_CLASSES and "subtype" not in record and isinstance(fields, dict):
@@ -84,9 +85,9 @@ def fields_of_sdk_message(record: Record) -> Record:
     return record
 
 
-def kind_of_sdk_message(record: Record) -> str | None:
+def classify_sdk_message(record: Record) -> str | None:
     """Identifies a Python SDK message by its fields, since each program saves the class's name in its own way."""
-    record = fields_of_sdk_message(record)
+    record = unwrap_sdk_message(record)
     if "message" in record or "modelUsage" in record or record.get("type") == "message":
         return None
     if "total_cost_usd" in record and ("ResultMessage" in record.values() or {"subtype", "num_turns"} <= record.keys()):
@@ -95,14 +96,14 @@ def kind_of_sdk_message(record: Record) -> str | None:
         return "system"
     if "event" in record and "parent_tool_use_id" in record:
         return "stream_event"
-    if not isinstance(record.get("content"), list | str) or record.get("type") == "gemini":
+    if not isinstance(record.get("content"), list | str) or record.get("type") == "gemini":  # Gemini CLI's chat
         return None
     if "model" in record:
         return "assistant"
     return "user" if "parent_tool_use_id" in record or isinstance(record["content"], list) else None
 
 
-def is_claude_transcript(record: Record, source: Source) -> bool:
+def _is_transcript(record: Record, source: Source) -> bool:
     kind, message = record.get("type"), record.get("message")
     if not isinstance(record.get("sessionId"), str):
         return False
@@ -111,7 +112,7 @@ def is_claude_transcript(record: Record, source: Source) -> bool:
     return kind in ("cost-state", "queue-operation", "attachment")
 
 
-def may_be_claude_transcript(record: Record, source: Source) -> bool:
+def _may_be_transcript(record: Record, source: Source) -> bool:
     """Qwen Code's chats have these two fields too. Its messages are made of `parts`."""
     if "sessionId" not in record or "type" not in record or "systemPayload" in record:
         return False
@@ -123,7 +124,7 @@ def _find_execution_file(environ: Mapping[str, str], workspace: Path) -> list[Pa
     """Returns the path at which claude-code-action saves its output."""
     if not environ.get("RUNNER_TEMP"):
         return []
-    return [Path(environ["RUNNER_TEMP"], "claude-execution-output.json")]
+    return [Path(environ["RUNNER_TEMP"], _EXECUTION_FILE)]
 
 
 def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
@@ -144,25 +145,15 @@ AGENT = Agent(
     name="claude-code",
     title="Claude Code",
     formats=(
-        Format(
-            "claude-execution-file",
-            "agents.claude.stream.ClaudeStreamReader",
-            is_claude_event_in_array,
-            may_be_claude_event,
-        ),
-        Format("claude-result-json", "agents.claude.stream.ClaudeStreamReader", is_claude_result, may_be_claude_event),
-        Format("claude-stream-json", "agents.claude.stream.ClaudeStreamReader", is_claude_event, may_be_claude_event),
-        Format(
-            "claude-python-sdk",
-            "agents.claude.stream.ClaudeSdkReader",
-            is_claude_sdk_message,
-            may_be_claude_sdk_message,
-        ),
+        Format("claude-execution-file", "agents.claude.stream.ClaudeStreamReader", _is_event_in_array, _may_be_event),
+        Format("claude-result-json", "agents.claude.stream.ClaudeStreamReader", is_result, _may_be_event),
+        Format("claude-stream-json", "agents.claude.stream.ClaudeStreamReader", _is_event, _may_be_event),
+        Format("claude-python-sdk", "agents.claude.stream.ClaudeSdkReader", _is_sdk_message, _may_be_sdk_message),
         Format(
             "claude-transcript",
             "agents.claude.transcript.TranscriptFileReader",
-            is_claude_transcript,
-            may_be_claude_transcript,
+            _is_transcript,
+            _may_be_transcript,
             _UNUSED_LINES,
         ),
     ),
@@ -182,6 +173,7 @@ AGENT = Agent(
         hiding_options=("--no-session-persistence",),
         reports_totals_when_stopped=True,
     ),
+    output_name=_EXECUTION_FILE,
     homes=(_HOME,),
     find_outputs=_find_execution_file,
 )

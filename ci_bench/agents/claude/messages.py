@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from msgspec import Struct, field, structs
 
-from ci_bench.agents.claude import CLAUDE_SUBAGENT_TOOLS
+from ci_bench.agents.claude import SUBAGENT_TOOLS
 from ci_bench.core.session import (
     Message,
     Note,
@@ -138,7 +138,7 @@ class ClaudeMessages(Struct):
         call, length = build_tool_call(block.get("name"), block.get("input"), lane)
         call.is_final_answer = call.name == _FINAL_ANSWER_TOOL
         self.calls[key] = call
-        if call.name in CLAUDE_SUBAGENT_TOOLS:
+        if call.name in SUBAGENT_TOOLS:
             self.parents[key] = lane
         return length
 

@@ -7,7 +7,7 @@ import re
 
 from msgspec import Struct, structs
 
-from ci_bench.agents.claude import fields_of_sdk_message, kind_of_sdk_message
+from ci_bench.agents.claude import AGENT, classify_sdk_message, unwrap_sdk_message
 from ci_bench.agents.claude.messages import (
     ClaudeMessages,
     check_totals,
@@ -18,7 +18,7 @@ from ci_bench.agents.claude.messages import (
 )
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Session, Spend, Usage, count_tokens, sum_usage, total_usage
+from ci_bench.core.session import Session, Spend, Usage, add_usages, count_tokens, sum_usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import FileDamage, Source, last_items
@@ -51,7 +51,7 @@ class ClaudeStreamReader:
         if self._current is None or (name and not record.get("parent_tool_use_id")):
             id = name or str(Digest().add(record))
             if id not in self._streams:
-                self._streams[id] = _ClaudeStream(Session(id=id, agent="claude-code", id_is_digest=not name))
+                self._streams[id] = _ClaudeStream(Session(id=id, agent=AGENT.name, id_is_digest=not name))
             self._current = self._streams[id]
         self._current.add(record, line)
 
@@ -217,7 +217,7 @@ class _ClaudeStream:
             cumulative=has_one_total
             and self._own_totals is None
             and not restarts_totals_on_resume(session.agent_version),
-            min_own_usage=total_usage([total.main_agent_usage for total in self._totals]),
+            min_own_usage=add_usages([total.main_agent_usage for total in self._totals]),
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),
             notes=session.notes | check_totals(totals, covered),
@@ -291,7 +291,7 @@ class ClaudeSdkReader:
 
 
 def _to_stream_event(record: Record) -> Record:
-    kind, record = kind_of_sdk_message(record), fields_of_sdk_message(record)
+    kind, record = classify_sdk_message(record), unwrap_sdk_message(record)
     event = record | {"type": kind}
     if kind == "system":
         return values.record(record.get("data")) | event

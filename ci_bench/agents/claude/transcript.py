@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from ci_bench.agents.claude import AGENT
 from ci_bench.agents.claude.messages import (
     ClaudeMessages,
     check_totals,
@@ -343,7 +344,7 @@ class TranscriptReader:
         is_subagent = path is not None and not self.has_main_lane
         session = Session(
             id=values.name(last.get("sessionId")) or self._id_in_totals or (path.stem if path else "unknown"),
-            agent="claude-code",
+            agent=AGENT.name,
             agent_version=values.name(last.get("version")),
             started_at=parse.time_or_none(self._first_time),
             duration_ms=self._duration_ms(),

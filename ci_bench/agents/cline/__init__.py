@@ -5,7 +5,7 @@ from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
 
-def is_cline_event(record: Record, source: Source) -> bool:
+def _is_event(record: Record, source: Source) -> bool:
     if record.get("type") == "run_result":
         return "finishReason" in record and "iterations" in record
     event = record.get("event")
@@ -14,13 +14,13 @@ def is_cline_event(record: Record, source: Source) -> bool:
     )
 
 
-def may_be_cline_event(record: Record, source: Source) -> bool:
+def _may_be_event(record: Record, source: Source) -> bool:
     return "ts" in record and record.get("type") in ("agent_event", "run_start", "run_result")
 
 
 AGENT = Agent(
     name="cline",
     title="Cline",
-    formats=(Format("cline-json", "agents.cline.reader.ClineReader", is_cline_event, may_be_cline_event),),
+    formats=(Format("cline-json", "agents.cline.reader.ClineReader", _is_event, _may_be_event),),
     command="cline",
 )

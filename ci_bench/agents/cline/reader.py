@@ -2,6 +2,7 @@
 
 from msgspec import structs
 
+from ci_bench.agents.cline import AGENT
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
@@ -15,7 +16,7 @@ _OUTCOMES: dict[str | None, Outcome] = {"completed": "ok", "max_iterations": "ma
 
 class _ClineInvocation(SessionParser):
     def __init__(self, first: Record) -> None:
-        super().__init__(str(Digest().add(first)), "cline")
+        super().__init__(str(Digest().add(first)), AGENT.name)
         self._conversation_id: str | None = None
         self._reasoning_tokens = 0
         self._running_costs: dict[str, float] = {}  # by lane

@@ -6,31 +6,30 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
-from ci_bench.agents.process_match import Pairing, ProcessMatch, read_first_record
+from ci_bench.agents.process_match import FileFollower, Pairing, ProcessMatch, read_first_record
 from ci_bench.core.parse import lookup
 from ci_bench.core.processes import Process
-from ci_bench.parsing.following import FileFollower
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
 _HOME = Home("CODEX_HOME", ".codex", "sessions", r"(.+/)?rollout-[^/]+\.jsonl")
-_CODEX_EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed")
-_CODEX_ITEMS = ("item.started", "item.updated", "item.completed")
+_TURN_EVENTS = ("thread.started", "turn.started", "turn.completed", "turn.failed")
+_ITEM_EVENTS = ("item.started", "item.updated", "item.completed")
 
 
-def is_codex_event(record: Record, source: Source) -> bool:
+def _is_event(record: Record, source: Source) -> bool:
     return record.get("type") == "thread.started"
 
 
-def may_be_codex_event(record: Record, source: Source) -> bool:
-    return record.get("type") in _CODEX_EVENTS + _CODEX_ITEMS
+def _may_be_event(record: Record, source: Source) -> bool:
+    return record.get("type") in _TURN_EVENTS + _ITEM_EVENTS
 
 
-def is_codex_rollout(record: Record, source: Source) -> bool:
+def _is_rollout(record: Record, source: Source) -> bool:
     return record.get("type") == "session_meta" and "payload" in record
 
 
-def may_be_codex_rollout(record: Record, source: Source) -> bool:
+def _may_be_rollout(record: Record, source: Source) -> bool:
     return "type" in record and isinstance(record.get("payload"), dict)
 
 
@@ -59,8 +58,8 @@ AGENT = Agent(
     name="codex",
     title="Codex",
     formats=(
-        Format("codex-exec-json", "agents.codex.events.CodexEventsReader", is_codex_event, may_be_codex_event),
-        Format("codex-rollout", "agents.codex.rollout.RolloutFileReader", is_codex_rollout, may_be_codex_rollout),
+        Format("codex-exec-json", "agents.codex.events.CodexEventsReader", _is_event, _may_be_event),
+        Format("codex-rollout", "agents.codex.rollout.RolloutFileReader", _is_rollout, _may_be_rollout),
     ),
     command="codex",
     setup_files=SetupFiles(
@@ -71,10 +70,7 @@ AGENT = Agent(
         max_bytes=32 * 1024,
         own_folder=".codex/",
     ),
-    guard=GuardSupport(
-        match_process=_match_process,
-        hiding_options=("--ephemeral",),
-    ),
+    guard=GuardSupport(match_process=_match_process, hiding_options=("--ephemeral",)),
     homes=(_HOME,),
     parse_header=_parse_header,
 )

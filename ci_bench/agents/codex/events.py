@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from msgspec import structs
 
+from ci_bench.agents.codex import AGENT
 from ci_bench.core.session import Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, build_tool_call, record_result
@@ -18,7 +19,7 @@ _USAGE_FIELDS = ("input_tokens", "output_tokens", "cached_input_tokens", "cache_
 
 class _CodexInvocation(SessionParser):
     def __init__(self, thread_id: str) -> None:
-        super().__init__(thread_id, "codex")
+        super().__init__(thread_id, AGENT.name)
         self._usage: Usage | None = None
         self._running_total = Usage()
 

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import dropwhile
 from pathlib import Path
 
-from msgspec import field, structs
+from msgspec import structs
 
+from ci_bench.agents.codex import AGENT
 from ci_bench.agents.codex.events import parse_usage
 from ci_bench.core.parse import lookup
 from ci_bench.core.session import (
@@ -38,15 +39,17 @@ _OUTPUT_ITEMS = ("function_call_output", "custom_tool_call_output")
 
 
 class CodexThread(SessionPart, kw_only=True):
+    """One rollout: a session, a subagent or a fork."""
+
     parent_id: str | None
     root_id: str | None
     is_subagent: bool
     requests: dict[str, Spend]
     calls: dict[str, ToolCall]
     # Older rollouts have only running totals. A step is a running total, with the request derived from it.
-    steps: list[tuple[Usage, Spend]] = field(default_factory=list)
-    running_total: Usage = Usage()
-    growth: Usage = Usage()  # the sum of all rises in the running total
+    steps: list[tuple[Usage, Spend]]
+    running_total: Usage
+    growth: Usage  # the sum of all rises in the running total
 
     @classmethod
     def related_files(cls, parts: Mapping[Path, "CodexThread"], is_read: Callable[[Path], bool]) -> Iterator[Path]:
@@ -130,8 +133,13 @@ class RolloutReader(SessionParser):
     """Reads one rollout."""
 
     def __init__(self, source: Source) -> None:
-        super().__init__("unknown", "codex")
-        self._thread: CodexThread | None = None  # None until the first `session_meta` line
+        super().__init__("unknown", AGENT.name)
+        self._has_started = False  # its first `session_meta` line has come
+        self._parent_id: str | None = None
+        self._root_id: str | None = None
+        self._is_subagent = False
+        self._steps: list[tuple[Usage, Spend]] = []
+        self._running_total = self._growth = Usage()
         self._counter = _TokenCounter(is_child=False)
         self._first_own_ordinal = 0  # a forked subagent starts with a copy of its parent's lines
         self._has_turn_events = False  # older versions do not mark a turn's start and end
@@ -142,37 +150,44 @@ class RolloutReader(SessionParser):
         payload = record.get("payload")
         if not isinstance(payload, dict):
             return
-        if self._thread:
+        if self._has_started:
             self.last_time = record.get("timestamp")
             self._has_only_meta_lines &= record.get("type") == "session_meta"
-            self._add_payload(self._thread, record, payload)
+            self._add_payload(record, payload)
         elif record.get("type") == "session_meta":
             self._start_thread(payload)
             self.first_time = payload.get("timestamp") or record.get("timestamp")
 
     def ends_before(self, record: Record) -> bool:
         """Whether the record starts another rollout. A fork also has copies of its ancestors' `session_meta` lines."""
-        thread = self._thread
-        if thread is None or record.get("type") != "session_meta":
+        if not self._has_started or record.get("type") != "session_meta":
             return False
         if "ordinal" in record:
             return record["ordinal"] == 0
-        is_related = lookup(record, "payload.id") in (self.id, thread.parent_id, thread.root_id)
-        return not (is_related or (thread.parent_id and self._has_only_meta_lines))
+        is_related = lookup(record, "payload.id") in (self.id, self._parent_id, self._root_id)
+        return not (is_related or (self._parent_id and self._has_only_meta_lines))
 
     def latest(self, count: int) -> Activity:
         # An older child replays its parent's steps, so a step is identified by its running total.
-        steps = self._thread.steps[-count:] if self._thread else []
-        requests = {str(total): request for total, request in steps} | last_items(self.requests, count)
+        requests = {str(total): request for total, request in self._steps[-count:]} | last_items(self.requests, count)
         return Activity(requests, last_items(self.calls, count))
 
     def is_empty(self) -> bool:
-        return self._thread is None
+        return not self._has_started
 
     def wrap(self, session: Session) -> CodexThread:
-        assert self._thread
         session.price_tier = next(iter(self._tiers), None)
-        return structs.replace(self._thread, session=session)
+        return CodexThread(
+            session=session,
+            parent_id=self._parent_id,
+            root_id=self._root_id,
+            is_subagent=self._is_subagent,
+            requests=self.requests,
+            calls=self.calls,
+            steps=self._steps,
+            running_total=self._running_total,
+            growth=self._growth,
+        )
 
     def _start_thread(self, meta: Record) -> None:
         self.id, self.outcome = values.name(meta.get("id")) or "unknown", "ok"
@@ -180,18 +195,13 @@ class RolloutReader(SessionParser):
         spawned_by = values.name(
             meta.get("parent_thread_id") or lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
         )
-        self._thread = CodexThread(
-            session=self.build(),
-            parent_id=spawned_by or values.name(meta.get("forked_from_id")),
-            root_id=values.name(meta.get("session_id")),
-            is_subagent=bool(spawned_by),
-            requests=self.requests,
-            calls=self.calls,
-        )
-        self._counter = _TokenCounter(is_child=bool(self._thread.parent_id))
+        self._has_started, self._is_subagent = True, bool(spawned_by)
+        self._parent_id = spawned_by or values.name(meta.get("forked_from_id"))
+        self._root_id = values.name(meta.get("session_id"))
+        self._counter = _TokenCounter(is_child=bool(self._parent_id))
         self._first_own_ordinal = values.count(meta.get("subagent_history_start_ordinal"))
 
-    def _add_payload(self, thread: CodexThread, record: Record, payload: Record) -> None:
+    def _add_payload(self, record: Record, payload: Record) -> None:
         kind, event = record.get("type"), payload.get("type")
         is_copied = values.count(record.get("ordinal", self._first_own_ordinal)) < self._first_own_ordinal
         if kind == "turn_context":
@@ -199,7 +209,7 @@ class RolloutReader(SessionParser):
             self._tiers = self._parse_tiers(payload)
             self._counter.is_new_turn |= not self._has_turn_events
         elif event == "token_count":
-            self._add_running_total(thread, values.record(payload.get("info")), is_copied)
+            self._add_running_total(values.record(payload.get("info")), is_copied)
         elif event == "thread_settings_applied":
             self._tiers = values.tiers(lookup(payload, "thread_settings.service_tier"))
         elif is_copied:
@@ -226,17 +236,17 @@ class RolloutReader(SessionParser):
     def _parse_tiers(self, payload: Record) -> tuple[str, ...]:
         return values.tiers(payload["service_tier"]) if payload.get("service_tier") else self._tiers
 
-    def _add_running_total(self, thread: CodexThread, info: Record, is_copied: bool) -> None:
+    def _add_running_total(self, info: Record, is_copied: bool) -> None:
         total = parse_usage(info.get("total_token_usage"))
         new_usage = self._counter.advance(total, parse_usage(info.get("last_token_usage")))
         if new_usage is None:
             return
-        thread.running_total = total
+        self._running_total = total
         if is_copied:
             return
-        thread.growth += new_usage
+        self._growth += new_usage
         if not self.requests:
-            thread.steps.append((total, Spend(self.model, new_usage, tiers=self._tiers)))
+            self._steps.append((total, Spend(self.model, new_usage, tiers=self._tiers)))
 
     def _add_loaded_tools(self, groups: object) -> None:
         """Codex lists only groups of tools, and an MCP server is one group."""

@@ -10,34 +10,34 @@ from ci_bench.core.parse import lookup
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field, starts_with
 
-_COPILOT_TOPICS = ("session.", "assistant.", "user.", "tool.", "model.", "subagent.")
+_EVENT_PREFIXES = ("session.", "assistant.", "user.", "tool.", "model.", "subagent.")
 
 
-def _is_copilot_event(record: Record) -> bool:
+def _is_event(record: Record) -> bool:
     return "parentId" in record and isinstance(record.get("data"), dict) and isinstance(record.get("type"), str)
 
 
-def is_copilot_stdout(record: Record, source: Source) -> bool:
+def _is_output(record: Record, source: Source) -> bool:
     """An ephemeral event is one that is printed, but not saved with the session."""
     if record.get("type") == "result":
         return "sessionId" in record and has_field(record.get("usage"), "premiumRequests")
-    return "ephemeral" in record and _is_copilot_event(record) and starts_with(record["type"], _COPILOT_TOPICS)
+    return "ephemeral" in record and _is_event(record) and starts_with(record["type"], _EVENT_PREFIXES)
 
 
-def may_be_copilot_stdout(record: Record, source: Source) -> bool:
-    return is_copilot_stdout(record, source) or (_is_copilot_event(record) and record["type"] != "session.start")
+def _may_be_output(record: Record, source: Source) -> bool:
+    return _is_output(record, source) or (_is_event(record) and record["type"] != "session.start")
 
 
-def is_copilot_session(record: Record, source: Source) -> bool:
+def _is_saved_event(record: Record, source: Source) -> bool:
     kinds = ("session.start", "session.resume", "session.usage_record", "session.shutdown")
-    return record.get("type") in kinds and _is_copilot_event(record)
+    return record.get("type") in kinds and _is_event(record)
 
 
-def may_be_copilot_session(record: Record, source: Source) -> bool:
-    return _is_copilot_event(record) and not record.get("ephemeral")
+def _may_be_saved_event(record: Record, source: Source) -> bool:
+    return _is_event(record) and not record.get("ephemeral")
 
 
-def is_copilot_usage(record: Record, source: Source) -> bool:
+def _is_usage_file(record: Record, source: Source) -> bool:
     return "modelMetrics" in record and ("totalPremiumRequestCost" in record or "totalNanoAiu" in record)
 
 
@@ -52,16 +52,11 @@ AGENT = Agent(
     name="copilot-cli",
     title="Copilot CLI",
     formats=(
+        Format("copilot-stdout-json", "agents.copilot.reader.CopilotStdoutReader", _is_output, _may_be_output),
         Format(
-            "copilot-stdout-json", "agents.copilot.reader.CopilotStdoutReader", is_copilot_stdout, may_be_copilot_stdout
+            "copilot-session-events", "agents.copilot.reader.CopilotEventsReader", _is_saved_event, _may_be_saved_event
         ),
-        Format(
-            "copilot-session-events",
-            "agents.copilot.reader.CopilotEventsReader",
-            is_copilot_session,
-            may_be_copilot_session,
-        ),
-        Format("copilot-usage-json", "agents.copilot.reader.CopilotUsageReader", is_copilot_usage, is_copilot_usage),
+        Format("copilot-usage-json", "agents.copilot.reader.CopilotUsageReader", _is_usage_file),
     ),
     command="copilot",
     setup_files=SetupFiles(  # from its manual, not measured

@@ -12,6 +12,7 @@ from typing import Literal
 
 from msgspec import structs
 
+from ci_bench.agents.copilot import AGENT
 from ci_bench.core.parse import lookup, time_or_none
 from ci_bench.core.session import Note, Session, Spend, Usage, count_requests, count_tokens
 from ci_bench.parsing import values
@@ -24,7 +25,6 @@ from ci_bench.parsing.values import Digest, Record, count
 
 CopilotForm = Literal["events", "stdout", "usage"]
 
-_AGENT = "copilot-cli"
 _START_TOLERANCE = timedelta(milliseconds=5)  # the output's start time is derived from two clock readings
 _MAX_SESSION_MS = 10 * 365 * 24 * 3600 * 1000
 _STARTUP_EVENTS = ("session.mcp_servers_loaded", "session.skills_loaded")
@@ -91,7 +91,7 @@ class _CopilotParser(SessionParser):
     """
 
     def __init__(self, first: Record, form: CopilotForm) -> None:
-        super().__init__(str(Digest().add(first)), _AGENT)
+        super().__init__(str(Digest().add(first)), AGENT.name)
         self.prompt_ids: set[str] = set()
         self._form = form
         self._created_at: datetime | None = None
@@ -261,7 +261,7 @@ class CopilotUsageReader(DocumentReader):
         created_at, totals = time_or_none(record.get("sessionStartTime")), _parse_totals(record)
         # The file has no session id, but its start time stays the same after a resume.
         identity: Record = {"sessionStartTime": created_at.isoformat()} if created_at else record
-        session = Session(id=str(Digest().add(identity)), agent=_AGENT, started_at=created_at, spend=totals)
+        session = Session(id=str(Digest().add(identity)), agent=AGENT.name, started_at=created_at, spend=totals)
         session.reported_by = "copy"
         session.model_calls = count_requests(totals) or None
         agents = values.record(record.get("agentMetrics"))

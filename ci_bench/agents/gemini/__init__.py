@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
-from ci_bench.agents.claude import is_claude_result
-from ci_bench.agents.process_match import Pairing, ProcessMatch, SessionTimes, read_first_record
+from ci_bench.agents.claude import is_result as is_claude_result
+from ci_bench.agents.process_match import FileFollower, Pairing, ProcessMatch, SessionTimes, read_first_record
 from ci_bench.core.parse import time_or_none
 from ci_bench.core.processes import Process, all_processes
-from ci_bench.parsing.following import FileFollower
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
@@ -20,20 +19,19 @@ _HOME = Home("GEMINI_CLI_HOME", "", ".gemini/tmp", r"[^/]+/chats/.+\.jsonl?")
 _ACTION_OUTPUT = "gemini-artifacts/stdout.log"  # within the workspace
 
 
-def is_gemini_summary(record: Record, source: Source) -> bool:
-    stats = record.get("stats")
-    has_totals = isinstance(stats, dict) and "models" in stats
+def is_summary(record: Record, source: Source) -> bool:
+    has_totals = has_field(record.get("stats"), "models")
     is_only_an_error = isinstance(record.get("error"), dict) and set(record) == {"session_id", "error"}
     return "type" not in record and (has_totals or is_only_an_error)
 
 
-def is_gemini_event(record: Record, source: Source) -> bool:
+def _is_event(record: Record, source: Source) -> bool:
     if record.get("type") == "result":
         return "status" in record and has_field(record.get("stats"), "total_tokens")
     return record.get("type") == "init" and record.keys() >= {"session_id", "model", "timestamp"}
 
 
-def may_be_gemini_event(record: Record, source: Source) -> bool:
+def _may_be_event(record: Record, source: Source) -> bool:
     kind = record.get("type")
     if kind == "result":
         return "subtype" not in record and not is_claude_result(record, source)
@@ -42,13 +40,13 @@ def may_be_gemini_event(record: Record, source: Source) -> bool:
     return kind in ("init", "tool_use", "tool_result") and "sessionID" not in record and "sessionId" not in record
 
 
-def is_gemini_chat(record: Record, source: Source) -> bool:
+def is_chat_header(record: Record, source: Source) -> bool:
     return "sessionId" in record and "projectHash" in record and "type" not in record
 
 
-def may_be_gemini_chat(record: Record, source: Source) -> bool:
+def _may_be_chat(record: Record, source: Source) -> bool:
     is_a_message = record.get("type") in ("user", "gemini", "error") and "message" not in record
-    return is_a_message or is_gemini_chat(record, source) or any(name.startswith("$") for name in record)
+    return is_a_message or is_chat_header(record, source) or any(name.startswith("$") for name in record)
 
 
 def _hash_project(folder: str | Path) -> str:
@@ -124,9 +122,9 @@ AGENT = Agent(
     name="gemini-cli",
     title="Gemini CLI",
     formats=(
-        Format("gemini-json", "agents.gemini.reader.GeminiSummaryReader", is_gemini_summary, is_gemini_summary),
-        Format("gemini-stream-json", "agents.gemini.reader.GeminiStreamReader", is_gemini_event, may_be_gemini_event),
-        Format("gemini-chat", "agents.gemini.reader.GeminiChatFileReader", is_gemini_chat, may_be_gemini_chat),
+        Format("gemini-json", "agents.gemini.reader.GeminiSummaryReader", is_summary),
+        Format("gemini-stream-json", "agents.gemini.reader.GeminiStreamReader", _is_event, _may_be_event),
+        Format("gemini-chat", "agents.gemini.reader.GeminiChatFileReader", is_chat_header, _may_be_chat),
     ),
     command="gemini",
     setup_files=SetupFiles(
@@ -144,8 +142,10 @@ AGENT = Agent(
         hiding_options=("--sandbox", "-s"),
         sandbox_variable="GEMINI_SANDBOX",
     ),
+    output_name=Path(_ACTION_OUTPUT).name,
     homes=(_HOME,),
     parse_header=_parse_header,
+    has_partial_transcripts=True,  # a chat omits the model router's requests
     get_timestamp=_get_timestamp,
     find_outputs=_find_action_output,
 )

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from ci_bench.agents.gemini import is_gemini_chat, is_gemini_summary
+from ci_bench.agents.gemini import AGENT, is_chat_header, is_summary
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import (
@@ -31,7 +31,6 @@ from ci_bench.parsing.grouping import NestedPart
 from ci_bench.parsing.reader import FileDamage, Source, last_items
 from ci_bench.parsing.values import BadValue, Digest, Record, count
 
-_AGENT = "gemini-cli"
 _SUBAGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
 _MAX_TOOL_CALLS = 1_000_000
 
@@ -40,7 +39,7 @@ class GeminiSummaryReader(DocumentReader):
     """Reads `--output-format json`: totals by model and by tool."""
 
     def parse_document(self, record: Record, line: int) -> Session | None:
-        if not is_gemini_summary(record, self.source):
+        if not is_summary(record, self.source):
             return None
         session = _new_session(record.get("session_id"), record)
         session.outcome = _parse_outcome(record.get("error"))
@@ -82,7 +81,7 @@ def _expand_call_counts(by_name: Record) -> list[ToolCall]:
 class _GeminiInvocation(SessionParser):
     def __init__(self, init: Record) -> None:
         id = values.name(init.get("session_id"))
-        super().__init__(id or str(Digest().add(init)), _AGENT)
+        super().__init__(id or str(Digest().add(init)), AGENT.name)
         self.model, self.first_time = values.name(init.get("model")), init.get("timestamp")
         self._id_is_digest = not id
         self._totals: list[Spend] | None = None
@@ -158,7 +157,7 @@ class GeminiChatFileReader:
         self._current: GeminiChatReader | None = None
 
     def add(self, record: Record, line: int) -> None:
-        if is_gemini_chat(record, self._source):
+        if is_chat_header(record, self._source):
             self._current = self._readers.setdefault(values.key(record["sessionId"]), GeminiChatReader(self._source))
         if self._current:
             self._current.add(record, line)
@@ -187,7 +186,7 @@ class GeminiChatReader:
         self._last_time: object = None
 
     def add(self, record: Record, line: int) -> None:
-        if not self._header and is_gemini_chat(record, self._source):
+        if not self._header and is_chat_header(record, self._source):
             messages = values.records(record.get("messages"))
             self._header, self._is_one_document = record, bool(messages)
             for message in messages:
@@ -254,7 +253,7 @@ def _parse_reply(record: Record) -> _ChatEntry:
 
 def _new_session(session_id: object, record: Record) -> Session:
     id = values.name(session_id)
-    return Session(id=id or str(Digest().add(record)), agent=_AGENT, id_is_digest=not id)
+    return Session(id=id or str(Digest().add(record)), agent=AGENT.name, id_is_digest=not id)
 
 
 def _parse_usage(tokens: Record, prompt: object, output: object) -> Usage:

@@ -12,12 +12,12 @@ _REQUEST_FIELDS = _TOKEN_FIELDS | {"request_id", "provider", "path", "status", "
 _TOTALS_FIELDS = _TOKEN_FIELDS | {"effective_tokens", "ai_credits", "primary_model", "provider"}
 
 
-def is_gh_aw_request(record: Record, source: Source) -> bool:
+def _is_request(record: Record, source: Source) -> bool:
     """Early versions name no schema."""
     return starts_with(record.get("_schema"), "token-usage/") or record.keys() >= _REQUEST_FIELDS
 
 
-def is_gh_aw_totals(record: Record, source: Source) -> bool:
+def _is_totals(record: Record, source: Source) -> bool:
     """Any step log may have the four token fields, so a record with only those counts only in `agent_usage.*`."""
     if "ai_credits" in record and "premium_requests" in record:
         return True
@@ -48,8 +48,8 @@ AGENT = Agent(
     name="gh-aw",
     title="GitHub Agentic Workflows",
     formats=(
-        Format("gh-aw-token-usage", "agents.gh_aw.reader.FirewallLogReader", is_gh_aw_request, is_gh_aw_request),
-        Format("gh-aw-agent-usage", "agents.gh_aw.reader.FirewallTotalsReader", is_gh_aw_totals, is_gh_aw_totals),
+        Format("gh-aw-token-usage", "agents.gh_aw.reader.FirewallLogReader", _is_request),
+        Format("gh-aw-agent-usage", "agents.gh_aw.reader.FirewallTotalsReader", _is_totals),
     ),
     parse_header=_parse_header,
     find_proxy_logs=_find_firewall_logs,

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from ci_bench.agents.gh_aw import AGENT
 from ci_bench.core import parse
 from ci_bench.core.session import Note, Session, Spend, Usage, find_first_prompt, sum_cost
 from ci_bench.parsing import values
@@ -21,7 +22,6 @@ from ci_bench.parsing.totals import clearly_differ, reconcile_cost, reconcile_to
 from ci_bench.parsing.usage import get_counts, parse_cost, split_prompt
 from ci_bench.parsing.values import Digest, Record, count
 
-_AGENT = "gh-aw"
 _USD_PER_CREDIT = 0.01
 _COST_TOLERANCE = 0.005  # relative
 _MAX_REQUEST_MS = 24 * 3600 * 1000
@@ -77,7 +77,9 @@ def _build_log_session(copies: list[FirewallPart]) -> Session:
     listed, notes = _to_spend(requests)
     spend, cost_notes = reconcile_cost(listed, _sum_running_costs(requests))
     largest = max(copies, key=lambda copy: len(copy.requests)).session
-    session = Session(id=copies[0].session.id, agent=_AGENT, reported_by="proxy", outcome=largest.outcome, spend=spend)
+    session = Session(
+        id=copies[0].session.id, agent=AGENT.name, reported_by="proxy", outcome=largest.outcome, spend=spend
+    )
     session.model_calls, session.notes = len(requests), largest.notes | notes | cost_notes
     by_agent = (item for item, request in zip(listed, requests, strict=True) if not request.is_internal)
     session.first_prompt_tokens = find_first_prompt(by_agent)
@@ -93,7 +95,7 @@ def _build_total_session(id: str, total: _FirewallEntry) -> Session:
     [spend], notes = _to_spend([total])
     spend.requests = None
     return Session(
-        id=id, agent=_AGENT, reported_by="proxy", spend=[spend], notes=notes if total.raw.total else {"no_usage"}
+        id=id, agent=AGENT.name, reported_by="proxy", spend=[spend], notes=notes if total.raw.total else {"no_usage"}
     )
 
 
@@ -166,14 +168,14 @@ class FirewallLogReader:
     def contents(self, damage: FileDamage) -> list[FirewallPart]:
         if not self._requests:
             return []
-        session = damage.apply_to(Session(id=next(iter(self._requests)), agent=_AGENT))
+        session = damage.apply_to(Session(id=next(iter(self._requests)), agent=AGENT.name))
         return [FirewallPart(session, self._path, self._requests)]
 
 
 class FirewallTotalsReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> FirewallPart:
         total = _parse_entry(record, record.get("primary_model"), record.get("ai_credits"))
-        return FirewallPart(Session(id=str(Digest().add(record)), agent=_AGENT), self.source.path, {}, total)
+        return FirewallPart(Session(id=str(Digest().add(record)), agent=AGENT.name), self.source.path, {}, total)
 
 
 def _parse_entry(record: Record, model: object, credits: object) -> _FirewallEntry:

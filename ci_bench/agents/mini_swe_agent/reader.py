@@ -1,5 +1,6 @@
 """Reads the trajectory that mini-swe-agent's `-o FILE` writes. Each reply includes the API's response."""
 
+from ci_bench.agents.mini_swe_agent import AGENT
 from ci_bench.core.parse import lookup
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend
@@ -21,7 +22,7 @@ _OUTCOMES: dict[str | None, Outcome] = {
 class MiniSweAgentReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> Session:
         info = values.record(record.get("info"))
-        builder = SessionBuilder(str(Digest().add(record)), "mini-swe-agent")
+        builder = SessionBuilder(str(Digest().add(record)), AGENT.name)
         builder.agent_version = values.name(info.get("mini_version"))
         builder.model = values.name(lookup(info, "config.model.model_name"))
         builder.outcome = _OUTCOMES.get(values.name(info.get("exit_status")), "error")

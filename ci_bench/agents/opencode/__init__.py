@@ -11,11 +11,11 @@ from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
 
-def is_opencode_event(record: Record, source: Source) -> bool:
+def is_event(record: Record, source: Source) -> bool:
     return "sessionID" in record and ("part" in record or record.get("type") == "error")
 
 
-def is_opencode_export(record: Record, source: Source) -> bool:
+def _is_export(record: Record, source: Source) -> bool:
     info = record.get("info")
     return isinstance(info, dict) and "id" in info and isinstance(record.get("messages"), list)
 
@@ -27,7 +27,7 @@ def _find_databases(environ: Mapping[str, str], workspace: Path) -> list[Path]:
 
 def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
     """Every opencode with the same home holds the database open, so sessions are paired by folder and start time."""
-    from ci_bench.agents.opencode.database import DatabaseFollower, find_sessions
+    from ci_bench.agents.opencode.reader import DatabaseFollower, find_sessions
 
     for database in {path for path in open_files if path.name.startswith("opencode")}:
         sessions = find_sessions(database, process.cwd, process.started_at)
@@ -43,12 +43,8 @@ AGENT = Agent(
     name="opencode",
     title="opencode",
     formats=(
-        Format(
-            "opencode-run-json", "agents.opencode.reader.OpencodeEventsReader", is_opencode_event, is_opencode_event
-        ),
-        Format(
-            "opencode-export", "agents.opencode.reader.OpencodeExportReader", is_opencode_export, is_opencode_export
-        ),
+        Format("opencode-run-json", "agents.opencode.reader.OpencodeEventsReader", is_event),
+        Format("opencode-export", "agents.opencode.reader.OpencodeExportReader", _is_export),
     ),
     command="opencode",
     setup_files=SetupFiles(
@@ -59,5 +55,6 @@ AGENT = Agent(
         instructions_key="instructions",
     ),
     guard=GuardSupport(match_process=_match_process, resume_options=("--continue", "-c", "--session", "-s")),
+    export_command="opencode export SESSION > session.json",
     find_databases=_find_databases,
 )

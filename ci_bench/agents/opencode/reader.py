@@ -1,13 +1,39 @@
-"""Reads the output of opencode's `run --format json` and `export`. Neither includes what subagents spent."""
+"""Reads opencode's `run --format json` and `export`, and its database for the guard.
 
-from ci_bench.agents.opencode import is_opencode_event
+The first two omit what subagents spent. Only the database shows a session and its subagents while they run.
+"""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from ci_bench.agents.opencode import AGENT, is_event
+from ci_bench.agents.process_match import RECHECKED_ITEMS, SessionTimes
 from ci_bench.core.session import Activity, Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, build_tool_call
 from ci_bench.parsing.grouping import NestedPart, check_subagent_count
 from ci_bench.parsing.reader import FileDamage, Source, last_items
 from ci_bench.parsing.usage import get_counts
-from ci_bench.parsing.values import Record
+from ci_bench.parsing.values import BadValue, Record
+
+_SESSIONS = """
+    SELECT id, time_created / 1e3, time_updated / 1e3 FROM session
+    WHERE parent_id IS NULL AND directory = ? AND time_updated >= ?
+"""
+# A fork copies its parent's messages with their original times, so `:since` leaves those out.
+_NEW_PARTS = """
+    WITH RECURSIVE family(id) AS (SELECT :root UNION SELECT session.id FROM session, family WHERE parent_id = family.id)
+    SELECT part.session_id, part.id, part.time_updated, part.data, json_extract(message.data, '$.modelID')
+    FROM part JOIN message ON message.id = part.message_id
+    WHERE part.session_id IN family AND part.time_updated >= :read_up_to
+        AND json_extract(message.data, '$.time.created') >= :since
+    ORDER BY part.id
+"""
+_BEGAN_BEFORE = "SELECT 1 FROM session WHERE id = ? AND time_created < ?"
 
 
 class OpencodeEventsReader:
@@ -15,14 +41,14 @@ class OpencodeEventsReader:
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._builders: dict[str | None, OpencodeBuilder] = {}  # by session
+        self._builders: dict[str | None, _OpencodeBuilder] = {}  # by session
 
     def add(self, record: Record, line: int) -> None:
-        if not is_opencode_event(record, self._source):
+        if not is_event(record, self._source):
             return
         key = values.key(record["sessionID"])
         if key not in self._builders:
-            self._builders[key] = OpencodeBuilder(record["sessionID"], first_time=record.get("timestamp"))
+            self._builders[key] = _OpencodeBuilder(record["sessionID"], first_time=record.get("timestamp"))
         builder = self._builders[key]
         builder.last_time = record.get("timestamp")
         builder.add(values.record(record.get("part")))
@@ -41,18 +67,18 @@ class OpencodeExportReader(DocumentReader):
     def parse_document(self, record: Record, line: int) -> OpencodePart:
         info = values.required_record(record.get("info"))
         times = values.record(info.get("time"))
-        builder = OpencodeBuilder(info.get("id"), first_time=times.get("created"))
+        builder = _OpencodeBuilder(info.get("id"), first_time=times.get("created"))
         builder.last_time, builder.agent_version = times.get("updated"), values.name(info.get("version"))
         for message in values.records(record.get("messages")):
             builder.add_exported_message(values.record(message.get("info")), message.get("parts"))
         return OpencodePart(builder.build(), values.name(info.get("parentID")))
 
 
-class OpencodeBuilder(SessionBuilder):
+class _OpencodeBuilder(SessionBuilder):
     """Builds a session from what opencode calls parts: the start or end of a step, a tool call, or text."""
 
     def __init__(self, session_id: object, first_time: object) -> None:
-        super().__init__(values.name(session_id) or "unknown", "opencode")
+        super().__init__(values.name(session_id) or "unknown", AGENT.name)
         self.first_time = first_time
         self._conversation = self.conversations[MAIN_LANE]
         self._reply = Message("assistant", 0)  # of the current step; it continues after its tools' results
@@ -108,3 +134,50 @@ def _parse_usage(tokens: Record) -> Usage:
     if total != uncached + read + written + output:
         output += values.count(tokens.get("reasoning"))
     return Usage(uncached, output, read, written)
+
+
+def find_sessions(database: Path, cwd: Path, since: float) -> list[SessionTimes]:
+    """Returns the main sessions of a working directory that were written to since that Unix time."""
+    return [SessionTimes(*row) for row in _query(database, _SESSIONS, (str(cwd), since * 1000))]
+
+
+class DatabaseFollower:
+    """Follows one session and its subagents. It opens the database read-only."""
+
+    def __init__(self, session_id: str, since: datetime) -> None:
+        self.is_resumed = False
+        self._session_id, self._since = session_id, since.timestamp() * 1000
+        self._read_up_to = self._since
+        self._builders: dict[str, _OpencodeBuilder] = {}  # by session
+        self._changed_at: int | None = None
+
+    def read(self, paths: Iterable[Path]) -> Iterator[Activity]:
+        [database] = paths
+        if not self._has_changed(database):
+            return
+        self.is_resumed = bool(_query(database, _BEGAN_BEFORE, (self._session_id, self._since)))
+        parameters = {"root": self._session_id, "since": self._since, "read_up_to": self._read_up_to}
+        rows = _query(database, _NEW_PARTS, parameters)
+        for session, id, updated_at, data, model in rows:
+            builder = self._builders.setdefault(session, _OpencodeBuilder(session, None))
+            with suppress(BadValue):
+                builder.add({"id": id, **json.loads(data)}, model)
+            self._read_up_to = max(self._read_up_to, updated_at)
+        for session in {row[0] for row in rows}:
+            yield self._builders[session].latest(len(rows) + RECHECKED_ITEMS)
+
+    def _has_changed(self, database: Path) -> bool:
+        before = self._changed_at
+        with suppress(FileNotFoundError):  # the write-ahead log exists for as long as opencode runs
+            self._changed_at = Path(f"{database}-wal").stat().st_mtime_ns
+        return self._changed_at != before
+
+
+def _query(database: Path, statement: str, parameters: Any) -> list[Any]:
+    """Returns no rows while the database is locked or has no tables yet."""
+    import sqlite3
+
+    uri = f"{database.as_uri()}?mode=ro"
+    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(uri, timeout=1, uri=True)) as connection:
+        return connection.execute(statement, parameters).fetchall()
+    return []

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from ci_bench.agents.openhands import AGENT
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Message, Session, Spend, ToolCall, Usage
@@ -17,7 +18,6 @@ from ci_bench.parsing.totals import reconcile_total
 from ci_bench.parsing.usage import get_counts, parse_cost, split_prompt
 from ci_bench.parsing.values import Digest, Record
 
-_AGENT = "openhands"
 _OUTCOMES: dict[str | None, Outcome] = {"finished": "ok", "error": "error", "stuck": "error"}
 _SUBAGENT_USAGE_IDS = ("delegate:", "task:")
 _USAGE_FIELDS = ("prompt_tokens", "completion_tokens", "cache_read_tokens", "cache_write_tokens")
@@ -102,7 +102,7 @@ class OpenHandsReader(DocumentReader):
             folder = folder.parent
         if "stats" in record:
             return _parse_state(record, folder)
-        session = Session(id=values.key(record.get("id")) or "unknown", agent=_AGENT)
+        session = Session(id=values.key(record.get("id")) or "unknown", agent=AGENT.name)
         session.started_at = parse.time_or_none(record.get("timestamp"))
         if record.get("kind") == "SystemPromptEvent":
             titles = [tool.get("title") for tool in values.records(record.get("tools"))]
@@ -134,7 +134,7 @@ def _parse_event(record: Record, position: tuple[str, int]) -> _OpenHandsEvent:
 
 
 def _parse_state(state: Record, folder: Path | None) -> OpenHandsPart:
-    builder = SessionBuilder(values.key(state.get("id")) or str(Digest().add(state)), _AGENT)
+    builder = SessionBuilder(values.key(state.get("id")) or str(Digest().add(state)), AGENT.name)
     builder.outcome = _OUTCOMES.get(values.name(state.get("execution_status")), "incomplete")
     by_usage_id = values.record(values.record(state.get("stats")).get("usage_to_metrics"))
     main_id = parse.lookup(state, "agent.llm.usage_id")

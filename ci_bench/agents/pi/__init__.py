@@ -6,12 +6,12 @@ from ci_bench.agents.agent import Agent, Home, SessionHeader, SetupFiles, is_wit
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, has_field
 
-_PI_MESSAGE_EVENTS = ("message_start", "message_update", "message_end", "turn_end")
-_PI_OTHER_EVENTS = ("agent_end", "tool_execution_start", "tool_execution_update", "tool_execution_end")
-_PI_ENTRIES = ("message", "model_change", "compaction", "branch_summary", "custom", "custom_message")
+_MESSAGE_EVENTS = ("message_start", "message_update", "message_end", "turn_end")
+_OTHER_EVENTS = ("agent_end", "tool_execution_start", "tool_execution_update", "tool_execution_end")
+_ENTRIES = ("message", "model_change", "compaction", "branch_summary", "custom", "custom_message")
 
 
-def is_pi_header(record: Record) -> bool:
+def is_header(record: Record) -> bool:
     return record.get("type") == "session" and "id" in record and "cwd" in record
 
 
@@ -19,20 +19,20 @@ def _has_message(record: Record) -> bool:
     return has_field(record.get("message"), "role") and has_field(record.get("message"), "timestamp")
 
 
-def is_pi_event(record: Record, source: Source) -> bool:
-    return record.get("type") in _PI_MESSAGE_EVENTS and _has_message(record)
+def _is_event(record: Record, source: Source) -> bool:
+    return record.get("type") in _MESSAGE_EVENTS and _has_message(record)
 
 
-def is_pi_entry(record: Record, source: Source) -> bool:
+def _is_entry(record: Record, source: Source) -> bool:
     return record.get("type") == "message" and "parentId" in record and _has_message(record)
 
 
-def may_be_pi(record: Record, source: Source) -> bool:
+def _may_be_event_or_entry(record: Record, source: Source) -> bool:
     """Both formats start with the same header, so whichever is recognised first takes the other's records too."""
     kind = record.get("type")
-    if kind in _PI_ENTRIES:
+    if kind in _ENTRIES:
         return "parentId" in record
-    return kind in (*_PI_MESSAGE_EVENTS, *_PI_OTHER_EVENTS, "compaction_end") or is_pi_header(record)
+    return kind in (*_MESSAGE_EVENTS, *_OTHER_EVENTS, "compaction_end") or is_header(record)
 
 
 def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
@@ -45,8 +45,8 @@ AGENT = Agent(
     name="pi",
     title="pi",
     formats=(
-        Format("pi-json", "agents.pi.reader.PiReader", is_pi_event, may_be_pi),
-        Format("pi-session", "agents.pi.reader.PiReader", is_pi_entry, may_be_pi),
+        Format("pi-json", "agents.pi.reader.PiReader", _is_event, _may_be_event_or_entry),
+        Format("pi-session", "agents.pi.reader.PiReader", _is_entry, _may_be_event_or_entry),
     ),
     command="pi",
     setup_files=SetupFiles(  # from its manual, not measured

@@ -1,6 +1,6 @@
 """Reads pi's `--mode json` output and its session files. Both hold the same messages; input excludes the cache."""
 
-from ci_bench.agents.pi import is_pi_header
+from ci_bench.agents.pi import AGENT, is_header
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
@@ -65,9 +65,9 @@ class _PiParser(SessionParser):
 
 class PiReader(SequenceReader[_PiParser]):
     def start_session(self, record: Record) -> _PiParser | None:
-        if is_pi_header(record):
-            return _PiParser(values.key(record["id"]) or "unknown", "pi")
-        return None if self.parsers else _PiParser(str(Digest().add(record)), "pi")
+        if is_header(record):
+            return _PiParser(values.key(record["id"]) or "unknown", AGENT.name)
+        return None if self.parsers else _PiParser(str(Digest().add(record)), AGENT.name)
 
 
 def _parse_request(message: Record) -> Spend:

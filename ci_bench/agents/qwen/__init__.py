@@ -7,15 +7,15 @@ from ci_bench.parsing.values import Record, has_field
 _HOME = Home("QWEN_HOME", ".qwen", "projects", r"[^/]+/chats/.+\.jsonl")
 
 
-def is_qwen_event(record: Record, source: Source) -> bool:
+def is_init(record: Record, source: Source) -> bool:
     return record.get("type") == "system" and "qwen_code_version" in record
 
 
-def is_qwen_event_in_array(record: Record, source: Source) -> bool:
-    return source.is_array and is_qwen_event(record, source)
+def _is_init_in_array(record: Record, source: Source) -> bool:
+    return source.is_array and is_init(record, source)
 
 
-def may_be_qwen_event(record: Record, source: Source) -> bool:
+def _may_be_event(record: Record, source: Source) -> bool:
     """The stream looks like Claude Code's, but has neither costs nor cache writes."""
     kind, message = record.get("type"), record.get("message")
     if "session_id" not in record or "total_cost_usd" in record:
@@ -25,27 +25,27 @@ def may_be_qwen_event(record: Record, source: Source) -> bool:
     if kind == "result":
         return "subtype" in record
     if record.get("subtype") == "init":
-        return is_qwen_event(record, source)
+        return is_init(record, source)
     return kind in ("system", "assistant", "user", "stream_event")
 
 
-def is_qwen_chat(record: Record, source: Source) -> bool:
+def _is_chat(record: Record, source: Source) -> bool:
     if "sessionId" not in record or "parentUuid" not in record:
         return False
     return "systemPayload" in record or has_field(record.get("message"), "parts")
 
 
-def may_be_qwen_chat(record: Record, source: Source) -> bool:
-    return is_qwen_chat(record, source) or ("sessionId" in record and "usageMetadata" in record)
+def _may_be_chat(record: Record, source: Source) -> bool:
+    return _is_chat(record, source) or ("sessionId" in record and "usageMetadata" in record)
 
 
 AGENT = Agent(
     name="qwen-code",
     title="Qwen Code",
     formats=(
-        Format("qwen-json", "agents.qwen.reader.QwenStreamReader", is_qwen_event_in_array, may_be_qwen_event),
-        Format("qwen-stream-json", "agents.qwen.reader.QwenStreamReader", is_qwen_event, may_be_qwen_event),
-        Format("qwen-chat", "agents.qwen.reader.QwenChatReader", is_qwen_chat, may_be_qwen_chat),
+        Format("qwen-json", "agents.qwen.reader.QwenStreamReader", _is_init_in_array, _may_be_event),
+        Format("qwen-stream-json", "agents.qwen.reader.QwenStreamReader", is_init, _may_be_event),
+        Format("qwen-chat", "agents.qwen.reader.QwenChatReader", _is_chat, _may_be_chat),
     ),
     command="qwen",
     setup_files=SetupFiles(  # from its manual, not measured

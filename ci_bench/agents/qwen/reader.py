@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import structs
 
-from ci_bench.agents.qwen import is_qwen_event
+from ci_bench.agents.qwen import AGENT, is_init
 from ci_bench.core.session import Session, Spend, Usage, count_requests, count_tokens, find_first_prompt
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, subagent_share
@@ -18,7 +18,6 @@ from ci_bench.parsing.totals import compare_tokens, find_unlisted_spend, subtrac
 from ci_bench.parsing.usage import get_counts, split_prompt
 from ci_bench.parsing.values import Digest, Record, count
 
-_AGENT = "qwen-code"
 _SUBAGENT_TOOLS = ("agent", "task")
 # The fields for the prompt, the output, the cached tokens and the total, in each kind of record.
 _EVENT_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "total_tokens")
@@ -77,7 +76,7 @@ def _apply_totals(session: Session, totals: list[Spend]) -> Session:
 
 class _QwenInvocation(SessionParser):
     def __init__(self, init: Record) -> None:
-        super().__init__(values.name(init.get("session_id")) or str(Digest().add(init)), _AGENT)
+        super().__init__(values.name(init.get("session_id")) or str(Digest().add(init)), AGENT.name)
         self.loaded_tools = values.tool_names(init.get("tools")) or None
         self.mcp_servers = values.names(init.get("mcp_servers"))
         self.agent_version = values.name(init.get("qwen_code_version"))
@@ -127,7 +126,7 @@ class _QwenInvocation(SessionParser):
 
 class QwenStreamReader(SequenceReader[_QwenInvocation]):
     def start_session(self, record: Record) -> _QwenInvocation | None:
-        return _QwenInvocation(record) if is_qwen_event(record, self.source) or not self.parsers else None
+        return _QwenInvocation(record) if is_init(record, self.source) or not self.parsers else None
 
 
 def _parse_model_total(model: str, stats: Record) -> Spend:
@@ -149,7 +148,7 @@ class QwenChat(OverlappingPart):
 
 class _QwenChatParser(SessionParser):
     def __init__(self, id: str, is_subagent: bool) -> None:
-        super().__init__(id, _AGENT)
+        super().__init__(id, AGENT.name)
         self._is_subagent = is_subagent
         self._seen: set[str] = set()
         self._replies: list[Spend] = []

@@ -2,11 +2,12 @@
 
 `signals` decodes a file into spans and data points. `conventions` reduces each span to one of the `operations`, and
 `metrics` each data point to a sample. `reader` finds the files of one run, and `summary` builds its Session.
+`dialects` holds the rules for the agents that export telemetry themselves.
 """
 
 import re
 
-from ci_bench.parsing.reader import Source
+from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
 COPILOT_SCOPE = "github.copilot"
@@ -33,15 +34,15 @@ def is_protobuf(start: bytes) -> bool:
     return bool(EXPORT_REQUEST.match(start) or EXPORT_REQUEST.match(start, LENGTH_PREFIX_BYTES))
 
 
-def is_from_protobuf(record: Record, source: Source) -> bool:
+def _is_from_protobuf(record: Record, source: Source) -> bool:
     return isinstance(record, ProtobufRecord)
 
 
-def is_otlp(record: Record, source: Source) -> bool:
+def _is_otlp(record: Record, source: Source) -> bool:
     return any(isinstance(record.get(signal), list) for signal in _SIGNALS)
 
 
-def is_console_output(record: Record, source: Source) -> bool:
+def _is_console_output(record: Record, source: Source) -> bool:
     context, resources = record.get("context"), record.get("resource_metrics")
     if isinstance(context, dict):
         return "span_id" in context and "start_time" in record and "attributes" in record
@@ -52,15 +53,23 @@ def is_console_output(record: Record, source: Source) -> bool:
     return False
 
 
-def may_be_console_output(record: Record, source: Source) -> bool:
-    return is_console_output(record, source) or ("severity_number" in record and "span_id" in record)
+def _may_be_console_output(record: Record, source: Source) -> bool:
+    return _is_console_output(record, source) or ("severity_number" in record and "span_id" in record)
 
 
-def is_copilot_export(record: Record, source: Source) -> bool:
+def _is_copilot_export(record: Record, source: Source) -> bool:
     scope = record.get("instrumentationScope")
-    return isinstance(scope, dict) and scope.get("name") == COPILOT_SCOPE and may_be_copilot_export(record, source)
+    return isinstance(scope, dict) and scope.get("name") == COPILOT_SCOPE and _may_be_copilot_export(record, source)
 
 
-def may_be_copilot_export(record: Record, source: Source) -> bool:
+def _may_be_copilot_export(record: Record, source: Source) -> bool:
     kind = record.get("type")
     return (kind == "span" and "spanId" in record) or (kind == "metric" and "dataPoints" in record)
+
+
+FORMATS = (
+    Format("otel-python-console", "reading.otel.reader.ConsoleReader", _is_console_output, _may_be_console_output),
+    Format("otlp-protobuf", "reading.otel.reader.OtlpReader", _is_from_protobuf),
+    Format("otlp-json", "reading.otel.reader.OtlpReader", _is_otlp),
+    Format("copilot-otel-file", "reading.otel.reader.CopilotReader", _is_copilot_export, _may_be_copilot_export),
+)

@@ -1,6 +1,6 @@
 """Reduces a span to an Operation, by the semantic conventions that its attributes follow.
 
-It knows OpenTelemetry's GenAI conventions, OpenInference, OpenLLMetry, the Vercel AI SDK and Claude Code's own names.
+It knows OpenTelemetry's GenAI conventions, OpenInference, OpenLLMetry and the Vercel AI SDK.
 """
 
 import json
@@ -19,7 +19,7 @@ from ci_bench.parsing.builder import build_tool_call
 from ci_bench.parsing.usage import add_unlisted_reasoning, split_prompt
 from ci_bench.parsing.values import Record, count
 from ci_bench.reading.otel.operations import AgentSpan, ModelRequest, Operation, ToolExecution
-from ci_bench.reading.otel.signals import Signal, Span, digest
+from ci_bench.reading.otel.signals import Span, digest
 
 _Kind = Literal["request", "embedding", "tool", "agent", "step"]
 
@@ -115,13 +115,10 @@ _FLAT_DEFINITION = re.compile(r"llm\.tools\.\d+\.tool\.json_schema|llm\.request\
 _FLAT_REPLY_PREFIXES = ("llm.output_messages.", "gen_ai.completion.")
 _FLAT_CALL = re.compile(r"(.+\.tool_calls\.\d+)\.(?:tool_call\.function\.)?(name|arguments)")
 
-_CLAUDE_PREFIX = "claude_code."
-_CLAUDE_MAIN_AGENT = ("sdk", "repl_main_thread", "main")
-
 
 def parse_operation(span: Span) -> Operation | None:
     """A log record counts only as a request with usage, which a library may emit beside its span or instead of it."""
-    attributes, kind = span.attributes, _kind_of(span.attributes)
+    attributes, kind = span.attributes, _classify_span(span.attributes)
     operation: Operation
     if kind in ("request", "embedding"):
         operation = _parse_request(span, is_embedding=kind == "embedding")
@@ -142,11 +139,11 @@ def parse_operation(span: Span) -> Operation | None:
     else:
         operation = Operation()
     operation.expects_agent_span = kind == "tool" or any(name in attributes for name in _AGENT_FRAMEWORK_ATTRIBUTES)
-    _copy_span_context(span, operation)
+    copy_span_context(span, operation)
     return operation
 
 
-def _kind_of(attributes: Record) -> _Kind | None:
+def _classify_span(attributes: Record) -> _Kind | None:
     if operation_id := first_string(attributes, "ai.operationId"):
         return _AI_SDK_KINDS.get(operation_id.rpartition(".")[2], "agent")
     for attribute, kinds in _KINDS_BY_ATTRIBUTE.items():
@@ -166,7 +163,7 @@ def _kind_of(attributes: Record) -> _Kind | None:
     return None
 
 
-def _copy_span_context(span: Span, operation: Operation) -> None:
+def copy_span_context(span: Span, operation: Operation) -> None:
     operation.trace_id, operation.start, operation.end = span.trace_id, span.start, span.end
     if span.is_log:  # it has no id, so its time and its attributes identify it
         operation.key = digest(span.start, span.attributes)
@@ -286,10 +283,10 @@ def _requested_calls(attributes: Record, has_usage: bool) -> tuple[ToolCall, ...
     if messages:
         parts = [part for message in messages for part in _as_objects(message.get("parts"))]
         calls = [part for part in parts if part.get("type") == "tool_call"]
-        return tuple(_tool_call(call.get("name"), call.get("arguments")) for call in calls)
+        return tuple(parse_tool_call(call.get("name"), call.get("arguments")) for call in calls)
     if "ai.response.toolCalls" in attributes:
         calls = _as_objects(attributes["ai.response.toolCalls"])
-        return tuple(_tool_call(call.get("toolName"), _first(call, ("input", "args"))) for call in calls)
+        return tuple(parse_tool_call(call.get("toolName"), _first(call, ("input", "args"))) for call in calls)
     if attributes.get("ai.response.finishReason") == "stop":
         return ()
 
@@ -300,13 +297,13 @@ def _requested_calls(attributes: Record, has_usage: bool) -> tuple[ToolCall, ...
     for name, value in flat_reply.items():
         if found := _FLAT_CALL.fullmatch(name):
             flat_calls[found[1]][found[2]] = value
-    return tuple(_tool_call(call.get("name"), call.get("arguments")) for call in flat_calls.values())
+    return tuple(parse_tool_call(call.get("name"), call.get("arguments")) for call in flat_calls.values())
 
 
 def _parse_tool_execution(span: Span) -> ToolExecution:
     attributes = span.attributes
     name = first_string(attributes, "gen_ai.tool.name", "tool.name", "ai.toolCall.name")
-    call, result = _tool_call(name, _first(attributes, _TOOL_ARGUMENTS)), _first(attributes, _TOOL_RESULT)
+    call, result = parse_tool_call(name, _first(attributes, _TOOL_ARGUMENTS)), _first(attributes, _TOOL_RESULT)
     call.failed = span.failed or bool(attributes.get("error.type") or attributes.get("process.exit.code"))
     langchain_message = _as_object(_parse_json(result))
     if langchain_message.get("type") == "tool":  # it has an id that differs each time
@@ -317,7 +314,7 @@ def _parse_tool_execution(span: Span) -> ToolExecution:
     return ToolExecution(call=call, call_id=call_id)
 
 
-def _tool_call(name: object, arguments: object) -> ToolCall:
+def parse_tool_call(name: object, arguments: object) -> ToolCall:
     arguments = _parse_json(arguments)
     call, _ = build_tool_call(name, arguments, has_arguments=arguments is not None and arguments not in _REDACTED)
     return call
@@ -335,71 +332,6 @@ def unread_attributes(attributes: Record, operation: Operation | None = None) ->
 def _names_spend(name: str) -> bool:
     """Stricter than the test for other formats, since telemetry is full of other kinds of usage and cache."""
     return _SPEND_WORD.search(parse.snake_case(name)) is not None
-
-
-def is_claude_code(signal: Signal) -> bool:
-    return signal.scope.name.startswith("com.anthropic.claude_code") or signal.name.startswith(_CLAUDE_PREFIX)
-
-
-def parse_claude_operation(span: Span) -> Operation | None:
-    """Claude Code's log records and its spans use the same attribute names."""
-    attributes = span.attributes
-    kind = (first_string(attributes, "event.name", "span.type") or span.name).removeprefix(_CLAUDE_PREFIX)
-    failed = kind == "api_error" or attributes.get("success") in (False, "false")
-    # A rejected call gets no result, except in versions that give calls no id.
-    is_rejected = kind == "tool_decision" and attributes.get("decision") == "reject" and "tool_use_id" in attributes
-
-    operation: Operation
-    if kind in ("api_request", "api_error", "llm_request"):
-        operation = _parse_claude_request(attributes)
-    elif kind in ("interaction", "user_prompt"):
-        operation = AgentSpan(is_invocation=kind == "interaction")
-    elif kind in ("tool_result", "tool") or is_rejected:
-        call = _tool_call(attributes.get("tool_name"), attributes.get("tool_input"))
-        call.failed, call.lane = is_rejected or failed, first_string(attributes, "agent_id") or ""
-        operation = ToolExecution(call=call, call_id=first_string(attributes, "tool_use_id"))
-    elif span.is_log:
-        return None
-    else:
-        operation = Operation(sets_parent_status=kind == "tool.execution")
-    _copy_span_context(span, operation)
-    operation.failed |= failed
-    operation.expects_agent_span = True
-    return operation
-
-
-def _parse_claude_request(attributes: Record) -> ModelRequest:
-    usage = Usage(
-        input=count(attributes.get("input_tokens")),
-        output=count(attributes.get("output_tokens")),
-        cache_read=count(attributes.get("cache_read_tokens")),
-        cache_write=count(attributes.get("cache_creation_tokens")),
-        cache_write_1h=count(attributes.get("cache_creation_1h_tokens")),
-    )
-    request = ModelRequest(
-        model=claude_model(attributes),
-        usage=usage if usage.total else None,
-        cost=values.amount(attributes.get("cost_usd")),
-        tiers=values.tiers(attributes.get("speed")),
-    )
-    if is_claude_subagent(attributes):
-        request.purpose = "subagent"
-    elif not _claude_query_source(attributes).startswith(_CLAUDE_MAIN_AGENT):
-        request.purpose = "auxiliary"
-    return request
-
-
-def claude_model(attributes: Record) -> str | None:
-    """Return the model's name without the `[1m]` of a long context."""
-    return (first_string(attributes, "model") or "").partition("[")[0] or None
-
-
-def is_claude_subagent(attributes: Record) -> bool:
-    return "agent_id" in attributes or _claude_query_source(attributes).startswith(("agent", "subagent"))
-
-
-def _claude_query_source(attributes: Record) -> str:
-    return first_string(attributes, "query_source", "query_source_safe") or ""
 
 
 def first_string(attributes: Record, *names: str) -> str | None:

@@ -10,7 +10,8 @@ from msgspec import Struct
 from ci_bench.core.session import Spend, Usage, count_tokens
 from ci_bench.parsing import values
 from ci_bench.parsing.usage import split_prompt
-from ci_bench.reading.otel.conventions import claude_model, first_string, is_claude_subagent
+from ci_bench.reading.otel.conventions import first_string
+from ci_bench.reading.otel.dialects import claude_model, is_claude_subagent
 from ci_bench.reading.otel.operations import model_family
 from ci_bench.reading.otel.signals import DataPoint, digest
 

@@ -15,7 +15,7 @@ from typing import Literal
 
 from msgspec import Struct, structs
 
-from ci_bench.core.session import ToolCall, Usage, total_usage
+from ci_bench.core.session import ToolCall, Usage, add_usages
 
 _CLOCK_SLACK = 5_000_000  # in nanoseconds; JavaScript starts its spans on whole milliseconds
 _MAX_CANDIDATES = 16  # of the libraries, and of each one's requests, so that matching takes linear time
@@ -105,13 +105,13 @@ def find_ancestries(operations: dict[str, Operation]) -> dict[str, Ancestry]:
             key = operations[key].parent_key
         for each in reversed(chain.values()):
             if each.parent_key in ancestries:
-                ancestries[each.key] = _ancestry_of_children(operations[each.parent_key], ancestries[each.parent_key])
+                ancestries[each.key] = _extend_ancestry(operations[each.parent_key], ancestries[each.parent_key])
             else:
                 ancestries[each.key] = Ancestry(is_orphan=bool(each.parent_key))
     return ancestries
 
 
-def _ancestry_of_children(parent: Operation, ancestry: Ancestry) -> Ancestry:
+def _extend_ancestry(parent: Operation, ancestry: Ancestry) -> Ancestry:
     if isinstance(parent, ModelRequest):
         return structs.replace(ancestry, enclosing_key=parent.key, request_depth=ancestry.request_depth + 1)
     if isinstance(parent, ToolExecution):
@@ -188,7 +188,7 @@ def _merge_with_children(requests: list[ModelRequest], ancestries: dict[str, Anc
     for parent in sorted(requests, key=lambda each: ancestries[each.key].request_depth, reverse=True):
         children = [child for child in children_by_key.get(parent.key, ()) if child.key not in dropped]
         duplicate = next((child for child in children if _may_be_duplicates(parent, child)), None)
-        if len(children) > 1 and _is_sum_of(parent, children):
+        if len(children) > 1 and _equals_sum(parent, children):
             dropped.add(parent.key)
         elif duplicate:
             _merge_into(parent, duplicate)
@@ -196,9 +196,9 @@ def _merge_with_children(requests: list[ModelRequest], ancestries: dict[str, Anc
     return [each for each in requests if each.key not in dropped]
 
 
-def _is_sum_of(parent: ModelRequest, children: list[ModelRequest]) -> bool:
+def _equals_sum(parent: ModelRequest, children: list[ModelRequest]) -> bool:
     usages = [child.usage for child in children if child.usage]
-    total = total_usage(usages)
+    total = add_usages(usages)
     return len(usages) > 1 and _token_counts(parent) == (total.prompt, total.output)
 
 

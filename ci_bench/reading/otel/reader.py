@@ -8,21 +8,15 @@ from msgspec import structs
 from ci_bench.core import size_limits
 from ci_bench.core.errors import UnreadSpend
 from ci_bench.core.session import Session
-from ci_bench.parsing.grouping import DisjointSets, group_by_shared_keys
+from ci_bench.parsing.grouping import group_by_shared_keys
 from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import FileDamage, SessionPart, Source
 from ci_bench.parsing.values import Record, format_field_names
-from ci_bench.reading.otel import COPILOT_SCOPE, ProtobufRecord
-from ci_bench.reading.otel.conventions import (
-    first_string,
-    is_claude_code,
-    parse_claude_operation,
-    parse_operation,
-    unread_attributes,
-)
+from ci_bench.reading.otel import ProtobufRecord, dialects
+from ci_bench.reading.otel.conventions import first_string, parse_operation, unread_attributes
 from ci_bench.reading.otel.metrics import is_known_metric, parse_samples
 from ci_bench.reading.otel.signals import DataPoint, Signal, Span, console_signals, copilot_signals, otlp_signals
-from ci_bench.reading.otel.summary import CLAUDE_CODE, COPILOT, Telemetry, build_session
+from ci_bench.reading.otel.summary import Telemetry, build_session
 
 _METRIC_DELAY = 10**8  # in nanoseconds: a metric stream starts only once its first request has ended
 
@@ -72,22 +66,17 @@ class _TelemetryReader:
 
     def _add_signals(self, signals: Iterator[Signal]) -> None:
         for signal in signals:
-            telemetry = self._telemetry_for(signal)
+            telemetry = self._find_telemetry(signal)
             telemetry.resource_ids.add(signal.scope.resource_id)
             if isinstance(signal, DataPoint):
                 _add_data_point(telemetry, signal)
             else:
                 _add_span(telemetry, signal)
 
-    def _telemetry_for(self, signal: Signal) -> Telemetry:
-        resource, agent, session_id = signal.scope.resource, None, None
-        if is_claude_code(signal):
-            agent = CLAUDE_CODE
-            session_id = first_string(signal.attributes, "session.id") or first_string(resource, "session.id")
-        elif signal.scope.name == COPILOT_SCOPE or resource.get("service.name") == "github-copilot":
-            agent = COPILOT
+    def _find_telemetry(self, signal: Signal) -> Telemetry:
+        agent, session_id = dialects.identify_session(signal)
         if (agent, session_id) not in self._by_session:
-            version = first_string(resource, "service.version") if agent else None
+            version = first_string(signal.scope.resource, "service.version") if agent else None
             self._by_session[agent, session_id] = Telemetry(agent, session_id, version)
         return self._by_session[agent, session_id]
 
@@ -124,15 +113,14 @@ def _add_data_point(telemetry: Telemetry, point: DataPoint) -> None:
 
 
 def _add_span(telemetry: Telemetry, span: Span) -> None:
-    if telemetry.agent == CLAUDE_CODE:
-        operation = parse_claude_operation(span)
+    if telemetry.agent == dialects.CLAUDE_CODE:
+        operation = dialects.parse_claude_operation(span)
     else:
         operation = parse_operation(span)
         _add_unread(telemetry, unread_attributes(span.attributes, operation))
     if operation:
         telemetry.operations[operation.key] = operation
-        if telemetry.agent == COPILOT and not span.is_log:
-            operation.conversation_id = first_string(span.attributes, "gen_ai.conversation.id")
+        operation.conversation_id = dialects.find_conversation_id(telemetry.agent, span)
 
 
 def _add_unread(telemetry: Telemetry, fields: set[str]) -> None:
@@ -141,7 +129,7 @@ def _add_unread(telemetry: Telemetry, fields: set[str]) -> None:
 
 
 def _split_by_conversation(telemetry: Telemetry) -> list[Telemetry]:
-    """Copilot names its session only on some spans of each trace, and never on its metrics."""
+    """Gives each trace to the session that its spans name. Metrics name none, so they count only if there is one."""
     ids_by_trace: dict[str, str] = {}
     for operation in sorted(telemetry.operations.values(), key=lambda each: each.start):
         if operation.conversation_id:
@@ -161,7 +149,7 @@ def _run_keys(part: TelemetryPart) -> Iterator[Hashable]:
     """Parts that share any of these keys are one run."""
     telemetry = part.telemetry
     agent, session_id = telemetry.agent, telemetry.session_id
-    if session_id and agent != COPILOT:  # each invocation of Copilot is a run of its own
+    if session_id and agent != dialects.COPILOT:  # each invocation of Copilot is a run of its own
         yield agent, session_id
         return
     if part.folder:
@@ -180,16 +168,18 @@ def _attach_metrics(runs: list[list[TelemetryPart]]) -> list[list[TelemetryPart]
             for resource_id in whole.resource_ids:
                 by_resource[whole.agent, resource_id].append(index)
 
-    groups = DisjointSets(len(runs))
-    for index, whole in enumerate(wholes):
+    def find_related(index: int) -> Iterator[int]:
+        yield index
+        whole, (start, end) = wholes[index], periods[index]
         if whole.operations or whole.session_id:
-            continue
-        start, end = periods[index]
+            return
         for resource_id in whole.resource_ids:
             for other in by_resource[whole.agent, resource_id]:
                 if periods[other][0] <= end and start <= periods[other][1] + _METRIC_DELAY:
-                    groups.unite(index, other)
-    return [[part for index in group for part in runs[index]] for group in groups.all()]
+                    yield other
+
+    groups = group_by_shared_keys(range(len(runs)), find_related)
+    return [[part for index in group for part in runs[index]] for group in groups]
 
 
 def _merge(parts: list[TelemetryPart]) -> Telemetry:

@@ -8,11 +8,11 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, field
 
-from ci_bench.agents.claude import CLAUDE_SUBAGENT_TOOLS
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, ToolCall, Usage, count_tokens, find_price_tier, sum_usage
 from ci_bench.parsing.totals import is_clearly_more
 from ci_bench.parsing.usage import split_prompt
+from ci_bench.reading.otel import dialects
 from ci_bench.reading.otel.metrics import MetricSample, metric_totals
 from ci_bench.reading.otel.operations import (
     AgentSpan,
@@ -28,7 +28,6 @@ from ci_bench.reading.otel.operations import (
 )
 from ci_bench.reading.otel.signals import digest
 
-CLAUDE_CODE, COPILOT = "claude-code", "copilot-cli"
 _MILLISECOND = 10**6
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
@@ -80,14 +79,16 @@ def build_session(telemetry: Telemetry) -> Session:
         agent_version=telemetry.version,
         started_at=_EPOCH + timedelta(milliseconds=start // _MILLISECOND) if start else None,
         outcome=_outcome(operations, ancestries),
+        notes=set(dialects.NOTES_BY_AGENT.get(telemetry.agent, ())),
         unread_fields=frozenset(telemetry.unread_fields),
     )
     if operations:  # metrics do not show when the work ended
         session.duration_ms = round((end - start) / _MILLISECOND) or None
-    if telemetry.agent == COPILOT:
-        session.notes.add("copilot_cost")
     if reported:
-        requests = distinct_requests(_billed_requests(reported, telemetry.agent), ancestries)
+        billed = [each for each in reported if each.usage or not each.failed]
+        if telemetry.agent == dialects.CLAUDE_CODE:
+            billed = dialects.choose_claude_requests(billed)
+        requests = distinct_requests(billed, ancestries)
         _add_requests(session, requests)
         if telemetry.agent or any(isinstance(each, ToolExecution) for each in operations):
             session.tools = distinct_tool_calls(operations, ancestries)
@@ -127,15 +128,6 @@ def _outcome(operations: list[Operation], ancestries: dict[str, Ancestry]) -> Ou
         if candidates and max(candidates, key=lambda each: each.end).failed:
             return "error"
     return "ok"
-
-
-def _billed_requests(reported: list[ModelRequest], agent: str | None) -> list[ModelRequest]:
-    """A failed request without usage was not paid for. Claude Code's logs and its spans each hold the whole run."""
-    billed = [each for each in reported if each.usage or not each.failed]
-    if agent != CLAUDE_CODE:
-        return billed
-    logs, spans = [each for each in billed if each.is_log], [each for each in billed if not each.is_log]
-    return max(logs, spans, key=lambda requests: sum(each.usage.total for each in requests if each.usage))
 
 
 def _add_requests(session: Session, requests: list[ModelRequest]) -> None:
@@ -178,12 +170,8 @@ def _add_subagents(session: Session, requests: list[ModelRequest], ancestries: d
             lanes.add(ancestry.lane)
             ancestry = ancestries[ancestry.lane]
     session.subagents, session.depth = len(lanes), max((ancestry.depth for ancestry in turns), default=0)
-
-    if session.agent == CLAUDE_CODE and not lanes:  # its log records are not nested
-        launches = [call for call in session.tools or () if call.name in CLAUDE_SUBAGENT_TOOLS and not call.failed]
-        has_subagent = any(each.purpose == "subagent" for each in requests)
-        session.subagents = max(len(launches), int(has_subagent))
-        session.depth = None if any(call.lane for call in launches) else min(session.subagents, 1)
+    if session.agent == dialects.CLAUDE_CODE and not lanes:
+        dialects.count_claude_subagents(session, requests)
 
 
 def _agent_totals(operations: list[Operation], ancestries: dict[str, Ancestry]) -> list[Spend]:
@@ -208,7 +196,7 @@ def _add_totals(session: Session, totals: list[Spend]) -> None:
         counts = [item.requests for item in totals]
         session.model_calls = sum(filter(None, counts)) if all(counts) else None
         session.price_tier = find_price_tier(totals)
-    elif session.agent == CLAUDE_CODE and count_tokens(totals) > count_tokens(requests):
+    elif session.agent == dialects.CLAUDE_CODE and count_tokens(totals) > count_tokens(requests):
         session.spend = totals  # its metrics have the cache and the cost too
     elif has_gap:
         session.spend = [*requests, _missing_spend(requests, totals)]

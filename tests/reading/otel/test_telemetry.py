@@ -17,7 +17,7 @@ from ci_bench.core.errors import Bug, CiBenchError, NoSession, UnreadSpend
 from ci_bench.core.parse import snake_case
 from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import BadValue
-from ci_bench.reading.formats import get_format
+from ci_bench.reading.file_parser import get_format
 from ci_bench.reading.measure import measure
 from ci_bench.reading.otel import is_protobuf
 from tests.reading.test_bad_input import mutated, sweep, with_each_value_replaced
