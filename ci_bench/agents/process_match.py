@@ -104,7 +104,7 @@ class LiveReader(Protocol):
     def add(self, record: Record, line: int) -> None: ...
 
     def latest(self, count: int) -> Activity:
-        """Return the last `count` requests and tool calls. Its time must not grow with the session."""
+        """Returns the last `count` requests and tool calls. Its time must not grow with the session."""
 
 
 class FileFollower:

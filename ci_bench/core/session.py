@@ -61,7 +61,7 @@ class Usage(Struct, frozen=True, gc=False):
         return add_usages([self, other])
 
     def __sub__(self, other: "Usage") -> "Usage":
-        """Subtract each kind separately, stopping at zero."""
+        """Subtracts each kind separately, stopping at zero."""
         return Usage(*(max(0, a - b) for a, b in zip(structs.astuple(self), structs.astuple(other), strict=True)))
 
     def covers(self, other: "Usage") -> bool:
@@ -175,10 +175,10 @@ def count_requests(spend: Iterable[Spend]) -> int:
 
 
 def find_price_tier(requests: Iterable[Spend]) -> str | None:
-    """The first tier other than the standard one."""
+    """Returns the first tier other than the standard one."""
     return next((request.tiers[0] for request in requests if request.tiers), None)
 
 
 def find_first_prompt(requests: Iterable[Spend]) -> int | None:
-    """The prompt tokens of the main agent's first request."""
+    """Returns the prompt tokens of the main agent's first request."""
     return next((each.usage.prompt for each in requests if each.usage.prompt and not each.subagent_share), None)

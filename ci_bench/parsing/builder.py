@@ -34,7 +34,7 @@ class SessionBuilder:
     A reader sets the public attributes as it learns them, and can call `build` at any point.
     """
 
-    def __init__(self, id: str, agent: str | None) -> None:
+    def __init__(self, id: str, agent: str) -> None:
         self.id = id
         self.outcome: Outcome = "incomplete"
         self.stopped_by: StoppedBy | None = None
@@ -74,18 +74,18 @@ class SessionBuilder:
             self._unanswered.clear()
 
     def extend_reply(self, length: int, lane: str = MAIN_LANE) -> None:
-        """Lengthen the reply that ends the conversation, or start one."""
+        """Lengthens the reply that ends the conversation, or starts one."""
         conversation = self.conversations[lane]
         if not conversation or conversation[-1].role != "assistant":
             conversation.append(Message("assistant", 0))
         conversation[-1].length += length
 
     def compact(self) -> None:
-        """Start a new context window for the main agent."""
+        """Starts a new context window for the main agent."""
         self._compacted.append(self.conversations.pop(MAIN_LANE, []))
 
     def add_call(self, id: object, name: object, arguments: object, lane: str = MAIN_LANE) -> ToolCall:
-        """Add a call even if its id is known, since some models reuse ids. An id refers to its latest call."""
+        """Adds a call even if its id is known, since some models reuse ids. An id refers to its latest call."""
         call, length = build_tool_call(name, arguments, lane)
         self._calls_by_id[values.key(id) or ""] = call
         key = f"{values.key(id)}/{call.arguments}"
@@ -97,7 +97,7 @@ class SessionBuilder:
         return call
 
     def put_call(self, id: object, call: ToolCall) -> None:
-        """Add a call, or replace the one with this id. For formats that write a call again as it progresses."""
+        """Adds a call, or replaces the one with this id. For formats that write a call again as it progresses."""
         self.calls[values.key(id) or str(len(self.calls))] = call
 
     def find_call(self, id: object) -> ToolCall | None:
@@ -142,9 +142,9 @@ class SessionBuilder:
 def build_tool_call(
     name: object, arguments: object, lane: str = MAIN_LANE, *, has_arguments: bool = True
 ) -> tuple[ToolCall, int]:
-    """Return the call and the length of its arguments.
+    """Returns the call and the length of its arguments.
 
-    Pass `has_arguments=False` if the file omits or hides them. Such a call never counts as a repeat.
+    `has_arguments` is False if the file omits or hides them. Such a call never counts as a repeat.
     """
     tool = sys.intern(values.name(name) or "unknown")  # saves memory in a long session
     checksum, length = values.checksum_and_length(arguments) if has_arguments else (None, 0)
@@ -152,7 +152,7 @@ def build_tool_call(
 
 
 def record_result(call: ToolCall | None, content: object, *, failed: bool) -> Message:
-    """Store a tool's result in its call, if that is known, and return the result as a message."""
+    """Stores a tool's result in its call, if that is known, and returns the result as a message."""
     if call is None:
         return Message("tool", values.length(content))
     call.failed, call.result = failed, values.result_checksum(content)
@@ -160,7 +160,7 @@ def record_result(call: ToolCall | None, content: object, *, failed: bool) -> Me
 
 
 def subagent_share(lane: str) -> float:
-    """The `Spend.subagent_share` of a request in this lane."""
+    """Returns the `Spend.subagent_share` of a request in this lane."""
     return float(lane != MAIN_LANE)
 
 
@@ -175,7 +175,7 @@ class SessionParser(SessionBuilder):
         return False
 
     def wrap(self, session: Session) -> ParsedItem:
-        """Override this to return a Part, if the session has to be joined with other files."""
+        """Returns the session itself. A format whose files must be joined returns its SessionPart instead."""
         return session
 
 
@@ -190,7 +190,7 @@ class SequenceReader(Generic[Parser]):
         self.parsers: list[Parser] = []
 
     def start_session(self, record: Record) -> Parser | None:
-        """Return a new parser if the record begins a session. The record is then passed to that parser."""
+        """Returns a new parser if the record begins a session. The record is then passed to that parser."""
         raise NotImplementedError
 
     def add(self, record: Record, line: int) -> None:

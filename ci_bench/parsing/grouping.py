@@ -33,7 +33,7 @@ class NestedPart(SessionPart):
             root = by_id[id].session
             joined = combine_sessions(root, [root, *sessions])
             joined.included_ids = frozenset(session.id for session in sessions)
-            yield check_subagent_count(joined)
+            yield reconcile_subagent_count(joined)
 
 
 class OverlappingPart(SessionPart):
@@ -48,12 +48,12 @@ class OverlappingPart(SessionPart):
 
 
 def keep_largest_copies(parts: Iterable[P], size: Callable[[P], int | tuple[int, ...]]) -> dict[str, P]:
-    """Index parts by session id. If a file was copied while it grew, the largest copy is kept."""
+    """Indexes parts by session id. If a file was copied while it grew, the largest copy is kept."""
     return {part.session.id: part for part in sorted(parts, key=size)}
 
 
 def group_invocations(parts: Iterable[P]) -> Iterable[list[P]]:
-    """Group parts by session id, dropping exact duplicates."""
+    """Groups parts by session id, dropping exact duplicates."""
     groups: dict[str, list[P]] = defaultdict(list)
     for part in parts:
         if part not in groups[part.session.id]:
@@ -62,7 +62,7 @@ def group_invocations(parts: Iterable[P]) -> Iterable[list[P]]:
 
 
 def path_to_root(id: str, find_parent: Callable[[str], str | None]) -> list[str]:
-    """The id, its parent's, and so on. The path ends at an id without a parent, or before it would repeat one."""
+    """Returns the id, its parent's, and so on. The path ends at an id without a parent, or before a repeat."""
     path = {id: None}  # an ordered set
     while (parent := find_parent(id)) and parent not in path:
         path[parent] = None
@@ -71,7 +71,7 @@ def path_to_root(id: str, find_parent: Callable[[str], str | None]) -> list[str]
 
 
 def as_subagent(session: Session, lane: str, depth: int) -> Session:
-    """Mark the session's spend and calls as a subagent's, ready to be combined with its parent."""
+    """Marks the session's spend and calls as a subagent's, ready to be combined with its parent."""
     return structs.replace(
         session,
         spend=[structs.replace(item, subagent_share=1) for item in session.spend or ()],
@@ -81,7 +81,7 @@ def as_subagent(session: Session, lane: str, depth: int) -> Session:
 
 
 def combine_sessions(base: Session, sessions: Sequence[Session]) -> Session:
-    """Add up the sessions' work. The id, times, outcome and setup come from `base`."""
+    """Adds up the sessions' work. The id, times, outcome and setup come from `base`."""
     model_calls = [session.model_calls for session in sessions]
     return structs.replace(
         base,
@@ -95,8 +95,8 @@ def combine_sessions(base: Session, sessions: Sequence[Session]) -> Session:
     )
 
 
-def check_subagent_count(root: Session) -> Session:
-    """Add a note if more subagents were started than have a file. Otherwise, count the files."""
+def reconcile_subagent_count(root: Session) -> Session:
+    """Adds a note if more subagents were started than have a file. Otherwise, counts the files."""
     started, with_a_file = root.subagents or 0, len(root.included_ids)
     if started > with_a_file:
         return structs.replace(root, notes=root.notes | {"subagents_missing"})
@@ -104,7 +104,7 @@ def check_subagent_count(root: Session) -> Session:
 
 
 def _merge_overlapping(group: Sequence[OverlappingPart]) -> Session:
-    """The details come from the largest part. The id comes from the earliest, so it is stable as the files grow."""
+    """Takes the details from the largest part, and the id from the earliest, so that it is stable as files grow."""
     if len(group) == 1:
         return group[0].session
     group = sorted(group, key=lambda part: (len(part.requests), part.session.outcome == "ok"))

@@ -47,7 +47,7 @@ class UnpackedFile(NamedTuple):
 
 
 def expand(arguments: Iterable[str]) -> FileListing:
-    """List each file once, however many arguments or links lead to it."""
+    """Lists each file once, however many arguments or links lead to it."""
     by_real_path: dict[str, tuple[Path | None, bool]] = {}
     unreadable: list[str] = []
     for argument in arguments:
@@ -67,7 +67,7 @@ def is_absent(argument: str) -> bool:
 
 
 def find_matches(argument: str) -> list[Path]:
-    """Return the files and folders that a path or a glob matches."""
+    """Returns the files and folders that a path or a glob matches."""
     expanded = _expand_home(argument)
     if os.path.lexists(expanded):
         return [Path(expanded)]
@@ -75,7 +75,7 @@ def find_matches(argument: str) -> list[Path]:
 
 
 def walk_files(folder: Path, unreadable: list[str]) -> Iterator[Path]:
-    """Yield the files in a tree, following links and entering each folder once. Appends to `unreadable`."""
+    """Yields the files in a tree, following links and entering each folder once. Appends to `unreadable`."""
     entered: set[str] = set()
     walk = os.walk(folder, onerror=lambda error: unreadable.append(str(error.filename)), followlinks=True)
     for parent, folders, names in walk:
@@ -90,7 +90,7 @@ def walk_files(folder: Path, unreadable: list[str]) -> Iterator[Path]:
 
 
 def _expand_argument(argument: str, unreadable: list[str]) -> Iterator[tuple[Path, bool]]:
-    """Yield each file, and whether the argument named it directly."""
+    """Yields each file, and whether the argument named it directly."""
     if not argument.strip():
         raise NoSession("no session: the path is empty; the agent's step probably failed or was skipped")
     is_glob = not os.path.lexists(_expand_home(argument))
@@ -114,7 +114,7 @@ def _expand_argument(argument: str, unreadable: list[str]) -> Iterator[tuple[Pat
 
 
 def _unreadable_folders(pattern: str) -> list[str]:
-    """Return the folders that a glob skips silently because they cannot be read."""
+    """Returns the folders that a glob skips silently because they cannot be read."""
     parts, blocked = Path(pattern).parts, []
     for length in range(1, len(parts)):
         needed = os.R_OK | os.X_OK if glob.has_magic(parts[length]) else os.X_OK
@@ -151,12 +151,12 @@ def strip_compression_suffix(path: Path) -> Path:
 
 
 def unpack(source: Source, file: io.BufferedReader) -> Iterator[UnpackedFile]:
-    """Yield the file itself, its decompressed content, or each member of the archive that it is."""
+    """Yields the file itself, its decompressed content, or each member of the archive that it is."""
     return _Unpacker(source.name).unpack(source, file, depth=0)
 
 
 def read_first_line(path: Path) -> bytes:
-    """Return the first line, up to 64 KiB of it. Empty if the file cannot be read."""
+    """Returns the first line, up to 64 KiB of it. Empty if the file cannot be read."""
     with suppress(InputError), open_bytes(path) as file:
         for each in unpack(Source(path), file):
             return next(each.pieces, b"").partition(b"\n")[0]
@@ -164,7 +164,7 @@ def read_first_line(path: Path) -> bytes:
 
 
 def read_all(pieces: Iterator[bytes], name: str) -> bytes:
-    """Join the pieces of a file that must be held in memory, up to the size limit for that."""
+    """Joins the pieces of a file that must be held in memory, up to the size limit for that."""
     data = bytearray()
     for piece in pieces:
         data += piece
@@ -204,7 +204,7 @@ class _Unpacker:
     def _unpack_members(
         self, archive: Source, members: Iterator[tuple[str, IO[bytes]]], depth: int
     ) -> Iterator[UnpackedFile]:
-        """Treat an archive's members like the files in a folder."""
+        """Treats an archive's members like the files in a folder."""
         for name, member in members:
             self._files_left -= 1
             if self._files_left < 0:

@@ -52,8 +52,12 @@ class FileDamage(Struct):
     is_truncated: bool = False  # the last record is broken
     first_typo: str | None = None  # the position of the first syntax error that a crash cannot explain
 
+    @property
+    def skipped_lines(self) -> list[int]:
+        return sorted(self.broken_lines + self.text_lines)
+
     def apply_to(self, session: Session) -> Session:
-        """Return the session marked as incomplete if the file is truncated, and with a note of other broken lines."""
+        """Returns the session marked as incomplete if the file is truncated, and with a note of other broken lines."""
         if self.is_truncated and session.outcome == "ok":
             session = structs.replace(session, outcome="incomplete")
         if len(self.broken_lines) > self.is_truncated:
@@ -61,17 +65,17 @@ class FileDamage(Struct):
         return session
 
     def without_truncation(self) -> "FileDamage":
-        """Return the damage for a session that is not the file's last, and so was not cut off."""
+        """Returns the damage for a session that is not the file's last, and so was not cut off."""
         if not self.is_truncated:
             return self
         return structs.replace(self, is_truncated=False, broken_lines=self.broken_lines[:-1])
 
     def apply_to_last(self, sessions: list[Session]) -> list[Session]:
-        """Mark only the last session, for a file whose sessions follow one another."""
+        """Marks only the last session, for a file whose sessions follow one another."""
         return sessions[:-1] + [self.apply_to(last) for last in sessions[-1:]]
 
     def raise_on_typo(self, source: Source) -> None:
-        """For files that people write, where skipping a line would hide their mistake."""
+        """Raises InputError for a syntax error. In a file that people write, skipping it would hide their mistake."""
         if self.first_typo:
             raise InputError(f"{source.name}, {self.first_typo}: not valid JSON")
 
@@ -81,18 +85,18 @@ class SessionPart(Struct):
 
     session: Session
 
-    def subagent_files(self, path: Path) -> Iterable[Path]:
-        """Return the subagent files of the file at `path`. They are read even if the user did not name them."""
+    def related_files(self, path: Path) -> Iterable[Path]:
+        """Returns the files that belong with this one, such as its subagents'. They are read even if not named."""
         return ()
 
     @classmethod
-    def related_files(cls, parts: Mapping[Path, Self], is_read: Callable[[Path], bool]) -> Iterable[Path]:
-        """`subagent_files` for many files at once. Override it where searching file by file is slow."""
-        return (related for path, part in parts.items() for related in part.subagent_files(path))
+    def find_all_related_files(cls, parts: Mapping[Path, Self], is_read: Callable[[Path], bool]) -> Iterable[Path]:
+        """Returns the `related_files` of many files. A format overrides this if searching file by file is slow."""
+        return (related for path, part in parts.items() for related in part.related_files(path))
 
     @classmethod
     def join(cls, parts: list[Self]) -> Iterable[Session]:
-        """Merge the parts into sessions. The parts are left unchanged, so they can be joined again."""
+        """Merges the parts into sessions. The parts are left unchanged, so they can be joined again."""
         raise NotImplementedError
 
 
@@ -101,17 +105,17 @@ ParsedItem = Session | SessionPart | Run
 
 class Reader(Protocol):
     def add(self, record: Record, line: int) -> None:
-        """Take the file's next record. Raises BadValue if the record is wrong."""
+        """Takes the file's next record. Raises BadValue if the record is wrong."""
 
     def contents(self, damage: FileDamage) -> Sequence[ParsedItem]:
-        """Return the result so far. This changes nothing, and more records may follow.
+        """Returns the result so far. This changes nothing, and more records may follow.
 
         The result can share objects with the Reader, so use it before adding more records.
         """
 
 
 def last_items(items: dict[str, T], count: int) -> dict[str, T]:
-    """Return the last `count` items, in time that does not grow with the dict."""
+    """Returns the last `count` items, in time that does not grow with the dict."""
     return dict(reversed(list(islice(reversed(items.items()), count))))
 
 
@@ -124,11 +128,11 @@ class Format(NamedTuple):
     name: str
     reader_name: str  # its module within ci_bench, and its class
     recognises: RecordTest  # the record proves that the file has this format
-    accepts: RecordTest | None = None  # a looser test for the other records of such a file; the default is `recognises`
+    accepts: RecordTest | None = None  # a looser test for the file's other records; by default, `recognises`
     ignored_prefixes: tuple[bytes, ...] = ()  # the Reader has no use for such lines, so they are not parsed
 
     def reader(self, source: Source) -> Reader:
-        """Import the Reader's module only now, so that more formats do not slow the start."""
+        """Returns a new Reader. Its module is imported only now, so that more formats do not slow the start."""
         module, _, name = self.reader_name.rpartition(".")
         reader: Reader = getattr(import_module(f"ci_bench.{module}"), name)(source)
         return reader

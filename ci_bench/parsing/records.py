@@ -48,7 +48,7 @@ class RecordSplitter:
         self._may_be_json = False
 
     def add(self, data: bytes, *, is_last: bool = False) -> Iterator[NumberedRecord]:
-        """Yield the records that these bytes complete. A line is parsed once its line break has arrived."""
+        """Yields the records that these bytes complete. A line is parsed once its line break has arrived."""
         scanner, lines = self.scanner, io.BytesIO(self._take_complete_lines(data, is_last))
         rest = b""
         if not scanner.has_partial_record:
@@ -83,7 +83,7 @@ class RecordSplitter:
         return lines
 
     def _check_length(self, start: bytearray, length: int) -> None:
-        """Apply the limit for a line, or the one for a document if the line is an array."""
+        """Applies the limit for a line, or the one for a document if the line is an array."""
         if start.lstrip(f"{_BOM} \t".encode()).startswith(b"["):
             if length > size_limits.DOCUMENT_CHARS:
                 raise document_too_large(self._name)
@@ -114,7 +114,7 @@ class RecordScanner:
         return bool(self._pending)
 
     def add(self, lines: str, *, is_last: bool) -> Iterator[NumberedRecord]:
-        """Take whole lines. A long partial record is parsed again only when its length has doubled."""
+        """Takes whole lines. A long partial record is parsed again only when its length has doubled."""
         lines = lines.replace("\r\n", "\n").replace("\r", "\n")
         self._pending.append(_LOG_PREFIX.sub("", lines) if "Z " in lines else lines)
         self._pending_length += len(self._pending[-1])
@@ -154,7 +154,7 @@ class RecordScanner:
             self.in_array = between.rfind("[") > between.rfind("]")
 
     def _read_at(self, text: str, start: int, is_last: bool) -> tuple[Record | None, int]:
-        """Return the record at `start`, if there is one, and the position from which to continue."""
+        """Returns the record at `start`, if there is one, and the position from which to continue."""
         if not _RECORD_START.match(text, start):
             return self._read_text_line(text, start, is_last)
         try:
@@ -191,7 +191,7 @@ class RecordScanner:
         return None, end
 
     def _record_after_text(self, text: str, start: int, is_last: bool) -> tuple[Record, int] | None:
-        """Find a record later on this line. Stderr or a killed writer can leave a line without its line break."""
+        """Finds a record later on this line. Stderr or a killed writer can leave a line without its line break."""
         end_of_line = _end_of_line(text, start)
         first_brace = text.find("{", start + 1, end_of_line)
         found = _RECORD_AFTER_TEXT.search(text, first_brace - 1, end_of_line) if first_brace > 0 else None
@@ -235,7 +235,7 @@ def _indent_at(text: str, position: int) -> int:
 
 
 def _end_of_block(text: str, start: int) -> int:
-    """Return the end of a broken record. Lines that are indented further belong to it."""
+    """Returns the end of a broken record. Lines that are indented further belong to it."""
     next_block = re.compile(rf"\n[ \t]{{0,{_indent_at(text, start)}}}[^\s}}]").search(text, start)
     return next_block.start() if next_block else len(text)
 

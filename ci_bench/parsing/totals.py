@@ -22,14 +22,14 @@ def clearly_differ(figure: float, other: float) -> bool:
 
 
 def subtract(later: Number | None, earlier: Number | None) -> Number | None:
-    """How much a running figure has grown. Never below zero, and None if the later figure is unknown."""
+    """Returns how much a running figure has grown. Never below zero, and None if the later figure is unknown."""
     if later is None:
         return None
     return max(0, later - (earlier or 0))
 
 
 def subtract_totals(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
-    """The tokens and cost that a session's running totals have gained, for each model."""
+    """Returns the tokens and cost that a session's running totals have gained, for each model."""
     before = _merge_by_model(earlier)
     difference = []
     for total in _merge_by_model(later).values():
@@ -53,7 +53,7 @@ def _merge_by_model(totals: list[Spend]) -> dict[str | None, Spend]:
 
 
 def compare_tokens(requests: list[Spend], totals: list[Spend]) -> set[Note]:
-    """Return a note if both have tokens and disagree."""
+    """Returns a note if both have tokens and disagree."""
     request_tokens, total_tokens = count_tokens(requests), count_tokens(totals)
     if request_tokens and total_tokens and clearly_differ(request_tokens, total_tokens):
         return {"totals_differ"}
@@ -61,7 +61,7 @@ def compare_tokens(requests: list[Spend], totals: list[Spend]) -> set[Note]:
 
 
 def find_unlisted_spend(requests: list[Spend], total: Spend) -> list[Spend]:
-    """The tokens in the total that the requests lack, as one entry without a cost. Empty if there are none."""
+    """Returns the total's tokens that the requests lack, as one entry without a cost. Empty if there are none."""
     listed = sum_usage(requests)
     if total.usage.total <= listed.total:
         return []
@@ -73,13 +73,13 @@ def find_unlisted_spend(requests: list[Spend], total: Spend) -> list[Spend]:
 
 
 def reconcile_total(requests: list[Spend], total: Spend) -> tuple[list[Spend], set[Note]]:
-    """Combine requests with a total that should equal them. The higher token count and the higher cost are kept."""
+    """Combines requests with a total that should equal them. Keeps the higher token count and the higher cost."""
     spend, notes = reconcile_cost(requests + find_unlisted_spend(requests, total), total.cost)
     return spend, notes | compare_tokens(requests, [total])
 
 
 def reconcile_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend], set[Note]]:
-    """Raise the costs to a higher total. The excess goes to the entries without a cost; if there are none, to all."""
+    """Raises the costs to a higher total. The excess goes to the entries without a cost, or else to all."""
     listed = sum_cost(spend)
     if not total:
         return spend, set()
@@ -101,7 +101,7 @@ def _fill_in_cost(item: Spend, usd_per_token: float) -> Spend:
 
 
 def distribute_cost(spend: list[Spend], total: float | None) -> list[Spend]:
-    """Split the agent's total cost among the entries: by their own costs if all have one, otherwise by tokens."""
+    """Splits the agent's total cost among the entries: by their own costs if all have one, else by tokens."""
     if total is None:
         return spend
     weights = [item.cost or 0 for item in spend]

@@ -14,17 +14,17 @@ def get_counts(record: Record, *fields: str) -> list[int]:
 
 
 def parse_cost(value: object) -> float | None:
-    """Parse a cost from an agent that writes 0 when it has no price."""
+    """Parses a cost from an agent that writes 0 when it has no price."""
     return values.amount(value) or None
 
 
 def split_prompt(prompt: int, output: int, cache_read: int = 0, cache_write: int = 0) -> Usage:
-    """Build a Usage from a prompt size that includes the cached tokens."""
+    """Builds a Usage from a prompt size that includes the cached tokens."""
     return Usage(max(0, prompt - cache_read - cache_write), output, cache_read, cache_write)
 
 
 def add_unlisted_reasoning(total: int, usage: Usage) -> Usage:
-    """Count the rest of a stated total as output, since some providers count reasoning only in the total.
+    """Counts the rest of a stated total as output, since some providers count reasoning only in the total.
 
     A total that is higher by exactly the cached tokens has counted those twice, and is ignored.
     """
@@ -52,7 +52,7 @@ def anthropic_tiers(usage: Record) -> tuple[str, ...]:
 
 
 def anthropic_requests(usage: Record, model: str | None) -> list[Spend]:
-    """The requests behind one reply, its own first. An advisor's or a compaction's are only in `iterations`."""
+    """Returns the requests behind a reply, its own first. An advisor's or a compaction's are in `iterations`."""
     tiers = anthropic_tiers(usage)
     reply = Spend(model, anthropic_usage(usage), tiers=tiers)
     if not usage.get("iterations"):
@@ -73,13 +73,13 @@ def anthropic_requests(usage: Record, model: str | None) -> list[Spend]:
 
 
 def apply_message_delta(message: Record, delta: Record) -> Record:
-    """Update a streamed Anthropic message with the usage in its closing `message_delta` event."""
+    """Updates a streamed Anthropic message with the usage in its closing `message_delta` event."""
     final = {name: value for name, value in values.record(delta.get("usage")).items() if value}
     return message | {"usage": values.record(message.get("usage")) | final}
 
 
 def openai_usage(usage: Record) -> Usage:
-    """Parse Chat Completions or Responses usage. Gateways and other providers have their own cache fields."""
+    """Parses Chat Completions or Responses usage. Gateways and other providers have their own cache fields."""
     details = values.record(usage.get("prompt_tokens_details") or usage.get("input_tokens_details"))
     read = details.get("cached_tokens") or next(filter(None, map(usage.get, _OTHER_CACHE_READ_FIELDS)), 0)
     written = details.get("cache_write_tokens") or details.get("cache_creation_tokens")
@@ -93,7 +93,7 @@ def openai_usage(usage: Record) -> Usage:
 
 
 def litellm_usage(usage: Record) -> Usage:
-    """Parse LiteLLM's usage: OpenAI's form, with Anthropic's details added."""
+    """Parses LiteLLM's usage: OpenAI's form, with Anthropic's details added."""
     details = values.record(usage.get("prompt_tokens_details"))
     writes = values.record(details.get("cache_creation_token_details") or usage.get("cache_creation"))
     return structs.replace(

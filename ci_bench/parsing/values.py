@@ -67,7 +67,7 @@ def required_record(value: object) -> Record:
 
 
 def record(value: object) -> Record:
-    """Return an optional object; empty if it is absent."""
+    """Returns an optional object; empty if it is absent."""
     if isinstance(value, dict):
         return value
     if value:
@@ -76,7 +76,7 @@ def record(value: object) -> Record:
 
 
 def records(value: object) -> list[Record]:
-    """Return an optional list of objects; empty if it is absent."""
+    """Returns an optional list of objects; empty if it is absent."""
     if not value:
         return []
     if not isinstance(value, list):
@@ -88,12 +88,12 @@ def records(value: object) -> list[Record]:
 
 
 def name(value: object) -> str | None:
-    """Return a non-empty string. Anything else counts as absent."""
+    """Returns a non-empty string. Anything else counts as absent."""
     return value if isinstance(value, str) and value else None
 
 
 def names(value: object) -> frozenset[str]:
-    """Return the names in a list of strings or of named objects. They are only detail, so no shape is an error."""
+    """Returns the names in a list of strings or of named objects. They are only detail, so no shape is an error."""
     if not isinstance(value, list):
         return frozenset()
     found = (name(each.get("name") if isinstance(each, dict) else each) for each in value)
@@ -105,7 +105,7 @@ def tool_names(value: object) -> frozenset[str]:
 
 
 def key(value: object) -> str | None:
-    """Return an optional id that other records refer to."""
+    """Returns an optional id that other records refer to."""
     if isinstance(value, str):
         return value or None
     if not value:
@@ -116,7 +116,7 @@ def key(value: object) -> str | None:
 
 
 def count(value: object) -> int:
-    """Return a whole number; 0 if it is absent."""
+    """Returns a whole number; 0 if it is absent."""
     if type(value) is int and 0 <= value <= size_limits.NUMBER:
         return value
     if value is None:
@@ -142,7 +142,7 @@ def has_field(value: object, field: str) -> bool:
 
 
 def tiers(*values: object) -> tuple[str, ...]:
-    """Return those of a request's settings, such as its speed and its region, that change its price."""
+    """Returns those of a request's settings, such as its speed and its region, that change its price."""
     for value in values:
         if value and value != "standard":
             return tuple(filter(None, map(_special_tier, values)))
@@ -150,7 +150,7 @@ def tiers(*values: object) -> tuple[str, ...]:
 
 
 def _special_tier(value: object) -> str | None:
-    """Return a price tier such as `fast` or `priority`, or None for the standard one."""
+    """Returns a price tier such as `fast` or `priority`, or None for the standard one."""
     tier = (name(value) or "standard").lower()
     if tier in _STANDARD_TIERS:
         return None
@@ -158,7 +158,7 @@ def _special_tier(value: object) -> str | None:
 
 
 def length(content: object) -> int:
-    """Return the length of a message's text as JavaScript counts it. Images and the like count as 0."""
+    """Returns the length of a message's text as JavaScript counts it. Images and the like count as 0."""
     if isinstance(content, str):
         if content.isascii():
             return len(content)
@@ -171,7 +171,7 @@ def length(content: object) -> int:
 
 
 def checksum_and_length(arguments: object) -> tuple[int, int]:
-    """Summarise a tool call's arguments. Calls with equal checksums count as repeats."""
+    """Summarises a tool call's arguments. Calls with equal checksums count as repeats."""
     if isinstance(arguments, dict) and "command" in arguments:
         # An agent rewords a command's description on each retry.
         arguments = {name: value for name, value in arguments.items() if name != "description"}
@@ -199,7 +199,7 @@ def is_waiting_call(tool: str, arguments: object) -> bool:
 
 
 def result_checksum(content: object) -> int | None:
-    """Return the checksum of a tool's result, or None if it has no text, as with an image."""
+    """Returns the checksum of a tool's result, or None if it has no text, as with an image."""
     text = _text(content)
     if text is None:
         return None
@@ -227,7 +227,7 @@ def spend_field_paths(record: object) -> set[str]:
 
 
 def iter_spend_fields(value: object, path: str = "", without: Container[str] = ()) -> Iterator[tuple[str, float]]:
-    """Yield the dotted path and the value of each token count or cost in a record."""
+    """Yields the dotted path and the value of each token count or cost in a record."""
     if path in without or path.count(".") > _MAX_FIELD_DEPTH:
         return
     if isinstance(value, dict):

@@ -33,7 +33,7 @@ RUNS = Format("runs", "reading.own_logs.RunLinesReader", is_run_line, _any_recor
 AGENT_FORMATS = (*(format for agent in AGENTS for format in agent.formats), *otel.FORMATS)
 # Many unrelated records could pass for these, so they apply only to a file in which none of the above is found.
 _MESSAGES = Format("messages", "reading.own_logs.MessageListReader", is_message)
-_FALLBACK_FORMATS = (_MESSAGES, Format("steps", "reading.step_log.StepsReader", is_step))
+_FALLBACK_FORMATS = (_MESSAGES, Format("steps", "reading.step_log.StepLogReader", is_step))
 _CSV = "csv"  # it has no JSON records, and so no Reader
 
 
@@ -141,7 +141,7 @@ class FileParser:
             self._start_reader(get_format(source.options.format, source)._replace(accepts=_any_record))
 
     def add(self, data: bytes) -> None:
-        """Take the file's next bytes. A half-written last line waits for the rest."""
+        """Takes the file's next bytes. A half-written last line waits for the rest."""
         if not self._force_csv:
             self.add_records(self._splitter.add(data))
             self._splitter.ignored_prefixes = self._current.format.ignored_prefixes if self._current else ()
@@ -160,12 +160,12 @@ class FileParser:
             reader.add(line, record)
 
     def so_far(self) -> FileContent | None:
-        """Return the content of the complete lines, or None if they hold no session yet."""
+        """Returns the content of the complete lines, or None if they hold no session yet."""
         content = self._build_content()
         return content if content.contents else None
 
     def finish(self) -> FileContent:
-        """Return the content of the whole file. Raises NotASession if it holds none."""
+        """Returns the content of the whole file. Raises NotASession if it holds none."""
         self.add_records(self._splitter.add(b"", is_last=True))
         if self._csv_buffer is not None and self._looks_like_csv(self._csv_buffer):
             return FileContent(self._source, {_CSV: read_csv(_decode(self._csv_buffer), self._source)})
@@ -186,7 +186,7 @@ class FileParser:
         return not self._is_json and is_csv(_decode(buffer[:_SNIFF_BYTES]), self._source)
 
     def _find_reader(self, line: int, record: Record) -> CheckedReader | None:
-        """Return the Reader for a record, starting one if its format is new. Without one, set the record aside."""
+        """Returns the Reader for a record, starting one if its format is new. Without one, sets the record aside."""
         is_first, follows_text = not self._is_json, self._scanner.follows_text
         self._is_json |= not follows_text
         for reader in self._readers:
@@ -203,7 +203,7 @@ class FileParser:
         return None
 
     def _start_reader(self, format: Format) -> CheckedReader:
-        """Start a Reader, and replay the unclaimed records to it: a format's first records need not identify it."""
+        """Starts a Reader and replays the unclaimed records to it: a format's first records need not identify it."""
         # With `--format csv` only protobuf gets here, and is read as if it had no path or options.
         reader = self._current = CheckedReader(format, Source(None) if self._force_csv else self._source)
         self._readers.append(reader)
@@ -232,14 +232,13 @@ class FileParser:
             for reader in readers
         }
         if RUNS.name in by_format:
-            skipped_lines = sorted(damage.broken_lines + damage.text_lines)
-            return FileContent(self._source, by_format, skipped_lines, bool(damage.broken_lines))
+            return FileContent(self._source, by_format, damage.skipped_lines, bool(damage.broken_lines))
         unread = self._unread_fields(readers)
         by_format = {name: [_add_unread(each, unread) for each in found] for name, found in by_format.items() if found}
         return FileContent(self._source, by_format)
 
     def _chosen_readers(self) -> list[CheckedReader]:
-        """Return the Readers whose results count, the current one last. A fallback counts only if there is no other."""
+        """Returns the Readers whose results count, the current one last. A fallback counts only if it is alone."""
         if self._readers:
             return sorted(self._readers, key=lambda reader: reader is self._current)
         reader = self._fallback.reader()
@@ -250,7 +249,7 @@ class FileParser:
         return [reader] if reader else []
 
     def _unread_fields(self, chosen: list[CheckedReader]) -> set[str]:
-        """Return the token and cost fields of the records that none of the chosen Readers got."""
+        """Returns the token and cost fields of the records that none of the chosen Readers got."""
         fields: set[str] = set()
         for fallback in (self._fallback, self._prefixed_fallback):
             if self._readers or not chosen or fallback.reader() is not chosen[0]:

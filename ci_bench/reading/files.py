@@ -1,4 +1,4 @@
-"""Reads files, folders, globs and archives, together with the subagent files that their sessions refer to."""
+"""Reads files, folders, globs and archives, together with related files, such as those of subagents."""
 
 import logging
 import os
@@ -49,7 +49,7 @@ class SkippedFile(NamedTuple):
 def read_files(
     arguments: Sequence[str], options: ReadOptions, workers: int = 1, progress: Progress = no_progress
 ) -> ReadResult:
-    """Read what the user typed. Raises NoSession if it holds none."""
+    """Reads what the user typed. Raises NoSession if it holds none."""
     result = read_listing(expand(arguments), options, workers, progress)
     require_session(result, arguments)
     return result
@@ -65,7 +65,7 @@ def require_session(result: ReadResult, arguments: Sequence[str]) -> None:
 def read_listing(
     listing: FileListing, options: ReadOptions, workers: int = 1, progress: Progress = no_progress
 ) -> ReadResult:
-    """Read the listed files and then their subagents' files, and log whatever was left out."""
+    """Reads the listed files and then their related files, and logs whatever was left out."""
     sources = [Source(path, options, is_named) for path, is_named in listing.files.items()]
     seen = {os.path.realpath(path) for path in listing.files if path}
     files: list[FileContent] = []
@@ -82,7 +82,7 @@ def read_listing(
             if source.path not in options.lengths:
                 skipped += unparsed
         files += new_files
-        sources = [Source(path, options, is_named=False) for path in _find_subagent_files(new_files, seen)]
+        sources = [Source(path, options, is_named=False) for path in _find_related_files(new_files, seen)]
 
     for file in files:
         _warn_about_unread_parts(file)
@@ -116,7 +116,7 @@ def _should_parallelize(sources: list[Source]) -> bool:
 
 
 def read_source(source: Source) -> list[FileContent | SkippedFile]:
-    """Read one file from disk. An archive gives a result for each member."""
+    """Reads one file from disk. An archive gives a result for each member."""
     results: list[FileContent | SkippedFile] = []
     with bugs_as_errors(), open_bytes(source.path) as file:  # here, where a worker process still has the traceback
         try:
@@ -170,15 +170,15 @@ def _reject_binary(start: bytes, name: str) -> None:
 
 
 def _named_file_error(source: Source, skipped: list[SkippedFile]) -> NotASession:
-    """Return the error for a file or archive that the user named, and that holds no session."""
+    """Returns the error for a file or archive that the user named, and that holds no session."""
     for each in skipped:
         if each.source.is_named or each.may_hold_spend:
             return each.error
     return NotASession(f"{source.name}: no session: no file in the archive is in a recognised format")
 
 
-def _find_subagent_files(files: list[FileContent], seen: set[str]) -> Iterator[Path]:
-    """Yield the related files whose real paths are not in `seen`, and add them to it."""
+def _find_related_files(files: list[FileContent], seen: set[str]) -> Iterator[Path]:
+    """Yields the related files whose real paths are not in `seen`, and adds them to it."""
     parts_by_kind: dict[type[SessionPart], dict[Path, SessionPart]] = defaultdict(dict)
     for file in files:
         path, first = file.source.path, file.contents[0]
@@ -189,7 +189,7 @@ def _find_subagent_files(files: list[FileContent], seen: set[str]) -> Iterator[P
         return os.path.realpath(path) in seen
 
     for kind, parts in parts_by_kind.items():
-        for path in kind.related_files(parts, is_read):
+        for path in kind.find_all_related_files(parts, is_read):
             if not is_read(path):
                 seen.add(os.path.realpath(path))
                 yield path

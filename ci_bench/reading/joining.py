@@ -30,13 +30,15 @@ class JoinedItem(NamedTuple):
 
 
 class _SessionForm(NamedTuple):
+    """A session as one format describes it."""
+
     session: Session
     format: str
     file_stem: str | None
 
 
 def join_files(files: Iterable[FileContent]) -> list[JoinedItem]:
-    """Return the sessions, each counted once, followed by the runs that the files list."""
+    """Returns the sessions, each counted once, followed by the runs that the files list."""
     runs: list[JoinedItem] = []
     sessions: list[_SessionForm] = []
     parts_by_type: dict[type[SessionPart], list[SessionPart]] = defaultdict(list)
@@ -71,20 +73,20 @@ def _drop_compressed_copies(files: Iterable[FileContent]) -> Iterator[FileConten
 
 
 def _find_stem(file: FileContent) -> str | None:
-    path = file.source.path
-    if (
-        path is None
-        or len({each.session.id if isinstance(each, SessionPart) else id(each) for each in file.contents}) > 1
-    ):
+    """Returns the name from which a task can be taken. None unless the file holds one session or run."""
+    if file.source.path is None:
         return None
-    path = strip_compression_suffix(path)
+    identities = {each.session.id if isinstance(each, SessionPart) else id(each) for each in file.contents}
+    if len(identities) > 1:
+        return None
+    path = strip_compression_suffix(file.source.path)
     if path.name in _OUTPUT_NAMES:
         return path.absolute().parent.name
     return path.stem
 
 
 def _keep_most_complete(found: list[_SessionForm]) -> list[_SessionForm]:
-    """A session can come in several forms, such as its stream and its transcript. Keep the most complete.
+    """Keeps the most complete of each session's forms, such as its stream and its transcript.
 
     One form can be several runs: a resumed session has a stream for each invocation.
     """
@@ -136,7 +138,7 @@ def _log_may_include(session: Session, log: Session) -> bool:
 
 
 def _subtract_earlier_invocations(invocations: list[_SessionForm]) -> list[_SessionForm]:
-    """Where each invocation reports the session's running total, subtract the previous invocation's."""
+    """Subtracts the previous invocation's spend, where each reports the session's running total."""
     sessions = [each.session for each in invocations]
     cumulative = [index for index, session in enumerate(sessions) if session.cumulative and session.spend]
     if len(cumulative) < 2:
@@ -158,7 +160,7 @@ def _continues(later: Session, earlier: Session) -> bool:
 
 
 def _completeness(invocations: list[_SessionForm]) -> tuple[int, int, int]:
-    """A sort key: tokens first, then known details, then messages."""
+    """Returns a sort key: tokens first, then known details, then messages."""
     sessions = [each.session for each in invocations]
     tokens = sum(session.usage.total for session in sessions)
     details = max(sum(map(bool, (session.model_calls, session.started_at, session.tools))) for session in sessions)

@@ -170,7 +170,7 @@ def find_step_fields(record: Record, mapping: Mapping[StepField, str]) -> StepFi
 
 
 def find_reply(record: Record, depth: int = 0) -> tuple[str, Record] | None:
-    """Return the API reply that the record is or wraps, after the prefix of its paths, such as `response.`."""
+    """Returns the API reply that the record is or wraps, after the prefix of its paths, such as `response.`."""
     if "session_id" in record and record.get("type") in ("assistant", "result"):
         return None  # an unknown agent's stream, whose result would repeat its replies' usage
     usage = record.get("usage")

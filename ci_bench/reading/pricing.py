@@ -108,7 +108,7 @@ def price_session(session: Session, prices: Mapping[str, Price], default_model: 
 
 
 def _subagent_share(spend: list[Spend]) -> float:
-    """Weight the requests by the agent's own costs if all have one, else by their tokens."""
+    """Weights the requests by the agent's own costs if all have one, else by their tokens."""
     weights = [item.cost or 0 for item in spend]
     if not all(weights):
         weights = [item.usage.total for item in spend]
@@ -119,7 +119,7 @@ def _subagent_share(spend: list[Spend]) -> float:
 def price_requests(
     model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime
 ) -> ModelCost | None:
-    """Return what one model's requests cost, or None if any of them has no price."""
+    """Returns what one model's requests cost, or None if any of them has no price."""
     price = find_own_price(model, prices) if model else None
     if price and any(item.usage.total for item in spend):
         return _cost_at_own_price(spend, price)
@@ -140,7 +140,7 @@ def price_requests(
 
 
 def find_own_price(model: str, prices: Mapping[str, Price]) -> Price | None:
-    """Return the user's price under any spelling of the model's name. An exact name wins over a glob."""
+    """Returns the user's price under any spelling of the model's name. An exact name wins over a glob."""
     by_name = {name.lower(): price for name, price in prices.items()}
     canonical = _canonical_name(model)
     spellings = (model.lower(), f"{model.lower()}[1m]", canonical, _DATE_SUFFIX.sub("", canonical))
@@ -177,7 +177,7 @@ def rate_or(rate: float | None, default: float) -> float:
 
 
 def _cost_at_list_price(model: str, spend: list[Spend], date: datetime) -> tuple[float, set[Note]]:
-    """Return the cost and the notes on it. The cost is 0 if the model has no price."""
+    """Returns the cost and the notes on it. The cost is 0 if the model has no price."""
     found = find_listed_model(model)
     if found is None:
         return 0, set()
@@ -206,7 +206,7 @@ def _cost_at_list_price(model: str, spend: list[Spend], date: datetime) -> tuple
 
 
 def _tier_factor(tier: str, model: "ModelInfo", spend: list[Spend], date: datetime) -> float | None:
-    """Return the tier's price as a multiple of the standard price, or None if that is unknown.
+    """Returns the tier's price as a multiple of the standard price, or None if that is unknown.
 
     The list dates a tier from the day on which it was checked. An earlier run gets that day's factor.
     """
@@ -258,7 +258,7 @@ def _calculate_price(tokens: Usage, price: "ModelPrice", searches: int = 0) -> f
 
 @lru_cache(maxsize=256)
 def find_listed_model(model: str) -> ListedModel | None:
-    """Find a model in the price list, under any of its names."""
+    """Finds a model in the price list, under any of its names."""
     if model.lower().endswith(":free"):  # the list would match the paid model
         return None
     found, tier = _search_list(model), _TIER_SUFFIX.search(model)
@@ -285,7 +285,7 @@ def _search_list(model: str) -> ListedModel | None:
 
 
 def _canonical_name(model: str) -> str:
-    """Return the maker's name for a model, without what a gateway, Bedrock or Vertex adds to it."""
+    """Returns the maker's name for a model, without what a gateway, Bedrock or Vertex adds to it."""
     name = model.lower().rpartition("/")[2].partition("[")[0].partition("@")[0]
     name = _PROVIDER_PREFIX.sub("", name)
     on_bedrock = _BEDROCK_ID.fullmatch(name)

@@ -15,8 +15,7 @@ from ci_bench.core.place import Place, names_another_repository, place_copies
 from ci_bench.core.run import Run
 from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
 from ci_bench.history.store import History, Query
-from ci_bench.parsing import paths
-from ci_bench.parsing.paths import unpack
+from ci_bench.parsing.paths import expand, unpack
 from ci_bench.parsing.reader import FileDamage, ReadOptions, Source
 from ci_bench.parsing.records import NumberedRecord, RecordSplitter
 from ci_bench.reading.file_parser import RUNS, CheckedReader, FileParser
@@ -71,7 +70,7 @@ def _read_batches(files: SessionFiles, thresholds: Thresholds) -> Iterator[list[
     Unlike a check, this adds no notes about skipped files, so a copied Run line stays as it was.
     """
     options = ReadOptions(files.format, thresholds.fields)
-    listing = paths.expand(files.paths)
+    listing = expand(files.paths)
     sources = (Source(path, options, is_named) for path, is_named in listing.files.items())
     large = list(filter(_is_large_file_of_runs, sources))
     for source in large:
@@ -88,9 +87,9 @@ def _is_large_file_of_runs(source: Source) -> bool:
         return False
     with suppress(InputError), open_bytes(source.path) as file:
         for each in unpack(source, file):
-            feed = FileParser(each.source)
-            feed.add(next(each.pieces, b""))
-            start = feed.so_far()
+            parser = FileParser(each.source)
+            parser.add(next(each.pieces, b""))
+            start = parser.so_far()
             return not each.source.is_in_archive and start is not None and start.format == RUNS.name
     return False
 
@@ -105,12 +104,11 @@ def _stream_runs(source: Source) -> Iterator[list[JoinedItem]]:
                 yield _parse_runs(splitter.add(piece), source)
     yield _parse_runs(splitter.add(b"", is_last=True), source)
     damage.raise_on_typo(source)
-    skipped_lines = sorted(damage.broken_lines + damage.text_lines)
-    warn_of_skipped_lines(source.name, [describe_torn_line(source.name, line) for line in skipped_lines])
+    warn_of_skipped_lines(source.name, [describe_torn_line(source.name, line) for line in damage.skipped_lines])
 
 
 def _parse_runs(records: Iterable[NumberedRecord], source: Source) -> list[JoinedItem]:
-    reading = CheckedReader(RUNS, source)
+    reader = CheckedReader(RUNS, source)
     for line, fields in records:
-        reading.add(line, fields)
-    return [JoinedItem(run, None) for run in reading.contents(FileDamage()) if isinstance(run, Run)]
+        reader.add(line, fields)
+    return [JoinedItem(run, None) for run in reader.contents(FileDamage()) if isinstance(run, Run)]

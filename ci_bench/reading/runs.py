@@ -45,7 +45,7 @@ def build_runs(
 
 
 def apply_defaults(run: Run, *, model: str | None = None, date: datetime | None = None, task: str | None = None) -> Run:
-    """Fill in the model, the date and the task where the run has none of its own."""
+    """Fills in the model, the date and the task where the run has none of its own."""
     started_at = run.started_at if run.date else date
     return structs.replace(
         run, task=run.task or _clean_or_none(task), model=run.model or _clean_or_none(model), started_at=started_at
@@ -55,7 +55,7 @@ def apply_defaults(run: Run, *, model: str | None = None, date: datetime | None 
 def build_run(
     session: Session, prices: Mapping[str, Price], model: str | None = None, date: datetime | None = None
 ) -> Run:
-    """Price the session and reduce it to a Run."""
+    """Prices the session and reduces it to a Run."""
     started_at = session.started_at or date
     bill = price_session(session, prices, session.model or model, started_at or datetime.now(UTC))
     notes = session.notes | bill.notes
@@ -149,13 +149,13 @@ def _clean_or_none(text: str | None) -> str | None:
 
 
 def _find_repeated_call(calls: list[ToolCall]) -> CallStreak | None:
-    """The call that was made most often with the same arguments."""
+    """Returns the call that was made most often with the same arguments."""
     comparable = [call for call in calls if call.arguments is not None]
     return _find_streak(comparable, comparable, lambda call: (call.name, call.arguments))
 
 
 def _find_same_result(calls: list[ToolCall]) -> CallStreak | None:
-    """The call that most often gave the same result, within any 20 calls of one agent. None if no result is known."""
+    """Returns the call that most often gave one result within a window of calls. None if no result is known."""
     windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=LOOP_WINDOW_CALLS))
     repeated, most = None, 0
     for call in calls:
@@ -172,14 +172,14 @@ def _find_same_result(calls: list[ToolCall]) -> CallStreak | None:
 
 
 def _find_failing_tool(calls: list[ToolCall]) -> CallStreak | None:
-    """The tool that failed most often, whatever its arguments."""
+    """Returns the tool that failed most often, whatever its arguments."""
     return _find_streak(calls, [call for call in calls if call.failed], lambda call: call.name)
 
 
 def _find_streak(
     calls: list[ToolCall], counted: list[ToolCall], key: Callable[[ToolCall], Hashable]
 ) -> CallStreak | None:
-    """Find the most common key in `counted`, and describe all of the `calls` that have it."""
+    """Finds the most common key in `counted`, and describes all of the `calls` that have it."""
     for common_key, count in Counter(map(key, counted)).most_common(1):
         if count >= _MIN_STREAK:
             streak = [call for call in calls if key(call) == common_key]
@@ -188,7 +188,7 @@ def _find_streak(
 
 
 def _find_largest_output(conversations: list[list[Message]]) -> ToolOutput | None:
-    """The tool with the most output, counting each result once for every reply that had it in its context."""
+    """Returns the tool with the most output. A result counts once for every reply that had it in its context."""
     returned, replayed = Counter[str](), Counter[str]()
     for conversation in conversations:
         later_replies = 0
@@ -205,7 +205,7 @@ def _find_largest_output(conversations: list[list[Message]]) -> ToolOutput | Non
 
 
 def subtract_earlier_run(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
-    """What a resumed session has spent since `earlier`, so that nothing counts twice. None if it has spent nothing.
+    """Returns what a resumed session has spent since `earlier`, or None if it has spent nothing.
 
     Both runs are measured from the same files: `earlier` from the part that existed before the resume.
     """

@@ -74,7 +74,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         return not (self.found.files or self.more_paths)
 
     def read(self, thresholds: Thresholds) -> list[Run]:
-        """Return no runs if no agent ran."""
+        """Returns an empty list if no agent ran."""
         named = expand(self.more_paths)
         files: dict[Path | None, bool] = {file.path: False for file in self.found.files}
         listing = FileListing(files | named.files, self.found.unreadable + named.unreadable)
@@ -96,7 +96,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         return _note_skipped_files(list(map(self._add_notes, runs)), result)
 
     def _resumed_runs(self, thresholds: Thresholds) -> dict[str, Run | None]:
-        """Return, by id, the new part of each session that began before `since`. None if it has no new part."""
+        """Returns, by id, the new part of each session that began before `since`. None if it has no new part."""
         transcripts = self.found.transcripts
         listing = FileListing({file.path: False for file in transcripts if file.earlier_bytes})
 
@@ -155,12 +155,12 @@ class NoAgent(Struct, frozen=True, kw_only=True):
 
 
 def pack_run_output(text: str) -> str:
-    """Compress the output `run` into hexadecimal, which is unlikely to match a secret. The runner masks base64 too."""
+    """Compresss the output `run` into hexadecimal, which is unlikely to match a secret. The runner masks base64 too."""
     return gzip.compress(text.encode(), mtime=0).hex()
 
 
 def parse_run_input(text: str, model: str | None) -> RunText | NoAgent:
-    """Parse the Action's input `run`, which may be packed."""
+    """Parses the Action's input `run`, which may be packed."""
     if text.startswith(_GZIP_MAGIC_HEX):
         try:
             with gzip.open(io.BytesIO(bytes.fromhex(text)), "rt", encoding="utf-8") as file:
@@ -175,7 +175,7 @@ def parse_run_input(text: str, model: str | None) -> RunText | NoAgent:
 
 
 def parse_stored_runs(arguments: Sequence[str]) -> StoredRuns | None:
-    """Parse an id, `latest`, `latest N`, or no argument at all. Return None if the arguments are paths."""
+    """Parses an id, `latest`, `latest N`, or no argument at all. Returns None if the arguments are paths."""
     if not arguments:
         return StoredRuns()
     first = arguments[0]
@@ -196,7 +196,7 @@ def parse_stored_runs(arguments: Sequence[str]) -> StoredRuns | None:
 
 
 def discovery_notes(found: Discovery, *, has_runs: bool) -> list[str]:
-    """Return notes on what `session: auto` left out. If it found runs, other workspaces belong to other jobs."""
+    """Returns notes on what `session: auto` left out. If it found runs, other workspaces belong to other jobs."""
     notes = []
     if found.elsewhere and not has_runs:
         notes.append(

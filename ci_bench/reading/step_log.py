@@ -55,7 +55,7 @@ _FINAL_KIND = re.compile(r"(?i)((run|session)\W?_?)?(result|done|final|end)")
 _RELATIVE_TOLERANCE = 1e-3
 
 
-class StepsReader:
+class StepLogReader:
     def __init__(self, source: Source) -> None:
         self._source = source
         self._sessions: dict[str | None, _StepSession] = {}  # by session id
@@ -81,7 +81,7 @@ class StepsReader:
         if self._may_be_run_lines:
             advice = 'if each line is a run, add "schema": 1 to it'
             log.info("%s: read as the steps of one run; %s", self._source.name, advice)
-        return [damage.apply_to(each.session(session_id)) for session_id, each in self._sessions.items()]
+        return [damage.apply_to(each.build(session_id)) for session_id, each in self._sessions.items()]
 
     def _parse(self, field: StepField, value: object) -> object:
         try:
@@ -130,7 +130,7 @@ class _StepSession:
             else:
                 self._calls.append(call)
 
-    def session(self, session_id: str | None) -> Session:
+    def build(self, session_id: str | None) -> Session:
         subagents = max(0, len(self._lanes) - 1)
         spend, without_usage = self._spend.total(), self._spend.replies.count_without_usage
         return Session(
@@ -144,14 +144,14 @@ class _StepSession:
             model_calls=count_requests(spend) + without_usage or None,
             first_prompt_tokens=find_first_prompt(spend) if len(spend) > 1 else None,  # one step may be a total
             price_tier=find_price_tier(spend),
-            tools=self._tools(),
+            tools=self._choose_calls(),
             subagents=subagents,
             depth=min(subagents, 1),
             notes={"missing_usage"} if without_usage else set(),
             unread_fields=self._spend.unread_fields(),
         )
 
-    def _tools(self) -> list[ToolCall] | None:
+    def _choose_calls(self) -> list[ToolCall] | None:
         """A log can have each call three times: as a step, as a result and in a reply. Only one kind counts."""
         replies = self._spend.replies
         if not ("tool" in self._first_values or "kind" in self._first_values or replies.has_tool_call_data):
@@ -171,7 +171,7 @@ class _StepSpend:
         self._unused_fields: dict[str, list[float]] = {}  # token and cost fields that were not counted, by path
 
     def add(self, fields: StepFields, record: Record, line: int, *, is_tool: bool) -> list[Spend]:
-        """Return the spend that the step adds."""
+        """Returns the spend that the step adds."""
         used_paths = set(fields.paths.values())
         reply = find_reply(record)
         if reply and not _has_tokens_outside_usage(fields, f"{reply[0]}usage."):
@@ -198,7 +198,7 @@ class _StepSpend:
         return self._spend
 
     def unread_fields(self) -> frozenset[str]:
-        """Return the unused fields, except those that only repeat a counted figure, per step or as a total."""
+        """Returns the unused fields, except those that only repeat a counted figure, per step or as a total."""
         spend = self.total()
         usage = sum_usage(spend)
         known = (sum_cost(spend), usage.total, usage.prompt, usage.input + usage.output, *structs.astuple(usage))
@@ -252,7 +252,7 @@ def _has_tokens_outside_usage(fields: StepFields, usage_path: str) -> bool:
 
 
 def _with_mapped_cache(usage: Usage, fields: StepFields) -> Usage:
-    """Add the cached tokens that a reply has under a custom name. OpenAI's usage counts them within the input."""
+    """Adds the cached tokens that a reply has under a custom name. OpenAI's usage counts them within the input."""
     read = usage.cache_read or values.count(fields.step.get("cache_read_tokens"))
     written = usage.cache_write or values.count(fields.step.get("cache_write_tokens"))
     newly_known = read + written - usage.cache_read - usage.cache_write
@@ -291,7 +291,7 @@ class _ApiReplies:
         return len(self._without_usage - {id for id, _ in self._seen})
 
     def add(self, reply: Record, model: str | None, line: int) -> list[Spend] | None:
-        """Return the new requests, or None if the reply was already counted."""
+        """Returns the new requests, or None if the reply was already counted."""
         is_stream_event = reply.get("type") == "message_delta" or reply.get("object") == "chat.completion.chunk"
         if reply.get("type") == "message_delta":
             reply = apply_message_delta(self._last_reply, reply)
@@ -351,7 +351,7 @@ def _parse_requests(reply: Record, model: str | None) -> list[Spend]:
 
 
 def _reply_items(reply: Record) -> Iterator[Record]:
-    """Yield Anthropic's content blocks, a Response's items, or a Chat Completion's message and tool calls."""
+    """Yields Anthropic's content blocks, a Response's items, or a Chat Completion's message and tool calls."""
     for name in ("content", "output"):
         if isinstance(reply.get(name), list):
             yield from values.records(reply[name])

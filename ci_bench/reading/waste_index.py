@@ -54,7 +54,7 @@ def total_waste(wastes: Iterable[Waste]) -> Waste:
 
 
 def cached_share_of_replay(waste: Waste, usage: Usage) -> float | None:
-    """Return the percentage of the replayed prompt tokens that were read from the cache.
+    """Returns the percentage of the replayed prompt tokens that were read from the cache.
 
     The API does not say which tokens were replays, so the transcript's own proportion is used. Every cache read is a
     replay, so the estimate of the replays is never below the cache reads.
@@ -72,7 +72,7 @@ def _unoptimized_waste(messages: list[Message]) -> Waste:
 
 
 def _optimized_tokens(messages: list[Message], keep: int, budget: int) -> int:
-    """Return the tokens that all turns send, with old tool results stubbed and the oldest messages dropped to fit.
+    """Returns the tokens that all turns send, with old tool results stubbed and the oldest messages dropped to fit.
 
     A turn's context is a stubbed stretch and then a whole one, so running totals give its size without a pass over it.
     """
@@ -105,13 +105,13 @@ def _optimized_tokens(messages: list[Message], keep: int, budget: int) -> int:
 
 
 def _fit_latest(totals: list[int], end: int, available: int, at_least: int) -> int:
-    """Return the tokens of the latest messages before `end` that fit. The last `at_least` always count."""
+    """Returns the tokens of the latest messages before `end` that fit. The last `at_least` always count."""
     first = bisect_left(totals, totals[end] - available, 0, end - at_least)
     return totals[end] - totals[first]
 
 
 def _turn_ends(messages: list[Message]) -> list[int]:
-    """Return, for each turn, the number of messages up to its end."""
+    """Returns, for each turn, the number of messages up to its end."""
     ends = [index + 1 for index, message in enumerate(messages) if message.role == "assistant"]
     if messages and messages[-1].role != "assistant":
         ends.append(len(messages))
@@ -129,5 +129,5 @@ def _estimate_tokens(length: int) -> int:
 
 
 def _percent(part: int, whole: int) -> float:
-    """Round to one decimal, halves up. Integer arithmetic keeps that exact."""
+    """Rounds to one decimal, halves up. Integer arithmetic keeps that exact."""
     return (2000 * part + whole) // (2 * whole) / 10 if whole else 0.0

@@ -7,20 +7,14 @@ import pytest
 
 from ci_bench.core import size_limits
 from ci_bench.reading.measure import measure
+from tests.parsing.test_paths import FAMILY, TRANSCRIPT, runs_in
 from tests.support.data import DAY, LOOPING, NORMAL, RECORDINGS, reply, usage, write_lines
 
 SUMMARY = RECORDINGS / "gemini/simple_json/stdout.log"
-FAMILY = RECORDINGS / "claude/b_subagent/projects"
-[TRANSCRIPT] = RECORDINGS.glob("claude/a_simple/projects/*/*.jsonl")
 [ROLLOUT] = RECORDINGS.glob("codex/simple/sessions/*/*/*/*")
 FILES = pytest.mark.parametrize(
     "path", [NORMAL, LOOPING, SUMMARY, TRANSCRIPT, ROLLOUT], ids=lambda path: path.name[:12]
 )
-
-
-def runs_in(data):
-    Path("file").write_bytes(data)
-    return measure("file", date=DAY)
 
 
 def before_each_line(prefix):

@@ -34,7 +34,7 @@ class Trajectory(SessionPart):
     subagent_paths: list[Path]
     continuation_path: Path | None
 
-    def subagent_files(self, path: Path) -> list[Path]:
+    def related_files(self, path: Path) -> list[Path]:
         return [each for each in self.references() if os.path.isfile(each)]  # noqa: PTH113 - a name may be too long
 
     def references(self) -> Iterator[Path]:
@@ -155,7 +155,7 @@ class AtifReader(DocumentReader):
 
 
 def _resolve_reference(reference: object, referrer: Path | None) -> Path | None:
-    """The file that a reference names. If its path would leave the referrer's folder, only its name is used."""
+    """Returns the file that a reference names. If its path would leave the referrer's folder, only its name is used."""
     if not values.name(reference):
         return None
     path = PurePosixPath(str(reference).replace("\\", "/").replace(":", "/"))

@@ -74,7 +74,7 @@ class ClaudeMessages(Struct):
     has_reused_ids: bool = False
 
     def add_reply(self, id: str, message: Record, lane: str, request_id: object = None) -> bool:
-        """Add one line of a reply. Return whether it calls a tool whose result the model still has to see."""
+        """Adds one line of a reply. Returns whether it calls a tool whose result the model still has to see."""
         reply = self.latest_replies.get(lane)
         # Most lines only repeat the previous line's usage.
         if reply is None or (reply.id, reply.request_id, reply.usage) != (id, request_id, message.get("usage")):
@@ -128,7 +128,7 @@ class ClaudeMessages(Struct):
             self.requests[key] = structs.replace(request, subagent_share=known.subagent_share)
 
     def _add_call(self, block: Record, reply: _ClaudeReply, lane: str) -> int:
-        """Return the length that the call adds to its reply."""
+        """Returns the length that the call adds to its reply."""
         id = key = values.key(block.get("id")) or f"{reply.key}/{len(self.calls)}"
         if id in reply.call_keys or (reply.is_copy and id in self.calls):
             return 0
@@ -143,7 +143,7 @@ class ClaudeMessages(Struct):
         return length
 
     def add_prompt(self, key: str, message: Record, lane: str) -> None:
-        """Add a user message, which can hold text and tool results."""
+        """Adds a user message, which can hold text and tool results."""
         window, length, reply = self._current_window(lane), 0, self.latest_replies.get(lane)
         if reply:
             reply.is_answered = True
@@ -162,7 +162,7 @@ class ClaudeMessages(Struct):
         return self.windows[lane, self.compactions.get(lane, 0)]
 
     def merge(self, other: "ClaudeMessages") -> None:
-        """Add another file's messages. Anything that is in both counts once."""
+        """Adds another file's messages. Anything that is in both counts once."""
         for key, request in other.requests.items():
             self._keep_larger_request(key, request)
         _add_missing(self.calls, other.calls)
@@ -171,8 +171,8 @@ class ClaudeMessages(Struct):
         for lane, window in other.windows.items():
             _add_missing(self.windows[lane], window)
 
-    def fill_in(self, session: Session, seen_lanes: Collection[str] = ()) -> Session:
-        """Return the session with the messages' details. `seen_lanes` are subagents whose own messages were read."""
+    def add_details(self, session: Session, seen_lanes: Collection[str] = ()) -> Session:
+        """Returns the session with the messages' details. `seen_lanes` are subagents whose messages were read."""
         spawning_calls = [call for call in self.parents if call in self.calls and not self.calls[call].failed]
         return structs.replace(
             session,
@@ -204,7 +204,7 @@ class ClaudeMessages(Struct):
 
 
 def get_reply_key(request_key: str) -> str:
-    """The key of the reply that a request belongs to."""
+    """Returns the key of the reply that a request belongs to."""
     return request_key.partition("\n")[0]
 
 
@@ -221,7 +221,7 @@ def _add_missing(target: dict[str, T], source: dict[str, T]) -> None:
 
 
 def model_name(model: object) -> str | None:
-    """The model's name without the `[1m]` suffix, which only totals have."""
+    """Returns the model's name without the `[1m]` suffix, which only totals have."""
     if not isinstance(model, str) or model in ("", _SYNTHETIC_MODEL):
         return None
     return sys.intern(model.partition("[")[0])  # saves memory, since every request holds it

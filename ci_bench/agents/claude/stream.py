@@ -198,7 +198,7 @@ class _ClaudeStream:
         return not running.covers(earlier.main_agent_usage + own)
 
     def build(self) -> Session:
-        session = self._messages.fill_in(self._header) if self._has_events else self._header
+        session = self._messages.add_details(self._header) if self._has_events else self._header
         requests, last = list(self._messages.requests.values()), self._last_result
         if last is None:
             return structs.replace(session, outcome="incomplete", spend=requests)
@@ -208,15 +208,14 @@ class _ClaudeStream:
         totals = [item for total in self._totals for item in total.to_spend(covered if has_one_total else [])]
         if self._own_totals and 0 < count_tokens(self._own_totals) < count_tokens(totals):
             totals = self._own_totals
+        is_old_version = restarts_totals_on_resume(session.agent_version)
         tiers = anthropic_tiers(values.record(last.get("usage")))
         session = structs.replace(
             session,
             outcome=_parse_outcome(last) if self._is_finished else "incomplete",
             stopped_by=_parse_stopped_by(last) if self._is_finished and not (totals and uncovered) else None,
             spend=self._messages.add_subagent_shares(totals) + uncovered,
-            cumulative=has_one_total
-            and self._own_totals is None
-            and not restarts_totals_on_resume(session.agent_version),
+            cumulative=has_one_total and self._own_totals is None and not is_old_version,
             min_own_usage=add_usages([total.main_agent_usage for total in self._totals]),
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),

@@ -59,7 +59,7 @@ class Transcript(SessionPart, kw_only=True):
     def is_subagent(self) -> bool:
         return not (self.has_main_lane or self.checkpoints)
 
-    def subagent_files(self, path: Path) -> list[Path]:
+    def related_files(self, path: Path) -> list[Path]:
         return subagent_files(path)
 
     @classmethod
@@ -99,7 +99,7 @@ def _join_transcripts(parts: list[Transcript]) -> Session:
             messages.spawning_calls |= dict.fromkeys(part.subagent_lanes, part.spawning_call)
 
     lanes = {lane for part in parts for lane in part.subagent_lanes if not _HOUSEKEEPING_LANES.match(lane)}
-    session = messages.fill_in((mains or subagents)[-1].session, lanes)
+    session = messages.add_details((mains or subagents)[-1].session, lanes)
     uncovered = [request for key, request in messages.requests.items() if key not in covered]
     notes = {note for part in parts for note in part.session.notes}
     notes |= check_totals(totals, [messages.requests[key] for key in covered])
@@ -116,7 +116,7 @@ def _join_transcripts(parts: list[Transcript]) -> Session:
 
 
 def _find_own_totals(main: Transcript, earlier: list[Transcript], counted: ClaudeMessages) -> list[Spend] | None:
-    """A file's closing totals, minus those inherited from a fork's parent. None if either is unknown."""
+    """Returns a file's closing totals, minus those inherited from a fork's parent. None if either is unknown."""
     if not main.checkpoints:
         return None
     totals = main.checkpoints[-1].totals
@@ -130,7 +130,7 @@ def _find_own_totals(main: Transcript, earlier: list[Transcript], counted: Claud
 
 
 def _find_covered_requests(main: Transcript, subagents: list[Transcript]) -> set[str]:
-    """The keys of the requests before the file's last checkpoint, including its subagents'."""
+    """Returns the keys of the requests before the file's last checkpoint, including its subagents'."""
     checkpoint = main.checkpoints[-1]
     covered = set(list(main.messages.requests)[: checkpoint.request_count])
     resumed_at = checkpoint.resumed_at or _END_OF_TIME
@@ -254,7 +254,7 @@ class TranscriptReader:
             self._loaded_tools |= values.tool_names(attachment.get("addedNames"))
 
     def _track_message(self, record: Record) -> str:
-        """Record the time and the lane of a prompt or a reply, and return the lane."""
+        """Records the time and the lane of a prompt or a reply, and returns the lane."""
         self._last_message = record
         self._last_time = record.get("timestamp") or self._last_time
         self._first_time = self._first_time or self._last_time
@@ -377,7 +377,7 @@ def _lane_from_path(path: Path | None) -> str:
 
 
 def _read_spawning_call(path: Path) -> str | None:
-    """The call that started a subagent, which gives its depth. Only the .meta.json beside its file names it."""
+    """Returns the call that started a subagent, which gives its depth. Only its .meta.json file names that."""
     with (
         suppress(OSError, ValueError, KeyError, TypeError, RecursionError),
         path.with_suffix(".meta.json").open("rb") as file,

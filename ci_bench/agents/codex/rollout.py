@@ -5,6 +5,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import dropwhile
 from pathlib import Path
+from typing import Self
 
 from msgspec import structs
 
@@ -52,8 +53,8 @@ class CodexThread(SessionPart, kw_only=True):
     growth: Usage  # the sum of all rises in the running total
 
     @classmethod
-    def related_files(cls, parts: Mapping[Path, "CodexThread"], is_read: Callable[[Path], bool]) -> Iterator[Path]:
-        """The later rollouts whose parent is one of these threads. They must be searched: no call starts a review."""
+    def find_all_related_files(cls, parts: Mapping[Path, Self], is_read: Callable[[Path], bool]) -> Iterator[Path]:
+        """Searches the later rollouts for children of these threads, since no tool call shows that a review began."""
         ids = {thread.session.id.encode(errors="replace") for thread in parts.values()}
         earliest = min(path.name[:_TIME_PREFIX_LENGTH] for path in parts)
         for folder, pattern in set(map(_rollout_glob, parts)):
@@ -112,7 +113,7 @@ def _join_tree(lineages: list[list[CodexThread]]) -> Session:
 def _drop_inherited(
     thread: CodexThread, ancestors: list[CodexThread], seen_requests: set[str], seen_calls: set[str]
 ) -> Session:
-    """The thread's own work. A fork repeats its parent's requests and calls, and an older child its running totals."""
+    """Returns the thread's own work. A fork repeats its parent's requests and calls, and an older child its totals."""
     inherited = {total for ancestor in ancestors for total, _ in ancestor.steps}
     inherited |= {ancestor.running_total for ancestor in ancestors}
     spend = [request for _, request in dropwhile(lambda step: step[0] in inherited, thread.steps)]
@@ -311,7 +312,7 @@ class _TokenCounter:
         self._seen: set[Usage] = set()
 
     def advance(self, total: Usage, last: Usage) -> Usage | None:
-        """The new usage in an event, or None. An event gives the total and the last request, which can be wrong."""
+        """Returns an event's new usage, or None. Of its two figures, that of the last request can be wrong."""
         follows_directly = last.total > 0 and total - last in self._latest
         if not total.total or total in self._latest or (total in self._seen and not follows_directly):
             return None
@@ -326,7 +327,7 @@ class _TokenCounter:
         return total - previous
 
     def _find_previous_total(self, total: Usage, last: Usage) -> Usage | None:
-        """For an event that does not directly follow another. None if it arrived late and is already counted."""
+        """Returns the total before an event that follows no known one. None if it came late and is already counted."""
         if total == last:  # a new count
             return Usage()
         if not self._latest:  # a child may continue from its parent's total

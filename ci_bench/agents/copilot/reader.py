@@ -206,7 +206,7 @@ class _CopilotParser(SessionParser):
         return None, {"no_usage"}
 
     def _reconcile_usage_records(self, requests: list[Spend], totals: list[Spend]) -> tuple[list[Spend], set[Note]]:
-        """Use the totals if they are clearly higher. They do not cover a later invocation that was killed."""
+        """Uses the totals if they are clearly higher. They do not cover a later invocation that was killed."""
         covered, later = requests[: self._requests_in_totals], requests[self._requests_in_totals :]
         notes = compare_tokens(covered, totals)
         if totals and (not count_tokens(covered) or is_clearly_more(count_tokens(totals), count_tokens(covered))):
@@ -273,7 +273,7 @@ class CopilotUsageReader(DocumentReader):
 
 
 def _parse_totals(metrics: Record) -> list[Spend]:
-    """The total for each model, with its subagents' share."""
+    """Returns the total for each model, with its subagents' share."""
     subagents = [values.record(each) for id, each in values.record(metrics.get("agentMetrics")).items() if id != "main"]
     subagent_totals = [total for subagent in subagents for total in _parse_model_metrics(subagent)]
     totals = _parse_model_metrics(metrics)

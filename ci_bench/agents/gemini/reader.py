@@ -138,12 +138,12 @@ def _parse_stream_total(model: str | None, stats: Record) -> Spend:
 class GeminiChat(NestedPart):
     """A chat file. The session has one, and so has each subagent."""
 
-    def subagent_files(self, path: Path) -> list[Path]:
+    def related_files(self, path: Path) -> list[Path]:
         return subagent_files(path, self.session.id)
 
 
 def subagent_files(chat: Path, session: str) -> list[Path]:
-    """They are in a folder named after the session. The id is untrusted, so it is compared, never used as a path."""
+    """Lists the folder named after the session. The id is untrusted, so it is compared, never used as a path."""
     folders = (folder for folder in chat.parent.iterdir() if folder.name == session)
     return sorted(file for folder in folders for file in folder.glob("*.jsonl"))
 

@@ -62,7 +62,7 @@ class FirewallPart(SessionPart):
         for copies in logs:
             session = _build_log_session(copies)
             matches = [(part, total) for part, total in totals if _figures_match(total, session)]
-            matches = matches or [(part, total) for part, total in totals if is_one_run or _is_beside(part, copies)]
+            matches = matches or [(part, total) for part, total in totals if is_one_run or _is_beside_log(part, copies)]
             if matches:
                 totals.remove(matches[0])
                 _apply_total(session, matches[0][1])
@@ -139,7 +139,7 @@ def _figures_match(total: _FirewallEntry, session: Session) -> bool:
     return math.isclose(total.cost or 0, sum_cost(session.spend or []), rel_tol=_COST_TOLERANCE)
 
 
-def _is_beside(totals: FirewallPart, copies: list[FirewallPart]) -> bool:
+def _is_beside_log(totals: FirewallPart, copies: list[FirewallPart]) -> bool:
     """In the `agent` artifact, the logs are in a folder named `sandbox` beside the totals."""
     return any(totals.path and copy.path and totals.path.parent / "sandbox" in copy.path.parents for copy in copies)
 

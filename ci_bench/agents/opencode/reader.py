@@ -15,7 +15,7 @@ from ci_bench.agents.process_match import RECHECKED_ITEMS, SessionTimes
 from ci_bench.core.session import Activity, Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, build_tool_call
-from ci_bench.parsing.grouping import NestedPart, check_subagent_count
+from ci_bench.parsing.grouping import NestedPart, reconcile_subagent_count
 from ci_bench.parsing.reader import FileDamage, Source, last_items
 from ci_bench.parsing.usage import get_counts
 from ci_bench.parsing.values import BadValue, Record
@@ -56,22 +56,22 @@ class OpencodeEventsReader:
             builder.outcome = "error"
 
     def contents(self, damage: FileDamage) -> list[Session]:
-        return [damage.apply_to(check_subagent_count(builder.build())) for builder in self._builders.values()]
+        return [damage.apply_to(reconcile_subagent_count(builder.build())) for builder in self._builders.values()]
 
 
-class OpencodePart(NestedPart):
+class OpencodeExport(NestedPart):
     """An export. Each subagent has its own."""
 
 
 class OpencodeExportReader(DocumentReader):
-    def parse_document(self, record: Record, line: int) -> OpencodePart:
+    def parse_document(self, record: Record, line: int) -> OpencodeExport:
         info = values.required_record(record.get("info"))
         times = values.record(info.get("time"))
         builder = _OpencodeBuilder(info.get("id"), first_time=times.get("created"))
         builder.last_time, builder.agent_version = times.get("updated"), values.name(info.get("version"))
         for message in values.records(record.get("messages")):
             builder.add_exported_message(values.record(message.get("info")), message.get("parts"))
-        return OpencodePart(builder.build(), values.name(info.get("parentID")))
+        return OpencodeExport(builder.build(), values.name(info.get("parentID")))
 
 
 class _OpencodeBuilder(SessionBuilder):

@@ -41,7 +41,7 @@ class OpenHandsPart(SessionPart):
     requests: dict[str, Spend]
     event: _OpenHandsEvent | None = None
 
-    def subagent_files(self, path: Path) -> list[Path]:
+    def related_files(self, path: Path) -> list[Path]:
         return [] if self.event else sorted(path.parent.glob("events/event-*.json"))
 
     @classmethod

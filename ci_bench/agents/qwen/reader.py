@@ -41,7 +41,7 @@ class QwenStream(SessionPart):
 
 
 def _find_own_totals(part: QwenStream, earlier: list[Spend]) -> list[Spend]:
-    """Subtract the earlier totals, if what remains still covers this invocation's messages."""
+    """Subtracts the earlier totals, if what remains still covers this invocation's messages."""
     if not earlier or count_tokens(part.totals) - count_tokens(earlier) < part.session.usage.total:
         return part.totals
     requests_before = {total.model: total.requests for total in earlier}

@@ -71,5 +71,5 @@ FORMATS = (
     Format("otel-python-console", "reading.otel.reader.ConsoleReader", _is_console_output, _may_be_console_output),
     Format("otlp-protobuf", "reading.otel.reader.OtlpReader", _is_from_protobuf),
     Format("otlp-json", "reading.otel.reader.OtlpReader", _is_otlp),
-    Format("copilot-otel-file", "reading.otel.reader.CopilotReader", _is_copilot_export, _may_be_copilot_export),
+    Format("copilot-otel-file", "reading.otel.reader.CopilotExportReader", _is_copilot_export, _may_be_copilot_export),
 )

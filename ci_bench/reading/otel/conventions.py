@@ -208,7 +208,7 @@ def _parse_request(span: Span, is_embedding: bool) -> ModelRequest:
 
 
 def _api_reply(attributes: Record) -> Record:
-    """Return the API's own reply, or what a framework kept of it."""
+    """Returns the API's own reply, or what a framework kept of it."""
     by_provider = _as_object(_parse_json(attributes.get("ai.response.providerMetadata")))
     if by_provider:
         return _as_object(by_provider.get("anthropic") or by_provider.get("openai"))
@@ -238,7 +238,7 @@ def _parse_usage(attributes: Record, reply: Record) -> Usage | None:
 
 
 def _cache_counts(attributes: Record, reply: Record) -> tuple[object, object]:
-    """Return the cache reads and writes. Up to version 5, the AI SDK has them only in the provider's metadata."""
+    """Returns the cache reads and writes. Up to version 5, the AI SDK has them only in the provider's metadata."""
     read, written = _first(attributes, _CACHE_READ), _first(attributes, _CACHE_WRITE)
     metadata = reply | _as_object(reply.get("usage"))
     if read is None:
@@ -278,7 +278,7 @@ def _intern(names: frozenset[str]) -> frozenset[str]:
 
 
 def _requested_calls(attributes: Record, has_usage: bool) -> tuple[ToolCall, ...] | None:
-    """Return the tool calls in the model's reply, or None if the span does not record the whole reply."""
+    """Returns the tool calls in the model's reply, or None if the span does not record the whole reply."""
     messages = _as_objects(attributes.get("gen_ai.output.messages"))
     if messages:
         parts = [part for message in messages for part in _as_objects(message.get("parts"))]
@@ -321,21 +321,21 @@ def parse_tool_call(name: object, arguments: object) -> ToolCall:
 
 
 def unread_attributes(attributes: Record, operation: Operation | None = None) -> set[str]:
-    """Return the attributes that hold an amount of tokens or money, and that the operation does not count."""
-    found = values.spend_field_paths({name: value for name, value in attributes.items() if _names_spend(name)})
+    """Returns the attributes that hold an amount of tokens or money, and that the operation does not count."""
+    found = values.spend_field_paths({name: value for name, value in attributes.items() if _is_spend_attribute(name)})
     if isinstance(operation, ModelRequest | AgentSpan):
         return {name for name in found if name not in _COUNTED and not _REDUNDANT.search(name)}
     return found
 
 
 @lru_cache(maxsize=4096)
-def _names_spend(name: str) -> bool:
+def _is_spend_attribute(name: str) -> bool:
     """Stricter than the test for other formats, since telemetry is full of other kinds of usage and cache."""
     return _SPEND_WORD.search(parse.snake_case(name)) is not None
 
 
 def first_string(attributes: Record, *names: str) -> str | None:
-    """Return the first of these attributes that is set, if it is a string."""
+    """Returns the first of these attributes that is set, if it is a string."""
     return values.name(_first(attributes, names))
 
 
@@ -361,7 +361,7 @@ def _as_object(value: object) -> Record:
 
 
 def _as_objects(value: object) -> list[Record]:
-    """Return the objects in a list. The list, or each of its items, may be JSON text."""
+    """Returns the objects in a list. The list, or each of its items, may be JSON text."""
     items = _parse_json(value)
     if not isinstance(items, list):
         return []

@@ -94,7 +94,7 @@ def _sample(point: DataPoint, quantity: _Quantity, value: float) -> MetricSample
 
 
 def metric_totals(samples: Iterable[MetricSample]) -> list[Spend]:
-    """Return the spend by model. Where several libraries measure one model, the one that saw most counts."""
+    """Returns the spend by model. Where several libraries measure one model, the one that saw most counts."""
     by_stream: dict[MetricStream, list[MetricSample]] = defaultdict(list)
     for sample in samples:
         by_stream[sample.stream].append(sample)

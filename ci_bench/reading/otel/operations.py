@@ -156,7 +156,7 @@ def distinct_tool_calls(operations: list[Operation], ancestries: dict[str, Ances
 
 
 def distinct_requests(reported: list[ModelRequest], ancestries: dict[str, Ancestry]) -> list[ModelRequest]:
-    """Return copies of the requests with their duplicates merged in, in the order in which they began."""
+    """Returns copies of the requests with their duplicates merged in, in the order in which they began."""
     requests = [structs.replace(each) for each in sorted(reported, key=_outermost_first)]
     for each in requests:
         each.libraries = frozenset([each.library])
@@ -175,7 +175,7 @@ def distinct_requests(reported: list[ModelRequest], ancestries: dict[str, Ancest
 
 
 def model_family(model: str | None) -> str:
-    """Return a name that is the same for the requested model and the one that answered."""
+    """Returns a name that is the same for the requested model and the one that answered."""
     return _RELEASE_DATE.sub("", (model or "").lower().rpartition("/")[2]).replace(".", "-")
 
 
@@ -207,7 +207,7 @@ def _merge_groups(
     key: Callable[[ModelRequest], Hashable],
     merge: Callable[[list[ModelRequest]], list[ModelRequest]],
 ) -> list[ModelRequest]:
-    """Apply `merge` to each group of requests with the same key. Those whose key is None stay as they are."""
+    """Applies `merge` to each group of requests with the same key. Those whose key is None stay as they are."""
     groups: dict[Hashable, list[ModelRequest]] = defaultdict(list)
     for each in requests:
         groups[key(each)].append(each)
@@ -238,7 +238,7 @@ def _merge_overlapping(requests: list[ModelRequest]) -> list[ModelRequest]:
 
 
 def _merge_nested_in_time(requests: list[ModelRequest]) -> list[ModelRequest]:
-    """Merge each request into one from other libraries that began before it and ended after it."""
+    """Merges each request into one from other libraries that began before it and ended after it."""
     distinct = []
     started: dict[frozenset[str], list[ModelRequest]] = {}  # by their libraries, and then sorted by their ends
     for each in sorted(requests, key=_outermost_first):
@@ -253,7 +253,7 @@ def _merge_nested_in_time(requests: list[ModelRequest]) -> list[ModelRequest]:
 
 
 def _pop_enclosing(inner: ModelRequest, started: dict[frozenset[str], list[ModelRequest]]) -> ModelRequest | None:
-    """Take the match that ends soonest, which leaves the longer ones for parallel requests."""
+    """Takes the match that ends soonest, which leaves the longer ones for parallel requests."""
     for libraries, candidates in islice(reversed(started.items()), _MAX_CANDIDATES):
         if not libraries.isdisjoint(inner.libraries):
             continue
@@ -281,7 +281,7 @@ def _counts_agree(one: Usage, other: Usage) -> bool:
 
 
 def _merge_into(kept: ModelRequest, duplicate: ModelRequest) -> None:
-    """Take each figure from the more reliable of the two, and fill its gaps from the other."""
+    """Takes each figure from the more reliable of the two, and fills its gaps from the other."""
     better, worse = sorted((kept, duplicate), key=_reliability, reverse=True)
     usage = better.usage
     if usage and worse.usage:
@@ -307,7 +307,7 @@ def _merge_into(kept: ModelRequest, duplicate: ModelRequest) -> None:
 
 
 def _reliability(request: ModelRequest) -> tuple[bool, bool, int, int, int, int]:
-    """Prefer the span that knows most about the cache and the prompt, and then the innermost, nearest to the API."""
+    """Prefers the span that knows most about the cache and the prompt, and then the innermost, nearest to the API."""
     usage = request.usage or Usage()
     cached = usage.cache_read + usage.cache_write
     return usage.prompt > 0, usage.output > 0, cached, usage.prompt, -request.usage_duration, -usage.output

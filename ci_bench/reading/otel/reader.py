@@ -101,7 +101,7 @@ class ConsoleReader(_TelemetryReader):
         self._add_signals(console_signals(record))
 
 
-class CopilotReader(_TelemetryReader):
+class CopilotExportReader(_TelemetryReader):
     def add(self, record: Record, line: int) -> None:
         self._add_signals(copilot_signals(record))
 

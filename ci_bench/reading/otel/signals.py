@@ -68,7 +68,7 @@ Signal = Span | DataPoint
 
 
 def digest(*parts: object) -> str:
-    """Return a short hash that does not depend on the order of attributes."""
+    """Returns a short hash that does not depend on the order of attributes."""
     in_order = [sorted(part.items()) if isinstance(part, dict) else part for part in parts]
     return hashlib.sha256(ascii(in_order).encode()).hexdigest()[:16]
 
@@ -136,7 +136,7 @@ def _attributes(pairs: object) -> Record:
 
 
 def _any_value(wrapped: object) -> object:
-    """Unwrap an AnyValue. It has one key, which names its type."""
+    """Unwraps an AnyValue. It has one key, which names its type."""
     if not isinstance(wrapped, dict):
         return wrapped
     for kind, value in wrapped.items():
@@ -153,7 +153,7 @@ def _any_value(wrapped: object) -> object:
 
 
 def console_signals(record: Record) -> Iterator[Signal]:
-    """Decode what the console exporters of the Python SDK print."""
+    """Decodes what the console exporters of the Python SDK print."""
     if "resource_metrics" in record:
         yield from otlp_signals(record)
         return
@@ -185,7 +185,7 @@ def _console_time(value: object) -> int:
 
 
 def copilot_signals(record: Record) -> Iterator[Signal]:
-    """Decode the file that Copilot CLI writes to COPILOT_OTEL_FILE_EXPORTER_PATH. It is not OTLP."""
+    """Decodes the file that Copilot CLI writes to COPILOT_OTEL_FILE_EXPORTER_PATH. It is not OTLP."""
     resource = values.record(values.record(record.get("resource")).get("attributes"))
     scope = _scope({"name": COPILOT_SCOPE}, resource)  # older versions leave it off their metrics
     name = values.name(record.get("name")) or ""
@@ -231,7 +231,7 @@ def _log_record(scope: InstrumentationScope, name: str, attributes: Record, trac
 
 
 def _hex_id(value: object) -> str:
-    """Normalise a trace id or a span id. All zeros means that there is none."""
+    """Normalises a trace id or a span id. All zeros means that there is none."""
     text = values.key(value) or ""
     if _BASE64_ID.fullmatch(text):
         text = base64.urlsafe_b64decode(text).hex()
@@ -257,7 +257,7 @@ class _BadProtobuf(Exception):
 
 
 def protobuf_records(data: bytes, name: str) -> Iterator[Record]:
-    """Yield a record for each resource, so that exports of different signals can follow one another in a file."""
+    """Yields a record for each resource, so that exports of different signals can follow one another in a file."""
     try:
         with needs_extra("otlp", "reading OTLP protobuf"):
             import opentelemetry.proto.trace.v1.trace_pb2  # noqa: F401
@@ -297,7 +297,7 @@ def _split_resources(data: bytes, is_length_prefixed: bool) -> Iterator[bytes]:
 
 
 def _read_varint(data: bytes, start: int) -> tuple[int, int]:
-    """Return the number, and the position after it."""
+    """Returns the number, and the position after it."""
     number = 0
     for index, byte in enumerate(data[start : start + _MAX_VARINT_BYTES]):
         number |= (byte & 0x7F) << (7 * index)

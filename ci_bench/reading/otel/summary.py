@@ -51,7 +51,7 @@ class Telemetry(Struct):
         return any(sample.value for sample in self.samples)
 
     def period(self) -> tuple[int, int]:
-        """Return the first and the last time, or zeros. Metrics can outlast a run, so they are only a fallback."""
+        """Returns the first and the last time, or zeros. Metrics can outlast a run, so they are only a fallback."""
         times = [time for each in self.operations.values() if each.is_known for time in (each.start, each.end) if time]
         times = times or [time for sample in self.samples for time in (sample.start, sample.time) if time]
         return min(times, default=0), max(times, default=0)
@@ -78,14 +78,14 @@ def build_session(telemetry: Telemetry) -> Session:
         agent=telemetry.agent,
         agent_version=telemetry.version,
         started_at=_EPOCH + timedelta(milliseconds=start // _MILLISECOND) if start else None,
-        outcome=_outcome(operations, ancestries),
+        outcome=_infer_outcome(operations, ancestries),
         notes=set(dialects.NOTES_BY_AGENT.get(telemetry.agent, ())),
         unread_fields=frozenset(telemetry.unread_fields),
     )
     if operations:  # metrics do not show when the work ended
         session.duration_ms = round((end - start) / _MILLISECOND) or None
     if reported:
-        billed = [each for each in reported if each.usage or not each.failed]
+        billed = [each for each in reported if each.usage or not each.failed]  # a failure without usage is free
         if telemetry.agent == dialects.CLAUDE_CODE:
             billed = dialects.choose_claude_requests(billed)
         requests = distinct_requests(billed, ancestries)
@@ -93,7 +93,7 @@ def build_session(telemetry: Telemetry) -> Session:
         if telemetry.agent or any(isinstance(each, ToolExecution) for each in operations):
             session.tools = distinct_tool_calls(operations, ancestries)
         else:
-            session.tools = _requested_calls(requests)
+            session.tools = _collect_requested_calls(requests)
         # A client's spans alone cannot show whether there were subagents.
         if telemetry.agent or any(isinstance(each, ToolExecution | AgentSpan) for each in operations):
             _add_subagents(session, reported, ancestries)
@@ -102,7 +102,7 @@ def build_session(telemetry: Telemetry) -> Session:
 
 
 def _derive_id(telemetry: Telemetry) -> str:
-    """Use the first request's span id, which is the same in every encoding and while the file grows."""
+    """Uses the first request's span id, which is the same in every encoding and while the file grows."""
     operations = list(telemetry.operations.values())
     if operations:
         requests = [each for each in operations if isinstance(each, ModelRequest)]
@@ -112,7 +112,7 @@ def _derive_id(telemetry: Telemetry) -> str:
     return f"otel-{digest(min(samples, default=None))}"
 
 
-def _outcome(operations: list[Operation], ancestries: dict[str, Ancestry]) -> Outcome:
+def _infer_outcome(operations: list[Operation], ancestries: dict[str, Ancestry]) -> Outcome:
     """A span is exported when it ends, so a killed agent leaves children without their parents."""
     invocations = []
     for each in operations:
@@ -154,7 +154,7 @@ def _lacks_cache_counts(requests: list[ModelRequest]) -> bool:
     return any((each.libraries, each.provider) not in reporting for each in unpriced)
 
 
-def _requested_calls(requests: list[ModelRequest]) -> list[ToolCall] | None:
+def _collect_requested_calls(requests: list[ModelRequest]) -> list[ToolCall] | None:
     """A client has no spans for tools, but may record the replies that call them."""
     if not requests or any(each.requested_calls is None for each in requests):
         return None
@@ -175,7 +175,7 @@ def _add_subagents(session: Session, requests: list[ModelRequest], ancestries: d
 
 
 def _agent_totals(operations: list[Operation], ancestries: dict[str, Ancestry]) -> list[Spend]:
-    """Return a lower bound: some agents' totals include their subagents', so only the outermost count."""
+    """Returns a lower bound: some agents' totals include their subagents', so only the outermost count."""
     candidates: dict[str, list[Spend]] = defaultdict(list)  # each may cover the same requests as another
     for each in operations:
         if isinstance(each, AgentSpan) and each.usage and not ancestries[each.key].has_totals:
@@ -207,7 +207,7 @@ def _add_totals(session: Session, totals: list[Spend]) -> None:
 
 
 def _missing_spend(requests: list[Spend], totals: list[Spend]) -> Spend:
-    """Return what the totals have beyond the requests. The requests stay, since totals often omit the cache."""
+    """Returns what the totals have beyond the requests. The requests stay, since totals often omit the cache."""
     counted, stated = sum_usage(requests), sum_usage(totals)
     extra, prompt = stated - counted, max(0, stated.prompt - counted.prompt)
     read = min(extra.cache_read, prompt)
