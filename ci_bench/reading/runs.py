@@ -141,6 +141,7 @@ def _loaded_tool_fields(session: Session) -> dict[str, Any]:
 
 
 def _normalize_server_name(server: str) -> str:
+    """Returns the name as it is spelt within the names of the server's tools."""
     return re.sub(r"[^A-Za-z0-9_-]", "_", server)
 
 
