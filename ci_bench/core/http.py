@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import httpx
-from msgspec import Struct
 
 from ci_bench import __version__
 from ci_bench.core.retry import retry
@@ -25,32 +24,18 @@ def new_client(base_url: str, token: str | None, timeout: float, accept: str = "
         raise ValueError("the URL, the token or a proxy variable such as NO_PROXY cannot be used as written") from None
 
 
-class Retrier(Struct):
-    """Sends a request up to three times."""
+def send_with_retries(
+    request: Callable[[], httpx.Response], pause_after: Callable[[Attempt, int], float | None]
+) -> Attempt:
+    """Sends a request up to three times, and returns the last attempt. `pause_after` works as it does for `retry`."""
 
-    wait_seconds_left: float = float("inf")  # shared by all of its requests
-    sleep: Callable[[float], None] | None = None
+    def pause(error: httpx.HTTPError, tries: int) -> float | None:
+        return pause_after(_as_attempt(error), tries) if tries < _MAX_TRIES else None
 
-    def send(
-        self, request: Callable[[], httpx.Response], pause_after: Callable[[Attempt, int], float | None]
-    ) -> Attempt:
-        """Returns the last attempt.
-
-        `pause_after` gets a failed attempt and the number of retries so far. It returns the seconds to wait before
-        the next one, or None if trying again would not help.
-        """
-
-        def allowed_pause(error: httpx.HTTPError, tries: int) -> float | None:
-            pause = pause_after(_as_attempt(error), tries - 1) if tries < _MAX_TRIES else None
-            if pause is None or pause > self.wait_seconds_left:
-                return None
-            self.wait_seconds_left -= pause
-            return pause
-
-        try:
-            return retry(lambda: request().raise_for_status(), httpx.HTTPError, allowed_pause, self.sleep)
-        except httpx.HTTPError as error:
-            return _as_attempt(error)
+    try:
+        return retry(lambda: request().raise_for_status(), httpx.HTTPError, pause)
+    except httpx.HTTPError as error:
+        return _as_attempt(error)
 
 
 def _as_attempt(error: httpx.HTTPError) -> Attempt:

@@ -42,7 +42,7 @@ def is_spend_name(name: str) -> bool:
 
 
 def lookup(record: Mapping[str, Any], path: str) -> Any:
-    """Return the value of a key, else of a dotted path such as `usage.cost` or `choices.0.tokens`, else None."""
+    """Returns the value of a key, else of a dotted path such as `usage.cost` or `choices.0.tokens`, else None."""
     if path in record or "." not in path:
         return record.get(path)
     value: Any = record
@@ -64,7 +64,7 @@ def boolean(value: object) -> bool:
 
 
 def choice(text: str, choices: Sequence[str]) -> str:
-    """Match text in any spelling to one of the choices, which are in kebab-case."""
+    """Matches text in any spelling to one of the choices, which are in kebab-case."""
     chosen = snake_case(text).replace("_", "-")
     if chosen not in choices:
         raise ValueError(f"is not one of {', '.join(choices)}")
@@ -72,7 +72,7 @@ def choice(text: str, choices: Sequence[str]) -> str:
 
 
 def number(value: object, mark: str | None = ".", *, whole: bool = False) -> int | float:
-    """Parse a number of zero or more. The file's decimal `mark` and `whole` decide what `1,234` means."""
+    """Parses a number of zero or more. The file's decimal `mark` and `whole` decide what `1,234` means."""
     if isinstance(value, str):
         value = _parse_number(_CURRENCY_AND_SPACING.sub("", value), mark, whole)
     if isinstance(value, bool) or not isinstance(value, int | float):
@@ -83,7 +83,7 @@ def number(value: object, mark: str | None = ".", *, whole: bool = False) -> int
 
 
 def decimal_mark(texts: Iterable[str]) -> str | None:
-    """Return the decimal mark of a set of numbers. None if no number shows it, or if they disagree."""
+    """Returns the decimal mark of a set of numbers. None if no number shows it, or if they disagree."""
     marks = {_infer_decimal_mark(_CURRENCY_AND_SPACING.sub("", text)) for text in texts} - {None}
     return marks.pop() if len(marks) == 1 else None
 
@@ -113,7 +113,7 @@ def _infer_decimal_mark(digits: str) -> str | None:
 
 
 def _resolve_ambiguous_mark(digits: str, file_mark: str | None, whole: bool) -> str:
-    """Return the decimal mark with which to read a number such as 1,234 or 1.234."""
+    """Returns the decimal mark with which to read a number such as 1,234 or 1.234."""
     sign = "." if "." in digits else ","
     if whole and not (sign == file_mark and digits.endswith("000")):  # only 1.000 could be a count with decimals
         return _OTHER_MARK[sign]
@@ -123,7 +123,7 @@ def _resolve_ambiguous_mark(digits: str, file_mark: str | None, whole: bool) -> 
 
 
 def time(value: object, day_first: bool | None = None) -> datetime:
-    """Parse a time and convert it to UTC. One without a zone is taken to be in UTC."""
+    """Parses a time and converts it to UTC. One without a zone is taken to be in UTC."""
     try:
         parsed = _parse_time(value, day_first)
         parsed = parsed.astimezone(UTC) if parsed.tzinfo else parsed.replace(tzinfo=UTC)
@@ -150,7 +150,7 @@ def elapsed_ms(first: object, last: object) -> int | None:
 
 
 def month(text: str) -> date:
-    """Return the first day of a month such as 2026-11, 11/2026 or Nov 2026."""
+    """Returns the first day of a month such as 2026-11, 11/2026 or Nov 2026."""
     words = re.findall(r"\d+|[^\W\d]+", re.sub(r"^(\d{4})(\d\d)$", r"\1-\2", text.strip()))
     if len(words) == 2:
         name, year = sorted(words, key=lambda word: len(word) == 4 and word.isdigit())

@@ -12,7 +12,6 @@ def retry(
     action: Callable[[], _Result],
     on: type[_Error] | tuple[type[_Error], ...],
     pause_after: Callable[[_Error, int], float | None],
-    sleep: Callable[[float], None] | None = None,
 ) -> _Result:
     """Calls `action` again each time that it raises one of the errors in `on`.
 
@@ -28,4 +27,4 @@ def retry(
             pause = pause_after(error, tries)
             if pause is None:
                 raise
-        (sleep or time.sleep)(pause)
+        time.sleep(pause)

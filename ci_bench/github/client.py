@@ -9,7 +9,7 @@ from typing import Any
 import httpx
 
 from ci_bench.core.errors import GitHubError
-from ci_bench.core.http import Attempt, Retrier, new_client
+from ci_bench.core.http import Attempt, new_client, send_with_retries
 from ci_bench.core.text import clean
 
 _MAX_WAIT_SECONDS = 130  # over all requests; a check should not hold a runner until the hourly limit resets
@@ -28,7 +28,7 @@ class RateLimited(GitHubError):
 class GitHub:
     def __init__(self, api_url: str | None, token: str | None) -> None:
         self._api_url, self._token = api_url or "https://api.github.com", token
-        self._retrier = Retrier(_MAX_WAIT_SECONDS)
+        self._wait_seconds_left: float = _MAX_WAIT_SECONDS
 
     @cached_property
     def _client(self) -> httpx.Client:
@@ -76,15 +76,22 @@ class GitHub:
         return response
 
     def _send_with_retries(self, method: str, request: Callable[[], httpx.Response]) -> httpx.Response:
-        attempt = self._retrier.send(request, partial(_retry_delay, method))
+        attempt = send_with_retries(request, partial(self._pause_after, method))
         if isinstance(attempt, httpx.HTTPError):
             raise GitHubError(_describe_network_error(attempt))
         return attempt
 
+    def _pause_after(self, method: str, attempt: Attempt, tries: int) -> float | None:
+        pause = _retry_delay(method, attempt, tries)
+        if pause is None or pause > self._wait_seconds_left:
+            return None
+        self._wait_seconds_left -= pause
+        return pause
+
 
 def error_from_response(response: httpx.Response) -> GitHubError:
     problem = f"HTTP {response.status_code}{_error_message(response)}"
-    delay = _rate_limit_delay(response, 0)
+    delay = _rate_limit_delay(response, tries=1)
     if delay is not None:
         return RateLimited(f"rate limit, {problem}", time.time() + delay)
     return GitHubError(problem, response.status_code)
@@ -105,7 +112,7 @@ def _json(response: httpx.Response) -> Any:
 
 
 def _describe_network_error(error: httpx.HTTPError) -> str:
-    """The error's own message is left out, since it can quote the header that holds the token."""
+    """Leaves out the error's own message, since it can quote the header that holds the token."""
     if isinstance(error, httpx.TimeoutException):
         return "GitHub did not answer: the request timed out"
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
@@ -120,19 +127,19 @@ def _error_message(response: httpx.Response) -> str:
         return ""
 
 
-def _retry_delay(method: str, attempt: Attempt, retries: int) -> float | None:
+def _retry_delay(method: str, attempt: Attempt, tries: int) -> float | None:
     """Returns None to give up. A POST that may have arrived is not repeated, since it could post a comment twice."""
-    backoff = 0.5 * 2.0**retries
+    backoff = 0.5 * 2.0 ** (tries - 1)
     if isinstance(attempt, httpx.HTTPError):
         is_safe = method != "POST" or isinstance(attempt, httpx.ConnectError | httpx.ConnectTimeout)
         return backoff if is_safe else None
     if (attempt.is_server_error or attempt.status_code == 408) and method != "POST":
         return backoff
-    return _rate_limit_delay(attempt, retries)
+    return _rate_limit_delay(attempt, tries)
 
 
-def _rate_limit_delay(response: httpx.Response, retries: int) -> float | None:
-    """The seconds to wait, or None if the response is not a rate limit."""
+def _rate_limit_delay(response: httpx.Response, tries: int) -> float | None:
+    """Returns the seconds to wait, or None if the response is not a rate limit."""
     headers = response.headers
     if response.status_code not in (403, 429):
         return None
@@ -141,5 +148,5 @@ def _rate_limit_delay(response: httpx.Response, retries: int) -> float | None:
     if headers.get("x-ratelimit-remaining") == "0" and headers.get("x-ratelimit-reset", "").isdecimal():
         return max(0, int(headers["x-ratelimit-reset"]) - time.time()) + 1
     if response.status_code == 429 or "secondary rate" in response.text.lower():
-        return 60 * 2.0**retries
+        return 60 * 2.0 ** (tries - 1)
     return None

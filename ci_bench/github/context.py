@@ -17,6 +17,7 @@ from ci_bench.core.parse import lookup, time_or_none
 from ci_bench.github.client import GitHub, expect_api_format
 
 log = logging.getLogger(__name__)
+
 Payload = Mapping[str, Any]
 
 
@@ -80,7 +81,7 @@ def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> 
 
 
 def count_changed_lines(context: EventContext, github: GitHub) -> int | None:
-    """The pull request's size, which most events leave out. It only raises limits, so errors are ignored."""
+    """Returns the pull request's size, which most events leave out. It only raises limits, so errors are ignored."""
     if context.changed_lines is not None or not context.pull_request or context.lookup_failed:
         return context.changed_lines
     path = f"/repos/{context.repository}/pulls/{context.pull_request}"
@@ -96,7 +97,7 @@ def server_url(environ: Mapping[str, str]) -> str:
 
 
 def _attempt(environ: Mapping[str, str], event: Payload) -> str:
-    """On `workflow_run`, either of the two CI runs can be run again."""
+    """Returns the attempt's number. On `workflow_run` it has two parts, since either CI run can be run again."""
     own, triggering = environ.get("GITHUB_RUN_ATTEMPT", ""), lookup(event, "workflow_run.run_attempt") or 1
     return own if triggering == 1 else f"{triggering}.{own}"
 
@@ -106,7 +107,7 @@ def _int_or_zero(value: object) -> int:
 
 
 def _workflow_path(environ: Mapping[str, str], event: Payload) -> str | None:
-    """The variable is OWNER/NAME/PATH@REF. In a reusable workflow it names the caller."""
+    """GITHUB_WORKFLOW_REF is OWNER/NAME/PATH@REF. In a reusable workflow it names the caller."""
     reference = lookup(event, "workflow_run.path") or environ.get("GITHUB_WORKFLOW_REF", "")
     found = re.search(r"\.github/workflows/[^/]+?\.ya?ml(?=@|$)", str(reference))
     return found[0] if found else None
@@ -135,7 +136,7 @@ def _find_pull_request(event_name: str, event: Payload, context: EventContext, g
         return dict(github.request("GET", f"/repos/{context.repository}/pulls/{number}"))
 
     if event.get("workflow_run"):
-        return _pull_request_of_run(event["workflow_run"], context, github)
+        return _triggering_pull_request(event["workflow_run"], context, github)
 
     if event_name == "push" and context.branch not in (None, context.default_branch):
         pulls = github.pages(f"/repos/{context.repository}/commits/{context.commit}/pulls")
@@ -147,7 +148,7 @@ def _find_pull_request(event_name: str, event: Payload, context: EventContext, g
 
 
 def _pull_request_number(event: Payload) -> int | None:
-    """The number of the pull request that a merge queue or a comment is about."""
+    """Returns the number of the pull request that a merge queue or a comment is about."""
     queued = queued_pull_request(lookup(event, "merge_group.head_ref") or "")
     if queued:
         return queued
@@ -157,12 +158,12 @@ def _pull_request_number(event: Payload) -> int | None:
 
 
 def queued_pull_request(ref: str) -> int | None:
-    """The pull request's number in the name of a merge queue's branch."""
+    """Returns the pull request's number in the name of a merge queue's branch."""
     found = re.search(r"/pr-(\d+)-[0-9a-f]+$", ref)
     return int(found[1]) if found else None
 
 
-def _pull_request_of_run(run: Payload, context: EventContext, github: GitHub) -> Payload | None:
+def _triggering_pull_request(run: Payload, context: EventContext, github: GitHub) -> Payload | None:
     """On `workflow_run`, the job is about the change that the triggering run was about."""
     head_repository = lookup(run, "head_repository.full_name") or ""
     context.base = context.commit
@@ -200,7 +201,7 @@ def _is_from_branch(pull: Payload, head_repository: str, context: EventContext) 
 
 
 def _best_match(pulls: Iterable[Payload], commit: str | None) -> Payload | None:
-    """The pull request whose head is the commit, else the first."""
+    """Returns the pull request whose head is the commit, else the first."""
     return min(pulls, key=lambda pull: lookup(pull, "head.sha") != commit, default=None)
 
 

@@ -62,7 +62,7 @@ def file_at(github: GitHub, repository: str, path: str, ref: str) -> bytes | Non
 def read_with_any_token(
     api_url: str | None, tokens: Sequence[str | None], repository: str, path: str, ref: str
 ) -> bytes | None:
-    """GitHub hides a private repository from a token that may not read it, so each token is tried in turn."""
+    """Tries each token in turn, since GitHub hides a private repository from one that may not read it."""
     first_error = None
     for token in list(dict.fromkeys(filter(None, tokens))) or [""]:
         try:
@@ -122,7 +122,7 @@ def committed_files(
         return False
 
     def starts() -> list[str]:
-        """A checkout is the merge of the head into the base, or the head itself."""
+        """Returns the commits that a checkout may build on: it is the head merged into the base, or the head."""
         if not (context.base and context.commit):
             return []
         with suppress(GitHubError):
@@ -163,7 +163,7 @@ def has_label(github: GitHub, repository: str, pull_request: int, label: str) ->
 
 
 def last_labelled_at(github: GitHub, repository: str, pull_request: int, label: str) -> str:
-    """GitHub's timestamp of when the label was last added, or "" if it never was."""
+    """Returns GitHub's timestamp of when the label was last added, or "" if it never was."""
     with expect_api_format():
         events = github.pages(f"/repos/{repository}/issues/{pull_request}/events")
         times = (
@@ -175,7 +175,7 @@ def last_labelled_at(github: GitHub, repository: str, pull_request: int, label: 
 
 
 def merge_states(github: GitHub, repository: str, numbers: Collection[int]) -> Iterator[tuple[int, bool]]:
-    """Whether each pull request is merged, from the list of closed ones. One that is not listed is not merged.
+    """Yields each pull request's number and whether it is merged, from the list of closed ones.
 
     If only a few remain far down the list, they are fetched one by one, which takes fewer requests.
     """
@@ -208,7 +208,7 @@ def _is_merged(github: GitHub, repository: str, number: int) -> bool:
 
 
 def comment_marker(subject: str) -> str:
-    """The hidden first line by which we find our comment or issue on a subject again."""
+    """Returns the hidden first line by which we find our comment or issue on a subject again."""
     return f"<!-- ci-bench:{hashlib.sha256(subject.encode()).hexdigest()[:16]} -->"
 
 

@@ -16,9 +16,18 @@ EXPRESSION = re.compile(r"\$\{\{\s*+((?:(?!\}\}).){0,300})\}\}")
 _PROPERTY = re.compile(r"[\w-]+(\.[\w-]+)+")
 _DECIMAL = re.compile(r"[-+]?(\d{1,15}(\.\d*)?|\.\d+)([eE][-+]?\d{1,2})?")
 _KEYWORDS = {"true": "true", "false": "false", "null": None, "~": None, "": None}
+_MAX_COMBINATIONS = 10_000
+
+# How agents appear in a workflow. A step that matches one of the first two does run an agent; a hint says it may.
 _AGENT_ACTION = re.compile(r"(?i)claude|codex|gemini|opencode")
 _AGENT_COMMAND = re.compile(r"(?<![\w.-])(claude(-code)?|codex|gemini(-cli)?|opencode(-ai)?)(?![\w./-])")
-_MAX_COMBINATIONS = 10_000
+_AGENT_HINT = re.compile(
+    r"(?i)claude|anthropic|codex|openai|gemini|copilot|opencode|qwen|aider|cline|openhands|bedrock|vertex|agent|llm"
+    r"|ci-bench|\.github/workflows/"
+)
+SESSION_ARTIFACT_NAME = re.compile(
+    r"(?i)^(usage|firewall-audit-logs)$|claude|codex|gemini|copilot|opencode|qwen|agent|session|transcript|execution"
+)
 
 YamlMap = dict[str, Any]
 
@@ -77,7 +86,7 @@ def get_inputs(step: YamlMap) -> YamlMap:
 
 
 def get_matrix(job: YamlMap) -> object:
-    """A mapping, an expression, or None."""
+    """Returns a mapping, an expression, or None."""
     return as_map(job.get("strategy")).get("matrix")
 
 
@@ -89,8 +98,13 @@ def runs_known_agent(step: YamlMap) -> bool:
     return bool(_AGENT_ACTION.search(str(step.get("uses", ""))) or _AGENT_COMMAND.search(str(step.get("run", ""))))
 
 
+def mentions_no_agent(workflow_or_job: YamlMap) -> bool:
+    """Returns False for a file that could not be read, since it may run anything."""
+    return bool(workflow_or_job) and not _AGENT_HINT.search(json.dumps(workflow_or_job))
+
+
 def expand_matrix(job: YamlMap, name_values: list[str]) -> list[MatrixLeg]:
-    """The job's legs. Without a matrix there is one, with no values.
+    """Returns the job's legs. Without a matrix there is one, with no values.
 
     A matrix that holds an expression cannot be expanded, so its one leg is inferred from `name_values`.
     """

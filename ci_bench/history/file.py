@@ -36,7 +36,8 @@ _MAX_IDS_HELD = 100_000
 
 class CsvHistory(History):
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        super().__init__(str(path))
+        self.path = path
 
     @cached_property
     def _runs(self) -> list[Run]:
@@ -51,13 +52,17 @@ class JsonlHistory(History):
     """Between reads it keeps a small file's runs, or a large file's index, for as long as the file is unchanged."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.name = path, str(path)
+        super().__init__(str(path))
+        self.path = path
         self._version: tuple[int, ...] | None = None  # of the file that the next two were read from
         self._held: list[StoredLine] | None = None
         self._index: FileIndex | None = None
 
+    def __exit__(self, *exception: object) -> None:
+        self._forget()
+
     def _read(self, query: Query) -> list[Run]:
-        """Files that were joined by hand can hold a run twice."""
+        """Deduplicates the runs, since files that were joined by hand can hold one twice."""
         with _read_errors(self.name):
             if not self._is_large():
                 return query.answer(deduplicate([run for _, _, run in self._held_lines()]))
@@ -79,7 +84,7 @@ class JsonlHistory(History):
                 yield run
 
     def _add(self, runs: Iterable[Run]) -> int:
-        """The lock is taken only after the last of the runs has been read."""
+        """Takes the lock only after the last of the runs has arrived, so that a slow input holds up no other writer."""
         from tempfile import SpooledTemporaryFile
 
         from filelock import FileLock
@@ -91,7 +96,7 @@ class JsonlHistory(History):
                 pending = _PendingRuns(runs, spool)
                 with FileLock(f"{target}.lock", timeout=_LOCK_SECONDS):
                     updates = pending.drop_stored(self._lines_with_ids(pending.ids))
-                    self._version = self._held = self._index = None
+                    self._forget()
                     _write(self.path, pending, updates)
                     return len(pending.keys)
 
@@ -99,7 +104,7 @@ class JsonlHistory(History):
         return self.path.is_file() and self.path.stat().st_size > _MAX_BYTES_HELD
 
     def _lines_with_ids(self, ids: set[str]) -> Iterator[StoredLine]:
-        """Yields every line if `ids` is over its limit, and so incomplete."""
+        """Yields the stored lines with one of the ids. If `ids` is over its limit, and so incomplete, yields all."""
         with _read_errors(self.name):
             lines: Iterable[StoredLine] = self._stream_lines() if self._is_large() else self._held_lines()
             if len(ids) > _MAX_IDS_HELD:
@@ -114,7 +119,7 @@ class JsonlHistory(History):
         try:
             self._forget_if_changed(self.path.stat())
         except FileNotFoundError:
-            self._index = None
+            self._forget()
             return []
         if self._held is None:
             self._held = list(self._stream_lines())
@@ -123,14 +128,18 @@ class JsonlHistory(History):
     def _forget_if_changed(self, status: os.stat_result) -> None:
         version = _file_version(status)
         if version != self._version:
-            self._version, self._held, self._index = version, None, None
+            self._forget()
+            self._version = version
+
+    def _forget(self) -> None:
+        self._version = self._held = self._index = None
 
     def _stream_lines(self) -> Iterator[StoredLine]:
         with open_bytes(self.path) as file:
             yield from self._decode_lines(file)
 
     def _decode_lines(self, file: BinaryIO) -> Iterator[StoredLine]:
-        """Warns of damaged lines after the last line."""
+        """Yields the lines that hold a run, and at the end warns of the damaged ones."""
         decoder, end = LineDecoder(self.name, may_be_foreign=True), 0
         for index, line in enumerate(_split_lines(file, self.name)):
             start, end = end, end + len(line)
@@ -139,16 +148,16 @@ class JsonlHistory(History):
                 yield start, end, run
         decoder.raise_if_foreign()
         problems = decoder.problems.items()
-        self._skip_log.add_lines({index: f"{self.name}, line {index + 1}: {text}" for index, text in problems})
+        self._skip_lines({index: f"{self.name}, line {index + 1}: {text}" for index, text in problems})
 
 
 def _file_version(status: os.stat_result) -> tuple[int, ...]:
-    """A pipe's time changes while it is written to, so it does not count."""
+    """Returns a value that changes when the file does. A pipe's time is left out, since every write changes it."""
     return status.st_ino, status.st_size, status.st_mtime_ns if stat.S_ISREG(status.st_mode) else 0
 
 
 def _split_lines(file: BinaryIO, name: str) -> Iterator[bytes]:
-    """Unlike the file's own iterator, this ends a line at a lone CR too, and limits its length."""
+    """Yields the lines. Unlike the file's own iterator, it ends one at a lone CR too, and limits its length."""
     count, unfinished = 0, b""
     while block := file.read(max(_BLOCK_BYTES, len(unfinished) // 4)):
         *finished, unfinished = (unfinished + block).splitlines(keepends=True)
@@ -214,7 +223,7 @@ def _shared_update(status: Status | None, accepted: bool | None, merged: bool | 
 
 
 def _write(path: Path, pending: _PendingRuns, updates: dict[int, Run]) -> None:
-    """The caller holds the lock."""
+    """Adds the pending runs, and applies the updates, which are by line start. The caller holds the lock."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.draft")
     with suppress(OSError):
@@ -250,7 +259,7 @@ def _updated_content(path: Path, updates: dict[int, Run]) -> Iterator[bytes]:
 
 
 def _missing_line_break(text: bytes) -> bytes:
-    """Without it, a torn last line would damage the next one too."""
+    """Returns a line break if the text lacks a final one. A torn last line would otherwise damage the next too."""
     return b"" if text[-1:] in (b"", b"\n") else b"\n"
 
 

@@ -13,8 +13,8 @@ import httpx
 
 from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
-from ci_bench.core.http import Attempt, Retrier, new_client
-from ci_bench.core.progress import Progress, no_progress
+from ci_bench.core.http import Attempt, new_client, send_with_retries
+from ci_bench.core.progress import Progress
 from ci_bench.core.run import STILL_RUNNING, TOKEN_KINDS, UNIX_EPOCH, Outcome, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.run_lines import to_run
@@ -37,7 +37,7 @@ class _SessionNotFound(HistoryError):
 class MonitorClient:
     """Fetches JSON from the server, and turns its failures into HistoryErrors."""
 
-    def __init__(self, url: str, token: str | None, timeout: float = 10) -> None:
+    def __init__(self, url: str, token: str | None, timeout: float) -> None:
         self.name = f"Agent Monitor at {without_secrets(url).partition('?')[0]}"
         self._has_token = bool(token)
         if "://" not in url:
@@ -51,7 +51,7 @@ class MonitorClient:
         self._client.close()
 
     def get(self, path: str, **parameters: str | int) -> Any:
-        response = Retrier().send(partial(self._client.get, path, params=parameters or None), _pause_after)
+        response = send_with_retries(partial(self._client.get, path, params=parameters or None), _pause_after)
         if isinstance(response, httpx.HTTPError):
             reason, detail = _describe_http_error(response)
             message = f"{self.name} {reason} ({detail}); check the URL, and that the server is running"
@@ -94,8 +94,9 @@ class MonitorClient:
 class MonitorHistory(History):
     has_places = False
 
-    def __init__(self, client: MonitorClient, cwd: str | None = None, progress: Progress = no_progress) -> None:
-        self.name, self._client, self._cwd, self._progress = client.name, client, cwd, progress
+    def __init__(self, client: MonitorClient, cwd: str | None, progress: Progress) -> None:
+        super().__init__(client.name)
+        self._client, self._cwd, self._progress = client, cwd, progress
         self._runs: dict[str, Run] = {}
         self._deleted: set[str] = set()
 
@@ -234,9 +235,9 @@ def _tree_height(agents: list[_Json]) -> int:
     return max((1 + _tree_height(agent.get("children") or []) for agent in real), default=0)
 
 
-def _pause_after(attempt: Attempt, retries: int) -> float | None:
+def _pause_after(attempt: Attempt, tries: int) -> float | None:
     if isinstance(attempt, httpx.HTTPError) or attempt.status_code in _TRANSIENT_STATUSES:
-        return 0.3 * (retries + 1)
+        return 0.3 * tries
     return None
 
 

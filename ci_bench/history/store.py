@@ -5,7 +5,6 @@ import logging
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime
-from functools import cached_property
 from typing import NamedTuple, Self
 
 from msgspec import structs
@@ -85,11 +84,17 @@ class History(AbstractContextManager["History"]):
     name, since it is part of their key, so the whole name is one more alias.
     """
 
-    name: str  # for messages: it holds no secret
     has_places = True  # its runs say where they happened; Agent Monitor's do not
 
+    def __init__(self, name: str) -> None:
+        self.name = name  # for messages, so it must hold no secret
+        self._whole_names: dict[str, str | None] = {}  # by cut name
+        # A job reads its history several times, but warns of each problem once.
+        self._skipped_lines: set[Hashable] = set()
+        self._skipped_files: set[str] = set()
+
     def read(self, query: Query) -> list[Run]:
-        """Oldest first. A store that cannot be read raises HistoryError; one that does not exist yet is empty."""
+        """Returns the runs, oldest first, or raises HistoryError. A store that does not exist yet is empty."""
         aliases, query = query.aliases, query._replace(aliases=())
         if not query.series or not self.has_places:
             return self._read(query)
@@ -104,6 +109,7 @@ class History(AbstractContextManager["History"]):
         stored_keys: dict[str, set[str]] = {}  # by whole name
 
         def with_stored_name(run: Run) -> Run:
+            """A run that is stored under its whole series name takes that name, so that it is not added again."""
             whole = self._whole_name(run.series) if run.series else None
             if not whole:
                 return run
@@ -133,7 +139,7 @@ class History(AbstractContextManager["History"]):
 
     def skipped(self) -> SkippedCounts:
         """Covers all reads so far, and counts each line or file once."""
-        return self._skip_log.counts()
+        return SkippedCounts(lines=len(self._skipped_lines), files=len(self._skipped_files))
 
     def __enter__(self) -> Self:
         return self
@@ -149,16 +155,22 @@ class History(AbstractContextManager["History"]):
         message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"
         raise HistoryError(message, "this kind of history is read-only")
 
-    @cached_property
-    def _skip_log(self) -> "_SkipLog":
-        return _SkipLog(self.name)
+    def _skip_lines(self, problems: Mapping[Hashable, str]) -> None:
+        """Warns of damaged lines. Each key identifies a line, and its value says where it is and what is wrong."""
+        new = [problem for line, problem in problems.items() if line not in self._skipped_lines]
+        warn_of_skipped_lines(self.name, new)
+        self._skipped_lines.update(problems)
 
-    @cached_property
-    def _whole_names(self) -> dict[str, str | None]:
-        """By cut name."""
-        return {}
+    def _skip_files(self, paths: list[str], problem: str) -> None:
+        new = [path for path in paths if path not in self._skipped_files]
+        for path in new[:_MAX_FILE_WARNINGS]:
+            log.warning("%s: %s %s", self.name, clean(path, 300), problem)
+        if len(new) > _MAX_FILE_WARNINGS:
+            log.warning("%s: the same goes for %d more files", self.name, len(new) - _MAX_FILE_WARNINGS)
+        self._skipped_files.update(new)
 
     def _whole_name(self, series: str) -> str | None:
+        """Returns the uncut form of a series name, or None if it was not cut or no run has that form."""
         if series not in self._whole_names and looks_truncated(series):
             stored_names = {run.series for run in self.scan() if run.series} - {series}
             matching = (name for name in stored_names if stored_series_name(name) == series)
@@ -169,9 +181,8 @@ class History(AbstractContextManager["History"]):
 class UnopenedHistory(History):
     """Stands in for a history that could not be opened. It raises only when used, since a cap needs no history."""
 
-    name = "the history"
-
     def __init__(self, error: HistoryError) -> None:
+        super().__init__("the history")
         self._error = error
 
     def _read(self, query: Query) -> list[Run]:
@@ -188,7 +199,7 @@ class CombinedHistory(History):
     """
 
     def __init__(self, histories: Sequence[History], progress: Progress = no_progress) -> None:
-        self.name = histories[0].name if len(histories) == 1 else f"{len(histories)} histories"
+        super().__init__(histories[0].name if len(histories) == 1 else f"{len(histories)} histories")
         self._histories, self._progress = histories, progress
         self._with_runs: set[History] = set()
 
@@ -235,31 +246,6 @@ class CombinedHistory(History):
 
     def _with_progress(self) -> Iterable[History]:
         return self._progress(self._histories, len(self._histories), "Reading histories")
-
-
-class _SkipLog:
-    """Warns once of each skipped line or file, although a job reads its history several times."""
-
-    def __init__(self, history_name: str) -> None:
-        self._name = history_name
-        self._lines: set[Hashable] = set()
-        self._files: set[str] = set()
-
-    def add_lines(self, problems: Mapping[Hashable, str]) -> None:
-        """Each key identifies a line, and its value says where the line is and what is wrong with it."""
-        warn_of_skipped_lines(self._name, [problem for line, problem in problems.items() if line not in self._lines])
-        self._lines.update(problems)
-
-    def add_files(self, paths: list[str], problem: str) -> None:
-        new = [path for path in paths if path not in self._files]
-        for path in new[:_MAX_FILE_WARNINGS]:
-            log.warning("%s: %s %s", self._name, clean(path, 300), problem)
-        if len(new) > _MAX_FILE_WARNINGS:
-            log.warning("%s: the same goes for %d more files", self._name, len(new) - _MAX_FILE_WARNINGS)
-        self._files.update(new)
-
-    def counts(self) -> SkippedCounts:
-        return SkippedCounts(lines=len(self._lines), files=len(self._files))
 
 
 def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence[str]]) -> list[Run]:

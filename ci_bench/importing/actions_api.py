@@ -119,7 +119,7 @@ class ActionsApi:
         return self._get_optional(key, partial(file_at, self.client, *key), "contents: read")
 
     def _get_optional(self, key: tuple[object, ...], request: Callable[[], _Item], permission: str) -> _Item | None:
-        """Caches the result under `key`. An outage or a bad token still raises."""
+        """Returns None if GitHub refuses the request, and caches the result. An outage or a bad token raises."""
         if key not in self._cache:
             try:
                 self._cache[key] = request()
@@ -147,12 +147,12 @@ class ActionsApi:
         return _convert(found, WorkflowInfo).name if isinstance(found, dict) else None
 
     def runs_path(self, workflow: str | None) -> str:
-        """The path of the shortest list that holds the runs of a workflow, which is given by its file or its name."""
+        """Returns the path of the shortest list that holds the runs of a workflow, given by its file or name."""
         if workflow and _is_file_name(workflow):
             return f"/actions/workflows/{quote(PurePosixPath(workflow).name)}/runs"
         if workflow is None or self._workflows is None:
             return "/actions/runs"
-        files = [each.path for each in self._workflows if _names_workflow(workflow, each.path, each.name)]
+        files = [each.path for each in self._workflows if _matches_workflow(workflow, each.path, each.name)]
         if not files:
             names = ", ".join(code(each.name) for each in self._workflows[:20]) or "none"
             raise InputError(f"{self._name} has no workflow {code(workflow)}; it has {names}")
@@ -162,10 +162,10 @@ class ActionsApi:
         """Whether a run from the list at `runs_path(workflow)` is that workflow's."""
         if workflow is None or _is_file_name(workflow):
             return True
-        return _names_workflow(workflow, run.file, self.workflow_name(run) or run.name or "")
+        return _matches_workflow(workflow, run.file, self.workflow_name(run) or run.name or "")
 
     def runs(self, path: str, first: datetime, last: datetime) -> Iterator[CiRun]:
-        """The runs from `first` to `last` inclusive, newest first. A range with too many to list is halved."""
+        """Yields the runs from `first` to `last` inclusive, newest first. A range with too many to list is halved."""
         pages = self.client.whole_pages(self._root + path, created=f"{first:%FT%TZ}..{last:%FT%TZ}")
         with expect_api_format():
             first_page = next(pages)
@@ -184,7 +184,7 @@ class ActionsApi:
         yield from sorted(by_id.values(), key=lambda run: (run.created_at, run.id), reverse=True)
 
     def jobs(self, run: CiRun) -> list[CiJob]:
-        """The jobs that ran, in all attempts."""
+        """Returns the jobs that ran, in all attempts."""
         jobs = self._list(f"/actions/runs/{run.id}/jobs", "jobs", CiJob, filter="all") or []
         return sorted((job for job in jobs if job.conclusion != "skipped"), key=lambda job: (job.run_attempt, job.id))
 
@@ -216,7 +216,7 @@ def _is_file_name(workflow: str) -> bool:
     return workflow.endswith((".yml", ".yaml"))
 
 
-def _names_workflow(text: str, path: str, name: str) -> bool:
+def _matches_workflow(text: str, path: str, name: str) -> bool:
     return text.casefold() in (name.casefold(), PurePosixPath(path).name.partition(".")[0].casefold())
 
 

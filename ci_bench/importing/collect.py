@@ -11,6 +11,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
+from ci_bench.agents import gh_aw
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import size_limits
 from ci_bench.core.errors import CiBenchError, GitHubError, InputError
@@ -18,6 +19,7 @@ from ci_bench.core.files import open_bytes
 from ci_bench.core.place import place_runs
 from ci_bench.core.run import TOKEN_KINDS, Run
 from ci_bench.core.session import Session
+from ci_bench.github.workflow_file import SESSION_ARTIFACT_NAME
 from ci_bench.importing.actions_api import (
     ActionsApi,
     Artifact,
@@ -27,9 +29,8 @@ from ci_bench.importing.actions_api import (
     DownloadTooLarge,
     stops_import,
 )
-from ci_bench.importing.job_log import read_job_log
+from ci_bench.importing.logged_sessions import read_job_log
 from ci_bench.importing.matching import (
-    GH_AW,
     FoundSession,
     StoredRunIndex,
     attempts_at,
@@ -52,9 +53,6 @@ from ci_bench.reading.runs import apply_defaults, build_run
 
 log = logging.getLogger(__name__)
 
-_SESSION_ARTIFACT_NAME = re.compile(
-    r"(?i)^(usage|firewall-audit-logs)$|claude|codex|gemini|copilot|opencode|qwen|agent|session|transcript|execution"
-)
 # gh-aw's files have so few fields that only their names tell them from a step log.
 _GH_AW_FORMATS = {
     "token_usage.jsonl": "gh-aw-token-usage",
@@ -161,7 +159,7 @@ class CiRunCollector:
         if globs := self._request.artifacts:
             is_wanted = any(artifact.name == glob or fnmatchcase(artifact.name, glob) for glob in globs)
         else:
-            is_wanted = bool(_SESSION_ARTIFACT_NAME.search(artifact.name))
+            is_wanted = bool(SESSION_ARTIFACT_NAME.search(artifact.name))
         if not is_wanted or source_note(artifact) in self._imported_sources:
             return False
         if artifact.expired:
@@ -234,14 +232,14 @@ class CiRunCollector:
             raise InputError("a file in it has figures, but is damaged or in no known format")
 
         sessions = []
-        agent_job_key = "agent" if any(each.agent == GH_AW for each in agent) else None
+        agent_job_key = "agent" if any(each.agent == gh_aw.AGENT.name for each in agent) else None
         for job_key, contents in ((agent_job_key, agent), (_GH_AW_DETECTION, detection)):
             if contents:
                 sessions += self._group_by_id(contents, artifact, self._jobs_for_artifact(artifact, job_key))
         return sessions
 
     def _jobs_for_artifact(self, artifact: Artifact, job_key: str | None) -> list[CiJob]:
-        """The jobs whose agent the artifact may describe. GitHub links an artifact only to its CI run.
+        """Returns the jobs whose agent the artifact may describe. GitHub links an artifact only to its CI run.
 
         Each test narrows the choice, unless no job passes it. `job_key` is known only for gh-aw's files.
         """
@@ -250,7 +248,7 @@ class CiRunCollector:
         tests: list[Callable[[CiJob], bool]] = [
             lambda job: job.name.rpartition(CALL_SEPARATOR)[2] == job_key,
             lambda job: time is not None and job.was_running_at(time),
-            lambda job: _names_matrix_values(artifact, job),
+            lambda job: _has_matrix_values(artifact, job),
             lambda job: not self._workflow.job_mentions_no_agent(job),
             # These would hold for the other legs of a matrix as well.
             lambda job: job in with_sessions and not self._has_other_legs(job),
@@ -269,7 +267,7 @@ class CiRunCollector:
     def _group_by_id(
         self, contents: Iterable[Session | Run], source: CiJob | Artifact, jobs: list[CiJob]
     ) -> list[FoundSession]:
-        """`jobs` are those in which the sessions may have run."""
+        """Turns a source's contents into one FoundSession for each id. They may have run in any of the `jobs`."""
         groups: dict[tuple[str, bool], list[Run]] = defaultdict(list)
         for index, content in enumerate(contents):
             run = self._to_run(content, index, source, jobs)
@@ -340,12 +338,12 @@ def _read_archive(path: Path, options: ReadOptions) -> Iterator[FileContent | Sk
             yield read_unpacked(file._replace(source=source))
 
 
-def _names_matrix_values(artifact: Artifact, job: CiJob) -> bool:
-    """Two legs cannot upload under one name, so an artifact's name usually holds its leg's values."""
+def _has_matrix_values(artifact: Artifact, job: CiJob) -> bool:
+    """Whether the artifact's name holds the job's matrix values. It usually does, as legs cannot share a name."""
     patterns = [rf"(?i)(?<![^\W_]){re.escape(value)}(?![^\W_])" for value in matrix_values_in_name(job.name)]
     return bool(patterns) and all(re.search(pattern, artifact.name) for pattern in patterns)
 
 
 def _has_digest_id(session: Session) -> bool:
-    """This includes gh-aw's totals. Its request log takes the id of its first request instead."""
+    """Whether its id is made from its content. That holds for gh-aw's totals, but not for its request log."""
     return session.id_is_digest or (session.reported_by == "proxy" and not session.model_calls)

@@ -80,7 +80,7 @@ def import_runs(request: ImportRequest, client: BulkClient, history: History) ->
 
 
 def _open_bookmark(request: ImportRequest, stored: StoredRunIndex) -> _Bookmark:
-    """The saved bookmark, extended to the present, or else a new one."""
+    """Returns the saved bookmark, extended to the present, or else a new one."""
     now = datetime.now(UTC).replace(microsecond=0)
     try:
         bookmark = msgspec.json.decode(_bookmark_path(request).read_bytes(), type=_Bookmark)

@@ -1,7 +1,6 @@
-"""Reads agent sessions from a GitHub job's log, keeping only numbers, ids and model names.
+"""Splits a GitHub job's log into steps, and parses the JSON objects that each step printed.
 
-The log is split into steps, and the JSON objects that each step printed are parsed, even where the runner masked parts
-of them. Prompts, tests and the agent itself can print imitations, so only steps that really ran an agent count.
+The runner replaces secrets with a mask, so an object may have to be repaired first.
 """
 
 import json
@@ -12,24 +11,10 @@ from functools import partial
 from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
-from msgspec import structs
-
-from ci_bench.agents.claude.messages import model_name
-from ci_bench.agents.claude.stream import restarts_totals_on_resume
-from ci_bench.core import parse, size_limits
+from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError
-from ci_bench.core.session import Session, Spend, Usage, sum_cost
 from ci_bench.core.text import without_colour
-from ci_bench.parsing import values
-from ci_bench.parsing.reader import FileDamage, Source
-from ci_bench.parsing.values import Digest, Record
-from ci_bench.reading.file_parser import CheckedReader, FileContent
-from ci_bench.reading.formats import get_format
-from ci_bench.reading.joining import join_files
-
-_SOURCE = Source(None)
-_CLAUDE_FORMAT = get_format("claude-stream-json", _SOURCE)
-_GEMINI_FORMAT = get_format("gemini-json", _SOURCE)
+from ci_bench.parsing.values import Record
 
 # The runner's layout.
 _TIMESTAMPED_LINE = re.compile(r"\ufeff*(\d{4}-\d\d-\d\dT[\d:.]{8,20}Z) \ufeff?(.*)")
@@ -44,301 +29,27 @@ _RECOVERABLE_FIELD = re.compile(
     r'(?<!\\)"(type|subtype|is_error|duration_ms|total_cost_usd|session_id|model)": ?'
     r'("[^"\\]{0,200}"|true|false|\d[\d.e-]{0,30}(?=,|\*\*\*$))'
 )
-_SUMMARY_FIELDS = ("type", "subtype", "is_error", "duration_ms", "total_cost_usd", "terminal_reason")
-
-# A step's script, or the name of its action.
-_CLAUDE_ACTION = re.compile(r"(?i)[\w./-]*claude-code(-base)?-action\b")
-_CLAUDE_ACTION_SUBSTEP = re.compile(r"ACTION_PATH|/_actions/|\bbun run \S*src/")
-# After a launcher such as npx, only the option for JSON tells the command from a word.
-_CLAUDE_COMMAND = re.compile(r"^(\S*/)?claude(\s|$)|(?<![\w.-])claude(-code)?(@\S+)?\s.{0,2000}--output-format")
-_PRINTING_COMMAND = re.compile(r"(cat|echo|printf|jq|head|tail|grep|gh|git)\b")
-_ACTION_WITHOUT_FIGURES = re.compile(r"openai/codex-action@|google-github-actions/run-gemini-cli@")
-
-# Text that the agents' actions print.
-_PROMPT_START, _PROMPT_END = "===== FINAL PROMPT", "=" * 20
-_AGENT_START = ("Running Claude with prompt", "Running Claude Code via SDK")
-_SESSION_ID = "Set session_id: "
-_AGENT_END = ("Log saved to ", _SESSION_ID)
-_INSTALLING = re.compile(r"Installing Claude Code v(\d+\.\d+\.\d+)")
-_GEMINI_OUTPUT_MARKER = re.compile(r"\W{0,20}(Start|End) [\w ]{0,30}STDOUT")
-
-# The only text that is kept.
-_ID = re.compile(r"[\w-]{1,100}", re.ASCII)
-_MODEL = re.compile(r"\w[\w.:/@-]{0,199}", re.ASCII)
-_VERSION = re.compile(r"\d{1,9}(\.\d{1,9}){1,3}")
 
 
-class JobLog(NamedTuple):
-    sessions: list[Session]  # one without an id of its own gets a digest of its time and figures
-    without_figures: int  # agent runs that the log shows, but that cannot be measured
-    uses_claude_action: bool  # even if nothing triggered the agent
-
-
-class _LoggedObject(NamedTuple):
+class LoggedObject(NamedTuple):
     timestamp: str
     record: Record
     is_complete: bool  # False if token counts or whole parts could not be read
-
-
-def read_job_log(log: BinaryIO) -> JobLog:
-    """Raises InputError if the log exceeds a size limit, or if an agent's figures are not valid numbers."""
-    steps = _read_steps(log)
-    invocations = list(_trusted_invocations(steps))
-    claude = [session for each in invocations if (session := each.session())]
-    gemini = [step.gemini_session for step in steps if step.gemini_session]
-
-    version = next((step.installed_version for step in steps if step.installed_version), None)
-    claude = [structs.replace(each, agent_version=each.agent_version or version) for each in claude]
-    unmeasured_actions = sum(bool(_ACTION_WITHOUT_FIGURES.match(step.script)) for step in steps) - len(gemini)
-    unmeasured_others = max(unmeasured_actions, sum(step.shows_codex for step in steps))
-    return JobLog(
-        sessions=_deduplicate(map(_strip_text, claude + gemini)),
-        without_figures=len(invocations) - len(claude) + unmeasured_others,
-        uses_claude_action=any(_CLAUDE_ACTION.match(step.script) for step in steps),
-    )
-
-
-def _trusted_invocations(steps: list["_LoggedStep"]) -> Iterator["_ClaudeInvocation"]:
-    """In a job that uses claude-code-action, no other step counts unless it runs the `claude` command itself."""
-    starts = [index for index, step in enumerate(steps) if _CLAUDE_ACTION.match(step.script)]
-    ends = [*starts[1:], len(steps)]
-    action_steps = [_agent_substep(steps[start:end]) for start, end in zip(starts, ends, strict=False)]
-    for step in steps:
-        if step in action_steps or not step.script or _runs_claude(step.script):
-            yield from step.invocations
-        elif not starts and not _PRINTING_COMMAND.match(step.script):  # a team's own script
-            yield from (each for each in step.invocations if each.init)
-
-
-def _agent_substep(steps: list["_LoggedStep"]) -> "_LoggedStep | None":
-    """The step of claude-code-action that ran the agent. The log does not show where the action's steps end."""
-    candidates = [steps[0], *(step for step in steps[1:] if _CLAUDE_ACTION_SUBSTEP.search(step.script))]
-    announced = (step for step in candidates if step.announced_start)
-    with_output = (step for step in candidates if step.invocations)
-    return next(announced, None) or next(with_output, None)
-
-
-def _runs_claude(script: str) -> bool:
-    for command in map(str.strip, re.split(r"[\n|;&]", script.replace("\\\n", " "))):
-        if _CLAUDE_COMMAND.search(command) and not (_PRINTING_COMMAND.match(command) or command.startswith("#")):
-            return True
-    return False
-
-
-def _strip_text(session: Session) -> Session:
-    """Drops tool names, and any other name that is masked or malformed."""
-
-    def valid(pattern: re.Pattern[str], text: str | None) -> str | None:
-        return text if text and pattern.fullmatch(text) else None
-
-    spend = [structs.replace(item, model=valid(_MODEL, item.model)) for item in session.spend or ()]
-    own_id = None if session.id_is_digest else valid(_ID, session.id)
-    figures = {"at": str(session.started_at), "usd": sum_cost(spend), "ms": session.duration_ms}
-    return structs.replace(
-        session,
-        id=own_id or str(Digest().add(figures)),
-        id_is_digest=own_id is None,
-        model=valid(_MODEL, session.model),
-        agent_version=valid(_VERSION, session.agent_version),
-        price_tier=valid(_ID, session.price_tier),
-        spend=spend,
-        loaded_tools=None,
-    )
-
-
-def _deduplicate(sessions: Iterable[Session]) -> list[Session]:
-    """A later step may print a session again, or resume it. A resumed session's totals can include earlier ones."""
-    distinct: dict[object, Session] = {}
-    for session in sessions:
-        distinct.setdefault((session.id, sum_cost(session.spend or []), session.duration_ms), session)
-    items = join_files([FileContent(_SOURCE, {"log": list(distinct.values())})])
-    totals: dict[str, float] = {}
-    result = []
-    for session in (item.content for item in items if isinstance(item.content, Session)):
-        cost, earlier = sum_cost(session.spend or []), totals.get(session.id, 0)
-        totals[session.id] = cost
-        has_only_cost = not session.usage.total
-        if has_only_cost and 0 < earlier < cost and not restarts_totals_on_resume(session.agent_version):
-            session = structs.replace(session, spend=[Spend(None, Usage(), requests=None, cost=cost - earlier)])
-            if session.agent_version is None:
-                session.notes = session.notes | {"unclear_total"}
-        result.append(session)
-    return result
-
-
-class _LoggedStep:
-    """The agent output in one step of the job or of a composite action. The log does not tell the two apart."""
-
-    def __init__(self, script: str, output: Iterable[str | _LoggedObject]) -> None:
-        self.script = script  # or the name of its action
-        self.invocations: list[_ClaudeInvocation] = []
-        self.announced_start = False  # claude-code-action has said that it starts the agent
-        self.installed_version: str | None = None
-        self.gemini_session: Session | None = None
-        self.shows_codex = False
-        self._expects_start = self._shows_prompt = self._in_gemini_output = False
-        for item in output:
-            if isinstance(item, str):
-                self._add_text(item)
-            elif self._in_gemini_output:
-                self._add_gemini_object(item)
-            else:
-                self._add_claude_object(item)
-        # If some invocations were ended by the action, or have an init record, the others are only quotations.
-        ended = [each for each in self.invocations if each.has_ended] or self.invocations
-        self.invocations = [each for each in ended if each.init] or ended
-
-    def _add_text(self, text: str) -> None:
-        # A prompt can imitate its own end and the agent's start, but the real ones come last.
-        if text.startswith(_PROMPT_START):
-            self._shows_prompt = True
-        elif self._shows_prompt and text.startswith(_PROMPT_END):
-            self.invocations, self.announced_start = [], False
-        elif text.startswith(_AGENT_START):
-            if self._shows_prompt or not self.announced_start:
-                self.invocations = []  # what came before is the prompt, which quotes comments
-            self.announced_start = self._expects_start = True
-        elif text.startswith(_AGENT_END) and self.invocations:
-            self.invocations[-1].end(text)
-        elif text.startswith("OpenAI Codex v"):
-            self.shows_codex = True
-        elif installing := _INSTALLING.match(text):
-            self.installed_version = installing[1]
-        if marker := _GEMINI_OUTPUT_MARKER.match(text):
-            self._in_gemini_output = marker[1] == "Start"
-
-    def _add_gemini_object(self, logged: _LoggedObject) -> None:
-        if logged.is_complete and _GEMINI_FORMAT.recognises(logged.record, _SOURCE):
-            reading = CheckedReader(_GEMINI_FORMAT, _SOURCE)
-            reading.add(0, logged.record)
-            self.gemini_session = _finish(reading, logged.timestamp)
-
-    def _add_claude_object(self, logged: _LoggedObject) -> None:
-        if self._starts_invocation(logged.record):
-            self._expects_start = False
-            self.invocations.append(_ClaudeInvocation(logged))
-            _check_run_count(len(self.invocations))
-        if self.invocations and (logged.record.get("type") != "result" or _is_result(logged.record)):
-            self.invocations[-1].add(logged)
-
-    def _starts_invocation(self, record: Record) -> bool:
-        if self.announced_start and not self._expects_start:  # the action starts the agent once
-            return False
-        if self._expects_start or not self.invocations:
-            return _is_init(record) or _is_result(record)
-        current = self.invocations[-1]
-        if _is_init(record):  # a further prompt to the same process has one too
-            continues = current.session_id and current.session_id == record.get("session_id")
-            return current.has_ended or not continues
-        return _is_result(record) and not current.init and (current.has_ended or "session_id" in record)
-
-
-class _ClaudeInvocation:
-    """One start of Claude Code: its whole stream, or only the init and result that claude-code-action prints."""
-
-    def __init__(self, first: _LoggedObject) -> None:
-        self.init = first.record if _is_init(first.record) else {}
-        self.session_id = values.name(first.record.get("session_id"))
-        self.has_ended = False
-        self._timestamp = first.timestamp
-        self._stream = CheckedReader(_CLAUDE_FORMAT, _SOURCE)
-        self._record_count = 0
-        self._has_replies = self._has_gaps = False
-        self._result: _LoggedObject | None = None
-        self._later_result: _LoggedObject | None = None  # kept if no id shows which result is the agent's
-
-    def add(self, logged: _LoggedObject) -> None:
-        if self.has_ended:
-            return
-        kind = logged.record.get("type")
-        if kind == "result":
-            session_id = values.name(logged.record.get("session_id"))
-            if self.session_id and session_id not in (None, self.session_id):
-                return
-            if self._result and not (session_id and session_id == self.session_id):
-                self._later_result = None if self._result.record.get("session_id") else logged
-                return
-            self._result = logged
-        if not logged.is_complete:
-            self._has_gaps |= kind != "user"
-            return
-        self._has_replies |= kind == "assistant"
-        self._record_count += 1
-        try:
-            self._stream.add(self._record_count, logged.record | {"session_id": "one"})
-        except InputError:
-            self._has_gaps = True
-
-    def end(self, text: str) -> None:
-        """Takes a closing line of the action. Those follow the agent's own result, so the last result is real."""
-        if self._result is None:
-            return
-        if self._later_result and not self.has_ended:
-            self._result, self._has_gaps = self._later_result, True
-        self.has_ended = True
-        if text.startswith(_SESSION_ID):
-            self.session_id = self.session_id or text.removeprefix(_SESSION_ID)
-
-    def session(self) -> Session | None:
-        """Returns None if the log has no figures for it. Raises InputError if they are not valid numbers."""
-        result = self._result.record if self._result else {}
-        if self._has_replies and not self._has_gaps:
-            reading = self._stream
-        elif self._result:
-            reading = CheckedReader(_CLAUDE_FORMAT, _SOURCE)
-            reading.add(0, result if self._result.is_complete else {name: result.get(name) for name in _SUMMARY_FIELDS})
-        else:
-            return None
-        usage_by_model = result.get("modelUsage")
-        first_model = next(iter(usage_by_model), None) if isinstance(usage_by_model, dict) else None
-        return structs.replace(
-            _finish(reading, self._timestamp),
-            id=self.session_id or "",
-            id_is_digest=False,
-            model=model_name(self.init.get("model")) or model_name(first_model),
-            agent_version=values.name(self.init.get("claude_code_version")),
-        )
-
-
-def _finish(reading: CheckedReader, timestamp: str) -> Session:
-    [session] = reading.contents(FileDamage())
-    assert isinstance(session, Session)
-    return structs.replace(session, started_at=parse.time_or_none(timestamp))
-
-
-def _is_init(record: Record) -> bool:
-    has_other_version = any(re.fullmatch(r"(?!claude_code_)\w+_version", name) for name in record)
-    is_claude = "claude_code_version" in record or not has_other_version
-    return record.get("type") == "system" and record.get("subtype") == "init" and is_claude
-
-
-def _is_result(record: Record) -> bool:
-    return record.get("type") == "result" and ("total_cost_usd" in record or {"subtype", "duration_ms"} <= set(record))
-
-
-def _check_run_count(count: int) -> None:
-    if count > size_limits.LOGGED_RUNS:
-        raise InputError(f"more than the limit of {size_limits.LOGGED_RUNS} agent runs in one log")
-
-
-def _read_steps(log: BinaryIO) -> list[_LoggedStep]:
-    steps: list[_LoggedStep] = []
-    runs = 0
-    for number, lines in groupby(_read_lines(log), key=lambda line: line.step):
-        script = _read_heading(lines) if number else ""
-        step = _LoggedStep(script, _parse_objects(lines))  # noqa: B031 - the lines after the heading
-        steps.append(step)
-        runs += len(step.invocations) + (step.gemini_session is not None)
-        _check_run_count(runs)
-        if len(steps) > size_limits.LOGGED_STEPS:
-            raise InputError(f"more than the limit of {size_limits.LOGGED_STEPS:,} steps in one log")
-    return steps
 
 
 class _LogLine(NamedTuple):
     step: int  # 0 before the first step
     timestamp: str
     text: str
+
+
+def split_steps(log: BinaryIO) -> Iterator[tuple[str, Iterator[str | LoggedObject]]]:
+    """Yields each step's script, or the name of its action, and its output. Consume the output before the next step."""
+    for count, (number, lines) in enumerate(groupby(_read_lines(log), key=lambda line: line.step), 1):
+        if count > size_limits.LOGGED_STEPS:
+            raise InputError(f"more than the limit of {size_limits.LOGGED_STEPS:,} steps in one log")
+        script = _read_heading(lines) if number else ""
+        yield script, _parse_objects(lines)
 
 
 def _read_lines(log: BinaryIO) -> Iterator[_LogLine]:
@@ -365,7 +76,7 @@ def _read_heading(lines: Iterator[_LogLine]) -> str:
     return script
 
 
-def _parse_objects(lines: Iterable[_LogLine]) -> Iterator[str | _LoggedObject]:
+def _parse_objects(lines: Iterable[_LogLine]) -> Iterator[str | LoggedObject]:
     """Yields the JSON objects, and the text of all other lines. Stderr can come between the lines of an object.
 
     An object must start at the left edge. Whatever an agent says or reads is inside one, and so is indented.
@@ -384,7 +95,7 @@ def _parse_objects(lines: Iterable[_LogLine]) -> Iterator[str | _LoggedObject]:
                 if text != "{" and length <= size_limits.LOGGED_RECORD_CHARS:
                     yield _parse_multiline(opening.timestamp, ["{", *body, "}"])
                 else:
-                    yield _LoggedObject(opening.timestamp, {}, is_complete=False)
+                    yield LoggedObject(opening.timestamp, {}, is_complete=False)
             opening = line if text in ("{", _MASK) else None  # a mask may close one object or open the next
             body, length = [], 0
         elif text.startswith(('{"', f'{_MASK}"')):
@@ -395,15 +106,15 @@ def _parse_objects(lines: Iterable[_LogLine]) -> Iterator[str | _LoggedObject]:
             yield text
 
 
-def _parse_multiline(timestamp: str, lines: list[str]) -> _LoggedObject:
+def _parse_multiline(timestamp: str, lines: list[str]) -> LoggedObject:
     with suppress(ValueError, RecursionError):
-        return _LoggedObject(timestamp, json.loads("\n".join(lines)), is_complete=True)
+        return LoggedObject(timestamp, json.loads("\n".join(lines)), is_complete=True)
     try:
         text, masked_keys = _unmask(lines)
         has_masked_tokens = any("tokens" in key.lower() for key in masked_keys)
-        return _LoggedObject(timestamp, json.loads(text), is_complete=not has_masked_tokens)
+        return LoggedObject(timestamp, json.loads(text), is_complete=not has_masked_tokens)
     except (ValueError, RecursionError, IndexError):
-        return _LoggedObject(timestamp, {}, is_complete=False)
+        return LoggedObject(timestamp, {}, is_complete=False)
 
 
 def _unmask(lines: list[str]) -> tuple[str, list[str]]:
@@ -426,12 +137,12 @@ def _unmask(lines: list[str]) -> tuple[str, list[str]]:
     return "".join(parts) + "}", masked_keys
 
 
-def _parse_single_line(line: _LogLine) -> _LoggedObject:
+def _parse_single_line(line: _LogLine) -> LoggedObject:
     """Adjacent masks merge, so masking loses the nesting here. A few fields can still be recovered."""
     with suppress(ValueError, RecursionError):
-        return _LoggedObject(line.timestamp, json.loads(line.text), is_complete=True)
+        return LoggedObject(line.timestamp, json.loads(line.text), is_complete=True)
     record: Record = {}
     for key, value in _RECOVERABLE_FIELD.findall(line.text):
         with suppress(ValueError):
             record.setdefault(key, json.loads(value))
-    return _LoggedObject(line.timestamp, record, is_complete=False)
+    return LoggedObject(line.timestamp, record, is_complete=False)

@@ -8,12 +8,12 @@ from datetime import datetime
 
 from msgspec import Struct, structs
 
+from ci_bench.agents import gh_aw
 from ci_bench.core.place import series_name
 from ci_bench.core.run import UNIX_EPOCH, Run, known_parts
 from ci_bench.importing.actions_api import Artifact, CiJob, CiRun
 from ci_bench.importing.series import CiRunWorkflow
 
-GH_AW = "gh-aw"  # its proxy's log describes another agent's session, under an id of its own
 _SOURCE_NOTE = "imported:"
 _LOG_NOTE, _ARTIFACT_NOTE = f"{_SOURCE_NOTE}job/", f"{_SOURCE_NOTE}artifact/"
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -37,7 +37,7 @@ class FoundSession(Struct, eq=False):
 
 
 def source_note(source: CiJob | Artifact) -> str:
-    """The note that marks a run as imported from this source, so that the source is not downloaded again."""
+    """Returns the note that marks a run as imported from this source, so that the source is not downloaded again."""
     return f"{_LOG_NOTE if isinstance(source, CiJob) else _ARTIFACT_NOTE}{source.id}"
 
 
@@ -46,7 +46,7 @@ def source_notes(runs: Iterable[Run]) -> set[str]:
 
 
 def attempts_at(time: datetime | None, jobs: list[CiJob]) -> list[CiJob]:
-    """Each job's latest attempt that had started by then, or else its first. Without a time, all attempts."""
+    """Returns each job's latest attempt that had started by then, or else its first. Without a time, all attempts."""
     if time is None:
         return jobs
 
@@ -103,7 +103,7 @@ def _match(sessions: list[FoundSession], others: list[FoundSession]) -> dict[Fou
 
 def _can_match(one: FoundSession, other: FoundSession) -> bool:
     agents = {one.first.agent, other.first.agent} - {None}
-    if GH_AW in agents:
+    if gh_aw.AGENT.name in agents:  # its proxy's log describes another agent's session, under an id of its own
         return _share_job(one, other) and one.sources.isdisjoint(other.sources)
     if len(agents) > 1 or (one.has_own_id and other.has_own_id):
         return False
@@ -160,7 +160,7 @@ class StoredRunIndex:
     def filter_new(
         self, sessions: list[FoundSession], ci_run: CiRun, jobs: list[CiJob], workflow: CiRunWorkflow
     ) -> list[FoundSession]:
-        """Those of a CI run's sessions that are not stored yet."""
+        """Returns those of a CI run's sessions that are not stored yet."""
         by_id: dict[str, list[Run]] = defaultdict(list)
         for run in self._by_ci_run.get(ci_run.id, ()):
             by_id[run.id].append(run)

@@ -114,7 +114,7 @@ def summary_lines(result: ImportResult, history_name: str) -> list[str]:
 
 
 def next_steps(result: ImportResult) -> list[str]:
-    """What the user must do to complete the import."""
+    """Returns what the user must do to complete the import."""
     lines = []
     if result.resume_at:
         lines.append(

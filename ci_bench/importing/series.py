@@ -23,6 +23,7 @@ from ci_bench.github.workflow_file import (
     get_steps,
     interpolate,
     is_ci_bench_step,
+    mentions_no_agent,
     parse_workflow,
     runs_known_agent,
 )
@@ -31,10 +32,6 @@ from ci_bench.importing.actions_api import ActionsApi, CiJob, CiRun
 CALL_SEPARATOR = " / "  # between the name of a job that calls a workflow and the name of a job in that workflow
 _MAX_NAME_CHARS = 100  # GitHub cuts a longer display name
 _MAX_CALL_DEPTH = 10
-_AGENT_HINT = re.compile(
-    r"(?i)claude|anthropic|codex|openai|gemini|copilot|opencode|qwen|aider|cline|openhands|bedrock|vertex|agent|llm"
-    r"|ci-bench|\.github/workflows/"
-)
 
 
 class _JobDefinition(NamedTuple):
@@ -68,21 +65,21 @@ class CiRunWorkflow:
         self._definitions_by_name: dict[str, list[_JobDefinition]] = {}
 
     def series(self, job: CiJob, agent: str | None, position: int = 0, count: int = 1) -> str | None:
-        """The series of the run at `position` among the job's `count` runs of this agent. None if it is unclear."""
+        """Returns the series of the run at `position` among the job's `count` runs of this agent, if it is clear."""
         return only_value({_job_series(each, agent, position, count) for each in self._definitions(job)})
 
     def is_series_guessed(self, job: CiJob) -> bool:
         return any(not each.workflow for each in self._definitions(job))
 
     def mentions_no_agent(self) -> bool:
-        return _mentions_no_agent(self._workflow)
+        return mentions_no_agent(self._workflow)
 
     def job_mentions_no_agent(self, job: CiJob) -> bool:
         definitions = self._definitions(job)
-        return bool(definitions) and all(_mentions_no_agent(each.job) for each in definitions)
+        return bool(definitions) and all(mentions_no_agent(each.job) for each in definitions)
 
     def job_has_name(self, job: CiJob, name: str) -> bool:
-        """Compares with its display name, with or without its matrix values and its caller, and with its key."""
+        """Whether `name` is the job's key, or its display name with or without its matrix values and its caller."""
         names = {job.name, *job.name.split(CALL_SEPARATOR)}
         names |= {each.partition(" (")[0] for each in names} | {re.sub(r" \(.*?\)", "", job.name)}
         if name.casefold() in map(str.casefold, names):
@@ -108,7 +105,7 @@ class CiRunWorkflow:
         return self._run.name if self._run.name != self._run.display_title else None
 
     def _load(self, path: str, ref: str, repository: str | None = None) -> YamlMap:
-        """Empty if the file is missing or invalid."""
+        """Returns an empty mapping if the file is missing or invalid."""
         return parse_workflow(self._api.file(path, ref, repository) or b"", normalize=True) or {}
 
     def _definitions(self, job: CiJob) -> list[_JobDefinition]:
@@ -132,7 +129,7 @@ class CiRunWorkflow:
     def _search(
         self, name: str, workflow: YamlMap, ref: str, contexts: YamlMap, callers: tuple[str, ...] = ()
     ) -> list[_JobDefinition]:
-        """Every leg that GitHub would show under this name. Exact matches win over names with unknown parts."""
+        """Returns every leg that GitHub would show under this name. Exact matches win over names with unknown parts."""
         exact: list[_JobDefinition] = []
         possible: list[_JobDefinition] = []
         for key, job in get_jobs(workflow).items():
@@ -164,18 +161,13 @@ class CiRunWorkflow:
 
 
 def only_value(names: set[str | None]) -> str | None:
-    """The set's one member, or None if it has several or none."""
+    """Returns the set's one member, or None if it has several or none."""
     return next(iter(names)) if len(names) == 1 else None
 
 
 def matrix_values_in_name(name: str) -> list[str]:
     _, _, values = name.partition(" (")
     return values[:-1].split(", ") if values.endswith(")") else []
-
-
-def _mentions_no_agent(workflow_or_job: YamlMap) -> bool:
-    """False if it could not be read, since it may then run anything."""
-    return bool(workflow_or_job) and not _AGENT_HINT.search(json.dumps(workflow_or_job))
 
 
 def _guess_definitions(name: str, contexts: YamlMap, callers: tuple[str, ...]) -> list[_JobDefinition]:
@@ -189,13 +181,13 @@ def _guess_definitions(name: str, contexts: YamlMap, callers: tuple[str, ...]) -
 
 
 def _split_call(name: str) -> Iterator[tuple[str, str]]:
-    """Each way to split a display name into the caller's and the called job's."""
+    """Yields each way to split a display name into the caller's and the called job's."""
     for found in re.finditer(CALL_SEPARATOR, name):
         yield name[: found.start()], name[found.end() :]
 
 
 def _display_name_parts(definition: _JobDefinition, name_values: list[str]) -> list[str]:
-    """The job's display name, split at each expression that cannot be evaluated."""
+    """Returns the job's display name, split at each expression that cannot be evaluated."""
     template = str(definition.job.get("name") or definition.key)
     if not EXPRESSION.search(template):
         return [f"{template} ({', '.join(name_values)})" if name_values else template]
@@ -231,7 +223,7 @@ def _job_series(definition: _JobDefinition, agent: str | None, position: int, co
 
 
 def _mode(step: YamlMap) -> str | None:
-    """The input `mode`, if this is a ci-bench step."""
+    """Returns the input `mode`, if this is a ci-bench step."""
     return str(get_inputs(step).get("mode") or "check").lower() if is_ci_bench_step(step) else None
 
 
@@ -240,7 +232,7 @@ def _own_gates(definition: _JobDefinition, first_step: int = 0) -> list[_Gate]:
 
 
 def _find_gates(definition: _JobDefinition) -> list[_Gate]:
-    """The job's own gates. If it has none, those in dependent jobs that take its output, or else a downloaded file."""
+    """Returns the job's own gates, else those in dependent jobs that take its output, else a downloaded file."""
     if own := _own_gates(definition):
         return own
     later = [gate for each in _dependent_jobs(definition) for gate in _own_gates(each)]
@@ -256,7 +248,7 @@ def _judges_downloaded_file(definition: _JobDefinition, step: YamlMap) -> bool:
 
 
 def _dependent_jobs(definition: _JobDefinition) -> Iterator[_JobDefinition]:
-    """The jobs that need this one. If both have a matrix, a leg goes with the leg that has the same values."""
+    """Yields the jobs that need this one. If both have a matrix, a leg goes with the leg that has the same values."""
     for key, job in get_jobs(definition.workflow).items():
         if definition.key in as_list(job.get("needs")):
             matrices = [leg.values for leg in expand_matrix(job, [])]
@@ -265,7 +257,7 @@ def _dependent_jobs(definition: _JobDefinition) -> Iterator[_JobDefinition]:
 
 
 def _gates_after_agent(definition: _JobDefinition, agent: str | None) -> list[_Gate]:
-    """For each step that runs this agent, the next gate."""
+    """Returns the next gate after each step that runs this agent."""
     command, gates = (agent or "").partition("-")[0], []
     for index, step in enumerate(get_steps(definition.job)):
         if runs_known_agent(step) and command in f"{step.get('uses')} {step.get('run')}".lower():

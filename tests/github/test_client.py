@@ -15,6 +15,7 @@ FORBIDDEN = {"message": "Forbidden"}
     [
         ("POST", [(403, FORBIDDEN, {"retry-after": 7})], [7], True),
         ("POST", [(429, FORBIDDEN)], [60], True),
+        ("GET", [(429, FORBIDDEN)] * 2, [60], False),
         ("GET", [(403, {"message": "You have exceeded a secondary rate limit"})], [60], True),
         ("GET", [(403, FORBIDDEN, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": 1030})], [31], True),
         ("GET", [(403, FORBIDDEN, {"x-ratelimit-remaining": 0, "x-ratelimit-reset": 4000})], [], False),

@@ -67,7 +67,7 @@ class _Segment(NamedTuple):
         return f"{self.folder}/{self.number // _SEGMENTS_PER_FOLDER:04}/{self.number:06}-{self.newest}Z.jsonl"
 
     def may_hold(self, series: str | None, repository: str | None) -> bool:
-        """None stands for any series or repository."""
+        """Whether runs of this job belong here. None stands for any series or repository."""
         if series and self.series not in (_UNNAMED, _slug(series)):
             return False
         return not repository or self.repository in (_UNNAMED, _slug(repository.lower()))
@@ -79,7 +79,8 @@ _SegmentRuns = dict[_Segment, dict[int, Run]]  # each segment's runs, by line in
 
 class GitHistory(History):
     def __init__(self, branch: Branch) -> None:
-        self.name, self._branch = branch.name, branch
+        super().__init__(branch.name)
+        self._branch = branch
         self._is_fetched = False
         self._segments: list[_Segment] = []  # oldest first
         self._decoded: dict[tuple[_Segment, str], dict[int, Run]] = {}  # by segment and blob id
@@ -98,7 +99,7 @@ class GitHistory(History):
         batch = query.last // _RUNS_PER_SEGMENT + 2 if query.last else len(unread)
         while True:
             read, unread = read + unread[-batch:], unread[:-batch]
-            records = [run for by_line in self._runs_in(_in_stored_order(read)).values() for run in by_line.values()]
+            records = [run for by_line in self._load_runs(_in_stored_order(read)).values() for run in by_line.values()]
             runs = query.answer(deduplicate(records))  # a copied file or a lost index can leave a run there twice
             if not unread:
                 return runs
@@ -107,7 +108,7 @@ class GitHistory(History):
             batch *= 4
 
     def _add(self, runs: Iterable[Run]) -> int:
-        """A push that loses a race is planned again on the new tip."""
+        """Pushes one commit. If another writer came first, plans it again on the new tip."""
         unique, deadline = unique_by_key(runs), time.monotonic() + _RETRY_SECONDS
         tips: list[str | None] = []
         added = 0
@@ -139,7 +140,7 @@ class GitHistory(History):
                 "name a new branch, and bring runs in with `ci-bench record`",
                 "the branch is not a ci-bench history",
             )
-        self._skip_log.add_files(strays, f"is not named as a file of runs, so it is skipped; {_STRAY_ADVICE}")
+        self._skip_files(strays, f"is not named as a file of runs, so it is skipped; {_STRAY_ADVICE}")
         self._is_fetched = True
 
     def _is_our_branch(self) -> bool:
@@ -148,7 +149,7 @@ class GitHistory(History):
         readme = self._branch.contents(["README.md"]).get("README.md", b"")
         return readme.splitlines()[:1] == _README.splitlines()[:1]
 
-    def _runs_in(self, segments: list[_Segment]) -> _SegmentRuns:
+    def _load_runs(self, segments: list[_Segment]) -> _SegmentRuns:
         contents = self._branch.contents(segment.path for segment in segments)
         by_segment = {}
         for segment in segments:
@@ -162,7 +163,7 @@ class GitHistory(History):
         name = f"{self.name}: {segment.path}"
         runs, problems = decode_lines((line.decode(errors="replace") for line in content.splitlines()), name)
         # An append renames the file, so a line is identified by the file's number.
-        self._skip_log.add_lines(
+        self._skip_lines(
             {
                 (segment.folder, segment.number, line): f"{name}, line {line + 1}: {problem}"
                 for line, problem in problems.items()
@@ -170,7 +171,7 @@ class GitHistory(History):
         )
         if not all(segment.may_hold(run.series, run.repository) for run in runs.values()):
             problem = f"holds runs of another series or repository, whose checks miss them; {_STRAY_ADVICE}"
-            self._skip_log.add_files([segment.path], problem)
+            self._skip_files([segment.path], problem)
         return runs
 
     def _plan(self, runs: dict[str, Run]) -> tuple[_FileChanges, int]:
@@ -190,7 +191,7 @@ class GitHistory(History):
         files: _FileChanges = {}
         added = 0
         for update in updates:
-            added += update.apply(self._runs_in(update.segments_to_search()))
+            added += update.apply(self._load_runs(update.segments_to_search()))
             files |= update.file_changes()
         if files and self._branch.tip is None:
             files["README.md"] = _README
@@ -210,13 +211,13 @@ class _FolderUpdate:
         self._indexes: dict[str, list[bytes]] = defaultdict(list)  # those to write, in pieces, by path
 
     def paths_to_prefetch(self) -> list[str]:
-        """Returns what a usual append needs."""
+        """Returns the files that a usual append needs."""
         has_indexes = all(path in self._branch.files for path in self._index_paths)
         segments = [self._last, *self._nearest_by_date()] if has_indexes else self._segments
         return [*self._index_paths, *(segment.path for segment in segments)]
 
     def segments_to_search(self) -> list[_Segment]:
-        """Returns those that may hold one of the runs. Without valid indexes, any may."""
+        """Returns the segments that may hold one of the runs. Without valid indexes, any may."""
         indexes = self._valid_indexes()
         if indexes is None:
             return self._segments
@@ -283,20 +284,20 @@ class _FolderUpdate:
         return found
 
     def _append(self, key: str, run: Run) -> None:
-        if len(self._lines_of(self._last)) >= _RUNS_PER_SEGMENT:
+        if len(self._current_lines(self._last)) >= _RUNS_PER_SEGMENT:
             self._last = self._empty_segment(self._last.number + 1)
         last = self._last
         self._lines_to_edit(last).append(encode(run).encode())
         self._newest[last] = max(self._newest.get(last, last.newest), _date_stamp(run.date))
         self._add_to_index(key, last)
 
-    def _lines_of(self, segment: _Segment) -> list[bytes]:
+    def _current_lines(self, segment: _Segment) -> list[bytes]:
         if segment in self._edited_lines:
             return self._edited_lines[segment]
         return self._branch.contents([segment.path]).get(segment.path, b"").splitlines()
 
     def _lines_to_edit(self, segment: _Segment) -> list[bytes]:
-        return self._edited_lines.setdefault(segment, self._lines_of(segment))
+        return self._edited_lines.setdefault(segment, self._current_lines(segment))
 
     def _index_path(self, key: str) -> str:
         return f"{self._folder}/index/{int(key[:2], 16) % _INDEXES_PER_JOB:02}"
@@ -307,7 +308,7 @@ class _FolderUpdate:
         return indexes if all(_INDEX.fullmatch(indexes.get(path, b"")) for path in self._index_paths) else None
 
     def _start_indexes(self, searched: _SegmentRuns) -> None:
-        """If one index is invalid, all are rebuilt, so that the next append need not search every segment."""
+        """Loads the indexes to extend. If one is invalid, rebuilds all, so that the next append can rely on them."""
         indexes = self._valid_indexes()
         if indexes is not None:
             self._indexes.update({path: [index] for path, index in indexes.items()})

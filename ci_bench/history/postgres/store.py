@@ -127,7 +127,8 @@ _FAULTS_BY_TEXT = (
 
 class PostgresHistory(History):
     def __init__(self, url: str) -> None:
-        self.name, self._url = without_secrets(url), url
+        super().__init__(without_secrets(url))
+        self._url = url
         self._passwords = re.findall(r"(?s)://[^:/@]*:(.+)@", url) + re.findall(r"(?i)password=([^&]+)", url)
         # libpq would take the rest of such a password for a host or a database, and repeat it in its errors.
         if re.match(r"[^/]*//[^?]*[@/][^?]*@", url):
@@ -194,7 +195,7 @@ class PostgresHistory(History):
         """Takes each run's JSON, by key."""
         keys = list(rows)
         runs, problems = decode_lines(rows.values(), self.name)
-        self._skip_log.add_lines(
+        self._skip_lines(
             {keys[row]: f"{self.name}, key {clean(keys[row])}: {problem}" for row, problem in problems.items()}
         )
         return {keys[row]: run for row, run in runs.items()}
@@ -248,7 +249,7 @@ class PostgresHistory(History):
             self._connection.execute("INSERT INTO ci_bench_schema VALUES (%s)", [reached])
 
     def _create_missing_views(self) -> None:
-        """They are not a migration, so that a writer that cannot create them still stores its runs."""
+        """The views are not a migration, so that a writer that cannot create them still stores its runs."""
         [(lacks_views,)] = self._connection.execute(_LACKS_VIEWS)
         if not lacks_views:
             return
@@ -259,7 +260,7 @@ class PostgresHistory(History):
             log.warning("The views for dashboards were not made: %s", clean(str(error), 200))
 
     def _in_transaction(self, work: Callable[[], _Result], action: str) -> _Result:
-        """After a transient fault, `work` is repeated on a new connection."""
+        """Runs `work` in a transaction. After a transient fault, repeats it on a new connection."""
 
         def attempt() -> _Result:
             with self._connection.transaction():
