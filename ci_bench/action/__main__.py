@@ -12,7 +12,7 @@ from ci_bench.action import outputs
 from ci_bench.action.inputs import ActionInputs
 from ci_bench.action.step import ActionStep
 from ci_bench.check.output.files import OutputFiles
-from ci_bench.check.pipeline import Decision, give_up
+from ci_bench.check.pipeline import Decision, decide_error, publish_error
 from ci_bench.core.errors import as_ci_bench_error
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import read_context
@@ -45,8 +45,8 @@ def _handle_error(environ: Mapping[str, str], error: Exception) -> int:
         decision = Decision(exit_status=0, error=as_ci_bench_error(error))
         outputs.show_error(environ, decision, OutputFiles(), prefix=f"{NOT_GUARDING}: ")
     else:
-        files = outputs.error_files(environ)
-        decision = give_up(error, files, tolerates_errors=on_error == "warn")
+        decision, files = decide_error(error, tolerates_errors=on_error == "warn"), outputs.error_files(environ)
+        publish_error(decision, files)
         outputs.show_error(environ, decision, files)
     return decision.exit_status
 

@@ -21,7 +21,7 @@ from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter
 from ci_bench.check.output import markdown
 from ci_bench.check.output.wording import accept_by_label_with_guard
-from ci_bench.check.pipeline import check, give_up
+from ci_bench.check.pipeline import check, decide_error, publish_error
 from ci_bench.check.report import Report
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError
@@ -78,15 +78,17 @@ class ActionStep:
         return self._check()
 
     def _check(self) -> int:
-        inputs, files = self.inputs, outputs.error_files(self.environ)
+        inputs = self.inputs
         try:
             request = self._check_request()
             with self._open_history() as history:
                 save_to = history if inputs.save and not inputs.monitor_url else None
                 decision = check(request, history, self._pull_request, save_to, self._alert())
         except Exception as error:
-            decision = give_up(error, files, self._pull_request, tolerates_errors=inputs.on_error == "warn")
+            decision = decide_error(error, tolerates_errors=inputs.on_error == "warn")
         if decision.error:
+            files = outputs.error_files(self.environ)
+            publish_error(decision, files, self._pull_request)
             outputs.show_error(self.environ, decision, files)
         return decision.exit_status
 

@@ -8,7 +8,7 @@ from msgspec import structs
 
 from ci_bench.check.output.verdict import append_clause
 from ci_bench.check.pace import list_payments, sum_payments, sum_pull_request
-from ci_bench.check.report import MOST_SEVERE_FIRST, BudgetFinding, BudgetUse, Report
+from ci_bench.check.report import BudgetFinding, BudgetUse, Report
 from ci_bench.config.thresholds import Budget, BudgetKind, Thresholds
 from ci_bench.core import figures
 from ci_bench.core.errors import HistoryError
@@ -113,12 +113,9 @@ def make_finding(use: BudgetUse, status: Literal["pass", "warn", "fail"], *, acc
     return BudgetFinding(**structs.asdict(use), status=status, accepted=accepted, text=f"{text[0].upper()}{text[1:]}.")
 
 
-def most_severe_first(findings: list[BudgetFinding]) -> list[BudgetFinding]:
-    return sorted(findings, key=lambda each: MOST_SEVERE_FIRST.index(each.status))
-
-
-def verdict_with_budgets(report: Report, *, has_failed: bool, was_refused: bool) -> str:
-    """Returns the verdict, naming the first budget with a problem. `has_failed` is without the budgets."""
+def verdict_with_budgets(report: Report, *, was_refused: bool) -> str:
+    """Returns the verdict, naming the first budget with a problem. The status must not include the budgets yet."""
+    has_failed = report.status == "fail"
     if was_refused and not (has_failed or any(each.accepted for each in report.setup)):
         return refusal_verdict([each for each in report.budgets if each.is_spent and not each.accepted])
     problems = [each for each in report.budgets if each.status != "pass"]

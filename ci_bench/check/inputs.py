@@ -97,7 +97,7 @@ class CheckInputs(Struct, kw_only=True):
     is_enforced: bool = True
     now: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    thresholds: Thresholds = field(default_factory=Thresholds)
+    found: FoundThresholds = field(default_factory=lambda: FoundThresholds(Thresholds()))
     runs: list[Run] = field(default_factory=list)
     originals: list[Run] = field(default_factory=list)  # the runs as stored, if they come from the history
     # A pull request's own thresholds may only tighten the built-in ones, so it has two variants. Otherwise one.
@@ -107,19 +107,31 @@ class CheckInputs(Struct, kw_only=True):
     workflow_blocks_agent: bool = False  # claude-code-action does not start on a pull request that changes its workflow
 
     read_error: CiBenchError | None = None  # reading stopped here, so `variants` cannot be used
-    thresholds_error: ThresholdsError | None = None  # `thresholds` are a substitute, or the pull request breaks them
     no_session_error: NoSession | None = None  # there should have been a run
     missing_file_error: NoSession | None = None  # one named file is missing, and the others were read
 
-    thresholds_notes: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     skipped: SkippedCounts = field(default_factory=SkippedCounts)  # the damaged parts of the history
 
+    @property
+    def broken_thresholds(self) -> BrokenThresholds | None:
+        return self.found.error if isinstance(self.found.error, BrokenThresholds) else None
 
-def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, found: FoundThresholds) -> None:
+    def all_warnings(self) -> list[str]:
+        """Returns the notes that make the status at least `warn`."""
+        return self.variants[0].warnings + self.warnings
+
+    def all_notes(self) -> list[str]:
+        """Returns the report's notes in order, with the warnings last."""
+        on_thresholds = [] if self.found.is_fallback else self.found.notes  # a fallback's notes are warnings
+        on_history = notes.damaged_history(self.skipped)
+        return [*on_thresholds, *self.variants[0].notes, *self.notes, *on_history, *self.all_warnings()]
+
+
+def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, *, skips_missing_files: bool) -> None:
     """Sets the runs, or the error that says why there are none."""
-    source, place = request.source, request.place
+    source, place, found = request.source, request.place, inputs.found
     try:
         if isinstance(source, StoredRuns):
             runs = find_stored_runs(history, source, place)
@@ -127,10 +139,10 @@ def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, 
             runs = read_runs(source, found, request.guards)
     except NoSession as error:
         other_files = without_absent_files(source)
-        if request.tolerates_errors and error.is_tolerable and other_files:  # one of them may still fail
+        if skips_missing_files and error.is_tolerable and other_files:
             inputs.missing_file_error = error
             inputs.warnings.append(notes.SESSION_MISSING)
-            read_sessions(inputs, structs.replace(request, source=other_files), history, found)
+            read_sessions(inputs, structs.replace(request, source=other_files), history, skips_missing_files=False)
         else:
             inputs.no_session_error = error
         return
@@ -143,8 +155,14 @@ def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, 
     inputs.runs = place_runs([sanitize(run, keep_place=not place.replaces_own_place) for run in runs], place)
 
 
-def read_variant(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:
-    """Reads the baseline, the diff and the spend under each budget."""
+def read_variants(inputs: CheckInputs, request: CheckRequest, history: History) -> None:
+    """Reads the baseline, the diff and the spend under each budget, for each set of thresholds that applies."""
+    inputs.variants = [_read_variant(request, history, inputs.found.thresholds, inputs.runs)]
+    if inputs.found.is_from_pull_request:
+        inputs.variants.append(_read_variant(request, history, Thresholds(), inputs.runs))
+
+
+def _read_variant(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:
     runs = [run for run in runs if not _is_copy_of_stored_run(run, history)]
     if runs:
         variant = _read_for_runs(request, history, thresholds, runs)
@@ -220,22 +238,22 @@ def _record_diff_error(variant: JudgeInputs, error: GitHubError) -> None:
 def _read_diff(
     request: CheckRequest, history: History, thresholds: Thresholds, *, any_series: bool = False
 ) -> JudgeInputs:
-    """Reads the diff and the runs to price it with. With `any_series`, an empty series is replaced by all others."""
+    """Reads the diff and the runs to price it with. With `any_series`, if this job has none, other jobs' serve."""
     place, example = request.place, placeholder_run(request.place)
     variant = JudgeInputs(thresholds=thresholds, example_run=example)
     if request.change is None:
         variant.notes.append(notes.NO_PULL_REQUEST)
         return variant
 
-    def last_month_of(series: str | None) -> list[Run]:
+    def read_month(series: str | None) -> list[Run]:
         examples = place_runs([example], Place(series=series))
         return BaselineLoader(history, examples, thresholds, place).load_with_last_month()
 
-    stored = {example.series: last_month_of(example.series)}
+    stored = {example.series: read_month(example.series)}
     if any_series and not stored[example.series]:
         names = _recent_series(history, place, thresholds)
         if names:
-            stored = {series: last_month_of(series) for series in names[:_MAX_ESTIMATED_SERIES]}
+            stored = {series: read_month(series) for series in names[:_MAX_ESTIMATED_SERIES]}
         if len(names) > _MAX_ESTIMATED_SERIES:
             variant.notes.append(notes.series_not_priced(len(names) - _MAX_ESTIMATED_SERIES))
     variant.stored_by_series, variant.diffs = stored, read_diffs(request.change, stored, thresholds)
@@ -253,24 +271,43 @@ def _recent_series(history: History, place: Place, thresholds: Thresholds) -> li
     return sorted(spend, key=lambda series: -spend[series])
 
 
-def read_diff_without_session(
-    inputs: CheckInputs, request: CheckRequest, history: History, found: FoundThresholds
-) -> None:
+def read_diff_without_session(inputs: CheckInputs, request: CheckRequest, history: History) -> None:
     """Reads the diff of a job whose session is missing. If there is none to read, the missing session is the error."""
-    inputs.read_error = inputs.no_session_error
-    if request.change is None or found.is_incomplete:
+    found, variant = inputs.found, None
+    if request.change and not found.is_incomplete:
+        with suppress(GitHubError, HistoryError):
+            variant = _read_diff(request, history, Thresholds() if found.is_from_pull_request else found.thresholds)
+    if variant is None:
+        inputs.read_error = inputs.no_session_error
         return
-    thresholds = Thresholds() if found.is_from_pull_request else found.thresholds
-    try:
-        variant = _read_diff(request, history, thresholds)
-    except (GitHubError, HistoryError):
-        return
-    inputs.read_error, inputs.variants = None, [structs.replace(variant, no_agent_ran=True)]
-    if isinstance(request.source, NoAgent) and variant.diffs and request.change().changes_workflow:
-        inputs.workflow_blocks_agent = not found.thresholds.rules(request.place.series).strict
+
+    variant.no_agent_ran, inputs.variants = True, [variant]
+    changes_workflow = request.change and variant.diffs and request.change().changes_workflow
+    is_strict = found.thresholds.rules(request.place.series).strict
+    if changes_workflow and isinstance(request.source, NoAgent) and not is_strict:
+        inputs.workflow_blocks_agent = True
+        variant.notes.append(notes.WORKFLOW_CHANGED)
 
 
-def has_nothing_to_judge(request: CheckRequest) -> bool:
+def drop_harmless_error(inputs: CheckInputs, request: CheckRequest) -> None:
+    """Clears an error from the history or the thresholds, if nothing needs them.
+
+    Forks and Dependabot run no agent, and lack the secrets for a shared history or policy.
+    """
+    error = inputs.read_error or inputs.found.error
+    if not isinstance(error, ThresholdsError | HistoryError) or not error.is_tolerable:
+        return
+    if inputs.broken_thresholds or not _has_nothing_to_judge(request):
+        return
+    if inputs.read_error:
+        log.warning("%s", error)
+        remarks = [NO_SESSION_FOUND, notes.nothing_to_judge(error)]
+        inputs.variants = [JudgeInputs(thresholds=Thresholds(), no_agent_ran=True, notes=remarks)]
+        inputs.found = FoundThresholds(Thresholds())
+    inputs.read_error = inputs.found.error = None
+
+
+def _has_nothing_to_judge(request: CheckRequest) -> bool:
     """Whether no agent ran, and the pull request does not change the setup either."""
     source = request.source
     if request.guards.have_stopped:
@@ -280,14 +317,12 @@ def has_nothing_to_judge(request: CheckRequest) -> bool:
     return (found_none_here or found_none_earlier) and not may_change_setup(request.change)
 
 
-def add_notes(inputs: CheckInputs, request: CheckRequest, found: FoundThresholds) -> None:
-    """Adds the notes and warnings that apply under any thresholds."""
-    if found.is_fallback:
-        inputs.warnings += found.notes
-    else:
-        inputs.thresholds_notes = found.notes
-    if isinstance(found.error, BrokenThresholds):
-        inputs.notes.append(notes.broken_thresholds(found.error))
+def add_common_notes(inputs: CheckInputs, request: CheckRequest) -> None:
+    """Adds the notes and warnings that apply to every variant."""
+    if inputs.found.is_fallback:
+        inputs.warnings += inputs.found.notes
+    if inputs.broken_thresholds:
+        inputs.notes.append(notes.broken_thresholds(inputs.broken_thresholds))
     if request.place.pull_request_unknown:
         inputs.warnings.append(notes.PULL_REQUEST_UNKNOWN)
 
@@ -310,13 +345,14 @@ def read_last_month(inputs: CheckInputs, request: CheckRequest, history: History
             stored = loader.load_with_last_month()
             if len(stored) > len(variant.stored):
                 variant.stored, has_grown = stored, True
+    inputs.skipped = history.skipped()
     return has_grown
 
 
 def read_label(
     inputs: CheckInputs, request: CheckRequest, history: History, pull_request: "PullRequest | None"
-) -> None:
-    """Sets the label, and what it accepts."""
+) -> bool:
+    """Sets the label, and what it accepts. Returns False if it is off, so that nothing has changed."""
     state, own_runs = CommentState(), []
     if pull_request:
         inputs.label, state = pull_request.read_label()
@@ -330,3 +366,5 @@ def read_label(
             log.warning("%s", error)
             inputs.label = Label("unknown", inputs.label.name)
     inputs.acceptance = find_acceptance(inputs.label, state, own_runs, request.place)
+    inputs.skipped = history.skipped()
+    return inputs.label.state != "off"

@@ -1,8 +1,11 @@
 """The check, from top to bottom. The command line and the Action both call it, so they cannot disagree.
 
 1. `gather` reads the inputs. It returns any problems as data.
-2. `decide` turns them into a status and an exit status. It uses no I/O and no clock.
-3. `publish` writes the result to the files, the log, the history and GitHub.
+2. `decide` sets the status and the exit status, and applies `on-error`. It uses no I/O and no clock.
+3. `publish` writes the verdict to the files, the log, the history and GitHub.
+
+An error can also arise before or after a check, as from a wrong option. So the caller passes any exception to
+`decide_error`, and any decision that has an error to `publish_error`.
 """
 
 import logging
@@ -16,13 +19,13 @@ from ci_bench.check.inputs import (
     CheckInputs,
     CheckRequest,
     JudgeInputs,
-    add_notes,
-    has_nothing_to_judge,
+    add_common_notes,
+    drop_harmless_error,
     read_diff_without_session,
     read_label,
     read_last_month,
     read_sessions,
-    read_variant,
+    read_variants,
 )
 from ci_bench.check.judge import judge, judge_diff
 from ci_bench.check.label import Acceptance, runs_to_store
@@ -30,6 +33,7 @@ from ci_bench.check.output import wording
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.verdict import mark_incomplete
 from ci_bench.check.report import (
+    MOST_SEVERE_FIRST,
     BudgetFinding,
     BudgetUse,
     Report,
@@ -40,20 +44,11 @@ from ci_bench.check.report import (
     most_severe,
     worst_status,
 )
-from ci_bench.config.lookup import FoundThresholds, Purpose, resolve_thresholds
-from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.errors import (
-    EXIT_ERROR,
-    BrokenThresholds,
-    CiBenchError,
-    HistoryError,
-    ThresholdsError,
-    as_ci_bench_error,
-)
+from ci_bench.config.lookup import resolve_thresholds
+from ci_bench.core.errors import EXIT_ERROR, CiBenchError, HistoryError, NoSession, as_ci_bench_error
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted
 from ci_bench.history.store import History
-from ci_bench.reading.sources import NO_SESSION_FOUND
 
 if TYPE_CHECKING:  # they load httpx, which the command line seldom needs
     from ci_bench.check.alert import AlertIssue
@@ -70,6 +65,7 @@ class Decision(Struct, kw_only=True):
     error: CiBenchError | None = None
     estimates: list[str] = field(default_factory=list)  # what the diff will cost, where the session is missing
     overruled_error: CiBenchError | None = None  # a cap or a stop failed the run in spite of it
+    suspends_on_error: bool = False  # a run failed under `on-error: warn`, so no later error may be tolerated
 
     @property
     def is_tolerated(self) -> bool:
@@ -83,40 +79,25 @@ def check(
     save_to: History | None = None,
     alert: "AlertIssue | None" = None,
 ) -> Decision:
-    """Runs a check. The caller logs the decision's error, if it has one, and exits with its exit status."""
-    history.register_series(request.place.series)
     inputs = gather(request, history)
+
     try:
         decision = decide(inputs)
         # The last month's runs and the label are slow to read and seldom matter, so they are read on demand.
         if _shows_monthly_cost(decision.report) and read_last_month(inputs, request, history):
-            inputs.skipped = history.skipped()
             decision = decide(inputs)
-        if _label_could_help(decision.report):
-            read_label(inputs, request, history, pull_request)
-            if inputs.label.state != "off":
-                inputs.skipped = history.skipped()
-                decision = decide(inputs)
+        if _label_could_help(decision.report) and read_label(inputs, request, history, pull_request):
+            decision = decide(inputs)
     except Exception as error:  # the caps apply even after a bug of ours
         inputs.read_error = as_ci_bench_error(error)
         decision = decide(inputs)
 
     try:
         publish(decision, inputs, request, pull_request, save_to, alert)
-    except BrokenPipeError:  # the reader of standard output has left, as `head` does
-        raise
     except Exception as error:
-        has_failed = decision.report is not None and decision.report.status == "fail"  # no error may hide that
-        return give_up(error, request.files, pull_request, tolerates_errors=request.tolerates_errors and not has_failed)
-    return decision
-
-
-def give_up(
-    error: Exception, files: OutputFiles, pull_request: "PullRequest | None" = None, *, tolerates_errors: bool
-) -> Decision:
-    """Decides and publishes an error from outside the check, such as a wrong option."""
-    decision = decide(CheckInputs(read_error=as_ci_bench_error(error), tolerates_errors=tolerates_errors))
-    _publish_error(decision, files, pull_request)
+        if decision.suspends_on_error:
+            return decide_error(error, tolerates_errors=False)
+        raise
     return decision
 
 
@@ -129,103 +110,95 @@ def _label_could_help(report: Report | None) -> bool:
 
 
 def gather(request: CheckRequest, history: History) -> CheckInputs:
-    """Reads as much as can be read. Under `on-error: warn` it reads on after an error, since a run may still fail."""
+    """Reads the thresholds, the runs, and what they are judged against."""
     inputs = CheckInputs(
         tolerates_errors=request.tolerates_errors, is_enforced=request.is_enforced, label=request.label
     )
-    purpose: Purpose = "judge, tolerating errors" if request.tolerates_errors else "judge"
-    found = FoundThresholds(Thresholds())
+    # An error ends the reading. But if `decide` may let it pass, it must see every run that could still fail.
+    reads_on = request.tolerates_errors
+    history.register_series(request.place.series)
     try:
-        found = resolve_thresholds(request.thresholds, purpose)
-        inputs.thresholds, inputs.thresholds_error = found.thresholds, found.error
-        read_sessions(inputs, request, history, found)
+        inputs.found = resolve_thresholds(request.thresholds, "judge, tolerating errors" if reads_on else "judge")
+        read_sessions(inputs, request, history, skips_missing_files=reads_on)
         if inputs.no_session_error:
-            read_diff_without_session(inputs, request, history, found)
-        elif found.is_incomplete:
-            inputs.read_error = found.error
+            read_diff_without_session(inputs, request, history)
+        elif inputs.found.is_incomplete:
+            inputs.read_error = inputs.found.error
         else:
-            rule_sets = [found.thresholds, Thresholds()] if found.is_from_pull_request else [found.thresholds]
-            inputs.variants = [read_variant(request, history, each, inputs.runs) for each in rule_sets]
+            read_variants(inputs, request, history)
     except Exception as error:
         inputs.read_error = as_ci_bench_error(error)
 
-    is_broken = isinstance(inputs.thresholds_error, BrokenThresholds)
-    if not is_broken and _is_harmless(inputs.read_error or inputs.thresholds_error, request):
-        if inputs.read_error:
-            log.warning("%s", inputs.read_error)
-            remarks = [NO_SESSION_FOUND, notes.nothing_to_judge(inputs.read_error)]
-            inputs.variants = [JudgeInputs(thresholds=Thresholds(), no_agent_ran=True, notes=remarks)]
-            found.notes.clear()  # the thresholds are not used
-        inputs.read_error = inputs.thresholds_error = None
-
-    add_notes(inputs, request, found)
+    drop_harmless_error(inputs, request)
+    add_common_notes(inputs, request)
     inputs.skipped, inputs.now = history.skipped(), datetime.now(UTC)
     return inputs
 
 
-def _is_harmless(error: CiBenchError | None, request: CheckRequest) -> bool:
-    """Forks and Dependabot run no agent, and lack the secrets for a shared history or policy."""
-    return isinstance(error, ThresholdsError | HistoryError) and error.is_tolerable and has_nothing_to_judge(request)
-
-
 def decide(inputs: CheckInputs) -> Decision:
     """Sets the status and applies `on-error`. What could not be read never turns a failure into a pass."""
-    variants, read_error = inputs.variants, inputs.read_error
-    if read_error:
-        if not (inputs.tolerates_errors and inputs.runs):
-            return _cannot_judge(inputs, read_error)
-        # A cap or a stop needs no history, no diff and no parent's rules, so it still fails the run.
-        variants = [JudgeInputs(thresholds=inputs.thresholds, runs=inputs.runs, notes=[notes.only_caps(read_error)])]
+    if inputs.read_error:
+        return _decide_after_read_error(inputs, inputs.read_error)
 
-    reports = [_judge(variant, inputs.now) for variant in variants]
-    report = without_label = most_severe(*reports)
-    if read_error and not has_hard_failure(report):
-        return _cannot_judge(inputs, read_error)
-    if inputs.acceptance:
-        report = most_severe(*(_judge(variant, inputs.now, inputs.acceptance) for variant in variants))
-
-    remarks = [*_label_notes(inputs, without_label, report), *inputs.thresholds_notes, *variants[0].notes]
-    if inputs.no_session_error:
-        # The agent may have run and left no file, so this is an error. But if a real change to the workflow kept the
-        # agent from starting, the diff is judged alone, so that the label can accept it.
-        if inputs.workflow_blocks_agent and _changes_cost(variants[0], report):
-            remarks.append(notes.WORKFLOW_CHANGED)
-        elif not (inputs.tolerates_errors and report.status == "fail"):
-            return _cannot_judge(inputs, inputs.no_session_error, [each.text for each in without_label.setup])
-
-    warnings = variants[0].warnings + inputs.warnings
-    report.notes += [*remarks, *inputs.notes, *notes.damaged_history(inputs.skipped), *warnings]
-    if warnings and report.status != "fail":
+    reports = [_judge(variant, inputs.now) for variant in inputs.variants]
+    report = _apply_label(inputs, most_severe(*reports))
+    report.notes += inputs.all_notes()
+    if inputs.all_warnings() and report.status != "fail":
         report.status, report.verdict = "warn", mark_incomplete(report.verdict)
+    has_failed = report.status == "fail"
+    fails_build = has_failed and inputs.is_enforced
 
-    # With any of the remaining errors, a run can fail, but it cannot pass.
-    fails_the_build = report.status == "fail" and inputs.is_enforced
-    if isinstance(inputs.thresholds_error, BrokenThresholds) and not fails_the_build:
-        decision = _cannot_judge(inputs, inputs.thresholds_error)
-        # Without warnings, the base's thresholds have judged the runs in full, so they are saved.
-        return structs.replace(decision, report=None if warnings else report, overruled_error=read_error)
-    error = inputs.thresholds_error or inputs.missing_file_error or _decisive_diff_error(variants, reports)
-    if error and report.status != "fail":
+    # A missing session is an error, since the agent may have run and left no file. But `on-error: warn` must not let
+    # a failing diff pass with it.
+    no_session = _unexplained_missing_session(inputs, reports[0])
+    if no_session and not (inputs.tolerates_errors and reports[0].status == "fail"):
+        return _cannot_judge(inputs, no_session, reports[0])
+
+    if inputs.broken_thresholds and not fails_build:
+        decision = _cannot_judge(inputs, inputs.broken_thresholds)
+        if not inputs.all_warnings():  # the base's thresholds have judged the runs in full, so they are saved
+            decision.report = report
+        return decision
+
+    # With any of these errors, a run can fail, but it cannot pass.
+    error = inputs.found.error or inputs.missing_file_error or no_session or _decisive_diff_error(inputs, reports)
+    if error and not has_failed:
+        return _cannot_judge(inputs, error, reports[0])
+
+    return Decision(
+        exit_status=1 if fails_build else 0, report=report, suspends_on_error=has_failed and inputs.tolerates_errors
+    )
+
+
+def decide_error(error: Exception, *, tolerates_errors: bool) -> Decision:
+    """Applies `on-error` to an error from outside the check."""
+    return decide(CheckInputs(read_error=as_ci_bench_error(error), tolerates_errors=tolerates_errors))
+
+
+def _decide_after_read_error(inputs: CheckInputs, error: CiBenchError) -> Decision:
+    """A cap or a stop needs no history, no diff and no parent's rules, so a tolerated error does not hide it."""
+    only_caps = JudgeInputs(thresholds=inputs.found.thresholds, runs=inputs.runs, notes=[notes.only_caps(error)])
+    if not (inputs.tolerates_errors and inputs.runs and has_hard_failure(_judge(only_caps, inputs.now))):
         return _cannot_judge(inputs, error)
-    return Decision(exit_status=1 if fails_the_build else 0, report=report, overruled_error=read_error)
+    decision = decide(structs.replace(inputs, read_error=None, variants=[only_caps]))
+    decision.overruled_error = error
+    return decision
 
 
-def _cannot_judge(inputs: CheckInputs, error: CiBenchError, estimates: list[str] | None = None) -> Decision:
-    if isinstance(inputs.thresholds_error, BrokenThresholds):  # a tolerated error must not hide this one
-        error, estimates = inputs.thresholds_error, None
+def _cannot_judge(inputs: CheckInputs, error: CiBenchError, report: Report | None = None) -> Decision:
+    error = inputs.broken_thresholds or error  # a tolerated error must not hide that one
     is_tolerated = inputs.tolerates_errors and error.is_tolerable
-    return Decision(exit_status=0 if is_tolerated else EXIT_ERROR, error=error, estimates=estimates or [])
+    estimates = [each.text for each in report.setup] if report and error is inputs.no_session_error else []
+    return Decision(exit_status=0 if is_tolerated else EXIT_ERROR, error=error, estimates=estimates)
 
 
 def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = None) -> Report:
-    """Returns a report whose status is the most severe of its runs', suites', setup findings' and budgets'."""
+    """Judges the runs, or else the diff, and then the budgets."""
     thresholds, diffs = variant.thresholds, variant.diffs
     if variant.runs:
         report = judge(
             variant.runs, variant.stored, thresholds, suite=variant.suite, acceptance=acceptance, diffs=diffs, now=now
         )
-        statuses: list[str] = [each.status for each in report.runs]
-        statuses += [each.status for each in report.suite]
     else:
         report = judge_diff(
             variant.stored_by_series,
@@ -236,15 +209,12 @@ def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = 
             no_agent_ran=variant.no_agent_ran,
             now=now,
         )
-        statuses = ["warn" if variant.no_agent_ran else "pass", *(each.status for each in report.setup)]
 
     is_lifted = acceptance is not None and acceptance.lifts_limits
     findings = [_judge_budget(use, is_lifted, variant.was_refused) for use in variant.budget_uses]
-    report.budgets = budgets.most_severe_first(findings)
-    report.verdict = budgets.verdict_with_budgets(
-        report, has_failed="fail" in statuses, was_refused=variant.was_refused
-    )
-    report.status = worst_status(statuses + [each.status for each in findings if each.status != "pass"])
+    report.budgets = sorted(findings, key=lambda each: MOST_SEVERE_FIRST.index(each.status))
+    report.verdict = budgets.verdict_with_budgets(report, was_refused=variant.was_refused)
+    report.status = worst_status([report.status, *(each.status for each in findings if each.status != "pass")])
     return report
 
 
@@ -258,22 +228,30 @@ def _judge_budget(use: BudgetUse, is_lifted: bool, was_refused: bool) -> BudgetF
     return budgets.make_finding(use, "fail" if is_exceeded else "pass")
 
 
-def _label_notes(inputs: CheckInputs, without_label: Report, report: Report) -> list[str]:
+def _apply_label(inputs: CheckInputs, without_label: Report) -> Report:
+    """Judges again if the label is on, and notes what it did."""
     if inputs.label.state == "unknown":
-        return [notes.LABEL_UNKNOWN]
-    if inputs.acceptance and has_failed_rise(without_label) and (inputs.is_enforced or not has_failed_rise(report)):
-        return [notes.label_effect(inputs.label, covers_this_run=not has_failed_rise(report))]
-    return []
+        without_label.notes.append(notes.LABEL_UNKNOWN)
+    if not inputs.acceptance:
+        return without_label
+    report = most_severe(*(_judge(variant, inputs.now, inputs.acceptance) for variant in inputs.variants))
+    is_covered = not has_failed_rise(report)
+    if has_failed_rise(without_label) and (is_covered or inputs.is_enforced):
+        report.notes.append(notes.label_effect(inputs.label, covers_this_run=is_covered))
+    return report
 
 
-def _changes_cost(variant: JudgeInputs, report: Report) -> bool:
-    """Whether the diff switches the model, or has a finding that at least warns."""
-    return any(diff.model for diff in variant.diffs.values()) or any(each.status != "pass" for each in report.setup)
+def _unexplained_missing_session(inputs: CheckInputs, report: Report) -> NoSession | None:
+    """If a real change to the workflow kept the agent from starting, the diff is judged, so the label can accept it."""
+    switches_model = any(diff.model for diff in inputs.variants[0].diffs.values())
+    if inputs.workflow_blocks_agent and (switches_model or any(each.status != "pass" for each in report.setup)):
+        return None
+    return inputs.no_session_error
 
 
-def _decisive_diff_error(variants: list[JudgeInputs], reports: list[Report]) -> CiBenchError | None:
+def _decisive_diff_error(inputs: CheckInputs, reports: list[Report]) -> CiBenchError | None:
     """Returns the error of an unread diff, if reading it could have failed the pull request."""
-    for variant, report in zip(variants, reports, strict=True):
+    for variant, report in zip(inputs.variants, reports, strict=True):
         if not variant.diff_error:
             continue
         if not report.runs:
@@ -294,14 +272,13 @@ def publish(
     save_to: History | None,
     alert: "AlertIssue | None",
 ) -> None:
-    """Writes the verdict or the error, and saves the runs."""
+    """Writes the verdict, if there is one to show, and saves the runs."""
     report, files, place = decision.report, request.files, request.place
     if decision.overruled_error:
         log.warning("%s", decision.overruled_error)
     if report is None or decision.error:
         if report and save_to:
             _save(report, inputs, save_to, place)
-        _publish_error(decision, files, pull_request)
         return
 
     # The verdict goes out before saving and commenting, which a server may refuse or hold up.
@@ -316,7 +293,7 @@ def publish(
         alert.update(report)
 
 
-def _publish_error(decision: Decision, files: OutputFiles, pull_request: "PullRequest | None") -> None:
+def publish_error(decision: Decision, files: OutputFiles, pull_request: "PullRequest | None" = None) -> None:
     """Replaces an earlier check's verdict in the comment and in the files. The caller logs the error."""
     assert decision.error
     if pull_request:

@@ -13,7 +13,7 @@ from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import Label, timestamp
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.run_notes import MIXED_SOURCES
-from ci_bench.check.pipeline import check, give_up
+from ci_bench.check.pipeline import check, decide_error, publish_error
 from ci_bench.check.report import Report
 from ci_bench.cli import options
 from ci_bench.cli.command import Command, refuse_options
@@ -129,14 +129,15 @@ def command(
     except BrokenPipeError:  # click handles it
         raise
     except Exception as error:
-        decision = give_up(error, output_files, tolerates_errors=on_error == "warn")
+        decision = decide_error(error, tolerates_errors=on_error == "warn")
 
-    if decision.is_tolerated:
+    if decision.error:
+        publish_error(decision, output_files)
+        if not decision.is_tolerated:
+            for estimate in decision.estimates:
+                log.info("%s", estimate)
+            raise decision.error
         log.warning("Could not judge: %s", decision.error)
-    elif decision.error:
-        for estimate in decision.estimates:
-            log.info("%s", estimate)
-        raise decision.error
     raise SystemExit(decision.exit_status)
 
 

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from junitparser import JUnitXml
 
 from ci_bench.history.run_lines import encode
 from tests.support.data import HISTORY, LOOPING, NORMAL, costing, ordinary
@@ -365,3 +366,10 @@ def test_thresholds_yml_is_noticed_without_a_checkout(action, github):
 def test_unknown_fields_of_the_input_run_are_not_stored(action, github):
     action(run=json.dumps({"schema": 1, "id": "a", "cost_usd": 1, "prompt": "private"}))
     assert "prompt" not in github.stored()[0]
+
+
+def test_an_error_writes_a_junit_file_only_if_one_was_named(action):
+    job = action.start_job()
+    assert "junit-path" not in action(within=job, session="missing.json", exit=2).outputs
+    assert not list(job.temp.rglob("junit.xml"))
+    assert JUnitXml.fromfile(action(session="missing.json", junit="j.xml", exit=2).outputs["junit-path"]).errors == 1

@@ -10,6 +10,7 @@ from ci_bench.check.inputs import CheckInputs, JudgeInputs
 from ci_bench.check.label import Acceptance, Label
 from ci_bench.check.pipeline import decide
 from ci_bench.check.report import BudgetUse
+from ci_bench.config.lookup import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import (
     BrokenThresholds,
@@ -30,14 +31,15 @@ ACCEPTED = {"label": Label("on", "accept"), "acceptance": Acceptance()}
 OUTAGE = GitHubError("HTTP 502", 502)
 
 
-def a_run(cost, variant=None, **fields):
+def a_run(cost, variant=None, thresholds_error=None, **fields):
     """The inputs for one run, against a baseline of about $1 and a cap of $5."""
     runs = [run(cost)]
     variants = [JudgeInputs(thresholds=CAP, runs=runs, stored=ordinary(), **variant or {})]
-    return CheckInputs(**{"now": DAY, "thresholds": CAP, "runs": runs, "variants": variants, **fields})
+    found = FoundThresholds(CAP, error=thresholds_error)
+    return CheckInputs(now=DAY, found=found, runs=runs, variants=variants, **fields)
 
 
-def no_run(model=None, variant=None, **fields):
+def no_run(model=None, variant=None, thresholds_error=None, **fields):
     """The inputs for a job whose agent did not run, on a pull request that may switch to another model."""
     diff = SetupDiff(setup_paths=["a.yml"], model=ModelSwitch("sonnet", model, "a.yml")) if model else SetupDiff()
     only_diff = JudgeInputs(
@@ -48,7 +50,9 @@ def no_run(model=None, variant=None, **fields):
         no_agent_ran=True,
         **variant or {},
     )
-    return CheckInputs(now=NOW, variants=[only_diff], **fields)
+    return CheckInputs(
+        now=NOW, found=FoundThresholds(Thresholds(), error=thresholds_error), variants=[only_diff], **fields
+    )
 
 
 def outcome(inputs):
@@ -203,3 +207,11 @@ def test_a_missing_session(model, fields, expected):
 def test_the_error_of_a_missing_session_comes_with_the_diffs_estimate():
     [estimate] = decide(no_run(OPUS, no_session_error=NoSession())).estimates
     assert OPUS in estimate
+
+
+def test_once_the_label_accepts_the_diff_a_second_error_comes_before_the_missing_session():
+    fields = {"no_session_error": NoSession(), "tolerates_errors": True, **ACCEPTED}
+    alone, outage = decide(no_run(OPUS, **fields)), ThresholdsUnreachable()
+    assert alone.error is fields["no_session_error"] and alone.estimates
+    with_outage = decide(no_run(OPUS, thresholds_error=outage, **fields))
+    assert (with_outage.error, with_outage.estimates) == (outage, [])
