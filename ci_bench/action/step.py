@@ -35,6 +35,7 @@ from ci_bench.guard import messages
 from ci_bench.guard.launch import end_watchers, start_watcher
 from ci_bench.guard.limits import GuardBriefing
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
+from ci_bench.guard.watch import write_record
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.branch import GitToken
 from ci_bench.history.store import History, UnopenedHistory
@@ -111,11 +112,11 @@ class ActionStep:
             plan, briefing = prepare_guard(request, history, self._pull_request)
 
         if briefing.spent_budgets and inputs.fail_on_outlier:
-            guard_records.write_record(record_path, plan.unwatched_record(has_refused=True))
+            write_record(record_path, plan.unwatched_record(has_refused=True))
             self._show_refusal(briefing)
             return 1
         if "guard_unsupported" in plan.gaps:
-            guard_records.write_record(record_path, plan.unwatched_record())
+            write_record(record_path, plan.unwatched_record())
         elif not start_watcher(plan, record_path, self.environ):
             briefing = structs.replace(briefing, gaps=briefing.gaps | {"guard_died"})
 
@@ -132,7 +133,7 @@ class ActionStep:
         folder = guard_records.records_folder(self.environ)
         end_watchers(folder)  # an earlier step's limits do not apply to this agent
         path = guard_records.new_record_path(folder)
-        guard_records.write_record(path, GuardRecord(began_at=datetime.now(UTC)))
+        write_record(path, GuardRecord(began_at=datetime.now(UTC)))
         (folder / guard_records.PLACEHOLDER_RECORD).unlink(missing_ok=True)
         return path
 

@@ -21,14 +21,9 @@ from ci_bench.guard.launch import run_unwatched, run_watched
 from ci_bench.guard.messages import announcement, describe_stop, gap_warnings, refusal_message, why_unguardable
 from ci_bench.guard.prepare import GuardRequest, prepare_guard
 from ci_bench.guard.tracking import GuardPlan
+from ci_bench.guard.watch import write_record
 from ci_bench.history.store import History, UnopenedHistory
-from ci_bench.reading.guard_records import (
-    GuardRecord,
-    delete_if_only_record,
-    new_record_path,
-    records_folder,
-    write_record,
-)
+from ci_bench.reading.guard_records import GuardRecord, delete_if_only_record, new_record_path, records_folder
 
 log = logging.getLogger(__name__)
 _STOPPED = 1

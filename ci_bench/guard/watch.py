@@ -4,19 +4,24 @@ A runner can serve several jobs at once, as one user and with one home directory
 belongs to this job (`JobProcesses`) and no other process could have written the session (`agents.process_match`).
 """
 
+import logging
 import signal
 import time
 from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 
+import msgspec
+
 from ci_bench.agents.process_match import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
 from ci_bench.agents.registry import AGENTS
 from ci_bench.core.processes import Process, all_pids, current_process, find_descendants, find_process
 from ci_bench.core.run import GuardStop
 from ci_bench.guard.tracking import GuardPlan, SessionTracker
-from ci_bench.reading.guard_records import write_record
+from ci_bench.reading.guard_records import GuardRecord
 from ci_bench.reading.pricing import find_listed_model
+
+log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 # Searches through the job's processes are spaced so that they take this share of a core.
@@ -103,6 +108,23 @@ class Watch:
     def _record_stop(self, session: SessionTracker, stop: GuardStop, stopped_at: datetime | None = None) -> None:
         self.record.stopped[session.match.session_id] = session.to_run(stop, stopped_at)
         write_record(self._record_path, self.record)
+
+
+def write_record(path: Path, record: GuardRecord) -> None:
+    """Replaces the record in one step. A failure only warns, since the agent can be stopped without a record.
+
+    A stop waits for this, so it does not use `write_atomically`, which waits for the disk.
+    """
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        (path.parent / ".gitignore").write_text("*\n", encoding="utf-8")  # an agent may commit everything it finds
+        draft = path.with_suffix(".draft")
+        draft.write_bytes(msgspec.json.encode(record))
+        draft.replace(path)
+    except OSError as error:
+        log.warning(
+            "The guard's record cannot be written in %s (%s), so a check will not know", path.parent, error.strerror
+        )
 
 
 class JobProcesses:

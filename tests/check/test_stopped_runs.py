@@ -6,7 +6,8 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ci_bench.core.run import GuardStop
-from ci_bench.reading.guard_records import GuardRecord, StopLimit, new_record_path, write_record
+from ci_bench.guard.watch import write_record
+from ci_bench.reading.guard_records import GuardRecord, StopLimit, new_record_path, read_records
 from tests.support.data import DAY, RECORDINGS, final, ordinary, read_lines, run, write_lines
 from tests.support.github import BASE_SHA
 
@@ -175,3 +176,11 @@ def test_a_run_that_something_else_stopped_warns_and_its_cost_is_exact(cli, tmp_
 
     (tmp_path / "thresholds.yaml").write_text("metrics: {cost_usd: {max: 0.01}}", encoding="utf-8")
     cli("check", path, status=1)
+
+
+def test_writing_a_record_does_not_wait_for_the_disk(tmp_path, monkeypatch):
+    """The watch writes the record before it signals the agent."""
+    monkeypatch.setattr("os.fsync", lambda descriptor: pytest.fail("a slow disk would delay the stop"))
+    path, stopped = new_record_path(tmp_path / "records"), record(counted())
+    write_record(path, stopped)
+    assert read_records(path.parent) == {path: stopped}
