@@ -22,11 +22,10 @@ class _SearchPosition(Struct, frozen=True):
 
 class _StepsState(Struct):
     searched: _SearchPosition = field(default_factory=_SearchPosition)
-    unjudged: dict[str, _SearchPosition] = field(
-        default_factory=dict
-    )  # by series: where a step without a verdict began
+    # By series: where a step began that then reached no verdict.
+    unjudged: dict[str, _SearchPosition] = field(default_factory=dict)
     sessions: dict[str, float] = field(default_factory=dict)  # when each was handled, by id
-    series: set[str] = field(default_factory=set)
+    series: set[str] = field(default_factory=set)  # those that have been judged
 
 
 class EarlierSteps:
@@ -49,7 +48,7 @@ class EarlierSteps:
         return SearchWindow(environ=self._environ, workspace=workspace, since=since, sizes=searched.sizes, taken=taken)
 
     @property
-    def sessions(self) -> set[str]:
+    def session_ids(self) -> set[str]:
         return set(self._state.sessions)
 
     @property

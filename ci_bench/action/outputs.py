@@ -20,7 +20,7 @@ from ci_bench.core.errors import CiBenchError, traceback_of
 from ci_bench.core.files import write_output
 from ci_bench.core.run import Run, metric_values
 from ci_bench.core.text import counted, escape_command_message, for_log
-from ci_bench.guard.limits import GuardBriefing
+from ci_bench.guard.prepare import GuardBriefing
 from ci_bench.history.run_lines import encode
 from ci_bench.reading.discovery import Discovery
 from ci_bench.reading.sources import AGENT_NOT_STARTED, NO_AGENT_RAN, NO_SESSION_FOUND, discovery_notes, pack_run_output

@@ -1,21 +1,22 @@
-"""Runs one step of the Action: builds the request for its mode from the inputs and the event, and shows the result."""
+"""Runs one step of the Action: parses its inputs, builds the request for its mode, and shows the result."""
 
 import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
+from typing import Any, Literal, get_args
 
 from msgspec import structs
 
 from ci_bench.action import outputs
 from ci_bench.action.earlier_steps import EarlierSteps
-from ci_bench.action.inputs import ActionInputs
 from ci_bench.check import budgets
 from ci_bench.check.alert import AlertIssue
-from ci_bench.check.comment import PullRequest
+from ci_bench.check.comment import PullRequest, WhenToComment
 from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter
@@ -24,17 +25,18 @@ from ci_bench.check.output.wording import accept_by_label_with_guard
 from ci_bench.check.pipeline import check, decide_error, publish_error
 from ci_bench.check.report import Report
 from ci_bench.config.files import ThresholdsSource
+from ci_bench.core import parse
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError
 from ci_bench.core.files import write_output
-from ci_bench.core.place import Place, series_name
+from ci_bench.core.place import Place, default_series, series_name
+from ci_bench.core.text import code
 from ci_bench.github import files_on_github
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import EventContext, count_changed_lines, server_url
 from ci_bench.github.repository import TokenIdentity, committed_files, pull_request_change
 from ci_bench.guard import messages
 from ci_bench.guard.launch import end_watchers, start_watcher
-from ci_bench.guard.limits import GuardBriefing
-from ci_bench.guard.prepare import GuardRequest, prepare_guard
+from ci_bench.guard.prepare import GuardBriefing, prepare_guard
 from ci_bench.guard.watch import write_record
 from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
 from ci_bench.history.git.branch import GitToken
@@ -59,6 +61,68 @@ _NO_SESSION = (
     "timed out, all of which `session: auto` copes with. If `run` comes from another job, the runner drops it when a "
     "secret masks a part of it, as a multi-line JSON secret does with `{`; pass `packed-run` instead"
 )
+
+
+@dataclass(frozen=True, kw_only=True)
+class ActionInputs:
+    """action.yml passes each input as CI_BENCH_<NAME>. An empty one is unset."""
+
+    session: str = ""
+    run: str = ""
+    mode: Literal["check", "measure", "estimate", "guard"] = "check"
+    series: str = ""
+    matrix: str = ""
+    thresholds: str = ""
+    baseline: str = field(default="", repr=False)
+    baseline_token: str = field(default="", repr=False)
+    save: bool = True
+    junit: str = ""
+    comment: WhenToComment = "always"
+    alerts: Literal["off", "issue"] = "off"
+    github_token: str = field(default="", repr=False)
+    accept_label: str = "ci-bench-accept"
+    fail_on_outlier: bool = True
+    on_error: Literal["fail", "warn"] = "fail"
+    model: str = ""
+    suite: bool = False
+    task: str = ""
+    monitor_url: str = ""
+    monitor_token: str = field(default="", repr=False)
+    monitor_cwd: str = ""
+
+    @classmethod
+    def from_environ(cls, environ: Mapping[str, str]) -> "ActionInputs":
+        values: dict[str, Any] = {}
+        for each in fields(cls):
+            text = environ.get(f"CI_BENCH_{each.name.upper()}", "").strip()
+            if not text:
+                continue
+            try:
+                values[each.name] = _parse_input(text, each.type)
+            except ValueError as error:
+                raise InputError(f"the input `{each.name.replace('_', '-')}`: {code(text)} {error}") from None
+        workflow, job = environ.get("GITHUB_WORKFLOW"), environ.get("GITHUB_JOB")
+        values.setdefault("series", default_series(workflow, job, values.get("matrix", "")))
+        return cls(**values)
+
+    @property
+    def paths(self) -> list[str]:
+        """`session` holds one path a line."""
+        return [line.strip() for line in self.session.splitlines() if line.strip().lower() not in ("", "auto")]
+
+    @property
+    def finds_sessions(self) -> bool:
+        return any(line.strip().lower() == "auto" for line in self.session.splitlines())
+
+
+def _parse_input(text: str, kind: object) -> str | bool:
+    if kind is bool:
+        return parse.boolean(text)
+    if kind is str:
+        return text
+    if text.lower() == "false" and "off" in get_args(kind):  # some YAML readers turn `off` into that
+        return "off"
+    return parse.choice(text, get_args(kind))
 
 
 class ActionStep:
@@ -107,9 +171,9 @@ class ActionStep:
         inputs, record_path = self.inputs, self._begin_guard_record()
         if inputs.session or inputs.run:
             log.warning(messages.READS_NO_SESSION)
-        request = GuardRequest(place=self._place(), thresholds=self._thresholds(), model=inputs.model or None)
+        place, thresholds = self._place(), self._thresholds()
         with self._open_history() as history:
-            plan, briefing = prepare_guard(request, history, self._pull_request)
+            plan, briefing = prepare_guard(place, thresholds, history, self._pull_request, model=inputs.model or None)
 
         if briefing.spent_budgets and inputs.fail_on_outlier:
             write_record(record_path, plan.unwatched_record(has_refused=True))
@@ -177,7 +241,7 @@ class ActionStep:
         folder = guard_records.records_folder(self.environ)
         end_watchers(folder)
         found = list(guard_records.read_records(folder).values())
-        return GuardRecords(found, ours=found, taken=self._steps.sessions, series=self._series)
+        return GuardRecords(found, ours=found, taken=self._steps.session_ids, series=self._series)
 
     def _source(self) -> SessionSource | StoredRuns:
         inputs = self.inputs

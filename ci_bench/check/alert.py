@@ -38,7 +38,7 @@ class AlertIssue:
             log.warning("The alert's issue was not updated (%s); %s. The verdict stands", error, advice)
 
     def _open(self, report: Report, kinds: list[str]) -> None:
-        open_issues = self._open_issues()
+        open_issues = self._find_open()
         for duplicate in open_issues[1:]:  # two jobs opened one each at the same moment
             self._edit(duplicate, state="closed", body=f"A duplicate of #{int(open_issues[0]['number'])}.\n")
 
@@ -52,7 +52,7 @@ class AlertIssue:
             self.github.request("POST", f"/repos/{self.repository}/issues", content)
             return
         # We clear the kinds when we close the issue, so if they are still there, a person has dismissed them.
-        was_dismissed = not open_issues and set(kinds) <= set(self._kinds_in(issues[0]))
+        was_dismissed = not open_issues and set(kinds) <= set(self._recorded_kinds(issues[0]))
         if not was_dismissed:
             self._edit(issues[0], state="open", **content)
 
@@ -61,7 +61,7 @@ class AlertIssue:
             f"The findings on {figures.job_name(self.series)} ended with {_link_to_run(report)}. Either the cause was "
             "mended, or the new cost has become the usual one. This issue's edit history has the details.\n"
         )
-        for issue in self._open_issues():
+        for issue in self._find_open():
             self._edit(issue, state="closed", body=self._body([], text))
 
     def _describe(self, report: Report) -> str:
@@ -86,7 +86,7 @@ class AlertIssue:
         ]
         return "\n\n".join(paragraphs) + "\n"
 
-    def _open_issues(self) -> list[Issue]:
+    def _find_open(self) -> list[Issue]:
         return sorted(self._find("open"), key=lambda issue: int(issue["number"]))
 
     def _find(self, state: Literal["open", "closed"]) -> list[Issue]:
@@ -102,7 +102,7 @@ class AlertIssue:
     def _body(self, kinds: list[str], text: str) -> str:
         return f"{self._marker}\n<!-- {' '.join(kinds)} -->\n\n{text}"
 
-    def _kinds_in(self, issue: Issue) -> list[str]:
+    def _recorded_kinds(self, issue: Issue) -> list[str]:
         return str(issue["body"]).removeprefix(self._marker).partition("-->")[0].split()
 
     def _edit(self, issue: Issue, **fields: str) -> None:

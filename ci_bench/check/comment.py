@@ -87,7 +87,7 @@ class PullRequest:
         self, report: Report, label: Label, acceptance: Acceptance | None, how_to_accept: str | None
     ) -> list[str]:
         """Posts the verdict. Returns notes for the report."""
-        ours = structs.replace(self.writer, sessions=_digest_of_runs(report), status=report.status)
+        ours = structs.replace(self.writer, sessions=_hash_run_ids(report), status=report.status)
         has_judged = bool(report.runs) or self.is_estimate
 
         def render(before: CommentState) -> _CommentContent:
@@ -151,7 +151,7 @@ class PullRequest:
     def _winner(
         self, ours: CommentWriter, theirs: CommentWriter | None
     ) -> Literal["ours", "theirs", "theirs, with a note"]:
-        """Whose verdict the comment should show. The first row that fits decides.
+        """Returns whose verdict the comment should show. The first row that fits decides.
 
         | The comment shows                                             | It then shows       |
         |---------------------------------------------------------------|---------------------|
@@ -190,7 +190,7 @@ def _sibling_has_failed(ours: CommentWriter, shown: CommentState) -> bool:
     return shown.writer is not None and shown.writer.status == "fail" and ours.is_sibling_of(shown.writer)
 
 
-def _digest_of_runs(report: Report) -> str:
+def _hash_run_ids(report: Report) -> str:
     ids = sorted(each.run.id for each in report.runs)
     return hashlib.sha256(ascii(ids).encode()).hexdigest()[:12] if ids else ""
 
@@ -222,7 +222,7 @@ class _StickyComment:
         self._identity, self._marker = identity, comment_marker(subject)
 
     def find_copies(self) -> list[_PostedComment]:
-        """Oldest first. There are several only after a race."""
+        """Returns them oldest first. There are several only after a race."""
         with expect_api_format():
             comments = self._github.pages(f"{self._issues}/{self._number}/comments")
             ours = (each for each in comments if self._identity.wrote(each, self._marker))

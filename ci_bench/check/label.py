@@ -130,15 +130,15 @@ def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
 
 def _labelled_run(flagged: list[Run], labelled_at: str) -> Run:
     """Returns the run that the label was added for. The later cases apply when the label's time is unknown."""
-    before_the_label = [run for run in flagged if run.recorded_at and timestamp(run.recorded_at) <= labelled_at]
-    if before_the_label:
-        return before_the_label[-1]
+    before_label = [run for run in flagged if run.recorded_at and timestamp(run.recorded_at) <= labelled_at]
+    if before_label:
+        return before_label[-1]
     accepted = [run for run in flagged if run.accepted]
     if accepted:
         return accepted[0]
-    failed_without_the_label = [run for run in flagged if run.accepted is None]
-    if failed_without_the_label:
-        return failed_without_the_label[-1]
+    failed_without_label = [run for run in flagged if run.accepted is None]
+    if failed_without_label:
+        return failed_without_label[-1]
     return flagged[0]
 
 

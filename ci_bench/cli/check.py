@@ -15,8 +15,7 @@ from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.run_notes import MIXED_SOURCES
 from ci_bench.check.pipeline import check, decide_error, publish_error
 from ci_bench.check.report import Report
-from ci_bench.cli import options
-from ci_bench.cli.command import Command, refuse_options
+from ci_bench.cli import Command, options, refuse_options
 from ci_bench.cli.options import terminal_is_narrower_than
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files

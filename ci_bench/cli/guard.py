@@ -1,4 +1,4 @@
-"""`ci-bench guard`: runs an agent's command under the guard."""
+"""The `guard` command, which runs an agent's command under the guard."""
 
 import logging
 import os
@@ -11,23 +11,23 @@ from msgspec import structs
 from ci_bench.check.label import Label
 from ci_bench.check.output import wording
 from ci_bench.check.output.run_notes import GUARD_GAP_NOTES
-from ci_bench.cli import options
-from ci_bench.cli.command import Command
+from ci_bench.cli import Command, options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
 from ci_bench.guard.launch import run_unwatched, run_watched
 from ci_bench.guard.messages import announcement, describe_stop, gap_warnings, refusal_message, why_unguardable
-from ci_bench.guard.prepare import GuardRequest, prepare_guard
+from ci_bench.guard.prepare import prepare_guard
 from ci_bench.guard.tracking import GuardPlan
 from ci_bench.guard.watch import write_record
 from ci_bench.history.store import History, UnopenedHistory
 from ci_bench.reading.guard_records import GuardRecord, delete_if_only_record, new_record_path, records_folder
 
 log = logging.getLogger(__name__)
-_STOPPED = 1
-_CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128  # as in a shell
+
+_EXIT_STOPPED = 1
+_EXIT_CANNOT_RUN, _EXIT_NOT_FOUND, _EXIT_SIGNAL_BASE = 126, 127, 128  # as in a shell
 
 
 def _parse_limit(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
@@ -66,22 +66,23 @@ def command(
     Input, output, signals and the exit status are the command's own. The status is 1 if the agent was stopped, or was
     not started since a budget is spent. A later `check` in the same folder says why.
     """
-    request = GuardRequest(
-        place=place,
-        thresholds=options.thresholds_at_ref(thresholds, thresholds_ref),
-        label=Label("on" if accept else "off"),
-        limit_usd=limit,
-        model=model,
-        refuses_wrong_thresholds=True,
-    )
+    thresholds = options.thresholds_at_ref(thresholds, thresholds_ref)
     with _open_history(baseline, monitor) as history:
-        plan, briefing = prepare_guard(request, history)
+        plan, briefing = prepare_guard(
+            place,
+            thresholds,
+            history,
+            label=Label("on" if accept else "off"),
+            limit_usd=limit,
+            model=model,
+            refuses_wrong_thresholds=True,  # no check may follow to report them
+        )
     plan = structs.replace(plan, output=os.path.realpath("/dev/stdout"))
     record_path = new_record_path(records_folder(os.environ))
     if briefing.spent_budgets:
         write_record(record_path, plan.unwatched_record(has_refused=True))
         log.error("%s", refusal_message(briefing, wording.ACCEPT_IN_GUARD))
-        raise SystemExit(_STOPPED)
+        raise SystemExit(_EXIT_STOPPED)
 
     for warning in gap_warnings(briefing):
         log.warning("%s", warning)
@@ -92,8 +93,8 @@ def command(
     status, record = _run(agent, plan, record_path)
     _report_outcome(record, record_path)
     if record.stopped:
-        raise SystemExit(_STOPPED)
-    raise SystemExit(_SIGNALLED - status if status < 0 else status)
+        raise SystemExit(_EXIT_STOPPED)
+    raise SystemExit(_EXIT_SIGNAL_BASE - status if status < 0 else status)
 
 
 def _open_history(baseline: str, monitor: options.MonitorOptions) -> History:
@@ -112,7 +113,7 @@ def _run(agent: Sequence[str], plan: GuardPlan, record_path: Path) -> tuple[int,
     except OSError as error:
         delete_if_only_record(record_path)
         log.error("%s: %s", agent[0], error.strerror)
-        raise SystemExit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN) from None
+        raise SystemExit(_EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else _EXIT_CANNOT_RUN) from None
 
 
 def _report_outcome(record: GuardRecord, record_path: Path) -> None:

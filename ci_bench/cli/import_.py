@@ -1,4 +1,4 @@
-"""The `import` command's options."""
+"""The `import` command."""
 
 import logging
 import os
@@ -9,8 +9,7 @@ from pathlib import Path
 
 import click
 
-from ci_bench.cli import options
-from ci_bench.cli.command import Command, refuse_options
+from ci_bench.cli import Command, options, refuse_options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import files
 from ci_bench.core.text import for_log

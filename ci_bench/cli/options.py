@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, TypeVar
 import click
 from msgspec import Struct, structs
 
-from ci_bench.cli.command import refuse_options
+from ci_bench.cli import refuse_options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.core import parse

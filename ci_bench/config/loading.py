@@ -130,7 +130,7 @@ def _join_path(path: str, key: str) -> str:
 
 
 def _read_entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[str, yaml.Node]:
-    """A mapping's values by key; `known` is None where the keys are the user's own names."""
+    """Returns a mapping's values by key. `known` is None where the keys are the user's own names."""
     if node.tag == _NULL:
         return {}
     if not isinstance(node, yaml.MappingNode):

@@ -22,9 +22,7 @@ Purpose = Literal["measure", "judge", "judge, tolerating errors"]
 
 _MISSPELT_FILE = "thresholds.yml"
 _HEAD = "the pull request's head"  # takes the place of a ref in messages
-_UNTIL_THE_MERGE = (
-    "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
-)
+_UNTIL_MERGED = "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
 
 
 class FoundThresholds(Struct):
@@ -131,7 +129,7 @@ class _ThresholdsLookup:
         if edited is None or not is_in_this_repository:
             return self._incomplete(chain, error)
         found = FoundThresholds(edited, is_from_pull_request=True)
-        found.warn(f"The base's {code(self._name)} cannot be loaded. {_UNTIL_THE_MERGE}")
+        found.warn(f"The base's {code(self._name)} cannot be loaded. {_UNTIL_MERGED}")
         return found
 
     def _from_checkout(self, missing_file: ThresholdsFile | None) -> FoundThresholds:
@@ -148,7 +146,7 @@ class _ThresholdsLookup:
                 return self._incomplete(chain, error)
         if missing_file is None:
             return FoundThresholds(thresholds)
-        note = f"The base commit has no {code(self._name)}. {_UNTIL_THE_MERGE}"
+        note = f"The base commit has no {code(self._name)}. {_UNTIL_MERGED}"
         return FoundThresholds(thresholds, [note], is_from_pull_request=True)
 
     def _fall_back(self, error: ThresholdsError) -> FoundThresholds:

@@ -101,7 +101,7 @@ class Section(Struct, forbid_unknown_fields=True, kw_only=True):
     """A part of the file. An unset key is inherited, and null turns its feature off."""
 
     def given(self) -> dict[str, Any]:
-        """The keys that the file sets in this section, with their values."""
+        """Returns the keys that the file sets in this section, with their values."""
         return {name: value for name, value in structs.asdict(self).items() if value is not UNSET}
 
 
@@ -209,7 +209,7 @@ class Thresholds(_KeywordOnlyFileSettings):
         return tuple(name for name in self.rules(series).baseline.also if name != series)
 
     def _layers(self, name: str) -> list[SeriesSettings]:
-        """The sections that apply, each overriding the last: the top level, matching globs, the exact name."""
+        """Returns the sections that apply, each overriding the last: the top level, matching globs, the exact name."""
         exact = [key for key in self.series if name in (key, series_name(key))]
         globs = [key for key in self.series if key not in exact and fnmatchcase(name, key)]
         return [self, *(self.series[key] for key in globs + exact)]

@@ -11,7 +11,7 @@ from ci_bench.core import figures
 from ci_bench.core.money import format_usd
 from ci_bench.core.run import GuardGap, Run
 from ci_bench.core.text import counted, listed
-from ci_bench.guard.limits import GuardBriefing
+from ci_bench.guard.prepare import GuardBriefing
 from ci_bench.guard.tracking import LoopLimit
 from ci_bench.reading.guard_records import StopLimit
 

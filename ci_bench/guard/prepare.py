@@ -1,25 +1,31 @@
-"""Decides, before an agent starts, whether the budgets allow it and what its stop limits are."""
+"""Decides, before an agent starts, whether the budgets allow it and what its stop limits are.
+
+Stop limits lie well above the check's limits, since stopping a run destroys work.
+"""
 
 import logging
 from datetime import UTC, datetime
+from statistics import median
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
 
-from ci_bench.check.baseline import build_pool, select_job_runs
+from ci_bench.check.baseline import EarlierRuns, build_pool, select_job_runs
 from ci_bench.check.budgets import make_finding, read_budget_uses
+from ci_bench.check.explanation import usual_loop_length
 from ci_bench.check.label import NO_LABEL, CommentState, Label, find_acceptance
+from ci_bench.check.raised_limits import raise_limits
 from ci_bench.check.report import BudgetFinding
+from ci_bench.check.scores import judge_value
 from ci_bench.check.stored_runs import BaselineLoader
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import FoundThresholds, resolve_thresholds
-from ci_bench.config.thresholds import Thresholds
+from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import HistoryError, ThresholdsError, ThresholdsUnreachable
 from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.processes import can_signal
-from ci_bench.core.run import GuardGap
-from ci_bench.guard.limits import GuardBriefing, learned_limits, limits_from_caps, tightest_limits
-from ci_bench.guard.tracking import GuardPlan, StopLimits
+from ci_bench.core.run import GuardGap, Run, Status, metric_values
+from ci_bench.guard.tracking import GuardPlan, LoopLimit, StopLimits
 from ci_bench.history.store import History
 from ci_bench.reading.guard_records import StopLimit
 
@@ -28,26 +34,58 @@ if TYPE_CHECKING:  # it loads httpx
 
 log = logging.getLogger(__name__)
 
+# While a job is learning, a loop is stopped once it has spent this much.
+_DEFAULT_LOOP_USD, _DEFAULT_LOOP_TOKENS = 1, 1_000_000
+_MAX_HEAVY_RUNS = 20  # for which the check's limit is worked out
 
-class GuardRequest(Struct, frozen=True, kw_only=True):
-    place: Place
-    thresholds: ThresholdsSource
-    label: Label = NO_LABEL  # applies where there is no pull request to ask
-    limit_usd: float | None = None  # replaces the learned stop limit
-    model: str | None = None
-    refuses_wrong_thresholds: bool = False  # raise the error; on the command line, no check may follow to report it
+
+class GuardBriefing(Struct, frozen=True, kw_only=True):
+    """What the guard reports before the agent starts."""
+
+    limits: StopLimits
+    gaps: frozenset[GuardGap]
+    budgets: list[BudgetFinding]
+    is_lifted: bool  # by the label
+    baseline_runs: int
+    runs_needed: int
+
+    @property
+    def spent_budgets(self) -> list[BudgetFinding]:
+        return [each for each in self.budgets if each.status == "fail"]
+
+    @property
+    def is_learning(self) -> bool:
+        return self.baseline_runs < self.runs_needed and not self.gaps
+
+    @property
+    def status(self) -> Status:
+        if self.spent_budgets:
+            return "fail"
+        if self.gaps:
+            return "warn"
+        return "learning" if self.is_learning else "pass"
 
 
 def prepare_guard(
-    request: GuardRequest, history: History, pull_request: "PullRequest | None" = None
+    place: Place,
+    source: ThresholdsSource,
+    history: History,
+    pull_request: "PullRequest | None" = None,
+    *,
+    label: Label = NO_LABEL,
+    limit_usd: float | None = None,
+    model: str | None = None,
+    refuses_wrong_thresholds: bool = False,
 ) -> tuple[GuardPlan, GuardBriefing]:
-    """An unreadable history or thresholds file is noted in `gaps`, and does not keep the agent from starting."""
-    began_at, place = datetime.now(UTC), request.place
-    series = placeholder_run(place).series
-    found = _read_thresholds(request)
+    """An unreadable history or thresholds file is noted in `gaps`, and does not keep the agent from starting.
+
+    `label` applies where there is no pull request to ask. `limit_usd` replaces the learned stop limit.
+    """
+    began_at, series = datetime.now(UTC), placeholder_run(place).series
+    found = _read_thresholds(source, refuses_wrong_thresholds)
     thresholds, rules = found.thresholds, found.thresholds.rules(series)
     history.register_series(place.series)
-    label, state = pull_request.read_label() if pull_request else (request.label, CommentState())
+    label, state = pull_request.read_label() if pull_request else (label, CommentState())
     acceptance = find_acceptance(label, state, [], place)
     is_lifted = acceptance is not None and acceptance.lifts_limits
 
@@ -58,25 +96,25 @@ def prepare_guard(
         gaps.add("guard_no_thresholds")
     else:
         try:
-            learned, baseline_runs = _learn_limits(history, thresholds, place)
+            learned, baseline_runs = _read_learned_limits(history, thresholds, place)
             if found.is_from_pull_request:
-                learned = tightest_limits(learned, _learn_limits(history, Thresholds(), place)[0])
+                learned = _tightest_limits(learned, _read_learned_limits(history, Thresholds(), place)[0])
             findings = _judge_budgets(history, thresholds, place, is_lifted)
         except HistoryError as error:
             log.warning("%s", error)
             learned = StopLimits()
             gaps.add("guard_no_history")
 
-    if request.limit_usd is not None:
-        learned = structs.replace(learned, usd=StopLimit(request.limit_usd, "given"))
+    if limit_usd is not None:
+        learned = structs.replace(learned, usd=StopLimit(limit_usd, "given"))
     elif is_lifted:
         learned = StopLimits(loop=learned.loop)
-    limits = tightest_limits(limits_from_caps(rules), learned)
+    limits = _tightest_limits(_limits_from_caps(rules), learned)
     plan = GuardPlan(
         began_at=began_at,
         limits=limits,
         prices={} if found.is_untrusted else thresholds.prices,
-        model=request.model,
+        model=model,
         series=series,
         gaps=frozenset(gaps),
     )
@@ -91,19 +129,19 @@ def prepare_guard(
     return plan, briefing
 
 
-def _read_thresholds(request: GuardRequest) -> FoundThresholds:
+def _read_thresholds(source: ThresholdsSource, refuses_wrong_thresholds: bool) -> FoundThresholds:
     try:
-        found = resolve_thresholds(request.thresholds, "judge, tolerating errors")
+        found = resolve_thresholds(source, "judge, tolerating errors")
     except ThresholdsError as error:
         found = FoundThresholds(Thresholds(), error=error, is_incomplete=True)
     if found.error and found.is_incomplete:
-        if request.refuses_wrong_thresholds and not isinstance(found.error, ThresholdsUnreachable):
+        if refuses_wrong_thresholds and not isinstance(found.error, ThresholdsUnreachable):
             raise found.error
         log.warning("%s", found.error)
     return found
 
 
-def _learn_limits(history: History, thresholds: Thresholds, place: Place) -> tuple[StopLimits, int]:
+def _read_learned_limits(history: History, thresholds: Thresholds, place: Place) -> tuple[StopLimits, int]:
     """Returns the stop limits, and the size of the baseline that they were learned from."""
     run, now = placeholder_run(place), datetime.now(UTC)
     rules = thresholds.rules(run.series)
@@ -122,3 +160,75 @@ def _judge_budgets(history: History, thresholds: Thresholds, place: Place, is_li
         else:
             findings.append(make_finding(use, "fail" if use.is_spent else "pass"))
     return findings
+
+
+def _limits_from_caps(rules: Rules) -> StopLimits:
+    """Returns the stop limits that come from caps. They need no history, and no label lifts them."""
+    caps = {name: rule.max for name, rule in rules.metrics.items()}
+    usd = caps.get("cost_usd") if rules.guard.max_usd is None else rules.guard.max_usd
+    tokens = caps.get("total_tokens")
+    return StopLimits(
+        usd=None if usd is None else StopLimit(usd, "cap"), tokens=None if tokens is None else StopLimit(tokens, "cap")
+    )
+
+
+def learned_limits(run: Run, earlier: EarlierRuns, rules: Rules) -> StopLimits:
+    """Returns the stop limits that come from the history. `run` is the upcoming run, which has no figures yet."""
+    return StopLimits(
+        usd=_learn_stop_limit("cost_usd", run, earlier, rules),
+        tokens=_learn_stop_limit("total_tokens", run, earlier, rules),
+        loop=_learn_loop_limit(earlier.baseline, rules),
+    )
+
+
+def _tightest_limits(*choices: StopLimits) -> StopLimits:
+    usd = min(filter(None, (each.usd for each in choices)), key=lambda limit: limit.value, default=None)
+    tokens = min(filter(None, (each.tokens for each in choices)), key=lambda limit: limit.value, default=None)
+    loop = min(filter(None, (each.loop for each in choices)), key=lambda limit: limit.repeats, default=None)
+    return StopLimits(usd, tokens, loop)
+
+
+def _learn_stop_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules) -> StopLimit | None:
+    guard, usual = rules.guard, _usual_value(metric, earlier.baseline, rules)
+    if usual is None:
+        return None
+    candidates = []
+    if guard.times_median is not None:
+        candidates.append(guard.times_median * usual)
+    if guard.times_limit is not None:
+        # The median alone is unsafe where tasks differ. So if the thresholds set no limit, use the built-in rules.
+        built_in = structs.replace(Thresholds().rules(), baseline=rules.baseline)
+        if limit := _highest_limit(metric, run, earlier, rules) or _highest_limit(metric, run, earlier, built_in):
+            candidates.append(guard.times_limit * limit)
+    return StopLimit(max(candidates), "limit") if candidates else None
+
+
+def _highest_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules) -> float | None:
+    """Returns the highest limit that the check could apply, raised for a large pull request or a recurring task."""
+    if metric not in rules.metrics:
+        return None
+    baseline = metric_values(earlier.baseline, metric)
+
+    def limit_at(value: float) -> float:
+        results = {metric: judge_value(metric, value, baseline, rules, is_lower_bound=False)}
+        raise_limits(structs.replace(run, **{metric: value}), results, earlier, [], rules)
+        return results[metric].limit or 0
+
+    ordinary = limit_at(median(baseline))
+    heavy = [value for value in metric_values(earlier.with_rejected, metric) if value > ordinary][-_MAX_HEAVY_RUNS:]
+    return max([ordinary, *map(limit_at, heavy)]) or None
+
+
+def _learn_loop_limit(baseline: list[Run], rules: Rules) -> LoopLimit | None:
+    if rules.guard.repeats is None:
+        return None
+    return LoopLimit(
+        repeats=max(rules.guard.repeats, round(2 * usual_loop_length(baseline, rules.baseline.min_runs))),
+        min_usd=_usual_value("cost_usd", baseline, rules) or _DEFAULT_LOOP_USD,
+        min_tokens=_usual_value("total_tokens", baseline, rules) or _DEFAULT_LOOP_TOKENS,
+    )
+
+
+def _usual_value(metric: str, baseline: list[Run], rules: Rules) -> float | None:
+    values = metric_values(baseline, metric)
+    return median(values) if len(values) >= rules.baseline.min_runs else None

@@ -157,3 +157,9 @@ def test_other_commands_are_taken_to_be_in_sight(command):
 def test_the_wrapper_starts_nothing_after_a_mistake(cli, tmp_path, arguments):
     assert arguments[0] in cli("guard", *arguments, "--", "touch", "started", status=2).err
     assert not (tmp_path / "started").exists()
+
+
+def test_a_pull_request_cannot_loosen_its_own_guard_with_another_jobs_runs(guard, learnt, github):
+    add(github.history, recent(90, 50, seed=2, series="costly", repository=REPOSITORY))
+    request = github.open_pull(7, {}, {"thresholds.yaml": "baseline: {also: [costly]}"})
+    assert guard(payload={"pull_request": request}).plan.limits.usd.value == pytest.approx(5 * USUAL)

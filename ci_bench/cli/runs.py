@@ -1,21 +1,57 @@
-"""The `record` command."""
+"""The `measure` and `record` commands, which read runs without judging them."""
 
 import logging
 from contextlib import ExitStack
 
 import click
 
-from ci_bench.cli import options
-from ci_bench.cli.command import Command, refuse_options
+from ci_bench.check.output.run_notes import notes_on_run
+from ci_bench.cli import Command, options, refuse_options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import files
+from ci_bench.core.errors import NoSession
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted, for_log, list_first_names
 from ci_bench.history import is_remote
+from ci_bench.reading.measure import MeasureRequest, measure_runs
 from ci_bench.reading.record import RecordResult, record
 
 log = logging.getLogger(__name__)
+
+
+@click.command("measure", cls=Command)
+@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@options.thresholds
+@options.reading
+@options.series
+@options.task
+@options.suite
+@options.as_json
+def measure_command(
+    paths: tuple[str, ...],
+    thresholds: ThresholdsSource,
+    reading: options.ReadingOptions,
+    series: str | None,
+    task: str | None,
+    suite: bool,
+    as_json: bool,
+) -> None:
+    """Show each run's figures, without judging. With --json, one Run a line."""
+    source = reading.files(paths, task_from_file=suite)
+    guards = options.read_guard_records(paths, series)
+    runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, guards=guards, series=series, task=task))
+    if not runs:
+        raise NoSession("no session: the guard found a budget spent, and did not start the agent")
+    if as_json:
+        click.echo("\n".join(files.as_json(run, indent=-1) for run in runs))
+    else:
+        from ci_bench.check.output import terminal
+        from ci_bench.core import console
+
+        console.show([terminal.runs_table(runs)])
+    for note in dict.fromkeys(note for run in runs for note in notes_on_run(run)):
+        log.info("Note: %s", note)
 
 
 @click.command("record", cls=Command)
@@ -27,7 +63,7 @@ log = logging.getLogger(__name__)
 @options.monitor
 @options.suite
 @options.as_json
-def command(
+def record_command(
     sources: tuple[str, ...],
     baseline: str,
     thresholds: ThresholdsSource,
@@ -57,10 +93,10 @@ def command(
         history = stack.enter_context(options.history_at(baseline))
         resolved = resolve_thresholds(thresholds).thresholds
         result = record(history, session_files, others, place=place, thresholds=resolved, guards=guards)
-    _show(result, history.name, as_json)
+    _show_recorded(result, history.name, as_json)
 
 
-def _show(result: RecordResult, history_name: str, as_json: bool) -> None:
+def _show_recorded(result: RecordResult, history_name: str, as_json: bool) -> None:
     if result.still_running:
         log.info("Left out: %s still running", counted(result.still_running, "session"))
     if result.other_repositories:
