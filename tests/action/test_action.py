@@ -19,7 +19,7 @@ CAP = "metrics: {cost_usd: {max: 0.05}}\n"
 
 
 @pytest.mark.needs_git
-def test_one_step_needs_no_set_up(action, github, tmp_path):
+def test_one_step_needs_no_setup(action, github, tmp_path):
     job = action(session=NORMAL)
     assert (job.outputs["status"], job.outputs["cost-usd"], job.outputs["total-tokens"]) == (
         "learning",

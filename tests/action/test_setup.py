@@ -217,7 +217,7 @@ def test_what_the_base_already_has_is_not_blamed_on_an_edit_to_claude_md(job, gi
     job(4, tree(tokens=101), run=session(opening=60_000), save="false", exit=1)
 
 
-def test_a_trivial_edit_is_no_finding_and_excuses_no_missing_session(job, github):
+def test_a_trivial_edit_is_no_finding_and_explains_no_missing_session(job, github):
     assert job(1, tree(tokens=110), run=session()).outputs["verdict"] == "Normal session"
     assert "tokens to every run" not in comment(github, 1)
     job(2, tree(tokens=600) | {WORKFLOW: tree()[WORKFLOW] + "\n# a remark"}, exit=2)
@@ -231,6 +231,6 @@ def test_one_runs_oddity_neither_opens_nor_closes_an_issue(job, github):
     assert github.issues[0]["state"] == "open"
 
 
-def test_excusing_a_missing_session_does_not_excuse_the_diff(job):
+def test_tolerating_a_missing_session_does_not_pass_the_diff(job):
     assert job(1, tree(tokens=60_000), session="missing", on_error="warn", exit=1).outputs["status"] == "fail"
     assert job(2, tree(tokens=200), session="missing", on_error="warn").outputs["status"] == "error"

@@ -149,7 +149,7 @@ def test_a_job_that_may_not_read_the_repository_goes_on_with_a_warning(action, g
 @pytest.mark.parametrize(("cost", "exit", "status"), [(1, 0, "error"), (6, 1, "fail")])
 @pytest.mark.parametrize("baseline", ["", "ftp://nowhere"])
 @pytest.mark.needs_git
-def test_an_excused_outage_of_the_history_leaves_the_cap(action, github, no_pauses, baseline, cost, exit, status):
+def test_a_tolerated_outage_of_the_history_leaves_the_cap(action, github, no_pauses, baseline, cost, exit, status):
     github.files["main", "thresholds.yaml"], github.faults[r"\.git/"] = f"{CAP}\nstrict: true", (503, b"")
     step = action(run=costing(cost), on_error="warn", baseline=baseline, exit=exit)
     assert step.outputs["status"] == status and ("::error" in step.log) == bool(exit)
@@ -167,7 +167,7 @@ def test_an_excused_outage_of_the_history_leaves_the_cap(action, github, no_paus
     ],
     ids=lambda value: str(value)[-30:],
 )
-def test_a_missing_session_is_excused_but_a_wrong_one_or_a_wrong_input_is_not(action, inputs, exit):
+def test_a_missing_session_is_tolerated_but_a_wrong_one_or_a_wrong_input_is_not(action, inputs, exit):
     assert action(**inputs, on_error="Warn", exit=exit).outputs["status"] == "error"
 
 
@@ -191,7 +191,7 @@ def test_a_pull_request_that_breaks_its_thresholds_fails(action, github, checkou
     assert "this pull request breaks the thresholds" in step.log and len(github.stored()) == len(base)
 
 
-def test_a_broken_file_that_was_only_inherited_is_not_the_pull_requests_doing(action, github, checkout):
+def test_a_broken_file_that_was_only_inherited_is_not_blamed_on_the_pull_request(action, github, checkout):
     broken = {"thresholds.yaml": "not: [yaml"}
     payload = {"pull_request": github.open_pull(7, broken, broken | {"a.py": "1"})}
     checkout("not: [yaml")
@@ -207,7 +207,7 @@ def test_the_pull_request_that_mends_the_file_can_pass(action, github, learnt):
     action(payload=payload, run=costing(9), exit=1)
 
 
-def test_an_outage_cannot_hide_whose_change_a_dearer_model_is(action, github, no_pauses):
+def test_an_outage_cannot_hide_the_cause_of_a_more_expensive_model(action, github, no_pauses):
     add(github.history, series(spread=0.6, series="Review/agent", repository=REPOSITORY))
     github.faults["pulls/7/files"] = BAD_GATEWAY
     assert action(session=write_lines(Path("a.jsonl"), [work(model=OPUS)]), exit=2).outputs["status"] == "error"
@@ -308,7 +308,7 @@ def test_an_outage_while_measuring_does_not_let_a_pull_requests_prices_in(action
 
 @pytest.mark.parametrize("absent", ["missing", "empty"])
 @pytest.mark.parametrize(("cap", "exit", "status"), [(0.12, 1, "fail"), (5, 0, "error")])
-def test_a_missing_session_does_not_excuse_the_one_beside_it(action, github, tmp_path, absent, cap, exit, status):
+def test_a_missing_session_does_not_hide_the_one_beside_it(action, github, tmp_path, absent, cap, exit, status):
     github.files["main", "thresholds.yaml"] = f"metrics: {{cost_usd: {{max: {cap}}}}}"
     (tmp_path / "empty").touch()
     assert action(session=f"{LOOPING}\n{tmp_path / absent}", on_error="warn", exit=exit).outputs["status"] == status
@@ -318,7 +318,7 @@ def test_a_missing_session_does_not_excuse_the_one_beside_it(action, github, tmp
 @pytest.mark.parametrize("inputs", [{"run": costing(1)}, {"run": ""}, {"run": "no agent ran"}])
 @pytest.mark.parametrize("base", [CAP, "extends: acme/private/org.yaml@v1"])
 @pytest.mark.needs_git
-def test_no_other_error_excuses_breaking_the_thresholds(action, github, no_pauses, base, inputs):
+def test_no_other_error_hides_broken_thresholds(action, github, no_pauses, base, inputs):
     request = github.open_pull(7, {"thresholds.yaml": base}, {"thresholds.yaml": "not: [yaml"})
     github.faults[r"\.git/"] = 503, b""
     assert "breaks the thresholds" in action(payload={"pull_request": request}, on_error="warn", exit=2, **inputs).log
@@ -338,7 +338,7 @@ def test_a_new_cap_holds_while_the_history_is_down(action, github, checkout, no_
 
 
 @pytest.mark.parametrize("target", ["ci_bench.check.inputs.attach_diffs", "ci_bench.check.output.junit.junit"])
-def test_a_fault_of_ours_does_not_excuse_a_cap(action, github, monkeypatch, target):
+def test_a_fault_of_ours_does_not_lift_a_cap(action, github, monkeypatch, target):
     def fail(*arguments):
         raise CiBenchError("the disk is full")
 
@@ -353,7 +353,7 @@ def test_an_expired_token_does_not_pass_a_run_under_the_built_in_values(action, 
     assert "has expired" in action(run=costing(500), baseline="history.jsonl", exit=2).log
 
 
-def test_an_outage_does_not_take_a_large_pull_requests_room(action, github, no_pauses):
+def test_an_outage_does_not_take_a_large_pull_requests_raised_limit(action, github, no_pauses):
     runs = ordinary(60, series="Review/agent", repository=REPOSITORY)
     for number, each in enumerate(runs):
         each.pull_request, each.changed_lines = 100 + number, int(40 * 1.03**number)
@@ -388,7 +388,7 @@ def test_a_history_that_fails_after_the_baseline_was_read_undoes_no_failure(acti
     action(payload={"pull_request": request}, run=costing(400), on_error="warn", comment="never", exit=1)
 
 
-def test_a_pull_request_cannot_hide_a_dearer_model_among_too_many_files(action, github):
+def test_a_pull_request_cannot_hide_a_more_expensive_model_among_too_many_files(action, github):
     add(github.history, series(spread=0.6, series="Review/agent", repository=REPOSITORY))
     github.changed[7] = [f"{number}.txt" for number in range(3000)]
     assert "lists only" in action(session=write_lines(Path("a.jsonl"), [work(model=OPUS)]), on_error="warn", exit=2).log

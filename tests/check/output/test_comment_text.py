@@ -76,7 +76,7 @@ def test_the_arrow_agrees_with_the_headline():
     assert "1.5× the usual" in comment and "| ▲ $1.5000 |" in comment
 
 
-def test_tokens_are_cheaper_or_dearer_only_where_a_price_changed():
+def test_tokens_are_cheaper_or_more_expensive_only_where_a_price_changed():
     longer = markdown.summary(judge([work(calls=80)], series()))
     assert "the mix of tokens −$" in longer and "cheaper tokens" not in longer
     assert "dearer tokens" in markdown.summary(judge([work(model=OPUS)], series()))

@@ -58,7 +58,7 @@ def test_a_stopped_run_fails_counts_in_spend_and_joins_no_baseline(action, after
     assert cli(*options).json["runs"][0]["metrics"]["cost_usd"]["n"] == 30
 
 
-def test_neither_the_label_nor_an_outage_excuses_a_stop(action, after, github, learnt, session, no_pauses):
+def test_neither_the_label_nor_an_outage_lets_a_stopped_run_pass(action, after, github, learnt, session, no_pauses):
     github.add_label(7)
     action(within=after(record(counted())), session=session, exit=1)
     action(within=after(record(counted())), session=session, baseline="git+file:///gone", on_error="warn", exit=1)
