@@ -9,6 +9,7 @@ An error can also arise before or after a check, as from a wrong option. So the 
 """
 
 import logging
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
@@ -61,7 +62,8 @@ class Decision(Struct, kw_only=True):
     """The result of a check: a report, or the error that kept it from judging."""
 
     exit_status: int
-    report: Report | None = None  # if there is also an error, the report is not shown, but its runs are saved
+    report: Report | None = None  # it is not shown if there is an error
+    saves_runs: bool = False
     error: CiBenchError | None = None
     estimates: list[str] = field(default_factory=list)  # what the diff will cost, where the session is missing
     overruled_error: CiBenchError | None = None  # a cap or a stop failed the run in spite of it
@@ -155,10 +157,9 @@ def decide(inputs: CheckInputs) -> Decision:
         return _cannot_judge(inputs, no_session, reports[0])
 
     if inputs.broken_thresholds and not fails_build:
+        # Without warnings, the base's thresholds have judged the runs in full, so they are saved.
         decision = _cannot_judge(inputs, inputs.broken_thresholds)
-        if not inputs.all_warnings():  # the base's thresholds have judged the runs in full, so they are saved
-            decision.report = report
-        return decision
+        return structs.replace(decision, report=report, saves_runs=not inputs.all_warnings())
 
     # With any of these errors, a run can fail, but it cannot pass.
     error = inputs.found.error or inputs.missing_file_error or no_session or _decisive_diff_error(inputs, reports)
@@ -166,7 +167,10 @@ def decide(inputs: CheckInputs) -> Decision:
         return _cannot_judge(inputs, error, reports[0])
 
     return Decision(
-        exit_status=1 if fails_build else 0, report=report, suspends_on_error=has_failed and inputs.tolerates_errors
+        exit_status=1 if fails_build else 0,
+        report=report,
+        saves_runs=True,
+        suspends_on_error=has_failed and inputs.tolerates_errors,
     )
 
 
@@ -178,11 +182,11 @@ def decide_error(error: Exception, *, tolerates_errors: bool) -> Decision:
 def _decide_after_read_error(inputs: CheckInputs, error: CiBenchError) -> Decision:
     """A cap or a stop needs no history, no diff and no parent's rules, so a tolerated error does not hide it."""
     only_caps = JudgeInputs(thresholds=inputs.found.thresholds, runs=inputs.runs, notes=[notes.only_caps(error)])
-    if not (inputs.tolerates_errors and inputs.runs and has_hard_failure(_judge(only_caps, inputs.now))):
-        return _cannot_judge(inputs, error)
-    decision = decide(structs.replace(inputs, read_error=None, variants=[only_caps]))
-    decision.overruled_error = error
-    return decision
+    with suppress(Exception):  # the error may be a bug that judging hits again
+        if inputs.tolerates_errors and inputs.runs and has_hard_failure(_judge(only_caps, inputs.now)):
+            decision = decide(structs.replace(inputs, read_error=None, variants=[only_caps]))
+            return structs.replace(decision, overruled_error=error)
+    return _cannot_judge(inputs, error)
 
 
 def _cannot_judge(inputs: CheckInputs, error: CiBenchError, report: Report | None = None) -> Decision:
@@ -277,7 +281,7 @@ def publish(
     if decision.overruled_error:
         log.warning("%s", decision.overruled_error)
     if report is None or decision.error:
-        if report and save_to:
+        if report and save_to and decision.saves_runs:
             _save(report, inputs, save_to, place)
         return
 

@@ -141,7 +141,7 @@ def test_with_incomplete_inputs_a_run_can_fail_but_cannot_pass(problem):
 def test_broken_thresholds_are_never_tolerated(cost, fields, is_saved):
     broken = BrokenThresholds()
     decision = decide(a_run(cost, thresholds_error=broken, tolerates_errors=True, **fields))
-    assert (decision.error, decision.exit_status, decision.report is not None) == (broken, 2, is_saved)
+    assert (decision.error, decision.exit_status, decision.saves_runs) == (broken, 2, is_saved)
 
 
 def test_a_failure_is_shown_in_spite_of_broken_thresholds():

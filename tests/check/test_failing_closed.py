@@ -392,3 +392,20 @@ def test_a_pull_request_cannot_hide_a_more_expensive_model_among_too_many_files(
     add(github.history, series(spread=0.6, series="Review/agent", repository=REPOSITORY))
     github.changed[7] = [f"{number}.txt" for number in range(3000)]
     assert "lists only" in action(session=write_lines(Path("a.jsonl"), [work(model=OPUS)]), on_error="warn", exit=2).log
+
+
+def test_a_bug_in_judging_does_not_hide_broken_thresholds(action, github, monkeypatch):
+    monkeypatch.setattr("ci_bench.check.pipeline.judge", lambda *arguments, **options: 1 / 0)
+    request = github.open_pull(7, {"thresholds.yaml": CAP}, {"thresholds.yaml": "not: [yaml"})
+    assert (
+        "breaks the thresholds"
+        in action(payload={"pull_request": request}, run=costing(1), on_error="warn", exit=2).log
+    )
+
+
+def test_the_label_is_looked_up_for_a_failure_that_broken_thresholds_replace(action, github, learnt, no_pauses):
+    request = github.open_pull(7, {"thresholds.yaml": CAP}, {"thresholds.yaml": "not: [yaml"})
+    github.faults["labels"] = github.faults["pulls/7/files"] = BAD_GATEWAY
+    Path("workspace/thresholds.yaml").write_text("not: [yaml", encoding="utf-8")
+    step = action(payload={"pull_request": request}, run=costing(4), fail_on_outlier="false", exit=2)
+    assert "label cannot be looked up" in step.log and len(github.stored()) == 30
