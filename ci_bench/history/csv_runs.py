@@ -15,8 +15,7 @@ from msgspec import structs
 
 from ci_bench.core import parse
 from ci_bench.core.errors import InputError
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run
+from ci_bench.core.run import METRICS, Run
 from ci_bench.core.text import code
 from ci_bench.history.run_lines import BREAKDOWN_FIELDS, DATE_FIELDS, BadField, field_name, to_run
 

@@ -12,8 +12,7 @@ import msgspec
 from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.files import decode_text, strip_bom
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import SCHEMA, Outcome, Run, Status
+from ci_bench.core.run import METRICS, SCHEMA, Outcome, Run, Status
 from ci_bench.core.text import clean, clean_name
 
 log = logging.getLogger(__name__)
