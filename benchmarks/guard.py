@@ -21,7 +21,7 @@ from benchmarks.speed import MB, write_transcript
 from ci_bench.check.baseline import build_pool
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.run import UNIX_EPOCH, Run
-from ci_bench.guard.limits import learned_limits
+from ci_bench.guard.prepare import learned_limits
 
 _CROSSING_CALL = 6
 _AN_HOUR = 3600

@@ -11,8 +11,8 @@ from hypothesis import settings
 
 from ci_bench.action.__main__ import main as action_main
 from ci_bench.cli import run as run_command
+from ci_bench.guard.watch import write_record
 from ci_bench.history import open_history
-from ci_bench.reading.guard_records import write_record
 from ci_bench.reading.measure import measure
 
 pytest.register_assert_rewrite("tests.support")

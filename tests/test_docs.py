@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from ci_bench.core.run import Run
-from ci_bench.reading.formats import AGENT_FORMATS
+from ci_bench.reading.file_parser import AGENT_FORMATS
 from ci_bench.reading.measure import measure
 from tests.support.data import ACTION, ROOT, thresholds
 

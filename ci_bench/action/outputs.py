@@ -16,7 +16,7 @@ from ci_bench.check.output.verdict import COULD_NOT_JUDGE, NO_AGENT
 from ci_bench.check.pipeline import Decision
 from ci_bench.check.report import Report
 from ci_bench.core import console, size_limits
-from ci_bench.core.errors import CiBenchError, traceback_of
+from ci_bench.core.errors import CiBenchError, safe_traceback
 from ci_bench.core.files import write_output
 from ci_bench.core.run import Run, metric_values
 from ci_bench.core.text import counted, escape_command_message, for_log
@@ -86,7 +86,7 @@ def show_report(
 
 def show_error(environ: Mapping[str, str], decision: Decision, files: OutputFiles, prefix: str = "") -> None:
     if decision.error and environ.get("RUNNER_DEBUG") == "1":  # the job was run with debug logging
-        print(for_log(traceback_of(decision.error)))
+        print(for_log(safe_traceback(decision.error)))
     for estimate in decision.estimates:
         log.info("%s", estimate)
     annotate("warning" if decision.is_tolerated else "error", f"{prefix}{decision.error}")

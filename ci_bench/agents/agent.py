@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from ci_bench.agents.process_match import Pairing, ProcessMatch
+from ci_bench.agents.live_sessions import Pairing, ProcessMatch
 from ci_bench.core.processes import Process
 from ci_bench.parsing.reader import Format
 from ci_bench.parsing.values import Record

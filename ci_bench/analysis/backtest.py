@@ -7,8 +7,7 @@ from typing import get_args
 from msgspec import Struct, structs
 from rich.console import RenderableType
 
-from ci_bench.check.baseline import BaselinePool
-from ci_bench.check.context import JudgingContext, contexts_by_series
+from ci_bench.check.baseline import BaselinePool, JudgingContext, build_context
 from ci_bench.check.judge import Assessment, assess
 from ci_bench.check.report import MetricResults, SetupFinding
 from ci_bench.config.thresholds import Method, Thresholds
@@ -75,7 +74,7 @@ def backtest_history(
     for (name, scope), group in by_series(runs, asked_series or DEFAULT_SERIES).items():
         by_method = {}
         for method in get_args(Method):
-            context = contexts_by_series(thresholds, method=method)(name)
+            context = build_context(thresholds, name, method=method)
             by_method[method] = summarize_replay(list(progress(replay(group, context), len(group), method)))
         in_use = thresholds.rules(name).method
         results.append(SeriesBacktest(name or DEFAULT_SERIES, scope or None, in_use, by_method))

@@ -73,16 +73,16 @@ class BaselinePool(Struct):
     def one_per_pull_request(self) -> bool:
         return self.rules.method == "log"
 
-    def baseline_of_any_age(self, run: Run) -> list[Run]:
+    def baseline_ignoring_age(self, run: Run) -> list[Run]:
         count = self.rules.baseline.last
         return latest_other_runs(run, self.eligible, count, one_per_pull_request=self.one_per_pull_request)
 
-    def baseline_of(self, run: Run, now: datetime) -> list[Run]:
+    def baseline_for(self, run: Run, now: datetime) -> list[Run]:
         rule = self.rules.baseline
         return select_baseline(run, self.eligible, rule, now, one_per_pull_request=self.one_per_pull_request)
 
     def earlier_runs(self, run: Run, now: datetime) -> EarlierRuns:
-        baseline = with_rejected = self.baseline_of(run, now)
+        baseline = with_rejected = self.baseline_for(run, now)
         if not self.one_per_pull_request or len(self.comparable) > len(self.eligible):
             with_rejected = select_baseline(run, self.comparable, self.rules.baseline, now, one_per_pull_request=True)
         return EarlierRuns(baseline, with_rejected, self.stored)

@@ -12,7 +12,7 @@ from ci_bench.check.report import BudgetFinding, BudgetUse, Report
 from ci_bench.config.thresholds import Budget, BudgetKind, Thresholds
 from ci_bench.core import figures
 from ci_bench.core.errors import HistoryError
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_usd
 from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.run import Run
 from ci_bench.history.store import History, Query

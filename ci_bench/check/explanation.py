@@ -11,7 +11,7 @@ from statistics import median
 from ci_bench.check.prices import TYPICAL_RATES, cache_hit_rate, read_tokens
 from ci_bench.check.report import CostCause, Explanation
 from ci_bench.check.setup.comparison import describe_cache_change, describe_switch
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_usd
 from ci_bench.core.run import CallStreak, Run
 from ci_bench.core.text import code, counted
 

@@ -10,7 +10,7 @@ from msgspec import Struct, field, structs
 
 from ci_bench.check import notes
 from ci_bench.check.budgets import read_budget_uses
-from ci_bench.check.context import Diffs
+from ci_bench.check.diff import Diffs
 from ci_bench.check.diff.read import OpenChange, attach_diffs, may_change_setup, read_diffs
 from ci_bench.check.label import NO_LABEL, Acceptance, CommentState, Label, find_acceptance
 from ci_bench.check.output.files import OutputFiles

@@ -113,7 +113,7 @@ def judge_diff(
     findings = []
     for series, stored in stored_by_series.items():
         context = build_context(thresholds, series, now=now, diff=diffs.get(series), acceptance=acceptance)
-        baseline = build_pool(stored, context.rules).baseline_of(example_run, context.now)
+        baseline = build_pool(stored, context.rules).baseline_for(example_run, context.now)
         findings += check_diff(stored, baseline, context)
     status = worst_status(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
     return Report(status=status, verdict=diff_verdict(findings, no_agent_ran=no_agent_ran), runs=[], setup=findings)
@@ -141,7 +141,7 @@ def _judge_job(
     if not context.in_suite:
         return reports, []
     repriced = reprice_suite_baseline(runs, setups, context.rules)
-    return reports, judge_suite(runs, pool.baseline_of(runs[-1], context.now), repriced, context)
+    return reports, judge_suite(runs, pool.baseline_for(runs[-1], context.now), repriced, context)
 
 
 def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: JudgingContext) -> Assessment:
@@ -244,7 +244,7 @@ def _notes_on_baseline(report: RunReport, baseline: list[Run], pool: BaselinePoo
         notes.append(f"`exclude` leaves {counted(excluded, 'stored run')} out of the baseline.")
     if len(baseline) < rule.min_runs:
         with_every_push = len(latest_other_runs(run, pool.eligible, rule.last, one_per_pull_request=False))
-        any_age = len(pool.baseline_of_any_age(run))
+        any_age = len(pool.baseline_ignoring_age(run))
         if too_old := any_age - len(baseline):
             notes.append(f"`since` or `max_age_days` leaves out {counted(too_old, 'stored run')}.")
         if repeats := with_every_push - any_age:

@@ -19,9 +19,8 @@ from ci_bench.check.report import (
     worst_status,
 )
 from ci_bench.check.scores import scale_value
-from ci_bench.core.metrics import METRICS
 from ci_bench.core.place import Place
-from ci_bench.core.run import UNIX_EPOCH, Amount, Run, known_parts
+from ci_bench.core.run import METRICS, UNIX_EPOCH, Amount, Run, known_parts
 
 Figures = dict[Annotated[str, Meta(pattern=r"^[a-z_]{1,40}$")], Amount]  # by metric
 FIRST_ATTEMPT = "1"

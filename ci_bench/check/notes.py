@@ -108,7 +108,7 @@ def suggest_earlier_name(
     if len(stored) >= 3 * rules.baseline.min_runs or thresholds.earlier_names(series):
         return []
     pool = build_pool(select_job_runs(stored, runs, run, rules.baseline), rules)
-    if len(pool.baseline_of(run, datetime.now(UTC))) >= rules.baseline.min_runs:
+    if len(pool.baseline_for(run, datetime.now(UTC))) >= rules.baseline.min_runs:
         return []
 
     latest = history.read(Query(repository=run.repository, last=_MAX_RUNS_SEARCHED))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ci_bench.config.thresholds import Price
 from ci_bench.core.run import Run
-from ci_bench.reading.pricing import find_listed_model, find_own_price, rate_or
+from ci_bench.reading.pricing import find_listed_model, find_own_price, rate_or_default
 
 # Claude Code's aliases for the current model of a family. `opusplan` uses Opus only for planning.
 _FAMILY_BY_ALIAS = {"opus": "opus", "sonnet": "sonnet", "haiku": "haiku", "fable": "fable", "opusplan": "sonnet"}
@@ -110,7 +110,10 @@ def cache_hit_rate(run: Run) -> float | None:
 
 
 def _user_rates(price: Price) -> Rates:
-    cache_read, cache_write = rate_or(price.cache_read, price.input), rate_or(price.cache_write, price.input)
+    cache_read, cache_write = (
+        rate_or_default(price.cache_read, price.input),
+        rate_or_default(price.cache_write, price.input),
+    )
     return Rates(price.input, price.output, cache_read, cache_write)
 
 
@@ -128,7 +131,9 @@ def _list_rates(model: str, now: datetime) -> Rates | None:
     input, output = rate("input_mtok"), rate("output_mtok")
     if not input or output is None:
         return None
-    return Rates(input, output, rate_or(rate("cache_read_mtok"), input), rate_or(rate("cache_write_mtok"), input))
+    return Rates(
+        input, output, rate_or_default(rate("cache_read_mtok"), input), rate_or_default(rate("cache_write_mtok"), input)
+    )
 
 
 def _listed_models(family: str) -> list[str]:

@@ -18,8 +18,7 @@ from ci_bench.check.scores import SampleStats, judge_value
 from ci_bench.check.setup.comparison import SetupChange, count_streaks
 from ci_bench.check.setup.findings import RUNS_UNTIL_SETTLED, JudgedChanges, find_accepted_run
 from ci_bench.config.thresholds import Rules
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run, metric_values
+from ci_bench.core.run import METRICS, Run, metric_values
 from ci_bench.core.text import counted
 
 _MIN_RAISE = 1.05  # times the limit that the baseline alone sets

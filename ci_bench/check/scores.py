@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from ci_bench.check.report import MetricLabel, MetricResult, MetricStatus, Reason
 from ci_bench.config.thresholds import Rules
-from ci_bench.core.metrics import METRICS, Scale
-from ci_bench.core.run import Run
+from ci_bench.core.run import METRICS, Run, Scale
 
 FloatArray = NDArray[np.float64]
 

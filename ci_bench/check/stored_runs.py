@@ -105,7 +105,7 @@ class BaselineLoader(Struct, frozen=True):
             return True
         pools = build_pool(select_job_runs(stored, group, group[0], rule), rules)
         one_per_change = {(run.pull_request, run.run_url): run for run in group}.values()
-        return all(len(pools.baseline_of_any_age(run)) == rule.last for run in one_per_change)
+        return all(len(pools.baseline_ignoring_age(run)) == rule.last for run in one_per_change)
 
     def _is_enough_for_spend(self, stored: list[Run], back_to: datetime | None) -> bool:
         if back_to is None or not self.history.has_places:  # Agent Monitor takes several requests for each run

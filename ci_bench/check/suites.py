@@ -14,8 +14,7 @@ from ci_bench.check.explanation import explain_suite
 from ci_bench.check.report import Drift, SuiteResult
 from ci_bench.check.scores import FloatArray, to_log
 from ci_bench.config.thresholds import Rules
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run, metric_values
+from ci_bench.core.run import METRICS, Run, metric_values
 
 _LogsByTask = dict[str, list[float]]  # runs without a task are under ""
 

@@ -13,7 +13,7 @@ from click.core import ParameterSource
 from msgspec import Struct
 
 from ci_bench import __version__
-from ci_bench.core.errors import EXIT_ERROR, Bug, CiBenchError, InputError, bugs_as_errors, traceback_of
+from ci_bench.core.errors import EXIT_ERROR, Bug, CiBenchError, InputError, bugs_as_errors, safe_traceback
 from ci_bench.core.text import for_log
 
 log = logging.getLogger(__name__)
@@ -151,7 +151,7 @@ def run(arguments: list[str]) -> int:
         return int(system_exit.code or 0)
     except CiBenchError as error:
         if state.debug:
-            logger.info("%s", traceback_of(error))
+            logger.info("%s", safe_traceback(error))
         hint = ", with the traceback that --debug prints" if isinstance(error, Bug) else ""
         logger.error("%s%s", error, hint)
     finally:

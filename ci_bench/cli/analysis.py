@@ -2,8 +2,7 @@
 
 import click
 
-from ci_bench.cli import options
-from ci_bench.cli.command import Command
+from ci_bench.cli import Command, options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import console, files

@@ -14,7 +14,7 @@ from ci_bench.core.errors import NoSession
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted, for_log, list_first_names
 from ci_bench.history import is_remote
-from ci_bench.reading.measure import MeasureRequest, measure_runs
+from ci_bench.reading.measure import measure_runs
 from ci_bench.reading.record import RecordResult, record
 
 log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ def measure_command(
     """Show each run's figures, without judging. With --json, one Run a line."""
     source = reading.files(paths, task_from_file=suite)
     guards = options.read_guard_records(paths, series)
-    runs = measure_runs(MeasureRequest(source=source, thresholds=thresholds, guards=guards, series=series, task=task))
+    runs = measure_runs(source, thresholds, guards, series, task)
     if not runs:
         raise NoSession("no session: the guard found a budget spent, and did not start the agent")
     if as_json:

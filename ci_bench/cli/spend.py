@@ -12,8 +12,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from ci_bench.cli import options
-from ci_bench.cli.command import Command, refuse_options
+from ci_bench.cli import Command, options, refuse_options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core import console, files, parse

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from ci_bench.analysis.stats import Method, collect_values, print_stats, read_events, stats_document
-from ci_bench.cli.command import Command, refuse_options
+from ci_bench.cli import Command, refuse_options
 from ci_bench.core import files
 
 

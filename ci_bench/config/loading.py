@@ -15,7 +15,7 @@ from msgspec import inspect
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import ThresholdsError
-from ci_bench.core.metrics import METRICS
+from ci_bench.core.run import METRICS
 from ci_bench.core.text import clean, code
 
 _NULL = "tag:yaml.org,2002:null"

@@ -11,9 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
-from ci_bench.core.metrics import METRICS
 from ci_bench.core.place import series_name
-from ci_bench.core.run import Amount
+from ci_bench.core.run import METRICS, Amount
 
 DEFAULT_FILE = "thresholds.yaml"
 

@@ -110,11 +110,11 @@ def as_ci_bench_error(error: Exception) -> CiBenchError:
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}"
     bug = Bug(f"a bug in ci-bench ({where}); please report it")
-    bug.traceback = traceback_of(error)
+    bug.traceback = safe_traceback(error)
     return bug
 
 
-def traceback_of(error: Exception) -> str:
+def safe_traceback(error: Exception) -> str:
     """Returns the traceback without any messages, so that it is safe in a public log."""
     if isinstance(error, Bug):
         return error.traceback

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from decimal import Decimal
 from typing import Literal
 
-from ci_bench.core.metrics import METRICS
 from ci_bench.core.place import DEFAULT_SERIES
+from ci_bench.core.run import METRICS
 from ci_bench.core.text import code
 
 # exact  four decimals
@@ -95,7 +95,7 @@ def format_value(metric: str, value: float | None, unknown: str = "—") -> str:
             return f"{value:,.0f}"
 
 
-def with_unit(metric: str, value: float) -> str:
+def format_with_unit(metric: str, value: float) -> str:
     """Formats a cost or a token count, for use in a sentence."""
     return format_usd(value) if metric == "cost_usd" else f"{value:,.0f} tokens"
 

@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from pathlib import PurePath
 
-from ci_bench.agents.registry import AGENTS
+from ci_bench.agents import AGENTS
 from ci_bench.check import budgets
 from ci_bench.check.output.run_notes import describe_guard_stop, stop_advice, stop_verdict
 from ci_bench.check.output.wording import Remark
 from ci_bench.core import figures
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_usd
 from ci_bench.core.run import GuardGap, Run
 from ci_bench.core.text import counted, listed
 from ci_bench.guard.prepare import GuardBriefing
@@ -104,7 +104,7 @@ def _describe_limit(metric: str, limit: StopLimit, briefing: GuardBriefing) -> s
         "cap": "the cap in the thresholds",
         "given": "as `--limit` says",
     }
-    return f"{figures.with_unit(metric, limit.value)}, {origin[limit.reason]}"
+    return f"{figures.format_with_unit(metric, limit.value)}, {origin[limit.reason]}"
 
 
 def _describe_loop(loop: LoopLimit) -> str:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
-from ci_bench.agents.process_match import ProcessMatch
+from ci_bench.agents.live_sessions import ProcessMatch
 from ci_bench.config.thresholds import Price
 from ci_bench.core.run import CONTINUED, GuardGap, GuardStop, Run
 from ci_bench.core.session import Activity, Session, Spend, ToolCall

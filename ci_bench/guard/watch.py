@@ -13,8 +13,8 @@ from pathlib import Path
 
 import msgspec
 
-from ci_bench.agents.process_match import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
-from ci_bench.agents.registry import AGENTS
+from ci_bench.agents import AGENTS
+from ci_bench.agents.live_sessions import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
 from ci_bench.core.processes import Process, all_pids, current_process, find_descendants, find_process
 from ci_bench.core.run import GuardStop
 from ci_bench.guard.tracking import GuardPlan, SessionTracker

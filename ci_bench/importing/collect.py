@@ -44,9 +44,8 @@ from ci_bench.importing.series import CALL_SEPARATOR, CiRunWorkflow, matrix_valu
 from ci_bench.parsing.paths import unpack
 from ci_bench.parsing.reader import ReadOptions, Source
 from ci_bench.parsing.values import Digest
-from ci_bench.reading.file_parser import FileContent
+from ci_bench.reading.file_parser import AGENT_FORMATS, FileContent
 from ci_bench.reading.files import SkippedFile, read_unpacked
-from ci_bench.reading.formats import AGENT_FORMATS
 from ci_bench.reading.joining import join_files
 from ci_bench.reading.measure import sanitize
 from ci_bench.reading.runs import apply_defaults, build_run

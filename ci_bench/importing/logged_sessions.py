@@ -19,8 +19,7 @@ from ci_bench.importing.job_log import LoggedObject, split_steps
 from ci_bench.parsing import values
 from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import Digest, Record
-from ci_bench.reading.file_parser import CheckedReader, FileContent
-from ci_bench.reading.formats import get_format
+from ci_bench.reading.file_parser import CheckedReader, FileContent, get_format
 from ci_bench.reading.joining import join_files
 
 _SOURCE = Source(None)

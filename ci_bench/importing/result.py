@@ -8,7 +8,7 @@ from msgspec import Struct, field, structs
 
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core.errors import GitHubError
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_usd
 from ci_bench.core.text import code, counted, listed
 
 _MAX_LISTED_NAMES = 10

@@ -16,7 +16,6 @@ import msgspec
 from msgspec import Struct, field, structs
 
 from ci_bench.agents import AGENTS
-from ci_bench.core.files import write_atomically
 from ci_bench.core.place import DEFAULT_SERIES, series_name
 from ci_bench.core.processes import Process
 from ci_bench.core.run import CUT_CALL, GuardGap, GuardStop, Run
@@ -61,18 +60,6 @@ def records_folder(environ: Mapping[str, str]) -> Path:
 
 def new_record_path(folder: Path) -> Path:
     return folder / f"{time.time_ns()}-{os.getpid()}.json"
-
-
-def write_record(path: Path, record: GuardRecord) -> None:
-    """Writes it atomically. A failure only warns, since the agent can be stopped without a record."""
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        (path.parent / ".gitignore").write_text("*\n", encoding="utf-8")  # an agent may commit everything it finds
-        write_atomically(path, [msgspec.json.encode(record)])
-    except OSError as error:
-        log.warning(
-            "The guard's record cannot be written in %s (%s), so a check will not know", path.parent, error.strerror
-        )
 
 
 def read_records(folder: Path) -> dict[Path, GuardRecord]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 
-from msgspec import Struct, structs
+from msgspec import structs
 
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import FoundThresholds, resolve_thresholds
@@ -17,7 +17,7 @@ from ci_bench.core.place import Place
 from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.run import PRICES_UNREAD, Run, known_parts
 from ci_bench.parsing.paths import is_absent
-from ci_bench.reading.guard_records import NO_GUARDS, GuardRecords
+from ci_bench.reading.guard_records import GuardRecords
 from ci_bench.reading.sources import FoundSessions, NoAgent, RunText, SessionFiles
 
 log = logging.getLogger(__name__)
@@ -58,17 +58,11 @@ def measure(
     return files.read(thresholds or Thresholds())
 
 
-class MeasureRequest(Struct, frozen=True, kw_only=True):  # HANDOVER
-    source: SessionSource
-    thresholds: ThresholdsSource
-    guards: GuardRecords = NO_GUARDS
-    series: str | None = None
-    task: str | None = None
-
-
-def measure_runs(request: MeasureRequest) -> list[Run]:  # HANDOVER
-    runs = read_runs(request.source, resolve_thresholds(request.thresholds), request.guards)
-    names = Place(series=request.series, task=request.task).run_fields()
+def measure_runs(
+    source: SessionSource, thresholds: ThresholdsSource, guards: GuardRecords, series: str | None, task: str | None
+) -> list[Run]:
+    runs = read_runs(source, resolve_thresholds(thresholds), guards)
+    names = Place(series=series, task=task).run_fields()
     return [structs.replace(run, **names) for run in runs]
 
 

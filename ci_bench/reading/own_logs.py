@@ -10,8 +10,7 @@ from typing import NamedTuple, get_args
 from ci_bench.config.thresholds import StepField
 from ci_bench.core import parse
 from ci_bench.core.errors import InputError, NotASession
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run
+from ci_bench.core.run import METRICS, Run
 from ci_bench.core.session import Message, Role, Session
 from ci_bench.history.csv_runs import find_header, read_table
 from ci_bench.history.run_lines import BadField, field_name, to_run

@@ -159,9 +159,9 @@ def _cost_at_own_price(spend: list[Spend], price: Price) -> ModelCost:
     per_million = (
         usage.input * price.input
         + usage.output * price.output
-        + usage.cache_read * rate_or(price.cache_read, price.input)
-        + short_writes * rate_or(price.cache_write, price.input)
-        + usage.cache_write_1h * rate_or(price.cache_write_1h, 2 * price.input)
+        + usage.cache_read * rate_or_default(price.cache_read, price.input)
+        + short_writes * rate_or_default(price.cache_write, price.input)
+        + usage.cache_write_1h * rate_or_default(price.cache_write_1h, 2 * price.input)
     )
     usd = per_million / 1e6 + usage.web_searches * price.web_search
     notes: set[Note] = set()
@@ -172,7 +172,7 @@ def _cost_at_own_price(spend: list[Spend], price: Price) -> ModelCost:
     return ModelCost(usd, frozenset({"prices"}), notes)
 
 
-def rate_or(rate: float | None, default: float) -> float:
+def rate_or_default(rate: float | None, default: float) -> float:
     return default if rate is None else rate
 
 

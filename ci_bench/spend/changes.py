@@ -16,7 +16,7 @@ import numpy as np
 from msgspec import Struct, structs
 from numpy.lib.stride_tricks import sliding_window_view
 
-from ci_bench.check.context import JudgingContext
+from ci_bench.check.baseline import JudgingContext
 from ci_bench.check.scores import FloatArray
 from ci_bench.check.setup.checks import (
     MIN_NOISE,

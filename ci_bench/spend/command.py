@@ -10,7 +10,7 @@ from typing import Any
 import msgspec
 from rich.console import RenderableType
 
-from ci_bench.check.context import contexts_by_series
+from ci_bench.check.baseline import build_context
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_total, round_to_cents
@@ -104,11 +104,10 @@ def _add_causes(
     for run in deduplicate_runs(history.sample(SampleQuery(stored_shares, since, spend.period.end))):
         runs[current_names.get(job_key(run), job_key(run))].append(run)
 
-    context_for = contexts_by_series(thresholds)
     for job, increase in increases.items():
         increase.causes = [
             IncreaseCause(date=change.date.date(), ratio=change.ratio, text=describe_cost_change(change))
-            for change in find_cost_changes(runs[job], context_for(job.series))
+            for change in find_cost_changes(runs[job], build_context(thresholds, job.series))
             if change.date >= both_periods.start
         ]
 

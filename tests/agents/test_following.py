@@ -9,7 +9,7 @@ import pytest
 from ci_bench.agents.claude.transcript import TranscriptReader
 from ci_bench.agents.codex.rollout import RolloutReader
 from ci_bench.agents.gemini.reader import GeminiChatReader
-from ci_bench.agents.process_match import FileFollower, ProcessMatch
+from ci_bench.agents.live_sessions import FileFollower, ProcessMatch
 from ci_bench.core.run import UNIX_EPOCH, GuardStop
 from ci_bench.guard.tracking import GuardPlan, LoopLimit, SessionTracker, StopLimits
 from ci_bench.reading.guard_records import StopLimit

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from ci_bench.agents.process_match import Pairing, SessionTimes
+from ci_bench.agents.live_sessions import Pairing, SessionTimes
 
 
 class Agent(NamedTuple):

@@ -16,8 +16,7 @@ from hypothesis import strategies as st
 from ci_bench.check.judge import judge
 from ci_bench.check.label import Acceptance
 from ci_bench.check.output import markdown
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run
+from ci_bench.core.run import METRICS, Run
 from ci_bench.reading.measure import measure
 from tests.support.data import LOOPING, ROOT, ordinary, run, thresholds
 

@@ -7,13 +7,11 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from ci_bench.analysis.backtest import replay
-from ci_bench.check.baseline import build_context
 from ci_bench.check.judge import judge
 from ci_bench.check.label import runs_to_store
 from ci_bench.check.output import markdown
 from ci_bench.check.suites import mann_whitney_z
-from tests.support.data import DAY, ordinary, run, thresholds, write_lines
+from tests.support.data import DAY, ordinary, run, scaled, thresholds, write_lines
 
 
 def tasks(seed, factor=1.0, repeats=1):
@@ -78,10 +76,6 @@ def test_a_suite_takes_its_tasks_from_file_names(cli, tmp_path):
     assert b"<failure" in (tmp_path / "j.xml").read_bytes()
 
 
-def scaled(runs, factor):
-    return [structs.replace(each, cost_usd=each.cost_usd * factor(index)) for index, each in enumerate(runs)]
-
-
 def test_two_percent_a_run_is_drift():
     report = judge([run(1.02**100)], scaled(ordinary(100), lambda index: 1.02**index), thresholds("strict: true"))
     assert report.status == "warn" and "drift" in report.verdict
@@ -106,31 +100,6 @@ def test_a_steady_or_falling_series_does_not_warn():
     assert judge([run()], ordinary(200)).runs[0].drift == []
     report = judge([run(0.9)], scaled(ordinary(200), lambda index: 0.6 if index >= 170 else 1))
     assert report.status == "pass" and report.runs[0].drift[0].ratio < 1
-
-
-@pytest.mark.parametrize("method", ["log", "classic"])
-def test_a_replay_agrees_with_the_gate(method):
-    chance, settings = random.Random(3), thresholds(f"method: {method}\nbaseline: {{last: 25}}")
-    history = scaled(ordinary(80), lambda _: chance.choice([1, 1, 1, 1, 1.4, 6]))
-    history = [structs.replace(each, pull_request=chance.choice([None, 1, 2, 3])) for each in history]
-    stored = []
-    for each, step in zip(history, replay(history, build_context(settings, None)), strict=True):
-        report = judge([each], stored, settings)
-        assert (step.status, step.metrics) == (report.status, report.runs[0].metrics)
-        stored += runs_to_store(report)
-
-
-def test_backtest(cli, tmp_path):
-    history = scaled(ordinary(60, series="a"), lambda index: 20 if index == 40 else 1) + ordinary(3, series="b")
-    path = write_lines(tmp_path / "h.jsonl", history)
-    results = {each["series"]: each["methods"] for each in cli("backtest", "--baseline", path, "--json").json["series"]}
-    log = results["a"]["log"]
-    assert (log["judged"], log["failed"], log["fail_rate"]) == (50, ["run-1-40"], 0.02)
-    assert 0 < log["caught"]["1.5"] < log["caught"]["2"] <= log["caught"]["5"] == 1
-    assert results["a"]["classic"]["caught"]["2"] < log["caught"]["2"]  # the runaway masks what follows it
-    assert results["b"]["log"]["fail_rate"] is None
-    assert "Would have failed: `run-1-40`" in cli("backtest", "--baseline", path).out
-    assert "no runs" in cli("backtest", status=2).err
 
 
 def test_a_suites_rise_is_explained_task_by_task():

@@ -13,7 +13,7 @@ from ci_bench.check.judge import judge
 from ci_bench.check.output import junit, markdown
 from ci_bench.cli import run as run_command
 from ci_bench.core import files, size_limits
-from ci_bench.core.errors import Bug, CiBenchError, NotASession, bugs_as_errors, traceback_of
+from ci_bench.core.errors import Bug, CiBenchError, NotASession, bugs_as_errors, safe_traceback
 from ci_bench.github import load_thresholds
 from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import BadValue
@@ -322,7 +322,7 @@ def test_a_bug_in_a_reader_is_ours_and_has_a_traceback(monkeypatch, capsys, mist
 def test_a_bug_keeps_its_traceback_on_the_way_back_from_a_worker():
     with pytest.raises(Bug) as caught, bugs_as_errors():
         raise KeyError
-    assert "in test_a_bug_keeps" in traceback_of(pickle.loads(pickle.dumps(caught.value)))
+    assert "in test_a_bug_keeps" in safe_traceback(pickle.loads(pickle.dumps(caught.value)))
 
 
 def test_a_job_with_debug_logging_gets_the_traceback(action):

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from ci_bench.check.context import contexts_by_series
+from ci_bench.check.baseline import build_context
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.spend.changes import describe_cost_change, find_cost_changes
 from tests.support.data import DAY, run
@@ -34,7 +34,7 @@ def job(*spells, a_day=1, noise=0.1, seed=1):
 
 
 def found(runs):
-    return find_cost_changes(runs, contexts_by_series(Thresholds())(None))
+    return find_cost_changes(runs, build_context(Thresholds(), None))
 
 
 @pytest.mark.parametrize(

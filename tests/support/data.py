@@ -140,3 +140,7 @@ def final(cost, tokens=1000, session="S", **more):
     used = {"claude-sonnet-4-6": {"inputTokens": tokens, "outputTokens": 0, "costUSD": cost}}
     record = {"type": "result", "subtype": "success", "session_id": session, "total_cost_usd": cost, "modelUsage": used}
     return record | more
+
+
+def scaled(runs, factor):
+    return [structs.replace(each, cost_usd=each.cost_usd * factor(index)) for index, each in enumerate(runs)]

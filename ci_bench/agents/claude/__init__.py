@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SetupFiles
-from ci_bench.agents.process_match import FileFollower, Pairing, ProcessMatch, read_first_record
+from ci_bench.agents.live_sessions import FileFollower, Pairing, ProcessMatch, read_first_record
 from ci_bench.core.processes import Process
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
 from ci_bench.agents.claude import is_result as is_claude_result
-from ci_bench.agents.process_match import FileFollower, Pairing, ProcessMatch, SessionTimes, read_first_record
+from ci_bench.agents.live_sessions import FileFollower, Pairing, ProcessMatch, SessionTimes, read_first_record
 from ci_bench.core.parse import time_or_none
 from ci_bench.core.processes import Process, all_processes
 from ci_bench.parsing.reader import Format, Source

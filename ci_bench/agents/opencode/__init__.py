@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, SetupFiles, user_home
-from ci_bench.agents.process_match import Pairing, ProcessMatch
+from ci_bench.agents.live_sessions import Pairing, ProcessMatch
 from ci_bench.core.processes import Process, all_processes
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record

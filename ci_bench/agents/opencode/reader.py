@@ -10,8 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from ci_bench.agents.live_sessions import RECHECKED_ITEMS, SessionTimes
 from ci_bench.agents.opencode import AGENT, is_event
-from ci_bench.agents.process_match import RECHECKED_ITEMS, SessionTimes
 from ci_bench.core.session import Activity, Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, build_tool_call

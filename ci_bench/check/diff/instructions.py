@@ -10,8 +10,8 @@ from typing import Any
 
 from msgspec import Struct, field
 
+from ci_bench.agents import AGENTS
 from ci_bench.agents.agent import SetupFiles
-from ci_bench.agents.registry import AGENTS
 from ci_bench.core import size_limits
 from ci_bench.core.change import Change, FileAt, UnreadableFile, text_at
 from ci_bench.core.parse import lookup

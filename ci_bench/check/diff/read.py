@@ -4,8 +4,8 @@ from collections.abc import Callable, Mapping
 
 from msgspec import structs
 
+from ci_bench.agents import AGENTS
 from ci_bench.agents.agent import SetupFiles
-from ci_bench.agents.registry import AGENTS
 from ci_bench.check.diff import Diffs, JobProfile, SetupDiff
 from ci_bench.check.diff.instructions import (
     BYTES_PER_TOKEN,

@@ -7,7 +7,7 @@ from ci_bench.check.output import wording
 from ci_bench.check.output.wording import COLUMNS, ICONS, SUITE_COLUMNS, Remark, note_remarks
 from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend, needs_author_attention
 from ci_bench.core import figures
-from ci_bench.core.metrics import METRICS
+from ci_bench.core.run import METRICS
 from ci_bench.core.text import code, counted
 
 _MAX_SUMMARY_BYTES = 1_000_000

@@ -1,6 +1,6 @@
 """The sentences about a single run: caveats on its figures, and why it was stopped."""
 
-from ci_bench.agents.registry import AGENTS
+from ci_bench.agents import AGENTS
 from ci_bench.check.report import MetricResults
 from ci_bench.core import figures
 from ci_bench.core.run import (
@@ -135,11 +135,11 @@ def stop_verdict(run: Run) -> str | None:
     if stop.reason == "loop":
         return f"Stopped by the guard — the agent looped, making one call {stop.repeats or 0:,} times"
     noun = "cap" if stop.reason == "cap" else "limit"
-    return f"Stopped by the guard — it reached the {noun} of {figures.with_unit(stop.metric, stop.limit)}"
+    return f"Stopped by the guard — it reached the {noun} of {figures.format_with_unit(stop.metric, stop.limit)}"
 
 
 def describe_guard_stop(stop: GuardStop) -> str:
-    value, limit = (figures.with_unit(stop.metric, each) for each in (stop.value, stop.limit))
+    value, limit = (figures.format_with_unit(stop.metric, each) for each in (stop.value, stop.limit))
     opening = f"the guard stopped the agent at {value}."
     match stop.reason:
         case "loop":

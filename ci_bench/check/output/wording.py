@@ -22,7 +22,7 @@ from ci_bench.check.report import (
 )
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.core import figures
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.text import code, counted, listed
 

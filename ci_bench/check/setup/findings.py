@@ -34,7 +34,7 @@ from ci_bench.check.setup.comparison import (
 )
 from ci_bench.check.setup.repricing import describe_effect, price_diff
 from ci_bench.config.thresholds import Rules
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_usd
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted
 

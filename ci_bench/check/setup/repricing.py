@@ -10,7 +10,7 @@ from ci_bench.check.diff import ModelSwitch, SetupDiff, matches_model
 from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, read_tokens
 from ci_bench.check.setup.comparison import describe_servers, list_names
 from ci_bench.core import figures
-from ci_bench.core.money import format_usd
+from ci_bench.core.figures import format_usd
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, listed
 

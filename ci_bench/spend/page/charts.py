@@ -10,8 +10,7 @@ import numpy as np
 from ci_bench.check.report import MetricResult
 from ci_bench.check.scores import FloatArray
 from ci_bench.core.figures import format_cost, format_total, format_value, noun, title
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import Run
+from ci_bench.core.run import METRICS, Run
 from ci_bench.core.text import counted
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, Period
 from ci_bench.spend.changes import describe_ratio

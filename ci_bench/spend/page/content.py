@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import Struct
 
-from ci_bench.check.context import JudgingContext, contexts_by_series
+from ci_bench.check.baseline import JudgingContext, build_context
 from ci_bench.check.scores import FloatArray
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch
@@ -105,12 +105,12 @@ def _month_totals(sums: DailySums, spend: SpendReport, group_key: Callable[[SumK
 def _build_timelines(
     runs: list[Run], thresholds: Thresholds, window: ReportWindow, progress: Progress
 ) -> list[Timeline]:
-    jobs, context_for = by_series(runs, DEFAULT_SERIES), contexts_by_series(thresholds)
+    jobs = by_series(runs, DEFAULT_SERIES)
     limit_points = min(max(_LIMIT_POINTS_PER_PAGE // (len(jobs) or 1), _MIN_LIMIT_POINTS), _MAX_LIMIT_POINTS)
     timelines = []
     for (series, repository), job_runs in progress(jobs.items(), len(jobs), "Judging jobs"):
         job = JobKey(repository, series or DEFAULT_SERIES)
-        if timeline := _build_timeline(job, job_runs, context_for(series), window, limit_points):
+        if timeline := _build_timeline(job, job_runs, build_context(thresholds, series), window, limit_points):
             timelines.append(timeline)
     return sorted(timelines, key=lambda timeline: (-(timeline.total_usd or 0), timeline.job))
 

@@ -14,8 +14,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec import structs
 
-from ci_bench.check.baseline import BaselinePool, cutoff_date, latest_other_runs, select_baseline
-from ci_bench.check.context import JudgingContext
+from ci_bench.check.baseline import BaselinePool, JudgingContext, cutoff_date, latest_other_runs, select_baseline
 from ci_bench.check.judge import ValuesByMetric, assess, judge_metrics, status_from_metrics
 from ci_bench.check.report import MetricResults
 from ci_bench.check.scores import (
@@ -29,8 +28,7 @@ from ci_bench.check.scores import (
     to_log,
 )
 from ci_bench.config.thresholds import MetricRule, Rules
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import UNIX_EPOCH, Run, Status
+from ci_bench.core.run import METRICS, UNIX_EPOCH, Run, Status
 
 _BATCH_SHARE = 0.3  # of the baseline. A larger batch has a looser bound, and a smaller one needs more bounds.
 _MARGIN = 1e-6  # far above any rounding error, so that a close call is left to the exact rule

@@ -9,7 +9,7 @@ from dateutil import rrule
 from msgspec import Struct, field
 
 from ci_bench.check.scores import FloatArray
-from ci_bench.core.metrics import Unit
+from ci_bench.core.run import Unit
 
 _WIDTH, _HEIGHT = 1000, 200  # the SVG's viewBox
 _HISTOGRAM_BINS = 20

@@ -7,12 +7,10 @@ import numpy as np
 import pytest
 from msgspec import structs
 
-from ci_bench.check.baseline import BaselinePool
-from ci_bench.check.context import contexts_by_series
+from ci_bench.check.baseline import BaselinePool, build_context
 from ci_bench.check.judge import assess, judge_metrics, status_from_metrics
 from ci_bench.check.scores import judge_value
-from ci_bench.core.metrics import METRICS
-from ci_bench.core.run import UNIX_EPOCH, Run, metric_values, oldest_first
+from ci_bench.core.run import METRICS, UNIX_EPOCH, Run, metric_values, oldest_first
 from ci_bench.spend.page.outliers import judge_possible_outliers, metric_columns, safe_range
 from tests.support.data import DAY, ordinary, run, thresholds
 
@@ -22,7 +20,7 @@ def plain_replay(runs, context):
     rules, pool = context.rules, BaselinePool(context.rules)
     for each in runs:
         now = context.now if each.date else UNIX_EPOCH
-        baseline = pool.baseline_of(each, now)
+        baseline = pool.baseline_for(each, now)
         values = {name: metric_values(baseline, name) for name in rules.metrics}
         metrics = judge_metrics(each, values, rules)
         status, setup = status_from_metrics(each, metrics, rules), []
@@ -98,7 +96,7 @@ def any_history(chance):
 @pytest.mark.parametrize("seed", [*range(6), *(pytest.param(seed, marks=pytest.mark.system) for seed in range(6, 60))])
 def test_the_outliers_and_their_limits_are_those_of_a_plain_replay(seed):
     chance = random.Random(seed)
-    context, runs = contexts_by_series(thresholds(any_thresholds(chance)))(None), any_history(chance)
+    context, runs = build_context(thresholds(any_thresholds(chance)), None), any_history(chance)
     untouched = [structs.replace(each) for each in runs]
     plain = list(plain_replay(runs, context))
 
@@ -129,7 +127,7 @@ def test_the_ends_of_a_safe_range_pass_whatever_the_rest_of_the_baseline_is(meth
 
 
 def judged_and_outliers(runs, settings="{}"):
-    context = contexts_by_series(thresholds(settings))(None)
+    context = build_context(thresholds(settings), None)
     judged = judge_possible_outliers(runs, metric_columns(runs, METRICS), context)
     outliers = [each.position for each in judged if each.over_limit]
     assert outliers == [position for position, metrics in enumerate(plain_replay(runs, context)) if over_limit(metrics)]

@@ -1,2 +1,0 @@
-# HANDOVER
-from ci_bench.agents import AGENTS as AGENTS

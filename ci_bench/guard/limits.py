@@ -1,3 +1,0 @@
-"""HANDOVER"""
-
-from ci_bench.guard.prepare import learned_limits as learned_limits
