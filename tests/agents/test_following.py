@@ -3,6 +3,7 @@
 import random
 from datetime import UTC, datetime
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -38,8 +39,11 @@ def watched(files, limits, reader=TranscriptReader, since=UNIX_EPOCH):
         *("codex/simple", "codex/subagent", "codex/code_mode", "codex/compaction", "gemini/simple_json"),
     ],
 )
-def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording):
+def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording, monkeypatch):
     folder, reader = READERS[recording.partition("/")[0]]
+    [whole] = measure(RECORDINGS / recording / folder)
+    # The guard uses today's prices, and list prices change.
+    monkeypatch.setattr("ci_bench.guard.tracking.datetime", SimpleNamespace(now=lambda zone: whole.started_at))
     sources, chance = sorted((RECORDINGS / recording / folder).rglob("*.jsonl")), random.Random(1)
     session = watched([tmp_path / each.name for each in sources], StopLimits(), reader)
     for source in sources:
@@ -48,7 +52,7 @@ def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording
             while rest:
                 rest = rest[file.write(rest[: chance.randint(1, 3000)]) :]
                 session.read()
-    [whole], counted = measure(RECORDINGS / recording / folder), session.to_run(ANY_STOP)
+    counted = session.to_run(ANY_STOP)
     assert (counted.total_tokens, counted.tool_calls) == (whole.total_tokens, whole.tool_calls)
     search_fees = 0.01 * (whole.tools or {}).get("web_search", 0) if whole.agent == "codex" else 0
     assert counted.cost_usd == pytest.approx(whole.cost_usd - search_fees)

@@ -219,4 +219,4 @@ def test_geminis_debug_output_is_read_amid_its_stderr(read):
     output[5:5] = ["[DEBUG] Flushing log events"]
     between = ["::: Start Gemini CLI STDOUT :::", *output, "::: End Gemini CLI STDOUT :::"]
     [run] = read(step("google-github-actions/run-gemini-cli@v0") + step("set -euo pipefail", *between))
-    assert figures(run) == figures(*measure(GEMINI)) and run.cost_usd
+    assert figures(run) == figures(*measure(GEMINI, date=run.date)) and run.cost_usd

@@ -63,8 +63,8 @@ def cost_of(*path):
     ],
 )
 def test_it_finds_what_naming_the_folder_would(agent, gate, recording):
-    agent(recording.rpartition("/")[0])
-    [named], [found] = measure(RECORDINGS / recording), runs_in(gate())
+    files = agent(recording.rpartition("/")[0])
+    [named], [found] = measure(os.path.commonpath([path.parent for path in files])), runs_in(gate())
     assert [found[name] for name in FIGURES] == [getattr(named, name) for name in FIGURES]
     assert not {"unread_files", "skipped_files", "continued", "dated_earlier"} & set(found.get("notes", ()))
 
