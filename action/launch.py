@@ -66,7 +66,7 @@ def prepare() -> Path:
     install(environment, ["action", "postgres"] if needs_postgres else ["action"])
 
     # Otherwise a library that the system cannot load would end the step with 1, as a run that is too expensive does.
-    python, loaded_marker = python_of(environment), environment / "loaded"
+    python, loaded_marker = venv_python(environment), environment / "loaded"
     if not loaded_marker.exists():
         command = [str(python), "-I", "-c", "import ci_bench.action.__main__"]
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
@@ -117,7 +117,7 @@ def _install_with_uv(pip: list[str], environment: Path, locks: list[str]) -> boo
     uv = next((path for path in (environment / "uv").glob("*/uv*") if path.name in ("uv", "uv.exe")), None)
     if uv is None:
         return False
-    command = [str(uv), "pip", "install", "--no-config", "--python", str(python_of(environment)), *_PINNED]
+    command = [str(uv), "pip", "install", "--no-config", "--python", str(venv_python(environment)), *_PINNED]
     command += ["--cache-dir", str(environment / "cache"), *(f"-r{lock_file(lock)}" for lock in locks)]
     try:
         done = _print_if_failed(_run(command + pip_support.uv_options(settings), pip_support.uv_variables(settings)))
@@ -183,7 +183,7 @@ def _venv_folder(environment: Path, name: str) -> Path:
     return Path(sysconfig.get_path(name, "venv", {"base": str(environment), "platbase": str(environment)}))
 
 
-def python_of(environment: Path) -> Path:
+def venv_python(environment: Path) -> Path:
     return _venv_folder(environment, "scripts") / ("python.exe" if os.name == "nt" else "python")
 
 

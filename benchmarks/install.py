@@ -18,7 +18,7 @@ def main() -> None:
 
         def with_pip() -> None:
             venv.create(folder := next(folders), symlinks=True)
-            pip = [sys.executable, "-m", "pip", "--python", launch["python_of"](folder)]
+            pip = [sys.executable, "-m", "pip", "--python", launch["venv_python"](folder)]
             subprocess.run(
                 [*pip, "install", "--no-cache-dir", "-r", ROOT / "requirements/action.txt"],
                 check=True,

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 
-def prices_of(model: Any) -> Iterator[tuple[str, str]]:
+def list_prices(model: Any) -> Iterator[tuple[str, str]]:
     entries = model.prices if isinstance(model.prices, list) else [model]
     for entry in [*entries, *(getattr(model, "price_variants", None) or [])]:
         conditions = [f"{name} {value}" for name, value in getattr(entry, "when", {}).items()]
@@ -30,7 +30,9 @@ def main(folder: str) -> None:
     sys.path.insert(0, folder)
     from genai_prices.data import providers
 
-    table = {f"{provider.id}/{model.id}": dict(prices_of(model)) for provider in providers for model in provider.models}
+    table = {
+        f"{provider.id}/{model.id}": dict(list_prices(model)) for provider in providers for model in provider.models
+    }
     print(json.dumps(table))
 
 

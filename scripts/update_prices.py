@@ -24,12 +24,12 @@ def run(*command: str | Path, input: str = "") -> str:
     return subprocess.run(command, input=input, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-def pin_in(lock: str) -> str:
+def pinned_version(lock: str) -> str:
     versions: list[str] = re.findall(rf"(?m)^{PACKAGE}==(\S+)", lock)
     return versions[0]
 
 
-def table_of(lock: str) -> Table:
+def load_table(lock: str) -> Table:
     with tempfile.TemporaryDirectory() as folder:
         install = ["uv", "pip", "install", "--quiet", "--python", sys.executable, "--target", folder]
         run(*install, "--require-hashes", "--no-deps", "--only-binary", ":all:", "-r", "-", input=lock)
@@ -84,10 +84,10 @@ def main() -> None:
     old_lock = LOCK.read_text(encoding="utf-8")
     run("bash", ROOT / "scripts/lock.sh", PACKAGE)
     new_lock = LOCK.read_text(encoding="utf-8")
-    old, new = pin_in(old_lock), pin_in(new_lock)
+    old, new = pinned_version(old_lock), pinned_version(new_lock)
 
     lines = [f"This moves {PACKAGE} from {old} to {new}.", ""]
-    newest = pin_in(
+    newest = pinned_version(
         run("uv", "pip", "compile", "--no-deps", "--no-header", "--python", sys.executable, "-", input=PACKAGE)
     )
     if newest != new:
@@ -98,7 +98,7 @@ def main() -> None:
         LOCK.write_text(old_lock, encoding="utf-8")
         print(f"{PACKAGE} stays at {old}.")
         return
-    body = "\n".join(lines + describe(table_of(old_lock), table_of(new_lock)))
+    body = "\n".join(lines + describe(load_table(old_lock), load_table(new_lock)))
     print(body)
     set_outputs(lock=new_lock, body=body)
 

@@ -28,3 +28,10 @@ def test_measuring_loads_no_heavy_library():
         re.findall(r"(?m)\| +(\w+)$", subprocess.run(command, capture_output=True, text=True, check=True).stderr)
     )
     assert "click" in imported and not imported & {"numpy", "httpx", "genai_prices", "rich", "yaml"}
+
+
+def test_a_reader_is_loaded_only_when_its_format_appears():
+    program = f"import sys, ci_bench; ci_bench.measure({str(NORMAL)!r}); print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
+    readers = set(re.findall(r"ci_bench\.(?:agents\.\w+|reading\.otel)\.\w+", loaded))
+    assert readers == {"ci_bench.agents.claude.stream", "ci_bench.agents.claude.messages"}

@@ -18,7 +18,7 @@ def isolated(*command: str | Path) -> list[str | Path]:
     return ["unshare", "--net", "--pid", "--kill-child", "--mount-proc", "bash", "-c", script, "_", *command]
 
 
-def launch_of(agent: str, prompt: str, url: str, home: Path) -> Launch:
+def build_launch(agent: str, prompt: str, url: str, home: Path) -> Launch:
     return {"claude": _claude, "codex": _codex, "gemini": _gemini, "opencode": _opencode}[agent](prompt, url, home)
 
 

@@ -12,7 +12,7 @@ import msgspec
 from msgspec import Struct
 
 from benchmarks.common import ROOT
-from benchmarks.runaway.agents import isolated, launch_of
+from benchmarks.runaway.agents import build_launch, isolated
 from benchmarks.runaway.api import scripted_api
 from ci_bench.core.processes import all_processes
 
@@ -55,7 +55,7 @@ def _run_here(trial: Trial) -> Result:
         tempfile.TemporaryFile("w+", encoding="utf-8") as stdout,  # an orphan would hold a pipe open
         tempfile.TemporaryFile("w+", encoding="utf-8") as stderr,
     ):
-        launch = launch_of(trial.agent, trial.prompt, api.url, Path.home())
+        launch = build_launch(trial.agent, trial.prompt, api.url, Path.home())
         command, environ = ["bash", "-c", trial.script, "_", *launch.command], os.environ | launch.environ
         status = subprocess.call(command, env=environ, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
         time.sleep(2 * trial.seconds)  # an agent that was missed would call again

@@ -96,7 +96,7 @@ def write_output(path: Path, content: str | bytes, *, append: bool = False) -> N
     data = content.encode(errors="replace") if isinstance(content, str) else content
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if append or _is_a_stream(path):
+        if append or _is_stream(path):
             with path.open("ab" if append else "wb") as file:
                 file.write(data)
         else:
@@ -105,7 +105,7 @@ def write_output(path: Path, content: str | bytes, *, append: bool = False) -> N
         raise CiBenchError(f"{path}: cannot be written: {error.strerror}") from error
 
 
-def _is_a_stream(path: Path) -> bool:
+def _is_stream(path: Path) -> bool:
     """Such as /dev/stdout. Even if that leads to a file, whoever has it open would not see a replacement."""
     if not path.is_file():
         return path.exists()

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from benchmarks.runaway.agents import launch_of
+from benchmarks.runaway.agents import build_launch
 from benchmarks.runaway.api import scripted_api
 from benchmarks.runaway.trial import AGENTS
 from tests.support.data import recent, run
@@ -27,7 +27,7 @@ def claude(tmp_path):
 
         def start(finish_at=40, options="", seconds=1):
             api = apis.enter_context(scripted_api(seconds=seconds, finish_at=finish_at))
-            launch = launch_of("claude", "RUNAWAY", api.url, tmp_path / "home")
+            launch = build_launch("claude", "RUNAWAY", api.url, tmp_path / "home")
             command = f'PATH={AGENTS}:$PATH {shlex.join(launch.command)} {options} >"$RUNNER_TEMP/out.json"'
             return {"run": command, "env": launch.environ}, api
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from benchmarks.runaway import dialects
-from benchmarks.runaway.agents import USD_A_CALL, launch_of
+from benchmarks.runaway.agents import USD_A_CALL, build_launch
 from benchmarks.runaway.api import TOKENS_IN, TOKENS_OUT, scripted_api
 from ci_bench.reading.measure import measure
 from tests.support.data import ROOT, SOURCES, read_file, usage
@@ -125,7 +125,7 @@ def test_every_exporter_gives_the_same_run(cache_folder, tmp_path, compression):
 @pytest.mark.parametrize("protocol", ["http/json", "http/protobuf"])
 def test_claude_code(cache_folder, tmp_path, protocol):
     with scripted_api(seconds=0, finish_at=3) as api, receiver(tmp_path / "bodies") as endpoint:
-        launch = launch_of("claude", "RUNAWAY", api.url, tmp_path / "home")
+        launch = build_launch("claude", "RUNAWAY", api.url, tmp_path / "home")
         stream = run_alone(
             [cache_folder / "agents/node_modules/.bin/claude", *launch.command[1:]],
             tmp_path,
