@@ -113,7 +113,8 @@ class Watch:
 def write_record(path: Path, record: GuardRecord) -> None:
     """Replaces the record in one step. A failure only warns, since the agent can be stopped without a record.
 
-    A stop waits for this, so it does not use `write_atomically`, which waits for the disk.
+    It does not use `write_atomically`, which waits for the disk and so would delay a stop. That function also follows
+    a link and refuses a read-only file, whereas the record must replace whatever the agent has left at this path.
     """
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -83,7 +83,7 @@ _PATTERNS = (
     (r"repository +not found|does not appear to be a git repository", NO_ACCESS),
     (r"SSL (peer )?certificate|certificate (verif|subject name)|(server|Host key) verification failed", _BLOCKED),
     (r"SSL CA cert|error setting certificate|schannel: .*certificate", _BLOCKED),
-    # The last two patterns can match these messages too.
+    # This comes before the next two patterns, which can match the same messages.
     (r"timed out|to connect|connect to (host|server)|Internal Server Error|commit_refs|\(failure\)", UNAVAILABLE),
     (r"insufficient permission|dubious ownership|: Permission denied|Read-only file system", NO_ACCESS),
     (
