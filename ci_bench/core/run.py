@@ -5,6 +5,7 @@ import math
 from collections import Counter
 from collections.abc import Collection, Iterable
 from datetime import UTC, datetime
+from datetime import date as Day
 from typing import Annotated, Literal, NamedTuple, get_args
 
 from msgspec import Meta, Struct, structs
@@ -29,6 +30,7 @@ GuardGap = Literal[
     "guard_died", "guard_unsupported", "guard_no_thresholds", "guard_no_history", "guard_no_session",
     "guard_no_price", "guard_no_signal",
 ]  # fmt: skip
+DIGEST_ID_PREFIX = "sha256-"  # of the id that a session gets if its file has none
 UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 RANDOM_ID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-|[0-9A-Za-z]{16}"  # as agents make them; PostgreSQL reads this too
 
@@ -134,13 +136,16 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
     schema: Annotated[int, Meta(ge=0, le=SCHEMA)] = SCHEMA
     id: Annotated[str, Meta(min_length=1, max_length=size_limits.NAME_CHARS)]
+    has_agent_id: bool | None = None
     series: Name | None = None
     task: Name | None = None
     agent: Name | None = None
     agent_version: Name | None = None
     model: Name | None = None
     started_at: datetime | None = None
+    ended_at: datetime | None = None
     recorded_at: datetime | None = None
+    revised_at: datetime | None = None
     outcome: Outcome | None = None
     status: Status | None = None
     over_limit: bool | None = None
@@ -150,11 +155,13 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     cost_usd: Amount | None = None
     known_cost_usd: Amount | None = None
     cost_source: Name | None = None
+    cost_by_day: dict[Day, Amount] | None = None
     input_tokens: Count | None = None
     output_tokens: Count | None = None
     cache_read_tokens: Count | None = None
     cache_write_tokens: Count | None = None
     total_tokens: Count | None = None
+    earlier_tokens: Whole | None = None
     model_calls: Count | None = None
     duration_ms: Count | None = None
     tool_calls: Count | None = None
@@ -197,8 +204,12 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         self.series = self.series or None
         if self.started_at is not None:
             self.started_at = parse.time(self.started_at)
+        if self.ended_at is not None:
+            self.ended_at = parse.time(self.ended_at)
         if self.recorded_at is not None:
             self.recorded_at = parse.time(self.recorded_at)
+        if self.revised_at is not None:
+            self.revised_at = parse.time(self.revised_at)
         if self.total_tokens is None and self.input_tokens is not None and self.output_tokens is not None:
             self.total_tokens = sum(getattr(self, kind) or 0 for kind in TOKEN_KINDS)
         if self.complexity is None:
@@ -213,6 +224,24 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     @property
     def date(self) -> datetime | None:
         return self.started_at or self.recorded_at
+
+    @property
+    def last_date(self) -> datetime | None:
+        """Like `date`, but the end of a run that spent on several days."""
+        return self.ended_at if self.cost_by_day and self.ended_at else self.date
+
+    @property
+    def is_agent_session(self) -> bool:
+        """Whether `id` is an agent's session id. A record that does not say is one if an agent's reader made it."""
+        if self.has_agent_id is not None:
+            return self.has_agent_id
+        was_measured = self.cost_source or self.models or self.agent_version or self.is_continued
+        return bool(self.agent and was_measured) and not self.id.startswith(DIGEST_ID_PREFIX)
+
+    @property
+    def is_continued(self) -> bool:
+        """Whether it holds only what a resumed session has spent since an earlier record."""
+        return bool(self.earlier_tokens) or CONTINUED in (self.notes or ())
 
     @property
     def ended_early(self) -> bool:

@@ -78,6 +78,7 @@ class Spend(Struct, gc=False):
     cost: float | None = None  # as the agent states it
     subagent_share: float = 0
     tiers: tuple[str, ...] = ()  # settings that change the standard price, such as `fast` or `us`
+    time: datetime | None = None  # of the request; None for a total, and where the file has no times
 
 
 class ToolCall(Struct, gc=False):
@@ -113,6 +114,7 @@ class Session(Struct, kw_only=True):
     agent_version: str | None = None
     model: str | None = None  # the default for spend without a model
     started_at: datetime | None = None
+    ended_at: datetime | None = None  # the time of its last record
     duration_ms: int | None = None
     outcome: Outcome = "ok"
     stopped_by: StoppedBy | None = None  # if set, `outcome` is `error` or `incomplete`
@@ -137,6 +139,7 @@ class Session(Struct, kw_only=True):
     reported_by: Reporter = "agent"
     included_ids: frozenset[str] = frozenset()  # other sessions counted in this one: its forks and subagents
     cumulative: bool = False  # the spend may include earlier invocations of the session
+    earlier_tokens: int | None = None  # see the Run's field
     min_own_usage: Usage = Usage()  # at least this much of the spend is from this invocation
 
     @property

@@ -28,14 +28,15 @@ _MAX_LINES_WITHOUT_A_RUN = 1000
 _DECODER = msgspec.json.Decoder(Run)
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Run)}
 _CHOICES = {"outcome": get_args(Outcome), "status": get_args(Status)}
-_FLAGS = ("accepted", "over_limit", "merged", "on_default_branch", "changes_setup")
-_WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens")
+_FLAGS = ("has_agent_id", "accepted", "over_limit", "merged", "on_default_branch", "changes_setup")
+_WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens", "earlier_tokens")
 _LOADED_NAMES = ("loaded_tools", "mcp_servers")
+_MAX_ENTRIES = dict.fromkeys(_LOADED_NAMES, size_limits.LOADED_NAMES) | {"cost_by_day": 1000}
 BREAKDOWN_FIELDS = (
     *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
-    *("setup_ratios", "guard_stop", *_LOADED_NAMES),
+    *("setup_ratios", "guard_stop", "cost_by_day", *_LOADED_NAMES),
 )
-DATE_FIELDS = ("started_at", "recorded_at")
+DATE_FIELDS = ("started_at", "ended_at", "recorded_at", "revised_at")
 
 
 class BadField(ValueError):
@@ -55,9 +56,9 @@ def encode(run: Run) -> str:
 
 
 def updated_line(line: str | bytes, run: Run) -> str:
-    """Returns the line with the fields that `Run.updated_by` can change. Its other fields stay, even unknown ones."""
-    fields = {"status": run.status, "accepted": run.accepted, "merged": run.merged}
-    record = json.loads(_trimmed(line)) | {name: value for name, value in fields.items() if value is not None}
+    """Returns a stored line with the fields in which `run` differs from it. The others stay, even unknown ones."""
+    before, after = (json.loads(encode(each)) for each in (decode(line), run))
+    record = json.loads(_trimmed(line)) | {name: value for name, value in after.items() if before.get(name) != value}
     return json.dumps(record, separators=(",", ":"))  # unlike msgspec, it can write a lone surrogate that it has read
 
 
@@ -195,7 +196,7 @@ def _parse_breakdown(name: str, value: Any) -> object:
     def tidy(item: Any) -> Any:
         return clean(item) if isinstance(item, str) else item
 
-    limit = size_limits.LOADED_NAMES if name in _LOADED_NAMES else size_limits.BREAKDOWN_ENTRIES
+    limit = _MAX_ENTRIES.get(name, size_limits.BREAKDOWN_ENTRIES)
     if isinstance(value, dict):
         value = {tidy(key): tidy(item) for key, item in list(value.items())[:limit]}
     elif isinstance(value, list):

@@ -122,6 +122,7 @@ class SessionBuilder:
             agent_version=self.agent_version,
             model=self.model,
             started_at=parse.time_or_none(self.first_time),
+            ended_at=parse.time_or_none(self.last_time),
             duration_ms=self.duration_ms or parse.elapsed_ms(self.first_time, self.last_time),
             outcome=self.outcome,
             stopped_by=self.stopped_by,

@@ -16,6 +16,7 @@ from collections.abc import Container, Iterable, Iterator
 import msgspec
 
 from ci_bench.core import parse, size_limits
+from ci_bench.core.run import DIGEST_ID_PREFIX
 from ci_bench.core.text import code, listed
 
 Record = dict[str, object]
@@ -57,7 +58,7 @@ class Digest:
         return self
 
     def __str__(self) -> str:
-        return f"sha256-{self._hash.hexdigest()[:16]}"
+        return f"{DIGEST_ID_PREFIX}{self._hash.hexdigest()[:16]}"
 
 
 def required_record(value: object) -> Record:

@@ -14,18 +14,15 @@ from msgspec import structs
 from ci_bench.config.thresholds import Price
 from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError
-from ci_bench.core.run import CONTINUED, TOKEN_KINDS, CallStreak, ModelUse, Run, ToolOutput
+from ci_bench.core.run import DIGEST_ID_PREFIX, CallStreak, Run, ToolOutput
 from ci_bench.core.session import Message, Session, ToolCall
 from ci_bench.core.text import clean, clean_name
-from ci_bench.parsing.totals import subtract
 from ci_bench.reading.joining import JoinedItem
-from ci_bench.reading.pricing import USD_DECIMALS, price_session
+from ci_bench.reading.pricing import price_session
 from ci_bench.reading.waste_index import replay_overhead
 
 LOOP_WINDOW_CALLS = 20  # the span in which calls with the same result count as a loop
 _MIN_STREAK = 3
-_COUNT_FIELDS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
-_WASTE_FIELDS = ("repeated_call", "same_result", "failing_tool", "largest_output")
 
 
 def build_runs(
@@ -63,10 +60,13 @@ def build_run(
         notes.add("unread_fields")
     run = Run(
         id=clean_name(session.id) or "unknown",
+        has_agent_id=_has_agent_id(session),
         agent=session.agent,
         agent_version=_clean_or_none(session.agent_version),
         model=_clean_or_none(bill.main_model),
         started_at=started_at,
+        ended_at=session.ended_at if session.started_at else None,
+        earlier_tokens=session.earlier_tokens,
         outcome=session.outcome,
         stopped_by=session.stopped_by,
         cost_usd=bill.usd,
@@ -91,6 +91,11 @@ def build_run(
     if max(figure or 0 for figure in figures) > size_limits.NUMBER:
         raise InputError(f"session {run.id}: its figures add up to more than the limit of 1e15")
     return run
+
+
+def _has_agent_id(session: Session) -> bool:
+    is_made_up = session.id_is_digest or session.id.startswith(DIGEST_ID_PREFIX) or session.id == "unknown"
+    return session.agent is not None and not is_made_up
 
 
 def _token_fields(session: Session) -> dict[str, Any]:
@@ -203,44 +208,3 @@ def _find_largest_output(conversations: list[list[Message]]) -> ToolOutput | Non
         if length:
             return ToolOutput(clean(tool), returned[tool] // 4, length // 4)
     return None
-
-
-def subtract_earlier_run(whole: Run, earlier: Run, resumed_at: datetime) -> Run | None:
-    """Returns what a resumed session has spent since `earlier`, or None if it has spent nothing.
-
-    Both runs are measured from the same files: `earlier` from the part that existed before the resume.
-    """
-    if (whole.total_tokens or 0) <= (earlier.total_tokens or 0):
-        return None
-    counts = {name: _growth(whole.value(name), earlier.value(name)) for name in _COUNT_FIELDS}
-    cost = _growth(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
-    tools = {name: calls - (earlier.tools or {}).get(name, 0) for name, calls in (whole.tools or {}).items()}
-    tools = {name: calls for name, calls in tools.items() if calls > 0}
-    fields: dict[str, Any] = counts | {
-        "started_at": resumed_at,
-        "cost_usd": cost if whole.cost_usd else None,
-        "known_cost_usd": None if whole.cost_usd else cost,
-        "subagent_cost_usd": _growth(whole.subagent_cost_usd, earlier.subagent_cost_usd) or None,
-        "models": _models_since(whole, earlier),
-        "tools": tools,
-        "distinct_tools": len(tools),
-        "depth": whole.depth if counts["subagents"] else 0,
-        **dict.fromkeys(("complexity", "first_prompt_tokens", "replay_overhead")),
-        **{name: None for name in _WASTE_FIELDS if getattr(whole, name) == getattr(earlier, name)},
-    }
-    return structs.replace(whole, **fields).with_note(CONTINUED)
-
-
-def _growth(whole: Any, earlier: Any) -> Any:
-    difference = subtract(whole, earlier)
-    return None if difference is None else round(difference, USD_DECIMALS)
-
-
-def _models_since(whole: Run, earlier: Run) -> dict[str, ModelUse] | None:
-    models = {}
-    for name, use in (whole.models or {}).items():
-        before = (earlier.models or {}).get(name, ModelUse())
-        tokens = _growth(use.total_tokens, before.total_tokens)
-        if tokens:
-            models[name] = ModelUse(tokens, _growth(use.cost_usd, before.cost_usd) or None)
-    return models or None

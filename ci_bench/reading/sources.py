@@ -24,7 +24,8 @@ from ci_bench.parsing.reader import ReadOptions
 from ci_bench.reading.discovery import Discovery
 from ci_bench.reading.files import ReadResult, read_files, read_listing
 from ci_bench.reading.joining import JoinedItem
-from ci_bench.reading.runs import apply_defaults, build_runs, subtract_earlier_run
+from ci_bench.reading.resumed import subtract_earlier_run
+from ci_bench.reading.runs import apply_defaults, build_runs
 
 # Values of the output `run` when there is none. An empty value could be an output that the runner dropped.
 NO_AGENT_RAN = "no agent ran"
