@@ -48,6 +48,9 @@ class Usage(Struct, frozen=True, gc=False):
     cache_write: int = 0
     cache_write_1h: int = 0  # included in cache_write
     web_searches: int = 0
+    input_audio: int = 0  # included in input
+    output_audio: int = 0  # included in output
+    cache_read_audio: int = 0  # included in cache_read
 
     @property
     def prompt(self) -> int:
@@ -79,6 +82,7 @@ class Spend(Struct, gc=False):
     subagent_share: float = 0
     tiers: tuple[str, ...] = ()  # settings that change the standard price, such as `fast` or `us`
     time: datetime | None = None  # of the request; None for a total, and where the file has no times
+    host: str | None = None  # the provider that served it, if the file names one apart from the model
 
 
 class ToolCall(Struct, gc=False):
@@ -119,6 +123,7 @@ class Session(Struct, kw_only=True):
     outcome: Outcome = "ok"
     stopped_by: StoppedBy | None = None  # if set, `outcome` is `error` or `incomplete`
     spend: list[Spend] | None = None
+    requests: list[Spend] = field(default_factory=list)  # if `spend` holds totals: these show when they were spent
     model_calls: int | None = None
     tools: list[ToolCall] | None = None
     unlisted_tool_calls: int = 0  # counted by the agent, but not in `tools`

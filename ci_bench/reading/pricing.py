@@ -12,11 +12,11 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ci_bench.config.thresholds import Price
 from ci_bench.core import size_limits
-from ci_bench.core.run import ModelUse
+from ci_bench.core.run import TOKEN_KINDS, ModelUse, Run
 from ci_bench.core.session import Note, Session, Spend, Usage, add_usages, sum_usage
 from ci_bench.core.text import clean_name
 
@@ -105,6 +105,20 @@ def price_session(session: Session, prices: Mapping[str, Price], default_model: 
             subagents_usd = sum(usd[model] * _subagent_share(items) for model, items in spend.items())
             bill.subagents_usd = round(subagents_usd, USD_DECIMALS) or None
     return bill
+
+
+def price_run(run: Run, prices: Mapping[str, Price]) -> Run:
+    """Prices a run that has a model and tokens but no cost, from its totals. Returns any other run unchanged."""
+    has_cost = run.cost_usd is not None or run.known_part("cost_usd") is not None
+    if has_cost or not run.model or run.input_tokens is None or run.output_tokens is None:
+        return run
+    usage = Usage(*(round(getattr(run, kind) or 0) for kind in TOKEN_KINDS))
+    total = Spend(run.model, usage, requests=round(run.model_calls or 0) or None)
+    bill = price_session(
+        Session(id=run.id, agent=run.agent, spend=[total]), prices, None, run.date or datetime.now(UTC)
+    )
+    notes = sorted({*(run.notes or ()), *bill.notes}) or None
+    return structs.replace(run, cost_usd=bill.usd, cost_source=bill.source, models=bill.by_model, notes=notes)
 
 
 def _subagent_share(spend: list[Spend]) -> float:
@@ -251,6 +265,9 @@ def _calculate_price(tokens: Usage, price: "ModelPrice", searches: int = 0) -> f
         cache_read_tokens=tokens.cache_read,
         cache_write_tokens=tokens.cache_write,
         cache_write_1h_tokens=min(tokens.cache_write_1h, tokens.cache_write),
+        input_audio_tokens=tokens.input_audio + tokens.cache_read_audio,
+        output_audio_tokens=tokens.output_audio,
+        cache_audio_read_tokens=tokens.cache_read_audio,
         web_searches=searches,
     )
     return float(price.calc_price(counts)["total_price"])
