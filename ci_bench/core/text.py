@@ -6,6 +6,10 @@ from collections.abc import Mapping
 from ci_bench.core import size_limits
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# Words joined by dots or colons, with an optional `server/` before them. More slashes make a path or a URL.
+_IDENTIFIER = re.compile(r"(?:\w[\w.-]*/)?\w[\w-]*(?:(?:\.|::?)[\w-]+)*", re.ASCII)
+_MAX_IDENTIFIER_CHARS = 128  # MCP's limit for a tool's name
+OTHER_NAME = "other"
 
 
 def clean(text: str, limit: int = 80) -> str:
@@ -24,6 +28,15 @@ def without_colour(text: str) -> str:
 def clean_name(text: str) -> str:
     """Returns a name as a Run stores it."""
     return clean(text, size_limits.NAME_CHARS)
+
+
+def tool_name(text: str) -> str:
+    """Returns the name of a tool or MCP server as it is stored and shown: `other` unless it is an identifier.
+
+    A log can hold a command line or a URL there, with a password in it. Compare calls by their original names.
+    """
+    text = text.strip()
+    return clean(text) if len(text) <= _MAX_IDENTIFIER_CHARS and _IDENTIFIER.fullmatch(text) else OTHER_NAME
 
 
 def code(text: str, limit: int = 80) -> str:

@@ -12,7 +12,7 @@ from ci_bench.agents.live_sessions import ProcessMatch
 from ci_bench.config.thresholds import Price
 from ci_bench.core.run import CONTINUED, GuardGap, GuardStop, Run
 from ci_bench.core.session import Activity, Session, Spend, ToolCall
-from ci_bench.core.text import clean
+from ci_bench.core.text import tool_name
 from ci_bench.reading.guard_records import GuardRecord, StopLimit
 from ci_bench.reading.pricing import USD_DECIMALS, price_requests
 from ci_bench.reading.runs import LOOP_WINDOW_CALLS, build_run
@@ -105,10 +105,11 @@ class SessionTracker:
         totals, loop = self._totals, self._limits.loop
         if loop is None or repeat.times < loop.repeats:
             return None
+        tool = tool_name(repeat.tool)
         if totals.usd > loop.min_usd:
-            return GuardStop("loop", "cost_usd", totals.usd, loop.min_usd, clean(repeat.tool), repeat.times)
+            return GuardStop("loop", "cost_usd", totals.usd, loop.min_usd, tool, repeat.times)
         if totals.lacks_price and totals.tokens > loop.min_tokens:
-            return GuardStop("loop", "total_tokens", totals.tokens, loop.min_tokens, clean(repeat.tool), repeat.times)
+            return GuardStop("loop", "total_tokens", totals.tokens, loop.min_tokens, tool, repeat.times)
         return None
 
 
