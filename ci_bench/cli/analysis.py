@@ -10,14 +10,14 @@ from ci_bench.reading.waste_index import DEFAULT_BUDGET, DEFAULT_KEEP
 
 
 @click.command("backtest", cls=Command)
-@options.baseline
+@options.baselines
 @options.thresholds
 @options.series
 @options.repository
 @options.default_branch
 @options.as_json
 def backtest_command(
-    baseline: str,
+    baselines: tuple[str, ...],
     thresholds: ThresholdsSource,
     series: str | None,
     repository: str | None,
@@ -27,7 +27,7 @@ def backtest_command(
     """Replay the history: what these thresholds would have failed, and how large a rise they catch."""
     from ci_bench.analysis.backtest import backtest_history, render_backtest
 
-    with options.history_at(baseline) as history:
+    with options.histories_at(baselines) as history:
         resolved = resolve_thresholds(thresholds).thresholds
         results = backtest_history(history, resolved, series, repository, default_branch, options.progress_bar)
     if as_json:

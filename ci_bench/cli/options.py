@@ -20,6 +20,7 @@ from ci_bench.cli import refuse_options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.core import parse
+from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
 from ci_bench.github import files_on_github
 from ci_bench.history import open_history, open_monitor
@@ -141,7 +142,10 @@ def read_guard_records(paths: Sequence[str] = (), series: str | None = None) -> 
 
 
 def history_at(location: str) -> History:
-    return open_history(location, os.environ)
+    if "\n" in location.strip():
+        message = "the baseline names several histories, but this command takes one; choose it with --baseline"
+        raise HistoryError(message, "several histories are named")
+    return open_history(location.strip("\r\n"), os.environ)
 
 
 def histories_at(locations: Sequence[str]) -> CombinedHistory:

@@ -135,7 +135,7 @@ def _parse_tokens(context: click.Context, parameter: click.Parameter, text: str 
     "--add-tokens", metavar="N", callback=_parse_tokens, help="Add N tokens to every prompt; N may be negative."
 )
 @options.diff
-@options.baseline
+@options.baselines
 @options.thresholds
 @options.series
 @options.repository
@@ -147,7 +147,7 @@ def estimate_command(
     model: str | None,
     add_tokens: int | None,
     change: "OpenChange | None",
-    baseline: str,
+    baselines: tuple[str, ...],
     thresholds: ThresholdsSource,
     series: str | None,
     repository: str | None,
@@ -160,7 +160,7 @@ def estimate_command(
     if not model and add_tokens is None and change is None:
         raise click.UsageError("say what changes, with --model, --add-tokens or --diff")
     end = datetime.combine(as_of, time.max, as_of.tzinfo) if as_of else datetime.now(UTC)
-    with options.history_at(baseline) as history:
+    with options.histories_at(baselines) as history:
         resolved = resolve_thresholds(thresholds).thresholds
         months = load_recent_months(history, resolved, series, repository, end)
     result = estimate_change(months, resolved, model, add_tokens or 0, change)

@@ -42,7 +42,7 @@ def test_a_place_narrows_the_search_for_a_stored_run(cli, history, option):
 @pytest.mark.parametrize(
     ("arguments", "refused"),
     [
-        (["backtest", "--baseline", HISTORY, "--baseline", "other.jsonl"], "--baseline"),
+        (["check", "latest", "--baseline", HISTORY, "--baseline", "other.jsonl"], "--baseline"),
         (["record", NORMAL, "--baseline=a.jsonl", "--baseline=git+https://ci:hunter2@127.0.0.1:1/r"], "--baseline"),
         (["stats", HISTORY, "cost_usd", "--by", "model", "--by", "outcome"], "--by"),
         (["stats", HISTORY, "cost_usd", "--kind", "a", "--kind", "b"], "--kind"),
@@ -162,3 +162,24 @@ def test_a_closed_pipe_never_passes(history, monkeypatch, cost, on_error, status
     for stream in ("stdout", "stderr"):  # click replaces both when a pipe closes
         monkeypatch.setattr(sys, stream, getattr(sys, stream))
     assert run_command(["check", "judged", "--json", "--on-error", on_error]) == status
+
+
+@pytest.mark.parametrize("command", [("backtest",), ("estimate", "--add-tokens", 100)], ids=lambda words: words[0])
+def test_several_histories_are_read_as_one(cli, tmp_path, monkeypatch, command):
+    yesterday = datetime.now(UTC) - timedelta(days=1)
+    one, other = (
+        write_lines(tmp_path / f"{name}.jsonl", [run(1, name, series=name, started_at=yesterday)]) for name in "ab"
+    )
+    typed = cli(*command, "--baseline", one, "--baseline", other, "--json").json
+    monkeypatch.setenv("CI_BENCH_BASELINE", f"{one}\n{other}\n")
+    for document in (typed, cli(*command, "--json").json):
+        assert sorted(each["series"] for each in document["series"]) == ["a", "b"]
+
+
+@pytest.mark.parametrize("command", [("check", NORMAL), ("record", NORMAL)], ids=lambda words: words[0])
+def test_a_command_that_takes_one_history_refuses_several(cli, tmp_path, monkeypatch, command):
+    monkeypatch.setenv("CI_BENCH_BASELINE", "a.jsonl\nb.jsonl\n")
+    assert "several histories, but this command takes one" in cli(*command, status=2).err
+    monkeypatch.setenv("CI_BENCH_BASELINE", "a.jsonl\n")
+    cli("record", NORMAL)
+    assert len(read_lines(tmp_path / "a.jsonl")) == 1
