@@ -137,6 +137,8 @@ def time(value: object, day_first: bool | None = None) -> datetime:
 def time_or_none(value: object) -> datetime | None:
     """For a time that is only a detail, where a wrong one is no reason to refuse the file."""
     try:
+        if isinstance(value, str) and value[:2] == "20" and value[10:11] == "T" and value[-1] == "Z":
+            return datetime.fromisoformat(value)  # a shortcut, since every request of a long session has a time
         return None if value is None else time(value)
     except ValueError:
         return None

@@ -42,7 +42,7 @@ class SessionBuilder:
         self.model: str | None = None  # the default for requests without a model
         self.loaded_tools: frozenset[str] | None = None
         self.mcp_servers: frozenset[str] = frozenset()
-        self.first_time: object = None  # as the file has it: times are parsed only in `build`
+        self.first_time: object = None  # as the file has it, since few of its times need to be parsed
         self.last_time: object = None
         self.duration_ms = 0  # if the agent states it; otherwise it comes from the times
         self.notes: set[Note] = set()
@@ -60,7 +60,8 @@ class SessionBuilder:
         self.last_time = time or self.last_time
 
     def add_request(self, request: Spend, key: str | None = None) -> None:
-        """A request with a known key replaces the earlier one. A request without tokens adds a note."""
+        """Dates the request by the latest time. It replaces one with the same key. Without tokens, it adds a note."""
+        request.time = request.time or parse.time_or_none(self.last_time)
         self.requests[key or str(len(self.requests))] = request
         if not request.usage.total:
             self.notes.add("missing_usage")

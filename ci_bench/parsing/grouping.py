@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from datetime import datetime
 from typing import Self, TypeVar
 
 from msgspec import structs
@@ -81,10 +82,11 @@ def as_subagent(session: Session, lane: str, depth: int) -> Session:
 
 
 def combine_sessions(base: Session, sessions: Sequence[Session]) -> Session:
-    """Adds up the sessions' work. The id, times, outcome and setup come from `base`."""
+    """Adds up the sessions' work. The id, start, outcome and setup come from `base`."""
     model_calls = [session.model_calls for session in sessions]
     return structs.replace(
         base,
+        ended_at=find_end(sessions),
         spend=[item for session in sessions for item in session.spend or ()],
         model_calls=None if None in model_calls else sum(filter(None, model_calls)),
         tools=[call for session in sessions for call in session.tools or ()],
@@ -93,6 +95,10 @@ def combine_sessions(base: Session, sessions: Sequence[Session]) -> Session:
         conversations=[conversation for session in sessions for conversation in session.conversations],
         notes={note for session in sessions for note in session.notes},
     )
+
+
+def find_end(sessions: Iterable[Session]) -> datetime | None:
+    return max(filter(None, (session.ended_at for session in sessions)), default=None)
 
 
 def reconcile_subagent_count(root: Session) -> Session:
@@ -115,6 +121,7 @@ def _merge_overlapping(group: Sequence[OverlappingPart]) -> Session:
     return structs.replace(
         largest,
         id=earliest.id,
+        ended_at=find_end(part.session for part in group),
         included_ids=frozenset(part.session.id for part in group) - {earliest.id},
         spend=list(requests.values()),
         model_calls=count_requests(requests.values()),

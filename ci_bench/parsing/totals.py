@@ -1,5 +1,6 @@
 """Arithmetic on the totals that agents state: subtracting earlier invocations, and reconciling with the requests."""
 
+from collections import defaultdict
 from typing import TypeVar
 
 from msgspec import structs
@@ -40,16 +41,53 @@ def subtract_totals(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
     return difference
 
 
-def _merge_by_model(totals: list[Spend]) -> dict[str | None, Spend]:
+def _merge_by_model(spend: list[Spend]) -> dict[str | None, Spend]:
     """Totals can have several entries for a model, such as one for each size of its context window."""
-    merged: dict[str | None, Spend] = {}
-    for total in totals:
-        other = merged.get(total.model)
-        if other:
-            cost = None if total.cost is None or other.cost is None else total.cost + other.cost
-            total = structs.replace(total, usage=total.usage + other.usage, cost=cost)
-        merged[total.model] = total
+    merged = {}
+    for model, items in _group_by_model(spend).items():
+        cost = None if any(item.cost is None for item in items) else sum_cost(items)
+        usage = sum_usage(items)
+        share = sum(item.usage.total * item.subagent_share for item in items) / (usage.total or 1)
+        requests = items[0].requests if len(items) == 1 else None
+        merged[model] = Spend(model, usage, requests, cost, share, items[0].tiers)
     return merged
+
+
+def _group_by_model(spend: list[Spend]) -> dict[str | None, list[Spend]]:
+    groups = defaultdict(list)
+    for item in spend:
+        groups[item.model].append(item)
+    return groups
+
+
+def itemize_totals(totals: list[Spend], requests: list[Spend]) -> list[Spend]:
+    """Splits each model's total into the dated requests that it covers and the rest. The sums stay the same."""
+    dated = _group_by_model([request for request in requests if request.time])
+    spend = []
+    for model, entries in _group_by_model(totals).items():
+        [total], listed = _merge_by_model(entries).values(), sum_usage(dated[model])
+        if not listed.total or not total.usage.covers(listed):
+            spend += entries
+            continue
+        items, rest = dated[model], total.usage - listed
+        if rest != Usage():
+            requests_left = subtract(total.requests, len(items)) or None
+            items.append(structs.replace(total, usage=rest, requests=requests_left))
+        spend += _split_cost(items, total.cost, [_weigh(item.usage) for item in items])
+    return spend
+
+
+def _weigh(usage: Usage) -> float:
+    """Returns a cost in units of one input token, at Claude's ratios. It serves only to split a known cost."""
+    cache = 0.1 * usage.cache_read + 1.25 * usage.cache_write + 0.75 * usage.cache_write_1h
+    return usage.input + 5 * usage.output + cache + 3000 * usage.web_searches
+
+
+def _split_cost(spend: list[Spend], cost: float | None, weights: list[float]) -> list[Spend]:
+    whole = sum(weights)
+    return [
+        structs.replace(item, cost=cost and cost * weight / whole) for item, weight in zip(spend, weights, strict=True)
+    ]
 
 
 def compare_tokens(requests: list[Spend], totals: list[Spend]) -> set[Note]:
@@ -106,8 +144,7 @@ def distribute_cost(spend: list[Spend], total: float | None) -> list[Spend]:
         return spend
     weights = [item.cost or 0 for item in spend]
     if not any(weights) or any(item.cost is None for item in spend):
-        weights = [item.usage.total for item in spend]
+        weights = [_weigh(item.usage) for item in spend]
     if not any(weights):
         return [Spend(None, Usage(), requests=None, cost=total)] if total else []
-    whole = sum(weights)
-    return [structs.replace(item, cost=total * weight / whole) for item, weight in zip(spend, weights, strict=True)]
+    return _split_cost(spend, total, weights)

@@ -14,7 +14,7 @@ from ci_bench.core.run import Run
 from ci_bench.core.session import Session, Usage, add_usages
 from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import SessionPart
-from ci_bench.parsing.totals import subtract_totals
+from ci_bench.parsing.totals import itemize_totals, subtract_totals
 from ci_bench.reading.file_parser import FileContent
 
 # These files have the same name for every task, so their folder names the task.
@@ -147,9 +147,11 @@ def _subtract_earlier_invocations(invocations: list[_SessionForm]) -> list[_Sess
     result = list(invocations)
     for later_index, earlier_index in pairwise(cumulative):
         later, earlier = sessions[later_index], sessions[earlier_index]
+        own = structs.replace(later, earlier_tokens=None)
         if _continues(later, earlier):
-            own = structs.replace(later, spend=subtract_totals(later.spend or [], earlier.spend or []))
-            result[later_index] = invocations[later_index]._replace(session=own)
+            own.spend = itemize_totals(subtract_totals(later.spend or [], earlier.spend or []), later.spend or [])
+            own.earlier_tokens = earlier.usage.total
+        result[later_index] = invocations[later_index]._replace(session=own)
     return result
 
 

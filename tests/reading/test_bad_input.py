@@ -308,7 +308,7 @@ def test_a_typo_stops_an_import_and_a_torn_line_does_not(cli, tmp_path, first):
 
 @pytest.mark.parametrize("mistake", [AttributeError, KeyError, TypeError, ValueError])
 def test_a_bug_in_a_reader_is_ours_and_has_a_traceback(monkeypatch, capsys, mistake):
-    def faulty_reader(self, key, message, lane):
+    def faulty_reader(self, key, message, *others):
         raise mistake(str(message))
 
     monkeypatch.setattr(ClaudeMessages, "add_reply", faulty_reader)

@@ -4,6 +4,7 @@ Its input token count includes cache writes twice, so only output tokens and cos
 """
 
 from ci_bench.agents.aider import AGENT
+from ci_bench.core.parse import time_or_none
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import SequenceReader, SessionParser
@@ -28,7 +29,7 @@ class _AiderLaunch(SessionParser):
             self._awaits_reply = True
         elif event == "message_send":
             self._awaits_reply = False
-            self.requests[str(len(self.requests))] = _parse_request(properties)
+            self.requests[str(len(self.requests))] = _parse_request(properties, self.last_time)
             self._total_cost = parse_cost(properties.get("total_cost"))
         elif event == "exit" and properties.get("reason") != "Control-C":
             self.outcome = "error" if self._awaits_reply else "ok"
@@ -51,9 +52,9 @@ class AiderReader(SequenceReader[_AiderLaunch]):
         return _AiderLaunch(record) if record.get("event") == "launched" or not self.parsers else None
 
 
-def _parse_request(properties: Record) -> Spend:
+def _parse_request(properties: Record, time: object) -> Spend:
     model = values.name(properties.get("main_model"))
     if model and model.endswith("REDACTED"):  # Aider hides the name of a model that it does not know
         model = None
     usage = Usage(output=count(properties.get("completion_tokens")))
-    return Spend(model, usage, cost=parse_cost(properties.get("cost")))
+    return Spend(model, usage, cost=parse_cost(properties.get("cost")), time=time_or_none(time))

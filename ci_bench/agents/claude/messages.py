@@ -8,6 +8,7 @@ from typing import TypeVar
 from msgspec import Struct, field, structs
 
 from ci_bench.agents.claude import SUBAGENT_TOOLS
+from ci_bench.core.parse import time_or_none
 from ci_bench.core.session import (
     Message,
     Note,
@@ -73,12 +74,12 @@ class ClaudeMessages(Struct):
     latest_replies: dict[str, _ClaudeReply] = field(default_factory=dict)  # by lane
     has_reused_ids: bool = False
 
-    def add_reply(self, id: str, message: Record, lane: str, request_id: object = None) -> bool:
+    def add_reply(self, id: str, message: Record, lane: str, time: object, request_id: object = None) -> bool:
         """Adds one line of a reply. Returns whether it calls a tool whose result the model still has to see."""
         reply = self.latest_replies.get(lane)
         # Most lines only repeat the previous line's usage.
         if reply is None or (reply.id, reply.request_id, reply.usage) != (id, request_id, message.get("usage")):
-            reply = self._add_usage(id, message, lane, request_id)
+            reply = self._add_usage(id, message, lane, time, request_id)
         elif reply.usage:
             reply.is_answered = False
 
@@ -96,7 +97,7 @@ class ClaudeMessages(Struct):
             window[reply.key] = Message("assistant", length)
         return awaits_result
 
-    def _add_usage(self, id: str, message: Record, lane: str, request_id: object) -> _ClaudeReply:
+    def _add_usage(self, id: str, message: Record, lane: str, time: object, request_id: object) -> _ClaudeReply:
         usage, model = message.get("usage"), message.get("model")
         requests = []
         if usage and model != _SYNTHETIC_MODEL:
@@ -104,7 +105,7 @@ class ClaudeMessages(Struct):
         reply = self._find_or_start_reply(id, requests[0].usage if requests else Usage(), lane, request_id)
         reply.usage = usage
         for index, request in enumerate(requests):
-            request.subagent_share = lane != MAIN_LANE
+            request.subagent_share, request.time = lane != MAIN_LANE, time_or_none(time)
             self._keep_larger_request(f"{reply.key}\n{index}" if index else reply.key, request)
         return reply
 

@@ -22,7 +22,7 @@ from ci_bench.core.session import Session, Spend, Usage, add_usages, count_token
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import FileDamage, Source, last_items
-from ci_bench.parsing.totals import distribute_cost, subtract_totals
+from ci_bench.parsing.totals import distribute_cost, itemize_totals, subtract_totals
 from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, apply_message_delta
 from ci_bench.parsing.values import Digest, Record
 
@@ -96,6 +96,7 @@ class _ClaudeStream:
         self._started_replies: dict[str, Record] = {}  # by lane
         self._has_events = False  # a file may have only results
         self._is_finished = False
+        self._last_time: object = None
         self._last_result: Record | None = None
         self._result_digests: set[str] = set()
         self._since = _SinceLastResult()
@@ -106,8 +107,9 @@ class _ClaudeStream:
 
     def add(self, record: Record, line: int) -> None:
         header, kind = self._header, record["type"]
+        self._last_time = record.get("timestamp") or record.get("written_at") or self._last_time
         if header.started_at is None:
-            header.started_at = parse.time_or_none(record.get("timestamp") or record.get("written_at"))
+            header.started_at = parse.time_or_none(self._last_time)
         if kind == "result":
             self._add_result(record)
             return
@@ -131,7 +133,7 @@ class _ClaudeStream:
             self._messages.compactions[lane] += 1
 
     def _add_reply(self, message: Record, lane: str, line: int) -> None:
-        self._messages.add_reply(values.key(message.get("id")) or str(line), message, lane)
+        self._messages.add_reply(values.key(message.get("id")) or str(line), message, lane, self._last_time)
         if lane == MAIN_LANE:
             self._is_finished = False
 
@@ -198,6 +200,7 @@ class _ClaudeStream:
         return not running.covers(earlier.main_agent_usage + own)
 
     def build(self) -> Session:
+        self._header.ended_at = parse.time_or_none(self._last_time)
         session = self._messages.add_details(self._header) if self._has_events else self._header
         requests, last = list(self._messages.requests.values()), self._last_result
         if last is None:
@@ -206,16 +209,19 @@ class _ClaudeStream:
         covered, uncovered = requests[: self._requests_in_totals], requests[self._requests_in_totals :]
         has_one_total = len(self._totals) == 1
         totals = [item for total in self._totals for item in total.to_spend(covered if has_one_total else [])]
-        if self._own_totals and 0 < count_tokens(self._own_totals) < count_tokens(totals):
-            totals = self._own_totals
         is_old_version = restarts_totals_on_resume(session.agent_version)
+        is_cumulative = has_one_total and self._own_totals is None and not is_old_version
+        earlier_tokens = 0 if is_cumulative and session.agent_version else None
+        if self._own_totals and 0 < count_tokens(self._own_totals) < count_tokens(totals):
+            totals, earlier_tokens = self._own_totals, count_tokens(totals) - count_tokens(self._own_totals)
         tiers = anthropic_tiers(values.record(last.get("usage")))
         session = structs.replace(
             session,
             outcome=_parse_outcome(last) if self._is_finished else "incomplete",
             stopped_by=_parse_stopped_by(last) if self._is_finished and not (totals and uncovered) else None,
-            spend=self._messages.add_subagent_shares(totals) + uncovered,
-            cumulative=has_one_total and self._own_totals is None and not is_old_version,
+            spend=itemize_totals(self._messages.add_subagent_shares(totals), covered) + uncovered,
+            cumulative=is_cumulative,
+            earlier_tokens=earlier_tokens,
             min_own_usage=add_usages([total.main_agent_usage for total in self._totals]),
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),

@@ -23,10 +23,10 @@ from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import Activity, Note, Session, Spend, count_tokens, sum_cost
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
-from ci_bench.parsing.grouping import group_by_shared_keys
+from ci_bench.parsing.grouping import find_end, group_by_shared_keys
 from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import FileDamage, SessionPart, Source, last_items
-from ci_bench.parsing.totals import distribute_cost, is_clearly_more, subtract_totals
+from ci_bench.parsing.totals import distribute_cost, is_clearly_more, itemize_totals, subtract_totals
 from ci_bench.parsing.values import Record
 
 _END_OF_TIME = "~"  # times are compared as text
@@ -102,14 +102,16 @@ def _join_transcripts(parts: list[Transcript]) -> Session:
     session = messages.add_details((mains or subagents)[-1].session, lanes)
     uncovered = [request for key, request in messages.requests.items() if key not in covered]
     notes = {note for part in parts for note in part.session.notes}
-    notes |= check_totals(totals, [messages.requests[key] for key in covered])
+    in_totals = [request for key, request in messages.requests.items() if key in covered]
+    notes |= check_totals(totals, in_totals)
     if uncovered:
         notes.add("no_totals")
     if uncovered and len(lanes) < (session.subagents or 0):
         notes.add("subagents_missing")
     return structs.replace(
         session,
-        spend=messages.add_subagent_shares(totals) + uncovered,
+        ended_at=find_end(part.session for part in parts),
+        spend=itemize_totals(messages.add_subagent_shares(totals), in_totals) + uncovered,
         notes=notes,
         included_ids=frozenset(part.session.id for part in parts) - {session.id},
     )
@@ -285,7 +287,7 @@ class TranscriptReader:
         message = values.required_record(record.get("message"))
         request_id = record.get("requestId")
         id = values.key(message.get("id") or request_id or record.get("uuid")) or f"{self._source.name}:{line}"
-        awaits_result = self._messages.add_reply(id, message, lane, request_id)
+        awaits_result = self._messages.add_reply(id, message, lane, self._last_time, request_id)
         key = self._messages.latest_replies[lane].key
         if lane != MAIN_LANE:
             self._subagent_request_times[key] = str(self._last_time or "")
@@ -347,6 +349,7 @@ class TranscriptReader:
             agent=AGENT.name,
             agent_version=values.name(last.get("version")),
             started_at=parse.time_or_none(self._first_time),
+            ended_at=parse.time_or_none(self._last_time),
             duration_ms=self._duration_ms(),
             outcome="ok" if is_subagent else self._outcome,
             stopped_by=self._stopped_by,

@@ -64,6 +64,7 @@ class _CodexInvocation(SessionParser):
         if self._usage is not None:
             searches = sum(call.name == "web_search" for call in calls)
             session.spend = [Spend(None, structs.replace(self._usage, web_searches=searches), requests=None)]
+            session.earlier_tokens = 0 if self._usage == self._running_total else None
         session.subagents = sum(call.name == "spawn_agent" and not call.failed for call in calls)
         if session.subagents:
             session.depth, session.notes = 1, {"subagents_missing"}
@@ -91,9 +92,10 @@ def _subtract_earlier_invocations(sessions: list[Session]) -> Iterator[Session]:
         if earlier is None or earlier == session:
             yield session
         elif session.spend and session.usage.covers(earlier.usage):
-            yield structs.replace(session, spend=subtract_totals(session.spend, earlier.spend or []), cumulative=False)
+            spend = subtract_totals(session.spend, earlier.spend or [])
+            yield structs.replace(session, spend=spend, cumulative=False, earlier_tokens=earlier.usage.total)
         else:
-            yield structs.replace(session, cumulative=False)
+            yield structs.replace(session, cumulative=False, earlier_tokens=None)
 
 
 def parse_usage(value: object) -> Usage:

@@ -11,7 +11,7 @@ from msgspec import structs
 
 from ci_bench.agents.codex import AGENT
 from ci_bench.agents.codex.events import parse_usage
-from ci_bench.core.parse import lookup
+from ci_bench.core.parse import lookup, time_or_none
 from ci_bench.core.session import (
     Activity,
     Session,
@@ -152,7 +152,7 @@ class RolloutReader(SessionParser):
         if not isinstance(payload, dict):
             return
         if self._has_started:
-            self.last_time = record.get("timestamp")
+            self.last_time = record.get("timestamp") or self.last_time
             self._has_only_meta_lines &= record.get("type") == "session_meta"
             self._add_payload(record, payload)
         elif record.get("type") == "session_meta":
@@ -218,7 +218,8 @@ class RolloutReader(SessionParser):
         elif kind == "token_usage_record":
             model = values.name(payload.get("model")) or self.model
             key = values.key(payload.get("response_id")) or f"{self.id}/{len(self.requests)}"
-            self.requests[key] = Spend(model, parse_usage(payload.get("usage")), tiers=self._parse_tiers(payload))
+            usage, tiers = parse_usage(payload.get("usage")), self._parse_tiers(payload)
+            self.requests[key] = Spend(model, usage, tiers=tiers, time=time_or_none(self.last_time))
         elif kind == "response_item":
             self._add_item(payload)
         elif kind == "world_state":
@@ -247,7 +248,9 @@ class RolloutReader(SessionParser):
             return
         self._growth += new_usage
         if not self.requests:
-            self._steps.append((total, Spend(self.model, new_usage, tiers=self._tiers)))
+            self._steps.append(
+                (total, Spend(self.model, new_usage, tiers=self._tiers, time=time_or_none(self.last_time)))
+            )
 
     def _add_loaded_tools(self, groups: object) -> None:
         """Codex lists only groups of tools, and an MCP server is one group."""

@@ -19,7 +19,7 @@ from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SequenceReader, SessionParser, subagent_share
 from ci_bench.parsing.grouping import combine_sessions, group_invocations, keep_largest_copies
 from ci_bench.parsing.reader import SessionPart, Source
-from ci_bench.parsing.totals import compare_tokens, is_clearly_more
+from ci_bench.parsing.totals import compare_tokens, is_clearly_more, itemize_totals
 from ci_bench.parsing.usage import get_counts, split_prompt
 from ci_bench.parsing.values import Digest, Record, count
 
@@ -71,7 +71,7 @@ def _apply_usage_file(sessions: list[Session], totals: Session) -> list[Session]
     joined = combine_sessions(sessions[-1], sessions)
     joined.started_at = sessions[0].started_at
     joined.duration_ms = sum(session.duration_ms or 0 for session in sessions) or None
-    joined.spend, joined.model_calls = totals.spend, totals.model_calls
+    joined.spend, joined.model_calls = itemize_totals(totals.spend or [], joined.spend or []), totals.model_calls
     if not joined.notes & {"no_usage", "only_output"}:
         joined.notes.add("totals_differ")
     joined.notes -= {"no_usage", "only_output", "no_totals"}
@@ -153,7 +153,8 @@ class _CopilotParser(SessionParser):
         self.add_message("assistant", message.get("content"), lane)
         key = values.key(message.get("apiCallId")) or str(len(self._replies))
         if key not in self._replies or output > self._replies[key].usage.output:
-            self._replies[key] = Spend(model, Usage(output=output), subagent_share=subagent_share(lane))
+            time = time_or_none(self.last_time)
+            self._replies[key] = Spend(model, Usage(output=output), subagent_share=subagent_share(lane), time=time)
 
     def _add_session_event(self, kind: str, data: Record) -> None:
         self.model = values.name(data.get("selectedModel") or data.get("newModel")) or self.model
@@ -167,7 +168,8 @@ class _CopilotParser(SessionParser):
             self.mcp_servers = values.names(data.get("servers"))
         elif kind == "session.compaction_complete":
             counts = values.record(data.get("compactionTokensUsed"))
-            self._compactions.append(Spend(values.name(counts.get("model")) or self.model, _parse_usage(counts)))
+            model = values.name(counts.get("model")) or self.model
+            self._compactions.append(Spend(model, _parse_usage(counts), time=time_or_none(self.last_time)))
         elif kind == "session.error":
             self.outcome = "error"
         elif kind == "session.shutdown":
@@ -210,7 +212,7 @@ class _CopilotParser(SessionParser):
         covered, later = requests[: self._requests_in_totals], requests[self._requests_in_totals :]
         notes = compare_tokens(covered, totals)
         if totals and (not count_tokens(covered) or is_clearly_more(count_tokens(totals), count_tokens(covered))):
-            spend = totals + later  # the totals include compactions
+            spend = itemize_totals(totals, covered) + later  # the totals include compactions
         else:
             recorded = {request.usage for request in requests}
             spend = requests + [each for each in self._compactions if each.usage.total and each.usage not in recorded]

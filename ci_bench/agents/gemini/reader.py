@@ -89,6 +89,7 @@ class _GeminiInvocation(SessionParser):
 
     def add(self, record: Record, line: int) -> None:
         kind = record.get("type")
+        self.add_time(record.get("timestamp"))
         if kind == "result":
             self._add_run_result(record)
         elif kind == "message" and record.get("role") == "user":
@@ -215,6 +216,7 @@ class GeminiChatReader:
         header, entries, path = self._header, self._entries.values(), self._source.path
         session = _new_session(header["sessionId"], header)
         session.started_at = parse.time_or_none(header.get("startTime"))
+        session.ended_at = parse.time_or_none(self._last_time)
         session.duration_ms = parse.elapsed_ms(header.get("startTime"), self._last_time)
         session.spend = [entry.request for entry in entries if entry.request]
         session.model_calls, session.first_prompt_tokens = len(session.spend), find_first_prompt(session.spend)
@@ -239,7 +241,7 @@ def _parse_reply(record: Record) -> _ChatEntry:
     tokens = values.record(record.get("tokens"))
     if tokens:
         usage = _parse_usage(tokens, tokens.get("input"), tokens.get("output"))
-        entry.request = Spend(values.name(record.get("model")), usage)
+        entry.request = Spend(values.name(record.get("model")), usage, time=parse.time_or_none(record.get("timestamp")))
     for item in values.records(record.get("toolCalls")):
         call, length = build_tool_call(item.get("name"), item.get("args"))
         reply.length += length

@@ -87,6 +87,7 @@ def _build_log_session(copies: list[FirewallPart]) -> Session:
     if times:
         (first_end, first_duration_ms), (last_end, _) = min(times), max(times)
         session.started_at = first_end - timedelta(milliseconds=first_duration_ms)
+        session.ended_at = last_end
         session.duration_ms = parse.elapsed_ms(session.started_at, last_end)
     return session
 
@@ -115,7 +116,8 @@ def _to_spend(requests: list[_FirewallEntry]) -> tuple[list[Spend], set[Note]]:
             notes.add("missing_usage")
         if request.has_guessed_price:
             notes.add("guessed_price")
-        spend.append(Spend(request.model, min(usages, key=lambda usage: usage.total), cost=request.cost))
+        usage = min(usages, key=lambda usage: usage.total)
+        spend.append(Spend(request.model, usage, cost=request.cost, time=request.ended_at))
     return spend, notes
 
 

@@ -12,6 +12,7 @@ from typing import Any
 
 from ci_bench.agents.live_sessions import RECHECKED_ITEMS, SessionTimes
 from ci_bench.agents.opencode import AGENT, is_event
+from ci_bench.core.parse import lookup, time_or_none
 from ci_bench.core.session import Activity, Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, build_tool_call
@@ -68,9 +69,10 @@ class OpencodeExportReader(DocumentReader):
         info = values.required_record(record.get("info"))
         times = values.record(info.get("time"))
         builder = _OpencodeBuilder(info.get("id"), first_time=times.get("created"))
-        builder.last_time, builder.agent_version = times.get("updated"), values.name(info.get("version"))
+        builder.agent_version = values.name(info.get("version"))
         for message in values.records(record.get("messages")):
             builder.add_exported_message(values.record(message.get("info")), message.get("parts"))
+        builder.last_time = times.get("updated") or builder.last_time
         return OpencodeExport(builder.build(), values.name(info.get("parentID")))
 
 
@@ -84,6 +86,7 @@ class _OpencodeBuilder(SessionBuilder):
         self._reply = Message("assistant", 0)  # of the current step; it continues after its tools' results
 
     def add_exported_message(self, info: Record, parts: object) -> None:
+        self.last_time = lookup(info, "time.created") or self.last_time
         if info.get("role") == "user":
             self.add_message("user", parts)
             return
@@ -100,7 +103,8 @@ class _OpencodeBuilder(SessionBuilder):
         elif kind == "step-finish":
             self.outcome = "incomplete" if part.get("reason") == "tool-calls" else "ok"
             usage, cost = _parse_usage(values.record(part.get("tokens"))), values.amount(part.get("cost"))
-            self.requests[values.key(part.get("id")) or str(len(self.requests))] = Spend(model, usage, cost=cost)
+            request = Spend(model, usage, cost=cost, time=time_or_none(self.last_time))
+            self.requests[values.key(part.get("id")) or str(len(self.requests))] = request
         elif kind == "tool":
             self._add_tool_part(part)
         else:

@@ -72,6 +72,7 @@ def _add_events(state: Session, requests: dict[str, Spend], files: list[OpenHand
         # An event's time has no zone, so the state's start is preferred.
         session.started_at = session.started_at or min(times)
         session.duration_ms = parse.elapsed_ms(min(times), max(times))
+        session.ended_at = session.ended_at or session.started_at + (max(times) - min(times))
     if events[-1].hit_turn_limit:
         session.outcome = "max_turns"
     return OverlappingPart(session, requests, calls)
@@ -147,6 +148,7 @@ def _parse_state(state: Record, folder: Path | None) -> OpenHandsPart:
         _add_metrics(builder, values.record(by_usage_id[usage_id]), lane)
 
     session = builder.build()
+    session.ended_at = max(filter(None, (request.time for request in builder.requests.values())), default=None)
     session.tools = session.duration_ms = None  # only the events show these
     if any(request.requests is None for request in builder.requests.values()):
         session.model_calls = None
@@ -164,6 +166,7 @@ def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
     if len(costs) == len(requests):  # a cost of 0 is omitted, and then the lists cannot be paired
         for request, cost in zip(requests, costs, strict=True):
             request.cost = parse_cost(cost.get("cost"))
+            request.time = parse.time_or_none(cost.get("timestamp"))
             builder.add_time(cost.get("timestamp"))
     accumulated = _parse_usage(values.record(metrics.get("accumulated_token_usage")))
     total = Spend(model, accumulated, None, parse_cost(metrics.get("accumulated_cost")), share)

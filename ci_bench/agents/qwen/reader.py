@@ -36,7 +36,11 @@ class QwenStream(SessionPart):
         for invocations in group_invocations(parts):
             earlier: list[Spend] = []
             for part in sorted(invocations, key=lambda part: count_tokens(part.totals)):
-                yield _apply_totals(part.session, _find_own_totals(part, earlier))
+                own = _find_own_totals(part, earlier)
+                session = _apply_totals(part.session, own)
+                if count_tokens(own) and (own is not part.totals or not count_tokens(earlier)):
+                    session.earlier_tokens = count_tokens(earlier)
+                yield session
                 earlier = part.totals
 
 

@@ -10,7 +10,7 @@ from msgspec import Struct, field
 
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, ToolCall, Usage, count_tokens, find_price_tier, sum_usage
-from ci_bench.parsing.totals import is_clearly_more
+from ci_bench.parsing.totals import is_clearly_more, itemize_totals
 from ci_bench.parsing.usage import split_prompt
 from ci_bench.reading.otel import dialects
 from ci_bench.reading.otel.metrics import MetricSample, metric_totals
@@ -77,7 +77,8 @@ def build_session(telemetry: Telemetry) -> Session:
         id_is_digest=not telemetry.session_id,
         agent=telemetry.agent,
         agent_version=telemetry.version,
-        started_at=_EPOCH + timedelta(milliseconds=start // _MILLISECOND) if start else None,
+        started_at=_to_datetime(start),
+        ended_at=_to_datetime(end),
         outcome=_infer_outcome(operations, ancestries),
         notes=set(dialects.NOTES_BY_AGENT.get(telemetry.agent, ())),
         unread_fields=frozenset(telemetry.unread_fields),
@@ -99,6 +100,10 @@ def build_session(telemetry: Telemetry) -> Session:
             _add_subagents(session, reported, ancestries)
     _add_totals(session, max(metric_totals(telemetry.samples), _agent_totals(operations, ancestries), key=count_tokens))
     return session
+
+
+def _to_datetime(nanoseconds: int) -> datetime | None:
+    return _EPOCH + timedelta(milliseconds=nanoseconds // _MILLISECOND) if nanoseconds else None
 
 
 def _derive_id(telemetry: Telemetry) -> str:
@@ -132,9 +137,7 @@ def _infer_outcome(operations: list[Operation], ancestries: dict[str, Ancestry])
 
 def _add_requests(session: Session, requests: list[ModelRequest]) -> None:
     session.model_calls = len(requests)
-    session.spend = [
-        Spend(each.model, each.usage or Usage(), 1, each.cost, float(each.is_subagent), each.tiers) for each in requests
-    ]
+    session.spend = list(map(_to_spend, requests))
     session.price_tier = find_price_tier(session.spend)
     if any(each.usage is None for each in requests):
         session.notes.add("missing_usage")
@@ -145,6 +148,11 @@ def _add_requests(session: Session, requests: list[ModelRequest]) -> None:
     if first_turn:
         session.first_prompt_tokens = (first_turn.usage or Usage()).prompt or None
         session.loaded_tools = first_turn.loaded_tools
+
+
+def _to_spend(request: ModelRequest) -> Spend:
+    usage, time = request.usage or Usage(), _to_datetime(request.start)
+    return Spend(request.model, usage, 1, request.cost, float(request.is_subagent), request.tiers, time)
 
 
 def _lacks_cache_counts(requests: list[ModelRequest]) -> bool:
@@ -197,7 +205,7 @@ def _add_totals(session: Session, totals: list[Spend]) -> None:
         session.model_calls = sum(filter(None, counts)) if all(counts) else None
         session.price_tier = find_price_tier(totals)
     elif session.agent == dialects.CLAUDE_CODE and count_tokens(totals) > count_tokens(requests):
-        session.spend = totals  # its metrics have the cache and the cost too
+        session.spend = itemize_totals(totals, requests)  # its metrics have the cache and the cost too
     elif has_gap:
         session.spend = [*requests, _missing_spend(requests, totals)]
     else:
