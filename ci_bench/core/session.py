@@ -35,6 +35,7 @@ Note = Literal[
     "may_repeat",
     "regional_price",
     "unread_fields",
+    "unread_tokens",
     "copilot_cost",
 ]
 
@@ -115,6 +116,7 @@ class Session(Struct, kw_only=True):
 
     id: str
     agent: str | None
+    series: str | None = None  # only a log that users write names its job
     agent_version: str | None = None
     model: str | None = None  # the default for spend without a model
     started_at: datetime | None = None

@@ -61,6 +61,7 @@ def build_run(
     run = Run(
         id=clean_name(session.id) or "unknown",
         has_agent_id=_has_agent_id(session),
+        series=_clean_or_none(session.series),
         agent=session.agent,
         agent_version=_clean_or_none(session.agent_version),
         model=_clean_or_none(bill.main_model),

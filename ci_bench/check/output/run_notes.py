@@ -73,6 +73,10 @@ _NOTES_BY_CODE = {
     "may_repeat": "This proxy's log may hold the requests of another run in these files. If so, give only one of them.",
     "regional_price": "A regional endpoint can cost a tenth more than the list price used here; see `prices`.",
     "unread_fields": "The file has token or cost fields that were not read. The log names them, and says what to do.",
+    "unread_tokens": (
+        "The file has token counts that were not read and could change the price, so its tokens are not priced. "
+        "The log names them; map them under `fields` in the thresholds."
+    ),
     "copilot_cost": (
         "The cost is what these tokens come to at the model's prices. "
         "GitHub bills Copilot by premium requests or AI credits, so its invoice can differ."
