@@ -7,10 +7,20 @@ from typing import NamedTuple
 
 from ci_bench.config.thresholds import Price
 from ci_bench.core.run import Run
-from ci_bench.reading.pricing import find_listed_model, find_own_price, rate_or_default
+from ci_bench.reading.price_list import find_listed_model
+from ci_bench.reading.pricing import find_own_price
 
-# Claude Code's aliases for the current model of a family. `opusplan` uses Opus only for planning.
-_FAMILY_BY_ALIAS = {"opus": "opus", "sonnet": "sonnet", "haiku": "haiku", "fable": "fable", "opusplan": "sonnet"}
+# Claude Code's aliases for the newest model of a family. `opusplan` uses Opus only for planning.
+_FAMILY_BY_ALIAS = {
+    "opus": "opus",
+    "sonnet": "sonnet",
+    "haiku": "haiku",
+    "fable": "fable",
+    "opusplan": "sonnet",
+    "default": "opus",
+    "best": "fable",
+}
+_ALIASES_FOR_ANY_FAMILY = ("default", "best")  # their family depends on the account and on the agent's version
 
 
 class Tokens(NamedTuple):
@@ -60,32 +70,43 @@ class PriceList:
         self._now = now
         self._cache: dict[str, Rates | None] = {}
 
-    def rates(self, model: str | None) -> Rates | None:
-        if not model:
+    def rates(self, model: str | None, work: Tokens | None = None) -> Rates | None:
+        """Returns None if the model has no price, or lacks a rate that `work` needs."""
+        if not model or (work and self.missing_rates(model, work)):
             return None
         if model not in self._cache:
             price = find_own_price(model, self._user_prices)
             self._cache[model] = _user_rates(price) if price else _list_rates(model, self._now)
         return self._cache[model]
 
-    def rates_or_typical(self, model: str | None) -> Rates:
-        return self.rates(model) or TYPICAL_RATES
+    def rates_or_typical(self, model: str | None, work: Tokens | None) -> Rates:
+        return self.rates(model, work) or TYPICAL_RATES
 
-    def resolve_alias(self, name: str, used_models: Sequence[str]) -> str:
-        """Returns the model that an alias such as `opus` stands for. Any other name is returned unchanged.
+    def missing_rates(self, model: str, work: Tokens) -> list[str]:
+        """Returns the keys that the user's price for the model would need to price `work`."""
+        price = find_own_price(model, self._user_prices)
+        if price is None or price.is_free:
+            return []
+        return [kind for kind in ("cache_read", "cache_write") if getattr(work, kind) and getattr(price, kind) is None]
 
-        The answer depends on the agent's version, and the models that the job uses are the best evidence of that.
-        """
+    def resolve_alias(self, name: str) -> str:
+        """Returns the newest model of an alias such as `opus`, as the agent picks it. Other names stay unchanged."""
+        family = self._find_family(name)
+        return max(_listed_models(family), key=_parse_version, default=name) if family else name
+
+    def resolve_switch(self, before: str | None, after: str, used_models: Sequence[str]) -> tuple[str | None, str]:
+        """Resolves the aliases in a switch of models. The job's runs show what the earlier one has stood for."""
+        family = self._find_family(before) if before else None
+        if before is None or family is None:
+            return before, self.resolve_alias(after)
+        fits = (model for model in used_models if family in model.lower() or before in _ALIASES_FOR_ANY_FAMILY)
+        old = next(fits, None) or self.resolve_alias(before)
+        is_same_model = family == self._find_family(after) and family in old.lower()
+        return old, old if is_same_model else self.resolve_alias(after)
+
+    def _find_family(self, name: str) -> str | None:
         family = _FAMILY_BY_ALIAS.get(name.lower().partition("[")[0])
-        if family is None or find_own_price(name, self._user_prices):
-            return name
-        for model in used_models:
-            if family in model.lower():
-                return model
-        models = _listed_models(family)
-        generation = _parse_version(used_models[0])[:1] if used_models else []
-        same_generation = [model for model in models if _parse_version(model)[:1] == generation]
-        return max(same_generation or models, key=_parse_version, default=name)
+        return None if family is None or find_own_price(name, self._user_prices) else family
 
 
 def read_tokens(run: Run) -> Tokens | None:
@@ -110,17 +131,14 @@ def cache_hit_rate(run: Run) -> float | None:
 
 
 def _user_rates(price: Price) -> Rates:
-    cache_read, cache_write = (
-        rate_or_default(price.cache_read, price.input),
-        rate_or_default(price.cache_write, price.input),
-    )
+    cache_read, cache_write = (_rate_or_default(rate, price.input) for rate in (price.cache_read, price.cache_write))
     return Rates(price.input, price.output, cache_read, cache_write)
 
 
 def _list_rates(model: str, now: datetime) -> Rates | None:
     """Returns the rates for a short prompt, or None unless the list has exactly this model."""
     found = find_listed_model(model)
-    if found is None or found.is_only_similar or found.tiers:
+    if found is None or found.tiers:
         return None
     prices = found.model.get_prices(now)
 
@@ -131,9 +149,12 @@ def _list_rates(model: str, now: datetime) -> Rates | None:
     input, output = rate("input_mtok"), rate("output_mtok")
     if not input or output is None:
         return None
-    return Rates(
-        input, output, rate_or_default(rate("cache_read_mtok"), input), rate_or_default(rate("cache_write_mtok"), input)
-    )
+    cache_read, cache_write = (_rate_or_default(rate(f"cache_{kind}_mtok"), input) for kind in ("read", "write"))
+    return Rates(input, output, cache_read, cache_write)
+
+
+def _rate_or_default(rate: float | None, default: float) -> float:
+    return default if rate is None else rate
 
 
 def _listed_models(family: str) -> list[str]:

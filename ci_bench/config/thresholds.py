@@ -176,6 +176,14 @@ class Price(Section):
     cache_write: Amount | None = None
     cache_write_1h: Amount | None = None
     web_search: Amount = 0.01
+    input_audio: Amount | None = None
+    output_audio: Amount | None = None
+    cache_read_audio: Amount | None = None
+
+    @property
+    def is_free(self) -> bool:
+        """A free model needs none of the optional rates."""
+        return not (self.input or self.output)
 
 
 # A class of its own, so that `extends` does not shift the positional arguments of Thresholds.

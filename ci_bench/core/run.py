@@ -23,7 +23,7 @@ CONTINUED = "continued"
 CUT_CALL = "cut_call"
 MISSING_SPEND = {
     "no_totals", "background_subagent", "subagents_missing", "zero_cost", "missing_usage", "totals_too_low",
-    "unclear_total", STILL_RUNNING, CUT_CALL,
+    "unclear_total", "base_rate", "unlisted_rate", STILL_RUNNING, CUT_CALL,
 }  # fmt: skip
 # Codes in `notes` too: why a guard did not protect the run in full.
 GuardGap = Literal[

@@ -21,9 +21,14 @@ Note = Literal[
     "guessed_price",
     "no_price",
     "zero_cost",
-    "no_cache_price",
-    "similar_price",
-    "unknown_tier",
+    "no_cache_read_rate",
+    "no_cache_write_rate",
+    "no_input_audio_rate",
+    "no_output_audio_rate",
+    "no_cache_read_audio_rate",
+    "no_tier_rate",
+    "base_rate",
+    "unlisted_rate",
     "tier_at_own_price",
     "missing_usage",
     "no_usage",
@@ -33,7 +38,6 @@ Note = Literal[
     "totals_too_low",
     "unclear_total",
     "may_repeat",
-    "regional_price",
     "unread_fields",
     "unread_tokens",
     "copilot_cost",
@@ -125,7 +129,6 @@ class Session(Struct, kw_only=True):
     outcome: Outcome = "ok"
     stopped_by: StoppedBy | None = None  # if set, `outcome` is `error` or `incomplete`
     spend: list[Spend] | None = None
-    requests: list[Spend] = field(default_factory=list)  # if `spend` holds totals: these show when they were spent
     model_calls: int | None = None
     tools: list[ToolCall] | None = None
     unlisted_tool_calls: int = 0  # counted by the agent, but not in `tools`

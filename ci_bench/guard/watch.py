@@ -19,7 +19,7 @@ from ci_bench.core.processes import Process, all_pids, current_process, find_des
 from ci_bench.core.run import GuardStop
 from ci_bench.guard.tracking import GuardPlan, SessionTracker
 from ci_bench.reading.guard_records import GuardRecord
-from ci_bench.reading.pricing import find_listed_model
+from ci_bench.reading.price_list import find_listed_model
 
 log = logging.getLogger(__name__)
 

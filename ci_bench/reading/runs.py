@@ -16,9 +16,9 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError
 from ci_bench.core.run import DIGEST_ID_PREFIX, CallStreak, Run, ToolOutput
 from ci_bench.core.session import Message, Session, ToolCall
-from ci_bench.core.text import clean, clean_name
+from ci_bench.core.text import clean_name, tool_name
 from ci_bench.reading.joining import JoinedItem
-from ci_bench.reading.pricing import price_session
+from ci_bench.reading.pricing import price_run, price_session
 from ci_bench.reading.waste_index import replay_overhead
 
 LOOP_WINDOW_CALLS = 20  # the span in which calls with the same result count as a loop
@@ -37,7 +37,8 @@ def build_runs(
     runs = []
     for content, file_stem in items:
         run = content if isinstance(content, Run) else build_run(content, prices, model, date)
-        runs.append(apply_defaults(run, model=model, date=date, task=file_stem if task_from_file else None))
+        run = apply_defaults(run, model=model, date=date, task=file_stem if task_from_file else None)
+        runs.append(price_run(run, prices) if isinstance(content, Run) else run)
     return runs
 
 
@@ -53,8 +54,12 @@ def build_run(
     session: Session, prices: Mapping[str, Price], model: str | None = None, date: datetime | None = None
 ) -> Run:
     """Prices the session and reduces it to a Run."""
-    started_at = session.started_at or date
+    times = [item.time for item in session.spend or () if item.time]
+    started_at = session.started_at or min(times, default=date)
     bill = price_session(session, prices, session.model or model, started_at or datetime.now(UTC))
+    ended_at = session.ended_at if session.started_at else None
+    if bill.by_day:
+        ended_at = max([*times, ended_at] if ended_at else times)
     notes = session.notes | bill.notes
     if session.unread_fields:
         notes.add("unread_fields")
@@ -66,13 +71,14 @@ def build_run(
         agent_version=_clean_or_none(session.agent_version),
         model=_clean_or_none(bill.main_model),
         started_at=started_at,
-        ended_at=session.ended_at if session.started_at else None,
+        ended_at=ended_at,
         earlier_tokens=session.earlier_tokens,
         outcome=session.outcome,
         stopped_by=session.stopped_by,
         cost_usd=bill.usd,
         known_cost_usd=bill.known_usd,
         cost_source=bill.source,
+        cost_by_day=bill.by_day,
         subagent_cost_usd=bill.subagents_usd,
         models=bill.by_model,
         model_calls=session.model_calls,
@@ -88,7 +94,7 @@ def build_run(
         **_token_fields(session),
         **_tool_fields(session),
     )
-    figures = (run.cost_usd, run.known_cost_usd, run.total_tokens, run.duration_ms, run.complexity)
+    figures = (run.total_tokens, run.duration_ms, run.complexity)
     if max(figure or 0 for figure in figures) > size_limits.NUMBER:
         raise InputError(f"session {run.id}: its figures add up to more than the limit of 1e15")
     return run
@@ -117,12 +123,15 @@ def _tool_fields(session: Session) -> dict[str, Any]:
     if session.tools is None:
         return {}
     calls = Counter(call.name for call in session.tools)
+    stored_calls = Counter[str]()
+    for name, count in calls.items():
+        stored_calls[tool_name(name)] += count
     has_only_unnamed_calls = session.unlisted_tool_calls and not calls
     repeated_call = _find_repeated_call(session.tools)
     return {
         "tool_calls": len(session.tools) + session.unlisted_tool_calls,
         "distinct_tools": None if has_only_unnamed_calls else len(calls),
-        "tools": {clean(name): count for name, count in calls.most_common(size_limits.BREAKDOWN_ENTRIES)},
+        "tools": dict(stored_calls.most_common(size_limits.BREAKDOWN_ENTRIES)),
         "repeated_call": repeated_call,
         "same_result": _find_same_result(session.tools) if repeated_call else None,
         "failing_tool": _find_failing_tool(session.tools),
@@ -133,22 +142,22 @@ def _loaded_tool_fields(session: Session) -> dict[str, Any]:
     """An MCP server can bring hundreds of tools, so those are only counted."""
     if session.loaded_tools is None:
         return {}
-    own_tools, tools_by_server = [], Counter(dict.fromkeys(map(_normalize_server_name, session.mcp_servers), 0))
+    own_tools, tools_by_server = set(), Counter(dict.fromkeys(map(_normalize_server_name, session.mcp_servers), 0))
     for tool in session.loaded_tools:
         if tool.startswith("mcp__"):
-            tools_by_server[tool.split("__")[1]] += 1
+            tools_by_server[tool_name(tool.split("__")[1])] += 1
         else:
-            own_tools.append(clean(tool))
+            own_tools.add(tool_name(tool))
     servers = sorted(tools_by_server.items())[: size_limits.LOADED_NAMES]
     return {
         "loaded_tools": sorted(own_tools)[: size_limits.LOADED_NAMES],
-        "mcp_servers": {clean(server): count for server, count in servers} or None,
+        "mcp_servers": dict(servers) or None,
     }
 
 
 def _normalize_server_name(server: str) -> str:
     """Returns the name as it is spelt within the names of the server's tools."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", server)
+    return re.sub(r"[^A-Za-z0-9_-]", "_", tool_name(server.replace(" ", "_")))
 
 
 def _clean_or_none(text: str | None) -> str | None:
@@ -175,7 +184,7 @@ def _find_same_result(calls: list[ToolCall]) -> CallStreak | None:
             repeated, most = call, count
     if repeated is None:
         return None
-    return CallStreak(clean(repeated.name), most, most if repeated.failed else 0)
+    return CallStreak(tool_name(repeated.name), most, most if repeated.failed else 0)
 
 
 def _find_failing_tool(calls: list[ToolCall]) -> CallStreak | None:
@@ -190,7 +199,7 @@ def _find_streak(
     for common_key, count in Counter(map(key, counted)).most_common(1):
         if count >= _MIN_STREAK:
             streak = [call for call in calls if key(call) == common_key]
-            return CallStreak(clean(streak[0].name), len(streak), sum(call.failed for call in streak))
+            return CallStreak(tool_name(streak[0].name), len(streak), sum(call.failed for call in streak))
     return None
 
 
@@ -207,5 +216,5 @@ def _find_largest_output(conversations: list[list[Message]]) -> ToolOutput | Non
                 replayed[message.tool] += message.length * later_replies
     for tool, length in replayed.most_common(1):
         if length:
-            return ToolOutput(clean(tool), returned[tool] // 4, length // 4)
+            return ToolOutput(tool_name(tool), returned[tool] // 4, length // 4)
     return None

@@ -10,7 +10,7 @@ from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.diff.read import OpenChange, read_diffs
 from ci_bench.check.pace import MONTH, RecentMonth, month_before
 from ci_bench.check.prices import PriceList
-from ci_bench.check.setup.repricing import price_diff, used_models
+from ci_bench.check.setup.repricing import price_diff
 from ci_bench.check.stored_runs import load_since
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
@@ -78,7 +78,7 @@ def estimate_change(
         diff = diffs.get(series, SetupDiff())
         diff = structs.replace(diff, added_tokens=diff.added_tokens + added_tokens)
         if model:
-            if prices.rates(prices.resolve_alias(model, used_models(month.runs))) is None:
+            if prices.rates(prices.resolve_alias(model)) is None:
                 raise InputError(f"no price is known for {code(model)}; add it under `prices` in the thresholds")
             diff.model = ModelSwitch(None, model, "")
         results.append(_estimate_series(series or DEFAULT_SERIES, repository or None, month, diff, prices))

@@ -25,7 +25,7 @@ from tests.support.data import (
 
 EXPECTED = json.loads((SOURCES / "expected.json").read_bytes())
 COUNTS = (*TOKEN_KINDS, "total_tokens", "tool_calls", "model_calls")
-FALSE_ALARMS = {"totals_differ", "totals_too_low", "unread_fields", "damaged_lines", "similar_price", "unknown_tier"}
+FALSE_ALARMS = {"totals_differ", "totals_too_low", "unread_fields", "damaged_lines", "no_tier_rate"}
 
 
 @pytest.mark.parametrize("entry", EXPECTED, ids=lambda entry: entry["path"][:50])

@@ -1,8 +1,17 @@
-"""List prices, the user's prices, price tiers, and names that only resemble a listed model's."""
+"""List prices by time, host and tier, the user's prices, and costs that must stay unknown."""
+
+from datetime import UTC, date, datetime
 
 import pytest
+from msgspec import structs
 
+from ci_bench.check.output.run_notes import notes_on_run
+from ci_bench.config.thresholds import Price
+from ci_bench.core.run import ModelUse, Run
+from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.reading.measure import measure
+from ci_bench.reading.pricing import estimate_requests, price_run
+from ci_bench.reading.runs import build_run
 from tests.support.data import (
     CASES,
     LOOPING,
@@ -16,6 +25,15 @@ from tests.support.data import (
 )
 
 TOKENS = {"input": 100_000, "output": 10_000}
+SONNET = "claude-sonnet-4-6"
+
+
+def at(time):
+    return datetime.fromisoformat(time).replace(tzinfo=UTC)
+
+
+def priced(*spend, prices=None, start="2026-10-31", **fields):
+    return build_run(Session(id="s", agent=None, spend=list(spend), started_at=at(start), **fields), prices or {})
 
 
 def openai_reply(model, tier, day="2026-12-01"):
@@ -69,9 +87,10 @@ def test_codex_goes_back_to_the_standard_tier(measured):
         openai_reply("gpt-5.5", "scale"),
     ],
 )
-def test_a_tier_with_no_known_rate_is_said(measured, record):
+def test_a_tier_with_no_known_rate_has_no_price(measured, record):
     run = measured(record)
-    assert "unknown_tier" in run.notes and "secret" not in str(run)
+    assert run.cost_usd is None and "secret" not in str(run)
+    assert "on the price tier that it ran on" in notes_on_run(run)[-1]
 
 
 def test_the_agents_figure_and_own_prices_are_not_multiplied(measured):
@@ -82,22 +101,155 @@ def test_the_agents_figure_and_own_prices_are_not_multiplied(measured):
 
 
 @pytest.mark.parametrize(
-    ("model", "note"),
+    "model",
     [
-        ("gemini-3.8-flash-lite", "similar_price"),
-        ("claude-opus-4-10", "similar_price"),
-        ("claude-sonnet-4-6-turbo", "similar_price"),
-        ("meta-llama/llama-3.3-70b-instruct:free", "no_price"),
-        *((name, None) for name in ("text-embedding-3-small", "anthropic:claude-sonnet-4-6")),
-        ("eu.anthropic.claude-sonnet-4-6", "regional_price"),
-        *((name, None) for name in ("claude-sonnet-4.6", "claude-haiku-4-5-20251001", "claude-3-5-haiku-latest")),
-        *((name, None) for name in ("gpt-4o-2024-08-06", "gemini-2.5-pro-preview-05-06", "gemini-2.0-flash-001")),
-        *((name, None) for name in ("claude-4-sonnet-20250514", "global.anthropic.claude-opus-4-6-v1", "grok-4-fast")),
-        *((name, None) for name in ("us.amazon.nova-pro-v1:0", "deepseek-chat", "gemini-flash-latest", "gpt-5-codex")),
+        *("claude-opus-4-10", "claude-opus-4-100", "claude-sonnet-4-6-turbo", "gemini-3.8-flash-lite", "opus"),
+        *("deepseek-v4-pro-v2", "claude-opus-4-10@20270101", "us.anthropic.claude-opus-4-10", "my-gemini-2.0-flash"),
+        *("meta-llama/llama-3.3-70b-instruct:free", "deepseek-chat:free", "meta-llama/Llama-3.3-70B-Instruct"),
+        *("ollama/gpt-oss-20b", "deepinfra/deepseek-v4-pro", "groq/deepseek-v4-pro", "acme/claude-sonnet-4-6"),
+        *("accounts/fireworks/models/deepseek-chat", "us-gov.anthropic.claude-3-haiku-20240307-v1:0"),
     ],
 )
-def test_a_price_under_another_name(measured, model, note):
-    assert measured({"model": model, "tokens_in": 1000}).notes == (note and [note])
+def test_a_name_that_only_resembles_a_listed_one_has_no_price(model):
+    run = priced(Spend(model, Usage(1000)))
+    assert (run.cost_usd, run.known_cost_usd, run.notes) == (None, None, ["no_price"])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        *("text-embedding-3-small", "anthropic:claude-sonnet-4-6", "claude-sonnet-4.6", "claude-haiku-4-5-20251001"),
+        *("claude-3-5-haiku-latest", "gpt-4o-2024-08-06", "gemini-2.5-pro-preview-05-06", "gemini-2.0-flash-001"),
+        *("claude-4-sonnet-20250514", "global.anthropic.claude-opus-4-6-v1", "grok-4-fast", "us.amazon.nova-pro-v1:0"),
+        *("deepseek-chat", "gemini-flash-latest", "gpt-5-codex", "models/gemini-2.5-pro", "gemini/gemini-2.5-pro"),
+        *("litellm_proxy/claude-sonnet-4-6", "azure/gpt-5.4", "claude-opus-4-1@20250805", "qwen/qwen3-coder"),
+        *("claude-3-5-sonnet-v2@20241022", "projects/p/locations/l/publishers/google/models/gemini-2.5-pro"),
+    ],
+)
+def test_a_price_under_another_name(model):
+    run = priced(Spend(model, Usage(1000)))
+    assert run.cost_usd and run.notes is None
+
+
+@pytest.mark.parametrize(
+    ("model", "host", "rate"),
+    [
+        ("accounts/fireworks/models/deepseek-v4-pro", None, 1.74),
+        ("fireworks_ai/accounts/fireworks/models/deepseek-v4-pro", None, 1.74),
+        ("accounts/fireworks/models/deepseek-v4-pro", "fireworks-ai", 1.74),
+        ("accounts/fireworks/models/deepseek-v4-pro", "openai", 1.74),
+        ("groq/openai/gpt-oss-120b", None, 0.15),
+        ("groq:openai/gpt-oss-120b", None, 0.15),
+        ("openai/gpt-oss-120b", "groq", 0.15),
+        ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", None, 3.3),
+        ("bedrock/converse/eu.anthropic.claude-sonnet-4-6", None, 3.3),
+        ("eu.anthropic.claude-sonnet-4-6", "aws.bedrock", 3.3),
+        ("global.anthropic.claude-sonnet-4-6", "amazon-bedrock", 3),
+        ("openrouter/anthropic/claude-sonnet-4-6", None, 3),
+        ("gpt-5.4", "codex-action-responses-proxy", 2.5),
+        ("gpt-oss-20b", "ollama", None),
+        ("deepseek-v4-pro", "groq", None),
+    ],
+)
+def test_a_host_has_its_own_price(model, host, rate):
+    assert priced(Spend(model, Usage(1000), host=host)).cost_usd == (rate and pytest.approx(rate / 1000))
+
+
+def test_each_request_has_the_price_of_its_own_time():
+    before, after = (Spend("gpt-5.6-luna", Usage(100_000), time=at(day)) for day in ("2026-07-28", "2026-08-05"))
+    run = priced(before, after, after, start="2026-07-28")
+    assert run.cost_usd == pytest.approx(0.14)
+    assert run.cost_by_day == pytest.approx({date(2026, 7, 28): 0.1, date(2026, 8, 5): 0.04})
+
+
+def test_each_request_has_the_price_of_its_time_of_day():
+    day, night = (Spend("deepseek-chat", Usage(10**6), time=at(f"2025-06-01T{hour}:00")) for hour in (12, 20))
+    assert priced(day, night, start="2025-06-01").cost_usd == pytest.approx(0.27 + 0.135)
+
+
+@pytest.mark.parametrize(
+    ("model", "costs", "prices", "total"),
+    [
+        (SONNET, (None, None), None, 3.3),
+        (SONNET, (0.5, 5), None, 5.5),
+        ("own", (None, None), {"own": Price(1, 1)}, 1.1),
+    ],
+    ids=["list", "agent", "prices"],
+)
+def test_spend_is_split_among_its_days(model, costs, prices, total):
+    first = Spend(model, Usage(100_000), cost=costs[0], time=at("2026-10-31T23:00"))
+    second = Spend(model, Usage(1_000_000), cost=costs[1], time=at("2026-11-02T01:00"))
+    untimed = Spend("other", Usage(1), requests=None, cost=total)
+    run = priced(first, second, untimed, prices=prices)
+    assert (run.cost_usd, run.ended_at) == (pytest.approx(2 * total), second.time)
+    assert run.cost_by_day == pytest.approx({date(2026, 10, 31): total * 2 / 11, date(2026, 11, 2): total * 20 / 11})
+    assert priced(first, untimed, prices=prices).cost_by_day is None
+
+
+def test_the_days_of_a_partly_priced_run_hold_its_known_cost():
+    run = priced(Spend("acme", Usage(10), time=at("2026-10-31")), Spend(SONNET, Usage(10**6), time=at("2026-11-01")))
+    assert (run.cost_usd, run.known_cost_usd, run.cost_by_day) == (None, 3, {date(2026, 11, 1): 3})
+
+
+def test_audio_has_its_own_rates():
+    spoken = Spend("gpt-audio", Usage(100_000, 100_000, input_audio=100_000, output_audio=100_000))
+    assert priced(spoken).cost_usd == pytest.approx(9.6)
+    assert priced(spoken, prices={"gpt-audio": Price(1, 1, input_audio=10, output_audio=20)}).cost_usd == 3
+    assert "lack `input_audio` and `output_audio`" in notes_on_run(priced(spoken, prices={"*": Price(1, 1)}))[0]
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens", "requests", "cost", "is_lower_bound"),
+    [
+        ("gpt-5.5", 300_000, None, 1.5, True),
+        ("gpt-5.5", 600_000, 2, 3, True),
+        ("gpt-5.5", 300_000, 1, 3, False),
+        ("gpt-5.5", 200_000, None, 1, False),
+        (SONNET, 10**6, None, 3, False),
+    ],
+)
+def test_a_total_that_could_hold_a_long_prompt_is_a_lower_bound(model, tokens, requests, cost, is_lower_bound):
+    run = priced(Spend(model, Usage(tokens), requests))
+    assert (run.cost_usd, run.is_lower_bound) == (pytest.approx(cost), is_lower_bound)
+
+
+def test_a_search_without_a_listed_fee_makes_the_cost_a_lower_bound():
+    assert priced(Spend("global.anthropic.claude-sonnet-4-6", Usage(1000, web_searches=1))).is_lower_bound
+
+
+def test_a_run_is_priced_from_its_totals():
+    run = Run(id="1", model=SONNET, input_tokens=10**6, output_tokens=10**5, cache_read_tokens=10**6)
+    assert (price_run(run, {}).cost_usd, price_run(run, {}).cost_source) == (pytest.approx(4.8), "list")
+    assert price_run(run, {SONNET: Price(1, 10, 1)}).cost_usd == 3
+    assert price_run(structs.replace(run, price_tier="batch"), {}).cost_usd == pytest.approx(2.4)
+    for field in (
+        {"cost_usd": 1},
+        {"recorded_at": at("2026-10-01")},
+        {"models": {"acme": ModelUse(1)}},
+        {"notes": ["unread_tokens"]},
+        {"output_tokens": None},
+    ):
+        other = structs.replace(run, **field)
+        assert price_run(other, {}) == other
+
+
+def test_tokens_that_were_only_partly_read_are_not_priced():
+    run = priced(Spend(SONNET, Usage(1000)), Spend(SONNET, Usage(1000), cost=2), notes={"unread_tokens"})
+    assert (run.cost_usd, run.known_cost_usd, run.notes) == (None, 2, ["unread_tokens"])
+
+
+@pytest.mark.parametrize(
+    ("request_", "usd"),
+    [
+        (Spend("claude-sonnet-4-6-turbo", Usage(10**6)), 3),
+        (Spend("acme/claude-sonnet-4-6", Usage(10**6)), 3),
+        (Spend(SONNET, Usage(10**6), tiers=("other",)), 3),
+        (Spend("own", Usage(10**6, cache_read=10**6)), 2),
+        (Spend("acme", Usage(10**6)), 0),
+    ],
+)
+def test_the_guard_gets_a_rough_cost_where_a_run_gets_none(request_, usd):
+    assert estimate_requests(request_.model, [request_], {"own": Price(2, 2)}, at("2026-12-01")) == pytest.approx(usd)
 
 
 def test_a_cost_that_claude_code_guessed_is_said(measured):
@@ -126,7 +278,7 @@ def test_prices_are_those_of_the_runs_date():
 
 
 def test_own_prices_come_before_the_agents_figure_model_by_model():
-    own = thresholds('prices: {"claude-haiku-*": {input: 1, output: 1}}')
+    own = thresholds('prices: {"claude-haiku-*": {input: 1, output: 1, cache_read: 1, cache_write: 1}}')
     [run] = measure(RECORDINGS / "claude/b_subagent/stream.jsonl", thresholds=own)
     assert (run.cost_usd, run.cost_source) == (pytest.approx(0.14094 + (17 + 409 + 16720 + 8780) / 1e6), "agent+prices")
 
@@ -134,7 +286,6 @@ def test_own_prices_come_before_the_agents_figure_model_by_model():
 @pytest.mark.parametrize(
     "model",
     [
-        "us.anthropic.claude-sonnet-4-5-20250929-v1:0",
         "arn:aws:bedrock:us-east-1:1:inference-profile/global.anthropic.claude-sonnet-4-6",
         "claude-sonnet-4-5@20250929",
         "claude-sonnet-4-6[1m]",
@@ -170,9 +321,16 @@ def test_one_model_at_no_cost_leaves_the_agents_total(measured):
     assert (run.cost_usd, run.notes) == (50, ["zero_cost"])
 
 
-def test_own_prices_without_a_cache_rate_are_pointed_out():
+def test_own_prices_without_a_cache_rate_give_no_cost():
     [run] = measure(LOOPING, thresholds=thresholds("prices: {claude-sonnet-4-6: {input: 3, output: 15}}"))
-    assert run.notes == ["no_cache_price"]
+    assert run.cost_usd is None
+    [note] = notes_on_run(run)
+    assert "`claude-sonnet-4-6`" in note and "lack `cache_read` and `cache_write`" in note
+
+
+def test_a_free_model_needs_no_cache_rate():
+    run = priced(Spend("local", Usage(cache_read=9)), Spend(SONNET, Usage(10**6)), prices={"local": Price(0, 0)})
+    assert run.cost_usd == 3
 
 
 @pytest.mark.parametrize(

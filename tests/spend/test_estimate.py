@@ -1,5 +1,7 @@
 """`estimate`, and the diff within `check`."""
 
+import re
+
 import pytest
 from msgspec import structs
 
@@ -24,6 +26,31 @@ def test_another_model(cli):
     result = cli("estimate", "--model", OPUS, "--json").json
     assert (result["usd_per_month"], result["new_usd_per_month"]) == pytest.approx((30 * USUAL, 50 * USUAL))
     assert [(each["series"], each["runs"]) for each in result["series"]] == [("review", 30)]
+
+
+@pytest.mark.parametrize(
+    ("alias", "at_least"),
+    [
+        ("opus", "claude-opus-5-5"),
+        ("sonnet[1m]", "claude-sonnet-5-5"),
+        ("haiku", "claude-haiku-5-5"),
+        ("default", "claude-opus-5-5"),
+        ("best", "claude-fable-5-2"),
+    ],
+)
+def test_an_alias_means_the_newest_model_of_its_family(cli, alias, at_least):
+    [named] = re.findall(r"taken as `(.+?)`", cli("estimate", "--model", alias).out)
+    assert named >= at_least and named.split("-")[1] == at_least.split("-")[1]
+    by_alias, by_name = (cli("estimate", "--model", name, "--json").json for name in (alias, named))
+    assert by_alias["new_usd_per_month"] == by_name["new_usd_per_month"]
+
+
+def test_own_prices_need_the_rates_that_the_work_uses(cli, history, tmp_path):
+    (tmp_path / "thresholds.yaml").write_text("prices: {own: {input: 3, output: 15}}")
+    assert "lack `cache_read` and `cache_write`" in cli("estimate", "--model", "own").out
+    assert cli("estimate", "--model", "own", "--json").json["series"][0]["ratio"] is None
+    write_lines(history, [structs.replace(run, cache_read_tokens=0, cache_write_tokens=0) for run in series(45)])
+    assert cli("estimate", "--model", "own", "--json").json["series"][0]["ratio"] == pytest.approx(1)
 
 
 @pytest.mark.parametrize("typed", ["6200", "6,200", "+6200"])
@@ -80,10 +107,11 @@ def test_a_diff(cli):
 @pytest.mark.parametrize(
     ("before", "after", "ratio", "status"),
     [
-        ("sonnet", "opus", 5 / 3, "fail"),
+        ("sonnet", OPUS, 5 / 3, "fail"),
         (SONNET, f"anthropic/{OPUS}", 5 / 3, "fail"),
         (OPUS, "claude-opus-4-8", 1, "pass"),
-        ("sonnet", "haiku", 1 / 3, "pass"),
+        ("default", HAIKU, 1 / 3, "pass"),
+        ("sonnet", "sonnet[1m]", 1, "pass"),
         (SONNET, "next-years-model", None, "warn"),
     ],
 )
@@ -146,7 +174,7 @@ def test_what_is_refused(cli, arguments, message):
 
 def test_a_switch_leaves_the_runs_of_other_models_alone(cli, history):
     write_lines(history, series() + series(seed=2, model=OPUS))
-    change = commits(*({".claude/settings.json": f'{{"model": "{name}"}}'} for name in ("sonnet", "haiku")))
+    change = commits(*({".claude/settings.json": f'{{"model": "{name}"}}'} for name in ("sonnet", HAIKU)))
     assert cli("estimate", "--diff", change, "--json").json["series"][0]["ratio"] == pytest.approx((1 + 5) / (3 + 5))
 
 

@@ -43,6 +43,7 @@ _OTHER_STOP_VERDICTS = {
     "hook": "Agent stopped — a hook ended the run",
     "sigint": "Agent stopped — it was interrupted",
 }
+_OPTIONAL_RATES = ("cache_read", "cache_write", "input_audio", "output_audio", "cache_read_audio")
 _NOTES_BY_CODE = {
     "no_totals": (
         "The transcript has no closing totals, so its figures are lower bounds: "
@@ -53,14 +54,13 @@ _NOTES_BY_CODE = {
     "damaged_lines": "Some lines of the session were damaged, and were skipped.",
     "guessed_price": "The agent did not know its model's price and guessed; set `prices` in the thresholds.",
     "zero_cost": "Tokens that the agent logged at a cost of 0 are not priced; set `prices` in the thresholds.",
-    "no_cache_price": "Your `prices` lack `cache_read` or `cache_write`, so cached tokens cost as much as input.",
-    "similar_price": (
-        "The price list lacks a model of this run, so one with a similar name stands in; "
-        "set `prices` in the thresholds."
+    "base_rate": (
+        "The file gives totals, and the model costs more for a long prompt, so the cost is at least this. "
+        "For the exact cost, give a file that lists each request."
     ),
-    "unknown_tier": (
-        "Some requests ran on a price tier whose rate is not known, and are priced as standard ones; "
-        "set `prices` in the thresholds."
+    "unlisted_rate": (
+        "The price list lacks the model's rate for web searches or one-hour cache writes, so the cost is at least "
+        "this; set `prices` in the thresholds."
     ),
     "tier_at_own_price": "Some requests ran on a special price tier. Your `prices` apply to them as they stand.",
     "missing_usage": "Some requests have no token counts in the file, so its figures are lower bounds.",
@@ -71,7 +71,6 @@ _NOTES_BY_CODE = {
     "totals_too_low": "The file's requests add up to more than the agent's totals. Those count, and may be too low.",
     "unclear_total": "The file does not show whether one of its figures includes another. The lower reading counts.",
     "may_repeat": "This proxy's log may hold the requests of another run in these files. If so, give only one of them.",
-    "regional_price": "A regional endpoint can cost a tenth more than the list price used here; see `prices`.",
     "unread_fields": "The file has token or cost fields that were not read. The log names them, and says what to do.",
     "unread_tokens": (
         "The file has token counts that were not read and could change the price, so its tokens are not priced. "
@@ -105,10 +104,15 @@ def notes_on_run(run: Run) -> list[str]:
 
 
 def _note_on_missing_price(run: Run) -> str:
+    codes = run.notes or ()
     unpriced = [code(model) for model, use in (run.models or {}).items() if use.cost_usd is None]
-    if unpriced:
-        return f"No price is known for {listed(unpriced[:3])}; add it under `prices` in the thresholds."
-    return "The file names no model to price; name it with `--model`, or the Action's `model` input."
+    if not unpriced:
+        return "The file names no model to price; name it with `--model`, or the Action's `model` input."
+    models = listed(unpriced[:3])
+    if rates := [code(rate) for rate in _OPTIONAL_RATES if f"no_{rate}_rate" in codes]:
+        return f"The cost of {models} is unknown, since your `prices` lack {listed(rates)}; add that in the thresholds."
+    tier = " on the price tier that it ran on" if "no_tier_rate" in codes else ""
+    return f"No price is known for {models}{tier}; add it under `prices` in the thresholds."
 
 
 def notes_on_unapplied_caps(run: Run, metrics: MetricResults) -> list[str]:

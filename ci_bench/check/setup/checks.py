@@ -134,7 +134,7 @@ def _uses_model(run: Run, model: str) -> bool:
 
 def _blended_rates(run: Run, prices: PriceList) -> Rates | None:
     """Returns the rates of the run's models, weighted by their tokens, or None if its main model has no price."""
-    main = prices.rates(run.model)
+    main = prices.rates(run.model, read_tokens(run))
     uses = [(prices.rates(model), use.total_tokens) for model, use in (run.models or {}).items()]
     priced = [(rates, tokens) for rates, tokens in uses if rates and tokens]
     if main is None or len(priced) < 2:
@@ -190,7 +190,7 @@ def _find_cache_change(run: Run, others: list[Run], prices: PriceList, min_runs:
     if 0 <= rate - usual_rate < _MIN_HIT_RATE_GAIN:
         return None
     work = sum_tokens(shift.split.before[-USUAL_RUNS:]) or tokens
-    rates = prices.rates_or_typical(shift.split.before[-1].model)
+    rates = prices.rates_or_typical(shift.split.before[-1].model, TYPICAL_TOKENS)
     if not rates.cost(work):
         return None
     ratio = rates.cost(_apply_cache_change(work, tokens, usual_rate)) / rates.cost(work)
@@ -322,7 +322,7 @@ def _comparable_log_costs(run: Run, others: list[Run], prices: PriceList) -> lis
         cost = each.value("cost_usd")
         if cost and "prices" in (source or ""):  # the user's prices may have changed, so today's apply to all
             tokens = read_tokens(each)
-            cost = prices.rates_or_typical(each.model).cost(tokens) if tokens else None
+            cost = prices.rates_or_typical(each.model, tokens).cost(tokens) if tokens else None
         if cost:
             points.append((each, math.log(cost)))
     return points

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from msgspec import Struct
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff, matches_model
-from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, read_tokens
+from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, read_tokens, sum_tokens
 from ci_bench.check.setup.comparison import describe_servers, list_names
 from ci_bench.core import figures
 from ci_bench.core.figures import format_usd
@@ -22,6 +22,7 @@ class PricedDiff(Struct):
     ratio: float | None  # the new cost over the old; None if no part of the diff can be priced
     tokens_are_priced: bool
     priced_model: str | None  # the model that the switch was priced with, if it could be
+    missing_rates: Sequence[str] = ()  # those that the user's `prices` lack for the new model
 
     @property
     def has_unpriced_model(self) -> bool:
@@ -69,7 +70,9 @@ class PricedDiff(Struct):
         diff, parts = self.diff, []
         if diff.added_tokens and not self.tokens_are_priced:
             parts.append("those tokens, for lack of earlier runs that count their calls")
-        if self.has_unpriced_model:
+        if self.missing_rates:
+            parts.append(f"the switch, since your `prices` lack {listed(list(map(code, self.missing_rates)))}")
+        elif self.has_unpriced_model:
             parts.append("the switch, for lack of a price or of earlier runs")
         if servers := diff.new_servers:
             parts.append(f"{describe_servers(servers)}, which {'is' if len(servers) == 1 else 'are'} new")
@@ -94,11 +97,11 @@ def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> Price
     """Prices the diff on `runs`, which are the job's recent work."""
     tokens_ratio = ratio_with_added_tokens(runs, diff.added_tokens, prices) if diff.added_tokens else None
     new_model = model_ratio = None
+    missing_rates = []
     if diff.model and diff.model.after is not None:
-        models = used_models(runs)
-        new_model = prices.resolve_alias(diff.model.after, models)
-        old_model = diff.model.before and prices.resolve_alias(diff.model.before, models)
-        if new_rates := prices.rates(new_model):
+        old_model, new_model = prices.resolve_switch(diff.model.before, diff.model.after, used_models(runs))
+        missing_rates = prices.missing_rates(new_model, sum_tokens(runs) or TYPICAL_TOKENS)
+        if not missing_rates and (new_rates := prices.rates(new_model)):
             model_ratio = _ratio_with_model(runs, new_rates, old_model, prices)
     ratios = [ratio for ratio in (tokens_ratio, model_ratio) if ratio is not None]
     return PricedDiff(
@@ -106,6 +109,7 @@ def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> Price
         ratio=math.prod(ratios) if ratios else None,
         tokens_are_priced=tokens_ratio is not None,
         priced_model=None if model_ratio is None else new_model,
+        missing_rates=missing_rates,
     )
 
 
@@ -122,12 +126,12 @@ def ratio_with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList
         if calls is None:
             return None
         if tokens is None:
-            rates, cost = prices.rates(run.model), run.value("cost_usd")
+            rates, cost = prices.rates(run.model, TYPICAL_TOKENS), run.value("cost_usd")
             if rates is None:
                 return None
             first, later = rates.cache_write, rates.cache_read
         else:
-            rates = prices.rates_or_typical(run.model)
+            rates = prices.rates_or_typical(run.model, tokens)
             cost = rates.cost(tokens)
             first = rates.cache_write if tokens.cache_write else rates.input
             later = rates.cache_read if tokens.cache_read else first
@@ -152,7 +156,7 @@ def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, pr
     that model, so its rates are used for every run.
     """
     is_in_use = old_model is not None and any(matches_model(old_model, run.model) for run in runs)
-    old = None if is_in_use else prices.rates(old_model)
+    old = None if is_in_use else prices.rates(old_model, sum_tokens(runs))
     if not runs and old and old.cost(TYPICAL_TOKENS):
         return new.cost(TYPICAL_TOKENS) / old.cost(TYPICAL_TOKENS)
 
@@ -160,7 +164,7 @@ def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, pr
         if old_model and is_in_use and not matches_model(old_model, run.model):
             return 1
         tokens, cost = read_tokens(run), run.value("cost_usd")
-        before = old or prices.rates(run.model)
+        before = old or prices.rates(run.model, tokens)
         if before is None:
             return new.cost(tokens) / cost if tokens and cost else None
         work = tokens or TYPICAL_TOKENS
