@@ -28,7 +28,7 @@ _TIER_FACTORS = (
 _TIER_SUFFIX = re.compile(r"[-:](fast|priority|flex|batch)$")
 _HOST_PREFIX = re.compile(r"([a-z_-]+)[/:](.+)")  # as gateways and frameworks write it
 _NEUTRAL_PREFIX = re.compile(r"^(litellm(_proxy)?|models)/")  # these say nothing about the host
-_BEDROCK_ID = re.compile(r"(?:[a-z-]+\.)?[a-z]+\.([a-z].*?)(?:-v\d+)?(?::\d+)?")
+_BEDROCK_ID = re.compile(r"(?!system\.)(?:[a-z-]+\.)?[a-z]+\.([a-z].*?)(?:-v\d+)?(?::\d+)?")  # `system.` is Databricks
 _VERTEX_ID = re.compile(r"@(\d{8}|default|latest)$|publishers/\w+/models/")
 _CLOSED_MODEL = re.compile(r"claude-|gemini-|gpt-\d|o\d|codex-")
 # These parts of a name do not make it another model.
@@ -166,13 +166,12 @@ def _find_at_host(model: str, host: str | None) -> "ModelInfo | None":
 
     prefixed = _HOST_PREFIX.fullmatch(name)
     if prefixed and (provider := _find_provider(prefixed[1])):
-        found = _find_exactly(prefixed[2], provider)
+        found = _find_exactly(prefixed[2], provider) or _find_exactly(name, provider)
     elif _VERTEX_ID.search(name):
-        found = _find_exactly(name.rpartition("/")[2], _find_provider("google"))
-    elif name.startswith("arn:aws") or _BEDROCK_ID.fullmatch(name):
-        found = _find_exactly(name, _find_provider("aws"))
+        found = _find_exactly(name, _find_provider("google"))
     else:
-        found = _find_exactly(name, _find_maker(name))
+        is_on_bedrock = name.startswith("arn:aws") or _BEDROCK_ID.fullmatch(name)
+        found = _find_exactly(name, _find_provider("aws") if is_on_bedrock else _find_maker(name))
     if found is None and "/" in model and model.islower():  # with capitals, it names open weights, not a service
         return _find_exactly(name, _find_provider("openrouter"))
     return found
@@ -198,7 +197,7 @@ def _find_exactly(name: str, provider: "Provider | None") -> "ModelInfo | None":
     """Finds a model among a provider's own, and then among those that it resells at their makers' prices."""
     if provider is None:
         return None
-    if provider.id in ("aws", "google"):  # their ids can come at the end of a resource's path
+    if provider.id == "aws" or _VERTEX_ID.search(name):  # these ids can come at the end of a resource's path
         name = name.rpartition("/")[2]
     dotted = re.sub(r"(?<=\d)-(?=\d\b)", ".", name)
     for seller in filter(None, (provider, *map(_find_provider, provider.fallback_model_providers or ()))):

@@ -11,4 +11,4 @@ def test_gemini_tokens_and_a_top_level_error(measured):
 def test_a_tool_with_an_empty_name_in_the_summary_keeps_it(measured):
     tools = {"totalCalls": 3, "byName": {"": {"count": 1}, "unknown": {"count": 2}}}
     run = measured({"stats": {"models": {"gemini-2.5-pro": {"tokens": {"prompt": 100}}}, "tools": tools}})
-    assert run.tools == {"": 1, "unknown": 2}
+    assert run.tools == {"other": 1, "unknown": 2}

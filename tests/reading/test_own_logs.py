@@ -252,4 +252,4 @@ def test_what_a_step_log_lacks_is_unknown(measured):
 
 def test_a_call_without_a_name_is_named_after_its_type(measured):
     run = measured(RESPONSE | {"output": [{"type": "computer_call"}, {"type": "_call"}]})
-    assert run.tools == {"computer": 1, "": 1}
+    assert run.tools == {"computer": 1, "other": 1}

@@ -107,6 +107,7 @@ def test_the_agents_figure_and_own_prices_are_not_multiplied(measured):
         *("deepseek-v4-pro-v2", "claude-opus-4-10@20270101", "us.anthropic.claude-opus-4-10", "my-gemini-2.0-flash"),
         *("meta-llama/llama-3.3-70b-instruct:free", "deepseek-chat:free", "meta-llama/Llama-3.3-70B-Instruct"),
         *("ollama/gpt-oss-20b", "deepinfra/deepseek-v4-pro", "groq/deepseek-v4-pro", "acme/claude-sonnet-4-6"),
+        *("acme/gemini-2.5-pro", "deepinfra/google/gemini-2.5-pro"),
         *("accounts/fireworks/models/deepseek-chat", "us-gov.anthropic.claude-3-haiku-20240307-v1:0"),
     ],
 )
@@ -123,6 +124,7 @@ def test_a_name_that_only_resembles_a_listed_one_has_no_price(model):
         *("claude-4-sonnet-20250514", "global.anthropic.claude-opus-4-6-v1", "grok-4-fast", "us.amazon.nova-pro-v1:0"),
         *("deepseek-chat", "gemini-flash-latest", "gpt-5-codex", "models/gemini-2.5-pro", "gemini/gemini-2.5-pro"),
         *("litellm_proxy/claude-sonnet-4-6", "azure/gpt-5.4", "claude-opus-4-1@20250805", "qwen/qwen3-coder"),
+        *("system.ai.gpt-oss-120b", "perplexity/kimi-k3", "vertex_ai/claude-sonnet-4-6"),
         *("claude-3-5-sonnet-v2@20241022", "projects/p/locations/l/publishers/google/models/gemini-2.5-pro"),
     ],
 )
