@@ -81,7 +81,7 @@ def give_up(message: str) -> int:
     """Writes the same annotation, outputs and summary as give_up in start.sh."""
     message = " ".join(without_passwords(message).split())
     only_warns = os.environ.get("CI_BENCH_ON_ERROR", "").strip().lower() == "warn"
-    print(f"::{'warning' if only_warns else 'error'} title=ci-bench::{message.replace('%', '%25')}")
+    _say(f"::{'warning' if only_warns else 'error'} title=ci-bench::{message.replace('%', '%25')}")
     for variable, text in (
         ("GITHUB_OUTPUT", "status=error\nverdict=Could not judge\n"),
         ("GITHUB_STEP_SUMMARY", f"\n**ci-bench: Could not judge.** {message}\n"),
@@ -92,17 +92,23 @@ def give_up(message: str) -> int:
     return 0 if only_warns else 2
 
 
+def _say(line: str) -> None:
+    """Goes on if the log is on a full disk, which the Action then reports. A buffer would fail again at exit."""
+    with suppress(OSError), open(sys.stdout.fileno(), "wb", closefd=False) as log:
+        log.write(f"{line}\n".encode(errors="replace"))
+
+
 def install(environment: Path, locks: list[str]) -> None:
     missing = [lock for lock in locks if not (environment / f"{lock}.installed").exists()]
     if not missing:
         return
-    print("Installing ci-bench", flush=True)
+    _say("Installing ci-bench")
     if "action" in missing:
         venv.create(environment, symlinks=os.name != "nt")
         shutil.copytree(ROOT / "ci_bench", _venv_folder(environment, "purelib") / "ci_bench", dirs_exist_ok=True)
     pip = pip_support.find_pip() or pip_support.fetch_pip()
     if not _install_with_uv(pip, environment, missing):
-        print("Installing with pip instead of uv", flush=True)
+        _say("Installing with pip instead of uv")
         _install_with_pip(pip, environment, missing)
     for lock in missing:
         (environment / f"{lock}.installed").touch()
@@ -175,7 +181,7 @@ def _run(command: list[str], variables: dict[str, str] | None = None) -> subproc
 
 def _print_if_failed(done: subprocess.CompletedProcess[str]) -> subprocess.CompletedProcess[str]:
     if done.returncode:
-        print(without_passwords(done.stdout).rstrip(), flush=True)
+        _say(without_passwords(done.stdout).rstrip())
     return done
 
 

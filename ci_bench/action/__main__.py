@@ -13,6 +13,7 @@ from ci_bench.action.step import ActionInputs, ActionStep
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.pipeline import Decision, decide_error, publish_error
 from ci_bench.core.errors import as_ci_bench_error
+from ci_bench.core.streams import run_with_safe_streams
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import read_context
 from ci_bench.guard.messages import NOT_GUARDING
@@ -37,10 +38,15 @@ def _run(environ: Mapping[str, str]) -> int:
         return ActionStep(inputs, read_context(environ, event, github), github, environ).run()
 
 
+def _is_guard(environ: Mapping[str, str]) -> bool:
+    """An error of the guard's must not keep the agent from starting."""
+    return environ.get("CI_BENCH_MODE", "").strip().lower() == "guard"
+
+
 def _handle_error(environ: Mapping[str, str], error: Exception) -> int:
     """Reads the raw inputs, because the error may be that they cannot be parsed."""
-    mode, on_error = (environ.get(name, "").strip().lower() for name in ("CI_BENCH_MODE", "CI_BENCH_ON_ERROR"))
-    if mode == "guard":  # an error of the guard's must not keep the agent from starting
+    on_error = environ.get("CI_BENCH_ON_ERROR", "").strip().lower()
+    if _is_guard(environ):
         decision = Decision(exit_status=0, error=as_ci_bench_error(error))
         outputs.show_error(environ, decision, OutputFiles(), prefix=f"{NOT_GUARDING}: ")
     else:
@@ -51,4 +57,4 @@ def _handle_error(environ: Mapping[str, str], error: Exception) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main(os.environ))
+    sys.exit(run_with_safe_streams(lambda: main(os.environ), keeps_status=_is_guard(os.environ)))

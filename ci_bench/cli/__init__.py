@@ -2,7 +2,6 @@
 
 import copy
 import gc
-import io
 import logging
 import sys
 from importlib import import_module
@@ -14,6 +13,7 @@ from msgspec import Struct
 
 from ci_bench import __version__
 from ci_bench.core.errors import EXIT_ERROR, Bug, CiBenchError, InputError, bugs_as_errors, safe_traceback
+from ci_bench.core.streams import run_with_safe_streams
 from ci_bench.core.text import for_log
 
 log = logging.getLogger(__name__)
@@ -129,12 +129,9 @@ def cli() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # a redirected stream on Windows is not UTF-8 by itself
-            stream.reconfigure(encoding="utf-8", errors="replace")
     # A command's objects live until it ends, so collecting cycles during the run or at exit would waste time.
     gc.set_threshold(200_000)
-    status = run(sys.argv[1:])
+    status = run_with_safe_streams(lambda: run(sys.argv[1:]))
     gc.freeze()
     sys.exit(status)
 

@@ -125,8 +125,6 @@ def command(
         with ExitStack() as stack:
             history, save_to = _open_histories(stack, baseline, monitor, save)
             decision = check(request, history, save_to=save_to)
-    except BrokenPipeError:  # click handles it
-        raise
     except Exception as error:
         decision = decide_error(error, tolerates_errors=on_error == "warn")
 

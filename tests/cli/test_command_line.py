@@ -1,8 +1,6 @@
 """What only the command line has: stored runs as targets, and options that must not be dropped in silence."""
 
-import errno
 import re
-import sys
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
@@ -10,7 +8,6 @@ import pytest
 from junitparser import JUnitXml
 
 from ci_bench.check.judge import judge
-from ci_bench.cli import run as run_command
 from ci_bench.core.place import series_name
 from tests.released import LONG_SERIES
 from tests.support.data import DAY, HISTORY, LOOPING, NORMAL, ordinary, read_lines, run, write_lines
@@ -150,18 +147,6 @@ def test_record_copies_no_unknown_fields(cli):
     lines = write_lines(Path("own.jsonl"), [{"schema": 1, "id": "a", "prompt": "private", "notes": "private"}])
     assert "private" not in cli("record", lines).err
     assert not {"prompt", "notes"} & read_lines(Path(".ci-bench/history.jsonl"))[0].keys()
-
-
-@pytest.mark.parametrize(("cost", "on_error", "status"), [(1, "warn", 1), (90, "fail", 1), (90, "warn", 2)])
-def test_a_closed_pipe_never_passes(history, monkeypatch, cost, on_error, status):
-    def print_to_closed_pipe(*arguments):
-        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
-
-    history([*ordinary(), run(cost)])
-    monkeypatch.setattr("ci_bench.cli.check._print_json", print_to_closed_pipe)
-    for stream in ("stdout", "stderr"):  # click replaces both when a pipe closes
-        monkeypatch.setattr(sys, stream, getattr(sys, stream))
-    assert run_command(["check", "judged", "--json", "--on-error", on_error]) == status
 
 
 @pytest.mark.parametrize("command", [("backtest",), ("estimate", "--add-tokens", 100)], ids=lambda words: words[0])

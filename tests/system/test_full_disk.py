@@ -1,12 +1,15 @@
 """Histories and outputs on a small file system of their own, which really fills up."""
 
+import os
 import shlex
 import subprocess
 import sys
+from datetime import UTC, datetime
+from pathlib import Path
 
 import pytest
 
-from tests.support.data import ordinary, write_lines
+from tests.support.data import NORMAL, ordinary, read_lines, write_lines
 from tests.support.github import git
 
 pytestmark = pytest.mark.system
@@ -68,3 +71,49 @@ def test_a_history_is_neither_updated_nor_added_to(tmp_path, count):
     )
     left = files_left(tmp_path)
     assert left["h.jsonl"] == old.read_bytes() and set(left) <= {"h.jsonl", "h.jsonl.lock", "filler"}
+
+
+def printing_to_a_full_disk(*arguments, stderr=subprocess.PIPE, **variables):
+    write_lines(Path(".ci-bench/history.jsonl"), ordinary(started_at=datetime.now(UTC)))
+    with Path("/dev/full").open("wb") as full:
+        command = [sys.executable, "-m", *map(str, arguments)]
+        return subprocess.run(command, stdout=full, stderr=stderr, encoding="utf-8", env=os.environ | variables)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ("--help",),
+        ("measure", NORMAL, "--json"),
+        ("record", NORMAL),
+        ("spend",),
+        ("stats", ".ci-bench/history.jsonl", "cost_usd"),
+    ],
+    ids=lambda arguments: arguments[0],
+)
+def test_standard_output(arguments):
+    done = printing_to_a_full_disk("ci_bench", *arguments)
+    assert (done.returncode, done.stderr) == (2, "error: standard output cannot be written: No space left on device\n")
+
+
+def test_a_check_that_can_print_nothing_still_saves_its_run():
+    arguments = ("check", NORMAL, "--save", "--junit", "junit.xml", "--on-error", "warn")
+    assert printing_to_a_full_disk("ci_bench", *arguments, stderr=subprocess.STDOUT).returncode == 2
+    assert len(read_lines(Path(".ci-bench/history.jsonl"))) == len(ordinary()) + 1 and Path("junit.xml").exists()
+
+
+@pytest.mark.parametrize(("mode", "status"), [("measure", 2), ("guard", 0)])
+def test_the_actions_log(mode, status):
+    """The guard's step ends at its invalid input, so it starts no watcher."""
+    inputs = {"CI_BENCH_MODE": mode, "CI_BENCH_ON_ERROR": "invalid" if mode == "guard" else "warn"}
+    done = printing_to_a_full_disk("ci_bench.action", CI_BENCH_SESSION=str(NORMAL), **inputs)
+    assert done.returncode == status and done.stderr.endswith("No space left on device\n"), done.stderr
+
+
+def test_a_closed_pipe_never_passes():
+    reading_end, writing_end = os.pipe()
+    os.close(reading_end)
+    command = [sys.executable, "-m", "ci_bench", "check", str(NORMAL), "--json", "--on-error", "warn"]
+    done = subprocess.run(command, stdout=writing_end, stderr=subprocess.PIPE)
+    os.close(writing_end)
+    assert (done.returncode, done.stderr) == (2, b"")
