@@ -3,11 +3,16 @@
 MIB = 2**20
 
 FILE_BYTES = 4096 * MIB  # also the total unpacked size of an archive
-ARCHIVED_FILES = 20_000
+UNPACKED_RATIO = 2000  # times a packed file's own size; see `parsing.archives.Allowance`
+UNPACKED_FLOOR_BYTES = 4 * MIB  # on top of that
+VALUE_BYTES = 50  # what a parsed value takes, beyond its text
+ARCHIVED_FILES = 20_000  # folders and links count too
+MEMBER_NAME_CHARS = 1024
 PACKING_DEPTH = 4  # enough for a compressed file in a .tar.gz in a zip
 FOLDER_DEPTH = 200
 DOCUMENT_CHARS = 256 * MIB  # an indented JSON object, a CSV file or protobuf is held whole, while JSONL is streamed
 LINE_CHARS = 64 * MIB
+DAMAGED_RECORDS = 500  # within one long line or document
 RUN_INPUT_CHARS = MIB
 THRESHOLDS_BYTES = MIB // 4
 THRESHOLDS_FILES = 10  # in one chain of `extends`

@@ -8,11 +8,11 @@ import io
 import os
 import re
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from importlib import import_module
-from pathlib import Path, PurePosixPath
-from typing import IO, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
@@ -20,12 +20,12 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import ArchiveTooLarge, InputError, NoSession, TruncatedFile
 from ci_bench.core.files import document_too_large, open_bytes
 from ci_bench.core.text import without_secrets
+from ci_bench.parsing.archives import PIECE_BYTES, Allowance, Read, pieces_of, tar_members, zip_members
 from ci_bench.parsing.reader import Source
 
 STANDARD_INPUT = "-"
 _IGNORED_FOLDERS = {".git", ".ci-bench", ".venv", "node_modules", "__MACOSX"}
-_PIECE_BYTES = 64 * 1024
-_ZIP_MAGIC = (b"PK\x03\x04", b"PK\x05\x06")
+_ZIP_MAGIC = re.compile(rb"PK(\x03\x04|\x05\x06)")
 _TAR_MAGIC = re.compile(rb"(?s).{257}ustar(\x0000|  \x00)")
 _COMPRESSIONS = {
     re.compile(rb"\x1f\x8b"): "gzip",
@@ -151,117 +151,99 @@ def strip_compression_suffix(path: Path) -> Path:
 
 
 def unpack(source: Source, file: io.BufferedReader) -> Iterator[UnpackedFile]:
-    """Yields the file itself, its decompressed content, or each member of the archive that it is."""
-    return _Unpacker(source.name).unpack(source, file, depth=0)
+    """Yields the file itself, its decompressed content, or each member of the archive that it is.
+
+    A packed file is first unpacked only to be weighed, so that one beyond the limits is refused before any parsing.
+    """
+    if not _is_packed(file.peek(PIECE_BYTES)):
+        yield UnpackedFile(source, pieces_of(file.read))
+        return
+    file = _seekable(file, source.name)
+    start = file.tell()
+    size = file.seek(0, os.SEEK_END) - start
+    file.seek(start)
+    allowance = Allowance(source.name, size)
+    with suppress(TruncatedFile):  # the second pass yields what comes before the damage
+        for each in _unpack(source, file, allowance):
+            allowance.count_content(each.pieces)
+    file.seek(start)
+    yield from _unpack(source, file, Allowance(source.name, size))
 
 
 def read_first_line(path: Path) -> bytes:
     """Returns the first line, up to 64 KiB of it. Empty if the file cannot be read."""
     with suppress(InputError), open_bytes(path) as file:
-        for each in unpack(Source(path), file):
+        for each in _unpack(Source(path), file, Allowance(str(path), path.stat().st_size)):
             return next(each.pieces, b"").partition(b"\n")[0]
     return b""
 
 
 def read_all(pieces: Iterator[bytes], name: str) -> bytes:
     """Joins the pieces of a file that must be held in memory, up to the size limit for that."""
-    data = bytearray()
+    data = io.BytesIO()
     for piece in pieces:
-        data += piece
-        if len(data) > size_limits.DOCUMENT_CHARS:
+        data.write(piece)
+        if data.tell() > size_limits.DOCUMENT_CHARS:
             raise document_too_large(name)
-    return bytes(data)
+    return data.getvalue()
 
 
-def _pieces(file: io.BufferedReader) -> Iterator[bytes]:
-    return iter(lambda: file.read(_PIECE_BYTES), b"")
+def _is_packed(start: bytes) -> bool:
+    return any(magic.match(start) for magic in (*_COMPRESSIONS, _ZIP_MAGIC, _TAR_MAGIC))
 
 
-class _Unpacker:
-    """Unpacks one file recursively, within one allowance of bytes and members."""
+def _seekable(file: io.BufferedReader, name: str) -> io.BufferedReader:
+    return file if file.seekable() else io.BufferedReader(io.BytesIO(read_all(pieces_of(file.read), name)))
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        self._bytes_left = size_limits.FILE_BYTES
-        self._files_left = size_limits.ARCHIVED_FILES
 
-    def unpack(self, source: Source, file: io.BufferedReader, depth: int) -> Iterator[UnpackedFile]:
-        if depth > size_limits.PACKING_DEPTH:
-            raise ArchiveTooLarge(
-                f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over"
-            )
-        start = file.peek(_PIECE_BYTES)
-        compression = next((module for magic, module in _COMPRESSIONS.items() if magic.match(start)), None)
-        if compression:
-            yield from self._unpack_stream(source, import_module(compression).open(file), depth)
-        elif start.startswith(_ZIP_MAGIC):
-            yield from self._unpack_members(source, _zip_members(file, source.name), depth)
-        elif _TAR_MAGIC.match(start):
-            yield from self._unpack_members(source, _tar_members(file, source.name), depth)
-        else:
-            yield UnpackedFile(source, _pieces(file))
+def _unpack(source: Source, file: io.BufferedReader, allowance: Allowance, depth: int = 0) -> Iterator[UnpackedFile]:
+    if depth > size_limits.PACKING_DEPTH:
+        raise ArchiveTooLarge(f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over")
+    if not _is_packed(file.peek(PIECE_BYTES)):
+        yield UnpackedFile(source, pieces_of(file.read))
+        return
+    for inner, read, packed_bytes in _parts(source, file, allowance):
+        if depth == 0:
+            allowance.begin_part(packed_bytes)
+        yield from _unpack(inner, _counted(read, allowance.count_unpacked, inner.name), allowance, depth + 1)
 
-    def _unpack_members(
-        self, archive: Source, members: Iterator[tuple[str, IO[bytes]]], depth: int
-    ) -> Iterator[UnpackedFile]:
-        """Treats an archive's members like the files in a folder."""
-        for name, member in members:
-            self._files_left -= 1
-            if self._files_left < 0:
-                raise ArchiveTooLarge(f"{self._name}: more than the limit of {size_limits.ARCHIVED_FILES:,} files")
-            parts = [part for part in PurePosixPath(name).parts if part.strip("./")]
-            if _IGNORED_FOLDERS.isdisjoint(parts):
-                path = Path(archive.name, *parts)
-                source = structs.replace(archive, path=path, is_named=False, is_in_archive=True)
-                yield from self._unpack_stream(source, member, depth)
 
-    def _unpack_stream(self, source: Source, packed: IO[bytes], depth: int) -> Iterator[UnpackedFile]:
-        stream = _CountingStream(packed, source.name, self)
-        return self.unpack(source, io.BufferedReader(stream, _PIECE_BYTES), depth + 1)
+def _parts(source: Source, file: io.BufferedReader, allowance: Allowance) -> Iterator[tuple[Source, Read, int]]:
+    """Takes off one layer of packing. An archive's members are treated like the files in a folder."""
+    start = file.peek(PIECE_BYTES)
+    with _wrap_unpack_errors(source.name):
+        for magic, module in _COMPRESSIONS.items():
+            if magic.match(start):
+                compressed = _counted(file.read, allowance.count_compressed, source.name)
+                yield source, import_module(module).open(compressed).read, sys.maxsize  # all of the packed bytes
+                return
+        is_zip = _ZIP_MAGIC.match(start)
+        members = zip_members(_seekable(file, source.name), source.name) if is_zip else tar_members(file, source.name)
+        for name, read, packed_bytes in members:
+            allowance.count_entry(name)
+            parts = [part for part in name.split("/") if part.strip(".")]
+            if read and _IGNORED_FOLDERS.isdisjoint(parts):
+                path = Path(source.name, "/".join(parts))
+                yield structs.replace(source, path=path, is_named=False, is_in_archive=True), read, packed_bytes
 
-    def count(self, length: int) -> None:
-        self._bytes_left -= length
-        if self._bytes_left < 0:
-            limit = size_limits.FILE_BYTES // size_limits.MIB
-            raise ArchiveTooLarge(f"{self._name}: larger than the limit of {limit:,} MiB once unpacked")
+
+def _counted(read: Read, count: Callable[[int], None], name: str) -> io.BufferedReader:
+    return io.BufferedReader(_CountingStream(read, count, name), PIECE_BYTES)
 
 
 class _CountingStream(io.RawIOBase):
-    """Counts the unpacked bytes against the limit."""
-
-    def __init__(self, packed: IO[bytes], name: str, unpacker: _Unpacker) -> None:
-        self._packed, self._name, self._unpacker = packed, name, unpacker
+    def __init__(self, read: Read, count: Callable[[int], None], name: str) -> None:
+        self._read, self._count, self._name = read, count, name
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
         with _wrap_unpack_errors(self._name):
-            data = self._packed.read(len(buffer))
-        self._unpacker.count(len(data))
+            data = self._read(len(buffer))
+        self._count(len(data))
         buffer[: len(data)] = data
         return len(data)
-
-
-def _zip_members(file: io.BufferedReader, name: str) -> Iterator[tuple[str, IO[bytes]]]:
-    import zipfile
-
-    with _wrap_unpack_errors(name):
-        # A zip file is read from its end, which a pipe does not allow.
-        archive = zipfile.ZipFile(file if file.seekable() else io.BytesIO(read_all(_pieces(file), name)))
-        for member in sorted(archive.infolist(), key=lambda member: member.filename):
-            if not member.is_dir():
-                yield member.filename, archive.open(member)
-
-
-def _tar_members(file: io.BufferedReader, name: str) -> Iterator[tuple[str, IO[bytes]]]:
-    import tarfile
-
-    with _wrap_unpack_errors(name), tarfile.open(fileobj=file, mode="r|") as archive:
-        for member in archive:
-            content = archive.extractfile(member) if member.isfile() else None
-            if content:
-                yield member.name, content
 
 
 @contextmanager
@@ -269,8 +251,10 @@ def _wrap_unpack_errors(name: str) -> Iterator[None]:
     """Each library has its own exceptions for a file that it cannot unpack."""
     try:
         yield
-    except (InputError, MemoryError):
+    except InputError:
         raise
+    except MemoryError:  # an xz file can ask for a dictionary of 4 GiB
+        raise ArchiveTooLarge(f"{name}: unpacking it takes more than the limit of this machine's memory") from None
     except Exception as error:
         raise TruncatedFile(
             f"{name}: no session: it cannot be unpacked; it is cut off, damaged or encrypted"

@@ -12,7 +12,7 @@ from collections.abc import Iterator
 import msgspec
 
 from ci_bench.core import size_limits
-from ci_bench.core.errors import InputError, NotASession
+from ci_bench.core.errors import InputError, NotASession, UnreadSpend
 from ci_bench.core.files import document_too_large, line_too_long
 from ci_bench.parsing.reader import FileDamage
 from ci_bench.parsing.values import Record
@@ -33,6 +33,7 @@ _RECORD_AFTER_TEXT = re.compile(r'(?<!":)(?<!": )(?<![,\[])(?<!\}, )\[?(\{)[ \t]
 _NO_TEXT_FOLLOWS = re.compile(r"[ \t\]]*(\n|\Z|,? ?\{)")
 _SPEND_IN_TEXT = re.compile(r"""(?i)(tokens?|token_?count|cost|usd)\\?["']\s*:\s*[\d{]""")
 _ALWAYS_RETRY_CHARS = 64 * 1024
+_SHORT_TEXT_CHARS = 256 * 1024
 
 
 class _PartialRecord(Exception):
@@ -108,6 +109,7 @@ class RecordScanner:
         self._pending: list[str] = []  # from the start of an unfinished record
         self._pending_length = 0
         self._retry_at_length = 0
+        self._repairs = 0  # in the text that is being scanned
 
     @property
     def has_partial_record(self) -> bool:
@@ -127,7 +129,7 @@ class RecordScanner:
         yield from self._scan(text, is_last)
 
     def _scan(self, text: str, is_last: bool) -> Iterator[NumberedRecord]:
-        position = counted_up_to = 0
+        position = counted_up_to = self._repairs = 0
         while found := _NOT_A_SEPARATOR.search(text, position):
             start = found.start()
             between = text[position:start]
@@ -173,7 +175,17 @@ class RecordScanner:
         except json.JSONDecodeError as error:
             if error.pos == len(text) and not is_last:
                 raise _PartialRecord from None
+            self._count_repair(text)
             raise
+
+    def _count_repair(self, text: str) -> None:
+        """Each can take a pass over the whole text, so many of them in a long text would take quadratic time."""
+        self._repairs += 1
+        if self._repairs > size_limits.DAMAGED_RECORDS and len(text) > _SHORT_TEXT_CHARS:
+            raise UnreadSpend(
+                f"{self._name}, line {self.line}: no session: more than the limit of {size_limits.DAMAGED_RECORDS} "
+                "damaged records in one place; save the agent's output apart from other text"
+            )
 
     def _read_text_line(self, text: str, start: int, is_last: bool) -> tuple[Record | None, int]:
         self.in_array = False
@@ -202,6 +214,8 @@ class RecordScanner:
         except ValueError:
             return None
         self.follows_text = True
+        if text.find("{", end, end_of_line) > 0:
+            self._count_repair(text)
         return (record, end) if _NO_TEXT_FOLLOWS.match(text, end) else None
 
     def _add_broken_record(self, text: str, start: int, error: ValueError) -> None:

@@ -60,6 +60,18 @@ def test_an_archive_is_read_as_its_folder_is():
         assert runs_in(data) == measure(FAMILY, date=DAY)
 
 
+@pytest.mark.parametrize("format", [tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_tar_members_long_name(format):
+    name = "é" if format == tarfile.USTAR_FORMAT else "é" * 60
+    with tarfile.open("a.tar", "w", format=format, encoding="utf-8", pax_headers={"comment": "c"}) as archive:
+        link = tarfile.TarInfo(f"{name}.link")
+        link.type, link.linkname = tarfile.SYMTYPE, name
+        archive.addfile(link)
+        archive.add(NORMAL, f"{'folder/' * 20}{name}.json")
+        archive.add(LOOPING, "short.jsonl")
+    assert sorted(run.task for run in measure("a.tar", task_from_file=True)) == ["short", name]
+
+
 def test_an_archive_on_standard_input():
     command = [sys.executable, "-m", "ci_bench", "measure", "-", "--json"]
     printed = subprocess.check_output(command, input=zipped({"a.json": NORMAL.read_bytes()}))
@@ -99,14 +111,15 @@ def packed_again(data, times):
 @pytest.mark.parametrize(
     ("limit", "data"),
     [
-        ("FILE_BYTES", gzip.compress(b"\n" * 10**6)),
+        ("FILE_BYTES", gzip.compress(b"\n" * 10**4)),
+        ("UNPACKED_RATIO", gzip.compress(b"\n" * 10**6)),
         ("FILE_BYTES", zipped({str(index): b"\n" * 4000 for index in range(5)})),
         ("LINE_CHARS", gzip.compress(b"{" + b" " * 10**6)),
-        ("DOCUMENT_CHARS", gzip.compress(b'{"a": [\n' + b"1,\n" * 10**5)),
+        ("DOCUMENT_CHARS", gzip.compress(b'{"a": [\n' + b"1,\n" * 10**4)),
         ("ARCHIVED_FILES", zipped({str(index): b"" for index in range(5001)})),
         ("NUMBER", packed_again(b"{}", 6)),
     ],
-    ids=["file", "files together", "line", "document", "count", "depth"],
+    ids=["file", "ratio", "files together", "line", "document", "count", "depth"],
 )
 def test_the_limits_apply_once_unpacked(cli, monkeypatch, limit, data):
     monkeypatch.setattr(size_limits, limit, 5000)
