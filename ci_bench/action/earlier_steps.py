@@ -2,6 +2,7 @@
 
 import hashlib
 import time
+import zlib
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,7 +10,9 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct, field
 
-from ci_bench.core.errors import InputError
+from ci_bench.core.errors import CiBenchError, InputError
+from ci_bench.core.size_limits import MIB
+from ci_bench.parsing.paths import expand
 from ci_bench.reading.discovery import Discovery, SearchWindow
 
 
@@ -26,6 +29,7 @@ class _StepsState(Struct):
     unjudged: dict[str, _SearchPosition] = field(default_factory=dict)
     sessions: dict[str, float] = field(default_factory=dict)  # when each was handled, by id
     series: set[str] = field(default_factory=set)  # those that have been judged
+    named: dict[str, tuple[int, int]] = field(default_factory=dict)  # each named file's size and checksum, as handled
 
 
 class EarlierSteps:
@@ -63,7 +67,21 @@ class EarlierSteps:
         )
         self._write()
 
-    def record_runs(self, ids: Iterable[str]) -> None:
+    def find_handled_bytes(self, paths: Iterable[str]) -> dict[Path, int]:
+        """Returns how much of each named file earlier steps have handled. A file that was rewritten is all new."""
+        handled = {}
+        for file in _list_files(paths):
+            size, checksum = self._state.named.get(str(file.resolve()), (0, 0))
+            with suppress(OSError):
+                if size and _checksum(file, size) == checksum:
+                    handled[file] = size
+        return handled
+
+    def record_runs(self, ids: Iterable[str], paths: Iterable[str]) -> None:
+        for file in _list_files(paths):
+            with suppress(OSError):
+                size = file.stat().st_size
+                self._state.named[str(file.resolve())] = size, _checksum(file, size)
         self._state.unjudged.pop(self._series, None)
         for id in ids:
             self._state.sessions[id] = self._began_at
@@ -82,6 +100,22 @@ class EarlierSteps:
         if self._path:
             with suppress(OSError):  # a later step then judges the sessions again, which is safe
                 self._path.write_bytes(msgspec.json.encode(self._state))
+
+
+def _list_files(paths: Iterable[str]) -> list[Path]:
+    files: list[Path] = []
+    for path in paths:
+        with suppress(CiBenchError):  # reading the sessions reports it
+            files += (file for file in expand([path]).files if file and file.is_file())
+    return files
+
+
+def _checksum(path: Path, size: int) -> int:
+    checksum = 0
+    with path.open("rb") as file:
+        while piece := file.read(min(size - file.tell(), MIB)):
+            checksum = zlib.crc32(piece, checksum)
+    return checksum
 
 
 def _job_start(environ: Mapping[str, str]) -> float:

@@ -161,7 +161,7 @@ class ActionStep:
         guards = self._guards()
         source = self._sessions()
         runs = measure_for_later_check(source, self._thresholds(), guards, self.inputs.task)
-        self._steps.record_runs(run.id for run in runs)
+        self._steps.record_runs((run.id for run in runs), self.inputs.paths)
         search = source.found if isinstance(source, FoundSessions) else None
         outputs.show_figures(self.environ, runs, search, was_refused=was_refused(source, guards))
         return 0
@@ -215,7 +215,7 @@ class ActionStep:
         files = outputs.report_files(self.environ)
 
         def show(report: Report, how_to_accept: str | None) -> None:
-            self._steps.record_runs(each.run.id for each in report.runs)
+            self._steps.record_runs((each.run.id for each in report.runs), self.inputs.paths)
             outputs.show_report(self.environ, files, self.inputs.fail_on_outlier, report, how_to_accept)
 
         guards = self._guards()
@@ -282,6 +282,7 @@ class ActionStep:
             since=datetime.fromtimestamp(window.since, UTC),
             taken=window.taken,
             more_paths=self.inputs.paths,
+            handled_bytes=self._steps.find_handled_bytes(self.inputs.paths),
             model=self.inputs.model,
             workers=workers,
         )

@@ -29,8 +29,8 @@ from ci_bench.config.lookup import FoundThresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import BrokenThresholds, CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
 from ci_bench.core.place import Place, place_runs, placeholder_run
-from ci_bench.core.run import DATED_EARLIER, PRICES_UNREAD, Run, by_series
-from ci_bench.history.store import History, Query, SkippedCounts, merge_earlier_names
+from ci_bench.core.run import PRICES_UNREAD, Run, by_series
+from ci_bench.history.store import History, SkippedCounts, merge_earlier_names
 from ci_bench.reading.guard_records import NO_GUARDS, GuardRecords
 from ci_bench.reading.measure import SessionSource, read_runs, sanitize, was_refused, without_absent_files
 from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns, discovery_notes
@@ -163,7 +163,6 @@ def read_variants(inputs: CheckInputs, request: CheckRequest, history: History) 
 
 
 def _read_variant(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:
-    runs = [run for run in runs if not _is_copy_of_stored_run(run, history)]
     if runs:
         variant = _read_for_runs(request, history, thresholds, runs)
     else:
@@ -176,14 +175,6 @@ def _read_variant(request: CheckRequest, history: History, thresholds: Threshold
             log.warning("%s", error)
             variant.warnings.append(notes.budgets_not_checked(error))
     return variant
-
-
-def _is_copy_of_stored_run(run: Run, history: History) -> bool:
-    """Whether `session: auto` has found a session whose original another job has stored."""
-    if DATED_EARLIER not in (run.notes or ()):
-        return False
-    stored = history.read(Query(repository=run.repository, id=run.id))
-    return any(other.run_url != run.run_url and DATED_EARLIER not in (other.notes or ()) for other in stored)
 
 
 def _read_for_runs(request: CheckRequest, history: History, thresholds: Thresholds, runs: list[Run]) -> JudgeInputs:

@@ -18,7 +18,6 @@ STILL_RUNNING = "running"
 UNREAD_FILES = "unread_files"
 SKIPPED_FILES = "skipped_files"
 PRICES_UNREAD = "prices_unread"
-DATED_EARLIER = "dated_earlier"
 CONTINUED = "continued"
 CUT_CALL = "cut_call"
 MISSING_SPEND = {

@@ -18,7 +18,6 @@ Note = Literal[
     "background_subagent",
     "damaged_lines",
     "subagents_missing",
-    "guessed_price",
     "no_price",
     "zero_cost",
     "no_cache_read_rate",
@@ -35,7 +34,8 @@ Note = Literal[
     "no_cache_figures",
     "only_output",
     "totals_differ",
-    "totals_too_low",
+    "costs_differ",
+    "untrusted_cost",
     "unclear_total",
     "may_repeat",
     "unread_fields",
@@ -88,6 +88,7 @@ class Spend(Struct, gc=False):
     tiers: tuple[str, ...] = ()  # settings that change the standard price, such as `fast` or `us`
     time: datetime | None = None  # of the request; None for a total, and where the file has no times
     host: str | None = None  # the provider that served it, if the file names one apart from the model
+    other_cost: float | None = None  # a second figure from the file, if `cost` may be wrong
 
 
 class ToolCall(Struct, gc=False):
@@ -151,6 +152,7 @@ class Session(Struct, kw_only=True):
     cumulative: bool = False  # the spend may include earlier invocations of the session
     earlier_tokens: int | None = None  # see the Run's field
     min_own_usage: Usage = Usage()  # at least this much of the spend is from this invocation
+    own_spend: list[Spend] | None = None  # replaces a cumulative `spend` if no earlier invocation can be subtracted
 
     @property
     def usage(self) -> Usage:

@@ -40,6 +40,7 @@ class SessionBuilder:
         self.stopped_by: StoppedBy | None = None
         self.agent_version: str | None = None
         self.model: str | None = None  # the default for requests without a model
+        self.host: str | None = None  # the provider, in a file that names it once for all requests
         self.loaded_tools: frozenset[str] | None = None
         self.mcp_servers: frozenset[str] = frozenset()
         self.first_time: object = None  # as the file has it, since few of its times need to be parsed

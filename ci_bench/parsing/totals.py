@@ -49,7 +49,7 @@ def _merge_by_model(spend: list[Spend]) -> dict[str | None, Spend]:
         usage = sum_usage(items)
         share = sum(item.usage.total * item.subagent_share for item in items) / (usage.total or 1)
         requests = items[0].requests if len(items) == 1 else None
-        merged[model] = Spend(model, usage, requests, cost, share, items[0].tiers)
+        merged[model] = Spend(model, usage, requests, cost, share, items[0].tiers, host=items[0].host)
     return merged
 
 
@@ -73,11 +73,11 @@ def itemize_totals(totals: list[Spend], requests: list[Spend]) -> list[Spend]:
         if rest != Usage():
             requests_left = subtract(total.requests, len(items)) or None
             items.append(structs.replace(total, usage=rest, requests=requests_left))
-        spend += _split_cost(items, total.cost, [_weigh(item.usage) for item in items])
+        spend += _split_cost(items, total.cost, [weigh(item.usage) for item in items])
     return spend
 
 
-def _weigh(usage: Usage) -> float:
+def weigh(usage: Usage) -> float:
     """Returns a cost in units of one input token, at Claude's ratios. It serves only to split a known cost."""
     cache = 0.1 * usage.cache_read + 1.25 * usage.cache_write + 0.75 * usage.cache_write_1h
     return usage.input + 5 * usage.output + cache + 3000 * usage.web_searches
@@ -110,32 +110,42 @@ def find_unlisted_spend(requests: list[Spend], total: Spend) -> list[Spend]:
     return [structs.replace(total, usage=usage, requests=subtract(total.requests, len(requests)) or None, cost=None)]
 
 
-def reconcile_total(requests: list[Spend], total: Spend) -> tuple[list[Spend], set[Note]]:
-    """Combines requests with a total that should equal them. Keeps the higher token count and the higher cost."""
-    spend, notes = reconcile_cost(requests + find_unlisted_spend(requests, total), total.cost)
+def reconcile_total(requests: list[Spend], total: Spend, *, may_lack_requests: bool) -> tuple[list[Spend], set[Note]]:
+    """Combines requests with a total that should equal them. Tokens that only one of them has are kept."""
+    spend = requests + find_unlisted_spend(requests, total)
+    spend, notes = reconcile_cost(spend, total.cost, may_lack_requests=may_lack_requests)
     return spend, notes | compare_tokens(requests, [total])
 
 
-def reconcile_cost(spend: list[Spend], total: float | None) -> tuple[list[Spend], set[Note]]:
-    """Raises the costs to a higher total. The excess goes to the entries without a cost, or else to all."""
+def reconcile_cost(
+    spend: list[Spend], total: float | None, *, may_lack_requests: bool
+) -> tuple[list[Spend], set[Note]]:
+    """Gives a total's excess to the entries without a cost, or to missing requests.
+
+    If neither explains a difference, the entries get both costs, and their tokens will show which to believe.
+    """
     listed = sum_cost(spend)
     if not total:
         return spend, set()
-    if is_clearly_more(listed, total):
-        return spend, {"totals_differ"}
-
-    unpriced_tokens = count_tokens(item for item in spend if item.cost is None)
-    if unpriced_tokens and total > listed + _USD_TOLERANCE:
-        return [_fill_in_cost(item, (total - listed) / unpriced_tokens) for item in spend], set()
-    if not is_clearly_more(total, listed):
+    unpriced = sum(weigh(item.usage) for item in spend if item.cost is None)
+    if unpriced and total > listed + _USD_TOLERANCE:
+        return [_fill_in_cost(item, (total - listed) / unpriced) for item in spend], set()
+    if not clearly_differ(total, listed):
         return spend, set()
-    return distribute_cost(spend, total), {"totals_differ"} if listed else set()
+    if not listed:
+        return distribute_cost(spend, total), set()
+    if may_lack_requests and total > listed:
+        return [*spend, Spend(spend[-1].model, Usage(), requests=None, cost=total - listed)], {"totals_differ"}
+
+    weights = [weigh(item.usage) or 1 for item in spend]
+    shares = _split_cost(spend, total, weights)
+    return [structs.replace(item, other_cost=share.cost) for item, share in zip(spend, shares, strict=True)], set()
 
 
-def _fill_in_cost(item: Spend, usd_per_token: float) -> Spend:
+def _fill_in_cost(item: Spend, usd_per_weight: float) -> Spend:
     if item.cost is not None:
         return item
-    return structs.replace(item, cost=item.usage.total * usd_per_token)
+    return structs.replace(item, cost=weigh(item.usage) * usd_per_weight)
 
 
 def distribute_cost(spend: list[Spend], total: float | None) -> list[Spend]:
@@ -144,7 +154,7 @@ def distribute_cost(spend: list[Spend], total: float | None) -> list[Spend]:
         return spend
     weights = [item.cost or 0 for item in spend]
     if not any(weights) or any(item.cost is None for item in spend):
-        weights = [_weigh(item.usage) for item in spend]
+        weights = [weigh(item.usage) for item in spend]
     if not any(weights):
         return [Spend(None, Usage(), requests=None, cost=total)] if total else []
     return _split_cost(spend, total, weights)

@@ -38,7 +38,6 @@ class SessionFile(NamedTuple):
     path: Path
     size: int
     earlier_bytes: int = 0  # the length of the part that was written before the window
-    is_dated_earlier: bool = False  # the file was written within the window, but all of its messages are older
 
 
 class Discovery(Struct):
@@ -68,10 +67,6 @@ def discover(window: SearchWindow) -> Discovery:
                 except OSError:
                     found.unreadable.append(str(path))
 
-    # If this job has a session of its own, any older one was only copied here, perhaps from a cache.
-    current = [each for each in found.transcripts if not each.is_dated_earlier]
-    if current or found.outputs:
-        found.transcripts = current
     for agent in AGENTS:
         if any(_size_if_written(path, window) for path in agent.find_databases(environ, workspace)):
             found.unread_agents.append(agent.title)
@@ -137,24 +132,29 @@ def _add_transcript(found: Discovery, path: Path, agent: Agent, window: SearchWi
         if header is None:
             continue
         if header.is_in_workspace:
-            began_at = _parse_time(record, agent)
-            found.transcripts.append(_mark_earlier_part(SessionFile(path, size), header, began_at, agent, window))
+            file = _mark_earlier_part(SessionFile(path, size), header, record, agent, window)
+            found.transcripts += filter(None, [file])
         else:
             found.elsewhere += 1
         return
 
 
 def _mark_earlier_part(
-    file: SessionFile, header: SessionHeader, began_at: float | None, agent: Agent, window: SearchWindow
-) -> SessionFile:
-    """A resumed session continues its old file, and a fork starts with a copy of its parent's messages."""
+    file: SessionFile, header: SessionHeader, first: Record, agent: Agent, window: SearchWindow
+) -> SessionFile | None:
+    """A resumed session continues its old file, and a fork starts with a copy of its parent's messages.
+
+    Returns None if all of the messages are older. The file was then only copied here, as from a cache.
+    """
     if str(file.path) in window.sizes:
         return file._replace(earlier_bytes=window.sizes[str(file.path)])
     taken_at = window.taken.get(header.session_id, 0)
     since = max(math.floor(window.since), taken_at)  # some agents write whole seconds
-    is_all_new = (began_at or since) >= since and not header.is_fork
-    if is_all_new or file.path.suffix == ".json":
+    if (_parse_time(first, agent) or since) >= since and not header.is_fork:
         return file
+    if file.path.suffix == ".json":  # Gemini CLI's chat in one document
+        updated_at = time_or_none(first.get("lastUpdated"))
+        return None if updated_at and updated_at.timestamp() < since else file
 
     earlier_bytes, is_earlier = 0, True
     for record, end in _read_records(file.path):
@@ -164,7 +164,7 @@ def _mark_earlier_part(
         if is_earlier:
             earlier_bytes = end
     if is_earlier and not taken_at:
-        return file._replace(is_dated_earlier=True)
+        return None
     return file._replace(earlier_bytes=earlier_bytes)
 
 

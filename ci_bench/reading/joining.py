@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from itertools import chain, pairwise
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +11,7 @@ from msgspec import structs
 
 from ci_bench.agents import AGENTS
 from ci_bench.core.run import Run
-from ci_bench.core.session import Session, Usage, add_usages
+from ci_bench.core.session import Session, Spend, Usage, add_usages, count_tokens, sum_usage
 from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import SessionPart
 from ci_bench.parsing.totals import itemize_totals, subtract_totals
@@ -99,8 +99,10 @@ def _keep_most_complete(found: list[_SessionForm]) -> list[_SessionForm]:
         if not any(session == other.session for other in invocations):
             invocations.append(each)
 
+    cumulative = (each.session for each in found if each.session.cumulative)
+    by_tokens = {_token_counts(usage): session for session in cumulative if (usage := session.usage).total}
     most_complete = [
-        max(map(_subtract_earlier_invocations, forms.values()), key=_completeness)
+        max((_subtract_earlier_invocations(form, by_tokens) for form in forms.values()), key=_completeness)
         for forms in forms_by_session.values()
     ]
     return list(_drop_secondhand_copies(most_complete))
@@ -125,7 +127,10 @@ def _drop_secondhand_copies(sessions: list[list[_SessionForm]]) -> Iterator[_Ses
 
 
 def _sum_token_counts(invocations: list[_SessionForm]) -> Usage:
-    usage = add_usages([each.session.usage for each in invocations])
+    return _token_counts(add_usages([each.session.usage for each in invocations]))
+
+
+def _token_counts(usage: Usage) -> Usage:
     return Usage(usage.input, usage.output, usage.cache_read, usage.cache_write)
 
 
@@ -137,28 +142,34 @@ def _log_may_include(session: Session, log: Session) -> bool:
     return log.started_at - _MAX_STARTUP_TIME <= session.started_at <= ends_at
 
 
-def _subtract_earlier_invocations(invocations: list[_SessionForm]) -> list[_SessionForm]:
+def _subtract_earlier_invocations(
+    invocations: list[_SessionForm], by_tokens: dict[Usage, Session]
+) -> list[_SessionForm]:
     """Subtracts the previous invocation's spend, where each reports the session's running total."""
-    sessions = [each.session for each in invocations]
-    cumulative = [index for index, session in enumerate(sessions) if session.cumulative and session.spend]
-    if len(cumulative) < 2:
-        return invocations
-    cumulative.sort(key=lambda index: sessions[index].usage.total, reverse=True)
-    result = list(invocations)
-    for later_index, earlier_index in pairwise(cumulative):
-        later, earlier = sessions[later_index], sessions[earlier_index]
-        own = structs.replace(later, earlier_tokens=None)
-        if _continues(later, earlier):
-            own.spend = itemize_totals(subtract_totals(later.spend or [], earlier.spend or []), later.spend or [])
-            own.earlier_tokens = earlier.usage.total
-        result[later_index] = invocations[later_index]._replace(session=own)
+    tokens = {index: each.session.usage.total for index, each in enumerate(invocations) if each.session.cumulative}
+    result, previous = list(invocations), None
+    for index in sorted(filter(tokens.get, tokens), key=tokens.__getitem__):
+        session = invocations[index].session
+        result[index] = invocations[index]._replace(session=_reduce_to_own_spend(session, previous, by_tokens))
+        previous = session
     return result
 
 
-def _continues(later: Session, earlier: Session) -> bool:
-    """Whether `later` is the same session, with a total that covers both `earlier` and its own requests."""
-    covers_both = later.usage.covers(earlier.usage + later.min_own_usage)
-    return later.id == earlier.id and covers_both and later.usage.total > earlier.usage.total
+def _reduce_to_own_spend(session: Session, previous: Session | None, by_tokens: dict[Usage, Session]) -> Session:
+    """A fork has its own id, so its parent is the session whose tokens make up exactly the rest of its total."""
+    spend, usage, own = session.spend or [], session.usage, session.min_own_usage
+    is_resumed = previous and previous.id == session.id and usage.covers(previous.usage + own)
+    earlier = previous if is_resumed else own.total and by_tokens.get(_token_counts(usage - own))
+    if earlier:
+        new = itemize_totals(subtract_totals(spend, earlier.spend or []), spend)
+        if searches := (own - sum_usage(new)).web_searches:  # Codex's searches are not part of its running total
+            new.append(Spend(None, Usage(web_searches=searches), requests=0))
+        return structs.replace(session, spend=new, earlier_tokens=earlier.usage.total)
+    if session.own_spend:
+        inherited = usage.total - count_tokens(session.own_spend)
+        notes = session.notes | {"unclear_total"}
+        return structs.replace(session, spend=session.own_spend, earlier_tokens=inherited, notes=notes)
+    return structs.replace(session, earlier_tokens=None) if previous else session
 
 
 def _completeness(invocations: list[_SessionForm]) -> tuple[int, int, int]:

@@ -17,8 +17,9 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.run import DIGEST_ID_PREFIX, CallStreak, Run, ToolOutput
 from ci_bench.core.session import Message, Session, ToolCall
 from ci_bench.core.text import clean_name, tool_name
+from ci_bench.reading.disagreement import price_by_believable_cost
 from ci_bench.reading.joining import JoinedItem
-from ci_bench.reading.pricing import price_run, price_session
+from ci_bench.reading.pricing import price_run
 from ci_bench.reading.waste_index import replay_overhead
 
 LOOP_WINDOW_CALLS = 20  # the span in which calls with the same result count as a loop
@@ -56,7 +57,7 @@ def build_run(
     """Prices the session and reduces it to a Run."""
     times = [item.time for item in session.spend or () if item.time]
     started_at = session.started_at or min(times, default=date)
-    bill = price_session(session, prices, session.model or model, started_at or datetime.now(UTC))
+    bill = price_by_believable_cost(session, prices, session.model or model, started_at or datetime.now(UTC))
     ended_at = session.ended_at if session.started_at else None
     if bill.by_day:
         ended_at = max([*times, ended_at] if ended_at else times)

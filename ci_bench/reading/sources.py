@@ -5,18 +5,19 @@ import io
 import json
 import re
 import zlib
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path, PurePath
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ci_bench.agents import AGENTS
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError, NotASession
 from ci_bench.core.progress import Progress, no_progress
-from ci_bench.core.run import DATED_EARLIER, SKIPPED_FILES, UNREAD_FILES, Run
+from ci_bench.core.run import SKIPPED_FILES, UNREAD_FILES, Run
 from ci_bench.core.text import clean_name, code, counted
 from ci_bench.history.run_lines import BadField, to_run
 from ci_bench.parsing.paths import STANDARD_INPUT, FileListing, expand, find_matches
@@ -67,6 +68,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
     since: datetime
     taken: Mapping[str, float]  # when earlier steps of this job judged these sessions, by id
     more_paths: Sequence[str] = ()  # named in addition to `auto`
+    handled_bytes: Mapping[Path, int] = field(default_factory=dict)  # of those files, by earlier steps
     model: str | None = None
     workers: int = 1
 
@@ -89,12 +91,38 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         others += filter(None, named.files)
         rewritten_at = max((path.stat().st_mtime for path in others), default=0)
         runs: list[Run] = []
-        for run in build_runs(result.items, thresholds.prices, self.model):
+        for run, earlier in self._pair_with_handled_runs(result.items, named, thresholds):
             if run.id in resumed:
                 runs += filter(None, [resumed[run.id]])
+            elif earlier:
+                runs += filter(None, [subtract_earlier_run(run, earlier, self.since)])
             elif rewritten_at > self.taken.get(run.id, -1):
                 runs.append(run)
         return _note_skipped_files(list(map(self._add_notes, runs)), result)
+
+    def _pair_with_handled_runs(
+        self, items: list[JoinedItem], named: FileListing, thresholds: Thresholds
+    ) -> list[tuple[Run, Run | None]]:
+        """Drops the runs that an earlier step took from the named files, and pairs a grown one with what it took."""
+        lengths = {path: self.handled_bytes[path] for path in filter(None, named.files) if path in self.handled_bytes}
+        grown: dict[Path | None, int] = {path: size for path, size in lengths.items() if size < path.stat().st_size}
+        listing = FileListing({path: named.files[path] for path in lengths})
+        handled_items = read_listing(listing, ReadOptions(step_fields=thresholds.fields, lengths=grown)).items
+
+        def runs_by_key(items: list[JoinedItem]) -> dict[str, list[Run]]:
+            """An id that is derived from a file's content changes as the file grows."""
+            by_key = defaultdict(list)
+            for item, run in zip(items, build_runs(items, thresholds.prices, self.model), strict=True):
+                by_key[run.id if run.has_agent_id else item.file_stem or run.id].append(run)
+            return by_key
+
+        handled = runs_by_key(handled_items)
+        pairs = []
+        for key, runs in runs_by_key(items).items():
+            earlier = handled.get(key, [])
+            changed = [run for run in earlier if run not in runs]
+            pairs += [(run, changed.pop(0) if changed else None) for run in runs if run not in earlier]
+        return pairs
 
     def _resumed_runs(self, thresholds: Thresholds) -> dict[str, Run | None]:
         """Returns, by id, the new part of each session that began before `since`. None if it has no new part."""
@@ -114,8 +142,6 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         partial = {agent.name for agent in AGENTS if agent.has_partial_transcripts and agent.output_name not in outputs}
         if run.agent in partial and run.started_at:
             run = run.with_note("no_totals")
-        if any(file.is_dated_earlier for file in self.found.transcripts) and run.date and run.date < self.since:
-            run = run.with_note(DATED_EARLIER)
         return run
 
 

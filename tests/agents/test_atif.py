@@ -84,8 +84,15 @@ def test_only_totals(tmp_path):
     ("document", "total", "cost", "notes"),
     [
         (trajectory(step(), final_metrics=totals(2000, 20, 0.2)), 2020, 0.2, ["totals_differ"]),
-        (trajectory(step(), final_metrics=totals(1000, 10, 0.5)), 1010, 0.5, ["totals_differ"]),
-        (trajectory(step(), final_metrics=totals(500, 10, 0.05)), 1010, 0.1, ["totals_differ"]),
+        (trajectory(step(), final_metrics=totals(1000, 10, 0.5)), 1010, None, ["untrusted_cost"]),
+        (trajectory(step(), final_metrics=totals(1000, 10, 0.0032)), 1010, 0.0032, ["costs_differ"]),
+        (trajectory(step(cost=0.0032), final_metrics=totals(1000, 10, 0.5)), 1010, 0.0032, ["costs_differ"]),
+        (
+            trajectory(step(cost=0.003), final_metrics=totals(500, 10, 0.001)),
+            1010,
+            0.003,
+            ["costs_differ", "totals_differ"],
+        ),
         (trajectory(step(cost=None), final_metrics=totals(1000, 10, 0.5)), 1010, 0.5, None),
         (trajectory(step(), {"source": "agent"}), 1010, 0.1, ["missing_usage"]),
         (trajectory({"source": "agent"}), None, None, ["no_usage"]),

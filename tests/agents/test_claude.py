@@ -93,9 +93,61 @@ def test_a_transcripts_closing_totals_after_a_resume(measured, second, cost):
 @pytest.mark.parametrize(
     "records", [[event("a", usage(9000)), final(1, 1000)], [reply("a", usage(9000)), closing(1, 1000)]]
 )
-def test_totals_below_the_requests_are_a_lower_bound(measured, records):
+def test_totals_below_the_requests_give_way_to_them(measured, records):
     run = measured(*records)
-    assert (run.cost_usd, run.notes, run.is_lower_bound) == (1, ["totals_too_low"], True)
+    assert (run.total_tokens, run.cost_usd, run.notes) == (9000, pytest.approx(0.027), ["totals_differ"])
+
+
+def result_of(model, cost=5, **entry):
+    return final(cost, modelUsage={model: {"inputTokens": 10**6, "costUSD": cost, **entry}})
+
+
+@pytest.mark.parametrize(
+    ("records", "cost"),
+    [
+        ([result_of("claude-sonnet-4-6", costBasis="unknown")], 3),
+        ([result_of("claude-next", costBasis="unknown")], None),
+        ([result_of("gpt-4.1")], 2),
+        ([result_of("in-house")], None),
+        ([result_of("in-house", costBasis="list")], 5),
+        ([reply("a", usage(10**6)), closing(5, 10**6) | {"hasUnknownModelCost": True}], 3),
+        ([reply("a", usage(10**6), model="gpt-4.1"), closing(3, 10**6)], 2),
+        ([init("2.1.1") | {"model": "gpt-4.1"}, final(5, modelUsage={}, is_error=True)], None),
+    ],
+    ids=["listed", "unlisted", "other maker", "alias", "known price", "transcript", "rerouted", "no tokens"],
+)
+def test_a_cost_that_claude_code_guessed_is_not_used(measured, records, cost):
+    assert measured(*records).cost_usd == cost
+
+
+def test_totals_keep_the_days_of_their_requests(measured):
+    days = ("2026-10-31T23:00:00Z", "2026-11-01T01:00:00Z")
+    replies = [
+        reply(id, usage(tokens), timestamp=day) for id, tokens, day in zip("ab", (1000, 3000), days, strict=True)
+    ]
+    run = measured(*replies, closing(4, 4000))
+    assert (list(run.cost_by_day.values()), run.ended_at.day) == ([1, 3], 1)
+
+
+def without_own_usage(name):
+    records = read_lines(RECORDINGS / "claude/f_forked" / name)
+    del records[-1]["model_usage_since_last_result"]
+    return records
+
+
+def test_a_forks_stream_without_its_own_usage(measured, tmp_path):
+    parent, fork = without_own_usage("stream-1.jsonl"), without_own_usage("stream-2.jsonl")
+    alone = measured(*fork)
+    assert (alone.cost_usd, alone.notes) == (pytest.approx(0.0148095), ["unclear_total"])
+    for start in (0, -1):  # whole streams, and their results alone
+        runs = measure(write_lines(tmp_path / "both", [*fork[start:], *parent[start:]]))
+        assert [(run.cost_usd, run.notes) for run in runs] == [(pytest.approx(0.0148095), None), (0.0648885, None)]
+
+
+def test_side_requests_are_not_taken_for_a_parents_spend(measured):
+    compaction = {"type": "system", "subtype": "compact_boundary", "session_id": "S"}
+    run = measured(init("2.1.303"), event("a", usage(1000)), compaction, final(3, 3000, usage=usage(1000)))
+    assert (run.cost_usd, run.earlier_tokens) == (3, 0)
 
 
 def through_a_gateway(session, prompts):

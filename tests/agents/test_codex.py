@@ -68,11 +68,28 @@ def test_codex_requests_that_fall_short_of_the_running_total(measured):
     assert run.total_tokens == 900 and "totals_differ" in run.notes
 
 
-@pytest.mark.parametrize(("totals", "tokens"), [((500, 0), [500]), ((500, None, 100, None, 150), [500, 100, 50])])
-def test_codex_exec_totals_that_are_zeroed_or_start_again(tmp_path, totals, tokens):
+@pytest.mark.parametrize(("totals", "tokens"), [((500, 0), [500]), ((500, None, 100, None, 150), [350, 100, 50])])
+def test_codex_exec_totals_that_are_zeroed_or_out_of_order(tmp_path, totals, tokens):
     start = {"type": "thread.started", "thread_id": "T"}
     events = [start if each is None else {"type": "turn.completed", "usage": {"input_tokens": each}} for each in totals]
     assert [run.total_tokens for run in measure(write_lines(tmp_path / "log", [start, *events]))] == tokens
+
+
+def invocation(total, *actions):
+    searches = [{"id": str(n), "type": "web_search", "action": {"type": action}} for n, action in enumerate(actions)]
+    return [
+        {"type": "thread.started", "thread_id": "T"},
+        *({"type": "item.completed", "item": item} for item in searches),
+        {"type": "turn.completed", "usage": {"input_tokens": total}},
+    ]
+
+
+@pytest.mark.parametrize("order", [1, -1], ids=["oldest first", "newest first"])
+def test_codex_exec_files_count_once_in_either_order_with_each_search(tmp_path, order):
+    first, second = [invocation(100_000, "search"), invocation(150_000, "search", "open_page")][::order]
+    runs = measure(write_lines(tmp_path / "log", first + second), model="gpt-5.4")[::order]
+    assert [(run.cost_usd, run.earlier_tokens) for run in runs] == [(0.26, 0), (0.135, 100_000)]
+    assert ("unclear_total" in (runs[1].notes or ())) == (order == -1)
 
 
 def test_a_compressed_review_thread_is_found_from_its_parent(tmp_path):

@@ -54,10 +54,10 @@ def test_totals_alone(tmp_path):
     ("lines", "uncached", "notes"),
     [
         (log(**NO_CREDITS), 27, None),  # the cache exceeds the input
-        (log("b_openai"), 11517, None),  # the credits fit only if the cache is included
+        (log("b_openai"), 11517, None),
         (log("b_openai", input_tokens_include_cache=True, **NO_CREDITS), 11517, None),
         (log("b_openai", input_tokens_include_cache=False, **NO_CREDITS), 32125, None),
-        (log("b_openai", **NO_CREDITS), 11517, ["unclear_total"]),
+        (log("b_openai", **NO_CREDITS), 11517, None),
         ([*log(**NO_CREDITS), log(**NO_CREDITS)[1] | {"request_id": "x", "input_tokens": 20_000}], 20_027, None),
     ],
 )
@@ -66,9 +66,15 @@ def test_copilots_lines_are_of_either_kind(tmp_path, lines, uncached, notes):
     assert (run.input_tokens, run.notes) == (uncached, notes)
 
 
-@pytest.mark.parametrize(("credits", "uncached"), [(3.03, 10_000), (2.73, 9000)])
-def test_the_credits_settle_the_kind_under_copilots_name_for_a_model(tmp_path, credits, uncached):
+@pytest.mark.parametrize(("credits", "notes"), [(3.03, ["costs_differ"]), (2.73, None)])
+def test_credits_that_charge_the_cache_twice_give_way_to_the_list_price(tmp_path, credits, notes):
     line = log(provider="copilot", path="/chat/completions", model="claude-sonnet-4.6")[0]
     line |= {"input_tokens": 10_000, "output_tokens": 0, "cache_read_tokens": 1000, "cache_write_tokens": 0}
     run = the_run(tmp_path, [line | {"ai_credits_this_response": credits, "ai_credits_total": credits}])
-    assert (run.input_tokens, run.notes) == (uncached, None)
+    assert (run.input_tokens, run.cost_usd, run.notes) == (9000, pytest.approx(0.0273), notes)
+
+
+def test_credits_at_a_fallback_price_are_not_used(tmp_path):
+    lines = log(model="in-house", ai_credits_fallback_pricing_used=True)
+    [run] = measure_files(tmp_path, {"log.jsonl": lines, "agent_usage.json": [TOTALS]})
+    assert (run.cost_usd, run.notes) == (None, ["no_price"])

@@ -12,7 +12,6 @@ from ci_bench.reading.measure import measure
 from tests.support.agents import as_written_now, plant
 from tests.support.data import NORMAL, RECORDINGS, SOURCES, costing, final, read_lines, write_lines
 from tests.support.github import BASE_SHA, commit_all, pull
-from tests.support.store_contract import add
 
 pytestmark = pytest.mark.usefixtures("history_in_a_file")
 
@@ -66,7 +65,7 @@ def test_it_finds_what_naming_the_folder_would(agent, gate, recording):
     files = agent(recording.rpartition("/")[0])
     [named], [found] = measure(os.path.commonpath([path.parent for path in files])), runs_in(gate())
     assert [found[name] for name in FIGURES] == [getattr(named, name) for name in FIGURES]
-    assert not {"unread_files", "skipped_files", "continued", "dated_earlier"} & set(found.get("notes", ()))
+    assert not {"unread_files", "skipped_files", "continued"} & set(found.get("notes", ()))
 
 
 @pytest.mark.parametrize("recording", ["claude/e_killed", "claude/e_sigterm", "codex/killed"])
@@ -120,9 +119,9 @@ def test_a_home_that_was_moved(agent, gate, tmp_path, recording, variable, below
     assert len(runs_in(gate(environ={variable: tmp_path / "moved"}))) == 1
 
 
-def test_a_copy_of_an_old_session_gives_way_to_this_jobs_own(agent, gate):
+def test_a_copy_of_an_old_session_is_no_run(agent, gate, github):
     agent("claude/g_loop", date=AN_HOUR_AGO)
-    assert "It may be a copy" in gate().summary
+    assert gate().outputs["verdict"] == "No agent ran" and not github.stored()
     agent("claude/g_loop", date=AN_HOUR_AGO)
     agent("claude/b_subagent", date=AN_HOUR_AGO)
     agent("claude/a_simple")
@@ -273,11 +272,6 @@ def test_a_committed_gemini_log_is_not_this_jobs_spend(gate, tmp_path):
     assert gate().outputs["verdict"] == "No agent ran"
 
 
-def test_a_copy_of_a_session_that_another_job_saved_is_no_run(agent, gate, github):
-    add(github.history, measure(agent("claude/g_loop", date=AN_HOUR_AGO)))
-    assert gate().outputs["verdict"] == "No agent ran"
-
-
 def test_a_restored_session_gives_way_to_the_execution_file(agent, gate, job):
     agent("claude/g_loop", date=AN_HOUR_AGO)
     shutil.copy(NORMAL, job.temp / "claude-execution-output.json")
@@ -352,7 +346,22 @@ def test_a_named_log_beside_auto_is_taken_again_only_once_it_has_grown(gate, tmp
     assert gate(session=f"auto\n{log}").outputs["cost-usd"] == "1"
     assert gate(session=f"auto\n{log}").outputs["verdict"] == "No agent ran"
     write_lines(log, [step, step | {"cost_usd": 500}])
-    assert float(gate(session=f"auto\n{log}").outputs["cost-usd"]) >= 500
+    assert gate(session=f"auto\n{log}").outputs["cost-usd"] == "500"
+
+
+@pytest.mark.parametrize("first", ["auto\n{}", "{}"])
+@pytest.mark.parametrize("id", [{"session_id": "S"}, {}])
+def test_a_named_log_is_paid_for_once_over_several_gates(gate, github, job, tmp_path, first, id):
+    step = {"cost_usd": 1, "tokens_in": 9, **id}
+    log = write_lines(tmp_path / "steps.jsonl", [step])
+    gate(session=first.format(log), series="a")
+    write_lines(job.temp / "claude-execution-output.json", [final(0.1, session="other")])
+    gate(session=f"auto\n{log}", series="b")
+    write_lines(log, [step, step | {"cost_usd": 2}])
+    gate(session=f"auto\n{log}", series="c")
+    write_lines(log, [step | {"cost_usd": 7}] * 3)  # written anew
+    gate(session=f"auto\n{log}", series="d")
+    assert {run["series"]: run["cost_usd"] for run in github.stored()} == {"a": 1, "b": 0.1, "c": 2, "d": 21}
 
 
 # A recording, and where its agent keeps it.

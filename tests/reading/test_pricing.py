@@ -254,12 +254,6 @@ def test_the_guard_gets_a_rough_cost_where_a_run_gets_none(request_, usd):
     assert estimate_requests(request_.model, [request_], {"own": Price(2, 2)}, at("2026-12-01")) == pytest.approx(usd)
 
 
-def test_a_cost_that_claude_code_guessed_is_said(measured):
-    record = final(1)
-    record["modelUsage"]["claude-sonnet-4-6"]["costBasis"] = "unknown"
-    assert measured(record).notes == ["guessed_price"]
-
-
 @pytest.mark.parametrize("prices", ["", "prices: {claude-sonnet-4-6: {input: 3, output: 15, cache_write: 3.75}}"])
 def test_one_hour_cache_writes_cost_twice_the_input(measured, prices):
     used = usage(write=10**6, cache_creation={"ephemeral_1h_input_tokens": 10**6})

@@ -42,7 +42,7 @@ class _AiderLaunch(SessionParser):
         session = super().build()
         session.id = str(self._digest)
         session.tools = session.subagents = session.depth = None
-        session.spend, session.notes = reconcile_cost(session.spend or [], self._total_cost)
+        session.spend, session.notes = reconcile_cost(session.spend or [], self._total_cost, may_lack_requests=True)
         session.notes.add("only_output")
         return session
 

@@ -16,12 +16,11 @@ from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, 
 from ci_bench.parsing.grouping import as_subagent, combine_sessions
 from ci_bench.parsing.reader import SessionPart
 from ci_bench.parsing.totals import is_clearly_more, reconcile_total
-from ci_bench.parsing.usage import anthropic_tiers, litellm_usage, parse_cost
+from ci_bench.parsing.usage import anthropic_tiers, find_cache_counts, litellm_usage, parse_cost
 from ci_bench.parsing.values import Digest, Record, count
 
 # An agent's name is free text. Only these are kept, so that the agent's own files count as the same session.
 _AGENTS = ("claude-code", "codex", "gemini-cli", "opencode", "copilot-cli", "qwen-code", "mini-swe-agent", "openhands")
-_CACHE_WRITE_FIELDS = ("cache_creation_input_tokens", "cache_write_input_tokens", "cache_write_tokens")
 _MAX_FILE_DEPTH = 200
 
 
@@ -80,9 +79,10 @@ class _TrajectoryJoiner:
             subagents += filter(None, map(self.take, trajectory.subagent_paths))
         for subagent in subagents:
             session = _add_subagent(session, self.join(subagent, depth + 1))
-        spend, notes = _apply_final_metrics(session.spend or [], trajectory)
-
         missing = len(set(trajectory.subagent_paths) - self._available)
+        may_lack_requests = bool(missing or session.notes & {"missing_usage", "subagents_missing", "no_usage"})
+        spend, notes = _apply_final_metrics(session.spend or [], trajectory, may_lack_requests)
+
         if missing and count_tokens(spend) == session.usage.total:
             notes.add("subagents_missing")
         if missing:
@@ -110,7 +110,9 @@ def _add_subagent(session: Session, subagent: Session) -> Session:
     return joined
 
 
-def _apply_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[list[Spend], set[Note]]:
+def _apply_final_metrics(
+    spend: list[Spend], trajectory: Trajectory, may_lack_requests: bool
+) -> tuple[list[Spend], set[Note]]:
     """Producers differ on whether totals include subagents and earlier files, so any figure in between is accepted."""
     own, total = trajectory.session.spend or [], trajectory.total
     other_tokens = count_tokens(spend) - count_tokens(own)
@@ -122,7 +124,7 @@ def _apply_final_metrics(spend: list[Spend], trajectory: Trajectory) -> tuple[li
         total = structs.replace(total, usage=Usage())
     if total.cost and not is_clearly_more(sum_cost(own), total.cost) and total.cost <= sum_cost(spend):
         total = structs.replace(total, cost=None)
-    spend, notes = reconcile_total(spend, total)
+    spend, notes = reconcile_total(spend, total, may_lack_requests=may_lack_requests)
     if has_only_totals and other_tokens:  # assume that the total includes the others, which gives a lower bound
         return spend, {"unclear_total"}
     return spend, notes
@@ -240,10 +242,11 @@ def _parse_total(totals: Record, session: Session) -> Spend:
 
 def _parse_usage(metrics: Record, details: Record, prefix: str = "") -> Usage:
     """Cache writes have no standard field. Each producer puts them in `extra` (`details`), under its API's name."""
+    read, written = find_cache_counts(details)
     standard = {
         "prompt_tokens": metrics.get(f"{prefix}prompt_tokens"),
         "completion_tokens": metrics.get(f"{prefix}completion_tokens"),
-        "cache_read_input_tokens": metrics.get(f"{prefix}cached_tokens") or details.get("cache_read_input_tokens"),
-        "cache_creation_input_tokens": next(filter(None, map(details.get, _CACHE_WRITE_FIELDS)), None),
+        "cache_read_input_tokens": metrics.get(f"{prefix}cached_tokens") or read,
+        "cache_creation_input_tokens": written,
     }
     return litellm_usage(details | standard)

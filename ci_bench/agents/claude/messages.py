@@ -1,4 +1,4 @@
-"""What Claude Code's streams and transcripts have in common: API messages, and totals by model."""
+"""What Claude Code's streams and transcripts have in common: API messages."""
 
 import sys
 from collections import Counter, defaultdict
@@ -11,21 +11,18 @@ from ci_bench.agents.claude import SUBAGENT_TOOLS
 from ci_bench.core.parse import time_or_none
 from ci_bench.core.session import (
     Message,
-    Note,
     Session,
     Spend,
     ToolCall,
     Usage,
-    count_tokens,
     find_first_prompt,
     find_price_tier,
 )
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, build_tool_call, record_result
 from ci_bench.parsing.grouping import path_to_root
-from ci_bench.parsing.totals import is_clearly_more
 from ci_bench.parsing.usage import anthropic_requests
-from ci_bench.parsing.values import Record, count
+from ci_bench.parsing.values import Record
 
 T = TypeVar("T")
 
@@ -226,34 +223,3 @@ def model_name(model: object) -> str | None:
     if not isinstance(model, str) or model in ("", _SYNTHETIC_MODEL):
         return None
     return sys.intern(model.partition("[")[0])  # saves memory, since every request holds it
-
-
-def parse_model_totals(model_usage: object) -> list[Spend]:
-    totals = []
-    for model, value in values.record(model_usage).items():
-        entry = values.required_record(value)
-        usage = Usage(
-            input=count(entry.get("inputTokens")),
-            output=count(entry.get("outputTokens")),
-            cache_read=count(entry.get("cacheReadInputTokens")),
-            cache_write=count(entry.get("cacheCreationInputTokens")),
-            cache_write_1h=count(entry.get("cacheCreationEphemeral1hInputTokens")),
-            web_searches=count(entry.get("webSearchRequests")),
-        )
-        totals.append(Spend(model_name(model), usage, requests=None, cost=values.amount(entry.get("costUSD"))))
-    return totals
-
-
-def has_guessed_price(model_usage: object) -> bool:
-    entries = values.record(model_usage).values()
-    return any(values.required_record(entry).get("costBasis") == "unknown" for entry in entries)
-
-
-def is_zeroed(totals: list[Spend]) -> bool:
-    """A crash can write totals of zero. The earlier totals then still apply."""
-    return not any(item.usage.total or item.cost for item in totals)
-
-
-def check_totals(totals: list[Spend], requests: list[Spend]) -> set[Note]:
-    """Totals also cover side requests, so they get a note only if they are below the requests."""
-    return {"totals_too_low"} if is_clearly_more(count_tokens(requests), count_tokens(totals)) else set()

@@ -8,26 +8,22 @@ import re
 from msgspec import Struct, structs
 
 from ci_bench.agents.claude import AGENT, classify_sdk_message, unwrap_sdk_message
-from ci_bench.agents.claude.messages import (
-    ClaudeMessages,
-    check_totals,
-    has_guessed_price,
-    is_zeroed,
-    model_name,
-    parse_model_totals,
-)
+from ci_bench.agents.claude.messages import ClaudeMessages, model_name
+from ci_bench.agents.claude.model_totals import combine_totals, is_zeroed, parse_known_prices, parse_model_totals
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Session, Spend, Usage, add_usages, count_tokens, sum_usage
+from ci_bench.core.session import Session, Spend, Usage, add_usages, count_tokens, sum_cost, sum_usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import FileDamage, Source, last_items
-from ci_bench.parsing.totals import distribute_cost, itemize_totals, subtract_totals
+from ci_bench.parsing.totals import distribute_cost, itemize_totals, subtract_totals, weigh
 from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, apply_message_delta
 from ci_bench.parsing.values import Digest, Record
 
 _MIN_CUMULATIVE_VERSION = [2, 1, 277]  # from this version on, totals continue after a resume
 _OWN_USAGE_FIELD = "model_usage_since_last_result"  # newer versions write it beside the running totals
+_MIN_INHERITED_RATIO = 1.1  # a smaller excess may be side requests, such as for a title
+_WEB_TOOLS = ("WebSearch", "WebFetch")  # these make requests of their own
 _TERMINAL_REASONS: dict[str | None, StoppedBy] = {
     "budget_exhausted": "budget",
     "hook_stopped": "hook",
@@ -104,6 +100,8 @@ class _ClaudeStream:
         self._requests_in_totals = 0
         self._totals: list[_RunningTotal] = []  # a new one for each restart
         self._own_totals: list[Spend] | None = []  # None once a result lacks _OWN_USAGE_FIELD
+        self._known_prices: dict[str | None, bool] = {}
+        self._has_side_requests = False  # that the main model may answer, and that no event shows
 
     def add(self, record: Record, line: int) -> None:
         header, kind = self._header, record["type"]
@@ -117,6 +115,7 @@ class _ClaudeStream:
         self._has_events = True
         lane = values.name(record.get("parent_tool_use_id")) or MAIN_LANE
         self._since.has_subagents |= lane != MAIN_LANE or "task_id" in record
+        self._has_side_requests |= self._since.has_subagents
         if kind == "assistant":
             self._add_reply(values.required_record(record.get("message")), lane, line)
         elif kind == "stream_event":
@@ -125,12 +124,14 @@ class _ClaudeStream:
             self._messages.add_prompt(str(line), values.required_record(record.get("message")), lane)
         elif record.get("subtype") == "init":
             self._since.has_init = True
+            self._has_side_requests |= record.get("permissionMode") == "auto"
             header.model = model_name(record.get("model"))
             header.agent_version = values.name(record.get("claude_code_version"))
             header.loaded_tools = values.tool_names(record.get("tools")) or None
             header.mcp_servers = values.names(record.get("mcp_servers"))
         elif record.get("subtype") == "compact_boundary":
             self._messages.compactions[lane] += 1
+            self._has_side_requests = True
 
     def _add_reply(self, message: Record, lane: str, line: int) -> None:
         self._messages.add_reply(values.key(message.get("id")) or str(line), message, lane, self._last_time)
@@ -157,8 +158,7 @@ class _ClaudeStream:
         since.prompt_tokens = sum_usage(new_requests).prompt
         self._add_totals(result, since)
         header.duration_ms = (header.duration_ms or 0) + values.count(result.get("duration_ms")) or None
-        if has_guessed_price(result.get("modelUsage")):
-            header.notes = header.notes | {"guessed_price"}
+        self._known_prices |= parse_known_prices(result.get("modelUsage"))
 
     def _add_totals(self, result: Record, since: _SinceLastResult) -> None:
         total = _RunningTotal(
@@ -215,20 +215,39 @@ class _ClaudeStream:
         if self._own_totals and 0 < count_tokens(self._own_totals) < count_tokens(totals):
             totals, earlier_tokens = self._own_totals, count_tokens(totals) - count_tokens(self._own_totals)
         tiers = anthropic_tiers(values.record(last.get("usage")))
+        totals = [
+            structs.replace(item, model=item.model or session.model, tiers=item.tiers or tiers) for item in totals
+        ]
+        last_usage = anthropic_usage(values.record(last.get("usage")))
+        spend, notes = combine_totals(totals, covered, self._messages, self._known_prices, last_usage)
         session = structs.replace(
             session,
             outcome=_parse_outcome(last) if self._is_finished else "incomplete",
             stopped_by=_parse_stopped_by(last) if self._is_finished and not (totals and uncovered) else None,
-            spend=itemize_totals(self._messages.add_subagent_shares(totals), covered) + uncovered,
+            spend=spend + uncovered,
             cumulative=is_cumulative,
             earlier_tokens=earlier_tokens,
             min_own_usage=add_usages([total.main_agent_usage for total in self._totals]),
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),
-            notes=session.notes | check_totals(totals, covered),
+            notes=session.notes | notes,
         )
         _apply_subagent_stats(session, values.record(last.get("subagent_stats")))
+        if earlier_tokens == 0 and not (session.subagents or self._has_side_requests):
+            own = _find_own_spend(session, spend)
+            session.own_spend = own and itemize_totals(own, covered) + uncovered
         return session
+
+
+def _find_own_spend(session: Session, spend: list[Spend]) -> list[Spend] | None:
+    """Returns the main agent's own part of totals that hold far more. A fork or a resume has inherited the rest."""
+    totals, own = [item for item in spend if item.model == session.model], session.min_own_usage
+    whole = sum_usage(totals)
+    has_web_calls = any(call.name in _WEB_TOOLS for call in session.tools or ())
+    if has_web_calls or not own.total or whole.total < own.total * _MIN_INHERITED_RATIO:
+        return None
+    cost = sum_cost(totals) * weigh(own) / weigh(whole) if all(item.cost for item in totals) else None
+    return [Spend(session.model, own, requests=None, cost=cost, tiers=totals[0].tiers)]
 
 
 def restarts_totals_on_resume(version: str | None) -> bool:

@@ -10,23 +10,17 @@ from pathlib import Path
 from msgspec import Struct, structs
 
 from ci_bench.agents.claude import AGENT
-from ci_bench.agents.claude.messages import (
-    ClaudeMessages,
-    check_totals,
-    get_reply_key,
-    has_guessed_price,
-    is_zeroed,
-    parse_model_totals,
-)
+from ci_bench.agents.claude.messages import ClaudeMessages, get_reply_key
+from ci_bench.agents.claude.model_totals import combine_totals, is_zeroed, parse_known_prices, parse_model_totals
 from ci_bench.core import parse, size_limits
 from ci_bench.core.run import Outcome, StoppedBy
-from ci_bench.core.session import Activity, Note, Session, Spend, count_tokens, sum_cost
+from ci_bench.core.session import Activity, Session, Spend, Usage, count_tokens, sum_cost
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.grouping import find_end, group_by_shared_keys
 from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import FileDamage, SessionPart, Source, last_items
-from ci_bench.parsing.totals import distribute_cost, is_clearly_more, itemize_totals, subtract_totals
+from ci_bench.parsing.totals import distribute_cost, is_clearly_more, subtract_totals
 from ci_bench.parsing.values import Record
 
 _END_OF_TIME = "~"  # times are compared as text
@@ -50,6 +44,7 @@ class Transcript(SessionPart, kw_only=True):
 
     messages: ClaudeMessages
     checkpoints: list[_CostCheckpoint]
+    known_prices: dict[str | None, bool]
     has_main_lane: bool
     subagent_lanes: set[str]
     subagent_request_times: dict[str, str]
@@ -101,9 +96,10 @@ def _join_transcripts(parts: list[Transcript]) -> Session:
     lanes = {lane for part in parts for lane in part.subagent_lanes if not _HOUSEKEEPING_LANES.match(lane)}
     session = messages.add_details((mains or subagents)[-1].session, lanes)
     uncovered = [request for key, request in messages.requests.items() if key not in covered]
-    notes = {note for part in parts for note in part.session.notes}
     in_totals = [request for key, request in messages.requests.items() if key in covered]
-    notes |= check_totals(totals, in_totals)
+    known_prices = {model: is_known for main in mains for model, is_known in main.known_prices.items()}
+    spend, notes = combine_totals(totals, in_totals, messages, known_prices, Usage())
+    notes |= {note for part in parts for note in part.session.notes}
     if uncovered:
         notes.add("no_totals")
     if uncovered and len(lanes) < (session.subagents or 0):
@@ -111,7 +107,7 @@ def _join_transcripts(parts: list[Transcript]) -> Session:
     return structs.replace(
         session,
         ended_at=find_end(part.session for part in parts),
-        spend=itemize_totals(messages.add_subagent_shares(totals), in_totals) + uncovered,
+        spend=spend + uncovered,
         notes=notes,
         included_ids=frozenset(part.session.id for part in parts) - {session.id},
     )
@@ -194,7 +190,7 @@ class TranscriptReader:
         self._earlier_totals: list[Spend] = []  # from before the totals restarted
         self._totals_seen: deque[list[Spend]] = deque(maxlen=_MAX_REMEMBERED_TOTALS)
         self._side_model: object = None
-        self._notes: set[Note] = set()
+        self._known_prices: dict[str | None, bool] = {}
         self._loaded_tools: set[str] = set()
         self._id_in_totals: str | None = None
         self._duration_in_totals: int | None = None
@@ -316,8 +312,8 @@ class TranscriptReader:
         totals = self._earlier_totals + totals
         self._checkpoints.append(_CostCheckpoint(totals, len(requests), next(reversed(requests), None)))
         self._duration_in_totals = values.count(record.get("totalDuration")) or None
-        if record.get("hasUnknownModelCost") or has_guessed_price(record.get("modelUsage")):
-            self._notes.add("guessed_price")
+        has_unknown_price = bool(record.get("hasUnknownModelCost"))
+        self._known_prices |= parse_known_prices(record.get("modelUsage"), has_unknown_price=has_unknown_price)
         self._detect_spent_budget(sum_cost(totals))
 
     def _has_restarted(self, totals: list[Spend]) -> bool:
@@ -353,13 +349,13 @@ class TranscriptReader:
             duration_ms=self._duration_ms(),
             outcome="ok" if is_subagent else self._outcome,
             stopped_by=self._stopped_by,
-            notes=set(self._notes),
             loaded_tools=frozenset(self._loaded_tools) or None,
         )
         transcript = Transcript(
             session=damage.apply_to(session),
             messages=self._messages,
             checkpoints=self._checkpoints,
+            known_prices=self._known_prices,
             has_main_lane=self.has_main_lane,
             subagent_lanes=self._subagent_lanes,
             subagent_request_times=self._subagent_request_times,

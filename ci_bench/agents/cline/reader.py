@@ -35,7 +35,7 @@ class _ClineInvocation(SessionParser):
     def add(self, record: Record, line: int) -> None:
         self.add_time(record.get("ts"))
         if record.get("type") == "run_start":
-            self.model = values.name(record.get("modelId"))
+            self.model, self.host = values.name(record.get("modelId")), values.name(record.get("providerId"))
         elif record.get("type") == "run_result":
             self._add_run_result(record)
         else:
@@ -77,7 +77,9 @@ class _ClineInvocation(SessionParser):
 
     def _add_run_result(self, record: Record) -> None:
         self.outcome = _OUTCOMES.get(values.name(record.get("finishReason")), "error")
-        self.model = values.name(values.record(record.get("model")).get("id")) or self.model
+        model = values.record(record.get("model"))
+        self.model = values.name(model.get("id")) or self.model
+        self.host = values.name(model.get("provider")) or self.host
         main = values.record(record.get("usage"))
         total = values.record(record.get("aggregateUsage")) or main
         usage = _parse_usage(total, self._reasoning_tokens)
@@ -93,7 +95,8 @@ class _ClineInvocation(SessionParser):
             # Subagents ran, but their events were not printed.
             requests = requests + find_unlisted_spend(requests, structs.replace(total, subagent_share=1))
             session.subagents = session.depth = session.model_calls = None
-        session.spend, notes = reconcile_total(requests, total)
+        session.spend, notes = reconcile_total(requests, total, may_lack_requests=not self._total)
+        session.spend = [structs.replace(item, host=self.host) for item in session.spend]
         session.notes |= notes
         session.model_calls = session.model_calls or None
         return session

@@ -1,15 +1,11 @@
 """Reads the output of `codex exec --json`. It gives no model and no times, and excludes subagents."""
 
-from collections.abc import Iterator
-
-from msgspec import structs
-
 from ci_bench.agents.codex import AGENT
+from ci_bench.core.parse import lookup
 from ci_bench.core.session import Message, Session, Spend, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, SequenceReader, SessionParser, build_tool_call, record_result
 from ci_bench.parsing.reader import FileDamage
-from ci_bench.parsing.totals import subtract_totals
 from ci_bench.parsing.usage import get_counts, split_prompt
 from ci_bench.parsing.values import Record
 
@@ -22,6 +18,7 @@ class _CodexInvocation(SessionParser):
         super().__init__(thread_id, AGENT.name)
         self._usage: Usage | None = None
         self._running_total = Usage()
+        self._searches = 0
 
     def add(self, record: Record, line: int) -> None:
         kind = record.get("type")
@@ -55,6 +52,7 @@ class _CodexInvocation(SessionParser):
         call.failed = item.get("status") == "failed"
         self.put_call(item.get("id"), call)
         if is_completed:
+            self._searches += kind == "web_search" and is_billed_search(item)
             output = item.get("aggregated_output") or item.get("result") or ""
             conversation += [Message("assistant", length), record_result(call, output, failed=call.failed)]
 
@@ -62,8 +60,8 @@ class _CodexInvocation(SessionParser):
         session, calls = super().build(), self.calls.values()
         session.cumulative, session.model_calls, session.spend = True, None, None
         if self._usage is not None:
-            searches = sum(call.name == "web_search" for call in calls)
-            session.spend = [Spend(None, structs.replace(self._usage, web_searches=searches), requests=None)]
+            session.min_own_usage = Usage(web_searches=self._searches)
+            session.spend = [Spend(None, self._usage + session.min_own_usage, requests=None)]
             session.earlier_tokens = 0 if self._usage == self._running_total else None
         session.subagents = sum(call.name == "spawn_agent" and not call.failed for call in calls)
         if session.subagents:
@@ -79,23 +77,19 @@ class CodexEventsReader(SequenceReader[_CodexInvocation]):
 
     def contents(self, damage: FileDamage) -> list[Session]:
         sessions = [parser.build() for parser in self.parsers]
-        return damage.apply_to_last(list(_subtract_earlier_invocations(sessions)))
-
-
-def _subtract_earlier_invocations(sessions: list[Session]) -> Iterator[Session]:
-    """Within one file the order of invocations is known, so a lower total shows that the count restarted."""
-    latest: dict[str, Session] = {}
-    for session in sessions:
-        earlier = latest.get(session.id)
-        if session.usage.total:
+        latest: dict[str, Session] = {}
+        for session in filter(lambda session: session.usage.total, sessions):
+            earlier = latest.get(session.id)
+            # Either the files were joined newest first, or the count restarted. Joining assumes the first.
+            if earlier and earlier.usage.total > session.usage.total:
+                earlier.notes.add("unclear_total")
             latest[session.id] = session
-        if earlier is None or earlier == session:
-            yield session
-        elif session.spend and session.usage.covers(earlier.usage):
-            spend = subtract_totals(session.spend, earlier.spend or [])
-            yield structs.replace(session, spend=spend, cumulative=False, earlier_tokens=earlier.usage.total)
-        else:
-            yield structs.replace(session, cumulative=False, earlier_tokens=None)
+        return damage.apply_to_last(sessions)
+
+
+def is_billed_search(item: Record) -> bool:
+    """The tool also opens pages and finds text in them, which has no fee."""
+    return item.get("status") != "failed" and lookup(item, "action.type") in (None, "search")
 
 
 def parse_usage(value: object) -> Usage:

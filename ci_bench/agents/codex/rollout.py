@@ -10,7 +10,7 @@ from typing import Self
 from msgspec import structs
 
 from ci_bench.agents.codex import AGENT
-from ci_bench.agents.codex.events import parse_usage
+from ci_bench.agents.codex.events import is_billed_search, parse_usage
 from ci_bench.core.parse import lookup, time_or_none
 from ci_bench.core.session import (
     Activity,
@@ -47,6 +47,7 @@ class CodexThread(SessionPart, kw_only=True):
     is_subagent: bool
     requests: dict[str, Spend]
     calls: dict[str, ToolCall]
+    searches: dict[str, Spend]  # by call
     # Older rollouts have only running totals. A step is a running total, with the request derived from it.
     steps: list[tuple[Usage, Spend]]
     running_total: Usage
@@ -122,11 +123,9 @@ def _drop_inherited(
 
     model, notes, listed = thread.session.model, set(thread.session.notes), sum_usage(spend)
     if not thread.parent_id and is_clearly_more(thread.growth.total, listed.total):
-        spend.append(Spend(model, thread.growth - listed, requests=None))
+        spend.append(Spend(model, thread.growth - listed, requests=None, host=spend[-1].host if spend else None))
         notes.add("totals_differ")
-    searches = sum(call.name == "web_search" for call in calls)
-    if searches:
-        spend.append(Spend(model, Usage(web_searches=searches), requests=0))
+    spend += [search for key, search in thread.searches.items() if key not in seen_calls]
     return structs.replace(thread.session, spend=spend, tools=calls, notes=notes)
 
 
@@ -139,6 +138,7 @@ class RolloutReader(SessionParser):
         self._parent_id: str | None = None
         self._root_id: str | None = None
         self._is_subagent = False
+        self._searches: dict[str, Spend] = {}
         self._steps: list[tuple[Usage, Spend]] = []
         self._running_total = self._growth = Usage()
         self._counter = _TokenCounter(is_child=False)
@@ -185,6 +185,7 @@ class RolloutReader(SessionParser):
             is_subagent=self._is_subagent,
             requests=self.requests,
             calls=self.calls,
+            searches=self._searches,
             steps=self._steps,
             running_total=self._running_total,
             growth=self._growth,
@@ -192,7 +193,7 @@ class RolloutReader(SessionParser):
 
     def _start_thread(self, meta: Record) -> None:
         self.id, self.outcome = values.name(meta.get("id")) or "unknown", "ok"
-        self.agent_version = values.name(meta.get("cli_version"))
+        self.agent_version, self.host = values.name(meta.get("cli_version")), values.name(meta.get("model_provider"))
         spawned_by = values.name(
             meta.get("parent_thread_id") or lookup(meta, "source.subagent.thread_spawn.parent_thread_id")
         )
@@ -218,8 +219,7 @@ class RolloutReader(SessionParser):
         elif kind == "token_usage_record":
             model = values.name(payload.get("model")) or self.model
             key = values.key(payload.get("response_id")) or f"{self.id}/{len(self.requests)}"
-            usage, tiers = parse_usage(payload.get("usage")), self._parse_tiers(payload)
-            self.requests[key] = Spend(model, usage, tiers=tiers, time=time_or_none(self.last_time))
+            self.requests[key] = self._to_spend(model, parse_usage(payload.get("usage")), self._parse_tiers(payload))
         elif kind == "response_item":
             self._add_item(payload)
         elif kind == "world_state":
@@ -248,9 +248,7 @@ class RolloutReader(SessionParser):
             return
         self._growth += new_usage
         if not self.requests:
-            self._steps.append(
-                (total, Spend(self.model, new_usage, tiers=self._tiers, time=time_or_none(self.last_time)))
-            )
+            self._steps.append((total, self._to_spend(self.model, new_usage, self._tiers)))
 
     def _add_loaded_tools(self, groups: object) -> None:
         """Codex lists only groups of tools, and an MCP server is one group."""
@@ -278,10 +276,16 @@ class RolloutReader(SessionParser):
         name = values.name(item.get("name")) or kind.removesuffix("_call")
         arguments = item.get("arguments") or item.get("input") or item.get("action")
         call, length = build_tool_call(name, arguments, lane=self.id)
-        self.put_call(self._call_id(item), call)
+        key = self._call_id(item)
+        self.put_call(key, call)
         self.extend_reply(length)
         if kind != "web_search_call":  # a search is answered within the same reply
             self.outcome = "incomplete"
+        elif is_billed_search(item):
+            self._searches[key] = self._to_spend(self.model, Usage(web_searches=1), (), requests=0)
+
+    def _to_spend(self, model: str | None, usage: Usage, tiers: tuple[str, ...], requests: int = 1) -> Spend:
+        return Spend(model, usage, requests, tiers=tiers, time=time_or_none(self.last_time), host=self.host)
 
     def _add_output_item(self, item: Record) -> None:
         output, call = item.get("output"), self.calls.get(self._call_id(item))

@@ -4,12 +4,11 @@ A job has several copies of the log. A record's input tokens may or may not incl
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ci_bench.agents.gh_aw import AGENT
 from ci_bench.core import parse
@@ -39,7 +38,8 @@ class _FirewallEntry(Struct, kw_only=True):
     ended_at: datetime | None
     duration_ms: int
     is_internal: bool  # made by the firewall, not by the agent
-    has_guessed_price: bool
+    has_guessed_price: bool  # its cost is then left out
+    states_input_kind: bool
 
     def usage(self, includes_cache: bool) -> Usage:
         raw = self.raw
@@ -65,8 +65,9 @@ class FirewallPart(SessionPart):
             matches = matches or [(part, total) for part, total in totals if is_one_run or _is_beside_log(part, copies)]
             if matches:
                 totals.remove(matches[0])
-                _apply_total(session, matches[0][1])
-            yield session
+                has_guessed_price = any(each.has_guessed_price for copy in copies for each in copy.requests.values())
+                _apply_total(session, structs.replace(matches[0][1], cost=None) if has_guessed_price else matches[0][1])
+            yield _offer_list_price(session)
         for part, total in totals:
             yield _build_total_session(part.session.id, total)
 
@@ -75,7 +76,7 @@ def _build_log_session(copies: list[FirewallPart]) -> Session:
     copies = sorted(copies, key=_first_timestamp)
     requests = list({id: request for copy in copies for id, request in copy.requests.items()}.values())
     listed, notes = _to_spend(requests)
-    spend, cost_notes = reconcile_cost(listed, _sum_running_costs(requests))
+    spend, cost_notes = reconcile_cost(listed, _sum_running_costs(requests), may_lack_requests=True)
     largest = max(copies, key=lambda copy: len(copy.requests)).session
     session = Session(
         id=copies[0].session.id, agent=AGENT.name, reported_by="proxy", outcome=largest.outcome, spend=spend
@@ -94,31 +95,34 @@ def _build_log_session(copies: list[FirewallPart]) -> Session:
 
 def _build_total_session(id: str, total: _FirewallEntry) -> Session:
     [spend], notes = _to_spend([total])
-    spend.requests = None
+    spend.requests, spend.other_cost = None, None  # it names only one of its models, so no price can check it
     return Session(
         id=id, agent=AGENT.name, reported_by="proxy", spend=[spend], notes=notes if total.raw.total else {"no_usage"}
     )
 
 
 def _to_spend(requests: list[_FirewallEntry]) -> tuple[list[Spend], set[Note]]:
-    """If a request does not show whether its input includes the cache, other requests to the same model decide."""
-    known: dict[object, set[bool]] = defaultdict(set)
+    """Copilot's input includes the cache, unless some request to the same model shows that it does not."""
+    without_cache = {(request.route, request.model) for request in requests if request.includes_cache is False}
+    spend = []
     for request in requests:
-        if request.includes_cache is not None:
-            known[request.route, request.model].add(request.includes_cache)
-    spend, notes = [], set[Note]()
-    for request in requests:
-        possible = known[request.route, request.model] if request.includes_cache is None else {request.includes_cache}
-        usages = {request.usage(includes_cache) for includes_cache in possible or (True, False)}
-        if len(usages) > 1:
-            notes.add("unclear_total")
-        if not request.raw.total:
-            notes.add("missing_usage")
-        if request.has_guessed_price:
-            notes.add("guessed_price")
-        usage = min(usages, key=lambda usage: usage.total)
-        spend.append(Spend(request.model, usage, cost=request.cost, time=request.ended_at))
-    return spend, notes
+        includes_cache = request.includes_cache
+        if includes_cache is None:
+            includes_cache = (request.route, request.model) not in without_cache
+        item = Spend(request.model, request.usage(includes_cache), cost=request.cost, time=request.ended_at)
+        # Some versions of the firewall charge the cached tokens as input too. Later ones state the kind of input.
+        if item.usage != request.raw and not request.states_input_kind:
+            item.other_cost = item.cost
+        spend.append(item)
+    return spend, set() if all(request.raw.total for request in requests) else {"missing_usage"}
+
+
+def _offer_list_price(session: Session) -> Session:
+    """Where credits may be wrong, the other figure is the price of the tokens."""
+    session.spend = [
+        item if item.other_cost is None else structs.replace(item, cost=None) for item in session.spend or ()
+    ]
+    return session
 
 
 def _first_timestamp(log: FirewallPart) -> float:
@@ -126,7 +130,9 @@ def _first_timestamp(log: FirewallPart) -> float:
 
 
 def _sum_running_costs(requests: list[_FirewallEntry]) -> float:
-    """The running cost restarts whenever the firewall does."""
+    """The running cost restarts whenever the firewall does. It is of no use if it includes a guess."""
+    if any(request.has_guessed_price for request in requests):
+        return 0
     sums = [0.0]
     for request in requests:
         if request.running_cost and request.cost and math.isclose(request.running_cost, request.cost):
@@ -152,7 +158,9 @@ def _apply_total(session: Session, total: _FirewallEntry) -> None:
     if total.raw.output and clearly_differ(total.raw.output, session.usage.output):
         usage = total.usage(total.includes_cache is not False)
         session.notes.add("totals_differ")
-    session.spend, notes = reconcile_total(session.spend or [], Spend(total.model, usage, None, total.cost))
+    session.spend, notes = reconcile_total(
+        session.spend or [], Spend(total.model, usage, None, total.cost), may_lack_requests=True
+    )
     session.notes |= notes
 
 
@@ -181,16 +189,18 @@ class FirewallTotalsReader(DocumentReader):
 
 
 def _parse_entry(record: Record, model: object, credits: object) -> _FirewallEntry:
+    has_guessed_price = record.get("ai_credits_fallback_pricing_used") is True
     entry = _FirewallEntry(
         route=(values.name(record.get("provider")), values.name(record.get("path"))),
         model=None if model == "unknown" else values.name(model),
         raw=Usage(*get_counts(record, "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")),
-        cost=_credits_to_usd(credits),
+        cost=None if has_guessed_price else _credits_to_usd(credits),
         running_cost=_credits_to_usd(record.get("ai_credits_total")),
         ended_at=parse.time_or_none(record.get("timestamp")),
         duration_ms=min(count(record.get("duration_ms")), _MAX_REQUEST_MS),
         is_internal=bool(record.get("purpose")),
-        has_guessed_price=record.get("ai_credits_fallback_pricing_used") is True,
+        has_guessed_price=has_guessed_price,
+        states_input_kind="input_tokens_include_cache" in record,
     )
     entry.includes_cache = _input_includes_cache(entry, record.get("input_tokens_include_cache"))
     return entry
@@ -213,28 +223,4 @@ def _input_includes_cache(entry: _FirewallEntry, stated: object) -> bool | None:
         return True
     if provider == "anthropic" or "/messages" in (path or ""):
         return False
-    return _infer_from_credits(entry)
-
-
-def _infer_from_credits(entry: _FirewallEntry) -> bool | None:
-    """Whether the input includes the cache, if only one of the two possibilities matches the cost at list prices."""
-    if not (entry.cost and entry.model):
-        return None
-    import genai_prices
-
-    matching = []
-    for includes_cache in (True, False):
-        usage = entry.usage(includes_cache)
-        counts = genai_prices.Usage(
-            input_tokens=usage.prompt,
-            output_tokens=usage.output,
-            cache_read_tokens=usage.cache_read,
-            cache_write_tokens=usage.cache_write,
-        )
-        try:
-            price = genai_prices.calc_price(counts, entry.model, genai_request_timestamp=entry.ended_at)
-        except (LookupError, ValueError):
-            return None
-        if math.isclose(price.total_price, entry.cost, rel_tol=_COST_TOLERANCE):
-            matching.append(includes_cache)
-    return matching[0] if len(matching) == 1 else None
+    return None

@@ -31,12 +31,14 @@ class MiniSweAgentReader(DocumentReader):
 
         session, totals = builder.build(), values.record(info.get("model_stats"))
         cost, api_calls = parse_cost(totals.get("instance_cost")), count(totals.get("api_calls"))
-        session.spend, notes = reconcile_cost(session.spend or [], cost)
-        session.notes |= notes
         # The agent counts a request before making it, so a failed run has one more request than replies.
         if api_calls > len(builder.requests) + (session.outcome != "ok"):
             session.model_calls = api_calls
             session.notes.add("missing_usage")
+        session.spend, notes = reconcile_cost(
+            session.spend or [], cost, may_lack_requests="missing_usage" in session.notes
+        )
+        session.notes |= notes
         cost_limit = parse_cost(lookup(info, "config.agent.cost_limit"))
         if session.outcome == "max_turns" and cost and cost_limit and cost >= cost_limit:
             session.outcome, session.stopped_by = "error", "budget"

@@ -90,6 +90,7 @@ class _OpencodeBuilder(SessionBuilder):
         if info.get("role") == "user":
             self.add_message("user", parts)
             return
+        self.host = values.name(info.get("providerID"))
         for part in values.records(parts):
             self.add(part, values.name(info.get("modelID")))
         if info.get("error"):
@@ -103,7 +104,7 @@ class _OpencodeBuilder(SessionBuilder):
         elif kind == "step-finish":
             self.outcome = "incomplete" if part.get("reason") == "tool-calls" else "ok"
             usage, cost = _parse_usage(values.record(part.get("tokens"))), values.amount(part.get("cost"))
-            request = Spend(model, usage, cost=cost, time=time_or_none(self.last_time))
+            request = Spend(model, usage, cost=cost, time=time_or_none(self.last_time), host=self.host)
             self.requests[values.key(part.get("id")) or str(len(self.requests))] = request
         elif kind == "tool":
             self._add_tool_part(part)

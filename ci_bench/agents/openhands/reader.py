@@ -170,7 +170,7 @@ def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
             builder.add_time(cost.get("timestamp"))
     accumulated = _parse_usage(values.record(metrics.get("accumulated_token_usage")))
     total = Spend(model, accumulated, None, parse_cost(metrics.get("accumulated_cost")), share)
-    spend, notes = reconcile_total(requests, total)
+    spend, notes = reconcile_total(requests, total, may_lack_requests=len(costs) > len(requests))
     builder.notes |= notes
 
     response_ids = iter([values.key(each.get("response_id")) for each in usages])
@@ -182,7 +182,4 @@ def _add_metrics(builder: SessionBuilder, metrics: Record, lane: str) -> None:
 
 
 def _parse_usage(counts: Record) -> Usage:
-    prompt, output, read, written = get_counts(counts, *_USAGE_FIELDS)
-    if read + written > prompt:  # an agent that is driven through ACP counts the cache separately
-        return Usage(prompt, output, read, written)
-    return split_prompt(prompt, output, read, written)
+    return split_prompt(*get_counts(counts, *_USAGE_FIELDS))

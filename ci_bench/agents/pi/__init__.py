@@ -24,21 +24,22 @@ def _is_event(record: Record, source: Source) -> bool:
 
 
 def _is_entry(record: Record, source: Source) -> bool:
-    return record.get("type") == "message" and "parentId" in record and _has_message(record)
+    return record.get("type") == "message" and _has_message(record) and ("parentId" in record or "timestamp" in record)
 
 
 def _may_be_event_or_entry(record: Record, source: Source) -> bool:
     """Both formats start with the same header, so whichever is recognised first takes the other's records too."""
     kind = record.get("type")
     if kind in _ENTRIES:
-        return "parentId" in record
+        return "parentId" in record or _is_entry(record, source) or record.keys() >= {"summary", "timestamp"}
     return kind in (*_MESSAGE_EVENTS, *_OTHER_EVENTS, "compaction_end") or is_header(record)
 
 
 def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
     if record.get("type") != "session":
         return None
-    return SessionHeader(str(record.get("id")), is_within(record.get("cwd"), workspace), "parentSession" in record)
+    is_fork = "parentSession" in record or "branchedFrom" in record
+    return SessionHeader(str(record.get("id")), is_within(record.get("cwd"), workspace), is_fork)
 
 
 AGENT = Agent(

@@ -74,4 +74,4 @@ def _parse_request(message: Record) -> Spend:
     counts = values.record(message.get("usage"))
     usage = Usage(*get_counts(counts, "input", "output", "cacheRead", "cacheWrite"))
     cost = parse_cost(values.record(counts.get("cost")).get("total"))
-    return Spend(values.name(message.get("model")), usage, cost=cost)
+    return Spend(values.name(message.get("model")), usage, cost=cost, host=values.name(message.get("provider")))

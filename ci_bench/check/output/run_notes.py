@@ -6,7 +6,6 @@ from ci_bench.core import figures
 from ci_bench.core.run import (
     CONTINUED,
     CUT_CALL,
-    DATED_EARLIER,
     PRICES_UNREAD,
     SKIPPED_FILES,
     STILL_RUNNING,
@@ -52,7 +51,6 @@ _NOTES_BY_CODE = {
     "background_subagent": "A background subagent was still at work when the file ended; its later spend is missing.",
     "subagents_missing": "The file leaves out what its subagents spent.",
     "damaged_lines": "Some lines of the session were damaged, and were skipped.",
-    "guessed_price": "The agent did not know its model's price and guessed; set `prices` in the thresholds.",
     "zero_cost": "Tokens that the agent logged at a cost of 0 are not priced; set `prices` in the thresholds.",
     "base_rate": (
         "The file gives totals, and the model costs more for a long prompt, so the cost is at least this. "
@@ -67,7 +65,12 @@ _NOTES_BY_CODE = {
     "no_usage": "This form of the agent's output has no token counts. The manual's Sources names one that has.",
     "no_cache_figures": "The file does not say which tokens were cached, so a cost from prices may be too high.",
     "only_output": "Of the tokens, the file gives only the output reliably. The others are unknown.",
-    "totals_differ": "The file's totals and its requests disagree. The higher figure counts.",
+    "totals_differ": "The file's totals and its requests disagree. What only one of them has is counted too.",
+    "costs_differ": "The file's figures give two costs. The one that fits its tokens at the model's prices counts.",
+    "untrusted_cost": (
+        "The cost is unknown: the file's figures may be wrong, and no price of its tokens confirms them. "
+        "Set `prices` in the thresholds."
+    ),
     "totals_too_low": "The file's requests add up to more than the agent's totals. Those count, and may be too low.",
     "unclear_total": "The file does not show whether one of its figures includes another. The lower reading counts.",
     "may_repeat": "This proxy's log may hold the requests of another run in these files. If so, give only one of them.",
@@ -87,7 +90,6 @@ _NOTES_BY_CODE = {
     PRICES_UNREAD: "The job that measured this run could not read the thresholds, so your `prices` were not applied.",
     CUT_CALL: "The agent left no closing totals, so its figures lack any call that the stop cut off.",
     CONTINUED: "The session began before this job or before an earlier step; only what it has spent since counts.",
-    DATED_EARLIER: "The session's file was written during this job, but its messages are older. It may be a copy.",
 }
 
 

@@ -16,7 +16,7 @@ from ci_bench.core import parse
 from ci_bench.core.session import ToolCall, Usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import build_tool_call
-from ci_bench.parsing.usage import add_unlisted_reasoning, split_prompt
+from ci_bench.parsing.usage import add_audio, add_unlisted_reasoning, classify_cache_name, split_prompt
 from ci_bench.parsing.values import Record, count
 from ci_bench.reading.otel.operations import AgentSpan, ModelRequest, Operation, ToolExecution
 from ci_bench.reading.otel.signals import Span, digest
@@ -79,18 +79,14 @@ _OUTPUT = (
     *("llm.token_count.completion", "llm.usage.completion_tokens"),
     *("ai.usage.outputTokens", "ai.usage.completionTokens"),
 )
-_CACHE_READ = (
-    *_gen_ai_usage("cache_read.input_tokens", "cache_read_input_tokens", "input_tokens.cached", "cached_tokens"),
-    *_gen_ai_usage("details.cache_read_tokens", "details.cache_read_input_tokens", "details.cached_tokens"),
-    "llm.token_count.prompt_details.cache_read",
-    *("ai.usage.inputTokenDetails.cacheReadTokens", "ai.usage.cachedInputTokens"),
+_USAGE_PREFIX = re.compile(r"(?:gen_ai|llm|ai)\.(?:usage|aggregated_usage|token_count)\.")
+_INPUT_AUDIO = (
+    *_gen_ai_usage("audio.input_tokens", "input_audio_tokens", "details.input_audio_tokens"),
+    "llm.token_count.prompt_details.audio",
 )
-_CACHE_WRITE = (
-    *_gen_ai_usage("cache_write.input_tokens", "cache_creation.input_tokens"),
-    *_gen_ai_usage("cache_write_input_tokens", "cache_creation_input_tokens"),
-    *_gen_ai_usage("details.cache_write_tokens", "details.cache_creation_input_tokens"),
-    "llm.token_count.prompt_details.cache_write",
-    "ai.usage.inputTokenDetails.cacheWriteTokens",
+_OUTPUT_AUDIO = (
+    *_gen_ai_usage("audio.output_tokens", "output_audio_tokens", "details.output_audio_tokens"),
+    "llm.token_count.completion_details.audio",
 )
 _CACHE_WRITE_1H = "anthropic.usage.cache_creation.ephemeral_1h_input_tokens"
 _SCOPES_THAT_OMIT_ZERO_CACHE = ("pydantic-ai", "github.copilot", "opentelemetry.instrumentation.genai.")
@@ -99,7 +95,7 @@ _TOTAL = ("gen_ai.usage.total_tokens", "llm.usage.total_tokens", "llm.token_coun
 # Not `github.copilot.cost`, which is in Copilot's own units.
 _COST = ("operation.cost", "gen_ai.usage.cost", "gen_ai.usage.total_cost", "gen_ai.cost.total_cost", "llm.cost.total")
 _COST_PARTS = ("llm.cost.prompt", "llm.cost.completion", "gen_ai.cost.input_cost", "gen_ai.cost.output_cost")
-_COUNTED = frozenset((*_INPUT, *_OUTPUT, *_CACHE_READ, *_CACHE_WRITE, *_COST))
+_COUNTED = frozenset((*_INPUT, *_OUTPUT, *_INPUT_AUDIO, *_OUTPUT_AUDIO, *_COST))
 # Sums and parts of the counted attributes, and settings.
 _REDUNDANT = re.compile(
     r"(?i)total|reasoning|thinking|details\.|\.ephemeral_|^(pydantic_ai|github\.copilot|(gen_ai|llm)\.cost)\."
@@ -227,25 +223,37 @@ def _parse_usage(attributes: Record, reply: Record) -> Usage | None:
         return None
 
     usage = split_prompt(prompt, output, read, written)
-    if read + written > prompt or _input_excludes_cache(attributes, reply, prompt):
+    if _input_excludes_cache(attributes, reply, prompt):
         usage = Usage(prompt, output, read, written)
     if prompt and output:
         usage = add_unlisted_reasoning(count(_first(attributes, _TOTAL)), usage)
     writes = _as_object(_as_object(reply.get("usage")).get("cache_creation"))
     written_1h = count(attributes.get(_CACHE_WRITE_1H) or writes.get("ephemeral_1h_input_tokens"))
+    usage = add_audio(usage, _first(attributes, _INPUT_AUDIO), _first(attributes, _OUTPUT_AUDIO))
     searches = count(attributes.get(_WEB_SEARCHES))
     return structs.replace(usage, cache_write_1h=min(written_1h, written), web_searches=searches)
 
 
 def _cache_counts(attributes: Record, reply: Record) -> tuple[object, object]:
     """Returns the cache reads and writes. Up to version 5, the AI SDK has them only in the provider's metadata."""
-    read, written = _first(attributes, _CACHE_READ), _first(attributes, _CACHE_WRITE)
+    found: Record = {}
+    for name, value in attributes.items():
+        if kind := _classify_cache(name):
+            found[kind] = found.get(kind) or value
+    read, written = found.get("cache_read"), found.get("cache_write")
     metadata = reply | _as_object(reply.get("usage"))
     if read is None:
         read = _first(metadata, ("cache_read_input_tokens", "cacheReadInputTokens", "cachedPromptTokens"))
     if written is None:
         written = _first(metadata, ("cache_creation_input_tokens", "cacheCreationInputTokens"))
     return read, written
+
+
+@lru_cache(maxsize=4096)
+def _classify_cache(attribute: str) -> str | None:
+    """The conventions named the cached tokens late, so each library has spellings of its own."""
+    prefix = _USAGE_PREFIX.match(attribute)
+    return classify_cache_name(attribute[prefix.end() :]) if prefix else None
 
 
 def _input_excludes_cache(attributes: Record, reply: Record, stated_input: int) -> bool:
@@ -324,7 +332,7 @@ def unread_attributes(attributes: Record, operation: Operation | None = None) ->
     """Returns the attributes that hold an amount of tokens or money, and that the operation does not count."""
     found = values.spend_field_paths({name: value for name, value in attributes.items() if _is_spend_attribute(name)})
     if isinstance(operation, ModelRequest | AgentSpan):
-        return {name for name in found if name not in _COUNTED and not _REDUNDANT.search(name)}
+        return {name for name in found if not (name in _COUNTED or _classify_cache(name) or _REDUNDANT.search(name))}
     return found
 
 

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from ci_bench.core.session import Spend, Usage, count_tokens
 from ci_bench.parsing import values
-from ci_bench.parsing.usage import split_prompt
+from ci_bench.parsing.usage import classify_cache_name, split_prompt
 from ci_bench.reading.otel.conventions import first_string
 from ci_bench.reading.otel.dialects import claude_model, is_claude_subagent
 from ci_bench.reading.otel.operations import model_family
@@ -28,12 +28,7 @@ _QUANTITIES_BY_NAME: dict[str, _Quantity] = {
     f"{_INFERENCE}usage.cache_write.input_tokens": "cache_write",
 }
 _QUANTITIES_BY_TOKEN_TYPE: dict[str, dict[str, _Quantity]] = {
-    "claude_code.token.usage": {
-        "input": "input",
-        "output": "output",
-        "cacheRead": "cache_read",
-        "cacheCreation": "cache_write",
-    },
+    "claude_code.token.usage": {"input": "input", "output": "output"},
     "gen_ai.client.token.usage": {"input": "prompt", "prompt": "prompt", "output": "output", "completion": "output"},
 }
 
@@ -74,7 +69,10 @@ def parse_samples(point: DataPoint) -> list[MetricSample]:
 
 def _quantity(point: DataPoint) -> _Quantity | None:
     token_type = first_string(point.attributes, "gen_ai.token.type", "type") or ""
-    return _QUANTITIES_BY_NAME.get(point.name) or _QUANTITIES_BY_TOKEN_TYPE.get(point.name, {}).get(token_type)
+    by_type = _QUANTITIES_BY_TOKEN_TYPE.get(point.name)
+    if by_type:
+        return by_type.get(token_type) or classify_cache_name(token_type)
+    return _QUANTITIES_BY_NAME.get(point.name)
 
 
 def _sample(point: DataPoint, quantity: _Quantity, value: float) -> MetricSample:

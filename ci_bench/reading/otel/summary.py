@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, field
 
+from ci_bench.agents.claude.model_totals import drop_guessed_costs
 from ci_bench.core.run import Outcome
 from ci_bench.core.session import Session, Spend, ToolCall, Usage, count_tokens, find_price_tier, sum_usage
 from ci_bench.parsing.totals import is_clearly_more, itemize_totals
@@ -99,6 +100,8 @@ def build_session(telemetry: Telemetry) -> Session:
         if telemetry.agent or any(isinstance(each, ToolExecution | AgentSpan) for each in operations):
             _add_subagents(session, reported, ancestries)
     _add_totals(session, max(metric_totals(telemetry.samples), _agent_totals(operations, ancestries), key=count_tokens))
+    if telemetry.agent == dialects.CLAUDE_CODE and session.spend:
+        session.spend = drop_guessed_costs(session.spend, {})
     return session
 
 
@@ -152,7 +155,9 @@ def _add_requests(session: Session, requests: list[ModelRequest]) -> None:
 
 def _to_spend(request: ModelRequest) -> Spend:
     usage, time = request.usage or Usage(), _to_datetime(request.start)
-    return Spend(request.model, usage, 1, request.cost, float(request.is_subagent), request.tiers, time)
+    return Spend(
+        request.model, usage, 1, request.cost, float(request.is_subagent), request.tiers, time, request.provider
+    )
 
 
 def _lacks_cache_counts(requests: list[ModelRequest]) -> bool:
