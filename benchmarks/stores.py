@@ -44,7 +44,7 @@ def reading(location: str) -> Callable[[], None]:
 def appending(location: str) -> Callable[[], None]:
     def append() -> None:
         with open_history(location, os.environ) as history:
-            assert history.add(made_up_runs(1, next(_unused))) == 1
+            assert history.add(made_up_runs(1, next(_unused))).new == 1
 
     return append
 

@@ -137,11 +137,11 @@ def _would_fail(metrics: MetricResults, rise: float) -> bool:
 
 def _find_episodes(assessments: list[Assessment]) -> list[SetupEpisode]:
     """Findings belong to one episode if they have the same kind and direction, and began with the same run."""
-    episodes: dict[tuple[str, bool, str], SetupEpisode] = {}
+    episodes: dict[tuple[object, ...], SetupEpisode] = {}
     for each in assessments:
         for change, finding in each.setup:
             first_run = change.split.since[0] if change.split.since else each.run
-            key = (change.kind, change.ratio > 1, first_run.key())
+            key = (change.kind, change.ratio > 1, first_run.id, first_run.date)
             if key not in episodes:
                 episodes[key] = SetupEpisode(**structs.asdict(finding), id=each.run.id, date=each.run.date, runs=0)
             episodes[key].runs += 1

@@ -13,7 +13,8 @@ from ci_bench.check.label import Acceptance
 from ci_bench.check.prices import PriceList
 from ci_bench.config.thresholds import BaselineRule, Method, Rules, Thresholds
 from ci_bench.core.place import COMMON_DEFAULT_BRANCHES, DEFAULT_SERIES
-from ci_bench.core.run import Run, oldest_first, rename_series
+from ci_bench.core.run import Run, oldest_first
+from ci_bench.history.ledger import rename_series, unique_runs, without_records_of
 
 _MAX_AGE_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
@@ -100,19 +101,16 @@ def select_job_runs(history: Iterable[Run], judged: Sequence[Run], example: Run,
 
     If the example has no series and the history has exactly one, that one is used.
     """
-    history = oldest_first(history)
+    history = oldest_first(unique_runs(history))
     series = example.series
     if not series:
         names = {run.series for run in history if run.series}
         series = names.pop() if len(names) == 1 else DEFAULT_SERIES
-    judged_ids = {run.id for run in judged}  # a quick test before the slow one
-    judged_identities = {(run.id, run.figures()) for run in judged}
+    others = without_records_of(judged, rename_series(history, series, rule.also))
     return [
         run
-        for run in rename_series(history, series, rule.also)
-        if run.series in (None, series)
-        and (not example.scope or run.scope in ("", example.scope))
-        and not (run.id in judged_ids and (run.id, run.figures()) in judged_identities)
+        for run in others
+        if run.series in (None, series) and (not example.scope or run.scope in ("", example.scope))
     ]
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 from msgspec import structs
 
 from ci_bench.check.output.verdict import append_clause
-from ci_bench.check.pace import list_payments, sum_payments, sum_pull_request
+from ci_bench.check.pace import sum_pull_request, sum_spend
 from ci_bench.check.report import BudgetFinding, BudgetUse, Report
 from ci_bench.config.thresholds import Budget, BudgetKind, Thresholds
 from ci_bench.core import figures
@@ -16,11 +16,11 @@ from ci_bench.core.figures import format_usd
 from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.run import Run
 from ci_bench.history.store import History, Query
+from ci_bench.history.sums import Period
 
 NOT_STARTED = "Agent not started"
 
 _DAY = timedelta(days=1)
-_MAX_SESSION_AGE = timedelta(days=7)  # a session that began before a period may have grown during it
 _MAX_PULL_REQUEST_AGE = timedelta(days=90)  # assumed where we are not told when it was opened
 _OWNERS = {"pull_request": "this pull request's", "daily": "today's", "monthly": "this month's"}
 _PERIODS = {"pull_request": "on this pull request", "daily": "today", "monthly": "this month"}
@@ -56,10 +56,10 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
 
 def _earliest_relevant_date(budget: Budget, place: Place, now: datetime) -> datetime:
     if budget.kind != "pull_request":
-        return budget_period(budget.kind, now)[0] - _MAX_SESSION_AGE
+        return budget_period(budget.kind, now)[0]
     if place.opened_at is None:
         return now - _MAX_PULL_REQUEST_AGE
-    return place.opened_at - _MAX_SESSION_AGE
+    return place.opened_at - _DAY  # a run that was recorded with only its day starts at midnight
 
 
 def budget_use(budget: Budget, example: Run, runs: list[Run], now: datetime) -> BudgetUse:
@@ -69,7 +69,7 @@ def budget_use(budget: Budget, example: Run, runs: list[Run], now: datetime) -> 
         total = sum_pull_request(example.pull_request, runs)
     else:
         start, resets_at = budget_period(budget.kind, now)
-        total = sum_payments([each for each in list_payments(runs) if start <= each.date < resets_at])
+        total = sum_spend(runs, Period(start.date(), (resets_at - _DAY).date()))
         if budget.kind == "monthly":
             forecast_usd = forecast_month(total.usd, now)
     return BudgetUse(

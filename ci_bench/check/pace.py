@@ -1,16 +1,15 @@
 """Adds up spend: what a job costs a month at its recent pace, and what was paid against a budget."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
 from itertools import islice
-from typing import NamedTuple
 
 from msgspec import Struct
 
 from ci_bench.check.report import SpendTotal
-from ci_bench.core.run import UNIX_EPOCH, Run, metric_values
-from ci_bench.history.ledger import find_overlapping, saved_at
+from ci_bench.core.run import Run, metric_values
+from ci_bench.history.ledger import unique_runs
+from ci_bench.history.sums import Period, total_of
 
 MONTH = timedelta(days=30)
 _MAX_MONTH_RUNS = 25_000  # a check may not have loaded all the runs before these
@@ -69,32 +68,13 @@ def month_before(end: datetime, stored: Sequence[Run], max_runs: int | None = No
     return RecentMonth(runs[::-1], min(MONTH, max(end - dates[-1], with_one_more_gap, _MIN_PERIOD)))
 
 
-class Payment(NamedTuple):
-    run: Run
-    usd: float  # what this record adds to the earlier records of its session
-    date: datetime  # the run's date; for a session that has grown, when this record was saved
-
-
-def list_payments(runs: Iterable[Run]) -> list[Payment]:
-    """Returns a payment for each record, except those that add nothing to their session."""
-    by_id: dict[str, list[Payment]] = defaultdict(list)
-    for run in sorted(runs, key=saved_at):
-        earlier = by_id[run.id]
-        paid = [earlier[index].usd for index in find_overlapping(run, [each.run for each in earlier])]
-        added = (run.known_part("cost_usd") or 0) - sum(paid)
-        if not paid or added > 0:
-            earlier.append(Payment(run, added, saved_at(run) if paid else run.date or UNIX_EPOCH))
-    return [payment for payments in by_id.values() for payment in payments]
-
-
-def sum_payments(payments: list[Payment]) -> SpendTotal:
+def sum_spend(runs: Iterable[Run], days: Period | None = None) -> SpendTotal:
+    """Failed runs count too, since they were paid for. `runs` may hold a stored record and its replacement."""
+    total = total_of(unique_runs(runs), days)
     return SpendTotal(
-        runs=sum(usd == (run.known_part("cost_usd") or 0) for run, usd, _ in payments),  # each session's first record
-        usd=round(sum(each.usd for each in payments), 9),
-        is_lower_bound=any(run.is_lower_bound or run.value("cost_usd") is None for run, *_ in payments),
+        runs=total.runs, usd=total.usd or 0, is_lower_bound=bool(total.unpriced_runs or total.partial_runs)
     )
 
 
 def sum_pull_request(number: int | None, runs: Iterable[Run]) -> SpendTotal:
-    """Returns the spend on a pull request. Failed runs count too, since they were paid for."""
-    return sum_payments(list_payments(run for run in runs if run.pull_request == number))
+    return sum_spend(run for run in runs if run.pull_request == number)

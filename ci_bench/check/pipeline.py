@@ -50,6 +50,7 @@ from ci_bench.core.errors import EXIT_ERROR, CiBenchError, HistoryError, NoSessi
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted
 from ci_bench.history.store import History
+from ci_bench.reading.resumed import subtract_stored_runs
 
 if TYPE_CHECKING:  # they load httpx, which the command line seldom needs
     from ci_bench.check.alert import AlertIssue
@@ -122,6 +123,8 @@ def gather(request: CheckRequest, history: History) -> CheckInputs:
     try:
         inputs.found = resolve_thresholds(request.thresholds, "judge, tolerating errors" if reads_on else "judge")
         read_sessions(inputs, request, history, skips_missing_files=reads_on)
+        if not request.runs_are_stored:
+            inputs.runs = [subtract_stored_runs(run, history, inputs.found.thresholds.prices) for run in inputs.runs]
         if inputs.no_session_error:
             read_diff_without_session(inputs, request, history)
         elif inputs.found.is_incomplete:
@@ -333,9 +336,9 @@ def _save(report: Report, inputs: CheckInputs, history: History, place: Place) -
         runs = [original.updated_by(judged) for original, judged in zip(inputs.originals, runs, strict=True)]
     history.register_series(place.series)
     try:
-        added = history.add([run for run in runs if not run.is_running])
+        added = history.add([run for run in runs if not run.is_running], (), inputs.found.thresholds.earlier_names)
     except HistoryError as error:
         log.warning("The run was not saved, and the verdict stands. %s", error)
         return [notes.not_saved(error)]
-    log.info("Saved %s in %s", counted(added, "new run"), history.name)
+    log.info("Saved %s in %s", counted(added.new, "new run"), history.name)
     return []

@@ -12,6 +12,7 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.place import Place, mark_default_branch, series_name, stored_series_name
 from ci_bench.core.run import Run, by_series
 from ci_bench.core.text import code, listed, without_secrets
+from ci_bench.history.ledger import unique_runs
 from ci_bench.history.store import History, Query
 from ci_bench.reading.sources import StoredRuns
 
@@ -83,7 +84,7 @@ class BaselineLoader(Struct, frozen=True):
         return min(now, *(run.date or now for run in self.runs))
 
     def _load(self, back_to: datetime | None) -> list[Run]:
-        loaded: dict[str, Run] = {}
+        loaded: list[Run] = []
         for (series, repository), group in by_series(self.runs).items():
             rules = self.thresholds.rules(series)
             first_try = rules.baseline.last * 5 // 4 + len(group)  # some runs cannot join a baseline
@@ -96,8 +97,8 @@ class BaselineLoader(Struct, frozen=True):
                 if self._is_enough_for_baseline(stored, group, rules) and self._is_enough_for_spend(stored, back_to):
                     break
             _require_one_repository(self.history, stored)
-            loaded |= {run.key(): run for run in stored}
-        return list(loaded.values())
+            loaded += stored
+        return unique_runs(loaded)  # a run without a series is loaded for each series
 
     def _is_enough_for_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
         rule = rules.baseline
@@ -162,11 +163,16 @@ def _starts_before(sorted_runs: list[Run], date: datetime | None) -> bool:
 
 def _without_later_runs(judged: list[Run], stored: list[Run]) -> list[Run]:
     """Returns the stored runs before the first judged one, then the judged ones; or none, if `stored` lacks one."""
-    identities = {(run.id, run.figures()) for run in judged}
-    positions = [index for index, run in enumerate(stored) if (run.id, run.figures()) in identities]
+    identities = set(map(_position_in_job, judged))
+    positions = [index for index, run in enumerate(stored) if _position_in_job(run) in identities]
     if len(positions) < len(identities):
         return []
     return stored[: positions[0]] + [stored[index] for index in positions]
+
+
+def _position_in_job(run: Run) -> tuple[object, ...]:
+    """Tells a stored run from the others of its job, whatever place fields a check has filled in."""
+    return run.id, run.date, run.run_url, run.task, run.equal_row, run.cost_usd, run.total_tokens
 
 
 def _require_one_repository(history: History, stored: list[Run]) -> None:

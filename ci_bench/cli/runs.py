@@ -75,7 +75,7 @@ def record_command(
 ) -> None:
     """Add sessions, Run lines, CSV rows or another history to the baseline.
 
-    A run that is already there is not added again. If any input is wrong, nothing is stored.
+    A run that is already there is corrected, not added again. If any input is wrong, nothing is stored.
     """
     if not sources and not monitor.monitor_url:
         raise click.UsageError("name a PATH to record, or a server with --monitor")
@@ -103,9 +103,11 @@ def _show_recorded(result: RecordResult, history_name: str, as_json: bool) -> No
         runs, names = counted(result.other_repositories.total(), "run"), list_first_names(result.other_repositories)
         log.warning("Kept the repository of %s (%s): `--repository` is only for runs that name none", runs, names)
     if as_json:
-        click.echo(files.as_json({"read": result.read, "added": result.added}))
+        click.echo(files.as_json({"read": result.read, "added": result.added, "replaced": result.replaced}))
         return
     sentence = f"Recorded {counted(result.added, 'new run')} in {history_name}"
-    if result.added < result.read:
-        sentence += f" ({result.read - result.added:,} already there)"
+    if result.replaced:
+        sentence += f", and replaced {counted(result.replaced, 'stored run')}"
+    if unchanged := max(0, result.read - result.added - result.replaced):
+        sentence += f" ({unchanged:,} already there)"
     click.echo(for_log(sentence))

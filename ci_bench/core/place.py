@@ -100,22 +100,24 @@ class Place(Struct, frozen=True, kw_only=True):
         return self.on_default_branch
 
 
-def place_runs(runs: list[Run], place: Place) -> list[Run]:
-    """Gives each run the place's fields. A run keeps its own where the place has none."""
-    fields, now = place.run_fields(), datetime.now(UTC)
+def place_runs(runs: list[Run], place: Place, now: datetime | None = None) -> list[Run]:
+    """Gives each run the place's fields. A run keeps its own where the place has none.
+
+    The rows of one input must get the same `now`, since that is how a history knows that none replaces another.
+    """
+    fields, now = place.run_fields(), now or datetime.now(UTC)
     placed = []
     for run in runs:
-        defaults = {
-            "series": stored_series_name(run.series or DEFAULT_SERIES),
-            "recorded_at": run.recorded_at or now,
-        }
+        defaults: dict[str, object] = {"series": stored_series_name(run.series or DEFAULT_SERIES)}
+        if run.recorded_at is None:
+            defaults |= {"recorded_at": now, "has_agent_id": run.is_agent_session}
         placed.append(structs.replace(run, **(defaults | fields)))
     return mark_default_branch(placed, place.default_branch)
 
 
-def place_copies(runs: list[Run], place: Place) -> list[Run]:
+def place_copies(runs: list[Run], place: Place, now: datetime | None = None) -> list[Run]:
     """Like `place_runs`, but a run keeps its own repository, so that its spend does not move to another one."""
-    placed = place_runs(runs, place)
+    placed = place_runs(runs, place, now)
     return [
         structs.replace(copy, repository=run.repository) if run.repository else copy
         for run, copy in zip(runs, placed, strict=True)

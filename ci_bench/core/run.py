@@ -2,9 +2,8 @@
 
 import hashlib
 import math
-from collections import Counter
-from collections.abc import Collection, Iterable
-from datetime import UTC, datetime
+from collections.abc import Iterable
+from datetime import UTC, datetime, timedelta
 from datetime import date as Day
 from typing import Annotated, Literal, NamedTuple, get_args
 
@@ -31,7 +30,6 @@ GuardGap = Literal[
 ]  # fmt: skip
 DIGEST_ID_PREFIX = "sha256-"  # of the id that a session gets if its file has none
 UNIX_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-RANDOM_ID = "[0-9a-f]{8}-[0-9a-f]{4}-[0-9a-f]{4}-|[0-9A-Za-z]{16}"  # as agents make them; PostgreSQL reads this too
 
 Amount = Annotated[float, Meta(ge=0, le=size_limits.NUMBER)]
 Whole = Annotated[int, Meta(ge=0, le=size_limits.NUMBER)]
@@ -42,8 +40,8 @@ Status = Literal["pass", "warn", "fail", "learning"]
 StoppedBy = Literal["guard", "budget", "hook", "sigint"]  # `budget` is the agent's own switch
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
+DATE_FIELDS = ("started_at", "ended_at", "recorded_at", "revised_at")
 _MIN_AMOUNT = 1e-9  # a smaller amount counts as unknown
-_IDENTIFYING_FIGURES = ("cost_usd", "total_tokens", *TOKEN_KINDS, "tool_calls")
 
 Unit = Literal["usd", "tokens", "calls", "count", "ms", "points", "percent"]
 
@@ -136,6 +134,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     schema: Annotated[int, Meta(ge=0, le=SCHEMA)] = SCHEMA
     id: Annotated[str, Meta(min_length=1, max_length=size_limits.NAME_CHARS)]
     has_agent_id: bool | None = None
+    equal_row: Whole | None = None
     series: Name | None = None
     task: Name | None = None
     agent: Name | None = None
@@ -234,8 +233,8 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         """Whether `id` is an agent's session id. A record that does not say is one if an agent's reader made it."""
         if self.has_agent_id is not None:
             return self.has_agent_id
-        was_measured = self.cost_source or self.models or self.agent_version or self.is_continued
-        return bool(self.agent and was_measured) and not self.id.startswith(DIGEST_ID_PREFIX)
+        was_measured = self.agent and (self.cost_source or self.models or self.agent_version)
+        return bool(was_measured or self.is_continued) and not self.id.startswith(DIGEST_ID_PREFIX)
 
     @property
     def is_continued(self) -> bool:
@@ -314,17 +313,10 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     def without_note(self, code: str) -> "Run":
         return structs.replace(self, notes=[each for each in self.notes or () if each != code] or None)
 
-    def figures(self) -> tuple[float | None, ...]:
-        """Returns the figures that tell two runs with the same id apart."""
-        values = list(map(self.value, _IDENTIFYING_FIGURES))
-        if self.counted_by:  # Agent Monitor prices a session anew each time that it is asked
-            del values[0]
-        return tuple(None if value is None else round(float(value), 9) for value in values)
-
     def key(self) -> str:
-        """Equal for two records of one run. Stores index by it, so how it is computed is part of the format."""
-        identity = (self.id, self.series, self.scope, self.figures())
-        return hashlib.sha256(ascii(identity).encode()).hexdigest()[:32]
+        values = map(self.value, ("cost_usd", "total_tokens", *TOKEN_KINDS, "tool_calls"))
+        figures = tuple(None if value is None else round(float(value), 9) for value in values)
+        return hashlib.sha256(ascii((self.id, self.series, self.scope, figures)).encode()).hexdigest()[:32]
 
     def updated_by(self, again: "Run") -> "Run":
         """Returns this run, marked as accepted or merged if `again`, a later record of it, says so."""
@@ -336,6 +328,12 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return run
 
 
+def future_dates(run: Run) -> list[str]:
+    """Returns the date fields that lie ahead. Once saved, such a run would stay the latest, and never age."""
+    tomorrow = datetime.now(UTC) + timedelta(days=1)  # clocks and time zones differ
+    return [name for name in DATE_FIELDS if (getattr(run, name) or UNIX_EPOCH) >= tomorrow]
+
+
 def oldest_first(runs: Iterable[Run]) -> list[Run]:
     """Sorts by date. Equal dates keep their order, and an undated run stays right after the one before it."""
     dated, date = [], UNIX_EPOCH
@@ -343,25 +341,6 @@ def oldest_first(runs: Iterable[Run]) -> list[Run]:
         date = run.date or date
         dated.append((date, run))
     return [run for _, run in sorted(dated, key=lambda pair: pair[0])]
-
-
-def deduplicate(runs: list[Run]) -> list[Run]:
-    """Merges the records of each run. Keys are slow to compute, so only records that share an id get one."""
-    ids = Counter(run.id for run in runs)
-    if len(ids) == len(runs):
-        return runs
-    unique: dict[str | tuple[str], Run] = {}
-    for run in runs:
-        key = run.key() if ids[run.id] > 1 else (run.id,)
-        unique[key] = unique[key].updated_by(run) if key in unique else run
-    return list(unique.values())
-
-
-def rename_series(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
-    """Renames the runs of the earlier names to the series. A run that is stored under two of the names counts once."""
-    if not earlier_names:
-        return runs
-    return deduplicate([structs.replace(run, series=series) if run.series in earlier_names else run for run in runs])
 
 
 def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str | None, str], list[Run]]:

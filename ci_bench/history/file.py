@@ -2,9 +2,11 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator
+from array import array
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cache, cached_property
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
@@ -20,10 +22,11 @@ from ci_bench.core.files import (
     read_whole_text,
     write_atomically,
 )
-from ci_bench.core.run import Run, Status, deduplicate
+from ci_bench.core.run import Run
 from ci_bench.history.csv_runs import read_table
+from ci_bench.history.ledger import Changes, unique_runs
 from ci_bench.history.run_lines import LineDecoder, StoredLine, decode, encode, updated_line
-from ci_bench.history.store import History, Query, describe_os_error
+from ci_bench.history.store import Added, History, Planner, Query, describe_os_error
 
 if TYPE_CHECKING:
     from ci_bench.history.file_index import FileIndex
@@ -31,7 +34,7 @@ if TYPE_CHECKING:
 _LOCK_SECONDS = 300
 _BLOCK_BYTES = 2**18
 _MAX_BYTES_HELD = 8 * size_limits.MIB  # of lines; their runs take several times as much
-_MAX_IDS_HELD = 100_000
+_NO_ROW = -1
 
 
 class CsvHistory(History):
@@ -42,7 +45,7 @@ class CsvHistory(History):
     @cached_property
     def _runs(self) -> list[Run]:
         with _read_errors(self.name), open_text(self.path, errors="strict") as file:
-            return deduplicate(read_table(read_whole_text(file, self.name), self.name))
+            return unique_runs(read_table(read_whole_text(file, self.name), self.name))
 
     def _read(self, query: Query) -> list[Run]:
         return query.answer(self._runs)
@@ -62,13 +65,11 @@ class JsonlHistory(History):
         self._forget()
 
     def _read(self, query: Query) -> list[Run]:
-        """Deduplicates the runs, since files that were joined by hand can hold one twice."""
         with _read_errors(self.name):
             if not self._is_large():
-                return query.answer(deduplicate([run for _, _, run in self._held_lines()]))
-            if query == Query(query.series, query.repository):  # an index would only read these lines twice
-                wanted = [run for run in self.scan() if query.matches_job(run.series, run.repository)]
-                return query.answer(deduplicate(wanted))
+                return query.answer(unique_runs(run for _, _, run in self._held_lines()))
+            if query == Query():  # an index would only read every line twice
+                return query.answer(unique_runs(self.records()))
 
             from ci_bench.history.file_index import FileIndex  # it loads numpy
 
@@ -77,13 +78,13 @@ class JsonlHistory(History):
                 self._index = self._index or FileIndex(file, self.name, self._decode_lines(file))
                 return self._index.read(file, query)
 
-    def scan(self) -> Iterator[Run]:
+    def records(self) -> Iterator[Run]:
         with _read_errors(self.name):
             can_be_read_again = self.path.is_file()  # unlike a pipe
             for _, _, run in self._stream_lines() if can_be_read_again else self._held_lines():
                 yield run
 
-    def _add(self, runs: Iterable[Run]) -> int:
+    def _add(self, runs: Iterable[Run], planner: Planner) -> Added:
         """Takes the lock only after the last of the runs has arrived, so that a slow input holds up no other writer."""
         from tempfile import SpooledTemporaryFile
 
@@ -93,27 +94,24 @@ class JsonlHistory(History):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             target = self.path.resolve()
             with SpooledTemporaryFile(_MAX_BYTES_HELD, dir=str(target.parent)) as spool:  # /tmp may be memory
-                pending = _PendingRuns(runs, spool)
+                pending = _PendingWrite(runs, planner, spool)
                 with FileLock(f"{target}.lock", timeout=_LOCK_SECONDS):
-                    updates = pending.drop_stored(self._lines_with_ids(pending.ids))
+                    added = pending.plan(self._lines_with_ids(pending.id_hashes))
                     self._forget()
-                    _write(self.path, pending, updates)
-                    return len(pending.keys)
+                    _write(self.path, pending)
+                    return added
 
     def _is_large(self) -> bool:
         return self.path.is_file() and self.path.stat().st_size > _MAX_BYTES_HELD
 
-    def _lines_with_ids(self, ids: set[str]) -> Iterator[StoredLine]:
-        """Yields the stored lines with one of the ids. If `ids` is over its limit, and so incomplete, yields all."""
+    def _lines_with_ids(self, id_hashes: Collection[int]) -> Iterator[StoredLine]:
         with _read_errors(self.name):
-            lines: Iterable[StoredLine] = self._stream_lines() if self._is_large() else self._held_lines()
-            if len(ids) > _MAX_IDS_HELD:
-                yield from lines
-            elif self._index and self._version == _file_version(self.path.stat()):
+            if self._index and self._version == _file_version(self.path.stat()):
                 with open_bytes(self.path) as file:
-                    yield from self._index.lines_with_ids(file, ids)
-            else:
-                yield from ((start, end, run) for start, end, run in lines if run.id in ids)
+                    yield from self._index.lines_with_ids(file, id_hashes)
+                return
+            lines: Iterable[StoredLine] = self._stream_lines() if self._is_large() else self._held_lines()
+            yield from ((start, end, run) for start, end, run in lines if hash(run.id) in id_hashes)
 
     def _held_lines(self) -> list[StoredLine]:
         try:
@@ -171,89 +169,115 @@ def _split_lines(file: BinaryIO, name: str) -> Iterator[bytes]:
         yield unfinished
 
 
-class _PendingRuns:
-    """The runs to add, each once. Their lines wait in a temporary file, so that a million fit in memory."""
+class _PendingWrite:
+    """The runs to add, and the stored records with their ids. A million fit, as they wait in a temporary file.
 
-    def __init__(self, runs: Iterable[Run], spool: IO[bytes]) -> None:
-        self.keys: set[int] = set()  # a key is smaller as a number
-        self.ids: set[str] = set()  # keys are slow to compute, so only stored runs with these ids get one
-        self._updates: dict[int, Run] = {}  # by key, for the runs that any record calls accepted or merged
-        self._spool = spool
+    A row is a line of that file. The rows with one id are chained, from the last to the first.
+    """
+
+    def __init__(self, runs: Iterable[Run], planner: Planner, spool: IO[bytes]) -> None:
+        self.edits: dict[int, Run | None] = {}  # by where the stored line starts; None removes it
+        self.rows_to_add = array("q")
+        self._planner, self._spool = planner, spool
+        self._offsets = array("q", [0])  # of each row in the spool, and of its end
+        self._previous_rows = array("q")
+        self._stored_starts = array("q")  # for the stored records, which follow the incoming ones
+        self._last_rows = {hash(id): _NO_ROW for id in planner.removed}  # by the id's hash, which is smaller
         for run in runs:
-            key = int(run.key(), 16)
-            if key not in self.keys:
-                self.keys.add(key)
-                spool.write(f"{key} {encode(run)}\n".encode())
-            if len(self.ids) <= _MAX_IDS_HELD:
-                self.ids.add(run.id)
-            if run.accepted or run.merged:
-                update = self._updates.get(key, run).updated_by(run)
-                self._updates[key] = _shared_update(update.status, update.accepted, update.merged)
+            self._chain(run)
+        self._incoming = len(self._previous_rows)
 
-    def drop_stored(self, stored: Iterable[StoredLine]) -> dict[int, Run]:
-        """Drops the runs that are stored already. Returns the updates to their lines, by where each line starts."""
-        changes: dict[int, tuple[int, Run]] = {}
+    @property
+    def id_hashes(self) -> Collection[int]:
+        return self._last_rows.keys()
+
+    @property
+    def needs_rewrite(self) -> bool:
+        """A line that a new one replaces can stay, since readers apply the ledger too. Other edits must be made."""
+        return any(self.edits.values()) or bool(self._planner.removed)
+
+    def plan(self, stored: Iterable[StoredLine]) -> Added:
         for start, _, run in stored:
-            key = int(run.key(), 16)
-            self.keys.discard(key)
-            changes.pop(key, None)  # only a run's last line is updated
-            if key in self._updates and (updated := run.updated_by(self._updates[key])) != run:
-                changes[key] = start, _shared_update(updated.status, updated.accepted, updated.merged)
-        return dict(changes.values())
+            self._stored_starts.append(start)
+            self._chain(run)
+        added = Added()
+        for row in self._last_rows.values():
+            rows = []
+            while row != _NO_ROW:
+                rows.append(row)
+                row = self._previous_rows[row]
+            if len(rows) == 1 and rows[0] < self._incoming:  # the usual case, which needs no decoding
+                self.rows_to_add.append(rows[0])
+                added = Added(added.new + 1, added.replaced)
+                continue
+            by_id: dict[str, dict[int, Run]] = defaultdict(dict)  # two ids can share a hash
+            for row in reversed(rows):
+                run = decode(self._line(row))
+                by_id[run.id][row] = run
+            for records in by_id.values():
+                added = added.plus(self._plan_id(records))
+        return added
 
     def lines(self) -> Iterator[bytes]:
-        self._spool.seek(0)
-        for spooled in self._spool:
-            digits, _, line = spooled.partition(b" ")
-            key = int(digits)
-            if key not in self.keys:
-                continue
-            if key in self._updates:
-                first = decode(line)
-                updated = first.updated_by(self._updates[key])
-                if updated != first:
-                    line = f"{encode(updated)}\n".encode()
-            yield line
+        return map(self._line, self.rows_to_add)
+
+    def _plan_id(self, records: dict[int, Run]) -> Changes:
+        stored_rows = [row for row in records if row >= self._incoming]
+        incoming = [run for row, run in records.items() if row < self._incoming]
+        changes = self._planner.plan([records[row] for row in stored_rows], incoming)
+        for index, run in changes.edits.items():
+            self.edits[self._stored_starts[stored_rows[index] - self._incoming]] = run
+        self.rows_to_add.extend(map(self._append, changes.added))
+        return changes
+
+    def _chain(self, run: Run) -> None:
+        self._previous_rows.append(self._last_rows.get(hash(run.id), _NO_ROW))
+        self._last_rows[hash(run.id)] = self._append(run)
+
+    def _append(self, run: Run) -> int:
+        if self._spool.tell() != self._offsets[-1]:  # a needless seek would flush the buffer
+            self._spool.seek(self._offsets[-1])
+        self._offsets.append(self._offsets[-1] + self._spool.write(f"{encode(run)}\n".encode()))
+        return len(self._offsets) - 2
+
+    def _line(self, row: int) -> bytes:
+        self._spool.seek(self._offsets[row])
+        return self._spool.read(self._offsets[row + 1] - self._offsets[row])
 
 
-@cache
-def _shared_update(status: Status | None, accepted: bool | None, merged: bool | None) -> Run:
-    """Returns a Run with only the fields that `Run.updated_by` reads, so that many runs can share one object."""
-    return Run(id="update", status=status, accepted=accepted, merged=merged)
-
-
-def _write(path: Path, pending: _PendingRuns, updates: dict[int, Run]) -> None:
-    """Adds the pending runs, and applies the updates, which are by line start. The caller holds the lock."""
+def _write(path: Path, pending: _PendingWrite) -> None:
+    """Applies a planned write. The caller holds the lock."""
     target = path.resolve()
     draft = target.with_name(f".{target.name}.draft")
     with suppress(OSError):
         draft.unlink()  # left by a writer that was killed
 
     # A kill can cut an append short. That stores nothing of a single run, but would store some of several.
-    if updates or len(pending.keys) > 1:
+    if pending.edits or len(pending.rows_to_add) > 1:
         try:
-            write_atomically(path, chain(_updated_content(path, updates), pending.lines()), draft.name)
+            write_atomically(path, chain(_edited_content(path, pending.edits), pending.lines()), draft.name)
             return
         except CannotReplace:
-            if updates:
+            if pending.needs_rewrite:
                 raise
-    if pending.keys:
+    if pending.rows_to_add:
         with path.open("a+b") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 1))
             line_break = _missing_line_break(file.read(1))
         append_or_undo(path, chain([line_break], pending.lines()))
 
 
-def _updated_content(path: Path, updates: dict[int, Run]) -> Iterator[bytes]:
-    """Yields the file's content, with the updates applied and a final line break."""
+def _edited_content(path: Path, edits: dict[int, Run | None]) -> Iterator[bytes]:
+    """Yields the file's content, with the edits applied and a final line break."""
     if not path.exists():
         return
     end, piece = 0, b""
     with path.open("rb") as file:
-        for piece in _split_lines(file, str(path)) if updates else iter(lambda: file.read(size_limits.MIB), b""):
+        for piece in _split_lines(file, str(path)) if edits else iter(lambda: file.read(size_limits.MIB), b""):
             start, end = end, end + len(piece)
-            if start in updates:
-                piece = f"{updated_line(piece, updates[start])}\n".encode()
+            if start in edits:
+                run = edits[start]
+                piece = f"{updated_line(piece, run)}\n".encode() if run else b""
             yield piece
     yield _missing_line_break(piece)
 

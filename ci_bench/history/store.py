@@ -2,9 +2,12 @@
 
 import errno
 import logging
+import math
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from datetime import datetime
+from functools import cache
 from typing import NamedTuple, Self
 
 from msgspec import structs
@@ -12,14 +15,18 @@ from msgspec import structs
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import looks_truncated, series_name, stored_series_name
 from ci_bench.core.progress import Progress, no_progress
-from ci_bench.core.run import UNIX_EPOCH, Run, deduplicate, oldest_first, rename_series
+from ci_bench.core.run import UNIX_EPOCH, Run, oldest_first
 from ci_bench.core.text import clean, clean_name
-from ci_bench.history.run_lines import warn_of_skipped_lines
-from ci_bench.history.sums import DailySums, SampleQuery, SumsQuery
+from ci_bench.history.ledger import Changes, plan_changes, rename_series, unique_runs
+from ci_bench.history.run_lines import encode, warn_of_skipped_lines
+from ci_bench.history.sums import DailySums, SampleQuery, SumsQuery, sum_runs
 
 log = logging.getLogger(__name__)
 
+EarlierNames = Callable[[str], Sequence[str]]
+
 _MAX_FILE_WARNINGS = 10
+_MAX_RECORDS_IN_MEMORY = 60_000
 _OS_ERROR_CAUSES = {
     errno.ENOSPC: "the disk is full",
     errno.EDQUOT: "the disk is full",
@@ -44,7 +51,7 @@ class Query(NamedTuple):
     repository: str | None = None
     id: str | None = None
     last: int | None = None
-    since: datetime | None = None  # this leaves out the undated runs too
+    since: datetime | None = None  # runs that spent from then on, which leaves out the undated ones
     fields: tuple[tuple[str, object], ...] = ()  # other Run fields, each with the value that it must have
     aliases: tuple[str, ...] = ()  # the series' earlier names; `History.read` renames their runs to the series
 
@@ -63,7 +70,7 @@ class Query(NamedTuple):
             for run in runs
             if self.matches_job(run.series, run.repository)
             and self.id in (None, run.id)
-            and (self.since is None or (run.date or UNIX_EPOCH) >= self.since)
+            and (self.since is None or (run.last_date or UNIX_EPOCH) >= self.since)
         )
         if self.fields:
             matching = list(filter(self.matches_fields, matching))
@@ -77,11 +84,49 @@ class SkippedCounts(NamedTuple):
     files: int = 0  # files that may hold runs, but are in the wrong place
 
 
+class Added(NamedTuple):
+    new: int = 0
+    replaced: int = 0  # runs that took the place of stored ones
+
+    def plus(self, changes: Changes) -> "Added":
+        return Added(self.new + changes.new_runs, self.replaced + changes.replaced_runs)
+
+
+class Planner:
+    """Tells a store what one write changes among the records of each id."""
+
+    def __init__(self, removed: Sequence[Run], stored_names: EarlierNames) -> None:
+        self._stored_names = stored_names
+        self.removed = _group_by_id(removed)
+
+    def group(self, incoming: Iterable[Run]) -> dict[str, list[Run]]:
+        """Returns the incoming runs for each id that must be planned."""
+        return {id: [] for id in self.removed} | _group_by_id(incoming)
+
+    def plan(self, stored: Sequence[Run], incoming: Sequence[Run]) -> Changes:
+        if not stored:
+            return plan_changes((), incoming)
+        removed = {encode(run) for run in self.removed.get(stored[0].id, ())}
+        staying = [index for index, run in enumerate(stored) if not (removed and encode(run) in removed)]
+        jobs = {run.series for run in incoming if run.series}
+        renamed = {name: job for job in jobs for name in self._stored_names(job) if name not in jobs}
+        changes = plan_changes([stored[index] for index in staying], incoming, renamed)
+        edits: dict[int, Run | None] = dict.fromkeys(set(range(len(stored))) - set(staying))
+        return changes._replace(edits=edits | {staying[index]: run for index, run in changes.edits.items()})
+
+
+def _group_by_id(runs: Iterable[Run]) -> dict[str, list[Run]]:
+    groups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.id].append(run)
+    return dict(groups)
+
+
 class History(AbstractContextManager["History"]):
     """A store implements `_read`, and `_add` unless it is read-only. Series aliases are handled here.
 
-    A series name of over 200 characters is stored cut, but old histories can hold it whole. Those runs keep their
-    name, since it is part of their key, so the whole name is one more alias.
+    A series name of over 200 characters is stored cut, but old histories can hold it whole, so the whole name is one
+    more alias.
     """
 
     has_places = True  # its runs say where they happened; Agent Monitor's do not
@@ -98,27 +143,23 @@ class History(AbstractContextManager["History"]):
         aliases, query = query.aliases, query._replace(aliases=())
         if not query.series or not self.has_places:
             return self._read(query)
-        names = [form for name in (*aliases, query.series) for form in (self._whole_name(name), name) if form]
+        names = self._stored_names(query.series, aliases)
         if len(names) == 1:
             return self._read(query)
         runs = [run for name in names for run in self._read(query._replace(series=name))]
         return query.answer(rename_series(runs, query.series, names[:-1]))
 
-    def add(self, runs: Iterable[Run]) -> int:
-        """Stores all of the runs or none, each once. Returns how many were new."""
-        stored_keys: dict[str, set[str]] = {}  # by whole name
+    def add(
+        self, runs: Iterable[Run], replacing: Sequence[Run] = (), earlier_names: EarlierNames = lambda series: ()
+    ) -> Added:
+        """Stores all of the runs or none, each once. The stored runs in `replacing` are removed with the same write."""
 
-        def with_stored_name(run: Run) -> Run:
-            """A run that is stored under its whole series name takes that name, so that it is not added again."""
-            whole = self._whole_name(run.series) if run.series else None
-            if not whole:
-                return run
-            if whole not in stored_keys:
-                stored_keys[whole] = {stored.key() for stored in self._read(Query(whole))}
-            renamed = structs.replace(run, series=whole)
-            return renamed if renamed.key() in stored_keys[whole] else run
+        def stored_names(series: str) -> list[str]:
+            return self._stored_names(series, earlier_names(series))
 
-        return self._add(map(with_stored_name, runs))
+        new, replaced = self._add(runs, Planner(replacing, cache(stored_names)))
+        corrected = min(new, len(replacing))
+        return Added(new - corrected, replaced + corrected)
 
     def register_series(self, typed: str | None) -> None:
         """Takes a series name as the user typed it. Otherwise a cut name's whole form is searched for in every run."""
@@ -126,16 +167,36 @@ class History(AbstractContextManager["History"]):
         if cut != whole:
             self._whole_names[cut] = whole
 
-    def scan(self) -> Iterator[Run]:
-        """Yields every record, in any order, for a caller that cannot hold them all. A run may come more than once."""
+    def records(self) -> Iterator[Run]:
+        """Yields every record, in any order. Several may be of one run."""
         return iter(self._read(Query()))
 
-    def sums(self, breakdown: SumsQuery) -> DailySums | None:
-        """Returns None unless the store can add up its runs itself."""
-        return None
+    def scan(self) -> Iterator[Run]:
+        """Yields each run once, in any order and in little memory: only the records of repeated ids are held."""
+        import numpy as np
+
+        hashes, counts = np.unique(np.fromiter((hash(run.id) for run in self.records()), np.int64), return_counts=True)
+        repeated = set(hashes[counts > 1].tolist())
+        passes = max(1, math.ceil(counts[counts > 1].sum() / _MAX_RECORDS_IN_MEMORY))
+        for this_pass in range(passes):
+            held = []
+            for run in self.records():
+                if hash(run.id) not in repeated:
+                    if this_pass == 0:
+                        yield run
+                elif hash(run.id) % passes == this_pass:
+                    held.append(run)
+            yield from unique_runs(held)
+
+    def owns_unnamed_runs(self, repository: str) -> bool:
+        """Whether runs that name no repository count as this one's, which they do if the history has no other."""
+        return all(run.scope in ("", repository.lower()) for run in self.records())
+
+    def sums(self, breakdown: SumsQuery) -> DailySums:
+        return sum_runs(self.scan(), breakdown)
 
     def sample(self, wanted: SampleQuery) -> list[Run]:
-        return list(filter(wanted.includes, self.scan()))
+        return list(filter(wanted.includes, unique_runs(filter(wanted.may_include, self.records()))))
 
     def skipped(self) -> SkippedCounts:
         """Covers all reads so far, and counts each line or file once."""
@@ -151,7 +212,7 @@ class History(AbstractContextManager["History"]):
         """Like `read`, for one series name."""
         raise NotImplementedError
 
-    def _add(self, runs: Iterable[Run]) -> int:
+    def _add(self, runs: Iterable[Run], planner: Planner) -> Added:
         message = f"{self.name} is read-only; store runs in a .jsonl file, a git branch or PostgreSQL"
         raise HistoryError(message, "this kind of history is read-only")
 
@@ -169,10 +230,14 @@ class History(AbstractContextManager["History"]):
             log.warning("%s: the same goes for %d more files", self.name, len(new) - _MAX_FILE_WARNINGS)
         self._skipped_files.update(new)
 
+    def _stored_names(self, series: str, aliases: Iterable[str]) -> list[str]:
+        """Returns every name that the series' runs can be stored under. Its own comes last."""
+        return [form for name in (*aliases, series) for form in (self._whole_name(name), name) if form]
+
     def _whole_name(self, series: str) -> str | None:
         """Returns the uncut form of a series name, or None if it was not cut or no run has that form."""
         if series not in self._whole_names and looks_truncated(series):
-            stored_names = {run.series for run in self.scan() if run.series} - {series}
+            stored_names = {run.series for run in self.records() if run.series} - {series}
             matching = (name for name in stored_names if stored_series_name(name) == series)
             self._whole_names[series] = next(matching, None)
         return self._whole_names.get(series)
@@ -188,12 +253,12 @@ class UnopenedHistory(History):
     def _read(self, query: Query) -> list[Run]:
         raise self._error
 
-    def _add(self, runs: Iterable[Run]) -> int:
+    def _add(self, runs: Iterable[Run], planner: Planner) -> Added:
         raise self._error
 
 
 class CombinedHistory(History):
-    """Several histories, read as one. A session that is in two of them comes twice.
+    """Several histories, read as one. A run that is in two of them counts once.
 
     If one cannot be read, the whole read fails, since a total without it would look complete.
     """
@@ -215,25 +280,27 @@ class CombinedHistory(History):
             if found:
                 self._with_runs.add(history)
             runs += found
-        return runs if len(self._histories) == 1 else oldest_first(runs)[-(query.last or 0) :]
+        return runs if len(self._histories) == 1 else query.answer(unique_runs(runs))
 
-    def scan(self) -> Iterator[Run]:
+    def owns_unnamed_runs(self, repository: str) -> bool:
+        return all(history.owns_unnamed_runs(repository) for history in self._histories)
+
+    def records(self) -> Iterator[Run]:
         for history in self._with_progress():
-            for run in history.scan():
+            for run in history.records():
                 self._with_runs.add(history)
                 yield run
 
-    def sums(self, breakdown: SumsQuery) -> DailySums | None:
-        """Returns None for several stores, since one cannot tell which of its sessions another holds too."""
-        if len(self._histories) > 1:
-            return None
+    def sums(self, breakdown: SumsQuery) -> DailySums:
+        if len(self._histories) > 1:  # a store cannot tell which of its runs another holds too
+            return super().sums(breakdown)
         sums = self._histories[0].sums(breakdown)
-        if sums and sums.cells:
+        if sums.cells:
             self._with_runs.add(self._histories[0])
         return sums
 
     def sample(self, wanted: SampleQuery) -> list[Run]:
-        return [run for history in self._histories for run in history.sample(wanted)]
+        return unique_runs(run for history in self._histories for run in history.sample(wanted))
 
     def skipped(self) -> SkippedCounts:
         counts = [history.skipped() for history in self._histories]
@@ -248,7 +315,7 @@ class CombinedHistory(History):
         return self._progress(self._histories, len(self._histories), "Reading histories")
 
 
-def merge_earlier_names(runs: list[Run], earlier_names: Callable[[str], Sequence[str]]) -> list[Run]:
+def merge_earlier_names(runs: list[Run], earlier_names: EarlierNames) -> list[Run]:
     """Applies aliases to runs that were read for all series. Each run gets one name only, so totals stay right."""
     merged: set[str] = set()
     for series in dict.fromkeys(run.series for run in reversed(runs) if run.series):
@@ -267,21 +334,6 @@ def merge_long_names(runs: list[Run]) -> list[Run]:
         if cut != whole and cut in names:
             runs = [structs.replace(run, series=cut) if run.series == whole else run for run in runs]
     return runs
-
-
-def unique_by_key(runs: Iterable[Run]) -> dict[str, Run]:
-    return {run.key(): run for run in deduplicate(list(runs))}
-
-
-def split_new_and_updated(runs: dict[str, Run], stored: dict[str, Run]) -> tuple[dict[str, Run], dict[str, Run]]:
-    """Returns the new runs, and the stored runs that become accepted or merged. All are by key."""
-    new, updated = {}, {}
-    for key, run in runs.items():
-        if key not in stored:
-            new[key] = run
-        elif (changed := stored[key].updated_by(run)) != stored[key]:
-            updated[key] = changed
-    return new, updated
 
 
 def describe_os_error(error: OSError) -> str:

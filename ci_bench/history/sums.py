@@ -1,18 +1,23 @@
-"""The queries that `spend` makes of a history: a period's totals by day and job, and a sample of its runs."""
+"""Adds up runs by day and job, for budgets and reports alike. `postgres/sums.sql` does the same in SQL."""
 
 import hashlib
+import sys
+from collections import Counter
+from collections.abc import Iterable
 from datetime import UTC, date, datetime, time, timedelta
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.run import Run
+from ci_bench.core.run import ModelUse, Run
 
 NANOS_PER_USD = 10**9  # costs are summed as integers, so every store and every order gives the same total
 UNKNOWN_MODEL = "(unknown)"
 
 _DAY = timedelta(days=1)
+
+_Part = TypeVar("_Part", str, date)
 
 
 class Period(Struct, frozen=True):
@@ -88,12 +93,14 @@ class CostTotals(Struct, gc=False):
     nanos: int = 0
     unpriced_runs: int = 0  # any known part of their cost is included in `nanos`
     partial_runs: int = 0  # priced runs whose cost is only a lower bound
+    largest_nanos: int = 0  # the most that one run spent on one day; not kept for a model's part
 
     def add(self, other: "CostTotals") -> None:
         self.runs += other.runs
         self.nanos += other.nanos
         self.unpriced_runs += other.unpriced_runs
         self.partial_runs += other.partial_runs
+        self.largest_nanos = max(self.largest_nanos, other.largest_nanos)
 
     @property
     def usd(self) -> float | None:
@@ -108,7 +115,86 @@ class CostTotals(Struct, gc=False):
 class DailySums(Struct):
     cells: dict[SumKey, CostTotals] = field(default_factory=dict)
     undated_runs: int = 0
-    unsummed_runs: list[Run] = field(default_factory=list)  # runs that the store leaves to the caller to add up
+
+
+def sum_runs(runs: Iterable[Run], query: SumsQuery, sums: DailySums | None = None) -> DailySums:
+    """Adds the runs to `sums`, or to new ones."""
+    sums, repository = sums or DailySums(), (query.repository or "").lower()
+    interned: dict[tuple[date, JobKey], tuple[date, JobKey]] = {}  # saves memory: equal keys share their objects
+    for run in runs:
+        if repository and run.scope not in ("", repository):
+            continue
+        sums.undated_runs += run.date is None
+        pull_request = (run.pull_request or None) if query.by_pull_request else None
+        for day, totals in split_by_day(run).items():
+            if day not in query.days:
+                continue
+            day_and_job = day, job_key(run)
+            day_and_job = interned.setdefault(day_and_job, day_and_job)
+            parts = {None: totals, **_split_by_model(run, totals)} if query.by_model else {None: totals}
+            for model, part in parts.items():
+                sums.cells.setdefault(SumKey(*day_and_job, pull_request, model), CostTotals()).add(part)
+    return sums
+
+
+def total_of(runs: Iterable[Run], days: Period | None = None) -> CostTotals:
+    """Returns what the runs spent on those days, or else in all."""
+    total = CostTotals()
+    for run in runs:
+        parts = [totals for day, totals in split_by_day(run).items() if day in days] if days else [_whole_run(run)]
+        for part in parts:
+            total.add(part)
+    return total
+
+
+def split_by_day(run: Run) -> dict[date, CostTotals]:
+    """Each day gets what was spent on it. The run itself counts on its first day."""
+    if run.date is None:
+        return {}
+    first_day, whole = run.date.date(), _whole_run(run)
+    if not (run.cost_by_day and run.ended_at):
+        return {first_day: whole}
+    weights = Counter({first_day: 0})
+    for day, usd in run.cost_by_day.items():
+        weights[max(first_day, min(day, run.ended_at.date()))] += _to_nanos(usd)
+    shares = _apportion(whole.nanos, weights) if weights.total() else {first_day: whole.nanos}
+    parts = {day: CostTotals(nanos=nanos, largest_nanos=nanos) for day, nanos in shares.items() if nanos}
+    return parts | {first_day: structs.replace(whole, nanos=shares[first_day], largest_nanos=shares[first_day])}
+
+
+def _whole_run(run: Run) -> CostTotals:
+    nanos, is_unpriced = _to_nanos(run.known_part("cost_usd")), run.is_unpriced
+    return CostTotals(1, nanos, is_unpriced, not is_unpriced and run.is_lower_bound, nanos)
+
+
+def _split_by_model(run: Run, day: CostTotals) -> dict[str | None, CostTotals]:
+    uses = run.models or {run.model or UNKNOWN_MODEL: ModelUse()}
+    weights = _model_weights(uses, _to_nanos(run.known_part("cost_usd")))
+    return {
+        sys.intern(model): CostTotals(day.runs, share, day.unpriced_runs and not uses[model].cost_usd)
+        for model, share in _apportion(day.nanos, weights).items()
+    }
+
+
+def _model_weights(uses: dict[str, ModelUse], nanos: int) -> dict[str, int]:
+    """A model's weight is its cost. Models without a cost share the rest of the run's cost, by their tokens."""
+    costs = {model: _to_nanos(use.cost_usd) for model, use in uses.items()}
+    tokens = {model: use.total_tokens or 1 for model, use in uses.items() if not costs[model]}
+    return costs | _apportion(max(0, nanos - sum(costs.values())), tokens)
+
+
+def _apportion(total: int, weights: dict[_Part, int]) -> dict[_Part, int]:
+    """Splits `total` into whole numbers, in proportion to the weights, that add up to it exactly."""
+    result, weight_so_far, given, all_weights = {}, 0, 0, sum(weights.values()) or 1
+    for name in sorted(weights):
+        weight_so_far += weights[name]
+        result[name] = total * weight_so_far // all_weights - given
+        given += result[name]
+    return result
+
+
+def _to_nanos(usd: float | None) -> int:
+    return round((usd or 0) * NANOS_PER_USD)
 
 
 class SampleQuery(Struct, frozen=True):
@@ -120,9 +206,15 @@ class SampleQuery(Struct, frozen=True):
 
     def includes(self, run: Run) -> bool:
         share = self.shares.get(job_key(run))
-        if share is None or run.date is None or not self.since <= run.date < self.until:
-            return False
-        return hashlib.sha256(run.id.encode()).digest()[:4] <= max_sampled_hash(share)
+        return share is not None and self._is_sampled(run, share)
+
+    def may_include(self, run: Run) -> bool:
+        """Like `includes`, in any job, since a record of another job can replace one of ours."""
+        return self._is_sampled(run, max(self.shares.values(), default=0))
+
+    def _is_sampled(self, run: Run, share: float) -> bool:
+        is_in_time = run.date is not None and self.since <= run.date < self.until
+        return is_in_time and hashlib.sha256(run.id.encode()).digest()[:4] <= max_sampled_hash(share)
 
 
 def max_sampled_hash(share: float) -> bytes:

@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
+from datetime import datetime
 
 from msgspec import structs
 
@@ -15,7 +15,7 @@ from ci_bench.core import parse
 from ci_bench.core.errors import InputError, NoSession, ThresholdsError
 from ci_bench.core.place import Place
 from ci_bench.core.progress import Progress, no_progress
-from ci_bench.core.run import PRICES_UNREAD, Run, known_parts
+from ci_bench.core.run import PRICES_UNREAD, Run, future_dates, known_parts
 from ci_bench.parsing.paths import is_absent
 from ci_bench.reading.guard_records import GuardRecords
 from ci_bench.reading.sources import FoundSessions, NoAgent, RunText, SessionFiles
@@ -28,7 +28,7 @@ PathArgument = str | os.PathLike[str]
 _VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios")
 _PLACE_FIELDS = (
     *("series", "repository", "commit", "branch", "on_default_branch", "pull_request", "run_url"),
-    *("merged", "recorded_at", "changed_lines", "changes_setup"),
+    *("merged", "recorded_at", "revised_at", "changed_lines", "changes_setup"),
 )
 
 
@@ -144,11 +144,4 @@ def sanitize(run: Run, *, keep_place: bool) -> Run:
     verdict from the Action's output `run`.
     """
     dropped = _VERDICT_FIELDS if keep_place else _VERDICT_FIELDS + _PLACE_FIELDS
-    run = structs.replace(run, **dict.fromkeys(dropped))
-    # Once saved, a run from the future would stay the latest one, and would never age out of a baseline.
-    tomorrow = datetime.now(UTC) + timedelta(days=1)  # clocks differ
-    if run.started_at and run.started_at >= tomorrow:
-        run = structs.replace(run, started_at=None)
-    if run.recorded_at and run.recorded_at >= tomorrow:
-        run = structs.replace(run, recorded_at=None)
-    return run
+    return structs.replace(run, **dict.fromkeys([*dropped, *future_dates(run)]))

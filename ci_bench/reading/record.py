@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from datetime import UTC, datetime
 from itertools import chain
 
 from msgspec import Struct, field
@@ -12,7 +13,8 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError
 from ci_bench.core.files import open_bytes
 from ci_bench.core.place import Place, names_another_repository, place_copies
-from ci_bench.core.run import Run
+from ci_bench.core.run import Run, future_dates
+from ci_bench.core.text import code
 from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
 from ci_bench.history.store import History, Query
 from ci_bench.parsing.paths import expand, unpack
@@ -22,6 +24,7 @@ from ci_bench.reading.file_parser import RUNS, CheckedReader, FileParser
 from ci_bench.reading.files import read_listing, require_session
 from ci_bench.reading.guard_records import GuardRecords
 from ci_bench.reading.joining import JoinedItem
+from ci_bench.reading.resumed import subtract_stored_runs
 from ci_bench.reading.sources import SessionFiles
 
 _MAX_BYTES_HELD = 4 * size_limits.MIB  # a larger file of Run lines is streamed
@@ -30,6 +33,7 @@ _MAX_BYTES_HELD = 4 * size_limits.MIB  # a larger file of Run lines is streamed
 class RecordResult(Struct):
     read: int = 0
     added: int = 0
+    replaced: int = 0
     still_running: int = 0  # Agent Monitor's sessions, which are left out
     other_repositories: Counter[str] = field(default_factory=Counter)  # runs that name another than `--repository`
 
@@ -53,14 +57,17 @@ def record(
         from_histories.append(finished)
         result.still_running += len(copied) - len(finished)
 
+    now, prices = datetime.now(UTC), thresholds.prices
+
     def placed_runs() -> Iterator[Run]:
         for runs in chain(map(guards.with_only_stops().applied_to, from_files), from_histories):
             result.read += len(runs)
             result.other_repositories.update(run.scope for run in runs if names_another_repository(run, place))
-            yield from place_copies(runs, place)
+            new_spend = [run if run.recorded_at else subtract_stored_runs(run, history, prices) for run in runs]
+            yield from place_copies(new_spend, place, now)
 
     history.register_series(place.series)
-    result.added = history.add(placed_runs())
+    result.added, result.replaced = history.add(placed_runs(), (), thresholds.earlier_names)
     return result
 
 
@@ -78,7 +85,16 @@ def _read_batches(files: SessionFiles, thresholds: Thresholds) -> Iterator[list[
     read = read_listing(listing, options, files.workers, files.progress)
     if not large:
         require_session(read, files.paths)
-    return (files.to_runs(items, thresholds) for items in chain([read.items], *map(_stream_runs, large)))
+    batches = chain([read.items], *map(_stream_runs, large))
+    return (_refuse_future_dates(files.to_runs(items, thresholds)) for items in batches)
+
+
+def _refuse_future_dates(runs: list[Run]) -> list[Run]:
+    for run in runs:
+        for name in future_dates(run):
+            when = f"{getattr(run, name):%Y-%m-%d}"
+            raise InputError(f"run {code(run.id)}: `{name}` is {when}, which is in the future; correct the date")
+    return runs
 
 
 def _is_large_file_of_runs(source: Source) -> bool:

@@ -1,15 +1,18 @@
 """Reduces the run of a resumed session to its new spend."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import date, datetime
 from typing import Any
 
 from msgspec import structs
 
+from ci_bench.config.thresholds import Price
 from ci_bench.core.run import CONTINUED, TOKEN_KINDS, ModelUse, Run
+from ci_bench.history.store import History, Query
 from ci_bench.parsing.totals import subtract
-from ci_bench.reading.pricing import USD_DECIMALS
+from ci_bench.reading.pricing import USD_DECIMALS, price_run
 
-_COUNT_FIELDS = (*TOKEN_KINDS, "total_tokens", "model_calls", "tool_calls", "subagents", "duration_ms")
+_COUNT_FIELDS = ("model_calls", "tool_calls", "subagents", "duration_ms")
 _WASTE_FIELDS = ("repeated_call", "same_result", "failing_tool", "largest_output")
 
 
@@ -18,25 +21,63 @@ def subtract_earlier_run(whole: Run, earlier: Run, resumed_at: datetime) -> Run 
 
     Both runs are measured from the same files: `earlier` from the part that existed before the resume.
     """
-    if (whole.total_tokens or 0) <= (earlier.total_tokens or 0):
+    metric = "total_tokens" if whole.total_tokens else "cost_usd"
+    if (whole.value(metric) or 0) <= (earlier.value(metric) or 0):
         return None
     counts = {name: _growth(whole.value(name), earlier.value(name)) for name in _COUNT_FIELDS}
-    cost = _growth(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
     tools = {name: calls - (earlier.tools or {}).get(name, 0) for name, calls in (whole.tools or {}).items()}
     tools = {name: calls for name, calls in tools.items() if calls > 0}
     fields: dict[str, Any] = counts | {
         "started_at": resumed_at,
-        "cost_usd": cost if whole.cost_usd else None,
-        "known_cost_usd": None if whole.cost_usd else cost,
-        "subagent_cost_usd": _growth(whole.subagent_cost_usd, earlier.subagent_cost_usd) or None,
-        "models": _models_since(whole, earlier),
+        "earlier_tokens": int(earlier.total_tokens or 0) or None,
+        "cost_by_day": _days_since(whole, earlier, resumed_at),
         "tools": tools,
         "distinct_tools": len(tools),
         "depth": whole.depth if counts["subagents"] else 0,
         **dict.fromkeys(("complexity", "first_prompt_tokens", "replay_overhead")),
         **{name: None for name in _WASTE_FIELDS if getattr(whole, name) == getattr(earlier, name)},
     }
-    return structs.replace(whole, **fields).with_note(CONTINUED)
+    return structs.replace(_subtract_spend(whole, earlier), **fields).with_note(CONTINUED)
+
+
+def subtract_stored_runs(run: Run, history: History, prices: Mapping[str, Price]) -> Run:
+    """Reduces a running total, as `codex exec` reports, to what is new since the session's stored runs."""
+    if run.earlier_tokens != 0 or not run.is_agent_session or not run.total_tokens or not history.has_places:
+        return run
+    rest = run
+    for stored in sorted(history.read(Query(id=run.id)), key=lambda stored: stored.earlier_tokens or 0):
+        fits = all((stored.value(kind) or 0) <= (rest.value(kind) or 0) for kind in TOKEN_KINDS)
+        has_same_start = run.started_at is not None and stored.started_at == run.started_at
+        if not fits or has_same_start or (stored.total_tokens or 0) >= (rest.total_tokens or 0):
+            break
+        rest = _subtract_spend(rest, stored)
+    if rest is run:
+        return run
+    if run.cost_source != "agent":  # the stored runs may have had other prices, or none
+        rest = structs.replace(rest, cost_usd=None, known_cost_usd=None, cost_source=None, models=None)
+        rest = structs.replace(price_run(structs.replace(rest, recorded_at=None), prices), recorded_at=run.recorded_at)
+    earlier_tokens = int(run.total_tokens - (rest.total_tokens or 0))
+    return structs.replace(rest, earlier_tokens=earlier_tokens).with_note(CONTINUED)
+
+
+def _subtract_spend(whole: Run, earlier: Run) -> Run:
+    tokens = {name: _growth(whole.value(name), earlier.value(name)) for name in (*TOKEN_KINDS, "total_tokens")}
+    cost = _growth(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
+    return structs.replace(
+        whole,
+        cost_usd=cost if whole.cost_usd else None,
+        known_cost_usd=None if whole.cost_usd else cost,
+        subagent_cost_usd=_growth(whole.subagent_cost_usd, earlier.subagent_cost_usd) or None,
+        models=_models_since(whole, earlier),
+        **tokens,
+    )
+
+
+def _days_since(whole: Run, earlier: Run, resumed_at: datetime) -> dict[date, float] | None:
+    before = earlier.cost_by_day or {(earlier.date or resumed_at).date(): earlier.known_part("cost_usd") or 0}
+    growth = {day: _growth(usd, before.get(day, 0)) for day, usd in (whole.cost_by_day or {}).items()}
+    days = {day: usd for day, usd in growth.items() if usd and day >= resumed_at.date()}
+    return days if days.keys() - {resumed_at.date()} else None
 
 
 def _growth(whole: Any, earlier: Any) -> Any:

@@ -14,15 +14,14 @@ from ci_bench.check.baseline import build_context
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_total, round_to_cents
-from ci_bench.core.run import Run
+from ci_bench.core.run import Run, oldest_first
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
-from ci_bench.history.ledger import deduplicate_runs
 from ci_bench.history.store import CombinedHistory
 from ci_bench.history.sums import DailySums, JobKey, Period, SampleQuery, SumsQuery, job_key
 from ci_bench.spend import wording
 from ci_bench.spend.changes import describe_cost_change, find_cost_changes, search_start
-from ci_bench.spend.sums import find_current_names, rename_jobs, stream_unique_runs, sum_runs
+from ci_bench.spend.sums import find_current_names, rename_jobs
 from ci_bench.spend.totals import (
     NON_RECURRING,
     Dimension,
@@ -76,10 +75,7 @@ def report_spend(
 def _read_sums(history: CombinedHistory, period: Period, by: Sequence[Dimension], repository: str | None) -> DailySums:
     days = Period(period.previous().first_day, period.last_day)
     query = SumsQuery(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
-    sums = history.sums(query)
-    if sums is None:  # the store cannot add up by itself
-        return sum_runs(stream_unique_runs(history.scan), query)
-    return sum_runs(deduplicate_runs(sums.unsummed_runs), query, sums)
+    return history.sums(query)
 
 
 def _add_causes(
@@ -101,7 +97,7 @@ def _add_causes(
     shares = _sampling_shares(increases, both_periods, since)
     stored_shares = {stored: shares[job] for stored, job in current_names.items() if job in shares}
     runs: dict[JobKey, list[Run]] = defaultdict(list)
-    for run in deduplicate_runs(history.sample(SampleQuery(stored_shares, since, spend.period.end))):
+    for run in oldest_first(history.sample(SampleQuery(stored_shares, since, spend.period.end))):
         runs[current_names.get(job_key(run), job_key(run))].append(run)
 
     for job, increase in increases.items():

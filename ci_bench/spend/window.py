@@ -10,7 +10,6 @@ from ci_bench.core.errors import GitHubError
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, list_first_names
-from ci_bench.history.ledger import deduplicate_runs
 from ci_bench.history.store import CombinedHistory, Query, merge_long_names
 from ci_bench.history.sums import Period
 from ci_bench.spend.wording import Omissions
@@ -54,10 +53,7 @@ class LoadedWindow(Struct, kw_only=True):
 
 
 def load_window(history: CombinedHistory, window: ReportWindow, repository: str | None) -> LoadedWindow:
-    # Every repository is read, because a session's repository may be named only in another of its records.
-    sessions = deduplicate_runs(history.read(Query()))
-    if repository:
-        sessions = Query(repository=repository).answer(sessions)
+    sessions = Query(repository=repository).answer(history.read(Query()))
     runs = [run for run in merge_long_names(sessions) if not run.date or run.date.date() <= window.as_of]
     undated_runs = sum(run.date is None for run in runs)
     omissions = Omissions(history.empty_history_names(), repository, undated_runs, *history.skipped())

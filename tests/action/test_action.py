@@ -209,7 +209,7 @@ def test_the_bases_thresholds_apply(action, github, tmp_path):
 
 def test_matrix_legs_keep_their_own_comments(action, github):
     for model in ("a", "b", "a"):
-        action(session=NORMAL, matrix=json.dumps({"os": "linux", "model": model}))
+        action(run=costing(1), matrix=json.dumps({"os": "linux", "model": model}))
     assert len(github.comments[7]) == 2
     assert sorted(each["series"] for each in github.stored()) == ["Review/agent/a,linux", "Review/agent/b,linux"]
 

@@ -151,7 +151,7 @@ def test_no_series_is_suggested_that_cannot_be_this_job(action, github, other):
 
 
 def test_a_run_under_both_names_counts_once(cli):
-    history = ordinary(20, series="old") + ordinary(5, series="new") + ordinary(9, 50, seed=2, series="other")
+    history = ordinary(20, series="old") + ordinary(20, series="new")[:5] + ordinary(9, 50, seed=2, series="other")
     options = with_history(ALSO, history)
     through_the_store = cli("check", write_lines(Path("a.jsonl"), [run(9)]), "--series", "new", *options, status=1).json
     in_memory = judge([run(9, series="new")], history, thresholds(ALSO))

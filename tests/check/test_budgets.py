@@ -64,34 +64,15 @@ def test_the_forecast_carries_the_months_pace_on(now, forecast):
     assert (use.spent_usd, use.forecast_usd) == (10, pytest.approx(forecast))
 
 
-@pytest.mark.parametrize(
-    ("records", "usd"),
-    [
-        ([run(2), run(2)], 2),
-        ([run(2, series="a"), run(2, series="b")], 2),
-        ([run(1, input_tokens=10), run(3, input_tokens=30)], 3),
-        ([run(3, input_tokens=30), run(1, input_tokens=10)], 3),
-        ([run(1), run(2, notes=["continued"], started_at=at("2026-12-26"))], 3),
-        ([run(1, run_url="a"), run(2, run_url="b", started_at=at("2026-12-26"))], 3),
-        ([run(2, duration_ms=9000), run(1, started_at=at("2026-12-25T12:00:10"))], 3),
-        ([run(2, duration_ms=9000), run(3, started_at=at("2026-12-25T12:00:01"))], 3),
-        ([run(1), run(3, recorded_at=at("2026-12-27")), run(2, notes=["continued"], started_at=at("2026-12-26"))], 3),
-        ([run(1, "a"), run(1, "b", status="fail"), run(1, "c", stopped_by="guard")], 3),
-    ],
-    ids=[
-        *("twice", "two series", "grown", "grown first", "continued", "id used again"),
-        *("two invocations", "two forms", "parts and whole", "any result"),
-    ],
-)
-def test_a_session_counts_once(records, usd):
-    assert budget_use(MONTHLY, records[0], records, at("2026-12-27")).spent_usd == usd
+def test_failed_and_stopped_runs_count_and_a_stored_run_that_is_judged_again_counts_once():
+    runs = [run(1, "a"), run(1, "b", status="fail"), run(1, "c", stopped_by="guard"), run(1, "a")]
+    assert budget_use(MONTHLY, runs[0], runs, at("2026-12-27")).spent_usd == 3
 
 
-@pytest.mark.parametrize("started_at", [None, at("2026-12-25T23:50")])
-def test_growth_counts_on_the_day_that_it_was_saved(started_at):
-    saved = {1: at("2026-12-25T23:55"), 41: at("2026-12-26T02:00")}
-    runs = [run(usd, started_at=started_at, recorded_at=time) for usd, time in saved.items()]
-    assert [budget_use(Budget("daily", 5, True), runs[0], runs, now).spent_usd for now in saved.values()] == [1, 40]
+def test_each_days_spend_counts_on_that_day():
+    start, end = at("2026-12-25T23:50"), at("2026-12-26T02:00")
+    runs = [run(41, started_at=start, ended_at=end, cost_by_day={start.date(): 1, end.date(): 40})]
+    assert [budget_use(Budget("daily", 5, True), runs[0], runs, now).spent_usd for now in (start, end)] == [1, 40]
 
 
 def test_an_unknown_cost_makes_the_spend_a_lower_bound():
@@ -138,7 +119,7 @@ def test_a_pull_request_over_its_budget_fails_until_it_is_labelled(guard, action
     github.add_label(7)
     assert guard().plan
     [lifted] = budgets_in(action(run=new(0.5)))
-    assert (lifted["status"], lifted["accepted"], lifted["spent_usd"]) == ("warn", True, 5.5)
+    assert (lifted["status"], lifted["accepted"], lifted["spent_usd"]) == ("warn", True, 6)
 
 
 def test_a_refusal_travels_to_the_gates_job(guard, action, budget):
@@ -167,9 +148,9 @@ def test_the_check_shows_the_spend_and_warns_of_the_forecast(action, budget):
     calm = action(run=new(1))
     assert calm.outputs["status"] == "learning" and "$10.00 today" in calm.summary and "forecast" in calm.summary
 
-    budget("budget: {monthly_usd: 10.000001}")
+    budget("budget: {monthly_usd: 11.000001}")
     [month] = budgets_in(done := action(run=new(1)))
-    assert (done.outputs["status"], month["spent_usd"]) == ("warn", 10) and "forecast is over" in done.outputs[
+    assert (done.outputs["status"], month["spent_usd"]) == ("warn", 11) and "forecast is over" in done.outputs[
         "verdict"
     ]
 
@@ -194,10 +175,13 @@ def test_the_wrapper_refuses_and_the_check_beside_it_says_so(cli, tmp_path):
     assert cli("check", "out.json", "--json").json["verdict"].startswith("Agent not started")
 
 
-def test_a_session_that_began_before_today_counts_with_what_it_has_grown_by(guard, budget):
-    began = datetime.now(UTC) - timedelta(days=2)
-    grown = just_now(7, started_at=began, recorded_at=datetime.now(UTC))
-    budget("budget: {daily_usd: 5}", just_now(1, started_at=began, recorded_at=began), grown)
+def test_a_session_that_began_long_ago_counts_with_what_it_spent_today(guard, budget):
+    now = datetime.now(UTC)
+    began = now - timedelta(days=50)
+    budget(
+        "budget: {daily_usd: 5}",
+        just_now(7, started_at=began, ended_at=now, cost_by_day={began.date(): 1, now.date(): 6}),
+    )
     assert "spent $6.00 today" in guard(exit=1).log
 
 

@@ -7,7 +7,6 @@ import pytest
 from ci_bench.check.judge import judge
 from ci_bench.check.label import Acceptance, CommentState, Label, find_acceptance, next_state, timestamp
 from ci_bench.core.place import Place, mark_default_branch
-from ci_bench.history.store import split_new_and_updated
 from tests.support.data import DAY, ordinary, run
 
 EARLY, NOON, LATE = (timestamp(DAY + timedelta(hours=hours)) for hours in (-1, 0, 1))
@@ -67,9 +66,3 @@ def test_which_runs_are_on_the_default_branch(branch, pull_request, expected):
     assert place.run_fields()["on_default_branch"] is expected
     [stored] = mark_default_branch([run(branch=branch, pull_request=pull_request)], "trunk")
     assert stored.on_default_branch is expected
-
-
-def test_a_run_that_is_recorded_again_gains_a_mark_and_keeps_the_rest():
-    stored, again = run(commit="first"), run(commit="second", merged=True)
-    key = stored.key()
-    assert split_new_and_updated({key: again}, {key: stored}) == ({}, {key: run(commit="first", merged=True)})

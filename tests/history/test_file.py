@@ -39,7 +39,7 @@ def test_unknown_fields_are_kept_and_a_newer_format_is_refused(cli, location, tm
     path = write_lines(
         tmp_path / "history.jsonl", [{"schema": 1, "id": "judged", "cost_usd": 1, "series": "a", "later": [1]}]
     )
-    assert add(location, [run(series="a", merged=True)]) == 0
+    assert add(location, [run(series="a", merged=True, started_at=None)]) == 0
     assert [(line["later"], line["merged"]) for line in read_lines(path)] == [([1], True)]
     write_lines(path, [{"schema": 2, "id": "a"}])
     assert "newer ci-bench" in cli("check", "--baseline", location, status=2).err
@@ -162,7 +162,7 @@ def test_a_lock_that_is_never_freed(location, monkeypatch):
 def test_a_scan_gives_every_record_and_says_the_damage_once(location, tmp_path, caplog):
     write_lines(tmp_path / "history.jsonl", [run(), [], run(merged=True), run(id="b")])
     with open_history(location, {}) as history:
-        assert list(history.scan()) == list(history.scan()) == [run(), run(merged=True), run(id="b")]
+        assert list(history.records()) == list(history.records()) == [run(), run(merged=True), run(id="b")]
         assert len(history.read(Query())) == 2 and history.skipped() == SkippedCounts(lines=1)
     assert caplog.text.count("line 2: torn") == 1
 

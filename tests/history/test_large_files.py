@@ -15,10 +15,10 @@ from msgspec import structs
 
 from ci_bench.cli import run as run_command
 from ci_bench.core.errors import HistoryError, InputError
-from ci_bench.core.run import deduplicate
 from ci_bench.history.file import JsonlHistory
+from ci_bench.history.ledger import plan_changes, unique_runs
 from ci_bench.history.run_lines import LineDecoder, encode
-from ci_bench.history.store import Query, split_new_and_updated, unique_by_key
+from ci_bench.history.store import Query
 from tests.support.data import DAY, NORMAL, ordinary, read_lines, run, write_lines
 
 DATES = st.sampled_from([None, DAY, DAY + timedelta(microseconds=1), DAY - timedelta(days=1)])
@@ -50,7 +50,6 @@ def limits(held_bytes=200):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("ci_bench.history.file._MAX_BYTES_HELD", held_bytes)
         patch.setattr("ci_bench.history.file._BLOCK_BYTES", 37)
-        patch.setattr("ci_bench.history.file._MAX_IDS_HELD", 2)
         patch.setattr("ci_bench.reading.record._MAX_BYTES_HELD", held_bytes)
         yield
 
@@ -70,28 +69,28 @@ def write_untidily(path, runs, chance):
 def test_a_query_gives_the_plain_answer(runs, queries, chance, held_bytes):
     torn = write_untidily(Path("history.jsonl"), runs, chance)
     with limits(held_bytes), JsonlHistory(Path("history.jsonl")) as history:
-        assert list(history.scan()) == runs and history.skipped().lines == torn
+        assert list(history.records()) == runs and history.skipped().lines == torn
         for query in queries:
-            assert history.read(query) == query.answer(deduplicate(runs))
+            assert history.read(query) == query.answer(unique_runs(runs))
 
 
 @given(RECORDS, st.lists(RECORDS, max_size=2), st.randoms(), st.sampled_from([200, 10**6]), st.booleans())
 def test_adding_gives_the_plain_result(stored, batches, chance, held_bytes, reads_first):
     write_untidily(Path("history.jsonl"), stored, chance)
-    last_lines = {each.key(): index for index, each in enumerate(stored)}
-    arriving = unique_by_key(each for batch in batches for each in batch)
-    new, updated = split_new_and_updated(arriving, {key: stored[index] for key, index in last_lines.items()})
-    expected = [*stored, *new.values()]
-    for key, each in updated.items():
-        index = last_lines[key]
-        expected[index] = structs.replace(each, status=each.status or stored[index].status)  # a line loses no field
+    arriving = [each for batch in batches for each in batch]
+    expected, new = [], 0
+    for id in {each.id for each in stored + arriving}:
+        old, incoming = ([each for each in runs if each.id == id] for runs in (stored, arriving))
+        changes = plan_changes(old, incoming)
+        expected += filter(None, [*(changes.edits.get(index, each) for index, each in enumerate(old)), *changes.added])
+        new += changes.new_runs
 
     with limits(held_bytes), JsonlHistory(Path("history.jsonl")) as history:
         if reads_first:
             history.read(Query(last=1))
-        assert history.add(each for batch in batches for each in batch) == len(new)
-        assert list(history.scan()) == expected
-        assert history.read(Query(last=99)) == Query().answer(deduplicate(expected))
+        assert history.add(iter(arriving)).new == new
+        assert sorted(map(encode, history.records())) == sorted(map(encode, expected))
+        assert history.read(Query(last=99)) == Query().answer(unique_runs(history.records()))
 
 
 def test_a_reader_sees_another_writers_runs(tmp_path):
@@ -99,7 +98,7 @@ def test_a_reader_sees_another_writers_runs(tmp_path):
     with limits(), JsonlHistory(path) as reader, JsonlHistory(path) as writer:
         assert reader.read(Query(last=99)) == runs
         writer.add([structs.replace(runs[0], merged=True), *ordinary(seed=2, started_at=DAY)])
-        assert reader.add(ordinary(seed=2, started_at=DAY)) == 0
+        assert reader.add(ordinary(seed=2, started_at=DAY)).new == 0
         assert len(reader.read(Query(last=99))) == 60
 
 
@@ -120,7 +119,7 @@ def test_a_large_file_is_read_through_once_for_several_queries_and_a_save(tmp_pa
     with limits(), JsonlHistory(path) as history:
         [latest] = history.read(Query(last=1))
         assert history.read(Query(id=latest.id)) == history.read(Query("a", since=latest.date)) == [latest]
-        assert history.add([latest, run(series="a")]) == 1
+        assert history.add([latest, run(series="a")]).new == 1
     assert len(passes) == 1
 
 
@@ -186,7 +185,7 @@ def test_a_large_source_is_copied_as_a_small_one(cli, tmp_path, name):
     with limits(), pytest.MonkeyPatch.context() as patch:
         patch.delattr("ci_bench.reading.files.read_source")  # which would hold the whole file
         assert cli("record", name, "--json", "--model", "m", "--baseline", "large.jsonl") == small
-        assert cli("record", name, "--json", "--baseline", "large.jsonl").json == {"read": 2001, "added": 0}
+        assert cli("record", name, "--model", "m", "--baseline", "large.jsonl").out.endswith("(2,001 already there)\n")
     assert "line 2002" in small.err
     assert read_lines(tmp_path / "large.jsonl") == read_lines(tmp_path / "small.jsonl")
 

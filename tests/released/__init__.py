@@ -21,13 +21,18 @@ class Release:
         return self.folder / "thresholds.yaml"
 
     @property
-    def keys(self):
-        return self.text("keys.txt").split()
-
-    @property
     def lines(self):
         """The stored runs, as JSON objects."""
         return list(map(json.loads, self.text("history.jsonl").splitlines()))
+
+    @property
+    def current_lines(self):
+        """Without a log from before it grew, and a whole session that is also there in parts."""
+        return [
+            line
+            for line in self.lines
+            if line["series"] != "whole" and (line["id"], line.get("cost_usd")) != ("nightly", 0.25)
+        ]
 
     def text(self, name):
         return (self.folder / name).read_text(encoding="utf-8")

@@ -43,7 +43,8 @@ class TestGit(ReleasedContract):
 
 @each_release
 def test_nothing_is_taken_from_the_interface(release):
-    in_no_manual = {"python Run.broke_off"}
+    in_no_manual = {"python Run.broke_off", "python Run.figures", "python Run.key"}
+    in_no_manual |= {f"python Run.{name}(self) position 0, required" for name in ("figures", "key")}
     assert sorted(set(release.text("interface.txt").splitlines()) - in_no_manual - set(interface.facts(release))) == []
 
 

@@ -95,7 +95,9 @@ def test_same_named_jobs_of_two_repositories_have_a_row_each(export, cli):
 
 
 def test_a_session_counts_once_across_histories_and_an_empty_one_is_named(export, tmp_path):
-    other = write_lines(tmp_path / "other.jsonl", [run(3, "grew", repository="o/a"), run(10, "another")])
+    other = write_lines(
+        tmp_path / "other.jsonl", [run(3, "grew", repository="o/a", has_agent_id=True), run(10, "another")]
+    )
     snapshot = export([run(1, "grew")], "--baseline", other, "--baseline", "mistyped.jsonl")
     assert (snapshot["runs_in_window"], snapshot["total_cost_usd"]) == (2, 13)
     assert "mistyped.jsonl" in snapshot["notes"][-1] and "other.jsonl" not in snapshot["notes"][-1]

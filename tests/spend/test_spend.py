@@ -11,15 +11,11 @@ import pytest
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.run import ModelUse
 from ci_bench.core.text import clean_name
-from ci_bench.history.ledger import deduplicate_runs
-from ci_bench.history.sums import Period, SumsQuery, month_containing
-from ci_bench.spend import sums
-from ci_bench.spend.sums import stream_unique_runs, sum_runs
+from ci_bench.history.sums import Period, SumsQuery, month_containing, sum_runs
 from ci_bench.spend.totals import summarize_spend
 from ci_bench.spend.wording import describe_budgets, describe_comparison
 from tests.support.data import HOSTILE, LOOPING, run, thresholds, write_lines
 from tests.support.spend_contract import SpendContract
-from tests.support.untidy_fleet import untidy_fleet
 
 UUID = "3f2b8c1e-5d4a-4f6b-9a7c-0e1d2c3b4a59"
 
@@ -99,54 +95,12 @@ def test_a_session_that_is_recorded_again_counts_once(cli, tmp_path):
     start = tmp_path / "start.jsonl"
     start.write_bytes(b"".join(LOOPING.read_bytes().splitlines(keepends=True)[:5]))
     (tmp_path / "cheap.yaml").write_text("prices: {claude-sonnet-4-6: {input: 0.1, output: 0.1}}", encoding="utf-8")
-    for options in ([start], [LOOPING], [LOOPING, "--repository", "a/b"], [LOOPING, "--series", "review"]):
-        assert cli("record", *options, "--json").json["added"] == 1
-    assert cli("record", LOOPING, "--thresholds", "cheap.yaml", "--json").json["added"] == 1
+    assert cli("record", start, "--json").json["added"] == 1
+    for options in (["--thresholds", "cheap.yaml"], ["--repository", "a/b"], ["--series", "review"]):
+        assert cli("record", LOOPING, *options, "--json").json == {"read": 1, "added": 0, "replaced": 1}
     [row] = cli("spend", "--from", "2020-01-01", "--json").json["rows"]
     assert (row["repository"], row["series"], row["runs"]) == ("a/b", "review", 1)
     assert row["cost_usd"] == pytest.approx(whole["cost_usd"])
-
-
-def _saved(day, cost, id="s", **fields):
-    return run(cost, id, **{"started_at": None, "recorded_at": at(day)} | fields)
-
-
-@pytest.mark.parametrize(
-    ("records", "costs"),
-    [
-        ([run(1, repository="a/a"), run(2, repository="b/b")], [1, 2]),
-        ([run(1, UUID, repository="a/old"), run(1, UUID, repository="a/new")], [1]),
-        ([run(None, total_tokens=5), run(2, total_tokens=5)], [2]),
-        ([on("2026-11-01", 1, "nightly"), on("2026-11-02", 2, "nightly")], [1, 2]),
-        ([_saved("2026-11-01", 1, run_url="a"), _saved("2026-11-02", 2, run_url="b")], [1, 2]),
-        ([_saved("2026-11-01", 1), _saved("2026-11-02", 2)], [1, 2]),
-        ([_saved("2026-11-01", 1), _saved("2026-11-01T00:10", 2)], [2]),
-        ([_saved("2026-11-01", 1, total_tokens=5), _saved("2026-11-02", 2, total_tokens=5)], [2]),
-        ([run(1, input_tokens=9, output_tokens=1), run(2, input_tokens=1, output_tokens=9)], [1, 2]),
-        ([run(3), on("2026-12-26", 2, "judged", notes=["continued"])], [2, 3]),
-        ([run(3), on("2026-12-26", 2, "judged", notes=["continued"]), run(6, recorded_at=at("2026-12-27"))], [6]),
-        ([run(3), on("2026-12-26", 2, "judged", notes=["continued"]), run(3, recorded_at=at("2026-12-27"))], [2, 3]),
-        ([run(day, started_at=at("2026-01-01") + timedelta(day)) for day in range(1, 300)], list(range(1, 300))),
-    ],
-    ids=[
-        *("a typed id in two repositories", "a renamed repository", "priced later", "an id for every day"),
-        *("an id for every CI run", "an id for every save", "saved as it grows", "priced anew", "two invocations"),
-        *("continued", "parts and whole", "a part again", "very many"),
-    ],
-)
-def test_which_records_are_one_session(records, costs):
-    for order in (records, records[::-1]):
-        assert sorted(each.cost_usd for each in deduplicate_runs(order)) == costs
-
-
-def test_recording_again_does_not_move_a_session_to_another_month(november):
-    assert november([_saved("2026-11-30", 1, UUID), _saved("2026-12-02", 3, UUID)], "--json").json["total_usd"] == 3
-
-
-def test_repeated_sessions_that_do_not_fit_in_memory_take_more_passes(monkeypatch):
-    sessions, records = untidy_fleet(300)
-    monkeypatch.setattr(sums, "_MAX_RECORDS_IN_MEMORY", 20)
-    assert sorted(each.id for each in stream_unique_runs(lambda: records)) == sorted(each.id for each in sessions)
 
 
 def test_several_histories_add_up_and_an_empty_one_is_named(cli, tmp_path, monkeypatch):

@@ -25,14 +25,15 @@ def in_order(lines):
 class ReleasedContract:
     @each_release
     def test_the_released_history_opens_whole(self, release, released, caplog):
-        runs = read(released)
-        assert in_order(json.loads(encode(run)) for run in runs) == in_order(release.lines)
-        assert sorted(run.key() for run in runs) == sorted(release.keys) and not caplog.text
+        with open_history(released, os.environ) as history:
+            assert in_order(json.loads(encode(run)) for run in history.records()) == in_order(release.lines)
+        assert in_order(json.loads(encode(run)) for run in read(released)) == in_order(release.current_lines)
+        assert not caplog.text
 
     @each_release
     def test_each_released_series_is_found_by_its_name(self, release, released):
         ids = {}
-        for line in release.lines:
+        for line in release.current_lines:
             ids.setdefault((line["series"], line.get("repository")), set()).add(line["id"])
         with open_history(released, os.environ) as history:
             for (series, repository), wanted in ids.items():
@@ -48,8 +49,9 @@ class ReleasedContract:
 
     @each_release
     def test_the_released_history_can_be_added_to(self, release, released):
-        assert add(released, [Run(id="new", series="review", repository="acme/shop")]) == 1
-        assert set(release.keys) < {run.key() for run in read(released)}
+        before, new = read(released), Run(id="new", series="review", repository="acme/shop")
+        assert add(released, [new]) == 1
+        assert sorted(map(encode, read(released))) == sorted(map(encode, [*before, new]))
 
     @pytest.mark.parametrize("release", [AT_760A215], ids=str)
     def test_spend_gives_the_totals_that_the_release_gave(self, release, released, cli):

@@ -20,7 +20,7 @@ from tests.support.data import DAY, HISTORY, LOOPING, ordinary, run, write_lines
 
 def add(location, runs):
     with open_history(location, os.environ) as history:
-        return history.add(runs)
+        return history.add(runs).new
 
 
 def read(location, **query):
@@ -92,7 +92,7 @@ class StoreContract:
         runs = [run(series=cut, merged=True), run(id="new", series=cut)]
         with open_history(location, os.environ) as history:
             history.register_series(typed if is_registered else None)
-            assert history.add(runs) == 1
+            assert history.add(runs).new == 1
             assert history.read(Query(cut)) == runs
             assert [each.series for each in history.read(Query("renamed", aliases=(cut,)))] == ["renamed"] * 2
         assert {each.id: each.series for each in read(location)} == {"judged": whole, "new": cut}

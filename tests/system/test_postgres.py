@@ -134,7 +134,7 @@ def failure(location):
 def test_a_connection_that_drops_at_any_answer_costs_nothing(database, pauses):
     def job(url, id):
         with open_history(url, {}) as history:
-            return len(history.read(Query())), history.add([run(id=id)])
+            return len(history.read(Query())), history.add([run(id=id)]).new
 
     add(database, ordinary(1))
     with relay(database, drops=[]) as (url, answers):
@@ -170,7 +170,7 @@ def test_damaged_rows_are_skipped_and_earlier_runs_take_their_place(database, ca
         assert history.read(Query(id=runs[-1].id)) == []
         assert history.read(Query(last=2)) == runs[2:4] and history.read(Query()) == runs[:4]
         assert history.skipped() == SkippedCounts(lines=2)
-    assert caplog.text.count(runs[-1].key()) == 1
+    assert caplog.text.count("the line is skipped") == 2
 
 
 def test_recording_a_run_again_mends_its_row(database):

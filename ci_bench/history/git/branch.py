@@ -62,6 +62,7 @@ class Branch:
         self.tip: str | None = None
         self.files: dict[str, str] = {}  # blob ids by path
         self._ref = f"refs/heads/{branch}"
+        self._fetched: set[str] = set()
         self._blobs: dict[str, bytes] = {}
         self._git = _ScratchRepository(self.name, url, environ, token)
         try:
@@ -91,24 +92,31 @@ class Branch:
         entries = self._git.local("ls-tree", "-r", "-z", _TIP).decode(errors="replace").split("\0")[:-1]
         self.files = {path: about.split()[2] for about, _, path in (entry.partition("\t") for entry in entries)}
 
-    def contents(self, paths: Iterable[str]) -> dict[str, bytes]:
-        """Returns the content of each path that exists. Those that are not here yet are fetched in one request."""
-        ids = {path: self.files[path] for path in paths if path in self.files}
-        missing = sorted(set(ids.values()) - self._blobs.keys())
+    def fetch(self, paths: Iterable[str]) -> None:
+        """Fetches the files that are not here yet, in one request."""
+        missing = {self.files[path] for path in paths} - self._fetched
         if missing:
-            wanted = "".join(f"{blob}\n" for blob in missing).encode()
             self._git.remote(
                 *("-c", "fetch.negotiationAlgorithm=noop", "fetch", "--quiet", "--no-tags", "--no-write-fetch-head"),
                 *("--filter=blob:none", "--stdin", "origin"),
-                input=wanted,
+                input="".join(f"{blob}\n" for blob in sorted(missing)).encode(),
             )
+            self._fetched |= missing
+
+    def contents(self, paths: Iterable[str], *, keep: bool = True) -> dict[str, bytes]:
+        """Returns the content of each path that exists. `keep` holds it in memory for the next call."""
+        ids = {path: self.files[path] for path in paths if path in self.files}
+        self.fetch(ids)
+        blobs = self._blobs if keep else {}
+        if unread := sorted(set(ids.values()) - blobs.keys()):
+            wanted = "".join(f"{blob}\n" for blob in unread).encode()
             output = io.BytesIO(self._git.local("cat-file", "--batch", input=wanted))
-            for blob in missing:
+            for blob in unread:
                 size = output.readline().split()[-1]
                 if not size.isdigit():
                     raise self._git.failure(errors.UNAVAILABLE, f"{blob} was not sent")
-                self._blobs[blob] = output.read(int(size) + 1)[:-1]
-        return {path: self._blobs[blob] for path, blob in ids.items()}
+                blobs[blob] = output.read(int(size) + 1)[:-1]
+        return {path: blobs[blob] for path, blob in ids.items()}
 
     def push(self, message: str, files: Mapping[str, bytes | None]) -> None:
         """Adds one commit to the known tip; None deletes a file. The push is never forced, so it is safe to repeat."""

@@ -1,34 +1,35 @@
 """A history on a git branch, which any number of jobs can add to at once. docs/history.md describes the layout.
 
-Each job has a folder of segments, which hold its runs, and of indexes. An index says which segment holds a run, so
-that a repeat is found without reading them all.
+Each job has a folder of segments, which hold its runs. The index says which segments hold an id, in any job, so that
+a run's earlier records are found without reading them all.
 """
 
 import hashlib
 import random
 import re
 import time
-from bisect import bisect_left
+import zlib
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import NamedTuple
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.retry import retry
-from ci_bench.core.run import UNIX_EPOCH, Run, deduplicate
+from ci_bench.core.run import UNIX_EPOCH, Run
 from ci_bench.core.text import counted
 from ci_bench.history.git.branch import Branch, PushFailed
+from ci_bench.history.ledger import tidy, unique_runs
 from ci_bench.history.run_lines import decode_lines, encode, updated_line
-from ci_bench.history.store import History, Query, unique_by_key
+from ci_bench.history.store import Added, History, Planner, Query
 
 # An append rewrites one segment, its folder and one index, so these keep all three short.
 _RUNS_PER_SEGMENT = 100
 _SEGMENTS_PER_FOLDER = 100
-_INDEXES_PER_JOB = 64  # more would lengthen the list of files, which every job fetches
+_INDEX_FILES = 256
 
-_NEARBY_SEGMENTS = 3
+_SEGMENTS_PER_READ = 200
 _RETRY_SECONDS = 240
 _MAX_PUSHES_ON_ONE_TIP = 4  # if the tip stays the same, it is not another writer that makes them fail
 
@@ -37,7 +38,7 @@ _SLUG = r"(_|(?:[a-z0-9-]+-)?[0-9a-f]{8})"
 _JOB_FOLDER = re.compile(rf"runs/{_SLUG}/{_SLUG}/")
 _SEGMENT = re.compile(_JOB_FOLDER.pattern + r"\d+/(\d{6,9})-(\d{8}T\d{6})Z\.jsonl")
 _RENAMED_SEGMENT = re.compile(r"runs/[^/]+/[^/]+/\d+/[^./][^/]*")  # whatever its ending, but not a hidden file
-_INDEX = re.compile(rb"(?:[0-9a-f]{8} [0-9]{1,9}\n)+")  # part of a run's key, and its segment's number
+_VERSION_1_INDEX = re.compile(_JOB_FOLDER.pattern + r"index/\d\d")
 
 _STRAY_ADVICE = "bring its runs in with `ci-bench record`, and delete it"
 _README = b"""# ci-bench history
@@ -66,11 +67,22 @@ class _Segment(NamedTuple):
     def path(self) -> str:
         return f"{self.folder}/{self.number // _SEGMENTS_PER_FOLDER:04}/{self.number:06}-{self.newest}Z.jsonl"
 
+    @property
+    def index_name(self) -> bytes:
+        """Stays the same when an append renames the file. Two segments that share it are both searched."""
+        return f"{self.series[-4:]}{self.repository[-4:]}-{self.number}".encode()
+
     def may_hold(self, series: str | None, repository: str | None) -> bool:
         """Whether runs of this job belong here. None stands for any series or repository."""
         if series and self.series not in (_UNNAMED, _slug(series)):
             return False
         return not repository or self.repository in (_UNNAMED, _slug(repository.lower()))
+
+
+class _StoredRecord(NamedTuple):
+    segment: _Segment
+    line: int
+    run: Run
 
 
 _FileChanges = dict[str, bytes | None]  # by path; None deletes the file
@@ -93,6 +105,8 @@ class GitHistory(History):
         if not self._is_fetched:
             self._refresh()
         unread = [segment for segment in self._segments if segment.may_hold(query.series, query.repository)]
+        if query.id and (indexed := _find_in_index(self._branch, unread, [query.id])) is not None:
+            unread = indexed
         if query.since:
             unread = [segment for segment in unread if segment.newest >= _date_stamp(query.since)]
         read: list[_Segment] = []
@@ -100,27 +114,44 @@ class GitHistory(History):
         while True:
             read, unread = read + unread[-batch:], unread[:-batch]
             records = [run for by_line in self._load_runs(_in_stored_order(read)).values() for run in by_line.values()]
-            runs = query.answer(deduplicate(records))  # a copied file or a lost index can leave a run there twice
+            runs = query.answer(unique_runs(records))
             if not unread:
                 return runs
             if len(runs) == query.last and _date_stamp(runs[0].date) >= unread[-1].newest:
                 return runs
             batch *= 4
 
-    def _add(self, runs: Iterable[Run]) -> int:
+    def records(self) -> Iterator[Run]:
+        if not self._is_fetched:
+            self._refresh()
+        segments = _in_stored_order(self._segments)
+        self._branch.fetch(segment.path for segment in segments)
+        for start in range(0, len(segments), _SEGMENTS_PER_READ):
+            batch = segments[start : start + _SEGMENTS_PER_READ]
+            contents = self._branch.contents((segment.path for segment in batch), keep=False)
+            for segment in batch:
+                yield from self._decode(segment, contents[segment.path]).values()
+
+    def owns_unnamed_runs(self, repository: str) -> bool:
+        if not self._is_fetched:
+            self._refresh()
+        return all(segment.may_hold(None, repository) for segment in self._segments)
+
+    def _add(self, runs: Iterable[Run], planner: Planner) -> Added:
         """Pushes one commit. If another writer came first, plans it again on the new tip."""
-        unique, deadline = unique_by_key(runs), time.monotonic() + _RETRY_SECONDS
+        incoming, deadline = list(runs), time.monotonic() + _RETRY_SECONDS
         tips: list[str | None] = []
-        added = 0
+        added = Added()
 
         def plan_and_push() -> None:
             nonlocal added
             self._refresh()
             tips.append(self._branch.tip)
-            files, new_runs = self._plan(unique)
-            if files:  # if not, nothing is new, or the last push landed and only its reply was lost
-                added = new_runs
-                self._branch.push(f"Record {counted(len(unique), 'run')} [skip ci]", files)
+            commit = _Commit(self._branch, self._segments, self._load_runs)
+            planned = commit.plan(incoming, planner)
+            if planned is not None:  # if not, nothing is new, or the last push landed and only its reply was lost
+                added = planned
+                self._branch.push(f"Record {counted(len(incoming), 'run')} [skip ci]", commit.file_changes())
 
         def pause_after(error: PushFailed, tries: int) -> float | None:
             if tips.count(tips[-1]) >= _MAX_PUSHES_ON_ONE_TIP or time.monotonic() > deadline:
@@ -174,122 +205,101 @@ class GitHistory(History):
             self._skip_files([segment.path], problem)
         return runs
 
-    def _plan(self, runs: dict[str, Run]) -> tuple[_FileChanges, int]:
-        """Returns the files to write on the current tip, and how many of the runs are new."""
-        runs_by_folder: dict[str, dict[str, Run]] = defaultdict(dict)
-        for key, run in runs.items():
-            runs_by_folder[f"runs/{_slug(run.series)}/{_slug(run.scope)}"][key] = run
-        segments_by_folder: dict[str, list[_Segment]] = defaultdict(list)
-        for segment in self._segments:
-            segments_by_folder[segment.folder].append(segment)
-        updates = [
-            _FolderUpdate(self._branch, folder, segments_by_folder[folder], runs_to_add)
-            for folder, runs_to_add in runs_by_folder.items()
-        ]
-        self._branch.contents(path for update in updates for path in update.paths_to_prefetch())  # in one request
 
-        files: _FileChanges = {}
-        added = 0
-        for update in updates:
-            added += update.apply(self._load_runs(update.segments_to_search()))
-            files |= update.file_changes()
-        if files and self._branch.tip is None:
-            files["README.md"] = _README
-        return files, added
+class _Commit:
+    """The changes that one push makes.
 
+    Without a valid index, it reads every segment, applies the ledger to all records, and writes the index anew. That
+    is also how a branch of version 1, which has an index in each job's folder, is migrated.
+    """
 
-class _FolderUpdate:
-    """The changes that one push makes to one job's folder."""
-
-    def __init__(self, branch: Branch, folder: str, segments: list[_Segment], runs: dict[str, Run]) -> None:
-        """`segments` are the folder's, oldest first, and `runs` those to add to it, by key."""
-        self._branch, self._folder, self._segments, self._runs = branch, folder, segments, runs
-        self._index_paths = {self._index_path(key) for key in runs}
-        self._last = self._segment_to_append_to()
-        self._edited_lines: dict[_Segment, list[bytes]] = {}
+    def __init__(
+        self, branch: Branch, segments: list[_Segment], load: Callable[[list[_Segment]], _SegmentRuns]
+    ) -> None:
+        self._branch, self._segments, self._load = branch, segments, load
+        self._by_folder: dict[str, list[_Segment]] = defaultdict(list)
+        for segment in segments:
+            self._by_folder[segment.folder].append(segment)
+        self._last: dict[str, _Segment] = {}  # by folder, the segment to append to
+        self._edited_lines: dict[_Segment, list[bytes]] = {}  # a removed line is empty, so the others keep their index
         self._newest: dict[_Segment, str] = {}  # of the segments that gain runs
-        self._indexes: dict[str, list[bytes]] = defaultdict(list)  # those to write, in pieces, by path
+        self._index: dict[str, list[bytes]] = {}  # the files to write, in pieces, by path
 
-    def paths_to_prefetch(self) -> list[str]:
-        """Returns the files that a usual append needs."""
-        has_indexes = all(path in self._branch.files for path in self._index_paths)
-        segments = [self._last, *self._nearest_by_date()] if has_indexes else self._segments
-        return [*self._index_paths, *(segment.path for segment in segments)]
+    def plan(self, incoming: list[Run], planner: Planner) -> Added | None:
+        """Returns None if the runs change nothing."""
+        by_id = planner.group(incoming)
+        last_segments = [self._segment_to_append_to(folder) for folder in set(map(_folder_of, incoming))]
+        found = _find_in_index(self._branch, self._segments, by_id, last_segments)
+        records = self._rebuild_index() if found is None else _list_records(self._load(found))
+        stored: dict[str, list[_StoredRecord]] = defaultdict(list)
+        for record in records:
+            if record.run.id in by_id:
+                stored[record.run.id].append(record)
 
-    def segments_to_search(self) -> list[_Segment]:
-        """Returns the segments that may hold one of the runs. Without valid indexes, any may."""
-        indexes = self._valid_indexes()
-        if indexes is None:
-            return self._segments
-        wanted = {(self._index_path(key), key[2:10].encode()) for key in self._runs}
-        numbers = {
-            int(line[9:])
-            for path, index in indexes.items()
-            for line in index.splitlines()
-            if (path, line[:8]) in wanted
-        }
-        nearest = self._nearest_by_date()
-        return [segment for segment in self._segments if segment.number in numbers or segment in nearest]
-
-    def apply(self, searched: _SegmentRuns) -> int:
-        """Takes the content of `segments_to_search`. Returns how many of the runs are new."""
-        stored_keys = self._update_stored_runs(searched)
-        new = {key: run for key, run in self._runs.items() if key not in stored_keys}
-        if new:
-            self._start_indexes(searched)
-        for key, run in new.items():
-            self._append(key, run)
-        return len(new)
+        added, has_changes = Added(), False
+        for id, runs in by_id.items():
+            changes = planner.plan([record.run for record in stored[id]], runs)
+            for index, run in changes.edits.items():
+                self._edit(stored[id][index], run)
+            for run in changes.added:
+                self._append(run)
+            added, has_changes = added.plus(changes), has_changes or bool(changes.edits or changes.added)
+        return added if has_changes else None
 
     def file_changes(self) -> _FileChanges:
-        files: _FileChanges = {path: b"".join(pieces) for path, pieces in self._indexes.items()}
-        for segment, content in self._edited_lines.items():
+        files: _FileChanges = dict.fromkeys(filter(_VERSION_1_INDEX.fullmatch, self._branch.files))
+        files |= {path: _with_checksum(b"".join(dict.fromkeys(lines))) for path, lines in self._index.items()}
+        for segment, lines in self._edited_lines.items():
             if segment.path in self._branch.files:  # its name changes with the date of its newest run
                 files[segment.path] = None
-            renamed = segment._replace(newest=self._newest.get(segment, segment.newest))
-            files[renamed.path] = b"\n".join([*content, b""])
+            if any(lines):
+                renamed = segment._replace(newest=self._newest.get(segment, segment.newest))
+                files[renamed.path] = b"\n".join([*filter(None, lines), b""])
+        if self._branch.tip is None:
+            files["README.md"] = _README
         return files
 
-    def _segment_to_append_to(self) -> _Segment:
-        number = max((segment.number for segment in self._segments), default=0)
-        last = [segment for segment in self._segments if segment.number == number]
-        # After a copy, two files have this number, and an append could give one of them the other's name.
-        return last[0] if len(last) == 1 else self._empty_segment(number + 1)
+    def _rebuild_index(self) -> list[_StoredRecord]:
+        """Returns the records that count."""
+        self._index = {f"index/{number:02x}": [] for number in range(_INDEX_FILES)}
+        records = _list_records(self._load(self._segments))
+        edits = tidy([record.run for record in records])
+        kept = []
+        for position, record in enumerate(records):
+            edited = self._edit(record, edits[position]) if position in edits else record
+            if edited:
+                kept.append(edited)
+                self._add_to_index(edited.run, edited.segment)
+        return kept
 
-    def _empty_segment(self, number: int) -> _Segment:
-        _, series, repository = self._folder.split("/")
-        return _Segment("", number, series, repository)
+    def _edit(self, record: _StoredRecord, run: Run | None) -> _StoredRecord | None:
+        lines = self._lines_to_edit(record.segment)
+        line, lines[record.line] = lines[record.line], b""
+        if run is None:
+            return None
+        line = updated_line(line, run).encode()
+        if (_folder_of(run), run.last_date) != (_folder_of(record.run), record.run.last_date):
+            return self._append(run, line)
+        lines[record.line] = line
+        return record._replace(run=run)
 
-    def _nearest_by_date(self) -> set[_Segment]:
-        """Returns the segments most likely to hold the runs, in case an index has lost whole lines.
+    def _append(self, run: Run, line: bytes | None = None) -> _StoredRecord:
+        last = self._segment_to_append_to(_folder_of(run))
+        if len(self._current_lines(last)) >= _RUNS_PER_SEGMENT:
+            last = self._last[last.folder] = last._replace(newest="", number=last.number + 1)
+        lines = self._lines_to_edit(last)
+        lines.append(line or encode(run).encode())
+        self._newest[last] = max(self._newest.get(last, last.newest), _date_stamp(run.last_date))
+        self._add_to_index(run, last)
+        return _StoredRecord(last, len(lines) - 1, run)
 
-        A segment's name has its newest run's date, so there is none for a run that has only just started.
-        """
-        dates = [segment.newest for segment in self._segments]
-        starts = {bisect_left(dates, _date_stamp(run.date)) for run in self._runs.values()}
-        return {segment for start in starts for segment in self._segments[start : start + _NEARBY_SEGMENTS]}
-
-    def _update_stored_runs(self, searched: _SegmentRuns) -> set[str]:
-        """Returns the keys of the runs that are stored already."""
-        ids, found = {run.id for run in self._runs.values()}, set()
-        for segment, by_line in searched.items():
-            for line, stored in by_line.items():
-                if stored.id not in ids or (key := stored.key()) not in self._runs:  # keys are slow to compute
-                    continue
-                found.add(key)
-                updated = stored.updated_by(self._runs[key])
-                if updated != stored:
-                    lines = self._lines_to_edit(segment)
-                    lines[line] = updated_line(lines[line], updated).encode()
-        return found
-
-    def _append(self, key: str, run: Run) -> None:
-        if len(self._current_lines(self._last)) >= _RUNS_PER_SEGMENT:
-            self._last = self._empty_segment(self._last.number + 1)
-        last = self._last
-        self._lines_to_edit(last).append(encode(run).encode())
-        self._newest[last] = max(self._newest.get(last, last.newest), _date_stamp(run.date))
-        self._add_to_index(key, last)
+    def _segment_to_append_to(self, folder: str) -> _Segment:
+        if folder not in self._last:
+            number = max((segment.number for segment in self._by_folder[folder]), default=0)
+            last = [segment for segment in self._by_folder[folder] if segment.number == number]
+            # After a copy, two files have this number, and an append could give one of them the other's name.
+            self._last[folder] = last[0] if len(last) == 1 else _Segment("", number + 1, *folder.split("/")[1:])
+        return self._last[folder]
 
     def _current_lines(self, segment: _Segment) -> list[bytes]:
         if segment in self._edited_lines:
@@ -299,26 +309,49 @@ class _FolderUpdate:
     def _lines_to_edit(self, segment: _Segment) -> list[bytes]:
         return self._edited_lines.setdefault(segment, self._current_lines(segment))
 
-    def _index_path(self, key: str) -> str:
-        return f"{self._folder}/index/{int(key[:2], 16) % _INDEXES_PER_JOB:02}"
+    def _add_to_index(self, run: Run, segment: _Segment) -> None:
+        path, digits = _index_key(run.id)
+        if path not in self._index:
+            self._index[path] = self._branch.contents([path])[path].splitlines(keepends=True)[1:]
+        self._index[path].append(b"%s %s\n" % (digits, segment.index_name))
 
-    def _valid_indexes(self) -> dict[str, bytes] | None:
-        """Returns the indexes that the runs belong in, or None if one is missing or malformed."""
-        indexes = self._branch.contents(self._index_paths)
-        return indexes if all(_INDEX.fullmatch(indexes.get(path, b"")) for path in self._index_paths) else None
 
-    def _start_indexes(self, searched: _SegmentRuns) -> None:
-        """Loads the indexes to extend. If one is invalid, rebuilds all, so that the next append can rely on them."""
-        indexes = self._valid_indexes()
-        if indexes is not None:
-            self._indexes.update({path: [index] for path, index in indexes.items()})
-            return
-        for segment in _in_stored_order(searched):
-            for run in searched[segment].values():
-                self._add_to_index(run.key(), segment)
+def _find_in_index(
+    branch: Branch, segments: list[_Segment], ids: Iterable[str], also: Collection[_Segment] = ()
+) -> list[_Segment] | None:
+    """Returns the segments that may hold one of the ids, and those in `also`. None if the index is not valid."""
+    wanted = set(map(_index_key, ids))
+    paths = {path for path, _ in wanted}
+    if not paths <= branch.files.keys() or any(map(_VERSION_1_INDEX.fullmatch, branch.files)):
+        return None
+    contents = branch.contents([*paths, *(segment.path for segment in also)])  # in one request
+    if not all(contents[path] == _with_checksum(contents[path].partition(b"\n")[2]) for path in paths):
+        return None
+    names = {line[9:] for path in paths for line in contents[path].splitlines() if (path, line[:8]) in wanted}
+    return [segment for segment in segments if segment.index_name in names or segment in also]
 
-    def _add_to_index(self, key: str, segment: _Segment) -> None:
-        self._indexes[self._index_path(key)].append(f"{key[2:10]} {segment.number}\n".encode())
+
+def _list_records(by_segment: _SegmentRuns) -> list[_StoredRecord]:
+    return [
+        _StoredRecord(segment, line, run)
+        for segment in _in_stored_order(by_segment)
+        for line, run in by_segment[segment].items()
+    ]
+
+
+def _folder_of(run: Run) -> str:
+    return f"runs/{_slug(run.series)}/{_slug(run.scope)}"
+
+
+def _with_checksum(index: bytes) -> bytes:
+    """An index that has been edited or cut could hide a record, so its first line vouches for the rest."""
+    return b"%08x\n%s" % (zlib.crc32(index), index)
+
+
+def _index_key(id: str) -> tuple[str, bytes]:
+    """Returns the index file for an id, and the digits that start its lines there."""
+    digest = hashlib.sha256(id.encode()).hexdigest()
+    return f"index/{digest[:2]}", digest[2:10].encode()
 
 
 def _segments_and_strays(paths: Iterable[str]) -> tuple[list[_Segment], list[str]]:

@@ -2,11 +2,15 @@
 
 import logging
 import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from functools import cached_property
 from importlib.resources import files
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import unquote
+from uuid import uuid4
 
 import psycopg
 from psycopg import sql
@@ -15,10 +19,11 @@ from psycopg.conninfo import conninfo_to_dict
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.retry import retry
-from ci_bench.core.run import MISSING_SPEND, RANDOM_ID, UNIX_EPOCH, Run
+from ci_bench.core.run import MISSING_SPEND, UNIX_EPOCH, Run
 from ci_bench.core.text import clean, without_secrets
+from ci_bench.history.ledger import Changes, tidy, unique_runs
 from ci_bench.history.run_lines import NEWER_FORMAT, decode_lines, encode, updated_line
-from ci_bench.history.store import History, Query, split_new_and_updated, unique_by_key
+from ci_bench.history.store import Added, History, Planner, Query
 from ci_bench.history.sums import (
     UNKNOWN_MODEL,
     CostTotals,
@@ -28,6 +33,7 @@ from ci_bench.history.sums import (
     SumKey,
     SumsQuery,
     max_sampled_hash,
+    sum_runs,
 )
 
 log = logging.getLogger(__name__)
@@ -49,9 +55,10 @@ _DEFAULT_SETTINGS = {
 _BAD_URL = "the database's URL is not valid"
 _ENCODING_ADVICE = "in the user and the password, percent-encode @ / ? & # and % (an @ is %40)"
 
-# Version n is reached by the first n entries. A released entry is never changed.
-_MIGRATIONS = (
-    """
+# Version 2 has the same table as version 1. It differs in that the ledger has been applied to all of its rows.
+_VERSION = 2
+_CREATE_TABLES = """
+    CREATE TABLE IF NOT EXISTS ci_bench_schema (version integer PRIMARY KEY);
     CREATE TABLE ci_bench_runs (
         position bigint GENERATED ALWAYS AS IDENTITY,
         key text PRIMARY KEY,
@@ -64,27 +71,48 @@ _MIGRATIONS = (
     CREATE INDEX ON ci_bench_runs (series, repository, date, position);
     CREATE INDEX ON ci_bench_runs (series, date, position);
     CREATE INDEX ON ci_bench_runs (date, position);
-    CREATE INDEX ON ci_bench_runs (id)
-    """,
-)
-_LACKS_VIEWS = "SELECT to_regclass('ci_bench_spend') IS NULL AND has_schema_privilege(current_schema(), 'CREATE')"
-_LATEST = """
-    (SELECT date, position, key, run::text FROM ci_bench_runs WHERE {} ORDER BY date DESC, position DESC LIMIT %s)
+    CREATE INDEX ON ci_bench_runs (id);
+    INSERT INTO ci_bench_schema VALUES (1)
 """
-_PAGE = "SELECT key, run::text FROM ci_bench_runs WHERE key > %s ORDER BY key LIMIT %s"
-_SAMPLE = """
+# A replaced row is marked in its key. That needs neither the privilege DELETE nor a change to the table.
+_IS_CURRENT = "NOT starts_with(key, 'replaced:')"
+_MARK_REPLACED = "UPDATE ci_bench_runs SET key = 'replaced:' || position WHERE key = ANY(%b::text[])"
+# These search the text, since parsing fails on a row with certain escapes.
+_SPANS_DAYS = "strpos(run::text, '\"cost_by_day\"') > 0"
+_ENDED_AT = 'substring(run::text FROM \'"ended_at": ?"([^"]+)\') COLLATE "C"'
+
+_MAY_MIGRATE = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'ci_bench_runs'::regclass"
+_LACKS_VIEWS = "SELECT to_regclass('ci_bench_spend') IS NULL AND has_schema_privilege(current_schema(), 'CREATE')"
+_REPEATED_IDS = f"SELECT id FROM ci_bench_runs WHERE {_IS_CURRENT} GROUP BY id HAVING count(*) > 1"
+_WITH_IDS = f"""
+    SELECT key, id, series, run::text FROM ci_bench_runs WHERE id = ANY(%b::text[]) AND {_IS_CURRENT} ORDER BY position
+"""
+_LATEST = f"""(
+    SELECT date, position, key, run::text FROM ci_bench_runs WHERE {_IS_CURRENT} AND {{}}
+    ORDER BY date DESC, position DESC LIMIT %s
+)"""
+_PAGE = f"SELECT key, run::text FROM ci_bench_runs WHERE key > %s AND {_IS_CURRENT} ORDER BY key LIMIT %s"
+_OTHER_REPOSITORY = f"SELECT 1 FROM ci_bench_runs WHERE repository NOT IN ('', %s) AND {_IS_CURRENT} LIMIT 1"
+_SAMPLE = f"""
     SELECT key, run::text FROM ci_bench_runs
-    WHERE repository = %s AND series = ANY(%s) AND date >= %s AND date < %s
+    WHERE repository = %s AND series = ANY(%s) AND date >= %s AND date < %s AND {_IS_CURRENT}
         AND substr(sha256(convert_to(id, 'UTF8')), 1, 4) <= %s
     ORDER BY date, position
 """
+_UPDATE = "UPDATE ci_bench_runs SET series = %s, repository = %s, date = %s, run = %s WHERE key = %s"
 _INSERT = """
     INSERT INTO ci_bench_runs (key, id, series, repository, date, run)
     SELECT key, id, series, repository, date, run::json
     FROM unnest(%b::text[], %b::text[], %b::text[], %b::text[], %b::timestamptz[], %b::text[])
         AS given (key, id, series, repository, date, run)
-    ON CONFLICT (key) DO UPDATE SET run = excluded.run -- only a damaged record of the same run can be there
 """
+
+
+class _Row(NamedTuple):
+    key: str
+    id: str
+    series: str
+    text: str
 
 
 class _DatabaseFault(NamedTuple):
@@ -138,21 +166,24 @@ class PostgresHistory(History):
         self._disconnect()
 
     def _read(self, query: Query) -> list[Run]:
-        """Rows that are damaged or do not match `query.fields` use up the limit, so it grows until enough are found."""
+        """Rows that do not count, or do not match `query.fields`, use up the limit. So it grows until it is met."""
         limit = query.last
         while True:
             wider = query._replace(last=limit, fields=())
             rows = dict(self._fetch(*_select_latest(wider)))
-            runs = query.answer(wider.answer(self._decode(rows).values()))
+            runs = query.answer(wider.answer(unique_runs(self._decode(rows).values())))
             if not limit or len(runs) == query.last or len(rows) < limit:
                 return runs
             limit *= 3
 
-    def scan(self) -> Iterator[Run]:
+    def records(self) -> Iterator[Run]:
         last_key = ""
         while rows := dict(self._fetch(_PAGE, [last_key, _BATCH_ROWS])):
             yield from self._decode(rows).values()
             last_key = next(reversed(rows))
+
+    def owns_unnamed_runs(self, repository: str) -> bool:
+        return not self._fetch(_OTHER_REPOSITORY, [repository.lower()])
 
     def sums(self, breakdown: SumsQuery) -> DailySums:
         parameters = {
@@ -172,14 +203,14 @@ class PostgresHistory(History):
                 cells.setdefault(cell, CostTotals()).add(CostTotals(*map(int, totals)))
             else:
                 unsummed_rows[key] = run
-        return DailySums(cells, unsummed_runs=list(self._decode(unsummed_rows).values()))
+        return sum_runs(unique_runs(self._decode(unsummed_rows).values()), breakdown, DailySums(cells))
 
     def sample(self, wanted: SampleQuery) -> list[Run]:
         parameters = []
         for (repository, series), share in wanted.shares.items():
             names = [series, ""] if series == DEFAULT_SERIES else [series]
             parameters.append([repository, names, wanted.since, wanted.until, max_sampled_hash(share)])
-        return list(self._decode(dict(self._fetch(_SAMPLE, *parameters))).values())
+        return unique_runs(self._decode(dict(self._fetch(_SAMPLE, *parameters))).values())
 
     def _fetch(self, statement: str | bytes | sql.Composed, *parameter_sets: Any) -> list[Any]:
         """Runs the statement with each set of parameters. Returns all rows, or none if there is no table yet."""
@@ -200,64 +231,88 @@ class PostgresHistory(History):
         )
         return {keys[row]: run for row, run in runs.items()}
 
-    def _add(self, runs: Iterable[Run]) -> int:
-        unique = list(unique_by_key(runs).items())
-        added: set[str] = set()  # over all tries: a commit can succeed and lose its reply
+    def _add(self, runs: Iterable[Run], planner: Planner) -> Added:
+        incoming = planner.group(runs)
+        added = Added()
 
         def write() -> None:
+            nonlocal added
             self._connection.execute("SELECT pg_advisory_xact_lock(%s)", [_WRITERS_LOCK])
             self._migrate()
-            self._create_missing_views()
-            for start in range(0, len(unique), _BATCH_ROWS):
-                added.update(self._add_batch(dict(unique[start : start + _BATCH_ROWS])))
+            this_try = Added()
+            for ids in _in_batches(list(incoming)):
+                for changes in self._add_batch({id: incoming[id] for id in ids}, planner):
+                    this_try = this_try.plus(changes)
+            added = max(added, this_try)  # a commit can succeed and lose its reply
 
         self._in_transaction(write, "written")
-        return len(added)
+        return added
 
-    def _add_batch(self, runs: dict[str, Run]) -> list[str]:
-        """Returns the keys of the new runs."""
-        database = self._connection
-        found = database.execute("SELECT key, run::text FROM ci_bench_runs WHERE key = ANY(%b::text[])", [list(runs)])
-        stored = dict(found.fetchall())
-        new, updated = split_new_and_updated(runs, self._decode(stored))
-        for key, run in updated.items():
-            database.execute("UPDATE ci_bench_runs SET run = %s WHERE key = %s", [updated_line(stored[key], run), key])
-        if new:
-            rows = [
-                (key, run.id, run.series or "", run.scope, run.date or UNIX_EPOCH, encode(run))
-                for key, run in new.items()
-            ]
-            database.execute(_INSERT, list(map(list, zip(*rows, strict=True))))
-        return list(new)
+    def _add_batch(self, incoming: dict[str, list[Run]], planner: Planner) -> list[Changes]:
+        rows = self._rows_with_ids(list(incoming))
+        runs = self._decode({row.key: row.text for row in rows})
+        stored: dict[str, list[_Row]] = defaultdict(list)
+        edits: dict[_Row, Run | None] = {}
+        for row in rows:
+            if row.key in runs:
+                stored[row.id].append(row)
+            elif any(row.series == (run.series or "") for run in incoming[row.id]):
+                edits[row] = None  # recording a run again mends its damaged row
+
+        planned = []
+        for id, records in incoming.items():
+            planned.append(planner.plan([runs[row.key] for row in stored[id]], records))
+            edits.update({stored[id][index]: run for index, run in planned[-1].edits.items()})
+        self._apply(edits)
+        new_rows = [(uuid4().hex, run.id, *_columns(run), encode(run)) for each in planned for run in each.added]
+        if new_rows:
+            self._connection.execute(_INSERT, list(map(list, zip(*new_rows, strict=True))))
+        return planned
+
+    def _rows_with_ids(self, ids: list[str]) -> list[_Row]:
+        return list(map(_Row._make, self._connection.execute(_WITH_IDS, [ids])))
+
+    def _apply(self, edits: dict[_Row, Run | None]) -> None:
+        for row, run in edits.items():
+            if run:
+                self._connection.execute(_UPDATE, [*_columns(run), updated_line(row.text, run), row.key])
+        if replaced := [row.key for row, run in edits.items() if run is None]:
+            self._connection.execute(_MARK_REPLACED, [replaced])
 
     def _schema_version(self) -> int:
         [(exists,)] = self._connection.execute("SELECT to_regclass('ci_bench_schema') IS NOT NULL")
         if not exists:
             return 0
         [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
-        if version > len(_MIGRATIONS):
+        if version > _VERSION:
             message = f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one"
             raise HistoryError(message, NEWER_FORMAT)
         return int(version)
 
     def _migrate(self) -> None:
-        version = self._schema_version()
+        """Only the table's owner migrates it. Other writers still store their runs, and readers cope with version 1."""
+        database, version = self._connection, self._schema_version()
         if not version:
-            self._connection.execute("CREATE TABLE IF NOT EXISTS ci_bench_schema (version integer PRIMARY KEY)")
-        for reached, migration in enumerate(_MIGRATIONS[version:], version + 1):
-            self._connection.execute(migration)
-            self._connection.execute("INSERT INTO ci_bench_schema VALUES (%s)", [reached])
+            database.execute(_CREATE_TABLES)
+        [(may_migrate,)] = database.execute(_MAY_MIGRATE) if version < _VERSION else [(False,)]
+        if may_migrate:
+            for ids in _in_batches([id for (id,) in database.execute(_REPEATED_IDS)]):
+                rows = {row.key: row for row in self._rows_with_ids(ids)}
+                runs = self._decode({key: row.text for key, row in rows.items()})
+                keys = list(runs)
+                self._apply({rows[keys[index]]: run for index, run in tidy(list(runs.values())).items()})
+            database.execute(f"CREATE INDEX ON ci_bench_runs (date) WHERE {_SPANS_DAYS}")
+            database.execute("INSERT INTO ci_bench_schema VALUES (%s)", [_VERSION])
+        if may_migrate or (version == _VERSION and database.execute(_LACKS_VIEWS).fetchone() == (True,)):
+            self._create_views()
 
-    def _create_missing_views(self) -> None:
-        """The views are not a migration, so that a writer that cannot create them still stores its runs."""
-        [(lacks_views,)] = self._connection.execute(_LACKS_VIEWS)
-        if not lacks_views:
-            return
+    def _create_views(self) -> None:
         try:
             with self._connection.transaction():
-                self._connection.execute(_sql("views").replace(b"{RANDOM_ID}", RANDOM_ID.encode()))
+                self._connection.execute(_sql("views"))
         except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
-            log.warning("The views for dashboards were not made: %s", clean(str(error), 200))
+            advice = "Drop `ci_bench_records` with CASCADE, and the next write makes them"
+            log.warning("The views for dashboards were not made: %s. %s", clean(str(error), 200), advice)
 
     def _in_transaction(self, work: Callable[[], _Result], action: str) -> _Result:
         """Runs `work` in a transaction. After a transient fault, repeats it on a new connection."""
@@ -306,15 +361,26 @@ def _select_latest(query: Query) -> tuple[sql.Composed, list[object]]:
         if value:
             parts = [part | {column: wanted} for part in parts for wanted in (value, "")]
 
+    periods: dict[str, list[object]] = {"date >= %s": [query.since or "-infinity"]}
+    if query.since:
+        periods[f"date < %s AND {_SPANS_DAYS} AND {_ENDED_AT} >= %s"] = [query.since, query.since.date().isoformat()]
+
     selects: list[sql.Composed] = []
     parameters: list[object] = []
-    for part in parts:
+    for part, (period, bounds) in product(parts, periods.items()):
         conditions = [sql.SQL("{} = %s").format(sql.Identifier(column)) for column in part]
-        conditions.append(sql.SQL("date >= {}").format(sql.Placeholder()))
-        selects.append(sql.SQL(_LATEST).format(sql.SQL(" AND ").join(conditions)))
-        parameters += [*part.values(), query.since or "-infinity", query.last]
+        selects.append(sql.SQL(_LATEST).format(sql.SQL(" AND ").join([*conditions, sql.SQL(period)])))
+        parameters += [*part.values(), *bounds, query.last]
     statement = sql.SQL("SELECT key, run FROM ({}) AS found ORDER BY date, position")
     return statement.format(sql.SQL(" UNION ALL ").join(selects)), parameters
+
+
+def _columns(run: Run) -> tuple[str, str, datetime]:
+    return run.series or "", run.scope, run.date or UNIX_EPOCH
+
+
+def _in_batches(ids: list[str]) -> Iterator[list[str]]:
+    return (ids[start : start + _BATCH_ROWS] for start in range(0, len(ids), _BATCH_ROWS))
 
 
 def _classify(error: Exception) -> _DatabaseFault:

@@ -1,18 +1,22 @@
--- Adds up runs as `spend` does in Python, for the usual run: its id is there once, and either all of it has a price or none.
+-- Adds up runs as history/sums.py does, for the usual run: it spent on one day, and either all of it has a price or none.
 -- Any other row comes back whole, after the sums. One statement sees one state of the table.
 WITH parsed AS MATERIALIZED (
     SELECT
         key, id, date, repository, series,
         -- jsonb refuses some escapes
         CASE WHEN strpos(run::text, '\u') = 0 THEN run::jsonb END AS j,
-        EXISTS (SELECT FROM ci_bench_runs AS other WHERE other.id = own.id AND other.key <> own.key) AS is_repeated
-    FROM ci_bench_runs AS own
-    WHERE (date >= %(start)s AND date < %(end)s OR date = 'epoch')
+        -- In version 1, the ledger has yet to be applied.
+        id IN (
+            SELECT id FROM ci_bench_runs WHERE (SELECT max(version) FROM ci_bench_schema) < 2 GROUP BY id HAVING count(*) > 1
+        ) AS is_repeated
+    FROM ci_bench_runs
+    WHERE NOT starts_with(key, 'replaced:')
+        AND date < %(end)s AND (date >= %(start)s OR date = 'epoch' OR strpos(run::text, '"cost_by_day"') > 0)
         AND (%(repository)s = '' OR repository IN ('', %(repository)s))
 ),
 sorted AS MATERIALIZED (
     SELECT *, coalesce(
-        NOT is_repeated AND date <> 'epoch' AND j ? 'id' AND j -> 'schema' = '1'
+        NOT is_repeated AND date <> 'epoch' AND j ? 'id' AND j -> 'schema' = '1' AND NOT j ? 'cost_by_day'
         AND coalesce(j -> 'pull_request', '0') BETWEEN '0' AND '1e15'
         AND jsonb_typeof(coalesce(j -> 'models', '{}')) = 'object'
         AND CASE
@@ -41,11 +45,11 @@ runs AS (
     WHERE is_usual
 )
 SELECT day, repository, series, pull_request, NULL AS model, count(*), sum(nanos),
-    count(*) FILTER (WHERE is_unpriced), count(*) FILTER (WHERE is_lower_bound AND NOT is_unpriced), NULL, NULL
+    count(*) FILTER (WHERE is_unpriced), count(*) FILTER (WHERE is_lower_bound AND NOT is_unpriced), max(nanos), NULL, NULL
 FROM runs
 GROUP BY day, repository, series, pull_request
 UNION ALL
-SELECT day, repository, series, pull_request, model, count(*), sum(share), count(*) FILTER (WHERE is_unpriced), 0, NULL, NULL
+SELECT day, repository, series, pull_request, model, count(*), sum(share), count(*) FILTER (WHERE is_unpriced), 0, 0, NULL, NULL
 FROM runs, LATERAL (
     SELECT model, div(nanos * sum(weight) OVER so_far, sum(weight) OVER ())
         - div(nanos * (sum(weight) OVER so_far - weight), sum(weight) OVER ()) AS share
@@ -58,6 +62,10 @@ FROM runs, LATERAL (
 WHERE %(by_model)s
 GROUP BY day, repository, series, pull_request, model
 UNION ALL
-SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, key, run::text
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, key, run::text
 FROM ci_bench_runs
-WHERE id IN (SELECT id FROM sorted WHERE NOT is_usual)
+WHERE key IN (
+    SELECT key FROM sorted WHERE NOT is_usual
+    UNION
+    SELECT key FROM ci_bench_runs WHERE id IN (SELECT id FROM sorted WHERE is_repeated) AND NOT starts_with(key, 'replaced:')
+)

@@ -1,7 +1,7 @@
 -- For Grafana and the like.
 
--- Every record, with typed columns. A value of the wrong type is unknown.
-CREATE VIEW ci_bench_records AS
+-- Every record, even a replaced one, with typed columns. A value of the wrong type is unknown.
+CREATE OR REPLACE VIEW ci_bench_records AS
 SELECT
     key,
     id,
@@ -45,87 +45,62 @@ FROM ci_bench_runs,
     ) AS price
 WHERE j ? 'id' AND jsonb_typeof(j) = 'object';
 
--- Each session once. This follows history/ledger.py, comparing two records at a time.
-CREATE VIEW ci_bench_spend AS
-WITH repeated AS (
-    SELECT
-        *,
-        CASE WHEN run ? 'started_at' THEN date END AS started_at,
-        coalesce(run ->> 'recorded_at', run ->> 'started_at', '') COLLATE "C" AS saved_at,
-        run @> '{"notes": ["continued"]}' AS is_continued,
-        id ~ '{RANDOM_ID}' AS has_a_random_id,
-        ARRAY[round(coalesce(cost_usd, 0), 9), coalesce(total_tokens, 0)] AS size,
-        ARRAY[series, coalesce(repository, ''), key] COLLATE "C" AS tie_break
-    FROM ci_bench_records
-    WHERE id IN (SELECT id FROM ci_bench_runs GROUP BY id HAVING count(*) > 1)
-),
-pairs AS (
-    SELECT
-        one.key,
-        other.date,
-        other.repository,
-        nullif(other.series, 'default') AS series,
-        other.pull_request,
-        (other.size, one.saved_at, one.tie_break) > (one.size, other.saved_at, other.tie_break) AS is_fuller
-    FROM repeated AS one
-    JOIN repeated AS other USING (id)
-    WHERE (one.has_a_random_id OR (one.repository <> other.repository) IS NOT TRUE) AND CASE
-        WHEN one.is_continued AND other.is_continued THEN one.started_at IS NOT DISTINCT FROM other.started_at
-        WHEN one.is_continued THEN other.saved_at > one.saved_at AND other.cost_usd >= one.cost_usd + (
-            SELECT min(first.cost_usd) - 1e-9 FROM repeated AS first WHERE first.id = one.id AND NOT first.is_continued
-        )
-        WHEN other.is_continued THEN false
-        -- Within one invocation, no kind of token ever falls.
-        WHEN ARRAY[
-            sign(one.input_tokens - other.input_tokens),
-            sign(one.output_tokens - other.output_tokens),
-            sign(one.cache_read_tokens - other.cache_read_tokens),
-            sign(one.cache_write_tokens - other.cache_write_tokens)
-        ]::int[] @> '{-1, 1}' THEN false
-        WHEN one.started_at IS NULL OR other.started_at IS NULL
-            THEN one.has_a_random_id OR (one.run_url <> other.run_url) IS NOT TRUE AND (
-                (abs(extract(epoch FROM one.date - other.date)) > 6 * 3600) IS NOT TRUE
-                OR (one.total_tokens > 0 AND one.total_tokens = other.total_tokens)
-            )
-        ELSE one.started_at = other.started_at OR (
-            (one.run_url <> other.run_url) IS NOT TRUE
-            AND 1000 * abs(extract(epoch FROM one.started_at - other.started_at))
-                <= CASE WHEN one.started_at < other.started_at THEN one.duration_ms ELSE other.duration_ms END
-        )
-    END
-),
-kept AS (
-    SELECT key, min(date) AS date, min(repository) AS repository, min(series) AS series, min(pull_request) AS pull_request
-    FROM pairs
-    GROUP BY key
-    HAVING NOT bool_or(is_fuller)
-)
-SELECT
-    id, date, repository, series, pull_request,
-    task, agent, model, outcome, status, stopped_by, branch, commit, run_url, cost_usd, is_unpriced,
-    input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, total_tokens, tool_calls, duration_ms, run
-FROM ci_bench_records AS record
-WHERE NOT EXISTS (SELECT FROM ci_bench_runs AS other WHERE other.id = record.id AND other.key <> record.key)
-UNION ALL
+-- Each run, with a row for each day on which it spent. The run and its other figures count in the first row only.
+CREATE OR REPLACE VIEW ci_bench_spend AS
 SELECT
     id,
-    kept.date,
-    coalesce(repeated.repository, kept.repository),
-    coalesce(nullif(repeated.series, 'default'), kept.series, 'default'),
-    coalesce(repeated.pull_request, kept.pull_request),
-    task, agent, model, outcome, status, stopped_by, branch, commit, run_url, cost_usd, is_unpriced,
-    input_tokens, output_tokens, cache_read_tokens, cache_write_tokens, total_tokens, tool_calls, duration_ms, run
-FROM repeated JOIN kept USING (key);
+    CASE WHEN is_first THEN date ELSE part.day::timestamp AT TIME ZONE 'UTC' END AS date,
+    repository, series, pull_request, task, agent, model, outcome, status, stopped_by, branch, commit, run_url,
+    CASE WHEN part.share IS NULL THEN cost_usd ELSE round(cost_usd * part.share, 12) END AS cost_usd,
+    is_unpriced AND is_first AS is_unpriced,
+    CASE WHEN is_first THEN input_tokens END AS input_tokens,
+    CASE WHEN is_first THEN output_tokens END AS output_tokens,
+    CASE WHEN is_first THEN cache_read_tokens END AS cache_read_tokens,
+    CASE WHEN is_first THEN cache_write_tokens END AS cache_write_tokens,
+    CASE WHEN is_first THEN total_tokens END AS total_tokens,
+    CASE WHEN is_first THEN tool_calls END AS tool_calls,
+    CASE WHEN is_first THEN duration_ms END AS duration_ms,
+    run,
+    is_first::int AS runs
+FROM ci_bench_records AS record
+CROSS JOIN LATERAL (SELECT (date AT TIME ZONE 'UTC')::date AS first_day) AS start
+LEFT JOIN LATERAL (
+    SELECT day, sum(usd) / sum(sum(usd)) OVER () AS share
+    FROM (
+        SELECT greatest(first_day, least(spent.key::date, left(run ->> 'ended_at', 10)::date)), value::numeric
+        FROM jsonb_each(run -> 'cost_by_day') AS spent
+        UNION ALL
+        SELECT first_day, 0
+    ) AS days (day, usd)
+    WHERE run ? 'ended_at' AND run @? 'strict $.cost_by_day.* ? (@ > 0)'
+    GROUP BY day
+) AS part ON true
+CROSS JOIN LATERAL (SELECT coalesce(part.day = first_day, true) AS is_first) AS kind
+WHERE NOT starts_with(record.key, 'replaced:');
 
--- Each session's cost, split among those of its models that have one. If none has, it goes to the main model.
-CREATE VIEW ci_bench_spend_by_model AS
+-- The same, split among a run's models by their costs. Those without a cost share the rest, by their tokens.
+CREATE OR REPLACE VIEW ci_bench_spend_by_model AS
 SELECT
     id, date, repository, series, pull_request,
     coalesce(part.model, spend.model) AS model,
-    spend.cost_usd * coalesce(part.share, 1) AS cost_usd
+    CASE WHEN part.model IS NULL THEN spend.cost_usd ELSE spend.cost_usd * part.share END AS cost_usd
 FROM ci_bench_spend AS spend
 LEFT JOIN LATERAL (
-    SELECT key AS model, (value -> 'cost_usd')::numeric / sum((value -> 'cost_usd')::numeric) OVER () AS share
-    FROM jsonb_each(CASE WHEN jsonb_typeof(run -> 'models') = 'object' THEN run -> 'models' END)
-    WHERE value @? 'strict $.cost_usd ? (@.type() == "number" && @ > 0)'
+    SELECT model, nullif(weight, 0) / sum(weight) OVER () AS share
+    FROM (
+        SELECT model, coalesce(
+            usd,
+            greatest(0, whole - coalesce(sum(usd) OVER (), 0)) * tokens / sum(tokens) FILTER (WHERE usd IS NULL) OVER ()
+        ) AS weight
+        FROM jsonb_each(CASE WHEN jsonb_typeof(run -> 'models') = 'object' THEN run -> 'models' END) AS used (model, use),
+            LATERAL (
+                SELECT
+                    jsonb_path_query_first(use, '$.cost_usd ? (@ > 0)')::numeric AS usd,
+                    coalesce(jsonb_path_query_first(use, '$.total_tokens ? (@ > 0)')::numeric, 1) AS tokens,
+                    coalesce(
+                        jsonb_path_query_first(run, '$.cost_usd ? (@ > 0)'),
+                        jsonb_path_query_first(run, '$.known_cost_usd ? (@ > 0)')
+                    )::numeric AS whole
+            ) AS figures
+    ) AS weights
 ) AS part ON true

@@ -16,10 +16,10 @@ from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run, by_series
 from ci_bench.history.store import merge_earlier_names
-from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumKey, SumsQuery, month_containing
+from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumKey, SumsQuery, month_containing, sum_runs
 from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
 from ci_bench.spend.page.outliers import JudgedRun, judge_possible_outliers, metric_columns
-from ci_bench.spend.sums import find_current_names, group_sums, rename_jobs, sum_runs
+from ci_bench.spend.sums import find_current_names, group_sums, rename_jobs
 from ci_bench.spend.totals import SpendReport, summarize_spend
 from ci_bench.spend.window import LoadedWindow, ReportWindow
 

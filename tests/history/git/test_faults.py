@@ -74,7 +74,7 @@ def job(url, *tokens, id="judged", repository=REPOSITORY, branch="ci-bench-data"
     """Reads, then adds a run. Returns how many runs it read and how many it added."""
     token = GitToken(url, *tokens or [WRITE_TOKEN])
     with open_history(f"git+{url}/{repository}.git#{branch}", os.environ, token) as history:
-        return len(history.read(Query(series="a"))), history.add([run(id=id, series="a")])
+        return len(history.read(Query(series="a"))), history.add([run(id=id, series="a")]).new
 
 
 def failure(*arguments, **more):

@@ -55,7 +55,7 @@ def stored_lines(remote):
 def read_add_read(location, new):
     with open_history(location, os.environ) as history:
         history.read(Query(series="a"))
-        assert history.add([new]) == 1
+        assert history.add([new]).new == 1
         return history.read(Query(series="a")), history.skipped()
 
 
@@ -101,9 +101,9 @@ def test_a_lost_index_is_made_anew(location, remote, editing):
     runs = ordinary(250, series="a", started_at=None)
     add(location, runs)
     with editing() as (checkout, _):
-        shutil.rmtree(next(checkout.glob("runs/*/*/index")))
+        shutil.rmtree(checkout / "index")
     assert add(location, [runs[0], run(series="a")]) == 1
-    assert "/index/" in git("-C", remote, "ls-tree", "-r", "--name-only", "data")
+    assert "index/00" in git("-C", remote, "ls-tree", "-r", "--name-only", "data")
     assert add(location, runs) == 0 and len(stored_lines(remote)) == 251
 
 
@@ -187,7 +187,7 @@ def test_an_append_does_not_take_the_name_of_a_file_with_the_same_number(locatio
 def test_a_file_where_a_folder_belongs_is_not_replaced(location, remote, editing):
     add(location, ordinary(1, series="a"))
     with editing() as (checkout, _):
-        folder = next(checkout.glob("runs/*/*/index"))
+        folder = checkout / "index"
         shutil.rmtree(folder)
         folder.write_bytes(b"notes")
     before = paths(remote)
