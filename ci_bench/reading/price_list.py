@@ -159,14 +159,16 @@ def find_listed_model(model: str, host: str | None = None) -> ListedModel | None
 def _find_at_host(model: str, host: str | None) -> "ModelInfo | None":
     name = _NEUTRAL_PREFIX.sub("", model.lower())
     provider = _find_provider(host) if host else None
-    if provider and provider.id not in ("openai", "anthropic"):  # files name these two for any host with their API
-        return _find_exactly(name, provider)
+    prefixed = _HOST_PREFIX.fullmatch(name)
+    in_name = _find_provider(prefixed[1]) if prefixed else None
     if host and not provider and not _CLOSED_MODEL.match(maker_name(name)):
         return None  # a proxy passes a closed model on to its maker, but anyone can serve an open one, at any price
+    # Files name OpenAI or Anthropic for any host that has their API.
+    if provider and provider is not in_name and provider.id not in ("openai", "anthropic"):
+        return _find_exactly(name, provider)
 
-    prefixed = _HOST_PREFIX.fullmatch(name)
-    if prefixed and (provider := _find_provider(prefixed[1])):
-        found = _find_exactly(prefixed[2], provider) or _find_exactly(name, provider)
+    if prefixed and in_name:
+        found = _find_exactly(prefixed[2], in_name) or _find_exactly(name, in_name)
     elif _VERTEX_ID.search(name):
         found = _find_exactly(name, _find_provider("google"))
     else:

@@ -141,6 +141,7 @@ def test_a_price_under_another_name(model):
         ("accounts/fireworks/models/deepseek-v4-pro", "fireworks-ai", 1.74),
         ("accounts/fireworks/models/deepseek-v4-pro", "openai", 1.74),
         ("groq/openai/gpt-oss-120b", None, 0.15),
+        ("groq/openai/gpt-oss-120b", "groq", 0.15),
         ("groq:openai/gpt-oss-120b", None, 0.15),
         ("openai/gpt-oss-120b", "groq", 0.15),
         ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", None, 3.3),
