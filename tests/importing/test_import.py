@@ -54,7 +54,8 @@ def test_it_says_what_it_added_and_what_it_left_out(past, cli):
 
 class TestArtifacts:
     def test_a_well_known_one_is_read_and_priced_by_the_thresholds(self, past, imported):
-        Path("thresholds.yaml").write_text("prices: {'gemini-*': {input: 1000, output: 1000}}", encoding="utf-8")
+        prices = "prices: {'gemini-*': {input: 1000, output: 1000, cache_read: 1000}}"
+        Path("thresholds.yaml").write_text(prices, encoding="utf-8")
         files = {"stdout.log": GEMINI.read_bytes(), "stderr.log": "Loaded credentials"}
         past.run({"review": NO_AGENT}, artifacts={"gemini-output": files, "coverage": EXECUTION_FILE})
         [found] = imported().runs

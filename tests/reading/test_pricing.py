@@ -216,6 +216,11 @@ def test_a_total_that_could_hold_a_long_prompt_is_a_lower_bound(model, tokens, r
     assert (run.cost_usd, run.is_lower_bound) == (pytest.approx(cost), is_lower_bound)
 
 
+def test_measure_shows_a_lower_bound_as_one(cli, tmp_path):
+    total = {"id": "1", "model": "gpt-5.5", "input_tokens": 900_000, "output_tokens": 0}
+    assert "at least $4.50" in cli("measure", write_lines(tmp_path / "runs.jsonl", [{"schema": 1, **total}])).out
+
+
 def test_a_search_without_a_listed_fee_makes_the_cost_a_lower_bound():
     assert priced(Spend("global.anthropic.claude-sonnet-4-6", Usage(1000, web_searches=1))).is_lower_bound
 

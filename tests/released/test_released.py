@@ -160,7 +160,8 @@ class TestThresholdsOf760a215:
         writes = {"ephemeral_5m_input_tokens": 3000, "ephemeral_1h_input_tokens": 1000}
         used = usage(1000, 2000, 7000, 4000, cache_creation=writes, server_tool_use={"web_search_requests": 1})
         assert cost("dear-1", used) == pytest.approx(0.01 + 0.08 + 0.014 + 0.045 + 0.025 + 0.5)
-        assert cost("own", usage(1000, 2000, 7000)) == pytest.approx(0.001 + 0.008 + 0.007)
+        assert cost("own", usage(1000, 2000)) == pytest.approx(0.001 + 0.008)
+        assert cost("own", usage(1000, 2000, 7000)) is None  # it has no rate for cached tokens
         assert cost("gpt-5", usage(1000, 2000, 7000)) == pytest.approx(0.005 + 0.06 + 0.0035)
 
     def test_fields(self, cli):

@@ -66,8 +66,10 @@ def runs_table(runs: list[Run]) -> RenderableType:
     rows = []
     for run in runs:
         outcome = "stopped" if run.stopped_by else run.outcome or "—"
-        cells = [figures.format_value(metric, run.value(metric), "unknown") for metric in _MEASURE_COLUMNS]
-        rows.append([clean(run.id, 40), clean(run.model or "—", 40), outcome, *cells])
+        cells = {metric: figures.format_value(metric, run.value(metric), "unknown") for metric in _MEASURE_COLUMNS}
+        if run.is_lower_bound and run.value("cost_usd"):
+            cells["cost_usd"] = f"at least {cells['cost_usd']}"
+        rows.append([clean(run.id, 40), clean(run.model or "—", 40), outcome, *cells.values()])
     return table(["Run", "Model", "Outcome", *map(figures.title, _MEASURE_COLUMNS)], rows, left=(0, 1, 2))
 
 

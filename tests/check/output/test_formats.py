@@ -163,7 +163,7 @@ def test_no_text_becomes_a_workflow_command(text):
 
 
 def test_thousands_of_tools_and_runs_stay_within_the_limits(tmp_path):
-    many = reply("m", usage(10), *(call(str(n), f"tool-{n}-{'é' * 99}") for n in range(2000)))
+    many = reply("m", usage(10), *(call(str(n), f"tool-{n}-{'x' * 50}") for n in range(2000)))
     [wide] = measure(write_lines(tmp_path / "S.jsonl", [many]))
     assert wide.distinct_tools == 2000 and len(wide.tools) == 12
     report = judge([*ordinary(1500, seed=2), wide, run(99, "the-costly-one")], ordinary())

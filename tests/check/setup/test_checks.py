@@ -86,7 +86,9 @@ def test_new_prices_of_ones_own_or_another_source_are_no_finding(before, now):
 
 
 def test_ones_own_prices_decide_between_two_models():
-    settings = thresholds(f"prices: {{{SONNET}: {{input: 2, output: 10}}, {OPUS}: {{input: 6, output: 30}}}}")
+    cheap = "{input: 2, output: 10, cache_read: 1, cache_write: 2}"
+    expensive = "{input: 6, output: 30, cache_read: 3, cache_write: 6}"
+    settings = thresholds(f"prices: {{{SONNET}: {cheap}, {OPUS}: {expensive}}}")
     assert findings(work(model=OPUS), MIXED, settings)["price"].ratio == pytest.approx(3)
 
 
