@@ -4,6 +4,10 @@ import re
 from datetime import timedelta
 
 import pytest
+from pytest import approx
+
+from tests.support.git_faults import sweep
+from tests.support.stories import Story, budget_spent
 
 from tests.support.data import DAY, ordinary, run, write_lines
 from tests.support.page import part, rows_in, text_of
@@ -14,6 +18,31 @@ NOVEMBER = ("spend", "--json", "--month", "2026-11")
 
 
 class SpendContract:
+    @pytest.mark.parametrize("seed", sweep(range(8), quick=[0]))
+    def test_every_command_reports_what_was_paid(self, location, cli, tmp_path, seed):
+        story = Story(seed, tmp_path)
+        for arguments in story.commands():
+            cli("record", *arguments, "--baseline", location)
+        first_day, today = story.month_start.date(), story.now.date()
+        long_ago, this_month = first_day - timedelta(days=50), story.total(first_day, today)
+
+        def ask(*command):
+            return cli(*command, "--baseline", location, "--json").json
+
+        for by in ("month,series", "month,series,model"):
+            rows = ask("spend", "--from", long_ago, "--by", by)["rows"]
+            assert {(row["month"], row["series"]): row["cost_usd"] for row in rows} == approx(story.by_month_and_job())
+        assert budget_spent(cli, story, location) == approx(this_month)
+        assert ask("export", "--window-days", today.day)["total_cost_usd"] == approx(this_month)
+        in_30_days = story.total(first_day - timedelta(days=29), first_day)
+        assert ask("estimate", "--add-tokens", 1, "--as-of", first_day)["usd_per_month"] >= in_30_days - 1e-9
+        cli("report", "--baseline", location, "-o", "page.html")
+        assert f"${this_month:,.2f}" in text_of(part((tmp_path / "page.html").read_text(encoding="utf-8"), "month"))
+        self.check_views(location, story)
+
+    def check_views(self, location, story):
+        """A store that has views compares them with the story."""
+
     def test_fifty_repositories_give_the_same_month_as_from_a_file(self, location, cli, tmp_path):
         sessions, records = untidy_fleet()
         add(location, records)

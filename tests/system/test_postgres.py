@@ -39,7 +39,11 @@ def restore(release, database):
 
 
 class TestContract(StoreContract, SpendContract):
-    pass
+    def check_views(self, location, story):
+        for view in ("ci_bench_spend", "ci_bench_spend_by_model"):
+            month = "to_char(date AT TIME ZONE 'UTC', 'YYYY-MM')"
+            rows = sql(location, f"SELECT {month}, series, sum(cost_usd)::float8 FROM {view} GROUP BY 1, 2")
+            assert {row[:2]: row[2] for row in rows} == pytest.approx(story.by_month_and_job())
 
 
 class TestReleased(ReleasedContract):
