@@ -187,7 +187,17 @@ def _replace_rows(older: list[_Record], newer: list[_Record]) -> list[_Record]:
     repeated = [(by_content[content], each) for each in newer if (content := _row(each.run)) in by_content]
     for earlier, later in repeated:
         earlier.run, later.run = earlier.run.updated_by(later.run), _inherit(later.run, earlier.run)
-    return older if len(repeated) == len(newer) else newer
+    if len(repeated) == len(newer):
+        return older
+
+    older_usage, newer_usage = ({_usage(record.run) for record in rows} for rows in (older, newer))
+    if not newer_usage < older_usage:
+        return newer
+    # It only reprices some of the rows. The others join its input, so that they do not look replaced.
+    others = [record for record in older if _usage(record.run) not in newer_usage]
+    for record in others:
+        record.run = structs.replace(record.run, revised_at=newer[0].run.revised_at or newer[0].run.recorded_at)
+    return others + newer
 
 
 # Sessions that an agent wrote.
@@ -239,8 +249,9 @@ def _merge_overlaps(records: list[_Record], span: Callable[[Run], tuple[Any, Any
     kept: list[_Record] = []
     for record in sorted(records, key=lambda record: (span(record.run)[0], record.age)):
         if kept:
-            (last_start, last_end), start = span(kept[-1].run), span(record.run)[0]
-            overlaps = start == last_start or (start < last_end and not _follows_in_job(kept[-1], record))
+            (last_start, last_end), (start, end) = span(kept[-1].run), span(record.run)
+            begins_within = (start < last_end or end <= last_end) and not _follows_in_job(kept[-1], record)
+            overlaps = start == last_start or begins_within
             if (overlaps and not _were_read_together(kept[-1], record)) or _has_space_for(kept[-1], record.run):
                 record = _merge(kept.pop(), record)
         kept.append(record)

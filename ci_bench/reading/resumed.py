@@ -54,14 +54,14 @@ def subtract_stored_runs(run: Run, history: History, prices: Mapping[str, Price]
     if rest is run:
         return run
     if run.cost_source != "agent":  # the stored runs may have had other prices, or none
-        rest = structs.replace(rest, cost_usd=None, known_cost_usd=None, cost_source=None, models=None)
-        rest = structs.replace(price_run(structs.replace(rest, recorded_at=None), prices), recorded_at=run.recorded_at)
+        priced = price_run(structs.replace(rest, cost_usd=None, models=None, recorded_at=None), prices)
+        rest = structs.replace(priced, recorded_at=run.recorded_at) if priced.cost_usd else rest
     earlier_tokens = int(run.total_tokens - (rest.total_tokens or 0))
     return structs.replace(rest, earlier_tokens=earlier_tokens).with_note(CONTINUED)
 
 
 def _subtract_spend(whole: Run, earlier: Run) -> Run:
-    tokens = {name: _growth(whole.value(name), earlier.value(name)) for name in (*TOKEN_KINDS, "total_tokens")}
+    tokens = {name: _growth(getattr(whole, name), getattr(earlier, name)) for name in (*TOKEN_KINDS, "total_tokens")}
     cost = _growth(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
     return structs.replace(
         whole,

@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from ci_bench.core.errors import HistoryError
+from ci_bench.core.run import Run
 from ci_bench.github import load_thresholds
 from ci_bench.reading.measure import measure
 from tests.released import AT_760A215, AT_C4CE732, interface
@@ -15,7 +17,7 @@ from tests.support.data import costing, ordinary, reply, run, usage, write_lines
 from tests.support.github import BASE_SHA, BOT, REPOSITORY, commit_trees, git, pull
 from tests.support.job_logs import claude_log
 from tests.support.released_contract import ReleasedContract, each_release
-from tests.support.store_contract import add
+from tests.support.store_contract import add, read
 from tests.support.work import OPUS, SONNET, series, work
 
 
@@ -39,6 +41,23 @@ class TestGit(ReleasedContract):
     def released(self, release, location, tmp_path):
         git("-C", tmp_path / "remote.git", "fetch", release.folder / "history.bundle", "ci-bench-data:ci-bench-data")
         return location
+
+    @pytest.mark.parametrize("release", [AT_760A215], ids=str)
+    def test_one_commit_migrates_the_branch_so_a_failed_push_changes_nothing(self, release, released, tmp_path):
+        def on_branch(*command):
+            return git("-C", tmp_path / "remote.git", *command, "ci-bench-data").split()
+
+        before, commits, hook = read(released), on_branch("rev-list"), tmp_path / "remote.git/hooks/pre-receive"
+        hook.write_text("#!/bin/sh\nexit 1\n", encoding="utf-8")
+        hook.chmod(0o755)
+        with pytest.raises(HistoryError):
+            add(released, [Run(id="new")])
+        assert on_branch("rev-list") == commits and read(released) == before
+
+        hook.unlink()
+        assert add(released, [Run(id="new")]) == 1 and on_branch("rev-list")[1:] == commits
+        assert not [path for path in on_branch("ls-tree", "-r", "--name-only") if "/index/" in path]
+        assert read(released, series="whole", repository="none/other") == [Run(id="new")]
 
 
 @each_release

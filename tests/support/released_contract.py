@@ -5,14 +5,19 @@ A subclass provides two fixtures: `location` is an empty history, and `released`
 
 import json
 import os
+import subprocess
+import sys
+from collections import Counter
 
 import pytest
 
+from ci_bench.core.place import stored_series_name
 from ci_bench.core.run import Run
 from ci_bench.history import open_history
 from ci_bench.history.run_lines import encode
 from ci_bench.history.store import Query
 from tests.released import AT_760A215, RELEASES
+from tests.support.data import write_lines
 from tests.support.store_contract import add, read
 
 each_release = pytest.mark.parametrize("release", RELEASES, ids=str)
@@ -20,6 +25,14 @@ each_release = pytest.mark.parametrize("release", RELEASES, ids=str)
 
 def in_order(lines):
     return sorted(lines, key=lambda line: (line["id"], line["series"], line.get("recorded_at", "")))
+
+
+def figures(runs):
+    """A job's total, since a run that is read again can gain details."""
+    totals = Counter()
+    for run in runs:
+        totals[stored_series_name(run.series), run.scope] += round(run.total_tokens or 0)
+    return len(runs), totals
 
 
 class ReleasedContract:
@@ -41,17 +54,26 @@ class ReleasedContract:
 
     @each_release
     def test_recording_the_same_runs_again_adds_nothing(self, release, released, cli):
-        before = read(released)
+        before = figures(read(released))
         copying = ["record", release.folder / "history.jsonl", "--baseline", released]
         for command in [*release.record_commands(released), copying]:
             assert cli(*command, "--json").json["added"] == 0, command
-        assert read(released) == before
+        assert figures(read(released)) == before
 
     @each_release
     def test_the_released_history_can_be_added_to(self, release, released):
         before, new = read(released), Run(id="new", series="review", repository="acme/shop")
         assert add(released, [new]) == 1
         assert sorted(map(encode, read(released))) == sorted(map(encode, [*before, new]))
+
+    @pytest.mark.parametrize("release", [AT_760A215], ids=str)
+    def test_two_jobs_can_make_the_first_write_at_once(self, release, released, tmp_path):
+        before = read(released)
+        files = [write_lines(tmp_path / f"{id}.jsonl", [Run(id=id, cost_usd=1)]) for id in ("one", "two")]
+        command = [sys.executable, "-m", "ci_bench", "record", "--baseline", released]
+        writers = [subprocess.Popen([*command, file]) for file in files]
+        assert [writer.wait(300) for writer in writers] == [0, 0]
+        assert sorted(run.id for run in read(released)) == sorted(["one", "two", *(run.id for run in before)])
 
     @pytest.mark.parametrize("release", [AT_760A215], ids=str)
     def test_spend_gives_the_totals_that_the_release_gave(self, release, released, cli):

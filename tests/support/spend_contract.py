@@ -6,12 +6,11 @@ from datetime import timedelta
 import pytest
 from pytest import approx
 
-from tests.support.git_faults import sweep
-from tests.support.stories import Story, budget_spent
-
 from tests.support.data import DAY, ordinary, run, write_lines
+from tests.support.git_faults import sweep
 from tests.support.page import part, rows_in, text_of
 from tests.support.store_contract import add
+from tests.support.stories import Story, budget_spent
 from tests.support.untidy_fleet import november_usd, untidy_fleet
 
 NOVEMBER = ("spend", "--json", "--month", "2026-11")

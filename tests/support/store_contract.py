@@ -45,9 +45,35 @@ class StoreContract:
         assert add(location, [runs[0], structs.replace(runs[120], recorded_at=DAY), run(series="a")]) == 1
         assert read(location) == [*runs, run(series="a")]
 
-    def test_one_id_with_other_figures_is_another_run(self, location):
+    def test_a_later_record_replaces_the_rows_of_its_own_job(self, location):
         assert add(location, [run(1.0, series="a"), run(2.0, series="a"), run(1.0, series="b")]) == 3
-        assert read(location, id="judged", series="a", last=1) == [run(2.0, series="a")]
+        assert add(location, [run(0.5, series="a")]) == 0
+        assert {each.series: each.cost_usd for each in read(location, id="judged")} == {"a": 0.5, "b": 1}
+
+    def test_a_session_leaves_its_job_when_it_is_recorded_for_another(self, location):
+        session = run(series="a", has_agent_id=True)
+        add(location, [session, *ordinary(150, series="a")])
+        assert add(location, [moved := structs.replace(session, series="b", repository="o/two")]) == 0
+        assert read(location, series="a") == ordinary(150, series="a") and read(location, series="b") == [moved]
+
+    def test_runs_are_removed_with_the_write_that_replaces_them(self, location):
+        add(location, runs := ordinary(3, series="a"))
+        with open_history(location, os.environ) as history:
+            assert history.add([run(series="b")], replacing=runs[:2]) == (0, 1)
+        assert read(location) == [runs[2], run(series="b")]
+
+    def test_an_old_run_that_has_spent_since_a_time_is_found(self, location):
+        began = DAY - timedelta(days=90)
+        long = run(3, series="a", started_at=began, ended_at=DAY, cost_by_day={began.date(): 1, DAY.date(): 2})
+        add(location, [long, *ordinary(150, series="a", started_at=began)])
+        assert read(location, series="a", since=DAY) == [long]
+        assert read(location, series="a", since=DAY + timedelta(seconds=1)) == []
+
+    def test_runs_without_a_repository_belong_to_the_only_one(self, location):
+        for repository, is_only in ((None, True), ("O/One", True), ("o/two", False)):
+            add(location, [run(repository=repository, has_agent_id=False)])
+            with open_history(location, os.environ) as history:
+                assert history.owns_unnamed_runs("o/one") is is_only
 
     def test_the_latest_runs_are_found_after_older_ones_were_imported(self, location):
         recent, old = ordinary(30, series="a"), ordinary(450, seed=2, series="a", started_at=DAY - timedelta(days=60))

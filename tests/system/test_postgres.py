@@ -5,7 +5,7 @@ import socketserver
 import threading
 import time
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 import psycopg
@@ -55,8 +55,10 @@ class TestReleased(ReleasedContract):
     def test_the_released_views_keep_their_columns_and_rows_when_they_are_made_anew(self, released):
         def rows(view):
             with psycopg.connect(released, row_factory=dict_row) as connection:
+                # The released views, unlike `spend`, counted this session's whole as well as one of its parts.
+                compared = "id <> 'new' AND series NOT IN ('whole', 'resumed')"
                 order = "date, id, model, cost_usd"
-                return connection.execute(f"SELECT * FROM {view} WHERE id <> 'new' ORDER BY {order}").fetchall()
+                return connection.execute(f"SELECT * FROM {view} WHERE {compared} ORDER BY {order}").fetchall()
 
         before = {view: rows(view) for view in ("ci_bench_spend", "ci_bench_spend_by_model")}
         sql(released, "DROP VIEW ci_bench_records CASCADE")
@@ -227,36 +229,60 @@ def test_the_views_give_the_month_that_spend_gives(cli, database):
     assert sum(by_model.values()) == pytest.approx(sum(row["cost_usd"] or 0 for row in rows))
 
 
-def test_the_views_split_a_cost_and_follow_a_resumed_session(database):
-    def part(cost, day, **fields):
-        return run(cost, started_at=DAY + timedelta(day), recorded_at=DAY + timedelta(day), **fields)
-
-    models = {"a": ModelUse(1, 3), "b": ModelUse(1, 2)}
-    add(database, [part(3, 0), part(2, 1, notes=["continued"])])
-    assert sql(database, "SELECT cost_usd FROM ci_bench_spend ORDER BY date") == [(3,), (2,)]
-    add(database, [run(5, recorded_at=DAY + timedelta(2), models=models)])
-    assert sql(database, "SELECT model, cost_usd FROM ci_bench_spend_by_model ORDER BY 1") == [("a", 3), ("b", 2)]
-
-
-def test_the_views_tell_a_typed_id_that_is_used_again_from_one_that_grew(database):
-    saves = [(1, 0, 10), (2, 0.1, 20), (3, 24, 30), (4, 48, 30)]
-    add(
-        database,
-        [
-            run(usd, started_at=None, recorded_at=DAY + timedelta(hours=hours), total_tokens=tokens)
-            for usd, hours, tokens in saves
-        ],
+def test_the_views_split_a_run_by_day_and_model_as_spend_does(cli, database):
+    start, end = datetime(2026, 10, 31, 22, tzinfo=UTC), datetime(2026, 11, 3, tzinfo=UTC)
+    models = {"priced": ModelUse(1, 3), "other": ModelUse(1), "third": ModelUse(3)}
+    across = run(7, started_at=start, ended_at=end, cost_by_day={start.date(): 1, end.date(): 6}, models=models)
+    half_priced = run(
+        None, "half", started_at=end, known_cost_usd=3, models={"priced": ModelUse(1, 3), "new": ModelUse(9)}
     )
-    assert sql(database, "SELECT cost_usd FROM ci_bench_spend ORDER BY date") == [(2,), (4,)]
+    add(database, [across, half_priced])
+    by_day = sql(database, "SELECT date, sum(runs), sum(cost_usd) FROM ci_bench_spend GROUP BY 1 ORDER BY 1")
+    assert by_day == [(start, 1, 1), (end, 1, 9)]
+    rows = cli(*NOVEMBER, "--by", "model", "--baseline", database).json["rows"]
+    by_model = sql(
+        database, f"SELECT model, sum(cost_usd)::float8 FROM ci_bench_spend_by_model {IN_NOVEMBER} GROUP BY 1"
+    )
+    assert dict(by_model) == pytest.approx({row["model"]: row["cost_usd"] for row in rows})
+    assert dict(by_model)["new"] is None
 
 
-def test_a_released_database_gains_the_views(cli, database):
-    restore(AT_C4CE732, database)
+def test_a_replaced_row_is_kept_but_not_counted(database):
+    for cost in (450, 1):
+        add(database, [run(cost)])
+    assert sql(database, "SELECT cost_usd FROM ci_bench_spend") == [(1,)]
+    assert sql(database, "SELECT cost_usd FROM ci_bench_records ORDER BY 1") == [(1,), (450,)]
+
+
+IN_DECEMBER = "SELECT sum(runs), sum(cost_usd)::float8 FROM ci_bench_spend WHERE date >= '2026-12-01Z'"
+
+
+@pytest.mark.parametrize("release", [AT_C4CE732, AT_760A215], ids=str)
+def test_the_first_write_migrates_a_released_database(cli, database, release):
+    restore(release, database)
     before = cli("spend", "--month", "2026-12", "--baseline", database, "--json").json
     add(database, [run(1)])
-    in_december = "SELECT count(*) FROM ci_bench_spend WHERE date >= '2026-12-01Z' AND date < '2027-01-01Z'"
-    assert sql(database, in_december) == [(before["runs"] + 1,)]
-    assert sql(database, "SELECT version FROM ci_bench_schema") == [(1,)]
+    after = cli("spend", "--month", "2026-12", "--baseline", database, "--json").json
+    expected = pytest.approx((before["runs"] + 1, before["total_usd"] + 1))
+    assert sql(database, IN_DECEMBER)[0] == expected and (after["runs"], after["total_usd"]) == expected
+    assert sql(database, "SELECT max(version) FROM ci_bench_schema") == [(2,)]
+
+
+def test_a_migration_that_is_cut_off_changes_nothing(database, postgres_server, pauses):
+    def state():
+        return sql(
+            database, "SELECT key, run::text, (SELECT max(version) FROM ci_bench_schema) FROM ci_bench_runs ORDER BY 1"
+        )
+
+    restore(AT_760A215, database)
+    sql(database, "CREATE USER dashboard; GRANT SELECT ON ci_bench_spend TO dashboard")
+    before, cuts = state(), 0
+    while state() == before:
+        cuts += 1
+        with relay(database, drops=range(cuts, 999)) as (url, _), suppress(HistoryError):
+            add(url, [run()])
+    assert cuts > 10 and len(read(database)) == len(AT_760A215.current_lines) + 1 and state()[0][2] == 2
+    assert sql(database, "SELECT has_table_privilege('dashboard', 'ci_bench_spend', 'SELECT')") == [(True,)]
 
 
 def test_text_that_jsonb_refuses_breaks_neither_a_view_nor_spend(cli, database, tmp_path):
@@ -270,7 +296,9 @@ def test_a_writer_that_may_not_make_the_views_still_stores_its_runs(database, ca
     restore(AT_C4CE732, database)
     sql(database, "CREATE ROLE writer LOGIN PASSWORD 'hunter2'")
     sql(database, "GRANT SELECT, INSERT, UPDATE ON ALL TABLES IN SCHEMA public TO writer")
-    assert add(database.replace("//ci:", "//writer:"), [run()]) == 1 and not caplog.text
+    as_writer = database.replace("//ci:", "//writer:")
+    assert [add(as_writer, [run(cost)]) for cost in (9, 1)] == [1, 0] and not caplog.text
+    assert read(as_writer, id="judged") == [run(1)]
 
 
 def test_the_manual_lists_every_column_of_the_views_and_its_query_runs(database):
