@@ -9,6 +9,9 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Words joined by dots or colons, with an optional `server/` before them. More slashes make a path or a URL.
 _IDENTIFIER = re.compile(r"(?:\w[\w.-]*/)?\w[\w-]*(?:(?:\.|::?)[\w-]+)*", re.ASCII)
 _MAX_IDENTIFIER_CHARS = 128  # MCP's limit for a tool's name
+# An id such as `us.anthropic.claude-opus-4-6-v1:0[1m]`, an ARN or a file, or a title such as `Gemini 2.5 Pro (beta)`.
+_MODEL_NAME = re.compile(r"(?!.*://)[\w.:/@+~<>\[\]-]+( \(?\w[\w.-]*\)?){0,4}", re.ASCII)
+_VERSION = re.compile(r"\w[\w.+-]{0,63}", re.ASCII)
 OTHER_NAME = "other"
 
 
@@ -37,6 +40,16 @@ def tool_name(text: str) -> str:
     """
     text = text.strip()
     return clean(text) if len(text) <= _MAX_IDENTIFIER_CHARS and _IDENTIFIER.fullmatch(text) else OTHER_NAME
+
+
+def model_name(text: str) -> str:
+    """Like `tool_name`, for a model. Some gateways take an endpoint's URL, with its key, as the model."""
+    name = clean_name(text)
+    return name if _MODEL_NAME.fullmatch(name) else OTHER_NAME
+
+
+def version_or_none(text: str | None) -> str | None:
+    return text if text and _VERSION.fullmatch(text) else None
 
 
 def code(text: str, limit: int = 80) -> str:

@@ -1,6 +1,6 @@
 import pytest
 
-from ci_bench.core.text import tool_name
+from ci_bench.core.text import model_name, tool_name
 
 
 @pytest.mark.parametrize(
@@ -30,3 +30,22 @@ def test_an_identifier_is_kept_as_a_tools_name(name):
 )
 def test_other_text_is_not_kept_as_a_tools_name(text):
     assert tool_name(text) == "other"
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "claude-opus-4-6[1m]",
+        "claude-sonnet-4-5@20250929",
+        "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude-opus-4-6-v1:0",
+        "@cf/meta/llama-3.1-8b-instruct",
+        "Gemini 2.5 Pro (preview)",
+    ],
+)
+def test_a_models_name_is_kept(name):
+    assert model_name(name) == name
+
+
+@pytest.mark.parametrize("text", ["hf/https://me:hunter2@example.com", "m?key=hunter2", "Log in with the word hunter2"])
+def test_other_text_is_not_kept_as_a_models_name(text):
+    assert model_name(text) == "other"
