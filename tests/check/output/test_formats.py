@@ -136,7 +136,7 @@ def test_a_hostile_name_stays_text_everywhere(cli, tmp_path):
     logs.append(cli("measure", path).out)
     for log in logs:
         assert "octocat" in log and not re.search(r"(?m)^\s*::|##\[|[\x00\x1b]", log)
-    assert "@octocat" in "".join(ElementTree.parse(tmp_path / "j.xml").getroot().itertext())
+    assert "@octocat" in ElementTree.tostring(ElementTree.parse(tmp_path / "j.xml").getroot(), encoding="unicode")
     page = html((tmp_path / "s.md").read_text(encoding="utf-8"))
     assert "octocat" in page and not re.search("octocat|<img|boom|<a ", re.sub(r"(?s)<code.*?</code>", "", page))
 
