@@ -25,7 +25,7 @@ from tests.support.data import (
 
 EXPECTED = json.loads((SOURCES / "expected.json").read_bytes())
 COUNTS = (*TOKEN_KINDS, "total_tokens", "tool_calls", "model_calls")
-FALSE_ALARMS = {"totals_differ", "totals_too_low", "unread_fields", "damaged_lines", "no_tier_rate"}
+FALSE_ALARMS = {"totals_differ", "costs_differ", "untrusted_cost", "unread_fields", "damaged_lines", "no_tier_rate"}
 
 
 @pytest.mark.parametrize("entry", EXPECTED, ids=lambda entry: entry["path"][:50])
@@ -46,6 +46,11 @@ def test_each_source_comes_out_exactly(entry, cli):
 
 def test_no_recording_raises_a_false_alarm():
     assert not FALSE_ALARMS.intersection(note for run in measure(RECORDINGS / "*/*/") for note in run.notes or ())
+
+
+def test_every_dated_recording_has_an_end():
+    runs = [run for run in measure([RECORDINGS / "*/*/", SOURCES / "*/*/"]) if run.started_at and run.has_agent_id]
+    assert runs and [run.id for run in runs if not run.ended_at or run.ended_at < run.started_at] == []
 
 
 def maker_of(format):

@@ -144,6 +144,12 @@ def test_a_forks_stream_without_its_own_usage(measured, tmp_path):
         assert [(run.cost_usd, run.notes) for run in runs] == [(pytest.approx(0.0148095), None), (0.0648885, None)]
 
 
+@pytest.mark.parametrize(("own", "earlier_tokens"), [(1000, 0), (3000, None)])
+def test_a_lone_result_counts_on_only_if_it_has_more_than_its_own_usage(measured, own, earlier_tokens):
+    run = measured(final(3, 3000, usage=usage(own)))
+    assert (run.cost_usd, run.earlier_tokens) == (3, earlier_tokens)
+
+
 def test_side_requests_are_not_taken_for_a_parents_spend(measured):
     compaction = {"type": "system", "subtype": "compact_boundary", "session_id": "S"}
     run = measured(init("2.1.303"), event("a", usage(1000)), compaction, final(3, 3000, usage=usage(1000)))

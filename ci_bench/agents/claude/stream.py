@@ -211,7 +211,10 @@ class _ClaudeStream:
         totals = [item for total in self._totals for item in total.to_spend(covered if has_one_total else [])]
         is_old_version = restarts_totals_on_resume(session.agent_version)
         is_cumulative = has_one_total and self._own_totals is None and not is_old_version
-        earlier_tokens = 0 if is_cumulative and session.agent_version else None
+        own_usage = add_usages([total.main_agent_usage for total in self._totals])
+        # A lone result names no version. One that restarted its count would have little more than its own usage.
+        counts_on = session.agent_version or 0 < own_usage.total * _MIN_INHERITED_RATIO < count_tokens(totals)
+        earlier_tokens = 0 if is_cumulative and counts_on else None
         if self._own_totals and 0 < count_tokens(self._own_totals) < count_tokens(totals):
             totals, earlier_tokens = self._own_totals, count_tokens(totals) - count_tokens(self._own_totals)
         tiers = anthropic_tiers(values.record(last.get("usage")))
@@ -227,13 +230,13 @@ class _ClaudeStream:
             spend=spend + uncovered,
             cumulative=is_cumulative,
             earlier_tokens=earlier_tokens,
-            min_own_usage=add_usages([total.main_agent_usage for total in self._totals]),
+            min_own_usage=own_usage,
             model_calls=session.model_calls or None,
             price_tier=session.price_tier or next(iter(tiers), None),
             notes=session.notes | notes,
         )
         _apply_subagent_stats(session, values.record(last.get("subagent_stats")))
-        if earlier_tokens == 0 and not (session.subagents or self._has_side_requests):
+        if earlier_tokens == 0 and session.agent_version and not (session.subagents or self._has_side_requests):
             own = _find_own_spend(session, spend)
             session.own_spend = own and itemize_totals(own, covered) + uncovered
         return session

@@ -177,6 +177,25 @@ def test_protobuf_that_is_cut_off(tmp_path):
         measure("cut")
 
 
+@pytest.mark.parametrize(
+    ("read", "written"),
+    [
+        ("gen_ai.usage.cached_input_tokens", "gen_ai.usage.cache_creation_tokens"),
+        ("gen_ai.usage.input_cache_read_tokens", "gen_ai.usage.input_cache_write_tokens"),
+        ("gen_ai.usage.input_tokens.cached", "gen_ai.usage.input_tokens.cache_write"),
+        ("llm.token_count.prompt_details.cache_input", "llm.usage.cacheCreationInputTokens"),
+    ],
+)
+def test_cached_tokens_in_any_spelling(run_of, read, written):
+    others = {"ai.usage.inputTokenDetails.noCacheTokens": 100, "gen_ai.usage.details.cache_audio_read_tokens": 5}
+    run = run_of(traces(chat(also=others | {read: 700, written: 200})))
+    assert (run.input_tokens, run.cache_read_tokens, run.cache_write_tokens, run.notes) == (100, 700, 200, None)
+
+
+def test_claude_codes_cost_for_another_makers_model_is_not_used(run_of):
+    assert run_of(logs(api_request(model="gpt-4.1"))).cost_usd == 0.0028
+
+
 def test_only_protobuf_is_taken_for_it():
     chance = random.Random(1)
     others = [b"", b"\n", b"\n" * 99, b"\n\n\n\n\n\nabc", b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"\0\0\0\x18ftypmp42"]
