@@ -34,4 +34,4 @@ def test_a_reader_is_loaded_only_when_its_format_appears():
     program = f"import sys, ci_bench; ci_bench.measure({str(NORMAL)!r}); print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout
     readers = set(re.findall(r"ci_bench\.(?:agents\.\w+|reading\.otel)\.\w+", loaded))
-    assert readers == {"ci_bench.agents.claude.stream", "ci_bench.agents.claude.messages"}
+    assert readers == {f"ci_bench.agents.claude.{name}" for name in ("stream", "messages", "model_totals")}

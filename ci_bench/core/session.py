@@ -86,7 +86,7 @@ class Spend(Struct, gc=False):
     cost: float | None = None  # as the agent states it
     subagent_share: float = 0
     tiers: tuple[str, ...] = ()  # settings that change the standard price, such as `fast` or `us`
-    time: datetime | None = None  # of the request; None for a total, and where the file has no times
+    time: datetime | None = None  # of the request. A total has one only if its requests fall on one day
     host: str | None = None  # the provider that served it, if the file names one apart from the model
     other_cost: float | None = None  # a second figure from the file, if `cost` may be wrong
 

@@ -63,13 +63,17 @@ def _group_by_model(spend: list[Spend]) -> dict[str | None, list[Spend]]:
 def itemize_totals(totals: list[Spend], requests: list[Spend]) -> list[Spend]:
     """Splits each model's total into the dated requests that it covers and the rest. The sums stay the same."""
     dated = _group_by_model([request for request in requests if request.time])
-    spend = []
+    spend: list[Spend] = []
     for model, entries in _group_by_model(totals).items():
-        [total], listed = _merge_by_model(entries).values(), sum_usage(dated[model])
+        [total], items = _merge_by_model(entries).values(), dated[model]
+        if total.cost is not None and len({item.time.date() for item in items if item.time}) == 1:
+            spend += (structs.replace(entry, time=items[0].time) for entry in entries)  # splitting would only be slower
+            continue
+        listed = sum_usage(items)
         if not listed.total or not total.usage.covers(listed):
             spend += entries
             continue
-        items, rest = dated[model], total.usage - listed
+        rest = total.usage - listed
         if rest != Usage():
             requests_left = subtract(total.requests, len(items)) or None
             items.append(structs.replace(total, usage=rest, requests=requests_left))
