@@ -57,7 +57,7 @@ def find_cache_counts(usage: Record) -> tuple[int | None, int | None]:
     found: dict[str, int] = {}
     for name, value in usage.items():
         kind = classify_cache_name(name)
-        if kind and (value == 0 or values.is_positive_number(value)):
+        if kind and not isinstance(value, bool) and (value == 0 or values.is_positive_number(value)):
             found[kind] = max(count(value), found.get(kind, 0))
     return found.get("cache_read"), found.get("cache_write")
 

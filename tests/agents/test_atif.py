@@ -106,7 +106,7 @@ def test_gaps_are_said(tmp_path, document, total, cost, notes):
 
 def test_the_setup(tmp_path):
     document = trajectory(step())
-    document["steps"][0]["metrics"]["extra"] = {"speed": "fast"}
+    document["steps"][0]["metrics"]["extra"] = {"speed": "fast", "cache_hit": False, "cache": "miss"}
     document["agent"]["tool_definitions"] = [{"type": "function", "function": {"name": "bash"}}]
     run = the_run(tmp_path, [document])
     assert (run.first_prompt_tokens, run.loaded_tools, run.price_tier) == (1000, ["bash"], "fast")

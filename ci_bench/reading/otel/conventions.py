@@ -238,7 +238,7 @@ def _cache_counts(attributes: Record, reply: Record) -> tuple[object, object]:
     """Returns the cache reads and writes. Up to version 5, the AI SDK has them only in the provider's metadata."""
     found: Record = {}
     for name, value in attributes.items():
-        if kind := _classify_cache(name):
+        if (kind := _classify_cache(name)) and not isinstance(value, bool):
             found[kind] = found.get(kind) or value
     read, written = found.get("cache_read"), found.get("cache_write")
     metadata = reply | _as_object(reply.get("usage"))

@@ -188,7 +188,7 @@ def test_protobuf_that_is_cut_off(tmp_path):
 )
 def test_cached_tokens_in_any_spelling(run_of, read, written):
     others = {"ai.usage.inputTokenDetails.noCacheTokens": 100, "gen_ai.usage.details.cache_audio_read_tokens": 5}
-    run = run_of(traces(chat(also=others | {read: 700, written: 200})))
+    run = run_of(traces(chat(also=others | {"gen_ai.usage.cache_hit": True, read: 700, written: 200})))
     assert (run.input_tokens, run.cache_read_tokens, run.cache_write_tokens, run.notes) == (100, 700, 200, None)
 
 
