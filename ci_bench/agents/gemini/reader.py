@@ -29,14 +29,18 @@ from ci_bench.parsing.builder import (
 )
 from ci_bench.parsing.grouping import NestedPart
 from ci_bench.parsing.reader import FileDamage, Source, last_items
-from ci_bench.parsing.values import BadValue, Digest, Record, count
+from ci_bench.parsing.values import Digest, Record, count
 
 _SUBAGENT_TOOLS = ("invoke_agent", "delegate_to_agent")
-_MAX_TOOL_CALLS = 1_000_000
+_MAX_LISTED_CALLS = 20_000  # in one file, since a few bytes can state any count
 
 
 class GeminiSummaryReader(DocumentReader):
     """Reads `--output-format json`: totals by model and by tool."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source)
+        self._calls_left = _MAX_LISTED_CALLS
 
     def parse_document(self, record: Record, line: int) -> Session | None:
         if not is_summary(record, self.source):
@@ -53,7 +57,9 @@ class GeminiSummaryReader(DocumentReader):
             session.model_calls = count_requests(session.spend) or None
         tools = values.record(stats.get("tools"))
         if tools:
-            _set_tools(session, _expand_call_counts(values.record(tools.get("byName"))), count(tools.get("totalCalls")))
+            calls, stated_count = _expand_call_counts(values.record(tools.get("byName")), self._calls_left)
+            self._calls_left -= len(calls)
+            _set_tools(session, calls, max(stated_count, count(tools.get("totalCalls"))))
         return session
 
 
@@ -67,15 +73,16 @@ def _parse_summary_total(model: str, stats: Record) -> Spend:
     return Spend(model, usage, requests, subagent_share=min(1, subagent_tokens / (usage.total or 1)))
 
 
-def _expand_call_counts(by_name: Record) -> list[ToolCall]:
+def _expand_call_counts(by_name: Record, limit: int) -> tuple[list[ToolCall], int]:
+    """Returns up to `limit` calls, and the number of all of them."""
     calls: list[ToolCall] = []
+    stated_count = 0
     for name, entry in by_name.items():
         stats = values.required_record(entry)
         total, failures = count(stats.get("count")), count(stats.get("fail"))
-        if len(calls) + total > _MAX_TOOL_CALLS:
-            raise BadValue(f"more than the limit of {_MAX_TOOL_CALLS:,} tool calls")
-        calls += (ToolCall(name, failed=index < failures) for index in range(total))
-    return calls
+        stated_count += total
+        calls += (ToolCall(name, failed=index < failures) for index in range(min(total, limit - len(calls))))
+    return calls, stated_count
 
 
 class _GeminiInvocation(SessionParser):
