@@ -336,13 +336,17 @@ def _merge(one: _Record, other: _Record) -> _Record:
 
 
 def _holds_more(older: _Record, newer: _Record) -> bool:
-    """A later input that covers the same time is a correction, even if its figures are lower."""
-    if older.run.started_at and newer.run.started_at and older.saved < newer.saved:
-        (older_start, older_end), (newer_start, newer_end) = _time_span(older.run), _time_span(newer.run)
-        if newer_start <= older_start and older_end <= newer_end:
+    """A later input that covers the same time is a correction, even if its figures are lower, unless it knows less."""
+    old, new = older.run, newer.run
+    metric = _size_metric(old, new)
+    old_size, new_size = old.known_part(metric) or 0, new.known_part(metric) or 0
+    if any(old.value(name) and not new.value(name) for name in ("cost_usd", "total_tokens", "model_calls")):
+        return old_size >= new_size
+    if old.started_at and new.started_at and older.saved < newer.saved:
+        (old_start, old_end), (new_start, new_end) = _time_span(old), _time_span(new)
+        if new_start <= old_start and old_end <= new_end:
             return False
-    metric = _size_metric(older.run, newer.run)
-    return (older.run.known_part(metric) or 0) > (newer.run.known_part(metric) or 0)
+    return old_size > new_size
 
 
 def _size_metric(one: Run, other: Run) -> str:

@@ -102,7 +102,9 @@ def build_run(
 
 
 def _has_agent_id(session: Session) -> bool:
-    is_made_up = session.id_is_digest or session.id.startswith(DIGEST_ID_PREFIX) or session.id == "unknown"
+    """A digest identifies a session only if it is made from the session's start, as that of Copilot's usage file is."""
+    is_undated_digest = session.id.startswith(DIGEST_ID_PREFIX) and not session.started_at
+    is_made_up = session.id_is_digest or is_undated_digest or session.id == "unknown"
     return session.agent is not None and not is_made_up
 
 

@@ -29,7 +29,7 @@ def undated(cost, saved, tokens=None, **fields):
 
 def session(cost, saved, start, end, **fields):
     times = {"started_at": start and minute(start), "ended_at": end and minute(end)}
-    return own(cost, saved, **{"tokens": cost * 100, "has_agent_id": True} | times | fields)
+    return own(cost, saved, **{"tokens": (cost or 0) * 100, "has_agent_id": True} | times | fields)
 
 
 def released(record, **fields):
@@ -58,6 +58,8 @@ CASES = {
     "two CI runs in one second": ([own(1, 1, 100, run_url="a"), own(2, 2, 200, run_url="b")], [1, 2]),
     "a session in two jobs": ([session(1, 1, 1, 2, series="a"), session(1, 2, 1, 2, series="b")], [1]),
     "a session repriced": ([session(9, 1, 1, 2), session(1, 2, 1, 2, tokens=900)], [1]),
+    "a form without a cost": ([session(2, 1, 2, 3), session(None, 2, 1, 4, tokens=200)], [2]),
+    "a form with less detail": ([session(2, 1, 1, 2, model_calls=3), session(1, 2, None, None, tokens=200)], [2]),
     "invocations": ([session(5, 1, 1, 2), session(3, 2, 2, 4), session(1, 3, 5, 6)], [1, 3, 5]),
     "parts, then the whole": ([session(1, 1, 2, 3), session(2, 2, 8, 9), session(3, 3, 1, 9)], [3]),
     "the whole, then parts": ([session(3, 1, 2, 9), session(1, 2, 1, 3), session(2, 3, 8, 9)], [3]),
