@@ -38,10 +38,11 @@ from ci_bench.guard import messages
 from ci_bench.guard.launch import end_watchers, start_watcher
 from ci_bench.guard.prepare import GuardBriefing, prepare_guard
 from ci_bench.guard.watch import write_record
-from ci_bench.history import DEFAULT_BRANCH, open_history, open_monitor
+from ci_bench.history import DEFAULT_BRANCH, is_table, open_history, open_monitor
 from ci_bench.history.git.branch import GitToken
 from ci_bench.history.store import History, UnopenedHistory
 from ci_bench.reading import guard_records
+from ci_bench.reading.csv_history import CsvHistory
 from ci_bench.reading.discovery import discover
 from ci_bench.reading.guard_records import NO_GUARDS, GuardRecord, GuardRecords
 from ci_bench.reading.measure import SessionSource, measure_for_later_check, was_refused
@@ -348,6 +349,8 @@ class ActionStep:
         try:
             if inputs.monitor_url:
                 return open_monitor(inputs.monitor_url, inputs.monitor_token, inputs.monitor_cwd or None)
+            if is_table(location):
+                return CsvHistory(location, self._thresholds())
             return open_history(location, self.environ, git_token)
         except HistoryError as error:
             return UnopenedHistory(error)

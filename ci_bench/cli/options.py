@@ -23,8 +23,9 @@ from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
 from ci_bench.github import files_on_github
-from ci_bench.history import open_history, open_monitor
+from ci_bench.history import is_table, open_history, open_monitor
 from ci_bench.history.store import CombinedHistory, History
+from ci_bench.reading.csv_history import CsvHistory
 from ci_bench.reading.guard_records import GuardRecords, load_guards, records_folder
 from ci_bench.reading.sources import SessionFiles
 
@@ -97,6 +98,10 @@ def parse_date(context: click.Context, parameter: click.Parameter, text: str | N
 def _thresholds_source(context: click.Context, parameter: click.Parameter, name: str | None) -> ThresholdsSource:
     if name == "":  # probably an unset variable; the built-in values must not apply unnoticed
         raise click.BadParameter("the name is empty")
+    return _find_thresholds(name)
+
+
+def _find_thresholds(name: str | None) -> ThresholdsSource:
     tokens = [os.environ.get(variable) for variable in ("GITHUB_TOKEN", "GH_TOKEN", "CI_BENCH_BASELINE_TOKEN")]
     return ThresholdsSource(named=name, remote_file_at=files_on_github(os.environ.get("GITHUB_API_URL"), tokens))
 
@@ -145,7 +150,12 @@ def history_at(location: str) -> History:
     if "\n" in location.strip():
         message = "the baseline names several histories, but this command takes one; choose it with --baseline"
         raise HistoryError(message, "several histories are named")
-    return open_history(location.strip("\r\n"), os.environ)
+    location = location.strip("\r\n")
+    if not is_table(location):
+        return open_history(location, os.environ)
+    given = click.get_current_context().params  # a table is mapped and priced by the command's own thresholds
+    thresholds = given.get("thresholds") or _find_thresholds(None)
+    return CsvHistory(location, thresholds_at_ref(thresholds, given.get("thresholds_ref")))
 
 
 def histories_at(locations: Sequence[str]) -> CombinedHistory:

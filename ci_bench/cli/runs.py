@@ -2,13 +2,16 @@
 
 import logging
 from contextlib import ExitStack
+from typing import get_args
 
 import click
+from msgspec import structs
 
 from ci_bench.check.output.run_notes import notes_on_run
 from ci_bench.cli import Command, options, refuse_options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import resolve_thresholds
+from ci_bench.config.thresholds import FieldName
 from ci_bench.core import files
 from ci_bench.core.errors import NoSession
 from ci_bench.core.place import Place
@@ -54,6 +57,13 @@ def measure_command(
         log.info("Note: %s", note)
 
 
+def _parse_fields(context: click.Context, parameter: click.Parameter, pairs: tuple[str, ...]) -> dict[str, str]:
+    fields = {name.strip(): column.strip() for name, _, column in (pair.partition("=") for pair in pairs)}
+    if not all(name in get_args(FieldName) and column for name, column in fields.items()):
+        raise click.BadParameter(f"write NAME=COLUMN, where NAME is one of {', '.join(get_args(FieldName))}")
+    return fields
+
+
 @click.command("record", cls=Command)
 @click.argument("sources", nargs=-1, metavar="[PATH | HISTORY]...")
 @options.baseline
@@ -62,6 +72,19 @@ def measure_command(
 @options.place
 @options.monitor
 @options.suite
+@click.option(
+    "--field",
+    "fields",
+    metavar="NAME=COLUMN",
+    multiple=True,
+    callback=_parse_fields,
+    help="The column or key that holds a field, such as job=skill. Repeatable.",
+)
+@click.option(
+    "--replace/--no-replace",
+    default=None,
+    help="Whether changed rows without ids correct the stored ones.  [default: refuse them]",
+)
 @options.as_json
 def record_command(
     sources: tuple[str, ...],
@@ -71,6 +94,8 @@ def record_command(
     place: Place,
     monitor: options.MonitorOptions,
     suite: bool,
+    fields: dict[str, str],
+    replace: bool | None,
     as_json: bool,
 ) -> None:
     """Add sessions, Run lines, CSV rows or another history to the baseline.
@@ -81,7 +106,7 @@ def record_command(
         raise click.UsageError("name a PATH to record, or a server with --monitor")
     paths = [source for source in sources if not is_remote(source)]
     if not paths:
-        refuse_options(*options.READING_OPTIONS, "--suite", because="when no file is read")
+        refuse_options(*options.READING_OPTIONS, "--suite", "--field", "--replace", because="when no file is read")
 
     with ExitStack() as stack:
         others = [stack.enter_context(options.history_at(source)) for source in sources if is_remote(source)]
@@ -92,7 +117,10 @@ def record_command(
         guards = options.read_guard_records()
         history = stack.enter_context(options.history_at(baseline))
         resolved = resolve_thresholds(thresholds).thresholds
-        result = record(history, session_files, others, place=place, thresholds=resolved, guards=guards)
+        resolved = structs.replace(resolved, fields=resolved.fields | fields)
+        result = record(
+            history, session_files, others, place=place, thresholds=resolved, guards=guards, replace=replace
+        )
     _show_recorded(result, history.name, as_json)
 
 

@@ -24,14 +24,17 @@ ZScore = Annotated[float, Meta(gt=0, le=1e9)]
 Ratio = Annotated[float, Meta(gt=1, le=1e9)]
 Factor = Annotated[float, Meta(ge=1, le=1e6)]
 Repeats = Annotated[int, Meta(ge=2, le=1_000_000)]
+_LOG_FIELDS = (
+    "id", "series", "job", "task", "agent", "model", "started_at", "outcome", "repository", "commit", "branch",
+    "pull_request", "run_url", "changed_lines",
+    "session_id", "timestamp", "kind", "lane", "tool", "arguments", "error", "tokens_in", "tokens_out",
+)  # fmt: skip
 if TYPE_CHECKING:
     MetricName = str
-else:  # the parser and the JSON Schema take the allowed names from this type
+    FieldName = str
+else:  # the parser and the JSON Schema take the allowed names from these types
     MetricName = Literal[tuple(METRICS)]
-StepField = Literal[
-    "session_id", "timestamp", "kind", "lane", "tool", "arguments", "error", "model", "duration_ms", "cost_usd",
-    "tokens_in", "tokens_out", "cache_read_tokens", "cache_write_tokens",
-]  # fmt: skip
+    FieldName = Literal[(*_LOG_FIELDS, *METRICS)]
 
 
 class MetricRule(Struct, frozen=True):
@@ -196,7 +199,7 @@ class Thresholds(_KeywordOnlyFileSettings):
 
     series: dict[str, SeriesSettings] = field(default_factory=dict)
     prices: dict[str, Price] = field(default_factory=dict)
-    fields: dict[StepField, str] = field(default_factory=dict)
+    fields: dict[FieldName, str] = field(default_factory=dict)
 
     def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
         layers = self._layers(series or "")

@@ -1,6 +1,5 @@
 """The Run, which holds one agent run's figures and is all that ci-bench stores, and the table of its metrics."""
 
-import hashlib
 import math
 from collections.abc import Iterable
 from datetime import UTC, datetime, timedelta
@@ -312,11 +311,6 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
     def without_note(self, code: str) -> "Run":
         return structs.replace(self, notes=[each for each in self.notes or () if each != code] or None)
-
-    def key(self) -> str:
-        values = map(self.value, ("cost_usd", "total_tokens", *TOKEN_KINDS, "tool_calls"))
-        figures = tuple(None if value is None else round(float(value), 9) for value in values)
-        return hashlib.sha256(ascii((self.id, self.series, self.scope, figures)).encode()).hexdigest()[:32]
 
     def updated_by(self, again: "Run") -> "Run":
         """Returns this run, marked as accepted or merged if `again`, a later record of it, says so."""

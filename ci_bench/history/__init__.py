@@ -8,17 +8,27 @@ from typing import TYPE_CHECKING
 
 from ci_bench.core.errors import HistoryError, needs_extra
 from ci_bench.core.progress import Progress, no_progress
-from ci_bench.history.file import CsvHistory, JsonlHistory
+from ci_bench.history.file import JsonlHistory
 from ci_bench.history.store import History
 
 if TYPE_CHECKING:
     from ci_bench.history.git.branch import GitToken
 
 DEFAULT_BRANCH = "ci-bench-data"
+_NOT_A_PATH = re.compile(r"://|password\s*=")
 
 
 def is_remote(location: str) -> bool:
     return location.startswith(("git+", "postgresql://", "postgres://"))
+
+
+def is_table(location: str) -> bool:
+    """Whether it names a CSV file. That needs prices, so `reading.csv_history` opens it."""
+    return location.lower().endswith((".csv", ".tsv")) and not (is_remote(location) or _NOT_A_PATH.search(location))
+
+
+def local_path(location: str) -> Path:
+    return Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib's raises on an unknown user
 
 
 def open_history(location: str, environ: Mapping[str, str], token: "GitToken | None" = None) -> History:
@@ -33,11 +43,10 @@ def open_history(location: str, environ: Mapping[str, str], token: "GitToken | N
         with needs_extra("postgres", "A PostgreSQL history"):
             from ci_bench.history.postgres.store import PostgresHistory
         return PostgresHistory(location)
-    if not location or re.search(r"://|password\s*=", location):
+    if not location or _NOT_A_PATH.search(location):
         message = "the baseline must be a .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
         raise HistoryError(message, "the history's location is not valid")
-    path = Path(os.path.expanduser(location))  # noqa: PTH111 - pathlib's raises on an unknown user
-    return CsvHistory(path) if path.suffix.lower() in (".csv", ".tsv") else JsonlHistory(path)
+    return JsonlHistory(local_path(location))
 
 
 def open_monitor(

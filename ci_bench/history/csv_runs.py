@@ -1,44 +1,26 @@
 """Reads runs from CSV as a spreadsheet saves it: with any separator, perhaps below a title and above totals."""
 
 import csv
-import hashlib
 import io
 import logging
 import re
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
-
-from msgspec import structs
 
 from ci_bench.core import parse
 from ci_bench.core.errors import InputError
 from ci_bench.core.run import METRICS, Run
 from ci_bench.core.text import code
-from ci_bench.history.run_lines import BREAKDOWN_FIELDS, DATE_FIELDS, BadField, field_name, to_run
+from ci_bench.history import rows as row_rules
+from ci_bench.history.rows import Row, find_fields, is_row_field, known_field
+from ci_bench.history.run_lines import BadField, field_name
 
 log = logging.getLogger(__name__)
 
-_Row = dict[str, str]  # cells by Run field
+_Cells = dict[str, str]  # by Run field
 
-_COLUMN_ALIASES = {
-    "cost": "cost_usd",
-    **dict.fromkeys(("total_cost", "total_cost_usd"), "cost_usd"),
-    "tokens": "total_tokens",
-    **dict.fromkeys(("tokens_in", "prompt_tokens"), "input_tokens"),
-    **dict.fromkeys(("tokens_out", "completion_tokens"), "output_tokens"),
-    **dict.fromkeys(("cache_read", "cache_read_input_tokens"), "cache_read_tokens"),
-    **dict.fromkeys(("cache_write", "cache_creation"), "cache_write_tokens"),
-    **dict.fromkeys(("cache_creation_tokens", "cache_creation_input_tokens"), "cache_write_tokens"),
-    "tool_count": "tool_calls",
-    "date": "started_at",
-    "time": "started_at",
-    "timestamp": "started_at",
-    "session_id": "id",
-    "pr": "pull_request",
-}
 _BLANK = re.compile(r"(?i)\$?\s*[-–—]?|#?n/?a|null|none")
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?( [a-z]+)?:?")
 _STATISTIC = re.compile(r"(?i)(sum|avg|average|mean|median|min|max|count)( [a-z]+)?:?")
@@ -49,57 +31,60 @@ class CsvHeader(NamedTuple):
     delimiter: str
     line: int
     titles: list[str]
-    columns: dict[int, str]  # Run fields by column index
+    indexes: dict[str, int]  # the column of each Run field
+    columns: dict[int, str]  # the reverse; a column that is mapped to a second field has one of the two
 
     @property
     def has_exact_metric_name(self) -> bool:
         return any(field_name(title) in METRICS for title in self.titles)
 
 
-def read_table(text: str, name: str) -> list[Run]:
-    """A row without an id gets one from its content."""
-    header = find_header(text)
+def read_table(text: str, name: str, mapping: Mapping[str, str]) -> list[Run]:
+    """`mapping` is the user's `fields` setting."""
+    header = find_header(text, mapping)
     if header is None:
         raise InputError(f"{name}: no header row names a figure such as cost_usd, total_tokens or tool_calls")
-    for field, count in Counter(header.columns.values()).items():
-        if count > 1:
+    own_names = [
+        field for field, rank in map(known_field, header.titles) if field in header.columns.values() and not rank
+    ]
+    for field in own_names:
+        if own_names.count(field) > 1:
             raise InputError(f"{name}, line {header.line}: two columns are named `{field}`; keep one")
-    unused = [title for index, title in enumerate(header.titles) if title and index not in header.columns]
-    has_unread_figures = any(map(parse.is_spend_name, unused))
-    _log_unused_columns(unused, name)
-    rows = _find_run_rows(text, header, name)
+    cells_by_line = _find_run_rows(text, header, name)
+    titles = {field: header.titles[index] for field, index in header.indexes.items()}
+    unused = {index: title for index, title in enumerate(header.titles) if title and index not in header.columns}
+    unread = {index: title for index, title in unused.items() if parse.is_spend_name(title)}
+    rows = {
+        line: Row(_to_fields(cells, header), titles, _unread_amounts(cells, unread))
+        for line, cells in cells_by_line.items()
+    }
+    _log_columns(header, list(cells_by_line.values()), list(unused.values()), mapping, name)
 
-    # One cell seldom shows whether 1,234 or 01/02 is meant one way or the other; the whole file often does.
-    figures = (cell for row in rows.values() for field, cell in row.items() if field in METRICS)
+    # One cell seldom shows how 1,234 is meant; the whole file often does.
+    figures = (cell for row in rows.values() for field, cell in row.cells.items() if field in METRICS)
     mark = parse.decimal_mark(figures) or (None if header.delimiter == ";" else ".")
-    day_first = parse.day_comes_first(row[field] for row in rows.values() for field in DATE_FIELDS if field in row)
+    day_first = row_rules.find_day_order(rows.values())
 
-    runs, seen = [], Counter[str]()
+    runs = []
     for line, row in rows.items():
         try:
-            run = to_run({"id": "?", **row}, mark=mark, day_first=day_first)
+            runs.append(row_rules.row_to_run(row, mark=mark, day_first=day_first))
         except BadField as error:
-            index = next(index for index, field in header.columns.items() if field == error.field)
-            where = f"{name}, line {line}, column {index + 1} ({code(header.titles[index])})"
-            raise InputError(f"{where}: {code(row[error.field])} {error.problem}") from None
-        if "id" not in row:
-            content = ascii((run.key(), str(run.date), run.task, run.model, run.commit, run.pull_request))
-            digest = hashlib.sha256(content.encode()).hexdigest()[:16]
-            seen[digest] += 1  # equal rows are separate runs
-            run = structs.replace(run, id=f"csv-{digest}-{seen[digest]}")
-        runs.append(run.with_note("unread_fields") if has_unread_figures else run)
-    return runs
+            where = f"{name}, line {line}, column {header.indexes[error.field] + 1} ({code(titles[error.field])})"
+            raise InputError(f"{where}: {code(row.cells[error.field])} {error.problem}") from None
+    return row_rules.with_ids(runs)
 
 
-def find_header(text: str) -> CsvHeader | None:
+def find_header(text: str, mapping: Mapping[str, str]) -> CsvHeader | None:
     """Tries each separator on the first rows. The header is the row that names most Run fields, including a metric."""
     candidates = []
     for delimiter in ",;\t|":
         with suppress(csv.Error):
             for line, titles in islice(_split_rows(text[:65536], delimiter, strict=False), _MAX_ROWS_TO_HEADER):
-                columns = _map_columns(titles)
-                if any(name in METRICS for name in columns.values()):
-                    candidates.append(CsvHeader(delimiter, line, titles, columns))
+                indexes = _find_columns(titles, mapping)
+                if any(field in METRICS for field in indexes):
+                    columns = {index: field for field, index in indexes.items()}
+                    candidates.append(CsvHeader(delimiter, line, titles, indexes, columns))
     return max(candidates, key=lambda header: len(header.columns), default=None)
 
 
@@ -111,35 +96,35 @@ def _split_rows(text: str, delimiter: str, strict: bool) -> Iterator[tuple[int, 
             yield reader.line_num, cells
 
 
-def _map_columns(titles: list[str]) -> dict[int, str]:
-    """Returns Run fields by column index. A field's own name wins over an alias."""
-    columns = {}
-    for index, title in enumerate(titles):
-        name = field_name(title)
-        if name and name not in BREAKDOWN_FIELDS:
-            columns[index] = name
-    spellings = list(map(parse.snake_case, titles))
-    for alias, name in _COLUMN_ALIASES.items():
-        for index, title in enumerate(titles):
-            if spellings[index] == alias and name not in columns.values() and not re.search("[€£¥₹]", title):
-                columns[index] = name
-    if "cache_read_tokens" in columns.values():  # `prompt_tokens` may then include those, or may not
-        return {index: name for index, name in columns.items() if spellings[index] != "prompt_tokens"}
-    return columns
+def _find_columns(titles: list[str], mapping: Mapping[str, str]) -> dict[str, int]:
+    """A mapping to a column that the file lacks does not apply, since it may be meant for another file."""
+    spelled = {parse.snake_case(title): title for title in titles if title}
+    wanted = {field: parse.snake_case(title) for field, title in row_rules.by_field(mapping).items()}
+    found = find_fields(titles, {field: spelled[title] for field, title in wanted.items() if title in spelled})
+    return {field: titles.index(title) for field, title in found.items() if is_row_field(field)}
 
 
-def _log_unused_columns(titles: list[str], name: str) -> None:
-    figures = [code(title) for title in titles if parse.is_spend_name(title)]
-    others = [code(title) for title in titles if not parse.is_spend_name(title)]
-    if figures:
-        advice = "To count a column, name it after a Run field, such as `cost_usd` or `cache_read_tokens`"
-        log.warning("%s: not read: %s. %s", name, ", ".join(figures[:10]), advice)
-    if others:
+def _unread_amounts(cells: list[str], titles: dict[int, str]) -> dict[str, float]:
+    """Counts are whole, so their digits give them under any thousands separator."""
+    digits = {title: re.sub(r"\D", "", cells[index])[:18] for index, title in titles.items() if index < len(cells)}
+    return {title: int(text) for title, text in digits.items() if text.strip("0")}
+
+
+def _log_columns(
+    header: CsvHeader, rows: list[list[str]], unused: list[str], mapping: Mapping[str, str], name: str
+) -> None:
+    mapped = row_rules.by_field(mapping)
+    missing = {field: title for field, title in mapped.items() if is_row_field(field) and field not in header.indexes}
+    row_rules.warn_of_missing_columns(name, missing, header.titles)
+    row_rules.warn_of_unread_figures(name, list(filter(parse.is_spend_name, unused)))
+    if others := [code(title) for title in unused if not parse.is_spend_name(title)]:
         log.info("%s: columns that are no Run fields are not read: %s", name, ", ".join(others[:10]))
+    if "series" not in header.indexes:
+        row_rules.suggest_job_column(name, (dict(zip(header.titles, cells, strict=False)) for cells in rows))
 
 
-def _find_run_rows(text: str, header: CsvHeader, name: str) -> dict[int, _Row]:
-    """Returns the rows that are runs, by line number."""
+def _find_run_rows(text: str, header: CsvHeader, name: str) -> dict[int, list[str]]:
+    """Returns the cells of the rows that are runs, by line number."""
     # Only a strict reader notices a quote that swallows the rows after it, but it also objects to padding.
     body = "\n" * header.line + re.sub(r'" +(?=[,;\t|\n]|$)', '"', "\n".join(text.split("\n")[header.line :]))
     rows, others, line = {}, [], header.line
@@ -160,13 +145,13 @@ def _find_run_rows(text: str, header: CsvHeader, name: str) -> dict[int, _Row]:
         others.append(rows.popitem()[0])
     if others:
         log.info("%s: totals or remarks, not runs: line %s", name, ", ".join(map(str, sorted(others)[:10])))
-    return {line: _to_fields(cells, header) for line, cells in rows.items()}
+    return rows
 
 
-def _to_fields(cells: list[str], header: CsvHeader) -> _Row:
+def _to_fields(cells: list[str], header: CsvHeader) -> _Cells:
     return {
         field: cells[index]
-        for index, field in header.columns.items()
+        for field, index in header.indexes.items()
         if index < len(cells) and not _BLANK.fullmatch(cells[index])
     }
 
@@ -209,5 +194,5 @@ def _is_footer(rows: dict[int, list[str]], header: CsvHeader) -> bool:
     return False
 
 
-def _has_only_figures(row: _Row) -> bool:
+def _has_only_figures(row: _Cells) -> bool:
     return all(field in METRICS for field in row)

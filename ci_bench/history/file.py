@@ -1,4 +1,4 @@
-"""A history in one file: JSON lines, or CSV to read only."""
+"""A history in one file of JSON lines."""
 
 import os
 import stat
@@ -6,7 +6,6 @@ from array import array
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, BinaryIO
@@ -18,12 +17,9 @@ from ci_bench.core.files import (
     append_or_undo,
     line_too_long,
     open_bytes,
-    open_text,
-    read_whole_text,
     write_atomically,
 )
 from ci_bench.core.run import Run
-from ci_bench.history.csv_runs import read_table
 from ci_bench.history.ledger import Changes, unique_runs
 from ci_bench.history.run_lines import LineDecoder, StoredLine, decode, encode, updated_line
 from ci_bench.history.store import Added, History, Planner, Query, describe_os_error
@@ -35,20 +31,6 @@ _LOCK_SECONDS = 300
 _BLOCK_BYTES = 2**18
 _MAX_BYTES_HELD = 8 * size_limits.MIB  # of lines; their runs take several times as much
 _NO_ROW = -1
-
-
-class CsvHistory(History):
-    def __init__(self, path: Path) -> None:
-        super().__init__(str(path))
-        self.path = path
-
-    @cached_property
-    def _runs(self) -> list[Run]:
-        with _read_errors(self.name), open_text(self.path, errors="strict") as file:
-            return unique_runs(read_table(read_whole_text(file, self.name), self.name))
-
-    def _read(self, query: Query) -> list[Run]:
-        return query.answer(self._runs)
 
 
 class JsonlHistory(History):
@@ -65,7 +47,7 @@ class JsonlHistory(History):
         self._forget()
 
     def _read(self, query: Query) -> list[Run]:
-        with _read_errors(self.name):
+        with read_errors(self.name):
             if not self._is_large():
                 return query.answer(unique_runs(run for _, _, run in self._held_lines()))
             if query == Query():  # an index would only read every line twice
@@ -79,7 +61,7 @@ class JsonlHistory(History):
                 return self._index.read(file, query)
 
     def records(self) -> Iterator[Run]:
-        with _read_errors(self.name):
+        with read_errors(self.name):
             can_be_read_again = self.path.is_file()  # unlike a pipe
             for _, _, run in self._stream_lines() if can_be_read_again else self._held_lines():
                 yield run
@@ -105,7 +87,7 @@ class JsonlHistory(History):
         return self.path.is_file() and self.path.stat().st_size > _MAX_BYTES_HELD
 
     def _lines_with_ids(self, id_hashes: Collection[int]) -> Iterator[StoredLine]:
-        with _read_errors(self.name):
+        with read_errors(self.name):
             if self._index and self._version == _file_version(self.path.stat()):
                 with open_bytes(self.path) as file:
                     yield from self._index.lines_with_ids(file, id_hashes)
@@ -302,7 +284,7 @@ def _write_errors(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _read_errors(name: str) -> Iterator[None]:
+def read_errors(name: str) -> Iterator[None]:
     """Turns a file system error into a HistoryError, even one that `open_bytes` has wrapped in an InputError."""
     try:
         yield

@@ -2,9 +2,12 @@
 
 import json
 import logging
+import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any, get_args
 
 import msgspec
@@ -12,8 +15,8 @@ import msgspec
 from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.files import decode_text, strip_bom
-from ci_bench.core.run import METRICS, SCHEMA, Outcome, Run, Status
-from ci_bench.core.text import clean, clean_name
+from ci_bench.core.run import DATE_FIELDS, METRICS, SCHEMA, Outcome, Run, Status
+from ci_bench.core.text import OTHER_NAME, clean, clean_name, tool_name
 
 log = logging.getLogger(__name__)
 
@@ -22,6 +25,7 @@ StoredLine = tuple[int, int, Run]  # where a line starts and ends in its file, i
 NEWER_FORMAT = "the history was written by a newer ci-bench"
 _NOT_A_RECORD = "torn, or not a JSON object"
 _MAX_WARNINGS = 3
+_MAX_CODE_CHARS = 40
 _MAX_RUN_LINE_CHARS = 10_000
 _MAX_LINES_WITHOUT_A_RUN = 1000
 
@@ -29,14 +33,15 @@ _DECODER = msgspec.json.Decoder(Run)
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Run)}
 _CHOICES = {"outcome": get_args(Outcome), "status": get_args(Status)}
 _FLAGS = ("has_agent_id", "accepted", "over_limit", "merged", "on_default_branch", "changes_setup")
-_WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens", "earlier_tokens")
+_WHOLE_NUMBERS = ("schema", "pull_request", "changed_lines", "first_prompt_tokens", "earlier_tokens", "equal_row")
 _LOADED_NAMES = ("loaded_tools", "mcp_servers")
 _MAX_ENTRIES = dict.fromkeys(_LOADED_NAMES, size_limits.LOADED_NAMES) | {"cost_by_day": 1000}
 BREAKDOWN_FIELDS = (
     *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
     *("setup_ratios", "guard_stop", "cost_by_day", *_LOADED_NAMES),
 )
-DATE_FIELDS = ("started_at", "ended_at", "recorded_at", "revised_at")
+_CODE_FIELDS = ("cost_source", "counted_by", "price_tier", "stopped_by")
+_CODE = re.compile(r"[a-z]+([-+_][a-z]+)*|imported:[a-z]+/\d+")
 
 
 class BadField(ValueError):
@@ -187,20 +192,38 @@ def _parse_field(name: str, value: Any, mark: str | None, day_first: bool | None
         if choice not in _CHOICES[name]:
             raise ValueError(f"is not one of {', '.join(_CHOICES[name])}")
         return choice
+    if name in _CODE_FIELDS:
+        return _parse_code(value)
     return clean_name(str(value))
 
 
+def _parse_code(value: object) -> str:
+    text = str(value).strip().lower()
+    return text if _is_code(text) else OTHER_NAME
+
+
+def _is_code(value: object) -> bool:
+    return isinstance(value, str) and len(value) <= _MAX_CODE_CHARS and bool(_CODE.fullmatch(value))
+
+
 def _parse_breakdown(name: str, value: Any) -> object:
-    """A breakdown only adds detail, so a malformed one is dropped, and its run kept."""
-
-    def tidy(item: Any) -> Any:
-        return clean(item) if isinstance(item, str) else item
-
+    """A breakdown only adds detail, so a malformed one is dropped, and its run kept. It keeps no free text."""
     limit = _MAX_ENTRIES.get(name, size_limits.BREAKDOWN_ENTRIES)
-    if isinstance(value, dict):
-        value = {tidy(key): tidy(item) for key, item in list(value.items())[:limit]}
+    if isinstance(value, list) and name == "notes":
+        value = list(filter(_is_code, value[:limit])) or None
     elif isinstance(value, list):
-        value = [tidy(item) for item in value[:limit]]
+        value = list(dict.fromkeys(tool_name(item) for item in value[:limit] if isinstance(item, str)))
+    elif isinstance(value, dict) and name in ("tools", "mcp_servers"):
+        counts = Counter[str]()
+        for tool, count in islice(value.items(), limit):
+            if type(count) is not int:
+                return None
+            counts[tool_name(tool)] += count
+        value = dict(counts)
+    elif isinstance(value, dict):
+        value = {clean(key): item for key, item in islice(value.items(), limit)}
+        if isinstance(value.get("tool"), str):
+            value["tool"] = tool_name(value["tool"])
     with suppress(msgspec.ValidationError, UnicodeError):
         return msgspec.convert(value, _TYPES[name])
     return None

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol, Self, TypeVar
 
 from msgspec import Struct, field, structs
 
-from ci_bench.config.thresholds import StepField
+from ci_bench.config.thresholds import FieldName
 from ci_bench.core.errors import InputError
 from ci_bench.core.files import display_name
 from ci_bench.core.run import Run
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 class ReadOptions(Struct, frozen=True):
     format: str | None = None  # the user's choice; None detects it
-    step_fields: Mapping[StepField, str] = field(default_factory=dict)
+    step_fields: Mapping[FieldName, str] = field(default_factory=dict)
     plain_messages: bool = False  # also accept message lists, which have no token counts
     lengths: Mapping[Path | None, int] = field(default_factory=dict)  # read only this many bytes of these files
 

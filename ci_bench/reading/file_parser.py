@@ -33,7 +33,7 @@ RUNS = Format("runs", "reading.own_logs.RunLinesReader", is_run_line, _any_recor
 AGENT_FORMATS = (*(format for agent in AGENTS for format in agent.formats), *otel.FORMATS)
 # Many unrelated records could pass for these, so they apply only to a file in which none of the above is found.
 _MESSAGES = Format("messages", "reading.own_logs.MessageListReader", is_message)
-_FALLBACK_FORMATS = (_MESSAGES, Format("steps", "reading.step_log.StepLogReader", is_step))
+_FALLBACK_FORMATS = (_MESSAGES, Format("steps", "reading.log_runs.OwnLogReader", is_step))
 _CSV = "csv"  # it has no JSON records, and so no Reader
 
 
@@ -272,10 +272,10 @@ class FileParser:
             has = f", though it has {format_field_names(unread)}" if unread else ""
             problem = (
                 f"the JSON is in no recognised format{has}; "
-                "for a step log with other field names, map them under `fields` in thresholds.yaml"
+                "for a log with other field names, map them under `fields` in thresholds.yaml"
             )
         elif damage.text_lines or self._force_csv or unread:
-            problem = "it is in no recognised format: not JSON, nor CSV with a column such as cost_usd"
+            problem = "it is in no recognised format: not JSON, nor CSV with a column such as cost_usd (see `fields`)"
         else:
             kind, problem = EmptyFile, "the file is empty; the agent probably failed before it began, so read its log"
         return kind(f"{self._source.name}: no session: {problem}")

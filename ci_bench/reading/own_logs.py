@@ -1,18 +1,19 @@
 """The formats that users write themselves: Run lines, CSV, message lists and step logs.
 
-For a step log, this module only finds the fields of a record. Its Reader is in `step_log`, which loads on demand.
+For a step log, this module only finds the fields of a record. Its Reader is in `log_runs`, which loads on demand.
 """
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from functools import lru_cache
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
-from ci_bench.config.thresholds import StepField
 from ci_bench.core import parse
 from ci_bench.core.errors import InputError, NotASession
-from ci_bench.core.run import METRICS, Run
+from ci_bench.core.run import METRICS, TOKEN_KINDS, Run
 from ci_bench.core.session import Message, Role, Session
 from ci_bench.history.csv_runs import find_header, read_table
+from ci_bench.history.rows import by_field, check_total, find_fields, is_amount, known_field
 from ci_bench.history.run_lines import BadField, field_name, to_run
 from ci_bench.parsing import values
 from ci_bench.parsing.reader import FileDamage, Source
@@ -26,29 +27,15 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("tool", "function"), "tool"),
 }
 
-TOKEN_FIELDS: tuple[StepField, ...] = ("tokens_in", "tokens_out", "cache_read_tokens", "cache_write_tokens")
-
-_STEP_NAMES: dict[str, StepField] = {name: name for name in get_args(StepField)} | {
-    "input_tokens": "tokens_in",
-    "output_tokens": "tokens_out",
-    "tool_name": "tool",
-    "args": "arguments",
-    "ts": "timestamp",
-}
-# These can mean other things too, so they count only where they hold a number.
-_AMBIGUOUS_STEP_NAMES: dict[str, StepField] = {
-    **dict.fromkeys(("cost", "usd", "cost_dollars"), "cost_usd"),
-    **dict.fromkeys(("prompt_tokens", "in_tokens", "tokens_input"), "tokens_in"),
-    **dict.fromkeys(("completion_tokens", "out_tokens", "tokens_output"), "tokens_out"),
-    **dict.fromkeys(("cache_read", "cache_read_input_tokens"), "cache_read_tokens"),
-    **dict.fromkeys(("cached_tokens", "cached_input_tokens"), "cache_read_tokens"),
-    **dict.fromkeys(("cache_write", "cache_write_input_tokens", "cache_creation"), "cache_write_tokens"),
-    **dict.fromkeys(("cache_creation_tokens", "cache_creation_input_tokens"), "cache_write_tokens"),
-}
-_OPENAI_NAMES = ("prompt_tokens", "cached_tokens", "cached_input_tokens")
+STEP_ONLY_FIELDS = ("kind", "lane", "tool", "arguments")
+TOTAL_COST_NAMES = ("total_cost", "total_cost_usd")
+# A wrong value under these names is an error. Other names can mean other things, so they count only if the value fits.
+_PLAIN_NAMES = ("cost_usd", "duration_ms", "tokens_in", "tokens_out", *TOKEN_KINDS)
+_DATE_TEXT = re.compile(r"\d+[-/. ]+\w+[-/., ]+\d|[A-Za-z]{3}\w* \d+,? \d{4}|\d{9}")
 _WRAPPER_KEYS = ("response", "body", "reply", "result", "message", "completion", "data")
 _REPLY_OBJECTS = ("chat.completion", "chat.completion.chunk", "response", "text_completion")
 _MAX_REPLY_DEPTH = 2
+_MIN_UNIX_TIME = 10**9
 
 normalize_name = lru_cache(maxsize=1024)(parse.snake_case)
 
@@ -66,13 +53,21 @@ class RunLinesReader:
 
     def __init__(self, source: Source) -> None:
         self._source = source
+        self._mapped = by_field(source.options.step_fields)
         self._runs: list[Run] = []
 
     def add(self, record: Record, line: int) -> None:
+        is_stored = "recorded_at" in record  # a copy of a history must stay as it is
+        if not is_stored and (self._mapped or None in map(field_name, record)):
+            record = record | find_row_fields(record, self._mapped).values
         try:
-            self._runs.append(to_run(record))
+            run = to_run(record)
         except BadField as error:
             raise BadValue(str(error)) from None
+        if not is_stored:
+            run.has_agent_id = run.is_agent_session  # before a price makes it look measured
+            run = check_total(run)
+        self._runs.append(run)
 
     def contents(self, damage: FileDamage) -> list[Run]:
         damage.raise_on_typo(self._source)
@@ -81,7 +76,7 @@ class RunLinesReader:
 
 def is_csv(text: str, source: Source) -> bool:
     """Whether the text, or its start, is a table of runs."""
-    header = find_header(text)
+    header = find_header(text, source.options.step_fields)
     if header is None:
         return False
     has_table_suffix = source.path is not None and source.path.suffix.lower() in (".csv", ".tsv")
@@ -91,7 +86,7 @@ def is_csv(text: str, source: Source) -> bool:
 def read_csv(text: str, source: Source) -> list[Run]:
     if "\N{REPLACEMENT CHARACTER}" in text:
         raise InputError(f'{source.name}: not UTF-8; save it as "CSV UTF-8"')
-    runs = read_table(text, source.name)
+    runs = read_table(text, source.name, source.options.step_fields)
     if not runs:
         raise NotASession(f"{source.name}: no session: the table has a header and no rows")
     return runs
@@ -129,43 +124,93 @@ class MessageListReader:
 def is_step(record: Record, source: Source) -> bool:
     if not source.is_explicit and source.path and source.path.suffix.lower() in _PROSE_SUFFIXES:
         return False
-    step, paths = find_step_fields(record, source.options.step_fields)
-    if any(name in step for name in TOKEN_FIELDS) or ("kind" in step and "tool" in step):
+    mapped = by_field(source.options.step_fields)
+    step, paths = find_step_fields(record, mapped)
+    if any(name in step for name in TOKEN_KINDS) or ("kind" in step and "tool" in step):
         return True
     reply = find_reply(record)
     if reply and (source.is_explicit or "model" in reply[1] or "model" in step):
         return True
     # A shopping list has a cost too, and a test report a duration.
     has_ambiguous_cost = normalize_name(paths.get("cost_usd", "")) in ("cost", "usd") and "model" not in step
-    is_mapped = "cost_usd" in source.options.step_fields
-    if "cost_usd" in step and (is_mapped or not has_ambiguous_cost):
+    if "cost_usd" in step and ("cost_usd" in mapped or not has_ambiguous_cost):
         return True
-    return source.is_explicit and ("duration_ms" in step or "cost_usd" in step)
+    if not source.is_explicit:
+        return False
+    return "duration_ms" in step or "cost_usd" in step or is_row(find_row_fields(record, mapped))
 
 
-class StepFields(NamedTuple):
-    step: dict[StepField, object]  # the value of each field that is present
-    paths: dict[StepField, str]  # where the record has each of them
-
-    @property
-    def uses_openai_names(self) -> bool:
-        """OpenAI counts cached tokens within the input."""
-        return any(normalize_name(path.rpartition(".")[2]) in _OPENAI_NAMES for path in self.paths.values())
+class Fields(NamedTuple):
+    values: dict[str, object]  # of each field that is present
+    paths: dict[str, str]  # where the record has each of them
 
 
-def find_step_fields(record: Record, mapping: Mapping[StepField, str]) -> StepFields:
-    """`mapping` is the user's `fields` setting: the paths of fields that the log names differently."""
-    paths: dict[StepField, str] = {}
-    for written, value in record.items():
-        name, is_zero = normalize_name(written), type(value) in (int, float) and value == 0
-        if name in _STEP_NAMES:
-            paths[_STEP_NAMES[name]] = written
-        elif name in _AMBIGUOUS_STEP_NAMES and (is_zero or values.is_positive_number(value)):
-            paths.setdefault(_AMBIGUOUS_STEP_NAMES[name], written)
-    paths.update(mapping)
+def find_step_fields(record: Record, mapped: Mapping[str, str]) -> Fields:
+    """`mapped` has the paths of the fields that the log names differently. A step's `id` is not its run's."""
+    names = [name for name in _usable_names(record) if normalize_name(name) not in ("id", *TOTAL_COST_NAMES)]
+    return _look_up(record, find_fields(names, mapped))
+
+
+def find_row_fields(record: Record, mapped: Mapping[str, str]) -> Fields:
+    """As in a CSV file, a mapping applies only if the record has that path."""
+    present = {field: path for field, path in mapped.items() if parse.lookup(record, path) is not None}
+    return _look_up(record, find_fields(_usable_names(record), present))
+
+
+def is_row(fields: Fields, *, has_usage: bool = False) -> bool:
+    """Whether a line describes a whole run: it has figures, says which run it is, and has no field of a step."""
+    has_figures = has_usage or any(name in METRICS for name in fields.values)
+    if not has_figures or any(name in fields.values for name in STEP_ONLY_FIELDS):
+        return False
+    id_name, date_name = (normalize_name(fields.paths.get(name, "")) for name in ("id", "started_at"))
+    if "series" in fields.values:
+        return bool(id_name or date_name)
+    return id_name == "run_id" or date_name == "date"
+
+
+def earlier_ids(records: Iterable[Record], mapping: Mapping[str, str]) -> Iterator[str]:
+    """Yields the digest ids that runs of this log can have had: of the whole, of its beginnings, and of single steps.
+
+    Without a date or an id, a log that begins like another is not the same log.
+    """
+    whole, mapped, is_identified = Digest(), by_field(mapping), False
+    for record in records:
+        whole.add(record)
+        fields = find_step_fields(record, mapped).values
+        if "started_at" in fields or "id" in fields or (find_reply(record) or ("", {}))[1].get("created"):
+            is_identified = True
+            yield str(Digest().add(record))
+        if is_identified:
+            yield str(whole)
+    yield str(whole)
+
+
+def is_unix_time(value: object) -> bool:
+    """A smaller number may be a clock that starts with the run."""
+    return isinstance(value, int | float) and value >= _MIN_UNIX_TIME
+
+
+def _usable_names(record: Record) -> list[str]:
+    return [name for name, value in record.items() if _is_usable(name, value)]
+
+
+def _is_usable(name: str, value: object) -> bool:
+    field, _ = known_field(name)
+    if field is None or value is None or value == "":
+        return False
+    if field in METRICS:
+        return normalize_name(name) in _PLAIN_NAMES or is_amount(value)
+    if field == "started_at" and isinstance(value, str):
+        return normalize_name(name) in ("timestamp", "ts") or bool(_DATE_TEXT.search(value[:40]))
+    if field == "started_at":
+        return is_unix_time(value)
+    return field not in ("id", "series") or type(value) in (str, int)
+
+
+def _look_up(record: Record, paths: Mapping[str, str]) -> Fields:
     found = {field: parse.lookup(record, path) for field, path in paths.items()}
-    step = {field: value for field, value in found.items() if value is not None and value != ""}
-    return StepFields(step, {field: paths[field] for field in step})
+    present = {field: value for field, value in found.items() if value is not None and value != ""}
+    return Fields(present, {field: paths[field] for field in present})
 
 
 def find_reply(record: Record, depth: int = 0) -> tuple[str, Record] | None:

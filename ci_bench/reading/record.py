@@ -20,10 +20,13 @@ from ci_bench.history.store import History, Query
 from ci_bench.parsing.paths import expand, unpack
 from ci_bench.parsing.reader import FileDamage, ReadOptions, Source
 from ci_bench.parsing.records import NumberedRecord, RecordSplitter
+from ci_bench.parsing.values import Record
 from ci_bench.reading.file_parser import RUNS, CheckedReader, FileParser
 from ci_bench.reading.files import read_listing, require_session
 from ci_bench.reading.guard_records import GuardRecords
 from ci_bench.reading.joining import JoinedItem
+from ci_bench.reading.own_logs import earlier_ids
+from ci_bench.reading.recorded_before import reconcile
 from ci_bench.reading.resumed import subtract_stored_runs
 from ci_bench.reading.sources import SessionFiles
 
@@ -46,10 +49,11 @@ def record(
     place: Place,
     thresholds: Thresholds,
     guards: GuardRecords,
+    replace: bool | None = None,
 ) -> RecordResult:
     """Everything is read before anything is stored, so one wrong input stores nothing."""
     result = RecordResult()
-    from_files: Iterable[list[Run]] = _read_batches(files, thresholds) if files else []
+    from_files = map(guards.with_only_stops().applied_to, _read_batches(files, thresholds) if files else [])
     from_histories = []
     for other in other_histories:
         copied = other.read(Query())
@@ -59,15 +63,24 @@ def record(
 
     now, prices = datetime.now(UTC), thresholds.prices
 
-    def placed_runs() -> Iterator[Run]:
-        for runs in chain(map(guards.with_only_stops().applied_to, from_files), from_histories):
-            result.read += len(runs)
-            result.other_repositories.update(run.scope for run in runs if names_another_repository(run, place))
-            new_spend = [run if run.recorded_at else subtract_stored_runs(run, history, prices) for run in runs]
-            yield from place_copies(new_spend, place, now)
+    def placed(runs: list[Run]) -> list[Run]:
+        result.read += len(runs)
+        result.other_repositories.update(run.scope for run in runs if names_another_repository(run, place))
+        new_spend = [run if run.recorded_at else subtract_stored_runs(run, history, prices) for run in runs]
+        return place_copies(new_spend, place, now)
 
     history.register_series(place.series)
-    result.added, result.replaced = history.add(placed_runs(), (), thresholds.earlier_names)
+    first = next(from_files, [])
+    first, replaced = reconcile(
+        placed(first),
+        history,
+        place,
+        replace=replace,
+        copies={index for index, run in enumerate(first) if run.recorded_at},
+        log_ids=lambda: _find_log_ids(files, thresholds) if files else (),
+    )
+    runs = chain(first, chain.from_iterable(map(placed, chain(from_files, from_histories))))
+    result.added, result.replaced = history.add(runs, replaced, thresholds.earlier_names)
     return result
 
 
@@ -87,6 +100,25 @@ def _read_batches(files: SessionFiles, thresholds: Thresholds) -> Iterator[list[
         require_session(read, files.paths)
     batches = chain([read.items], *map(_stream_runs, large))
     return (_refuse_future_dates(files.to_runs(items, thresholds)) for items in batches)
+
+
+def _find_log_ids(files: SessionFiles, thresholds: Thresholds) -> set[str]:
+    """Reads the files once more, which a pipe does not allow."""
+    ids: set[str] = set()
+    for path in expand(files.paths).files:
+        if path and path.is_file():
+            with open_bytes(path) as file:
+                for each in unpack(Source(path), file):
+                    with suppress(InputError):  # the first reading has reported it
+                        splitter = RecordSplitter(each.source.name)
+                        ids.update(earlier_ids(_split_records(splitter, each.pieces), thresholds.fields))
+    return ids
+
+
+def _split_records(splitter: RecordSplitter, pieces: Iterable[bytes]) -> Iterator[Record]:
+    for piece in pieces:
+        yield from (record for _, record in splitter.add(piece))
+    yield from (record for _, record in splitter.add(b"", is_last=True))
 
 
 def _refuse_future_dates(runs: list[Run]) -> list[Run]:

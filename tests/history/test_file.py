@@ -142,7 +142,7 @@ def test_a_run_that_is_there_twice_keeps_its_marks(location, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "cause"),
-    [("folder.jsonl", "folder|denies"), ("file/history.jsonl", "a file stands"), ("runs.csv", "read-only")],
+    [("folder.jsonl", "folder|denies"), ("file/history.jsonl", "a file stands")],
 )
 def test_a_failure_has_a_cause_without_the_path(tmp_path, name, cause):
     (tmp_path / "folder.jsonl").mkdir()

@@ -142,10 +142,10 @@ def test_a_resemblance_claims_no_agents_format(measured, record):
 
 
 def test_a_column_that_was_not_read_is_named(cli):
-    Path("runs.csv").write_text("prompt_tokens,output_tokens,cache_read,cost_center\n9,9,9,1\n", encoding="utf-8")
+    Path("runs.csv").write_text("fresh_tokens,output_tokens,cache_read,cost_center\n9,9,9,1\n", encoding="utf-8")
     said = cli("measure", "runs.csv", "--json")
-    assert "warning: runs.csv: not read: `prompt_tokens`. " in said.err
-    assert [(run["total_tokens"], run["notes"]) for run in said.lines] == [(None, ["unread_fields"])]
+    assert "warning: runs.csv: not read: `fresh_tokens`. " in said.err
+    assert [(run["total_tokens"], run["notes"]) for run in said.lines] == [(None, ["unread_fields", "unread_tokens"])]
 
 
 @pytest.mark.parametrize(("kind", "tokens", "cost"), [("summary", 33, 3), ("run_end", 33, 3), ("llm", 66, 6)])
