@@ -17,7 +17,8 @@ from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch, series_name
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import UNIX_EPOCH, Run, by_series
 from ci_bench.core.text import code, counted
-from ci_bench.history.store import History, Query, merge_earlier_names, merge_long_names
+from ci_bench.history.names import rename_runs
+from ci_bench.history.store import History, Query
 
 _RISES = (1.5, 2, 3, 5)
 _RISING_METRICS = ("cost_usd", "total_tokens")
@@ -67,7 +68,7 @@ def backtest_history(
     runs = history.read(Query(asked_series, repository, aliases=thresholds.earlier_names(asked_series)))
     if not runs:
         raise HistoryError(f"{history.name} holds no runs to replay; check --baseline and --series, or `record` some")
-    runs = merge_earlier_names(merge_long_names(runs), thresholds.earlier_names)
+    runs = rename_runs(runs, thresholds.earlier_names)
     runs = mark_default_branch(runs, default_branch)
 
     results = []

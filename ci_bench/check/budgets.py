@@ -6,17 +6,22 @@ from typing import Literal
 
 from msgspec import structs
 
+from ci_bench.check.forecast import NO_FORECAST, days_by_job, forecast_month
+from ci_bench.check.gaps import with_lookback
 from ci_bench.check.output.verdict import append_clause
 from ci_bench.check.pace import sum_pull_request, sum_spend
-from ci_bench.check.report import BudgetFinding, BudgetUse, Report
+from ci_bench.check.report import BudgetFinding, BudgetUse, Report, SpendTotal
 from ci_bench.config.thresholds import Budget, BudgetKind, Thresholds
 from ci_bench.core import figures
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.figures import format_usd
 from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.run import Run
+from ci_bench.core.text import counted
+from ci_bench.history.ledger import unique_runs
+from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import History, Query
-from ci_bench.history.sums import Period
+from ci_bench.history.sums import Period, SumsQuery, job_key, month_containing, sum_runs
 
 NOT_STARTED = "Agent not started"
 
@@ -29,7 +34,8 @@ _PERIODS = {"pull_request": "on this pull request", "daily": "today", "monthly":
 def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, place: Place) -> list[BudgetUse]:
     """Returns the spend under each budget that applies to `runs`, including theirs.
 
-    With no runs, it takes the budgets that would apply to the next run at `place`.
+    With no runs, it takes the budgets that would apply to the next run at `place`, and makes no forecast, since that
+    needs the month before as well.
     """
     now = datetime.now(UTC)
     examples = {(run.series, run.scope, run.pull_request): run for run in runs or [placeholder_run(place)]}
@@ -45,12 +51,21 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
         raise HistoryError(f"budgets cannot be kept with {history.name}", "Agent Monitor does not know whose a run is")
 
     since = min(_earliest_relevant_date(budget, place, now) for budget, _ in wanted)
-    read = cache(history.read)
+    if runs and any(budget.kind == "monthly" for budget, _ in wanted):
+        since = min(since, with_lookback(month_containing(now.date())).start)
+
+    @cache
+    def read(query: Query) -> tuple[list[Run], list[Run]]:
+        stored = history.read(query._replace(since=since, aliases=thresholds.earlier_names(query.series)))
+        found = unique_runs(stored + query.answer(runs))
+        found = [run for run in found if query.series in (None, job_key(run).series)]
+        return runs_to_count(history, found, query.repository, thresholds.earlier_names)
+
     uses = []
     for budget, example in wanted:
-        query = Query(None if budget.is_shared else example.series, example.repository)
-        stored = read(query._replace(since=since, aliases=thresholds.earlier_names(query.series)))
-        uses.append(budget_use(budget, example, stored + query.answer(runs), now))
+        counted_runs, unnamed = read(Query(None if budget.is_shared else example.series, example.repository))
+        use = budget_use(budget, example, counted_runs, now, with_forecast=bool(runs))
+        uses.append(structs.replace(use, unnamed_runs=_sum_under(budget, example, unnamed, now).runs))
     return list(dict.fromkeys(uses))
 
 
@@ -62,24 +77,29 @@ def _earliest_relevant_date(budget: Budget, place: Place, now: datetime) -> date
     return place.opened_at - _DAY  # a run that was recorded with only its day starts at midnight
 
 
-def budget_use(budget: Budget, example: Run, runs: list[Run], now: datetime) -> BudgetUse:
-    """`example` gives the series and the pull request. `runs` may include some from before the budget's period."""
-    resets_at, forecast_usd = None, None
+def _sum_under(budget: Budget, example: Run, runs: list[Run], now: datetime) -> SpendTotal:
     if budget.kind == "pull_request":
-        total = sum_pull_request(example.pull_request, runs)
-    else:
-        start, resets_at = budget_period(budget.kind, now)
-        total = sum_spend(runs, Period(start.date(), (resets_at - _DAY).date()))
-        if budget.kind == "monthly":
-            forecast_usd = forecast_month(total.usd, now)
+        return sum_pull_request(example.pull_request, runs)
+    start, end = budget_period(budget.kind, now)
+    return sum_spend(runs, Period(start.date(), (end - _DAY).date()))
+
+
+def budget_use(
+    budget: Budget, example: Run, runs: list[Run], now: datetime, *, with_forecast: bool = True
+) -> BudgetUse:
+    """`example` gives the series and the pull request. `runs` may include some from before the budget's period."""
+    total, forecast = _sum_under(budget, example, runs, now), NO_FORECAST
+    if budget.kind == "monthly" and with_forecast:
+        sums = sum_runs(runs, SumsQuery(days=with_lookback(month_containing(now.date()))))
+        forecast = forecast_month(days_by_job(sums), now)
     return BudgetUse(
         kind=budget.kind,
         series=None if budget.is_shared else example.series,
         budget_usd=budget.usd,
         spent_usd=total.usd,
-        is_lower_bound=total.is_lower_bound,
-        resets_at=resets_at,
-        forecast_usd=forecast_usd,
+        is_lower_bound=total.is_lower_bound or forecast.is_lower_bound,
+        resets_at=None if budget.kind == "pull_request" else budget_period(budget.kind, now)[1],
+        forecast_usd=forecast.usd(budget.usd),
     )
 
 
@@ -92,24 +112,19 @@ def budget_period(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
     return first, (first + 32 * _DAY).replace(day=1)
 
 
-def forecast_month(usd_so_far: float, now: datetime) -> float:
-    start, end = budget_period("monthly", now)
-    elapsed = max(now - start, _DAY)  # do not extrapolate from one busy hour
-    return usd_so_far * ((end - start) / elapsed)
-
-
 def make_finding(use: BudgetUse, status: Literal["pass", "warn", "fail"], *, accepted: bool = False) -> BudgetFinding:
     spender = f"{figures.job_name(use.series)} has" if use.series else "the repository's agents have"
-    spent = format_usd(use.spent_usd, "auto")
-    if use.is_lower_bound:
-        spent = f"at least {spent}"
+    at_least = "at least " if use.is_lower_bound else ""
+    spent = f"{at_least}{format_usd(use.spent_usd, 'auto')}"
     text = f"{spender} spent {spent} {_PERIODS[use.kind]}, of a budget of {format_usd(use.budget_usd, 'auto')}"
     if accepted:
         text += ", which is lifted"
     if use.is_spent and use.resets_at:
         text += f". It resets on {use.resets_at:%Y-%m-%d at %H:%M} UTC"
     if use.forecast_usd is not None:
-        text += f". The month's forecast is {format_usd(use.forecast_usd, 'auto')}"
+        text += f". The month's forecast is {at_least}{format_usd(use.forecast_usd, 'auto')}"
+    if use.unnamed_runs:
+        text += f". That leaves out {counted(use.unnamed_runs, 'run')} with no repository"
     return BudgetFinding(**structs.asdict(use), status=status, accepted=accepted, text=f"{text[0].upper()}{text[1:]}.")
 
 

@@ -30,7 +30,8 @@ from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.errors import BrokenThresholds, CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
 from ci_bench.core.place import Place, place_runs, placeholder_run
 from ci_bench.core.run import PRICES_UNREAD, Run, by_series
-from ci_bench.history.store import History, SkippedCounts, merge_earlier_names
+from ci_bench.history.names import rename_runs
+from ci_bench.history.store import History, SkippedCounts
 from ci_bench.reading.guard_records import NO_GUARDS, GuardRecords
 from ci_bench.reading.measure import SessionSource, read_runs, sanitize, was_refused, without_absent_files
 from ci_bench.reading.sources import NO_SESSION_FOUND, FoundSessions, NoAgent, StoredRuns, discovery_notes
@@ -254,7 +255,7 @@ def _read_diff(
 def _recent_series(history: History, place: Place, thresholds: Thresholds) -> list[str]:
     """Returns the series that ran in the last month, the most expensive first."""
     since = datetime.now(UTC) - MONTH
-    stored = merge_earlier_names(load_since(history, None, place.repository, since), thresholds.earlier_names)
+    stored = rename_runs(load_since(history, None, place.repository, since), thresholds.earlier_names)
     recent = [run for run in stored if run.date and run.date > since]
     spend = {
         series: sum(run.cost_usd or 0 for run in runs) for (series, _), runs in by_series(recent).items() if series

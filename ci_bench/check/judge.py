@@ -71,8 +71,12 @@ def judge(
     acceptance: Acceptance | None = None,
     diffs: Diffs | None = None,
     now: datetime | None = None,
+    counts_unnamed_runs: bool = True,
 ) -> Report:
-    """Judges each run against its series in `baseline`. A run without a date counts as made now."""
+    """Judges each run against its series in `baseline`. A run without a date counts as made now.
+
+    Stored runs with no repository join any baseline, but totals of spend only with `counts_unnamed_runs`.
+    """
     runs, history = list(runs), list(baseline)
     if not runs:
         raise InputError("no session: there is no run to judge")
@@ -87,6 +91,7 @@ def judge(
         diff, job_runs = diffs.get(series), [runs[index] for index in indexes]
         context = build_context(thresholds, series, now=now, diff=diff, acceptance=acceptance, in_suite=suite)
         pool = build_pool(select_job_runs(history, runs, job_runs[0], context.rules.baseline), context.rules)
+        pool.stored = [run for run in pool.stored if run.repository or counts_unnamed_runs]
         job_reports, job_suite_results = _judge_job(job_runs, pool, context)
         by_index.update(zip(indexes, job_reports, strict=True))
         suite_results += job_suite_results
@@ -105,6 +110,7 @@ def judge_diff(
     acceptance: Acceptance | None = None,
     no_agent_ran: bool = False,
     now: datetime | None = None,
+    counts_unnamed_runs: bool = True,
 ) -> Report:
     """Judges a pull request's diff when there is no run.
 
@@ -114,7 +120,7 @@ def judge_diff(
     for series, stored in stored_by_series.items():
         context = build_context(thresholds, series, now=now, diff=diffs.get(series), acceptance=acceptance)
         baseline = build_pool(stored, context.rules).baseline_for(example_run, context.now)
-        findings += check_diff(stored, baseline, context)
+        findings += check_diff([run for run in stored if run.repository or counts_unnamed_runs], baseline, context)
     status = worst_status(["warn" if no_agent_ran else "pass", *(finding.status for finding in findings)])
     return Report(status=status, verdict=diff_verdict(findings, no_agent_ran=no_agent_ran), runs=[], setup=findings)
 

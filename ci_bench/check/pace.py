@@ -2,42 +2,50 @@
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime, timedelta
+from functools import cached_property
 from itertools import islice
 
 from msgspec import Struct
 
+from ci_bench.check.forecast import MIN_PACE_TIME, days_by_job, runaway_nanos
 from ci_bench.check.report import SpendTotal
-from ci_bench.core.run import Run, metric_values
+from ci_bench.core.run import Run
 from ci_bench.history.ledger import unique_runs
-from ci_bench.history.sums import Period, total_of
+from ci_bench.history.sums import NANOS_PER_USD, Period, SumsQuery, sum_runs, total_of
 
 MONTH = timedelta(days=30)
 _MAX_MONTH_RUNS = 25_000  # a check may not have loaded all the runs before these
-_MIN_PERIOD = timedelta(days=1)  # one busy hour must not be scaled up to a month
 
 
-class RecentMonth(Struct):
+class RecentMonth(Struct, dict=True):
     """A job's runs of the last 30 days. The figures of a shorter history are scaled up to 30."""
 
     runs: list[Run]
     length: timedelta
+    days: Period
+    continuing: Sequence[Run] = ()  # began earlier, and spent on some of these days
 
     @property
     def runs_per_month(self) -> float:
         return len(self.runs) * (MONTH / self.length)
 
-    @property
+    @cached_property
     def usd(self) -> float | None:
-        costs = metric_values(self.runs, "cost_usd")
-        return sum(costs) * (MONTH / self.length) if costs else None
+        total = total_of(run for run in self.runs if not run.cost_by_day)  # faster than splitting each by day
+        total.add(total_of([*self.continuing, *(run for run in self.runs if run.cost_by_day)], self.days))
+        once = 0
+        if self.length < MONTH:  # a runaway is not scaled up
+            jobs = days_by_job(sum_runs(self.runs, SumsQuery(days=self.days)))
+            once = sum(runaway_nanos(days, self.days) for days in jobs.values())
+        return (once + (total.nanos - once) * (MONTH / self.length)) / NANOS_PER_USD or None
 
     def extra_usd(self, ratio: float | None, already_changed: Sequence[Run] = ()) -> float | None:
         """Returns what a change adds to a month. Runs from the first of `already_changed` on include it already."""
         if self.usd is None or ratio is None:
             return None
         since = already_changed[0].date if already_changed else None
-        changed = metric_values((run for run in self.runs if since and run.date and run.date >= since), "cost_usd")
-        already_added = sum(changed) * (1 - 1 / ratio) * (MONTH / self.length)
+        changed = total_of(run for run in self.runs if since and run.date and run.date >= since)
+        already_added = (changed.usd or 0) * (1 - 1 / ratio) * (MONTH / self.length)
         return (self.usd - already_added) * (ratio - 1)
 
 
@@ -53,19 +61,22 @@ def month_before(end: datetime, stored: Sequence[Run], max_runs: int | None = No
     """Returns the month that ends at `end`. `stored` is oldest first."""
     runs: list[Run] = []
     dates: list[datetime] = []
-    for run in islice(reversed(stored), max_runs):
+    days = Period((end - MONTH + timedelta.resolution).date(), end.date())
+    newest_first = islice(reversed(stored), max_runs)
+    for run in newest_first:
         date = run.date
         if date is None or date > end:
             continue
         if date <= end - MONTH:
-            return RecentMonth(runs[::-1], MONTH)
+            continuing = [each for each in (run, *newest_first) if each.cost_by_day]
+            return RecentMonth(runs[::-1], MONTH, days, continuing)
         runs.append(run)
         dates.append(date)
     if len(dates) < 2:
-        return RecentMonth(runs, MONTH)
+        return RecentMonth(runs, MONTH, days)
     # The dates of n runs span only n - 1 gaps, which would overstate the pace.
     with_one_more_gap = (dates[0] - dates[-1]) * len(dates) / (len(dates) - 1)
-    return RecentMonth(runs[::-1], min(MONTH, max(end - dates[-1], with_one_more_gap, _MIN_PERIOD)))
+    return RecentMonth(runs[::-1], min(MONTH, max(end - dates[-1], with_one_more_gap, MIN_PACE_TIME)), days)
 
 
 def sum_spend(runs: Iterable[Run], days: Period | None = None) -> SpendTotal:

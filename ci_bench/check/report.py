@@ -162,6 +162,7 @@ class BudgetUse(Struct, frozen=True, kw_only=True):
     is_lower_bound: bool
     resets_at: datetime | None = None  # a pull request's budget never resets
     forecast_usd: float | None = None  # only for a monthly budget
+    unnamed_runs: int = 0  # left out: they name no repository, and the history holds others
 
     @property
     def is_spent(self) -> bool:

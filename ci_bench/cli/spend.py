@@ -162,8 +162,9 @@ def estimate_command(
     end = datetime.combine(as_of, time.max, as_of.tzinfo) if as_of else datetime.now(UTC)
     with options.histories_at(baselines) as history:
         resolved = resolve_thresholds(thresholds).thresholds
-        months = load_recent_months(history, resolved, series, repository, end)
+        months, notes = load_recent_months(history, resolved, series, repository, end)
     result = estimate_change(months, resolved, model, add_tokens or 0, change)
+    result.notes += notes
     if as_json:
         click.echo(files.as_json(result))
     else:
@@ -195,18 +196,24 @@ _github_option = click.option(
 
 @click.command("export", cls=Command)
 @options.baselines
+@options.thresholds
 @options.repository
 @_window_options
 @_github_option
 @options.as_json
 def export_command(
-    baselines: tuple[str, ...], repository: str | None, window: ReportWindow, ask_github: bool, as_json: bool
+    baselines: tuple[str, ...],
+    thresholds: ThresholdsSource,
+    repository: str | None,
+    window: ReportWindow,
+    ask_github: bool,
+    as_json: bool,
 ) -> None:
     """Show the median and p90 cost of a run, for each model and job."""
     from ci_bench.spend.export import render_snapshot, take_snapshot
 
     with options.histories_at(baselines) as history:
-        loaded = load_window(history, window, repository)
+        loaded = load_window(history, window, repository, resolve_thresholds(thresholds).thresholds.earlier_names)
     if ask_github:
         _add_merges_from_github(loaded, repository)
     snapshot = take_snapshot(loaded)
@@ -241,7 +248,7 @@ def report_command(
         with needs_extra("report", "The HTML report"):
             from ci_bench.spend.page.html import render_page
         resolved = resolve_thresholds(thresholds).thresholds
-        loaded = load_window(history, window, repository)
+        loaded = load_window(history, window, repository, resolved.earlier_names)
     if ask_github:
         _add_merges_from_github(loaded, repository)
     content = build_content(loaded, resolved, default_branch, now, options.progress_bar)

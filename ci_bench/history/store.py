@@ -10,8 +10,6 @@ from datetime import datetime
 from functools import cache
 from typing import NamedTuple, Self
 
-from msgspec import structs
-
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import looks_truncated, series_name, stored_series_name
 from ci_bench.core.progress import Progress, no_progress
@@ -313,27 +311,6 @@ class CombinedHistory(History):
 
     def _with_progress(self) -> Iterable[History]:
         return self._progress(self._histories, len(self._histories), "Reading histories")
-
-
-def merge_earlier_names(runs: list[Run], earlier_names: EarlierNames) -> list[Run]:
-    """Applies aliases to runs that were read for all series. Each run gets one name only, so totals stay right."""
-    merged: set[str] = set()
-    for series in dict.fromkeys(run.series for run in reversed(runs) if run.series):
-        if series not in merged:
-            names = earlier_names(series)
-            runs = rename_series(runs, series, names)
-            merged.update(names)
-    return runs
-
-
-def merge_long_names(runs: list[Run]) -> list[Run]:
-    """Where the runs have both the whole and the cut form of a name, gives them all the cut one."""
-    names = {run.series for run in runs if run.series}
-    for whole in names:
-        cut = stored_series_name(whole)
-        if cut != whole and cut in names:
-            runs = [structs.replace(run, series=cut) if run.series == whole else run for run in runs]
-    return runs
 
 
 def describe_os_error(error: OSError) -> str:

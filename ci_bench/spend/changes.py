@@ -331,10 +331,10 @@ def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
 
 
 def describe_ratio(ratio: float) -> str:
-    """Returns, for example, `2.2 times dearer`, `30% dearer` or `40% cheaper`."""
+    """Returns, for example, `2.2 times as expensive`, `30% more expensive` or `40% cheaper`."""
     if ratio >= 1.95:
-        return f"{ratio:,.1f} times dearer"
-    return f"{abs(ratio - 1):.0%} {'dearer' if ratio > 1 else 'cheaper'}"
+        return f"{ratio:,.1f} times as expensive"
+    return f"{abs(ratio - 1):.0%} {'more expensive' if ratio > 1 else 'cheaper'}"
 
 
 def describe_cost_change(change: CostChange) -> str:
@@ -357,7 +357,7 @@ def _describe_cause(change: CostChange) -> str:
     if change.failures:
         when = "From" if change.failures == "began" else "Until"
         evidence.append(f" {when} then, most of its runs failed or were stopped.")
-    return ("".join(evidence) + describe_differences(causes)).strip() or "The history shows no change in its set-up."
+    return ("".join(evidence) + describe_differences(causes)).strip() or "The history shows no change in its setup."
 
 
 def _describe_evidence(finding: SetupChange) -> str:

@@ -4,30 +4,31 @@ import csv
 import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
 import msgspec
 from rich.console import RenderableType
 
 from ci_bench.check.baseline import build_context
+from ci_bench.check.gaps import with_lookback
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_total, round_to_cents
 from ci_bench.core.run import Run, oldest_first
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
-from ci_bench.history.store import CombinedHistory
-from ci_bench.history.sums import DailySums, JobKey, Period, SampleQuery, SumsQuery, job_key
+from ci_bench.history.names import current_names, owner_of_unnamed_runs
+from ci_bench.history.store import CombinedHistory, Query
+from ci_bench.history.sums import JobKey, Period, SampleQuery, SumsQuery, job_key
 from ci_bench.spend import wording
 from ci_bench.spend.changes import describe_cost_change, find_cost_changes, search_start
-from ci_bench.spend.sums import find_current_names, rename_jobs
+from ci_bench.spend.comparison import IncreaseCause, JobIncrease
+from ci_bench.spend.sums import group_sums, rename_jobs
 from ci_bench.spend.totals import (
     NON_RECURRING,
     Dimension,
     DimensionValue,
-    IncreaseCause,
-    JobIncrease,
     SpendReport,
     summarize_spend,
 )
@@ -60,28 +61,39 @@ def report_spend(
     by = list(dict.fromkeys(by))
     if "pull_request" in by and "repository" not in by:  # a number alone does not identify a pull request
         by.insert(by.index("pull_request"), "repository")
-    sums = _read_sums(history, period, by, repository)
-    current_names = find_current_names(sums, thresholds)
-    spend = summarize_spend(rename_jobs(sums, current_names), period, by, thresholds, now)
+    query = SumsQuery(
+        days=with_lookback(period), repository=repository, by_model="model" in by, by_pull_request="pull_request" in by
+    )
+    sums = history.sums(query)
+    stored = {key.job for key in sums.cells}
+    names = current_names(stored, thresholds.earlier_names, owner_of_unnamed_runs(history, stored, repository))
+    unnamed_runs = 0
+    if repository:
+        names = {each: job for each, job in names.items() if job.repository}
+        in_period = group_sums(sums, period, lambda key: key.job)
+        unnamed_runs = sum(totals.runs for job, totals in in_period.items() if job not in names)
+    last_seen = None if stored else _day_of_latest_run(history, repository)
+    spend = summarize_spend(rename_jobs(sums, names), period, by, thresholds, now, last_seen)
 
-    _add_causes(spend, history, current_names, thresholds, now)
+    _add_causes(spend, history, names, thresholds, now)
     largest = spend.largest_increases
     spend.rises = [increase for increase in spend.rises if increase.causes or increase in largest]
-    omissions = wording.Omissions(history.empty_history_names(), repository, sums.undated_runs, *history.skipped())
+    omissions = wording.Omissions(
+        history.empty_history_names(), repository, unnamed_runs, sums.undated_runs, *history.skipped()
+    )
     spend.notes = [*wording.scope_notes(omissions), *wording.accuracy_notes(spend, omissions), wording.NOT_INCLUDED]
     return spend
 
 
-def _read_sums(history: CombinedHistory, period: Period, by: Sequence[Dimension], repository: str | None) -> DailySums:
-    days = Period(period.previous().first_day, period.last_day)
-    query = SumsQuery(days=days, repository=repository, by_model="model" in by, by_pull_request="pull_request" in by)
-    return history.sums(query)
+def _day_of_latest_run(history: CombinedHistory, repository: str | None) -> date | None:
+    latest = history.read(Query(repository=repository, last=1))
+    return next((run.last_date.date() for run in latest if run.last_date), None)
 
 
 def _add_causes(
     spend: SpendReport,
     history: CombinedHistory,
-    current_names: dict[JobKey, JobKey],
+    names: dict[JobKey, JobKey],
     thresholds: Thresholds,
     now: datetime,
 ) -> None:
@@ -95,10 +107,10 @@ def _add_causes(
     both_periods = Period(spend.previous.period.first_day, last_day)
     since = search_start(both_periods)
     shares = _sampling_shares(increases, both_periods, since)
-    stored_shares = {stored: shares[job] for stored, job in current_names.items() if job in shares}
+    stored_shares = {stored: shares[job] for stored, job in names.items() if job in shares}
     runs: dict[JobKey, list[Run]] = defaultdict(list)
     for run in oldest_first(history.sample(SampleQuery(stored_shares, since, spend.period.end))):
-        runs[current_names.get(job_key(run), job_key(run))].append(run)
+        runs[names.get(job_key(run), job_key(run))].append(run)
 
     for job, increase in increases.items():
         increase.causes = [
@@ -119,8 +131,9 @@ def _sampling_shares(
 
 def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
     yield f"{wording.describe_total(spend)}."
+    yield from wording.describe_gaps(spend)
     yield wording.describe_comparison(spend)
-    yield from _forecast_and_budgets(spend)
+    yield from _list_findings(spend)
     if spend.rows:
         header, *rows = _build_table(spend, clean_name, _MAX_TERMINAL_TABLE_CHARS, "Total")
         yield from ("", table(header, rows, left=range(len(spend.by))))
@@ -133,8 +146,9 @@ def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
 def render_markdown(spend: SpendReport) -> str:
     blocks = [
         f"## Agent spend, {wording.describe_total(spend)}",
+        *(f"> {sentence}" for sentence in wording.describe_gaps(spend)),
         wording.describe_comparison(spend),
-        _bullets(_forecast_and_budgets(spend)),
+        _bullets(_list_findings(spend)),
     ]
     if increases := _list_increases(spend):
         blocks += ["### What rose", _bullets(increases)]
@@ -168,19 +182,19 @@ def to_json_document(spend: SpendReport) -> dict[str, Any]:
     return document
 
 
-def _forecast_and_budgets(spend: SpendReport) -> Iterator[str]:
-    if spend.forecast_usd is not None and spend.runs:
-        yield f"At this pace, the forecast for the month is {format_total(spend.forecast_usd)}."
+def _list_findings(spend: SpendReport) -> Iterator[str]:
+    yield from wording.describe_runaways(spend)
+    yield from wording.describe_forecast(spend)
     yield from wording.describe_budgets(spend)
 
 
 def _list_increases(spend: SpendReport) -> list[str]:
-    return list(map(wording.describe_increase, spend.rises)) if spend.compared.runs else []
+    return list(map(wording.describe_increase, spend.rises)) if spend.compared.has_spend else []
 
 
 def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: int, total_title: str) -> list[list[str]]:
     """Returns the header, the rows and the total. Rows that do not fit become one, so the column still adds up."""
-    shows_change = spend.compared.runs and set(spend.by).isdisjoint(NON_RECURRING)
+    shows_change = spend.compared.has_spend and set(spend.by).isdisjoint(NON_RECURRING)
     padding = [""] * (len(spend.by) - 1)
 
     def build_row(names: list[str], runs: str, unpriced: str, cost: str, change: str) -> list[str]:
@@ -192,7 +206,7 @@ def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: in
     for index, row in enumerate(spend.rows):
         names = [_format_key(dimension, key, escape) for dimension, key in row.keys.items()]
         cost = format_total(row.cost_usd, cents[index])
-        change = wording.format_percent_change(row.cost_usd, row.previous_cost_usd)
+        change = wording.format_percent_change(row.cost_usd, row.previous_cost_usd, row.not_comparable)
         cells = build_row(names, f"{row.runs:,}", f"{row.unpriced_runs:,}", cost, change)
         size += len(_markdown_row(cells))
         if size > max_chars:
@@ -204,7 +218,7 @@ def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: in
         rows.append(cells)
 
     cost = format_total(spend.total_usd)
-    change = wording.format_percent_change(spend.total_usd, spend.compared.total_usd)
+    change = wording.format_total_change(spend)
     return [*rows, build_row([total_title, *padding], f"{spend.runs:,}", f"{spend.unpriced_runs:,}", cost, change)]
 
 

@@ -1,5 +1,6 @@
 """`estimate`: reprices the last 30 days under another model, a longer prompt or a diff, and prints the result."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
@@ -8,6 +9,7 @@ from rich.console import RenderableType
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.diff.read import OpenChange, read_diffs
+from ci_bench.check.gaps import find_gaps, finished_days
 from ci_bench.check.pace import MONTH, RecentMonth, month_before
 from ci_bench.check.prices import PriceList
 from ci_bench.check.setup.repricing import price_diff
@@ -17,14 +19,18 @@ from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError, InputError
 from ci_bench.core.figures import format_change, format_usd, job_name
 from ci_bench.core.place import DEFAULT_SERIES, series_name
-from ci_bench.core.run import by_series
+from ci_bench.core.run import Run
 from ci_bench.core.text import clean, code, counted
-from ci_bench.history.store import History, merge_earlier_names
+from ci_bench.history.names import runs_to_count
+from ci_bench.history.store import History, Query
+from ci_bench.history.sums import JobKey, Period
+from ci_bench.spend.wording import describe_gap, unnamed_run_notes
 
 _COLUMNS = ("Series", "Runs a month", "A month now", "After", "Change")
 _MAX_LISTED = 10
+_LOOKBACK = 3 * MONTH  # earlier runs show that a job is not new, and its usual pace
 
-MonthsByJob = dict[tuple[str | None, str], RecentMonth]  # by series and repository
+MonthsByJob = dict[JobKey, RecentMonth]
 
 
 class SeriesEstimate(Struct, kw_only=True):
@@ -51,42 +57,55 @@ class Estimate(Struct, kw_only=True):
 
 def load_recent_months(
     history: History, thresholds: Thresholds, series: str | None, repository: str | None, end: datetime
-) -> MonthsByJob:
-    """Returns the 30 days before `end`, for each job that has runs in them."""
+) -> tuple[MonthsByJob, list[str]]:
+    """Returns the 30 days before `end`, for each job that spent in them, and notes on what they lack."""
     asked_series = series_name(series or "") or None
     history.register_series(series)
-    stored = load_since(history, asked_series, repository, end - MONTH, thresholds.earlier_names(asked_series))
-    runs = merge_earlier_names(stored, thresholds.earlier_names)
-    months = {key: month_before(end, group) for key, group in by_series(runs, asked_series or DEFAULT_SERIES).items()}
-    months = {key: month for key, month in months.items() if month.runs}
+    query = Query(asked_series, repository, since=end - _LOOKBACK, aliases=thresholds.earlier_names(asked_series))
+    # Agent Monitor takes several requests for each run, and can only limit their number.
+    found = history.read(query) if history.has_places else load_since(history, asked_series, repository, end - MONTH)
+    stored = [run for run in found if run.date and run.date <= end]
+    runs, unnamed = runs_to_count(history, stored, repository, thresholds.earlier_names)
+    jobs: dict[JobKey, list[Run]] = defaultdict(list)
+    for run in runs:
+        jobs[JobKey(run.scope, run.series or asked_series or DEFAULT_SERIES)].append(run)
+    months = {job: month_before(end, group) for job, group in jobs.items()}
+    months = {job: month for job, month in months.items() if month.runs or month.usd}
     if not months:
         raise HistoryError(
             f"{history.name} holds no dated run of the last 30 days to price; check --baseline, --series and --as-of"
         )
-    return months
+    active_days = {job: {run.date.date() for run in jobs[job] if run.date} for job in months}
+    judged, days = (
+        finished_days(Period((end - _LOOKBACK).date(), end.date()), end),
+        Period((end - MONTH).date(), end.date()),
+    )
+    gaps = [gap for gap in find_gaps(active_days, judged) if gap.kind != "before_first_run" and gap.affects(days)]
+    notes = [describe_gap(gap, is_past=end.date() < datetime.now(UTC).date()) for gap in gaps[:_MAX_LISTED]]
+    return months, notes + unnamed_run_notes(len(month_before(end, unnamed).runs))
 
 
 def estimate_change(
     months: MonthsByJob, thresholds: Thresholds, model: str | None, added_tokens: int, change: OpenChange | None
 ) -> Estimate:
     """The three changes add up, except that `model` overrides a switch of models in the diff."""
-    recent = {series: month.runs for (series, _), month in months.items()}
+    recent: dict[str | None, list[Run]] = {job.series: month.runs for job, month in months.items()}
     diffs = read_diffs(change, recent, thresholds, even_if_off=True) if change else {}
     prices = PriceList(thresholds.prices, datetime.now(UTC))
     results = []
-    for (series, repository), month in months.items():
+    for (repository, series), month in months.items():
         diff = diffs.get(series, SetupDiff())
         diff = structs.replace(diff, added_tokens=diff.added_tokens + added_tokens)
         if model:
             if prices.rates(prices.resolve_alias(model)) is None:
                 raise InputError(f"no price is known for {code(model)}; add it under `prices` in the thresholds")
             diff.model = ModelSwitch(None, model, "")
-        results.append(_estimate_series(series or DEFAULT_SERIES, repository or None, month, diff, prices))
+        results.append(_estimate_series(series, repository or None, month, diff, prices))
     results.sort(key=lambda each: -(each.usd_per_month or 0))
 
     costs = [each.usd_per_month for each in results if each.usd_per_month is not None]
     new_total = sum(each.new_usd_per_month or each.usd_per_month or 0 for each in results)
-    unpriced_runs = sum(run.value("cost_usd") is None for month in months.values() for run in month.runs)
+    unpriced_runs = sum(run.is_unpriced for month in months.values() for run in month.runs)
     return Estimate(
         usd_per_month=sum(costs) if costs else None,
         new_usd_per_month=new_total if any(each.new_usd_per_month is not None for each in results) else None,
@@ -102,7 +121,7 @@ def _estimate_series(
         priced = price_diff(diff, month.runs, prices)
         ratio, text = priced.ratio, priced.describe(series, month.extra_usd(priced.ratio))
     else:
-        ratio, text = 1, f"No change to the set-up of {job_name(series)} was found."
+        ratio, text = 1, f"No change to the setup of {job_name(series)} was found."
     return SeriesEstimate(
         series=series,
         repository=repository,
@@ -125,7 +144,7 @@ def _notes(results: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
     if unchanged and len(results) > 1:
         notes.append(f"The total counts these as they are now: {', '.join(unchanged[:_MAX_LISTED])}.")
     if unpriced_runs:
-        notes.append(f"Left out, for lack of a cost: {counted(unpriced_runs, 'run')}.")
+        notes.append(f"The cost of {counted(unpriced_runs, 'run')} is unknown, so these amounts are lower bounds.")
     return notes
 
 

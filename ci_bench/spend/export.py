@@ -1,8 +1,7 @@
 """`export`: the median and p90 cost of a run, for each model and job, over a trailing window of days."""
 
-import math
 import textwrap
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from datetime import date
 
@@ -13,11 +12,11 @@ from ci_bench.check.scores import SampleStats
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_cost, format_value
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.run import Run, by_series, metric_values, oldest_first
+from ci_bench.core.run import Run, metric_values, oldest_first
 from ci_bench.core.text import clean_name, counted
-from ci_bench.history.sums import UNKNOWN_MODEL
+from ci_bench.history.sums import UNKNOWN_MODEL, JobKey, job_key, total_of
 from ci_bench.spend.window import LoadedWindow, PullRequestKey, ReportWindow, group_by_pull_request
-from ci_bench.spend.wording import empty_history_notes
+from ci_bench.spend.wording import empty_history_notes, unnamed_run_notes
 
 _STATS_COLUMNS = ("Runs", "Median", "p90", "p90 ÷ median", "Streak", "Total", "Input", "Output", "Duration")
 
@@ -81,9 +80,8 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
     runs, window = loaded.runs, loaded.window
     by_model, models_left_out = select_models(runs, window)
     models = {name: _summarize_model(by_model[name], window) for name in sorted(by_model)}
-    recent = list(filter(window.includes, runs))
+    total = window.total(runs)
     per_merge, unpriced_merges = cost_per_merge(runs, window, loaded.merged)
-    unpriced_runs = sum(run.value("cost_usd") is None and run.outcome != "error" for run in recent)
 
     notes = []
     if not runs:
@@ -91,8 +89,10 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
     if models_left_out:
         share = f"{models_left_out} of {len(models) + models_left_out}"
         notes.append(f"{share} models left out: fewer than {window.min_model_runs} runs in all.")
-    if unpriced_runs:
-        notes.append(f"The cost of {counted(unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
+    if total.unpriced_runs:
+        notes.append(f"The cost of {counted(total.unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
+    if undated := loaded.omissions.undated_runs:
+        notes.append(f"These figures include {counted(undated, 'undated run')}, which `spend` leaves out.")
     if unpriced_merges:
         notes.append(f"The cost of {counted(unpriced_merges, 'merged pull request')} is unknown.")
     return Snapshot(
@@ -101,11 +101,14 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
         min_pair_runs=window.min_pair_runs,
         min_model_runs=window.min_model_runs,
         models=models,
-        jobs=summarize_jobs(recent, by_model.keys(), window, models),
+        jobs=summarize_jobs(runs, by_model.keys(), window, models),
         cost_per_merged_pr=per_merge,
-        runs_in_window=len(recent),
-        total_cost_usd=_total_cost(recent),
-        notes=notes + loaded.merge_notes + empty_history_notes(loaded.omissions),
+        runs_in_window=total.runs,
+        total_cost_usd=total.usd or None,
+        notes=notes
+        + unnamed_run_notes(loaded.omissions.unnamed_runs)
+        + loaded.merge_notes
+        + empty_history_notes(loaded.omissions),
     )
 
 
@@ -117,29 +120,35 @@ def select_models(runs: list[Run], window: ReportWindow) -> tuple[dict[str, list
 
 
 def summarize_jobs(
-    recent: list[Run], models: Iterable[str], window: ReportWindow, pooled: dict[str, ModelSummary] | None = None
+    runs: list[Run], models: Iterable[str], window: ReportWindow, pooled: dict[str, ModelSummary] | None = None
 ) -> list[JobSummary]:
-    """`recent` are the runs in the window. A job that exists in one repository only reuses its `pooled` figures."""
+    """A job that exists in one repository only reuses its `pooled` figures."""
+    by_job: dict[JobKey, list[Run]] = defaultdict(list)
+    for run in filter(window.has_spend_of, runs):
+        by_job[job_key(run)].append(run)
+    repositories = Counter(job.series for job in by_job)
     jobs = []
-    for (name, repository), job_runs in by_series(recent, DEFAULT_SERIES).items():
-        series, by_model = name or DEFAULT_SERIES, _group_by_model(job_runs)
+    for (repository, series), job_runs in by_job.items():
+        by_model = _group_by_model(job_runs)
         for model in by_model.keys() & models:
-            runs = by_model[model]
-            stats = pooled[model].roles[series] if pooled else None
-            if stats is None or stats.runs > len(runs):
-                stats = _compute_stats(runs, window)
-            jobs.append(JobSummary(model, series, repository or None, len(runs), stats))
+            if pooled and repositories[series] == 1:
+                stats = pooled[model].roles[series]
+            else:
+                stats = _compute_stats(by_model[model], window)
+            jobs.append(
+                JobSummary(model, series, repository or None, sum(map(window.includes, by_model[model])), stats)
+            )
     return sorted(jobs, key=lambda job: (job.model, job.series, job.repository or ""))
 
 
 def cost_per_merge(runs: list[Run], window: ReportWindow, merged: set[PullRequestKey]) -> tuple[CostPerMerge, int]:
-    """Returns the median total cost of a merged pull request, and the number left out because no run has a cost."""
+    """Returns the median total cost of a merged pull request, and the number left out for an unpriced run."""
     totals = [
-        _total_cost(group)
+        total_of(group)
         for key, group in group_by_pull_request(runs, window).items()
         if key in merged or any(run.merged for run in group)
     ]
-    priced = list(filter(None, totals))
+    priced = [total.usd for total in totals if total.usd and not total.unpriced_runs]
     return CostPerMerge(_median(priced), len(priced)), len(totals) - len(priced)
 
 
@@ -154,11 +163,12 @@ def _summarize_model(runs: list[Run], window: ReportWindow) -> ModelSummary:
     by_job: dict[str, list[Run]] = defaultdict(list)
     for run in runs:
         by_job[run.series or DEFAULT_SERIES].append(run)
-    stats = {name: _compute_stats(list(filter(window.includes, by_job[name])), window) for name in sorted(by_job)}
+    stats = {name: _compute_stats(by_job[name], window) for name in sorted(by_job)}
     return ModelSummary(len(runs), stats)
 
 
-def _compute_stats(runs: list[Run], window: ReportWindow) -> RunStats | None:
+def _compute_stats(all_runs: list[Run], window: ReportWindow) -> RunStats | None:
+    runs = list(filter(window.includes, all_runs))
     if not runs or len(runs) < window.min_pair_runs:
         return None
     # Stores order runs of equal date differently across repositories, which would change the streak.
@@ -169,7 +179,7 @@ def _compute_stats(runs: list[Run], window: ReportWindow) -> RunStats | None:
         input_tokens=Median(_median(metric_values(runs, "input_tokens"))),
         output_tokens=Median(_median(metric_values(runs, "output_tokens"))),
         duration_ms=Median(_median(metric_values(runs, "duration_ms"))),
-        total_cost_usd=_total_cost(runs),
+        total_cost_usd=window.total(all_runs).usd or None,
     )
     costs = metric_values(runs, "cost_usd")
     if costs:
@@ -178,10 +188,6 @@ def _compute_stats(runs: list[Run], window: ReportWindow) -> RunStats | None:
         stats.p90_to_median = sample.p90 / sample.median
         stats.longest_streak_above_p90 = _longest_streak_above(sample.p90, costs)
     return stats
-
-
-def _total_cost(runs: Iterable[Run]) -> float | None:
-    return math.fsum(metric_values(runs, "cost_usd")) or None
 
 
 def _median(values: list[float]) -> float | None:

@@ -6,37 +6,19 @@ from typing import TypeVar
 
 from msgspec import structs
 
-from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.place import stored_series_name
-from ci_bench.history.sums import (
-    CostTotals,
-    DailySums,
-    JobKey,
-    Period,
-    SumKey,
-)
+from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumKey
 
 _Group = TypeVar("_Group", bound=Hashable)
 
 
-def find_current_names(sums: DailySums, thresholds: Thresholds) -> dict[JobKey, JobKey]:
-    """Maps each stored job to its current name, so that a renamed job is not counted as a new one."""
-    jobs = {key.job for key in sums.cells}
-    names: dict[JobKey, JobKey] = {}
-    for job in sorted(jobs):
-        shortened = job._replace(series=stored_series_name(job.series))
-        names.setdefault(job, shortened if shortened in jobs else job)
-        if names[job] == job:
-            names |= {job._replace(series=earlier): job for earlier in thresholds.earlier_names(job.series)}
-    return names
-
-
-def rename_jobs(sums: DailySums, current_names: dict[JobKey, JobKey]) -> DailySums:
-    if all(stored == current for stored, current in current_names.items()):
+def rename_jobs(sums: DailySums, names: dict[JobKey, JobKey]) -> DailySums:
+    """Jobs that are not in `names` are left out."""
+    if all(names.get(key.job) == key.job for key in sums.cells):
         return sums
     cells: dict[SumKey, CostTotals] = defaultdict(CostTotals)
     for key, totals in sums.cells.items():
-        cells[key._replace(job=current_names[key.job])].add(totals)
+        if key.job in names:
+            cells[key._replace(job=names[key.job])].add(totals)
     return structs.replace(sums, cells=cells)
 
 

@@ -1,15 +1,34 @@
 """Turns daily sums into a period's SpendReport: its rows, the change since the period before, and the budgets."""
 
 import sys
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from datetime import date, datetime, timedelta
 from typing import Literal, get_args
 
 from msgspec import Struct, field
 
-from ci_bench.check.budgets import forecast_month
+from ci_bench.check.forecast import (
+    NO_FORECAST,
+    DaysByJob,
+    Forecast,
+    days_by_job,
+    find_runaways,
+    forecast_month,
+    total_in,
+)
+from ci_bench.check.gaps import Gap, find_gaps, finished_days, with_lookback
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, Period, SumKey
+from ci_bench.spend.comparison import (
+    ComparableSpend,
+    JobIncrease,
+    NotComparable,
+    SpendChange,
+    add_up_comparable,
+    compare_job,
+    first_reason,
+    list_increases,
+)
 from ci_bench.spend.sums import group_sums
 
 Dimension = Literal["month", "day", "repository", "series", "pull_request", "model"]
@@ -36,6 +55,7 @@ class SpendRow(Struct, kw_only=True):
     unpriced_runs: int
     cost_usd: float | None
     previous_cost_usd: float | None
+    not_comparable: NotComparable | None
 
 
 class PeriodTotal(Struct, kw_only=True):
@@ -44,30 +64,23 @@ class PeriodTotal(Struct, kw_only=True):
     runs: int
     unpriced_runs: int
 
-
-class SpendChange(Struct, kw_only=True):
-    """A change in spend, split into the part from more runs and the part from more expensive runs."""
-
-    usd: float
-    more_runs_usd: float
-    dearer_runs_usd: float
+    @property
+    def has_spend(self) -> bool:
+        """A run that began earlier can spend in a period that has no runs of its own."""
+        return bool(self.runs or self.total_usd)
 
 
-class IncreaseCause(Struct, kw_only=True):
-    date: date
-    ratio: float
-    text: str
-
-
-class JobIncrease(SpendChange, kw_only=True):
+class Runaway(Struct, kw_only=True):
     repository: str | None
     series: str
-    runs: int
-    cost_usd: float | None
-    previous_runs: int
-    previous_cost_usd: float | None
-    run_ratio: float | None  # the mean cost of a run, divided by that in the period before
-    causes: list[IncreaseCause] = field(default_factory=list)
+    date: date
+    cost_usd: float
+
+
+class UncomparedJob(Struct, kw_only=True):
+    repository: str | None
+    series: str
+    reason: NotComparable
 
 
 class MonthlyBudget(Struct, kw_only=True):
@@ -76,7 +89,12 @@ class MonthlyBudget(Struct, kw_only=True):
     budget_usd: float
     spent_usd: float | None  # None if none of it is known
     unpriced_runs: int
+    has_gap: bool
     forecast_usd: float | None
+
+    @property
+    def is_lower_bound(self) -> bool:
+        return bool(self.unpriced_runs or self.has_gap)
 
     @property
     def expected_usd(self) -> float:
@@ -97,95 +115,141 @@ class SpendReport(Struct, kw_only=True):
     schema: int = 1
     period: Period
     days_elapsed: float  # of the period
+    is_month_under_way: bool
     by: list[Dimension]
     total_usd: float | None
     runs: int
     unpriced_runs: int
     partial_runs: int
+    unnamed_runs: int  # those of `runs` that belong to no repository
     rows: list[SpendRow]
     previous: PeriodTotal  # the whole period before
     compared: PeriodTotal  # as many of its days as this period has had so far
-    change: SpendChange | None  # against `compared`. None if either total is unknown, or the period has not begun
+    change: SpendChange | None  # against `compared`. None unless every job can be compared
+    comparable: ComparableSpend | None
+    not_comparable: list[UncomparedJob]
+    gaps: list[Gap]
+    runaways: list[Runaway]  # the most expensive first
     rises: list[JobIncrease]
     forecast_usd: float | None
+    forecast_is_lower_bound: bool
     budgets: list[MonthlyBudget]
     notes: list[str] = field(default_factory=list)
 
     @property
+    def has_spend(self) -> bool:
+        return bool(self.runs or self.total_usd)
+
+    @property
+    def has_gap(self) -> bool:
+        return any(gap.affects(self.period) for gap in self.gaps)
+
+    @property
     def largest_increases(self) -> list[JobIncrease]:
         """The increases that are listed even if no cause is found."""
-        return [increase for increase in self.rises[:_MAX_LARGEST_INCREASES] if increase.usd >= _MIN_INCREASE_USD]
+        return [each for each in self.rises[:_MAX_LARGEST_INCREASES] if (each.usd or 0) >= _MIN_INCREASE_USD]
 
 
 def summarize_spend(
-    sums: DailySums, period: Period, by: Sequence[Dimension], thresholds: Thresholds, now: datetime
+    sums: DailySums,
+    period: Period,
+    by: Sequence[Dimension],
+    thresholds: Thresholds,
+    now: datetime,
+    last_seen: date | None = None,
 ) -> SpendReport:
-    """`sums` must cover the period and the one before. The caller adds the notes and the causes of increases."""
+    """`sums` must cover `with_lookback(period)`. If they are empty, `last_seen` is the day of the latest run.
+
+    The caller adds the notes and the causes of increases.
+    """
     previous = compared = period.previous()
     is_under_way = period.start <= now < period.end
     if is_under_way:
         compared = previous.first_days((now - period.start).days + 1)
-    jobs, compared_jobs = _totals_by_job(sums, period), _totals_by_job(sums, compared)
-    total, compared_total = _add_up(jobs.values()), _period_total(compared, compared_jobs)
-    changes = [
-        _compare_job(job, jobs.get(job, CostTotals()), compared_jobs.get(job, CostTotals()))
-        for job in {*jobs, *compared_jobs}
+    jobs = days_by_job(sums)
+    total, compared_total = _add_up(jobs, period), _period_total(jobs, compared)
+    gaps = find_gaps(jobs, finished_days(with_lookback(period), now), last_seen)
+    gaps = [gap for gap in gaps if gap.affects(period) or gap.affects(compared)]
+
+    comparisons = [
+        compare_job(job, days, period, compared, gaps)
+        for job, days in sorted(jobs.items())
+        if any(day in period or day in compared for day in days)
     ]
-    elapsed = max(timedelta(), min(now, period.end) - period.start)
-    can_compare = total.usd is not None and compared_total.total_usd is not None and bool(elapsed or total.runs)
+    reasons = {each.job: each.not_comparable for each in comparisons if each.not_comparable}
+    comparable = add_up_comparable(comparisons) if total.runs or total.nanos else None
+    change = None
+    if comparable and not reasons:
+        change = SpendChange(
+            usd=comparable.usd, more_runs_usd=comparable.more_runs_usd, dearer_runs_usd=comparable.dearer_runs_usd
+        )
 
-    def forecast(usd: float | None) -> float | None:
-        return forecast_month(usd, now) if is_under_way and period.is_month and usd is not None else None
+    def forecast(of_jobs: DaysByJob) -> Forecast:
+        return forecast_month(of_jobs, now) if is_under_way and period.is_month else NO_FORECAST
 
+    overall = forecast(jobs)
     return SpendReport(
         period=period,
-        days_elapsed=round(elapsed / timedelta(days=1), 3),
+        days_elapsed=round(max(timedelta(), min(now, period.end) - period.start) / timedelta(days=1), 3),
+        is_month_under_way=is_under_way and period.is_month,
         by=list(by),
         total_usd=total.usd,
         runs=total.runs,
         unpriced_runs=total.unpriced_runs,
         partial_runs=total.partial_runs,
-        rows=_build_rows(sums, period, compared, by),
-        previous=_period_total(previous, _totals_by_job(sums, previous)),
+        unnamed_runs=sum(total_in(days, period).runs for job, days in jobs.items() if not job.repository),
+        rows=_build_rows(sums, period, compared, by, reasons),
+        previous=_period_total(jobs, previous),
         compared=compared_total,
-        change=_add_up_changes(changes) if can_compare else None,
-        rises=sorted(filter(_has_risen, changes), key=lambda each: (-each.usd, each.repository or "", each.series)),
-        forecast_usd=forecast(total.usd),
-        budgets=_monthly_budgets(jobs, thresholds, forecast) if period.is_month else [],
+        change=change,
+        comparable=comparable,
+        not_comparable=[
+            UncomparedJob(repository=job.repository or None, series=job.series, reason=reason)
+            for job, reason in reasons.items()
+        ],
+        gaps=gaps,
+        runaways=_list_runaways(jobs, period),
+        rises=list_increases(comparisons),
+        forecast_usd=overall.usd(),
+        forecast_is_lower_bound=overall.is_lower_bound,
+        budgets=_monthly_budgets(jobs, period, gaps, thresholds, forecast) if period.is_month else [],
     )
 
 
-def _totals_by_job(sums: DailySums, period: Period) -> dict[JobKey, CostTotals]:
-    return group_sums(sums, period, lambda key: key.job)
-
-
-def _add_up(parts: Iterable[CostTotals]) -> CostTotals:
+def _add_up(jobs: DaysByJob, period: Period) -> CostTotals:
     total = CostTotals()
-    for part in parts:
-        total.add(part)
+    for days in jobs.values():
+        total.add(total_in(days, period))
     return total
 
 
-def _period_total(period: Period, jobs: dict[JobKey, CostTotals]) -> PeriodTotal:
-    total = _add_up(jobs.values())
+def _period_total(jobs: DaysByJob, period: Period) -> PeriodTotal:
+    total = _add_up(jobs, period)
     return PeriodTotal(period=period, total_usd=total.usd, runs=total.runs, unpriced_runs=total.unpriced_runs)
 
 
-def _build_rows(sums: DailySums, period: Period, compared: Period, by: Sequence[Dimension]) -> list[SpendRow]:
+def _build_rows(
+    sums: DailySums, period: Period, compared: Period, by: Sequence[Dimension], reasons: dict[JobKey, NotComparable]
+) -> list[SpendRow]:
     def row_keys(key: SumKey) -> tuple[DimensionValue, ...]:
         return tuple(_DIMENSION_VALUES[dimension](key) for dimension in by)
 
-    can_compare = set(by).isdisjoint(NON_RECURRING)
-    earlier = group_sums(sums, compared, row_keys, by_model="model" in by) if can_compare else {}
+    recurs, by_model = set(by).isdisjoint(NON_RECURRING), "model" in by
+    earlier = group_sums(sums, compared, row_keys, by_model=by_model) if recurs else {}
+    marks: dict[tuple[DimensionValue, ...], NotComparable | None] = {}
+    for key in sums.cells if recurs else ():
+        if key.job in reasons and (key.day in period or key.day in compared):
+            marks[row_keys(key)] = first_reason([marks.get(row_keys(key)), reasons[key.job]])
     rows = [
         SpendRow(
             keys=dict(zip(by, keys, strict=True)),
             runs=totals.runs,
             unpriced_runs=totals.unpriced_runs,
             cost_usd=totals.usd,
-            previous_cost_usd=earlier.get(keys, CostTotals()).usd if can_compare else None,
+            previous_cost_usd=earlier.get(keys, CostTotals()).usd if recurs else None,
+            not_comparable=marks.get(keys),
         )
-        for keys, totals in group_sums(sums, period, row_keys, by_model="model" in by).items()
+        for keys, totals in group_sums(sums, period, row_keys, by_model=by_model).items()
     ]
     return sorted(rows, key=_row_order)
 
@@ -195,63 +259,49 @@ def _row_order(row: SpendRow) -> tuple[str, float, str]:
     return str(row.keys.get("day") or row.keys.get("month")), -(row.cost_usd or 0), str(list(row.keys.values()))
 
 
-def _compare_job(job: JobKey, now: CostTotals, before: CostTotals) -> JobIncrease:
-    """What the runs cost above the earlier mean is `dearer_runs_usd`. The rest, or all for a new job, is more runs."""
-    above_mean_nanos, run_ratio = 0, None
-    if now.priced_runs and before.priced_runs and before.nanos:
-        at_earlier_mean = before.nanos * now.priced_runs / before.priced_runs
-        above_mean_nanos, run_ratio = now.nanos - round(at_earlier_mean), now.nanos / at_earlier_mean
-    return JobIncrease(
-        repository=job.repository or None,
-        series=job.series,
-        runs=now.runs,
-        cost_usd=now.usd,
-        previous_runs=before.runs,
-        previous_cost_usd=before.usd,
-        usd=(now.nanos - before.nanos) / NANOS_PER_USD,
-        more_runs_usd=(now.nanos - before.nanos - above_mean_nanos) / NANOS_PER_USD,
-        dearer_runs_usd=above_mean_nanos / NANOS_PER_USD,
-        run_ratio=run_ratio,
-    )
-
-
-def _has_risen(change: JobIncrease) -> bool:
-    return change.previous_cost_usd is not None and (change.usd > 0 or change.dearer_runs_usd > 0)
-
-
-def _add_up_changes(changes: Sequence[SpendChange]) -> SpendChange:
-    """Adding job by job means that work moved from a cheap job to a costly one does not look like costlier runs."""
-    nanos = sum(round(each.usd * NANOS_PER_USD) for each in changes)
-    above_mean_nanos = sum(round(each.dearer_runs_usd * NANOS_PER_USD) for each in changes)
-    return SpendChange(
-        usd=nanos / NANOS_PER_USD,
-        more_runs_usd=(nanos - above_mean_nanos) / NANOS_PER_USD,
-        dearer_runs_usd=above_mean_nanos / NANOS_PER_USD,
-    )
+def _list_runaways(jobs: DaysByJob, period: Period) -> list[Runaway]:
+    runaways = [
+        Runaway(
+            repository=job.repository or None,
+            series=job.series,
+            date=day,
+            cost_usd=days[day].largest_nanos / NANOS_PER_USD,
+        )
+        for job, days in sorted(jobs.items())
+        for day in find_runaways(days)
+        if day in period
+    ]
+    return sorted(runaways, key=lambda each: -each.cost_usd)
 
 
 def _monthly_budgets(
-    jobs: dict[JobKey, CostTotals], thresholds: Thresholds, forecast: Callable[[float | None], float | None]
+    jobs: DaysByJob, month: Period, gaps: list[Gap], thresholds: Thresholds, forecast: Callable[[DaysByJob], Forecast]
 ) -> list[MonthlyBudget]:
-    """Returns each repository's budgets, the most used first. Runs with no repository count in all, as in the guard."""
+    """Returns the budgets of the jobs that ran in the month or should have, the most used first."""
+    gaps = [gap for gap in gaps if gap.affects(month)]
+    with_gap = {job for job in jobs if any(gap.covers(job) for gap in gaps)}
+    current = with_gap | {job for job, days in jobs.items() if max(days) >= month.first_day}
     budgets = []
-    for repository in sorted({job.repository for job in jobs} - {""}) or [""]:
-        own_jobs = {job: totals for job, totals in jobs.items() if job.repository in ("", repository)}
+    for repository in sorted({job.repository for job in current} - {""}) or [""]:
         amounts = {
             None if budget.is_shared else series: budget.usd
-            for series in sorted({job.series for job in own_jobs}) or [""]
+            for series in sorted(job.series for job in current if job.repository == repository) or [""]
             for budget in thresholds.rules(series).budgets
             if budget.kind == "monthly"
         }
         for series, budget_usd in amounts.items():
-            spent = _add_up(totals for job, totals in own_jobs.items() if series in (None, job.series))
+            own = {
+                job: days for job, days in jobs.items() if job.repository == repository and series in (None, job.series)
+            }
+            spent = _add_up(own, month)
             budget = MonthlyBudget(
                 repository=repository or None,
                 series=series or None,
                 budget_usd=budget_usd,
                 spent_usd=spent.usd,
                 unpriced_runs=spent.unpriced_runs,
-                forecast_usd=forecast(spent.usd),
+                has_gap=not with_gap.isdisjoint(own) if own else bool(gaps),
+                forecast_usd=forecast(own).usd(budget_usd),
             )
             budgets.append(budget)
     return sorted(budgets, key=lambda each: -each.expected_usd / (each.budget_usd or 1 / NANOS_PER_USD))

@@ -10,8 +10,9 @@ from ci_bench.core.errors import GitHubError
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, list_first_names
-from ci_bench.history.store import CombinedHistory, Query, merge_long_names
-from ci_bench.history.sums import Period
+from ci_bench.history.names import runs_to_count
+from ci_bench.history.store import CombinedHistory, EarlierNames, Query
+from ci_bench.history.sums import CostTotals, Period, total_of
 from ci_bench.spend.wording import Omissions
 
 if TYPE_CHECKING:
@@ -37,6 +38,16 @@ class ReportWindow(Struct, frozen=True):
         started = run.date
         return started is None or (self.as_of - started.date()).days < self.days
 
+    def has_spend_of(self, run: Run) -> bool:
+        """Like `includes`, but also true of a run that began before the window and went on in it."""
+        ended = run.last_date
+        return ended is None or (self.as_of - ended.date()).days < self.days
+
+    def total(self, runs: list[Run]) -> CostTotals:
+        total = total_of(filter(self.has_spend_of, runs), self.period)
+        total.add(total_of(run for run in runs if run.date is None))
+        return total
+
 
 class PullRequestKey(NamedTuple):
     repository: str  # empty if the runs name none
@@ -45,19 +56,28 @@ class PullRequestKey(NamedTuple):
 
 class LoadedWindow(Struct, kw_only=True):
     window: ReportWindow
-    runs: list[Run]  # each session once, oldest first. Includes undated runs, and those before the window
+    runs: list[Run]  # under their jobs' current names, oldest first. Includes undated runs, and earlier ones
+    unnamed_runs: list[Run]  # not counted for the repository that was asked for, but part of its baselines
     has_later_runs: bool
     omissions: Omissions
     merged: set[PullRequestKey] = field(default_factory=set)  # according to GitHub; runs can also be marked as merged
     merge_notes: list[str] = field(default_factory=list)
 
 
-def load_window(history: CombinedHistory, window: ReportWindow, repository: str | None) -> LoadedWindow:
-    sessions = Query(repository=repository).answer(history.read(Query()))
-    runs = [run for run in merge_long_names(sessions) if not run.date or run.date.date() <= window.as_of]
-    undated_runs = sum(run.date is None for run in runs)
-    omissions = Omissions(history.empty_history_names(), repository, undated_runs, *history.skipped())
-    return LoadedWindow(window=window, runs=runs, has_later_runs=len(sessions) > len(runs), omissions=omissions)
+def load_window(
+    history: CombinedHistory, window: ReportWindow, repository: str | None, earlier_names: EarlierNames
+) -> LoadedWindow:
+    stored = Query(repository=repository).answer(history.read(Query()))
+    so_far = [run for run in stored if not run.date or run.date.date() <= window.as_of]
+    runs, unnamed = runs_to_count(history, so_far, repository, earlier_names)
+    counts = sum(map(window.includes, unnamed)), sum(run.date is None for run in runs)
+    return LoadedWindow(
+        window=window,
+        runs=runs,
+        unnamed_runs=unnamed,
+        has_later_runs=len(stored) > len(so_far),
+        omissions=Omissions(history.empty_history_names(), repository, *counts, *history.skipped()),
+    )
 
 
 def group_by_pull_request(runs: list[Run], window: ReportWindow) -> dict[PullRequestKey, list[Run]]:

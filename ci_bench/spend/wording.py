@@ -1,21 +1,25 @@
 """The sentences about spend that the terminal, Markdown and the report page share. Names are Markdown code spans."""
 
 from collections.abc import Sequence
-from datetime import date
+from datetime import date, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
+from ci_bench.check.gaps import Gap, count_days
 from ci_bench.core.figures import format_change, format_total, format_usd, round_to_cents
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import code, counted, listed
 from ci_bench.history.sums import Period
-from ci_bench.spend.totals import JobIncrease, MonthlyBudget, SpendChange, SpendReport
+from ci_bench.spend.comparison import ComparableSpend, JobIncrease, NotComparable, first_reason
+from ci_bench.spend.totals import MonthlyBudget, PeriodTotal, SpendReport
 
 NOT_INCLUDED = (
     "Costs are the agents' own figures or list prices, not an invoice. Runs that no history holds are not included: "
     "those from forks, and those that were neither saved nor imported."
 )
-_MAX_BUDGETS_NAMED = 5
+_MAX_NAMED = 5
+_DAY = timedelta(days=1)
+_MARKS: dict[NotComparable, str] = {"gap": "n/a: no records", "unpriced_runs": "n/a: unpriced"}
 
 
 class Omissions(NamedTuple):
@@ -23,6 +27,7 @@ class Omissions(NamedTuple):
 
     empty_histories: Sequence[str]
     only_repository: str | None  # from `--repository`
+    unnamed_runs: int  # name no repository, and so are not counted for that one
     undated_runs: int
     damaged_lines: int
     stray_files: int
@@ -43,58 +48,147 @@ def format_period(period: Period) -> str:
     return f"{format_day(first)} to {format_day(last)}"
 
 
-def format_percent_change(now: float | None, before: float | None) -> str:
+def format_percent_change(now: float | None, before: float | None, not_comparable: NotComparable | None = None) -> str:
+    if not_comparable:
+        return _MARKS[not_comparable]
     if now is None or before is None:
         return "—"
     return format_change(now / before).replace("-0%", "+0%").replace("-", "−") if before else "new"
 
 
-def format_spent(usd: float | None, unpriced_runs: int) -> str:
-    return f"{'at least ' if unpriced_runs else ''}{format_total(usd)}"
+def format_total_change(spend: SpendReport) -> str:
+    reason = first_reason(each.reason for each in spend.not_comparable)
+    return format_percent_change(spend.total_usd if spend.change else None, spend.compared.total_usd, reason)
+
+
+def format_spent(usd: float | None, is_lower_bound: int) -> str:
+    return f"{'at least ' if is_lower_bound and usd is not None else ''}{format_total(usd)}"
+
+
+def format_runs(runs: int) -> str:
+    """Names the runs behind some spend, which may all have begun before the period."""
+    return counted(runs, "run") if runs else "runs that began earlier"
 
 
 def with_so_far(period_name: str, spend: SpendReport) -> str:
     """Adds "so far" to the name of a month that is under way."""
-    return period_name if spend.forecast_usd is None else f"{period_name} so far"
+    return f"{period_name} so far" if spend.is_month_under_way else period_name
 
 
 def describe_total(spend: SpendReport) -> str:
     name = with_so_far(format_period(spend.period), spend)
-    if not spend.runs:
-        return f"{name}: no runs"
-    if spend.total_usd is None:
-        return f"{name}: {counted(spend.runs, 'run')} of unknown cost"
-    return f"{name}: {format_spent(spend.total_usd, spend.unpriced_runs)} in {counted(spend.runs, 'run')}"
+    return f"{name}: {_describe_amount(spend) if spend.has_spend else 'no runs'}"
+
+
+def _describe_amount(total: SpendReport | PeriodTotal) -> str:
+    if total.total_usd is None:
+        return f"{counted(total.runs, 'run')} of unknown cost"
+    return f"{format_spent(total.total_usd, total.unpriced_runs)} in {format_runs(total.runs)}"
+
+
+def describe_gaps(spend: SpendReport) -> list[str]:
+    """Returns a sentence for each of the first gaps, and one for the rest."""
+    is_past = spend.days_elapsed >= count_days(spend.period)
+    gaps = [gap for gap in spend.gaps if gap.kind != "before_first_run" or spend.compared.has_spend]
+    sentences = [describe_gap(gap, is_past=is_past) for gap in gaps[:_MAX_NAMED]]
+    if rest := gaps[_MAX_NAMED:]:
+        sentences.append(f"The records have {counted(len(rest), 'more gap')}; `ci-bench spend --json` lists all.")
+    return sentences
+
+
+def describe_gap(gap: Gap, *, is_past: bool) -> str:
+    owner = _format_job(gap.repository, gap.series)
+    runs = f"runs of {owner}" if owner else "runs"
+    if gap.kind != "since_last_run":
+        return f"No {runs} are recorded for {format_period(gap.days)}, so the spend of those days is unknown."
+    opening = f"Up to {format_day(gap.days.last_day)}, no" if is_past else "No"
+    return (
+        f"{opening} {runs} are recorded since {format_day(gap.days.first_day - _DAY)}, so later spend is unknown. "
+        "Check that runs are still being saved."
+    )
 
 
 def describe_comparison(spend: SpendReport) -> str:
-    compared, previous = spend.compared, spend.previous
-    if not spend.days_elapsed and not spend.runs:
+    compared, previous, rest = spend.compared, spend.previous, spend.comparable
+    if not spend.days_elapsed and not spend.has_spend:
         return "That period has not begun."
-    if not previous.runs:
+    if not previous.has_spend:
         return f"There are no runs of {format_period(previous.period)} to compare with."
-    then = f"{format_period(compared.period)} ({format_total(compared.total_usd)} in {counted(compared.runs, 'run')})"
-    if not compared.runs:
+    then = f"{format_period(compared.period)} ({_describe_amount(compared)})"
+    if not compared.has_spend:
         text = f"There are no runs of {format_period(compared.period)} to compare with."
-    elif spend.change is None:
-        text = f"That cannot be compared with {then}."
+    elif spend.change and rest:
+        text = f"That is {_describe_change(rest, then)}"
     else:
-        percent = f" ({format_percent_change(spend.total_usd, compared.total_usd)})" if compared.total_usd else ""
-        cents = _difference_in_cents(spend.total_usd, compared.total_usd)
-        text = f"That is {_format_signed(cents)}{percent} against {then}: {_describe_parts(spend.change, cents)}."
-        if spend.days_elapsed % 1:
-            text += " Today is not over, and is held against a whole day."
+        text = f"That cannot be compared with {then}{_explain_no_comparison(spend)}."
+        if rest:
+            amount = f"{counted(rest.jobs, 'other job')} cost {format_total(rest.cost_usd)}"
+            text += f" The {amount}, which is {_describe_change(rest, format_total(rest.previous_cost_usd))}"
+    if rest and compared.has_spend and spend.days_elapsed % 1:
+        text += " Today is not over, and is held against a whole day."
     if compared.period != previous.period:
-        text += f" All of {format_period(previous.period)} cost {format_total(previous.total_usd)}."
+        text += (
+            f" All of {format_period(previous.period)} cost {format_spent(previous.total_usd, previous.unpriced_runs)}."
+        )
     return text
+
+
+def _explain_no_comparison(spend: SpendReport) -> str:
+    causes = []
+    if any(each.reason == "gap" for each in spend.not_comparable):
+        causes.append("some days have no records")
+    if unpriced := [each for each in spend.not_comparable if each.reason == "unpriced_runs"]:
+        jobs = _format_job(unpriced[0].repository, unpriced[0].series)
+        causes.append(f"{counted(len(unpriced), 'job') if unpriced[1:] else jobs} had runs of unknown cost")
+    return f", because {listed(causes)}" if causes else ""
+
+
+def _describe_change(change: ComparableSpend, then: str) -> str:
+    now, before = change.cost_usd, change.previous_cost_usd
+    percent = f" ({format_percent_change(now, before)})" if before else ""
+    cents = _difference_in_cents(now, before)
+    parts = _describe_parts(change, cents)
+    return f"{_format_signed(cents)}{percent} against {then}{': ' if parts else ''}{parts}."
 
 
 def describe_increase(increase: JobIncrease) -> str:
     cents = _difference_in_cents(increase.cost_usd, increase.previous_cost_usd)
-    opening = f"{_format_job(increase.repository, increase.series)}: {_format_signed(cents)}"
-    if not increase.previous_runs:
-        return f"{opening}, from {counted(increase.runs, 'run')} where there were none."
-    return " ".join([f"{opening} ({_describe_parts(increase, cents)}).", *(cause.text for cause in increase.causes)])
+    if increase.usd is None:
+        text = "its total cannot be compared"
+    elif increase.not_comparable:
+        text = f"at least {_format_signed(cents)}"
+    elif not (increase.previous_runs or increase.previous_cost_usd):
+        text = f"{_format_signed(cents)}, from {format_runs(increase.runs)} where there were none"
+    else:
+        text = f"{_format_signed(cents)} ({_describe_parts(increase, cents)})".removesuffix(" ()")
+    job = _format_job(increase.repository, increase.series)
+    return " ".join([f"{job}: {text}.", *(cause.text for cause in increase.causes)])
+
+
+def describe_runaways(spend: SpendReport) -> list[str]:
+    """Returns a sentence for each of the most expensive runaways, and one for the rest."""
+    once = " The forecast counts it once." if spend.forecast_usd is not None else ""
+    sentences = [
+        f"One run of {_format_job(each.repository, each.series)} cost {format_total(each.cost_usd)} "
+        f"on {format_day(each.date)}, far more than that job's usual runs.{once}"
+        for each in spend.runaways[:_MAX_NAMED]
+    ]
+    if rest := spend.runaways[_MAX_NAMED:]:
+        sentences.append(
+            f"{counted(len(rest), 'more runaway')} cost {format_total(sum(each.cost_usd for each in rest))}."
+        )
+    return sentences
+
+
+def describe_forecast(spend: SpendReport) -> list[str]:
+    if spend.forecast_usd is not None:
+        amount = format_spent(spend.forecast_usd, spend.forecast_is_lower_bound)
+        return [f"At this pace, the forecast for the month is {amount}."]
+    return (
+        ["There is no forecast, because some days have no records."]
+        if spend.is_month_under_way and spend.has_gap
+        else []
+    )
 
 
 def _difference_in_cents(now: float | None, before: float | None) -> int:
@@ -102,13 +196,27 @@ def _difference_in_cents(now: float | None, before: float | None) -> int:
     return round_to_cents([now])[0] - round_to_cents([before])[0]
 
 
-def _describe_parts(change: SpendChange, cents: int) -> str:
-    from_run_cost = round(change.dearer_runs_usd * 100) if change.more_runs_usd else cents
-    from_run_count = cents - from_run_cost
-    return (
-        f"{_format_signed(from_run_count)} from {'fewer' if from_run_count < 0 else 'more'} runs, "
-        f"and {_format_signed(from_run_cost)} from {'cheaper' if from_run_cost < 0 else 'dearer'} runs"
-    )
+def _describe_parts(change: ComparableSpend | JobIncrease, cents: int) -> str:
+    """Lists the parts that are not zero. They add up to `cents`."""
+    from_runaways = round(change.runaways_usd * 100)
+    from_run_cost = (round(change.dearer_runs_usd * 100) if change.more_runs_usd else cents) - from_runaways
+    from_run_count = cents - from_run_cost - from_runaways
+    parts = [
+        (from_run_count, _name_change_in_runs(change, from_run_count)),
+        (from_run_cost, "cheaper runs" if from_run_cost < 0 else "more expensive runs"),
+        (from_runaways, "runaway spend in the period before" if from_runaways < 0 else "runaway spend"),
+    ]
+    named = [f"{_format_signed(part)} from {cause}" for part, cause in parts if part]
+    return listed(named) if named else ""
+
+
+def _name_change_in_runs(change: ComparableSpend | JobIncrease, cents: int) -> str:
+    """The amount is added up job by job, so its sign need not be that of the change in the number of runs."""
+    if cents * (change.runs - change.previous_runs) > 0:
+        return "fewer runs" if cents < 0 else "more runs"
+    if not (change.runs and change.previous_runs):
+        return format_runs(0)
+    return f"a shift of runs to {'cheaper' if cents < 0 else 'more expensive'} jobs"
 
 
 def _format_signed(cents: int) -> str:
@@ -121,24 +229,28 @@ def _format_job(repository: str | None, series: str | None) -> str:
 
 def describe_budgets(spend: SpendReport) -> list[str]:
     """Returns a sentence for each of the most used budgets, and one for the rest."""
-    sentences = list(map(_describe_budget, spend.budgets[:_MAX_BUDGETS_NAMED]))
-    rest = spend.budgets[_MAX_BUDGETS_NAMED:]
+    sentences = list(map(_describe_budget, spend.budgets[:_MAX_NAMED]))
+    rest = spend.budgets[_MAX_NAMED:]
     if rest:
         over = sum(each.is_over_or_heading_over for each in rest)
         verb = "are" if over > 1 else "is"
-        state = "exceeded" if spend.forecast_usd is None else "exceeded or heading there"
+        state = "exceeded or heading there" if spend.is_month_under_way else "exceeded"
+        if any(each.is_lower_bound for each in rest):
+            state += ", as far as is known"
         sentences.append(f"Of {counted(len(rest), 'more budget')}, {over or 'none'} {verb} {state}.")
     return sentences
 
 
 def _describe_budget(budget: MonthlyBudget) -> str:
     owner = _format_job(budget.repository, budget.series)
-    spent = "an unknown part" if budget.spent_usd is None else format_spent(budget.spent_usd, budget.unpriced_runs)
+    spent = "an unknown part" if budget.spent_usd is None else format_spent(budget.spent_usd, budget.is_lower_bound)
     text = f"Budget{' of ' if owner else ''}{owner}: {spent} of {format_total(budget.budget_usd)} spent"
     if budget.over_usd:
         return f"{text}, which is {format_total(budget.over_usd)} over."
     if budget.is_over_or_heading_over:
-        return f"{text}; its forecast of {format_total(budget.forecast_usd)} is over."
+        return f"{text}; its forecast of {format_spent(budget.forecast_usd, budget.is_lower_bound)} is over."
+    if budget.has_gap:
+        return f"{text}; whether it holds is unknown, because some days have no records."
     return f"{text}."
 
 
@@ -147,8 +259,14 @@ def scope_notes(omissions: Omissions) -> list[str]:
     notes = empty_history_notes(omissions)
     if omissions.only_repository:
         name = code(omissions.only_repository, NAME_CHARS)
-        notes.append(f"Only {name} is counted, and any runs that name no repository.")
-    return notes
+        notes.append(f"Only {name} is counted.")
+    return notes + unnamed_run_notes(omissions.unnamed_runs)
+
+
+def unnamed_run_notes(count: int) -> list[str]:
+    if not count:
+        return []
+    return [f"Left out: {counted(count, 'run')} with no repository, since the history holds other repositories too."]
 
 
 def empty_history_notes(omissions: Omissions) -> list[str]:
@@ -169,6 +287,8 @@ def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
         notes.append(f"In {format_period(spend.compared.period)}, the cost of {unknown} is unknown.")
     if spend.partial_runs:
         notes.append(f"{counted(spend.partial_runs, 'run')} may have cost more than the agent could report.")
+    if spend.budgets and spend.budgets[0].repository and spend.unnamed_runs:
+        notes.append(f"No budget counts the {counted(spend.unnamed_runs, 'run')} with no repository.")
     left_out = {
         "undated run": omissions.undated_runs,
         "damaged record": omissions.damaged_lines,

@@ -112,7 +112,7 @@ def test_the_rhythm_of_a_week_or_a_day_is_no_change(is_cheap, days):
 
 def test_a_job_that_became_more_expensive_by_failing():
     began, ended = found(job((60, 1), (15, 5, {"outcome": "error"}), (15, 2), noise=0.02))
-    assert "times dearer on 25 November" in describe_cost_change(began)
+    assert "times as expensive on 25 November" in describe_cost_change(began)
     assert "From then, most of its runs" in describe_cost_change(began)
     assert "Until then, most of its runs failed" in describe_cost_change(ended)
 
@@ -137,15 +137,15 @@ def test_the_order_of_repeated_tasks_is_no_change():
         ({"first_prompt_tokens": 40_000}, "grew from 12,000 to 40,000 tokens"),
         ({"price_tier": "fast"}, "the price tier changed from `standard` to `fast`"),
         ({"agent_version": "1.1"}, "the agent version changed from `1.0` to `1.1`"),
-        ({}, "no change in its set-up"),
+        ({}, "no change in its setup"),
     ],
 )
 def test_the_cause_is_named(fields, cause):
     [change] = found(job((75, 1), (15, 2.2, fields), noise=0.02))
-    assert "2.2 times dearer on 10 December 2026" in describe_cost_change(change)
+    assert "2.2 times as expensive on 10 December 2026" in describe_cost_change(change)
     assert cause in describe_cost_change(change)
 
 
 def test_a_new_model_is_found_where_the_costs_are_too_noisy_to_show_it():
     [change] = found(job((40, 1), (8, 1.67, {"model": "claude-opus-4-6"}), noise=1))
-    assert describe_cost_change(change).startswith("The same work became 67% dearer on 17 December 2026.")
+    assert describe_cost_change(change).startswith("The same work became 67% more expensive on 17 December 2026.")

@@ -84,7 +84,7 @@ def test_every_run_of_the_month_counts_and_every_series(cli, history):
         (760 * USUAL, (730 * 5 / 3 + 30) * USUAL)
     )
     printed = cli("estimate", "--model", OPUS).out
-    assert all(words in printed for words in ("Total", "as they are now: `bare`", "lack of a cost: 1 run"))
+    assert all(words in printed for words in ("Total", "as they are now: `bare`", "cost of 1 run is unknown"))
     assert cli("estimate", "--model", OPUS, "--series", "bare", "--json").json["new_usd_per_month"] is None
 
 

@@ -101,7 +101,7 @@ def test_a_session_counts_once_across_histories_and_an_empty_one_is_named(export
     snapshot = export([run(1, "grew")], "--baseline", other, "--baseline", "mistyped.jsonl")
     assert (snapshot["runs_in_window"], snapshot["total_cost_usd"]) == (2, 13)
     assert "mistyped.jsonl" in snapshot["notes"][-1] and "other.jsonl" not in snapshot["notes"][-1]
-    assert export([run(1, "grew")], "--baseline", other, "--repository", "o/b")["total_cost_usd"] == 10
+    assert export([run(1, "grew")], "--baseline", other, "--repository", "o/a")["total_cost_usd"] == 13
 
 
 def test_an_empty_history_says_so(export, cli, tmp_path):

@@ -122,11 +122,11 @@ def test_it_says_what_it_cannot_include(november):
 def test_the_change_is_split_job_by_job(november):
     cheap = daily(10, range(1, 11), 1, series="cheap") + daily(11, range(1, 6), 1, series="cheap")
     dear = daily(10, range(1, 5), 10, series="dear") + daily(11, range(1, 7), 12, series="dear")
-    runs = [*cheap, *dear, on("2026-11-05", 7, series="new"), on("2026-11-05", None, series="dear")]
+    runs = [*cheap, *dear, on("2026-11-05", 7, series="new")]
     spent = november(runs, "--json").json
     assert spent["change"] == {"usd": 34, "more_runs_usd": -5 + 20 + 7, "dearer_runs_usd": 12}
     assert [(rise["series"], rise["usd"]) for rise in spent["rises"]] == [("dear", 32), ("new", 7)]
-    assert "+$34.00 (+68%) against October 2026 ($50.00 in 14 runs): +$22.00 from more runs" in november(runs).out
+    assert "+$34.00 (+68%) against October 2026 ($50.00 in 14 runs): +$22.00 from a shift" in november(runs).out
 
 
 def test_the_setup_change_behind_a_rise_is_named(november):
@@ -134,7 +134,9 @@ def test_the_setup_change_behind_a_rise_is_named(november):
         11, range(1, 10), 1, model="claude-sonnet-4-6"
     )
     said = november(before + daily(11, range(10, 31), 2.2, model="claude-opus-4-6")).out
-    assert "2.2 times dearer on 10 November 2026" in said and "from `claude-sonnet-4-6` to `claude-opus-4-6`" in said
+    assert (
+        "2.2 times as expensive on 10 November 2026" in said and "from `claude-sonnet-4-6` to `claude-opus-4-6`" in said
+    )
 
 
 def test_only_a_sample_of_a_busy_jobs_runs_is_searched(november, monkeypatch):

@@ -11,14 +11,13 @@ from ci_bench.check.report import MetricResult
 from ci_bench.check.scores import FloatArray
 from ci_bench.core.figures import format_cost, format_total, format_value, noun, title
 from ci_bench.core.run import METRICS, Run
-from ci_bench.core.text import counted
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, Period
 from ci_bench.spend.changes import describe_ratio
 from ci_bench.spend.page.content import PageContent, Timeline
 from ci_bench.spend.page.outliers import JudgedRun
 from ci_bench.spend.page.svg import Axis, Bar, ChangeFlag, Chart, OutlierMark, Tick, count_axis, time_axis, value_axis
 from ci_bench.spend.totals import MonthlyBudget
-from ci_bench.spend.wording import format_day, format_period
+from ci_bench.spend.wording import format_day, format_period, format_runs
 
 _MIN_TIME_AXIS_SECONDS = 120  # an import of undated runs records them all at about the same time
 # The y axis ends at this multiple of the 97th percentile, or a runaway or an early limit would flatten the rest.
@@ -141,14 +140,16 @@ def month_chart(content: PageContent, budget: MonthlyBudget | None) -> Chart:
     lines = {}  # by CSS class: the label, the days and the amounts
     if budget:
         lines["budget"] = "Budget", [0, max(days, previous.last_day.day)], [budget.budget_usd] * 2
-    if spend.previous.runs:
+    if spend.previous.has_spend:
         totals = _running_total(content.by_day, previous)
         lines["previous"] = f"{previous.first_day:%B}", list(range(len(totals))), totals
     if spend.forecast_usd is not None:
         lines["forecast"] = "Forecast", [as_of.day, days], [so_far[-1], spend.forecast_usd]
-    lines["month"] = f"{as_of:%B}", list(range(as_of.day + 1)), so_far
+    if any(gap.is_in_whole_history and gap.kind == "since_last_run" for gap in spend.gaps):
+        so_far = so_far[: so_far.index(so_far[-1]) + 1]  # a flat line would say that nothing was spent
+    lines["month"] = f"{as_of:%B}", list(range(len(so_far))), so_far
 
-    last_day = max(xs[-1] for _, xs, _ in lines.values())
+    last_day = max(as_of.day, *(xs[-1] for _, xs, _ in lines.values()))
     ticks = [Tick(day / last_day, f"day {day}") for day in (1, 8, 15, 22, 29) if day <= last_day]
     highest = max(ys[-1] for _, _, ys in lines.values())
     chart = Chart(title="Spend since the first of the month", x=Axis(0, last_day, ticks), y=value_axis(highest, "usd"))
@@ -183,7 +184,7 @@ def daily_chart(by_day: dict[date, CostTotals], window: Period) -> Chart | None:
         y=value_axis(max(totals.nanos for totals in bars.values()) / NANOS_PER_USD, "usd"),
     )
     for period, totals in bars.items():
-        text = f"{format_period(period)}: {format_total(totals.usd)} in {counted(totals.runs, 'run')}"
+        text = f"{format_period(period)}: {format_total(totals.usd)} in {format_runs(totals.runs)}"
         path = chart.bar_path(period.start.timestamp(), period.end.timestamp(), totals.nanos / NANOS_PER_USD)
         chart.bars.append(Bar(path, text))
     return chart

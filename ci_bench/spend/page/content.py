@@ -1,6 +1,7 @@
 """Computes the figures on the report page: the month's spend, from the same sums as `spend`, and each job's runs."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
 from itertools import dropwhile
@@ -10,16 +11,17 @@ import numpy as np
 from msgspec import Struct
 
 from ci_bench.check.baseline import JudgingContext, build_context
+from ci_bench.check.gaps import with_lookback
 from ci_bench.check.scores import FloatArray
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.place import DEFAULT_SERIES, mark_default_branch
+from ci_bench.core.place import mark_default_branch
 from ci_bench.core.progress import Progress
-from ci_bench.core.run import Run, by_series
-from ci_bench.history.store import merge_earlier_names
-from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumKey, SumsQuery, month_containing, sum_runs
+from ci_bench.core.run import Run, oldest_first
+from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumsQuery, job_key, month_containing, sum_runs
 from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
+from ci_bench.spend.comparison import NotComparable, first_reason
 from ci_bench.spend.page.outliers import JudgedRun, judge_possible_outliers, metric_columns
-from ci_bench.spend.sums import find_current_names, group_sums, rename_jobs
+from ci_bench.spend.sums import group_sums
 from ci_bench.spend.totals import SpendReport, summarize_spend
 from ci_bench.spend.window import LoadedWindow, ReportWindow
 
@@ -35,6 +37,7 @@ class MonthTotals(NamedTuple):
     month: CostTotals
     compared: CostTotals  # the same days of the month before
     previous: CostTotals  # the whole month before
+    not_comparable: NotComparable | None
 
 
 class Timeline(Struct, kw_only=True):
@@ -45,8 +48,7 @@ class Timeline(Struct, kw_only=True):
     values: dict[str, FloatArray]  # the cost and each judged metric, for each run. NaN where it is unknown
     judged: list[JudgedRun]  # some of the runs, by position in `runs`, including every outlier
     changes: list[CostChange]
-    unpriced_runs: int
-    total_usd: float | None  # includes any known part of the unpriced runs, as `spend` does
+    total: CostTotals
 
     @property
     def outliers(self) -> list[JudgedRun]:
@@ -55,11 +57,12 @@ class Timeline(Struct, kw_only=True):
 
 class PageContent(Struct, kw_only=True):
     loaded: LoadedWindow
-    runs: list[Run]  # the loaded runs, under their jobs' current names
+    runs: list[Run]
     spend: SpendReport  # of the month in which the window ends
     by_repository: list[MonthTotals]  # most expensive first, as are `by_job` and `timelines`
     by_job: list[MonthTotals]
     by_day: dict[date, CostTotals]  # covers both months and the window
+    window_total: CostTotals
     timelines: list[Timeline]
 
 
@@ -68,19 +71,22 @@ def build_content(
 ) -> PageContent:
     window = loaded.window
     month = month_containing(window.as_of)
-    days = Period(min(window.period.first_day, month.previous().first_day), window.as_of)
-    sums = sum_runs(loaded.runs, SumsQuery(days=days))
-    sums = rename_jobs(sums, find_current_names(sums, thresholds))
-    spend = summarize_spend(sums, month, [], thresholds, _effective_time(window.as_of, now))
-    runs = mark_default_branch(merge_earlier_names(loaded.runs, thresholds.earlier_names), default_branch)
+    judged = with_lookback(month)
+    days = Period(min(window.period.first_day, judged.first_day), window.as_of)
+    all_sums = sum_runs(loaded.runs, SumsQuery(days=days))
+    sums = DailySums({key: totals for key, totals in all_sums.cells.items() if key.day in judged})
+    last_seen = next((run.last_date.date() for run in reversed(loaded.runs) if run.last_date), None)
+    spend = summarize_spend(sums, month, [], thresholds, _effective_time(window.as_of, now), last_seen)
+    runs, unnamed = (mark_default_branch(each, default_branch) for each in (loaded.runs, loaded.unnamed_runs))
     return PageContent(
         loaded=loaded,
         runs=runs,
         spend=spend,
-        by_repository=_month_totals(sums, spend, lambda key: JobKey(key.job.repository, "")),
-        by_job=_month_totals(sums, spend, lambda key: key.job),
-        by_day=group_sums(sums, days, lambda key: key.day),
-        timelines=_build_timelines(runs, thresholds, window, progress),
+        by_repository=_month_totals(sums, spend, lambda job: JobKey(job.repository, "")),
+        by_job=_month_totals(sums, spend, lambda job: job),
+        by_day=group_sums(all_sums, days, lambda key: key.day),
+        window_total=window.total(runs),
+        timelines=_build_timelines(runs, unnamed, thresholds, window, progress),
     )
 
 
@@ -94,32 +100,45 @@ def _effective_time(as_of: date, now: datetime) -> datetime:
     return Period(as_of, as_of).end - timedelta(microseconds=1)
 
 
-def _month_totals(sums: DailySums, spend: SpendReport, group_key: Callable[[SumKey], JobKey]) -> list[MonthTotals]:
+def _month_totals(sums: DailySums, spend: SpendReport, group_key: Callable[[JobKey], JobKey]) -> list[MonthTotals]:
     periods = (spend.period, spend.compared.period, spend.previous.period)
-    columns = [group_sums(sums, period, group_key) for period in periods]
+    columns = [group_sums(sums, period, lambda key: group_key(key.job)) for period in periods]
     jobs = {job for column in columns for job in column}
-    rows = [MonthTotals(job, *(column.get(job, CostTotals()) for column in columns)) for job in jobs]
+    reasons: dict[JobKey, list[NotComparable]] = defaultdict(list)
+    for each in spend.not_comparable:
+        reasons[group_key(JobKey(each.repository or "", each.series))].append(each.reason)
+    rows = []
+    for job in jobs:
+        month, compared, previous = (column.get(job, CostTotals()) for column in columns)
+        rows.append(MonthTotals(job, month, compared, previous, first_reason(reasons[job])))
     return sorted(rows, key=lambda row: (-row.month.nanos, row.job))
 
 
 def _build_timelines(
-    runs: list[Run], thresholds: Thresholds, window: ReportWindow, progress: Progress
+    runs: list[Run], unnamed: list[Run], thresholds: Thresholds, window: ReportWindow, progress: Progress
 ) -> list[Timeline]:
-    jobs = by_series(runs, DEFAULT_SERIES)
+    """As in the check, runs without a repository are in the baseline of each job of their name."""
+    jobs: dict[JobKey, list[Run]] = defaultdict(list)
+    for run in runs:
+        jobs[job_key(run)].append(run)
+    without_repository: dict[str, list[Run]] = defaultdict(list)
+    for run in unnamed or (run for run in runs if not run.repository):
+        without_repository[job_key(run).series].append(run)
     limit_points = min(max(_LIMIT_POINTS_PER_PAGE // (len(jobs) or 1), _MIN_LIMIT_POINTS), _MAX_LIMIT_POINTS)
     timelines = []
-    for (series, repository), job_runs in progress(jobs.items(), len(jobs), "Judging jobs"):
-        job = JobKey(repository, series or DEFAULT_SERIES)
-        if timeline := _build_timeline(job, job_runs, build_context(thresholds, series), window, limit_points):
+    for job, own_runs in progress(jobs.items(), len(jobs), "Judging jobs"):
+        shared = without_repository[job.series] if job.repository else []
+        job_runs = oldest_first(shared + own_runs) if shared else own_runs
+        if timeline := _build_timeline(job, job_runs, build_context(thresholds, job.series), window, limit_points):
             timelines.append(timeline)
-    return sorted(timelines, key=lambda timeline: (-(timeline.total_usd or 0), timeline.job))
+    return sorted(timelines, key=lambda timeline: (-timeline.total.nanos, timeline.job))
 
 
 def _build_timeline(
     job: JobKey, runs: list[Run], context: JudgingContext, window: ReportWindow, limit_points: int
 ) -> Timeline | None:
     """Returns None if the job has no run in the window. Earlier runs serve only as the baseline."""
-    is_shown = list(map(window.includes, runs))
+    is_shown = [run.scope == job.repository and window.includes(run) for run in runs]
     if True not in is_shown:
         return None
     first = max(0, is_shown.index(True) - 2 * context.rules.baseline.last)
@@ -130,18 +149,14 @@ def _build_timeline(
     columns = metric_columns(replayed, dict.fromkeys(("cost_usd", *context.rules.metrics)))
     judged = judge_possible_outliers(replayed, columns, context, also=evenly_spaced)
 
-    values = {name: column[positions] for name, column in columns.items()}
-    lacks_cost = np.isnan(values["cost_usd"])
-    costs = values["cost_usd"][~lacks_cost].tolist()
-    without_cost = [shown[position] for position in np.flatnonzero(lacks_cost)]
+    own_runs = [run for run in runs if run.scope == job.repository]
     return Timeline(
         job=job,
         runs=shown,
-        values=values,
+        values={name: column[positions] for name, column in columns.items()},
         judged=[JudgedRun(shown_index[each.position], each.metrics) for each in judged if each.position in shown_index],
-        changes=_find_changes(runs, context, window.period),
-        unpriced_runs=sum(run.is_unpriced for run in without_cost),
-        total_usd=math.fsum(costs + [run.known_part("cost_usd") or 0 for run in without_cost]) or None,
+        changes=_find_changes(own_runs, context, window.period),
+        total=window.total(own_runs),
     )
 
 

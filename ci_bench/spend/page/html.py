@@ -3,7 +3,6 @@
 Figures always cover every run. Only what is drawn or listed is limited.
 """
 
-import math
 import re
 from importlib.resources import files
 from typing import NamedTuple
@@ -27,10 +26,13 @@ from ci_bench.spend.wording import (
     accuracy_notes,
     describe_budgets,
     describe_comparison,
+    describe_gaps,
     describe_increase,
+    describe_runaways,
     describe_total,
     format_day,
     format_period,
+    format_runs,
     format_spent,
     scope_notes,
     with_so_far,
@@ -104,13 +106,13 @@ def _build_overview(content: PageContent) -> dict[str, object]:
     """Returns the top of the page, `month` in page.html: totals, budgets, repositories and what changed."""
     spend, window, omissions = content.spend, content.loaded.window, content.loaded.omissions
     has_budget_table = len(spend.budgets) > 1
-    sentences = [f"{describe_total(spend)}. {describe_comparison(spend)}"]
+    sentences = [f"{describe_total(spend)}. {describe_comparison(spend)}", *describe_runaways(spend)]
     if not has_budget_table:
         sentences += describe_budgets(spend)
     has_costs = spend.total_usd or spend.previous.total_usd
     has_repositories = any(row.job.repository for row in content.by_repository)
     # With one job, its increase would only repeat the comparison of the months.
-    increases = spend.largest_increases if len(content.by_job) > 1 and spend.compared.runs else []
+    increases = spend.largest_increases if len(content.by_job) > 1 and spend.compared.has_spend else []
 
     changes, days = _list_changes(content), f"the {counted(window.days, 'day')} to {format_day(window.as_of)}"
     if changes:
@@ -120,8 +122,10 @@ def _build_overview(content: PageContent) -> dict[str, object]:
     return {
         "name": format_period(spend.period),
         "as_of": format_day(window.as_of),
-        "warnings": scope_notes(omissions) + ([] if content.timelines else [_explain_no_runs(content, days)]),
-        "has_runs": bool(spend.runs or spend.previous.runs or content.timelines),
+        "warnings": scope_notes(omissions)
+        + describe_gaps(spend)
+        + ([] if content.timelines or content.window_total.nanos else [_explain_no_runs(content, days)]),
+        "has_runs": bool(spend.has_spend or spend.previous.has_spend or content.timelines),
         "tiles": _build_tiles(spend),
         "sentences": sentences,
         "chart": charts.month_chart(content, _overall_budget(spend)) if has_costs else None,
@@ -153,17 +157,23 @@ def _explain_no_runs(content: PageContent, days: str) -> str:
 def _build_tiles(spend: SpendReport) -> list[_Tile]:
     previous_title = f"All of {format_period(spend.previous.period)}"
     tiles = [
-        _total_tile(with_so_far(format_period(spend.period), spend), spend),
-        _total_tile(previous_title, spend.previous) if spend.previous.runs else _Tile(previous_title, "—", "no runs"),
+        _total_tile(with_so_far(format_period(spend.period), spend), spend, spend.has_gap),
+        _total_tile(previous_title, spend.previous, any(gap.affects(spend.previous.period) for gap in spend.gaps)),
     ]
-    if spend.forecast_usd is not None and spend.runs:
-        tiles.append(_Tile(f"Forecast for {spend.period.start:%B}", format_total(spend.forecast_usd), "at this pace"))
+    forecast_title = f"Forecast for {spend.period.start:%B}"
+    if spend.forecast_usd is not None:
+        remark = "or more, at this pace" if spend.forecast_is_lower_bound else "at this pace"
+        tiles.append(_Tile(forecast_title, format_total(spend.forecast_usd), remark))
+    elif spend.is_month_under_way and spend.has_gap:
+        tiles.append(_Tile(forecast_title, "—", "some days have no records"))
     return [*tiles, _budget_tile(spend)]
 
 
-def _total_tile(title: str, period: SpendReport | PeriodTotal) -> _Tile:
-    remark = counted(period.runs, "run")
-    if period.unpriced_runs and period.total_usd is not None:
+def _total_tile(title: str, period: SpendReport | PeriodTotal, has_gap: bool) -> _Tile:
+    if not period.has_spend:
+        return _Tile(title, "—", "no runs")
+    remark = format_runs(period.runs)
+    if (period.unpriced_runs or has_gap) and period.total_usd is not None:
         remark = f"or more, in {remark}"
     return _Tile(title, format_total(period.total_usd), remark)
 
@@ -176,7 +186,9 @@ def _budget_tile(spend: SpendReport) -> _Tile:
             "Budget", format_total(budget.budget_usd), _describe_budget_use(budget), budget.is_over_or_heading_over
         )
     over = sum(each.is_over_or_heading_over for each in spend.budgets)
-    remark = "over" if spend.forecast_usd is None else "over, or heading over"
+    remark = "over, or heading over" if spend.is_month_under_way else "over"
+    if unknown := sum(budget_status(each) == "unknown" for each in spend.budgets):
+        remark += f"; {unknown:,} unknown"
     return _Tile("Budgets", f"{over:,} of {len(spend.budgets):,}", remark, over > 0)
 
 
@@ -190,9 +202,11 @@ def _overall_budget(spend: SpendReport) -> MonthlyBudget | None:
 def _describe_budget_use(budget: MonthlyBudget) -> str:
     if budget.spent_usd is None:
         return "what is spent is unknown"
+    if budget.has_gap and not budget.is_over_or_heading_over:
+        return "some days have no records"
     use = "nothing may be spent"
     if budget.budget_usd:
-        use = f"{'at least ' if budget.unpriced_runs else ''}{budget.spent_usd / budget.budget_usd:.0%} spent"
+        use = f"{'at least ' if budget.is_lower_bound else ''}{budget.spent_usd / budget.budget_usd:.0%} spent"
     return f"{use}; {budget_status(budget)}" if budget.is_over_or_heading_over else use
 
 
@@ -220,7 +234,7 @@ def _build_detail(content: PageContent) -> dict[str, object]:
     window = content.loaded.window
     jobs_with_cards = {timeline.job for timeline in content.timelines}
     models, models_left_out = select_models(content.runs, window)
-    model_rows = summarize_jobs(list(filter(window.includes, content.runs)), models, window)
+    model_rows = summarize_jobs(content.runs, models, window)
     model_legend = (
         "These cover all of those days, before and after any change. A run is listed under its costliest model. "
         "Input (uncached), output and duration are medians. "
@@ -242,11 +256,10 @@ def _build_detail(content: PageContent) -> dict[str, object]:
 
 def _describe_window(content: PageContent) -> str:
     timelines, undated = content.timelines, content.loaded.omissions.undated_runs
-    usd = math.fsum(timeline.total_usd or 0 for timeline in timelines)
-    runs = counted(sum(len(timeline.runs) for timeline in timelines), "run")
+    total = content.window_total
+    runs = counted(total.runs, "run")
     outliers = sum(len(timeline.outliers) for timeline in timelines)
-    unpriced = sum(timeline.unpriced_runs for timeline in timelines)
-    cost = format_spent(usd, unpriced) if usd else "an unknown amount"
+    cost = format_spent(total.usd, total.unpriced_runs) if total.usd else "an unknown amount"
     text = (
         f"{runs} of {counted(len(timelines), 'job')} cost {cost}, with {counted(outliers, 'outlier')}. An outlier is a "
         "run beyond the limit that today's thresholds would have set from the job's earlier runs."
@@ -327,7 +340,7 @@ def _build_card(
     if undated and layout.is_dated:
         notes.append(f"Without a date: {counted(undated, 'run')}, drawn beside the run recorded before.")
     if len(metrics) < len(_known_metrics(timeline)):
-        notes.append("The page has no room for all of this job's charts. For those, build it with `--repository`.")
+        notes.append("The page has no space for all of this job's charts. For those, build it with `--repository`.")
     return {
         "job": clean_name(timeline.job.series),
         "repository": clean_name(timeline.job.repository),
@@ -346,8 +359,8 @@ def _build_card(
 
 def _list_facts(timeline: Timeline) -> list[str]:
     runs = counted(len(timeline.runs), "run")
-    total = format_spent(timeline.total_usd, timeline.unpriced_runs)
-    facts = [f"{total} in {runs}" if timeline.total_usd else f"{runs} of unknown cost"]
+    total = format_spent(timeline.total.usd, timeline.total.unpriced_runs)
+    facts = [f"{total} in {runs}" if timeline.total.usd else f"{runs} of unknown cost"]
     costs = timeline.values["cost_usd"]
     known_costs = costs[~np.isnan(costs)].tolist()
     if timeline.changes:  # the window's median would mix the costs before and after

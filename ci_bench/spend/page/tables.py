@@ -11,7 +11,7 @@ from ci_bench.history.sums import CostTotals, JobKey
 from ci_bench.spend.export import JobSummary, median_cells
 from ci_bench.spend.page.content import MonthTotals, PageContent
 from ci_bench.spend.totals import MonthlyBudget, SpendReport
-from ci_bench.spend.wording import format_percent_change, format_period, with_so_far
+from ci_bench.spend.wording import format_percent_change, format_period, format_total_change, with_so_far
 
 
 class PageRow(NamedTuple):
@@ -43,18 +43,20 @@ def spend_table(
     compared = _cost_column([each.compared for each in totals], spend.compared.total_usd)
     previous = _cost_column([each.previous for each in totals], spend.previous.total_usd)
     changes = [
-        format_percent_change(each.month.usd, each.compared.usd) if each.month.runs or each.compared.runs else "—"
+        format_percent_change(each.month.usd, each.compared.usd, each.not_comparable)
+        if each.not_comparable or (spend.has_spend and (each.month.nanos or each.compared.nanos))
+        else "—"
         for each in totals
     ]
-    changes.append(format_percent_change(spend.total_usd, spend.compared.total_usd))
+    changes.append(format_total_change(spend))
 
     this_month, last_month = spend.period.first_day, spend.previous.period.first_day
     is_under_way = spend.compared.period != spend.previous.period
     columns = {with_so_far(f"{this_month:%B}", spend): month}
-    if spend.previous.runs and is_under_way:
+    if spend.previous.has_spend and is_under_way:
         days = format_period(spend.compared.period).removesuffix(f" {last_month.year}")
         columns |= {days: compared, "Change": changes, f"All of {last_month:%B}": previous}
-    elif spend.previous.runs:
+    elif spend.previous.has_spend:
         columns |= {f"{last_month:%B}": previous, "Change": changes}
 
     *cells_by_row, total_cells = (list(row) for row in zip(*columns.values(), strict=True))
@@ -78,7 +80,7 @@ def _cost_column(rows: list[CostTotals], total_usd: float | None) -> list[str]:
 
 
 def budget_table(content: PageContent) -> PageTable:
-    has_forecast = content.spend.forecast_usd is not None
+    has_forecast = content.spend.is_month_under_way
     # An amount that is also in a spend table is rounded as it is there.
     rounded = {
         (each.job, each.month.usd): cents
@@ -104,9 +106,7 @@ def budget_table(content: PageContent) -> PageTable:
 def budget_status(budget: MonthlyBudget) -> str:
     if budget.is_over_or_heading_over:
         return "over" if budget.over_usd else "heading over"
-    if budget.spent_usd is None:
-        return "unknown"
-    return "within, as far as known" if budget.unpriced_runs else "within"
+    return "unknown" if budget.is_lower_bound else "within"
 
 
 def model_table(jobs: list[JobSummary]) -> PageTable:

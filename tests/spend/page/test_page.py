@@ -83,9 +83,9 @@ def test_each_repository_has_its_budget(page):
 @pytest.mark.parametrize(
     ("ratio", "days_ago", "runs_a_day", "size", "day"),
     [
-        (2.2, 15, 2, "2.2 times dearer", "10 December"),
-        (3, 60, 2, "2.9 times dearer", "26 October"),
-        (3, 7, 20, "3.0 times dearer", "18 December"),
+        (2.2, 15, 2, "2.2 times as expensive", "10 December"),
+        (3, 60, 2, "2.9 times as expensive", "26 October"),
+        (3, 7, 20, "3.0 times as expensive", "18 December"),
         (0.5, 15, 20, "51% cheaper", "10 December"),
     ],
 )
@@ -157,14 +157,14 @@ def test_what_the_page_does_not_cover_is_said_at_its_top(page, runs, options, sa
 def test_unknown_costs_are_never_zero(page):
     text = text_of(page([run(None, pull_request=1, merged=True, repository="o/a")]))
     assert "The cost of 1 merged pull request is unknown" in text and "No pull request is known" not in text
-    assert "December 2026 unknown" in text and "$0" not in text
+    assert "December 2026 so far unknown" in text and "$0" not in text
 
 
 def test_a_sum_with_unpriced_runs_is_a_lower_bound_wherever_it_stands(page):
     runs = [run(None, "a", repository="o/a"), run(None, "b", repository="o/b"), run(2, "c", repository="o/b")]
     markup = page([*runs, run(0.002, "d", repository="o/c")], thresholds="budget: {monthly_usd: 100}")
     assert rows_in(part(markup, "month"))[1:] == [
-        ["o/b", "$100.00", "$2.00", "$2.48", "within, as far as known"],
+        ["o/b", "$100.00", "$2.00", "$2.48", "unknown"],
         ["o/c", "$100.00", "<$0.01", "<$0.01", "within"],
         ["o/a", "$100.00", "unknown", "unknown", "unknown"],
     ]
@@ -207,8 +207,8 @@ def test_outliers_are_all_counted_when_only_some_are_listed(page, monkeypatch):
     many, few = cards(markup).values()
     assert "with 32 outliers" in text_of(markup)
     assert "30 outliers" in many and "20 cheaper outliers not listed" in many
-    assert "dearest first $39.00 25 December 2026 Cost $39.00, over the cap of $5.00" in many
-    assert few.count("over the cap") == 2 and "no room for all of this job's charts" in few
+    assert "most expensive first $39.00 25 December 2026 Cost $39.00, over the cap of $5.00" in many
+    assert few.count("over the cap") == 2 and "no space for all of this job's charts" in few
 
 
 def test_runs_before_the_window_are_only_the_baseline(page):
