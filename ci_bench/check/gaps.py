@@ -105,22 +105,24 @@ def unusual_silences(active_days: Collection[date], days: Period) -> list[tuple[
     ]
     active_by_weekday = Counter(day.weekday() for day in active)
     seen_by_weekday = _count_weekdays(Period(active[0], active[-1]))
-    lengths = sorted(map(count_days, between))
-    last_length = count_days(silences[-1][1])
 
     def is_unusual(kind: GapKind, silence: Period) -> bool:
-        is_between = kind == "between_runs"
-        if sum(lengths) + last_length * is_between > len(active) + count_days(silence) * is_between:
-            # A job that is mostly silent works in bursts, so only its other silences show what is usual.
-            others = [*lengths[:-1], last_length] if is_between else lengths
-            spread = max(others) - min(others)
-            if count_days(silence) <= 2 * max(others) + spread:
-                return False
+        is_between, length = kind == "between_runs", count_days(silence)
+        max_chance = _MAX_CHANCE_AT_END if kind == "since_last_run" else _MAX_CHANCE_ELSEWHERE
         chance = math.prod(
             (1 - active_by_weekday[weekday] / (seen_by_weekday[weekday] - count * is_between + 0.5)) ** count
             for weekday, count in enumerate(_count_weekdays(silence))
         )
-        return chance < (_MAX_CHANCE_AT_END if kind == "since_last_run" else _MAX_CHANCE_ELSEWHERE)
+        if chance >= max_chance:
+            return False
+        others = [count_days(each) for each in between if each != silence]
+        if is_between:
+            others.append(count_days(silences[-1][1]))
+        is_mostly_silent = sum(others) > len(active)
+        if is_mostly_silent and max(others) - min(others) > 1:
+            # With no schedule to go by, this is the chance for random days at a rate that is only roughly known.
+            return bool((1 + length / (sum(others) + len(active))) ** (1 - len(active)) < max_chance)
+        return not is_mostly_silent or length > 2 * max(others)
 
     return [(kind, silence) for kind, silence in silences if is_unusual(kind, silence)]
 
