@@ -4,6 +4,7 @@ from functools import cached_property
 
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import resolve_thresholds
+from ci_bench.core.errors import HistoryError, ThresholdsError
 from ci_bench.core.files import open_text, read_whole_text
 from ci_bench.core.run import Run
 from ci_bench.history import local_path
@@ -21,7 +22,10 @@ class CsvHistory(History):
 
     @cached_property
     def _runs(self) -> list[Run]:
-        thresholds = resolve_thresholds(self._thresholds).thresholds
+        try:
+            thresholds = resolve_thresholds(self._thresholds).thresholds
+        except ThresholdsError as error:  # the caps still apply without a history
+            raise HistoryError(f"{self.name} needs the thresholds: {error}", "its thresholds cannot be read") from error
         with read_errors(self.name), open_text(self.path, errors="strict") as file:
             runs = read_table(read_whole_text(file, self.name), self.name, thresholds.fields)
         return unique_runs(price_run(run, thresholds.prices) for run in runs)

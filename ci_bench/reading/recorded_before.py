@@ -106,10 +106,20 @@ class _Matcher:
         return list(filter(has_same_lines, candidates))
 
     def was_recorded_before(self) -> bool:
-        """Some rows are stored as they are, or most have a stored row's day, job, and tokens or cost."""
-        similar = {key for run in self._unpaired_rows for key in _figure_keys(run, run.series, run.run_url)}
-        alike = sum(not similar.isdisjoint(_figure_keys(run, run.series, run.run_url)) for run in self._new.values())
-        return bool(self.pairs) or alike > max(1, len(self._all) / 2) or self._lost_its_dates()
+        """Some rows are stored as they are, or most are stored with another figure, job or date column."""
+        stored = {key for run in self._unpaired_rows for key in _figure_keys(run, run.series, run.run_url)}
+        alike = sum(not stored.isdisjoint(_figure_keys(run, run.series, run.run_url)) for run in self._new.values())
+
+        # Two jobs can have one flat cost, but not the same varied tokens day after day.
+        tokens = {(_day(run), run.total_tokens) for run in self._unpaired_rows}
+        in_another_job = {run.total_tokens for run in self._new.values() if (_day(run), run.total_tokens) in tokens}
+
+        figures = {(run.series, _stated_cost(run), run.total_tokens, not run.started_at) for run in self._unpaired_rows}
+        dated_in_one_only = sum(
+            (run.series, _stated_cost(run), run.total_tokens, bool(run.started_at)) in figures
+            for run in self._new.values()
+        )
+        return bool(self.pairs) or max(alike, len(in_another_job), dated_in_one_only) > max(1, len(self._all) / 2)
 
     def corrected_rows(self) -> list[Run]:
         """Returns the stored rows from which a new row differs in only one of these: its figures, job and day."""
@@ -142,12 +152,6 @@ class _Matcher:
         yield "day", run.series, figures
         if not self._place.series:
             yield "job", _day(run), figures
-
-    def _lost_its_dates(self) -> bool:
-        """Whether most rows equal a stored row that has a date where they have none, or the reverse."""
-        stored = {(run.series, _stated_cost(run), run.total_tokens, not run.started_at) for run in self._unpaired_rows}
-        rows = [(run.series, _stated_cost(run), run.total_tokens, bool(run.started_at)) for run in self._new.values()]
-        return sum(row in stored for row in rows) > max(1, len(self._all) / 2)
 
     def _pair(
         self,
@@ -190,13 +194,12 @@ class _Matcher:
         if not (run.started_at or is_digest):
             return False
         has_grown = (run.ended_at or UNIX_EPOCH) > (stored.ended_at or stored.started_at or UNIX_EPOCH)
-        is_log_of_many = (_has_time_of_day(run) or (is_digest and bool(run.started_at))) and (
-            len(self._all) > 1 or has_grown
-        )
+        has_exact_start = _has_time_of_day(run) or (is_digest and run.started_at is not None)
+        is_log_of_many = has_exact_start and (len(self._all) > 1 or has_grown)
         return self._places_agree(run, stored, is_log_of_many=is_log_of_many)
 
     def _has_gained_its_job(self, run: Run, stored: Run) -> bool:
-        was_unnamed = stored.series == DEFAULT_SERIES or stored.has_agent_id is None
+        was_unnamed = stored.series == DEFAULT_SERIES or (stored.has_agent_id is None and len(self._all) > 1)
         return was_unnamed and not self._place.series and self._is_newer_state(run, stored)
 
     def _is_unique(self, run: Run) -> bool:

@@ -77,7 +77,7 @@ def test_a_renamed_column_adds_nothing(record, old, new, step):
     ("other", "options", "usd"),
     [
         ("2026-11-01,a,10,101\n2026-11-02,a,20,201\n", [], 37),
-        ("2026-11-01,c,1,100\n2026-11-02,c,2,200\n", [], 10),
+        ("2026-11-01,c,1,100\n2026-11-02,c,2,100\n", [], 10),
         ("2026-11-02,a,2,200\n2026-11-03,b,4,400\n2026-11-04,a,1,100\n", [], 8),
         ("2026-11-01,a,1,100\n2026-11-02,a,8,800\n", ["--no-replace"], 15),
     ],
@@ -94,6 +94,14 @@ def test_one_row_written_anew_by_each_ci_run_is_added(record):
         record(f"date,job,cost_usd,total_tokens\n2026-11-01,a,{usd},100\n", "--run-url", url)
     record("date,job,cost_usd,total_tokens\n2026-11-01,a,4,100\n")
     assert total() == 8
+
+
+def test_a_job_that_was_mapped_to_the_wrong_column(record):
+    table = "date,team,skill,cost_usd,tokens\n2026-11-01,x,a,1,100\n2026-11-02,x,b,2,200\n"
+    record(table, "--field", "job=team")
+    record(table, "--field", "job=skill", status=2)
+    record(table, "--field", "job=skill", "--replace")
+    assert stored("series", "cost_usd") == [("a", 1), ("b", 2)]
 
 
 def test_equal_rows_with_an_id_all_count(record):
