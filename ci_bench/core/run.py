@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime, time, timedelta
 from datetime import date as Day
 from typing import Annotated, Literal, NamedTuple, get_args
 
@@ -40,6 +40,7 @@ StoppedBy = Literal["guard", "budget", "hook", "sigint"]  # `budget` is the agen
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 DATE_FIELDS = ("started_at", "ended_at", "recorded_at", "revised_at")
+_MAX_DURATION_MS = 10**12  # more could reach past the year 9999
 _MIN_AMOUNT = 1e-9  # a smaller amount counts as unknown
 
 Unit = Literal["usd", "tokens", "calls", "count", "ms", "points", "percent"]
@@ -226,6 +227,19 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     def last_date(self) -> datetime | None:
         """Like `date`, but the end of a run that spent on several days."""
         return self.ended_at if self.cost_by_day and self.ended_at else self.date
+
+    @property
+    def has_time_of_day(self) -> bool:
+        """A table often gives only the day."""
+        return self.started_at is not None and self.started_at.time() != time()
+
+    @property
+    def time_span(self) -> tuple[datetime, datetime] | None:
+        """A continued run's duration can include the pause before it, so it does not give the end."""
+        if self.started_at is None:
+            return None
+        duration_ms = 0 if self.is_continued else min(self.duration_ms or 0, _MAX_DURATION_MS)
+        return self.started_at, self.ended_at or self.started_at + timedelta(milliseconds=duration_ms)
 
     @property
     def is_agent_session(self) -> bool:

@@ -1,32 +1,33 @@
 """The one rule for which records are the same run. docs/history.md states it, under "What counts as one run".
 
 A store applies it when it writes, so that everything else only adds up. It applies it again when it reads, because
-files can be joined by hand, histories can be combined, and an earlier release stored every record.
+files can be joined by hand, histories can be combined, and version 1 stored every record.
 """
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
-from datetime import UTC, datetime, time, timedelta
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime, timedelta
+from functools import reduce
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from msgspec import Struct, field, structs
+from msgspec import Struct, structs
 
 from ci_bench.core.place import DEFAULT_SERIES, stored_series_name
-from ci_bench.core.run import METRICS, TOKEN_KINDS, UNIX_EPOCH, Run
+from ci_bench.core.run import METRICS, UNIX_EPOCH, Run
+from ci_bench.history import version_1
 
 _PLACE_FIELDS = ("repository", "task", "pull_request", "commit", "branch", "on_default_branch", "run_url", "merged")
 _VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios")
 _NEVER = datetime.max.replace(tzinfo=UTC)
-_MAX_DURATION_MS = 10**12  # more could reach past the year 9999
 
 
 class _Record(Struct, eq=False):
     run: Run
     index: int
     saved: tuple[datetime, bool]  # when, and whether it is being added now. The rows of one input share it
-    parts: "dict[datetime | None, _Record]" = field(default_factory=dict)  # the smaller ones that it replaced, by start
+    times: tuple[datetime, datetime] | None  # from when to when it ran
+    earlier_tokens: int | None  # where it starts in its session's running total
 
     @property
     def age(self) -> tuple[tuple[datetime, bool], int]:
@@ -109,30 +110,31 @@ def _resolve(stored: Sequence[Run], incoming: Sequence[Run] = ()) -> dict[int, R
     for index, run in enumerate([*stored, *incoming]):
         is_incoming = index >= len(stored)
         saved_at = run.revised_at or run.recorded_at
-        if not (saved_at or is_incoming) and run.has_agent_id is None and _has_time_of_day(run):
+        if not (saved_at or is_incoming) and run.has_agent_id is None and run.has_time_of_day:
             saved_at = UNIX_EPOCH + timedelta(microseconds=index)  # in a file made by hand, a later line is newer
-        records.append(_Record(run, index, (saved_at or (_NEVER if is_incoming else UNIX_EPOCH), is_incoming)))
-    records.sort(key=lambda record: record.age)
-    kept = _resolve_session(records) if _is_agent_session(records) else _resolve_chosen_id(records)
+        saved = saved_at or (_NEVER if is_incoming else UNIX_EPOCH), is_incoming
+        records.append(_Record(run, index, saved, run.time_span, run.earlier_tokens))
+
+    runs = [record.run for record in records]
+    if any(run.is_agent_session for run in runs) or version_1.is_agent_session(runs):
+        kept = _resolve_session(records)
+    else:
+        kept = _resolve_chosen_id(records)
     return {record.index: record.run for record in sorted(kept, key=lambda record: record.index)}
 
 
-def _is_agent_session(records: list[_Record]) -> bool:
-    """Version 1 did not say who chose an id. Records that all name an agent and a time of day are that agent's."""
-    runs = [record.run for record in records]
-    if any(run.is_agent_session for run in runs):
-        return True
-    return all(run.has_agent_id is None and run.agent and _has_time_of_day(run) for run in runs)
+def _oldest_first(records: Iterable[_Record]) -> list[_Record]:
+    return sorted(records, key=lambda record: record.age)
 
 
 # Ids that users chose.
 
 
 def _resolve_chosen_id(records: list[_Record]) -> list[_Record]:
-    """The rows that an input has for one identity replace those of earlier inputs. `records` are oldest first."""
+    """The rows that an input has for one identity replace those of earlier inputs."""
     originals = _Originals()
     kept: dict[Hashable, list[_Record]] = {}
-    for _, of_one_input in groupby(records, key=lambda record: record.saved):
+    for _, of_one_input in groupby(_oldest_first(records), key=lambda record: record.saved):
         by_identity: dict[Hashable, dict[Hashable, _Record]] = defaultdict(dict)
         for record in of_one_input:
             rows = by_identity[originals.identity_of(record)]
@@ -155,23 +157,16 @@ class _Originals:
         identity: Hashable = (job, run.run_url, run.started_at or (work, run.value("cost_usd")))
 
         # If two CI runs report the same work from the same second on, one has read the other's log.
-        in_this_job = (work, job, None if _has_time_of_day(run) else run.run_url)
+        in_this_job = (work, job, None if run.has_time_of_day else run.run_url)
         for key in (in_this_job, work):
             original, its_identity = self._first.get(key, (record, identity))
-            is_candidate = key is in_this_job or _was_one_run_in_version_1(original.run, run)
+            is_candidate = key is in_this_job or version_1.is_copy(original.run, run)
             if original.saved < record.saved and is_candidate and _costs_agree(original.run, run):
                 identity = its_identity
                 break
         for key in (in_this_job, work):
             self._first.setdefault(key, (record, identity))
         return identity
-
-
-def _was_one_run_in_version_1(original: Run, copy: Run) -> bool:
-    """Version 1 counted a run once however many jobs it was recorded for, and its histories keep their totals."""
-    in_two_repositories = original.scope and copy.scope and original.scope != copy.scope
-    is_of_version_1 = original.has_agent_id is None and original.recorded_at is not None
-    return is_of_version_1 and not in_two_repositories and not (original.run_url and copy.run_url)
 
 
 def _costs_agree(one: Run, other: Run) -> bool:
@@ -205,115 +200,94 @@ def _replace_rows(older: list[_Record], newer: list[_Record]) -> list[_Record]:
 
 def _resolve_session(records: list[_Record]) -> list[_Record]:
     """A session does one thing at a time, so records that overlap in time or in its running total share spend."""
-    by_work: dict[Hashable, _Record] = {}
-    for record in (each for each in records if each.run.started_at):
-        work = record.run.started_at, _usage(record.run)
-        by_work[work] = _merge(by_work[work], record) if work in by_work else record
-    dated = _merge_overlaps(list(by_work.values()), _time_span)
-    dated = [part for record in dated for part in _as_in_version_1(record)]
-    undated = [record for record in records if not record.run.started_at]
-    kept = dated + undated
-    if any(each.run.earlier_tokens == 0 for each in dated) or any(map(_has_position, undated)):
+    records = _complete_version_1(_merge_repeats(_oldest_first(records)))
+    undated = [record for record in records if not record.times]
+    dated = _merge_overlaps({record: record.times for record in records if record.times})
+    records = dated + undated
+
+    if any(each.earlier_tokens == 0 for each in dated) or any(each.earlier_tokens is not None for each in undated):
         opening = [record for record in dated[:1] if not record.run.is_continued]
-        placed = {record: None for record in kept if _has_position(record) or record in opening}
-        kept = _merge_overlaps(list(placed), _token_span) + [record for record in kept if record not in placed]
-    return _merge_into_largest(_merge_equal_usage(kept)) if undated else kept
+        spans = {each: _token_span(each) for each in records if each.earlier_tokens is not None or each in opening}
+        records = _merge_overlaps(spans) + [record for record in records if record not in spans]
+    return _merge_into_largest(records) if undated else records
 
 
-def _as_in_version_1(whole: _Record) -> list[_Record]:
-    """Version 1 counted a session's parts, in their own jobs, unless the whole cost more. Its histories keep that."""
-    parts = list(whole.parts.values())
-    if len(parts) < 2 or any(record.run.has_agent_id is not None for record in (whole, *parts)):
-        return [whole]
-    parts_usd = sum(record.run.cost_usd or 0 for record in parts)
-    return parts if whole.run.cost_usd and math.isclose(whole.run.cost_usd, parts_usd) else [whole]
+def _merge_repeats(records: list[_Record]) -> list[_Record]:
+    """Merges the records with equal tokens, unless their starts show that they are two invocations."""
+    by_start: dict[Hashable, _Record] = {}
+    for record in records:
+        key = _usage(record.run), record.run.started_at, record.earlier_tokens
+        by_start[key] = _merge(by_start[key], record) if key in by_start else record
+    by_usage: dict[Hashable, list[_Record]] = defaultdict(list)
+    for record in by_start.values():
+        equal = by_usage[_usage(record.run)]
+        equal.append(_merge(equal.pop(), record) if equal and not _have_starts(equal[-1], record) else record)
+    return [record for equal in by_usage.values() for record in equal]
 
 
-def _has_position(record: _Record) -> bool:
-    return record.run.earlier_tokens is not None
+def _have_starts(one: _Record, other: _Record) -> bool:
+    """Whether both say where they start, in time or in the running total."""
+    return bool(one.times and other.times) or None not in (one.earlier_tokens, other.earlier_tokens)
 
 
-def _time_span(run: Run) -> tuple[datetime, datetime]:
-    """In version 1, a continued run's duration includes the pause before it, so it does not give the end."""
-    start = run.started_at or UNIX_EPOCH
-    duration_ms = 0 if run.is_continued else min(run.duration_ms or 0, _MAX_DURATION_MS)
-    return start, run.ended_at or start + timedelta(milliseconds=duration_ms)
+def _complete_version_1(records: list[_Record]) -> list[_Record]:
+    runs = [record.run for record in records]
+    for index in version_1.find_running_totals(runs):
+        records[index].earlier_tokens = 0
+    whole = version_1.find_whole_session(runs)
+    if whole and whole.is_redundant:
+        del records[whole.record]
+    elif whole and (times := records[whole.record].times):
+        records[whole.record].times = times[0], whole.end
+    return records
 
 
-def _token_span(run: Run) -> tuple[float, float]:
-    start = run.earlier_tokens or 0
-    return start, start + (run.total_tokens or 0)
+def _token_span(record: _Record) -> tuple[float, float]:
+    start = record.earlier_tokens or 0
+    return start, start + (record.run.total_tokens or 0)
 
 
-def _merge_overlaps(records: list[_Record], span: Callable[[Run], tuple[Any, Any]]) -> list[_Record]:
+def _merge_overlaps(spans: Mapping[_Record, tuple[Any, Any]]) -> list[_Record]:
     kept: list[_Record] = []
-    for record in sorted(records, key=lambda record: (span(record.run)[0], record.age)):
-        if kept:
-            (last_start, last_end), (start, end) = span(kept[-1].run), span(record.run)
-            begins_within = (start < last_end or end <= last_end) and not _follows_in_job(kept[-1], record)
-            overlaps = start == last_start or begins_within
-            if (overlaps and not _were_read_together(kept[-1], record)) or _has_space_for(kept[-1], record.run):
+    for record in sorted(spans, key=lambda record: (spans[record][0], record.age)):
+        if kept and not _are_invocations(kept[-1], record):
+            (last_start, last_end), (start, end) = spans[kept[-1]], spans[record]
+            if start == last_start or start < last_end or end <= last_end:
                 record = _merge(kept.pop(), record)
         kept.append(record)
     return kept
 
 
-def _has_space_for(whole: _Record, part: Run) -> bool:
-    """Version 1 stored no end, and a duration omits pauses. So a whole session takes parts until they add up to it."""
-    began_in_time = part.started_at is not None and part.started_at < (whole.run.recorded_at or _NEVER)
-    if whole.run.ended_at or not whole.parts or not began_in_time:
-        return False
-    metric = _size_metric(whole.run, part)
-    taken = sum(each.run.known_part(metric) or 0 for each in whole.parts.values())
-    return taken + (part.known_part(metric) or 0) / 2 < (whole.run.known_part(metric) or 0)  # its forms differ a little
-
-
-def _were_read_together(one: _Record, other: _Record) -> bool:
-    """The readers have already joined the forms of a session in one input, so what is left are its invocations."""
-    return one.saved == other.saved and bool(one.run.has_agent_id and other.run.has_agent_id)
-
-
-def _follows_in_job(first: _Record, second: _Record) -> bool:
-    """Whether `second` is what a later step of the same CI run found to be new since `first`."""
-    same_ci_run = first.run.run_url is not None and first.run.run_url == second.run.run_url
-    return same_ci_run and second.run.is_continued and first.saved < second.saved and not _has_position(first)
-
-
-def _merge_equal_usage(records: list[_Record]) -> list[_Record]:
-    """Where neither times nor running totals tell two records apart, equal tokens show one invocation."""
-    by_usage: dict[Hashable, list[_Record]] = defaultdict(list)
-    for record in records:
-        equal = by_usage[_usage(record.run)]
-        equal.append(_merge(equal.pop(), record) if equal and not _are_told_apart(equal[-1], record) else record)
-    return [record for equal in by_usage.values() for record in equal]
-
-
-def _are_told_apart(one: _Record, other: _Record) -> bool:
-    return bool(one.run.started_at and other.run.started_at) or (_has_position(one) and _has_position(other))
+def _are_invocations(first: _Record, second: _Record) -> bool:
+    """Whether ci-bench has already told the two apart: in one input, or in two steps of one CI run."""
+    if first.saved == second.saved:
+        return bool(first.run.has_agent_id and second.run.has_agent_id)
+    in_one_ci_run = first.run.run_url is not None and first.run.run_url == second.run.run_url
+    follows_transcript = second.run.is_continued and first.earlier_tokens is None and first.saved < second.saved
+    return in_one_ci_run and follows_transcript
 
 
 def _merge_into_largest(records: list[_Record]) -> list[_Record]:
-    """Merges forms of the session that have a date, such as its transcript, with forms that have none."""
+    """Merges the records that do not say where they start with one that covers the session, such as its transcript."""
     candidates = [record for record in records if not record.run.is_continued]
     if not candidates:
         return records
     largest = max(candidates, key=lambda record: (record.run.total_tokens or 0, record.age))
-    parts = {record: None for record in candidates if record is not largest and _is_part_of(record, largest)}
+    parts = {record for record in candidates if record is not largest and _is_part_of(record, largest)}
     rest = [record for record in records if record is not largest and record not in parts]
-    for part in parts:
-        largest = _merge(largest, part)
-    return [*rest, largest]
+    return [*rest, reduce(_merge, _oldest_first(parts), largest)]
 
 
 def _is_part_of(part: _Record, whole: _Record) -> bool:
-    if _are_told_apart(part, whole) or _were_read_together(part, whole):
+    if _have_starts(part, whole) or _are_invocations(part, whole):
         return False
-    older, newer = (record.run for record in sorted((part, whole), key=lambda record: record.age))
-    if older.has_agent_id is None and newer.has_agent_id is None:  # version 1 did not mark a running total
-        return all((part.run.value(kind) or 0) <= (whole.run.value(kind) or 0) for kind in TOKEN_KINDS)
-    if not newer.started_at and older.run_url and newer.run_url not in (None, older.run_url):
-        return whole.run.earlier_tokens == 0  # otherwise it is a later invocation
-    return bool(older.started_at or newer.started_at or older.has_agent_id is None or whole.run.earlier_tokens == 0)
+    older, newer = _oldest_first((part, whole))
+    if newer.times or (newer.earlier_tokens == 0 and newer is whole and newer.run.has_agent_id):
+        return True
+    # An undated record from a later CI run is a later invocation. Otherwise it is another form of a stored one.
+    is_from_later_ci_run = older.run.run_url is not None and newer.run.run_url not in (None, older.run.run_url)
+    is_read_anew = older.run.has_agent_id is None and newer.run.has_agent_id is not None
+    return bool(older.times or is_read_anew) and not is_from_later_ci_run
 
 
 # Two records of one run.
@@ -321,36 +295,23 @@ def _is_part_of(part: _Record, whole: _Record) -> bool:
 
 def _merge(one: _Record, other: _Record) -> _Record:
     """Returns the newer record, unless it says nothing new or holds only a part of the older one."""
-    older, newer = sorted((one, other), key=lambda record: record.age)
+    older, newer = _oldest_first((one, other))
     corrected = _inherit(newer.run, older.run)
     if _content(corrected) == _content(older.run) or _holds_more(older, newer):
-        kept, replaced = older, newer
         older.run = _fill_place(older.run.updated_by(newer.run), newer.run)
-    else:
-        kept, replaced = newer, older
-        newer.run = corrected
-    kept.parts, replaced.parts = kept.parts or replaced.parts, {}
-    if _usage(replaced.run) != _usage(kept.run):
-        kept.parts[replaced.run.started_at] = replaced
-    return kept
+        return older
+    newer.run, newer.times = corrected, newer.times or older.times
+    return newer
 
 
 def _holds_more(older: _Record, newer: _Record) -> bool:
     """A later input that covers the same time is a correction, even if its figures are lower, unless it knows less."""
-    old, new = older.run, newer.run
-    metric = _size_metric(old, new)
-    old_size, new_size = old.known_part(metric) or 0, new.known_part(metric) or 0
-    if any(old.value(name) and not new.value(name) for name in ("cost_usd", "total_tokens", "model_calls")):
-        return old_size >= new_size
-    if old.started_at and new.started_at and older.saved < newer.saved:
-        (old_start, old_end), (new_start, new_end) = _time_span(old), _time_span(new)
-        if new_start <= old_start and old_end <= new_end:
-            return False
-    return old_size > new_size
-
-
-def _size_metric(one: Run, other: Run) -> str:
-    return "total_tokens" if one.total_tokens and other.total_tokens else "cost_usd"
+    metric = "total_tokens" if older.run.total_tokens and newer.run.total_tokens else "cost_usd"
+    older_size, newer_size = (record.run.known_part(metric) or 0 for record in (older, newer))
+    if any(older.run.value(name) and not newer.run.value(name) for name in ("cost_usd", "total_tokens", "model_calls")):
+        return older_size >= newer_size
+    covers = older.times and newer.times and newer.times[0] <= older.times[0] and older.times[1] <= newer.times[1]
+    return older_size > newer_size and not (covers and older.saved < newer.saved)
 
 
 def _inherit(newer: Run, older: Run) -> Run:
@@ -372,10 +333,6 @@ def _fill_place(run: Run, other: Run) -> Run:
     if _job_name(run) == DEFAULT_SERIES and other.series:
         fields["series"] = other.series
     return structs.replace(run, **fields)
-
-
-def _has_time_of_day(run: Run) -> bool:
-    return run.started_at is not None and run.started_at.time() != time()
 
 
 def _job_name(run: Run) -> str:

@@ -66,6 +66,10 @@ CASES = {
     "undated invocations": ([session(usd, usd, None, None) for usd in (1, 3, 5)], [1, 3, 5]),
     "undated parts and the whole": ([session(1, 1, None, None), session(2, 2, None, None), session(3, 3, 1, 9)], [3]),
     "undated, in a later CI run": ([session(3, 1, 1, 2, run_url="a"), session(1, 2, None, None, run_url="b")], [1, 3]),
+    "undated, after a running total": (
+        [session(3, 1, None, None, earlier_tokens=0), session(1, 2, None, None)],
+        [1, 3],
+    ),
     "running totals": ([session(usd, 9 - usd, None, None, earlier_tokens=0) for usd in (3, 4)], [4]),
     "equal parts of a total": ([session(1, each, None, None, earlier_tokens=each * 100) for each in (0, 1)], [1, 1]),
     "version 1: a log in two jobs": ([released(own(1, 1, series="a")), released(own(1, 2, series="b"))], [1]),
