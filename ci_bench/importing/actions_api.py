@@ -69,6 +69,13 @@ class CiRun(Struct, kw_only=True):
         return found[0] if found else self.path
 
 
+class CiStep(Struct, frozen=True):
+    name: str = ""
+    conclusion: str | None = None
+    started_at: datetime | None = None
+    completed_at: datetime | None = None
+
+
 class CiJob(Struct, frozen=True, kw_only=True):
     id: int
     name: str
@@ -76,6 +83,10 @@ class CiJob(Struct, frozen=True, kw_only=True):
     conclusion: str | None = None
     started_at: datetime | None = None
     completed_at: datetime | None = None
+    steps: tuple[CiStep, ...] | None = None
+
+    def is_listed_again_as(self, other: "CiJob") -> bool:
+        return (self.name, self.started_at) == (other.name, other.started_at)
 
     def was_running_at(self, time: datetime) -> bool:
         return (self.started_at or time) - SECOND <= time <= (self.completed_at or time) + SECOND

@@ -4,20 +4,21 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, structs
 
 from ci_bench.agents import gh_aw
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import size_limits
-from ci_bench.core.errors import CiBenchError, GitHubError, InputError
+from ci_bench.core.errors import Bug, CiBenchError, GitHubError, InputError, bugs_as_errors
 from ci_bench.core.files import open_bytes
 from ci_bench.core.place import place_runs
-from ci_bench.core.run import TOKEN_KINDS, Run
+from ci_bench.core.run import TOKEN_KINDS, Run, future_dates
 from ci_bench.core.session import Session
 from ci_bench.github.workflow_file import SESSION_ARTIFACT_NAME
 from ci_bench.importing.actions_api import (
@@ -29,10 +30,11 @@ from ci_bench.importing.actions_api import (
     DownloadTooLarge,
     stops_import,
 )
+from ci_bench.importing.listed_steps import AmbiguousLog
 from ci_bench.importing.logged_sessions import read_job_log
 from ci_bench.importing.matching import (
+    MADE_UP_ID_PREFIX,
     FoundSession,
-    StoredRunIndex,
     attempts_at,
     merge_sessions,
     source_note,
@@ -41,14 +43,15 @@ from ci_bench.importing.matching import (
 from ci_bench.importing.place import find_place
 from ci_bench.importing.result import ImportCounts, ImportRequest, describe_failure
 from ci_bench.importing.series import CALL_SEPARATOR, CiRunWorkflow, matrix_values_in_name, only_value
+from ci_bench.importing.stored import StoredRunIndex, Update
 from ci_bench.parsing.paths import unpack
 from ci_bench.parsing.reader import ReadOptions, Source
 from ci_bench.parsing.values import Digest
 from ci_bench.reading.file_parser import AGENT_FORMATS, FileContent
 from ci_bench.reading.files import SkippedFile, read_unpacked
-from ci_bench.reading.joining import join_files
+from ci_bench.reading.joining import JoinedItem, join_files
 from ci_bench.reading.measure import sanitize
-from ci_bench.reading.runs import apply_defaults, build_run
+from ci_bench.reading.runs import build_runs
 
 log = logging.getLogger(__name__)
 
@@ -115,29 +118,32 @@ class CiRunCollector:
         self.download_failed = False  # in a way that may pass
         self.has_agent: bool | None = None  # None if nothing could be read
 
-    def collect(self) -> list[Run]:
-        """Returns the runs that the history lacks."""
+    def collect(self) -> Update:
+        """Returns what the history lacks."""
         selected = list(filter(self._is_selected, self._jobs))
         if self._request.job and not selected:
-            return []
+            return Update()
         for job in filter(self._needs_log, selected):
             self._read(job)
         for artifact in filter(self._needs_artifact, self._context.api.artifacts(self._ci_run)):
             self._read(artifact)
-        if self._found or self._imported or self.counts.without_figures:
+        if self._found or self._imported:
             self.has_agent = True
 
         self.counts.already_stored += len(self._imported)
         if not self._found:
-            return []
+            return Update()
         new = self._context.stored.filter_new(self._found, self._ci_run, self._jobs, self._workflow)
         imported_ids = {run.id for run in self._imported}
-        for session in self._found:
-            if session not in new and session.first.id not in imported_ids:
-                self.counts.already_stored += len(session.runs)
+        found = sum(len(each.runs) for each in self._found if each.first.id not in imported_ids)
+        unstored = sum(len(each.runs) for each in new if each.first.id not in imported_ids)
+        self.counts.already_stored += max(0, found - unstored) - sum(len(each.replaces) for each in new)
         if self._request.job:
             new = [session for session in new if not set(session.jobs).isdisjoint(selected)]
-        return self._place(new) if new else []
+        placed = self._place(new) if new else []
+        update = self._context.stored.add(placed)
+        self.counts.already_stored += sum(len(session.runs) for session in placed) - len(update.new)
+        return update
 
     def _is_selected(self, job: CiJob) -> bool:
         return self._request.job is None or self._workflow.job_has_name(job, self._request.job)
@@ -193,20 +199,21 @@ class CiRunCollector:
 
         self.has_agent = bool(self.has_agent)
         try:
-            sessions = self._parse_log(source) if isinstance(source, CiJob) else self._parse_artifact(source)
-        except InputError:  # its message can quote a name from the file, so it is not shown
+            with bugs_as_errors():  # one odd file must not keep the others from being imported
+                sessions = self._parse_log(source) if isinstance(source, CiJob) else self._parse_artifact(source)
+        except CiBenchError as error:
             self.counts.unreadable += 1
-            log.warning("%s is left out: it is damaged, beyond a size limit, or has figures that cannot be read", what)
+            self.has_agent |= isinstance(error, AmbiguousLog)
+            log.warning("%s is left out: %s", what, _describe_damage(error))
             return
         self._found = merge_sessions(self._found, sessions)
 
     def _parse_log(self, job: CiJob) -> list[FoundSession]:
         with open_bytes(self._context.download_path) as file:
-            job_log = read_job_log(file)
-        has_agent = bool(job_log.sessions or job_log.without_figures or job_log.uses_claude_action)
+            job_log = read_job_log(file, job.steps or ())
+        has_agent = bool(job_log.sessions or job_log.uses_claude_action)
         self._context.sampler.record(self._sampler_name(job), has_agent=has_agent)
         self.has_agent = self.has_agent or has_agent
-        self.counts.without_figures += job_log.without_figures
         sessions = self._group_by_id(job_log.sessions, job, [job])
         for session in sessions:
             same_agent = [other for other in sessions if other.first.agent == session.first.agent]
@@ -217,6 +224,8 @@ class CiRunCollector:
         path = self._context.download_path
         results = list(_read_archive(path, ReadOptions(step_fields=self._context.thresholds.fields)))
         files = [each for each in results if isinstance(each, FileContent)]
+        if not files and not all(each.source.is_in_archive for each in results):
+            raise InputError("it is not an archive")
         # A table or Run lines may be a report on other runs, so they count only in an artifact that the user named.
         if not self._request.artifacts or any(file.source.options.format for file in files):
             files = [file for file in files if _AGENT_FORMAT_NAMES.issuperset(file.by_format)]
@@ -284,29 +293,43 @@ class CiRunCollector:
         ended = max((job.completed_at for job in jobs if job.completed_at), default=None)
         if isinstance(source, Artifact):
             ended = max(filter(None, (ended, source.created_at)), default=None)
-        own_date = content.started_at
-        is_too_late = own_date and ended and own_date > ended + _MAX_CLOCK_SKEW
-        is_too_early = own_date and isinstance(source, CiJob) and own_date < began - _MAX_CLOCK_SKEW
-        if is_too_late or is_too_early:
-            content = structs.replace(content, started_at=None)
-
-        run = content if isinstance(content, Run) else build_run(content, self._context.thresholds.prices, date=began)
-        run = apply_defaults(sanitize(run, keep_place=False), date=began)
-        run = structs.replace(run, recorded_at=ended or run.started_at)
+        content = _with_possible_dates(content, began, ended, is_from_log=isinstance(source, CiJob))
+        model = self._logged_model(content.agent, jobs) if isinstance(source, Artifact) else None
+        [run] = build_runs([JoinedItem(content, None)], self._context.thresholds.prices, model, began)
+        run = structs.replace(
+            sanitize(run, keep_place=False),
+            has_agent_id=run.is_agent_session,
+            started_at=run.started_at or began,
+            recorded_at=ended or run.started_at or began,
+            revised_at=None,
+        )
+        if future_dates(run):
+            raise InputError("it is dated in the future")
         if isinstance(content, Session) and _has_digest_id(content):
             # Two CI runs can have equal files, so the id includes the CI run. It leaves out the job's id, since a
             # later attempt lists a job that it did not repeat under a new one.
             identity = {"source": source.name, "id": run.id, "index": index}
             if isinstance(source, Artifact):
                 identity["artifact"] = source.id
-            run = structs.replace(run, id=f"github-{self._ci_run.id}-{Digest().add(dict(identity))}")
+            run = structs.replace(
+                run, id=f"{MADE_UP_ID_PREFIX}{self._ci_run.id}-{Digest().add(dict(identity))}", has_agent_id=False
+            )
         if isinstance(source, CiJob):
             # In an agent's own file, a failed run without tokens used none. A log only leaves them out.
             unknown = () if run.total_tokens else (*TOKEN_KINDS, "total_tokens")
             run = structs.replace(run, **dict.fromkeys((*unknown, *_TOOL_NAME_FIELDS)))
+            if run.outcome == "ok" and "no_usage" in (run.notes or ()):
+                run = structs.replace(run, outcome=None)
         return run
 
-    def _place(self, sessions: list[FoundSession]) -> list[Run]:
+    def _logged_model(self, agent: str | None, jobs: list[CiJob]) -> str | None:
+        """Codex names its model in the log, and not in its events."""
+        logged = [each.first for each in self._found if not set(each.jobs).isdisjoint(jobs)]
+        notes = set(map(source_note, jobs))
+        logged += [run for run in self._imported if not notes.isdisjoint(run.notes or ())]
+        return only_value({run.model for run in logged if run.agent == agent})
+
+    def _place(self, sessions: list[FoundSession]) -> list[FoundSession]:
         """Gives the runs their place and series. Leaves out a fork's, and those whose series is unclear."""
         place = find_place(self._context.api, self._ci_run, self._request.server_url)
         if place.may_be_fork:
@@ -315,8 +338,11 @@ class CiRunCollector:
         placed = []
         for session in sessions:
             agent, jobs = session.first.agent, session.jobs
-            series = self._request.series or only_value(
-                {self._workflow.series(job, agent, session.position, session.count) for job in jobs}
+            earlier_series = next((run.series for run in session.replaces), None)
+            series = (
+                self._request.series
+                or earlier_series
+                or only_value({self._workflow.series(job, agent, session.position, session.count) for job in jobs})
             )
             if series is None:
                 self.counts.needs_series += len(session.runs)
@@ -325,8 +351,40 @@ class CiRunCollector:
             if not self._request.series and any(map(self._workflow.is_series_guessed, jobs)):
                 self.counts.guessed_series += len(session.runs)
             runs = [structs.replace(run, notes=sorted({*(run.notes or ()), *session.sources})) for run in session.runs]
-            placed += place_runs(runs, structs.replace(place, series=series))
+            placed.append(structs.replace(session, runs=place_runs(runs, structs.replace(place, series=series))))
         return placed
+
+
+def _describe_damage(error: CiBenchError) -> str:
+    if isinstance(error, AmbiguousLog | Bug):
+        return str(error)
+    return (
+        "it is damaged, beyond a size limit, or has figures that cannot be read"  # its own message can quote the file
+    )
+
+
+def _with_possible_dates(
+    content: Session | Run, began: datetime, ended: datetime | None, *, is_from_log: bool
+) -> Session | Run:
+    """Drops the times that its job rules out. A transcript that an earlier job began becomes a running total."""
+    latest = (ended or datetime.now(UTC)) + _MAX_CLOCK_SKEW
+    start, end = content.started_at, content.ended_at
+    if start and (start > latest or (is_from_log and start < began - _MAX_CLOCK_SKEW)):
+        start = end = None
+    if end and end > latest:
+        end = None
+    if isinstance(content, Run):
+        days = content.cost_by_day if end and max(content.cost_by_day or [end.date()]) <= end.date() else None
+        return structs.replace(content, started_at=start, ended_at=end, recorded_at=None, cost_by_day=days)
+
+    if any(item.time and item.time > latest for item in content.spend or ()):
+        content = structs.replace(content, spend=[structs.replace(item, time=None) for item in content.spend or ()])
+    is_resumable = content.agent and content.reported_by == "agent" and not content.id_is_digest
+    if is_resumable and not is_from_log and start and end and start < began < end and not content.earlier_tokens:
+        # Only tokens and cost can be divided among the CI runs.
+        counts: dict[str, Any] = dict.fromkeys(("duration_ms", "model_calls", "tools", "subagents", "depth"))
+        content, start = structs.replace(content, earlier_tokens=0, conversations=[], **counts), began
+    return structs.replace(content, started_at=start, ended_at=end)
 
 
 def _read_archive(path: Path, options: ReadOptions) -> Iterator[FileContent | SkippedFile]:

@@ -27,10 +27,11 @@ from ci_bench.github.client import RateLimited
 from ci_bench.history.store import History, Query
 from ci_bench.importing.actions_api import SECOND, ActionsApi, BulkClient, CiRun, stops_import
 from ci_bench.importing.collect import CiRunCollector, ImportContext, JobSampler
-from ci_bench.importing.matching import StoredRunIndex
+from ci_bench.importing.matching import has_figures
 from ci_bench.importing.place import is_from_fork
 from ci_bench.importing.result import ImportCounts, ImportRequest, ImportResult, ImportTotals, describe_failure
 from ci_bench.importing.series import CiRunWorkflow
+from ci_bench.importing.stored import StoredRunIndex, Update
 
 log = logging.getLogger(__name__)
 
@@ -126,6 +127,7 @@ class _ImportPass:
         self._bookmark, self._totals = bookmark, bookmark.totals
         self._result = ImportResult(totals=bookmark.totals)
         self._unsaved: list[Run] = []
+        self._replaced: list[Run] = []  # stored runs that the next write removes
         self._saved_at = time.monotonic()
         self._failures_in_a_row = 0
         self._has_warned_of_bookmark = False
@@ -227,12 +229,22 @@ class _ImportPass:
             self._mentions_no_agent[key] = CiRunWorkflow(self._context.api, ci_run).mentions_no_agent()
         return self._mentions_no_agent[key]
 
-    def _add(self, runs: list[Run]) -> None:
-        self._unsaved += runs
-        self._context.stored.add(runs)
+    def _add(self, update: Update) -> None:
+        for run in update.removed:
+            if run in self._unsaved:
+                self._unsaved.remove(run)
+            else:
+                self._replaced.append(run)
+        runs, written = update.new, update.revised + update.new
+        self._unsaved += written
         self._result.added_now += len(runs)
-        usd, unpriced = sum(known_parts(runs, "cost_usd")), sum(run.cost_usd is None for run in runs)
-        self._totals.counts.add(ImportCounts(added=len(runs), added_usd=usd, unpriced=unpriced))
+        counts = ImportCounts(
+            added=len(runs),
+            added_usd=sum(known_parts(written, "cost_usd")) - sum(known_parts(update.removed, "cost_usd")),
+            unpriced=sum(run.cost_usd is None for run in runs),
+            without_figures=sum(not has_figures(run) for run in runs),
+        )
+        self._totals.counts.add(counts)
         for series in (run.series or "" for run in runs):
             self._totals.series[series] = self._totals.series.get(series, 0) + 1
 
@@ -243,9 +255,9 @@ class _ImportPass:
 
     def _save(self) -> None:
         """Saves the runs first, so that the bookmark is never ahead of the history."""
-        if self._unsaved:
-            self._history.add(oldest_first(self._unsaved))
-        self._unsaved, self._saved_at = [], time.monotonic()
+        if self._unsaved or self._replaced:
+            self._history.add(oldest_first(self._unsaved), replacing=self._replaced)
+        self._unsaved, self._replaced, self._saved_at = [], [], time.monotonic()
         if self._result.reached is None:
             return
         self._bookmark.stored_runs = self._context.stored.count

@@ -7,12 +7,14 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import datetime, timedelta
 from functools import partial
 from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
-from ci_bench.core import size_limits
+from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import InputError
+from ci_bench.core.run import UNIX_EPOCH
 from ci_bench.core.text import without_colour
 from ci_bench.parsing.values import Record
 
@@ -20,6 +22,7 @@ from ci_bench.parsing.values import Record
 _TIMESTAMPED_LINE = re.compile(r"\ufeff*(\d{4}-\d\d-\d\dT[\d:.]{8,20}Z) \ufeff?(.*)")
 _STEP_START = "##[group]Run "
 _MAX_SCRIPT_CHARS = 20_000
+_MAX_DISORDER = timedelta(seconds=1)
 _MASK = "***"  # a multi-line JSON secret makes the runner mask every brace, and perhaps every bracket
 
 # Printed JSON.
@@ -35,75 +38,106 @@ class LoggedObject(NamedTuple):
     timestamp: str
     record: Record
     is_complete: bool  # False if token counts or whole parts could not be read
+    values: int = 0  # at most; each takes memory
+    length: int = 0
+
+
+class Heading(NamedTuple):
+    script: str = ""  # or the name of its action; empty before the first step
+    time: datetime | None = None
+    is_cut: bool = False  # another heading began amid its inputs
+
+
+class OutOfOrder:
+    """Stands in a step's output where time goes backwards, so that a line has brought its own timestamp."""
+
+
+Output = str | LoggedObject | OutOfOrder
 
 
 class _LogLine(NamedTuple):
     step: int  # 0 before the first step
     timestamp: str
     text: str
+    is_in_order: bool
 
 
-def split_steps(log: BinaryIO) -> Iterator[tuple[str, Iterator[str | LoggedObject]]]:
-    """Yields each step's script, or the name of its action, and its output. Consume the output before the next step."""
+def split_steps(log: BinaryIO) -> Iterator[tuple[Heading, Iterator[Output]]]:
+    """Yields each step's heading and its output. Consume the output before the next step."""
     for count, (number, lines) in enumerate(groupby(_read_lines(log), key=lambda line: line.step), 1):
         if count > size_limits.LOGGED_STEPS:
             raise InputError(f"more than the limit of {size_limits.LOGGED_STEPS:,} steps in one log")
-        script = _read_heading(lines) if number else ""
-        yield script, _parse_objects(lines)
+        yield _read_heading(lines) if number else Heading(), _parse_objects(lines)
 
 
 def _read_lines(log: BinaryIO) -> Iterator[_LogLine]:
     """Skips lines without a timestamp. They continue the message before them, such as a multi-line prompt."""
     step, at_line_start = 0, True
+    second, latest, is_in_order = "", UNIX_EPOCH, True
     for chunk in iter(partial(log.readline, size_limits.LOGGED_RECORD_CHARS), b""):
         found = _TIMESTAMPED_LINE.match(chunk.decode(errors="replace")) if at_line_start else None
         at_line_start = chunk.endswith(b"\n")
         if found:
             text = without_colour(found[2]).rstrip()
             step += text.startswith(_STEP_START)
-            yield _LogLine(step, found[1], text)
+            if step and found[1][:19] != second:  # GitHub's servers write the first lines, by their own clock
+                second = found[1][:19]
+                time = parse.time_or_none(f"{second}Z") or UNIX_EPOCH
+                is_in_order, latest = is_in_order and time >= latest - _MAX_DISORDER, max(time, latest)
+            yield _LogLine(step, found[1], text, is_in_order)
 
 
-def _read_heading(lines: Iterator[_LogLine]) -> str:
-    """Consumes a step's heading, which repeats its script and its inputs, and returns the script."""
-    script, in_inputs = next(lines).text.removeprefix(_STEP_START)[:_MAX_SCRIPT_CHARS], False
+def _read_heading(lines: Iterator[_LogLine]) -> Heading:
+    """Consumes a step's heading, which repeats its script and its inputs."""
+    first, in_inputs = next(lines), False
+    script = first.text.removeprefix(_STEP_START)[:_MAX_SCRIPT_CHARS]
     for line in lines:
         if line.text.startswith("##[endgroup]"):
-            break
+            return Heading(script, parse.time_or_none(first.timestamp))
         in_inputs |= line.text.startswith(("shell:", "with:", "env:"))
-        if not in_inputs:
+        if not in_inputs and len(script) < _MAX_SCRIPT_CHARS:
             script = f"{script}\n{line.text}"[:_MAX_SCRIPT_CHARS]
-    return script
+    return Heading(script, parse.time_or_none(first.timestamp), is_cut=in_inputs)
 
 
-def _parse_objects(lines: Iterable[_LogLine]) -> Iterator[str | LoggedObject]:
+def _parse_objects(lines: Iterable[_LogLine]) -> Iterator[Output]:
     """Yields the JSON objects, and the text of all other lines. Stderr can come between the lines of an object.
 
     An object must start at the left edge. Whatever an agent says or reads is inside one, and so is indented.
     """
     opening: _LogLine | None = None
     body: list[str] = []
-    length = 0
+    length = values = 0
     for line in lines:
         text = line.text
+        if not line.is_in_order:
+            yield OutOfOrder()
         if opening and _INDENTED_JSON.match(text):
-            length += len(text)
-            if length <= size_limits.LOGGED_RECORD_CHARS:
+            length, values = length + len(text), values + _count_values(text)
+            if _fits(length, values):
                 body.append(text)
         elif text in ("{", _MASK) or text.startswith("}"):
             if opening and body:
-                if text != "{" and length <= size_limits.LOGGED_RECORD_CHARS:
-                    yield _parse_multiline(opening.timestamp, ["{", *body, "}"])
+                if text != "{" and _fits(length, values):
+                    yield _parse_multiline(opening.timestamp, ["{", *body, "}"])._replace(values=values, length=length)
                 else:
                     yield LoggedObject(opening.timestamp, {}, is_complete=False)
             opening = line if text in ("{", _MASK) else None  # a mask may close one object or open the next
-            body, length = [], 0
+            body, length, values = [], 0, 0
         elif text.startswith(('{"', f'{_MASK}"')):
             yield _parse_single_line(line)
         else:
             if opening and opening.text == _MASK and not body:
                 opening = None
             yield text
+
+
+def _count_values(text: str) -> int:
+    return max(1, text.count(",") + text.count("[") + text.count("{"))
+
+
+def _fits(length: int, values: int) -> bool:
+    return length + values * size_limits.VALUE_BYTES <= size_limits.LOGGED_RECORD_CHARS
 
 
 def _parse_multiline(timestamp: str, lines: list[str]) -> LoggedObject:
@@ -139,10 +173,11 @@ def _unmask(lines: list[str]) -> tuple[str, list[str]]:
 
 def _parse_single_line(line: _LogLine) -> LoggedObject:
     """Adjacent masks merge, so masking loses the nesting here. A few fields can still be recovered."""
-    with suppress(ValueError, RecursionError):
-        return LoggedObject(line.timestamp, json.loads(line.text), is_complete=True)
+    if _fits(len(line.text), values := _count_values(line.text)):
+        with suppress(ValueError, RecursionError):
+            return LoggedObject(line.timestamp, json.loads(line.text), True, values, len(line.text))
     record: Record = {}
-    for key, value in _RECOVERABLE_FIELD.findall(line.text):
+    for found in _RECOVERABLE_FIELD.finditer(line.text):
         with suppress(ValueError):
-            record.setdefault(key, json.loads(value))
+            record.setdefault(found[1], json.loads(found[2]))
     return LoggedObject(line.timestamp, record, is_complete=False)

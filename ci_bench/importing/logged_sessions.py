@@ -1,21 +1,25 @@
 """Reads agent sessions from a job's log, keeping only numbers, ids and model names.
 
 This module holds all that an import knows of what agents and their Actions print. Prompts, tests and the agent itself
-can print imitations, so only steps that really ran an agent count.
+can print imitations, so only steps that really ran an agent count, and a log with two readings is not believed.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import datetime, timedelta
 from typing import BinaryIO, NamedTuple
 
 from msgspec import structs
 
+from ci_bench.agents import claude, codex, gemini
 from ci_bench.agents.claude.messages import model_name
-from ci_bench.agents.claude.stream import restarts_totals_on_resume
 from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import InputError
-from ci_bench.core.session import Session, Spend, Usage, sum_cost
-from ci_bench.importing.job_log import LoggedObject, split_steps
+from ci_bench.core.run import UNIX_EPOCH
+from ci_bench.core.session import Session, sum_cost
+from ci_bench.importing.actions_api import CiStep
+from ci_bench.importing.job_log import Heading, LoggedObject, OutOfOrder, Output, split_steps
+from ci_bench.importing.listed_steps import AmbiguousLog, check_against_listed_steps
 from ci_bench.parsing import values
 from ci_bench.parsing.reader import FileDamage, Source
 from ci_bench.parsing.values import Digest, Record
@@ -33,14 +37,15 @@ _CLAUDE_ACTION_SUBSTEP = re.compile(r"ACTION_PATH|/_actions/|\bbun run \S*src/")
 # After a launcher such as npx, only the option for JSON tells the command from a word.
 _CLAUDE_COMMAND = re.compile(r"^(\S*/)?claude(\s|$)|(?<![\w.-])claude(-code)?(@\S+)?\s.{0,2000}--output-format")
 _PRINTING_COMMAND = re.compile(r"(cat|echo|printf|jq|head|tail|grep|gh|git)\b")
-_ACTION_WITHOUT_FIGURES = re.compile(r"openai/codex-action@|google-github-actions/run-gemini-cli@")
+_CODEX_ACTION, _GEMINI_ACTION = "openai/codex-action@", "google-github-actions/run-gemini-cli@"
 
 # Text that the agents' actions print.
-_PROMPT_START, _PROMPT_END = "===== FINAL PROMPT", "=" * 20
+_PROMPT_START, _PROMPT_END = "===== FINAL PROMPT", "=" * 23
 _AGENT_START = ("Running Claude with prompt", "Running Claude Code via SDK")
 _SESSION_ID = "Set session_id: "
 _AGENT_END = ("Log saved to ", _SESSION_ID)
 _INSTALLING = re.compile(r"Installing Claude Code v(\d+\.\d+\.\d+)")
+_CODEX_START, _CODEX_END = "OpenAI Codex v", "tokens used"
 _GEMINI_OUTPUT_MARKER = re.compile(r"\W{0,20}(Start|End) [\w ]{0,30}STDOUT")
 
 # The only text that is kept.
@@ -51,42 +56,82 @@ _VERSION = re.compile(r"\d{1,9}(\.\d{1,9}){1,3}")
 
 class JobLog(NamedTuple):
     sessions: list[Session]  # one without an id of its own gets a digest of its time and figures
-    without_figures: int  # agent runs that the log shows, but that cannot be measured
     uses_claude_action: bool  # even if nothing triggered the agent
 
 
-def read_job_log(log: BinaryIO) -> JobLog:
-    """Raises InputError if the log exceeds a size limit, or if an agent's figures are not valid numbers."""
-    steps, runs = [], 0
-    for script, output in split_steps(log):
-        steps.append(step := _LoggedStep(script, output))
-        runs += len(step.invocations) + (step.gemini_session is not None)
+def read_job_log(log: BinaryIO, listed_steps: Sequence[CiStep]) -> JobLog:
+    """Raises InputError if the log is ambiguous or exceeds a size limit, or if an agent's figures are not numbers."""
+    steps, runs, held_bytes = [], 0, 0
+    for heading, output in split_steps(log):
+        steps.append(step := _LoggedStep(heading, output, held_bytes))
+        runs += len(step.invocations) + len(step.codex_sessions) + (step.gemini_session is not None)
+        held_bytes = step.held_bytes
         _check_run_count(runs)
-    invocations = list(_trusted_invocations(steps))
-    claude = [session for each in invocations if (session := each.session())]
-    gemini = [step.gemini_session for step in steps if step.gemini_session]
 
     version = next((step.installed_version for step in steps if step.installed_version), None)
-    claude = [structs.replace(each, agent_version=each.agent_version or version) for each in claude]
-    unmeasured_actions = sum(bool(_ACTION_WITHOUT_FIGURES.match(step.script)) for step in steps) - len(gemini)
-    unmeasured_others = max(unmeasured_actions, sum(step.shows_codex for step in steps))
-    return JobLog(
-        sessions=_deduplicate(map(_strip_text, claude + gemini)),
-        without_figures=len(invocations) - len(claude) + unmeasured_others,
-        uses_claude_action=any(_CLAUDE_ACTION.match(step.script) for step in steps),
-    )
+    sessions: list[Session] = []
+    measured: dict[int, datetime | None] = {}  # by step, the time of its last figures
+    for step, invocations in _trusted_invocations(steps):
+        for session in (each.session() for each in invocations):
+            session.agent_version = session.agent_version or version
+            sessions.append(_strip_text(session, step.heading.time))
+            measured[steps.index(step)] = session.ended_at
+    for index, step in enumerate(steps):
+        if step.gemini_session:
+            sessions.append(_strip_text(step.gemini_session, step.heading.time))
+            measured[index] = step.gemini_session.ended_at
+    sessions += map(_strip_text, _other_sessions(steps))
+    if sessions:
+        _check_layout(steps)
+        check_against_listed_steps([step.heading for step in steps], measured, listed_steps)
+    return JobLog(_deduplicate(sessions), any(_CLAUDE_ACTION.match(step.script) for step in steps))
 
 
-def _trusted_invocations(steps: list["_LoggedStep"]) -> Iterator["_ClaudeInvocation"]:
+def _check_layout(steps: list["_LoggedStep"]) -> None:
+    """A step cannot begin amid another's inputs or prompt, and a prompt ends in the step in which it began."""
+    shown_prompt = False
+    for step in steps:
+        is_cut = (step.heading.is_cut or step.is_in_prompt) and step is not steps[-1]
+        if is_cut or step.is_ambiguous or (shown_prompt and step.ends_others_prompt):
+            raise AmbiguousLog
+        shown_prompt |= step.shows_prompt
+
+
+def _trusted_invocations(steps: list["_LoggedStep"]) -> Iterator[tuple["_LoggedStep", list["_ClaudeInvocation"]]]:
     """Yields the real invocations. Beside claude-code-action, a step counts only if it runs `claude` itself."""
     starts = [index for index, step in enumerate(steps) if _CLAUDE_ACTION.match(step.script)]
-    ends = [*starts[1:], len(steps)]
-    action_steps = [_agent_substep(steps[start:end]) for start, end in zip(starts, ends, strict=False)]
+    action_steps, setup_steps = [], []
+    for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
+        if agent_step := _agent_substep(steps[start:end]):
+            action_steps.append(agent_step)
+            setup_steps += steps[start : steps.index(agent_step)] if agent_step.announced_start else []
     for step in steps:
-        if step in action_steps or not step.script or _runs_claude(step.script):
-            yield from step.invocations
+        runs_command = step.invocations and _runs_claude(step.script)
+        if starts and step not in action_steps and (step.announced_start or (runs_command and step in setup_steps)):
+            raise AmbiguousLog  # a heading has cut the action's own output in two
+        if step in action_steps or not step.script or runs_command:
+            yield step, step.invocations
         elif not starts and not _PRINTING_COMMAND.match(step.script):  # a team's own script
-            yield from (each for each in step.invocations if each.init)
+            yield step, [each for each in step.invocations if each.init]
+
+
+def _other_sessions(steps: list["_LoggedStep"]) -> Iterator[Session]:
+    """Yields the runs of Codex and Gemini CLI that the log shows without figures."""
+    running = [step for step in steps if not (step.shows_prompt or _only_prints(step.script))]
+    codex_sessions = [session for step in running for session in step.codex_sessions]
+    yield from codex_sessions
+    shown = {codex.AGENT.name: len(codex_sessions), gemini.AGENT.name: sum(bool(each.gemini_session) for each in steps)}
+    for agent, action in ((codex.AGENT.name, _CODEX_ACTION), (gemini.AGENT.name, _GEMINI_ACTION)):
+        for step in [step for step in steps if step.script.startswith(action)][shown[agent] :]:
+            yield _without_figures(agent, step.heading.time)
+
+
+def _without_figures(agent: str, started_at: datetime | None) -> Session:
+    return Session(id="", agent=agent, started_at=started_at, notes={"no_usage"})
+
+
+def _only_prints(script: str) -> bool:
+    return bool(_PRINTING_COMMAND.match(script)) and "codex exec" not in script
 
 
 def _agent_substep(steps: list["_LoggedStep"]) -> "_LoggedStep | None":
@@ -104,7 +149,7 @@ def _runs_claude(script: str) -> bool:
     return False
 
 
-def _strip_text(session: Session) -> Session:
+def _strip_text(session: Session, step_start: datetime | None = None) -> Session:
     """Drops tool names, and any other name that is masked or malformed."""
 
     def valid(pattern: re.Pattern[str], text: str | None) -> str | None:
@@ -113,10 +158,16 @@ def _strip_text(session: Session) -> Session:
     spend = [structs.replace(item, model=valid(_MODEL, item.model)) for item in session.spend or ()]
     own_id = None if session.id_is_digest else valid(_ID, session.id)
     figures = {"at": str(session.started_at), "usd": sum_cost(spend), "ms": session.duration_ms}
+    started_at = session.started_at
+    if started_at and step_start and started_at == session.ended_at:  # one record, which was printed at the end
+        started_at -= timedelta(
+            seconds=min((session.duration_ms or 0) / 1000, (started_at - step_start).total_seconds())
+        )
     return structs.replace(
         session,
         id=own_id or str(Digest().add(figures)),
         id_is_digest=own_id is None,
+        started_at=started_at,
         model=valid(_MODEL, session.model),
         agent_version=valid(_VERSION, session.agent_version),
         price_tier=valid(_ID, session.price_tier),
@@ -126,39 +177,38 @@ def _strip_text(session: Session) -> Session:
 
 
 def _deduplicate(sessions: Iterable[Session]) -> list[Session]:
-    """Drops sessions that a later step printed again, and subtracts earlier totals from a resumed session's."""
+    """Drops sessions that a later step printed again. Without figures, nothing shows that."""
     distinct: dict[object, Session] = {}
+    unmeasured = []
     for session in sessions:
-        distinct.setdefault((session.id, sum_cost(session.spend or []), session.duration_ms), session)
+        if "no_usage" in session.notes:
+            unmeasured.append(session)
+        else:
+            distinct.setdefault((session.id, sum_cost(session.spend or []), session.duration_ms), session)
     items = join_files([FileContent(_SOURCE, {"log": list(distinct.values())})])
-    totals: dict[str, float] = {}
-    result = []
-    for session in (item.content for item in items if isinstance(item.content, Session)):
-        cost, earlier = sum_cost(session.spend or []), totals.get(session.id, 0)
-        totals[session.id] = cost
-        has_only_cost = not session.usage.total
-        if has_only_cost and 0 < earlier < cost and not restarts_totals_on_resume(session.agent_version):
-            session = structs.replace(session, spend=[Spend(None, Usage(), requests=None, cost=cost - earlier)])
-            if session.agent_version is None:
-                session.notes = session.notes | {"unclear_total"}
-        result.append(session)
-    return result
+    joined = [item.content for item in items if isinstance(item.content, Session)]
+    return sorted(joined + unmeasured, key=lambda session: session.ended_at or session.started_at or UNIX_EPOCH)
 
 
 class _LoggedStep:
     """The agent output in one step of the job or of a composite action. The log does not tell the two apart."""
 
-    def __init__(self, script: str, output: Iterable[str | LoggedObject]) -> None:
-        self.script = script  # or the name of its action
+    def __init__(self, heading: Heading, output: Iterable[Output], held_bytes: int) -> None:
+        self.heading, self.script = heading, heading.script
+        self.held_bytes = held_bytes  # what the invocations of this step and the earlier ones keep in memory
         self.invocations: list[_ClaudeInvocation] = []
         self.announced_start = False  # claude-code-action has said that it starts the agent
         self.installed_version: str | None = None
         self.gemini_session: Session | None = None
-        self.shows_codex = False
-        self._expects_start = self._shows_prompt = self._in_gemini_output = False
+        self.codex_sessions: list[Session] = []
+        self.shows_prompt = self.is_in_prompt = self.ends_others_prompt = self.is_ambiguous = False
+        self._expects_start = self._in_gemini_output = self._in_codex_output = False
         for item in output:
             if isinstance(item, str):
                 self._add_text(item)
+                self._add_codex_text(item)
+            elif isinstance(item, OutOfOrder):
+                self.is_ambiguous = True
             elif self._in_gemini_output:
                 self._add_gemini_object(item)
             else:
@@ -170,27 +220,49 @@ class _LoggedStep:
     def _add_text(self, text: str) -> None:
         # A prompt can imitate its own end and the agent's start, but the real ones come last.
         if text.startswith(_PROMPT_START):
-            self._shows_prompt = True
-        elif self._shows_prompt and text.startswith(_PROMPT_END):
-            self.invocations, self.announced_start = [], False
+            self.shows_prompt = self.is_in_prompt = True
+        elif text == _PROMPT_END and not self.shows_prompt:
+            self.ends_others_prompt = True
+        elif text == _PROMPT_END:
+            self._drop_quotations()
+            self.announced_start = self.is_in_prompt = False
         elif text.startswith(_AGENT_START):
-            if self._shows_prompt or not self.announced_start:
-                self.invocations = []  # what came before is the prompt, which quotes comments
+            self._drop_quotations()
             self.announced_start = self._expects_start = True
         elif text.startswith(_AGENT_END) and self.invocations:
             self.invocations[-1].end(text)
-        elif text.startswith("OpenAI Codex v"):
-            self.shows_codex = True
         elif installing := _INSTALLING.match(text):
             self.installed_version = installing[1]
         if marker := _GEMINI_OUTPUT_MARKER.match(text):
             self._in_gemini_output = marker[1] == "Start"
 
+    def _drop_quotations(self) -> None:
+        """What came before is the prompt, which quotes comments. But if it was a whole run, it may be the real one."""
+        self.is_ambiguous |= any(each.has_ended for each in self.invocations)
+        self.invocations = []
+
+    def _add_codex_text(self, text: str) -> None:
+        """Codex prints its header before any text from others. Its count of tokens omits the cached ones."""
+        if not self._in_codex_output:
+            if text.startswith(_CODEX_START):
+                self._in_codex_output = True
+                self.codex_sessions.append(_without_figures(codex.AGENT.name, self.heading.time))
+                self.codex_sessions[-1].agent_version = text.removeprefix(_CODEX_START)[:100].partition(" ")[0]
+                _check_run_count(len(self.codex_sessions))
+            return
+        session = self.codex_sessions[-1]
+        name, _, value = text[:300].partition(": ")
+        if name == "model":
+            session.model = session.model or value
+        elif name == "session id":
+            session.id = session.id or value
+        self._in_codex_output = name != _CODEX_END
+
     def _add_gemini_object(self, logged: LoggedObject) -> None:
         if logged.is_complete and _GEMINI_FORMAT.recognises(logged.record, _SOURCE):
             reading = CheckedReader(_GEMINI_FORMAT, _SOURCE)
             reading.add(0, logged.record)
-            self.gemini_session = _finish(reading, logged.timestamp)
+            self.gemini_session = _finish(reading, logged.timestamp, logged.timestamp)
 
     def _add_claude_object(self, logged: LoggedObject) -> None:
         if self._starts_invocation(logged.record):
@@ -199,6 +271,10 @@ class _LoggedStep:
             _check_run_count(len(self.invocations))
         if self.invocations and (logged.record.get("type") != "result" or _is_result(logged.record)):
             self.invocations[-1].add(logged)
+            is_kept_whole = logged.record.get("type") in ("system", "result")
+            self.held_bytes += logged.values * size_limits.VALUE_BYTES + (logged.length if is_kept_whole else 0)
+            if self.held_bytes > size_limits.DOCUMENT_CHARS:
+                raise InputError("the agent's output in one log takes more than the limit of memory")
 
     def _starts_invocation(self, record: Record) -> bool:
         if self.announced_start and not self._expects_start:  # the action starts the agent once
@@ -219,7 +295,7 @@ class _ClaudeInvocation:
         self.init = first.record if _is_init(first.record) else {}
         self.session_id = values.name(first.record.get("session_id"))
         self.has_ended = False
-        self._timestamp = first.timestamp
+        self._timestamp = self._last_timestamp = first.timestamp
         self._stream = CheckedReader(_CLAUDE_FORMAT, _SOURCE)
         self._record_count = 0
         self._has_replies = self._has_gaps = False
@@ -238,6 +314,7 @@ class _ClaudeInvocation:
                 self._later_result = None if self._result.record.get("session_id") else logged
                 return
             self._result = logged
+        self._last_timestamp = logged.timestamp
         if not logged.is_complete:
             self._has_gaps |= kind != "user"
             return
@@ -258,20 +335,22 @@ class _ClaudeInvocation:
         if text.startswith(_SESSION_ID):
             self.session_id = self.session_id or text.removeprefix(_SESSION_ID)
 
-    def session(self) -> Session | None:
-        """Returns None if the log has no figures for it. Raises InputError if they are not valid numbers."""
+    def session(self) -> Session:
+        """Raises InputError if its figures are not valid numbers."""
         result = self._result.record if self._result else {}
         if self._has_replies and not self._has_gaps:
-            reading = self._stream
+            session = _finish(self._stream, self._timestamp, self._last_timestamp)
         elif self._result:
             reading = CheckedReader(_CLAUDE_FORMAT, _SOURCE)
             reading.add(0, result if self._result.is_complete else {name: result.get(name) for name in _SUMMARY_FIELDS})
+            session = _finish(reading, self._timestamp, self._last_timestamp)
         else:
-            return None
+            session = _without_figures(claude.AGENT.name, parse.time_or_none(self._timestamp))
+            session.outcome = "incomplete"
         usage_by_model = result.get("modelUsage")
         first_model = next(iter(usage_by_model), None) if isinstance(usage_by_model, dict) else None
         return structs.replace(
-            _finish(reading, self._timestamp),
+            session,
             id=self.session_id or "",
             id_is_digest=False,
             model=model_name(self.init.get("model")) or model_name(first_model),
@@ -279,10 +358,12 @@ class _ClaudeInvocation:
         )
 
 
-def _finish(reading: CheckedReader, timestamp: str) -> Session:
+def _finish(reading: CheckedReader, first_timestamp: str, last_timestamp: str) -> Session:
     [session] = reading.contents(FileDamage())
     assert isinstance(session, Session)
-    return structs.replace(session, started_at=parse.time_or_none(timestamp))
+    return structs.replace(
+        session, started_at=parse.time_or_none(first_timestamp), ended_at=parse.time_or_none(last_timestamp)
+    )
 
 
 def _is_init(record: Record) -> bool:

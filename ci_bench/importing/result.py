@@ -35,12 +35,12 @@ class ImportCounts(Struct):
     added: int = 0
     added_usd: float = 0
     unpriced: int = 0  # among the added
+    without_figures: int = 0  # among the unpriced
     already_stored: int = 0
     guessed_series: int = 0  # among the added: the workflow's file could not be read
 
     # What was left out.
     needs_series: int = 0
-    without_figures: int = 0
     forks: int = 0  # CI runs
     still_running: int = 0  # CI runs
     expired: int = 0  # logs and artifacts
@@ -91,14 +91,14 @@ def summary_lines(result: ImportResult, history_name: str) -> list[str]:
         lines.append(f"Known cost: {format_usd(counts.added_usd, 'auto')}")
     remarks = {
         "Without a known cost": counts.unpriced,
+        "Of those, with no figures in the log (if an artifact has them, give --artifact)": counts.without_figures,
         "Series taken from the job's name, since the workflow's file could not be read": counts.guessed_series,
-        "Already stored, or resumed in a later CI run": counts.already_stored,
+        "Already stored": counts.already_stored,
         "Left out, expired or deleted logs and artifacts": counts.expired,
         "Left out, unreadable logs and artifacts": counts.unreadable,
         "Left out, large artifacts, which are opened only if --artifact names them": counts.too_large,
         "Left out, CI runs from forks": counts.forks,
         "Left out, CI runs that have not ended": counts.still_running,
-        "Left out, agent runs whose log has no usable figures, such as Codex's": counts.without_figures,
     }
     lines += [f"{remark}: {count:,}" for remark, count in remarks.items() if count]
     if totals.passed_over:

@@ -1,11 +1,14 @@
 """`import`: artifacts, adding nothing twice, the rate limit, and faults."""
 
+import bz2
 import json
+import re
 import shutil
 import subprocess
 import sys
 from datetime import timedelta
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -13,7 +16,7 @@ from ci_bench.reading.measure import measure
 from tests.support.data import LOOPING, NORMAL, RECORDINGS, SOURCES, run
 from tests.support.github import REPOSITORY, WRITE_TOKEN, git
 from tests.support.http import serve
-from tests.support.job_logs import SESSION, claude_log, step
+from tests.support.job_logs import SESSION, claude_log, step, summary
 from tests.support.past_runs import SIGNATURE, zipped
 from tests.support.store_contract import add
 
@@ -118,10 +121,37 @@ class TestArtifacts:
             past.run({"review": []}, artifacts={"usage": {"agent_usage.json": '{"ai_credits": 25}'}})
         assert costs(imported()) == costs(imported()) == [0.25, 0.25]
 
-    def test_a_damaged_one_is_counted(self, past, imported):
-        past.run({"review": claude_log(1)}, artifacts={"session": zipped(EXECUTION_FILE)[:-30]})
+    @pytest.mark.parametrize(
+        "artifact",
+        [
+            zipped(EXECUTION_FILE)[:-30],
+            zipped(EXECUTION_FILE).replace(b"assistant", b"assistan_"),
+            b"<html>",
+            b"",
+            {"s.jsonl.bz2": bz2.compress(b'{"a":[' + b"{}," * 10**6)},
+            {"s.json": json.dumps(summary(-1))},
+        ],
+        ids=["cut off", "a wrong checksum", "no archive", "empty", "too large", "a wrong figure"],
+    )
+    def test_a_damaged_one_is_counted(self, past, imported, artifact):
+        past.run({"review": claude_log(1)}, artifacts={"session": artifact})
+        past.run({"review": claude_log(2)})
+        done = imported()
+        assert (costs(done), done.json["unreadable"]) == ([1, 2], 1)
+
+    def test_one_that_exhausts_the_memory_is_counted(self, past, imported, monkeypatch):
+        monkeypatch.setattr("ci_bench.importing.collect.read_unpacked", Mock(side_effect=MemoryError))
+        past.run({"review": claude_log(1)}, artifacts={"session": EXECUTION_FILE})
         done = imported()
         assert (costs(done), done.json["unreadable"]) == ([1], 1)
+
+    def test_a_date_in_the_future_gives_way_to_the_jobs(self, past, imported):
+        dates = dict.fromkeys(("started_at", "ended_at", "recorded_at", "revised_at"), "2062-01-02T00:00:00Z")
+        line = {"schema": 1, "id": "own", "cost_usd": 2, "cost_by_day": {"2062-01-01": 1, "2062-01-02": 1}, **dates}
+        transcript = re.sub(r'"timestamp": ?"\d{4}', '"timestamp": "2062', NORMAL.read_text(encoding="utf-8"))
+        past.run({"review": NO_AGENT}, artifacts={"out": {"runs.jsonl": json.dumps(line), "s.json": transcript}})
+        assert [each.started_at for each in imported("--artifact", "out").runs] == [past.start] * 2
+        assert "2062-" not in Path(HISTORY).read_text(encoding="utf-8")
 
 
 class TestNothingTwice:

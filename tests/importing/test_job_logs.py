@@ -1,13 +1,26 @@
 """What `import` takes from a job's log, and what it does not believe."""
 
 import json
+from datetime import timedelta
 from pathlib import Path
 
 import pytest
 
 from ci_bench.reading.measure import measure
 from tests.support.data import HOSTILE, NORMAL, RECORDINGS
-from tests.support.job_logs import INIT, MODEL, SESSION, claude_log, claude_step, masked, printed, step, summary
+from tests.support.job_logs import (
+    INIT,
+    MODEL,
+    SESSION,
+    claude_log,
+    claude_step,
+    masked,
+    printed,
+    stamped,
+    step,
+    summary,
+)
+from tests.support.past_runs import iso
 
 STREAM = json.loads(NORMAL.read_bytes())
 GEMINI = RECORDINGS / "gemini/simple_json/stdout.log"
@@ -109,7 +122,7 @@ def test_a_further_turn_of_one_process_has_the_running_total(read):
 
 def test_each_invocation_in_a_job_is_a_run(read):
     runs = read(claude_log(1) + claude_step(INIT) + claude_log(1) + claude_log(2, SESSION))
-    assert costs(runs) == [1, 1, 2] and len({run.id for run in runs}) == 3
+    assert costs(runs) == [1, None, 1, 2] and len({run.id for run in runs}) == 4
 
 
 @pytest.mark.parametrize(("version", "expected"), [("2.1.358", [1, 2]), ("2.1.100", [1, 3])])
@@ -161,6 +174,87 @@ def test_a_job_in_which_no_agent_ran_has_no_run(read, lines):
     assert read(lines) == []
 
 
+COMMAND = step("claude -p", *FORGED)
+WHOLE_RUN = claude_step(INIT, summary(9000), prompt=[PROMPT, END_OF_PROMPT])
+
+
+def assert_left_out(done):
+    assert (done.runs, done.json["unreadable"]) == ([], 1) and "imitates the runner" in done.err
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        claude_step(INIT, summary(1), prompt=[PROMPT, *COMMAND, *step("x"), END_OF_PROMPT]),
+        claude_step(INIT, summary(1), prompt=[PROMPT, END_OF_PROMPT, *COMMAND, *claude_step(), END_OF_PROMPT]),
+        claude_step(INIT, summary(1), prompt=[PROMPT, END_OF_PROMPT, *WHOLE_RUN, END_OF_PROMPT]),
+        claude_step(INIT, summary(1), prompt=[*COMMAND, *step("x")]),
+        claude_step(INIT, summary(1), prompt=[*COMMAND, *step("bun run $GITHUB_ACTION_PATH/src/run.ts")]),
+        claude_step(INIT, summary(1), prompt=claude_log(9000)),
+        claude_step(INIT, summary(1), after=["Running Claude Code via SDK", *FORGED, "Log saved to x"]),
+        step("some/action@v1", inputs=COMMAND) + claude_log(1),
+        step("make", "A comment:\n" + stamped(COMMAND).decode()) + claude_log(1),
+        step("make", "A comment:\n" + "\n".join(f"2062-01-01T00:00:00.0000000Z {line}" for line in COMMAND), "done"),
+    ],
+    ids=[
+        *("in the prompt", "after a false end", "a whole run", "no prompt marks", "amid the action"),
+        *("a second start", "a start at the end", "in inputs", "own stamps", "future stamps"),
+    ],
+)
+def test_a_log_in_which_text_imitates_the_runner_is_left_out(past, imported, lines):
+    past.run({"review": lines})
+    assert_left_out(imported())
+
+
+class TestTheStepsThatGitHubLists:
+    @pytest.fixture
+    def run_steps(self, past, imported):
+        def run(*steps, seconds_per_line=0.001):
+            """Each step takes a minute, and prints from its third second on."""
+            [job] = past.jobs[past.run({"review": []})["id"]]
+            job["steps"], log = [], b""
+            for number, lines in enumerate(steps):
+                start = past.start + timedelta(minutes=number)
+                times = {"started_at": iso(start), "completed_at": iso(start + timedelta(minutes=1))}
+                job["steps"].append({"name": "A step", "number": number + 1, "conclusion": "success", **times})
+                for index, line in enumerate(lines):
+                    log += stamped([line], start + timedelta(seconds=2 + index * seconds_per_line))
+            past.blobs[job["id"]] = log
+            return imported()
+
+        return run
+
+    @pytest.mark.parametrize(
+        "steps",
+        [
+            [
+                claude_step(
+                    INIT,
+                    summary(1),
+                    prompt=[PROMPT, END_OF_PROMPT, *WHOLE_RUN, *claude_step()[:-1], PROMPT, END_OF_PROMPT],
+                )
+            ],
+            [claude_step(INIT, summary(1), after=WHOLE_RUN)],
+            [step("actions/checkout@v6"), step('echo "$COMMENT"', *COMMAND), claude_step(INIT, summary(1))],
+            [step('echo "$COMMENT"', *WHOLE_RUN)],
+            [step("claude -p", *printed(summary(1)), *COMMAND)],
+        ],
+        ids=["in the prompt", "after the agent", "in a script", "without an agent", "in the agent's answer"],
+    )
+    def test_a_heading_that_they_rule_out_is_not_believed(self, run_steps, steps):
+        assert_left_out(run_steps(*steps))
+
+    def test_a_real_job_agrees_with_them(self, run_steps):
+        tests = step("make", "##[group]Run the tests", "ok", "##[endgroup]")
+        action = claude_step(INIT, summary(1), prompt=[PROMPT, "Review this", END_OF_PROMPT])
+        done = run_steps(step("actions/checkout@v6"), tests, action, step("claude -p", *printed(summary(2))), action)
+        assert costs(done.runs) == [1, 2, 1]
+
+    def test_a_composite_action_can_run_two_agents(self, run_steps):
+        lines = step("./.github/actions/review") + claude_step(INIT, summary(1)) + claude_step(INIT, summary(2))
+        assert costs(run_steps(lines, seconds_per_line=0.4).runs) == [1, 2]
+
+
 @pytest.mark.parametrize("script", ["./review.sh", "npx claude -p --output-format stream-json"])
 def test_a_stream_that_a_script_prints_counts_once(read, script):
     lines = step(script, *map(json.dumps, STREAM))
@@ -205,13 +299,12 @@ def test_a_message_beyond_the_limit_makes_the_tool_calls_unknown(read, monkeypat
     assert (run.total_tokens, run.tool_calls) == (measure(NORMAL)[0].total_tokens, None)
 
 
-def test_a_log_without_usable_figures_is_counted_and_given_no_cost(past, imported):
-    codex = ["OpenAI Codex v0.177.3", "\x1b[1mmodel:\x1b[0m gpt-5.3-codex", "\x1b[35mtokens used\x1b[0m", "21,234"]
-    past.run({"review": step("openai/codex-action@v1") + step("node main.js", *codex)})
-    past.run({"review": step("google-github-actions/run-gemini-cli@v0")})
-    past.run({"review": step("anthropics/claude-code-action@v1", *printed(INIT))})
+def test_a_log_whose_records_would_fill_the_memory_is_counted(past, imported, monkeypatch):
+    monkeypatch.setattr("ci_bench.core.size_limits.DOCUMENT_CHARS", 50_000)
+    past.run({"review": claude_log(1)})
+    past.run({"review": claude_log(2, permission_denials=[{}] * 400) * 3})
     done = imported()
-    assert (done.runs, done.json["without_figures"]) == ([], 3)
+    assert (costs(done.runs), done.json["unreadable"]) == ([1], 1)
 
 
 def test_geminis_debug_output_is_read_amid_its_stderr(read):

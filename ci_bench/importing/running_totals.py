@@ -1,0 +1,124 @@
+"""Gives each CI run of a resumed session its own part, where logs or artifacts report the session's running total.
+
+CI runs are read in any order, and over several passes. So the stored parts are first added up again to the totals
+that were reported, and then the whole session is split anew.
+"""
+
+from itertools import pairwise
+from typing import Any
+
+from msgspec import structs
+
+from ci_bench.agents import claude
+from ci_bench.agents.claude.stream import restarts_totals_on_resume
+from ci_bench.core.run import CONTINUED, TOKEN_KINDS, UNIX_EPOCH, ModelUse, Run
+from ci_bench.importing.matching import source_notes
+from ci_bench.reading.pricing import USD_DECIMALS
+
+_UNCLEAR = "unclear_total"
+_TOKEN_FIELDS = (*TOKEN_KINDS, "total_tokens")
+_COST_FIELDS = ("cost_usd", "known_cost_usd", "subagent_cost_usd")
+
+
+def split_totals(stored: list[Run], found: list[Run]) -> tuple[list[Run], list[Run]]:
+    """Returns both lists of one session's runs, with each running total reduced to what its invocation spent."""
+    runs = [*stored, *found]
+    measured = [index for index, run in enumerate(runs) if run.total_tokens or run.cost_usd]
+    order = sorted(measured, key=lambda index: (runs[index].date or UNIX_EPOCH, runs[index].earlier_tokens or 0))
+
+    earlier: list[Run] = []
+    for index in (index for index in order if index < len(stored)):
+        runs[index] = _as_reported(stored[index], earlier)
+        is_part = runs[index] is not stored[index] or stored[index].is_continued
+        earlier = [*earlier, stored[index]] if is_part else [stored[index]]
+
+    costs = [runs[index].cost_usd or 0 for index in order if not runs[index].is_continued]
+    always_rises = all(first < second for first, second in pairwise(costs))
+    earlier = []
+    for index in order:
+        run = runs[index]
+        if earlier and _may_be_total(run, earlier[0]) and (always_rises or not _is_unclear(run)):
+            run = _own_part(run, earlier)
+        earlier = [*earlier, run] if run.is_continued else [run]
+        is_unchanged = index < len(stored) and _figures(run) == _figures(stored[index])
+        runs[index] = stored[index] if is_unchanged else run
+    return runs[: len(stored)], runs[len(stored) :]
+
+
+def _as_reported(run: Run, earlier: list[Run]) -> Run:
+    """Returns the running total at the end of a stored run, if the run is all that was spent since `earlier`."""
+    if not earlier:
+        return run
+    was_split_here = source_notes([run]) and CONTINUED in (run.notes or ())
+    # Version 1 split the totals within a job's log, and did not mark the parts.
+    was_split_in_log = (
+        run.has_agent_id is None and run.run_url == earlier[-1].run_url and _may_be_total(run, earlier[0])
+    )
+    if not (was_split_here or was_split_in_log or run.earlier_tokens == (_tokens(earlier) or -1)):
+        return run
+    for part in earlier:
+        run = _add_spend(run, part, 1)
+    run = structs.replace(run, earlier_tokens=0 if run.total_tokens else None).without_note(CONTINUED)
+    return run.without_note(_UNCLEAR) if _is_unclear(run) else run
+
+
+def _may_be_total(run: Run, first: Run) -> bool:
+    """A reader marks a running total by its tokens. A log may give none, and version 1 stored no mark."""
+    if run.earlier_tokens == 0:
+        return True
+    if run.is_continued or _UNCLEAR in (run.notes or ()) or (run.total_tokens and run.has_agent_id is not None):
+        return False
+    if run.agent == claude.AGENT.name:
+        return not restarts_totals_on_resume(run.agent_version)
+    return first.earlier_tokens == 0
+
+
+def _is_unclear(run: Run) -> bool:
+    """Only Claude Code's version tells whether its cost includes the earlier invocations."""
+    return run.earlier_tokens is None and run.agent == claude.AGENT.name and run.agent_version is None
+
+
+def _own_part(total: Run, earlier: list[Run]) -> Run:
+    rest = total
+    for part in earlier:
+        if not _holds(rest, part):  # it was resumed from an older state of the session
+            break
+        rest = _add_spend(rest, part, -1)
+    if rest is total:
+        return structs.replace(total, earlier_tokens=None)
+    earlier_tokens = int((total.total_tokens or 0) - (rest.total_tokens or 0))
+    rest = structs.replace(rest, earlier_tokens=earlier_tokens or None, cost_by_day=None).with_note(CONTINUED)
+    return rest.with_note(_UNCLEAR) if _is_unclear(total) else rest
+
+
+def _holds(total: Run, part: Run) -> bool:
+    if total.total_tokens and part.total_tokens:
+        has_each_kind = all((part.value(kind) or 0) <= (total.value(kind) or 0) for kind in TOKEN_KINDS)
+        return has_each_kind and part.total_tokens < total.total_tokens
+    return (part.known_part("cost_usd") or 0) < (total.cost_usd or 0)
+
+
+def _add_spend(run: Run, other: Run, sign: int) -> Run:
+    """Adds or subtracts the other run's tokens and cost. What is unknown of `run` stays unknown."""
+
+    def add(ours: Any, theirs: Any) -> Any:
+        return None if ours is None else max(0, round(ours + sign * (theirs or 0), USD_DECIMALS))
+
+    tokens = {name: add(getattr(run, name), getattr(other, name)) for name in _TOKEN_FIELDS}
+    their_costs = (other.known_part("cost_usd"), other.known_part("cost_usd"), other.subagent_cost_usd)
+    costs = {name: add(getattr(run, name), usd) or None for name, usd in zip(_COST_FIELDS, their_costs, strict=True)}
+    models = {}
+    for name, use in (run.models or {}).items():
+        theirs = (other.models or {}).get(name, ModelUse())
+        use = ModelUse(add(use.total_tokens, theirs.total_tokens) or None, add(use.cost_usd, theirs.cost_usd) or None)
+        if use != ModelUse():
+            models[name] = use
+    return structs.replace(run, models=models or None, **tokens, **costs)
+
+
+def _tokens(runs: list[Run]) -> float:
+    return sum(run.total_tokens or 0 for run in runs)
+
+
+def _figures(run: Run) -> tuple[object, ...]:
+    return run.cost_usd, run.total_tokens, run.earlier_tokens

@@ -1,0 +1,154 @@
+"""Compares what an import finds with what the history has, and works out what to write."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from datetime import datetime
+
+from msgspec import Struct, field, structs
+
+from ci_bench.core.place import series_name
+from ci_bench.core.run import Run
+from ci_bench.history.ledger import plan_changes, unique_runs
+from ci_bench.importing.actions_api import CiJob, CiRun
+from ci_bench.importing.matching import (
+    MADE_UP_ID_PREFIX,
+    FoundSession,
+    attempts_at,
+    combine,
+    match_sessions,
+    same_figures,
+    source_note,
+    source_notes,
+)
+from ci_bench.importing.running_totals import split_totals
+from ci_bench.importing.series import CiRunWorkflow
+
+_CI_RUN_URL = re.compile(r"/actions/runs/(\d{1,19})")
+
+
+class Update(Struct):
+    """One write to the history."""
+
+    new: list[Run] = field(default_factory=list)
+    revised: list[Run] = field(default_factory=list)  # stored runs, less the spend that the new ones now hold
+    removed: list[Run] = field(default_factory=list)  # the stored forms of those, and runs that had no figures
+
+
+class StoredRunIndex:
+    """The repository's runs that the history has, from the Action or from an import."""
+
+    def __init__(self, runs: list[Run]) -> None:
+        self.count = len(runs)
+        self.oldest_imported = min((run.date for run in runs if run.date and source_notes([run])), default=None)
+        self._by_id: dict[str, list[Run]] = defaultdict(list)
+        self._ids_by_ci_run: dict[int | None, dict[str, None]] = defaultdict(dict)
+        self._by_cost: dict[float, list[Run]] = defaultdict(list)  # without imported runs
+        for run in runs:
+            self._by_id[run.id].append(run)
+            self._ids_by_ci_run[_ci_run_id(run)][run.id] = None
+            if run.cost_usd and not source_notes([run]):
+                self._by_cost[round(run.cost_usd, 9)].append(run)
+
+    def imported_from(self, ci_run: CiRun) -> list[Run]:
+        return [run for run in self._runs_of(ci_run) if source_notes([run])]
+
+    def filter_new(
+        self, sessions: list[FoundSession], ci_run: CiRun, jobs: list[CiJob], workflow: CiRunWorkflow
+    ) -> list[FoundSession]:
+        """Returns what is not stored yet of a CI run's sessions, or was imported without figures."""
+        groups: dict[object, list[Run]] = defaultdict(list)
+        for run in self._runs_of(ci_run):
+            groups[run.id, run.series, run.recorded_at].append(run)
+        matches = match_sessions(sessions, [_stored_session(runs, jobs, workflow) for runs in groups.values()])
+        new = []
+        for session in sessions:
+            stored = matches.get(session)
+            if stored is None:
+                runs = [run for run in session.runs if not self._is_stored_elsewhere(run, session, ci_run)]
+                new += [structs.replace(session, runs=runs)] if runs else []
+            elif stored.sources and not stored.has_figures and session.has_figures:
+                new.append(structs.replace(combine(stored, session), replaces=stored.runs))
+        return new
+
+    def add(self, sessions: Iterable[FoundSession]) -> Update:
+        """Takes in the new sessions of one CI run, and returns the write that does the same to the history."""
+        update = Update()
+        by_id: dict[str, list[Run]] = defaultdict(list)
+        for session in sessions:
+            by_id[session.first.id] += session.runs
+            for run in session.replaces:
+                update.removed.append(run)
+                self._set(run.id, [other for other in self._by_id[run.id] if other is not run])
+        for id, found in by_id.items():
+            stored = revised = self._by_id[id]
+            if found[0].is_agent_session:
+                revised, found = split_totals(stored, found)
+            # Runs that were saved together stay together, since that tells the ledger that none replaces another.
+            times = {old.recorded_at for old, new in zip(stored, revised, strict=True) if old is not new}
+            if times or plan_changes(stored, found).added:
+                update.new += found
+                update.revised += [run for run in revised if run.recorded_at in times]
+                update.removed += [run for run in stored if run.recorded_at in times]
+                self._set(id, unique_runs([*revised, *found]))
+        return update
+
+    def _set(self, id: str, runs: list[Run]) -> None:
+        self.count += len(runs) - len(self._by_id[id])
+        self._by_id[id] = runs
+
+    def _runs_of(self, ci_run: CiRun) -> list[Run]:
+        """An import reads a CI run once, so this need not know of the runs that it adds."""
+        runs = (run for id in self._ids_by_ci_run.get(ci_run.id, ()) for run in self._by_id[id])
+        return [run for run in runs if _ci_run_id(run) == ci_run.id]
+
+    def _is_stored_elsewhere(self, run: Run, session: FoundSession, ci_run: CiRun) -> bool:
+        """Whether it is stored under another CI run, or under none. The ledger alone would replace that record."""
+
+        def ran_in_its_job(stored: Run) -> bool:
+            # On `workflow_run`, the Action stores the URL of the CI run that triggered it.
+            may_be_ours = not stored.run_url or (ci_run.event == "workflow_run" and not source_notes([stored]))
+            times = filter(None, (stored.started_at, stored.recorded_at))
+            return may_be_ours and any(job.was_running_at(time) for time in times for job in session.jobs)
+
+        for stored in self._by_id.get(run.id, ()):
+            if ran_in_its_job(stored) or (not stored.run_url and same_figures(session.runs, [stored])):
+                return True
+            if run.is_agent_session and _includes(stored, run):
+                return True
+        same_cost = self._by_cost.get(round(sum(each.cost_usd or 0 for each in session.runs), 9), ())
+        return not session.has_own_id and any(map(ran_in_its_job, same_cost))
+
+
+def _includes(stored: Run, run: Run) -> bool:
+    """Whether a stored run of the same session is the same invocation, or a transcript that holds it."""
+    if run.total_tokens and _tokens_at_end(run) == _tokens_at_end(stored):
+        return True
+    stored_end: datetime | None = stored.ended_at or (stored.recorded_at if stored.run_url else None)
+    if not (stored.started_at and stored_end and run.started_at):
+        return False
+    return stored.started_at <= run.started_at and (run.ended_at or run.started_at) <= stored_end
+
+
+def _tokens_at_end(run: Run) -> float:
+    return (run.earlier_tokens or 0) + (run.total_tokens or 0)
+
+
+def _ci_run_id(run: Run) -> int | None:
+    found = _CI_RUN_URL.search(run.run_url or "")
+    return int(found[1]) if found else None
+
+
+def _stored_session(runs: list[Run], jobs: list[CiJob], workflow: CiRunWorkflow) -> FoundSession:
+    """The Action stores no job and no attempt, so these are inferred from the series and the date."""
+    run, sources = runs[0], source_notes(runs)
+    candidates = attempts_at(run.ended_at or run.date, jobs)
+    own = [job for job in jobs if source_note(job) in sources]
+    own = own or [job for job in candidates if series_name(workflow.series(job, run.agent) or "") == run.series]
+    return FoundSession(
+        runs=runs,
+        has_own_id=run.is_agent_session and not run.id.startswith(MADE_UP_ID_PREFIX),  # version 1 did not mark those
+        sources=sources,
+        jobs=own or candidates,
+        job_is_known=bool(own) or len(candidates) == 1,
+    )
