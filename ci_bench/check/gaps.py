@@ -62,7 +62,7 @@ def count_days(days: Period) -> int:
 def find_gaps(jobs: Mapping[JobKey, Collection[date]], days: Period, last_seen: date | None = None) -> list[Gap]:
     """`jobs` has the days on which each spent. If none did, `last_seen` is the day of the history's latest run.
 
-    Gaps of the whole history come first, then repositories', then jobs'. One that only repeats a wider one is left out.
+    A job's or a repository's gap is left out if it only repeats a wider one.
     """
     repositories: dict[str, set[date]] = defaultdict(set)
     for job, active in jobs.items():

@@ -128,7 +128,7 @@ class SpendReport(Struct, kw_only=True):
     change: SpendChange | None  # against `compared`. None unless every job can be compared
     comparable: ComparableSpend | None
     not_comparable: list[UncomparedJob]
-    gaps: list[Gap]
+    gaps: list[Gap]  # those of the most expensive jobs first
     runaways: list[Runaway]  # the most expensive first
     rises: list[JobIncrease]
     forecast_usd: float | None
@@ -170,6 +170,7 @@ def summarize_spend(
     total, compared_total = _add_up(jobs, period), _period_total(jobs, compared)
     gaps = find_gaps(jobs, finished_days(with_lookback(period), now), last_seen)
     gaps = [gap for gap in gaps if gap.affects(period) or gap.affects(compared)]
+    gaps.sort(key=lambda gap: -sum(total_in(days).nanos for job, days in jobs.items() if gap.covers(job)))
 
     comparisons = [
         compare_job(job, days, period, compared, gaps)

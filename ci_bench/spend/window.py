@@ -44,8 +44,9 @@ class ReportWindow(Struct, frozen=True):
         return ended is None or (self.as_of - ended.date()).days < self.days
 
     def total(self, runs: list[Run]) -> CostTotals:
-        total = total_of(filter(self.has_spend_of, runs), self.period)
-        total.add(total_of(run for run in runs if run.date is None))
+        """Splitting a run by day is slow, so it is done only for those that spent on several."""
+        total = total_of(run for run in runs if not run.cost_by_day and self.includes(run))
+        total.add(total_of((run for run in runs if run.cost_by_day), self.period))
         return total
 
 

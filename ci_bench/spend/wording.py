@@ -19,7 +19,7 @@ NOT_INCLUDED = (
 )
 _MAX_NAMED = 5
 _DAY = timedelta(days=1)
-_MARKS: dict[NotComparable, str] = {"gap": "n/a: no records", "unpriced_runs": "n/a: unpriced"}
+_MARKS: dict[NotComparable, str] = {"gap": "n/a: missing days", "unpriced_runs": "n/a: unpriced"}
 
 
 class Omissions(NamedTuple):
@@ -89,7 +89,7 @@ def _describe_amount(total: SpendReport | PeriodTotal) -> str:
 def describe_gaps(spend: SpendReport) -> list[str]:
     """Returns a sentence for each of the first gaps, and one for the rest."""
     is_past = spend.days_elapsed >= count_days(spend.period)
-    gaps = [gap for gap in spend.gaps if gap.kind != "before_first_run" or spend.compared.has_spend]
+    gaps = [gap for gap in spend.gaps if gap.affects(spend.period) or spend.compared.has_spend]
     sentences = [describe_gap(gap, is_past=is_past) for gap in gaps[:_MAX_NAMED]]
     if rest := gaps[_MAX_NAMED:]:
         sentences.append(f"The records have {counted(len(rest), 'more gap')}; `ci-bench spend --json` lists all.")

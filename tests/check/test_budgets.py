@@ -7,10 +7,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from ci_bench.check.budgets import budget_period, budget_use
+from ci_bench.check.budgets import budget_period, budget_use, read_budget_uses
 from ci_bench.config.thresholds import Budget
+from ci_bench.core.place import Place
+from ci_bench.history import open_history
 from ci_bench.history.git.store import GitHistory
-from tests.support.data import costing, ordinary, run, write_lines
+from tests.support.data import costing, ordinary, run, thresholds, write_lines
 from tests.support.github import BASE_SHA, REPOSITORY, pull
 from tests.support.store_contract import add
 
@@ -62,6 +64,19 @@ def test_the_forecast_carries_the_months_pace_on(now, forecast):
     runs = [run(99, "october", started_at=at("2026-10-31T23:59")), run(10, started_at=at("2026-11-01"))]
     use = budget_use(MONTHLY, runs[0], runs, at(now))
     assert (use.spent_usd, use.forecast_usd) == (10, pytest.approx(forecast))
+
+
+def test_the_forecast_knows_a_runaway_from_the_month_before(tmp_path):
+    now = datetime.now(UTC)
+    first = budget_period("monthly", now)[0]
+    usual = [just_now(1, str(day), started_at=first - timedelta(day)) for day in range(1, 28)]
+    history, limits = (
+        open_history(str(write_lines(tmp_path / "h.jsonl", usual)), {}),
+        thresholds("budget: {monthly_usd: 9}"),
+    )
+    [use] = read_budget_uses(history, [just_now(63, "runaway")], limits, Place())
+    times = (budget_period("monthly", now)[1] - first) / max(now - first, timedelta(1))
+    assert (use.spent_usd, use.forecast_usd) == (63, pytest.approx(62 + times, rel=1e-4))
 
 
 def test_failed_and_stopped_runs_count_and_a_stored_run_that_is_judged_again_counts_once():

@@ -58,7 +58,7 @@ def test_one_job_that_stops_is_named_and_the_rest_is_compared(november):
     assert (spend.change, spend.forecast_usd, spend.comparable.usd) == (None, None, 25)
     assert [row.not_comparable for row in spend.rows] == ["gap", None]
     for text in texts:
-        assert "No runs of a are recorded since 15 November 2026" in text and "n/a: no records" in text
+        assert "No runs of a are recorded since 15 November 2026" in text and "n/a: missing days" in text
         assert "+$25.00 (+100%) against $25.00" in text and "fewer runs" not in text
 
 

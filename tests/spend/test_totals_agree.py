@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from ci_bench.check.budgets import read_budget_uses
+from ci_bench.check.judge import judge
 from ci_bench.core.place import Place
 from ci_bench.history import open_history
 from ci_bench.history.names import current_names
@@ -76,6 +77,12 @@ def test_a_run_with_no_repository_belongs_only_to_a_sole_one(totals, tmp_path, o
     history = open_history(str(write_lines(tmp_path / "now.jsonl", runs + own)), {})
     [use] = read_budget_uses(history, [], thresholds("budget: {daily_usd: 5}"), Place(repository="o/a"))
     assert (use.spent_usd, use.unnamed_runs) == (expected, expected == 1)
+
+
+@pytest.mark.parametrize(("counts_unnamed_runs", "usd"), [(True, 11), (False, 1)])
+def test_the_check_can_leave_unnamed_runs_out_of_a_pull_requests_total(counts_unnamed_runs, usd):
+    judged, stored = run(1, repository="o/a", pull_request=7), run(10, "unnamed", pull_request=7)
+    assert judge([judged], [stored], counts_unnamed_runs=counts_unnamed_runs).runs[0].pull_request.usd == usd
 
 
 def test_a_run_with_no_repository_is_in_none_of_several_budgets(totals, tmp_path):

@@ -91,7 +91,8 @@ def budget_table(content: PageContent) -> PageTable:
     for budget in content.spend.budgets:
         job = JobKey(budget.repository or "", budget.series or "")
         spent = format_total(budget.spent_usd, rounded.get((job, budget.spent_usd)))
-        forecast = [format_total(budget.forecast_usd)] if has_forecast else []
+        at_least = "≥" if budget.is_lower_bound and budget.forecast_usd else ""
+        forecast = [f"{at_least}{format_total(budget.forecast_usd)}"] if has_forecast else []
         row = PageRow(
             name=clean_name(job.series or job.repository or "All jobs"),
             figures=[format_total(budget.budget_usd), spent, *forecast, budget_status(budget)],

@@ -164,7 +164,7 @@ def test_a_sum_with_unpriced_runs_is_a_lower_bound_wherever_it_stands(page):
     runs = [run(None, "a", repository="o/a"), run(None, "b", repository="o/b"), run(2, "c", repository="o/b")]
     markup = page([*runs, run(0.002, "d", repository="o/c")], thresholds="budget: {monthly_usd: 100}")
     assert rows_in(part(markup, "month"))[1:] == [
-        ["o/b", "$100.00", "$2.00", "$2.48", "unknown"],
+        ["o/b", "$100.00", "$2.00", "≥$2.48", "unknown"],
         ["o/c", "$100.00", "<$0.01", "<$0.01", "within"],
         ["o/a", "$100.00", "unknown", "unknown", "unknown"],
     ]
