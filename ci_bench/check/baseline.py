@@ -13,7 +13,7 @@ from ci_bench.check.label import Acceptance
 from ci_bench.check.prices import PriceList
 from ci_bench.config.thresholds import BaselineRule, Method, Rules, Thresholds
 from ci_bench.core.place import COMMON_DEFAULT_BRANCHES, DEFAULT_SERIES
-from ci_bench.core.run import Run, oldest_first
+from ci_bench.core.run import METRICS, Run, oldest_first
 from ci_bench.history.ledger import rename_series, unique_runs, without_records_of
 
 _MAX_AGE_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
@@ -116,6 +116,8 @@ def select_job_runs(history: Iterable[Run], judged: Sequence[Run], example: Run,
 
 def _is_comparable(run: Run, rule: BaselineRule) -> bool:
     if run.ended_early or run.is_running or run.id in rule.exclude:
+        return False
+    if all(run.value(metric) is None for metric in METRICS):  # `import` saw it, but could not measure it
         return False
     if rule.include == "all":
         return True

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from itertools import chain
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, field, structs
@@ -78,6 +79,7 @@ class JudgeInputs(Struct, kw_only=True):
     runs: list[Run] = field(default_factory=list)
     suite: bool = False
     stored: list[Run] = field(default_factory=list)  # the baselines are chosen from these
+    counts_unnamed_runs: bool = True  # stored runs with no repository count in this one's spend
     diffs: Diffs = field(default_factory=dict)
     diff_error: GitHubError | None = None  # the diff is unknown, though the job has the permission to read it
     budget_uses: list[BudgetUse] = field(default_factory=list)
@@ -168,6 +170,10 @@ def _read_variant(request: CheckRequest, history: History, thresholds: Threshold
         variant = _read_for_runs(request, history, thresholds, runs)
     else:
         variant = _read_without_runs(request, history, thresholds)
+
+    stored = chain(variant.stored, *variant.stored_by_series.values())
+    if request.place.repository and history.has_places and any(not run.repository for run in stored):
+        variant.counts_unnamed_runs = history.owns_unnamed_runs(request.place.repository)
 
     if variant.runs or variant.was_refused:
         try:

@@ -50,6 +50,7 @@ from ci_bench.core.errors import EXIT_ERROR, CiBenchError, HistoryError, NoSessi
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted
 from ci_bench.history.store import History
+from ci_bench.reading.recorded_before import reconcile
 from ci_bench.reading.resumed import subtract_stored_runs
 
 if TYPE_CHECKING:  # they load httpx, which the command line seldom needs
@@ -204,7 +205,14 @@ def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = 
     thresholds, diffs = variant.thresholds, variant.diffs
     if variant.runs:
         report = judge(
-            variant.runs, variant.stored, thresholds, suite=variant.suite, acceptance=acceptance, diffs=diffs, now=now
+            variant.runs,
+            variant.stored,
+            thresholds,
+            suite=variant.suite,
+            acceptance=acceptance,
+            diffs=diffs,
+            counts_unnamed_runs=variant.counts_unnamed_runs,
+            now=now,
         )
     else:
         report = judge_diff(
@@ -214,6 +222,7 @@ def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = 
             diffs=diffs,
             acceptance=acceptance,
             no_agent_ran=variant.no_agent_ran,
+            counts_unnamed_runs=variant.counts_unnamed_runs,
             now=now,
         )
 
@@ -336,7 +345,8 @@ def _save(report: Report, inputs: CheckInputs, history: History, place: Place) -
         runs = [original.updated_by(judged) for original, judged in zip(inputs.originals, runs, strict=True)]
     history.register_series(place.series)
     try:
-        added = history.add([run for run in runs if not run.is_running], (), inputs.found.thresholds.earlier_names)
+        runs, replaced = reconcile([run for run in runs if not run.is_running], history, place)
+        added = history.add(runs, replaced, inputs.found.thresholds.earlier_names)
     except HistoryError as error:
         log.warning("The run was not saved, and the verdict stands. %s", error)
         return [notes.not_saved(error)]

@@ -216,7 +216,7 @@ def _merge_repeats(records: list[_Record]) -> list[_Record]:
     """Merges the records with equal tokens, unless their starts show that they are two invocations."""
     by_start: dict[Hashable, _Record] = {}
     for record in records:
-        key = _usage(record.run), record.run.started_at, record.earlier_tokens
+        key = _usage(record.run), record.run.started_at or record.earlier_tokens
         by_start[key] = _merge(by_start[key], record) if key in by_start else record
     by_usage: dict[Hashable, list[_Record]] = defaultdict(list)
     for record in by_start.values():
@@ -282,12 +282,12 @@ def _is_part_of(part: _Record, whole: _Record) -> bool:
     if _have_starts(part, whole) or _are_invocations(part, whole):
         return False
     older, newer = _oldest_first((part, whole))
-    if newer.times or (newer.earlier_tokens == 0 and newer is whole and newer.run.has_agent_id):
+    if newer is whole and (newer.times or newer.run.earlier_tokens == 0):
         return True
-    # An undated record from a later CI run is a later invocation. Otherwise it is another form of a stored one.
+    # A record from a later CI run is a later invocation. Otherwise it is another form of a stored one.
     is_from_later_ci_run = older.run.run_url is not None and newer.run.run_url not in (None, older.run.run_url)
     is_read_anew = older.run.has_agent_id is None and newer.run.has_agent_id is not None
-    return bool(older.times or is_read_anew) and not is_from_later_ci_run
+    return bool(older.times or newer.times or is_read_anew) and not is_from_later_ci_run
 
 
 # Two records of one run.

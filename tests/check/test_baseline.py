@@ -193,3 +193,8 @@ def test_an_excluded_run_leaves_the_baseline_and_stays_in_the_totals(cli):
 def test_a_series_with_no_more_runs_than_this_one_is_not_suggested(action, github):
     add(github.history, ordinary(3, series="Review/agent") + ordinary(2, seed=2, series="Review/agents"))
     assert "similar series" not in action(run=costing(1)).summary
+
+
+def test_runs_without_any_figure_take_no_place_in_a_baseline():
+    history = ordinary(12) + [run(None, f"unmeasured-{index}") for index in range(300)]
+    assert judge([run(9)], history).runs[0].status == "fail"

@@ -222,3 +222,11 @@ def test_a_spent_day_opens_an_alert_that_a_higher_budget_closes(action, github, 
     budget("budget: {daily_usd: 50}")
     action(run=new(2), alerts="issue")
     assert issue["state"] == "closed"
+
+
+@pytest.mark.parametrize(("others", "usd"), [([], 5), ([run(9, "theirs", repository="acme/other")], 1)])
+def test_a_run_without_a_repository_is_on_a_pull_request_only_if_no_other_repository_is_stored(cli, others, usd):
+    write_lines(Path(".ci-bench/history.jsonl"), [run(4, "unnamed", pull_request=7), *others])
+    place = ("--repository", REPOSITORY, "--pull-request", 7)
+    [judged] = cli("check", write_lines(Path("new.jsonl"), [run(1)]), *place, "--json").json["runs"]
+    assert judged["pull_request"]["usd"] == usd

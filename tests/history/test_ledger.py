@@ -70,6 +70,11 @@ CASES = {
         [session(3, 1, None, None, earlier_tokens=0), session(1, 2, None, None)],
         [1, 3],
     ),
+    "dated, in a later CI run": ([session(5, 1, None, None, run_url="a"), session(3, 2, 1, 2, run_url="b")], [3, 5]),
+    "version 1: a part read anew": (
+        [released(session(1, 1, 1, 2, run_url="a")), session(1, 2, 1, 2, run_url="a", earlier_tokens=300)],
+        [1],
+    ),
     "running totals": ([session(usd, 9 - usd, None, None, earlier_tokens=0) for usd in (3, 4)], [4]),
     "equal parts of a total": ([session(1, each, None, None, earlier_tokens=each * 100) for each in (0, 1)], [1, 1]),
     "version 1: a log in two jobs": ([released(own(1, 1, series="a")), released(own(1, 2, series="b"))], [1]),
