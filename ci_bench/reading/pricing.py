@@ -15,7 +15,7 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError
 from ci_bench.core.run import TOKEN_KINDS, ModelUse, Run
 from ci_bench.core.session import Note, Session, Spend, Usage, count_tokens, sum_usage
-from ci_bench.core.text import clean_name
+from ci_bench.core.text import clean_name, model_name
 from ci_bench.reading.price_list import cost_at_list_price, find_similar_model, maker_name
 
 USD_DECIMALS = 10
@@ -65,9 +65,14 @@ def price_session(session: Session, prices: Mapping[str, Price], default_model: 
 
     # Most expensive first. Unpriced models come before those, so that they are never cut from the breakdown.
     ranked = sorted(filter(None, spend), key=lambda model: (costs[model].is_known, -usd[model], -tokens[model]))
+    by_name: dict[str, list[str]] = defaultdict(list)
+    for model in ranked[: size_limits.BREAKDOWN_ENTRIES]:
+        by_name[model_name(model)].append(model)
     breakdown = {
-        clean_name(model): ModelUse(tokens[model] or None, round(usd[model], USD_DECIMALS) or None)
-        for model in ranked[: size_limits.BREAKDOWN_ENTRIES]
+        name: ModelUse(
+            sum(tokens[each] for each in models) or None, round(sum(usd[each] for each in models), USD_DECIMALS) or None
+        )
+        for name, models in by_name.items()
     }
     notes = {note for cost in costs.values() for note in cost.notes}
     bill = Bill(main_model=ranked[0] if ranked else default_model, by_model=breakdown or None, notes=notes)

@@ -16,7 +16,7 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError
 from ci_bench.core.run import DIGEST_ID_PREFIX, CallStreak, Run, ToolOutput
 from ci_bench.core.session import Message, Session, ToolCall
-from ci_bench.core.text import clean_name, tool_name
+from ci_bench.core.text import clean_name, model_name, tool_name, version_or_none
 from ci_bench.reading.disagreement import price_by_believable_cost
 from ci_bench.reading.joining import JoinedItem
 from ci_bench.reading.pricing import price_run
@@ -69,8 +69,8 @@ def build_run(
         has_agent_id=_has_agent_id(session),
         series=_clean_or_none(session.series),
         agent=session.agent,
-        agent_version=_clean_or_none(session.agent_version),
-        model=_clean_or_none(bill.main_model),
+        agent_version=version_or_none(session.agent_version),
+        model=model_name(bill.main_model) if bill.main_model else None,
         started_at=started_at,
         ended_at=ended_at,
         earlier_tokens=session.earlier_tokens,
@@ -145,12 +145,15 @@ def _loaded_tool_fields(session: Session) -> dict[str, Any]:
     """An MCP server can bring hundreds of tools, so those are only counted."""
     if session.loaded_tools is None:
         return {}
-    own_tools, tools_by_server = set(), Counter(dict.fromkeys(map(_normalize_server_name, session.mcp_servers), 0))
+    own_tools, tools_by_server = set(), Counter[str]()
     for tool in session.loaded_tools:
         if tool.startswith("mcp__"):
             tools_by_server[tool_name(tool.split("__")[1])] += 1
         else:
             own_tools.add(tool_name(tool))
+    for server in session.mcp_servers:
+        if _normalize_server_name(server) not in tools_by_server:
+            tools_by_server[_normalize_server_name(tool_name(server))] += 0
     servers = sorted(tools_by_server.items())[: size_limits.LOADED_NAMES]
     return {
         "loaded_tools": sorted(own_tools)[: size_limits.LOADED_NAMES],
@@ -160,7 +163,7 @@ def _loaded_tool_fields(session: Session) -> dict[str, Any]:
 
 def _normalize_server_name(server: str) -> str:
     """Returns the name as it is spelt within the names of the server's tools."""
-    return re.sub(r"[^A-Za-z0-9_-]", "_", tool_name(server.replace(" ", "_")))
+    return re.sub(r"[^A-Za-z0-9_-]", "_", server)
 
 
 def _clean_or_none(text: str | None) -> str | None:
