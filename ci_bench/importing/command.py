@@ -21,7 +21,7 @@ from msgspec import Struct, field
 from ci_bench.config.lookup import resolve_thresholds
 from ci_bench.core.errors import GitHubError
 from ci_bench.core.files import write_atomically
-from ci_bench.core.run import Run, known_parts, oldest_first
+from ci_bench.core.run import Run, oldest_first
 from ci_bench.core.text import code, counted
 from ci_bench.github.client import RateLimited
 from ci_bench.history.store import History, Query
@@ -65,7 +65,8 @@ class _Bookmark(Struct, kw_only=True):
 
 def import_runs(request: ImportRequest, client: BulkClient, history: History) -> ImportResult:
     thresholds = resolve_thresholds(request.thresholds).thresholds
-    stored = StoredRunIndex(history.read(Query(repository=request.repository)))
+    query = Query(repository=request.repository)
+    stored = StoredRunIndex([run for run in history.records() if query.matches_job(run.series, run.repository)])
     history.register_series(request.series)
     bookmark = _open_bookmark(request, stored)
     with TemporaryDirectory(prefix="ci-bench-") as folder:
@@ -235,12 +236,12 @@ class _ImportPass:
                 self._unsaved.remove(run)
             else:
                 self._replaced.append(run)
-        runs, written = update.new, update.revised + update.new
-        self._unsaved += written
+        runs = update.new
+        self._unsaved += update.revised + runs
         self._result.added_now += len(runs)
         counts = ImportCounts(
             added=len(runs),
-            added_usd=sum(known_parts(written, "cost_usd")) - sum(known_parts(update.removed, "cost_usd")),
+            added_usd=update.added_usd,
             unpriced=sum(run.cost_usd is None for run in runs),
             without_figures=sum(not has_figures(run) for run in runs),
         )

@@ -22,6 +22,7 @@ _COST_FIELDS = ("cost_usd", "known_cost_usd", "subagent_cost_usd")
 
 def split_totals(stored: list[Run], found: list[Run]) -> tuple[list[Run], list[Run]]:
     """Returns both lists of one session's runs, with each running total reduced to what its invocation spent."""
+    stored = [_with_mark(run, found) for run in stored]
     runs = [*stored, *found]
     measured = [index for index, run in enumerate(runs) if run.total_tokens or run.cost_usd]
     order = sorted(measured, key=lambda index: (runs[index].date or UNIX_EPOCH, runs[index].earlier_tokens or 0))
@@ -37,7 +38,7 @@ def split_totals(stored: list[Run], found: list[Run]) -> tuple[list[Run], list[R
     earlier = []
     for index in order:
         run = runs[index]
-        if earlier and _may_be_total(run, earlier[0]) and (always_rises or not _is_unclear(run)):
+        if earlier and _may_be_total(run) and (always_rises or not _is_unclear(run)):
             run = _own_part(run, earlier)
         earlier = [*earlier, run] if run.is_continued else [run]
         is_unchanged = index < len(stored) and _figures(run) == _figures(stored[index])
@@ -51,9 +52,7 @@ def _as_reported(run: Run, earlier: list[Run]) -> Run:
         return run
     was_split_here = source_notes([run]) and CONTINUED in (run.notes or ())
     # Version 1 split the totals within a job's log, and did not mark the parts.
-    was_split_in_log = (
-        run.has_agent_id is None and run.run_url == earlier[-1].run_url and _may_be_total(run, earlier[0])
-    )
+    was_split_in_log = run.has_agent_id is None and run.run_url == earlier[-1].run_url and _may_be_total(run)
     if not (was_split_here or was_split_in_log or run.earlier_tokens == (_tokens(earlier) or -1)):
         return run
     for part in earlier:
@@ -62,15 +61,23 @@ def _as_reported(run: Run, earlier: list[Run]) -> Run:
     return run.without_note(_UNCLEAR) if _is_unclear(run) else run
 
 
-def _may_be_total(run: Run, first: Run) -> bool:
-    """A reader marks a running total by its tokens. A log may give none, and version 1 stored no mark."""
-    if run.earlier_tokens == 0:
-        return True
-    if run.is_continued or _UNCLEAR in (run.notes or ()) or (run.total_tokens and run.has_agent_id is not None):
-        return False
-    if run.agent == claude.AGENT.name:
-        return not restarts_totals_on_resume(run.agent_version)
-    return first.earlier_tokens == 0
+def _with_mark(run: Run, found: list[Run]) -> Run:
+    """Version 1 did not mark a running total. Claude Code's version shows one, and so do the session's other files."""
+    if run.has_agent_id is not None or run.is_continued or not run.total_tokens or _UNCLEAR in (run.notes or ()):
+        return run
+    if run.agent == claude.AGENT.name and run.agent_version:
+        is_total = not restarts_totals_on_resume(run.agent_version)
+    else:
+        is_total = any(each.earlier_tokens == 0 for each in found)
+    return structs.replace(run, earlier_tokens=0) if is_total else run
+
+
+def _may_be_total(run: Run) -> bool:
+    """A reader marks a running total by its tokens, but a log may give none."""
+    if run.total_tokens or run.is_continued:
+        return run.earlier_tokens == 0
+    is_claude = run.agent == claude.AGENT.name
+    return is_claude and not restarts_totals_on_resume(run.agent_version) and _UNCLEAR not in (run.notes or ())
 
 
 def _is_unclear(run: Run) -> bool:

@@ -3,12 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime
+from datetime import datetime, timedelta
 
 from msgspec import Struct, field, structs
 
 from ci_bench.core.place import series_name
-from ci_bench.core.run import Run
+from ci_bench.core.run import Run, known_parts
 from ci_bench.history.ledger import plan_changes, unique_runs
 from ci_bench.importing.actions_api import CiJob, CiRun
 from ci_bench.importing.matching import (
@@ -25,6 +25,7 @@ from ci_bench.importing.running_totals import split_totals
 from ci_bench.importing.series import CiRunWorkflow
 
 _CI_RUN_URL = re.compile(r"/actions/runs/(\d{1,19})")
+_MAX_JOB_MS = 5 * 24 * 3600 * 1000
 
 
 class Update(Struct):
@@ -32,21 +33,25 @@ class Update(Struct):
 
     new: list[Run] = field(default_factory=list)
     revised: list[Run] = field(default_factory=list)  # stored runs, less the spend that the new ones now hold
-    removed: list[Run] = field(default_factory=list)  # the stored forms of those, and runs that had no figures
+    removed: list[Run] = field(default_factory=list)  # the stored records of those, and runs that had no figures
+    added_usd: float = 0
 
 
 class StoredRunIndex:
-    """The repository's runs that the history has, from the Action or from an import."""
+    """The repository's runs that the history has, from the Action or from an import.
 
-    def __init__(self, runs: list[Run]) -> None:
-        self.count = len(runs)
-        self.oldest_imported = min((run.date for run in runs if run.date and source_notes([run])), default=None)
+    It takes the records as they are stored, since only those show each CI run that has saved a resumed session.
+    """
+
+    def __init__(self, records: list[Run]) -> None:
+        self.count = len(records)
+        self.oldest_imported = min((run.date for run in records if run.date and source_notes([run])), default=None)
         self._by_id: dict[str, list[Run]] = defaultdict(list)
-        self._ids_by_ci_run: dict[int | None, dict[str, None]] = defaultdict(dict)
+        self._by_ci_run: dict[int | None, list[Run]] = defaultdict(list)  # as at the start: each CI run is read once
         self._by_cost: dict[float, list[Run]] = defaultdict(list)  # without imported runs
-        for run in runs:
+        for run in records:
             self._by_id[run.id].append(run)
-            self._ids_by_ci_run[_ci_run_id(run)][run.id] = None
+            self._by_ci_run[_ci_run_id(run)].append(run)
             if run.cost_usd and not source_notes([run]):
                 self._by_cost[round(run.cost_usd, 9)].append(run)
 
@@ -78,29 +83,32 @@ class StoredRunIndex:
         for session in sessions:
             by_id[session.first.id] += session.runs
             for run in session.replaces:
-                update.removed.append(run)
-                self._set(run.id, [other for other in self._by_id[run.id] if other is not run])
+                update.removed += [record for record in self._by_id[run.id] if record == run]
+                self._set(run.id, [record for record in self._by_id[run.id] if record != run])
         for id, found in by_id.items():
-            stored = revised = self._by_id[id]
+            records = kept = self._by_id[id]
             if found[0].is_agent_session:
-                revised, found = split_totals(stored, found)
-            # Runs that were saved together stay together, since that tells the ledger that none replaces another.
-            times = {old.recorded_at for old, new in zip(stored, revised, strict=True) if old is not new}
-            if times or plan_changes(stored, found).added:
-                update.new += found
-                update.revised += [run for run in revised if run.recorded_at in times]
-                update.removed += [run for run in stored if run.recorded_at in times]
-                self._set(id, unique_runs([*revised, *found]))
+                stored = _each_ci_runs_own(records)
+                revised, found = split_totals(_with_dates(stored), found)
+                if revised != stored:
+                    kept = [structs.replace(run, has_agent_id=True) for run in revised]
+            if not plan_changes(kept, found).added:
+                continue
+            update.new += found
+            if kept is not records:
+                update.revised += kept
+                update.removed += records
+            after = unique_runs([*kept, *found])
+            update.added_usd += _known_usd(after) - _known_usd(unique_runs(records))
+            self._set(id, after)
         return update
 
-    def _set(self, id: str, runs: list[Run]) -> None:
-        self.count += len(runs) - len(self._by_id[id])
-        self._by_id[id] = runs
+    def _set(self, id: str, records: list[Run]) -> None:
+        self.count += len(records) - len(self._by_id[id])
+        self._by_id[id] = records
 
     def _runs_of(self, ci_run: CiRun) -> list[Run]:
-        """An import reads a CI run once, so this need not know of the runs that it adds."""
-        runs = (run for id in self._ids_by_ci_run.get(ci_run.id, ()) for run in self._by_id[id])
-        return [run for run in runs if _ci_run_id(run) == ci_run.id]
+        return unique_runs(self._by_ci_run.get(ci_run.id, ()))
 
     def _is_stored_elsewhere(self, run: Run, session: FoundSession, ci_run: CiRun) -> bool:
         """Whether it is stored under another CI run, or under none. The ledger alone would replace that record."""
@@ -118,6 +126,32 @@ class StoredRunIndex:
                 return True
         same_cost = self._by_cost.get(round(sum(each.cost_usd or 0 for each in session.runs), 9), ())
         return not session.has_own_id and any(map(ran_in_its_job, same_cost))
+
+
+def _each_ci_runs_own(records: list[Run]) -> list[Run]:
+    """Returns each run of a session once. The ledger could not tell apart the undated ones of two CI runs."""
+    groups: dict[str | None, list[Run]] = defaultdict(list)
+    for record in records:
+        groups[None if record.started_at else record.run_url].append(record)
+    return [run for group in groups.values() for run in unique_runs(group)]
+
+
+def _with_dates(runs: list[Run]) -> list[Run]:
+    """Dates the runs that a CI run saved without a time, which the ledger would take for forms of the dated ones."""
+    dated, seen = [], set()
+    for run in runs:
+        figures = (run.earlier_tokens, run.total_tokens or run.cost_usd)
+        saved_at = run.revised_at or run.recorded_at
+        if run.started_at is None and saved_at and run.run_url and figures not in seen:
+            duration = timedelta(milliseconds=min(run.duration_ms or 0, _MAX_JOB_MS))
+            run = structs.replace(run, started_at=saved_at - duration, ended_at=saved_at)
+        dated.append(run)
+        seen.add(figures)
+    return dated
+
+
+def _known_usd(runs: list[Run]) -> float:
+    return sum(known_parts(runs, "cost_usd"))
 
 
 def _includes(stored: Run, run: Run) -> bool:

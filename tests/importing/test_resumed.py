@@ -67,8 +67,9 @@ FORMS = {
     "running totals of any version": lambda past, n: (claude_log(TOTALS[n], SESSION), None),
     "Codex's totals": lambda past, n: (codex_log(), codex_events(TOTALS[n])),
     "transcripts": lambda past, n: (OLD + claude_log(PARTS[n], SESSION), transcript(past, PARTS[: n + 1])),
+    "transcripts alone": lambda past, n: ([], transcript(past, PARTS[: n + 1])),
     "only the last transcript": lambda past, n: (
-        NEW + claude_log(TOTALS[n], SESSION),
+        NEW + claude_log(TOTALS[n], SESSION) if n < 2 else [],
         transcript(past, PARTS) if n == 2 else None,
     ),
 }
@@ -91,7 +92,7 @@ def test_each_ci_run_gets_its_own_part(past, imported, form):
 
 
 @pytest.mark.parametrize("order", [(0, 2, 1), (1, 2, 0), (2, 1, 0)], ids=str)
-@pytest.mark.parametrize("form", ["running totals", "Codex's totals", "transcripts", "only the last transcript"])
+@pytest.mark.parametrize("form", ["running totals", "Codex's totals", "transcripts alone", "only the last transcript"])
 def test_the_order_in_which_they_are_read_does_not_matter(past, imported, form, order):
     add_ci_runs(past, form)
     ci_runs, past.runs = past.runs, []
@@ -137,6 +138,19 @@ def test_a_history_with_only_the_last_record_gains_the_rest(past, imported, form
     add_ci_runs(past, form)
     stored(past, 2, last, total_tokens=None, notes=[f"imported:job/{past.jobs[past.runs[2]['id']][0]['id']}"])
     assert costs(imported()) == PARTS
+
+
+@pytest.mark.parametrize("saved", [(0,), (1,), (2,), (0, 2)], ids=str)
+@pytest.mark.parametrize(
+    ("form", "reported", "version"), [("own costs", PARTS, "2.1.100"), ("running totals", TOTALS, "2.1.358")]
+)
+def test_undated_runs_that_version_1_saved_gain_the_rest(past, imported, saved, form, reported, version):
+    add_ci_runs(past, form)
+    for number in saved:
+        stored(
+            past, number, reported[number], total_tokens=reported[number] * 1000, agent_version=version, started_at=None
+        )
+    assert costs(imported()) == PARTS and imported().json["added"] == 0
 
 
 def test_a_part_that_the_action_saved_stays_as_it_is(past, imported):
