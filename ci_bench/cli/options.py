@@ -20,7 +20,6 @@ from ci_bench.cli import refuse_options
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import DEFAULT_FILE
 from ci_bench.core import parse
-from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
 from ci_bench.github import files_on_github
 from ci_bench.history import is_table, open_history, open_monitor
@@ -147,9 +146,6 @@ def read_guard_records(paths: Sequence[str] = (), series: str | None = None) -> 
 
 
 def history_at(location: str) -> History:
-    if "\n" in location.strip():
-        message = "the baseline names several histories, but this command takes one; choose it with --baseline"
-        raise HistoryError(message, "several histories are named")
     location = location.strip("\r\n")
     if not is_table(location):
         return open_history(location, os.environ)

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ci_bench.history.git.branch import GitToken
 
 DEFAULT_BRANCH = "ci-bench-data"
-_NOT_A_PATH = re.compile(r"://|password\s*=")
+_NOT_A_PATH = re.compile(r"://|password\s*=|\n")
 
 
 def is_remote(location: str) -> bool:
@@ -33,6 +33,9 @@ def local_path(location: str) -> Path:
 
 def open_history(location: str, environ: Mapping[str, str], token: "GitToken | None" = None) -> History:
     """`environ` goes to git, which finds the user's credentials through it."""
+    if "\n" in location:
+        message = "the baseline names several histories, but only one can be used here; choose it with --baseline"
+        raise HistoryError(message, "several histories are named")
     if location.startswith("git+"):
         from ci_bench.history.git.branch import Branch
         from ci_bench.history.git.store import GitHistory

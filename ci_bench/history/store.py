@@ -194,7 +194,7 @@ class History(AbstractContextManager["History"]):
         return sum_runs(self.scan(), breakdown)
 
     def sample(self, wanted: SampleQuery) -> list[Run]:
-        return list(filter(wanted.includes, unique_runs(filter(wanted.may_include, self.records()))))
+        return unique_runs(filter(wanted.includes, self.records()))
 
     def skipped(self) -> SkippedCounts:
         """Covers all reads so far, and counts each line or file once."""

@@ -206,15 +206,9 @@ class SampleQuery(Struct, frozen=True):
 
     def includes(self, run: Run) -> bool:
         share = self.shares.get(job_key(run))
-        return share is not None and self._is_sampled(run, share)
-
-    def may_include(self, run: Run) -> bool:
-        """Like `includes`, in any job, since a record of another job can replace one of ours."""
-        return self._is_sampled(run, max(self.shares.values(), default=0))
-
-    def _is_sampled(self, run: Run, share: float) -> bool:
-        is_in_time = run.date is not None and self.since <= run.date < self.until
-        return is_in_time and hashlib.sha256(run.id.encode()).digest()[:4] <= max_sampled_hash(share)
+        if share is None or run.date is None or not self.since <= run.date < self.until:
+            return False
+        return hashlib.sha256(run.id.encode()).digest()[:4] <= max_sampled_hash(share)
 
 
 def max_sampled_hash(share: float) -> bytes:
