@@ -34,7 +34,7 @@ def local_path(location: str) -> Path:
 def open_history(location: str, environ: Mapping[str, str], token: "GitToken | None" = None) -> History:
     """`environ` goes to git, which finds the user's credentials through it."""
     if "\n" in location:
-        message = "the baseline names several histories, but only one can be used here; choose it with --baseline"
+        message = "the baseline names several histories, but this command takes one; choose it with --baseline"
         raise HistoryError(message, "several histories are named")
     if location.startswith("git+"):
         from ci_bench.history.git.branch import Branch
