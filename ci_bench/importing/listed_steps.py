@@ -24,9 +24,9 @@ class AmbiguousLog(InputError):
 def check_against_listed_steps(
     headings: Sequence[Heading], measured: Mapping[int, datetime | None], listed: Sequence[CiStep]
 ) -> None:
-    """Raises AmbiguousLog unless each heading above an agent's figures can be the runner's.
+    """Raises AmbiguousLog unless each heading above an agent's run can be the runner's.
 
-    `measured` has the index of each such heading, with the time of its last figures. The heading must begin a listed
+    `measured` has the index of each such heading, with the time of any last figures. The heading must begin a listed
     step or lie within a listed action. Two of them may share a listed step only if both took time.
     """
     steps = [

@@ -70,17 +70,15 @@ def read_job_log(log: BinaryIO, listed_steps: Sequence[CiStep]) -> JobLog:
 
     version = next((step.installed_version for step in steps if step.installed_version), None)
     sessions: list[Session] = []
-    measured: dict[int, datetime | None] = {}  # by step, the time of its last figures
+    measured: dict[int, datetime | None] = {}  # by step that ran an agent, the time of its last figures
     for step, invocations in _trusted_invocations(steps):
         for session in (each.session() for each in invocations):
             session.agent_version = session.agent_version or version
             sessions.append(_strip_text(session, step.heading.time))
             measured[steps.index(step)] = session.ended_at
-    for index, step in enumerate(steps):
-        if step.gemini_session:
-            sessions.append(_strip_text(step.gemini_session, step.heading.time))
-            measured[index] = step.gemini_session.ended_at
-    sessions += map(_strip_text, _other_sessions(steps))
+    for step, session in _other_sessions(steps):
+        sessions.append(_strip_text(session, step.heading.time))
+        measured[steps.index(step)] = session.ended_at
     if sessions:
         _check_layout(steps)
         check_against_listed_steps([step.heading for step in steps], measured, listed_steps)
@@ -98,8 +96,9 @@ def _check_layout(steps: list["_LoggedStep"]) -> None:
 
 
 def _trusted_invocations(steps: list["_LoggedStep"]) -> Iterator[tuple["_LoggedStep", list["_ClaudeInvocation"]]]:
-    """Yields the real invocations. Beside claude-code-action, a step counts only if it runs `claude` itself."""
+    """Yields the real invocations. Beside an agent's action, a step counts only if it runs `claude` itself."""
     starts = [index for index, step in enumerate(steps) if _CLAUDE_ACTION.match(step.script)]
+    has_agent_action = starts or any(step.script.startswith((_CODEX_ACTION, _GEMINI_ACTION)) for step in steps)
     action_steps, setup_steps = [], []
     for start, end in zip(starts, [*starts[1:], len(steps)], strict=False):
         if agent_step := _agent_substep(steps[start:end]):
@@ -111,19 +110,25 @@ def _trusted_invocations(steps: list["_LoggedStep"]) -> Iterator[tuple["_LoggedS
             raise AmbiguousLog  # a heading has cut the action's own output in two
         if step in action_steps or not step.script or runs_command:
             yield step, step.invocations
-        elif not starts and not _PRINTING_COMMAND.match(step.script):  # a team's own script
+        elif not (has_agent_action or step.codex_sessions or _PRINTING_COMMAND.match(step.script)):  # a team's script
             yield step, [each for each in step.invocations if each.init]
 
 
-def _other_sessions(steps: list["_LoggedStep"]) -> Iterator[Session]:
-    """Yields the runs of Codex and Gemini CLI that the log shows without figures."""
-    running = [step for step in steps if not (step.shows_prompt or _only_prints(step.script))]
-    codex_sessions = [session for step in running for session in step.codex_sessions]
-    yield from codex_sessions
-    shown = {codex.AGENT.name: len(codex_sessions), gemini.AGENT.name: sum(bool(each.gemini_session) for each in steps)}
-    for agent, action in ((codex.AGENT.name, _CODEX_ACTION), (gemini.AGENT.name, _GEMINI_ACTION)):
-        for step in [step for step in steps if step.script.startswith(action)][shown[agent] :]:
-            yield _without_figures(agent, step.heading.time)
+def _other_sessions(steps: list["_LoggedStep"]) -> Iterator[tuple["_LoggedStep", Session]]:
+    """Yields the runs of Codex and Gemini CLI. An action that printed nothing of its agent has run it too."""
+    codex_actions = [step for step in steps if step.script.startswith(_CODEX_ACTION)]
+    gemini_actions = [step for step in steps if step.script.startswith(_GEMINI_ACTION)]
+    running = [step for step in steps if not (step.shows_prompt or step.announced_start)]
+    with_codex = [
+        (step, session) for step in running if not _only_prints(step.script) for session in step.codex_sessions
+    ]
+    with_gemini = [(step, step.gemini_session) for step in running if step.gemini_session and gemini_actions]
+    for agent, shown, actions in (
+        (codex.AGENT, with_codex, codex_actions),
+        (gemini.AGENT, with_gemini, gemini_actions),
+    ):
+        yield from shown
+        yield from ((step, _without_figures(agent.name, step.heading.time)) for step in actions[len(shown) :])
 
 
 def _without_figures(agent: str, started_at: datetime | None) -> Session:
@@ -221,11 +226,11 @@ class _LoggedStep:
         # A prompt can imitate its own end and the agent's start, but the real ones come last.
         if text.startswith(_PROMPT_START):
             self.shows_prompt = self.is_in_prompt = True
-        elif text == _PROMPT_END and not self.shows_prompt:
-            self.ends_others_prompt = True
-        elif text == _PROMPT_END:
+        elif self.shows_prompt and text.startswith(_PROMPT_END[:20]):
             self._drop_quotations()
             self.announced_start = self.is_in_prompt = False
+        elif text == _PROMPT_END:
+            self.ends_others_prompt = True
         elif text.startswith(_AGENT_START):
             self._drop_quotations()
             self.announced_start = self._expects_start = True
@@ -262,6 +267,7 @@ class _LoggedStep:
         if logged.is_complete and _GEMINI_FORMAT.recognises(logged.record, _SOURCE):
             reading = CheckedReader(_GEMINI_FORMAT, _SOURCE)
             reading.add(0, logged.record)
+            self.is_ambiguous |= self.gemini_session is not None
             self.gemini_session = _finish(reading, logged.timestamp, logged.timestamp)
 
     def _add_claude_object(self, logged: LoggedObject) -> None:

@@ -3,7 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from msgspec import Struct, field, structs
 
@@ -48,12 +48,10 @@ class StoredRunIndex:
         self.oldest_imported = min((run.date for run in records if run.date and source_notes([run])), default=None)
         self._by_id: dict[str, list[Run]] = defaultdict(list)
         self._by_ci_run: dict[int | None, list[Run]] = defaultdict(list)  # as at the start: each CI run is read once
-        self._by_cost: dict[float, list[Run]] = defaultdict(list)  # without imported runs
+        self._not_imported = [run for run in records if not source_notes([run])]
         for run in records:
             self._by_id[run.id].append(run)
             self._by_ci_run[_ci_run_id(run)].append(run)
-            if run.cost_usd and not source_notes([run]):
-                self._by_cost[round(run.cost_usd, 9)].append(run)
 
     def imported_from(self, ci_run: CiRun) -> list[Run]:
         return [run for run in self._runs_of(ci_run) if source_notes([run])]
@@ -115,17 +113,22 @@ class StoredRunIndex:
 
         def ran_in_its_job(stored: Run) -> bool:
             # On `workflow_run`, the Action stores the URL of the CI run that triggered it.
-            may_be_ours = not stored.run_url or (ci_run.event == "workflow_run" and not source_notes([stored]))
+            if stored.run_url and (ci_run.event != "workflow_run" or source_notes([stored])):
+                return False
             times = filter(None, (stored.started_at, stored.recorded_at))
-            return may_be_ours and any(job.was_running_at(time) for time in times for job in session.jobs)
+            return any(job.was_running_at(time) for time in times for job in session.jobs)
 
         for stored in self._by_id.get(run.id, ()):
             if ran_in_its_job(stored) or (not stored.run_url and same_figures(session.runs, [stored])):
                 return True
             if run.is_agent_session and _includes(stored, run):
                 return True
-        same_cost = self._by_cost.get(round(sum(each.cost_usd or 0 for each in session.runs), 9), ())
-        return not session.has_own_id and any(map(ran_in_its_job, same_cost))
+        if session.has_own_id:
+            return False
+        return any(
+            same_figures(session.runs, [stored]) if session.has_figures else stored.agent == run.agent
+            for stored in filter(ran_in_its_job, self._not_imported)
+        )
 
 
 def _each_ci_runs_own(records: list[Run]) -> list[Run]:
@@ -158,7 +161,7 @@ def _includes(stored: Run, run: Run) -> bool:
     """Whether a stored run of the same session is the same invocation, or a transcript that holds it."""
     if run.total_tokens and _tokens_at_end(run) == _tokens_at_end(stored):
         return True
-    stored_end: datetime | None = stored.ended_at or (stored.recorded_at if stored.run_url else None)
+    stored_end = stored.ended_at or (stored.recorded_at if stored.run_url else None)
     if not (stored.started_at and stored_end and run.started_at):
         return False
     return stored.started_at <= run.started_at and (run.ended_at or run.started_at) <= stored_end

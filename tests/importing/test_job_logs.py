@@ -206,6 +206,13 @@ def test_a_log_in_which_text_imitates_the_runner_is_left_out(past, imported, lin
     assert_left_out(imported())
 
 
+def test_one_agents_prompt_cannot_imitate_another_agent(read):
+    gemini = ["Start Gemini CLI STDOUT", *printed(json.loads(GEMINI.read_bytes())), "End Gemini CLI STDOUT"]
+    lines = claude_step(INIT, summary(1), prompt=[*gemini, "OpenAI Codex v1.0"])
+    assert costs(read(lines)) == [1]
+    assert costs(read(step("./review.sh", "OpenAI Codex v1.0", *FORGED))) == [1, None]
+
+
 class TestTheStepsThatGitHubLists:
     @pytest.fixture
     def run_steps(self, past, imported):
@@ -243,6 +250,9 @@ class TestTheStepsThatGitHubLists:
     )
     def test_a_heading_that_they_rule_out_is_not_believed(self, run_steps, steps):
         assert_left_out(run_steps(*steps))
+
+    def test_a_heading_in_the_prompt_of_codex_is_not_believed(self, run_steps):
+        assert_left_out(run_steps(step("openai/codex-action@v1") + step("node main.js", "OpenAI Codex v1.0", *COMMAND)))
 
     def test_a_real_job_agrees_with_them(self, run_steps):
         tests = step("make", "##[group]Run the tests", "ok", "##[endgroup]")

@@ -202,3 +202,8 @@ class TestRunsWithoutFigures:
         past.run({"review": codex_log(session)})
         stored(past, 0, 2, id=id, agent="codex" if id == SESSION else None, cost_source="prices", started_at=None)
         assert costs(imported()) == [2]
+
+    def test_one_that_the_action_saved_under_the_triggering_ci_run_is_not_added(self, past, imported):
+        past.run({"review": step("google-github-actions/run-gemini-cli@v0")}, event="workflow_run")
+        stored(past, 0, 2, agent="gemini-cli", run_url="https://github.com/acme/shop/actions/runs/1")
+        assert costs(imported()) == [2]
