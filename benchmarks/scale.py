@@ -1,15 +1,19 @@
 """Each command's peak memory on a large history file: python -m benchmarks.scale [--runs N] [SHAPE]..."""
 
 import json
+import os
+import subprocess
 import tempfile
 import time
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from pathlib import Path
 
 import click
 
 from benchmarks.common import CI_BENCH, ROOT, Targets, peak_mib
 from benchmarks.fleet import repository_name, write_fleet
+from ci_bench.history import open_history
 
 MAX_MIB = 400
 SHAPES = ("one-series", "fleet")
@@ -54,10 +58,27 @@ def commands(history: Path) -> Commands:
     }
 
 
+def spend_in_other_stores(history: Path, postgres_url: str | None, targets: Targets) -> None:
+    """Copies the history to git, and to the database if there is one, in batches that fit in memory."""
+    remote = history.with_name("remote.git")
+    subprocess.run(["git", "init", "--quiet", "--bare", remote], check=True)
+    for store, location in (("git", f"git+{remote.as_uri()}"), ("PostgreSQL", postgres_url)):
+        if location is None:
+            continue
+        records = open_history(str(history), os.environ).records()
+        while batch := list(islice(records, 100_000)):
+            with open_history(location, os.environ) as copy:
+                copy.add(batch)
+        start = time.perf_counter()
+        peak = peak_mib(*CI_BENCH, *(location if each == history else each for each in commands(history)["spend"]))
+        targets.at_most(f"spend, from {store} ({time.perf_counter() - start:.0f} s), peak MiB", peak, MAX_MIB)
+
+
 @click.command(help=__doc__)
 @click.option("--runs", default=1_000_000)
+@click.option("--postgres", "postgres_url", metavar="URL", help="An empty database, which is left filled.")
 @click.argument("shapes", nargs=-1, type=click.Choice(SHAPES))
-def main(runs: int, shapes: tuple[str, ...]) -> None:
+def main(runs: int, postgres_url: str | None, shapes: tuple[str, ...]) -> None:
     targets = Targets()
     for shape in shapes or SHAPES:
         with tempfile.TemporaryDirectory() as scratch:
@@ -71,6 +92,8 @@ def main(runs: int, shapes: tuple[str, ...]) -> None:
                     print(f"{label}: {peak:,.0f} (no target)", flush=True)
                 else:
                     targets.at_most(label, peak, MAX_MIB)
+            if shape == "fleet":
+                spend_in_other_stores(history, postgres_url, targets)
     targets.exit()
 
 

@@ -12,11 +12,13 @@ from itertools import count
 from pathlib import Path
 
 import click
+from msgspec import structs
 
 from benchmarks.common import CI_BENCH, Targets, made_up_runs, seconds
 from ci_bench.check.stored_runs import BaselineLoader
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.place import Place
+from ci_bench.core.run import Run
 from ci_bench.history import open_history
 from ci_bench.history.run_lines import encode
 from ci_bench.history.store import Query
@@ -49,6 +51,23 @@ def appending(location: str) -> Callable[[], None]:
     return append
 
 
+def reused_id(location: str, runs: int) -> Callable[[], None]:
+    """Fills a history whose runs all have one id. Returns an action that saves one more, and reads them all."""
+
+    def nightly(count: int, first: int) -> list[Run]:
+        return [structs.replace(run, id="nightly") for run in made_up_runs(count, first)]
+
+    with open_history(location, os.environ) as history:
+        history.add(nightly(runs, 0))
+
+    def save_and_read() -> None:
+        with open_history(location, os.environ) as history:
+            history.add(nightly(1, next(_unused)))
+            assert len(history.read(Query())) > runs
+
+    return save_and_read
+
+
 def git(folder: Path, targets: Targets) -> None:
     def remote(name: str) -> str:
         subprocess.run(["git", "init", "--quiet", "--bare", folder / name], check=True)
@@ -60,6 +79,10 @@ def git(folder: Path, targets: Targets) -> None:
     for verb, action in (("read", reading), ("append", appending)):
         few, many = seconds([action(small), action(large)], 21)
         targets.at_most(f"git {verb}, 100,000 ÷ 1,000 runs", many / few, 1.5)
+
+    for store, locations in (("git", (remote("few"), remote("many"))), ("file", (folder / "a", folder / "b"))):
+        few, many = seconds([reused_id(str(locations[0]), 2000), reused_id(str(locations[1]), 20_000)])
+        targets.at_most(f"{store} with one id, 20,000 ÷ 2,000 runs", many / few, 12)
 
     contested, runs, start = remote("contested"), made_up_runs(WRITERS), time.perf_counter()
     hook = folder / "contested/hooks/pre-receive"  # a host takes time over a push, which makes for more collisions
