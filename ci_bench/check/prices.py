@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from ci_bench.config.thresholds import Price
 from ci_bench.core.run import Run
-from ci_bench.reading.price_list import find_listed_model
+from ci_bench.reading.price_list import find_listed_model, to_price
 from ci_bench.reading.pricing import find_own_price
 
 # Claude Code's aliases for the newest model of a family. `opusplan` uses Opus only for planning.
@@ -75,8 +75,8 @@ class PriceList:
         if not model or (work and self.missing_rates(model, work)):
             return None
         if model not in self._cache:
-            price = find_own_price(model, self._user_prices)
-            self._cache[model] = _user_rates(price) if price else _list_rates(model, self._now)
+            price = find_own_price(model, self._user_prices) or _find_list_price(model, self._now)
+            self._cache[model] = _to_rates(price) if price else None
         return self._cache[model]
 
     def rates_or_typical(self, model: str | None, work: Tokens | None) -> Rates:
@@ -130,31 +130,19 @@ def cache_hit_rate(run: Run) -> float | None:
     return tokens.cache_read / tokens.prompt
 
 
-def _user_rates(price: Price) -> Rates:
-    cache_read, cache_write = (_rate_or_default(rate, price.input) for rate in (price.cache_read, price.cache_write))
-    return Rates(price.input, price.output, cache_read, cache_write)
-
-
-def _list_rates(model: str, now: datetime) -> Rates | None:
+def _find_list_price(model: str, now: datetime) -> Price | None:
     """Returns the rates for a short prompt, or None unless the list has exactly this model."""
     found = find_listed_model(model)
     if found is None or found.tiers:
         return None
-    prices = found.model.get_prices(now)
-
-    def rate(name: str) -> float | None:
-        value = getattr(prices, name, None)
-        return None if value is None else float(getattr(value, "base", value))
-
-    input, output = rate("input_mtok"), rate("output_mtok")
-    if not input or output is None:
-        return None
-    cache_read, cache_write = (_rate_or_default(rate(f"cache_{kind}_mtok"), input) for kind in ("read", "write"))
-    return Rates(input, output, cache_read, cache_write)
+    price = to_price(found.model.get_prices(now))
+    return price if price.input and price.output else None
 
 
-def _rate_or_default(rate: float | None, default: float) -> float:
-    return default if rate is None else rate
+def _to_rates(price: Price) -> Rates:
+    """A missing rate is not used, since `PriceList.rates` refuses work that needs it."""
+    cache_rates = (price.input if rate is None else rate for rate in (price.cache_read, price.cache_write))
+    return Rates(price.input, price.output, *cache_rates)
 
 
 def _listed_models(family: str) -> list[str]:

@@ -170,6 +170,8 @@ class Session(Struct, kw_only=True):
 
 
 def add_usages(usages: list[Usage]) -> Usage:
+    if len(usages) == 1:  # as for each row of a large table
+        return usages[0]
     return Usage(*(sum(map(attrgetter(kind), usages)) for kind in Usage.__struct_fields__))
 
 

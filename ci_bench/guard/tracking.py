@@ -14,7 +14,7 @@ from ci_bench.core.run import CONTINUED, GuardGap, GuardStop, Run
 from ci_bench.core.session import Activity, Session, Spend, ToolCall
 from ci_bench.core.text import tool_name
 from ci_bench.reading.guard_records import GuardRecord, StopLimit
-from ci_bench.reading.pricing import USD_DECIMALS, estimate_requests, price_requests
+from ci_bench.reading.pricing import USD_DECIMALS, price_or_estimate
 from ci_bench.reading.runs import LOOP_WINDOW_CALLS, build_run
 
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
@@ -159,13 +159,9 @@ class _RunningTotals:
         by_model: dict[str | None, list[Spend]] = defaultdict(list)
         for request in requests:
             by_model[request.model or self._model].append(request)
-        usd = 0.0
-        for model, spend in by_model.items():
-            cost = price_requests(model, spend, self._prices, self._began_at)
-            rough_usd = 0 if cost else estimate_requests(model, spend, self._prices, self._began_at)
-            self.lacks_price |= "zero_cost" in cost.notes if cost else not rough_usd
-            usd += cost.usd if cost else rough_usd
-        return usd
+        costs = [price_or_estimate(model, spend, self._prices, self._began_at) for model, spend in by_model.items()]
+        self.lacks_price |= not all(is_exact for _, is_exact in costs)
+        return sum(usd for usd, _ in costs)
 
     def _count_repeats(self, call: ToolCall, lane: str) -> RepeatedCall:
         """An agent that sleeps between its tries is waiting, not looping."""

@@ -44,7 +44,7 @@ def subtract_totals(later: list[Spend], earlier: list[Spend]) -> list[Spend]:
 def _merge_by_model(spend: list[Spend]) -> dict[str | None, Spend]:
     """Totals can have several entries for a model, such as one for each size of its context window."""
     merged = {}
-    for model, items in _group_by_model(spend).items():
+    for model, items in group_by_model(spend).items():
         cost = None if any(item.cost is None for item in items) else sum_cost(items)
         usage = sum_usage(items)
         share = sum(item.usage.total * item.subagent_share for item in items) / (usage.total or 1)
@@ -53,7 +53,7 @@ def _merge_by_model(spend: list[Spend]) -> dict[str | None, Spend]:
     return merged
 
 
-def _group_by_model(spend: list[Spend]) -> dict[str | None, list[Spend]]:
+def group_by_model(spend: list[Spend]) -> dict[str | None, list[Spend]]:
     groups = defaultdict(list)
     for item in spend:
         groups[item.model].append(item)
@@ -62,9 +62,9 @@ def _group_by_model(spend: list[Spend]) -> dict[str | None, list[Spend]]:
 
 def itemize_totals(totals: list[Spend], requests: list[Spend]) -> list[Spend]:
     """Splits each model's total into the dated requests that it covers and the rest. The sums stay the same."""
-    dated = _group_by_model([request for request in requests if request.time])
+    dated = group_by_model([request for request in requests if request.time])
     spend: list[Spend] = []
-    for model, entries in _group_by_model(totals).items():
+    for model, entries in group_by_model(totals).items():
         [total], items = _merge_by_model(entries).values(), dated[model]
         if total.cost is not None and len({item.time.date() for item in items if item.time}) == 1:
             spend += (structs.replace(entry, time=items[0].time) for entry in entries)  # splitting would only be slower

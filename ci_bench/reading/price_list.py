@@ -12,7 +12,8 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from ci_bench.core.session import Note, Spend, Usage, add_usages
+from ci_bench.config.thresholds import Price
+from ci_bench.core.session import Note, Spend, Usage, count_requests, sum_usage
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice, Provider
@@ -30,7 +31,7 @@ _HOST_PREFIX = re.compile(r"([a-z_-]+)[/:](.+)")  # as gateways and frameworks w
 _NEUTRAL_PREFIX = re.compile(r"^(litellm(_proxy)?|models)/")  # these say nothing about the host
 _BEDROCK_ID = re.compile(r"(?!system\.)(?:[a-z-]+\.)?[a-z]+\.([a-z].*?)(?:-v\d+)?(?::\d+)?")  # `system.` is Databricks
 _VERTEX_ID = re.compile(r"@(\d{8}|default|latest)$|publishers/\w+/models/")
-_CLOSED_MODEL = re.compile(r"claude-|gemini-|gpt-\d|o\d|codex-")
+_CLOSED_MODEL = re.compile(r"claude-|gemini-|grok-|gpt-\d|o\d|codex-")
 # These parts of a name do not make it another model.
 _RELEASE_OR_REGION = re.compile(
     r"[-@](\d{4}-?\d\d-?\d\d|\d\d-\d{4}|0\d-\d\d|0\d\d|\d{4}|latest|default|preview|exp|customtools|v1|v\d(?=[:@]))\b"
@@ -46,26 +47,21 @@ class ListedModel(NamedTuple):
 def cost_at_list_price(model: str, spend: list[Spend], date: datetime) -> tuple[float, set[Note]]:
     """Returns the cost of those requests that have a price, and notes. `date` is for requests without a time."""
     notes: set[Note] = set()
-    pools: dict[Hashable, list[Spend]] = defaultdict(list)  # requests at one price, to save calls to the library
+    pools: dict[Hashable, tuple[ListedModel, list[Spend]]] = {}  # requests at one price, which is faster
     for item in spend:
         found, when = find_listed_model(model, item.host), item.time or date
-        price_id = found and id(found.model.get_prices(when))
-        pools[item.host, price_id, item.tiers, item.tiers and when.date()].append(item)
-
-    usd = 0.0
-    for requests in pools.values():
-        first = requests[0]
-        found = find_listed_model(model, first.host)
         if found is None:
             notes.add("no_price")
-        else:
-            usd += _price_pool(requests, found, first.time or date, notes)
+            continue
+        key = item.host, id(found.model.get_prices(when)), item.tiers, item.tiers and when.date()
+        pools.setdefault(key, (found, []))[1].append(item)
+    usd = sum(_price_pool(requests, found, requests[0].time or date, notes) for found, requests in pools.values())
     return usd, notes if usd else notes | {"no_price"}
 
 
 def _price_pool(requests: list[Spend], found: ListedModel, date: datetime, notes: set[Note]) -> float:
-    price = found.model.get_prices(date)
-    usd = _price_tokens(requests, price)
+    listed = found.model.get_prices(date)
+    usd = _price_tokens(requests, listed)
     included = _TIER_SUFFIX.findall(found.model.id)  # some hosts list a tier as a model of its own
     for tier in {*requests[0].tiers, *found.tiers}.difference(included):
         factor = _tier_factor(tier, found.model, requests, date)
@@ -73,15 +69,14 @@ def _price_pool(requests: list[Spend], found: ListedModel, date: datetime, notes
             notes.update(("no_price", "no_tier_rate"))
             return 0
         usd *= factor
-    long_prompt = min(_long_prompt_starts(price), default=None)
-    if long_prompt and any(item.requests != 1 and item.usage.prompt > long_prompt for item in requests):
+
+    starts, usage, rates = _long_prompt_starts(listed), sum_usage(requests), vars(listed)
+    if starts and any(item.requests != 1 and item.usage.prompt > starts[0] for item in requests):
         notes.add("base_rate")
-    searches = sum(item.usage.web_searches for item in requests)
-    fees = _calculate_price(Usage(), price, searches) if searches else 0
-    lacks_1h_rate = price.cache_write_1h_mtok is None and any(item.usage.cache_write_1h for item in requests)
-    if lacks_1h_rate or (searches and not fees):
+    per_search, per_request = (float(rates.get(f"{unit}_kcount") or 0) / 1000 for unit in ("web_searches", "requests"))
+    if (usage.cache_write_1h and not rates.get("cache_write_1h_mtok")) or (usage.web_searches and not per_search):
         notes.add("unlisted_rate")
-    return usd + fees
+    return usd + usage.web_searches * per_search + (count_requests(requests) or 1) * per_request
 
 
 def _tier_factor(tier: str, model: "ModelInfo", spend: list[Spend], date: datetime) -> float | None:
@@ -99,61 +94,87 @@ def _tier_factor(tier: str, model: "ModelInfo", spend: list[Spend], date: dateti
     return _price_tokens(spend, model.get_prices(date, variants[0].when)) / standard_usd if standard_usd else 1
 
 
-def _long_prompt_starts(price: "ModelPrice") -> list[int]:
+def _long_prompt_starts(listed: "ModelPrice") -> list[int]:
     """Returns the prompt sizes above which a higher rate applies, in order."""
-    return sorted({step.start for rate in vars(price).values() for step in getattr(rate, "tiers", ())})
+    return sorted({step.start for rate in vars(listed).values() for step in getattr(rate, "tiers", ())})
 
 
-def _price_tokens(spend: list[Spend], price: "ModelPrice") -> float:
+def _price_tokens(spend: list[Spend], listed: "ModelPrice") -> float:
     """A long prompt can cost more. A total does not show the size of its prompts, so it gets the base rate."""
-    from genai_prices.types import ModelPrice, TieredPrices
-
-    starts = _long_prompt_starts(price)
-    by_steps_crossed: dict[int, list[Usage]] = defaultdict(list)
+    starts = _long_prompt_starts(listed)
+    by_steps_crossed: dict[int, list[Spend]] = defaultdict(list)
     for item in spend:
-        crossed = bisect_left(starts, item.usage.prompt) if starts and item.requests == 1 else 0
-        by_steps_crossed[crossed].append(item.usage)
-
-    usd = 0.0
-    for crossed, usages in by_steps_crossed.items():
-        flat_rates = dict(vars(price))
-        for name, rate in vars(price).items():
-            if isinstance(rate, TieredPrices):
-                reached = [step.price for step in rate.tiers if step.start in starts[:crossed]]
-                flat_rates[name] = reached[-1] if reached else rate.base
-        usd += _calculate_price(add_usages(usages), ModelPrice(**flat_rates))
-    return usd
-
-
-def _calculate_price(tokens: Usage, price: "ModelPrice", searches: int = 0) -> float:
-    import genai_prices
-
-    cached_audio = min(tokens.cache_read_audio, tokens.cache_read)
-    counts = genai_prices.Usage(
-        input_tokens=tokens.prompt,
-        output_tokens=tokens.output,
-        cache_read_tokens=tokens.cache_read,
-        cache_write_tokens=tokens.cache_write,
-        cache_write_1h_tokens=min(tokens.cache_write_1h, tokens.cache_write),
-        input_audio_tokens=min(tokens.input_audio, tokens.input) + cached_audio,
-        output_audio_tokens=min(tokens.output_audio, tokens.output),
-        cache_audio_read_tokens=cached_audio,
-        cache_audio_write_tokens=0,
-        web_searches=searches,
+        by_steps_crossed[bisect_left(starts, item.usage.prompt) if starts and item.requests == 1 else 0].append(item)
+    return sum(
+        cost_of_tokens(sum_usage(items), to_price(listed, items[0].usage.prompt if crossed else 0))
+        for crossed, items in by_steps_crossed.items()
     )
-    return float(price.calc_price(counts)["total_price"])
+
+
+def to_price(listed: "ModelPrice", prompt: int = 0) -> Price:
+    """Returns the rates at this size of prompt. In the list, a kind of token without a rate has the wider kind's."""
+    rates: dict[str, float] = {}
+    for name, rate in vars(listed).items():
+        if rate is not None:
+            reached = [step.price for step in getattr(rate, "tiers", ()) if prompt > step.start]
+            rates[name.removesuffix("_mtok")] = float(reached[-1] if reached else getattr(rate, "base", rate))
+    input, output = rates.get("input", 0), rates.get("output", 0)
+    input_audio, cache_write = rates.get("input_audio", input), rates.get("cache_write", input)
+    return Price(
+        input=input,
+        output=output,
+        cache_read=rates.get("cache_read", input),
+        cache_write=cache_write,
+        cache_write_1h=rates.get("cache_write_1h", cache_write),
+        input_audio=input_audio,
+        output_audio=rates.get("output_audio", output),
+        cache_read_audio=rates.get("cache_audio_read", rates.get("cache_read", input_audio)),
+    )
+
+
+def split_by_rate(usage: Usage) -> dict[str, int]:
+    """Returns the tokens to which each rate of a Price applies."""
+    written_1h = min(usage.cache_write_1h, usage.cache_write)
+    return {
+        "input": max(0, usage.input - usage.input_audio),
+        "output": max(0, usage.output - usage.output_audio),
+        "cache_read": max(0, usage.cache_read - usage.cache_read_audio),
+        "cache_write": usage.cache_write - written_1h,
+        "cache_write_1h": written_1h,
+        "input_audio": usage.input_audio,
+        "output_audio": usage.output_audio,
+        "cache_read_audio": usage.cache_read_audio,
+    }
+
+
+def cost_of_tokens(usage: Usage, price: Price) -> float:
+    """Leaves out the tokens for which the price has no rate."""
+    return sum(tokens * (getattr(price, kind) or 0) for kind, tokens in split_by_rate(usage).items()) / 1e6
 
 
 @lru_cache(maxsize=256)
 def find_listed_model(model: str, host: str | None = None) -> ListedModel | None:
     """Finds exactly this model among the prices of its host. `host` is a provider that the file names separately."""
     model = model.partition("[")[0]
-    if found := _find_at_host(model, host):
+    if found := _find_model(model, host):
         return ListedModel(found)
     tier = _TIER_SUFFIX.search(model)
-    if tier and (found := _find_at_host(model[: tier.start()], host)):
+    if tier and (found := _find_model(model[: tier.start()], host)):
         return ListedModel(found, (tier[1],))
     return None
+
+
+def _find_model(model: str, host: str | None) -> "ModelInfo | None":
+    """A gateway passes a closed model on to its maker, but anyone can serve an open one, at any price."""
+    name = maker_name(model)
+    is_closed = _CLOSED_MODEL.match(name)
+    if host and not (is_closed or _find_provider(host)):
+        return None
+    found = _find_at_host(model, host)
+    has_regions_price = _BEDROCK_ID.fullmatch(model.lower().rpartition("/")[2])
+    if found is None and is_closed and not has_regions_price:
+        return _find_exactly(name, _find_maker(name))
+    return found
 
 
 def _find_at_host(model: str, host: str | None) -> "ModelInfo | None":
@@ -161,8 +182,6 @@ def _find_at_host(model: str, host: str | None) -> "ModelInfo | None":
     provider = _find_provider(host) if host else None
     prefixed = _HOST_PREFIX.fullmatch(name)
     in_name = _find_provider(prefixed[1]) if prefixed else None
-    if host and not provider and not _CLOSED_MODEL.match(maker_name(name)):
-        return None  # a proxy passes a closed model on to its maker, but anyone can serve an open one, at any price
     # Files name OpenAI or Anthropic for any host that has their API.
     if provider and provider is not in_name and provider.id not in ("openai", "anthropic"):
         return _find_exactly(name, provider)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Set
 from datetime import UTC, datetime
 from datetime import date as Day
 from fnmatch import fnmatchcase
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, cast
 
 from msgspec import Struct, structs
 
@@ -16,11 +16,20 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.run import TOKEN_KINDS, ModelUse, Run
 from ci_bench.core.session import Note, Session, Spend, Usage, count_tokens, sum_usage
 from ci_bench.core.text import clean_name, model_name
-from ci_bench.reading.price_list import cost_at_list_price, find_similar_model, maker_name
+from ci_bench.reading.price_list import (
+    cost_at_list_price,
+    cost_of_tokens,
+    find_similar_model,
+    maker_name,
+    split_by_rate,
+)
 
 USD_DECIMALS = 10
 
 _DATE_SUFFIX = re.compile(r"-\d{4}-?\d\d-?\d\d$")
+
+# For an estimate where the user's price lacks a rate: what vendors usually charge, as a multiple of the input rate.
+_USUAL_RATIOS = {"cache_read": 0.1, "cache_write": 1.25, "input_audio": 1, "output_audio": 5, "cache_read_audio": 0.1}
 
 _CostSource = Literal["prices", "agent", "list"]
 
@@ -153,22 +162,18 @@ def _subagent_share(spend: list[Spend]) -> float:
     return by_subagents / (sum(weights) or 1)
 
 
-def price_requests(
+def price_or_estimate(
     model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime
-) -> ModelCost | None:
-    """Returns what one model's requests cost, or None if any of them has no price."""
+) -> tuple[float, bool]:
+    """Returns the requests' cost and whether it is exact. An estimate can stop a runaway, but is no run's cost."""
     cost = _price_model(model, spend, prices, date)
-    return cost if cost.is_known else None
-
-
-def estimate_requests(model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime) -> float:
-    """Returns a rough cost, or 0, where `price_requests` has none. It serves to stop a runaway, not as a run's cost."""
-    if not model:
-        return 0
+    if cost.is_known or not model:
+        return cost.usd, cost.is_known and "zero_cost" not in cost.notes
     if price := find_own_price(model, prices):
-        return _cost_at_own_price(spend, price).usd
+        usual = {kind: ratio * price.input for kind, ratio in _USUAL_RATIOS.items() if getattr(price, kind) is None}
+        return _cost_at_own_price(spend, structs.replace(price, **usual)).usd, False
     standard = [structs.replace(item, host=None, tiers=()) for item in spend]
-    return _price_model(find_similar_model(model) or model, standard, {}, date).usd
+    return _price_model(find_similar_model(model) or model, standard, {}, date).usd, False
 
 
 def _price_model(model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime) -> ModelCost:
@@ -214,23 +219,13 @@ def find_own_price(model: str, prices: Mapping[str, Price]) -> Price | None:
 
 def _cost_at_own_price(spend: list[Spend], price: Price) -> ModelCost:
     usage = sum_usage(spend)
-    usd = (
-        max(0, usage.input - usage.input_audio) * price.input
-        + max(0, usage.output - usage.output_audio) * price.output
-        + usage.cache_write_1h * (2 * price.input if price.cache_write_1h is None else price.cache_write_1h)
-    ) / 1e6 + usage.web_searches * price.web_search
-    optional_rates: list[tuple[int, float | None, Note]] = [
-        (usage.cache_read - usage.cache_read_audio, price.cache_read, "no_cache_read_rate"),
-        (usage.cache_write - usage.cache_write_1h, price.cache_write, "no_cache_write_rate"),
-        (usage.input_audio, price.input_audio, "no_input_audio_rate"),
-        (usage.output_audio, price.output_audio, "no_output_audio_rate"),
-        (usage.cache_read_audio, price.cache_read_audio, "no_cache_read_audio_rate"),
-    ]
+    if price.cache_write_1h is None:
+        price = structs.replace(price, cache_write_1h=2 * price.input)
+    usd = cost_of_tokens(usage, price) + usage.web_searches * price.web_search
     notes: set[Note] = set()
-    for tokens, rate, note in optional_rates:
-        usd += max(0, tokens) * (rate or 0) / 1e6
-        if tokens > 0 and rate is None and not price.is_free:
-            notes.update(("no_price", note))
+    for kind, tokens in split_by_rate(usage).items():
+        if tokens and getattr(price, kind) is None and not price.is_free:
+            notes.update(("no_price", cast(Note, f"no_{kind}_rate")))
     if any(item.tiers for item in spend):
         notes.add("tier_at_own_price")
     return ModelCost(usd, frozenset({"prices"}), notes, "no_price" not in notes)

@@ -98,6 +98,20 @@ def test_totals_below_the_requests_give_way_to_them(measured, records):
     assert (run.total_tokens, run.cost_usd, run.notes) == (9000, pytest.approx(0.027), ["totals_differ"])
 
 
+def test_totals_without_the_cache_are_found_beside_a_larger_subagent(measured):
+    record = final(0.315, usage=usage(output=1000, read=100_000))
+    record["modelUsage"] = {
+        "claude-sonnet-4-6": {"outputTokens": 1000, "costUSD": 0.015},
+        "claude-haiku-4-5": {"inputTokens": 300_000, "costUSD": 0.3},
+    }
+    assert measured(record).cost_usd == pytest.approx(0.345)
+
+
+@pytest.mark.parametrize(("total", "by_model", "cost"), [(1, 3, 3), (3, 9, 3), (7, 9, None), (9, 3, 9)])
+def test_a_total_cost_below_that_of_its_models(measured, total, by_model, cost):
+    assert measured(final(by_model, 10**6, total_cost_usd=total)).cost_usd == cost
+
+
 def result_of(model, cost=5, **entry):
     return final(cost, modelUsage={model: {"inputTokens": 10**6, "costUSD": cost, **entry}})
 
@@ -107,7 +121,7 @@ def result_of(model, cost=5, **entry):
     [
         ([result_of("claude-sonnet-4-6", costBasis="unknown")], 3),
         ([result_of("claude-next", costBasis="unknown")], None),
-        ([result_of("gpt-4.1")], 2),
+        ([result_of("anthropic/gpt-4.1")], 2),
         ([result_of("in-house")], None),
         ([result_of("in-house", costBasis="list")], 5),
         ([reply("a", usage(10**6)), closing(5, 10**6) | {"hasUnknownModelCost": True}], 3),
@@ -137,9 +151,9 @@ def without_own_usage(name):
 
 def test_a_forks_stream_without_its_own_usage(measured, tmp_path):
     parent, fork = without_own_usage("stream-1.jsonl"), without_own_usage("stream-2.jsonl")
-    alone = measured(*fork)
-    assert (alone.cost_usd, alone.notes) == (pytest.approx(0.0148095), ["unclear_total"])
     for start in (0, -1):  # whole streams, and their results alone
+        alone = measured(*fork[start:])
+        assert (alone.cost_usd, alone.notes) == (pytest.approx(0.0148095), ["unclear_total"])
         runs = measure(write_lines(tmp_path / "both", [*fork[start:], *parent[start:]]))
         assert [(run.cost_usd, run.notes) for run in runs] == [(pytest.approx(0.0148095), None), (0.0648885, None)]
 
@@ -154,6 +168,12 @@ def test_side_requests_are_not_taken_for_a_parents_spend(measured):
     compaction = {"type": "system", "subtype": "compact_boundary", "session_id": "S"}
     run = measured(init("2.1.303"), event("a", usage(1000)), compaction, final(3, 3000, usage=usage(1000)))
     assert (run.cost_usd, run.earlier_tokens) == (3, 0)
+
+
+def test_a_lone_results_compaction_is_not_taken_for_a_parents_spend(measured):
+    record = read_lines(RECORDINGS / "claude/i_compaction/stream.jsonl")[-1]
+    del record["model_usage_since_last_result"]
+    assert measured(record).cost_usd == pytest.approx(record["total_cost_usd"])
 
 
 def through_a_gateway(session, prompts):

@@ -118,6 +118,12 @@ def test_a_structured_answer_that_crosses_the_limit_is_kept_unless_more_follows(
     assert session.read()[1].value == 0.6
 
 
+def test_an_estimated_cost_is_guarded_and_said(tmp_path):
+    lines = [reply(id, THIRTY_CENTS, call(id), model="claude-sonnet-4-6-turbo") for id in "ab"]
+    session = watched([write_lines(tmp_path / "S.jsonl", lines)], StopLimits(usd=StopLimit(0.5, "cap")))
+    assert (session.read()[1].value, session.gaps) == (0.6, {"guard_no_price"})
+
+
 def test_tokens_count_only_without_a_price(tmp_path):
     limits = StopLimits(usd=StopLimit(5, "limit"), tokens=StopLimit(150_000, "limit"))
     assert stop_for(tmp_path, turns("a", "b"), limits) is None

@@ -2,6 +2,7 @@
 
 from datetime import UTC, date, datetime
 
+import genai_prices
 import pytest
 from msgspec import structs
 
@@ -10,7 +11,8 @@ from ci_bench.config.thresholds import Price
 from ci_bench.core.run import ModelUse, Run
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.reading.measure import measure
-from ci_bench.reading.pricing import estimate_requests, price_run
+from ci_bench.reading.price_list import find_listed_model
+from ci_bench.reading.pricing import price_or_estimate, price_run
 from ci_bench.reading.runs import build_run
 from tests.support.data import (
     CASES,
@@ -106,8 +108,8 @@ def test_the_agents_figure_and_own_prices_are_not_multiplied(measured):
         *("claude-opus-4-10", "claude-opus-4-100", "claude-sonnet-4-6-turbo", "gemini-3.8-flash-lite", "opus"),
         *("deepseek-v4-pro-v2", "claude-opus-4-10@20270101", "us.anthropic.claude-opus-4-10", "my-gemini-2.0-flash"),
         *("meta-llama/llama-3.3-70b-instruct:free", "deepseek-chat:free", "meta-llama/Llama-3.3-70B-Instruct"),
-        *("ollama/gpt-oss-20b", "deepinfra/deepseek-v4-pro", "groq/deepseek-v4-pro", "acme/claude-sonnet-4-6"),
-        *("acme/gemini-2.5-pro", "deepinfra/google/gemini-2.5-pro"),
+        *("ollama/gpt-oss-20b", "deepinfra/deepseek-v4-pro", "groq/deepseek-v4-pro", "openai/deepseek-v4-pro"),
+        *("acme/claude-opus-4-10", "google/gemini-2.5-pro:free"),
         *("accounts/fireworks/models/deepseek-chat", "us-gov.anthropic.claude-3-haiku-20240307-v1:0"),
     ],
 )
@@ -150,6 +152,10 @@ def test_a_price_under_another_name(model):
         ("global.anthropic.claude-sonnet-4-6", "amazon-bedrock", 3),
         ("openrouter/anthropic/claude-sonnet-4-6", None, 3),
         ("gpt-5.4", "codex-action-responses-proxy", 2.5),
+        ("openai/claude-sonnet-4-6", None, 3),
+        ("vercel/anthropic/claude-sonnet-4.6", None, 3),
+        ("github-copilot/claude-sonnet-4.5", None, 3),
+        ("claude-sonnet-4.5", "github-copilot", 3),
         ("gpt-oss-20b", "ollama", None),
         ("deepseek-v4-pro", "groq", None),
     ],
@@ -250,14 +256,28 @@ def test_tokens_that_were_only_partly_read_are_not_priced():
     ("request_", "usd"),
     [
         (Spend("claude-sonnet-4-6-turbo", Usage(10**6)), 3),
-        (Spend("acme/claude-sonnet-4-6", Usage(10**6)), 3),
+        (Spend("gpt-4o", Usage(10**6), cost=0), 0),
         (Spend(SONNET, Usage(10**6), tiers=("other",)), 3),
-        (Spend("own", Usage(10**6, cache_read=10**6)), 2),
+        (Spend("own", Usage(10**6, cache_read=10**6, cache_write=10**6)), 2 + 0.2 + 2.5),
         (Spend("acme", Usage(10**6)), 0),
     ],
 )
 def test_the_guard_gets_a_rough_cost_where_a_run_gets_none(request_, usd):
-    assert estimate_requests(request_.model, [request_], {"own": Price(2, 2)}, at("2026-12-01")) == pytest.approx(usd)
+    estimate = price_or_estimate(request_.model, [request_], {"own": Price(2, 2)}, at("2026-12-01"))
+    assert estimate == (pytest.approx(usd), False)
+
+
+@pytest.mark.parametrize("model", [SONNET, "gpt-5.5", "gemini-2.5-flash", "gpt-realtime", "perplexity/sonar"])
+@pytest.mark.parametrize("uncached", [30_000, 300_000])
+def test_list_prices_add_up_as_in_the_library(model, uncached):
+    used = Usage(uncached, 5000, 40_000, 9000, 2000, 3, input_audio=7000, output_audio=1000, cache_read_audio=3000)
+    counts = genai_prices.Usage(
+        **{"input_tokens": used.prompt, "output_tokens": 5000, "cache_read_tokens": 40_000, "web_searches": 3},
+        **{"cache_write_tokens": 9000, "cache_write_1h_tokens": 2000, "cache_audio_write_tokens": 0},
+        **{"input_audio_tokens": 10_000, "output_audio_tokens": 1000, "cache_audio_read_tokens": 3000},
+    )
+    expected = find_listed_model(model).model.get_prices(at("2026-10-31")).calc_price(counts)["total_price"]
+    assert priced(Spend(model, used)).cost_usd == pytest.approx(float(expected))
 
 
 @pytest.mark.parametrize("prices", ["", "prices: {claude-sonnet-4-6: {input: 3, output: 15, cache_write: 3.75}}"])

@@ -1,7 +1,6 @@
 """Claude Code's totals by model, and the cases in which they cannot be taken as they stand."""
 
 import re
-from collections import defaultdict
 from collections.abc import Mapping
 
 from msgspec import structs
@@ -9,11 +8,11 @@ from msgspec import structs
 from ci_bench.agents.claude.messages import ClaudeMessages, model_name
 from ci_bench.core.session import Note, Spend, Usage, count_tokens, sum_usage
 from ci_bench.parsing import values
-from ci_bench.parsing.totals import find_unlisted_spend, is_clearly_more, itemize_totals
+from ci_bench.parsing.totals import find_unlisted_spend, group_by_model, is_clearly_more, itemize_totals
 from ci_bench.parsing.values import Record, count
 
 # Bedrock's ARN of an inference profile hides the model's name, but Claude Code looks it up.
-_CLAUDE_MODEL = re.compile(r"(?i)claude|anthropic|opus|sonnet|haiku|^arn:")
+_CLAUDE_MODEL = re.compile(r"(?i)claude|opus|sonnet|haiku|fable|^arn:")
 
 KnownPrices = Mapping[str | None, bool]  # by model: whether Claude Code says that it knew the price
 
@@ -88,20 +87,22 @@ def _rename_rerouted(totals: list[Spend], requests: list[Spend]) -> list[Spend]:
 
 def _find_omitted(totals: list[Spend], requests: list[Spend], at_least: Usage) -> list[Spend]:
     """Returns the tokens that the totals lack. Some versions leave out the cache, or a background subagent."""
-    listed = sum_usage(requests)
-    if not count_tokens(totals) or not is_clearly_more((listed + (at_least - listed)).total, count_tokens(totals)):
+    stated = sum_usage(totals)
+    if not stated.total:
         return []
-    by_model: dict[str | None, list[Spend]] = defaultdict(list)
-    main = max(totals, key=lambda item: item.usage.total).model
-    names = {item.model for item in totals}
-    has_same_names = any(request.model in names for request in requests)  # on Bedrock, they differ
-    for request in requests:
-        by_model[request.model if has_same_names else main].append(request)
-    by_model[main].append(Spend(main, at_least - listed))
-    return [
-        item
-        for model, seen in by_model.items()
-        for item in find_unlisted_spend(
-            [total for total in totals if total.model == model], Spend(model, sum_usage(seen), requests=None)
-        )
-    ]
+    main, names = find_main_model(totals, at_least), {item.model for item in totals}
+    omitted = []
+    if is_clearly_more(count_tokens(requests), stated.total):
+        has_same_names = any(request.model in names for request in requests)  # on Bedrock, they differ
+        by_model = group_by_model(requests) if has_same_names else {main: requests}
+        for model, seen in by_model.items():
+            omitted += find_unlisted_spend(group_by_model(totals)[model], Spend(model, sum_usage(seen), requests=None))
+    rest = at_least - (stated + sum_usage(omitted))
+    if is_clearly_more(stated.total + rest.total, stated.total):
+        omitted.append(Spend(main, rest, requests=None))
+    return omitted
+
+
+def find_main_model(totals: list[Spend], own: Usage) -> str | None:
+    """Returns the most expensive of the models that have the main agent's output. `own` is that agent's usage."""
+    return max(totals, key=lambda item: (item.usage.output >= own.output, item.cost or 0, item.usage.total)).model

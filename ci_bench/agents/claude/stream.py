@@ -9,15 +9,28 @@ from msgspec import Struct, structs
 
 from ci_bench.agents.claude import AGENT, classify_sdk_message, unwrap_sdk_message
 from ci_bench.agents.claude.messages import ClaudeMessages, model_name
-from ci_bench.agents.claude.model_totals import combine_totals, is_zeroed, parse_known_prices, parse_model_totals
+from ci_bench.agents.claude.model_totals import (
+    combine_totals,
+    find_main_model,
+    is_zeroed,
+    parse_known_prices,
+    parse_model_totals,
+)
 from ci_bench.core import parse
 from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import Session, Spend, Usage, add_usages, count_tokens, sum_cost, sum_usage
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import FileDamage, Source, last_items
-from ci_bench.parsing.totals import distribute_cost, itemize_totals, subtract_totals, weigh
-from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, apply_message_delta
+from ci_bench.parsing.totals import (
+    distribute_cost,
+    is_clearly_more,
+    itemize_totals,
+    reconcile_cost,
+    subtract_totals,
+    weigh,
+)
+from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, apply_message_delta, get_counts
 from ci_bench.parsing.values import Digest, Record
 
 _MIN_CUMULATIVE_VERSION = [2, 1, 277]  # from this version on, totals continue after a resume
@@ -72,6 +85,8 @@ class _RunningTotal(Struct):
         spend = self.by_model
         if not spend and self.main_agent_usage.total:
             spend = [Spend(None, self.main_agent_usage, requests=None)]
+        if self.usd and is_clearly_more(sum_cost(spend), self.usd):  # a higher total may cover more than `by_model`
+            return reconcile_cost(spend, self.usd, may_lack_requests=False)[0]
         return distribute_cost(spend or requests, self.usd)
 
 
@@ -236,21 +251,30 @@ class _ClaudeStream:
             notes=session.notes | notes,
         )
         _apply_subagent_stats(session, values.record(last.get("subagent_stats")))
-        if earlier_tokens == 0 and session.agent_version and not (session.subagents or self._has_side_requests):
+        if earlier_tokens == 0 and not (session.subagents or self._may_have_side_requests(last)):
             own = _find_own_spend(session, spend)
             session.own_spend = own and itemize_totals(own, covered) + uncovered
         return session
 
+    def _may_have_side_requests(self, result: Record) -> bool:
+        """A lone result does not show them. But without subagents, more API time than run time must be inherited."""
+        if self._header.agent_version:
+            return self._has_side_requests
+        api_ms, run_ms = get_counts(result, "duration_api_ms", "duration_ms")
+        return not (result.get("subagent_stats") and api_ms > run_ms * _MIN_INHERITED_RATIO)
+
 
 def _find_own_spend(session: Session, spend: list[Spend]) -> list[Spend] | None:
     """Returns the main agent's own part of totals that hold far more. A fork or a resume has inherited the rest."""
-    totals, own = [item for item in spend if item.model == session.model], session.min_own_usage
+    own = session.min_own_usage
+    model = session.model or find_main_model(spend, own)
+    totals = [item for item in spend if item.model == model]
     whole = sum_usage(totals)
     has_web_calls = any(call.name in _WEB_TOOLS for call in session.tools or ())
     if has_web_calls or not own.total or whole.total < own.total * _MIN_INHERITED_RATIO:
         return None
     cost = sum_cost(totals) * weigh(own) / weigh(whole) if all(item.cost for item in totals) else None
-    return [Spend(session.model, own, requests=None, cost=cost, tiers=totals[0].tiers)]
+    return [Spend(model, own, requests=None, cost=cost, tiers=totals[0].tiers)]
 
 
 def restarts_totals_on_resume(version: str | None) -> bool:

@@ -32,7 +32,10 @@ GUARD_GAP_NOTES: dict[GuardGap, str] = {
         f"It needs {', '.join(_GUARDED_AGENTS[:-1])} or {_GUARDED_AGENTS[-1]} to keep its session on disk, "
         "and to run as the guard's own user, outside any container of its own."
     ),
-    "guard_no_price": "The guard had no price for the model and no limit on tokens; set `prices` in the thresholds.",
+    "guard_no_price": (
+        "The guard had no price for the model and no limit on tokens, so it could at best estimate the cost; "
+        "set `prices` in the thresholds."
+    ),
     "guard_no_signal": (
         "The guard could not have stopped this session: it could not tell which process wrote it, or signal that."
     ),
@@ -77,7 +80,7 @@ _NOTES_BY_CODE = {
     "unread_fields": "The file has token or cost fields that were not read. The log names them, and says what to do.",
     "unread_tokens": (
         "The file has token counts that were not read and could change the price, so its tokens are not priced. "
-        "The log names them; map them under `fields` in the thresholds."
+        "The log names them. In your own log, map them under `fields` in the thresholds."
     ),
     "copilot_cost": (
         "The cost is what these tokens come to at the model's prices. "

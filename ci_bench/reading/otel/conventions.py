@@ -79,7 +79,7 @@ _OUTPUT = (
     *("llm.token_count.completion", "llm.usage.completion_tokens"),
     *("ai.usage.outputTokens", "ai.usage.completionTokens"),
 )
-_USAGE_PREFIX = re.compile(r"(?:gen_ai|llm|ai)\.(?:usage|aggregated_usage|token_count)\.")
+_USAGE_PREFIX = re.compile(r"\w+\.(?:usage|aggregated_usage|token_count)\.")
 _INPUT_AUDIO = (
     *_gen_ai_usage("audio.input_tokens", "input_audio_tokens", "details.input_audio_tokens"),
     "llm.token_count.prompt_details.audio",
@@ -99,7 +99,7 @@ _COUNTED = frozenset((*_INPUT, *_OUTPUT, *_INPUT_AUDIO, *_OUTPUT_AUDIO, *_COST))
 # Sums and parts of the counted attributes, and settings.
 _REDUNDANT = re.compile(
     r"(?i)total|reasoning|thinking|details\.|\.ephemeral_|^(pydantic_ai|github\.copilot|(gen_ai|llm)\.cost)\."
-    r"|^(gen_ai|llm)\.request\.|^ai\.settings\.|\.(text|audio|image)\."
+    r"|^(gen_ai|llm)\.request\.|^ai\.settings\.|\.(text|audio|image)\.|miss|(un|non_?)cached|prediction|per_"
 )
 _SPEND_WORD = re.compile(r"(^|_)(tokens?|costs?|usd)(_|$)")
 
@@ -334,6 +334,12 @@ def unread_attributes(attributes: Record, operation: Operation | None = None) ->
     if isinstance(operation, ModelRequest | AgentSpan):
         return {name for name in found if not (name in _COUNTED or _classify_cache(name) or _REDUNDANT.search(name))}
     return found
+
+
+def may_change_price(unread_attribute: str) -> bool:
+    """Whether a request's attribute may hold tokens that are billed, or say at which rate."""
+    name = unread_attribute.lower()
+    return bool(_USAGE_PREFIX.match(name) or "cache" in name) and "cost" not in name and "usd" not in name
 
 
 @lru_cache(maxsize=4096)

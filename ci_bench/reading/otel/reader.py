@@ -13,8 +13,9 @@ from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import FileDamage, SessionPart, Source
 from ci_bench.parsing.values import Record, format_field_names
 from ci_bench.reading.otel import ProtobufRecord, dialects
-from ci_bench.reading.otel.conventions import first_string, parse_operation, unread_attributes
+from ci_bench.reading.otel.conventions import first_string, may_change_price, parse_operation, unread_attributes
 from ci_bench.reading.otel.metrics import is_known_metric, parse_samples
+from ci_bench.reading.otel.operations import ModelRequest
 from ci_bench.reading.otel.signals import DataPoint, Signal, Span, console_signals, copilot_signals, otlp_signals
 from ci_bench.reading.otel.summary import Telemetry, build_session
 
@@ -117,7 +118,9 @@ def _add_span(telemetry: Telemetry, span: Span) -> None:
         operation = dialects.parse_claude_operation(span)
     else:
         operation = parse_operation(span)
-        _add_unread(telemetry, unread_attributes(span.attributes, operation))
+        unread = unread_attributes(span.attributes, operation)
+        _add_unread(telemetry, unread)
+        telemetry.has_unread_tokens |= isinstance(operation, ModelRequest) and any(map(may_change_price, unread))
     if operation:
         telemetry.operations[operation.key] = operation
         operation.conversation_id = dialects.find_conversation_id(telemetry.agent, span)

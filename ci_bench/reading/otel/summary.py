@@ -43,6 +43,7 @@ class Telemetry(Struct):
     samples: set[MetricSample] = field(default_factory=set)
     resource_ids: set[str] = field(default_factory=set)
     unread_fields: set[str] = field(default_factory=set)
+    has_unread_tokens: bool = False  # on a request, so that its other tokens cannot be priced
 
     @property
     def has_spend(self) -> bool:
@@ -64,6 +65,7 @@ class Telemetry(Struct):
         self.samples |= other.samples
         self.resource_ids |= other.resource_ids
         self.unread_fields |= other.unread_fields
+        self.has_unread_tokens |= other.has_unread_tokens
 
 
 def build_session(telemetry: Telemetry) -> Session:
@@ -100,6 +102,8 @@ def build_session(telemetry: Telemetry) -> Session:
         if telemetry.agent or any(isinstance(each, ToolExecution | AgentSpan) for each in operations):
             _add_subagents(session, reported, ancestries)
     _add_totals(session, max(metric_totals(telemetry.samples), _agent_totals(operations, ancestries), key=count_tokens))
+    if telemetry.has_unread_tokens and any(item.cost is None for item in session.spend or ()):
+        session.notes.add("unread_tokens")
     if telemetry.agent == dialects.CLAUDE_CODE and session.spend:
         session.spend = drop_guessed_costs(session.spend, {})
     return session

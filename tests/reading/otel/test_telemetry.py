@@ -289,7 +289,21 @@ def test_unknown_figures_are_named(cli, tmp_path):
     assert "my.llm.tokens_in" in cli("measure", "alone.jsonl", status=2).err
     write_lines(tmp_path / "beside.jsonl", [traces(chat(also={"anthropic.usage.compaction.input_tokens": 9}))])
     said = cli("measure", "--json", "beside.jsonl")
-    assert "anthropic.usage.compaction.input_tokens" in said.err and said.lines[0]["notes"] == ["unread_fields"]
+    assert "anthropic.usage.compaction.input_tokens" in said.err and "unread_fields" in said.lines[0]["notes"]
+
+
+@pytest.mark.parametrize(
+    ("attribute", "cost"),
+    [
+        ("gen_ai.usage.reused_tokens", None),
+        ("app.cached_tokens", None),
+        ("anthropic.usage.cache_read_tokens", 0.00207),
+        ("gen_ai.usage.prompt_cache_miss_tokens", 0.0045),
+        ("app.token_budget", 0.0045),
+    ],
+)
+def test_tokens_are_not_priced_beside_an_unread_count_that_could_change_the_price(run_of, attribute, cost):
+    assert run_of(traces(chat(also={attribute: 900}))).cost_usd == pytest.approx(cost)
 
 
 # Duplicates
