@@ -5,23 +5,22 @@ from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
-from ci_bench.check.gaps import Gap, count_days, find_gaps, finished_days, unusual_silences, with_lookback
+from ci_bench.check.gaps import find_gaps, last_finished_day
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, Period, month_containing
 
 DailyTotals = Mapping[date, CostTotals]
 DaysByJob = Mapping[JobKey, DailyTotals]
 
 MIN_PACE_TIME = timedelta(days=1)  # one busy hour must not be scaled up to a month
+MAX_UNKNOWN_SHARE = 0.05  # of spend, in a forecast or a comparison
 _MAX_RUNAWAYS = 3  # of one job. More are part of its pace
-_MIN_ORDINARY_RUNS = 3
-_TIMES_MEAN, _TIMES_NEXT_LARGEST = 8, 2
-_MAX_MISSING_SHARE = 0.05  # of the forecast
+_RUNAWAY_RATIO = 5
 
 
 class Forecast(NamedTuple):
     recorded_usd: float | None  # at the pace of the recorded, priced runs. None if there are none
     is_lower_bound: bool
-    lacks_records: bool  # so many that the figure would mislead
+    lacks_records: bool  # of so much spend that the figure would mislead
 
     def usd(self, budget_usd: float | None = None) -> float | None:
         """Returns the forecast, if there is one. A figure that lacks records still shows that a budget is at risk."""
@@ -48,20 +47,31 @@ def total_in(days: DailyTotals, period: Period | None = None) -> CostTotals:
     return total
 
 
+def total_of_jobs(jobs: DaysByJob, period: Period | None = None) -> CostTotals:
+    total = CostTotals()
+    for days in jobs.values():
+        total.add(total_in(days, period))
+    return total
+
+
 def find_runaways(days: DailyTotals) -> dict[date, int]:
     """Returns the days of a job's few runs that cost far more than all its others, with the nanos above their mean."""
+    ranked = sorted((day for day in days if days[day].nanos), key=lambda day: -days[day].largest_nanos)
+    most = min(_MAX_RUNAWAYS, len(ranked) // 2) or 1
+    ordinary = days[ranked[most]].largest_nanos if ranked[most:] else 0
+    runaways = {}
+    for day in ranked[:most]:
+        largest = days[day].largest_nanos
+        same_day_mean = (days[day].nanos - largest) / max(1, days[day].priced_runs - 1)
+        if largest >= _RUNAWAY_RATIO * max(ordinary, same_day_mean):
+            runaways[day] = largest
     total = total_in(days)
-    ranked = sorted(days, key=lambda day: (-days[day].largest_nanos, day))
-    for count in range(min(_MAX_RUNAWAYS, len(ranked), total.priced_runs - _MIN_ORDINARY_RUNS), 0, -1):
-        largest = {day: days[day].largest_nanos for day in ranked[:count]}
-        mean = (total.nanos - sum(largest.values())) // (total.priced_runs - count)
-        others = [days[day].largest_nanos for day in ranked[count : count + 1]]
-        others += [(days[day].nanos - nanos) // max(1, days[day].priced_runs - 1) for day, nanos in largest.items()]
-        stands_out = min(largest.values()) >= max(_TIMES_MEAN * mean, _TIMES_NEXT_LARGEST * max(others))
-        if mean and stands_out:
-            is_new_level = len(largest.keys() & sorted(days)[-2:]) == 2
-            return {} if is_new_level else {day: nanos - mean for day, nanos in largest.items()}
-    return {}
+    other_runs = total.priced_runs - len(runaways)
+    is_new_cost = len(runaways.keys() & sorted(days)[-2:]) == 2
+    if is_new_cost or other_runs < _MAX_RUNAWAYS:
+        return {}
+    mean = (total.nanos - sum(runaways.values())) // other_runs
+    return {day: nanos - mean for day, nanos in runaways.items()}
 
 
 def runaway_nanos(days: DailyTotals, period: Period) -> int:
@@ -71,31 +81,14 @@ def runaway_nanos(days: DailyTotals, period: Period) -> int:
 def forecast_month(jobs: DaysByJob, now: datetime) -> Forecast:
     """`jobs` must cover the month of `now` and its lookback, and no earlier day."""
     month = month_containing(now.date())
-    judged = finished_days(with_lookback(month), now)
-    spent = [total_in(days, month) for days in jobs.values()]
-    nanos = sum(_forecast_job(days, month, judged, now) for days in jobs.values())
-    gaps = [gap for gap in find_gaps(jobs, judged) if gap.affects(month) and gap.kind != "before_first_run"]
-    missing_nanos = sum(_missing_nanos(gap, jobs, month, judged) for gap in gaps)
+    spent = total_of_jobs(jobs, month)
+    once = sum(runaway_nanos(days, month) for days in jobs.values())
+    nanos = once + (spent.nanos - once) * ((month.end - month.start) / max(now - month.start, MIN_PACE_TIME))
+    gaps = [gap for gap in find_gaps(jobs, last_finished_day(now)) if gap.affects(month)]
+    # A job that had stopped before the month has no part in its pace.
+    with_gap = {job: days for job, days in jobs.items() if max(days) in month and any(gap.covers(job) for gap in gaps)}
     return Forecast(
-        recorded_usd=nanos / NANOS_PER_USD if any(each.nanos or each.priced_runs for each in spent) else None,
-        is_lower_bound=bool(gaps) or any(each.unpriced_runs for each in spent),
-        lacks_records=missing_nanos > _MAX_MISSING_SHARE * nanos,
+        recorded_usd=nanos / NANOS_PER_USD if spent.nanos or spent.priced_runs else None,
+        is_lower_bound=bool(gaps or spent.unpriced_runs),
+        lacks_records=total_of_jobs(with_gap).nanos > MAX_UNKNOWN_SHARE * total_of_jobs(jobs).nanos,
     )
-
-
-def _forecast_job(days: DailyTotals, month: Period, judged: Period, now: datetime) -> float:
-    """A job that clearly began during the month has its pace from that day."""
-    before = [silence.end for kind, silence in unusual_silences(days, judged) if kind == "before_first_run"]
-    start, once = max([month.start, *before]), runaway_nanos(days, month)
-    return once + (total_in(days, month).nanos - once) * ((month.end - start) / max(now - start, MIN_PACE_TIME))
-
-
-def _missing_nanos(gap: Gap, jobs: DaysByJob, month: Period, judged: Period) -> float:
-    """Returns roughly what the gap hides of the month. A job that had stopped before the month has no part in it."""
-    covered = [days for job, days in jobs.items() if gap.covers(job) and max(days) >= month.first_day]
-    if not covered:
-        return 0
-    recorded_days = count_days(Period(min(map(min, covered)), judged.last_day)) - count_days(gap.days)
-    last_day = month.last_day if gap.kind == "since_last_run" else gap.days.last_day
-    missing_days = count_days(Period(max(gap.days.first_day, month.first_day), last_day))
-    return sum(total_in(days).nanos for days in covered) * missing_days / max(1, recorded_days)

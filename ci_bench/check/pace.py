@@ -11,7 +11,7 @@ from ci_bench.check.forecast import MIN_PACE_TIME, days_by_job, runaway_nanos
 from ci_bench.check.report import SpendTotal
 from ci_bench.core.run import Run
 from ci_bench.history.ledger import unique_runs
-from ci_bench.history.sums import NANOS_PER_USD, Period, SumsQuery, sum_runs, total_of
+from ci_bench.history.sums import NANOS_PER_USD, CostTotals, Period, SumsQuery, sum_runs, total_of
 
 MONTH = timedelta(days=30)
 _MAX_MONTH_RUNS = 25_000  # a check may not have loaded all the runs before these
@@ -31,8 +31,7 @@ class RecentMonth(Struct, dict=True):
 
     @cached_property
     def usd(self) -> float | None:
-        total = total_of(run for run in self.runs if not run.cost_by_day)  # faster than splitting each by day
-        total.add(total_of([*self.continuing, *(run for run in self.runs if run.cost_by_day)], self.days))
+        total = total_on(self.days, [*self.continuing, *self.runs])
         once = 0
         if self.length < MONTH:  # a runaway is not scaled up
             jobs = days_by_job(sum_runs(self.runs, SumsQuery(days=self.days)))
@@ -77,6 +76,13 @@ def month_before(end: datetime, stored: Sequence[Run], max_runs: int | None = No
     # The dates of n runs span only n - 1 gaps, which would overstate the pace.
     with_one_more_gap = (dates[0] - dates[-1]) * len(dates) / (len(dates) - 1)
     return RecentMonth(runs[::-1], min(MONTH, max(end - dates[-1], with_one_more_gap, MIN_PACE_TIME)), days)
+
+
+def total_on(days: Period, runs: Sequence[Run]) -> CostTotals:
+    """Runs that spent on several days count with their spend on `days`. All others count whole, which is faster."""
+    total = total_of(run for run in runs if not run.cost_by_day)
+    total.add(total_of((run for run in runs if run.cost_by_day), days))
+    return total
 
 
 def sum_spend(runs: Iterable[Run], days: Period | None = None) -> SpendTotal:

@@ -100,7 +100,14 @@ def spend_command(
     as_markdown: bool,
 ) -> None:
     """Show what a month has cost, on what, and why it differs from the month before."""
-    from ci_bench.spend.command import render_csv, render_markdown, render_terminal, report_spend, to_json_document
+    from ci_bench.spend.command import (
+        list_all_notes,
+        render_csv,
+        render_markdown,
+        render_terminal,
+        report_spend,
+        to_json_document,
+    )
 
     if as_json + as_csv + as_markdown > 1:
         raise click.UsageError("choose one of --json, --csv and --markdown")
@@ -113,7 +120,7 @@ def spend_command(
         click.echo(for_log(render_markdown(spend)))
     elif as_csv:
         click.echo(for_log(render_csv(spend)), nl=False)
-        for note in spend.notes:
+        for note in list_all_notes(spend):
             log.info("Note: %s", note)
     else:
         console.show(render_terminal(spend))

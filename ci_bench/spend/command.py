@@ -131,7 +131,7 @@ def _sampling_shares(
 
 def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
     yield f"{wording.describe_total(spend)}."
-    yield from wording.describe_gaps(spend)
+    yield from wording.describe_gaps(spend.gaps)
     yield wording.describe_comparison(spend)
     yield from _list_findings(spend)
     if spend.rows:
@@ -146,7 +146,7 @@ def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
 def render_markdown(spend: SpendReport) -> str:
     blocks = [
         f"## Agent spend, {wording.describe_total(spend)}",
-        *(f"> {sentence}" for sentence in wording.describe_gaps(spend)),
+        *(f"> {sentence}" for sentence in wording.describe_gaps(spend.gaps)),
         wording.describe_comparison(spend),
         _bullets(_list_findings(spend)),
     ]
@@ -179,7 +179,13 @@ def to_json_document(spend: SpendReport) -> dict[str, Any]:
     """Each row's `keys` are flattened into the row."""
     document: dict[str, Any] = msgspec.to_builtins(spend)
     document["rows"] = [row.pop("keys") | row for row in document["rows"]]
+    document["notes"] = list_all_notes(spend)
     return document
+
+
+def list_all_notes(spend: SpendReport) -> list[str]:
+    """For JSON and CSV, which have no other place for the sentences on gaps."""
+    return wording.describe_gaps(spend.gaps) + spend.notes
 
 
 def _list_findings(spend: SpendReport) -> Iterator[str]:

@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.diff.read import OpenChange, read_diffs
-from ci_bench.check.gaps import find_gaps, finished_days
+from ci_bench.check.gaps import find_gaps, last_finished_day
 from ci_bench.check.pace import MONTH, RecentMonth, month_before
 from ci_bench.check.prices import PriceList
 from ci_bench.check.setup.repricing import price_diff
@@ -24,7 +24,7 @@ from ci_bench.core.text import clean, code, counted
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import History, Query
 from ci_bench.history.sums import JobKey, Period
-from ci_bench.spend.wording import describe_gap, unnamed_run_notes
+from ci_bench.spend.wording import describe_gaps, unnamed_run_notes
 
 _COLUMNS = ("Series", "Runs a month", "A month now", "After", "Change")
 _MAX_LISTED = 10
@@ -76,12 +76,8 @@ def load_recent_months(
             f"{history.name} holds no dated run of the last 30 days to price; check --baseline, --series and --as-of"
         )
     active_days = {job: {run.date.date() for run in jobs[job] if run.date} for job in months}
-    judged, days = (
-        finished_days(Period((end - _LOOKBACK).date(), end.date()), end),
-        Period((end - MONTH).date(), end.date()),
-    )
-    gaps = [gap for gap in find_gaps(active_days, judged) if gap.kind != "before_first_run" and gap.affects(days)]
-    notes = [describe_gap(gap, is_past=end.date() < datetime.now(UTC).date()) for gap in gaps[:_MAX_LISTED]]
+    days = Period((end - MONTH).date(), end.date())
+    notes = describe_gaps([gap for gap in find_gaps(active_days, last_finished_day(end)) if gap.affects(days)])
     return months, notes + unnamed_run_notes(len(month_before(end, unnamed).runs))
 
 

@@ -1,9 +1,10 @@
 """`export`: the median and p90 cost of a run, for each model and job, over a trailing window of days."""
 
 import textwrap
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterator
 from datetime import date
+from typing import NamedTuple
 
 from msgspec import Struct, field
 from rich.console import RenderableType
@@ -11,10 +12,9 @@ from rich.console import RenderableType
 from ci_bench.check.scores import SampleStats
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_cost, format_value
-from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import Run, metric_values, oldest_first
 from ci_bench.core.text import clean_name, counted
-from ci_bench.history.sums import UNKNOWN_MODEL, JobKey, job_key, total_of
+from ci_bench.history.sums import UNKNOWN_MODEL, CostTotals, JobKey, job_key, total_of
 from ci_bench.spend.window import LoadedWindow, PullRequestKey, ReportWindow, group_by_pull_request
 from ci_bench.spend.wording import empty_history_notes, unnamed_run_notes
 
@@ -76,11 +76,25 @@ class Snapshot(Struct, kw_only=True):
     notes: list[str] = field(default_factory=list)
 
 
+class JobRuns(NamedTuple):
+    """One model's runs in one job."""
+
+    job: JobKey
+    all_runs: int  # in the whole history
+    runs: list[Run]  # in the window, oldest first
+    total: CostTotals  # in the window
+
+
+RunsByModel = dict[str, list[JobRuns]]
+
+
 def take_snapshot(loaded: LoadedWindow) -> Snapshot:
     runs, window = loaded.runs, loaded.window
-    by_model, models_left_out = select_models(runs, window)
-    models = {name: _summarize_model(by_model[name], window) for name in sorted(by_model)}
-    total = window.total(runs)
+    by_model = group_by_model(runs, window)
+    shown = select_models(by_model, window)
+    models = {name: _summarize_model(jobs, window) for name, jobs in shown.items()}
+    models_left_out = len(by_model) - len(shown)
+    total = _add_up([job for jobs in by_model.values() for job in jobs])
     per_merge, unpriced_merges = cost_per_merge(runs, window, loaded.merged)
 
     notes = []
@@ -101,7 +115,7 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
         min_pair_runs=window.min_pair_runs,
         min_model_runs=window.min_model_runs,
         models=models,
-        jobs=summarize_jobs(runs, by_model.keys(), window, models),
+        jobs=summarize_jobs(shown, window),
         cost_per_merged_pr=per_merge,
         runs_in_window=total.runs,
         total_cost_usd=total.usd or None,
@@ -112,32 +126,29 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
     )
 
 
-def select_models(runs: list[Run], window: ReportWindow) -> tuple[dict[str, list[Run]], int]:
-    """Returns the runs of each model that has enough to be shown, and the number of other models."""
-    by_model = _group_by_model(runs)
-    shown = {name: group for name, group in by_model.items() if len(group) >= window.min_model_runs}
-    return shown, len(by_model) - len(shown)
+def group_by_model(runs: list[Run], window: ReportWindow) -> RunsByModel:
+    """Models and their jobs are sorted by name."""
+    groups: dict[tuple[str, JobKey], list[Run]] = defaultdict(list)
+    for run in runs:
+        groups[run.model or UNKNOWN_MODEL, job_key(run)].append(run)
+    by_model: RunsByModel = defaultdict(list)
+    for (model, job), group in sorted(groups.items()):
+        by_model[model].append(JobRuns(job, len(group), list(filter(window.includes, group)), window.total(group)))
+    return by_model
 
 
-def summarize_jobs(
-    runs: list[Run], models: Iterable[str], window: ReportWindow, pooled: dict[str, ModelSummary] | None = None
-) -> list[JobSummary]:
-    """A job that exists in one repository only reuses its `pooled` figures."""
-    by_job: dict[JobKey, list[Run]] = defaultdict(list)
-    for run in filter(window.has_spend_of, runs):
-        by_job[job_key(run)].append(run)
-    repositories = Counter(job.series for job in by_job)
-    jobs = []
-    for (repository, series), job_runs in by_job.items():
-        by_model = _group_by_model(job_runs)
-        for model in by_model.keys() & models:
-            if pooled and repositories[series] == 1:
-                stats = pooled[model].roles[series]
-            else:
-                stats = _compute_stats(by_model[model], window)
-            jobs.append(
-                JobSummary(model, series, repository or None, sum(map(window.includes, by_model[model])), stats)
-            )
+def select_models(by_model: RunsByModel, window: ReportWindow) -> RunsByModel:
+    """Returns the models that have enough runs to be shown."""
+    return {name: jobs for name, jobs in by_model.items() if sum(job.all_runs for job in jobs) >= window.min_model_runs}
+
+
+def summarize_jobs(by_model: RunsByModel, window: ReportWindow) -> list[JobSummary]:
+    jobs = [
+        JobSummary(model, job.series, job.repository or None, len(runs), _compute_stats(runs, total, window))
+        for model, model_jobs in by_model.items()
+        for job, _, runs, total in model_jobs
+        if runs or total.nanos
+    ]
     return sorted(jobs, key=lambda job: (job.model, job.series, job.repository or ""))
 
 
@@ -152,34 +163,34 @@ def cost_per_merge(runs: list[Run], window: ReportWindow, merged: set[PullReques
     return CostPerMerge(_median(priced), len(priced)), len(totals) - len(priced)
 
 
-def _group_by_model(runs: list[Run]) -> dict[str, list[Run]]:
-    groups: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        groups[run.model or UNKNOWN_MODEL].append(run)
-    return groups
+def _add_up(jobs: list[JobRuns]) -> CostTotals:
+    total = CostTotals()
+    for job in jobs:
+        total.add(job.total)
+    return total
 
 
-def _summarize_model(runs: list[Run], window: ReportWindow) -> ModelSummary:
-    by_job: dict[str, list[Run]] = defaultdict(list)
-    for run in runs:
-        by_job[run.series or DEFAULT_SERIES].append(run)
-    stats = {name: _compute_stats(by_job[name], window) for name in sorted(by_job)}
-    return ModelSummary(len(runs), stats)
+def _summarize_model(jobs: list[JobRuns], window: ReportWindow) -> ModelSummary:
+    by_series: dict[str, list[JobRuns]] = defaultdict(list)
+    for each in jobs:
+        by_series[each.job.series].append(each)
+    stats = {
+        series: _compute_stats(oldest_first(run for job in pooled for run in job.runs), _add_up(pooled), window)
+        for series, pooled in sorted(by_series.items())
+    }
+    return ModelSummary(sum(job.all_runs for job in jobs), stats)
 
 
-def _compute_stats(all_runs: list[Run], window: ReportWindow) -> RunStats | None:
-    runs = list(filter(window.includes, all_runs))
+def _compute_stats(runs: list[Run], total: CostTotals, window: ReportWindow) -> RunStats | None:
     if not runs or len(runs) < window.min_pair_runs:
         return None
-    # Stores order runs of equal date differently across repositories, which would change the streak.
-    runs = oldest_first(sorted(runs, key=lambda run: run.scope))
     stats = RunStats(
         runs=len(runs),
         cost_usd=MedianAndP90(None, None),
         input_tokens=Median(_median(metric_values(runs, "input_tokens"))),
         output_tokens=Median(_median(metric_values(runs, "output_tokens"))),
         duration_ms=Median(_median(metric_values(runs, "duration_ms"))),
-        total_cost_usd=window.total(all_runs).usd or None,
+        total_cost_usd=total.usd or None,
     )
     costs = metric_values(runs, "cost_usd")
     if costs:

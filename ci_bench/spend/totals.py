@@ -15,19 +15,22 @@ from ci_bench.check.forecast import (
     find_runaways,
     forecast_month,
     total_in,
+    total_of_jobs,
 )
-from ci_bench.check.gaps import Gap, find_gaps, finished_days, with_lookback
+from ci_bench.check.gaps import Gap, find_gaps, last_finished_day
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, Period, SumKey
 from ci_bench.spend.comparison import (
-    ComparableSpend,
+    ComparedSpend,
+    JobComparison,
     JobIncrease,
     NotComparable,
     SpendChange,
-    add_up_comparable,
-    compare_job,
-    first_reason,
+    add_up,
+    compare_jobs,
     list_increases,
+    mark_groups,
+    why_not_comparable,
 )
 from ci_bench.spend.sums import group_sums
 
@@ -77,12 +80,6 @@ class Runaway(Struct, kw_only=True):
     cost_usd: float
 
 
-class UncomparedJob(Struct, kw_only=True):
-    repository: str | None
-    series: str
-    reason: NotComparable
-
-
 class MonthlyBudget(Struct, kw_only=True):
     repository: str | None
     series: str | None  # None for the budget of a whole repository
@@ -125,9 +122,9 @@ class SpendReport(Struct, kw_only=True):
     rows: list[SpendRow]
     previous: PeriodTotal  # the whole period before
     compared: PeriodTotal  # as many of its days as this period has had so far
-    change: SpendChange | None  # against `compared`. None unless every job can be compared
-    comparable: ComparableSpend | None
-    not_comparable: list[UncomparedJob]
+    change: SpendChange | None  # against `compared`
+    not_comparable: NotComparable | None
+    comparable: ComparedSpend | None  # all jobs or, with `not_comparable`, those that compare on their own
     gaps: list[Gap]  # those of the most expensive jobs first
     runaways: list[Runaway]  # the most expensive first
     rises: list[JobIncrease]
@@ -147,7 +144,7 @@ class SpendReport(Struct, kw_only=True):
     @property
     def largest_increases(self) -> list[JobIncrease]:
         """The increases that are listed even if no cause is found."""
-        return [each for each in self.rises[:_MAX_LARGEST_INCREASES] if (each.usd or 0) >= _MIN_INCREASE_USD]
+        return [each for each in self.rises[:_MAX_LARGEST_INCREASES] if each.usd >= _MIN_INCREASE_USD]
 
 
 def summarize_spend(
@@ -167,20 +164,17 @@ def summarize_spend(
     if is_under_way:
         compared = previous.first_days((now - period.start).days + 1)
     jobs = days_by_job(sums)
-    total, compared_total = _add_up(jobs, period), _period_total(jobs, compared)
-    gaps = find_gaps(jobs, finished_days(with_lookback(period), now), last_seen)
+    total, compared_total = total_of_jobs(jobs, period), _period_total(jobs, compared)
+    gaps = find_gaps(jobs, min(period.last_day, last_finished_day(now)), last_seen)
     gaps = [gap for gap in gaps if gap.affects(period) or gap.affects(compared)]
     gaps.sort(key=lambda gap: -sum(total_in(days).nanos for job, days in jobs.items() if gap.covers(job)))
 
-    comparisons = [
-        compare_job(job, days, period, compared, gaps)
-        for job, days in sorted(jobs.items())
-        if any(day in period or day in compared for day in days)
-    ]
-    reasons = {each.job: each.not_comparable for each in comparisons if each.not_comparable}
-    comparable = add_up_comparable(comparisons) if total.runs or total.nanos else None
+    comparisons = compare_jobs(jobs, period, compared, gaps)
+    reason = why_not_comparable(comparisons.values())
+    comparable_jobs = [each for each in comparisons.values() if not (reason and why_not_comparable([each]))]
+    comparable = add_up(comparable_jobs) if comparable_jobs and (total.runs or total.nanos) else None
     change = None
-    if comparable and not reasons:
+    if comparable and not reason:
         change = SpendChange(
             usd=comparable.usd, more_runs_usd=comparable.more_runs_usd, dearer_runs_usd=comparable.dearer_runs_usd
         )
@@ -199,15 +193,12 @@ def summarize_spend(
         unpriced_runs=total.unpriced_runs,
         partial_runs=total.partial_runs,
         unnamed_runs=sum(total_in(days, period).runs for job, days in jobs.items() if not job.repository),
-        rows=_build_rows(sums, period, compared, by, reasons),
+        rows=_build_rows(sums, period, compared, by, comparisons),
         previous=_period_total(jobs, previous),
         compared=compared_total,
         change=change,
         comparable=comparable,
-        not_comparable=[
-            UncomparedJob(repository=job.repository or None, series=job.series, reason=reason)
-            for job, reason in reasons.items()
-        ],
+        not_comparable=reason,
         gaps=gaps,
         runaways=_list_runaways(jobs, period),
         rises=list_increases(comparisons),
@@ -217,30 +208,21 @@ def summarize_spend(
     )
 
 
-def _add_up(jobs: DaysByJob, period: Period) -> CostTotals:
-    total = CostTotals()
-    for days in jobs.values():
-        total.add(total_in(days, period))
-    return total
-
-
 def _period_total(jobs: DaysByJob, period: Period) -> PeriodTotal:
-    total = _add_up(jobs, period)
+    total = total_of_jobs(jobs, period)
     return PeriodTotal(period=period, total_usd=total.usd, runs=total.runs, unpriced_runs=total.unpriced_runs)
 
 
 def _build_rows(
-    sums: DailySums, period: Period, compared: Period, by: Sequence[Dimension], reasons: dict[JobKey, NotComparable]
+    sums: DailySums, period: Period, compared: Period, by: Sequence[Dimension], comparisons: dict[JobKey, JobComparison]
 ) -> list[SpendRow]:
     def row_keys(key: SumKey) -> tuple[DimensionValue, ...]:
         return tuple(_DIMENSION_VALUES[dimension](key) for dimension in by)
 
     recurs, by_model = set(by).isdisjoint(NON_RECURRING), "model" in by
     earlier = group_sums(sums, compared, row_keys, by_model=by_model) if recurs else {}
-    marks: dict[tuple[DimensionValue, ...], NotComparable | None] = {}
-    for key in sums.cells if recurs else ():
-        if key.job in reasons and (key.day in period or key.day in compared):
-            marks[row_keys(key)] = first_reason([marks.get(row_keys(key)), reasons[key.job]])
+    cells = [key for key in sums.cells if recurs and (key.day in period or key.day in compared)]
+    marks = mark_groups(comparisons, ((row_keys(key), key.job) for key in cells))
     rows = [
         SpendRow(
             keys=dict(zip(by, keys, strict=True)),
@@ -294,7 +276,7 @@ def _monthly_budgets(
             own = {
                 job: days for job, days in jobs.items() if job.repository == repository and series in (None, job.series)
             }
-            spent = _add_up(own, month)
+            spent = total_of_jobs(own, month)
             budget = MonthlyBudget(
                 repository=repository or None,
                 series=series or None,

@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, field
 
+from ci_bench.check.pace import total_on
 from ci_bench.core.errors import GitHubError
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, list_first_names
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import CombinedHistory, EarlierNames, Query
-from ci_bench.history.sums import CostTotals, Period, total_of
+from ci_bench.history.sums import CostTotals, Period
 from ci_bench.spend.wording import Omissions
 
 if TYPE_CHECKING:
@@ -38,16 +39,8 @@ class ReportWindow(Struct, frozen=True):
         started = run.date
         return started is None or (self.as_of - started.date()).days < self.days
 
-    def has_spend_of(self, run: Run) -> bool:
-        """Like `includes`, but also true of a run that began before the window and went on in it."""
-        ended = run.last_date
-        return ended is None or (self.as_of - ended.date()).days < self.days
-
     def total(self, runs: list[Run]) -> CostTotals:
-        """Splitting a run by day is slow, so it is done only for those that spent on several."""
-        total = total_of(run for run in runs if not run.cost_by_day and self.includes(run))
-        total.add(total_of((run for run in runs if run.cost_by_day), self.period))
-        return total
+        return total_on(self.period, [run for run in runs if run.cost_by_day or self.includes(run)])
 
 
 class PullRequestKey(NamedTuple):
@@ -68,7 +61,9 @@ class LoadedWindow(Struct, kw_only=True):
 def load_window(
     history: CombinedHistory, window: ReportWindow, repository: str | None, earlier_names: EarlierNames
 ) -> LoadedWindow:
-    stored = Query(repository=repository).answer(history.read(Query()))
+    stored = history.read(Query())
+    if repository:
+        stored = Query(repository=repository).answer(stored)
     so_far = [run for run in stored if not run.date or run.date.date() <= window.as_of]
     runs, unnamed = runs_to_count(history, so_far, repository, earlier_names)
     counts = sum(map(window.includes, unnamed)), sum(run.date is None for run in runs)

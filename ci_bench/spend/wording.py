@@ -5,12 +5,12 @@ from datetime import date, timedelta
 from decimal import Decimal
 from typing import NamedTuple
 
-from ci_bench.check.gaps import Gap, count_days
+from ci_bench.check.gaps import Gap
 from ci_bench.core.figures import format_change, format_total, format_usd, round_to_cents
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import code, counted, listed
 from ci_bench.history.sums import Period
-from ci_bench.spend.comparison import ComparableSpend, JobIncrease, NotComparable, first_reason
+from ci_bench.spend.comparison import ComparedSpend, JobIncrease, NotComparable
 from ci_bench.spend.totals import MonthlyBudget, PeriodTotal, SpendReport
 
 NOT_INCLUDED = (
@@ -20,6 +20,7 @@ NOT_INCLUDED = (
 _MAX_NAMED = 5
 _DAY = timedelta(days=1)
 _MARKS: dict[NotComparable, str] = {"gap": "n/a: missing days", "unpriced_runs": "n/a: unpriced"}
+_REASONS: dict[NotComparable, str] = {"gap": "some days have no records", "unpriced_runs": "some costs are unknown"}
 
 
 class Omissions(NamedTuple):
@@ -57,8 +58,9 @@ def format_percent_change(now: float | None, before: float | None, not_comparabl
 
 
 def format_total_change(spend: SpendReport) -> str:
-    reason = first_reason(each.reason for each in spend.not_comparable)
-    return format_percent_change(spend.total_usd if spend.change else None, spend.compared.total_usd, reason)
+    return format_percent_change(
+        spend.total_usd if spend.change else None, spend.compared.total_usd, spend.not_comparable
+    )
 
 
 def format_spent(usd: float | None, is_lower_bound: int) -> str:
@@ -86,26 +88,23 @@ def _describe_amount(total: SpendReport | PeriodTotal) -> str:
     return f"{format_spent(total.total_usd, total.unpriced_runs)} in {format_runs(total.runs)}"
 
 
-def describe_gaps(spend: SpendReport) -> list[str]:
+def describe_gaps(gaps: Sequence[Gap]) -> list[str]:
     """Returns a sentence for each of the first gaps, and one for the rest."""
-    is_past = spend.days_elapsed >= count_days(spend.period)
-    gaps = [gap for gap in spend.gaps if gap.affects(spend.period) or spend.compared.has_spend]
-    sentences = [describe_gap(gap, is_past=is_past) for gap in gaps[:_MAX_NAMED]]
+    sentences = list(map(_describe_gap, gaps[:_MAX_NAMED]))
     if rest := gaps[_MAX_NAMED:]:
         sentences.append(f"The records have {counted(len(rest), 'more gap')}; `ci-bench spend --json` lists all.")
+    if any(gap.is_open for gap in gaps):
+        sentences[-1] += " Check that runs are still being saved."
     return sentences
 
 
-def describe_gap(gap: Gap, *, is_past: bool) -> str:
+def _describe_gap(gap: Gap) -> str:
     owner = _format_job(gap.repository, gap.series)
     runs = f"runs of {owner}" if owner else "runs"
-    if gap.kind != "since_last_run":
+    if not gap.is_open:
         return f"No {runs} are recorded for {format_period(gap.days)}, so the spend of those days is unknown."
-    opening = f"Up to {format_day(gap.days.last_day)}, no" if is_past else "No"
-    return (
-        f"{opening} {runs} are recorded since {format_day(gap.days.first_day - _DAY)}, so later spend is unknown. "
-        "Check that runs are still being saved."
-    )
+    last_run, as_of = format_day(gap.days.first_day - _DAY), format_day(gap.days.last_day)
+    return f"No {runs} are recorded since {last_run} (as of {as_of}), so later spend is unknown."
 
 
 def describe_comparison(spend: SpendReport) -> str:
@@ -120,10 +119,11 @@ def describe_comparison(spend: SpendReport) -> str:
     elif spend.change and rest:
         text = f"That is {_describe_change(rest, then)}"
     else:
-        text = f"That cannot be compared with {then}{_explain_no_comparison(spend)}."
+        because = f", because {_REASONS[spend.not_comparable]}" if spend.not_comparable else ""
+        text = f"That cannot be compared with {then}{because}."
         if rest:
-            amount = f"{counted(rest.jobs, 'other job')} cost {format_total(rest.cost_usd)}"
-            text += f" The {amount}, which is {_describe_change(rest, format_total(rest.previous_cost_usd))}"
+            change = _describe_change(rest, format_total(rest.previous_cost_usd))
+            text += f" The jobs that can be compared cost {format_total(rest.cost_usd)}, which is {change}"
     if rest and compared.has_spend and spend.days_elapsed % 1:
         text += " Today is not over, and is held against a whole day."
     if compared.period != previous.period:
@@ -133,17 +133,7 @@ def describe_comparison(spend: SpendReport) -> str:
     return text
 
 
-def _explain_no_comparison(spend: SpendReport) -> str:
-    causes = []
-    if any(each.reason == "gap" for each in spend.not_comparable):
-        causes.append("some days have no records")
-    if unpriced := [each for each in spend.not_comparable if each.reason == "unpriced_runs"]:
-        jobs = _format_job(unpriced[0].repository, unpriced[0].series)
-        causes.append(f"{counted(len(unpriced), 'job') if unpriced[1:] else jobs} had runs of unknown cost")
-    return f", because {listed(causes)}" if causes else ""
-
-
-def _describe_change(change: ComparableSpend, then: str) -> str:
+def _describe_change(change: ComparedSpend, then: str) -> str:
     now, before = change.cost_usd, change.previous_cost_usd
     percent = f" ({format_percent_change(now, before)})" if before else ""
     cents = _difference_in_cents(now, before)
@@ -153,10 +143,8 @@ def _describe_change(change: ComparableSpend, then: str) -> str:
 
 def describe_increase(increase: JobIncrease) -> str:
     cents = _difference_in_cents(increase.cost_usd, increase.previous_cost_usd)
-    if increase.usd is None:
-        text = "its total cannot be compared"
-    elif increase.not_comparable:
-        text = f"at least {_format_signed(cents)}"
+    if increase.not_comparable:
+        text = f"{_format_signed(cents)} as far as is known; {_REASONS[increase.not_comparable]}"
     elif not (increase.previous_runs or increase.previous_cost_usd):
         text = f"{_format_signed(cents)}, from {format_runs(increase.runs)} where there were none"
     else:
@@ -184,11 +172,9 @@ def describe_forecast(spend: SpendReport) -> list[str]:
     if spend.forecast_usd is not None:
         amount = format_spent(spend.forecast_usd, spend.forecast_is_lower_bound)
         return [f"At this pace, the forecast for the month is {amount}."]
-    return (
-        ["There is no forecast, because some days have no records."]
-        if spend.is_month_under_way and spend.has_gap
-        else []
-    )
+    if spend.is_month_under_way and spend.has_gap:
+        return ["There is no forecast, because some days have no records."]
+    return []
 
 
 def _difference_in_cents(now: float | None, before: float | None) -> int:
@@ -196,21 +182,27 @@ def _difference_in_cents(now: float | None, before: float | None) -> int:
     return round_to_cents([now])[0] - round_to_cents([before])[0]
 
 
-def _describe_parts(change: ComparableSpend | JobIncrease, cents: int) -> str:
+def _describe_parts(change: ComparedSpend, cents: int) -> str:
     """Lists the parts that are not zero. They add up to `cents`."""
-    from_runaways = round(change.runaways_usd * 100)
-    from_run_cost = (round(change.dearer_runs_usd * 100) if change.more_runs_usd else cents) - from_runaways
-    from_run_count = cents - from_run_cost - from_runaways
+    from_runaways, from_unpriced = round(change.runaways_usd * 100), round(change.unpriced_usd * 100)
+    from_run_count = round((change.more_runs_usd - change.unpriced_usd) * 100)
+    from_run_cost = round((change.dearer_runs_usd - change.runaways_usd) * 100)
+    rounding = cents - from_runaways - from_unpriced - from_run_count - from_run_cost
+    if from_run_count:
+        from_run_count += rounding
+    else:
+        from_run_cost += rounding
     parts = [
         (from_run_count, _name_change_in_runs(change, from_run_count)),
         (from_run_cost, "cheaper runs" if from_run_cost < 0 else "more expensive runs"),
         (from_runaways, "runaway spend in the period before" if from_runaways < 0 else "runaway spend"),
+        (from_unpriced, "a change in unpriced runs"),
     ]
     named = [f"{_format_signed(part)} from {cause}" for part, cause in parts if part]
     return listed(named) if named else ""
 
 
-def _name_change_in_runs(change: ComparableSpend | JobIncrease, cents: int) -> str:
+def _name_change_in_runs(change: ComparedSpend, cents: int) -> str:
     """The amount is added up job by job, so its sign need not be that of the change in the number of runs."""
     if cents * (change.runs - change.previous_runs) > 0:
         return "fewer runs" if cents < 0 else "more runs"

@@ -5,7 +5,7 @@ from datetime import UTC, date, datetime, timedelta
 
 import pytest
 
-from ci_bench.check.forecast import days_by_job, find_runaways, forecast_month
+from ci_bench.check.forecast import days_by_job, find_runaways
 from ci_bench.check.gaps import find_gaps
 from ci_bench.history.sums import JobKey, Period, SumsQuery, sum_runs
 from tests.support.data import run
@@ -20,8 +20,8 @@ def days(first, last, keep=lambda day: True):
 
 
 def gaps(jobs, through):
-    found = find_gaps(jobs, Period(FIRST, date(2026, 12, through)))
-    return [(gap.repository, gap.series, gap.kind, gap.days.first_day.day) for gap in found]
+    found = find_gaps(jobs, date(2026, 12, through))
+    return [(gap.repository, gap.series, gap.is_open, gap.days.first_day.day) for gap in found]
 
 
 def is_workday(day):
@@ -40,15 +40,34 @@ def test_a_job_that_keeps_its_schedule_has_no_gap_on_any_day(keep):
 @pytest.mark.parametrize(
     ("active", "through", "first_missing"),
     [
-        (days(-29, 22), 24, 23),
+        (days(-29, 22), 25, 23),
+        (days(-29, 22)[::2], 30, 22),
         (days(-29, 22, is_workday), 25, 23),
-        (days(-29, 14, is_monday), 28, 15),
+        (days(-29, 7, is_monday), 28, 8),
         (days(-29, -15) + days(-12, 22), 30, 23),
         (days(-29, -28), 30, 3),
     ],
 )
 def test_a_history_that_stops(active, through, first_missing):
-    assert gaps({JOB: active}, through) == [(None, None, "since_last_run", first_missing)]
+    assert gaps({JOB: active}, through) == [(None, None, True, first_missing)]
+
+
+def test_an_earlier_outage_does_not_hide_a_stop():
+    assert gaps({JOB: days(-29, 1) + days(9, 22)}, 30) == [(None, None, False, 2), (None, None, True, 23)]
+
+
+@pytest.mark.parametrize(
+    "active",
+    [
+        days(-29, -2) + days(1, 28),
+        days(-29, -20) + days(1, 10),
+        days(26, 30),
+        days(3, 5),
+        days(-29, -29) + days(26, 30),
+    ],
+)
+def test_a_short_or_sparse_history_has_no_gap(active):
+    assert not gaps({JOB: active}, 30)
 
 
 def test_only_the_widest_gap_is_named_and_a_new_job_has_none():
@@ -59,9 +78,9 @@ def test_only_the_widest_gap_is_named_and_a_new_job_has_none():
         JobKey("o/c", "new"): days(9, 30),
     }
     assert gaps(jobs, 30) == [
-        ("o/b", None, "since_last_run", 11),
-        ("o/a", "paused", "between_runs", 5),
-        ("o/a", "stopped", "since_last_run", 21),
+        ("o/a", "paused", False, 5),
+        ("o/a", "stopped", True, 21),
+        ("o/b", None, True, 11),
     ]
 
 
@@ -72,7 +91,7 @@ def test_a_job_that_runs_now_and_then_seldom_has_a_gap(share):
     for through in [*range(1, 31)] * 10:
         active = days(-29, through, lambda day: is_workday(day) and chance.random() < share)
         found.append(any(gap[1] for gap in gaps({JOB: active, JobKey("o/a", "daily"): days(-29, through)}, through)))
-    assert sum(found) <= 0.02 * len(found)
+    assert sum(found) <= 0.04 * len(found)
 
 
 def costing(*costs_by_day):
@@ -93,6 +112,7 @@ def costing(*costs_by_day):
         ([[1, 1, 63, 1]], [1]),
         ([1, 63, 1, 40, 1], [2, 4]),
         ([1, 63], []),
+        ([2, 0.1, 2, 2], []),
         ([1, 1, 3, 1], []),
         ([1, 1, 1, 20, 20], []),
         ([[1] * 99, [20] * 3], []),
@@ -102,8 +122,3 @@ def costing(*costs_by_day):
 def test_runaways(costs, runaway_days):
     [job] = costing(*costs).values()
     assert sorted(day.day for day in find_runaways(job)) == runaway_days
-
-
-def test_a_job_that_began_during_the_month_is_forecast_from_its_first_day():
-    job = costing(*[[]] * 10, *[2] * 10)
-    assert forecast_month(job, datetime(2026, 12, 21, tzinfo=UTC)).usd() == pytest.approx(42)

@@ -72,22 +72,54 @@ def test_a_small_job_that_stops_only_makes_the_forecast_a_lower_bound(november):
     assert spend.forecast_usd == pytest.approx(300.15) and spend.forecast_is_lower_bound
 
 
-def test_a_month_that_the_history_covers_in_part_is_not_compared(november):
-    spend, texts = november(daily(-9, 30))
-    assert spend.change is None and not spend.largest_increases
-    assert all("No runs are recorded for 1 to 21 October 2026" in text and "more runs" not in text for text in texts)
+def test_a_new_history_is_compared_and_forecast(november):
+    spend, _ = november(daily(-28, 6), 6)
+    assert (spend.gaps, spend.change.usd, spend.forecast_usd) == ([], 20, pytest.approx(300))
+
+
+def test_a_small_steady_share_of_unpriced_runs_is_compared(november):
+    unpriced = daily(-5, -5, None) + daily(5, 5, None)
+    spend, texts = november(daily(-30, 0, 10) + daily(1, 30, 5) + unpriced)
+    assert spend.change.usd == -160 and not spend.rows[0].not_comparable
+    assert all("−$160.00 (−52%)" in text and "n/a" not in text for text in texts)
+
+
+@pytest.mark.parametrize(("priced", "unpriced"), [(99, 1), (90, 10)])
+def test_runs_that_lost_their_price_are_no_saving(november, priced, unpriced):
+    spend, texts = november(daily(0, 0, 1, 100) + daily(1, 1, 1, priced) + daily(1, 1, None, unpriced))
+    assert (spend.change, spend.rows[0].not_comparable) == (None, "unpriced_runs")
+    assert all("−$" not in text for text in texts)
+
+
+def test_a_few_more_unpriced_runs_are_not_called_fewer_runs(november):
+    _, (text, _) = november(daily(0, 0, 1, 100) + daily(1, 1, 2, 99) + daily(1, 1, None))
+    assert "+$99.00 from more expensive runs and −$1.00 from a change in unpriced runs." in text
+
+
+@pytest.mark.parametrize(("cost", "is_compared"), [(1, True), (100, False)])
+def test_unpriced_runs_weigh_by_what_their_job_costs(november, cost, is_compared):
+    rare = daily(0, 1, cost, series="rare") + daily(0, 1, None, series="rare")
+    spend, _ = november(daily(0, 1, 1, 100) + rare)
+    assert bool(spend.change) == is_compared
+    assert {row.keys["series"] for row in spend.rows if row.not_comparable} == {"rare"}
+
+
+@pytest.mark.parametrize("option", ["--csv", "--json"])
+def test_every_format_names_a_gap(cli, tmp_path, option):
+    done = cli("spend", "--month", "2026-11", option, "--baseline", write_lines(tmp_path / "h.jsonl", daily(-30, 22)))
+    assert "No runs are recorded since 22 November 2026" in done.out + done.err
 
 
 def test_a_move_to_an_unpriced_model_is_no_saving(november):
     spend, texts = november(daily(-30, 4, series="a") + daily(5, 30, None, series="a") + daily(-30, 30, 1, series="b"))
     assert spend.change is None and [row.not_comparable for row in spend.rows] == ["unpriced_runs", None]
     for text in texts:
-        assert "because a had runs of unknown cost" in text and "n/a: unpriced" in text and "−8" not in text
+        assert "because some costs are unknown" in text and "n/a: unpriced" in text and "−8" not in text
 
 
-def test_a_rise_is_still_shown_where_it_is_certain(november):
-    spend, texts = november(daily(-30, 0, 1) + daily(1, 30, 3) + daily(3, 3, None))
-    assert [(each.usd, each.more_runs_usd) for each in spend.rises] == [(59, None)] and "at least +$59.00" in texts[0]
+def test_a_known_rise_is_shown_for_a_job_that_cannot_be_compared(november):
+    spend, texts = november(daily(-30, 0, 1) + daily(1, 20, 3) + daily(21, 30, None))
+    assert [each.usd for each in spend.rises] == [29] and "+$29.00 as far as is known" in texts[0]
 
 
 def test_more_runs_are_not_called_fewer(november):

@@ -97,4 +97,4 @@ def test_estimate_does_not_scale_up_a_runaway_and_names_a_job_that_stopped(total
     runs = [run(63 if day == 3 else 1, str(day), started_at=at(11, 30) - timedelta(day)) for day in range(10)]
     assert totals(runs)[0][2] == pytest.approx(30 + 62)
     stopped = [run(1, str(day), started_at=at(11, 20) - timedelta(day)) for day in range(50)]
-    assert "no runs are recorded since 20 November 2026" in str(totals(stopped)[1][2]["notes"])
+    assert "No runs are recorded since 20 November 2026" in str(totals(stopped)[1][2]["notes"])

@@ -145,7 +145,7 @@ def month_chart(content: PageContent, budget: MonthlyBudget | None) -> Chart:
         lines["previous"] = f"{previous.first_day:%B}", list(range(len(totals))), totals
     if spend.forecast_usd is not None:
         lines["forecast"] = "Forecast", [as_of.day, days], [so_far[-1], spend.forecast_usd]
-    if any(gap.is_in_whole_history and gap.kind == "since_last_run" for gap in spend.gaps):
+    if any(gap.is_open and not (gap.repository or gap.series) for gap in spend.gaps):
         so_far = so_far[: so_far.index(so_far[-1]) + 1]  # a flat line would say that nothing was spent
     lines["month"] = f"{as_of:%B}", list(range(len(so_far))), so_far
 

@@ -11,6 +11,7 @@ import numpy as np
 from msgspec import Struct
 
 from ci_bench.check.baseline import JudgingContext, build_context
+from ci_bench.check.forecast import days_by_job
 from ci_bench.check.gaps import with_lookback
 from ci_bench.check.scores import FloatArray
 from ci_bench.config.thresholds import Thresholds
@@ -19,7 +20,7 @@ from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run, oldest_first
 from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumsQuery, job_key, month_containing, sum_runs
 from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
-from ci_bench.spend.comparison import NotComparable, first_reason
+from ci_bench.spend.comparison import NotComparable, compare_jobs, mark_groups
 from ci_bench.spend.page.outliers import JudgedRun, judge_possible_outliers, metric_columns
 from ci_bench.spend.sums import group_sums
 from ci_bench.spend.totals import SpendReport, summarize_spend
@@ -104,13 +105,12 @@ def _month_totals(sums: DailySums, spend: SpendReport, group_key: Callable[[JobK
     periods = (spend.period, spend.compared.period, spend.previous.period)
     columns = [group_sums(sums, period, lambda key: group_key(key.job)) for period in periods]
     jobs = {job for column in columns for job in column}
-    reasons: dict[JobKey, list[NotComparable]] = defaultdict(list)
-    for each in spend.not_comparable:
-        reasons[group_key(JobKey(each.repository or "", each.series))].append(each.reason)
+    comparisons = compare_jobs(days_by_job(sums), spend.period, spend.compared.period, spend.gaps)
+    marks = mark_groups(comparisons, ((group_key(job), job) for job in comparisons))
     rows = []
     for job in jobs:
         month, compared, previous = (column.get(job, CostTotals()) for column in columns)
-        rows.append(MonthTotals(job, month, compared, previous, first_reason(reasons[job])))
+        rows.append(MonthTotals(job, month, compared, previous, marks.get(job)))
     return sorted(rows, key=lambda row: (-row.month.nanos, row.job))
 
 

@@ -15,7 +15,7 @@ from ci_bench.check.scores import SampleStats
 from ci_bench.core.figures import format_cost, format_total, format_usd
 from ci_bench.core.text import clean_name, counted
 from ci_bench.spend.changes import describe_cost_change, describe_ratio
-from ci_bench.spend.export import cost_per_merge, select_models, summarize_jobs
+from ci_bench.spend.export import cost_per_merge, group_by_model, select_models, summarize_jobs
 from ci_bench.spend.page import charts
 from ci_bench.spend.page.content import PageContent, Timeline
 from ci_bench.spend.page.outliers import JudgedRun
@@ -123,7 +123,7 @@ def _build_overview(content: PageContent) -> dict[str, object]:
         "name": format_period(spend.period),
         "as_of": format_day(window.as_of),
         "warnings": scope_notes(omissions)
-        + describe_gaps(spend)
+        + describe_gaps(spend.gaps)
         + ([] if content.timelines or content.window_total.nanos else [_explain_no_runs(content, days)]),
         "has_runs": bool(spend.has_spend or spend.previous.has_spend or content.timelines),
         "tiles": _build_tiles(spend),
@@ -233,8 +233,9 @@ def _build_detail(content: PageContent) -> dict[str, object]:
     """Returns the lower part, `detail` in page.html: the month by job, a card for each job, and runs by model."""
     window = content.loaded.window
     jobs_with_cards = {timeline.job for timeline in content.timelines}
-    models, models_left_out = select_models(content.runs, window)
-    model_rows = summarize_jobs(content.runs, models, window)
+    by_model = group_by_model(content.runs, window)
+    models = select_models(by_model, window)
+    model_rows, models_left_out = summarize_jobs(models, window), len(by_model) - len(models)
     model_legend = (
         "These cover all of those days, before and after any change. A run is listed under its costliest model. "
         "Input (uncached), output and duration are medians. "
