@@ -30,7 +30,6 @@ _TIER_SUFFIX = re.compile(r"[-:](fast|priority|flex|batch)$")
 _HOST_PREFIX = re.compile(r"([a-z_-]+)[/:](.+)")  # as gateways and frameworks write it
 _NEUTRAL_PREFIX = re.compile(r"^(litellm(_proxy)?|models)/")  # these say nothing about the host
 _BEDROCK_ID = re.compile(r"(?!system\.)(?:[a-z-]+\.)?[a-z]+\.([a-z].*?)(?:-v\d+)?(?::\d+)?")  # `system.` is Databricks
-_VERTEX_ID = re.compile(r"@(\d{8}|default|latest)$|publishers/\w+/models/")
 _CLOSED_MODEL = re.compile(r"claude-|gemini-|grok-|gpt-\d|o\d|codex-")
 # These parts of a name do not make it another model.
 _RELEASE_OR_REGION = re.compile(
@@ -167,14 +166,13 @@ def find_listed_model(model: str, host: str | None = None) -> ListedModel | None
 def _find_model(model: str, host: str | None) -> "ModelInfo | None":
     """A gateway passes a closed model on to its maker, but anyone can serve an open one, at any price."""
     name = maker_name(model)
-    is_closed = _CLOSED_MODEL.match(name)
-    if host and not (is_closed or _find_provider(host)):
-        return None
+    if not _CLOSED_MODEL.match(name):
+        return None if host and not _find_provider(host) else _find_at_host(model, host)
     found = _find_at_host(model, host)
-    has_regions_price = _BEDROCK_ID.fullmatch(model.lower().rpartition("/")[2])
-    if found is None and is_closed and not has_regions_price:
-        return _find_exactly(name, _find_maker(name))
-    return found
+    is_complete = found and found.get_prices(datetime.now(UTC)).cache_read_mtok  # OpenRouter's older entries are not
+    if is_complete or _BEDROCK_ID.fullmatch(model.lower().rpartition("/")[2]):  # whose price depends on the region
+        return found
+    return _find_exactly(name, _find_maker(name)) or found
 
 
 def _find_at_host(model: str, host: str | None) -> "ModelInfo | None":
@@ -188,8 +186,6 @@ def _find_at_host(model: str, host: str | None) -> "ModelInfo | None":
 
     if prefixed and in_name:
         found = _find_exactly(prefixed[2], in_name) or _find_exactly(name, in_name)
-    elif _VERTEX_ID.search(name):
-        found = _find_exactly(name, _find_provider("google"))
     else:
         is_on_bedrock = name.startswith("arn:aws") or _BEDROCK_ID.fullmatch(name)
         found = _find_exactly(name, _find_provider("aws") if is_on_bedrock else _find_maker(name))
@@ -218,7 +214,7 @@ def _find_exactly(name: str, provider: "Provider | None") -> "ModelInfo | None":
     """Finds a model among a provider's own, and then among those that it resells at their makers' prices."""
     if provider is None:
         return None
-    if provider.id == "aws" or _VERTEX_ID.search(name):  # these ids can come at the end of a resource's path
+    if provider.id == "aws":  # its ids can come at the end of a resource's path
         name = name.rpartition("/")[2]
     dotted = re.sub(r"(?<=\d)-(?=\d\b)", ".", name)
     for seller in filter(None, (provider, *map(_find_provider, provider.fallback_model_providers or ()))):

@@ -164,6 +164,10 @@ def test_a_host_has_its_own_price(model, host, rate):
     assert priced(Spend(model, Usage(1000), host=host)).cost_usd == (rate and pytest.approx(rate / 1000))
 
 
+def test_a_closed_model_that_its_host_lists_without_cache_rates_has_the_makers():
+    assert priced(Spend("openrouter/anthropic/claude-3.7-sonnet", Usage(cache_read=10**6))).cost_usd == 0.3
+
+
 def test_each_request_has_the_price_of_its_own_time():
     before, after = (Spend("gpt-5.6-luna", Usage(100_000), time=at(day)) for day in ("2026-07-28", "2026-08-05"))
     run = priced(before, after, after, start="2026-07-28")
