@@ -43,7 +43,7 @@ def _replace_stream(name: str) -> _Output | None:
     stream = getattr(sys, name)
     if not isinstance(stream, io.TextIOWrapper):
         return None
-    if stream.isatty():  # a Windows console is no ordinary file
+    if stream.isatty() or stream is not getattr(sys, f"__{name}__"):  # a Windows console, or a caller's own stream
         stream.reconfigure(encoding="utf-8", errors="replace")
         return None
     output = _Output(stream.fileno(), "w", closefd=False)
