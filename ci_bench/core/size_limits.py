@@ -3,8 +3,11 @@
 MIB = 2**20
 
 FILE_BYTES = 4096 * MIB  # also the total unpacked size of an archive
-UNPACKED_RATIO = 2000  # times a packed file's own size; see `parsing.archives.Allowance`
-UNPACKED_FLOOR_BYTES = 4 * MIB  # on top of that
+UNPACKED_WEIGHT = 512 * MIB  # of a packed file's content; see `parsing.archives.Allowance`
+UNPACKED_RATIO = 2000  # times its packed size, if that is more
+RECORD_WEIGHT = 128 * MIB  # of what is held whole: a line, a document, CSV or protobuf
+RECORD_RATIO = 500
+LINE_WEIGHT = 400  # a line takes far longer to read than a value
 VALUE_BYTES = 50  # what a parsed value takes, beyond its text
 ARCHIVED_FILES = 20_000  # folders and links count too
 MEMBER_NAME_CHARS = 1024

@@ -14,6 +14,7 @@ Read = Callable[[int], bytes]
 
 # Each of these starts a value or a line in JSON or CSV. The control characters are also protobuf's tags and lengths.
 _VALUE_STARTS = b",{[" + bytes(range(1, 32)).replace(b"\t", b"")
+_COPIES = 3  # of a text, while it is parsed
 _ZIP_ENTRY = b"PK\x01\x02"
 _TAR_BLOCK_BYTES = 512
 _TAR_EXTENSIONS = (b"L", b"K", b"x", b"X", b"g")  # the types of the headers that describe the next entry
@@ -23,29 +24,21 @@ _PAX_PATH = re.compile(rb"(?m)^\d{1,9} path=(.*)")
 class Member(NamedTuple):
     name: str
     read: Read | None  # None for a folder or a link
-    packed_bytes: int
 
 
 class Allowance:
-    """What one packed file may still unpack, in proportion to its own size.
+    """What one packed file may still unpack.
 
-    Bytes alone are a poor measure: a looping agent's session packs a thousandfold and is cheap to read, while `{},`
-    takes 25 times its size once it is parsed. So what is slow or large to parse counts for more.
+    A ratio alone cannot tell an attack from a looping agent's session, which packs as well. So any file may take a
+    fixed amount, and only more than that must be in proportion to its size.
     """
 
     def __init__(self, name: str, packed_bytes: int) -> None:
+        self.max_record_weight = max(size_limits.RECORD_WEIGHT, packed_bytes * size_limits.RECORD_RATIO)
         self._name = name
-        self._unassigned_bytes = packed_bytes
-        self._weight_left = size_limits.UNPACKED_FLOOR_BYTES
+        self._weight_left = max(size_limits.UNPACKED_WEIGHT, packed_bytes * size_limits.UNPACKED_RATIO)
         self._bytes_left = size_limits.FILE_BYTES
         self._entries_left = size_limits.ARCHIVED_FILES
-
-    def begin_part(self, packed_bytes: int) -> None:
-        """A member gains nothing from the size of the others. A zip's members can overlap, or overstate their size."""
-        packed_bytes = min(packed_bytes, self._unassigned_bytes)
-        self._unassigned_bytes -= packed_bytes
-        floor_left = min(self._weight_left, size_limits.UNPACKED_FLOOR_BYTES)
-        self._weight_left = floor_left + packed_bytes * size_limits.UNPACKED_RATIO
 
     def count_entry(self, name: str) -> None:
         self._entries_left -= 1
@@ -68,19 +61,29 @@ class Allowance:
         self._spend(length * size_limits.VALUE_BYTES)
 
     def count_content(self, pieces: Iterable[bytes]) -> None:
-        line_bytes = 0
         for piece in pieces:
-            values = len(piece) - len(piece.translate(None, _VALUE_STARTS))
-            self._spend(values * size_limits.VALUE_BYTES)
-            line_bytes = 0 if b"\n" in piece else line_bytes + len(piece)
-            if line_bytes > size_limits.UNPACKED_FLOOR_BYTES:  # a line is held whole, in several copies
-                self._spend(len(piece) * 3)
+            self._spend(_weight_of_values(piece) + piece.count(b"\n") * size_limits.LINE_WEIGHT)
 
     def _spend(self, weight: int) -> None:
         self._weight_left -= weight
         if self._weight_left < 0:
-            limit = f"{size_limits.UNPACKED_RATIO:,} times its packed size"
-            raise _too_large(self._name, f"reading it would take more than the limit of {limit}")
+            raise _too_large(self._name, "it holds more than the limit for a packed file of its size")
+
+
+def limit_weight(pieces: Iterable[bytes], limit: int, name: str, records_read: Callable[[], int]) -> Iterator[bytes]:
+    """Passes the pieces on, until those since the last complete record would take more memory than the limit."""
+    weight = records = 0
+    for piece in pieces:
+        if records_read() > records:
+            weight, records = 0, records_read()
+        weight += len(piece) * _COPIES + _weight_of_values(piece)
+        if weight > limit:
+            raise _too_large(name, "a line or document in it is over the limit for a packed file of its size")
+        yield piece
+
+
+def _weight_of_values(piece: bytes) -> int:
+    return (len(piece) - len(piece.translate(None, _VALUE_STARTS))) * size_limits.VALUE_BYTES
 
 
 def _too_large(name: str, problem: str) -> ArchiveTooLarge:
@@ -105,7 +108,7 @@ def zip_members(file: IO[bytes], name: str) -> Iterator[Member]:
     for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile cannot limit their output
             raise TruncatedFile(f"{name}: no session: its zip method is not Deflate; unpack it first")
-        yield Member(entry.filename, None if entry.is_dir() else archive.open(entry).read, entry.compress_size)
+        yield Member(entry.filename, None if entry.is_dir() else archive.open(entry).read)
 
 
 def tar_members(file: io.BufferedReader, name: str) -> Iterator[Member]:
@@ -130,7 +133,7 @@ def tar_members(file: io.BufferedReader, name: str) -> Iterator[Member]:
             has_longer_map = header.type == GNUTYPE_SPARSE and block[482]
             while has_longer_map:
                 has_longer_map = file.read(_TAR_BLOCK_BYTES)[504]
-            yield Member(long_name.decode(errors="replace") or header.name, content.read if is_file else None, size)
+            yield Member(long_name.decode(errors="replace") or header.name, content.read if is_file else None)
             long_name, extensions = b"", 0
         content.skip_rest()
 

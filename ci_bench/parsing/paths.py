@@ -44,6 +44,7 @@ class FileListing(Struct):
 class UnpackedFile(NamedTuple):
     source: Source
     pieces: Iterator[bytes]  # consume them before asking for the next file
+    max_record_weight: int | None = None  # if it was packed
 
 
 def expand(arguments: Iterable[str]) -> FileListing:
@@ -200,31 +201,29 @@ def _unpack(source: Source, file: io.BufferedReader, allowance: Allowance, depth
     if depth > size_limits.PACKING_DEPTH:
         raise ArchiveTooLarge(f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over")
     if not _is_packed(file.peek(PIECE_BYTES)):
-        yield UnpackedFile(source, pieces_of(file.read))
+        yield UnpackedFile(source, pieces_of(file.read), allowance.max_record_weight)
         return
-    for inner, read, packed_bytes in _parts(source, file, allowance):
-        if depth == 0:
-            allowance.begin_part(packed_bytes)
+    for inner, read in _parts(source, file, allowance):
         yield from _unpack(inner, _counted(read, allowance.count_unpacked, inner.name), allowance, depth + 1)
 
 
-def _parts(source: Source, file: io.BufferedReader, allowance: Allowance) -> Iterator[tuple[Source, Read, int]]:
+def _parts(source: Source, file: io.BufferedReader, allowance: Allowance) -> Iterator[tuple[Source, Read]]:
     """Takes off one layer of packing. An archive's members are treated like the files in a folder."""
     start = file.peek(PIECE_BYTES)
     with _wrap_unpack_errors(source.name):
         for magic, module in _COMPRESSIONS.items():
             if magic.match(start):
                 compressed = _counted(file.read, allowance.count_compressed, source.name)
-                yield source, import_module(module).open(compressed).read, sys.maxsize  # all of the packed bytes
+                yield source, import_module(module).open(compressed).read
                 return
         is_zip = _ZIP_MAGIC.match(start)
         members = zip_members(_seekable(file, source.name), source.name) if is_zip else tar_members(file, source.name)
-        for name, read, packed_bytes in members:
+        for name, read in members:
             allowance.count_entry(name)
             parts = [part for part in name.split("/") if part.strip(".")]
             if read and _IGNORED_FOLDERS.isdisjoint(parts):
                 path = Path(source.name, "/".join(parts))
-                yield structs.replace(source, path=path, is_named=False, is_in_archive=True), read, packed_bytes
+                yield structs.replace(source, path=path, is_named=False, is_in_archive=True), read
 
 
 def _counted(read: Read, count: Callable[[int], None], name: str) -> io.BufferedReader:

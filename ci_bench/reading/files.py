@@ -4,7 +4,7 @@ import logging
 import os
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
@@ -17,9 +17,10 @@ from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.session import Session
 from ci_bench.core.text import clean, code, counted
 from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
+from ci_bench.parsing.archives import limit_weight
 from ci_bench.parsing.paths import FileListing, UnpackedFile, expand, read_all, unpack
 from ci_bench.parsing.reader import ReadOptions, SessionPart, Source
-from ci_bench.parsing.records import mentions_spend
+from ci_bench.parsing.records import NumberedRecord, mentions_spend
 from ci_bench.parsing.values import format_field_names
 from ci_bench.reading.file_parser import FileContent, FileParser
 from ci_bench.reading.joining import JoinedItem, join_files
@@ -129,11 +130,27 @@ def read_source(source: Source) -> list[FileContent | SkippedFile]:
     return results
 
 
+class _CountingParser(FileParser):
+    records_read = 0
+
+    def add_records(self, records: Iterable[NumberedRecord]) -> None:
+        def counted_records() -> Iterator[NumberedRecord]:
+            for record in records:
+                self.records_read += 1
+                yield record
+
+        super().add_records(counted_records())
+
+
 def read_unpacked(file: UnpackedFile) -> FileContent | SkippedFile:
     source, start = file.source, next(file.pieces, b"")
-    pieces = chain([start], file.pieces)
+    pieces: Iterator[bytes] = chain([start], file.pieces)
     try:
-        parser = FileParser(source)
+        if file.max_record_weight is None:
+            parser = FileParser(source)
+        else:
+            parser = counting = _CountingParser(source)
+            pieces = limit_weight(pieces, file.max_record_weight, source.name, lambda: counting.records_read)
         if is_protobuf(start):
             from ci_bench.reading.otel.signals import protobuf_records
 

@@ -112,14 +112,15 @@ def packed_again(data, times):
     ("limit", "data"),
     [
         ("FILE_BYTES", gzip.compress(b"\n" * 10**4)),
-        ("UNPACKED_RATIO", gzip.compress(b"\n" * 10**6)),
+        ("UNPACKED_WEIGHT", gzip.compress(b"\n" * 10**5)),
+        ("RECORD_WEIGHT", gzip.compress(b'{"a": [\n' + b"{}," * 10**5)),
         ("FILE_BYTES", zipped({str(index): b"\n" * 4000 for index in range(5)})),
         ("LINE_CHARS", gzip.compress(b"{" + b" " * 10**6)),
         ("DOCUMENT_CHARS", gzip.compress(b'{"a": [\n' + b"1,\n" * 10**4)),
         ("ARCHIVED_FILES", zipped({str(index): b"" for index in range(5001)})),
         ("NUMBER", packed_again(b"{}", 6)),
     ],
-    ids=["file", "ratio", "files together", "line", "document", "count", "depth"],
+    ids=["file", "ratio", "record", "files together", "line", "document", "count", "depth"],
 )
 def test_the_limits_apply_once_unpacked(cli, monkeypatch, limit, data):
     monkeypatch.setattr(size_limits, limit, 5000)

@@ -10,15 +10,15 @@ import struct
 import subprocess
 import sys
 import tarfile
-import uuid
 import zipfile
 import zlib
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 import pytest
 
-from tests.support.data import NORMAL, RECORDINGS
+from tests.support.data import NORMAL
 
 resource = pytest.importorskip("resource")
 zstd = import_module("compression.zstd" if sys.version_info >= (3, 14) else "backports.zstd")
@@ -90,6 +90,7 @@ TOO_LARGE = {
     "line of objects": lambda: repeated(b"{},", 60, b'{"a":[', b"{}]}"),
     "line of objects in gzip": lambda: repeated(b"{},", 60, b'{"a":[', b"{}]}", gzip.compress),
     "line beside a large member": lambda: zipped({"a": random.randbytes(3 * MB), "b": b'{"a":[' + b"{}," * 20 * MB}),
+    "document in gzip": lambda: repeated(b'"' + b"a" * 10**5 + b'",\n', 240, b'{"a":[\n', b"1]}", gzip.compress),
     "line of text in gzip": lambda: repeated(b"a", 250, b'[{"a":"', b'"}]', gzip.compress),
     "array": lambda: repeated(b"[],\n", 200, b'{"a":[\n', b"[]]}", gzip.compress),
     "line of damaged records": lambda: gzip.compress((b'x{"a":1}{"a":1}' + b" " * 50) * 200_000),
@@ -130,15 +131,24 @@ def test_a_pax_header_of_digits_takes_no_quadratic_time():
     assert json.loads(done.stdout)["cost_usd"] == 0.100302
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, zstd.compress], ids=["gzip", "zstd"])
-def test_a_runaway_that_repeats_one_large_output_is_read(pack):
-    output = (RECORDINGS / "claude/g_loop/stream.jsonl").read_text(encoding="utf-8")[:30_000]
-    lines = []
-    for _ in range(2000):
-        call = {"type": "tool_use", "id": str(uuid.uuid4()), "name": "Bash", "input": {"command": "cat log"}}
-        reply = {"id": str(uuid.uuid4()), "usage": {"input_tokens": 9, "output_tokens": 1}, "content": [call]}
-        result = {"content": [{"type": "tool_result", "tool_use_id": call["id"], "content": output}]}
+PACKERS = {"gzip": gzip.compress, "zstd": zstd.compress, "xz": partial(lzma.compress, preset=1)}
+
+
+@pytest.mark.parametrize(("packer", "as_array"), [*((name, False) for name in PACKERS), ("zstd", True)])
+def test_a_runaway_that_repeats_one_large_output_is_read(packer, as_array):
+    output = "FAIL tests/test_a.py::test_x, line 3: expected [1, 2] got {}\n" * 300
+    records = []
+    for id in map(str, range(5400)):  # 100 MB
+        call = {"type": "tool_use", "id": id, "name": "Bash", "input": {"command": "pytest"}}
+        reply = {"id": id, "usage": {"input_tokens": 9, "output_tokens": 1}, "content": [call]}
+        result = {"content": [{"type": "tool_result", "tool_use_id": id, "content": output}]}
         for type, message in (("assistant", reply), ("user", result)):
-            lines.append(json.dumps({"type": type, "sessionId": "s", "uuid": str(uuid.uuid4()), "message": message}))
-    done = measure(pack("\n".join(lines).encode()))
-    assert json.loads(done.stdout)["tool_calls"] == 2000
+            records.append({"type": type, "sessionId": "s", "uuid": type + id, "message": message})
+    text = json.dumps(records, indent=2) if as_array else "\n".join(map(json.dumps, records))
+    assert json.loads(measure(PACKERS[packer](text.encode())).stdout)["tool_calls"] == 5400
+
+
+@pytest.mark.parametrize("packer", PACKERS)
+def test_a_log_of_equal_steps_is_read(packer):
+    done = measure(PACKERS[packer](b'{"tool":"bash","tokens_in":9,"tokens_out":1}\n' * 30_000))
+    assert json.loads(done.stdout)["total_tokens"] == 300_000
