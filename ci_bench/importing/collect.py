@@ -344,6 +344,9 @@ class CiRunCollector:
                 or earlier_series
                 or only_value({self._workflow.series(job, agent, session.position, session.count) for job in jobs})
             )
+            if series is None and not session.has_figures:  # no baseline lacks it, so the import is still complete
+                self.counts.without_figures_or_series += len(session.runs)
+                continue
             if series is None:
                 self.counts.needs_series += len(session.runs)
                 self.jobs_without_series += [job.name for job in jobs] or ["?"]
@@ -358,9 +361,8 @@ class CiRunCollector:
 def _describe_damage(error: CiBenchError) -> str:
     if isinstance(error, AmbiguousLog | Bug):
         return str(error)
-    return (
-        "it is damaged, beyond a size limit, or has figures that cannot be read"  # its own message can quote the file
-    )
+    # Its own message can quote the file.
+    return "it is damaged, beyond a size limit, or has figures that cannot be read"
 
 
 def _with_possible_dates(

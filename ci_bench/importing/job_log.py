@@ -22,7 +22,7 @@ from ci_bench.parsing.values import Record
 _TIMESTAMPED_LINE = re.compile(r"\ufeff*(\d{4}-\d\d-\d\dT[\d:.]{8,20}Z) \ufeff?(.*)")
 _STEP_START = "##[group]Run "
 _MAX_SCRIPT_CHARS = 20_000
-_MAX_DISORDER = timedelta(seconds=1)
+_MAX_DISORDER = timedelta(seconds=5)  # a runner's clock can be set back
 _MASK = "***"  # a multi-line JSON secret makes the runner mask every brace, and perhaps every bracket
 
 # Printed JSON.
@@ -71,20 +71,30 @@ def split_steps(log: BinaryIO) -> Iterator[tuple[Heading, Iterator[Output]]]:
 
 
 def _read_lines(log: BinaryIO) -> Iterator[_LogLine]:
-    """Skips lines without a timestamp. They continue the message before them, such as a multi-line prompt."""
-    step, at_line_start = 0, True
-    second, latest, is_in_order = "", UNIX_EPOCH, True
+    """Skips the lines that continue a message, such as a multi-line prompt.
+
+    They have no timestamp, or one from before the job if they quote another job's log.
+    """
+    step, at_line_start, is_in_order = 0, True, True
+    second, time, began, latest = "", UNIX_EPOCH, None, UNIX_EPOCH
     for chunk in iter(partial(log.readline, size_limits.LOGGED_RECORD_CHARS), b""):
         found = _TIMESTAMPED_LINE.match(chunk.decode(errors="replace")) if at_line_start else None
         at_line_start = chunk.endswith(b"\n")
-        if found:
-            text = without_colour(found[2]).rstrip()
-            step += text.startswith(_STEP_START)
-            if step and found[1][:19] != second:  # GitHub's servers write the first lines, by their own clock
-                second = found[1][:19]
-                time = parse.time_or_none(f"{second}Z") or UNIX_EPOCH
-                is_in_order, latest = is_in_order and time >= latest - _MAX_DISORDER, max(time, latest)
-            yield _LogLine(step, found[1], text, is_in_order)
+        if not found:
+            continue
+        if found[1][:19] != second:
+            second = found[1][:19]
+            time = parse.time_or_none(f"{second}Z") or UNIX_EPOCH
+            began = began or time
+        text = without_colour(found[2]).rstrip()
+        if latest - time > _MAX_DISORDER:
+            if began and time < began and "total_cost_usd" not in text:
+                continue
+            is_in_order = False
+        step += text.startswith(_STEP_START)
+        if step:  # GitHub's servers write the first lines, by their own clock
+            latest = max(time, latest)
+        yield _LogLine(step, found[1], text, is_in_order)
 
 
 def _read_heading(lines: Iterator[_LogLine]) -> Heading:

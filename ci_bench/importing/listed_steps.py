@@ -2,9 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from ci_bench.core.errors import InputError
+from ci_bench.core.session import Session
 from ci_bench.importing.actions_api import SECOND, CiStep
 from ci_bench.importing.job_log import Heading
 
@@ -22,12 +23,12 @@ class AmbiguousLog(InputError):
 
 
 def check_against_listed_steps(
-    headings: Sequence[Heading], measured: Mapping[int, datetime | None], listed: Sequence[CiStep]
+    headings: Sequence[Heading], sessions: Mapping[int, Session], listed: Sequence[CiStep]
 ) -> None:
-    """Raises AmbiguousLog unless each heading above an agent's run can be the runner's.
+    """Raises AmbiguousLog if figures were printed at once, unless GitHub lists a step that can be theirs alone.
 
-    `measured` has the index of each such heading, with the time of any last figures. The heading must begin a listed
-    step or lie within a listed action. Two of them may share a listed step only if both took time.
+    `sessions` has the last one under each heading, by its index. The heading must begin a listed step, or lie within
+    a listed action.
     """
     steps = [
         (step.started_at, step.completed_at + SECOND)  # the API rounds times down
@@ -41,22 +42,21 @@ def check_against_listed_steps(
         return
     begun: set[int] = set()
     actions: set[int] = set()
-    took_time: dict[int, bool] = {}  # by listed step with figures
+    taken: dict[int, bool] = {}  # the listed steps with an agent, and whether its figures came at once
     for index, heading in enumerate(headings):
         if heading.time is None:
             continue
         running = [number for number, (start, end) in enumerate(steps) if start <= heading.time < end]
         own = next((number for number in running if number not in begun), None)
-        is_possible = own is not None or not actions.isdisjoint(running)
         if own is not None:
             begun.add(own)
             if _ACTION.fullmatch(heading.script):
                 actions.update(running)  # within one second, it may have begun any of them
-        if index in measured:
-            last = measured[index] or heading.time
-            is_slow = last - heading.time > _MAX_BURST
-            holding = [number for number in running if last < steps[number][1]]
-            free = [number for number in holding if number not in took_time or (is_slow and took_time[number])]
-            if not (free and is_possible):
+        if session := sessions.get(index):
+            has_spend = any(item.cost or item.usage.total for item in session.spend or ())
+            is_burst = has_spend and (session.ended_at or heading.time) - heading.time <= _MAX_BURST
+            free = [number for number in running if number not in taken or not (is_burst or taken[number])]
+            is_possible = own is not None or not actions.isdisjoint(running)
+            if (running and not free) or (is_burst and not is_possible):
                 raise AmbiguousLog
-            took_time[free[0]] = is_slow
+            taken.update(dict.fromkeys(free[:1], is_burst))

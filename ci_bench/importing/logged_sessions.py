@@ -69,27 +69,23 @@ def read_job_log(log: BinaryIO, listed_steps: Sequence[CiStep]) -> JobLog:
         _check_run_count(runs)
 
     version = next((step.installed_version for step in steps if step.installed_version), None)
-    sessions: list[Session] = []
-    measured: dict[int, datetime | None] = {}  # by step that ran an agent, the time of its last figures
-    for step, invocations in _trusted_invocations(steps):
-        for session in (each.session() for each in invocations):
-            session.agent_version = session.agent_version or version
-            sessions.append(_strip_text(session, step.heading.time))
-            measured[steps.index(step)] = session.ended_at
-    for step, session in _other_sessions(steps):
-        sessions.append(_strip_text(session, step.heading.time))
-        measured[steps.index(step)] = session.ended_at
-    if sessions:
-        _check_layout(steps)
-        check_against_listed_steps([step.heading for step in steps], measured, listed_steps)
-    return JobLog(_deduplicate(sessions), any(_CLAUDE_ACTION.match(step.script) for step in steps))
+    found = [(step, each.session()) for step, invocations in _trusted_invocations(steps) for each in invocations]
+    for _, session in found:
+        session.agent_version = session.agent_version or version
+    found += _other_sessions(steps)
+    uses_claude_action = any(_CLAUDE_ACTION.match(step.script) for step in steps)
+    if found:
+        _check_layout(steps, uses_claude_action)
+        by_heading = {steps.index(step): session for step, session in found}
+        check_against_listed_steps([step.heading for step in steps], by_heading, listed_steps)
+    return JobLog(_deduplicate(_strip_text(session, step.heading.time) for step, session in found), uses_claude_action)
 
 
-def _check_layout(steps: list["_LoggedStep"]) -> None:
-    """A step cannot begin amid another's inputs or prompt, and a prompt ends in the step in which it began."""
+def _check_layout(steps: list["_LoggedStep"], uses_claude_action: bool) -> None:
+    """A step cannot begin amid another's inputs, and claude-code-action's prompt ends in the step in which it began."""
     shown_prompt = False
     for step in steps:
-        is_cut = (step.heading.is_cut or step.is_in_prompt) and step is not steps[-1]
+        is_cut = (step.heading.is_cut or (step.is_in_prompt and uses_claude_action)) and step is not steps[-1]
         if is_cut or step.is_ambiguous or (shown_prompt and step.ends_others_prompt):
             raise AmbiguousLog
         shown_prompt |= step.shows_prompt
@@ -154,7 +150,7 @@ def _runs_claude(script: str) -> bool:
     return False
 
 
-def _strip_text(session: Session, step_start: datetime | None = None) -> Session:
+def _strip_text(session: Session, step_start: datetime | None) -> Session:
     """Drops tool names, and any other name that is masked or malformed."""
 
     def valid(pattern: re.Pattern[str], text: str | None) -> str | None:
@@ -320,7 +316,8 @@ class _ClaudeInvocation:
                 self._later_result = None if self._result.record.get("session_id") else logged
                 return
             self._result = logged
-        self._last_timestamp = logged.timestamp
+        if kind == "result" or not self._result:
+            self._last_timestamp = logged.timestamp
         if not logged.is_complete:
             self._has_gaps |= kind != "user"
             return

@@ -41,6 +41,7 @@ class ImportCounts(Struct):
 
     # What was left out.
     needs_series: int = 0
+    without_figures_or_series: int = 0
     forks: int = 0  # CI runs
     still_running: int = 0  # CI runs
     expired: int = 0  # logs and artifacts
@@ -94,6 +95,7 @@ def summary_lines(result: ImportResult, history_name: str) -> list[str]:
         "Of those, with no figures in the log (if an artifact has them, give --artifact)": counts.without_figures,
         "Series taken from the job's name, since the workflow's file could not be read": counts.guessed_series,
         "Already stored": counts.already_stored,
+        "Left out, runs with no figures whose series cannot be told (give --series)": counts.without_figures_or_series,
         "Left out, expired or deleted logs and artifacts": counts.expired,
         "Left out, unreadable logs and artifacts": counts.unreadable,
         "Left out, large artifacts, which are opened only if --artifact names them": counts.too_large,

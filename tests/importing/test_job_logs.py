@@ -206,6 +206,25 @@ def test_a_log_in_which_text_imitates_the_runner_is_left_out(past, imported, lin
     assert_left_out(imported())
 
 
+def test_an_earlier_jobs_log_in_the_prompt_is_ignored(read, past):
+    failure = stamped(step("npm test", "1 failed"), past.start - timedelta(minutes=5)).decode()
+    assert costs(read(step("some/action@v1", inputs=[f"  prompt: Fix this\n{failure}"]) + claude_log(1))) == [1]
+
+
+def test_a_script_may_mark_its_own_prompt(read):
+    lines = step("./review.sh", PROMPT, "Review this", "===== RESPONSE =====", *printed(INIT, summary(1)))
+    assert costs(read(lines + step("./post.sh"))) == [1]
+
+
+def test_the_clock_may_be_set_back_by_a_few_seconds(past, imported):
+    [job] = past.jobs[past.run({"review": []})["id"]]
+    past.blobs[job["id"]] = b"".join(
+        stamped(lines, past.start + timedelta(seconds=second))
+        for second, lines in ((0, step("actions/checkout@v6")), (20, step("make")), (17, claude_log(1)))
+    )
+    assert costs(imported().runs) == [1]
+
+
 def test_one_agents_prompt_cannot_imitate_another_agent(read):
     gemini = ["Start Gemini CLI STDOUT", *printed(json.loads(GEMINI.read_bytes())), "End Gemini CLI STDOUT"]
     lines = claude_step(INIT, summary(1), prompt=[*gemini, "OpenAI Codex v1.0"])
@@ -259,6 +278,19 @@ class TestTheStepsThatGitHubLists:
         action = claude_step(INIT, summary(1), prompt=[PROMPT, "Review this", END_OF_PROMPT])
         done = run_steps(step("actions/checkout@v6"), tests, action, step("claude -p", *printed(summary(2))), action)
         assert costs(done.runs) == [1, 2, 1]
+
+    def test_a_script_may_print_a_group_before_it_runs_the_agent(self, run_steps):
+        lines = step("./review.sh", "##[group]Run the tests", "ok", "##[endgroup]", *printed(INIT, summary(1)))
+        assert costs(run_steps(lines, seconds_per_line=1).runs) == [1]
+
+    def test_a_composite_action_can_retry_an_agent_that_failed_at_once(self, run_steps):
+        failed = claude_step(INIT, summary(0, is_error=True))
+        lines = step("./.github/actions/review") + failed + claude_step(INIT, summary(1), prompt=["..."] * 60)
+        assert costs(run_steps(lines, seconds_per_line=0.1).runs) == [0, 1]
+
+    def test_a_composite_action_can_run_codex_twice(self, run_steps):
+        codex = step("openai/codex-action@v1") + step("node main.js", "OpenAI Codex v1.0", "tokens used", "1")
+        assert costs(run_steps(step("./.github/actions/review") + codex * 2).runs) == [None, None]
 
     def test_a_composite_action_can_run_two_agents(self, run_steps):
         lines = step("./.github/actions/review") + claude_step(INIT, summary(1)) + claude_step(INIT, summary(2))

@@ -187,6 +187,13 @@ class TestRunsWithoutFigures:
         assert all(each.is_unpriced and each.total_tokens is None for each in done.runs)
         assert (done.json["without_figures"], imported().json["added"]) == (3, 0)
 
+    def test_one_whose_series_cannot_be_told_is_counted_and_fails_nothing(self, past, imported):
+        past.run({"A job that the file lacks": codex_log()})
+        past.github.files.clear()
+        done = imported()
+        assert (done.runs, done.json["without_figures_or_series"], done.json["complete"]) == ([], 1, True)
+        assert costs(imported("--series", "review")) == [None]
+
     @pytest.mark.parametrize("session", [SESSION, None])
     @pytest.mark.parametrize("first", [(), ("--artifact", "out")], ids=["later", "at once"])
     @pytest.mark.parametrize("files", [codex_events(2), lines({"schema": 1, "id": "own", "cost_usd": 2})])
