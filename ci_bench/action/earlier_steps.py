@@ -1,6 +1,7 @@
 """Records which sessions the earlier ci-bench steps of a job have handled, so that each is counted once."""
 
 import hashlib
+import re
 import time
 import zlib
 from collections.abc import Iterable, Mapping
@@ -80,7 +81,7 @@ class EarlierSteps:
     def record_runs(self, ids: Iterable[str], paths: Iterable[str]) -> None:
         for file in _list_files(paths):
             with suppress(OSError):
-                size = file.stat().st_size
+                size = _lasting_size(file)
                 self._state.named[str(file.resolve())] = size, _checksum(file, size)
         self._state.unjudged.pop(self._series, None)
         for id in ids:
@@ -108,6 +109,14 @@ def _list_files(paths: Iterable[str]) -> list[Path]:
         with suppress(CiBenchError):  # reading the sessions reports it
             files += (file for file in expand([path]).files if file and file.is_file())
     return files
+
+
+def _lasting_size(path: Path) -> int:
+    """Returns how much of the file stays as it is when a record is added. A JSON array's last bracket moves."""
+    with path.open("rb") as file:
+        start = file.seek(max(0, path.stat().st_size - 16))
+        end = file.read()
+    return start + len(re.sub(rb"(?<=\})\s*\]\s*$", b"", end))
 
 
 def _checksum(path: Path, size: int) -> int:

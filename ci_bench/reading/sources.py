@@ -5,12 +5,13 @@ import io
 import json
 import re
 import zlib
-from collections import defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from datetime import datetime
 from pathlib import Path, PurePath
 
 from msgspec import Struct, field
+from msgspec.json import encode
 
 from ci_bench.agents import AGENTS
 from ci_bench.config.thresholds import Thresholds
@@ -109,20 +110,17 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         listing = FileListing({path: named.files[path] for path in lengths})
         handled_items = read_listing(listing, ReadOptions(step_fields=thresholds.fields, lengths=grown)).items
 
-        def runs_by_key(items: list[JoinedItem]) -> dict[str, list[Run]]:
-            """An id that is derived from a file's content changes as the file grows."""
-            by_key = defaultdict(list)
-            for item, run in zip(items, build_runs(items, thresholds.prices, self.model), strict=True):
-                by_key[run.id if run.has_agent_id else item.file_stem or run.id].append(run)
-            return by_key
-
-        handled = runs_by_key(handled_items)
-        pairs = []
-        for key, runs in runs_by_key(items).items():
-            earlier = handled.get(key, [])
-            changed = [run for run in earlier if run not in runs]
-            pairs += [(run, changed.pop(0) if changed else None) for run in runs if run not in earlier]
-        return pairs
+        earlier = list(zip(handled_items, build_runs(handled_items, thresholds.prices, self.model), strict=True))
+        unmatched = Counter(encode(run) for _, run in earlier)
+        new = []
+        for item, run in zip(items, build_runs(items, thresholds.prices, self.model), strict=True):
+            unmatched[encode(run)] -= 1
+            if unmatched[encode(run)] < 0:
+                new.append((item, run))
+        # An id that is derived from a file's content changes as the file grows.
+        by_id = {run.id: run for _, run in earlier if unmatched[encode(run)] > 0}
+        by_file = {item.file_stem: run.id for item, run in earlier if item.file_stem and not run.has_agent_id}
+        return [(run, by_id.pop(by_file.get(item.file_stem or "", run.id), None)) for item, run in new]
 
     def _resumed_runs(self, thresholds: Thresholds) -> dict[str, Run | None]:
         """Returns, by id, the new part of each session that began before `since`. None if it has no new part."""

@@ -364,6 +364,23 @@ def test_a_named_log_is_paid_for_once_over_several_gates(gate, github, job, tmp_
     assert {run["series"]: run["cost_usd"] for run in github.stored()} == {"a": 1, "b": 0.1, "c": 2, "d": 21}
 
 
+STEPS = [{"cost_usd": 1, "tokens_in": 9}, {"cost_usd": 2, "tokens_in": 9}]
+RUN_LINES = ['{"schema": 1, "id": "nightly", "cost_usd": 1}\n', '{"schema": 1, "id": "nightly", "cost_usd": 2}\n']
+GROWING_FILES = {
+    "table": ("id,cost_usd\na,1\n", "id,cost_usd\na,1\nb,2\n"),
+    "runs": (RUN_LINES[0], "".join(RUN_LINES)),
+    "array": (json.dumps(STEPS[:1], indent=2), json.dumps(STEPS, indent=2)),
+}
+
+
+@pytest.mark.parametrize("form", GROWING_FILES)
+def test_of_a_named_file_only_what_was_added_counts(gate, github, tmp_path, form):
+    for series, text in zip("abc", [*GROWING_FILES[form], GROWING_FILES[form][1]], strict=True):
+        (tmp_path / "log").write_text(text, encoding="utf-8")
+        gate(session=f"auto\n{tmp_path / 'log'}", series=series)
+    assert [(run["series"], run["cost_usd"]) for run in github.stored()] == [("a", 1), ("b", 2)]
+
+
 # A recording, and where its agent keeps it.
 COPILOT = ("copilot/b_resumed/session-state/*/events.jsonl", ".copilot/session-state/id/events.jsonl")
 QWEN = ("qwen/a_subagent/chats/*.jsonl", ".qwen/projects/demo/chats/id.jsonl")
