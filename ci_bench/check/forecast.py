@@ -1,7 +1,7 @@
 """The month's forecast, for `spend`, the report page and budgets alike, and the runaways that it counts only once."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
@@ -39,19 +39,19 @@ def days_by_job(sums: DailySums) -> DaysByJob:
     return {job: dict(days) for job, days in jobs.items()}
 
 
-def total_in(days: DailyTotals, period: Period | None = None) -> CostTotals:
+def sum_totals(parts: Iterable[CostTotals]) -> CostTotals:
     total = CostTotals()
-    for day, totals in days.items():
-        if period is None or day in period:
-            total.add(totals)
+    for part in parts:
+        total.add(part)
     return total
+
+
+def total_in(days: DailyTotals, period: Period | None = None) -> CostTotals:
+    return sum_totals(totals for day, totals in days.items() if period is None or day in period)
 
 
 def total_of_jobs(jobs: DaysByJob, period: Period | None = None) -> CostTotals:
-    total = CostTotals()
-    for days in jobs.values():
-        total.add(total_in(days, period))
-    return total
+    return sum_totals(total_in(days, period) for days in jobs.values())
 
 
 def find_runaways(days: DailyTotals) -> dict[date, int]:

@@ -9,6 +9,8 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from rich.console import RenderableType
 
+from ci_bench.check.forecast import sum_totals
+from ci_bench.check.pace import total_on
 from ci_bench.check.scores import SampleStats
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_cost, format_value
@@ -94,7 +96,7 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
     shown = select_models(by_model, window)
     models = {name: _summarize_model(jobs, window) for name, jobs in shown.items()}
     models_left_out = len(by_model) - len(shown)
-    total = _add_up([job for jobs in by_model.values() for job in jobs])
+    total = sum_totals(job.total for jobs in by_model.values() for job in jobs)
     per_merge, unpriced_merges = cost_per_merge(runs, window, loaded.merged)
 
     notes = []
@@ -133,7 +135,9 @@ def group_by_model(runs: list[Run], window: ReportWindow) -> RunsByModel:
         groups[run.model or UNKNOWN_MODEL, job_key(run)].append(run)
     by_model: RunsByModel = defaultdict(list)
     for (model, job), group in sorted(groups.items()):
-        by_model[model].append(JobRuns(job, len(group), list(filter(window.includes, group)), window.total(group)))
+        recent = list(filter(window.includes, group))
+        continuing = [run for run in group if run.cost_by_day and not window.includes(run)]
+        by_model[model].append(JobRuns(job, len(group), recent, total_on(window.period, continuing + recent)))
     return by_model
 
 
@@ -163,21 +167,14 @@ def cost_per_merge(runs: list[Run], window: ReportWindow, merged: set[PullReques
     return CostPerMerge(_median(priced), len(priced)), len(totals) - len(priced)
 
 
-def _add_up(jobs: list[JobRuns]) -> CostTotals:
-    total = CostTotals()
-    for job in jobs:
-        total.add(job.total)
-    return total
-
-
 def _summarize_model(jobs: list[JobRuns], window: ReportWindow) -> ModelSummary:
     by_series: dict[str, list[JobRuns]] = defaultdict(list)
     for each in jobs:
         by_series[each.job.series].append(each)
-    stats = {
-        series: _compute_stats(oldest_first(run for job in pooled for run in job.runs), _add_up(pooled), window)
-        for series, pooled in sorted(by_series.items())
-    }
+    stats = {}
+    for series, pooled in sorted(by_series.items()):
+        runs = oldest_first(run for job in pooled for run in job.runs)
+        stats[series] = _compute_stats(runs, sum_totals(job.total for job in pooled), window)
     return ModelSummary(sum(job.all_runs for job in jobs), stats)
 
 

@@ -6,14 +6,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from msgspec import Struct, field
 
-from ci_bench.check.pace import total_on
 from ci_bench.core.errors import GitHubError
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, list_first_names
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import CombinedHistory, EarlierNames, Query
-from ci_bench.history.sums import CostTotals, Period
+from ci_bench.history.sums import Period
 from ci_bench.spend.wording import Omissions
 
 if TYPE_CHECKING:
@@ -38,9 +37,6 @@ class ReportWindow(Struct, frozen=True):
         """Checks only the window's start, since `load_window` drops later runs. An undated run is included."""
         started = run.date
         return started is None or (self.as_of - started.date()).days < self.days
-
-    def total(self, runs: list[Run]) -> CostTotals:
-        return total_on(self.period, [run for run in runs if run.cost_by_day or self.includes(run)])
 
 
 class PullRequestKey(NamedTuple):

@@ -8,10 +8,10 @@ from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, field
 
 from ci_bench.check.baseline import JudgingContext, build_context
-from ci_bench.check.forecast import days_by_job
+from ci_bench.check.forecast import days_by_job, sum_totals
 from ci_bench.check.gaps import with_lookback
 from ci_bench.check.scores import FloatArray
 from ci_bench.config.thresholds import Thresholds
@@ -21,6 +21,7 @@ from ci_bench.core.run import Run, oldest_first
 from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumsQuery, job_key, month_containing, sum_runs
 from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
 from ci_bench.spend.comparison import NotComparable, compare_jobs, mark_groups
+from ci_bench.spend.export import RunsByModel, group_by_model
 from ci_bench.spend.page.outliers import JudgedRun, judge_possible_outliers, metric_columns
 from ci_bench.spend.sums import group_sums
 from ci_bench.spend.totals import SpendReport, summarize_spend
@@ -49,7 +50,7 @@ class Timeline(Struct, kw_only=True):
     values: dict[str, FloatArray]  # the cost and each judged metric, for each run. NaN where it is unknown
     judged: list[JudgedRun]  # some of the runs, by position in `runs`, including every outlier
     changes: list[CostChange]
-    total: CostTotals
+    total: CostTotals = field(default_factory=CostTotals)
 
     @property
     def outliers(self) -> list[JudgedRun]:
@@ -63,6 +64,7 @@ class PageContent(Struct, kw_only=True):
     by_repository: list[MonthTotals]  # most expensive first, as are `by_job` and `timelines`
     by_job: list[MonthTotals]
     by_day: dict[date, CostTotals]  # covers both months and the window
+    by_model: RunsByModel
     window_total: CostTotals
     timelines: list[Timeline]
 
@@ -79,6 +81,12 @@ def build_content(
     last_seen = next((run.last_date.date() for run in reversed(loaded.runs) if run.last_date), None)
     spend = summarize_spend(sums, month, [], thresholds, _effective_time(window.as_of, now), last_seen)
     runs, unnamed = (mark_default_branch(each, default_branch) for each in (loaded.runs, loaded.unnamed_runs))
+    by_model = group_by_model(runs, window)
+    timelines = _build_timelines(runs, unnamed, thresholds, window, progress)
+    parts = [part for jobs in by_model.values() for part in jobs]
+    for part in parts:
+        if part.job in timelines:
+            timelines[part.job].total.add(part.total)
     return PageContent(
         loaded=loaded,
         runs=runs,
@@ -86,8 +94,9 @@ def build_content(
         by_repository=_month_totals(sums, spend, lambda job: JobKey(job.repository, "")),
         by_job=_month_totals(sums, spend, lambda job: job),
         by_day=group_sums(all_sums, days, lambda key: key.day),
-        window_total=window.total(runs),
-        timelines=_build_timelines(runs, unnamed, thresholds, window, progress),
+        by_model=by_model,
+        window_total=sum_totals(part.total for part in parts),
+        timelines=sorted(timelines.values(), key=lambda timeline: (-timeline.total.nanos, timeline.job)),
     )
 
 
@@ -116,7 +125,7 @@ def _month_totals(sums: DailySums, spend: SpendReport, group_key: Callable[[JobK
 
 def _build_timelines(
     runs: list[Run], unnamed: list[Run], thresholds: Thresholds, window: ReportWindow, progress: Progress
-) -> list[Timeline]:
+) -> dict[JobKey, Timeline]:
     """As in the check, runs without a repository are in the baseline of each job of their name."""
     jobs: dict[JobKey, list[Run]] = defaultdict(list)
     for run in runs:
@@ -125,13 +134,13 @@ def _build_timelines(
     for run in unnamed or (run for run in runs if not run.repository):
         without_repository[job_key(run).series].append(run)
     limit_points = min(max(_LIMIT_POINTS_PER_PAGE // (len(jobs) or 1), _MIN_LIMIT_POINTS), _MAX_LIMIT_POINTS)
-    timelines = []
+    timelines = {}
     for job, own_runs in progress(jobs.items(), len(jobs), "Judging jobs"):
         shared = without_repository[job.series] if job.repository else []
         job_runs = oldest_first(shared + own_runs) if shared else own_runs
         if timeline := _build_timeline(job, job_runs, build_context(thresholds, job.series), window, limit_points):
-            timelines.append(timeline)
-    return sorted(timelines, key=lambda timeline: (-timeline.total.nanos, timeline.job))
+            timelines[job] = timeline
+    return timelines
 
 
 def _build_timeline(
@@ -156,7 +165,6 @@ def _build_timeline(
         values={name: column[positions] for name, column in columns.items()},
         judged=[JudgedRun(shown_index[each.position], each.metrics) for each in judged if each.position in shown_index],
         changes=_find_changes(own_runs, context, window.period),
-        total=window.total(own_runs),
     )
 
 

@@ -15,7 +15,7 @@ from ci_bench.check.scores import SampleStats
 from ci_bench.core.figures import format_cost, format_total, format_usd
 from ci_bench.core.text import clean_name, counted
 from ci_bench.spend.changes import describe_cost_change, describe_ratio
-from ci_bench.spend.export import cost_per_merge, group_by_model, select_models, summarize_jobs
+from ci_bench.spend.export import cost_per_merge, select_models, summarize_jobs
 from ci_bench.spend.page import charts
 from ci_bench.spend.page.content import PageContent, Timeline
 from ci_bench.spend.page.outliers import JudgedRun
@@ -233,9 +233,8 @@ def _build_detail(content: PageContent) -> dict[str, object]:
     """Returns the lower part, `detail` in page.html: the month by job, a card for each job, and runs by model."""
     window = content.loaded.window
     jobs_with_cards = {timeline.job for timeline in content.timelines}
-    by_model = group_by_model(content.runs, window)
-    models = select_models(by_model, window)
-    model_rows, models_left_out = summarize_jobs(models, window), len(by_model) - len(models)
+    models = select_models(content.by_model, window)
+    model_rows, models_left_out = summarize_jobs(models, window), len(content.by_model) - len(models)
     model_legend = (
         "These cover all of those days, before and after any change. A run is listed under its costliest model. "
         "Input (uncached), output and duration are medians. "
