@@ -4,7 +4,7 @@ For a step log, this module only finds the fields of a record. Its Reader is in 
 """
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -27,7 +27,6 @@ _ROLES: dict[str, Role] = {
     **dict.fromkeys(("tool", "function"), "tool"),
 }
 
-STEP_ONLY_FIELDS = ("kind", "lane", "tool", "arguments")
 TOTAL_COST_NAMES = ("total_cost", "total_cost_usd")
 # A wrong value under these names is an error. Other names can mean other things, so they count only if the value fits.
 _PLAIN_NAMES = ("cost_usd", "duration_ms", "tokens_in", "tokens_out", *TOKEN_KINDS)
@@ -137,7 +136,8 @@ def is_step(record: Record, source: Source) -> bool:
         return True
     if not source.is_explicit:
         return False
-    return "duration_ms" in step or "cost_usd" in step or is_row(find_row_fields(record, mapped))
+    row = find_row_fields(record, mapped)
+    return "duration_ms" in step or "cost_usd" in step or (is_row(row) and has_figures(row))
 
 
 class Fields(NamedTuple):
@@ -157,32 +157,14 @@ def find_row_fields(record: Record, mapped: Mapping[str, str]) -> Fields:
     return _look_up(record, find_fields(_usable_names(record), present))
 
 
-def is_row(fields: Fields, *, has_usage: bool = False) -> bool:
-    """Whether a line describes a whole run: it has figures, says which run it is, and has no field of a step."""
-    has_figures = has_usage or any(name in METRICS for name in fields.values)
-    if not has_figures or any(name in fields.values for name in STEP_ONLY_FIELDS):
-        return False
+def is_row(fields: Fields) -> bool:
+    """Whether a line says which run it is, as a row of a table does."""
     id_name, date_name = (normalize_name(fields.paths.get(name, "")) for name in ("id", "started_at"))
-    if "series" in fields.values:
-        return bool(id_name or date_name)
-    return id_name == "run_id" or date_name == "date"
+    return bool(id_name or date_name) if "series" in fields.values else id_name == "run_id" or date_name == "date"
 
 
-def earlier_ids(records: Iterable[Record], mapping: Mapping[str, str]) -> Iterator[str]:
-    """Yields the digest ids that runs of this log can have had: of the whole, of its beginnings, and of single steps.
-
-    Without a date or an id, a log that begins like another is not the same log.
-    """
-    whole, mapped, is_identified = Digest(), by_field(mapping), False
-    for record in records:
-        whole.add(record)
-        fields = find_step_fields(record, mapped).values
-        if "started_at" in fields or "id" in fields or (find_reply(record) or ("", {}))[1].get("created"):
-            is_identified = True
-            yield str(Digest().add(record))
-        if is_identified:
-            yield str(whole)
-    yield str(whole)
+def has_figures(fields: Fields) -> bool:
+    return any(name in METRICS for name in fields.values)
 
 
 def is_unix_time(value: object) -> bool:

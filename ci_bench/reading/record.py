@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import cache
 from itertools import chain
 
 from msgspec import Struct, field
@@ -25,7 +26,6 @@ from ci_bench.reading.file_parser import RUNS, CheckedReader, FileParser
 from ci_bench.reading.files import read_listing, require_session
 from ci_bench.reading.guard_records import GuardRecords
 from ci_bench.reading.joining import JoinedItem
-from ci_bench.reading.own_logs import earlier_ids
 from ci_bench.reading.recorded_before import reconcile
 from ci_bench.reading.resumed import subtract_stored_runs
 from ci_bench.reading.sources import SessionFiles
@@ -77,7 +77,7 @@ def record(
         place,
         replace=replace,
         copies={index for index, run in enumerate(first) if run.recorded_at},
-        log_ids=lambda: _find_log_ids(files, thresholds) if files else (),
+        log_ids=cache(lambda: _find_log_ids(files, thresholds) if files else ()),
     )
     runs = chain(first, chain.from_iterable(map(placed, chain(from_files, from_histories))))
     result.added, result.replaced = history.add(runs, replaced, thresholds.earlier_names)
@@ -104,14 +104,16 @@ def _read_batches(files: SessionFiles, thresholds: Thresholds) -> Iterator[list[
 
 def _find_log_ids(files: SessionFiles, thresholds: Thresholds) -> set[str]:
     """Reads the files once more, which a pipe does not allow."""
+    from ci_bench.reading.log_runs import earlier_ids
+
     ids: set[str] = set()
     for path in expand(files.paths).files:
         if path and path.is_file():
             with open_bytes(path) as file:
-                for each in unpack(Source(path), file):
+                for each in unpack(Source(path, ReadOptions(None, thresholds.fields)), file):
                     with suppress(InputError):  # the first reading has reported it
                         splitter = RecordSplitter(each.source.name)
-                        ids.update(earlier_ids(_split_records(splitter, each.pieces), thresholds.fields))
+                        ids.update(earlier_ids(_split_records(splitter, each.pieces), each.source))
     return ids
 
 

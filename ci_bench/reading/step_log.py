@@ -51,6 +51,7 @@ class Steps:
         self.started_at: datetime | None = None
         self.ended_at: datetime | None = None
         self._digest = Digest()
+        self._opening_digest: str | None = None  # of the steps up to the first date and the first spend
         self._first_values: dict[str, object] = {}
         self._spend = _StepSpend(has_mapped_cost)
         self._calls: list[ToolCall] = []
@@ -60,8 +61,9 @@ class Steps:
 
     def add(self, fields: Fields, record: Record, line: int, time: datetime | None) -> None:
         step = fields.values
-        if not (self.started_at and self._spend.has_any):  # from then on the id stays the same while the run grows
-            self._digest.add(record)
+        if self.started_at and self._spend.has_any:
+            self._opening_digest = self._opening_digest or str(self._digest)
+        self._digest.add(record)
         if time:
             self.started_at, self.ended_at = min(self.started_at or time, time), max(self.ended_at or time, time)
         self._first_values = step | self._first_values
@@ -82,7 +84,10 @@ class Steps:
             else:
                 self._calls.append(call)
 
-    def build(self, session_id: str | None, series: str | None) -> Session:
+    def build(self, session_id: str | None, series: str | None, *, is_whole_log: bool) -> Session:
+        # The opening gives an id that stays while the run grows. But two logs of one day can begin alike.
+        is_opening_unique = not is_whole_log or (self.started_at and self.started_at.time() != datetime.min.time())
+        digest = (is_opening_unique and self._opening_digest) or str(self._digest)
         subagents = max(0, len(self._lanes) - 1)
         (spend, notes), without_usage = self._spend.total(), self._spend.replies.count_without_usage
         unread = self._spend.unread_fields()
@@ -91,7 +96,7 @@ class Steps:
         if sum_usage(spend).total and any(map(may_change_price, unread & self._spend.model_step_fields)):
             notes.add("unread_tokens")
         return Session(
-            id=session_id or str(self._digest),
+            id=session_id or digest,
             id_is_digest=not session_id,
             agent=None,
             series=series,

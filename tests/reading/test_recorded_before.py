@@ -55,6 +55,8 @@ def test_earlier_rows_keep_their_ci_run(record):
         (",b,", ",c,", 7),
         ("date,", "when,", 7),
         ("00\n", "000\n", 7),
+        ("job", "skill", 7),
+        ("total_tokens", "size", 7),
     ],
 )
 def test_a_corrected_table_is_refused_until_it_may_replace(record, old, new, usd):
@@ -65,12 +67,51 @@ def test_a_corrected_table_is_refused_until_it_may_replace(record, old, new, usd
     assert (len(read_lines(HISTORY)), total()) == (3, usd)
 
 
-@pytest.mark.parametrize(("old", "new"), [("job", "skill"), ("total_tokens", "size"), ("cost_usd", "Cost")])
-@pytest.mark.parametrize("step", [1, -1])
-def test_a_renamed_column_adds_nothing(record, old, new, step):
-    for text in [TABLE, TABLE.replace(old, new)][::step]:
-        record(text)
+def test_another_name_for_a_column_adds_nothing(record):
+    record(TABLE)
+    record(TABLE.replace("cost_usd", "Cost"))
+    assert total() == 7
+
+
+@pytest.mark.parametrize(
+    ("column", "field"), [("job", "job"), ("date", "started_at"), ("total_tokens", "total_tokens")]
+)
+def test_a_column_that_is_mapped_later(record, column, field):
+    table, mapping = TABLE.replace(column, "mine"), ("--field", f"{field}=mine")
+    record(table)
+    record(table, *mapping, status=2)
+    record(table, *mapping, "--replace")
     assert stored("series", "cost_usd") == [("a", 1), ("a", 2), ("b", 4)]
+
+
+@pytest.mark.parametrize(("date", "tokens"), [("2026-11-01", 100), ("2026-11-01T10:00Z", "")])
+def test_a_corrected_only_row_replaces_only_itself(record, date, tokens):
+    header = "date,job,cost_usd,total_tokens\n"
+    record(f"{header}2026-11-01,a,1,555\n")
+    assert "add --replace" in record(f"{header}{date},a,1,{tokens}\n").err
+    record(f"{header}{date},a,4,{tokens}\n", status=2)
+    record(f"{header}{date},a,4,{tokens}\n", "--replace")
+    assert stored("cost_usd") == [(1,), (4,)]
+
+
+def test_another_ci_run_corrects_a_row_with_an_id(record):
+    for url, usd in (("one", 2), ("two", 20)):
+        record(f"id,date,cost_usd\n7,2026-11-01,1\n7,2026-11-02,{usd}\n7,2026-11-02,4\n", "--run-url", url)
+    assert stored("cost_usd", "run_url") == [(1, "one"), (4, "one"), (20, "one")]
+
+
+@pytest.mark.parametrize("date", [{"date": "2026-11-01"}, {"ts": "2026-11-01T10:00Z"}])
+def test_a_row_that_turns_out_to_be_a_first_step(cli, date):
+    for length in (1, 2, 3):
+        cli("record", write_lines(Path("log"), [date | {"job": "a", "tokens_in": 5, "cost_usd": 1}] * length))
+        assert stored("cost_usd") == [(length,)]
+
+
+def test_two_logs_of_one_day_that_begin_alike(cli):
+    first = {"kind": "llm", "date": "2026-11-01", "cost_usd": 1}
+    for usd in (2, 4):
+        cli("record", write_lines(Path("log"), [first, first | {"cost_usd": usd}]))
+    assert total() == 8
 
 
 @pytest.mark.parametrize(

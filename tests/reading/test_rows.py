@@ -139,6 +139,32 @@ def test_which_steps_are_one_run(lines, costs):
     assert [run.cost_usd for run in measure("log")] == costs
 
 
+@pytest.mark.parametrize("kind", [{}, {"kind": "llm"}])
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [
+        ({"date": "2026-12-01"}, {}),
+        ({"date": "01/12/2026"}, {}),
+        ({"date": "2026-12-01", "workflow": "a"}, {}),
+        ({"timestamp": "2026-12-01T10:00Z", "job": "a"}, {"timestamp": "2026-12-01T10:01Z"}),
+        ({"job": "plan"}, {"job": "code"}),
+        ({"timestamp": "2026-12-01T10:00Z", "session_id": "s", "job": "plan", "lane": "a"}, {"job": "code"}),
+        ({"date": "2026-12-01", "job": "a"}, {"tool": "book", "date": "2027-03-01", "job": "b"}),
+    ],
+)
+def test_steps_with_a_date_or_a_job_stay_one_run(kind, first, second):
+    step = {"tokens_in": 5, "cost_usd": 1} | kind | first
+    assert [run.cost_usd for run in measure(write_lines(Path("log"), [step, step | second]))] == [2]
+
+
+@pytest.mark.parametrize(
+    "dates", [["2026-12-01"] * 3, [f"2026-12-01T{hour}:00Z" for hour in (10, 14, 18)], ["01/12/2026", "13/12/2026"]]
+)
+def test_each_row_of_one_job_is_a_run(table, dates):
+    runs = measure(table([{"date": date, "job": "a"} | TOKENS for date in dates]))
+    assert [(run.cost_usd, run.started_at.month) for run in runs] == [(0.45, 12)] * len(dates)
+
+
 def test_a_run_that_crosses_midnight_spends_on_both_days(cli):
     write_lines(Path("log"), [{"ts": "2026-11-30T23:50Z", "cost_usd": 1}, {"ts": "2026-12-01T00:10Z", "cost_usd": 2}])
     cli("record", "log")
