@@ -235,11 +235,13 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
 
     @property
     def time_span(self) -> tuple[datetime, datetime] | None:
-        """A continued run's duration can include the pause before it, so it does not give the end."""
+        """A continued run's start comes from the runner's clock, and its duration can include the pause before it."""
         if self.started_at is None:
             return None
+        if self.ended_at:
+            return min(self.started_at, self.ended_at), self.ended_at
         duration_ms = 0 if self.is_continued else min(self.duration_ms or 0, _MAX_DURATION_MS)
-        return self.started_at, self.ended_at or self.started_at + timedelta(milliseconds=duration_ms)
+        return self.started_at, self.started_at + timedelta(milliseconds=duration_ms)
 
     @property
     def is_agent_session(self) -> bool:

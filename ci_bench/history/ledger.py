@@ -1,14 +1,17 @@
 """The one rule for which records are the same run. docs/history.md states it, under "What counts as one run".
 
-A store applies it when it writes, so that everything else only adds up. It applies it again when it reads, because
-files can be joined by hand, histories can be combined, and version 1 stored every record.
+Only records with the same id can be one run. `_resolve_chosen_id` finds them if a user chose the id, and
+`_resolve_session` if an agent did. `_merge` then decides which of two records stays.
+
+A store applies the rule when it writes, so that everything else only adds up. It applies it again when it reads,
+because files can be joined by hand, histories can be combined, and version 1 stored every record.
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import reduce
-from itertools import groupby
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from msgspec import Struct, structs
@@ -27,11 +30,10 @@ class _Record(Struct, eq=False):
     index: int
     saved: tuple[datetime, bool]  # when, and whether it is being added now. The rows of one input share it
     times: tuple[datetime, datetime] | None  # from when to when it ran
-    earlier_tokens: int | None  # where it starts in its session's running total
+    tokens: tuple[float, float] | None = None  # from where to where it reaches in its session's running total
 
-    @property
-    def age(self) -> tuple[tuple[datetime, bool], int]:
-        return self.saved, self.index
+
+_age = attrgetter("saved", "index")
 
 
 class Changes(NamedTuple):
@@ -66,19 +68,20 @@ def tidy(records: Sequence[Run]) -> dict[int, Run | None]:
 
 def plan_changes(stored: Sequence[Run], incoming: Sequence[Run], renamed: Mapping[str, str] | None = None) -> Changes:
     """Returns how to add records of one id to the stored ones. `renamed` gives the current names of stored jobs."""
-    if not stored and len(incoming) == 1:
-        return Changes({}, list(incoming), new_runs=1)
-    named = [structs.replace(run, series=(renamed or {}).get(run.series or "", run.series)) for run in stored]
+    renamed = renamed or {}
+    named = [structs.replace(run, series=renamed[run.series]) if run.series in renamed else run for run in stored]
     before, after = _resolve(named), _resolve(named, incoming)
     if after == before:
         return Changes({}, [])
     added = [run for index, run in after.items() if index >= len(stored)]
-    for index, run in enumerate(stored):
-        if index in after and after[index].series == named[index].series:
-            after[index] = structs.replace(after[index], series=run.series)
     new_runs = max(0, len(after) - len(before))
-    known = set(map(_content, before.values()))
-    return Changes(_edits(stored, after), added, new_runs, sum(_content(run) not in known for run in added) - new_runs)
+    removed = {_content(run) for index, run in before.items() if index not in after}
+    unchanged = sum(_content(run) in removed for run in added) if removed else 0
+    edits = _edits(named, after)
+    for index, run in edits.items():
+        if run and run.series == named[index].series:  # a stored record keeps the name that it has
+            edits[index] = structs.replace(run, series=stored[index].series)
+    return Changes(edits, added, new_runs, len(added) - unchanged - new_runs)
 
 
 def without_records_of(runs: Sequence[Run], stored: Sequence[Run]) -> list[Run]:
@@ -106,73 +109,80 @@ def _edits(stored: Sequence[Run], kept: dict[int, Run]) -> dict[int, Run | None]
 
 def _resolve(stored: Sequence[Run], incoming: Sequence[Run] = ()) -> dict[int, Run]:
     """Returns the records of one id that count, by their index among the stored and then the incoming ones."""
-    records = []
-    for index, run in enumerate([*stored, *incoming]):
-        is_incoming = index >= len(stored)
-        saved_at = run.revised_at or run.recorded_at
-        if not (saved_at or is_incoming) and run.has_agent_id is None and run.has_time_of_day:
-            saved_at = UNIX_EPOCH + timedelta(microseconds=index)  # in a file made by hand, a later line is newer
-        saved = saved_at or (_NEVER if is_incoming else UNIX_EPOCH), is_incoming
-        records.append(_Record(run, index, saved, run.time_span, run.earlier_tokens))
-
-    runs = [record.run for record in records]
-    if any(run.is_agent_session for run in runs) or version_1.is_agent_session(runs):
-        kept = _resolve_session(records)
-    else:
-        kept = _resolve_chosen_id(records)
-    return {record.index: record.run for record in sorted(kept, key=lambda record: record.index)}
+    runs = [*stored, *incoming]
+    if len(runs) < 2:
+        return dict(enumerate(runs))
+    records = [
+        _Record(run, index, _saved(run, index, index >= len(stored)), run.time_span) for index, run in enumerate(runs)
+    ]
+    records.sort(key=_age)
+    is_session = any(run.is_agent_session for run in runs) or version_1.is_agent_session(runs)
+    kept = _resolve_session(records) if is_session else _resolve_chosen_id(records)
+    return {record.index: record.run for record in sorted(kept, key=attrgetter("index"))}
 
 
-def _oldest_first(records: Iterable[_Record]) -> list[_Record]:
-    return sorted(records, key=lambda record: record.age)
+def _saved(run: Run, index: int, is_incoming: bool) -> tuple[datetime, bool]:
+    saved_at = run.revised_at or run.recorded_at
+    if is_incoming:
+        return saved_at or _NEVER, True
+    if saved_at is None and run.has_agent_id is None and run.has_time_of_day:
+        return UNIX_EPOCH + timedelta(microseconds=index), False  # in a file made by hand, a later line is newer
+    return saved_at or UNIX_EPOCH, False
+
+
+def _grouped(records: Iterable[_Record], key: Callable[[_Record], Hashable]) -> Iterable[list[_Record]]:
+    groups: dict[Hashable, list[_Record]] = defaultdict(list)
+    for record in records:
+        groups[key(record)].append(record)
+    return groups.values()
 
 
 # Ids that users chose.
 
 
 def _resolve_chosen_id(records: list[_Record]) -> list[_Record]:
-    """The rows that an input has for one identity replace those of earlier inputs."""
-    originals = _Originals()
-    kept: dict[Hashable, list[_Record]] = {}
-    for _, of_one_input in groupby(_oldest_first(records), key=lambda record: record.saved):
-        by_identity: dict[Hashable, dict[Hashable, _Record]] = defaultdict(dict)
-        for record in of_one_input:
-            rows = by_identity[originals.identity_of(record)]
-            first = rows.setdefault(_row(record.run), record)
-            first.run = first.run.updated_by(record.run)
-        for identity, rows in by_identity.items():
-            kept[identity] = _replace_rows(kept.get(identity, []), list(rows.values()))
-    return [record for rows in kept.values() for record in rows]
+    """A run is known by its start, or else its work, and by its place. Its rows replace those of earlier inputs."""
+    kept: list[_Record] = []
+    for same_start in _grouped(records, lambda record: record.run.started_at or _usage(record.run)):
+        if len(same_start) == 1:  # the usual case
+            kept += same_start
+            continue
+        for same_place in _grouped(same_start, _places(same_start).get):
+            inputs = map(_distinct_rows, _grouped(same_place, attrgetter("saved")))
+            kept += reduce(_replace_rows, inputs)
+    return kept
 
 
-class _Originals:
-    """Gives each record its identity. A copy of an earlier record gets that record's."""
-
-    def __init__(self) -> None:
-        self._first: dict[Hashable, tuple[_Record, Hashable]] = {}
-
-    def identity_of(self, record: _Record) -> Hashable:
+def _places(records: list[_Record]) -> dict[_Record, Hashable]:
+    """Returns what tells apart the runs of one start. A copy of an earlier record gets that record's place."""
+    places: dict[_Record, Hashable] = {}
+    first: dict[Hashable, _Record] = {}
+    for record in records:
         run = record.run
-        job, work = (_job_name(run), run.scope, run.task), (run.started_at, _usage(run))
-        identity: Hashable = (job, run.run_url, run.started_at or (work, run.value("cost_usd")))
-
+        job = _job_name(run), run.scope, run.task
         # If two CI runs report the same work from the same second on, one has read the other's log.
-        in_this_job = (work, job, None if run.has_time_of_day else run.run_url)
-        for key in (in_this_job, work):
-            original, its_identity = self._first.get(key, (record, identity))
-            is_candidate = key is in_this_job or version_1.is_copy(original.run, run)
-            if original.saved < record.saved and is_candidate and _costs_agree(original.run, run):
-                identity = its_identity
-                break
-        for key in (in_this_job, work):
-            self._first.setdefault(key, (record, identity))
-        return identity
+        in_this_job = first.setdefault((_usage(run), job, None if run.has_time_of_day else run.run_url), record)
+        in_any_job = first.setdefault(_usage(run), record)
+        if _is_copy(in_this_job, record):
+            places[record] = places[in_this_job]
+        elif _is_copy(in_any_job, record) and version_1.is_copy(in_any_job.run, run):
+            places[record] = places[in_any_job]
+        else:
+            places[record] = job, run.run_url, run.started_at or run.value("cost_usd")
+    return places
 
 
-def _costs_agree(one: Run, other: Run) -> bool:
-    """A cost that comes from prices, or is missing, can change while the run stays the same."""
-    is_stated = all(run.value("cost_usd") and run.cost_source in (None, "agent") for run in (one, other))
-    return not is_stated or one.cost_usd == other.cost_usd
+def _is_copy(original: _Record, later: _Record) -> bool:
+    """Takes records of the same work. Their costs may differ if one is missing or comes from prices."""
+    runs = original.run, later.run
+    are_costs_stated = all(run.value("cost_usd") and run.cost_source in (None, "agent") for run in runs)
+    return original.saved < later.saved and (original.run.cost_usd == later.run.cost_usd or not are_costs_stated)
+
+
+def _distinct_rows(rows: list[_Record]) -> list[_Record]:
+    if len(rows) == 1:
+        return rows
+    return [reduce(_merge, equal) for equal in _grouped(rows, lambda record: _row(record.run))]
 
 
 def _replace_rows(older: list[_Record], newer: list[_Record]) -> list[_Record]:
@@ -186,9 +196,9 @@ def _replace_rows(older: list[_Record], newer: list[_Record]) -> list[_Record]:
         return older
 
     older_usage, newer_usage = ({_usage(record.run) for record in rows} for rows in (older, newer))
-    if not newer_usage < older_usage:
+    if not (newer_usage < older_usage or version_1.holds_only_new_rows(newer[0].run)):
         return newer
-    # It only reprices some of the rows. The others join its input, so that they do not look replaced.
+    # It does not speak for the other rows. They join its input, so that they do not look replaced.
     others = [record for record in older if _usage(record.run) not in newer_usage]
     for record in others:
         record.run = structs.replace(record.run, revised_at=newer[0].run.revised_at or newer[0].run.recorded_at)
@@ -200,94 +210,92 @@ def _replace_rows(older: list[_Record], newer: list[_Record]) -> list[_Record]:
 
 def _resolve_session(records: list[_Record]) -> list[_Record]:
     """A session does one thing at a time, so records that overlap in time or in its running total share spend."""
-    records = _complete_version_1(_merge_repeats(_oldest_first(records)))
-    undated = [record for record in records if not record.times]
-    dated = _merge_overlaps({record: record.times for record in records if record.times})
-    records = dated + undated
-
-    if any(each.earlier_tokens == 0 for each in dated) or any(each.earlier_tokens is not None for each in undated):
-        opening = [record for record in dated[:1] if not record.run.is_continued]
-        spans = {each: _token_span(each) for each in records if each.earlier_tokens is not None or each in opening}
-        records = _merge_overlaps(spans) + [record for record in records if record not in spans]
-    return _merge_into_largest(records) if undated else records
-
-
-def _merge_repeats(records: list[_Record]) -> list[_Record]:
-    """Merges the records with equal tokens, unless their starts show that they are two invocations."""
-    by_start: dict[Hashable, _Record] = {}
     for record in records:
-        key = _usage(record.run), record.run.started_at or record.earlier_tokens
-        by_start[key] = _merge(by_start[key], record) if key in by_start else record
-    by_usage: dict[Hashable, list[_Record]] = defaultdict(list)
-    for record in by_start.values():
-        equal = by_usage[_usage(record.run)]
-        equal.append(_merge(equal.pop(), record) if equal and not _have_starts(equal[-1], record) else record)
-    return [record for equal in by_usage.values() for record in equal]
+        record.tokens = _token_span(record.run, record.run.earlier_tokens)
+    records = [kept for equal in _grouped(records, lambda record: _usage(record.run)) for kept in _merge_repeats(equal)]
+    records = _merge_overlaps(_complete_version_1(records), attrgetter("times"))
+
+    # Forms differ a little in their tokens, so the running total is used only where times do not show enough.
+    if any(record.tokens and (record.run.earlier_tokens == 0 or not record.times) for record in records):
+        first = records[0]
+        if first.times and not first.run.is_continued:
+            first.tokens = _token_span(first.run, 0)
+        records = _merge_overlaps(records, attrgetter("tokens"))
+    return _merge_into_largest(records)
+
+
+def _token_span(run: Run, start: int | None) -> tuple[float, float] | None:
+    return None if start is None else (start, start + (run.total_tokens or 0))
+
+
+def _merge_repeats(equal: list[_Record]) -> list[_Record]:
+    """Records with equal tokens are one run, unless their starts show that they are two invocations."""
+    kept: list[_Record] = []
+    for same_start in _grouped(equal, lambda record: record.run.started_at or record.tokens):
+        record = reduce(_merge, same_start)
+        kept.append(_merge(kept.pop(), record) if kept and not _have_starts(kept[-1], record) else record)
+    return kept
 
 
 def _have_starts(one: _Record, other: _Record) -> bool:
-    """Whether both say where they start, in time or in the running total."""
-    return bool(one.times and other.times) or None not in (one.earlier_tokens, other.earlier_tokens)
+    return bool((one.times and other.times) or (one.tokens and other.tokens))
 
 
 def _complete_version_1(records: list[_Record]) -> list[_Record]:
     runs = [record.run for record in records]
     for index in version_1.find_running_totals(runs):
-        records[index].earlier_tokens = 0
+        records[index].tokens = _token_span(runs[index], 0)
     whole = version_1.find_whole_session(runs)
     if whole and whole.is_redundant:
         del records[whole.record]
-    elif whole and (times := records[whole.record].times):
-        records[whole.record].times = times[0], whole.end
+    elif whole:
+        records[whole.record].times = whole.times
     return records
 
 
-def _token_span(record: _Record) -> tuple[float, float]:
-    start = record.earlier_tokens or 0
-    return start, start + (record.run.total_tokens or 0)
-
-
-def _merge_overlaps(spans: Mapping[_Record, tuple[Any, Any]]) -> list[_Record]:
+def _merge_overlaps(records: list[_Record], span_of: Callable[[_Record], Any]) -> list[_Record]:
+    """Returns the records in the order of their spans, and then those that have none."""
     kept: list[_Record] = []
-    for record in sorted(spans, key=lambda record: (spans[record][0], record.age)):
-        if kept and not _are_invocations(kept[-1], record):
-            (last_start, last_end), (start, end) = spans[kept[-1]], spans[record]
-            if start == last_start or start < last_end or end <= last_end:
-                record = _merge(kept.pop(), record)
+    for record in sorted(filter(span_of, records), key=lambda record: (span_of(record)[0], _age(record))):
+        if kept and _overlap(span_of(kept[-1]), span_of(record)) and not _are_invocations(kept[-1], record):
+            record = _merge(kept.pop(), record)
         kept.append(record)
-    return kept
+    return kept + [record for record in records if not span_of(record)]
+
+
+def _overlap(first: tuple[Any, Any], second: tuple[Any, Any]) -> bool:
+    """One may start where the other ends. A span without a length overlaps those that it touches."""
+    return bool(second[0] == first[0] or second[0] < first[1] or second[1] <= first[1])
 
 
 def _are_invocations(first: _Record, second: _Record) -> bool:
-    """Whether ci-bench has already told the two apart: in one input, or in two steps of one CI run."""
-    if first.saved == second.saved:
-        return bool(first.run.has_agent_id and second.run.has_agent_id)
-    in_one_ci_run = first.run.run_url is not None and first.run.run_url == second.run.run_url
-    follows_transcript = second.run.is_continued and first.earlier_tokens is None and first.saved < second.saved
-    return in_one_ci_run and follows_transcript
+    """Whether ci-bench has already told the two apart: in one input, or by taking the first off the second."""
+    if first.saved == second.saved and first.run.has_agent_id and second.run.has_agent_id:
+        return True
+    if second.run.earlier_tokens:
+        return second.run.earlier_tokens == (first.run.earlier_tokens or 0) + (first.run.total_tokens or 0)
+    return first.saved < second.saved and version_1.is_next_step(first.run, second.run)
 
 
 def _merge_into_largest(records: list[_Record]) -> list[_Record]:
     """Merges the records that do not say where they start with one that covers the session, such as its transcript."""
-    candidates = [record for record in records if not record.run.is_continued]
+    candidates = sorted((record for record in records if not record.run.is_continued), key=_age)
     if not candidates:
         return records
-    largest = max(candidates, key=lambda record: (record.run.total_tokens or 0, record.age))
-    parts = {record for record in candidates if record is not largest and _is_part_of(record, largest)}
-    rest = [record for record in records if record is not largest and record not in parts]
-    return [*rest, reduce(_merge, _oldest_first(parts), largest)]
+    largest = max(reversed(candidates), key=lambda record: record.run.total_tokens or 0)
+    parts = [record for record in candidates if record is not largest and _is_part_of(record, largest)]
+    return [reduce(_merge, parts, largest), *set(records) - {largest, *parts}]
 
 
 def _is_part_of(part: _Record, whole: _Record) -> bool:
     if _have_starts(part, whole) or _are_invocations(part, whole):
         return False
-    older, newer = _oldest_first((part, whole))
-    if newer is whole and (newer.times or newer.run.earlier_tokens == 0):
+    older, newer = sorted((part, whole), key=_age)
+    if newer is whole and (whole.times or whole.run.earlier_tokens == 0):
         return True
-    # A record from a later CI run is a later invocation. Otherwise it is another form of a stored one.
-    is_from_later_ci_run = older.run.run_url is not None and newer.run.run_url not in (None, older.run.run_url)
-    is_read_anew = older.run.has_agent_id is None and newer.run.has_agent_id is not None
-    return bool(older.times or newer.times or is_read_anew) and not is_from_later_ci_run
+    if older.run.run_url and newer.run.run_url not in (None, older.run.run_url):
+        return False  # a later CI run has resumed the session
+    return bool(part.times or whole.times) or version_1.is_read_anew(older.run, newer.run)
 
 
 # Two records of one run.
@@ -295,7 +303,9 @@ def _is_part_of(part: _Record, whole: _Record) -> bool:
 
 def _merge(one: _Record, other: _Record) -> _Record:
     """Returns the newer record, unless it says nothing new or holds only a part of the older one."""
-    older, newer = _oldest_first((one, other))
+    older, newer = sorted((one, other), key=_age)
+    if structs.replace(newer.run, recorded_at=older.run.recorded_at) == older.run:  # the usual case
+        return older
     corrected = _inherit(newer.run, older.run)
     if _content(corrected) == _content(older.run) or _holds_more(older, newer):
         older.run = _fill_place(older.run.updated_by(newer.run), newer.run)

@@ -1,7 +1,7 @@
 """Works out what the records of version 1 do not say, so that the ledger can be applied to them.
 
 Version 1 did not store who chose an id, when a session ended, or whether its figures were a running total. Its records
-are those without `has_agent_id`. Each function takes the records of one id, and refers to them by index.
+are those without `has_agent_id`. Each function takes records of one id, and refers to them by index.
 """
 
 import math
@@ -16,7 +16,7 @@ class WholeSession(NamedTuple):
     """A record of a whole session that is stored beside records of its parts."""
 
     record: int
-    end: datetime  # it reaches at least this far
+    times: tuple[datetime, datetime]  # it covers at least these
     is_redundant: bool  # the parts add up to it. Version 1 then counted them, each in its own job
 
 
@@ -29,6 +29,21 @@ def is_copy(original: Run, copy: Run) -> bool:
     in_two_repositories = original.scope and copy.scope and original.scope != copy.scope
     was_recorded = original.has_agent_id is None and original.recorded_at is not None
     return was_recorded and not in_two_repositories and not (original.run_url and copy.run_url)
+
+
+def holds_only_new_rows(row: Run) -> bool:
+    """Of a table that was recorded again, version 1 stored only the rows that it did not have."""
+    return row.has_agent_id is None and row.recorded_at is not None
+
+
+def is_read_anew(older: Run, newer: Run) -> bool:
+    """Today's reader may find other figures in the same file."""
+    return older.has_agent_id is None and newer.has_agent_id is not None
+
+
+def is_next_step(earlier: Run, later: Run) -> bool:
+    """A continued run did not say what was taken off it. Within one CI run, that is what the step before it saved."""
+    return later.is_continued and later.run_url is not None and later.run_url == earlier.run_url
 
 
 def find_running_totals(runs: Sequence[Run]) -> list[int]:
@@ -66,4 +81,4 @@ def find_whole_session(runs: Sequence[Run]) -> WholeSession | None:
 
     adds_up = math.isclose(sum(runs[index].cost_usd or 0 for index in parts), runs[whole].cost_usd or -1)
     is_redundant = adds_up and len(parts) > 1 and runs[whole].has_agent_id is None
-    return WholeSession(whole, max(spans[whole][1], spans[parts[-1]][1]), is_redundant)
+    return WholeSession(whole, (spans[whole][0], max(spans[whole][1], spans[parts[-1]][1])), is_redundant)

@@ -48,7 +48,8 @@ def subtract_stored_runs(run: Run, history: History, prices: Mapping[str, Price]
     for stored in sorted(history.read(Query(id=run.id)), key=lambda stored: stored.earlier_tokens or 0):
         fits = all((stored.value(kind) or 0) <= (rest.value(kind) or 0) for kind in TOKEN_KINDS)
         has_same_start = run.started_at is not None and stored.started_at == run.started_at
-        if not fits or has_same_start or (stored.total_tokens or 0) >= (rest.total_tokens or 0):
+        follows_a_gap = (stored.earlier_tokens or 0) > run.total_tokens - (rest.total_tokens or 0)
+        if not fits or has_same_start or follows_a_gap or (stored.total_tokens or 0) >= (rest.total_tokens or 0):
             break
         rest = _subtract_spend(rest, stored)
     if rest is run:

@@ -63,6 +63,15 @@ CASES = {
     "invocations": ([session(5, 1, 1, 2), session(3, 2, 2, 4), session(1, 3, 5, 6)], [1, 3, 5]),
     "parts, then the whole": ([session(1, 1, 2, 3), session(2, 2, 8, 9), session(3, 3, 1, 9)], [3]),
     "the whole, then parts": ([session(3, 1, 2, 9), session(1, 2, 1, 3), session(2, 3, 8, 9)], [3]),
+    "the whole, then its end in the same CI run": (
+        [session(3, 1, 1, 9, run_url="a"), session(2, 2, 8, 9, run_url="a", earlier_tokens=100)],
+        [3],
+    ),
+    "a job that began before the earlier invocation ended": (
+        [session(1, 1, 1, 5, run_url="a"), session(2, 2, 3, 9, run_url="b", earlier_tokens=100)],
+        [1, 2],
+    ),
+    "a part dated by another clock": ([session(2, 1, 60, 9, earlier_tokens=100), session(3, 2, 1, 9)], [3]),
     "undated invocations": ([session(usd, usd, None, None) for usd in (1, 3, 5)], [1, 3, 5]),
     "undated parts and the whole": ([session(1, 1, None, None), session(2, 2, None, None), session(3, 3, 1, 9)], [3]),
     "undated, in a later CI run": ([session(3, 1, 1, 2, run_url="a"), session(1, 2, None, None, run_url="b")], [1, 3]),
@@ -79,6 +88,11 @@ CASES = {
     "equal parts of a total": ([session(1, each, None, None, earlier_tokens=each * 100) for each in (0, 1)], [1, 1]),
     "version 1: a log in two jobs": ([released(own(1, 1, series="a")), released(own(1, 2, series="b"))], [1]),
     "version 1: equal legs": ([released(own(1, leg, series=str(leg), run_url="a")) for leg in (1, 2)], [1, 1]),
+    "version 1: a table that grew": (
+        [released(own(usd, saved, started_at=MIDNIGHT)) for usd, saved in ((5, 1), (6, 1), (7, 2))],
+        [5, 6, 7],
+    ),
+    "version 1: a corrected row": ([released(own(usd, usd, started_at=MIDNIGHT)) for usd in (1, 2)], [2]),
     "version 1: running totals": ([released(session(usd, usd, None, None)) for usd in (3, 4)], [4]),
     "version 1: a whole with a pause": (
         [released(each, duration_ms=9) for each in (session(1, 1, 1, 2), session(2, 2, 8, 9), session(4, 3, 1, 9))],
@@ -158,6 +172,16 @@ def test_a_resumed_codex_run_is_judged_on_its_new_spend(cli, tmp_path):
     total, judged = check("exec-2.jsonl", "b")
     assert judged == pytest.approx(total - first) and check("exec-2.jsonl", "b") == (total, judged)
     assert [line["cost_usd"] for line in read_lines(tmp_path / ".ci-bench/history.jsonl")] == [first, judged]
+
+
+def test_a_running_total_keeps_the_spend_that_no_stored_run_holds(cli, tmp_path):
+    def record(tokens, earlier):
+        fields = {"input_tokens": tokens, "output_tokens": 0, "earlier_tokens": earlier, "cost_source": "agent"}
+        cli("record", write_lines(tmp_path / "run.jsonl", [run(tokens, has_agent_id=True, started_at=None, **fields)]))
+
+    record(2, earlier=5)
+    record(7, earlier=0)
+    assert [line["cost_usd"] for line in read_lines(tmp_path / ".ci-bench/history.jsonl")] == [7]
 
 
 def test_twenty_corrected_runs_are_twenty_runs_in_a_baseline(cli, tmp_path):

@@ -198,6 +198,22 @@ def test_a_session_that_is_resumed_between_two_gates_is_paid_for_once(gate, tmp_
     assert 0 < after["cost_usd"] < whole.cost_usd and "continued" in after["notes"]
 
 
+@pytest.mark.parametrize("first_date", [None, AN_HOUR_AGO], ids=["now", "earlier"])
+def test_the_whole_transcript_replaces_the_parts_that_gates_saved(gate, cli, github, tmp_path, first_date):
+    def total():
+        return cli("spend", "--from", "2020-01-01", "--baseline", history, "--json").json["total_usd"]
+
+    file, first, second = resumed("claude/f_resumed", tmp_path, first_date)
+    for content in (first, first + second):
+        file.write_bytes(content)
+        gate()
+    history, [whole] = write_lines(tmp_path / "copy.jsonl", parts := github.stored()), measure(file)
+    assert total() == pytest.approx(sum(part["cost_usd"] for part in parts))
+    for recorded in (file, write_lines(tmp_path / "parts.jsonl", parts)):
+        cli("record", recorded, "--baseline", history)
+        assert total() == pytest.approx(whole.cost_usd)
+
+
 def test_what_an_earlier_job_spent_on_a_resumed_session_is_left_out(gate, tmp_path):
     file, first, second = resumed("claude/f_resumed", tmp_path, AN_HOUR_AGO)
     file.write_bytes(first + second)

@@ -10,7 +10,7 @@ from tests.support.data import DAY, ordinary, run, write_lines
 from tests.support.git_faults import sweep
 from tests.support.page import part, rows_in, text_of
 from tests.support.store_contract import add
-from tests.support.stories import Story, budget_spent
+from tests.support.stories import STEADY_RUNS, Story, budget_spent
 from tests.support.untidy_fleet import november_usd, untidy_fleet
 
 NOVEMBER = ("spend", "--json", "--month", "2026-11")
@@ -34,7 +34,11 @@ class SpendContract:
         assert budget_spent(cli, story, location) == approx(this_month)
         assert ask("export", "--window-days", today.day)["total_cost_usd"] == approx(this_month)
         in_30_days = story.total(first_day - timedelta(days=29), first_day)
-        assert ask("estimate", "--add-tokens", 1, "--as-of", first_day)["usd_per_month"] >= in_30_days - 1e-9
+        assert ask("estimate", "--add-tokens", 1, "--as-of", first_day)["usd_per_month"] == approx(in_30_days)
+        runaway = write_lines(tmp_path / "runaway.jsonl", [run(10_000, series="steady", started_at=story.month_start)])
+        [judged] = cli("check", runaway, "--baseline", location, "--json", status=1).json["runs"]
+        assert judged["baseline"]["n"] == STEADY_RUNS + 1  # and its old run
+        assert judged["pace"]["usd"] == approx(story.total(first_day - timedelta(days=29), today, "steady"))
         cli("report", "--baseline", location, "-o", "page.html")
         assert f"${this_month:,.2f}" in text_of(part((tmp_path / "page.html").read_text(encoding="utf-8"), "month"))
         self.check_views(location, story)

@@ -10,6 +10,7 @@ from tests.support.data import final, reply, usage, write_lines
 
 MODEL, REPOSITORY = "claude-sonnet-4-6", "acme/shop"
 USD_A_TOKEN = 1e-5
+STEADY_RUNS = 12
 RIGHT_PRICES, WRONG_PRICES = (f"prices: {{{MODEL}: {{input: {rate}, output: {rate}}}}}" for rate in (10, 10_000))
 
 
@@ -24,10 +25,12 @@ class Story:
         self.inputs = []  # a file with its options
         self._unused_tokens = self.chance.sample(range(1000, 90_000, 100), 200)
 
-        self._step_log("old", "old", self.month_start - timedelta(days=40))  # so that no pace is scaled up
+        self._steady_job()
         for tell in (self._resumed_session, self._running_totals, self._matrix, self._reused_id, self._table):
             for _ in range(self.chance.randint(1, 2)):
                 tell(self.chance.choice(["review", "fix"]))
+        old = [(job, self.month_start - timedelta(days=40)) for job in sorted({job for _, job in self.paid})]
+        self._add_table("old", old)  # so that no job's pace is scaled up
 
     def commands(self):
         """The arguments of `record`. A file that is recorded at the wrong price is recorded again later."""
@@ -41,8 +44,8 @@ class Story:
             timed += [(time, [*arguments, "--thresholds", each]) for time, each in zip(times, thresholds, strict=True)]
         return [[*arguments, "--repository", REPOSITORY] for _, arguments in sorted(timed, key=lambda pair: pair[0])]
 
-    def total(self, first_day, last_day):
-        return sum(usd for (day, _), usd in self.paid.items() if first_day <= day <= last_day)
+    def total(self, first_day, last_day, job=None):
+        return sum(usd for (day, its), usd in self.paid.items() if first_day <= day <= last_day and job in (None, its))
 
     def by_month_and_job(self):
         totals = Counter()
@@ -108,13 +111,21 @@ class Story:
 
     def _table(self, job):
         """Its id is a pull request's number. It is recorded as it grows."""
-        number, rows = len(self.inputs), ["id,date,model,input_tokens,output_tokens"]
-        for time in self._times(4):
-            rows.append(f"{number},{time:%Y-%m-%d},{MODEL},{self._pay(job, time)},0")
-            if len(rows) > 3:
-                path = self.folder / f"{len(self.inputs)}.csv"
-                path.write_text("\n".join(rows), encoding="utf-8")
-                self.inputs.append([path, "--series", job])
+        number, times = len(self.inputs), self._times(4)
+        rows = self._add_table(number, [(job, time) for time in times[:3]])
+        self._add_table(number, [(job, times[3])], rows)
+
+    def _steady_job(self):
+        """It has enough runs for a baseline, all in the days before this month."""
+        days = [self.chance.randint(1, 9) for _ in range(STEADY_RUNS)]
+        self._add_table("steady", [("steady", self.month_start - timedelta(days=each)) for each in days])
+
+    def _add_table(self, id, jobs_and_times, earlier_rows=("id,date,series,model,input_tokens,output_tokens",)):
+        new_rows = (f"{id},{time:%Y-%m-%d},{job},{MODEL},{self._pay(job, time)},0" for job, time in jobs_and_times)
+        rows, path = [*earlier_rows, *new_rows], self.folder / f"{len(self.inputs)}.csv"
+        path.write_text("\n".join(rows), encoding="utf-8")
+        self.inputs.append([path])
+        return rows
 
 
 def budget_spent(cli, story, location):

@@ -1,3 +1,4 @@
+import json
 import re
 import select
 import socket
@@ -245,6 +246,20 @@ def test_the_views_split_a_run_by_day_and_model_as_spend_does(cli, database):
     )
     assert dict(by_model) == pytest.approx({row["model"]: row["cost_usd"] for row in rows})
     assert dict(by_model)["new"] is None
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"cost_by_day": {"2026-02-31": 1, "x": 1}},
+        {"cost_by_day": {"2026-12-25": 1, "2026-12-26": "?", "2026-12-27": -1}},
+        {"cost_by_day": {"x": 1}, "ended_at": "soon"},
+    ],
+)
+def test_a_row_with_damaged_days_does_not_break_the_views(database, fields):
+    add(database, [run(3, ended_at=datetime(2026, 12, 27, tzinfo=UTC))])
+    sql(database, f"UPDATE ci_bench_runs SET run = (run::jsonb || '{json.dumps(fields)}')::json")
+    assert sql(database, IN_DECEMBER) == [(1, 3)]
 
 
 def test_a_replaced_row_is_kept_but_not_counted(database):

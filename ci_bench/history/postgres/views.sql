@@ -67,8 +67,13 @@ CROSS JOIN LATERAL (SELECT (date AT TIME ZONE 'UTC')::date AS first_day) AS star
 LEFT JOIN LATERAL (
     SELECT day, sum(usd) / sum(sum(usd)) OVER () AS share
     FROM (
-        SELECT greatest(first_day, least(spent.key::date, left(run ->> 'ended_at', 10)::date)), value::numeric
-        FROM jsonb_each(run -> 'cost_by_day') AS spent
+        -- No day is after the run's end. A cast of a damaged date or cost would fail the whole query.
+        SELECT greatest(first_day, min((ymd[1] || '-01')::date + ymd[2]::int - 1)), value::numeric
+        FROM jsonb_each(run -> 'cost_by_day') AS spent,
+            unnest(ARRAY[spent.key, run ->> 'ended_at']) AS latest,
+            regexp_match(latest, '^([12][0-9]{3}-(?:0[1-9]|1[0-2]))-([0-3][0-9])') AS ymd
+        WHERE value @? 'strict $ ? (@ > 0)'
+        GROUP BY spent.key, value
         UNION ALL
         SELECT first_day, 0
     ) AS days (day, usd)
