@@ -68,8 +68,9 @@ def tidy(records: Sequence[Run]) -> dict[int, Run | None]:
 
 def plan_changes(stored: Sequence[Run], incoming: Sequence[Run], renamed: Mapping[str, str] | None = None) -> Changes:
     """Returns how to add records of one id to the stored ones. `renamed` gives the current names of stored jobs."""
-    renamed = renamed or {}
-    named = [structs.replace(run, series=renamed[run.series]) if run.series in renamed else run for run in stored]
+    named = list(stored)
+    if renamed:
+        named = [structs.replace(run, series=renamed.get(run.series or "", run.series)) for run in stored]
     before, after = _resolve(named), _resolve(named, incoming)
     if after == before:
         return Changes({}, [])

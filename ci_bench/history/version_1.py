@@ -52,11 +52,16 @@ def find_running_totals(runs: Sequence[Run]) -> list[int]:
     if not undated:
         return []
     largest = max((runs[index] for index in undated), key=lambda run: run.total_tokens or 0)
-    return [
-        index
-        for index in undated
-        if all((runs[index].value(kind) or 0) <= (largest.value(kind) or 0) for kind in TOKEN_KINDS)
-    ]
+    return [index for index in undated if _may_precede(runs[index], largest)]
+
+
+def _may_precede(run: Run, total: Run) -> bool:
+    """A running total cannot fall, so what a later CI run reported is an invocation of its own."""
+    in_two_ci_runs = run.run_url and total.run_url not in (None, run.run_url)
+    is_later = run.recorded_at and total.recorded_at and run.recorded_at > total.recorded_at
+    if in_two_ci_runs and is_later and run.agent != "codex":  # Codex reports totals, in whatever order they are saved
+        return False
+    return all((run.value(kind) or 0) <= (total.value(kind) or 0) for kind in TOKEN_KINDS)
 
 
 def find_whole_session(runs: Sequence[Run]) -> WholeSession | None:

@@ -12,6 +12,7 @@ from ci_bench.history.store import History, Query
 from ci_bench.parsing.totals import subtract
 from ci_bench.reading.pricing import USD_DECIMALS, price_run
 
+_COST_FIELDS = ("cost_usd", "known_cost_usd")
 _COUNT_FIELDS = ("model_calls", "tool_calls", "subagents", "duration_ms")
 _WASTE_FIELDS = ("repeated_call", "same_result", "failing_tool", "largest_output")
 
@@ -37,7 +38,7 @@ def subtract_earlier_run(whole: Run, earlier: Run, resumed_at: datetime) -> Run 
         **dict.fromkeys(("complexity", "first_prompt_tokens", "replay_overhead")),
         **{name: None for name in _WASTE_FIELDS if getattr(whole, name) == getattr(earlier, name)},
     }
-    return structs.replace(_subtract_spend(whole, earlier), **fields).with_note(CONTINUED)
+    return structs.replace(add_spend(whole, earlier, -1), **fields).with_note(CONTINUED)
 
 
 def subtract_stored_runs(run: Run, history: History, prices: Mapping[str, Price]) -> Run:
@@ -46,12 +47,11 @@ def subtract_stored_runs(run: Run, history: History, prices: Mapping[str, Price]
         return run
     rest = run
     for stored in sorted(history.read(Query(id=run.id)), key=lambda stored: stored.earlier_tokens or 0):
-        fits = all((stored.value(kind) or 0) <= (rest.value(kind) or 0) for kind in TOKEN_KINDS)
         has_same_start = run.started_at is not None and stored.started_at == run.started_at
         follows_a_gap = (stored.earlier_tokens or 0) > run.total_tokens - (rest.total_tokens or 0)
-        if not fits or has_same_start or follows_a_gap or (stored.total_tokens or 0) >= (rest.total_tokens or 0):
+        if has_same_start or follows_a_gap or not holds_spend_of(rest, stored):
             break
-        rest = _subtract_spend(rest, stored)
+        rest = add_spend(rest, stored, -1)
     if rest is run:
         return run
     if run.cost_source != "agent":  # the stored runs may have had other prices, or none
@@ -61,17 +61,30 @@ def subtract_stored_runs(run: Run, history: History, prices: Mapping[str, Price]
     return structs.replace(rest, earlier_tokens=earlier_tokens).with_note(CONTINUED)
 
 
-def _subtract_spend(whole: Run, earlier: Run) -> Run:
-    tokens = {name: _growth(getattr(whole, name), getattr(earlier, name)) for name in (*TOKEN_KINDS, "total_tokens")}
-    cost = _growth(whole.known_part("cost_usd"), earlier.known_part("cost_usd")) or None
-    return structs.replace(
-        whole,
-        cost_usd=cost if whole.cost_usd else None,
-        known_cost_usd=None if whole.cost_usd else cost,
-        subagent_cost_usd=_growth(whole.subagent_cost_usd, earlier.subagent_cost_usd) or None,
-        models=_models_since(whole, earlier),
-        **tokens,
-    )
+def holds_spend_of(total: Run, part: Run) -> bool:
+    """Whether `part` can be an earlier state of the running total."""
+    if total.total_tokens and part.total_tokens:
+        has_each_kind = all((part.value(kind) or 0) <= (total.value(kind) or 0) for kind in TOKEN_KINDS)
+        return has_each_kind and part.total_tokens < total.total_tokens
+    return (part.known_part("cost_usd") or 0) < (total.cost_usd or 0)
+
+
+def add_spend(run: Run, other: Run, sign: int) -> Run:
+    """Adds or subtracts the other run's tokens and cost. What is unknown of `run` stays unknown."""
+
+    def add(ours: Any, theirs: Any) -> Any:
+        return None if ours is None else max(0, round(ours + sign * (theirs or 0), USD_DECIMALS))
+
+    tokens = {name: add(getattr(run, name), getattr(other, name)) for name in (*TOKEN_KINDS, "total_tokens")}
+    costs = {name: add(getattr(run, name), other.known_part("cost_usd")) or None for name in _COST_FIELDS}
+    costs["subagent_cost_usd"] = add(run.subagent_cost_usd, other.subagent_cost_usd) or None
+    models = {}
+    for name, use in (run.models or {}).items():
+        theirs = (other.models or {}).get(name, ModelUse())
+        use = ModelUse(add(use.total_tokens, theirs.total_tokens) or None, add(use.cost_usd, theirs.cost_usd) or None)
+        if use != ModelUse():
+            models[name] = use
+    return structs.replace(run, models=models or None, **tokens, **costs)
 
 
 def _days_since(whole: Run, earlier: Run, resumed_at: datetime) -> dict[date, float] | None:
@@ -84,13 +97,3 @@ def _days_since(whole: Run, earlier: Run, resumed_at: datetime) -> dict[date, fl
 def _growth(whole: Any, earlier: Any) -> Any:
     difference = subtract(whole, earlier)
     return None if difference is None else round(difference, USD_DECIMALS)
-
-
-def _models_since(whole: Run, earlier: Run) -> dict[str, ModelUse] | None:
-    models = {}
-    for name, use in (whole.models or {}).items():
-        before = (earlier.models or {}).get(name, ModelUse())
-        tokens = _growth(use.total_tokens, before.total_tokens)
-        if tokens:
-            models[name] = ModelUse(tokens, _growth(use.cost_usd, before.cost_usd) or None)
-    return models or None

@@ -94,6 +94,14 @@ CASES = {
     ),
     "version 1: a corrected row": ([released(own(usd, usd, started_at=MIDNIGHT)) for usd in (1, 2)], [2]),
     "version 1: running totals": ([released(session(usd, usd, None, None)) for usd in (3, 4)], [4]),
+    "version 1: results that fall": (
+        [released(session(usd, 9 - usd, None, None, run_url=str(usd)), agent="claude-code") for usd in (5, 3, 1)],
+        [1, 3, 5],
+    ),
+    "version 1: totals out of order": (
+        [released(session(usd, 9 - usd, None, None, run_url=str(usd))) for usd in (5, 3)],
+        [5],
+    ),
     "version 1: a whole with a pause": (
         [released(each, duration_ms=9) for each in (session(1, 1, 1, 2), session(2, 2, 8, 9), session(4, 3, 1, 9))],
         [4],

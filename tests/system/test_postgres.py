@@ -57,7 +57,8 @@ class TestReleased(ReleasedContract):
         def rows(view):
             with psycopg.connect(released, row_factory=dict_row) as connection:
                 # The released views, unlike `spend`, counted this session's whole as well as one of its parts.
-                compared = "id <> 'new' AND series NOT IN ('whole', 'resumed')"
+                # They also left out a model that has no cost.
+                compared = "id <> 'new' AND series NOT IN ('whole', 'resumed') AND model IS DISTINCT FROM 'unlisted'"
                 order = "date, id, model, cost_usd"
                 return connection.execute(f"SELECT * FROM {view} WHERE {compared} ORDER BY {order}").fetchall()
 
