@@ -89,6 +89,7 @@ class Spend(Struct, gc=False):
     time: datetime | None = None  # of the request. A total has one only if its requests fall on one day
     host: str | None = None  # the provider that served it, if the file names one apart from the model
     other_cost: float | None = None  # a second figure from the file, if `cost` may be wrong
+    may_charge_cache_twice: bool = False  # for a total that can include other models than `model`
 
 
 class ToolCall(Struct, gc=False):

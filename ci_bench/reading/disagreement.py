@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ci_bench.config.thresholds import Price
 from ci_bench.core.session import Session, Spend
-from ci_bench.parsing.totals import clearly_differ
+from ci_bench.parsing.totals import clearly_differ, is_clearly_more
 from ci_bench.reading.pricing import Bill, price_session
 
 _MAX_DEVIATION = 0.2  # from the list price. Some files omit cache writes, searches or a region's surcharge
@@ -17,7 +17,13 @@ _GetCost = Callable[[Spend], float | None]
 
 def price_by_believable_cost(session: Session, prices: Mapping[str, Price], model: str | None, start: datetime) -> Bill:
     """The cost that is nearer to the price of the tokens counts. If neither is near, the cost is unknown."""
-    spend = session.spend or []
+
+    def price_tokens(item: Spend) -> float | None:
+        return price_session(structs.replace(session, spend=[structs.replace(item, cost=None)]), {}, model, start).usd
+
+    spend = [
+        _check_cache_charge(item, price_tokens) if item.may_charge_cache_twice else item for item in session.spend or ()
+    ]
     disputed = [item for item in spend if item.other_cost is not None]
     if not disputed:
         return price_session(session, prices, model, start)
@@ -41,4 +47,15 @@ def price_by_believable_cost(session: Session, prices: Mapping[str, Price], mode
     known_usd = bill.usd or bill.known_usd
     return structs.replace(
         bill, usd=None, known_usd=known_usd, source=None, subagents_usd=None, notes=bill.notes | {"untrusted_cost"}
+    )
+
+
+def _check_cache_charge(total: Spend, price_tokens: _GetCost) -> Spend:
+    """Disputes a cost above the list price. If the excess is the cache at the input rate, that price replaces it."""
+    once = price_tokens(total)
+    if not (total.cost and once and is_clearly_more(total.cost, once)):
+        return total
+    twice = price_tokens(structs.replace(total, usage=structs.replace(total.usage, input=total.usage.prompt)))
+    return structs.replace(
+        total, cost=total.cost if clearly_differ(total.cost, twice or 0) else None, other_cost=total.cost
     )

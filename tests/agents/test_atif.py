@@ -104,6 +104,24 @@ def test_gaps_are_said(tmp_path, document, total, cost, notes):
     assert (run.total_tokens, run.cost_usd, run.notes) == (total, pytest.approx(cost), notes)
 
 
+def steps_of(*figures):
+    names = ("prompt_tokens", "completion_tokens", "cached_tokens", "cost_usd")
+    return [step(metrics=dict(zip(names, each, strict=True))) for each in figures]
+
+
+@pytest.mark.parametrize("costs", [(0.0045, 0.012, 0.0225), (None, None, None)])
+def test_steps_that_hold_running_totals_count_once(tmp_path, costs):
+    steps = steps_of((1000, 100, 0, costs[0]), (3000, 200, 0, costs[1]), (6000, 300, 0, costs[2]))
+    run = the_run(tmp_path, [trajectory(*steps, final_metrics=totals(6000, 300, 0.0225))])
+    assert (run.total_tokens, run.cost_usd, run.model_calls, run.notes) == (6300, pytest.approx(0.0225), 3, None)
+
+
+def test_a_total_of_only_the_last_step_gives_way_to_the_steps(tmp_path):
+    steps = steps_of((1000, 100, 0, 0.0045), (3000, 100, 0, 0.0105))
+    run = the_run(tmp_path, [trajectory(*steps, final_metrics=totals(3000, 100, 0.0105))])
+    assert (run.total_tokens, run.cost_usd) == (4200, pytest.approx(0.015))
+
+
 def test_the_setup(tmp_path):
     document = trajectory(step())
     document["steps"][0]["metrics"]["extra"] = {"speed": "fast", "cache_hit": False, "cache": "miss"}

@@ -107,9 +107,10 @@ def test_totals_without_the_cache_are_found_beside_a_larger_subagent(measured):
     assert measured(record).cost_usd == pytest.approx(0.345)
 
 
-@pytest.mark.parametrize(("total", "by_model", "cost"), [(1, 3, 3), (3, 9, 3), (7, 9, None), (9, 3, 9)])
-def test_a_total_cost_below_that_of_its_models(measured, total, by_model, cost):
+@pytest.mark.parametrize(("total", "by_model", "cost"), [(1, 3, 3), (3, 9, 3), (7, 9, None), (9, 3, 3)])
+def test_a_total_cost_that_differs_from_that_of_its_models(measured, total, by_model, cost):
     assert measured(final(by_model, 10**6, total_cost_usd=total)).cost_usd == cost
+    assert measured(reply("m", usage(10**6)), closing(by_model, 10**6) | {"totalCostUSD": total}).cost_usd == cost
 
 
 def result_of(model, cost=5, **entry):

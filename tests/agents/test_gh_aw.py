@@ -74,6 +74,23 @@ def test_credits_that_charge_the_cache_twice_give_way_to_the_list_price(tmp_path
     assert (run.input_tokens, run.cost_usd, run.notes) == (9000, pytest.approx(0.0273), notes)
 
 
+@pytest.mark.parametrize(
+    ("changes", "cost", "notes"),
+    [
+        ({"ai_credits": 52.2}, 0.252, ["costs_differ"]),
+        ({"ai_credits": 25.2}, 0.252, None),
+        ({"ai_credits": 15}, 0.15, None),  # a cheaper model did part of the work
+        ({"ai_credits": 45}, None, ["untrusted_cost"]),
+        ({"ai_credits": 52.2, "primary_model": "in-house"}, 0.522, None),
+        ({"ai_credits": 55.95, "cache_write_tokens": 10_000}, 0.5595, None),  # Anthropic's input excludes the cache
+    ],
+)
+def test_totals_alone_do_not_charge_the_cache_twice(tmp_path, changes, cost, notes):
+    counts = {"input_tokens": 150_000, "output_tokens": 3000, "cache_read_tokens": 90_000, "cache_write_tokens": 0}
+    run = the_run(tmp_path, [TOTALS | counts | changes])
+    assert (run.cost_usd, run.notes) == (pytest.approx(cost), notes)
+
+
 def test_credits_at_a_fallback_price_are_not_used(tmp_path):
     lines = log(model="in-house", ai_credits_fallback_pricing_used=True)
     [run] = measure_files(tmp_path, {"log.jsonl": lines, "agent_usage.json": [TOTALS]})

@@ -5,6 +5,7 @@ A trajectory can refer to other files: those of its subagents, and its continuat
 
 import os
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path, PurePosixPath
 
 from msgspec import structs
@@ -15,7 +16,7 @@ from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE, DocumentReader, SessionBuilder, subagent_share
 from ci_bench.parsing.grouping import as_subagent, combine_sessions
 from ci_bench.parsing.reader import SessionPart
-from ci_bench.parsing.totals import is_clearly_more, reconcile_total
+from ci_bench.parsing.totals import is_clearly_more, reconcile_total, subtract
 from ci_bench.parsing.usage import anthropic_tiers, find_cache_counts, litellm_usage, parse_cost
 from ci_bench.parsing.values import Digest, Record, count
 
@@ -146,14 +147,29 @@ class AtifReader(DocumentReader):
         ]
         if None in subagent_paths:
             session.notes.add("subagents_missing")
+        total = _parse_total(values.record(record.get("final_metrics")), session)
+        session.spend = session.spend and _undo_running_totals(session.spend, total.usage)
         return Trajectory(
             session,
             path,
-            _parse_total(values.record(record.get("final_metrics")), session),
+            total,
             [self.parse_document(each, line) for each in embedded],
             list(filter(None, subagent_paths)),
             _resolve_reference(record.get("continued_trajectory_ref"), path),
         )
+
+
+def _undo_running_totals(steps: list[Spend], total: Usage) -> list[Spend]:
+    """Steps whose tokens rise each time, and end at the total, are running totals. Each then counts what it adds."""
+    last = steps[-1].usage
+    if (last.prompt, last.output) != (total.prompt, total.output):
+        return steps
+    own = steps[:1]
+    for earlier, later in pairwise(steps):
+        if later.usage.output <= earlier.usage.output or not later.usage.covers(earlier.usage):
+            return steps
+        own.append(structs.replace(later, usage=later.usage - earlier.usage, cost=subtract(later.cost, earlier.cost)))
+    return own
 
 
 def _resolve_reference(reference: object, referrer: Path | None) -> Path | None:

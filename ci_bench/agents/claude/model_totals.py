@@ -6,9 +6,17 @@ from collections.abc import Mapping
 from msgspec import structs
 
 from ci_bench.agents.claude.messages import ClaudeMessages, model_name
-from ci_bench.core.session import Note, Spend, Usage, count_tokens, sum_usage
+from ci_bench.core.session import Note, Spend, Usage, count_tokens, sum_cost, sum_usage
 from ci_bench.parsing import values
-from ci_bench.parsing.totals import find_unlisted_spend, group_by_model, is_clearly_more, itemize_totals
+from ci_bench.parsing.totals import (
+    clearly_differ,
+    distribute_cost,
+    find_unlisted_spend,
+    group_by_model,
+    is_clearly_more,
+    itemize_totals,
+    reconcile_cost,
+)
 from ci_bench.parsing.values import Record, count
 
 # Bedrock's ARN of an inference profile hides the model's name, but Claude Code looks it up.
@@ -31,6 +39,13 @@ def parse_model_totals(model_usage: object) -> list[Spend]:
         )
         totals.append(Spend(model_name(model), usage, requests=None, cost=values.amount(entry.get("costUSD"))))
     return totals
+
+
+def apply_total_cost(spend: list[Spend], total: float | None) -> list[Spend]:
+    """The models' costs include side requests, so a total that differs from their sum is a second figure."""
+    if spend and total and clearly_differ(sum_cost(spend), total):
+        return reconcile_cost(spend, total, may_lack_requests=False)[0]
+    return distribute_cost(spend, total)
 
 
 def parse_known_prices(model_usage: object, *, has_unknown_price: bool = False) -> dict[str | None, bool]:

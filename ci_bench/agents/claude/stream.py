@@ -10,6 +10,7 @@ from msgspec import Struct, structs
 from ci_bench.agents.claude import AGENT, classify_sdk_message, unwrap_sdk_message
 from ci_bench.agents.claude.messages import ClaudeMessages, model_name
 from ci_bench.agents.claude.model_totals import (
+    apply_total_cost,
     combine_totals,
     find_main_model,
     is_zeroed,
@@ -22,14 +23,7 @@ from ci_bench.core.session import Session, Spend, Usage, add_usages, count_token
 from ci_bench.parsing import values
 from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.reader import FileDamage, Source, last_items
-from ci_bench.parsing.totals import (
-    distribute_cost,
-    is_clearly_more,
-    itemize_totals,
-    reconcile_cost,
-    subtract_totals,
-    weigh,
-)
+from ci_bench.parsing.totals import itemize_totals, subtract_totals, weigh
 from ci_bench.parsing.usage import anthropic_tiers, anthropic_usage, apply_message_delta, get_counts
 from ci_bench.parsing.values import Digest, Record
 
@@ -85,9 +79,7 @@ class _RunningTotal(Struct):
         spend = self.by_model
         if not spend and self.main_agent_usage.total:
             spend = [Spend(None, self.main_agent_usage, requests=None)]
-        if self.usd and is_clearly_more(sum_cost(spend), self.usd):  # a higher total may cover more than `by_model`
-            return reconcile_cost(spend, self.usd, may_lack_requests=False)[0]
-        return distribute_cost(spend or requests, self.usd)
+        return apply_total_cost(spend or requests, self.usd)
 
 
 class _SinceLastResult(Struct):

@@ -11,7 +11,13 @@ from msgspec import Struct, structs
 
 from ci_bench.agents.claude import AGENT
 from ci_bench.agents.claude.messages import ClaudeMessages, get_reply_key
-from ci_bench.agents.claude.model_totals import combine_totals, is_zeroed, parse_known_prices, parse_model_totals
+from ci_bench.agents.claude.model_totals import (
+    apply_total_cost,
+    combine_totals,
+    is_zeroed,
+    parse_known_prices,
+    parse_model_totals,
+)
 from ci_bench.core import parse, size_limits
 from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import Activity, Session, Spend, Usage, count_tokens, sum_cost
@@ -20,7 +26,7 @@ from ci_bench.parsing.builder import MAIN_LANE
 from ci_bench.parsing.grouping import find_end, group_by_shared_keys
 from ci_bench.parsing.paths import strip_compression_suffix
 from ci_bench.parsing.reader import FileDamage, SessionPart, Source, last_items
-from ci_bench.parsing.totals import distribute_cost, is_clearly_more, subtract_totals
+from ci_bench.parsing.totals import is_clearly_more, subtract_totals
 from ci_bench.parsing.values import Record
 
 _END_OF_TIME = "~"  # times are compared as text
@@ -298,7 +304,7 @@ class TranscriptReader:
 
     def _add_checkpoint(self, record: Record) -> None:
         self._id_in_totals = values.name(record.get("sessionId")) or self._id_in_totals
-        totals = distribute_cost(
+        totals = apply_total_cost(
             parse_model_totals(record.get("modelUsage")), values.amount(record.get("totalCostUSD"))
         )
         requests = self._messages.requests

@@ -95,7 +95,9 @@ def _build_log_session(copies: list[FirewallPart]) -> Session:
 
 def _build_total_session(id: str, total: _FirewallEntry) -> Session:
     [spend], notes = _to_spend([total])
-    spend.requests, spend.other_cost = None, None  # it names only one of its models, so no price can check it
+    # Cache writes point to Anthropic's API, whose input excludes the cache.
+    spend.may_charge_cache_twice = spend.other_cost is not None and not total.raw.cache_write
+    spend.requests, spend.other_cost = None, None  # it names only one of its models, so may not fit that one's price
     return Session(
         id=id, agent=AGENT.name, reported_by="proxy", spend=[spend], notes=notes if total.raw.total else {"no_usage"}
     )
