@@ -71,7 +71,7 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
 
 def _earliest_relevant_date(budget: Budget, place: Place, now: datetime) -> datetime:
     if budget.kind != "pull_request":
-        return budget_period(budget.kind, now)[0]
+        return budget_period(budget.kind, now).start
     if place.opened_at is None:
         return now - _MAX_PULL_REQUEST_AGE
     return place.opened_at - _DAY  # a run that was recorded with only its day starts at midnight
@@ -80,8 +80,7 @@ def _earliest_relevant_date(budget: Budget, place: Place, now: datetime) -> date
 def _sum_under(budget: Budget, example: Run, runs: list[Run], now: datetime) -> SpendTotal:
     if budget.kind == "pull_request":
         return sum_pull_request(example.pull_request, runs)
-    start, end = budget_period(budget.kind, now)
-    return sum_spend(runs, Period(start.date(), (end - _DAY).date()))
+    return sum_spend(runs, budget_period(budget.kind, now))
 
 
 def budget_use(
@@ -98,18 +97,15 @@ def budget_use(
         budget_usd=budget.usd,
         spent_usd=total.usd,
         is_lower_bound=total.is_lower_bound or forecast.is_lower_bound,
-        resets_at=None if budget.kind == "pull_request" else budget_period(budget.kind, now)[1],
+        resets_at=None if budget.kind == "pull_request" else budget_period(budget.kind, now).end,
         forecast_usd=forecast.usd(budget.usd),
     )
 
 
-def budget_period(kind: BudgetKind, now: datetime) -> tuple[datetime, datetime]:
-    """Returns the start and the end of the day or month that contains `now`, a time in UTC."""
-    midnight = now.replace(hour=0, minute=0, second=0, microsecond=0)
-    if kind == "daily":
-        return midnight, midnight + _DAY
-    first = midnight.replace(day=1)
-    return first, (first + 32 * _DAY).replace(day=1)
+def budget_period(kind: BudgetKind, now: datetime) -> Period:
+    """Returns the day or month that contains `now`, a time in UTC."""
+    today = now.date()
+    return Period(today, today) if kind == "daily" else month_containing(today)
 
 
 def make_finding(use: BudgetUse, status: Literal["pass", "warn", "fail"], *, accepted: bool = False) -> BudgetFinding:

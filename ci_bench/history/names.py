@@ -10,9 +10,8 @@ from ci_bench.history.store import EarlierNames, History
 from ci_bench.history.sums import JobKey, job_key
 
 
-def owner_of_unnamed_runs(history: History, jobs: Collection[JobKey], repository: str | None) -> str:
-    """Returns the repository that the runs without one belong to, or "". It reads the history only if it must."""
-    found = {job.repository for job in jobs}
+def owner_of_unnamed_runs(history: History, found: set[str], repository: str | None) -> str:
+    """Returns the repository that the runs without one belong to, or "". `found` has the runs' repositories."""
     named = [repository.lower()] if repository else list(found - {""})
     return named[0] if "" in found and len(named) == 1 and history.owns_unnamed_runs(named[0]) else ""
 
@@ -56,7 +55,7 @@ def runs_to_count(
     history: History, runs: list[Run], repository: str | None, earlier_names: EarlierNames
 ) -> tuple[list[Run], list[Run]]:
     """Renames runs that were read for `repository`. Returns those that count, and those that may be another's."""
-    owner = owner_of_unnamed_runs(history, set(map(job_key, runs)), repository)
+    owner = owner_of_unnamed_runs(history, {run.scope for run in runs}, repository)
     runs = rename_runs(runs, earlier_names, owner)
     if not repository:
         return runs, []

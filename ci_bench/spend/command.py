@@ -66,7 +66,8 @@ def report_spend(
     )
     sums = history.sums(query)
     stored = {key.job for key in sums.cells}
-    names = current_names(stored, thresholds.earlier_names, owner_of_unnamed_runs(history, stored, repository))
+    owner = owner_of_unnamed_runs(history, {job.repository for job in stored}, repository)
+    names = current_names(stored, thresholds.earlier_names, owner)
     unnamed_runs = 0
     if repository:
         names = {each: job for each, job in names.items() if job.repository}

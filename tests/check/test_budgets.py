@@ -56,7 +56,8 @@ def budgets_in(done):
     ],
 )
 def test_periods(kind, now, start, end):
-    assert budget_period(kind, at(now)) == (at(start), at(end))
+    period = budget_period(kind, at(now))
+    assert (period.start, period.end) == (at(start), at(end))
 
 
 @pytest.mark.parametrize(("now", "forecast"), [("2026-11-11", 30), ("2026-11-01T01:00", 300), ("2026-11-30", 300 / 29)])
@@ -68,14 +69,14 @@ def test_the_forecast_carries_the_months_pace_on(now, forecast):
 
 def test_the_forecast_knows_a_runaway_from_the_month_before(tmp_path):
     now = datetime.now(UTC)
-    first = budget_period("monthly", now)[0]
+    first = budget_period("monthly", now).start
     usual = [just_now(1, str(day), started_at=first - timedelta(day)) for day in range(1, 28)]
     history, limits = (
         open_history(str(write_lines(tmp_path / "h.jsonl", usual)), {}),
         thresholds("budget: {monthly_usd: 9}"),
     )
     [use] = read_budget_uses(history, [just_now(63, "runaway")], limits, Place())
-    times = (budget_period("monthly", now)[1] - first) / max(now - first, timedelta(1))
+    times = (budget_period("monthly", now).end - first) / max(now - first, timedelta(1))
     assert (use.spent_usd, use.forecast_usd) == (63, pytest.approx(62 + times, rel=1e-4))
 
 
@@ -99,7 +100,7 @@ def test_an_unknown_cost_makes_the_spend_a_lower_bound():
 def test_a_spent_period_keeps_the_agent_from_starting_whatever_the_label(guard, action, github, budget, kind):
     budget(f"budget: {{{kind}_usd: 5}}", just_now(3), just_now(2, "other", series="nightly"))
     github.add_label(7)
-    job, resets_at = action.start_job(), budget_period(kind, datetime.now(UTC))[1]
+    job, resets_at = action.start_job(), budget_period(kind, datetime.now(UTC)).end
     refused = guard(within=job, exit=1)
     assert refused.plan is None and refused.outputs["status"] == "fail"
     assert all(f"resets on {resets_at:%Y-%m-%d} at 00:00 UTC" in text for text in (refused.log, refused.summary))
