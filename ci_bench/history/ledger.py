@@ -22,6 +22,7 @@ from ci_bench.history import version_1
 
 _PLACE_FIELDS = ("repository", "task", "pull_request", "commit", "branch", "on_default_branch", "run_url", "merged")
 _VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios")
+_get_figures = attrgetter("known_cost_usd", *METRICS)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 
 
@@ -87,14 +88,18 @@ def plan_changes(stored: Sequence[Run], incoming: Sequence[Run], renamed: Mappin
 
 def without_records_of(runs: Sequence[Run], stored: Sequence[Run]) -> list[Run]:
     """Returns the stored runs that are other runs than these, so that a run is never compared with itself."""
-    ours: dict[str, list[Run]] = defaultdict(list)
+
+    def key(run: Run) -> Hashable:
+        return run.id, None if run.is_agent_session else run.started_at
+
+    def is_record_of(run: Run, other: Run) -> bool:
+        is_copy = _usage(run) == _usage(other) and not (run.run_url and other.run_url)
+        return is_copy or len(_resolve([other], [run])) == 1
+
+    ours: dict[Hashable, list[Run]] = defaultdict(list)
     for run in runs:
-        ours[run.id].append(run)
-
-    def is_ours(other: Run) -> bool:
-        return any(_usage(run) == _usage(other) or len(_resolve([other], [run])) == 1 for run in ours[other.id])
-
-    return [other for other in stored if other.id not in ours or not is_ours(other)]
+        ours[key(run)].append(run)
+    return [other for other in stored if not any(is_record_of(run, other) for run in ours.get(key(other), ()))]
 
 
 def rename_series(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
@@ -192,9 +197,11 @@ def _replace_rows(older: list[_Record], newer: list[_Record]) -> list[_Record]:
     by_content = {_row(record.run): record for record in older}
     repeated = [(by_content[content], each) for each in newer if (content := _row(each.run)) in by_content]
     for earlier, later in repeated:
-        earlier.run, later.run = earlier.run.updated_by(later.run), _inherit(later.run, earlier.run)
+        earlier.run = earlier.run.updated_by(later.run)
     if len(repeated) == len(newer):
         return older
+    for earlier, later in repeated:
+        later.run = _inherit(later.run, earlier.run)
 
     older_usage, newer_usage = ({_usage(record.run) for record in rows} for rows in (older, newer))
     if not (newer_usage < older_usage or version_1.holds_only_new_rows(newer[0].run)):
@@ -358,8 +365,7 @@ def _usage(run: Run) -> Hashable:
 
 
 def _figures(run: Run) -> Hashable:
-    values = (run.known_cost_usd, *map(run.value, METRICS))
-    return tuple(None if value is None else round(value, 9) for value in values)
+    return tuple([round(value, 9) if value else None for value in _get_figures(run)])
 
 
 def _content(run: Run) -> Hashable:

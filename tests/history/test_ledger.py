@@ -200,6 +200,13 @@ def test_twenty_corrected_runs_are_twenty_runs_in_a_baseline(cli, tmp_path):
     assert judged["baseline"]["n"] == 20
 
 
+def test_a_baseline_lacks_the_judged_run_but_not_its_equals(cli, tmp_path):
+    runs = [run(1, "nightly", started_at=DAY - timedelta(days=index)) for index in range(20)]
+    cli("record", write_lines(tmp_path / "runs.jsonl", runs))
+    [judged] = cli("check", write_lines(tmp_path / "new.jsonl", runs[:1]), "--json").json["runs"]
+    assert judged["baseline"]["n"] == 19
+
+
 def test_a_run_of_a_renamed_job_is_not_added_again(cli, tmp_path):
     path = write_lines(tmp_path / "runs.jsonl", [run()])
     (tmp_path / "thresholds.yaml").write_text("series: {new: {baseline: {also: [old]}}}", encoding="utf-8")
