@@ -18,7 +18,8 @@ from ci_bench.core.run import Run, future_dates
 from ci_bench.core.text import code
 from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
 from ci_bench.history.store import History, Query
-from ci_bench.parsing.paths import expand, unpack
+from ci_bench.parsing.archives import limit_weight
+from ci_bench.parsing.paths import UnpackedFile, expand, unpack
 from ci_bench.parsing.reader import FileDamage, ReadOptions, Source
 from ci_bench.parsing.records import NumberedRecord, RecordSplitter
 from ci_bench.parsing.values import Record
@@ -109,17 +110,21 @@ def _find_log_ids(files: SessionFiles, thresholds: Thresholds) -> set[str]:
     ids: set[str] = set()
     for path in expand(files.paths).files:
         if path and path.is_file():
-            with open_bytes(path) as file:
+            with suppress(InputError), open_bytes(path) as file:  # the first reading has reported any error
                 for each in unpack(Source(path, ReadOptions(None, thresholds.fields)), file):
-                    with suppress(InputError):  # the first reading has reported it
-                        splitter = RecordSplitter(each.source.name)
-                        ids.update(earlier_ids(_split_records(splitter, each.pieces), each.source))
+                    with suppress(InputError):
+                        ids.update(earlier_ids(_split_records(each), each.source))
     return ids
 
 
-def _split_records(splitter: RecordSplitter, pieces: Iterable[bytes]) -> Iterator[Record]:
+def _split_records(file: UnpackedFile) -> Iterator[Record]:
+    splitter, pieces, count = RecordSplitter(file.source.name), file.pieces, 0
+    if file.max_record_weight is not None:
+        pieces = limit_weight(pieces, file.max_record_weight, file.source.name, lambda: count)
     for piece in pieces:
-        yield from (record for _, record in splitter.add(piece))
+        for _, record in splitter.add(piece):
+            count += 1
+            yield record
     yield from (record for _, record in splitter.add(b"", is_last=True))
 
 

@@ -47,7 +47,7 @@ def reconcile(
         return runs, []
     pairs, lacking = _pair(own, _read_candidates(table, history), place)
     result = [_in_place_of(run, pairs[index]) if index in pairs else run for index, run in enumerate(runs)]
-    replaced = [stored for index, stored in pairs.items() if len(unique_runs([stored, result[index]])) > 1]
+    replaced = [stored for index, stored in pairs.items() if _would_both_count(stored, result[index])]
     if log_ids:
         undivided, lacking = _split_off_earlier_logs(table, lacking, log_ids)
         replaced += undivided
@@ -124,14 +124,18 @@ def _in_place_of(run: Run, stored: Run) -> Run:
     names += ["series"] if run.series == DEFAULT_SERIES else []
     names += _CI_FIELDS if run.run_url != stored.run_url else ()
     run = structs.replace(run, **{name: getattr(stored, name) for name in names}).updated_by(stored)
-    if not run.started_at and len(unique_runs([stored, run])) > 1:
+    if not run.started_at and _would_both_count(stored, run):
         return structs.replace(run, recorded_at=stored.recorded_at, revised_at=run.recorded_at)
     return run
 
 
+def _would_both_count(stored: Run, run: Run) -> bool:
+    return structs.replace(run, recorded_at=stored.recorded_at) != stored and len(unique_runs([stored, run])) > 1
+
+
 def _split_off_earlier_logs(runs: list[Run], stored: list[Run], log_ids: _LogIds) -> tuple[list[Run], list[Run]]:
     """Returns the stored runs that were read from the same lines, by their digest or as an id's sum, and the rest."""
-    totals, sums = Counter[str](), set()
+    totals, sums, starts = Counter[str](), set(), {run.started_at for run in runs if run.started_at}
     for run in runs:
         sums |= {(run.id, totals[run.id] + _size(run))} if run.id in totals else set()
         totals[run.id] += _size(run)
@@ -139,7 +143,9 @@ def _split_off_earlier_logs(runs: list[Run], stored: list[Run], log_ids: _LogIds
     def has_same_lines(run: Run) -> bool:
         if run.id in totals:
             return run.has_agent_id is None and (run.id, _size(run)) in sums
-        return run.id.startswith((DIGEST_ID_PREFIX, ROW_ID_PREFIX)) and not run.agent and run.id in log_ids()
+        return (
+            (run.id.startswith(DIGEST_ID_PREFIX) or run.started_at in starts) and not run.agent and run.id in log_ids()
+        )
 
     return list(filter(has_same_lines, stored)), list(filterfalse(has_same_lines, stored))
 
@@ -199,7 +205,9 @@ def _size(run: Run) -> int:
 
 
 def _is_row(run: Run) -> bool:
-    return run.id.startswith(ROW_ID_PREFIX)
+    """Whether it is a row without an id. One with an API's `usage` has a digest, like a log, but no count of calls."""
+    is_total = bool(run.total_tokens) and not (run.model_calls or run.agent)
+    return run.id.startswith(ROW_ID_PREFIX) or (is_total and run.id.startswith(DIGEST_ID_PREFIX))
 
 
 def _day(run: Run) -> date:

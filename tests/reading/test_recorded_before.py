@@ -100,11 +100,31 @@ def test_another_ci_run_corrects_a_row_with_an_id(record):
     assert stored("cost_usd", "run_url") == [(1, "one"), (4, "one"), (20, "one")]
 
 
-@pytest.mark.parametrize("date", [{"date": "2026-11-01"}, {"ts": "2026-11-01T10:00Z"}])
+@pytest.mark.parametrize("date", [{"date": "2026-11-01"}, {"ts": "2026-11-01T10:00Z", "id": 1}])
 def test_a_row_that_turns_out_to_be_a_first_step(cli, date):
     for length in (1, 2, 3):
         cli("record", write_lines(Path("log"), [date | {"job": "a", "tokens_in": 5, "cost_usd": 1}] * length))
         assert stored("cost_usd") == [(length,)]
+
+
+@pytest.mark.parametrize("date", [{"date": "2026-12-01"}, {"timestamp": "2026-12-01T10:00Z"}])
+def test_the_action_judges_steps_with_a_job_as_one_run_of_its_own_job(action, github, date):
+    steps = [date | {"job": "mine", "workflow": "Mine", "tokens_in": 5, "cost_usd": usd} for usd in (1, 2)]
+    for _ in range(2):
+        action(session=write_lines(Path("log").absolute(), steps))
+    assert {(run["series"], run["cost_usd"]) for run in github.stored()} == {("Review/agent", 3)}
+
+
+def test_a_log_that_version_1_summed_by_its_id(cli):
+    stored = {"id": "nightly", "series": "default", "recorded_at": "2026-12-01T00:00:00Z", "cost_usd": 2}
+    write_lines(HISTORY, [stored])
+    cli(
+        "record",
+        write_lines(
+            Path("log"), [{"session_id": "nightly", "date": f"2026-11-0{day}", "cost_usd": 1} for day in (1, 2, 3)]
+        ),
+    )
+    assert total() == 3
 
 
 def test_two_logs_of_one_day_that_begin_alike(cli):
@@ -188,3 +208,14 @@ def test_what_the_release_stored_is_not_doubled(cli, name, runs, usd, options):
     for _ in range(2):
         cli("record", UPGRADE / name, *options)
         assert (len(read_lines(HISTORY)), total()) == (runs, usd)
+
+
+def test_a_corrected_row_with_an_apis_usage(cli):
+    def save(tokens, *options, status=0):
+        rows = [{"date": f"2026-11-0{day}", "usage": {"prompt_tokens": count}} for day, count in enumerate(tokens, 1)]
+        cli("record", write_lines(Path("log"), rows), *options, status=status)
+
+    save([100, 200])
+    save([100, 300], status=2)
+    save([100, 300], "--replace")
+    assert stored("total_tokens") == [(100,), (300,)]
