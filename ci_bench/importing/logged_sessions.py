@@ -75,18 +75,17 @@ def read_job_log(log: BinaryIO, listed_steps: Sequence[CiStep]) -> JobLog:
     found += _other_sessions(steps)
     uses_claude_action = any(_CLAUDE_ACTION.match(step.script) for step in steps)
     if found:
-        _check_layout(steps, uses_claude_action)
+        _check_layout(steps)
         by_heading = {steps.index(step): session for step, session in found}
         check_against_listed_steps([step.heading for step in steps], by_heading, listed_steps)
     return JobLog(_deduplicate(_strip_text(session, step.heading.time) for step, session in found), uses_claude_action)
 
 
-def _check_layout(steps: list["_LoggedStep"], uses_claude_action: bool) -> None:
+def _check_layout(steps: list["_LoggedStep"]) -> None:
     """A step cannot begin amid another's inputs, and claude-code-action's prompt ends in the step in which it began."""
     shown_prompt = False
     for step in steps:
-        is_cut = (step.heading.is_cut or (step.is_in_prompt and uses_claude_action)) and step is not steps[-1]
-        if is_cut or step.is_ambiguous or (shown_prompt and step.ends_others_prompt):
+        if step.is_ambiguous or (step.heading.is_cut and step is not steps[-1]) or (shown_prompt and step.ends_prompt):
             raise AmbiguousLog
         shown_prompt |= step.shows_prompt
 
@@ -202,7 +201,7 @@ class _LoggedStep:
         self.installed_version: str | None = None
         self.gemini_session: Session | None = None
         self.codex_sessions: list[Session] = []
-        self.shows_prompt = self.is_in_prompt = self.ends_others_prompt = self.is_ambiguous = False
+        self.shows_prompt = self.ends_prompt = self.is_ambiguous = False
         self._expects_start = self._in_gemini_output = self._in_codex_output = False
         for item in output:
             if isinstance(item, str):
@@ -221,12 +220,12 @@ class _LoggedStep:
     def _add_text(self, text: str) -> None:
         # A prompt can imitate its own end and the agent's start, but the real ones come last.
         if text.startswith(_PROMPT_START):
-            self.shows_prompt = self.is_in_prompt = True
+            self.shows_prompt = True
         elif self.shows_prompt and text.startswith(_PROMPT_END[:20]):
             self._drop_quotations()
-            self.announced_start = self.is_in_prompt = False
+            self.announced_start = False
         elif text == _PROMPT_END:
-            self.ends_others_prompt = True
+            self.ends_prompt = True  # that another step began
         elif text.startswith(_AGENT_START):
             self._drop_quotations()
             self.announced_start = self._expects_start = True

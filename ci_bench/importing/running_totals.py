@@ -5,19 +5,16 @@ that were reported, and then the whole session is split anew.
 """
 
 from itertools import pairwise
-from typing import Any
 
 from msgspec import structs
 
 from ci_bench.agents import claude
 from ci_bench.agents.claude.stream import restarts_totals_on_resume
-from ci_bench.core.run import CONTINUED, TOKEN_KINDS, UNIX_EPOCH, ModelUse, Run
+from ci_bench.core.run import CONTINUED, TOKEN_KINDS, UNIX_EPOCH, Run
 from ci_bench.importing.matching import source_notes
-from ci_bench.reading.pricing import USD_DECIMALS
+from ci_bench.reading.resumed import add_spend
 
 _UNCLEAR = "unclear_total"
-_TOKEN_FIELDS = (*TOKEN_KINDS, "total_tokens")
-_COST_FIELDS = ("cost_usd", "known_cost_usd", "subagent_cost_usd")
 
 
 def split_totals(stored: list[Run], found: list[Run]) -> tuple[list[Run], list[Run]]:
@@ -56,7 +53,7 @@ def _as_reported(run: Run, earlier: list[Run]) -> Run:
     if not (was_split_here or was_split_in_log or run.earlier_tokens == (_tokens(earlier) or -1)):
         return run
     for part in earlier:
-        run = _add_spend(run, part, 1)
+        run = add_spend(run, part, 1)
     run = structs.replace(run, earlier_tokens=0 if run.total_tokens else None).without_note(CONTINUED)
     return run.without_note(_UNCLEAR) if _is_unclear(run) else run
 
@@ -90,7 +87,7 @@ def _own_part(total: Run, earlier: list[Run]) -> Run:
     for part in earlier:
         if not _holds(rest, part):  # it was resumed from an older state of the session
             break
-        rest = _add_spend(rest, part, -1)
+        rest = add_spend(rest, part, -1)
     if rest is total:
         return structs.replace(total, earlier_tokens=None)
     earlier_tokens = int((total.total_tokens or 0) - (rest.total_tokens or 0))
@@ -103,24 +100,6 @@ def _holds(total: Run, part: Run) -> bool:
         has_each_kind = all((part.value(kind) or 0) <= (total.value(kind) or 0) for kind in TOKEN_KINDS)
         return has_each_kind and part.total_tokens < total.total_tokens
     return (part.known_part("cost_usd") or 0) < (total.cost_usd or 0)
-
-
-def _add_spend(run: Run, other: Run, sign: int) -> Run:
-    """Adds or subtracts the other run's tokens and cost. What is unknown of `run` stays unknown."""
-
-    def add(ours: Any, theirs: Any) -> Any:
-        return None if ours is None else max(0, round(ours + sign * (theirs or 0), USD_DECIMALS))
-
-    tokens = {name: add(getattr(run, name), getattr(other, name)) for name in _TOKEN_FIELDS}
-    their_costs = (other.known_part("cost_usd"), other.known_part("cost_usd"), other.subagent_cost_usd)
-    costs = {name: add(getattr(run, name), usd) or None for name, usd in zip(_COST_FIELDS, their_costs, strict=True)}
-    models = {}
-    for name, use in (run.models or {}).items():
-        theirs = (other.models or {}).get(name, ModelUse())
-        use = ModelUse(add(use.total_tokens, theirs.total_tokens) or None, add(use.cost_usd, theirs.cost_usd) or None)
-        if use != ModelUse():
-            models[name] = use
-    return structs.replace(run, models=models or None, **tokens, **costs)
 
 
 def _tokens(runs: list[Run]) -> float:

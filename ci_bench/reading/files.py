@@ -17,7 +17,7 @@ from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.session import Session
 from ci_bench.core.text import clean, code, counted
 from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
-from ci_bench.parsing.archives import limit_weight
+from ci_bench.parsing.archives import record_too_large, weight_in_memory
 from ci_bench.parsing.paths import FileListing, UnpackedFile, expand, read_all, unpack
 from ci_bench.parsing.reader import ReadOptions, SessionPart, Source
 from ci_bench.parsing.records import NumberedRecord, mentions_spend
@@ -130,27 +130,35 @@ def read_source(source: Source) -> list[FileContent | SkippedFile]:
     return results
 
 
-class _CountingParser(FileParser):
-    records_read = 0
+class _PackedFileParser(FileParser):
+    """Limits what is held in memory at one time."""
+
+    def __init__(self, source: Source, max_weight: int) -> None:
+        super().__init__(source)
+        self._max_weight, self._weight = max_weight, 0
+
+    def weigh(self, piece: bytes) -> bytes:
+        rows = 0 if self._csv_buffer is None else piece.count(b"\n")
+        self._weight += weight_in_memory(piece) + rows * size_limits.LINE_WEIGHT
+        if self._weight > self._max_weight:
+            raise record_too_large(self._source.name)
+        return piece
 
     def add_records(self, records: Iterable[NumberedRecord]) -> None:
-        def counted_records() -> Iterator[NumberedRecord]:
-            for record in records:
-                self.records_read += 1
-                yield record
-
-        super().add_records(counted_records())
+        for record in records:
+            super().add_records([record])
+            if self._readers or self._fallback.count % 200 == 0:  # records of no agent's format are kept for a while
+                self._weight = 0
 
 
 def read_unpacked(file: UnpackedFile) -> FileContent | SkippedFile:
     source, start = file.source, next(file.pieces, b"")
     pieces: Iterator[bytes] = chain([start], file.pieces)
     try:
-        if file.max_record_weight is None:
-            parser = FileParser(source)
-        else:
-            parser = counting = _CountingParser(source)
-            pieces = limit_weight(pieces, file.max_record_weight, source.name, lambda: counting.records_read)
+        parser = FileParser(source)
+        if file.max_record_weight is not None:
+            parser = _PackedFileParser(source, file.max_record_weight)
+            pieces = map(parser.weigh, pieces)
         if is_protobuf(start):
             from ci_bench.reading.otel.signals import protobuf_records
 

@@ -280,7 +280,7 @@ class TestTheStepsThatGitHubLists:
         assert costs(done.runs) == [1, 2, 1]
 
     def test_a_script_may_print_a_group_before_it_runs_the_agent(self, run_steps):
-        lines = step("./review.sh", "##[group]Run the tests", "ok", "##[endgroup]", *printed(INIT, summary(1)))
+        lines = step("make review", "##[group]Run the tests", "ok", "##[endgroup]", *printed(INIT, summary(1)))
         assert costs(run_steps(lines, seconds_per_line=1).runs) == [1]
 
     def test_a_composite_action_can_retry_an_agent_that_failed_at_once(self, run_steps):

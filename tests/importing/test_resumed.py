@@ -153,6 +153,40 @@ def test_undated_runs_that_version_1_saved_gain_the_rest(past, imported, saved, 
     assert costs(imported()) == PARTS and imported().json["added"] == 0
 
 
+def write_version_1(past, *records):
+    """Each record is a CI run's number and some fields."""
+    shared = {"schema": 1, "id": SESSION, "agent": "claude-code", "cost_source": "agent", "repository": REPOSITORY}
+    texts = []
+    for number, fields in records:
+        place = {"series": "Review/review", "run_url": past.runs[number]["html_url"]}
+        saved = {"recorded_at": iso(past.start + timedelta(hours=number, minutes=8))}
+        texts.append(json.dumps(shared | place | saved | fields) + "\n")
+    Path(HISTORY).parent.mkdir(exist_ok=True)
+    Path(HISTORY).write_text("".join(texts), encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("form", "reported", "version"), [("own costs", PARTS, "2.1.100"), ("running totals", TOTALS, "2.1.358")]
+)
+def test_two_undated_records_of_version_1_stay_apart(past, imported, form, reported, version):
+    add_ci_runs(past, form)
+    records = [
+        (n, {"cost_usd": reported[n], "total_tokens": reported[n] * 1000, "agent_version": version}) for n in (0, 2)
+    ]
+    write_version_1(past, *records)
+    assert costs(imported()) == PARTS
+
+
+def test_what_version_1_split_within_a_log_is_not_split_again(past, imported):
+    past.run({"review": NEW + claude_log(1, SESSION) + claude_log(3, SESSION)})
+    past.run({"review": NEW + claude_log(7, SESSION)})
+    [job] = past.jobs[past.runs[0]["id"]]
+    shared = {"agent_version": "2.1.358", "notes": [f"imported:job/{job['id']}"]}
+    parts = [shared | {"cost_usd": n, "started_at": iso(past.start + timedelta(minutes=n))} for n in (1, 2)]
+    write_version_1(past, *((0, part) for part in parts))
+    assert costs(imported()) == [1, 2, 4]
+
+
 def test_a_part_that_the_action_saved_stays_as_it_is(past, imported):
     add_ci_runs(past, "running totals")
     stored(past, 1, 3, has_agent_id=True, total_tokens=3000, earlier_tokens=5000, notes=["continued"], status="pass")

@@ -98,6 +98,8 @@ TOO_LARGE = {
     "tiny records": lambda: repeated(b'{"cost_usd":1}\n', 500, pack=gzip.compress),
     "lines of text": lambda: bz2.compress(b"a\n" * MB) * 250,
     "csv": lambda: repeated(b"1\n", 200, b"cost_usd\n", pack=gzip.compress),
+    "a million rows": lambda: zstd.compress(b"cost_usd\n" + b"1\n" * MB),
+    "long lines": lambda: repeated(b'{"a":"' + b"a" * 9 * MB + b'"}\n', 500),
     "protobuf": lambda: repeated(PROTOBUF_START, 60),
     "protobuf in gzip": lambda: repeated(PROTOBUF_START, 60, pack=gzip.compress),
     "nested": lambda: zipped({"a.gz": gzip.compress(repeated(b" ", 4000, pack=gzip.compress))}),
