@@ -10,9 +10,9 @@ from msgspec import structs
 
 from ci_bench.agents import claude
 from ci_bench.agents.claude.stream import restarts_totals_on_resume
-from ci_bench.core.run import CONTINUED, TOKEN_KINDS, UNIX_EPOCH, Run
+from ci_bench.core.run import CONTINUED, UNIX_EPOCH, Run
 from ci_bench.importing.matching import source_notes
-from ci_bench.reading.resumed import add_spend
+from ci_bench.reading.resumed import add_spend, holds_spend_of
 
 _UNCLEAR = "unclear_total"
 
@@ -85,7 +85,7 @@ def _is_unclear(run: Run) -> bool:
 def _own_part(total: Run, earlier: list[Run]) -> Run:
     rest = total
     for part in earlier:
-        if not _holds(rest, part):  # it was resumed from an older state of the session
+        if not holds_spend_of(rest, part):  # it was resumed from an older state of the session
             break
         rest = add_spend(rest, part, -1)
     if rest is total:
@@ -93,13 +93,6 @@ def _own_part(total: Run, earlier: list[Run]) -> Run:
     earlier_tokens = int((total.total_tokens or 0) - (rest.total_tokens or 0))
     rest = structs.replace(rest, earlier_tokens=earlier_tokens or None, cost_by_day=None).with_note(CONTINUED)
     return rest.with_note(_UNCLEAR) if _is_unclear(total) else rest
-
-
-def _holds(total: Run, part: Run) -> bool:
-    if total.total_tokens and part.total_tokens:
-        has_each_kind = all((part.value(kind) or 0) <= (total.value(kind) or 0) for kind in TOKEN_KINDS)
-        return has_each_kind and part.total_tokens < total.total_tokens
-    return (part.known_part("cost_usd") or 0) < (total.cost_usd or 0)
 
 
 def _tokens(runs: list[Run]) -> float:
