@@ -70,8 +70,23 @@ class Allowance:
             raise _too_large(self._name, "it holds more than the limit for a packed file of its size")
 
 
-def weight_in_memory(piece: bytes) -> int:
-    return len(piece) * _COPIES + _weight_of_values(piece)
+def limit_weight(
+    pieces: Iterable[bytes],
+    limit: int,
+    name: str,
+    records_read: Callable[[], int],
+    may_be_table: Callable[[], bool] = lambda: False,
+) -> Iterator[bytes]:
+    """Passes the pieces on, until those since the last complete record would take more memory than the limit."""
+    weight = records = 0
+    for piece in pieces:
+        if records_read() > records:
+            weight, records = 0, records_read()
+        rows = piece.count(b"\n") if may_be_table() else 0
+        weight += len(piece) * _COPIES + _weight_of_values(piece) + rows * size_limits.LINE_WEIGHT
+        if weight > limit:
+            raise _too_large(name, "a line, document or table in it is over the limit for a packed file of its size")
+        yield piece
 
 
 def _weight_of_values(piece: bytes) -> int:
@@ -80,10 +95,6 @@ def _weight_of_values(piece: bytes) -> int:
 
 def _too_large(name: str, problem: str) -> ArchiveTooLarge:
     return ArchiveTooLarge(f"{name}: {problem}; if you trust it, unpack it and give the session's own files")
-
-
-def record_too_large(name: str) -> ArchiveTooLarge:
-    return _too_large(name, "a line, document or table in it is over the limit for a packed file of its size")
 
 
 def _too_many_entries(name: str) -> ArchiveTooLarge:

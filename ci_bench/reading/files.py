@@ -17,7 +17,7 @@ from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.session import Session
 from ci_bench.core.text import clean, code, counted
 from ci_bench.history.run_lines import describe_torn_line, warn_of_skipped_lines
-from ci_bench.parsing.archives import record_too_large, weight_in_memory
+from ci_bench.parsing.archives import limit_weight
 from ci_bench.parsing.paths import FileListing, UnpackedFile, expand, read_all, unpack
 from ci_bench.parsing.reader import ReadOptions, SessionPart, Source
 from ci_bench.parsing.records import NumberedRecord, mentions_spend
@@ -133,22 +133,19 @@ def read_source(source: Source) -> list[FileContent | SkippedFile]:
 class _PackedFileParser(FileParser):
     """Limits what is held in memory at one time."""
 
-    def __init__(self, source: Source, max_weight: int) -> None:
-        super().__init__(source)
-        self._max_weight, self._weight = max_weight, 0
+    _records_released = 0
 
-    def weigh(self, piece: bytes) -> bytes:
-        rows = 0 if self._csv_buffer is None else piece.count(b"\n")
-        self._weight += weight_in_memory(piece) + rows * size_limits.LINE_WEIGHT
-        if self._weight > self._max_weight:
-            raise record_too_large(self._source.name)
-        return piece
+    def limit(self, pieces: Iterator[bytes], max_weight: int) -> Iterator[bytes]:
+        name = self._source.name
+        return limit_weight(
+            pieces, max_weight, name, lambda: self._records_released, lambda: self._csv_buffer is not None
+        )
 
     def add_records(self, records: Iterable[NumberedRecord]) -> None:
         for record in records:
             super().add_records([record])
             if self._readers or self._fallback.count % 200 == 0:  # records of no agent's format are kept for a while
-                self._weight = 0
+                self._records_released += 1
 
 
 def read_unpacked(file: UnpackedFile) -> FileContent | SkippedFile:
@@ -157,8 +154,8 @@ def read_unpacked(file: UnpackedFile) -> FileContent | SkippedFile:
     try:
         parser = FileParser(source)
         if file.max_record_weight is not None:
-            parser = _PackedFileParser(source, file.max_record_weight)
-            pieces = map(parser.weigh, pieces)
+            parser = _PackedFileParser(source)
+            pieces = parser.limit(pieces, file.max_record_weight)
         if is_protobuf(start):
             from ci_bench.reading.otel.signals import protobuf_records
 
