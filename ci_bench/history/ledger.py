@@ -69,21 +69,16 @@ def tidy(records: Sequence[Run]) -> dict[int, Run | None]:
 
 def plan_changes(stored: Sequence[Run], incoming: Sequence[Run], renamed: Mapping[str, str] | None = None) -> Changes:
     """Returns how to add records of one id to the stored ones. `renamed` gives the current names of stored jobs."""
-    named = list(stored)
     if renamed:
-        named = [structs.replace(run, series=renamed.get(run.series or "", run.series)) for run in stored]
-    before, after = _resolve(named), _resolve(named, incoming)
+        stored = [structs.replace(run, series=renamed.get(run.series or "", run.series)) for run in stored]
+    before, after = _resolve(stored), _resolve(stored, incoming)
     if after == before:
         return Changes({}, [])
     added = [run for index, run in after.items() if index >= len(stored)]
     new_runs = max(0, len(after) - len(before))
     removed = {_content(run) for index, run in before.items() if index not in after}
     unchanged = sum(_content(run) in removed for run in added) if removed else 0
-    edits = _edits(named, after)
-    for index, run in edits.items():
-        if run and run.series == named[index].series:  # a stored record keeps the name that it has
-            edits[index] = structs.replace(run, series=stored[index].series)
-    return Changes(edits, added, new_runs, len(added) - unchanged - new_runs)
+    return Changes(_edits(stored, after), added, new_runs, len(added) - unchanged - new_runs)
 
 
 def without_records_of(runs: Sequence[Run], stored: Sequence[Run]) -> list[Run]:
@@ -273,7 +268,8 @@ def _merge_overlaps(records: list[_Record], span_of: Callable[[_Record], Any]) -
 
 def _overlap(first: tuple[Any, Any], second: tuple[Any, Any]) -> bool:
     """One may start where the other ends. A span without a length overlaps those that it touches."""
-    return bool(second[0] == first[0] or second[0] < first[1] or second[1] <= first[1])
+    (first_start, first_end), (start, end) = first, second
+    return bool(start == first_start or start < first_end or end <= first_end)
 
 
 def _are_invocations(first: _Record, second: _Record) -> bool:

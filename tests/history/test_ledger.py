@@ -72,6 +72,25 @@ CASES = {
         [1, 2],
     ),
     "a part dated by another clock": ([session(2, 1, 60, 9, earlier_tokens=100), session(3, 2, 1, 9)], [3]),
+    "invocations in one input": ([session(1, 1, 1, 5), session(2, 1, 3, 9), session(4, 1, None, None)], [1, 2, 4]),
+    "a session that grew from its first line": ([session(1, 1, 1, 1), session(2, 2, 1, 9)], [2]),
+    "a part after a form with more tokens": ([session(5, 1, 1, 2), session(1, 2, 3, 4, earlier_tokens=480)], [1, 5]),
+    "a transcript, then its running total": (
+        [session(3, 1, 1, 2, run_url="a"), session(4, 2, None, None, run_url="b", earlier_tokens=0)],
+        [4],
+    ),
+    "undated parts and their running total": (
+        [session(1, 1, None, None), session(2, 2, None, None), session(3, 3, None, None, earlier_tokens=0)],
+        [3],
+    ),
+    "parts of a running total, then the transcript": (
+        [*(session(1, each, None, None, earlier_tokens=each * 100) for each in (0, 1)), session(2, 2, 1, 9)],
+        [2],
+    ),
+    "an invocation repriced without dates": (
+        [session(1, 1, 1, 2), session(2, 2, 8, 9), session(5, 3, None, None, tokens=100)],
+        [2, 5],
+    ),
     "undated invocations": ([session(usd, usd, None, None) for usd in (1, 3, 5)], [1, 3, 5]),
     "undated parts and the whole": ([session(1, 1, None, None), session(2, 2, None, None), session(3, 3, 1, 9)], [3]),
     "undated, in a later CI run": ([session(3, 1, 1, 2, run_url="a"), session(1, 2, None, None, run_url="b")], [1, 3]),
@@ -93,6 +112,26 @@ CASES = {
         [5, 6, 7],
     ),
     "version 1: a corrected row": ([released(own(usd, usd, started_at=MIDNIGHT)) for usd in (1, 2)], [2]),
+    "version 1: two repositories": ([released(own(1, each, repository=f"a/{each}")) for each in (1, 2)], [1, 1]),
+    "version 1: a result read anew": ([released(session(1, 1, None, None)), session(2, 2, None, None)], [2]),
+    "version 1: results that cannot be totals": (
+        [released(session(usd, usd, None, None, output_tokens=9 - usd)) for usd in (3, 4)],
+        [3, 4],
+    ),
+    "version 1: a whole without tokens": (
+        [
+            released(each, duration_ms=9, total_tokens=None)
+            for each in (session(1, 1, 1, 2), session(2, 2, 8, 9), session(4, 3, 1, 9))
+        ],
+        [4],
+    ),
+    "version 1: resumed after the whole was saved": (
+        [
+            released(each, duration_ms=9)
+            for each in (session(1, 1, 1, 2), session(4, 2, 1, 9), session(2, 9, 1005, None))
+        ],
+        [2, 4],
+    ),
     "version 1: running totals": ([released(session(usd, usd, None, None)) for usd in (3, 4)], [4]),
     "version 1: results that fall": (
         [released(session(usd, 9 - usd, None, None, run_url=str(usd)), agent="claude-code") for usd in (5, 3, 1)],
@@ -130,6 +169,17 @@ def test_a_correction_keeps_the_runs_month_its_place_and_its_verdict():
     [kept] = unique_runs([wrong, right])
     assert (kept.cost_usd, kept.date, kept.status, kept.pull_request) == (1, wrong.date, "fail", 7)
     assert unique_runs([kept, wrong]) == [kept]  # as when an old copy of the history is read beside it
+
+
+def test_a_form_without_a_date_or_a_job_takes_them_from_the_stored_one():
+    [kept] = unique_runs([session(1, 1, 1, 2, series="review"), session(2, 2, None, None, tokens=100)])
+    assert (kept.cost_usd, kept.series, kept.started_at) == (2, "review", minute(1))
+
+
+def test_the_other_rows_of_a_corrected_input_stay_as_they_were():
+    changes = plan_changes([own(5, 1, status="warn"), own(6, 1)], [own(5, 2), own(2, 2)])
+    assert (changes.new_runs, changes.replaced_runs) == (0, 1)
+    assert [(each.cost_usd, each.status) for each in changes.added] == [(5, "warn"), (2, None)]
 
 
 def test_a_session_that_has_grown_does_not_keep_an_earlier_acceptance():
