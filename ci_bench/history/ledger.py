@@ -69,16 +69,21 @@ def tidy(records: Sequence[Run]) -> dict[int, Run | None]:
 
 def plan_changes(stored: Sequence[Run], incoming: Sequence[Run], renamed: Mapping[str, str] | None = None) -> Changes:
     """Returns how to add records of one id to the stored ones. `renamed` gives the current names of stored jobs."""
+    named = stored
     if renamed:
-        stored = [structs.replace(run, series=renamed.get(run.series or "", run.series)) for run in stored]
-    before, after = _resolve(stored), _resolve(stored, incoming)
+        named = [structs.replace(run, series=renamed.get(run.series or "", run.series)) for run in stored]
+    before, after = _resolve(named), _resolve(named, incoming)
     if after == before:
         return Changes({}, [])
     added = [run for index, run in after.items() if index >= len(stored)]
     new_runs = max(0, len(after) - len(before))
     removed = {_content(run) for index, run in before.items() if index not in after}
     unchanged = sum(_content(run) in removed for run in added) if removed else 0
-    return Changes(_edits(stored, after), added, new_runs, len(added) - unchanged - new_runs)
+    edits = _edits(named, after)
+    for index, run in edits.items():
+        if run and run.series == named[index].series:  # a stored record keeps the name that it has
+            edits[index] = structs.replace(run, series=stored[index].series)
+    return Changes(edits, added, new_runs, len(added) - unchanged - new_runs)
 
 
 def without_records_of(runs: Sequence[Run], stored: Sequence[Run]) -> list[Run]:
