@@ -5,6 +5,7 @@ import socket
 import socketserver
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
@@ -17,6 +18,7 @@ from benchmarks.fleet import fleet_runs
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.run import ModelUse
 from ci_bench.history import open_history
+from ci_bench.history.postgres import store
 from ci_bench.history.store import Query, SkippedCounts
 from tests.released import AT_760A215, AT_C4CE732
 from tests.support.data import DAY, HISTORY, NORMAL, ROOT, ordinary, run, write_lines
@@ -325,3 +327,18 @@ def test_the_manual_lists_every_column_of_the_views_and_its_query_runs(database)
     )
     assert columns and [name for (name,) in columns if f"`{name}`" not in manual] == []
     assert sql(database, re.search(r"(?s)```sql\n(.*?)```", manual)[1])
+
+
+def test_a_writer_that_waited_for_the_first_one_finds_its_table(database):
+    def another_is_waiting():
+        return first.execute("SELECT 1 FROM pg_locks WHERE locktype = 'advisory' AND NOT granted").fetchone()
+
+    with open_history(database, {}) as waiting, ThreadPoolExecutor() as pool, psycopg.connect(database) as first:
+        assert waiting.read(Query()) == []  # its connection now remembers that there is no table
+        first.execute("SELECT pg_advisory_xact_lock(%s)", [store._WRITERS_LOCK])
+        added = pool.submit(waiting.add, [run()])
+        while not (another_is_waiting() or added.done()):
+            pass
+        first.execute(store._CREATE_TABLES)
+        first.commit()
+        assert added.result().new == 1

@@ -81,6 +81,8 @@ _MARK_REPLACED = "UPDATE ci_bench_runs SET key = 'replaced:' || position WHERE k
 _SPANS_DAYS = "strpos(run::text, '\"cost_by_day\"') > 0"
 _ENDED_AT = 'substring(run::text FROM \'"ended_at": ?"([^"]+)\') COLLATE "C"'
 
+# to_regclass can answer from a cache, and so miss the tables that another writer made while this one waited.
+_HAS_TABLES = "SELECT EXISTS (SELECT FROM pg_class WHERE relname = 'ci_bench_schema' AND pg_table_is_visible(oid))"
 _MAY_MIGRATE = "SELECT pg_has_role(relowner, 'USAGE') FROM pg_class WHERE oid = 'ci_bench_runs'::regclass"
 _LACKS_VIEWS = "SELECT to_regclass('ci_bench_spend') IS NULL AND has_schema_privilege(current_schema(), 'CREATE')"
 _REPEATED_IDS = f"SELECT id FROM ci_bench_runs WHERE {_IS_CURRENT} GROUP BY id HAVING count(*) > 1"
@@ -280,7 +282,7 @@ class PostgresHistory(History):
             self._connection.execute(_MARK_REPLACED, [replaced])
 
     def _schema_version(self) -> int:
-        [(exists,)] = self._connection.execute("SELECT to_regclass('ci_bench_schema') IS NOT NULL")
+        [(exists,)] = self._connection.execute(_HAS_TABLES)
         if not exists:
             return 0
         [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
