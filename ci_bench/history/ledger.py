@@ -171,7 +171,7 @@ def _places(records: list[_Record]) -> dict[_Record, Hashable]:
         in_any_job = first.setdefault(_usage(run), record)
         if _is_copy(in_this_job, record):
             places[record] = places[in_this_job]
-        elif _is_copy(in_any_job, record) and version_1.is_copy(in_any_job.run, run):
+        elif _is_copy(in_any_job, record) and _may_have_moved(in_any_job.run, run):
             places[record] = places[in_any_job]
         else:
             places[record] = job, run.run_url, run.started_at or run.value("cost_usd")
@@ -183,6 +183,11 @@ def _is_copy(original: _Record, later: _Record) -> bool:
     runs = original.run, later.run
     are_costs_stated = all(run.value("cost_usd") and run.cost_source in (None, "agent") for run in runs)
     return original.saved < later.saved and (original.run.cost_usd == later.run.cost_usd or not are_costs_stated)
+
+
+def _may_have_moved(original: Run, copy: Run) -> bool:
+    gains_repository = not original.scope and (original.series, original.recorded_at) == (copy.series, copy.recorded_at)
+    return (gains_repository and original.recorded_at is not None) or version_1.is_copy(original, copy)
 
 
 def _distinct_rows(rows: list[_Record]) -> list[_Record]:

@@ -8,6 +8,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable
 from datetime import date, timedelta
+from functools import partial
 from itertools import filterfalse, product
 
 from msgspec import structs
@@ -59,19 +60,26 @@ def reconcile(
 
 def _read_candidates(runs: list[Run], history: History) -> list[Run]:
     """Reads as little of the history as will do."""
-    has_rows, scopes = any(map(_is_row, runs)), {run.scope for run in runs}
+    is_table = len(runs) > 1 and any(map(_is_row, runs))
     if all(run.started_at for run in runs):
-        margin = 366 * _DAY if has_rows else _DAY  # a row's year can be corrected
+        margin = 366 * _DAY if is_table else _DAY  # a row's year can be corrected
         queries = [Query(since=min(run.started_at or UNIX_EPOCH for run in runs) - margin)]
+    elif is_table:
+        queries = [Query()]
     else:
-        queries = [Query()] if has_rows else [Query(job) for job in {DEFAULT_SERIES, *(run.series for run in runs)}]
+        queries = [Query(job) for job in {DEFAULT_SERIES, *(run.series for run in runs)}]
+    scopes = {run.scope for run in runs}
     stored = (run for query in queries for run in history.read(query) if not run.is_agent_session)
     return [run for run in stored if run.scope in scopes or not run.scope or "" in scopes]
 
 
 def _pair(runs: dict[int, Run], stored: list[Run], place: Place) -> tuple[dict[int, Run], list[Run]]:
-    """Returns the stored record of each run that has one, and the stored runs that are left."""
-    url, has_several_days = place.run_fields().get("run_url"), len(set(map(_day, runs.values()))) > 1
+    """Returns the stored record of each run that has one, and the stored runs that are left.
+
+    It pairs the unchanged runs first, then the changed ones, and then those that version 1 read differently.
+    """
+    has_several_days = len(set(map(_day, runs.values()))) > 1
+    fits = partial(_fits, given_url=place.run_fields().get("run_url"), is_one_of_many=len(runs) > 1)
 
     def unchanged(run: Run) -> list[Hashable]:
         return [(run.id, start, run.total_tokens, _stated_cost(run)) for start in (run.started_at, None)]
@@ -80,29 +88,37 @@ def _pair(runs: dict[int, Run], stored: list[Run], place: Place) -> tuple[dict[i
         is_unique = has_several_days or run.has_time_of_day or run.id.startswith(DIGEST_ID_PREFIX)
         return [(run.id, run.started_at)] if is_unique else []
 
-    def fits(run: Run, other: Run) -> bool:
-        """The CI run that records a file of many runs, or a run that has gone on, is not the one in which they ran."""
-        start, end = run.started_at or UNIX_EPOCH, run.ended_at or run.started_at or UNIX_EPOCH
-        then = other.date or start
-        is_in_time = start <= then <= end if other.has_time_of_day else start < then + _DAY
-        has_gone_on = run.has_time_of_day and end > (other.ended_at or then)
-        is_kept_file = has_gone_on or (len(runs) > 1 and bool(run.started_at or _is_row(run)))
-        is_in_ci_run = run.run_url == other.run_url or (is_kept_file and run.run_url == url)
-        is_in_job = run.series == other.series or DEFAULT_SERIES in (run.series, other.series)
-        return is_in_time and is_in_ci_run and is_in_job and not _differ(run, other, "scope", "task")
-
-    pairs, left = dict[int, Run](), dict(enumerate(stored))
+    pairs: dict[int, Run] = {}
+    left = dict(enumerate(stored))
     for stored_keys, keys in ((unchanged, unchanged), (changed, changed), (_version_1_key, _version_1_readings)):
         index: dict[Hashable, dict[int, Run]] = defaultdict(dict)
         for position, other in left.items():
-            for key in stored_keys(other)[:1]:
+            for key in stored_keys(other)[:1]:  # a stored run has one key; a new one may have had several
                 index[key][position] = other
-        for number in sorted(runs.keys() - pairs.keys()) if index else ():
-            candidates = ((key, *each) for key in keys(runs[number]) for each in index.get(key, {}).items())
-            if found := next((each for each in candidates if fits(runs[number], each[2])), None):
-                key, position, pairs[number] = found
-                del index[key][position], left[position]
+        if not index:
+            continue
+        for number in sorted(runs.keys() - pairs.keys()):
+            candidates = ((key, position) for key in keys(runs[number]) for position in index.get(key, ()))
+            for key, position in candidates:
+                if fits(runs[number], left[position]):
+                    pairs[number] = left.pop(position)
+                    del index[key][position]
+                    break
     return pairs, list(left.values())
+
+
+def _fits(run: Run, stored: Run, *, given_url: object, is_one_of_many: bool) -> bool:
+    """Whether the two agree in time, job and place."""
+    start, end = run.started_at or UNIX_EPOCH, run.ended_at or run.started_at or UNIX_EPOCH
+    then = stored.date or start
+    is_in_time = start <= then <= end if stored.has_time_of_day else start < then + _DAY
+    is_in_job = run.series == stored.series or DEFAULT_SERIES in (run.series, stored.series)
+
+    # The CI run that records a file of many runs, or a run that has gone on, is not the one in which they ran.
+    has_gone_on = run.has_time_of_day and end > (stored.ended_at or then)
+    is_kept_file = has_gone_on or (is_one_of_many and bool(run.started_at or _is_row(run)))
+    is_in_ci_run = run.run_url == stored.run_url or (is_kept_file and run.run_url == given_url)
+    return is_in_time and is_in_job and is_in_ci_run and not _differ(run, stored, "scope", "task")
 
 
 def _version_1_key(run: Run) -> list[Hashable]:
@@ -135,60 +151,91 @@ def _would_both_count(stored: Run, run: Run) -> bool:
 
 def _split_off_earlier_logs(runs: list[Run], stored: list[Run], log_ids: _LogIds) -> tuple[list[Run], list[Run]]:
     """Returns the stored runs that were read from the same lines, by their digest or as an id's sum, and the rest."""
-    totals, sums, starts = Counter[str](), set(), {run.started_at for run in runs if run.started_at}
+    starts = {run.started_at for run in runs if run.started_at}
+    totals = Counter[str]()
+    sums_of_several = set()
     for run in runs:
-        sums |= {(run.id, totals[run.id] + _size(run))} if run.id in totals else set()
+        if run.id in totals:
+            sums_of_several.add((run.id, totals[run.id] + _size(run)))
         totals[run.id] += _size(run)
 
     def has_same_lines(run: Run) -> bool:
-        if run.id in totals:
-            return run.has_agent_id is None and (run.id, _size(run)) in sums
-        return (
-            (run.id.startswith(DIGEST_ID_PREFIX) or run.started_at in starts) and not run.agent and run.id in log_ids()
-        )
+        if run.id in totals:  # version 1 made one run of all the steps with an id
+            return run.has_agent_id is None and (run.id, _size(run)) in sums_of_several
+        may_be_digest = run.id.startswith(DIGEST_ID_PREFIX) or run.started_at in starts
+        return may_be_digest and not run.agent and run.id in log_ids()
 
     return list(filter(has_same_lines, stored)), list(filterfalse(has_same_lines, stored))
 
 
 def _find_corrected_rows(table: list[Run], new: list[Run], lacking: list[Run], *, may_replace: bool) -> list[Run]:
-    """Returns the stored rows without ids that the table replaces, or raises InputError if it seems to and may not."""
+    """Returns the stored rows without ids that the table replaces, or raises InputError if it seems to and may not.
 
-    def traits(run: Run) -> set[Hashable]:
-        figures = _stated_cost(run), run.total_tokens
-        return {(run.series, _day(run)), (run.series, figures), (_day(run), figures)}
-
-    def signs(run: Run, is_dated: bool) -> set[Hashable]:
-        """Rows are compared with those of their day, and dated with undated ones. One equal cost may be chance."""
-        is_related = run.series in jobs or DEFAULT_SERIES in (run.series, *jobs)
-        other = is_related and _stated_cost(run) if len(table) > 1 else run.has_time_of_day and run.started_at
-        return set(product((_day(run), is_dated), filter(None, (run.total_tokens, other))))
-
-    jobs, days, rows = {run.series for run in table}, sorted(map(_day, table)), list(filter(_is_row, lacking))
-    new_traits = set().union(*map(traits, new))
-    new_signs = set().union(*(signs(run, not run.started_at) for run in new))
+    `new` are the table's rows that are not stored, and `lacking` the stored runs that are not in the table.
+    """
+    jobs, first_day, last_day = {run.series for run in table}, min(map(_day, table)), max(map(_day, table))
+    rows = list(filter(_is_row, lacking))
     if len(table) == 1:
-        rows = [run for run in rows if (run.run_url, run.commit) == (table[0].run_url, table[0].commit)]
-        rows = [run for run in rows if run.series in (*jobs, DEFAULT_SERIES) and not _differ(run, table[0], "task")]
-    alike = [run for run in rows if signs(run, bool(run.started_at)) & new_signs]
-    is_known = len(new) < len(table) or len({(_stated_cost(run), run.total_tokens) for run in alike}) > len(table) / 2
+        rows = [row for row in rows if _is_from_same_place(row, table[0])]
+    alike = _find_alike(rows, new, table)
+    corrected = _find_edited(rows, new, table) if len(table) > 1 else alike
+    in_period = [row for row in rows if row.series in jobs and first_day <= _day(row) <= last_day]
 
-    # An export of the latest weeks loses its oldest rows, and one of them may well cost the same as a new one.
-    has_moved = 0 < len(new) < len(table) and min(map(_day, new)) >= days[-len(new) - 1]
-    within_reach = (run for run in rows if _day(run) >= days[0] or (run.total_tokens and not has_moved))
-    corrected = [run for run in within_reach if traits(run) & new_traits]
-    in_period = [run for run in rows if run.series in jobs and days[0] <= _day(run) <= days[-1]]
+    if may_replace and len(table) == 1:
+        return corrected or in_period
     if may_replace:
-        return list({id(run): run for run in corrected + in_period}.values()) if len(table) > 1 else alike or in_period
-    if is_known and (corrected := corrected if len(table) > 1 else alike):
+        return list({id(row): row for row in corrected + in_period}.values())
+
+    was_recorded = len(new) < len(table) or len(set(map(_figures, alike))) > len(table) / 2
+    if was_recorded and corrected:
         when = f" on {_day(corrected[0])}" if corrected[0].started_at else ""
         raise InputError(
             f"this input seems to correct {counted(len(corrected), 'stored row')}, such as one of "
             f"{code(corrected[0].series or DEFAULT_SERIES)}{when}. Nothing was stored. If it does, add --replace. If "
             "those are other runs, add --no-replace, or give each CI run's file its --run-url"
         )
-    if in_period and not is_known:
+    if in_period and not was_recorded:
         log.info("The history has other rows of this job and period. If this input corrects them, add --replace")
     return []
+
+
+def _is_from_same_place(stored: Run, row: Run) -> bool:
+    is_from_ci_run = (stored.run_url, stored.commit) == (row.run_url, row.commit)
+    return is_from_ci_run and stored.series in (row.series, DEFAULT_SERIES) and not _differ(stored, row, "task")
+
+
+def _find_alike(stored: list[Run], new: list[Run], table: list[Run]) -> list[Run]:
+    """Returns the stored rows that share a figure with a new row of their day, or where only one of them has a date."""
+    jobs = {run.series for run in table}
+
+    def values(row: Run) -> list[object]:
+        if len(table) == 1:  # one equal cost may be chance
+            other: object = row.started_at if row.has_time_of_day else None
+        else:
+            other = _stated_cost(row) if row.series in jobs or DEFAULT_SERIES in (row.series, *jobs) else None
+        return [value for value in (row.total_tokens, other) if value]
+
+    on_day = {(_day(row), value) for row in new for value in values(row)}
+    by_has_date = {(bool(row.started_at), value) for row in new for value in values(row)}
+    return [
+        row
+        for row in stored
+        if any((_day(row), value) in on_day or (not row.started_at, value) in by_has_date for value in values(row))
+    ]
+
+
+def _find_edited(stored: list[Run], new: list[Run], table: list[Run]) -> list[Run]:
+    """Returns the stored rows from which a new row differs in only its figures, its day or its job."""
+
+    def traits(row: Run) -> set[Hashable]:
+        return {(row.series, _day(row)), (row.series, _figures(row)), (_day(row), _figures(row))}
+
+    # An export of the latest weeks loses its oldest rows, and one of them may well cost the same as a new one.
+    days = sorted(map(_day, table))
+    has_moved = 0 < len(new) < len(table) and min(map(_day, new)) >= days[-len(new) - 1]
+    within_reach = (row for row in stored if _day(row) >= days[0] or (row.total_tokens and not has_moved))
+    new_traits = {trait for row in new for trait in traits(row)}
+    return [row for row in within_reach if traits(row) & new_traits]
 
 
 def _differ(one: Run, other: Run, *names: str) -> bool:
@@ -198,6 +245,10 @@ def _differ(one: Run, other: Run, *names: str) -> bool:
 
 def _stated_cost(run: Run) -> float | None:
     return round(run.cost_usd, 9) if run.cost_usd and run.cost_source in (None, "agent") else None
+
+
+def _figures(run: Run) -> Hashable:
+    return _stated_cost(run), run.total_tokens
 
 
 def _size(run: Run) -> int:

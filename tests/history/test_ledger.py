@@ -274,3 +274,11 @@ def test_only_the_fields_of_a_run_are_stored(cli, tmp_path):
     line = {"schema": 1, "id": "a", "cost_usd": 1, "prompt": "secret", "api_key": "secret"}
     cli("record", write_lines(tmp_path / "runs.jsonl", [line]))
     assert "secret" not in json.dumps(read_lines(tmp_path / ".ci-bench/history.jsonl"))
+
+
+@pytest.mark.parametrize("started_at", [DAY, None])
+def test_copying_a_history_onto_itself_names_its_repository(cli, tmp_path, started_at):
+    history = tmp_path / ".ci-bench/history.jsonl"
+    cli("record", write_lines(tmp_path / "runs.jsonl", [run(started_at=started_at)]))
+    cli("record", history, "--repository", "a/b")
+    assert [line.get("repository") for line in read_lines(history)] == ["a/b"]

@@ -286,6 +286,12 @@ def test_the_first_write_migrates_a_released_database(cli, database, release):
     assert sql(database, "SELECT max(version) FROM ci_bench_schema") == [(2,)]
 
 
+def test_the_changelogs_command_migrates_and_changes_no_run(cli, database):
+    before = read(restore(AT_760A215, database))
+    assert cli("record", database, "--baseline", database, "--json").json == {"read": 46, "added": 0, "replaced": 0}
+    assert read(database) == before and sql(database, "SELECT max(version) FROM ci_bench_schema") == [(2,)]
+
+
 def test_a_migration_that_is_cut_off_changes_nothing(database, postgres_server, pauses):
     def state():
         return sql(
