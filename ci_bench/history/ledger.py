@@ -169,7 +169,9 @@ def _places(records: list[_Record]) -> dict[_Record, Hashable]:
         # If two CI runs report the same work from the same second on, one has read the other's log.
         in_this_job = first.setdefault((_usage(run), job, None if run.has_time_of_day else run.run_url), record)
         in_any_job = first.setdefault(_usage(run), record)
-        if _is_copy(in_this_job, record):
+        if version_1.are_dated_by_hand(in_this_job.run, run):
+            places[record] = job, run.recorded_at
+        elif _is_copy(in_this_job, record):
             places[record] = places[in_this_job]
         elif _is_copy(in_any_job, record) and _may_have_moved(in_any_job.run, run):
             places[record] = places[in_any_job]

@@ -31,6 +31,12 @@ def is_copy(original: Run, copy: Run) -> bool:
     return was_recorded and not in_two_repositories and not (original.run_url and copy.run_url)
 
 
+def are_dated_by_hand(one: Run, other: Run) -> bool:
+    """Version 1 never stored equal figures twice in a job, so equal lines that differ in their date are two runs."""
+    are_typed = all(run.has_agent_id is None and not (run.started_at or run.cost_source) for run in (one, other))
+    return are_typed and one.cost_usd == other.cost_usd and one.recorded_at != other.recorded_at
+
+
 def holds_only_new_rows(row: Run) -> bool:
     """Of a table that was recorded again, version 1 stored only the rows that it did not have."""
     return row.has_agent_id is None and row.recorded_at is not None

@@ -149,6 +149,8 @@ CASES = {
         [released(each) for each in (session(9, 1, 1, 2), session(2, 2, 8, 9), session(1, 3, 1, 2, tokens=900))],
         [1, 2],
     ),
+    "equal lines, dated by hand": ([released(undated(1, day * 60 * 24)) for day in (1, 2, 3)], [1, 1, 1]),
+    "version 1: a log in two histories": ([released(undated(1, each, cost_source="agent")) for each in (1, 2)], [1]),
     "a file made by hand": ([run(1), run(2)], [2]),
 }
 
