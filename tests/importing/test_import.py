@@ -2,7 +2,6 @@
 
 import bz2
 import json
-import re
 import shutil
 import subprocess
 import sys
@@ -148,7 +147,7 @@ class TestArtifacts:
     def test_a_date_in_the_future_gives_way_to_the_jobs(self, past, imported):
         dates = dict.fromkeys(("started_at", "ended_at", "recorded_at", "revised_at"), "2062-01-02T00:00:00Z")
         line = {"schema": 1, "id": "own", "cost_usd": 2, "cost_by_day": {"2062-01-01": 1, "2062-01-02": 1}, **dates}
-        transcript = re.sub(r'"timestamp": ?"\d{4}', '"timestamp": "2062', NORMAL.read_text(encoding="utf-8"))
+        transcript = NORMAL.read_text(encoding="utf-8").replace('"2026-', '"2062-')
         past.run({"review": NO_AGENT}, artifacts={"out": {"runs.jsonl": json.dumps(line), "s.json": transcript}})
         assert [each.started_at for each in imported("--artifact", "out").runs] == [past.start] * 2
         assert "2062-" not in Path(HISTORY).read_text(encoding="utf-8")
