@@ -219,3 +219,10 @@ def test_a_corrected_row_with_an_apis_usage(cli):
     save([100, 300], status=2)
     save([100, 300], "--replace")
     assert stored("total_tokens") == [(100,), (300,)]
+
+
+def test_a_check_that_saves_a_growing_log_in_each_ci_run_counts_it_once(cli):
+    lines = [{"kind": "llm", "timestamp": f"2026-11-10T10:0{each}Z", "cost_usd": 1} for each in range(3)]
+    for length in (1, 2, 3):
+        cli("check", write_lines(Path("log"), lines[:length]), "--save", "--run-url", f"https://ci.example/{length}")
+    assert total() == 3
