@@ -33,10 +33,17 @@ def write_transcript(
     pieces = re.split(r'(?<=msg_)|(?<=toolu_)|(?<=req_)|(?<="uuid":")', body)
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("w", encoding="utf-8") as file:
-        for copy in range(size // len(body) + 1):
+        copies = size // len(body) + 1
+        for copy in range(copies):
             file.write(f"{path.stem}{copy}".join(pieces))
-        file.writelines(line for line in lines if with_cost and kinds[line] == "cost-state")
+        file.writelines(_scaled(line, copies) for line in lines if with_cost and kinds[line] == "cost-state")
     return path
+
+
+def _scaled(totals: str, factor: int) -> str:
+    """Totals that fall short of the requests would not be believed, and the requests would be priced instead."""
+    figure = r'(?i)((?:tokens|costUSD)":)([0-9.]+)'
+    return re.sub(figure, lambda found: f"{found[1]}{json.loads(found[2]) * factor}", totals)
 
 
 def measure(path: Path) -> Callable[[], object]:
