@@ -1,12 +1,12 @@
 """The month's forecast, for `spend`, the report page and budgets alike, and the runaways that it counts only once."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from datetime import date, datetime, timedelta
 from typing import NamedTuple
 
 from ci_bench.check.gaps import find_gaps, last_finished_day
-from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, Period, month_containing
+from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, Period, month_containing, sum_totals
 
 DailyTotals = Mapping[date, CostTotals]
 DaysByJob = Mapping[JobKey, DailyTotals]
@@ -37,13 +37,6 @@ def days_by_job(sums: DailySums) -> DaysByJob:
         if key.model is None:
             jobs[key.job][key.day].add(totals)
     return {job: dict(days) for job, days in jobs.items()}
-
-
-def sum_totals(parts: Iterable[CostTotals]) -> CostTotals:
-    total = CostTotals()
-    for part in parts:
-        total.add(part)
-    return total
 
 
 def total_in(days: DailyTotals, period: Period | None = None) -> CostTotals:

@@ -109,6 +109,11 @@ def rename_series(runs: list[Run], series: str, earlier_names: Collection[str]) 
     return unique_runs(structs.replace(run, series=series) if run.series in earlier_names else run for run in runs)
 
 
+def stated_cost(run: Run) -> float | None:
+    """Returns the cost if the run's own file gave it. A cost from prices can change while the run stays the same."""
+    return round(run.cost_usd, 9) if run.cost_usd and run.cost_source in (None, "agent") else None
+
+
 def _edits(stored: Sequence[Run], kept: dict[int, Run]) -> dict[int, Run | None]:
     return {index: kept.get(index) for index, run in enumerate(stored) if kept.get(index) != run}
 
@@ -182,8 +187,7 @@ def _places(records: list[_Record]) -> dict[_Record, Hashable]:
 
 def _is_copy(original: _Record, later: _Record) -> bool:
     """Takes records of the same work. Their costs may differ if one is missing or comes from prices."""
-    runs = original.run, later.run
-    are_costs_stated = all(run.value("cost_usd") and run.cost_source in (None, "agent") for run in runs)
+    are_costs_stated = stated_cost(original.run) and stated_cost(later.run)
     return original.saved < later.saved and (original.run.cost_usd == later.run.cost_usd or not are_costs_stated)
 
 

@@ -139,11 +139,15 @@ def sum_runs(runs: Iterable[Run], query: SumsQuery, sums: DailySums | None = Non
 
 def total_of(runs: Iterable[Run], days: Period | None = None) -> CostTotals:
     """Returns what the runs spent on those days, or else in all."""
+    if days is None:
+        return sum_totals(map(_whole_run, runs))
+    return sum_totals(totals for run in runs for day, totals in split_by_day(run).items() if day in days)
+
+
+def sum_totals(parts: Iterable[CostTotals]) -> CostTotals:
     total = CostTotals()
-    for run in runs:
-        parts = [totals for day, totals in split_by_day(run).items() if day in days] if days else [_whole_run(run)]
-        for part in parts:
-            total.add(part)
+    for part in parts:
+        total.add(part)
     return total
 
 

@@ -17,7 +17,7 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.place import DEFAULT_SERIES, Place
 from ci_bench.core.run import DIGEST_ID_PREFIX, UNIX_EPOCH, Run
 from ci_bench.core.text import code, counted
-from ci_bench.history.ledger import unique_runs
+from ci_bench.history.ledger import stated_cost, unique_runs
 from ci_bench.history.rows import ROW_ID_PREFIX
 from ci_bench.history.store import History, Query
 
@@ -82,7 +82,7 @@ def _pair(runs: dict[int, Run], stored: list[Run], place: Place) -> tuple[dict[i
     fits = partial(_fits, given_url=place.run_fields().get("run_url"), is_one_of_many=len(runs) > 1)
 
     def unchanged(run: Run) -> list[Hashable]:
-        return [(run.id, start, run.total_tokens, _stated_cost(run)) for start in (run.started_at, None)]
+        return [(run.id, start, run.total_tokens, stated_cost(run)) for start in (run.started_at, None)]
 
     def changed(run: Run) -> list[Hashable]:
         is_unique = has_several_days or run.has_time_of_day or run.id.startswith(DIGEST_ID_PREFIX)
@@ -123,14 +123,14 @@ def _fits(run: Run, stored: Run, *, given_url: object, is_one_of_many: bool) -> 
 
 def _version_1_key(run: Run) -> list[Hashable]:
     is_made_up = _is_row(run) or (run.id.startswith(DIGEST_ID_PREFIX) and run.has_time_of_day)
-    figures = _stated_cost(run), run.input_tokens, run.output_tokens or run.total_tokens
+    figures = stated_cost(run), run.input_tokens, run.output_tokens or run.total_tokens
     return [(None if is_made_up else run.id, _day(run), *figures)] if run.has_agent_id is None else []
 
 
 def _version_1_readings(run: Run) -> list[Hashable]:
     """Version 1 knew fewer names, so it may have missed the id, the date, a figure or the cached part of the input."""
     prompt = sum(tokens or 0 for tokens in (run.input_tokens, run.cache_read_tokens, run.cache_write_tokens))
-    figures = (_stated_cost(run), None), (run.input_tokens, prompt, None), (run.output_tokens, run.total_tokens, None)
+    figures = (stated_cost(run), None), (run.input_tokens, prompt, None), (run.output_tokens, run.total_tokens, None)
     return list(product((run.id, None), (_day(run), date.min), *figures))
 
 
@@ -212,7 +212,7 @@ def _find_alike(stored: list[Run], new: list[Run], table: list[Run]) -> list[Run
         if len(table) == 1:  # one equal cost may be chance
             other: object = row.started_at if row.has_time_of_day else None
         else:
-            other = _stated_cost(row) if row.series in jobs or DEFAULT_SERIES in (row.series, *jobs) else None
+            other = stated_cost(row) if row.series in jobs or DEFAULT_SERIES in (row.series, *jobs) else None
         return [value for value in (row.total_tokens, other) if value]
 
     on_day = {(_day(row), value) for row in new for value in values(row)}
@@ -243,12 +243,8 @@ def _differ(one: Run, other: Run, *names: str) -> bool:
     return any(ours and theirs and ours != theirs for ours, theirs in pairs)
 
 
-def _stated_cost(run: Run) -> float | None:
-    return round(run.cost_usd, 9) if run.cost_usd and run.cost_source in (None, "agent") else None
-
-
 def _figures(run: Run) -> Hashable:
-    return _stated_cost(run), run.total_tokens
+    return stated_cost(run), run.total_tokens
 
 
 def _size(run: Run) -> int:

@@ -9,14 +9,13 @@ from typing import NamedTuple
 from msgspec import Struct, field
 from rich.console import RenderableType
 
-from ci_bench.check.forecast import sum_totals
 from ci_bench.check.pace import total_on
 from ci_bench.check.scores import SampleStats
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_cost, format_value
 from ci_bench.core.run import Run, metric_values, oldest_first
 from ci_bench.core.text import clean_name, counted
-from ci_bench.history.sums import UNKNOWN_MODEL, CostTotals, JobKey, job_key, total_of
+from ci_bench.history.sums import UNKNOWN_MODEL, CostTotals, JobKey, job_key, sum_totals, total_of
 from ci_bench.spend.window import LoadedWindow, PullRequestKey, ReportWindow, group_by_pull_request
 from ci_bench.spend.wording import empty_history_notes, unnamed_run_notes
 

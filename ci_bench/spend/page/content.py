@@ -11,14 +11,24 @@ import numpy as np
 from msgspec import Struct, field
 
 from ci_bench.check.baseline import JudgingContext, build_context
-from ci_bench.check.forecast import days_by_job, sum_totals
+from ci_bench.check.forecast import days_by_job
 from ci_bench.check.gaps import with_lookback
 from ci_bench.check.scores import FloatArray
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.place import mark_default_branch
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import Run, oldest_first
-from ci_bench.history.sums import CostTotals, DailySums, JobKey, Period, SumsQuery, job_key, month_containing, sum_runs
+from ci_bench.history.sums import (
+    CostTotals,
+    DailySums,
+    JobKey,
+    Period,
+    SumsQuery,
+    job_key,
+    month_containing,
+    sum_runs,
+    sum_totals,
+)
 from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
 from ci_bench.spend.comparison import NotComparable, compare_jobs, mark_groups
 from ci_bench.spend.export import RunsByModel, group_by_model
