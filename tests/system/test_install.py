@@ -3,13 +3,23 @@
 import shutil
 import subprocess
 import sys
+from importlib.metadata import version
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.support.data import HISTORY, LOOPING, NORMAL, ROOT
 from tests.support.github import commit_all
 
 pytestmark = pytest.mark.system
+
+
+@pytest.mark.parametrize("lock", ["action.txt", "postgres.txt"])
+def test_the_system_tests_run_on_the_versions_that_the_action_installs(lock):
+    lines = (ROOT / "requirements" / lock).read_text(encoding="utf-8").splitlines()
+    pins = [Requirement(line.rstrip("\\ ")) for line in lines if "==" in line]
+    pinned = {pin.name: str(pin.specifier) for pin in pins if not pin.marker or pin.marker.evaluate()}
+    assert pinned and {name: f"=={version(name)}" for name in pinned} == pinned
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
