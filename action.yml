@@ -99,16 +99,18 @@ outputs:
 
 runs:
   using: composite
+  # With `always()`, these steps also run in a cancelled job, where `job.status` is `cancelled`. GitHub's runner would
+  # run them anyway, since in here `success()` looks only at this action's own steps. act would not.
   steps:
     - id: find
       name: Look for a Python on the runner
-      if: inputs.python == ''
+      if: always() && inputs.python == ''
       continue-on-error: true
       # Some containers have no bash, and GitHub offers no sh on Windows.
       shell: ${{ runner.os == 'Windows' && 'bash' || 'sh' }}
       run: . "$GITHUB_ACTION_PATH/action/find_python.sh"
     - id: python
-      if: inputs.python == '' && steps.find.outputs.python-path == ''
+      if: always() && inputs.python == '' && steps.find.outputs.python-path == ''
       continue-on-error: true # the next step reports it, as `on-error` asks
       uses: actions/setup-python@a309ff8b426b58ec0e2a45f0f869d46889d02405 # v6.2.0
       with:
@@ -116,6 +118,7 @@ runs:
         update-environment: false
     - id: gate
       name: Judge the run
+      if: always()
       shell: ${{ runner.os == 'Windows' && 'bash' || 'sh' }}
       run: . "$GITHUB_ACTION_PATH/action/start.sh"
       env:
@@ -124,6 +127,7 @@ runs:
         CI_BENCH_PASSED_OVER: ${{ steps.find.outputs.passed-over }}
         CI_BENCH_SETUP_PYTHON: ${{ steps.python.outputs.python-path }}
         CI_BENCH_MATRIX: ${{ inputs.matrix }}
+        CI_BENCH_JOB_STATUS: ${{ job.status }}
         CI_BENCH_JOB_TOKEN: ${{ github.token }}
         CI_BENCH_SESSION: ${{ inputs.session }}
         CI_BENCH_RUN: ${{ inputs.run }}

@@ -16,6 +16,9 @@ give_up() {
   exit "$status"
 }
 
+# No error fails the step of a cancelled job.
+[ "${CI_BENCH_JOB_STATUS:-}" != cancelled ] || export CI_BENCH_ON_ERROR=warn
+
 # A guard that cannot start lets the agent run, and leaves an empty record, from which the check warns.
 # shellcheck disable=SC2086 # splitting drops the space around the word
 set -- ${CI_BENCH_MODE:-}

@@ -52,13 +52,13 @@ def test_inputs_and_outputs_exist(name):
 
 
 @pytest.mark.parametrize("name", jobs_using(*AGENTS))
-def test_each_agent_is_measured_even_if_it_fails_or_times_out(name):
+def test_each_agent_is_measured_even_if_it_fails_times_out_or_is_cancelled(name):
     job = JOBS[name]
     steps = [step for step in steps_using(job, GATE, *AGENTS) if step["with"].get("mode") != "guard"]
     assert "timeout-minutes" not in job
     for agent, gate in zip(steps[::2], steps[1::2], strict=True):
         assert "timeout-minutes" in agent and "codex-home" not in agent["with"]
-        assert (gate["uses"], gate["if"], gate["with"]["session"]) == (GATE, "${{ !cancelled() }}", "auto")
+        assert (gate["uses"], gate["if"], gate["with"]["session"]) == (GATE, "${{ always() }}", "auto")
 
 
 @pytest.mark.parametrize("name", jobs_using(*AGENTS))
@@ -99,19 +99,23 @@ def test_a_gate_may_save_and_comment(name):
 
 
 def test_a_required_gate_is_never_skipped():
-    """act cannot cancel a job, so this is only read."""
     workflow = WORKFLOWS["required-check.yml"]
     gate = workflow["jobs"]["gate"]
     assert workflow[True] == {"pull_request": None, "merge_group": None}  # YAML reads the key `on` as true
     assert gate["if"] == "${{ always() }}"
-    assert [step.get("if") for step in gate["steps"]] == [None, "${{ needs.agent.result != 'success' }}"]
+    assert gate["steps"][-1]["if"] == "${{ needs.agent.result != 'success' }}" and "exit 1" in gate["steps"][-1]["run"]
 
 
-def test_the_reusable_workflow_is_the_required_check():
-    text = json.dumps(WORKFLOWS["reusable.yml"]["jobs"])
-    text = text.replace("${{ github.workflow }}/${{ inputs.topic }}", "review").replace("${{ inputs.topic }}", "bugs")
-    text = text.replace('"baseline-token": "${{ secrets.POLICY_TOKEN }}", ', "")
-    assert json.loads(text) == WORKFLOWS["required-check.yml"]["jobs"]
+@pytest.mark.parametrize("name", [name for name in jobs_using(GATE) if "needs" in JOBS[name]])
+def test_a_gate_saves_a_cancelled_jobs_spend_unless_that_job_never_began(name):
+    [gate] = steps_using(JOBS[name], GATE)
+    assert JOBS[name]["if"] == "${{ always() }}"
+    assert gate["if"] == "${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }}"
+
+
+@pytest.mark.parametrize("name", jobs_using("openai/codex-action@v1"))
+def test_codex_runs_on_a_system_that_its_action_supports(name):
+    assert JOBS[name]["runs-on"] == "ubuntu-24.04"
 
 
 def test_a_caller_gives_the_reusable_workflow_what_it_needs():

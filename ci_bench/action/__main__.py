@@ -9,7 +9,7 @@ from contextlib import closing
 from pathlib import Path
 
 from ci_bench.action import outputs
-from ci_bench.action.step import ActionInputs, ActionStep
+from ci_bench.action.step import ActionInputs, ActionStep, is_cancelled
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.pipeline import Decision, decide_error, publish_error
 from ci_bench.core.errors import as_ci_bench_error
@@ -49,6 +49,9 @@ def _handle_error(environ: Mapping[str, str], error: Exception) -> int:
     if _is_guard(environ):
         decision = Decision(exit_status=0, error=as_ci_bench_error(error))
         outputs.show_error(environ, decision, OutputFiles(), prefix=f"{NOT_GUARDING}: ")
+    elif is_cancelled(environ):
+        outputs.annotate("warning", f"The cancelled job's spend was not saved: {as_ci_bench_error(error)}")
+        return 0
     else:
         decision, files = decide_error(error, tolerates_errors=on_error == "warn"), outputs.error_files(environ)
         publish_error(decision, files)

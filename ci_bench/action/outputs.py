@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.check import budgets
+from ci_bench.check.cancelled import CANCELLED
 from ci_bench.check.output import terminal, wording
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.verdict import COULD_NOT_JUDGE, NO_AGENT
@@ -119,6 +120,13 @@ def show_figures(environ: Mapping[str, str], runs: list[Run], search: Discovery 
     if search:
         hints += discovery_notes(search, has_runs=False)
     log.warning("%s", " ".join([f"{verdict}.", *hints]))
+
+
+def show_cancelled(environ: Mapping[str, str], runs: list[Run]) -> None:
+    """Sets no `status` and no `verdict`. Even without a run, it tells a later gate that the job was cancelled."""
+    log.info("The agent's job was cancelled or timed out, so nothing is judged. It had %s.", counted(len(runs), "run"))
+    without_runs = {} if runs else {"run": CANCELLED, "packed-run": pack_run_output(CANCELLED)}
+    _set_outputs(environ, _figure_outputs(runs) | without_runs)
 
 
 def _set_outputs(environ: Mapping[str, str], outputs: Mapping[str, str]) -> None:

@@ -16,6 +16,7 @@ from ci_bench.action import outputs
 from ci_bench.action.earlier_steps import EarlierSteps
 from ci_bench.check import budgets
 from ci_bench.check.alert import AlertIssue
+from ci_bench.check.cancelled import CANCELLED, is_from_cancelled_job, mark_cancelled, save_unjudged
 from ci_bench.check.comment import PullRequest, WhenToComment
 from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
@@ -26,9 +27,10 @@ from ci_bench.check.pipeline import check, decide_error, publish_error
 from ci_bench.check.report import Report
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.core import parse
-from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError
+from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError, NoSession
 from ci_bench.core.files import write_output
 from ci_bench.core.place import Place, default_series, series_name
+from ci_bench.core.run import Run
 from ci_bench.core.text import code
 from ci_bench.github import files_on_github
 from ci_bench.github.client import GitHub
@@ -45,10 +47,11 @@ from ci_bench.reading import guard_records
 from ci_bench.reading.csv_history import CsvHistory
 from ci_bench.reading.discovery import discover
 from ci_bench.reading.guard_records import NO_GUARDS, GuardRecord, GuardRecords
-from ci_bench.reading.measure import SessionSource, measure_for_later_check, was_refused
+from ci_bench.reading.measure import SessionSource, measure_for_later_check, was_refused, without_absent_files
 from ci_bench.reading.sources import (
     FoundSessions,
     NoAgent,
+    RunText,
     SessionFiles,
     StoredRuns,
     parse_run_input,
@@ -57,6 +60,7 @@ from ci_bench.reading.sources import (
 
 log = logging.getLogger(__name__)
 
+_WORKERS = os.cpu_count() or 1
 _NO_SESSION = (
     "no session: the inputs `session` and `run` are empty. The agent's step was probably skipped, failed early or "
     "timed out, all of which `session: auto` copes with. If `run` comes from another job, the runner drops it when a "
@@ -116,6 +120,15 @@ class ActionInputs:
         return any(line.strip().lower() == "auto" for line in self.session.splitlines())
 
 
+def is_cancelled(environ: Mapping[str, str]) -> bool:
+    """Whether this job, or the one that measured the input `run`, was cancelled or has reached its time-out."""
+    if environ.get("CI_BENCH_JOB_STATUS") == CANCELLED:
+        return True
+    with suppress(InputError):  # the check reports it
+        return is_from_cancelled_job(parse_run_input(environ.get("CI_BENCH_RUN", "").strip(), None))
+    return False
+
+
 def _parse_input(text: str, kind: object) -> str | bool:
     if kind is bool:
         return parse.boolean(text)
@@ -137,11 +150,11 @@ class ActionStep:
 
     def run(self) -> int:
         """Returns the exit status."""
-        if self.inputs.mode == "measure":
-            return self._measure()
         if self.inputs.mode == "guard":
             return self._guard()
-        return self._check()
+        if is_cancelled(self.environ):
+            return self._keep_spend()
+        return self._measure() if self.inputs.mode == "measure" else self._check()
 
     def _check(self) -> int:
         inputs = self.inputs
@@ -166,6 +179,30 @@ class ActionStep:
         search = source.found if isinstance(source, FoundSessions) else None
         outputs.show_figures(self.environ, runs, search, was_refused=was_refused(source, guards))
         return 0
+
+    def _keep_spend(self) -> int:
+        """Saves a cancelled job's runs, or passes them on. It gives no verdict, and leaves comments and alerts."""
+        inputs = self.inputs
+        runs = [] if inputs.mode == "estimate" else list(map(mark_cancelled, self._read_cut_off_runs()))
+        self._steps.record_runs((run.id for run in runs), inputs.paths)
+        outputs.show_cancelled(self.environ, runs)
+        if runs and inputs.mode == "check" and inputs.save and not inputs.monitor_url:
+            with self._open_history() as history:
+                save_unjudged(runs, history, self._place(), self._thresholds())
+        return 0
+
+    def _read_cut_off_runs(self) -> list[Run]:
+        """Most agents write their output last, so if that shows no spend, their transcripts are searched."""
+        guards, source = self._guards(), self._sessions()
+        read = partial(measure_for_later_check, thresholds=self._thresholds(), guards=guards, task=self.inputs.task)
+        if isinstance(source, RunText):
+            return [] if source.text == CANCELLED else read(source)
+        runs: list[Run] = []
+        with suppress(NoSession):
+            runs = read(without_absent_files(source) or source)
+        if any(run.total_tokens or run.cost_usd for run in runs):
+            return runs
+        return read(self._find_sessions(paths=[])) or runs
 
     def _guard(self) -> int:
         """Refuses the agent, or leaves a watcher running for it."""
@@ -263,18 +300,18 @@ class ActionStep:
         return cache(partial(pull_request_change, self.github, self.context, self.environ.get("GITHUB_JOB")))
 
     def _sessions(self) -> SessionSource:
-        inputs, workers = self.inputs, os.cpu_count() or 1
+        inputs = self.inputs
         if inputs.run and inputs.session:
             raise InputError("give the input `session` or the input `run`, not both")
         if inputs.run:
             return parse_run_input(inputs.run, inputs.model)
         if inputs.finds_sessions:
-            return self._find_sessions(workers)
+            return self._find_sessions(inputs.paths)
         if not inputs.paths:
             return NoAgent(missing_session=_NO_SESSION)
-        return SessionFiles(paths=inputs.paths, model=inputs.model, task_from_file=inputs.suite, workers=workers)
+        return SessionFiles(paths=inputs.paths, model=inputs.model, task_from_file=inputs.suite, workers=_WORKERS)
 
-    def _find_sessions(self, workers: int) -> FoundSessions:
+    def _find_sessions(self, paths: list[str]) -> FoundSessions:
         window = self._steps.window(self._workspace)
         found = discover(window)
         self._steps.record_search(found)
@@ -282,10 +319,10 @@ class ActionStep:
             found=found,
             since=datetime.fromtimestamp(window.since, UTC),
             taken=window.taken,
-            more_paths=self.inputs.paths,
-            handled_bytes=self._steps.find_handled_bytes(self.inputs.paths),
+            more_paths=paths,
+            handled_bytes=self._steps.find_handled_bytes(paths),
             model=self.inputs.model,
-            workers=workers,
+            workers=_WORKERS,
         )
 
     def _place(self) -> Place:
@@ -342,10 +379,11 @@ class ActionStep:
 
     def _open_history(self) -> History:
         inputs, server = self.inputs, server_url(self.environ)
-        token = inputs.baseline_token or inputs.github_token
         location = inputs.baseline or f"git+{server}/{self.context.repository}.git#{DEFAULT_BRANCH}"
         # `baseline-token` may be there only for a policy in another repository.
-        git_token = GitToken(server, token, fallback=inputs.github_token) if token else None
+        tokens = (inputs.baseline_token, inputs.github_token)
+        first, second = tokens if inputs.baseline else reversed(tokens)
+        git_token = GitToken(server, first or second, fallback=second) if first or second else None
         try:
             if inputs.monitor_url:
                 return open_monitor(inputs.monitor_url, inputs.monitor_token, inputs.monitor_cwd or None)

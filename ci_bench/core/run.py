@@ -36,7 +36,8 @@ Count = Whole | Amount
 Name = Annotated[str, Meta(max_length=size_limits.NAME_CHARS)]
 Outcome = Literal["ok", "max_turns", "error", "incomplete"]
 Status = Literal["pass", "warn", "fail", "learning"]
-StoppedBy = Literal["guard", "budget", "hook", "sigint"]  # `budget` is the agent's own switch
+# `budget` is the agent's own switch. `left_running`: the guard stopped an agent that had outlived its step or command.
+StoppedBy = Literal["guard", "budget", "hook", "sigint", "left_running", "cancelled"]
 
 TOKEN_KINDS = ("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens")
 DATE_FIELDS = ("started_at", "ended_at", "recorded_at", "revised_at")

@@ -16,7 +16,7 @@ jobs:
       # A fork and Dependabot get no secrets, and the agent's action refuses bots.
       - uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
@@ -25,6 +25,6 @@ jobs:
             and post what you find as one comment with `gh pr comment`.
           claude_args: --allowedTools "Bash(gh pr diff:*),Bash(gh pr view:*),Bash(gh pr comment:*)"
       - uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           session: auto

@@ -6,7 +6,7 @@ permissions: {}
 
 jobs:
   review:
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04 # codex-action 1.13 fails on Ubuntu 26.04
     permissions:
       contents: write # the history branch
       pull-requests: write # the review and the gate's comment
@@ -19,7 +19,7 @@ jobs:
       - id: agent
         uses: openai/codex-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
         with:
           openai-api-key: ${{ secrets.OPENAI_API_KEY }}
           sandbox: read-only
@@ -34,6 +34,6 @@ jobs:
           PULL_REQUEST: ${{ github.event.pull_request.html_url }}
           REVIEW: ${{ steps.agent.outputs.final-message }}
       - uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           session: auto

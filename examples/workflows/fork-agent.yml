@@ -15,18 +15,18 @@ jobs:
           persist-credentials: false
       # Your script, which prints the review. Unless it runs Claude Code, Codex or Gemini CLI, name its log in `session`.
       - run: ./run-agent.sh >>"$GITHUB_STEP_SUMMARY"
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
       - id: measure
         uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           mode: measure
           session: auto
-      - if: ${{ !cancelled() }}
+      - if: ${{ always() }}
         run: printenv RUN >"$RUNNER_TEMP/packed-run.txt"
         env:
           RUN: ${{ steps.measure.outputs.packed-run }}
-      - if: ${{ !cancelled() }}
+      - if: ${{ always() }}
         uses: actions/upload-artifact@v5
         with:
           name: ci-bench-run

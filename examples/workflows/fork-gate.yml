@@ -9,7 +9,7 @@ permissions: {}
 
 jobs:
   gate:
-    if: ${{ contains(fromJSON('["success", "failure"]'), github.event.workflow_run.conclusion) }}
+    if: ${{ contains(fromJSON('["success", "failure", "cancelled", "timed_out"]'), github.event.workflow_run.conclusion) }}
     runs-on: ubuntu-latest
     permissions:
       contents: write # the history branch

@@ -21,7 +21,7 @@ jobs:
       - id: agent
         uses: google-github-actions/run-gemini-cli@v0
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
         env:
           GEMINI_CLI_TRUST_WORKSPACE: "true" # without it, Gemini CLI exits with status 55
         with:
@@ -30,7 +30,7 @@ jobs:
           prompt: Review the change in pull-request-diff.txt for bugs. Your last message is posted as the review.
       - id: measure
         uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           mode: measure
           session: auto
@@ -51,13 +51,14 @@ jobs:
 
   gate:
     needs: agent
-    if: ${{ !cancelled() }}
+    if: ${{ always() }} # a cancelled job's spend is saved too
     runs-on: ubuntu-latest
     permissions:
       contents: write # the history branch
       pull-requests: write # the comment
     steps:
       - uses: OWNER/ci-bench@v1
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # unless it never began
         with:
           run: ${{ needs.agent.outputs.run }}
           series: review

@@ -25,7 +25,7 @@ jobs:
       - id: agent
         uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
@@ -41,7 +41,7 @@ jobs:
           FILE: ${{ steps.agent.outputs.execution_file }}
       - id: measure
         uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           mode: measure
           session: auto
@@ -70,6 +70,7 @@ jobs:
       pull-requests: write # the comment
     steps:
       - uses: OWNER/ci-bench@v1
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # unless it never began
         with:
           run: ${{ needs.agent.outputs.run }}
           series: review

@@ -7,7 +7,7 @@ jobs:
   review:
     # A fork and Dependabot get no secrets, and both agents' actions refuse bots.
     if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-    runs-on: ubuntu-latest
+    runs-on: ubuntu-24.04 # codex-action 1.13 fails on Ubuntu 26.04
     permissions:
       contents: write # the history branch
       pull-requests: write # the review and the gate's comment
@@ -18,7 +18,7 @@ jobs:
           fetch-depth: 2 # the merge commit and its base
 
       - uses: anthropics/claude-code-action@v1
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
@@ -27,7 +27,7 @@ jobs:
             and post what you find as one comment with `gh pr comment`.
           claude_args: --allowedTools "Bash(gh pr diff:*),Bash(gh pr view:*),Bash(gh pr comment:*)"
       - uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           session: auto
           series: bugs
@@ -50,7 +50,7 @@ jobs:
           PULL_REQUEST: ${{ github.event.pull_request.html_url }}
           REVIEW: ${{ steps.codex.outputs.final-message }}
       - uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           session: auto
           series: security

@@ -20,7 +20,7 @@ jobs:
       - id: agent
         uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
@@ -36,7 +36,7 @@ jobs:
           FILE: ${{ steps.agent.outputs.execution_file }}
       - id: measure
         uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           mode: measure
           session: auto
@@ -57,13 +57,14 @@ jobs:
 
   gate:
     needs: agent
-    if: ${{ !cancelled() }}
+    if: ${{ always() }} # a cancelled job's spend is saved too
     runs-on: ubuntu-latest
     permissions:
       contents: write # the history branch
       pull-requests: write # the comment
     steps:
       - uses: OWNER/ci-bench@v1
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # unless it never began
         with:
           run: ${{ needs.agent.outputs.run }}
           series: review

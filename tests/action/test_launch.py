@@ -126,6 +126,11 @@ def test_a_guard_that_cannot_start_lets_the_agent_go_on_and_leaves_a_record(runn
     assert record.ended_at is None
 
 
+def test_a_failure_to_start_does_not_fail_a_cancelled_jobs_step(runner):
+    assert STEPS["gate"]["env"]["CI_BENCH_JOB_STATUS"] == "${{ job.status }}"
+    could_not_judge(runner.step("gate", CI_BENCH_JOB_STATUS="cancelled"), "warning")
+
+
 @pytest.mark.parametrize(("on_error", "level"), [("", "error"), ("fail", "error"), (" WaRn\n", "warning")])
 def test_every_failure_to_start_follows_on_error(runner, on_error, level):
     def message(**environ):

@@ -44,6 +44,8 @@ _OTHER_STOP_VERDICTS = {
     "budget": "Agent stopped — it reached its own budget limit",
     "hook": "Agent stopped — a hook ended the run",
     "sigint": "Agent stopped — it was interrupted",
+    "left_running": "Agent stopped — it was still running after its step or command had ended or timed out",
+    "cancelled": "Agent stopped — its job was cancelled",
 }
 _OPTIONAL_RATES = ("cache_read", "cache_write", "input_audio", "output_audio", "cache_read_audio")
 _NOTES_BY_CODE = {
