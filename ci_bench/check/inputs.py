@@ -127,9 +127,8 @@ class CheckInputs(Struct, kw_only=True):
 
     def all_notes(self) -> list[str]:
         """Returns the report's notes in order, with the warnings last."""
-        on_thresholds = [] if self.found.is_fallback else self.found.notes  # a fallback's notes are warnings
         on_history = notes.damaged_history(self.skipped)
-        return [*on_thresholds, *self.variants[0].notes, *self.notes, *on_history, *self.all_warnings()]
+        return [*self.found.notes, *self.variants[0].notes, *self.notes, *on_history, *self.all_warnings()]
 
 
 def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, *, skips_missing_files: bool) -> None:
@@ -161,7 +160,7 @@ def read_sessions(inputs: CheckInputs, request: CheckRequest, history: History, 
 def read_variants(inputs: CheckInputs, request: CheckRequest, history: History) -> None:
     """Reads the baseline, the diff and the spend under each budget, for each set of thresholds that applies."""
     inputs.variants = [_read_variant(request, history, inputs.found.thresholds, inputs.runs)]
-    if inputs.found.is_from_pull_request:
+    if inputs.found.is_untrusted:
         inputs.variants.append(_read_variant(request, history, Thresholds(), inputs.runs))
 
 
@@ -274,7 +273,7 @@ def read_diff_without_session(inputs: CheckInputs, request: CheckRequest, histor
     found, variant = inputs.found, None
     if request.change and not found.is_incomplete:
         with suppress(GitHubError, HistoryError):
-            variant = _read_diff(request, history, Thresholds() if found.is_from_pull_request else found.thresholds)
+            variant = _read_diff(request, history, Thresholds() if found.is_untrusted else found.thresholds)
     if variant is None:
         inputs.read_error = inputs.no_session_error
         return
@@ -292,17 +291,15 @@ def drop_harmless_error(inputs: CheckInputs, request: CheckRequest) -> None:
 
     Forks and Dependabot run no agent, and lack the secrets for a shared history or policy.
     """
-    error = inputs.read_error or inputs.found.error
+    error = inputs.read_error
     if not isinstance(error, ThresholdsError | HistoryError) or not error.is_tolerable:
         return
     if inputs.broken_thresholds or not _has_nothing_to_judge(request):
         return
-    if inputs.read_error:
-        log.warning("%s", error)
-        remarks = [NO_SESSION_FOUND, notes.nothing_to_judge(error)]
-        inputs.variants = [JudgeInputs(thresholds=Thresholds(), no_agent_ran=True, notes=remarks)]
-        inputs.found = FoundThresholds(Thresholds())
-    inputs.read_error = inputs.found.error = None
+    log.warning("%s", error)
+    remarks = [NO_SESSION_FOUND, notes.nothing_to_judge(error)]
+    inputs.variants = [JudgeInputs(thresholds=Thresholds(), no_agent_ran=True, notes=remarks)]
+    inputs.found, inputs.read_error = FoundThresholds(Thresholds()), None
 
 
 def _has_nothing_to_judge(request: CheckRequest) -> bool:
@@ -317,8 +314,6 @@ def _has_nothing_to_judge(request: CheckRequest) -> bool:
 
 def add_common_notes(inputs: CheckInputs, request: CheckRequest) -> None:
     """Adds the notes and warnings that apply to every variant."""
-    if inputs.found.is_fallback:
-        inputs.warnings += inputs.found.notes
     if inputs.broken_thresholds:
         inputs.notes.append(notes.broken_thresholds(inputs.broken_thresholds))
     if request.place.pull_request_unknown:

@@ -45,7 +45,7 @@ from ci_bench.check.report import (
     most_severe,
     worst_status,
 )
-from ci_bench.config.lookup import resolve_thresholds
+from ci_bench.config.lookup import find_thresholds
 from ci_bench.core.errors import EXIT_ERROR, CiBenchError, HistoryError, NoSession, as_ci_bench_error
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted
@@ -122,7 +122,9 @@ def gather(request: CheckRequest, history: History) -> CheckInputs:
     reads_on = request.tolerates_errors
     history.register_series(request.place.series)
     try:
-        inputs.found = resolve_thresholds(request.thresholds, "judge, tolerating errors" if reads_on else "judge")
+        inputs.found = find_thresholds(request.thresholds)
+        if inputs.found.error and inputs.found.is_incomplete and not reads_on:
+            raise inputs.found.error
         read_sessions(inputs, request, history, skips_missing_files=reads_on)
         if not request.runs_are_stored:
             inputs.runs = [subtract_stored_runs(run, history, inputs.found.thresholds.prices) for run in inputs.runs]
@@ -166,7 +168,7 @@ def decide(inputs: CheckInputs) -> Decision:
         return structs.replace(decision, report=report, saves_runs=not inputs.all_warnings())
 
     # With any of these errors, a run can fail, but it cannot pass.
-    error = inputs.found.error or inputs.missing_file_error or no_session or _decisive_diff_error(inputs, reports)
+    error = inputs.missing_file_error or no_session or _decisive_diff_error(inputs, reports)
     if error and not has_failed:
         return _cannot_judge(inputs, error, reports[0])
 

@@ -16,6 +16,7 @@ from ci_bench.core.errors import GitHubError, ThresholdsError, ThresholdsUnreach
 from ci_bench.core.text import code, without_secrets
 
 _REMOTE_FILE = re.compile(r"([\w-]+/(?!\.+/)[\w.-]+)/(.+?)@(\S+)")  # OWNER/REPO/PATH@REF
+_POLICY_TOKEN = "the input `baseline-token` (on the command line, GITHUB_TOKEN or CI_BENCH_BASELINE_TOKEN)"
 
 RemoteFileAt = Callable[[str, str, str], bytes | None]  # takes a repository, a path and a ref
 
@@ -44,8 +45,10 @@ class CommittedFiles(Struct, frozen=True, kw_only=True):
     file_at: Callable[[str, str], bytes | None]  # takes a path and a ref
     commit: str | None = None
     bases: tuple[str, ...] = ()  # a pull request gets the thresholds of the first of these refs that has any
-    edits: Callable[[str], bool] = lambda path: False  # whether the pull request is known to change a path
+    edits: Callable[[str], bool] = lambda path: False  # whether the pull request may change a path
     starts: Callable[[], list[str]] = list  # the commits from which the pull request can have inherited a file
+    check_access: Callable[[], object] = lambda: None  # raises if the files only seem to be missing
+    subject: str = "pull request"  # or "branch", for messages
 
 
 class ThresholdsSource(Struct, frozen=True, kw_only=True):
@@ -67,9 +70,15 @@ class ThresholdsSource(Struct, frozen=True, kw_only=True):
                 return self.repository.file_at(file.path, file.ref)
             return None
         except GitHubError as error:
-            kind = ThresholdsUnreachable if error.is_outage or error.status == 401 else ThresholdsError
-            problem = f"{code(str(file), 200)} cannot be read ({code(str(error), 200)})"
-            raise kind(f"{problem}; {error.advice('`contents: read`')}") from None
+            raise _unreadable(file, error) from None
+
+    def check_access(self, missing: ThresholdsFile) -> None:
+        """GitHub answers 404 for a missing file, but also to a token that may not see the repository."""
+        try:
+            if self.repository:
+                self.repository.check_access()
+        except GitHubError as error:
+            raise _unreadable(missing, error) from None
 
     def normalized_path(self, name: str) -> Path:
         """Does not resolve links, since a pull request could add one that leads out of the workspace."""
@@ -83,6 +92,14 @@ class ThresholdsSource(Struct, frozen=True, kw_only=True):
             path = self.folder / name
             exists = os.path.exists(path)  # noqa: PTH110 - pathlib's raises on some paths
         return read_thresholds(path) if exists else None
+
+
+def _unreadable(file: ThresholdsFile, error: GitHubError) -> ThresholdsError:
+    kind = ThresholdsUnreachable if error.is_outage or error.status == 401 else ThresholdsError
+    advice = error.advice("`contents: read`")
+    if file.repository and error.status in (401, 403):
+        advice += f"; check {_POLICY_TOKEN}"
+    return kind(f"{code(str(file), 200)} cannot be read ({code(str(error), 200)}); {advice}")
 
 
 def read_thresholds(path: Path) -> bytes:
@@ -160,8 +177,5 @@ def _check_for_cycle(files: list[ThresholdsFile]) -> None:
 def _describe_missing(file: ThresholdsFile, parent: ThresholdsFile) -> str:
     problem = f"{file} extends {code(str(parent), 200)}, which cannot be found"
     if parent.repository:
-        return (
-            f"{problem}; check the name, and that the input `baseline-token` (on the command line, GITHUB_TOKEN) "
-            "has `contents: read` there"
-        )
+        return f"{problem}; check the name, and that {_POLICY_TOKEN} has `contents: read` there"
     return f"{problem}; a path starts at that file's folder, and another repository's file is OWNER/REPO/PATH@REF"

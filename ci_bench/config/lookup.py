@@ -1,13 +1,14 @@
 """Looks up the thresholds that apply to a job, in the repository and in the checkout.
 
-A pull request gets its base's thresholds, so that it cannot loosen its own gate. Its own copy must still load.
+A pull request or a branch gets the thresholds of its base, so that it cannot loosen its own gate. Its own copy must
+still load. If the thresholds that apply cannot be read, no run passes under a substitute.
 """
 
 import logging
 import os
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Literal
 
 from msgspec import Struct, field
 
@@ -18,192 +19,162 @@ from ci_bench.core.text import code
 
 log = logging.getLogger(__name__)
 
-Purpose = Literal["measure", "judge", "judge, tolerating errors"]
-
-_MISSPELT_FILE = "thresholds.yml"
-_HEAD = "the pull request's head"  # takes the place of a ref in messages
-_UNTIL_MERGED = "Until the merge, this pull request's copy applies only where it is stricter than the built-in values."
+_DEFAULT_NAMES = (DEFAULT_FILE, "thresholds.yml")
+_HEAD = "the branch's head"  # takes the place of a ref in messages
+_UNTIL_MERGED = "Until the merge, this branch's copy applies only where it is stricter than the built-in values."
 
 
 class FoundThresholds(Struct):
     thresholds: Thresholds
     notes: list[str] = field(default_factory=list)
     error: ThresholdsError | None = None  # a run can fail under these thresholds, but it cannot pass
-    is_from_pull_request: bool = False  # so they may only tighten the built-in values
-    is_fallback: bool = False  # the repository's copy could not be read
-    is_incomplete: bool = False  # a parent is missing, which could loosen anything but a cap
+    is_untrusted: bool = False  # the pull request may have written them, so they may only tighten the built-in values
 
     @property
-    def is_untrusted(self) -> bool:
-        """Whether the pull request may have written them, so that their `prices` could hide its spend."""
-        return self.is_from_pull_request or self.is_fallback
-
-    def warn(self, note: str) -> None:
-        """Adds a note, and logs it."""
-        log.warning("%s", note)
-        self.notes.append(note)
+    def is_incomplete(self) -> bool:
+        """Whether a file that applies could not be loaded, so that only the known caps can judge."""
+        return self.error is not None and not isinstance(self.error, BrokenThresholds)
 
 
-def resolve_thresholds(source: ThresholdsSource, purpose: Purpose = "measure") -> FoundThresholds:
-    """Returns the repository's thresholds, else the checkout's, else the built-in values."""
-    return _ThresholdsLookup(source, purpose).find()
+def find_thresholds(source: ThresholdsSource, *, checks_own_copy: bool = True) -> FoundThresholds:
+    """Returns the repository's thresholds, else the checkout's, else the built-in values.
+
+    An error that `on-error` may tolerate is returned with whatever did load, since a known cap still fails a run.
+    """
+    found = _ThresholdsLookup(source, checks_own_copy).find()
+    baselines = (found.thresholds.rules(series).baseline for series in (None, *found.thresholds.series))
+    if any(baseline.min_runs > baseline.last for baseline in baselines):
+        found.notes.append("`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning.")
+        log.warning("%s", found.notes[-1])
+    return found
+
+
+def resolve_thresholds(source: ThresholdsSource) -> FoundThresholds:
+    """For commands that give no verdict. Raises any error."""
+    found = find_thresholds(source, checks_own_copy=False)
+    if found.error:
+        raise found.error
+    return found
 
 
 class _ThresholdsLookup:
-    def __init__(self, source: ThresholdsSource, purpose: Purpose) -> None:
-        self._source, self._purpose, self._name = source, purpose, source.named or DEFAULT_FILE
-        self._has_default_name = os.path.normpath(self._name) == DEFAULT_FILE
+    def __init__(self, source: ThresholdsSource, checks_own_copy: bool) -> None:
+        self._source, self._checks_own_copy, self._name = source, checks_own_copy, source.named or DEFAULT_FILE
+        self._has_base = bool(source.repository and source.repository.bases)
+        name, self._names = os.path.normpath(self._name), [self._name]
         # A workflow may name the default file before it exists.
-        self._is_required = bool(source.named) and not (source.repository and self._has_default_name)
+        self._is_required = bool(source.named) and not (source.repository and name == DEFAULT_FILE)
+        # A pull request can rename the file and change the input too, so there a named default stands for both.
+        if name in _DEFAULT_NAMES and (source.repository or not source.named):
+            self._names += [other for other in _DEFAULT_NAMES if other != name]
         self._checkout = _find_checkout(source, self._name)
-        self._local = source.read(ThresholdsFile(self._name))
+        on_disk = {file: source.read(file) for file in map(ThresholdsFile, self._names)}
+        self._local = {file: content for file, content in on_disk.items() if content is not None}
 
     def find(self) -> FoundThresholds:
         candidates = self._repository_files()
-        has_yml_file = (self._source.folder / _MISSPELT_FILE).exists()
+        if not candidates:
+            return self._from_checkout()
         try:
-            committed = self._read_first(candidates)
+            return next(filter(None, map(self._from_repository, candidates)), None) or self._from_branch(candidates[0])
+        except BrokenThresholds:
+            raise
         except ThresholdsError as error:
-            found = self._fall_back(error)
-        else:
-            if committed:
-                found = self._from_repository(*committed)
-            else:
-                found = self._from_checkout(candidates[0] if candidates else None)
-                has_yml_file = has_yml_file or self._repository_has_yml_file(candidates)
+            known = self._from_checkout().thresholds if self._local else Thresholds()
+            return FoundThresholds(known, error=error, is_untrusted=True)
 
-        if self._has_default_name and has_yml_file:
-            found.warn(
-                f"{_MISSPELT_FILE} is not read; rename it {DEFAULT_FILE}, "
-                "or name it with `--thresholds` or the input `thresholds`."
-            )
-        baselines = (found.thresholds.rules(series).baseline for series in (None, *found.thresholds.series))
-        if any(baseline.min_runs > baseline.last for baseline in baselines):
-            found.warn("`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning.")
-        return found
-
-    def _repository_files(self) -> list[ThresholdsFile]:
-        """A pull request asks for its base's file. Any other job asks only if it has no checkout to read it from."""
-        repository, path = self._source.repository, self._source.normalized_path(self._name)
-        if repository is None or not path.parent.is_relative_to(repository.root):
+    def _repository_files(self) -> list[list[ThresholdsFile]]:
+        """Returns the file's possible names at each ref. The default branch asks only if its checkout has none."""
+        repository, paths = self._source.repository, list(map(self._source.normalized_path, self._names))
+        if repository is None or not paths[0].parent.is_relative_to(repository.root):
             return []
         refs = repository.bases
-        if not refs and repository.commit and self._local is None and not self._checkout:
+        if not refs and repository.commit and not self._local:
             refs = (repository.commit,)
-        return [ThresholdsFile(path.relative_to(self._checkout or repository.root).as_posix(), ref) for ref in refs]
+        root = self._checkout or repository.root
+        return [[ThresholdsFile(path.relative_to(root).as_posix(), ref) for path in paths] for ref in refs]
 
-    def _read_first(self, files: list[ThresholdsFile]) -> tuple[ThresholdsFile, bytes] | None:
-        for file in files:
-            content = self._source.read(file)
-            if content is not None:
-                return file, content
-        return None
+    def _from_repository(self, files: list[ThresholdsFile]) -> FoundThresholds | None:
+        """Returns None if none of the files exists. A pull request that fixes a broken one must be able to pass."""
+        try:
+            existing = _read_either(files, self._source.read, self._source.named)
+        except BrokenThresholds:
+            if fixed := self._from_fix(files):
+                return fixed
+            raise
+        if existing is None:
+            return None
 
-    def _repository_has_yml_file(self, candidates: list[ThresholdsFile]) -> bool:
-        with suppress(ThresholdsError):
-            if self._has_default_name:
-                return self._read_first([ThresholdsFile(_MISSPELT_FILE, file.ref) for file in candidates]) is not None
-        return False
-
-    def _from_repository(self, file: ThresholdsFile, content: bytes) -> FoundThresholds:
+        file, content = existing
         chain = ExtendsChain(file, content, self._source.read)
         try:
             found = FoundThresholds(chain.load())
         except ThresholdsError as error:
-            return self._with_broken_base(file, chain, error)
-        is_checked_out = self._local is not None or self._checkout is not None
-        if is_checked_out and not has_same_text(self._local, content):
-            found.notes.append(
-                f"The checkout's {code(self._name)} differs from the base's, whose thresholds apply until the merge."
-            )
+            fixed = self._from_fix(files, chain.last_file)
+            # Dropping a shared policy is not a fix.
+            can_be_fixed = chain.last_file.is_in_own_repository and not isinstance(error, ThresholdsUnreachable)
+            return fixed if fixed and can_be_fixed else FoundThresholds(chain.loaded, error=error)
+
+        is_same = any(has_same_text(own, content) for own in self._local.values())
+        if self._has_base and (self._local or self._checkout) and not is_same:
+            found.notes.append(f"The checkout differs from {code(str(file), 200)}, which applies until the merge.")
         try:
-            self._load_after_merge(file)
+            self._load_after_merge(files)
         except BrokenThresholds as error:
             found.error = error
         return found
 
-    def _with_broken_base(self, file: ThresholdsFile, chain: ExtendsChain, error: ThresholdsError) -> FoundThresholds:
-        """A pull request that fixes the file must be able to pass. Dropping a shared policy is not a fix."""
-        edited = self._load_after_merge(file, broken_in_base=chain.last_file)
-        is_in_this_repository = chain.last_file.is_in_own_repository and not isinstance(error, ThresholdsUnreachable)
-        if edited is None or not is_in_this_repository:
-            return self._incomplete(chain, error)
-        found = FoundThresholds(edited, is_from_pull_request=True)
-        found.warn(f"The base's {code(self._name)} cannot be loaded. {_UNTIL_MERGED}")
+    def _from_fix(self, files: list[ThresholdsFile], broken: ThresholdsFile | None = None) -> FoundThresholds | None:
+        edited = self._load_after_merge(files, broken)
+        note = f"The thresholds at {code(str(files[0].ref))} cannot be loaded. {_UNTIL_MERGED}"
+        return FoundThresholds(edited, [note], is_untrusted=True) if edited else None
+
+    def _from_branch(self, missing: list[ThresholdsFile]) -> FoundThresholds:
+        """Returns the job's own copy, since the repository has no such files."""
+        self._source.check_access(missing[0])
+        added = self._load_after_merge(missing)
+        found = FoundThresholds(added) if added else self._from_checkout()
+        if added or self._local:
+            found.notes.append(f"There is no {code(str(missing[0]), 200)}. {_UNTIL_MERGED}")
+            found.is_untrusted = True
         return found
 
-    def _from_checkout(self, missing_file: ThresholdsFile | None) -> FoundThresholds:
-        """`missing_file` is what the repository was asked for, if it was asked."""
-        self._check_required_file()
-        thresholds = self._load_after_merge(missing_file) if missing_file else None
-        if thresholds is None:
-            if self._local is None:
-                return FoundThresholds(Thresholds())
-            chain = ExtendsChain(ThresholdsFile(self._name), self._local, self._source.read)
-            try:
-                thresholds = chain.load()
-            except ThresholdsError as error:
-                return self._incomplete(chain, error)
-        if missing_file is None:
-            return FoundThresholds(thresholds)
-        note = f"The base commit has no {code(self._name)}. {_UNTIL_MERGED}"
-        return FoundThresholds(thresholds, [note], is_from_pull_request=True)
-
-    def _fall_back(self, error: ThresholdsError) -> FoundThresholds:
-        """Returns a substitute for the repository's copy, which cannot be read, or raises `error`.
-
-        | Purpose                  | The checkout has the file | It is only named | Neither                          |
-        |--------------------------|---------------------------|------------------|----------------------------------|
-        | measure                  | The checkout's            | Built-in         | Built-in                         |
-        | judge                    | Error                     | Error            | Built-in                         |
-        | judge, tolerating errors | The checkout's            | Error            | Built-in, but error in an outage |
-
-        In the last case, the built-in values could fail a run that the team's own thresholds allow.
-        """
-        is_outage = isinstance(error, ThresholdsUnreachable)
-        if self._local is None:
-            if self._source.named and self._purpose != "measure":
-                raise error
-            if is_outage and self._purpose == "judge, tolerating errors":
-                raise error
-            self._check_required_file()
-            # A job that lacks the permission, and shows no sign of a file, can pass under the built-in values.
-            found = FoundThresholds(Thresholds(), error=error if is_outage else None, is_fallback=True)
-            found.warn(f"{error}. The built-in thresholds apply instead.")
-            return found
-
-        if self._purpose == "judge":
-            raise error
-        chain = ExtendsChain(ThresholdsFile(self._name), self._local, self._source.read)
-        try:
-            found = FoundThresholds(chain.load(), error=error, is_fallback=True)
-        except ThresholdsError:  # without the base's copy, we cannot tell whether the pull request broke it
-            return self._incomplete(chain, error)
-        found.warn(f"{error}. The checked-out thresholds apply instead.")
-        return found
-
-    def _incomplete(self, chain: ExtendsChain, error: ThresholdsError) -> FoundThresholds:
-        """Raises `error`, unless errors are tolerated. Then the files that did load are kept, for their caps."""
-        if self._purpose != "judge, tolerating errors":
-            raise error
-        return FoundThresholds(chain.loaded, error=error, is_incomplete=True)
-
-    def _check_required_file(self) -> None:
-        if self._is_required and self._local is None:
+    def _from_checkout(self) -> FoundThresholds:
+        existing = _read_either(list(self._local), self._local.get, self._source.named)
+        if existing is None and self._is_required:
             raise BrokenThresholds(
                 f"{self._name}: no such thresholds file; check `--thresholds`, or the input `thresholds`"
             )
+        if existing is None:
+            return FoundThresholds(Thresholds())
+        chain = ExtendsChain(*existing, self._source.read)
+        try:
+            return FoundThresholds(chain.load())
+        except ThresholdsError as error:
+            return FoundThresholds(chain.loaded, error=error)
 
-    def _load_after_merge(
-        self, base_file: ThresholdsFile, broken_in_base: ThresholdsFile | None = None
-    ) -> Thresholds | None:
-        repository = self._source.repository
-        if not (repository and repository.bases and base_file.ref) or self._purpose == "measure":
+    def _load_after_merge(self, files: list[ThresholdsFile], broken: ThresholdsFile | None = None) -> Thresholds | None:
+        repository, base = self._source.repository, files[0].ref
+        if not (repository and base and self._has_base and self._checks_own_copy):
             return None
-        merged = _MergedThresholds(self._source, repository, self._checkout or repository.root, base_file.ref)
+        merged = _MergedThresholds(self._source, repository, self._checkout or repository.root, base)
         with suppress(ThresholdsUnreachable):
-            return merged.load(ThresholdsFile(base_file.path, _HEAD), self._is_required, broken_in_base)
+            return merged.load([file._replace(ref=_HEAD) for file in files], self._is_required, broken)
         return None
+
+
+def _read_either(
+    files: list[ThresholdsFile], read: Callable[[ThresholdsFile], bytes | None], named: str | None
+) -> tuple[ThresholdsFile, bytes] | None:
+    """Reads whichever of the file's possible names exists. If the user named one, it comes first and wins."""
+    existing = ((file, content) for file in files if (content := read(file)) is not None)
+    first = next(existing, None)
+    if first and not named and (second := next(existing, None)):
+        raise BrokenThresholds(
+            f"{first[0]} and {second[0]} both exist, so it is unclear which applies; "
+            "keep one, or name one with `--thresholds` or the input `thresholds`"
+        )
+    return first
 
 
 class _MergedThresholds:
@@ -213,24 +184,29 @@ class _MergedThresholds:
         self._source, self._repository, self._folder, self._base = source, repository, folder, base
         self._contents: dict[str, bytes | None] = {}  # this repository's files that were read so far, by path
 
-    def load(self, file: ThresholdsFile, is_required: bool, broken_in_base: ThresholdsFile | None) -> Thresholds | None:
+    def load(
+        self, files: list[ThresholdsFile], is_required: bool, broken_in_base: ThresholdsFile | None
+    ) -> Thresholds | None:
         """Returns None if the pull request leaves the thresholds alone. Raises BrokenThresholds if it breaks them."""
-        chain = ExtendsChain(file, b"", self._read)
+        # If the branch has the file under one name, the base's other name must not be taken for a second file.
+        own = self._on_branch(files)
+        self._contents = {file.path: None for file in files if own and file not in own}
+        chain = ExtendsChain(files[0], b"", self._read)
         try:
-            content = self._read(file)
-            if content is None and is_required:
-                raise ThresholdsError(f"{file.path} is deleted, but the workflow still names it")
-            chain = ExtendsChain(file, content or b"", self._read)
+            existing = _read_either(own or files, self._read, self._source.named)
+            if existing:
+                chain = ExtendsChain(*existing, self._read)
+            elif is_required:
+                raise ThresholdsError(f"{files[0].path} is deleted, but the workflow still names it")
             thresholds = chain.load()
         except ThresholdsUnreachable:
             raise
         except ThresholdsError as error:
-            is_edited = self._differs_from([self._base]) and self._differs_from(self._repository.starts())
-            if not is_edited or chain.last_file == broken_in_base:
+            if not self._is_edited() or chain.last_file == broken_in_base:
                 return None
             problem = self._safe_message(error, chain.last_file)
-            raise BrokenThresholds(f"this pull request breaks the thresholds: {problem}") from None
-        return thresholds if self._differs_from([self._base]) else None
+            raise BrokenThresholds(f"this {self._repository.subject} breaks the thresholds: {problem}") from None
+        return thresholds if self._is_edited() else None
 
     def _safe_message(self, error: ThresholdsError, file: ThresholdsFile) -> str:
         """A stranger can name or link to any file that our token or the runner can read, and the error may quote it."""
@@ -249,12 +225,29 @@ class _MergedThresholds:
     def _merged_content(self, path: str) -> bytes | None:
         """The checkout is not enough: it can be the base's, as on `pull_request_target`, or lack the file."""
         in_base = self._source.read(ThresholdsFile(path, self._base))
-        checked_out = self._source.read(ThresholdsFile(str(self._folder / path)))
+        checked_out = self._checked_out(path)
         if checked_out is not None and not has_same_text(checked_out, in_base):
             return checked_out
         if self._repository.commit and self._repository.edits(path):
             return self._source.read(ThresholdsFile(path, self._repository.commit))
         return in_base
+
+    def _on_branch(self, files: list[ThresholdsFile]) -> list[ThresholdsFile]:
+        """Returns those that the checkout has, or the head of a branch that edits any of them."""
+        head = self._repository.commit if any(self._repository.edits(file.path) for file in files) else None
+        return [
+            file
+            for file in files
+            if self._checked_out(file.path) is not None
+            or (head and self._source.read(file._replace(ref=head)) is not None)
+        ]
+
+    def _checked_out(self, path: str) -> bytes | None:
+        return self._source.read(ThresholdsFile(str(self._folder / path)))
+
+    def _is_edited(self) -> bool:
+        """A branch that is only behind its base has edited nothing."""
+        return self._differs_from([self._base]) and self._differs_from(self._repository.starts())
 
     def _differs_from(self, refs: list[str]) -> bool:
         """Whether any file read so far matches none of its versions at these refs."""

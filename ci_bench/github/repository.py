@@ -114,20 +114,21 @@ def pull_request_change(github: GitHub, context: EventContext, job: str | None) 
 def committed_files(
     github: GitHub, context: EventContext, open_change: Callable[[], Change] | None, workspace: Path
 ) -> CommittedFiles:
-    """Gives access to the committed thresholds files."""
+    """Gives access to the committed thresholds files. A branch without a pull request builds on the default one."""
+    base, tip = context.base or context.default_branch, quote(context.default_branch or context.commit or "HEAD")
 
     def edits(path: str) -> bool:
         with suppress(GitHubError):
-            return open_change is not None and path in open_change().paths
+            return open_change is None or path in open_change().paths
         return False
 
     def starts() -> list[str]:
         """Returns the commits that a checkout may build on: it is the head merged into the base, or the head."""
-        if not (context.base and context.commit):
+        if not (base and context.commit):
             return []
         with suppress(GitHubError):
-            return [context.base, _merge_base(github, context.repository, context.base, context.commit)]
-        return [context.base]
+            return [base, _merge_base(github, context.repository, base, context.commit)]
+        return [base]
 
     return CommittedFiles(
         root=workspace,
@@ -136,6 +137,9 @@ def committed_files(
         bases=context.thresholds_refs,
         edits=edits,
         starts=starts,
+        # This needs the same permission as reading a file, and cannot be missing.
+        check_access=partial(github.request, "GET", f"/repos/{context.repository}/compare/{tip}...{tip}"),
+        subject="pull request" if context.pull_request else "branch",
     )
 
 

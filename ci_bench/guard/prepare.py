@@ -19,7 +19,7 @@ from ci_bench.check.report import BudgetFinding
 from ci_bench.check.scores import judge_value
 from ci_bench.check.stored_runs import BaselineLoader
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.lookup import FoundThresholds, resolve_thresholds
+from ci_bench.config.lookup import FoundThresholds, find_thresholds
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import HistoryError, ThresholdsError, ThresholdsUnreachable
 from ci_bench.core.place import Place, placeholder_run
@@ -92,12 +92,12 @@ def prepare_guard(
     gaps: set[GuardGap] = set() if can_signal() else {"guard_unsupported"}
     learned, baseline_runs = StopLimits(), 0
     findings: list[BudgetFinding] = []
-    if found.is_incomplete or found.is_fallback:  # the team's thresholds may allow more than the built-in ones
+    if found.is_incomplete:  # the team's thresholds may allow more than the built-in ones
         gaps.add("guard_no_thresholds")
     else:
         try:
             learned, baseline_runs = _read_learned_limits(history, thresholds, place)
-            if found.is_from_pull_request:
+            if found.is_untrusted:
                 learned = _tightest_limits(learned, _read_learned_limits(history, Thresholds(), place)[0])
             findings = _judge_budgets(history, thresholds, place, is_lifted)
         except HistoryError as error:
@@ -131,9 +131,9 @@ def prepare_guard(
 
 def _read_thresholds(source: ThresholdsSource, refuses_wrong_thresholds: bool) -> FoundThresholds:
     try:
-        found = resolve_thresholds(source, "judge, tolerating errors")
+        found = find_thresholds(source)
     except ThresholdsError as error:
-        found = FoundThresholds(Thresholds(), error=error, is_incomplete=True)
+        found = FoundThresholds(Thresholds(), error=ThresholdsError(str(error)))  # so that it counts as incomplete
     if found.error and found.is_incomplete:
         if refuses_wrong_thresholds and not isinstance(found.error, ThresholdsUnreachable):
             raise found.error

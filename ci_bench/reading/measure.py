@@ -9,10 +9,10 @@ from datetime import datetime
 from msgspec import structs
 
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.config.lookup import FoundThresholds, resolve_thresholds
+from ci_bench.config.lookup import FoundThresholds, find_thresholds, resolve_thresholds
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import parse
-from ci_bench.core.errors import InputError, NoSession, ThresholdsError
+from ci_bench.core.errors import InputError, NoSession
 from ci_bench.core.place import Place
 from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.run import PRICES_UNREAD, Run, future_dates, known_parts
@@ -74,16 +74,12 @@ def measure_for_later_check(
     The agent's job may lack the token for a policy in another repository, and its spend must not be lost.
     """
     found = FoundThresholds(Thresholds())
-    try:
-        if not isinstance(source, NoAgent):
-            found = resolve_thresholds(thresholds)
-    except ThresholdsError as error:
-        if not error.is_tolerable:
-            raise
-        log.warning("%s. The runs are measured without your `prices` and `fields`.", error)
-        found.is_fallback = True
+    if not isinstance(source, NoAgent):
+        found = find_thresholds(thresholds, checks_own_copy=False)
+    if found.error:
+        log.warning("%s. The runs are measured without its `prices` and `fields`.", found.error)
     runs = read_runs(source, found, guards)
-    if found.is_fallback:
+    if found.error:
         runs = [run.with_note(PRICES_UNREAD) for run in runs]
     names = Place(task=task).run_fields()
     return [structs.replace(sanitize(run, keep_place=False), **names) for run in runs]

@@ -198,11 +198,11 @@ def test_a_read_only_token_changes_no_verdict(action, github, learnt):
 def test_the_bases_thresholds_apply(action, github, tmp_path):
     local = tmp_path / "workspace/thresholds.yaml"
     local.write_text(CAP, encoding="utf-8")
-    assert "base commit has no" in action(session=NORMAL, exit=1).summary
+    assert "There is no `thresholds.yaml at main`" in action(session=NORMAL, exit=1).summary
     github.files[BASE_SHA, "thresholds.yaml"] = CAP
     assert "differs" not in action(session=NORMAL, exit=1).summary
     local.write_text("not even: [yaml", encoding="utf-8")
-    assert "differs from the base" in action(session=NORMAL, exit=1).summary
+    assert "checkout differs from" in action(session=NORMAL, exit=1).summary
     github.faults["contents"] = 403, {"message": "no"}
     assert "contents: read" in action(session=NORMAL, exit=2).log
 
@@ -317,9 +317,10 @@ def test_a_job_that_cannot_judge_withdraws_the_last_verdict(action, github):
     assert "could not judge" in comment["body"] and "Learning" not in comment["body"]
 
 
-def test_an_api_that_is_down_leaves_the_verdict_and_says_what_was_missed(action, learnt, no_pauses):
-    job = action(run=costing(9), environ={"GITHUB_API_URL": "http://127.0.0.1:1"}, exit=1)
-    assert "built-in thresholds apply" in job.summary and "comment was not posted" in job.log
+def test_an_api_that_is_down_cannot_judge_and_says_what_was_missed(action, github, learnt, no_pauses):
+    github.faults["/api/"] = 502, b""
+    job = action(run=costing(9), exit=2)
+    assert "`thresholds.yaml at main` cannot be read" in job.log and "comment was not posted" in job.log
 
 
 def test_the_label_covers_a_suites_rise_only_up_to_what_was_shown(action, github, learnt):
@@ -354,13 +355,6 @@ def test_outputs_add_up_and_are_empty_where_a_run_lacks_the_figure(action):
             "6",
             "",
         ]
-
-
-def test_thresholds_yml_is_noticed_without_a_checkout(action, github):
-    github.files[BASE_SHA, "thresholds.yml"] = CAP
-    job = action(session=NORMAL)
-    assert all("thresholds.yml is not read" in text for text in (job.summary, github.comments[7][0]["body"]))
-    assert "::warning title=ci-bench::thresholds.yml is not read" in job.log
 
 
 def test_unknown_fields_of_the_input_run_are_not_stored(action, github):

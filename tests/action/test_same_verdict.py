@@ -191,12 +191,12 @@ def test_a_default_branch_of_another_name(doors):
     assert doors.check(costing(9), branch="develop", status=1)["runs"][0]["baseline"]["n"] == 3
 
 
-@pytest.mark.parametrize("beside_the_right_file", [False, True])
-def test_a_cap_in_thresholds_yml_is_said_to_be_unread(doors, beside_the_right_file):
+@pytest.mark.parametrize("branch", [None, "main"])
+def test_a_cap_in_thresholds_yml_applies_unless_both_names_exist(doors, branch):
     doors.write("thresholds.yml", "metrics: {cost_usd: {max: 0.01}}")
-    if beside_the_right_file:
-        doors.write("thresholds.yaml", "strict: false")
-    assert all("thresholds.yml is not read" in notes for notes in doors.check(NORMAL)["notes"])
+    assert doors.check(NORMAL, branch=branch, status=1)["verdict"].startswith("Over the cap")
+    doors.write("thresholds.yaml", "strict: false")
+    doors.check(NORMAL, branch=branch, status=2)
 
 
 @pytest.mark.parametrize("fault", ["no session", "wrong thresholds", "not a history"])

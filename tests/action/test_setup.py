@@ -134,7 +134,7 @@ def test_the_setup_paths_are_the_bases(job, github):
 
 def test_an_unrelated_pull_request_costs_few_requests(job, github):
     job(1, tree(**{"a.py": "x"}), run=session(), more={"additions": 1, "deletions": 0})
-    assert len([each for each in github.requests if "/contents/" in each.path or "/compare/" in each.path]) <= 7
+    assert len([each for each in github.requests if "/contents/" in each.path or "/compare/" in each.path]) <= 8
 
 
 def test_the_size_is_recorded_from_the_event_or_looked_up(job, action, github):

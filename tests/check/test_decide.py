@@ -20,7 +20,6 @@ from ci_bench.core.errors import (
     InputError,
     NoSession,
     NotASession,
-    ThresholdsUnreachable,
 )
 from tests.support.data import DAY, ordinary, run, thresholds
 from tests.support.work import NOW, OPUS, series, work
@@ -119,10 +118,8 @@ def test_a_cap_applies_without_the_history(cost, tolerates_errors, expected):
     assert outcome(a_run(cost, read_error=HistoryError("down"), tolerates_errors=tolerates_errors)) == expected
 
 
-@pytest.mark.parametrize(
-    "problem", [{"thresholds_error": ThresholdsUnreachable()}, {"missing_file_error": NoSession()}]
-)
-def test_with_incomplete_inputs_a_run_can_fail_but_cannot_pass(problem):
+def test_with_incomplete_inputs_a_run_can_fail_but_cannot_pass():
+    problem = {"missing_file_error": NoSession()}
     assert outcome(a_run(OUTLIER, **problem)) == ("fail", 1)
     assert outcome(a_run(NORMAL, **problem)) == ("error", 2)
     assert outcome(a_run(NORMAL, tolerates_errors=True, **problem)) == ("error", 0)
@@ -207,11 +204,3 @@ def test_a_missing_session(model, fields, expected):
 def test_the_error_of_a_missing_session_comes_with_the_diffs_estimate():
     [estimate] = decide(no_run(OPUS, no_session_error=NoSession())).estimates
     assert OPUS in estimate
-
-
-def test_once_the_label_accepts_the_diff_a_second_error_comes_before_the_missing_session():
-    fields = {"no_session_error": NoSession(), "tolerates_errors": True, **ACCEPTED}
-    alone, outage = decide(no_run(OPUS, **fields)), ThresholdsUnreachable()
-    assert alone.error is fields["no_session_error"] and alone.estimates
-    with_outage = decide(no_run(OPUS, thresholds_error=outage, **fields))
-    assert (with_outage.error, with_outage.estimates) == (outage, [])

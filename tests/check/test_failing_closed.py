@@ -121,29 +121,22 @@ def test_a_push_whose_pull_request_is_unknown_gets_the_default_branchs_file(acti
 @pytest.mark.parametrize(
     ("on_error", "local", "cost", "exit", "status"),
     [
-        *(("fail", None, 1, 2, "error"), ("fail", None, 9, 1, "fail"), ("fail", LOOSE, 9, 2, "error")),
+        *(("fail", None, 1, 2, "error"), ("fail", None, 9, 2, "error"), ("fail", LOOSE, 9, 2, "error")),
         *(("warn", None, 1, 0, "error"), ("warn", None, 9, 0, "error"), ("warn", LOOSE, 9, 0, "error")),
         *(("warn", CAP, 1, 0, "error"), ("warn", CAP, 9, 1, "fail"), ("warn", "not: [yaml", 1, 0, "error")),
     ],
 )
+@pytest.mark.parametrize("code", [502, 403, 404])
 def test_no_run_passes_while_the_bases_file_cannot_be_read(
-    action, github, learnt, checkout, no_pauses, on_error, local, cost, exit, status
+    action, github, learnt, checkout, no_pauses, code, on_error, local, cost, exit, status
 ):
-    github.faults["contents"] = BAD_GATEWAY
+    github.faults["contents|compare"] = code, {"message": "no"}
     if local:
         checkout(local)
     step = action(run=costing(cost), on_error=on_error, exit=exit)
-    assert step.outputs["status"] == status and "HTTP 502" in step.log and "contents: read" not in step.log
+    assert step.outputs["status"] == status and f"HTTP {code}" in step.log
+    assert ("contents: read" in step.log) == (code != 502)
     assert len(github.stored()) == 30 + (status == "fail")
-
-
-def test_a_job_that_may_not_read_the_repository_goes_on_with_a_warning(action, github, learnt):
-    github.faults["contents"] = 403, {"message": "Resource not accessible by integration"}
-    step = action(run=costing(1))
-    assert (
-        step.outputs["verdict"] == "Normal session — not everything could be checked"
-        and "contents: read" in step.summary
-    )
 
 
 @pytest.mark.parametrize(("cost", "exit", "status"), [(1, 0, "error"), (6, 1, "fail")])
