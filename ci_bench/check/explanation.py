@@ -241,17 +241,17 @@ def _output_share(run: Run) -> float | None:
 
 
 def find_loop(run: Run) -> CallStreak | None:
-    """Returns the call that the run made again and again without getting anything new, if there is one."""
+    """Returns the longest loop that `LoopFinder` found in the run, if it is long enough to report."""
     if run.same_result:
         return run.same_result if run.same_result.calls >= _MIN_LOOP_RESULTS else None
-    repeat = run.repeated_call  # step logs and older stored runs do not record the results
+    repeat = run.repeated_call  # step logs and some other files do not record the results
     if repeat and (repeat.calls >= _MIN_LOOP_CALLS or repeat.calls == repeat.failures >= _MIN_LOOP_RESULTS):
         return repeat
     return None
 
 
 def find_unusual_loop(run: Run, baseline: list[Run], min_runs: int) -> CallStreak | None:
-    """Returns the run's loop. Some jobs always poll, so one without failures must be twice the usual length."""
+    """Returns the run's loop. Some jobs poll with no pause, so one without failures must be twice the usual length."""
     loop = find_loop(run)
     if loop is None or loop.failures:
         return loop

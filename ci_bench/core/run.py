@@ -102,12 +102,13 @@ class ModelUse(Struct, frozen=True):
     cost_usd: Amount | None = None
 
 
-class CallStreak(Struct, frozen=True):
+class CallStreak(Struct, frozen=True, omit_defaults=True):
     """Calls of one tool, and how many of them failed."""
 
     tool: Name
     calls: Whole
     failures: Whole
+    cycle_calls: Whole = 1  # in a loop, the number of different calls that were repeated in turn
 
 
 class ToolOutput(Struct, frozen=True):
@@ -127,6 +128,7 @@ class GuardStop(Struct, frozen=True, omit_defaults=True):
     limit: Amount  # for a loop, the figure from which one is stopped
     tool: Name | None = None
     repeats: Whole | None = None
+    cycle_calls: Whole = 1
 
 
 class Run(Struct, kw_only=True, forbid_unknown_fields=True):

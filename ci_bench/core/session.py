@@ -41,6 +41,8 @@ Note = Literal[
     "unread_fields",
     "unread_tokens",
     "copilot_cost",
+    "detection_job",
+    "evals_job",
 ]
 
 
@@ -98,7 +100,7 @@ class ToolCall(Struct, gc=False):
     failed: bool = False
     result: int | None = None  # also a checksum
     lane: str = ""  # separates the main agent's calls from each subagent's
-    waits: bool = False  # the call only lets time pass
+    waits: bool = False  # the call lets time pass, or looks at work in the background
     is_final_answer: bool = False  # the call submits the run's result, so no request has to follow
 
 

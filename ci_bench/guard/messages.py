@@ -109,6 +109,6 @@ def _describe_limit(metric: str, limit: StopLimit, briefing: GuardBriefing) -> s
 
 def _describe_loop(loop: LoopLimit) -> str:
     return (
-        f"A loop is stopped once one call has given the same result {loop.repeats:,} times, "
+        f"A loop is stopped once the same calls have given the same results {loop.repeats:,} times, "
         f"and the run has cost over {format_usd(loop.min_usd)}."
     )

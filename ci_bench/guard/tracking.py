@@ -1,27 +1,27 @@
 """Tracks what one running session spends, and decides when the guard's plan calls for a stop."""
 
 from collections import defaultdict, deque
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from msgspec import Struct, field, structs
 
 from ci_bench.agents.live_sessions import ProcessMatch
 from ci_bench.config.thresholds import Price
-from ci_bench.core.run import CONTINUED, GuardGap, GuardStop, Run
-from ci_bench.core.session import Activity, Session, Spend, ToolCall
+from ci_bench.core.loops import MAX_CYCLE_CALLS, LoopFinder
+from ci_bench.core.run import CONTINUED, CallStreak, GuardGap, GuardStop, Run
+from ci_bench.core.session import Activity, Session, Spend, ToolCall, count_requests
 from ci_bench.core.text import tool_name
 from ci_bench.reading.guard_records import GuardRecord, StopLimit
 from ci_bench.reading.pricing import USD_DECIMALS, price_or_estimate
-from ci_bench.reading.runs import LOOP_WINDOW_CALLS, build_run
+from ci_bench.reading.runs import build_run
 
 _FAR_FUTURE = datetime(9999, 1, 1, tzinfo=UTC)
 
 
 class LoopLimit(Struct, frozen=True):
-    """A loop is stopped after this many identical tool calls, once the session has spent more than the minimum."""
+    """A loop is stopped after this many repeats, once the session has spent more than the minimum."""
 
     repeats: int
     min_usd: float
@@ -57,17 +57,12 @@ class GuardPlan(Struct, frozen=True, kw_only=True):
         return structs.replace(self.new_record(), ended_at=_FAR_FUTURE, has_refused=has_refused)
 
 
-class RepeatedCall(NamedTuple):
-    times: int = 0
-    tool: str = ""
-
-
 class SessionUpdate(Struct):
     """What one read of a session has found."""
 
     requests: int = 0
     continues: bool = False  # a tool was called or has returned, so the last request was not the final one
-    repeat: RepeatedCall = RepeatedCall()  # the most repeated of the calls that have just ended
+    repeat: CallStreak = CallStreak("", 0, 0)  # the most repeated of the calls that have just ended
 
 
 class SessionTracker:
@@ -88,7 +83,7 @@ class SessionTracker:
             return update, self._check_spend() or self._check_loop(update.repeat)
         return update, None  # stopping a run after its final answer would save nothing, and lose the answer
 
-    def to_run(self, stop: GuardStop, stopped_at: datetime | None = None) -> Run:
+    def to_run(self, stop: GuardStop | None, stopped_at: datetime | None = None) -> Run:
         run = self._totals.to_run(self.match.session_id, self.match.agent)
         run = structs.replace(run, stopped_by="guard", guard_stop=stop, recorded_at=stopped_at or datetime.now(UTC))
         return run.with_note(CONTINUED) if self._follower.is_resumed else run
@@ -101,15 +96,15 @@ class SessionTracker:
             return GuardStop(tokens.reason, "total_tokens", totals.tokens, tokens.value)
         return None
 
-    def _check_loop(self, repeat: RepeatedCall) -> GuardStop | None:
+    def _check_loop(self, repeat: CallStreak) -> GuardStop | None:
         totals, loop = self._totals, self._limits.loop
-        if loop is None or repeat.times < loop.repeats:
+        if loop is None or repeat.calls < loop.repeats:
             return None
-        tool = tool_name(repeat.tool)
+        details = tool_name(repeat.tool), repeat.calls, repeat.cycle_calls
         if totals.usd > loop.min_usd:
-            return GuardStop("loop", "cost_usd", totals.usd, loop.min_usd, tool, repeat.times)
+            return GuardStop("loop", "cost_usd", totals.usd, loop.min_usd, *details)
         if totals.lacks_price and totals.tokens > loop.min_tokens:
-            return GuardStop("loop", "total_tokens", totals.tokens, loop.min_tokens, tool, repeat.times)
+            return GuardStop("loop", "total_tokens", totals.tokens, loop.min_tokens, *details)
         return None
 
 
@@ -121,25 +116,31 @@ class _RunningTotals:
         self._prices, self._model, self._began_at = prices, model, datetime.now(UTC)
         self._requests: dict[str, Spend] = {}
         self._calls: dict[str, ToolCall] = {}
-        self._recent_calls: dict[Hashable, deque[Hashable]] = defaultdict(lambda: deque(maxlen=LOOP_WINDOW_CALLS))
+        self._loops: dict[str, LoopFinder] = defaultdict(LoopFinder)  # by lane
+        self._unjudged: dict[str, deque[str]] = defaultdict(deque)  # by lane, the calls that its finder has yet to see
 
     def add(self, activity: Activity, update: SessionUpdate) -> None:
         """Counts the activity, and notes in `update` what is new in it."""
-        known = len(self._requests)
+        new_requests = count_requests(each for id, each in activity.requests.items() if id not in self._requests)
         self._add_requests(activity.requests)
-        new_requests = len(self._requests) - known
         update.requests += new_requests
         update.continues |= activity.expects_request and new_requests > 0
         for id, call in activity.calls.items():
-            before = self._calls.get(id)
-            if before is None or (before.result is None and call.result is not None):
-                self._calls[id] = copy(call)
+            before, lane = self._calls.get(id), call.lane or activity.lane
+            if before is None:
+                self._unjudged[lane].append(id)
+            elif before.result is not None:
+                continue
+            self._calls[id] = copy(call)
+            if before is None or call.result is not None:
                 update.continues |= not call.is_final_answer
-                update.repeat = max(update.repeat, self._count_repeats(call, activity.lane))
+                self._find_loops(lane, update)
 
     def to_run(self, id: str, agent: str) -> Run:
         spend, calls = list(self._requests.values()), list(self._calls.values())
-        session = Session(id=id, agent=agent, outcome="incomplete", spend=spend, model_calls=len(spend), tools=calls)
+        session = Session(
+            id=id, agent=agent, outcome="incomplete", spend=spend, model_calls=count_requests(spend), tools=calls
+        )
         return build_run(session, self._prices, self._model, self._began_at)
 
     def _add_requests(self, requests: dict[str, Spend]) -> None:
@@ -163,12 +164,15 @@ class _RunningTotals:
         self.lacks_price |= not all(is_exact for _, is_exact in costs)
         return sum(usd for usd, _ in costs)
 
-    def _count_repeats(self, call: ToolCall, lane: str) -> RepeatedCall:
-        """An agent that sleeps between its tries is waiting, not looping."""
-        recent, exchange = self._recent_calls[lane, call.lane], (call.name, call.arguments, call.result)
-        if call.waits:
-            recent.clear()
-        if call.waits or call.result is None:
-            return RepeatedCall()
-        recent.append(exchange)
-        return RepeatedCall(recent.count(exchange), call.name)
+    def _find_loops(self, lane: str, update: SessionUpdate) -> None:
+        """Takes the calls in the order in which they were made, as the check does. Results can come in any order."""
+        ids = self._unjudged[lane]
+        while ids:
+            call = self._calls[ids[0]]
+            is_overtaken = len(ids) > MAX_CYCLE_CALLS and self._calls[ids[-1]].result is not None
+            if call.result is None and not is_overtaken:  # some calls never get a result
+                return
+            ids.popleft()
+            repeat = self._loops[lane].add(call)
+            if call.result is not None and repeat.calls > update.repeat.calls:
+                update.repeat = repeat

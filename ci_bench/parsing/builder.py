@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from ci_bench.core import parse
+from ci_bench.core.loops import is_waiting_call
 from ci_bench.core.run import Outcome, StoppedBy
 from ci_bench.core.session import (
     Message,
@@ -151,7 +152,7 @@ def build_tool_call(
     """
     tool = sys.intern(values.name(name) or "unknown")  # saves memory in a long session
     checksum, length = values.checksum_and_length(arguments) if has_arguments else (None, 0)
-    return ToolCall(tool, checksum, lane=lane, waits=values.is_waiting_call(tool, arguments)), length
+    return ToolCall(tool, checksum, lane=lane, waits=is_waiting_call(tool, arguments)), length
 
 
 def record_result(call: ToolCall | None, content: object, *, failed: bool) -> Message:

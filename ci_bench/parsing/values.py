@@ -25,12 +25,11 @@ _encode_sorted = msgspec.json.Encoder(order="sorted").encode
 # What changes each time a command runs: its duration, and the ids that Codex and Gemini CLI put around its output.
 _VOLATILE_TEXT = re.compile(r"[0-9]++\.[0-9]++ ?s|Chunk ID: \w+|Wall time: \d+ s|PGID: \d+")
 _EDGE_CHARS = 80
+# The same in a result that a script in Codex's `exec` has printed whole, which can be anywhere in the output.
+_VOLATILE_FIELDS = re.compile(r'"chunk_id": ?"\w+",\s*"wall_time_seconds": ?[0-9.e-]+')
+_RESULT_KEYS = ("text", "content", "source", "data", "image_url")
 _SPECIAL_TIERS = ("fast", "ultrafast", "priority", "flex", "batch", "scale", "us")
 _STANDARD_TIERS = ("standard", "default", "normal", "auto", "on_demand", "global", "not_available")
-_WAITING_TOOLS = frozenset(("TaskOutput", "BashOutput", "write_stdin", "wait_agent", "wait"))
-_WAITING_COMMAND = re.compile(
-    r"""(?:\b|\\n)sleep[ (]+(?:[5-9]|[1-9]\d|\d+[mh]|\\?"?\$)|gh run watch|--watch\b(?![= ](?:false|0)\b)"""
-)
 _TOOL_NAME = re.compile(r"[\w.:-]+")  # the APIs accept no other names
 _FIELD_NAME = re.compile(r"[A-Za-z_][\w.-]{0,60}")
 # A model or a tool wrote the keys inside these, so they must stay out of the log.
@@ -187,23 +186,13 @@ def _compact_json(value: object) -> str:
         return json.dumps(value, separators=(",", ":"), ensure_ascii=False, sort_keys=True)
 
 
-def is_waiting_call(tool: str, arguments: object) -> bool:
-    """Whether a call's purpose is to wait. A sleep of a second or two is not, being as common in a real loop."""
-    command = arguments.get("command") if isinstance(arguments, dict) else arguments
-    if tool in _WAITING_TOOLS:
-        return True
-    return (
-        isinstance(command, str)
-        and ("sleep" in command or "watch" in command)
-        and bool(_WAITING_COMMAND.search(command))
-    )
-
-
 def result_checksum(content: object) -> int | None:
-    """Returns the checksum of a tool's result, or None if it has no text, as with an image."""
+    """Returns the checksum of a tool's result, or None if it has neither text nor an image."""
     text = _text(content)
     if text is None:
         return None
+    if "wall_time_seconds" in text:
+        text = _VOLATILE_FIELDS.sub("", text)
     start, rest = text[:_EDGE_CHARS], text[_EDGE_CHARS:]
     if len(rest) <= _EDGE_CHARS:
         stable = _VOLATILE_TEXT.sub("", text)
@@ -219,7 +208,7 @@ def _text(content: object) -> str | None:
     if isinstance(content, list):
         return "".join(filter(None, map(_text, content))) or None
     if isinstance(content, dict):
-        return _text(content.get("text") or content.get("content"))
+        return _text(next(filter(None, map(content.get, _RESULT_KEYS)), None))
     return None
 
 

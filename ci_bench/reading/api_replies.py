@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from ci_bench.core import parse
 from ci_bench.core.session import Spend, ToolCall, Usage, sum_usage
 from ci_bench.parsing import values
+from ci_bench.parsing.builder import build_tool_call
 from ci_bench.parsing.usage import anthropic_requests, apply_message_delta, openai_usage
 from ci_bench.parsing.values import Record
 from ci_bench.reading.own_logs import declares_reply_type
@@ -55,9 +56,9 @@ class ApiReplies:
             kind = values.name(item.get("type")) or ""
             if kind in ("tool_use", "function") or kind.endswith("_call"):
                 function = values.record(item.get("function")) or item
-                name = values.name(function.get("name")) or kind.removesuffix("_call")
-                checksum, _ = values.checksum_and_length(function.get("input") or function.get("arguments"))
-                self.calls.append(ToolCall(name, checksum))
+                name = values.name(function.get("name")) or kind.removesuffix("_call") or "other"
+                arguments = function.get("input", function.get("arguments", function.get("action")))
+                self.calls.append(build_tool_call(name, arguments, has_arguments=arguments is not None)[0])
             if kind == "web_search_call" and requests:
                 requests[0].usage += Usage(web_searches=1)
 

@@ -4,7 +4,7 @@ A Run also keeps signs of waste, such as repeated calls, so that a rise in cost 
 """
 
 import re
-from collections import Counter, defaultdict, deque
+from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from datetime import UTC, datetime
 from typing import Any
@@ -14,6 +14,7 @@ from msgspec import structs
 from ci_bench.config.thresholds import Price
 from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError
+from ci_bench.core.loops import LoopFinder
 from ci_bench.core.run import DIGEST_ID_PREFIX, CallStreak, Run, ToolOutput
 from ci_bench.core.session import Message, Session, ToolCall
 from ci_bench.core.text import clean_name, model_name, tool_name, version_or_none
@@ -22,7 +23,6 @@ from ci_bench.reading.joining import JoinedItem
 from ci_bench.reading.pricing import price_run
 from ci_bench.reading.waste_index import replay_overhead
 
-LOOP_WINDOW_CALLS = 20  # the span in which calls with the same result count as a loop
 _MIN_STREAK = 3
 
 
@@ -130,13 +130,13 @@ def _tool_fields(session: Session) -> dict[str, Any]:
     for name, count in calls.items():
         stored_calls[tool_name(name)] += count
     has_only_unnamed_calls = session.unlisted_tool_calls and not calls
-    repeated_call = _find_repeated_call(session.tools)
+    repeated_call, same_result = _find_repeats(session.tools)
     return {
         "tool_calls": len(session.tools) + session.unlisted_tool_calls,
         "distinct_tools": None if has_only_unnamed_calls else len(calls),
         "tools": dict(stored_calls.most_common(size_limits.BREAKDOWN_ENTRIES)),
         "repeated_call": repeated_call,
-        "same_result": _find_same_result(session.tools) if repeated_call else None,
+        "same_result": same_result,
         "failing_tool": _find_failing_tool(session.tools),
     }
 
@@ -170,27 +170,25 @@ def _clean_or_none(text: str | None) -> str | None:
     return clean_name(text or "") or None
 
 
-def _find_repeated_call(calls: list[ToolCall]) -> CallStreak | None:
-    """Returns the call that was made most often with the same arguments."""
+def _find_repeats(calls: list[ToolCall]) -> tuple[CallStreak | None, CallStreak | None]:
+    """Returns the call that was made most often with the same arguments, and the longest loop with known results.
+
+    If no result is known, the check has only the first to go by, so that is the longest loop of equal arguments.
+    """
     comparable = [call for call in calls if call.arguments is not None]
-    return _find_streak(comparable, comparable, lambda call: (call.name, call.arguments))
-
-
-def _find_same_result(calls: list[ToolCall]) -> CallStreak | None:
-    """Returns the call that most often gave one result within a window of calls. None if no result is known."""
-    windows: dict[str, deque[Hashable]] = defaultdict(lambda: deque(maxlen=LOOP_WINDOW_CALLS))
-    repeated, most = None, 0
+    most_made = _find_streak(comparable, comparable, lambda call: (call.name, call.arguments))
+    if most_made is None:
+        return None, None
+    has_results = any(call.result is not None for call in comparable)
+    finders, longest = defaultdict[str, LoopFinder](LoopFinder), CallStreak("", 0, 0)
     for call in calls:
-        window, exchange = windows[call.lane], (call.arguments, call.result, call.name)
-        window.append(exchange)
-        if call.arguments is None or call.result is None:
-            continue
-        count = window.count(exchange)
-        if count > most:
-            repeated, most = call, count
-    if repeated is None:
-        return None
-    return CallStreak(tool_name(repeated.name), most, most if repeated.failed else 0)
+        loop = finders[call.lane].add(call)
+        if loop.calls > longest.calls and (call.result is not None or not has_results):
+            longest = loop
+    longest = structs.replace(longest, tool=tool_name(longest.tool))
+    if has_results:
+        return most_made, longest
+    return longest if longest.calls >= _MIN_STREAK else None, None
 
 
 def _find_failing_tool(calls: list[ToolCall]) -> CallStreak | None:

@@ -1,9 +1,11 @@
 """The guard's reading of files that grow. It starts no watch, and signals nothing."""
 
+import json
 import random
+import sqlite3
+from contextlib import closing
 from datetime import UTC, datetime
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 
@@ -11,11 +13,12 @@ from ci_bench.agents.claude.transcript import TranscriptReader
 from ci_bench.agents.codex.rollout import RolloutReader
 from ci_bench.agents.gemini.reader import GeminiChatReader
 from ci_bench.agents.live_sessions import FileFollower, ProcessMatch
+from ci_bench.agents.opencode.reader import DatabaseFollower
 from ci_bench.core.run import UNIX_EPOCH, GuardStop
 from ci_bench.guard.tracking import GuardPlan, LoopLimit, SessionTracker, StopLimits
 from ci_bench.reading.guard_records import StopLimit
 from ci_bench.reading.measure import measure
-from tests.support.data import RECORDINGS, call, reply, result, usage, write_lines
+from tests.support.data import CASES, RECORDINGS, call, read_lines, reply, result, usage, write_lines
 
 READERS = {
     "claude": ("projects", TranscriptReader),
@@ -32,30 +35,70 @@ def watched(files, limits, reader=TranscriptReader, since=UNIX_EPOCH):
     )
 
 
+def without_closing_totals(source, folder):
+    """Copies the agent's files. Claude Code writes its totals only when it exits."""
+    copies = []
+    for path in sorted(source.rglob("*.jsonl*")):
+        records = [record for record in read_lines(path) if record.get("type") != "cost-state"]
+        copies.append(write_lines(folder / str(path.relative_to(source)).removesuffix(".recorded"), records))
+    return copies
+
+
+def assert_same_count(session, whole):
+    counted = session.to_run(None)
+    for figure in ("total_tokens", "model_calls", "tool_calls"):
+        assert (counted.value(figure) or 0) == (whole.value(figure) or 0), figure
+    assert session._totals.tokens == whole.total_tokens
+    assert [session._totals.usd, counted.cost_usd or 0] == pytest.approx([whole.cost_usd] * 2)
+
+
 @pytest.mark.parametrize(
     "recording",
     [
-        *("claude/a_simple", "claude/b_subagent", "claude/g_loop", "claude/j_slow_stream", "claude/k_mcp"),
-        *("codex/simple", "codex/subagent", "codex/code_mode", "codex/compaction", "gemini/simple_json"),
+        f"{agent}/{path.parent.name}"
+        for agent, (folder, _) in READERS.items()
+        for path in sorted((RECORDINGS / agent).glob(f"*/{folder}"))
     ],
 )
-def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording, monkeypatch):
+def test_files_read_in_any_pieces_come_to_what_measure_gives(tmp_path, recording):
     folder, reader = READERS[recording.partition("/")[0]]
-    [whole] = measure(RECORDINGS / recording / folder)
-    # The guard uses today's prices, and list prices change.
-    monkeypatch.setattr("ci_bench.guard.tracking.datetime", SimpleNamespace(now=lambda zone: whole.started_at))
-    sources, chance = sorted((RECORDINGS / recording / folder).rglob("*.jsonl")), random.Random(1)
-    session = watched([tmp_path / each.name for each in sources], StopLimits(), reader)
+    sources, chance = without_closing_totals(RECORDINGS / recording / folder, tmp_path / folder), random.Random(1)
+    [whole] = measure(tmp_path / folder)
+    session = watched(sources, StopLimits(), reader)
+    contents = {source: source.read_bytes() for source in sources}
     for source in sources:
-        rest = source.read_bytes()
-        with (tmp_path / source.name).open("wb", buffering=0) as file:
+        source.unlink()
+    for source, rest in contents.items():
+        with source.open("wb", buffering=0) as file:
             while rest:
                 rest = rest[file.write(rest[: chance.randint(1, 3000)]) :]
                 session.read()
-    counted = session.to_run(ANY_STOP)
-    assert (counted.total_tokens, counted.tool_calls) == (whole.total_tokens, whole.tool_calls)
-    search_fees = 0.01 * (whole.tools or {}).get("web_search", 0) if whole.agent == "codex" else 0
-    assert counted.cost_usd == pytest.approx(whole.cost_usd - search_fees)
+    assert_same_count(session, whole)
+
+
+def test_opencodes_database_comes_to_what_measure_gives_for_its_export(tmp_path):
+    export, path = RECORDINGS / "opencode/subagent/export.json", tmp_path / "opencode.db"
+    document = json.loads(export.read_bytes())
+    id = document["info"]["id"]
+    with closing(sqlite3.connect(path, isolation_level=None)) as database:
+        database.executescript("""
+            PRAGMA journal_mode = WAL; PRAGMA synchronous = OFF;
+            CREATE TABLE session (id, parent_id, time_created); CREATE TABLE message (id, data);
+            CREATE TABLE part (id, session_id, message_id, time_updated, data);
+        """)
+        for number, message in enumerate(document["messages"]):
+            database.execute("INSERT INTO message VALUES (?, ?)", (number, json.dumps(message["info"])))
+            rows = [(part["id"], id, number, json.dumps(part)) for part in message["parts"]]
+            database.executemany("INSERT INTO part VALUES (?, ?, ?, 1, ?)", rows)
+        match = ProcessMatch(id, "opencode", None, [path], partial(DatabaseFollower, id))
+        session = SessionTracker(match, GuardPlan(began_at=UNIX_EPOCH, limits=StopLimits()))
+        session.read()
+    assert_same_count(session, *measure(export))
+
+
+def test_codexs_search_fees_count_towards_the_limit(tmp_path):
+    records = read_lines(CASES / "codex-open-page.jsonl")
+    assert stop_for(tmp_path, records, StopLimits(usd=StopLimit(0.07, "cap")), reader=RolloutReader).value == 0.075
 
 
 def turns(*commands, answer=lambda number: "the same", used=THIRTY_CENTS):
@@ -84,30 +127,11 @@ def test_what_was_spent_before_the_guard_began_does_not_count(tmp_path):
     assert stop_for(tmp_path, turns("a", "b"), StopLimits(usd=StopLimit(0.5, "cap")), since=since) is None
 
 
-@pytest.mark.parametrize(
-    ("lines", "is_stopped"),
-    [
-        (turns(*["make"] * 8), True),
-        (turns(*["make"] * 7), False),
-        (turns(*["make", "ls"] * 8), True),
-        (turns(*(each for number in range(9) for each in ("make", f"a {number}", f"b {number}"))), False),
-        (turns(*["make"] * 12, answer=lambda number: f"{number} errors"), False),
-        (turns(*["make"] * 12, used=usage(input=1000)), False),
-        (turns(*["sleep 30; gh pr checks"] * 12), False),
-        (turns(*["gh pr checks", "sleep 30"] * 12), False),
-        (turns(*["sleep 1; make"] * 8), True),
-        (turns(*["ng test --watch=false"] * 8), True),
-        (turns(*['sleep "$DELAY"; gh pr checks'] * 8), False),
-        (turns(*["python -c 'import time; time.sleep(30)'"] * 8), False),
-    ],
-    ids=[
-        *("8", "7", "in turn", "too sparse", "progress", "cheap", "waits", "waits between", "hardly waits"),
-        *("does not watch", "waits for a variable", "waits in Python"),
-    ],
-)
-def test_loops(tmp_path, lines, is_stopped):
-    stop = stop_for(tmp_path, lines, StopLimits(loop=LoopLimit(8, 1, 1_000_000)))
-    assert (stop and (stop.reason, stop.tool, stop.repeats)) == (("loop", "Bash", 8) if is_stopped else None)
+def test_a_loop_is_stopped_only_once_the_run_has_cost_enough(tmp_path):
+    limits = StopLimits(loop=LoopLimit(8, 1, 1_000_000))
+    assert stop_for(tmp_path, turns(*["make"] * 8), limits) == GuardStop("loop", "cost_usd", 2.4, 1, "Bash", 8)
+    assert stop_for(tmp_path, turns(*["make"] * 7), limits) is None
+    assert stop_for(tmp_path, turns(*["make"] * 12, used=usage(input=1000)), limits) is None
 
 
 def test_a_structured_answer_that_crosses_the_limit_is_kept_unless_more_follows(tmp_path):

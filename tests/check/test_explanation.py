@@ -122,10 +122,10 @@ def looped(tmp_path, outputs, between=0, **lane):
     return judge(measure(write_lines(tmp_path / "S.jsonl", [*records, reply("end", usage(9))])), []).status == "warn"
 
 
-def test_a_loop_is_the_same_result_five_times_in_twenty_calls_of_one_agent(tmp_path):
-    assert looped(tmp_path, ["no"] * 5) and looped(tmp_path, ["no"] * 5, between=3)
+def test_a_loop_is_the_same_result_five_times_with_nothing_new_in_one_agent(tmp_path):
+    assert looped(tmp_path, ["no"] * 5)
     assert looped(tmp_path, [f"{'x' * 500} 1 failed in 0.{9 + n}s" for n in range(5)])
-    assert not looped(tmp_path, ["no"] * 4) and not looped(tmp_path, ["no"] * 9, between=4)
+    assert not looped(tmp_path, ["no"] * 4) and not looped(tmp_path, ["no"] * 9, between=1)
     assert not looped(tmp_path, [f"{'x' * 500} {n} failed {'x' * 500}" for n in range(12)])
     assert not looped(tmp_path, ["no"] * 9, isSidechain="yes", agentId="helper")
 

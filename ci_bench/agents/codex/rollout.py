@@ -171,7 +171,7 @@ class RolloutReader(SessionParser):
     def latest(self, count: int) -> Activity:
         # An older child replays its parent's steps, so a step is identified by its running total.
         requests = {str(total): request for total, request in self._steps[-count:]} | last_items(self.requests, count)
-        return Activity(requests, last_items(self.calls, count))
+        return Activity(requests | last_items(self._searches, count), last_items(self.calls, count))
 
     def is_empty(self) -> bool:
         return not self._has_started
@@ -275,7 +275,7 @@ class RolloutReader(SessionParser):
     def _add_call_item(self, item: Record, kind: str) -> None:
         name = values.name(item.get("name")) or kind.removesuffix("_call")
         arguments = item.get("arguments") or item.get("input") or item.get("action")
-        call, length = build_tool_call(name, arguments, lane=self.id)
+        call, length = build_tool_call(name, arguments, lane=self.id, has_arguments=arguments is not None)
         key = self._call_id(item)
         self.put_call(key, call)
         self.extend_reply(length)
@@ -289,6 +289,8 @@ class RolloutReader(SessionParser):
 
     def _add_output_item(self, item: Record) -> None:
         output, call = item.get("output"), self.calls.get(self._call_id(item))
+        if call and call.result is not None:  # a script's `notify` adds outputs after its result
+            call = None
         first_text = output
         if call and isinstance(output, list) and output:
             first_text = values.required_record(output[0]).get("text")

@@ -115,7 +115,7 @@ class _OpencodeBuilder(SessionBuilder):
         state = values.record(part.get("state"))
         call, length = build_tool_call(part.get("tool"), state.get("input"))
         call.failed = state.get("status") == "error" or bool(values.record(state.get("metadata")).get("exit"))
-        call.result = values.result_checksum(state.get("output") or state.get("error"))
+        call.result = values.result_checksum(state.get("error") or state.get("output"))
         self.put_call(part.get("callID"), call)
         self._reply.length += length
         self._conversation.append(Message("tool", values.length(state.get("output")), call.name))

@@ -148,15 +148,23 @@ def stop_verdict(run: Run) -> str | None:
     if stop is None:
         return "Stopped by the guard"
     if stop.reason == "loop":
-        return f"Stopped by the guard — the agent looped, making one call {stop.repeats or 0:,} times"
+        return f"Stopped by the guard — the agent looped, {describe_loop(stop.cycle_calls, stop.repeats or 0)}"
     noun = "cap" if stop.reason == "cap" else "limit"
     return f"Stopped by the guard — it reached the {noun} of {figures.format_with_unit(stop.metric, stop.limit)}"
+
+
+def describe_loop(cycle_calls: int, repeats: int) -> str:
+    calls = f"the same {cycle_calls} calls" if cycle_calls > 1 else "one call"
+    return f"making {calls} {repeats:,} times"
 
 
 def describe_guard_stop(stop: GuardStop) -> str:
     value, limit = (figures.format_with_unit(stop.metric, each) for each in (stop.value, stop.limit))
     opening = f"the guard stopped the agent at {value}."
     match stop.reason:
+        case "loop" if stop.cycle_calls > 1:
+            calls = f"{stop.cycle_calls} calls, one of them to {code(stop.tool or '')},"
+            return f"{opening} {calls} had given the same results {stop.repeats or 0:,} times."
         case "loop":
             return f"{opening} One {code(stop.tool or '')} call had given the same result {stop.repeats or 0:,} times."
         case "limit":
