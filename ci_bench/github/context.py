@@ -43,15 +43,10 @@ class EventContext(Struct, kw_only=True):
 
     @property
     def thresholds_refs(self) -> tuple[str, ...]:
-        """The refs to read the thresholds from, instead of the checkout. The first that has a file counts.
-
-        The default branch comes before a pull request's base, which can be another branch of the same author.
-        """
-        if self.base and not self.base_branch:  # a commit of the default branch or of a merge queue
-            return (self.base,)
-        if self.on_default_branch is not False and not self.lookup_failed:
+        """The refs to read the thresholds from, instead of the checkout. The commit is for a deleted base branch."""
+        if self.on_default_branch is not False and not (self.base or self.lookup_failed):
             return ()
-        return tuple(dict.fromkeys(filter(None, (self.default_branch, self.base_branch, self.base)))) or ("HEAD",)
+        return tuple(dict.fromkeys(filter(None, (self.base_branch, self.base, self.default_branch)))) or ("HEAD",)
 
 
 def read_context(environ: Mapping[str, str], event: Payload, github: GitHub) -> EventContext:

@@ -130,14 +130,13 @@ def test_a_branch_or_tag_cannot_raise_its_own_cap(action, github, name, ref, is_
     assert ("differs from `thresholds.yaml at main`" in step.summary) == is_checked_out
 
 
-def test_a_pull_request_into_another_branch_gets_the_default_branchs_file_if_there_is_one(action, github):
-    stacked = pull()
-    stacked["base"]["ref"] = "topic"
-    commit(github, "topic", {YAML: RAISED})
-    action(payload={"pull_request": stacked}, run=costing(60), exit=1)
-    action(payload={"pull_request": stacked}, run=costing(40))
+def test_a_pull_request_into_another_branch_gets_its_file_and_else_the_default_branchs(action, github):
+    request = pull()
+    request["base"]["ref"] = "release"
     commit(github, "main", {YAML: CAP})
-    action(payload={"pull_request": stacked}, run=costing(40), exit=1)
+    action(payload={"pull_request": request}, run=costing(40), exit=1)
+    commit(github, "release", {YAML: RAISED})
+    action(payload={"pull_request": request}, run=costing(40))
 
 
 @pytest.mark.parametrize("name", [YAML, "custom.yaml"])
