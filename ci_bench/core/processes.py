@@ -1,11 +1,11 @@
-"""Linux processes, read from /proc. A process that has ended or belongs to another user gives empty values."""
+"""Linux processes, read from /proc. A process that has ended gives empty values."""
 
 import os
-import signal
+import re
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -36,8 +36,18 @@ class Process(NamedTuple):
         return _read(self.pid, "cmdline").split("\0")[:-1]
 
     @property
+    def owner(self) -> tuple[int, ...]:
+        """Its real user id and group id."""
+        return tuple(map(int, re.findall(r"(?m)^[UG]id:\s(\d+)", _read(self.pid, "status"))))
+
+    @property
+    def is_hidden(self) -> bool:
+        """Linux hides the folder, environment and open files of a process with another user, group or privilege."""
+        return not _read_link(f"/proc/{self.pid}/cwd")
+
+    @property
     def cwd(self) -> Path:
-        return Path(_read_link(f"/proc/{self.pid}/cwd"))
+        return Path(_read_link(f"/proc/{self._nearest_visible().pid}/cwd"))
 
     @property
     def parent(self) -> "Process | None":
@@ -53,8 +63,8 @@ class Process(NamedTuple):
     def read_environ(self, *names: str) -> dict[str, str]:
         """Returns these variables of its initial environment. The rest may hold an API key, and is not kept."""
         starts = tuple(f"{name}=" for name in names)
-        entries = (each for each in _read(self.pid, "environ").split("\0") if each.startswith(starts))
-        return dict(entry.split("=", 1) for entry in entries)
+        entries = _read(self._nearest_visible().pid, "environ").split("\0")
+        return dict(entry.split("=", 1) for entry in entries if entry.startswith(starts))
 
     def files_open_for_writing(self, *suffixes: str) -> list[Path]:
         files = []
@@ -65,25 +75,33 @@ class Process(NamedTuple):
                     files.append(Path(target))
         return files
 
+    def files_locked(self, paths: Iterable[Path]) -> list[Path]:
+        """Returns those on which it holds a lock. Linux shows this even for a hidden process."""
+        # The device is not compared, since btrfs and overlayfs give `stat` a different one.
+        inodes = re.findall(rf"(?m)^\d+:(?: +[A-Z]+){{3}} {self.pid} \w+:\w+:(\d+) ", _read_file("/proc/locks"))
+        files = []
+        for path in paths:
+            with suppress(OSError):
+                if str(path.stat().st_ino) in inodes:
+                    files.append(path)
+        return files
+
     def send_signal(self, number: int) -> bool:
-        """Returns whether it was sent. The pidfd keeps it from reaching a later process with the same id."""
+        """Returns whether it was sent. Linux gives out ids in turn, so ours is not reused right after the check."""
         with suppress(OSError):
-            descriptor = os.open(f"/proc/{self.pid}", os.O_DIRECTORY)
-            try:
-                if self.is_alive:
-                    signal.pidfd_send_signal(descriptor, number)
-                    return True
-            finally:
-                os.close(descriptor)
+            if self.is_alive:
+                os.kill(self.pid, number)
+                return True
         return False
+
+    def _nearest_visible(self) -> "Process":
+        """A hidden process is taken to have the folder and the environment that this ancestor passed down."""
+        return next((each for each in self.self_and_ancestors() if not each.is_hidden), self)
 
 
 def can_signal() -> bool:
-    """Whether `send_signal` works here. It needs Linux 5.1, and a /proc of our own PID namespace."""
-    own = find_process(os.getpid())
-    if own is None or _read_link("/proc/self") != str(own.pid):
-        return False
-    return hasattr(signal, "pidfd_send_signal") and own.send_signal(0)
+    """Whether `send_signal` works here. It needs Linux, and a /proc of our own PID namespace."""
+    return _read_link("/proc/self") == str(os.getpid()) and find_process(os.getpid()) is not None
 
 
 def current_process() -> Process:
@@ -118,7 +136,11 @@ def _read_stat(pid: int) -> list[str]:
 
 
 def _read(pid: int, name: str) -> str:
-    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
+    return _read_file(f"/proc/{pid}/{name}")
+
+
+def _read_file(path: str) -> str:
+    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
         return os.fsdecode(file.read())
     return ""
 

@@ -22,7 +22,7 @@ _REMOTE_LAUNCHERS = ("docker", "podman", "nerdctl", "kubectl", "ssh", "sudo")
 _UNSUPPORTED_AGENTS = ("amp", "cursor-agent", "goose")  # the commands of agents that are not in the registry
 _GAP_WARNINGS: dict[GuardGap, str] = {
     "guard_died": "The guard's watcher did not start, so nothing will stop the agent.",
-    "guard_unsupported": "The guard can stop an agent only on Linux 5.1 or later, so it applies only the budgets.",
+    "guard_unsupported": "The guard can stop an agent only on Linux, so it applies only the budgets.",
     "guard_no_thresholds": "The guard cannot read all of the thresholds, so it applies only the caps that it knows.",
     "guard_no_history": "The guard cannot read the history, so it applies only the caps, and no budget.",
 }

@@ -171,6 +171,7 @@ AGENT = Agent(
     guard=GuardSupport(
         match_process=_match_process,
         hiding_options=("--no-session-persistence",),
+        tool_variable="CLAUDE_PID",
         reports_totals_when_stopped=True,
     ),
     output_name=_EXECUTION_FILE,

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -44,7 +45,9 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
     """Codex holds each thread's rollout open. Its launcher, a Node script, holds none."""
     from ci_bench.agents.codex.rollout import RolloutReader
 
-    rollouts = (path for path in open_files if path.name.startswith("rollout-") and _HOME.sessions in path.parts)
+    rollouts = [path for path in open_files if path.name.startswith("rollout-") and _HOME.sessions in path.parts]
+    if process.is_hidden and process.name.startswith("codex"):
+        rollouts = _find_locked_rollouts(process)
     by_session: dict[str, list[Path]] = defaultdict(list)
     for path in rollouts:
         header = _parse_header(read_first_record(path), path, process.cwd)
@@ -52,6 +55,15 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
             by_session[header.session_id].append(path)
     for session_id, files in by_session.items():
         yield ProcessMatch(session_id, AGENT.name, process, files, partial(FileFollower, RolloutReader))
+
+
+def _find_locked_rollouts(process: Process) -> list[Path]:
+    """codex-action gives Codex another group, which hides its open files. But it also locks a file for each thread."""
+    with suppress(OSError):
+        sessions = _HOME.find_sessions_folder(process)
+        locks = process.files_locked(sessions.parent.glob("thread-writer-locks/*.lock"))
+        return [path for lock in locks for path in sessions.rglob(f"rollout-*-{lock.stem}*.jsonl")]
+    return []
 
 
 AGENT = Agent(
@@ -70,7 +82,7 @@ AGENT = Agent(
         max_bytes=32 * 1024,
         own_folder=".codex/",
     ),
-    guard=GuardSupport(match_process=_match_process, hiding_options=("--ephemeral",)),
+    guard=GuardSupport(match_process=_match_process, hiding_options=("--ephemeral",), tool_variable="CODEX_SESSION_ID"),
     homes=(_HOME,),
     parse_header=_parse_header,
 )

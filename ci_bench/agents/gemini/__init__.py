@@ -86,7 +86,10 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
 
     if not _is_agent_process(process):
         return
-    chats = dict(_find_chats(process))
+    try:
+        chats = dict(_find_chats(process))
+    except PermissionError:  # the home of another user
+        return
     for session_id, writer in pairing.pair(process, list(chats), partial(_find_peers, process.cwd)).items():
         files = [path for chat, path in chats.items() if chat.session_id == session_id]
         files += subagent_files(files[0], session_id)
@@ -95,8 +98,13 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
 
 def _is_agent_process(process: Process) -> bool:
     """The launcher runs the same script, but forwards no signals. It sets this variable only for the real agent."""
-    if not process.read_environ("GEMINI_CLI_NO_RELAUNCH"):
-        return False
+    if process.read_environ("GEMINI_CLI_NO_RELAUNCH"):
+        return _runs_gemini(process)
+    launcher = process.parent if process.is_hidden else None  # its own variables cannot be read
+    return launcher is not None and _runs_gemini(process) and _runs_gemini(launcher)
+
+
+def _runs_gemini(process: Process) -> bool:
     script = next((each for each in process.arguments[1:] if not each.startswith("-")), "")
     path = Path(os.path.realpath(process.cwd / script))
     return "gemini-cli" in path.parts or path.name == "gemini.js"
@@ -141,6 +149,7 @@ AGENT = Agent(
         resume_options=("--resume", "-r"),
         hiding_options=("--sandbox", "-s"),
         sandbox_variable="GEMINI_SANDBOX",
+        tool_variable="GEMINI_CLI",
     ),
     output_name=Path(_ACTION_OUTPUT).name,
     homes=(_HOME,),

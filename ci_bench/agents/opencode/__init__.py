@@ -1,6 +1,7 @@
 """opencode: the output of `run --format json` and of `export`. Only the guard reads its database."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -29,14 +30,24 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
     """Every opencode with the same home holds the database open, so sessions are paired by folder and start time."""
     from ci_bench.agents.opencode.reader import DatabaseFollower, find_sessions
 
-    for database in {path for path in open_files if path.name.startswith("opencode")}:
+    for database in _find_open_databases(process, open_files):
         sessions = find_sessions(database, process.cwd, process.started_at)
         for session_id, writer in pairing.pair(process, sessions, partial(_find_peers, process.cwd, database)).items():
             yield ProcessMatch(session_id, AGENT.name, writer, [database], partial(DatabaseFollower, session_id))
 
 
+def _find_open_databases(process: Process, open_files: list[Path]) -> set[Path]:
+    """SQLite keeps a lock on an open database, which shows even where the process's open files are hidden."""
+    if process.is_hidden and "opencode" in process.name:
+        with suppress(OSError):
+            files = _find_databases(process.read_environ("XDG_DATA_HOME", "HOME"), process.cwd)
+            open_files = [path.resolve() for path in process.files_locked(files) if path.suffix == ".db"]
+    return {path for path in open_files if path.name.startswith("opencode")}
+
+
 def _find_peers(cwd: Path, database: Path) -> list[Process]:
-    return [each for each in all_processes() if each.cwd == cwd and database in each.files_open_for_writing(".db")]
+    in_folder = (each for each in all_processes() if each.cwd == cwd)
+    return [each for each in in_folder if database in _find_open_databases(each, each.files_open_for_writing(".db"))]
 
 
 AGENT = Agent(
@@ -54,7 +65,11 @@ AGENT = Agent(
         servers_key="mcp",
         instructions_key="instructions",
     ),
-    guard=GuardSupport(match_process=_match_process, resume_options=("--continue", "-c", "--session", "-s")),
+    guard=GuardSupport(
+        match_process=_match_process,
+        resume_options=("--continue", "-c", "--session", "-s"),
+        tool_variable="OPENCODE_PID",
+    ),
     export_command="opencode export SESSION > session.json",
     find_databases=_find_databases,
 )
