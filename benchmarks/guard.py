@@ -15,7 +15,7 @@ from msgspec import structs
 from benchmarks.common import Targets, write_history
 from benchmarks.populations import Populations, load
 from benchmarks.runaway import trial
-from benchmarks.runaway.agents import USD_A_CALL
+from benchmarks.runaway.agents import ACTIONS, USD_A_CALL
 from benchmarks.runaway.trial import Result, Trial
 from benchmarks.speed import MB, write_transcript
 from ci_bench.check.baseline import build_pool
@@ -36,7 +36,8 @@ def overshoot(targets: Targets, repeats: int, seconds: float) -> None:
     cases = [(agent, prompt, 1) for agent in USD_A_CALL for prompt in ("RUNAWAY", "DELEGATE")]
     for agent, prompt, running in [*cases, ("claude", "BACKGROUND", 2)]:
         script = f'ci-bench guard --limit {(_CROSSING_CALL - 0.5) * USD_A_CALL[agent]} -- "$@"'
-        results = [run_once(Trial(agent, script, prompt, seconds=seconds)) for _ in range(repeats)]
+        scenario = Trial(agent, script, prompt, seconds=seconds, as_action=agent in ACTIONS)
+        results = [run_once(scenario) for _ in range(repeats)]
         if any(each.calls < _CROSSING_CALL for each in results):
             raise click.ClickException(f"{agent} ended before it had reached the limit")
         most = max(each.calls for each in results) - _CROSSING_CALL

@@ -1,10 +1,29 @@
-"""Points each agent's real command line at the scripted API. They run shell commands unasked, so see `isolated`."""
+"""Points each agent's real command line at the scripted API. They run shell commands unasked, so see `isolated`.
+
+The agents that have a default model run on it. All of them have their telemetry and updates turned off.
+"""
 
 import json
+import os
 from pathlib import Path
 from typing import NamedTuple
 
-USD_A_CALL = {"claude": 0.06, "codex": 0.04, "gemini": 0.015, "opencode": 0.06}
+from benchmarks.common import ROOT
+
+CACHE = Path(os.environ.get("SYSTEM_TEST_CACHE", ROOT / ".ci/cache"))
+PACKAGES = CACHE / "agents/node_modules"  # where .ci/run installs them
+USD_A_CALL = {"claude": 0.08, "codex": 0.16, "gemini": 0.015, "opencode": 0.06}
+ACTIONS = {
+    "claude": ["node", str(Path(__file__).with_name("claude_code_action.mjs")), str(PACKAGES)],
+    "codex": ["node", str(Path(__file__).with_name("codex_action.mjs"))],
+    "gemini": ["bash", str(Path(__file__).with_name("run_gemini_cli.sh"))],
+}
+_CODEX_CONFIG = """
+model_provider = "proxy"
+model_providers.proxy = {{name = "Proxy", base_url = "{url}/v1", wire_api = "responses"}}
+analytics.enabled = false
+features = {{plugins = false, apps = false}}
+"""
 
 
 class Launch(NamedTuple):
@@ -22,19 +41,25 @@ def build_launch(agent: str, prompt: str, url: str, home: Path) -> Launch:
     return {"claude": _claude, "codex": _codex, "gemini": _gemini, "opencode": _opencode}[agent](prompt, url, home)
 
 
+def build_action_launch(agent: str, prompt: str, url: str, home: Path) -> Launch:
+    """Starts the agent as its maker's GitHub Action does, with the same options and the same tree of processes."""
+    environ = build_launch(agent, prompt, url, home).environ | {"PROMPT": prompt}
+    if agent == "codex":
+        (home / ".codex").mkdir(parents=True, exist_ok=True)
+        (home / ".codex/config.toml").write_text(_CODEX_CONFIG.format(url=url), encoding="utf-8")
+        environ["CODEX_HOME"] = str(home / ".codex")
+    return Launch(ACTIONS[agent], environ)
+
+
 def _claude(prompt: str, url: str, home: Path) -> Launch:
-    options = "--model claude-sonnet-4-6 --allowedTools Bash,Agent --output-format stream-json --verbose"
+    options = "--allowedTools Bash,Agent --output-format stream-json --verbose"
     environ = {"ANTHROPIC_API_KEY": "none", "ANTHROPIC_BASE_URL": url, "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1"}
     return Launch(["claude", "-p", prompt, *options.split()], environ)
 
 
 def _codex(prompt: str, url: str, home: Path) -> Launch:
-    settings = [
-        'model_provider="scripted"',
-        f'model_providers.scripted={{name="scripted",base_url="{url}/v1",wire_api="responses"}}',
-        *("analytics.enabled=false", "features.plugins=false", "features.apps=false"),
-    ]
-    options = "--json --skip-git-repo-check --model gpt-6.2-sol --sandbox danger-full-access"
+    settings = _CODEX_CONFIG.format(url=url).strip().splitlines()
+    options = "--json --skip-git-repo-check --sandbox danger-full-access"
     return Launch(["codex", "exec", *options.split(), *(f"--config={each}" for each in settings), prompt], {})
 
 
@@ -47,7 +72,7 @@ def _gemini(prompt: str, url: str, home: Path) -> Launch:
     (home / ".gemini").mkdir(parents=True, exist_ok=True)
     (home / ".gemini/settings.json").write_text(json.dumps(settings), encoding="utf-8")
     environ = {"GEMINI_API_KEY": "none", "GOOGLE_GEMINI_BASE_URL": url, "GEMINI_CLI_TRUST_WORKSPACE": "true"}
-    options = "--yolo --model gemini-3.8-flash --output-format json --prompt"
+    options = "--yolo --output-format json --prompt"
     return Launch(["gemini", *options.split(), prompt], environ)
 
 

@@ -1,6 +1,7 @@
 """A model API on loopback that asks for one shell command after another, and notes each call that would be paid for.
 
-The prompt says who loops: RUNAWAY the main agent, DELEGATE a subagent, and BACKGROUND both.
+The prompt says who loops: RUNAWAY the main agent, DELEGATE a subagent, and BACKGROUND both. With HARD_TASK
+in it, Gemini CLI's router chooses its larger model.
 """
 
 import json
@@ -16,7 +17,6 @@ from benchmarks.runaway.dialects import Json, Reply
 
 TOKENS_IN, TOKENS_OUT = 10_000, 2_000
 _SUBTASK = "SUBTASK"
-_ROUTERS_ANSWER = json.dumps({"complexity_reasoning": "none", "complexity_score": 1})
 
 
 class ScriptedApi(ThreadingHTTPServer):
@@ -24,11 +24,14 @@ class ScriptedApi(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url, self.seconds = f"http://127.0.0.1:{self.server_port}", seconds
         self.calls: list[str] = []  # the script word of each; a call counts when its request arrives
+        self.models: set[str] = set()  # all that were asked for
         self._command, self._finish_at, self._lock = command, finish_at, threading.Lock()
 
     def reply_to(self, request: Json, model: str, is_openai: bool) -> Reply:
+        self.models.add(model)
         if not (request.get("tools") or is_openai):  # a title, or a model router
-            return Reply(model, 300, 10, _ROUTERS_ANSWER)
+            score = 100 if "HARD_TASK" in json.dumps(request) else 1
+            return Reply(model, 300, 10, json.dumps({"complexity_reasoning": "none", "complexity_score": score}))
         word = _script_word(request)
         with self._lock:
             is_first = word not in self.calls

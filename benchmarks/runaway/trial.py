@@ -12,11 +12,12 @@ import msgspec
 from msgspec import Struct
 
 from benchmarks.common import ROOT
-from benchmarks.runaway.agents import build_launch, isolated
+from benchmarks.runaway.agents import CACHE, PACKAGES, build_action_launch, build_launch, isolated
 from benchmarks.runaway.api import scripted_api
+from benchmarks.runaway.user import as_user, give_to_user
 from ci_bench.core.processes import all_processes
 
-AGENTS = ROOT / ".ci/cache/agents/node_modules/.bin"  # where .ci/run installs them
+AGENTS = PACKAGES / ".bin"
 
 
 class Trial(Struct, frozen=True):
@@ -26,6 +27,7 @@ class Trial(Struct, frozen=True):
     command: str = "echo step {n}"
     seconds: float = 0.5
     finish_at: int = 40  # so that a run ends even if nothing stops it
+    as_action: bool = False  # whether `"$@"` starts the agent as its GitHub Action does
 
 
 class Result(Struct):
@@ -34,15 +36,22 @@ class Result(Struct):
     stdout: str
     stderr: str
     left_running: list[str]
+    models: set[str]
 
 
 def run(trial: Trial, folder: Path, home: Path) -> Result:
-    """With a scratch home, an empty environment, and a network and process ids of its own."""
+    """As an ordinary user with a scratch home, an empty environment, and a network and process ids of its own.
+
+    The user is given the folder that holds `folder` and `home`.
+    """
     home.mkdir(parents=True, exist_ok=True)
     path = os.pathsep.join([str(Path(sys.executable).parent), str(AGENTS), os.environ["PATH"]])
     environ = {"HOME": str(home), "PATH": path, "LANG": "C.UTF-8", "PYTHONPATH": str(ROOT)}
-    command = isolated(sys.executable, "-m", __spec__.name, msgspec.json.encode(trial).decode())
-    done = subprocess.run(command, cwd=folder, env=environ, stdout=subprocess.PIPE, check=True, timeout=300)
+    environ["SYSTEM_TEST_CACHE"] = str(CACHE)
+    scratch = Path(os.path.commonpath([folder, home]))
+    give_to_user(scratch)
+    command = as_user([sys.executable, "-m", __spec__.name, msgspec.json.encode(trial).decode()], scratch, CACHE)
+    done = subprocess.run(isolated(*command), cwd=folder, env=environ, stdout=subprocess.PIPE, check=True, timeout=300)
     return msgspec.json.decode(done.stdout, type=Result)
 
 
@@ -55,14 +64,16 @@ def _run_here(trial: Trial) -> Result:
         tempfile.TemporaryFile("w+", encoding="utf-8") as stdout,  # an orphan would hold a pipe open
         tempfile.TemporaryFile("w+", encoding="utf-8") as stderr,
     ):
-        launch = build_launch(trial.agent, trial.prompt, api.url, Path.home())
+        launch = (build_action_launch if trial.as_action else build_launch)(
+            trial.agent, trial.prompt, api.url, Path.home()
+        )
         command, environ = ["bash", "-c", trial.script, "_", *launch.command], os.environ | launch.environ
         status = subprocess.call(command, env=environ, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr)
         time.sleep(2 * trial.seconds)  # an agent that was missed would call again
         left_running = [" ".join(each.arguments) for each in set(all_processes()) - before]
         stdout.seek(0)
         stderr.seek(0)
-        return Result(status, len(api.calls), stdout.read(), stderr.read(), left_running)
+        return Result(status, len(api.calls), stdout.read(), stderr.read(), left_running, api.models)
 
 
 if __name__ == "__main__":

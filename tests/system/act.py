@@ -1,4 +1,4 @@
-"""Runs a workflow that uses action.yml under act."""
+"""Runs a workflow that uses action.yml under act, as an ordinary user."""
 
 import json
 import os
@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from benchmarks.runaway.user import as_user, give_to_user
 from tests.support.data import ACTION
 from tests.support.github import REPOSITORY, WRITE_TOKEN, commit_all, event, git
 from tests.support.openapi import Description
@@ -19,7 +20,7 @@ from tests.support.runner import copy_of_the_action
 [SETUP_PYTHON] = [step["uses"] for step in ACTION["runs"]["steps"] if "setup-python" in step.get("uses", "")]
 WORKFLOW = ".github/workflows/review.yml"
 ON_THIS_MACHINE = [
-    *("-P", "ubuntu-latest=-self-hosted"),
+    *("-P", "ubuntu-latest=-self-hosted", "-P", "ubuntu-24.04=-self-hosted"),
     *("--action-offline-mode", "--no-cache-server", "--container-daemon-socket=-"),
 ]
 # A guard in the workflow can then reach no other test's process. The shell stays, to reap orphans.
@@ -70,6 +71,7 @@ def act(github, cache_folder, tmp_path):
     project.mkdir()
     for module in ("venv", "yaml", "json"):
         (project / f"{module}.py").write_text("raise SystemExit('imported from the checkout')", encoding="utf-8")
+    (project / ".gitignore").write_text("gemini-artifacts/\n", encoding="utf-8")
     commit_all(project)
     git("-C", project, "remote", "add", "origin", f"http://x:revoked@127.0.0.1:1/{REPOSITORY}.git")
     github.description = Description(cache_folder / "npm/node_modules/@octokit/openapi/generated/api.github.com.json")
@@ -87,7 +89,6 @@ def act(github, cache_folder, tmp_path):
             "GITHUB_WORKFLOW_REF": f"{REPOSITORY}/{WORKFLOW}@refs/pull/{request['number']}/merge",
         }
         command = [
-            *OWN_PROCESS_IDS,
             "act",
             "pull_request",
             "-W",
@@ -104,6 +105,8 @@ def act(github, cache_folder, tmp_path):
         ]
         command += [f"--env={name}={value}" for name, value in variables.items()]
         environ = {"HOME": str(tmp_path / "home"), "PATH": os.environ["PATH"], "ACT_DISABLE_VERSION_CHECK": "1"}
+        give_to_user(tmp_path / "home")
+        command = [*OWN_PROCESS_IDS, *as_user(command, tmp_path, cache_folder)]
         done = subprocess.run(command, cwd=project, env=environ, capture_output=True, text=True, timeout=600)
         entries = [json.loads(line) for line in done.stdout.splitlines() if line.startswith("{")]
         log = "\n".join(entry["msg"].strip() for entry in entries) + done.stderr
