@@ -45,7 +45,7 @@ baseline:
 #   times_limit: 2    # the gate's limit
 #   times_median: 5
 #   max_usd: null     # unset, the cost's `max` is the cap
-#   repeats: 8        # equal calls with equal results, within 20
+#   repeats: 8        # of one to five calls with equal results
 
 # What all series of the repository may spend together. Days and months are in UTC.
 #

@@ -27,7 +27,7 @@ from ci_bench.check.stored_runs import (
 )
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import FoundThresholds
-from ci_bench.config.thresholds import Thresholds
+from ci_bench.config.thresholds import Thresholds, describe_overrides
 from ci_bench.core.errors import BrokenThresholds, CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
 from ci_bench.core.place import Place, place_runs, placeholder_run
 from ci_bench.core.run import PRICES_UNREAD, Run, by_series
@@ -320,6 +320,8 @@ def add_common_notes(inputs: CheckInputs, request: CheckRequest) -> None:
         inputs.warnings.append(notes.PULL_REQUEST_UNKNOWN)
 
     runs = inputs.variants[0].runs if inputs.variants else inputs.runs
+    jobs = dict.fromkeys(run.series for run in runs or [placeholder_run(request.place)])
+    inputs.notes += dict.fromkeys(filter(None, (describe_overrides(inputs.found.thresholds, job) for job in jobs)))
     if isinstance(request.source, FoundSessions):
         inputs.notes += discovery_notes(request.source.found, has_runs=bool(runs))
     for guard_series, series in dict.fromkeys((run.guard_series, run.series) for run in runs):

@@ -4,15 +4,17 @@ The `*Settings` classes mirror the file, and their docstrings go into its JSON S
 with the defaults into the `*Rule` classes, which the rest of the package uses.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from msgspec import UNSET, Meta, Struct, UnsetType, field, structs
 
+from ci_bench.core.figures import format_usd
 from ci_bench.core.place import series_name
 from ci_bench.core.run import METRICS, Amount
+from ci_bench.core.text import listed
 
 DEFAULT_FILE = "thresholds.yaml"
 
@@ -142,7 +144,7 @@ class GuardSettings(Section):
     times_limit: Annotated[Factor | None, Meta(description="Allow this times the gate's limit.")] | UnsetType = UNSET
     times_median: Annotated[Factor | None, Meta(description="Allow this times the median.")] | UnsetType = UNSET
     max_usd: Annotated[Amount | None, Meta(description="Never allow more. Unset: the cost's max.")] | UnsetType = UNSET
-    repeats: Annotated[Repeats | None, Meta(description="So many equal calls in 20 are a loop.")] | UnsetType = UNSET
+    repeats: Annotated[Repeats | None, Meta(description="So many repeats of 1-5 calls are a loop.")] | UnsetType = UNSET
 
 
 class BudgetSettings(Section):
@@ -243,6 +245,43 @@ def extend_thresholds(parent: Thresholds, child: Thresholds) -> Thresholds:
     inherited_prices = {model: price for model, price in parent.prices.items() if not is_repriced(model)}
     joined: dict[str, Any] = {"prices": child.prices | inherited_prices, "fields": parent.fields | child.fields}
     return _ExtendedThresholds(**(structs.asdict(child) | joined), parent=parent)
+
+
+def describe_overrides(thresholds: Thresholds, series: str | None) -> str | None:
+    """Names the caps and budgets that a job has looser than a file that the thresholds extend."""
+    own, policy = thresholds._layers(series or ""), thresholds
+    overrides: dict[str, str] = {}
+    while isinstance(policy, _ExtendedThresholds):
+        is_remote, policy = "@" in (policy.extends or ""), policy.parent
+        for key, theirs, ours in _paired_limits(policy._layers(series or ""), own):
+            if theirs is not None and (ours is None or ours > theirs):
+                overrides.setdefault(key, f"`{key}` from {_format_limit(key, theirs)} to {_format_limit(key, ours)}")
+        if is_remote:  # what that file overrides in turn is not this repository's choice
+            break
+    return f"This repository overrides its policy: {listed(list(overrides.values()))}." if overrides else None
+
+
+def _paired_limits(
+    policy: list[SeriesSettings], own: list[SeriesSettings]
+) -> Iterator[tuple[str, float | None, float | None]]:
+    """Yields the key of each cap and budget, with its value under the policy and under our own thresholds."""
+    theirs, ours = ({name: rule.max for name, rule in _metric_rules(layers, "log").items()} for layers in (policy, own))
+    yield from ((f"metrics.{name}.max", cap, ours.get(name)) for name, cap in theirs.items())
+
+    their_cap, our_cap = _guard_rule(policy).max_usd, _guard_rule(own).max_usd
+    if their_cap is None and our_cap is not None:  # unset, it is the cost's `max`
+        their_cap = theirs.get("cost_usd")
+    yield "guard.max_usd", their_cap, our_cap
+
+    for budget in _budgets(policy):  # a job's own budget does not replace one that all jobs share
+        same = [each.usd for each in _budgets(own) if each.kind == budget.kind and each.is_shared >= budget.is_shared]
+        yield f"budget.{budget.kind}_usd", budget.usd, min(same, default=None)
+
+
+def _format_limit(key: str, value: float | None) -> str:
+    if value is None:
+        return "off"
+    return format_usd(value, "auto") if "_usd" in key else f"{value:,.10g}"
 
 
 def _merge(sections: Iterable[Section]) -> dict[str, Any]:

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from ci_bench.config.thresholds import describe_overrides
 from ci_bench.core.errors import CiBenchError
 from ci_bench.github import load_thresholds
 from tests.support.data import NORMAL, costing, write_lines
@@ -184,3 +185,53 @@ def test_a_glob_of_prices_wins_over_the_parents_exact_name():
         own='extends: org.yaml\nprices: {"claude-*": {input: 2, output: 2}}',
     )
     assert list(load_thresholds("own.yaml").prices) == ["claude-*"]
+
+
+LIMITS = """
+metrics: {cost_usd: {max: 5}, total_tokens: {max: 2000000}}
+budget: {daily_usd: 100}
+series: {"nightly/*": {guard: {max_usd: 3}, budget: {monthly_usd: 300}}}
+"""
+
+
+@pytest.mark.parametrize(
+    ("job", "own", "overrides"),
+    [
+        ("review", "metrics: {cost_usd: {max: 9}}", "`metrics.cost_usd.max` from $5.00 to $9.00"),
+        ("review", "metrics: {cost_usd: {max: null}}", "`metrics.cost_usd.max` from $5.00 to off"),
+        ("review", "metrics: {total_tokens: null}", "`metrics.total_tokens.max` from 2,000,000 to off"),
+        ("review", "guard: {max_usd: 8}", "`guard.max_usd` from $5.00 to $8.00"),
+        ("review", "series: {review: {budget: null}}", "`budget.daily_usd` from $100.00 to off"),
+        ("nightly/a", "guard: null", "`guard.max_usd` from $3.00 to off"),
+        (
+            "nightly/a",
+            "budget: {daily_usd: 200, monthly_usd: 400}",
+            "`budget.daily_usd` from $100.00 to $200.00 and `budget.monthly_usd` from $300.00 to $400.00",
+        ),
+        ("review", "", None),
+        ("review", "guard: null", None),
+        ("review", "metrics: {cost_usd: {max: 5, fail_z: null}}\nguard: {max_usd: 0}\nbudget: {daily_usd: 0}", None),
+        ("review", "series: {other: {metrics: {cost_usd: null}}}", None),
+        ("review", "series: {review: {budget: {daily_usd: 500}}}", None),  # the shared one still applies
+        ("nightly/a", "budget: {monthly_usd: 200}", None),
+    ],
+)
+def test_an_override_of_the_policy_is_named_for_the_job_that_it_loosens(job, own, overrides):
+    write(org=LIMITS, own=f"extends: org.yaml\n{own}")
+    expected = overrides and f"This repository overrides its policy: {overrides}."
+    assert describe_overrides(load_thresholds("own.yaml"), job) == expected
+
+
+def test_an_override_is_shown_for_a_passing_run_and_changes_no_status(action, github, learnt):
+    github.add_policy("acme/policy/ci/root.yaml@v1", "budget: {daily_usd: 1}")
+    github.add_policy(POLICY, f"extends: root.yaml\nbudget: null\n{CAP}")
+    github.files["main", "thresholds.yaml"] = "extends: team.yaml"
+    github.files["main", "team.yaml"] = f"extends: {POLICY}\nmetrics: {{cost_usd: {{max: null}}}}"
+    step = action(run=costing(1), baseline_token=POLICY_TOKEN)
+    note = "This repository overrides its policy: `metrics.cost_usd.max` from $5.00 to off."
+    assert step.outputs["status"] == "pass" and note in step.summary and note in github.comments[7][0]["body"]
+
+
+def test_a_refused_token_for_the_policy_is_named(action, github):
+    github.files["main", "thresholds.yaml"], github.faults["acme/policy"] = f"extends: {POLICY}", (401, b"")
+    assert "has expired; check the input `baseline-token`" in action(run=costing(1), exit=2).log
