@@ -65,7 +65,8 @@ def command(
 ) -> None:
     """Add past runs from GitHub's job logs and artifacts to the baseline.
 
-    Reads GITHUB_TOKEN. Exit status 2 means that it is not complete yet; running it again adds no run twice.
+    Reads GITHUB_TOKEN, and CI_BENCH_BASELINE_TOKEN for a policy or a called workflow in a private repository.
+    Exit status 2 means that it is not complete yet; running it again adds no run twice.
     """
     from ci_bench.github.context import server_url  # these load httpx, which `--help` does not need
     from ci_bench.importing.actions_api import BulkClient

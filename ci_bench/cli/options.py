@@ -101,6 +101,7 @@ def _thresholds_source(context: click.Context, parameter: click.Parameter, name:
 
 
 def _find_thresholds(name: str | None) -> ThresholdsSource:
+    # The policy's token comes last, so that it is sent only for a file that the job's own cannot read.
     tokens = [os.environ.get(variable) for variable in ("GITHUB_TOKEN", "GH_TOKEN", "CI_BENCH_BASELINE_TOKEN")]
     return ThresholdsSource(named=name, remote_file_at=files_on_github(os.environ.get("GITHUB_API_URL"), tokens))
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -111,8 +111,20 @@ def place_runs(runs: list[Run], place: Place, now: datetime | None = None) -> li
         defaults: dict[str, object] = {"series": stored_series_name(run.series or DEFAULT_SERIES)}
         if run.recorded_at is None:
             defaults |= {"recorded_at": now, "has_agent_id": run.is_agent_session}
-        placed.append(structs.replace(run, **(defaults | fields)))
+        placed.append(_keep_side_job_apart(structs.replace(run, **(defaults | fields))))
     return mark_default_branch(placed, place.default_branch)
+
+
+def side_job(notes: Iterable[str] | None) -> str | None:
+    """Returns the job that made a run, if it is one of those in which gh-aw checks the agent's output."""
+    return next((note.removesuffix("_job") for note in notes or () if note in ("detection_job", "evals_job")), None)
+
+
+def _keep_side_job_apart(run: Run) -> Run:
+    job = side_job(run.notes)
+    if job is None or f"/{run.series}".endswith(f"/{job}"):
+        return run
+    return structs.replace(run, series=series_name(f"{run.series}/{job}"))
 
 
 def place_copies(runs: list[Run], place: Place, now: datetime | None = None) -> list[Run]:

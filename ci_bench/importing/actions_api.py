@@ -15,6 +15,7 @@ import httpx
 import msgspec
 from msgspec import Struct, field
 
+from ci_bench.config.files import RemoteFileAt
 from ci_bench.core import size_limits
 from ci_bench.core.errors import GitHubError, InputError
 from ci_bench.core.text import code
@@ -50,7 +51,6 @@ class CiRun(Struct, kw_only=True):
     created_at: datetime
     workflow_id: int | None = None
     name: str | None = None
-    display_title: str | None = None
     path: str = ""
     event: str = ""
     status: str | None = "completed"
@@ -111,8 +111,9 @@ class DownloadTooLarge(GitHubError):
 class ActionsApi:
     """The requests that an import makes about one repository."""
 
-    def __init__(self, client: "BulkClient", repository: str) -> None:
+    def __init__(self, client: "BulkClient", repository: str, remote_file_at: RemoteFileAt | None) -> None:
         self.client, self._name, self._root = client, repository, f"/repos/{repository}"
+        self._remote_file_at = remote_file_at  # also has the policy's token
         self._cache: dict[tuple[object, ...], Any] = {}
         self._missing_permissions: set[str] = set()
 
@@ -127,7 +128,17 @@ class ActionsApi:
 
     def file(self, path: str, ref: str, repository: str | None = None) -> bytes | None:
         key = (repository or self._name, path, ref)
-        return self._get_optional(key, partial(file_at, self.client, *key), "contents: read")
+        read = self._read_called_file if repository else partial(file_at, self.client)
+        return self._get_optional(key, partial(read, *key), "contents: read")
+
+    def _read_called_file(self, repository: str, path: str, ref: str) -> bytes | None:
+        try:
+            return self._remote_file_at(repository, path, ref) if self._remote_file_at else None
+        except GitHubError as error:
+            if error.is_outage:
+                raise
+            log.warning("%s cannot be read (%s)", code(f"{repository}/{path}@{ref}", 200), error)
+            return None
 
     def _get_optional(self, key: tuple[object, ...], request: Callable[[], _Item], permission: str) -> _Item | None:
         """Returns None if GitHub refuses the request, and caches the result. An outage or a bad token raises."""

@@ -17,7 +17,7 @@ from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import size_limits
 from ci_bench.core.errors import Bug, CiBenchError, GitHubError, InputError, bugs_as_errors
 from ci_bench.core.files import open_bytes
-from ci_bench.core.place import place_runs
+from ci_bench.core.place import place_runs, side_job
 from ci_bench.core.run import TOKEN_KINDS, Run, future_dates
 from ci_bench.core.session import Session
 from ci_bench.github.workflow_file import SESSION_ARTIFACT_NAME
@@ -62,7 +62,6 @@ _GH_AW_FORMATS = {
     "agent_usage.json": "gh-aw-agent-usage",
     "agent_usage.jsonl": "gh-aw-agent-usage",
 }
-_GH_AW_DETECTION = "detection"  # gh-aw's job that checks the agent's output, and the folder with that job's spend
 _AGENT_FORMAT_NAMES = frozenset(format.name for format in AGENT_FORMATS)
 _TOOL_NAME_FIELDS = ("tools", "repeated_call", "same_result", "failing_tool", "largest_output")
 _MAX_CLOCK_SKEW = timedelta(minutes=5)
@@ -222,7 +221,7 @@ class CiRunCollector:
 
     def _parse_artifact(self, artifact: Artifact) -> list[FoundSession]:
         path = self._context.download_path
-        results = list(_read_archive(path, ReadOptions(step_fields=self._context.thresholds.fields)))
+        results = list(_read_archive(path, artifact.name, ReadOptions(step_fields=self._context.thresholds.fields)))
         files = [each for each in results if isinstance(each, FileContent)]
         if not files and not all(each.source.is_in_archive for each in results):
             raise InputError("it is not an archive")
@@ -230,20 +229,15 @@ class CiRunCollector:
         if not self._request.artifacts or any(file.source.options.format for file in files):
             files = [file for file in files if _AGENT_FORMAT_NAMES.issuperset(file.by_format)]
 
-        def is_from_detection(file: FileContent) -> bool:
-            folders = Path(file.source.name).relative_to(path).parent.parts
-            return bool(file.source.options.format) and _GH_AW_DETECTION in folders
-
-        agent = [item.content for item in join_files(file for file in files if not is_from_detection(file))]
-        detection = [item.content for item in join_files(filter(is_from_detection, files))]
-        if not (agent or detection) and any(isinstance(each, SkippedFile) and each.may_hold_spend for each in results):
+        contents = [item.content for item in join_files(files)]
+        if not contents and any(isinstance(each, SkippedFile) and each.may_hold_spend for each in results):
             raise InputError("a file in it has figures, but is damaged or in no known format")
 
         sessions = []
-        agent_job_key = "agent" if any(each.agent == gh_aw.AGENT.name for each in agent) else None
-        for job_key, contents in ((agent_job_key, agent), (_GH_AW_DETECTION, detection)):
-            if contents:
-                sessions += self._group_by_id(contents, artifact, self._jobs_for_artifact(artifact, job_key))
+        agent_job_key = "agent" if any(each.agent == gh_aw.AGENT.name for each in contents) else None
+        for job_key in dict.fromkeys(side_job(each.notes) for each in contents):
+            own = [each for each in contents if side_job(each.notes) == job_key]
+            sessions += self._group_by_id(own, artifact, self._jobs_for_artifact(artifact, job_key or agent_job_key))
         return sessions
 
     def _jobs_for_artifact(self, artifact: Artifact, job_key: str | None) -> list[CiJob]:
@@ -351,8 +345,6 @@ class CiRunCollector:
                 self.counts.needs_series += len(session.runs)
                 self.jobs_without_series += [job.name for job in jobs] or ["?"]
                 continue
-            if not self._request.series and any(map(self._workflow.is_series_guessed, jobs)):
-                self.counts.guessed_series += len(session.runs)
             runs = [structs.replace(run, notes=sorted({*(run.notes or ()), *session.sources})) for run in session.runs]
             placed.append(structs.replace(session, runs=place_runs(runs, structs.replace(place, series=series))))
         return placed
@@ -389,9 +381,10 @@ def _with_possible_dates(
     return structs.replace(content, started_at=start, ended_at=end)
 
 
-def _read_archive(path: Path, options: ReadOptions) -> Iterator[FileContent | SkippedFile]:
+def _read_archive(path: Path, name: str, options: ReadOptions) -> Iterator[FileContent | SkippedFile]:
+    """The artifact's name becomes a folder in its files' paths, as it does with `gh run download`."""
     with open_bytes(path) as archive:
-        for file in unpack(Source(path, options), archive):
+        for file in unpack(Source(path / name, options), archive):
             format = _GH_AW_FORMATS.get(Path(file.source.name).name)
             source = structs.replace(file.source, options=structs.replace(options, format=format))
             yield read_unpacked(file._replace(source=source))

@@ -73,7 +73,7 @@ def import_runs(request: ImportRequest, client: BulkClient, history: History) ->
         context = ImportContext(
             request=request,
             thresholds=thresholds,
-            api=ActionsApi(client, request.repository),
+            api=ActionsApi(client, request.repository, request.thresholds.remote_file_at),
             stored=stored,
             sampler=JobSampler(bookmark.reads_without_an_agent, bookmark.totals.passed_over),
             download_path=Path(folder, "download"),

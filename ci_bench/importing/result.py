@@ -37,7 +37,6 @@ class ImportCounts(Struct):
     unpriced: int = 0  # among the added
     without_figures: int = 0  # among the unpriced
     already_stored: int = 0
-    guessed_series: int = 0  # among the added: the workflow's file could not be read
 
     # What was left out.
     needs_series: int = 0
@@ -93,7 +92,6 @@ def summary_lines(result: ImportResult, history_name: str) -> list[str]:
     remarks = {
         "Without a known cost": counts.unpriced,
         "Of those, with no figures in the log (if an artifact has them, give --artifact)": counts.without_figures,
-        "Series taken from the job's name, since the workflow's file could not be read": counts.guessed_series,
         "Already stored": counts.already_stored,
         "Left out, runs with no figures whose series cannot be told (give --series)": counts.without_figures_or_series,
         "Left out, expired or deleted logs and artifacts": counts.expired,
@@ -131,7 +129,8 @@ def next_steps(result: ImportResult) -> list[str]:
         runs = counted(result.totals.counts.needs_series, "run")
         lines.append(
             f"Left out {runs} whose series cannot be told, of {_short_list(jobs)}. "
-            "Give --series, with --workflow and --job to choose the runs that get it"
+            "Give --series, with --workflow and --job to choose the runs that get it. "
+            "If a job calls a private repository's workflow, set CI_BENCH_BASELINE_TOKEN to a token that can read that"
         )
     return lines
 
@@ -142,6 +141,7 @@ def json_document(result: ImportResult) -> dict[str, object]:
         "complete": result.is_complete,
         "resume_at": result.resume_at,
         **structs.asdict(totals.counts),
+        "guessed_series": 0,  # a public field; no series is guessed
         "added_now": result.added_now,
         "failed": result.failed,
         "series": totals.series,

@@ -32,6 +32,7 @@ from ci_bench.importing.actions_api import ActionsApi, CiJob, CiRun
 CALL_SEPARATOR = " / "  # between the name of a job that calls a workflow and the name of a job in that workflow
 _MAX_NAME_CHARS = 100  # GitHub cuts a longer display name
 _MAX_CALL_DEPTH = 10
+_REMOTE_WORKFLOW = re.compile(r"(\w[\w-]*/[\w.-]+)/(\.github/workflows/[^/@]+)@(.+)")
 
 
 class _JobDefinition(NamedTuple):
@@ -54,6 +55,11 @@ class _JobDefinition(NamedTuple):
         return contexts | {"env": {name: interpolate(str(text), contexts) for name, text in variables.items()}}
 
 
+class _Revision(NamedTuple):
+    ref: str
+    repository: str | None = None  # None for the one that is imported
+
+
 _Gate = tuple[_JobDefinition, YamlMap]  # a ci-bench step in check mode, after its job
 
 
@@ -61,15 +67,12 @@ class CiRunWorkflow:
     """Answers questions about one CI run's jobs from its workflow's file."""
 
     def __init__(self, api: ActionsApi, run: CiRun) -> None:
-        self._api, self._run, self._commit = api, run, run.head_sha or "HEAD"
+        self._api, self._run, self._commit = api, run, _Revision(run.head_sha or "HEAD")
         self._definitions_by_name: dict[str, list[_JobDefinition]] = {}
 
     def series(self, job: CiJob, agent: str | None, position: int = 0, count: int = 1) -> str | None:
         """Returns the series of the run at `position` among the job's `count` runs of this agent, if it is clear."""
         return only_value({_job_series(each, agent, position, count) for each in self._definitions(job)})
-
-    def is_series_guessed(self, job: CiJob) -> bool:
-        return any(not each.workflow for each in self._definitions(job))
 
     def mentions_no_agent(self) -> bool:
         return mentions_no_agent(self._workflow)
@@ -99,14 +102,11 @@ class CiRunWorkflow:
     def _workflow_name(self) -> str | None:
         if name := self._api.workflow_name(self._run):
             return name
-        if self._workflow:
-            return str(self._workflow.get("name") or self._run.file)
-        # If the run's name equals its title, both come from `run-name`.
-        return self._run.name if self._run.name != self._run.display_title else None
+        return str(self._workflow.get("name") or self._run.file) if self._workflow else None
 
-    def _load(self, path: str, ref: str, repository: str | None = None) -> YamlMap:
+    def _load(self, path: str, at: _Revision) -> YamlMap:
         """Returns an empty mapping if the file is missing or invalid."""
-        return parse_workflow(self._api.file(path, ref, repository) or b"", normalize=True) or {}
+        return parse_workflow(self._api.file(path, at.ref, at.repository) or b"", normalize=True) or {}
 
     def _definitions(self, job: CiJob) -> list[_JobDefinition]:
         if job.name not in self._definitions_by_name:
@@ -118,16 +118,13 @@ class CiRunWorkflow:
         then = self._search(name, self._workflow, self._commit, self._contexts)
         if any(map(_find_gates, then)):
             return then
-        ref = self._api.repository.default_branch or self._run.repository.default_branch or "HEAD"
-        today = self._search(name, self._load(self._run.file, ref) if self._run.file else {}, ref, self._contexts)
-        if any(map(_find_gates, today)):
-            return today
-        if then or today or self._workflow:
-            return then or today
-        return _guess_definitions(name, self._contexts, ())
+        at = _Revision(self._api.repository.default_branch or self._run.repository.default_branch or "HEAD")
+        today = self._search(name, self._load(self._run.file, at) if self._run.file else {}, at, self._contexts)
+        may_have_gate = any(_find_gates(each) or not each.workflow for each in today)
+        return today if may_have_gate else then or today
 
     def _search(
-        self, name: str, workflow: YamlMap, ref: str, contexts: YamlMap, callers: tuple[str, ...] = ()
+        self, name: str, workflow: YamlMap, at: _Revision, contexts: YamlMap, callers: tuple[str, ...] = ()
     ) -> list[_JobDefinition]:
         """Returns every leg that GitHub would show under this name. Exact matches win over names with unknown parts."""
         exact: list[_JobDefinition] = []
@@ -138,26 +135,23 @@ class CiRunWorkflow:
                     definition = _JobDefinition(workflow, key, leg.values, contexts, callers)
                     parts = _display_name_parts(definition, leg.name_values)
                     if _name_matches(own_name, parts):
-                        found = self._search_called(called_name, definition, ref) if called_name else [definition]
+                        found = self._search_called(called_name, definition, at) if called_name else [definition]
                         (exact if len(parts) == 1 else possible).extend(found)
         return exact or possible
 
-    def _search_called(self, name: str, caller: _JobDefinition, ref: str) -> list[_JobDefinition]:
+    def _search_called(self, name: str, caller: _JobDefinition, at: _Revision) -> list[_JobDefinition]:
         """Searches the reusable workflow that a job calls."""
         callers = (*caller.callers, caller.key)
-        workflow = self._load_called(str(caller.job["uses"]), ref) if len(callers) < _MAX_CALL_DEPTH else {}
+        path = str(caller.job["uses"]).removeprefix("./")
+        if remote := _REMOTE_WORKFLOW.fullmatch(path):
+            path, at = remote[2], _Revision(remote[3], repository=remote[1])
+        workflow = self._load(path, at) if len(callers) < _MAX_CALL_DEPTH else {}
         if not workflow:
-            return _guess_definitions(name, caller.contexts, callers)
+            return [_JobDefinition({}, "", None, caller.contexts, callers)]
         declared = as_map(lookup(workflow, "on.workflow_call.inputs"))
         given = {key: as_map(each).get("default") for key, each in declared.items()} | get_inputs(caller.job)
         inputs = {key: interpolate(str(text or ""), caller.step_contexts({})) for key, text in given.items()}
-        return self._search(name, workflow, ref, caller.contexts | {"inputs": inputs}, callers)
-
-    def _load_called(self, uses: str, ref: str) -> YamlMap:
-        if uses.startswith("./"):
-            return self._load(uses.removeprefix("./"), ref)
-        found = re.fullmatch(r"(\w[\w-]*/[\w.-]+)/(\.github/workflows/[^/@]+)@(.+)", uses)
-        return self._load(found[2], found[3], repository=found[1]) if found else {}
+        return self._search(name, workflow, at, caller.contexts | {"inputs": inputs}, callers)
 
 
 def only_value(names: set[str | None]) -> str | None:
@@ -168,16 +162,6 @@ def only_value(names: set[str | None]) -> str | None:
 def matrix_values_in_name(name: str) -> list[str]:
     _, _, values = name.partition(" (")
     return values[:-1].split(", ") if values.endswith(")") else []
-
-
-def _guess_definitions(name: str, contexts: YamlMap, callers: tuple[str, ...]) -> list[_JobDefinition]:
-    """Without the file, a name that looks like a key is taken for one. Several matrix values have no known order."""
-    found = re.fullmatch(r"([a-z_][A-Za-z0-9_-]*)(?: \((.*)\))?", name.rpartition(CALL_SEPARATOR)[2])
-    if not found:
-        return []
-    values = matrix_values_in_name(found[0])
-    matrix = {"": values[0]} if values else {}
-    return [_JobDefinition({}, found[1], matrix if len(values) < 2 else None, contexts, callers)]
 
 
 def _split_call(name: str) -> Iterator[tuple[str, str]]:
@@ -211,6 +195,8 @@ def _name_matches(name: str, parts: list[str]) -> bool:
 
 
 def _job_series(definition: _JobDefinition, agent: str | None, position: int, count: int) -> str | None:
+    if not definition.workflow:
+        return None
     gates = _find_gates(definition)
     if not gates:
         is_judged_elsewhere = any(_mode(step) == "measure" for step in get_steps(definition.job))

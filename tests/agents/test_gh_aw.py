@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.support.sources import measure_files, records_of, the_run, tokens
+from ci_bench.reading.measure import measure
+from tests.support.sources import DETECTION_LOG, gh_aw_usage, measure_files, records_of, the_run, tokens
 
 
 def log(scenario="a_anthropic", **changes):
@@ -95,3 +96,41 @@ def test_credits_at_a_fallback_price_are_not_used(tmp_path):
     lines = log(model="in-house", ai_credits_fallback_pricing_used=True)
     [run] = measure_files(tmp_path, {"log.jsonl": lines, "agent_usage.json": [TOTALS]})
     assert (run.cost_usd, run.notes) == (None, ["no_price"])
+
+
+def write_usage(folder, files):
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(text + "\n", encoding="utf-8")
+    return folder
+
+
+@pytest.mark.parametrize("in_two_jobs", [False, True])
+def test_the_side_jobs_are_saved_apart_from_the_agent(tmp_path, action, github, in_two_jobs):
+    inputs = {"session": write_usage(tmp_path / "evals/usage", gh_aw_usage())}
+    if in_two_jobs:
+        inputs = {"run": action(mode="measure", **inputs).outputs["packed-run"]}
+    action(series="triage", **inputs)
+    saved = sorted((run["series"], round(run["cost_usd"], 4)) for run in github.stored())
+    assert saved == [("triage", 0.066), ("triage/detection", 0.001), ("triage/evals", 0.04)]
+
+
+def test_the_agents_totals_do_not_go_with_a_side_jobs_log(tmp_path):
+    files = {
+        "agent_usage.json": '{"ai_credits": 25, "premium_requests": 1}',
+        DETECTION_LOG: gh_aw_usage()[DETECTION_LOG],
+    }
+    runs = measure(write_usage(tmp_path / "usage", files))
+    assert sorted(run.cost_usd for run in runs) == pytest.approx([0.001, 0.25])
+
+
+def test_a_side_jobs_copy_of_the_agents_log_is_the_agents(tmp_path):
+    path, text = "sandbox/firewall/logs/api-proxy-logs/token-usage.jsonl", gh_aw_usage()["agent/token_usage.jsonl"]
+    [run] = measure(write_usage(tmp_path / "gh-aw", {path: text, f"threat-detection/{path}": text}))
+    assert run.notes is None
+
+
+def test_a_teams_own_log_at_the_same_path_is_no_side_job(tmp_path):
+    step = '{"input_tokens": 9, "output_tokens": 1, "cache_read_tokens": 0, "cache_write_tokens": 0}'
+    [run] = measure(write_usage(tmp_path, {"evals/token_usage.jsonl": step}) / "evals/token_usage.jsonl")
+    assert run.agent is None and "evals_job" not in run.notes

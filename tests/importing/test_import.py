@@ -17,6 +17,7 @@ from tests.support.github import REPOSITORY, WRITE_TOKEN, git
 from tests.support.http import serve
 from tests.support.job_logs import SESSION, claude_log, step, summary
 from tests.support.past_runs import SIGNATURE, zipped
+from tests.support.sources import DETECTION_LOG, gh_aw_usage
 from tests.support.store_contract import add
 
 HISTORY = ".ci-bench/history.jsonl"
@@ -114,6 +115,22 @@ class TestArtifacts:
         found = {(each.series, round(each.cost_usd, 6)) for each in imported().runs}
         assert found == {("Triage/agent", round(fuller.cost_usd, 6)), ("Triage/detection", 0.001)}
         assert len(imported().runs) == 2
+
+    @pytest.mark.parametrize(
+        ("options", "series"),
+        [([], "Triage/agent"), (["--artifact", "*"], "Triage/agent"), (["--series", "Triage"], "Triage")],
+    )
+    def test_gh_aws_side_jobs_count_once_each_under_their_own_names(self, past, imported, options, series):
+        past.workflow("name: Triage\njobs: {agent: {steps: []}, detection: {steps: []}, evals: {steps: []}}")
+        artifacts = {
+            "usage": gh_aw_usage(),
+            "detection": {"sandbox/firewall/logs/api-proxy-logs/token-usage.jsonl": gh_aw_usage()[DETECTION_LOG]},
+            "evals": {"evals_token_usage.jsonl": gh_aw_usage()["evals/token_usage.jsonl"]},
+        }
+        past.run({"agent": [], "detection": [], "evals": []}, artifacts=artifacts)
+        for _ in range(2):
+            found = sorted((each.series, round(each.cost_usd, 4)) for each in imported(*options).runs)
+            assert found == [(series, 0.066), ("Triage/detection", 0.001), ("Triage/evals", 0.04)]
 
     def test_equal_totals_of_two_ci_runs_are_two_runs(self, past, imported):
         for _ in range(2):

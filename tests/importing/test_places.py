@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 
 from tests.support.data import ROOT, costing
-from tests.support.github import BASE_SHA, REPOSITORY, pull
+from tests.support.github import BASE_SHA, POLICY_TOKEN, REPOSITORY, pull
 from tests.support.job_logs import claude_log
 from tests.support.past_runs import FILE, iso
 
@@ -100,7 +100,7 @@ def test_the_series_comes_from_the_workflows_file(past, imported, text, job, ser
     past.run({job: claude_log(1)})
     done = imported(status=0 if series else 2)
     assert [run.series for run in done.runs] == ([series] if series else [])
-    assert (done.json["needs_series"], done.json["guessed_series"]) == (series is None, 0)
+    assert done.json["needs_series"] == (series is None)
 
 
 def test_each_agent_of_a_job_gets_the_series_of_the_gate_after_it(past, imported):
@@ -129,34 +129,72 @@ def test_the_file_counts_as_it_was_unless_its_gate_is_newer(past, imported):
     assert [run.series for run in imported().runs] == ["today", "then"]
 
 
-def test_without_the_file_only_a_name_like_a_key_is_taken_for_one(past, imported, cli):
+def test_without_the_file_no_series_is_guessed(past, imported):
     past.faults["/contents/"] = MISSING
     names = ["review", "review (opus)", "call / agent", "review (a, b)", "Claude review"]
     past.run({name: claude_log(cost) for cost, name in enumerate(names, 1)})
     done = imported(status=2)
-    assert [run.series for run in done.runs] == ["Review/review", "Review/review/opus", "Review/agent"]
-    assert done.json["guessed_series"] == 3 and "`Claude review` in `review.yml`. Give --series" in done.err
+    assert (done.runs, done.json["needs_series"]) == ([], 5) and "`Claude review` in `review.yml`" in done.err
 
-    runs = imported("--job", "claude review", "--series", "mine").runs
-    assert [run.cost_usd for run in runs if run.series == "mine"] == [5] and len(runs) == 4
+    [run] = imported("--job", "claude review", "--series", "mine").runs
+    assert (run.series, run.cost_usd) == ("mine", 5)
+
+
+class TestAPrivateCalledWorkflow:
+    ADDRESS = "ORG/platform/.github/workflows/reusable.yml@main"
+
+    @pytest.fixture(autouse=True)
+    def caller(self, past, github):
+        github.add_policy(self.ADDRESS, example("workflows/reusable.yml"))
+        past.workflow(example("organisation/caller.yml").replace("  bugs:\n", "  bugs:\n    name: Look\n"))
+        past.run({"Look / agent": claude_log(1), "security / agent": claude_log(2)})
+
+    def test_it_is_read_with_the_policys_token_which_serves_for_nothing_else(self, imported, github, monkeypatch):
+        monkeypatch.setenv("CI_BENCH_BASELINE_TOKEN", POLICY_TOKEN)
+        assert [run.series for run in imported().runs] == ["Review/bugs", "Review/security"]
+        paths = [each.path for each in github.requests if POLICY_TOKEN in str(each.headers)]
+        assert paths == ["/repos/ORG/platform/contents/.github/workflows/reusable.yml"]
+
+    def test_without_that_token_the_series_is_asked_for(self, imported):
+        done = imported(status=2)
+        assert done.runs == [] and "--series" in done.err and "CI_BENCH_BASELINE_TOKEN" in done.err
+        [run] = imported("--job", "bugs", "--series", "Review/bugs").runs
+        assert (run.series, run.cost_usd) == ("Review/bugs", 1)
+
+    def test_an_expired_token_for_it_does_not_end_the_import(self, past, imported):
+        past.faults["/ORG/platform/"] = 401, {"message": "Bad credentials"}
+        past.workflow(workflow(), ".github/workflows/other.yml")
+        past.run({"review": claude_log(3)}, path=".github/workflows/other.yml", at=past.start - timedelta(days=1))
+        done = imported(status=2)
+        assert [run.cost_usd for run in done.runs] == [3] and done.err.count("Bad credentials") == 1
+
+    def test_a_relative_call_in_it_stays_in_its_repository(self, past, imported, github, monkeypatch):
+        monkeypatch.setenv("CI_BENCH_BASELINE_TOKEN", POLICY_TOKEN)
+        inner = ".github/workflows/inner.yml"
+        github.add_policy(self.ADDRESS, f"jobs: {{call: {{uses: ./{inner}}}}}")
+        github.add_policy(f"ORG/platform/{inner}@main", workflow(gate="series: theirs"))
+        past.workflow(workflow(gate="series: ours"), inner)
+        past.runs.clear()
+        past.run({"security / call / review": claude_log(1)})
+        assert [run.series for run in imported().runs] == ["theirs"]
+
+    def test_an_older_file_without_a_gate_does_not_stand_in_for_it(self, past, imported):
+        past.runs.clear()
+        past.workflow(f"jobs: {{agent: {{steps: [{AGENT}]}}}}", ".github/workflows/old.yml")
+        past.workflow("name: Review\njobs: {bugs: {uses: ./.github/workflows/old.yml}}")
+        past.run({"bugs / agent": claude_log(1)})
+        past.workflow(example("organisation/caller.yml"))
+        assert imported(status=2).runs == []
 
 
 def test_every_lookup_that_only_adds_detail_may_be_missing(past, imported, github):
-    past.run({"review": claude_log(1)}, pull_request=3, name="Review")
-    past.run({"review": claude_log(2)})
+    past.run({"review": claude_log(1)}, pull_request=3)
     answer = github.interfere
     github.interfere = lambda request: (
         answer(request) if request.path.endswith(("/runs", "/jobs", "/logs")) or "storage" in request.path else MISSING
     )
-    done = imported(status=2)  # the second run's name is its `run-name`
-    [run] = done.runs
-    assert (run.series, run.branch, run.pull_request, run.on_default_branch) == (
-        "Review/review",
-        "change-3",
-        None,
-        False,
-    )
-    assert done.json["needs_series"] == 1
+    [run] = imported("--series", "review").runs
+    assert (run.branch, run.pull_request, run.on_default_branch) == ("change-3", None, False)
 
 
 def test_a_missing_permission_for_pull_requests_is_named(past, imported):

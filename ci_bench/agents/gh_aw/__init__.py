@@ -1,19 +1,32 @@
 """GitHub Agentic Workflows: the firewall's log of model requests, and its totals. It is a proxy for other agents."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, SessionHeader
+from ci_bench.core.session import Note
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record, starts_with
 
 _TOKEN_FIELDS = frozenset(("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"))
 _REQUEST_FIELDS = _TOKEN_FIELDS | {"request_id", "provider", "path", "status", "streaming", "response_bytes"}
 _TOTALS_FIELDS = _TOKEN_FIELDS | {"effective_tokens", "ai_credits", "primary_model", "provider"}
+# Two further jobs check the agent's output. Only the path shows that a file is theirs.
+_SIDE_JOB_PATHS: dict[Note, str] = {
+    "detection_job": r"detection(/token_usage|_usage|/sandbox/.+/token-usage)\.json[^/]*$",
+    "evals_job": r"evals[/_]token_usage\.json[^/]*$",
+}
+
+
+def side_job_notes(path: Path | None) -> set[Note]:
+    return {note for note, pattern in _SIDE_JOB_PATHS.items() if path and re.search(pattern, path.as_posix())}
 
 
 def _is_request(record: Record, source: Source) -> bool:
-    """Early versions name no schema."""
+    """Early versions name no schema, and nor does a request of the job `evals` that bypasses the firewall."""
+    if record.keys() & {"ai_credits", "input_tokens_include_cache"} and "evals_job" in side_job_notes(source.path):
+        return True
     return starts_with(record.get("_schema"), "token-usage/") or record.keys() >= _REQUEST_FIELDS
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from msgspec import Struct, structs
 
-from ci_bench.agents.gh_aw import AGENT
+from ci_bench.agents.gh_aw import AGENT, side_job_notes
 from ci_bench.core import parse
 from ci_bench.core.session import Note, Session, Spend, Usage, find_first_prompt, sum_cost
 from ci_bench.parsing import values
@@ -58,18 +58,22 @@ class FirewallPart(SessionPart):
         logs = group_by_shared_keys([part for part in parts if not part.total], lambda part: part.requests)
         # The totals are written twice, as .json and .jsonl.
         totals = list({(part.total.raw, part.total.cost): (part, part.total) for part in parts if part.total}.values())
-        is_one_run = len(logs) == len(totals) == 1
-        for copies in logs:
+        # A side job downloads the agent's files, so a log is its own only if all copies are.
+        log_jobs = [set.intersection(*(side_job_notes(copy.path) for copy in copies)) for copies in logs]
+        for copies, job in zip(logs, log_jobs, strict=True):
             session = _build_log_session(copies)
-            matches = [(part, total) for part, total in totals if _figures_match(total, session)]
-            matches = matches or [(part, total) for part, total in totals if is_one_run or _is_beside_log(part, copies)]
+            session.notes |= job
+            own = [(part, total) for part, total in totals if side_job_notes(part.path) == job]
+            is_one_run = log_jobs.count(job) == len(own) == 1
+            matches = [(part, total) for part, total in own if _figures_match(total, session)]
+            matches = matches or [(part, total) for part, total in own if is_one_run or _is_beside_log(part, copies)]
             if matches:
                 totals.remove(matches[0])
                 has_guessed_price = any(each.has_guessed_price for copy in copies for each in copy.requests.values())
                 _apply_total(session, structs.replace(matches[0][1], cost=None) if has_guessed_price else matches[0][1])
             yield _offer_list_price(session)
         for part, total in totals:
-            yield _build_total_session(part.session.id, total)
+            yield _build_total_session(part, total)
 
 
 def _build_log_session(copies: list[FirewallPart]) -> Session:
@@ -93,14 +97,14 @@ def _build_log_session(copies: list[FirewallPart]) -> Session:
     return session
 
 
-def _build_total_session(id: str, total: _FirewallEntry) -> Session:
+def _build_total_session(part: FirewallPart, total: _FirewallEntry) -> Session:
     [spend], notes = _to_spend([total])
     # Cache writes point to Anthropic's API, whose input excludes the cache.
     spend.may_charge_cache_twice = spend.other_cost is not None and not total.raw.cache_write
     spend.requests, spend.other_cost = None, None  # it names only one of its models, so may not fit that one's price
-    return Session(
-        id=id, agent=AGENT.name, reported_by="proxy", spend=[spend], notes=notes if total.raw.total else {"no_usage"}
-    )
+    notes = notes if total.raw.total else {"no_usage"}
+    notes |= side_job_notes(part.path)
+    return Session(id=part.session.id, agent=AGENT.name, reported_by="proxy", spend=[spend], notes=notes)
 
 
 def _to_spend(requests: list[_FirewallEntry]) -> tuple[list[Spend], set[Note]]:
@@ -172,7 +176,9 @@ class FirewallLogReader:
         self._requests: dict[str, _FirewallEntry] = {}
 
     def add(self, record: Record, line: int) -> None:
-        request = _parse_entry(record, record.get("model"), record.get("ai_credits_this_response"))
+        request = _parse_entry(
+            record, record.get("model"), record.get("ai_credits_this_response", record.get("ai_credits"))
+        )
         has_failed = count(record.get("status")) >= 400 or record.get("event", "token_usage") != "token_usage"
         if request.raw.total or not has_failed:
             self._requests.setdefault(values.key(record.get("request_id")) or str(Digest().add(record)), request)
