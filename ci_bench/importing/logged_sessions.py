@@ -300,6 +300,8 @@ class _ClaudeInvocation:
         self._stream = CheckedReader(_CLAUDE_FORMAT, _SOURCE)
         self._record_count = 0
         self._has_replies = self._has_gaps = False
+        self._background_subagents: set[str | None] = set()  # those that have not ended
+        self._result_lacks_subagent = False
         self._result: LoggedObject | None = None
         self._later_result: LoggedObject | None = None  # kept if no id shows which result is the agent's
 
@@ -314,7 +316,11 @@ class _ClaudeInvocation:
             if self._result and not (session_id and session_id == self.session_id):
                 self._later_result = None if self._result.record.get("session_id") else logged
                 return
-            self._result = logged
+            self._result, self._result_lacks_subagent = logged, bool(self._background_subagents)
+        elif logged.record.get("is_backgrounded") and logged.record.get("task_type") == "local_agent":
+            self._background_subagents.add(values.name(logged.record.get("task_id")))
+        elif logged.record.get("subtype") == "task_notification":
+            self._background_subagents.discard(values.name(logged.record.get("task_id")))
         if kind == "result" or not self._result:
             self._last_timestamp = logged.timestamp
         if not logged.is_complete:
@@ -349,6 +355,8 @@ class _ClaudeInvocation:
         else:
             session = _without_figures(claude.AGENT.name, parse.time_or_none(self._timestamp))
             session.outcome = "incomplete"
+        if self._result_lacks_subagent and session.stopped_by not in ("budget", "sigint"):  # those end it too
+            session.notes.add("background_subagent")
         usage_by_model = result.get("modelUsage")
         first_model = next(iter(usage_by_model), None) if isinstance(usage_by_model, dict) else None
         return structs.replace(

@@ -116,6 +116,20 @@ def test_a_stream_that_was_cut_off_is_a_lower_bound(read):
     assert run.outcome == "incomplete" and 0 < run.cost_usd <= measure(NORMAL)[0].cost_usd
 
 
+@pytest.mark.parametrize("has_stats", [True, False])
+@pytest.mark.parametrize(
+    ("recording", "is_low"),
+    [("b_background_action/*.json", True), ("b_subagent_action/*.json", False), ("b_background/*.jsonl", False)],
+)
+def test_a_result_that_precedes_a_background_subagents_end_is_a_lower_bound(read, recording, is_low, has_stats):
+    [path] = RECORDINGS.glob(f"claude/{recording}")
+    text = path.read_text(encoding="utf-8")
+    text = text if has_stats else text.replace("subagent_stats", "other")
+    records = json.loads(text) if path.suffix == ".json" else map(json.loads, text.splitlines())
+    [run] = read(claude_step(*records))
+    assert run.cost_usd > 0.14 and run.is_lower_bound == ("background_subagent" in run.notes) == is_low
+
+
 def test_a_further_turn_of_one_process_has_the_running_total(read):
     assert costs(read(claude_step(INIT, summary(1), INIT, summary(3)))) == [3]
 
