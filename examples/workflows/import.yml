@@ -42,6 +42,7 @@ jobs:
             --workflow="$WORKFLOW" --job="$JOB" --artifact="$ARTIFACT" --series="$SERIES"
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          CI_BENCH_BASELINE_TOKEN: ${{ secrets.POLICY_TOKEN }} # only for a private policy or reusable workflow
           WORKFLOW: ${{ inputs.workflow }}
           JOB: ${{ inputs.job }}
           ARTIFACT: ${{ inputs.artifact }}

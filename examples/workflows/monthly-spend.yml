@@ -32,6 +32,7 @@ jobs:
         env:
           REPOSITORIES: ${{ vars.SPEND_REPOSITORIES || github.repository }}
           GITHUB_TOKEN: ${{ secrets.SPEND_TOKEN || github.token }}
+          CI_BENCH_BASELINE_TOKEN: ${{ secrets.POLICY_TOKEN }} # only for a private policy
       - name: Open the issue
         run: |
           jq --raw-input --slurp 'split("\n") | {title: (.[0] | ltrimstr("## ")), body: (.[2:] | join("\n"))}' "$RUNNER_TEMP/spend.md" |

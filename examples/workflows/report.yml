@@ -20,7 +20,7 @@ jobs:
       name: github-pages
       url: ${{ steps.deploy.outputs.page_url }}
     steps:
-      - uses: actions/checkout@v6
+      - uses: actions/checkout@v6 # for thresholds.yaml
         with:
           persist-credentials: false
       - uses: actions/setup-python@v6
@@ -32,6 +32,7 @@ jobs:
           ci-bench report --baseline "git+$GITHUB_SERVER_URL/$GITHUB_REPOSITORY#ci-bench-data" --github --output site/index.html
         env:
           GITHUB_TOKEN: ${{ github.token }}
+          CI_BENCH_BASELINE_TOKEN: ${{ secrets.POLICY_TOKEN }} # only for a private policy
       - uses: actions/upload-pages-artifact@v4
         with:
           path: site

@@ -1,4 +1,4 @@
-# required-check.yml for a whole organisation. Keep it in ORG/platform, as .github/workflows/reusable.yml.
+# A required check with the guard, for a whole organisation. Keep it in ORG/platform, as .github/workflows/reusable.yml.
 # If that repository is not public, let the others use its workflows under Settings > Actions > General > Access.
 name: Agent review
 on:
@@ -23,6 +23,7 @@ jobs:
       contents: read
       pull-requests: read
     outputs:
+      guard: ${{ steps.guard.outputs.status }} # `fail` if a budget is spent; empty if no agent was meant to run
       run: ${{ steps.measure.outputs.packed-run }}
       review: ${{ steps.review.outputs.json }}
     steps:
@@ -30,10 +31,17 @@ jobs:
         with:
           persist-credentials: false
       # A fork and Dependabot get no secrets, the agent's action refuses bots, and a queued change is already reviewed.
+      - id: guard
+        uses: OWNER/ci-bench@v1
+        if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
+        with:
+          mode: guard
+          baseline-token: ${{ secrets.POLICY_TOKEN }}
+          series: ${{ github.workflow }}/${{ inputs.topic }} # the gate's
       - id: agent
         uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: a job's time-out would cancel the measuring too
+        timeout-minutes: 15
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
@@ -49,7 +57,7 @@ jobs:
           FILE: ${{ steps.agent.outputs.execution_file }}
       - id: measure
         uses: OWNER/ci-bench@v1
-        if: ${{ !cancelled() }}
+        if: ${{ always() }}
         with:
           mode: measure
           session: auto
@@ -79,14 +87,16 @@ jobs:
       pull-requests: write # the comment
     steps:
       - uses: OWNER/ci-bench@v1
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # a job that was cancelled in the queue has no output
         with:
           run: ${{ needs.agent.outputs.run }}
           baseline-token: ${{ secrets.POLICY_TOKEN }}
           series: ${{ github.workflow }}/${{ inputs.topic }} # the default is the same for all callers in a workflow
-          on-error: warn # an outage does not block the merge
+          # With `warn` throughout, an expired POLICY_TOKEN would turn off every cap. A fork has no token, and no run.
+          on-error: ${{ needs.agent.outputs.guard && 'fail' || 'warn' }}
           comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # the queue has no run to report
       - name: Fail if the agent's job did not succeed
-        if: ${{ needs.agent.result != 'success' }}
+        if: ${{ needs.agent.result != 'success' && needs.agent.outputs.guard != 'fail' }} # the gate has judged a spent budget
         run: |
           echo "::error::The agent's job failed, timed out or was cancelled. Run it again."
           exit 1

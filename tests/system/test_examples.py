@@ -4,8 +4,10 @@ act does not apply `permissions`, withhold secrets or mask outputs, so each test
 GitHub would.
 """
 
+import base64
 import json
 import os
+import shlex
 import shutil
 import socket
 import subprocess
@@ -18,6 +20,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
+from benchmarks.runaway.agents import build_launch
+from benchmarks.runaway.api import scripted_api
 from tests.support.data import NORMAL, ROOT, ordinary, run
 from tests.support.github import (
     BASE_SHA,
@@ -61,7 +65,7 @@ def write_action(folder, script, inputs=(), outputs=()):
         "outputs": {name: {"value": f"${{{{ steps.stub.outputs.{name} }}}}"} for name in outputs},
         "runs": {"using": "composite", "steps": [step]},
     }
-    folder.mkdir(parents=True)
+    folder.mkdir(parents=True, exist_ok=True)
     (folder / "action.yml").write_text(yaml.dump(action), encoding="utf-8")
     return folder
 
@@ -74,6 +78,7 @@ def local_repositories(folder):
     artifact = f'"{folder}/artifacts/${{{{ inputs.name }}}}"'
     upload = f'mkdir -p {artifact} && cp "${{{{ inputs.path }}}}" {artifact}'
     download = f'cp -r {artifact} "${{{{ inputs.path }}}}"'
+    publish = f'cp -r "${{{{ inputs.path }}}}" "{folder}/site"'
     cached, cache = f'"{folder}/cache"', '"$HOME/$(echo "${{ inputs.path }}" | cut -c3-)"'
     restore = f"rm -rf {cache}; [ ! -d {cached} ] || {{ mkdir -p {cache} && cp -rT {cached} {cache}; }}"
     save = f"rm -rf {cached}; [ ! -d {cache} ] || mv {cache} {cached}"
@@ -84,6 +89,8 @@ def local_repositories(folder):
         "actions/setup-python@v6": write_action(folder / "python", "true"),
         "actions/upload-artifact@v5": write_action(folder / "upload", upload, ["name", "path"]),
         "actions/download-artifact@v5": write_action(folder / "download", download, ["name", "path"]),
+        "actions/upload-pages-artifact@v4": write_action(folder / "pages", publish, ["path"]),
+        "actions/deploy-pages@v4": write_action(folder / "deploy", "true"),
         "OWNER/ci-bench@v1": action,
         "ORG/platform@main": platform,
         SETUP_PYTHON: write_action(folder / "setup-python", find_python, outputs=["python-path"]),
@@ -149,6 +156,10 @@ def example(github, cache_folder, tmp_path, monkeypatch):
     return run
 
 
+def text_of(example):
+    return (EXAMPLES / example).read_text(encoding="utf-8")
+
+
 def set_thresholds(github, text):
     github.files |= {(ref, "thresholds.yaml"): text for ref in (BASE_SHA, "main")}
 
@@ -210,17 +221,6 @@ def test_two_agents_are_judged_apart_even_if_the_first_gate_fails(example, githu
     assert {run["series"]: run["status"] for run in github.stored()} == {"bugs": "fail", "security": "learning"}
 
 
-def test_two_callers_get_a_series_each_and_the_organisations_policy(example, github):
-    policy = (EXAMPLES / "organisation/policy.yaml").read_text(encoding="utf-8")
-    github.add_policy("ORG/platform/policy.yaml@main", policy.replace("{max: 5}", "{max: 0.05}"))
-    set_thresholds(github, (EXAMPLES / "organisation/thresholds.yaml").read_text(encoding="utf-8"))
-    done = example("organisation/caller.yml", opened(), secrets=SECRETS | {"POLICY_TOKEN": POLICY_TOKEN})
-    assert not done.green and done.reviews == [POSTED] * 2 and len(github.comments[7]) == 2
-    # A series starts with the calling workflow's name on GitHub, and with the called one's under act.
-    statuses = {run["series"].partition("/")[2]: run["status"] for run in github.stored()}
-    assert statuses == {"bugs": "fail", "security": "learning"}
-
-
 @pytest.mark.parametrize(
     ("name", "review", "series", "agent"),
     [
@@ -251,7 +251,7 @@ def test_an_import_goes_on_where_it_stopped_and_the_first_check_has_its_baseline
     program(tmp_path / "bin/pip", '[ "$*" = "install ci-bench @ git+https://github.com/OWNER/ci-bench@v1" ]')
     program(tmp_path / "bin/ci-bench", f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m ci_bench "$@"')
     past = PastRuns(github, limit=100)
-    past.workflow((EXAMPLES / "workflows/claude.yml").read_text(encoding="utf-8"))
+    past.workflow(text_of("workflows/claude.yml"))
     for number in range(12):
         past.run({"review": claude_log(0.02 + number / 10_000)}, pull_request=100 + number)
 
@@ -268,7 +268,7 @@ def test_import_asks_and_is_answered_as_githubs_description_says(github, cache_f
     github.description = Description(cache_folder / "npm/node_modules/@octokit/openapi/generated/api.github.com.json")
     past = PastRuns(github)
     past.point_at(monkeypatch)
-    past.workflow((EXAMPLES / "workflows/claude.yml").read_text(encoding="utf-8"))
+    past.workflow(text_of("workflows/claude.yml"))
     past.run({"review": claude_log(1, SESSION)}, pull_request=3, artifacts={"session": {"a.json": NORMAL.read_bytes()}})
     past.run({"review": claude_log(2)}, event="pull_request", head_branch="unknown")
     past.run({"review": claude_log(3)}, event="merge_group", head_branch=f"gh-readonly-queue/main/pr-3-{BASE_SHA}")
@@ -292,3 +292,88 @@ def test_last_months_spend_becomes_an_issue(example, github, cache_folder, tmp_p
     [issue] = github.issues
     assert issue["title"] == f"Agent spend, {last_month:%B %Y}: $12.50 in 1 run"
     assert '| `acme/shop` | `say "$(hi)"` | 1 | $12.50 |' in issue["body"] and github.description.violations == []
+
+
+class TestTheOrganisationsRecipe:
+    """Only POLICY_TOKEN can read ORG/platform. The policy's amounts are scaled down, so that they are soon spent."""
+
+    SECRETS = SECRETS | {"POLICY_TOKEN": POLICY_TOKEN}
+
+    @pytest.fixture(autouse=True)
+    def organisation(self, example, github, tmp_path):
+        policy = text_of("organisation/policy.yaml").replace("{max: 5}", "{max: 0.2}")
+        github.add_policy("ORG/platform/policy.yaml@main", policy.replace("request_usd: 25", "request_usd: 0.25"))
+        github.add_policy("ORG/platform/.github/workflows/reusable.yml@main", text_of("workflows/reusable.yml"))
+        set_thresholds(github, text_of("organisation/thresholds.yaml"))
+        shutil.copy(EXAMPLES / "organisation/thresholds.yaml", ".")
+        program(tmp_path / "bin/pip", '[ -z "$CI_BENCH_BASELINE_TOKEN" ]')
+        program(tmp_path / "bin/ci-bench", f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m ci_bench "$@"')
+
+    @pytest.fixture
+    def runaway(self, cache_folder, tmp_path):
+        """The review for bugs is a real Claude Code that does not stop. Gives the API that counts its calls."""
+        name = "anthropics/claude-code-action@v1"
+        with scripted_api(seconds=0.5, finish_at=40) as api:
+            launch = build_launch("claude", "RUNAWAY", api.url, tmp_path / "home")
+            command = shlex.join(["env", *map("=".join, launch.environ.items()), *launch.command])
+            script = f"""
+                env >>"{tmp_path}/agent-environ"
+                case "$STUB_INPUTS" in
+                  *"for bugs"*) PATH={cache_folder}/agents/node_modules/.bin:$PATH {command} >/dev/null ;;
+                  *) {STUB_AGENT} {name} ;;
+                esac
+            """
+            write_action(tmp_path / "repositories" / name, script, AGENTS[name]["inputs"], AGENTS[name]["outputs"])
+            yield api
+
+    @pytest.fixture
+    def one_caller(self, tmp_path):
+        path = tmp_path / "caller.yml"
+        path.write_text(text_of("organisation/caller.yml").partition("  security:")[0], encoding="utf-8")
+        return path
+
+    def test_from_the_import_to_the_monthly_report(self, example, github, runaway, one_caller, tmp_path):
+        # `github.workflow` is the calling workflow's name on GitHub, and the called one's under act.
+        past, bugs, security = PastRuns(github), "Agent review/bugs", "Agent review/security"
+        past.workflow(text_of("organisation/caller.yml").replace("name: Review", "name: Agent review"))
+        last_month = datetime.now(UTC).replace(day=1, hour=0, microsecond=0) - timedelta(days=1)
+        for number in range(10):
+            logs = {"security / agent": claude_log(0.1 + number / 1000)}
+            past.run(logs, pull_request=100 + number, at=last_month + timedelta(hours=number))
+        assert example("workflows/import.yml", event(), "workflow_dispatch", secrets=self.SECRETS).green
+        assert [run["series"] for run in github.stored()] == [security] * 10
+
+        first = example("organisation/caller.yml", opened(), secrets=self.SECRETS)
+        failed = [(run["series"], run["stopped_by"]) for run in github.stored() if run.get("status") == "fail"]
+        assert failed == [(bugs, "guard")] and saved(github) == [(bugs, "claude-code"), (security, "claude-code")]
+        assert not first.green and first.reviews == [POSTED] and len(runaway.calls) < 12
+        assert "learned from 10 runs" in first.log
+
+        calls = len(runaway.calls)
+        second = example(one_caller, opened(), secrets=self.SECRETS)
+        assert second.jobs["gate"] == "failure" and len(runaway.calls) == calls
+        assert sum("Agent not started" in each["body"] for each in github.comments[7]) == 1
+
+        assert example("workflows/monthly-spend.yml", event(), "workflow_dispatch", secrets=self.SECRETS).green
+        assert "10 runs" in github.issues[0]["title"] and "$500" in github.issues[0]["body"]
+        assert example("workflows/report.yml", event(), "workflow_dispatch", secrets=self.SECRETS).green
+        assert security in (tmp_path / "repositories/site/index.html").read_text(encoding="utf-8")
+
+        assert POLICY_TOKEN not in (tmp_path / "agent-environ").read_text(encoding="utf-8")
+        logins = (POLICY_TOKEN, base64.b64encode(f"x-access-token:{POLICY_TOKEN}".encode()).decode())
+        paths = {each.path for each in github.requests if any(login in str(each.headers) for login in logins)}
+        assert paths == set(github.elsewhere)
+
+    def test_a_spent_monthly_budget_starts_no_agent_and_blocks_no_merge(self, example, github, one_caller):
+        add(github.history, [run(500, series="other", repository=REPOSITORY, started_at=datetime.now(UTC))])
+        done = example(one_caller, opened(), secrets=self.SECRETS)
+        assert (done.jobs["agent"], done.jobs["gate"], saved(github)) == ("failure", "success", [])
+        assert "this month's budget of $500" in github.comments[7][0]["body"]
+
+    def test_without_the_token_a_run_is_red_and_a_fork_is_green(self, example, github, one_caller):
+        done = example(one_caller, opened(), secrets=SECRETS)
+        assert (done.jobs["agent"], done.jobs["gate"]) == ("success", "failure") and "`baseline-token`" in done.log
+
+        github.changed[7] = ["CLAUDE.md"]
+        fork = example(one_caller, opened(head="fork/shop"), token=READ_TOKEN, secrets={})
+        assert fork.green and fork.jobs["gate"] == "success"
