@@ -353,7 +353,7 @@ def test_without_an_agent_an_outage_does_not_pass_the_diff(gate, github, no_paus
 def test_a_job_without_an_agent_is_not_red_while_the_thresholds_cannot_be_fetched(gate, github, no_pauses):
     github.faults["contents/thresholds"] = 502, b""
     step = gate()
-    assert step.outputs["status"] == "warn" and "HTTP 502" in step.summary
+    assert step.outputs["status"] == "warn" and "HTTP 502" in step.log
 
 
 def test_a_named_log_beside_auto_is_taken_again_only_once_it_has_grown(gate, tmp_path):
