@@ -2,9 +2,10 @@
 
 `ci-bench guard` wraps a command, and passes its input, output, signals and exit status through.
 The Action's `mode: guard` starts this module as a watcher process, which outlives its step. The watcher runs for as
-long as its settings file exists.
+long as its settings file exists. A wrapper that outlives its step, as after a time-out, is asked to end by another file.
 """
 
+import logging
 import secrets
 import signal
 import subprocess
@@ -22,6 +23,8 @@ from ci_bench.guard.tracking import GuardPlan
 from ci_bench.guard.watch import POLL_SECONDS, JobProcesses, Termination, Watch
 from ci_bench.reading.guard_records import GuardRecord, read_records
 
+log = logging.getLogger(__name__)
+
 _WRAPPER_MARKER = "CI_BENCH_GUARD"  # identifies the command's processes that have lost their parent
 _SI_KERNEL = 0x80  # the signal came from the kernel, as on Ctrl-C, so the command has received it too
 _CLEANUP_SECONDS = 3
@@ -34,7 +37,8 @@ _JOB_MARKERS = (
 _WATCHER_VARIABLES = ("HOME", "LANG", "LC_ALL", "LD_LIBRARY_PATH", "RUNNER_TRACKING_ID")
 _RUNNER_PROGRAMS = ("Runner.Worker", "act")
 _SETTINGS_SUFFIX = ".orders"
-_MAX_START_SECONDS, _MAX_END_SECONDS = 60, 25
+_END_SUFFIX = ".end"
+_MAX_START_SECONDS, _MAX_END_SECONDS = 60, 40
 
 
 def run_watched(
@@ -43,17 +47,18 @@ def run_watched(
     """Returns the status as `subprocess` gives it. Raises OSError if the command cannot be started."""
     markers = {_WRAPPER_MARKER: secrets.token_hex(8)}
     job = JobProcesses(markers)
-    watch = Watch(plan, job, record_path)
+    watch, end_request = Watch(plan, job, record_path), record_path.with_suffix(_END_SUFFIX)
     with _WrappedCommand(command, {**environ, **markers}) as child:
-        try:
-            while child.is_running() and not watch.record.stopped:
+        with suppress(Exception):  # the agent continues, and the record shows that the watch never ended
+            while child.is_running() and not watch.record.stopped and not end_request.exists():
                 watch.poll()
             if watch.record.stopped:
                 _clean_up_after_stop(child, watch, job)
             watch.end()
-        except Exception:  # the agent continues, and the record shows that the watch never ended
-            while child.is_running():
-                pass
+        while child.is_running():
+            pass
+    if any(run.stopped_by for run in watch.record.unfinished.values()):
+        log.warning("An agent was still running after its command or step had ended, so the guard stopped it.")
     return child.status or 0, watch.record
 
 
@@ -153,18 +158,21 @@ def start_watcher(plan: GuardPlan, record_path: Path, environ: Mapping[str, str]
 def end_watchers(folder: Path) -> None:
     """Waits until their records are complete. A watcher that has died or hangs leaves `ended_at` empty."""
     for path, record in read_records(folder).items():
-        settings_path = path.with_suffix(_SETTINGS_SUFFIX)
-        if not settings_path.exists():
-            continue
         with suppress(OSError):
-            settings_path.unlink()
-        if record.watcher:
-            _wait_or_kill(Process(*record.watcher), settings_path)
+            path.with_suffix(_SETTINGS_SUFFIX).unlink()
+        if record.watcher and not record.ended_at:
+            _wait_or_kill(Process(*record.watcher), path)
 
 
-def _wait_or_kill(watcher: Process, settings_path: Path) -> None:
-    _wait_until(lambda: not watcher.is_alive, _MAX_END_SECONDS)
-    if str(settings_path) in watcher.arguments:  # whatever a record says, no other process is signalled
+def _wait_or_kill(watcher: Process, path: Path) -> None:
+    def has_ended() -> bool:
+        record = read_records(path.parent).get(path)
+        return record is None or record.ended_at is not None or not watcher.is_alive
+
+    with suppress(OSError):
+        path.with_suffix(_END_SUFFIX).touch()
+    _wait_until(has_ended, _MAX_END_SECONDS)
+    if str(path.with_suffix(_SETTINGS_SUFFIX)) in watcher.arguments:  # whatever a record says, no other process is signalled
         watcher.send_signal(signal.SIGKILL)
 
 

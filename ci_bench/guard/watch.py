@@ -7,18 +7,21 @@ belongs to this job (`JobProcesses`) and no other process could have written the
 import logging
 import signal
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import UTC, datetime
-from pathlib import Path
+from pathlib import Path, PurePath
 
 import msgspec
+from msgspec import structs
 
 from ci_bench.agents import AGENTS
 from ci_bench.agents.live_sessions import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
+from ci_bench.core.errors import InputError
 from ci_bench.core.processes import Process, all_pids, current_process, find_descendants, find_process
-from ci_bench.core.run import GuardStop
+from ci_bench.core.run import GuardStop, Outcome
 from ci_bench.guard.tracking import GuardPlan, SessionTracker
 from ci_bench.reading.guard_records import GuardRecord
+from ci_bench.reading.measure import measure
 from ci_bench.reading.price_list import find_listed_model
 
 log = logging.getLogger(__name__)
@@ -30,6 +33,9 @@ _MIN_SEARCH_PAUSE, _MAX_SEARCH_PAUSE = 0.2, 1.5
 _EXEC_SECONDS = 5  # until a process runs its own program, it has its parent's environment
 _GRACE_SECONDS = 4  # between one signal and the next
 _IN_FLIGHT_SECONDS = 0.4  # a reply that is written this soon after a signal was already on its way
+_EXIT_SECONDS = 10  # for an agent that has given its final answer to write its output and exit
+_COMMANDS = {agent.command for agent in AGENTS if agent.guard}
+_TOOL_VARIABLES = {agent.name: agent.guard.tool_variable for agent in AGENTS if agent.guard}
 
 
 class Watch:
@@ -70,9 +76,45 @@ class Watch:
             self.poll()
 
     def end(self) -> None:
+        """Stops the agents that are still at work, since nothing would limit them or count their spend afterwards."""
+        self._stop_remaining_agents()
         self.wait_for_stops()
+        for id in self.running_sessions():
+            self._sessions[id].gaps.add("guard_no_signal")
+        self.poll()
+        for id in self._sessions.keys() - self.record.stopped.keys():
+            self._record_if_unfinished(self._sessions[id])
         self.record.ended_at = datetime.now(UTC)
         write_record(self._record_path, self.record)
+
+    def _stop_remaining_agents(self) -> None:
+        deadline, self._next_search = time.monotonic() + _EXIT_SECONDS, 0
+        while True:
+            self.poll()
+            is_late = time.monotonic() > deadline
+            for match in (self._sessions[id].match for id in self.running_sessions()):
+                if match.process not in self._terminations and (is_late or self._read_outcome(match) == "incomplete"):
+                    self._stop(match)
+            if is_late or not (self.running_sessions() or any(map(_may_be_agent, self._job.find()))):
+                return
+            time.sleep(POLL_SECONDS)
+
+    def _read_outcome(self, match: ProcessMatch) -> Outcome | None:
+        """It is `incomplete` until the agent has given its final answer, and its subagents have too."""
+        try:
+            [run, *_] = measure(match.files)
+        except InputError:  # opencode's database, which only its follower reads
+            activities = match.new_follower(self._plan.began_at).read(match.files)
+            return "incomplete" if any(each.expects_request for each in activities) else "ok"
+        return "incomplete" if "background_subagent" in (run.notes or ()) else run.outcome
+
+    def _record_if_unfinished(self, session: SessionTracker) -> None:
+        """Keeps the count of an agent that was cut off, by us or by anything else, since its output may be empty."""
+        process, outcome = session.match.process, self._read_outcome(session.match)
+        if process and not process.is_alive and (process in self._terminations or outcome == "incomplete"):
+            stopped_by = "left_running" if process in self._terminations and outcome != "ok" else None
+            run = structs.replace(session.to_run(None), stopped_by=stopped_by)
+            self.record.unfinished[run.id] = run
 
     def _find_sessions(self) -> None:
         began = time.process_time()
@@ -95,19 +137,41 @@ class Watch:
     def _check_session(self, session: SessionTracker, process: Process) -> None:
         update, stop = session.read()
         stopped = self.record.stopped.get(session.match.session_id)
-        if process in self._terminations and stopped and stopped.guard_stop:
+        if process in self._terminations:
             if update.requests:
                 self._terminations[process].advance(has_spent_more=True)
+            if update.requests and stopped:
                 self._record_stop(session, stopped.guard_stop, stopped.recorded_at)
         elif stop and process.send_signal(0):
             self._record_stop(session, stop)  # first, so that no step can end before the record is there
-            self._terminations[process] = Termination([process], is_agent=True)
+            self._stop(session.match)
         elif stop and process.is_alive:
             session.gaps.add("guard_no_signal")
 
-    def _record_stop(self, session: SessionTracker, stop: GuardStop, stopped_at: datetime | None = None) -> None:
+    def _stop(self, match: ProcessMatch) -> None:
+        """What a tool has detached with `nohup` or `setsid` still has the variable in which its agent names itself."""
+        agent, variable = match.process, _TOOL_VARIABLES[match.agent]
+        assert agent
+        names = {str(agent.pid), match.session_id}
+        if all(each.match.process == agent for each in self._sessions.values() if each.match.agent == match.agent):
+            names.add("1")  # Gemini CLI gives no name, so it must be the job's only one
+        names -= set(agent.read_environ(variable).values())  # then the whole step may have it
+
+        def find_detached() -> set[Process]:
+            later = (each for each in self._job.find() if each.start > agent.start)
+            named = {each for each in later if each.read_environ(variable).get(variable) in names}
+            return named | self._job.seen_below(agent)
+
+        self._terminations[agent] = Termination([agent], is_agent=True, find_detached=find_detached)
+
+    def _record_stop(self, session: SessionTracker, stop: GuardStop | None, stopped_at: datetime | None = None) -> None:
         self.record.stopped[session.match.session_id] = session.to_run(stop, stopped_at)
         write_record(self._record_path, self.record)
+
+
+def _may_be_agent(process: Process) -> bool:
+    """An agent that has just started has no session yet. Its name is a reason to wait, never to signal."""
+    return any(PurePath(argument).stem in _COMMANDS for argument in process.arguments[:2])
 
 
 def write_record(path: Path, record: GuardRecord) -> None:
@@ -137,6 +201,7 @@ class JobProcesses:
     def __init__(self, markers: dict[str, str]) -> None:
         self._markers, self._guard = markers, current_process()
         self._members: dict[int, Process] = {}
+        self._ancestors: dict[Process, set[Process]] = {}  # of each member, when it was found
         self._unrelated_pids = {self._guard.pid}
 
     def find(self) -> list[Process]:
@@ -144,14 +209,19 @@ class JobProcesses:
         pids = all_pids()
         self._unrelated_pids &= pids
         self._members = {pid: process for pid, process in self._members.items() if process.is_alive}
+        self._ancestors = {process: self._ancestors[process] for process in self._members.values()}
         for process in filter(None, map(find_process, pids - self._unrelated_pids - self._members.keys())):
             if process.start < self._guard.start:
                 self._unrelated_pids.add(process.pid)
             elif any(map(self._is_marked, process.self_and_ancestors())):
-                self._members[process.pid] = process
+                self._members[process.pid], self._ancestors[process] = process, set(process.self_and_ancestors())
             elif time.time() - process.started_at > _EXEC_SECONDS:
                 self._unrelated_pids.add(process.pid)
         return sorted(self._members.values(), key=lambda process: (process.start, process.pid))
+
+    def seen_below(self, ancestor: Process) -> set[Process]:
+        """Returns the members that descended from it when they were found. This needs no readable environment."""
+        return {process for process, ancestors in self._ancestors.items() if ancestor in ancestors}
 
     def _is_marked(self, process: Process) -> bool:
         if process in (self._guard, self._members.get(process.pid)):
@@ -162,7 +232,10 @@ class JobProcesses:
 class Termination:
     """Ends processes with ever stronger signals, and then whatever they have started."""
 
-    def __init__(self, processes: Iterable[Process], *, is_agent: bool) -> None:
+    def __init__(
+        self, processes: Iterable[Process], *, is_agent: bool, find_detached: Callable[[], set[Process]] = set
+    ) -> None:
+        self._find_detached = find_detached
         self._targets: set[Process] = set()
         self._descendants: set[Process] = set()
         self._begin(processes, is_agent)
@@ -175,7 +248,8 @@ class Termination:
         """Sends the next signal if it is due. It never waits, so that other sessions are watched meanwhile."""
         self._targets = {each for each in self._targets if each.is_alive}
         if not self._targets:
-            orphans, self._descendants = self._descendants, set()
+            orphans = self._descendants | self._find_detached()
+            self._descendants, self._find_detached = set(), set
             self._begin([each for each in orphans if each.is_alive], is_agent=False)
         elif time.monotonic() - self._sent_at > (_IN_FLIGHT_SECONDS if has_spent_more else _GRACE_SECONDS):
             self._send_next_signal()

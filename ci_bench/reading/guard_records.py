@@ -48,6 +48,12 @@ class GuardRecord(Struct, kw_only=True):
     gaps: set[GuardGap] = field(default_factory=set)
     sessions: dict[str, set[GuardGap]] = field(default_factory=dict)  # those that it followed, each with its own gaps
     stopped: dict[str, Run] = field(default_factory=dict)  # as the guard counted them; `recorded_at` is the stop's time
+    # The same for sessions that were cut off below every limit: left running at the end, or killed by something else.
+    unfinished: dict[str, Run] = field(default_factory=dict)
+
+    @property
+    def counts(self) -> dict[str, Run]:
+        return self.unfinished | self.stopped
 
 
 def records_folder(environ: Mapping[str, str]) -> Path:
@@ -79,7 +85,8 @@ def read_records(folder: Path) -> dict[Path, GuardRecord]:
 
 def delete_if_only_record(path: Path) -> None:
     """Deletes a healthy run's record. If there are others it stays, or a check would apply one of those instead."""
-    if list(read_records(path.parent)) != [path]:
+    records = read_records(path.parent)
+    if list(records) != [path] or records[path].unfinished:
         return
     with suppress(OSError):
         for file in (path, path.parent / ".gitignore"):
@@ -111,9 +118,9 @@ class GuardRecords(Struct, frozen=True):
         return [
             _apply_record(run, record, is_last_part=True)
             for record in self.ours
-            for run in record.stopped.values()
+            for run in record.counts.values()
             if run.id not in known and self._find_record(run) is record
-            if not only_own_series or (self.series and record.series == self.series)
+            if not only_own_series or (run.stopped_by and self.series and record.series == self.series)
         ]
 
     def applied_to(self, runs: list[Run]) -> list[Run]:
@@ -132,7 +139,7 @@ class GuardRecords(Struct, frozen=True):
         return marked
 
     def with_only_stops(self) -> "GuardRecords":
-        return GuardRecords([record for record in self.records if record.stopped])
+        return GuardRecords([record for record in self.records if record.counts])
 
     def _find_record(self, run: Run) -> GuardRecord | None:
         """Returns the record of the latest guard that watched this run."""
@@ -173,7 +180,7 @@ def _began_by(run: Run, deadline: datetime | None) -> bool:
 
 
 def _apply_record(run: Run, record: GuardRecord, *, is_last_part: bool) -> Run:
-    counted = record.stopped.get(run.id)
+    counted = record.counts.get(run.id)
     if counted and is_last_part and _began_by(run, counted.recorded_at):
         run = _mark_stopped(run, counted)
     return _add_notes(run, record, record.sessions.get(run.id, set()))
@@ -182,10 +189,12 @@ def _apply_record(run: Run, record: GuardRecord, *, is_last_part: bool) -> Run:
 def _mark_stopped(run: Run, counted: Run) -> Run:
     """`counted` is the guard's own count, which includes subagents that the agent's output may lack."""
     guard_saw_more = (counted.known_part("total_tokens") or 0) > (run.known_part("total_tokens") or 0)
+    if not counted.stopped_by and run is not counted and (not guard_saw_more or run.outcome == "ok" or run.stopped_by):
+        return run  # its own output tells how it ended
     if guard_saw_more or run is counted:
         return structs.replace(counted, task=run.task).with_note(CUT_CALL)
     has_totals = run.agent in _AGENTS_WITH_TOTALS and "no_totals" not in (run.notes or ())
-    run = structs.replace(run, outcome="incomplete", stopped_by="guard", guard_stop=counted.guard_stop)
+    run = structs.replace(run, outcome="incomplete", stopped_by=counted.stopped_by, guard_stop=counted.guard_stop)
     return run if has_totals else run.with_note(CUT_CALL)
 
 

@@ -184,3 +184,32 @@ def test_writing_a_record_does_not_wait_for_the_disk(tmp_path, monkeypatch):
     path, stopped = new_record_path(tmp_path / "records"), record(counted())
     write_record(path, stopped)
     assert read_records(path.parent) == {path: stopped}
+
+
+def cut_off(stopped_by):
+    return record(unfinished={"S": counted(stop=None, stopped_by=stopped_by)})
+
+
+def test_an_agent_that_was_left_running_warns_and_fails_only_over_a_cap(action, after, github, session):
+    done = action(within=after(cut_off("left_running")), session=session)
+    assert done.outputs["status"] == "warn" and "still running after its step" in done.outputs["verdict"]
+    assert [(each["stopped_by"], each["cost_usd"]) for each in github.stored()] == [("left_running", 1.1)]
+
+    github.files[BASE_SHA, "thresholds.yaml"] = "metrics: {cost_usd: {max: 1}}"
+    assert "Over the cap" in action(within=after(cut_off("left_running")), session=session, exit=1).summary
+
+
+@pytest.mark.parametrize("stopped_by", ["left_running", None])
+@pytest.mark.parametrize("content", [None, "", '{"session_id": "S", "resp'], ids=["missing", "empty", "cut off"])
+def test_the_guards_count_stands_in_for_an_agent_that_was_cut_off(action, after, tmp_path, content, stopped_by):
+    if content is not None:
+        (tmp_path / "out.json").write_text(content, encoding="utf-8")
+    done = action(within=after(cut_off(stopped_by)), session=tmp_path / "out.json")
+    assert (done.outputs["status"], done.outputs["cost-usd"]) == ("warn", "1.1")
+
+
+@pytest.mark.parametrize("id", ["S", "the id in the team's own log"])
+def test_a_whole_output_counts_alone_if_the_guard_stopped_nothing(action, after, github, tmp_path, id):
+    whole = write_lines(tmp_path / "out.json", [final(0.5, tokens=10, session=id)])
+    action(within=after(cut_off(None)), session=whole)
+    assert [(each["outcome"], each["cost_usd"]) for each in github.stored()] == [("ok", 0.5)]

@@ -65,8 +65,8 @@ def test_the_wrapper_stops_a_runaway_and_the_check_says_so(trial, cli, agent):
     assert round(report["run"]["cost_usd"] / USD_A_CALL[agent], 6) in (done.calls - 1, done.calls)
 
 
-@pytest.mark.parametrize("agent", AGENTS)
-def test_a_step_stops_a_runaway_in_the_next(trial, tmp_path, agent):
+def test_a_step_stops_a_runaway_in_the_next(trial, tmp_path):
+    agent = "opencode"  # the others run under act
     script = AS_A_JOB + 'step CI_BENCH_MODE=guard; "$@" >out.json; step CI_BENCH_SESSION=auto'
     done = trial(agent, script, f"guard: {{max_usd: {crossed_by_call(4, agent)}}}", seconds=1)
     assert done.status == 1 and 4 <= done.calls <= 6
@@ -103,7 +103,7 @@ def test_a_final_answer_that_crosses_the_limit_is_kept(trial):
 def test_the_users_own_hooks_still_run(trial):
     hook = {"hooks": {"PostToolUse": [{"hooks": [{"type": "command", "command": "echo ran >>hook.log"}]}]}}
     settings = write_lines(Path(".claude/settings.json"), [hook])
-    assert trial("claude", guarded("--limit 0.2")).status == 1
+    assert trial("claude", guarded(f"--limit {crossed_by_call(4, 'claude')}")).status == 1
     assert Path("hook.log").read_text(encoding="utf-8").count("ran") >= 3 and json.loads(settings.read_bytes()) == hook
 
 
@@ -125,7 +125,7 @@ def test_an_agent_that_sleeps_between_tries_is_waiting(trial):
 
 def test_without_a_price_tokens_are_guarded(trial, cli):
     write_lines(Path(".ci-bench/history.jsonl"), recent(total_tokens=9000))
-    done = trial("codex", 'ci-bench guard -- "${@/gpt-6.2-sol/homemade-1}" >out.json', seconds=1)
+    done = trial("codex", 'ci-bench guard -- "$@" --model homemade-1 >out.json', seconds=1)
     stop = judged(cli)["run"]["guard_stop"]
     assert done.status == 1 and (stop["metric"], stop["reason"]) == ("total_tokens", "limit")
     assert stop["limit"] <= stop["value"] < stop["limit"] + 24_000
@@ -153,11 +153,11 @@ def test_a_neighbour_with_the_same_home_and_folder_is_left_alone(trial):
 
 def test_only_the_new_part_of_a_resumed_session_counts(trial):
     script = f"""
-    {guarded("--limit 0.27")}
-    ci-bench guard --limit 0.15 -- "$@" --continue >again.json
+    {guarded(f"--limit {crossed_by_call(5, 'claude')}")}
+    ci-bench guard --limit {crossed_by_call(3, "claude")} -- "$@" --continue >again.json
     """
     done = trial("claude", script, seconds=1)
-    assert done.stderr.count("The guard stopped the agent") == 2 and "stopped the agent at $0.1800" in done.stderr
+    assert done.stderr.count("The guard stopped the agent") == 2 and "stopped the agent at $0.2400" in done.stderr
 
 
 @pytest.mark.parametrize("agent", ["claude", "opencode"])
@@ -225,7 +225,7 @@ def test_the_wrapper_passes_a_signal_on_once(trial, name):
 
 @pytest.mark.parametrize(("command", "status"), [("exit 42", 42), ("sleep 1; kill $PPID; exec sleep 20", 143)])
 def test_where_no_agent_can_be_watched_the_wrapper_says_so_and_runs_it(trial, cli, command, status):
-    elsewhere = "import signal; del signal.pidfd_send_signal; from ci_bench.cli import main; main()"
+    elsewhere = "import ci_bench.core.processes as p; p.can_signal = lambda: 0; from ci_bench.cli import main; main()"
     done = trial("claude", shlex.join(["python", "-c", elsewhere, "guard", "--", "sh", "-c", command]))
     assert done.status == status and done.stderr.startswith("warning: The guard can stop an agent only on Linux")
     write_lines(Path("out.json"), [final(1)])
