@@ -18,7 +18,7 @@ inputs:
     description: The matrix values that go into the default series' name. `{}` makes all jobs of a matrix share one series.
     default: ${{ toJSON(matrix) }}
   thresholds:
-    description: The thresholds file. Unset, it is `thresholds.yaml` if there is one, else the built-in values.
+    description: The thresholds file. Unset, it is `thresholds.yaml` or `thresholds.yml` if there is one, else the built-in values.
   baseline:
     description: "`git+URL#BRANCH`, `postgresql://...` or a file. Unset, it is the branch `ci-bench-data` of this repository."
   baseline-token:
@@ -64,7 +64,7 @@ inputs:
 
 outputs:
   status:
-    description: "`pass`, `warn`, `fail` or `learning`; `error` when it could not judge."
+    description: "`pass`, `warn`, `fail` or `learning`; `error` when it could not judge; empty after a cancellation."
     value: ${{ steps.gate.outputs.status }}
   verdict:
     description: The verdict in one line.

@@ -2,7 +2,7 @@
 
 `ci-bench guard` wraps a command, and passes its input, output, signals and exit status through.
 The Action's `mode: guard` starts this module as a watcher process, which outlives its step. The watcher runs for as
-long as its settings file exists. A wrapper that outlives its step, as after a time-out, is asked to end by another file.
+long as its settings file exists. A later step asks a wrapper that is still running to end, by creating a file.
 """
 
 import logging
@@ -172,7 +172,9 @@ def _wait_or_kill(watcher: Process, path: Path) -> None:
     with suppress(OSError):
         path.with_suffix(_END_SUFFIX).touch()
     _wait_until(has_ended, _MAX_END_SECONDS)
-    if str(path.with_suffix(_SETTINGS_SUFFIX)) in watcher.arguments:  # whatever a record says, no other process is signalled
+    if (
+        str(path.with_suffix(_SETTINGS_SUFFIX)) in watcher.arguments
+    ):  # whatever a record says, no other process is signalled
         watcher.send_signal(signal.SIGKILL)
 
 

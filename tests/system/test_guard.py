@@ -1,6 +1,7 @@
 """The guard against the real agents, each in a network and among process ids of its own."""
 
 import json
+import re
 import shlex
 from pathlib import Path
 
@@ -51,8 +52,8 @@ def judged(cli, *arguments, status=1):
 
 
 def outputs(path):
-    lines = path.read_text(encoding="utf-8").splitlines()
-    return {line.partition("<<")[0]: value for line, value in zip(lines[::3], lines[1::3], strict=True)}
+    blocks = re.findall(r"(?ms)^([\w-]+)<<(\w+)\n(.*?)\n\2$", path.read_text(encoding="utf-8"))
+    return {name: value for name, _, value in blocks}
 
 
 @pytest.mark.parametrize("agent", AGENTS)

@@ -67,7 +67,9 @@ def test_under_act_a_cancelled_jobs_spend_reaches_the_gate(act, github, agent_st
 def test_an_agent_that_is_just_exiting_is_a_healthy_run(job):
     """Its hook holds it after the final answer, until the check has begun to end the watch."""
     wait = "touch answered; until ls ../temp/*guard*/*.end; do sleep 0.05; done; sleep 1"
-    write_lines(Path(".claude/settings.json"), [{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": wait}]}]}}])
+    write_lines(
+        Path(".claude/settings.json"), [{"hooks": {"Stop": [{"hooks": [{"type": "command", "command": wait}]}]}}]
+    )
     script = """step CI_BENCH_MODE=guard; set -m; "$@" >out.json & set +m
     until [ -e answered ]; do sleep 0.05; done; step CI_BENCH_SESSION=out.json"""
     _, shown, [run] = job("claude", script, finish_at=2)
