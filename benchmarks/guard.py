@@ -52,7 +52,7 @@ def following(targets: Targets, folder: Path) -> None:
         lines = write_transcript(folder / "large.jsonl", recording, 100 * MB, only_messages=only_messages)
         lines.write_bytes(re.sub(rb'"timestamp":"\d{4}', b'"timestamp":"2999', lines.read_bytes()))  # all of it is new
         script = f"ci-bench guard {options} -- python -m benchmarks.runaway.writer {lines}"
-        cost = json.loads(run_once(Trial("claude", script)).stdout)
+        cost = json.loads(trial.run(Trial("claude", script), folder, folder / recording).stdout)
         in_an_hour = cost["share"] + cost["seconds_to_read"] / _AN_HOUR
         targets.at_most(f"100 MB of {name}: % of a core, at its end", 100 * cost["share"], 2)
         targets.at_most(f"100 MB of {name}: % of a core, if it is written in an hour", 100 * in_an_hour, 2)

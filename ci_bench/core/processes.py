@@ -77,14 +77,12 @@ class Process(NamedTuple):
 
     def files_locked(self, paths: Iterable[Path]) -> list[Path]:
         """Returns those on which it holds a lock. Linux shows this even for a hidden process."""
-        # The device is not compared, since btrfs and overlayfs give `stat` a different one.
-        inodes = re.findall(rf"(?m)^\d+:(?: +[A-Z]+){{3}} {self.pid} \w+:\w+:(\d+) ", _read_file("/proc/locks"))
-        files = []
+        inodes = {}  # the device is not compared, since btrfs and overlayfs give `stat` a different one
         for path in paths:
             with suppress(OSError):
-                if str(path.stat().st_ino) in inodes:
-                    files.append(path)
-        return files
+                inodes[path] = str(path.stat().st_ino)
+        locked = re.findall(rf"(?m)^\d+:(?: +[A-Z]+){{3}} {self.pid} \w+:\w+:(\d+) ", _read_file("/proc/locks"))
+        return [path for path, inode in inodes.items() if inode in locked and path.exists()]  # inodes get reused
 
     def send_signal(self, number: int) -> bool:
         """Returns whether it was sent. Linux gives out ids in turn, so ours is not reused right after the check."""

@@ -17,7 +17,6 @@ from tests.system.act import job, step
 
 pytestmark = pytest.mark.system
 ALWAYS = {"if": "always()"}
-POLL = "sleep 5; echo still building"
 
 
 @pytest.fixture
@@ -62,11 +61,13 @@ def test_a_cap_alone_stops_a_runaway_and_turns_the_job_red(act, github, agent_st
 
 @pytest.mark.parametrize("agent", ACTIONS)
 def test_a_healthy_run_that_polls_a_build_finishes(act, github, agent_step, agent):
-    learn(github, "Review/agent", cost=6 * USD_A_CALL[agent])  # past the median, a loop would be stopped
     set_cap(github, 10)
-    healthy, api = agent_step(agent, finish_at=10, seconds=0, command=POLL)
+    poll = "pause=0.2; sleep $pause; echo still building"  # a pause of unknown length counts as waiting
+    poll += " {n}" if agent == "gemini" else ""  # Gemini CLI itself ends a run that repeats a call
+    healthy, api = agent_step(agent, finish_at=18, seconds=0, command=poll)  # over $1, where a loop would be stopped
     done = act({"agent": guarded(healthy)}, pull())
-    assert done.green and len(api.calls) == 10
+    assert done.green and len(api.calls) == 18 and done.outputs["status"] == "learning"
+    assert "never saw" not in done.summary
 
 
 def test_a_runaway_is_stopped_and_one_comment_says_why(act, github, agent_step):

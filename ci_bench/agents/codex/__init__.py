@@ -62,7 +62,8 @@ def _find_locked_rollouts(process: Process) -> list[Path]:
     with suppress(OSError):
         sessions = _HOME.find_sessions_folder(process)
         locks = process.files_locked(sessions.parent.glob("thread-writer-locks/*.lock"))
-        return [path for lock in locks for path in sessions.rglob(f"rollout-*-{lock.stem}*.jsonl")]
+        if threads := [lock.stem for lock in locks]:
+            return [path for path in sessions.rglob("rollout-*.jsonl") if any(id in path.name for id in threads)]
     return []
 
 
