@@ -94,7 +94,8 @@ class Agent(NamedTuple):
     get_timestamp: Callable[[Record], object] = lambda record: record.get("timestamp")
     find_outputs: PathFinder = _no_paths  # where its GitHub Action saves its output
     find_proxy_logs: PathFinder = _no_paths  # read only if no agent's own files are found
-    find_databases: PathFinder = _no_paths  # never read, but a change shows that the agent ran
+    # For a database that cannot be measured. Takes the environment, the workspace and a Unix time, and returns ids.
+    find_unread_sessions: Callable[[Mapping[str, str], Path, float], list[str]] = lambda environ, workspace, since: []
 
 
 def is_within(folder: object, workspace: Path) -> bool:

@@ -22,6 +22,7 @@ from ci_bench.history.ledger import unique_runs
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import History, Query
 from ci_bench.history.sums import Period, SumsQuery, job_key, month_containing, sum_runs
+from ci_bench.reading.pricing import highest_cost
 
 NOT_STARTED = "Agent not started"
 
@@ -63,9 +64,16 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
 
     uses = []
     for budget, example in wanted:
-        counted_runs, unnamed = read(Query(None if budget.is_shared else example.series, example.repository))
+        query = Query(None if budget.is_shared else example.series, example.repository)
+        counted_runs, unnamed = read(query)
         use = budget_use(budget, example, counted_runs, now, with_forecast=bool(runs))
-        uses.append(structs.replace(use, unnamed_runs=_sum_under(budget, example, unnamed, now).runs))
+        use = structs.replace(use, unnamed_runs=_sum_under(budget, example, unnamed, now).runs)
+        # Only a judged run's unknown cost raises the question, so that another job's cannot fail this one.
+        own_runs = query.answer(runs)
+        if not use.is_spent and _unknown_usd(budget, example, own_runs, thresholds, now):
+            highest = use.spent_usd + _unknown_usd(budget, example, counted_runs, thresholds, now)
+            use = structs.replace(use, may_be_exceeded=highest > budget.usd)
+        uses.append(use)
     return list(dict.fromkeys(uses))
 
 
@@ -81,6 +89,12 @@ def _sum_under(budget: Budget, example: Run, runs: list[Run], now: datetime) -> 
     if budget.kind == "pull_request":
         return sum_pull_request(example.pull_request, runs)
     return sum_spend(runs, budget_period(budget.kind, now))
+
+
+def _unknown_usd(budget: Budget, example: Run, runs: list[Run], thresholds: Thresholds, now: datetime) -> float:
+    """Returns the most that the runs under the budget can have cost beyond what is known."""
+    extras = ((run, highest_cost(run, thresholds.prices) - (run.known_part("cost_usd") or 0)) for run in runs)
+    return sum(usd for run, usd in extras if usd and _sum_under(budget, example, [run], now).runs)
 
 
 def budget_use(
@@ -142,10 +156,20 @@ def refusal_verdict(spent: list[BudgetFinding]) -> str:
     return f"{NOT_STARTED} — {_clause(spent[0]) if spent else 'the guard found a budget spent'}"
 
 
+def describe_unapplied(use: BudgetUse) -> str:
+    return f"{_name(use)} cannot be applied"
+
+
+def _name(use: BudgetUse) -> str:
+    return f"{_OWNERS[use.kind]} budget of {format_usd(use.budget_usd, 'auto')}"
+
+
 def _clause(finding: BudgetFinding) -> str:
-    budget = f"{_OWNERS[finding.kind]} budget of {format_usd(finding.budget_usd, 'auto')}"
+    budget = _name(finding)
     if finding.accepted:
         return f"{budget} is lifted"
     if finding.is_spent:
         return f"{budget} is spent"
+    if finding.may_be_exceeded:
+        return describe_unapplied(finding)
     return f"the forecast is over {budget}"

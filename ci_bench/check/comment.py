@@ -27,7 +27,7 @@ from ci_bench.check.label import (
 from ci_bench.check.notes import shared_series
 from ci_bench.check.output import markdown
 from ci_bench.check.report import Report, needs_author_attention
-from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError
+from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, UnappliedLimit
 from ci_bench.github.client import GitHub, expect_api_format
 from ci_bench.github.repository import TokenIdentity, comment_marker, has_label, head_commit, last_labelled_at
 
@@ -107,9 +107,12 @@ class PullRequest:
         message = f"See the log of {self.series}."  # the error itself may name a path or a server
         if isinstance(error, HistoryError) and error.cause:
             message = f"The history could not be read: {error.cause}. {message}"
+        elif isinstance(error, UnappliedLimit):
+            message = str(error)
         text = markdown.error(message, estimates, is_tolerated=is_tolerated)
         # A tolerated error leaves the check green, so only a comment would tell the author of it.
         may_create = bool(estimates) or (is_tolerated and self.when_to_comment == "always")
+        may_create |= isinstance(error, UnappliedLimit)
         ours = structs.replace(self.writer, status="error")
         self._post(ours, lambda before: _CommentContent(text, before), may_create=may_create)
 

@@ -28,7 +28,15 @@ from ci_bench.check.stored_runs import (
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import FoundThresholds
 from ci_bench.config.thresholds import Thresholds, describe_overrides
-from ci_bench.core.errors import BrokenThresholds, CiBenchError, GitHubError, HistoryError, NoSession, ThresholdsError
+from ci_bench.core.errors import (
+    BrokenThresholds,
+    CiBenchError,
+    GitHubError,
+    HistoryError,
+    NoSession,
+    ThresholdsError,
+    UnappliedLimit,
+)
 from ci_bench.core.place import Place, place_runs, placeholder_run
 from ci_bench.core.run import PRICES_UNREAD, Run, by_series
 from ci_bench.history.names import rename_runs
@@ -83,6 +91,7 @@ class JudgeInputs(Struct, kw_only=True):
     diffs: Diffs = field(default_factory=dict)
     diff_error: GitHubError | None = None  # the diff is unknown, though the job has the permission to read it
     budget_uses: list[BudgetUse] = field(default_factory=list)
+    budgets_error: UnappliedLimit | None = None  # the spend under them could not be read
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # notes that make the status at least `warn`
 
@@ -180,6 +189,7 @@ def _read_variant(request: CheckRequest, history: History, thresholds: Threshold
         except HistoryError as error:
             log.warning("%s", error)
             variant.warnings.append(notes.budgets_not_checked(error))
+            variant.budgets_error = UnappliedLimit(variant.warnings[-1])
     return variant
 
 
@@ -305,7 +315,7 @@ def drop_harmless_error(inputs: CheckInputs, request: CheckRequest) -> None:
 def _has_nothing_to_judge(request: CheckRequest) -> bool:
     """Whether no agent ran, and the pull request does not change the setup either."""
     source = request.source
-    if request.guards.have_stopped:
+    if request.guards.have_stopped or request.guards.have_seen_agent:
         return False
     found_none_here = isinstance(source, FoundSessions) and source.is_empty
     found_none_earlier = isinstance(source, NoAgent) and source.was_searched

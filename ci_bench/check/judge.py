@@ -1,5 +1,6 @@
 """Judges runs against their history and builds the Report. Given `now`, this reads no clock and no files."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
@@ -18,7 +19,7 @@ from ci_bench.check.baseline import (
 from ci_bench.check.diff import Diffs
 from ci_bench.check.explanation import explain_run, find_unusual_loop
 from ci_bench.check.label import Acceptance
-from ci_bench.check.output.run_notes import MIXED_SOURCES, notes_on_run, notes_on_unapplied_caps
+from ci_bench.check.output.run_notes import MIXED_SOURCES, notes_on_caps, notes_on_run
 from ci_bench.check.output.verdict import diff_verdict, overall_verdict, run_verdict
 from ci_bench.check.pace import recent_month, sum_pull_request
 from ci_bench.check.raised_limits import raise_limits, reprice_suite_baseline
@@ -37,8 +38,9 @@ from ci_bench.check.setup.findings import JudgedChanges, check_diff, check_setup
 from ci_bench.check.suites import find_drift, judge_suite
 from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import InputError
-from ci_bench.core.run import CallStreak, Run, Status, metric_values
+from ci_bench.core.run import TOKEN_KINDS, CallStreak, Run, Status, metric_values
 from ci_bench.core.text import counted
+from ci_bench.reading.pricing import highest_cost
 
 ValuesByMetric = dict[str, list[float]]
 
@@ -196,8 +198,9 @@ def _build_report(
     run, metrics, baseline, rules = assessment.run, assessment.metrics, earlier.baseline, context.rules
     diff_findings = check_diff(earlier.stored, baseline, context, run)
     drift = find_drift(baseline, values, rules)
+    unapplied_caps = _find_unapplied_caps(run, metrics, context)
     statuses = [assessment.status, *(finding.status for finding in diff_findings if finding.status != "pass")]
-    if any(each.ratio > 1 for each in drift):
+    if unapplied_caps or any(each.ratio > 1 for each in drift):
         statuses.append("warn")
 
     report = RunReport(
@@ -210,8 +213,9 @@ def _build_report(
         trend=_choose_trend(metrics, values),
         setup=diff_findings + [finding for _, finding in assessment.setup],
         setup_unchecked=unchecked_kinds(run, earlier, rules),
+        unapplied_caps=unapplied_caps,
         loop=assessment.loop,
-        notes=notes_on_run(run) + notes_on_unapplied_caps(run, metrics) + assessment.limit_notes,
+        notes=notes_on_run(run) + notes_on_caps(metrics, unapplied_caps) + assessment.limit_notes,
     )
     if "cost_usd" in metrics and metrics["cost_usd"].status in ("warn", "fail"):
         report.explanation = explain_run(run, baseline)
@@ -221,6 +225,24 @@ def _build_report(
     report.verdict = run_verdict(report)  # this also takes account of the findings that are no longer shown
     report.setup = diff_findings + [each for change, each in assessment.setup if not is_stale(change, each)]
     return report
+
+
+def _find_unapplied_caps(run: Run, metrics: MetricResults, context: JudgingContext) -> list[str]:
+    """Returns the metrics that may be over their caps, although what is known of them is not."""
+
+    def highest_value(name: str) -> float:
+        if name == "cost_usd" or run.may_hide_spend:
+            return highest_cost(run, context.prices.user_prices)
+        if (value := run.value(name)) is not None:
+            return value
+        spent_nothing = run.cost_usd == 0 and not run.is_unpriced
+        has_none_of_kind = name in TOKEN_KINDS and run.total_tokens and getattr(run, name) == 0
+        if spent_nothing or has_none_of_kind or (name in ("subagent_cost_usd", "depth") and run.subagents == 0):
+            return 0
+        return highest_value("cost_usd") if name == "subagent_cost_usd" else math.inf
+
+    caps = {name: result.max for name, result in metrics.items() if result.max is not None and result.reason != "cap"}
+    return [name for name, cap in caps.items() if highest_value(name) > cap]
 
 
 def _days_spanned(runs: list[Run]) -> int | None:

@@ -32,6 +32,7 @@ from ci_bench.check.judge import judge, judge_diff
 from ci_bench.check.label import Acceptance, runs_to_store
 from ci_bench.check.output import wording
 from ci_bench.check.output.files import OutputFiles
+from ci_bench.check.output.run_notes import describe_unapplied_cap, why_unknown
 from ci_bench.check.output.verdict import mark_incomplete
 from ci_bench.check.report import (
     MOST_SEVERE_FIRST,
@@ -46,7 +47,7 @@ from ci_bench.check.report import (
     worst_status,
 )
 from ci_bench.config.lookup import find_thresholds
-from ci_bench.core.errors import EXIT_ERROR, CiBenchError, HistoryError, NoSession, as_ci_bench_error
+from ci_bench.core.errors import EXIT_ERROR, CiBenchError, HistoryError, NoSession, UnappliedLimit, as_ci_bench_error
 from ci_bench.core.place import Place
 from ci_bench.core.text import counted
 from ci_bench.history.store import History
@@ -110,7 +111,9 @@ def _shows_monthly_cost(report: Report | None) -> bool:
 
 
 def _label_could_help(report: Report | None) -> bool:
-    return report is not None and (has_failed_rise(report) or is_over_budget(report))
+    if report is None:
+        return False
+    return has_failed_rise(report) or is_over_budget(report) or any(each.may_be_exceeded for each in report.budgets)
 
 
 def gather(request: CheckRequest, history: History) -> CheckInputs:
@@ -171,6 +174,10 @@ def decide(inputs: CheckInputs) -> Decision:
     error = inputs.missing_file_error or no_session or _decisive_diff_error(inputs, reports)
     if error and not has_failed:
         return _cannot_judge(inputs, error, reports[0])
+
+    # The runs were paid for and their figures are right, so they are saved.
+    if not has_failed and (unapplied := _find_unapplied_limit(inputs, reports[0])):
+        return structs.replace(_cannot_judge(inputs, unapplied), report=report, saves_runs=True)
 
     return Decision(
         exit_status=1 if fails_build else 0,
@@ -239,10 +246,12 @@ def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = 
 def _judge_budget(use: BudgetUse, is_lifted: bool, was_refused: bool) -> BudgetFinding:
     if use.kind != "pull_request":  # no single pull request is the cause, so it only warns
         is_heading_over = (use.forecast_usd or 0) > use.budget_usd
-        return budgets.make_finding(use, "warn" if use.is_spent or is_heading_over else "pass")
+        return budgets.make_finding(use, "warn" if use.is_spent or use.may_be_exceeded or is_heading_over else "pass")
     is_exceeded = use.spent_usd > use.budget_usd or (was_refused and use.is_spent)
-    if is_exceeded and is_lifted:
+    if is_lifted and (is_exceeded or use.may_be_exceeded):
         return budgets.make_finding(use, "warn", accepted=True)
+    if use.may_be_exceeded:
+        return budgets.make_finding(use, "warn")
     return budgets.make_finding(use, "fail" if is_exceeded else "pass")
 
 
@@ -265,6 +274,20 @@ def _unexplained_missing_session(inputs: CheckInputs, report: Report) -> NoSessi
     if inputs.workflow_blocks_agent and (switches_model or any(each.status != "pass" for each in report.setup)):
         return None
     return inputs.no_session_error
+
+
+def _find_unapplied_limit(inputs: CheckInputs, report: Report) -> UnappliedLimit | None:
+    """Returns the error for the first cap or budget that the runs may have exceeded."""
+    for each in report.runs:
+        for metric in each.unapplied_caps:
+            problem = describe_unapplied_cap(metric, each.metrics[metric].max)
+            return UnappliedLimit(f"{problem}. {why_unknown(each.run, metric)}")
+    is_lifted = inputs.acceptance is not None and inputs.acceptance.lifts_limits
+    for budget in report.budgets:
+        if budget.may_be_exceeded and not (is_lifted and budget.kind == "pull_request"):
+            run = max(inputs.runs, key=lambda run: (run.may_hide_spend, run.is_unpriced))
+            return UnappliedLimit(f"{budgets.describe_unapplied(budget)}. {why_unknown(run, 'cost_usd')}")
+    return inputs.variants[0].budgets_error
 
 
 def _decisive_diff_error(inputs: CheckInputs, reports: list[Report]) -> CiBenchError | None:

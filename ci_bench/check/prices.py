@@ -66,7 +66,7 @@ class PriceList:
     """Rates by model: the user's own, or else the public list's. That list is slow, so it loads on first use."""
 
     def __init__(self, user_prices: Mapping[str, Price], now: datetime) -> None:
-        self._user_prices = user_prices
+        self.user_prices = user_prices
         self._now = now
         self._cache: dict[str, Rates | None] = {}
 
@@ -75,7 +75,7 @@ class PriceList:
         if not model or (work and self.missing_rates(model, work)):
             return None
         if model not in self._cache:
-            price = find_own_price(model, self._user_prices) or _find_list_price(model, self._now)
+            price = find_own_price(model, self.user_prices) or _find_list_price(model, self._now)
             self._cache[model] = _to_rates(price) if price else None
         return self._cache[model]
 
@@ -84,7 +84,7 @@ class PriceList:
 
     def missing_rates(self, model: str, work: Tokens) -> list[str]:
         """Returns the keys that the user's price for the model would need to price `work`."""
-        price = find_own_price(model, self._user_prices)
+        price = find_own_price(model, self.user_prices)
         if price is None or price.is_free:
             return []
         return [kind for kind in ("cache_read", "cache_write") if getattr(work, kind) and getattr(price, kind) is None]
@@ -106,7 +106,7 @@ class PriceList:
 
     def _find_family(self, name: str) -> str | None:
         family = _FAMILY_BY_ALIAS.get(name.lower().partition("[")[0])
-        return None if family is None or find_own_price(name, self._user_prices) else family
+        return None if family is None or find_own_price(name, self.user_prices) else family
 
 
 def read_tokens(run: Run) -> Tokens | None:

@@ -131,6 +131,7 @@ class RunReport(Struct, kw_only=True):
     trend: Trend | None = None
     setup: list[SetupFinding] = field(default_factory=list)
     setup_unchecked: list[SetupKind] = field(default_factory=list)
+    unapplied_caps: list[str] = field(default_factory=list)  # the metrics that are unknown, and may be over theirs
     loop: CallStreak | None = None
     pace: Pace | None = None
     pull_request: SpendTotal | None = None  # the job's spend on the pull request, over all pushes
@@ -160,6 +161,7 @@ class BudgetUse(Struct, frozen=True, kw_only=True):
     budget_usd: float
     spent_usd: float
     is_lower_bound: bool
+    may_be_exceeded: bool = False  # it is not spent for certain, but a judged run's cost is unknown
     resets_at: datetime | None = None  # a pull request's budget never resets
     forecast_usd: float | None = None  # only for a monthly budget
     unnamed_runs: int = 0  # left out: they name no repository, and the history holds others
@@ -228,6 +230,13 @@ def is_over_cap(report: Report) -> bool:
 
 def is_over_budget(report: Report) -> bool:
     return any(budget.status == "fail" for budget in report.budgets)
+
+
+def lacks_cap_or_baseline(report: RunReport) -> bool:
+    """Whether nothing limits what a run of this job may cost."""
+    cost = report.metrics.get("cost_usd")
+    has_limit = any(name in report.metrics and report.metrics[name].limit for name in ("cost_usd", "total_tokens"))
+    return cost is not None and cost.reason == "learning" and not has_limit
 
 
 def has_stopped_run(report: Report) -> bool:

@@ -77,6 +77,7 @@ def command(
             model=model,
             refuses_wrong_thresholds=True,  # no check may follow to report them
         )
+    os.environ.pop("CI_BENCH_BASELINE_TOKEN", None)  # the agent must not get it
     plan = structs.replace(plan, output=os.path.realpath("/dev/stdout"))
     record_path = new_record_path(records_folder(os.environ))
     if briefing.spent_budgets:
@@ -88,8 +89,9 @@ def command(
         log.warning("%s", warning)
     cause = why_unguardable(agent, os.environ)
     if cause:
-        log.warning("This agent cannot be guarded: %s.", cause)
-    log.info("%s", announcement(briefing))
+        log.warning("This agent cannot be guarded: %s. A later `check` still applies the caps.", cause)
+    else:
+        log.info("%s", announcement(briefing))
     status, record = _run(agent, plan, record_path)
     _report_outcome(record, record_path)
     if record.stopped:

@@ -206,14 +206,14 @@ class Thresholds(_KeywordOnlyFileSettings):
     def rules(self, series: str | None = None, method: Method | None = None) -> Rules:
         layers = self._layers(series or "")
         settings = _merge(layers)
-        method = method or settings.get("method", "log")
+        method, guard = method or settings.get("method", "log"), _guard_rule(layers)
         return Rules(
             method=method,
             strict=settings.get("strict", False),
             baseline=_baseline_rule(layers),
-            metrics=_metric_rules(layers, method),
+            metrics=_metric_rules(layers, method, guard.max_usd),
             setup=_setup_rule(layers),
-            guard=_guard_rule(layers),
+            guard=guard,
             budgets=_budgets(layers),
         )
 
@@ -265,7 +265,7 @@ def _paired_limits(
     policy: list[SeriesSettings], own: list[SeriesSettings]
 ) -> Iterator[tuple[str, float | None, float | None]]:
     """Yields the key of each cap and budget, with its value under the policy and under our own thresholds."""
-    theirs, ours = ({name: rule.max for name, rule in _metric_rules(layers, "log").items()} for layers in (policy, own))
+    theirs, ours = ({name: rule.max for name, rule in _metric_rules(layers, "log", None).items()} for layers in (policy, own))
     yield from ((f"metrics.{name}.max", cap, ours.get(name)) for name, cap in theirs.items())
 
     their_cap, our_cap = _guard_rule(policy).max_usd, _guard_rule(own).max_usd
@@ -301,7 +301,7 @@ def _baseline_rule(layers: list[SeriesSettings]) -> BaselineRule:
     return BaselineRule(**settings)
 
 
-def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, MetricRule]:
+def _metric_rules(layers: list[SeriesSettings], method: Method, guard_cap: float | None) -> dict[str, MetricRule]:
     rules = {name: _default_rule(name, method) for name, metric in METRICS.items() if metric.gated}
     for layer in layers:
         for name, settings in layer.metrics.items():
@@ -310,6 +310,9 @@ def _metric_rules(layers: list[SeriesSettings], method: Method) -> dict[str, Met
             else:
                 inherited = rules.get(name) or _default_rule(name, method)
                 rules[name] = structs.replace(inherited, **settings.given())
+    cost = rules.get("cost_usd", MetricRule(warn_z=None, fail_z=None))
+    if guard_cap is not None and (cost.max is None or guard_cap < cost.max):  # not every agent can be stopped
+        rules["cost_usd"] = structs.replace(cost, max=guard_cap)
     return {name: rules[name] for name in METRICS if name in rules}
 
 

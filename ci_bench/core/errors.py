@@ -67,6 +67,10 @@ class BrokenThresholds(ThresholdsError):
     is_tolerable = False
 
 
+class UnappliedLimit(CiBenchError):
+    """A cap or a budget cannot be applied. The message names no path or server, so a public comment can show it."""
+
+
 class HistoryError(CiBenchError):
     """The history cannot be read or written."""
 

@@ -129,6 +129,7 @@ class GuardStop(Struct, frozen=True, omit_defaults=True):
     tool: Name | None = None
     repeats: Whole | None = None
     cycle_calls: Whole = 1
+    rates_of: Name | None = None  # the model whose rates were used, if `value` is an estimate
 
 
 class Run(Struct, kw_only=True, forbid_unknown_fields=True):

@@ -5,7 +5,7 @@ from pathlib import PurePath
 
 from ci_bench.agents import AGENTS
 from ci_bench.check import budgets
-from ci_bench.check.output.run_notes import describe_guard_stop, stop_advice, stop_verdict
+from ci_bench.check.output.run_notes import GUARDED_AGENTS, describe_guard_stop, stop_advice, stop_verdict
 from ci_bench.check.output.wording import Remark
 from ci_bench.core import figures
 from ci_bench.core.figures import format_usd
@@ -33,10 +33,10 @@ def guard_verdict(briefing: GuardBriefing) -> str:
     if not briefing.gaps.isdisjoint({"guard_died", "guard_unsupported"}):
         return NOT_GUARDING
     if limits.usd:
-        return f"Guarding — a run is stopped at {_describe_limit('cost_usd', limits.usd, briefing)}"
+        return f"Guarding — a run of {GUARDED_AGENTS} is stopped at {_describe_limit('cost_usd', limits.usd, briefing)}"
     if limits.tokens:
         limit = _describe_limit("total_tokens", limits.tokens, briefing)
-        return f"Guarding — a run without a price is stopped at {limit}"
+        return f"Guarding — a run of {GUARDED_AGENTS} without a price is stopped at {limit}"
     return "Guarding — only a loop is stopped" if limits.loop else NOT_GUARDING
 
 

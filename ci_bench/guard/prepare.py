@@ -24,6 +24,7 @@ from ci_bench.config.thresholds import Rules, Thresholds
 from ci_bench.core.errors import HistoryError, ThresholdsError, ThresholdsUnreachable
 from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.processes import can_signal
+from ci_bench.core.retry import waiting_at_most
 from ci_bench.core.run import GuardGap, Run, Status, metric_values
 from ci_bench.guard.tracking import GuardPlan, LoopLimit, StopLimits
 from ci_bench.history.store import History
@@ -36,6 +37,7 @@ log = logging.getLogger(__name__)
 
 # While a job is learning, a loop is stopped once it has spent this much.
 _DEFAULT_LOOP_USD, _DEFAULT_LOOP_TOKENS = 1, 1_000_000
+_MAX_WAIT_SECONDS = 8  # for a history that does not answer, since the agent is waiting
 _MAX_HEAVY_RUNS = 20  # for which the check's limit is worked out
 
 
@@ -96,10 +98,11 @@ def prepare_guard(
         gaps.add("guard_no_thresholds")
     else:
         try:
-            learned, baseline_runs = _read_learned_limits(history, thresholds, place)
-            if found.is_untrusted:
-                learned = _tightest_limits(learned, _read_learned_limits(history, Thresholds(), place)[0])
-            findings = _judge_budgets(history, thresholds, place, is_lifted)
+            with waiting_at_most(_MAX_WAIT_SECONDS):
+                learned, baseline_runs = _read_learned_limits(history, thresholds, place)
+                if found.is_untrusted:
+                    learned = _tightest_limits(learned, _read_learned_limits(history, Thresholds(), place)[0])
+                findings = _judge_budgets(history, thresholds, place, is_lifted)
         except HistoryError as error:
             log.warning("%s", error)
             learned = StopLimits()

@@ -12,7 +12,7 @@ from ci_bench.config.thresholds import Price
 from ci_bench.core.loops import MAX_CYCLE_CALLS, LoopFinder
 from ci_bench.core.run import CONTINUED, CallStreak, GuardGap, GuardStop, Run
 from ci_bench.core.session import Activity, Session, Spend, ToolCall, count_requests
-from ci_bench.core.text import tool_name
+from ci_bench.core.text import model_name, tool_name
 from ci_bench.reading.guard_records import GuardRecord, StopLimit
 from ci_bench.reading.pricing import USD_DECIMALS, price_or_estimate
 from ci_bench.reading.runs import build_run
@@ -77,7 +77,7 @@ class SessionTracker:
         was_over_limit, update = self._check_spend(), SessionUpdate()
         for activity in self._follower.read(self.match.files):
             self._totals.add(activity, update)
-        if self._totals.lacks_price and self._limits.usd and not self._limits.tokens:
+        if self._totals.lacks_estimate and self._limits.usd and not self._limits.tokens:
             self.gaps.add("guard_no_price")
         if update.continues or (was_over_limit and update.requests):
             return update, self._check_spend() or self._check_loop(update.repeat)
@@ -91,7 +91,7 @@ class SessionTracker:
     def _check_spend(self) -> GuardStop | None:
         totals, usd, tokens = self._totals, self._limits.usd, self._limits.tokens
         if usd and totals.tokens and totals.usd >= usd.value:
-            return GuardStop(usd.reason, "cost_usd", totals.usd, usd.value)
+            return GuardStop(usd.reason, "cost_usd", totals.usd, usd.value, rates_of=totals.rates_of)
         if tokens and totals.lacks_price and totals.tokens >= tokens.value:
             return GuardStop(tokens.reason, "total_tokens", totals.tokens, tokens.value)
         return None
@@ -113,6 +113,8 @@ class _RunningTotals:
 
     def __init__(self, prices: Mapping[str, Price], model: str | None) -> None:
         self.usd, self.tokens, self.lacks_price = 0.0, 0, False
+        self.lacks_estimate = False
+        self.rates_of: str | None = None  # the model whose rates stood in for a missing price
         self._prices, self._model, self._began_at = prices, model, datetime.now(UTC)
         self._requests: dict[str, Spend] = {}
         self._calls: dict[str, ToolCall] = {}
@@ -161,8 +163,11 @@ class _RunningTotals:
         for request in requests:
             by_model[request.model or self._model].append(request)
         costs = [price_or_estimate(model, spend, self._prices, self._began_at) for model, spend in by_model.items()]
-        self.lacks_price |= not all(is_exact for _, is_exact in costs)
-        return sum(usd for usd, _ in costs)
+        for cost in costs:
+            self.lacks_price |= not cost.is_exact
+            self.lacks_estimate |= not (cost.is_exact or cost.rates_of)
+            self.rates_of = model_name(cost.rates_of) if cost.rates_of else self.rates_of
+        return sum(cost.usd for cost in costs)
 
     def _find_loops(self, lane: str, update: SessionUpdate) -> None:
         """Takes the calls in the order in which they were made, as the check does. Results can come in any order."""

@@ -45,7 +45,7 @@ class Discovery(Struct):
     outputs: list[SessionFile] = field(default_factory=list)  # of agents' Actions; these may be more complete
     unreadable: list[str] = field(default_factory=list)
     elsewhere: int = 0  # the number of files that agents in other workspaces wrote meanwhile
-    unread_agents: list[str] = field(default_factory=list)  # the titles of those whose database has changed
+    unread_agents: list[Agent] = field(default_factory=list)  # they ran, but keep their sessions in a database
 
     @property
     def files(self) -> list[SessionFile]:
@@ -68,8 +68,8 @@ def discover(window: SearchWindow) -> Discovery:
                     found.unreadable.append(str(path))
 
     for agent in AGENTS:
-        if any(_size_if_written(path, window) for path in agent.find_databases(environ, workspace)):
-            found.unread_agents.append(agent.title)
+        if any(id not in window.taken for id in agent.find_unread_sessions(environ, workspace, window.since)):
+            found.unread_agents.append(agent)
     return found
 
 

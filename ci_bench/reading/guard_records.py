@@ -112,6 +112,11 @@ class GuardRecords(Struct, frozen=True):
     def have_stopped(self) -> bool:
         return bool(self.missing_stopped_runs([]))
 
+    @property
+    def have_seen_agent(self) -> bool:
+        """Whether they followed a session that no earlier step has handled."""
+        return any(id not in self.taken for record in self.ours for id in record.sessions)
+
     def missing_stopped_runs(self, runs: list[Run], *, only_own_series: bool = False) -> list[Run]:
         """Returns the stopped sessions that are not among `runs`. A stopped agent may have left its output empty."""
         known = {*self.taken, *(run.id for run in runs)}

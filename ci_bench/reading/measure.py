@@ -97,7 +97,10 @@ def read_runs(source: SessionSource, found: FoundThresholds, guards: GuardRecord
         runs = _read(other_files, found) if other_files else []
         return guards.applied_to(runs) + guards.missing_stopped_runs(runs)
     names_its_runs = not isinstance(source, FoundSessions)
-    return guards.applied_to(runs) + guards.missing_stopped_runs(runs, only_own_series=names_its_runs)
+    runs = guards.applied_to(runs) + guards.missing_stopped_runs(runs, only_own_series=names_its_runs)
+    if not runs and not names_its_runs and guards.have_seen_agent:
+        raise NoSession("the guard saw an agent run, but `session: auto` finds no session; name its file in `session`")
+    return runs
 
 
 def _read(source: SessionSource, found: FoundThresholds) -> list[Run]:

@@ -9,10 +9,11 @@ from collections import Counter, defaultdict
 from collections.abc import Hashable
 from datetime import UTC, datetime, time
 from fnmatch import fnmatchcase
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from ci_bench.config.thresholds import Price
+from ci_bench.core import size_limits
 from ci_bench.core.session import Note, Spend, Usage, count_requests, sum_usage
 
 if TYPE_CHECKING:
@@ -235,12 +236,44 @@ def _name_words(name: str) -> Counter[str]:
     return Counter(re.findall(r"[a-z]+|[1-9]\d*", _RELEASE_OR_REGION.sub("", name.lower())))
 
 
+@lru_cache(maxsize=256)
 def find_similar_model(model: str) -> str | None:
-    """Returns the listed model that the name resembles, whatever its host. Its price is only a guess."""
+    """Returns the same model at its maker, or else the newest of its family. That price is only a guess.
+
+    A family is the models whose names differ only in their numbers. One that the list lacks gets the cheapest of the
+    maker's newest models, since too high a guess would stop a healthy run.
+    """
     name = _TIER_SUFFIX.sub("", maker_name(model))
-    maker = _find_maker(name)
-    found = maker and maker.find_model(name)
-    return found.id if found and not name.endswith(":free") else None
+    maker, (words, version) = _find_maker(name), _split_name(name)
+    if maker is None or name.endswith(":free") or not words:
+        return None
+    if same := _find_exactly(name, maker):
+        return same.id
+
+    ranks = {}
+    for listed in maker.models:
+        its_words, its_version = _split_name(listed.id)
+        rate = to_price(listed.get_prices(datetime.now(UTC))).output
+        if rate and its_words[:1] == words[:1]:
+            is_family = its_words == words or (len(its_words) > 1 and set(its_words) <= set(words))
+            ranks[listed.id] = (len(its_words) * is_family, its_version == version, its_version, -rate, -len(its_words))
+    return max(ranks, key=lambda id: ranks[id], default=None)
+
+
+def _split_name(name: str) -> tuple[list[str], list[int]]:
+    """Returns (["claude", "opus"], [5, 6]) for claude-opus-5-6."""
+    parts = re.findall(r"[a-z\d]+", _RELEASE_OR_REGION.sub("", name))
+    return [part for part in parts if not part.isdecimal()], [int(part) for part in parts if part.isdecimal()]
+
+
+@cache
+def highest_rates() -> tuple[float, float]:
+    """Returns the most that any listed model charges for a million tokens of prompt, and of output."""
+    from genai_prices.data_snapshot import get_snapshot
+
+    now, models = datetime.now(UTC), (model for provider in get_snapshot().providers for model in provider.models)
+    prices = [to_price(model.get_prices(now), size_limits.NUMBER) for model in models]
+    return max(max(each.input, each.cache_write_1h or 0) for each in prices), max(each.output for each in prices)
 
 
 def maker_name(model: str) -> str:

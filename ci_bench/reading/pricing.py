@@ -1,5 +1,6 @@
 """Turns tokens into dollars: at the user's prices, else at the agent's own figure, else at the list price."""
 
+import math
 import re
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Set
@@ -20,6 +21,7 @@ from ci_bench.reading.price_list import (
     cost_at_list_price,
     cost_of_tokens,
     find_similar_model,
+    highest_rates,
     maker_name,
     split_by_rate,
 )
@@ -52,6 +54,12 @@ class ModelCost(NamedTuple):
     sources: frozenset[_CostSource]
     notes: Set[Note]
     is_known: bool
+
+
+class Estimate(NamedTuple):
+    usd: float
+    is_exact: bool
+    rates_of: str | None = None  # the model whose rates stood in, if any did
 
 
 _PriceModel = Callable[[str | None, list[Spend]], ModelCost]
@@ -162,18 +170,39 @@ def _subagent_share(spend: list[Spend]) -> float:
     return by_subagents / (sum(weights) or 1)
 
 
-def price_or_estimate(
-    model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime
-) -> tuple[float, bool]:
-    """Returns the requests' cost and whether it is exact. An estimate can stop a runaway, but is no run's cost."""
+def price_or_estimate(model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime) -> Estimate:
+    """An estimate can stop a runaway, but is no run's cost."""
     cost = _price_model(model, spend, prices, date)
-    if cost.is_known or not model:
-        return cost.usd, cost.is_known and "zero_cost" not in cost.notes
-    if price := find_own_price(model, prices):
+    if cost.is_known and "zero_cost" not in cost.notes:
+        return Estimate(cost.usd, is_exact=True)
+    if model and (price := find_own_price(model, prices)):
         usual = {kind: ratio * price.input for kind, ratio in _USUAL_RATIOS.items() if getattr(price, kind) is None}
-        return _cost_at_own_price(spend, structs.replace(price, **usual)).usd, False
+        return Estimate(_cost_at_own_price(spend, structs.replace(price, **usual)).usd, False, model)
+    similar = find_similar_model(model) if model and not cost.is_known else None
+    if similar is None:
+        return Estimate(cost.usd, is_exact=False)
     standard = [structs.replace(item, host=None, tiers=()) for item in spend]
-    return _price_model(find_similar_model(model) or model, standard, {}, date).usd, False
+    return Estimate(_price_model(similar, standard, {}, date).usd, False, similar)
+
+
+def highest_cost(run: Run, prices: Mapping[str, Price]) -> float:
+    """Returns the run's cost, with any tokens that have no price at the highest listed rates. It may be infinite."""
+    known = run.known_part("cost_usd") or 0
+    if run.may_hide_spend:
+        return math.inf
+    if not run.is_unpriced and "zero_cost" not in (run.notes or ()):
+        return known
+    if not run.total_tokens or "unread_tokens" in (run.notes or ()):
+        return math.inf
+
+    tokens = run.total_tokens
+    for model, use in (run.models or {run.model or "": ModelUse(round(tokens))}).items():
+        own = find_own_price(model, prices)
+        if use.cost_usd or (own and own.is_free):
+            tokens -= use.total_tokens or 0
+    output = tokens if run.output_tokens is None else min(tokens, run.output_tokens)
+    prompt_rate, output_rate = highest_rates()
+    return known + max(0, (tokens - output) * prompt_rate + output * output_rate) / 1e6
 
 
 def _price_model(model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime) -> ModelCost:

@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import logging
 import re
 import zlib
 from collections import Counter
@@ -16,7 +17,7 @@ from msgspec.json import encode
 from ci_bench.agents import AGENTS
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import size_limits
-from ci_bench.core.errors import InputError, NotASession
+from ci_bench.core.errors import InputError, NoSession, NotASession
 from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.run import SKIPPED_FILES, UNREAD_FILES, Run
 from ci_bench.core.text import clean_name, code, counted
@@ -28,6 +29,8 @@ from ci_bench.reading.files import ReadResult, read_files, read_listing
 from ci_bench.reading.joining import JoinedItem
 from ci_bench.reading.resumed import subtract_earlier_run
 from ci_bench.reading.runs import apply_defaults, build_runs
+
+log = logging.getLogger(__name__)
 
 # Values of the output `run` when there is none. An empty value could be an output that the runner dropped.
 NO_AGENT_RAN = "no agent ran"
@@ -75,7 +78,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
 
     @property
     def is_empty(self) -> bool:
-        return not (self.found.files or self.more_paths)
+        return not (self.found.files or self.more_paths or self.found.unreadable or self.found.unread_agents)
 
     def read(self, thresholds: Thresholds) -> list[Run]:
         """Returns an empty list if no agent ran."""
@@ -83,7 +86,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         files: dict[Path | None, bool] = {file.path: False for file in self.found.files}
         listing = FileListing(files | named.files, self.found.unreadable + named.unreadable)
         result = read_listing(listing, ReadOptions(step_fields=thresholds.fields), self.workers)
-        if not result.items and result.may_lack_spend and not self.is_empty:
+        if not result.items and result.may_lack_spend and (self.found.files or self.more_paths):
             raise NotASession("an agent has written a file during this job, but no session can be read from it")
 
         resumed = self._resumed_runs(thresholds)
@@ -99,6 +102,16 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
                 runs += filter(None, [subtract_earlier_run(run, earlier, self.since)])
             elif rewritten_at > self.taken.get(run.id, -1):
                 runs.append(run)
+
+        unread = [agent for agent in self.found.unread_agents if all(run.agent != agent.name for run in runs)]
+        if unread and not runs:
+            advice = f"save its session with `{unread[0].export_command}`, and name that file in `session`"
+            raise NoSession(f"{unread[0].title} has run, but `session: auto` cannot read its database; {advice}")
+        if self.found.unreadable and not result.items:
+            raise NoSession("a folder in which agents keep their sessions cannot be read; name the file in `session`")
+        for agent in unread:
+            log.warning("%s has run, but its database is not read. Name its output in `session`.", agent.title)
+            runs = [run.with_note(UNREAD_FILES) for run in runs]
         return _note_skipped_files(list(map(self._add_notes, runs)), result)
 
     def _pair_with_handled_runs(
@@ -222,16 +235,9 @@ def parse_stored_runs(arguments: Sequence[str]) -> StoredRuns | None:
 
 def discovery_notes(found: Discovery, *, has_runs: bool) -> list[str]:
     """Returns notes on what `session: auto` left out. If it found runs, other workspaces belong to other jobs."""
-    notes = []
-    if found.elsewhere and not has_runs:
-        notes.append(
-            f"Left out: {counted(found.elsewhere, 'session file')} of agents that worked outside this workspace."
-        )
-    if found.unreadable and not has_runs:  # the runs have their own note
-        notes.append("A folder in which agents keep their sessions cannot be read. The log names it.")
-    for title in found.unread_agents:
-        notes.append(f"{title} has been at work, but its database is not read. Name its output in `session`.")
-    return notes
+    if has_runs or not found.elsewhere:
+        return []
+    return [f"Left out: {counted(found.elsewhere, 'session file')} of agents that worked outside this workspace."]
 
 
 def _note_skipped_files(runs: list[Run], result: ReadResult) -> list[Run]:

@@ -14,6 +14,7 @@ from ci_bench.agents.codex.rollout import RolloutReader
 from ci_bench.agents.gemini.reader import GeminiChatReader
 from ci_bench.agents.live_sessions import FileFollower, ProcessMatch
 from ci_bench.agents.opencode.reader import DatabaseFollower
+from ci_bench.check.output.run_notes import describe_guard_stop
 from ci_bench.core.run import UNIX_EPOCH, GuardStop
 from ci_bench.guard.tracking import GuardPlan, LoopLimit, SessionTracker, StopLimits
 from ci_bench.reading.guard_records import StopLimit
@@ -145,7 +146,14 @@ def test_a_structured_answer_that_crosses_the_limit_is_kept_unless_more_follows(
 def test_an_estimated_cost_is_guarded_and_said(tmp_path):
     lines = [reply(id, THIRTY_CENTS, call(id), model="claude-sonnet-4-6-turbo") for id in "ab"]
     session = watched([write_lines(tmp_path / "S.jsonl", lines)], StopLimits(usd=StopLimit(0.5, "cap")))
-    assert (session.read()[1].value, session.gaps) == (0.6, {"guard_no_price"})
+    stop = session.read()[1]
+    assert (stop.value, session.gaps) == (0.6, set()) and "rates of `claude-sonnet-4-6`" in describe_guard_stop(stop)
+
+
+def test_a_model_without_even_an_estimate_is_a_gap(tmp_path):
+    lines = [reply(id, THIRTY_CENTS, call(id), model="homemade-1") for id in "ab"]
+    session = watched([write_lines(tmp_path / "S.jsonl", lines)], StopLimits(usd=StopLimit(0.5, "cap")))
+    assert (session.read()[1], session.gaps) == (None, {"guard_no_price"})
 
 
 def test_tokens_count_only_without_a_price(tmp_path):

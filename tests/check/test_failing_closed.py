@@ -58,16 +58,6 @@ def test_a_known_part_of_the_tokens_counts_too():
     )
 
 
-@pytest.mark.parametrize(
-    ("steps", "said"), [([], "since the figure is unknown"), ([{"cost_usd": 1}], "known part, $1.0000")]
-)
-def test_a_cap_that_was_not_applied_is_said(tmp_path, steps, said):
-    report = judge(measure(write_lines(tmp_path / "steps.jsonl", [*steps, UNPRICED])), [], thresholds(CAP))
-    assert (
-        report.status == "warn" and "cap was not applied" in report.verdict and said in " ".join(report.runs[0].notes)
-    )
-
-
 def test_the_known_part_travels_to_a_later_job(action, github, tmp_path):
     github.files["main", "thresholds.yaml"] = CAP
     steps = write_lines(tmp_path / "steps.jsonl", [{"cost_usd": 500}, {"tokens_in": 10}])

@@ -56,6 +56,7 @@ def failed_on(number, cost=15, **fields):
 def test_a_recurring_heavy_task_only_warns_and_runaways_hide_nothing(judged, heavy, status):
     report = judge([judged], with_heavy(*heavy))
     assert report.status == status and ("recurring kind of task" in markdown.comment(report)) == (status == "warn")
+    assert report.verdict.startswith("Heavy run — " if status == "warn" else ("Outlier", "Agent"))
 
 
 def test_a_heavy_task_is_still_held_to_its_cap_and_to_its_other_figures():

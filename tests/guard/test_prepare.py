@@ -37,7 +37,8 @@ def test_for_a_steady_job_the_limit_is_five_medians(guard, learnt):
     assert done.plan.limits.loop == LoopLimit(8, USUAL, 100_000)
     assert done.outputs == {
         "status": "pass",
-        "verdict": f"Guarding — a run is stopped at ${5 * USUAL:.4f}, learned from 30 runs",
+        "verdict": f"Guarding — a run of Claude Code, Codex, Gemini CLI or opencode is stopped at "
+        f"${5 * USUAL:.4f}, learned from 30 runs",
         "limit-usd": str(round(5 * USUAL, 4)),
     }
 

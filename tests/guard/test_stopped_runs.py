@@ -79,6 +79,12 @@ def test_the_guards_count_stands_in_for_an_output_that_the_stop_spoilt(action, a
     assert done.outputs["cost-usd"] == "1.1" and "at least $1.1000" in done.summary
 
 
+@pytest.mark.parametrize("baseline", ["", "git+file:///gone"])
+def test_an_agent_that_only_the_guard_saw_cannot_be_judged(action, after, baseline, no_pauses):
+    assert "the guard saw an agent" in action(within=after(record()), session="auto", baseline=baseline, exit=2).log
+    assert action(within=after(record(followed=())), session="auto").outputs["verdict"] == "No agent ran"
+
+
 def test_the_fuller_count_is_kept(action, after, session):
     with_subagents = counted(cost=3, total_tokens=5000)
     assert action(within=after(record(with_subagents)), session=session, exit=1).outputs["cost-usd"] == "3"

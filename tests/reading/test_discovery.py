@@ -258,7 +258,8 @@ def test_opencode_is_named_even_beside_a_session(agent, gate, tmp_path):
     agent("claude/a_simple")
     (tmp_path / "home/.local/share/opencode").mkdir(parents=True)
     (tmp_path / "home/.local/share/opencode/opencode.db").write_bytes(b"SQLite format 3")
-    assert "opencode has been at work" in gate().summary
+    done = gate()
+    assert "opencode has run" in done.log and "not all of its spend could be read" in done.outputs["verdict"]
 
 
 def test_paths_can_stand_beside_auto(agent, gate):

@@ -1,9 +1,11 @@
 """List prices by time, host and tier, the user's prices, and costs that must stay unknown."""
 
+import re
 from datetime import UTC, date, datetime
 
 import genai_prices
 import pytest
+from genai_prices.data_snapshot import get_snapshot
 from msgspec import structs
 
 from ci_bench.check.output.run_notes import notes_on_run
@@ -11,7 +13,7 @@ from ci_bench.config.thresholds import Price
 from ci_bench.core.run import ModelUse, Run
 from ci_bench.core.session import Session, Spend, Usage
 from ci_bench.reading.measure import measure
-from ci_bench.reading.price_list import find_listed_model
+from ci_bench.reading.price_list import find_listed_model, find_similar_model
 from ci_bench.reading.pricing import price_or_estimate, price_run
 from ci_bench.reading.runs import build_run
 from tests.support.data import (
@@ -257,18 +259,43 @@ def test_tokens_that_were_only_partly_read_are_not_priced():
 
 
 @pytest.mark.parametrize(
-    ("request_", "usd"),
+    ("request_", "usd", "rates_of"),
     [
-        (Spend("claude-sonnet-4-6-turbo", Usage(10**6)), 3),
-        (Spend("gpt-4o", Usage(10**6), cost=0), 0),
-        (Spend(SONNET, Usage(10**6), tiers=("other",)), 3),
-        (Spend("own", Usage(10**6, cache_read=10**6, cache_write=10**6)), 2 + 0.2 + 2.5),
-        (Spend("acme", Usage(10**6)), 0),
+        (Spend("claude-sonnet-4-6-turbo", Usage(10**6)), 3, SONNET),
+        (Spend("gpt-4o", Usage(10**6), cost=0), 0, None),
+        (Spend(SONNET, Usage(10**6), tiers=("other",)), 3, SONNET),
+        (Spend("own", Usage(10**6, cache_read=10**6, cache_write=10**6)), 2 + 0.2 + 2.5, "own"),
+        (Spend("acme", Usage(10**6)), 0, None),
     ],
 )
-def test_the_guard_gets_a_rough_cost_where_a_run_gets_none(request_, usd):
+def test_the_guard_gets_a_rough_cost_where_a_run_gets_none(request_, usd, rates_of):
     estimate = price_or_estimate(request_.model, [request_], {"own": Price(2, 2)}, at("2026-12-01"))
-    assert estimate == (pytest.approx(usd), False)
+    assert estimate == (pytest.approx(usd), False, rates_of)
+
+
+@pytest.mark.parametrize(
+    ("model", "family"),
+    [
+        ("claude-opus-99", "claude-opus-{}"),
+        ("claude-opus-99-1[1m]", "claude-opus-{}"),
+        ("us.anthropic.claude-sonnet-99-20300101-v1:0", "claude-sonnet-{}"),
+        ("gpt-99.1-sol", "gpt-{}-sol"),
+        ("openai/gpt-99-mini", "gpt-{}-mini"),
+        ("gemini-99-flash-preview", "gemini-{}-flash"),
+        ("gemini-99-flash-lite", "gemini-{}-flash-lite"),
+    ],
+)
+def test_a_new_model_is_estimated_at_the_newest_of_its_family(model, family):
+    listed = (each.id for provider in get_snapshot().providers for each in provider.models)
+    versions = filter(None, (re.fullmatch(family.format(r"(\d+(?:[.-]\d)?)"), id) for id in listed))
+    newest = max(versions, key=lambda match: float(match[1].replace("-", ".")))
+    assert find_similar_model(model) == newest[0]
+
+
+@pytest.mark.parametrize("model", ["claude-lyric-99", "gpt-99-nova", "gpt-99", "gemini-99-xenon"])
+def test_a_new_family_is_estimated_at_a_model_of_its_maker(model):
+    usd, _, rates_of = price_or_estimate(model, [Spend(model, Usage(10**4, 10**3))], {}, at("2026-12-31"))
+    assert 0 < usd < 0.5 and rates_of.split("-")[0] == model.split("-")[0]
 
 
 @pytest.mark.parametrize("model", [SONNET, "gpt-5.5", "gemini-2.5-flash", "gpt-realtime", "perplexity/sonar"])

@@ -22,6 +22,7 @@ from ci_bench.history.postgres import store
 from ci_bench.history.store import Query, SkippedCounts
 from tests.released import AT_760A215, AT_C4CE732
 from tests.support.data import DAY, HISTORY, NORMAL, ROOT, ordinary, run, write_lines
+from tests.support.github import BASE_SHA
 from tests.support.released_contract import ReleasedContract
 from tests.support.spend_contract import NOVEMBER, SpendContract
 from tests.support.store_contract import StoreContract, add, read
@@ -348,3 +349,13 @@ def test_a_writer_that_waited_for_the_first_one_finds_its_table(database):
         first.execute(store._CREATE_TABLES)
         first.commit()
         assert added.result().new == 1
+
+
+def test_the_guard_falls_back_to_the_caps_while_the_table_is_locked(database, guard, github, monkeypatch):
+    monkeypatch.setattr("ci_bench.guard.prepare._MAX_WAIT_SECONDS", 0.2)
+    add(database, ordinary())
+    github.files[BASE_SHA, "thresholds.yaml"] = "guard: {max_usd: 2}"
+    with psycopg.connect(database) as holder:
+        holder.execute("LOCK TABLE ci_bench_runs")
+        done = guard(baseline=database)
+    assert done.outputs["limit-usd"] == "2" and "the database timed out" in done.log

@@ -5,7 +5,7 @@ from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
-from ci_bench.agents.agent import Agent, GuardSupport, SetupFiles, user_home
+from ci_bench.agents.agent import Agent, GuardSupport, SetupFiles, is_within, user_home
 from ci_bench.agents.live_sessions import Pairing, ProcessMatch
 from ci_bench.core.processes import Process, all_processes
 from ci_bench.parsing.reader import Format, Source
@@ -21,9 +21,15 @@ def _is_export(record: Record, source: Source) -> bool:
     return isinstance(info, dict) and "id" in info and isinstance(record.get("messages"), list)
 
 
-def _find_databases(environ: Mapping[str, str], workspace: Path) -> list[Path]:
-    data = Path(environ.get("XDG_DATA_HOME") or user_home(environ) / ".local/share")
-    return list(data.glob("opencode/opencode.db*"))
+def _find_unread_sessions(environ: Mapping[str, str], workspace: Path, since: float) -> list[str]:
+    from ci_bench.agents.opencode.reader import list_sessions
+
+    folder = Path(environ.get("XDG_DATA_HOME") or user_home(environ) / ".local/share", "opencode")
+    with suppress(OSError):
+        if any(path.stat().st_mtime >= since for path in folder.glob("opencode.db*")):
+            sessions = list_sessions(folder / "opencode.db") or [("unknown", str(workspace), since)]  # it is unreadable
+            return [id for id, cwd, updated_at in sessions if updated_at >= since and is_within(cwd, workspace)]
+    return []
 
 
 def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
@@ -71,5 +77,5 @@ AGENT = Agent(
         tool_variable="OPENCODE_PID",
     ),
     export_command="opencode export SESSION > session.json",
-    find_databases=_find_databases,
+    find_unread_sessions=_find_unread_sessions,
 )

@@ -146,6 +146,11 @@ def find_sessions(database: Path, cwd: Path, since: float) -> list[SessionTimes]
     return [SessionTimes(*row) for row in _query(database, _SESSIONS, (str(cwd), since * 1000))]
 
 
+def list_sessions(database: Path) -> list[tuple[str, str, float]]:
+    """Returns each main session's id and working directory, and the Unix time at which it was last written to."""
+    return _query(database, "SELECT id, directory, time_updated / 1e3 FROM session WHERE parent_id IS NULL", ())
+
+
 class DatabaseFollower:
     """Follows one session and its subagents. It opens the database read-only."""
 
@@ -183,6 +188,6 @@ def _query(database: Path, statement: str, parameters: Any) -> list[Any]:
     import sqlite3
 
     uri = f"{database.as_uri()}?mode=ro"
-    with suppress(sqlite3.OperationalError), closing(sqlite3.connect(uri, timeout=1, uri=True)) as connection:
+    with suppress(sqlite3.DatabaseError), closing(sqlite3.connect(uri, timeout=1, uri=True)) as connection:
         return connection.execute(statement, parameters).fetchall()
     return []

@@ -56,7 +56,7 @@ def error(message: str, estimates: Sequence[str] = (), *, is_tolerated: bool = F
         _remarks(Remark("The diff:", estimate) for estimate in estimates),
     ]
     if is_tolerated:
-        parts.append("The step passes all the same, since `on-error` is `warn`. The run was neither judged nor saved.")
+        parts.append("The step passes all the same, since `on-error` is `warn`.")
     return _paragraphs(*parts) + "\n"
 
 

@@ -16,8 +16,10 @@ from ci_bench.core.run import (
 )
 from ci_bench.core.text import code, listed
 
-_GUARDED_AGENTS = [agent.title for agent in AGENTS if agent.guard]
+_GUARDED_TITLES = [agent.title for agent in AGENTS if agent.guard]
 
+GUARDED_AGENTS = f"{', '.join(_GUARDED_TITLES[:-1])} or {_GUARDED_TITLES[-1]}"
+RAISE_CAP = "Raise `guard.max_usd` or `max` in the thresholds; a cap cannot be accepted."
 MIXED_SOURCES = (
     "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
     "differently and can be far apart; keep one source to a series."
@@ -29,11 +31,11 @@ GUARD_GAP_NOTES: dict[GuardGap, str] = {
     "guard_no_history": "The guard could not read the history, so it applied only the caps, and no budget.",
     "guard_no_session": (
         "The guard never saw this session, so it could not have stopped it. "
-        f"It needs {', '.join(_GUARDED_AGENTS[:-1])} or {_GUARDED_AGENTS[-1]} to keep its session on disk, "
+        f"It needs {GUARDED_AGENTS} to keep its session on disk, "
         "and to run as the guard's own user, outside any container of its own."
     ),
     "guard_no_price": (
-        "The guard had no price for the model and no limit on tokens, so it could at best estimate the cost; "
+        "The guard had no price for the model and no limit on tokens, so it could not apply its limit; "
         "set `prices` in the thresholds."
     ),
     "guard_no_signal": (
@@ -48,6 +50,7 @@ _OTHER_STOP_VERDICTS = {
     "cancelled": "Agent stopped — its job was cancelled",
 }
 _OPTIONAL_RATES = ("cache_read", "cache_write", "input_audio", "output_audio", "cache_read_audio")
+_COST_CAUSES = ("zero_cost", "untrusted_cost", "monitor_no_price")
 _NOTES_BY_CODE = {
     "no_totals": (
         "The transcript has no closing totals, so its figures are lower bounds: "
@@ -122,20 +125,26 @@ def _note_on_missing_price(run: Run) -> str:
     return f"No price is known for {models}{tier}; add it under `prices` in the thresholds."
 
 
-def notes_on_unapplied_caps(run: Run, metrics: MetricResults) -> list[str]:
-    notes = []
-    for name, result in metrics.items():
-        if result.reason != "unknown" or result.max is None:
-            continue
-        opening = f"The cap on {figures.noun(name)}, {figures.format_value(name, result.max)}, was not applied"
-        known_part = run.known_part(name)
-        if known_part is None:
-            notes.append(f"{opening}, since the figure is unknown.")
-        else:
-            notes.append(
-                f"{opening} to the whole, but only to the known part, {figures.format_value(name, known_part)}."
-            )
+def notes_on_caps(metrics: MetricResults, unapplied_caps: list[str]) -> list[str]:
+    notes = [f"{describe_unapplied_cap(name, metrics[name].max).capitalize()}." for name in unapplied_caps]
+    cost = metrics.get("cost_usd")
+    if cost and cost.value is None and cost.max is not None and "cost_usd" not in unapplied_caps:
+        notes.append("The cost is under its cap, even at the highest listed rates.")
     return notes
+
+
+def describe_unapplied_cap(metric: str, cap: float | None) -> str:
+    return f"the cap on {figures.noun(metric)}, {figures.format_value(metric, cap)}, cannot be applied"
+
+
+def why_unknown(run: Run, metric: str) -> str:
+    """Says why a figure is unknown, and what to do."""
+    codes = run.notes or ()
+    if metric == "cost_usd" and "no_price" in codes and not run.may_hide_spend:
+        return _note_on_missing_price(run)
+    causes = (UNREAD_FILES, PRICES_UNREAD, "no_usage", "unread_tokens", *(_COST_CAUSES if metric == "cost_usd" else ()))
+    not_recorded = f"The run does not record its {figures.noun(metric)}; give a file that does, or remove that limit."
+    return next((_NOTES_BY_CODE[each] for each in causes if each in codes), not_recorded)
 
 
 def stop_verdict(run: Run) -> str | None:
@@ -161,6 +170,8 @@ def describe_loop(cycle_calls: int, repeats: int) -> str:
 def describe_guard_stop(stop: GuardStop) -> str:
     value, limit = (figures.format_with_unit(stop.metric, each) for each in (stop.value, stop.limit))
     opening = f"the guard stopped the agent at {value}."
+    if stop.rates_of:
+        opening += f" It had no exact price, and counted at the rates of {code(stop.rates_of)}."
     match stop.reason:
         case "loop" if stop.cycle_calls > 1:
             calls = f"{stop.cycle_calls} calls, one of them to {code(stop.tool or '')},"
@@ -183,7 +194,7 @@ def stop_advice(stop: GuardStop, how_to_accept: str | None) -> str:
         case "limit":
             return how_to_accept or "Raise `guard.times_median` in the thresholds."
         case "cap":
-            return "Raise `guard.max_usd` or `max` in the thresholds; a cap cannot be accepted."
+            return RAISE_CAP
         case "given":
             return "Raise `--limit`."
 

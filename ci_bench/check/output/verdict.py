@@ -96,6 +96,8 @@ def run_verdict(report: RunReport) -> str:
         warnings.append("the guard fell short")
     if not_judged := [clause for clause in (unknown, _learning_clause(report)) if clause]:
         return _join(not_judged + warnings)
+    if any(result.room == "recurring" for result in report.metrics.values()):  # it would otherwise be an outlier
+        return f"Heavy run — {_join(warnings)}"
     if warnings:
         return f"{_NORMAL} — {_join(warnings)}"
     return _NORMAL
@@ -176,7 +178,7 @@ def _unknown_clause(report: RunReport) -> str | None:
         clause = f"{listed(list(map(figures.noun, unknown))).capitalize()} unknown — not recorded for this run"
     else:
         return None
-    if any(result.max is not None for result in unknown.values()):
+    if report.unapplied_caps:
         clause += ", so its cap was not applied"
     return clause
 

@@ -6,7 +6,7 @@ Names are in Markdown code spans, which also read well as plain text. Cells hold
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ci_bench.check.output.run_notes import describe_guard_stop, stop_advice
+from ci_bench.check.output.run_notes import RAISE_CAP, describe_guard_stop, stop_advice
 from ci_bench.check.report import (
     Explanation,
     MetricResult,
@@ -19,6 +19,7 @@ from ci_bench.check.report import (
     has_stopped_run,
     is_over_budget,
     is_over_cap,
+    lacks_cap_or_baseline,
 )
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.core import figures
@@ -37,6 +38,9 @@ SUITE_COLUMNS = ("Suite metric", "Change", "95% interval", "Rank z", "Runs", "Ba
 ICONS = {"fail": "❌", "warn": "⚠️", "pass": "✅", "learning": "⏳"}
 
 _MAX_FINDINGS = 12
+_NO_CAP = (
+    "Nothing limits what a run of this job may cost yet. Set `metrics: {cost_usd: {max: 5}}` in `thresholds.yaml`."
+)
 _LABELS_BY_REASON = {
     "cap": "over the cap",
     "accepted": "outlier, accepted",
@@ -131,10 +135,12 @@ def _setup_cause(finding: SetupFinding) -> str:
 
 
 def background_remarks(report: Report) -> list[Remark]:
-    """Describes the findings that the author need not act on, and drift."""
+    """Describes what the author need not act on: findings about the job, a missing cap, and drift."""
     findings = [each for each in findings_to_show(report) if not _concerns_author(each)]
     remarks = [Remark(_background_lead(each, report), each.text) for each in findings]
     drifts = dict.fromkeys(remark for run in report.runs for remark in drift_remarks(run))
+    if any(map(lacks_cap_or_baseline, report.runs)):
+        remarks.append(Remark("No cap:", _NO_CAP))
     return remarks + list(drifts)[:_MAX_FINDINGS]
 
 
@@ -305,7 +311,7 @@ def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
     if stop := next(filter(None, (each.run.guard_stop for each in report.runs)), None):
         return [Remark("Intended?", stop_advice(stop, how_to_accept))]
     if is_over_cap(report):
-        return [Remark("Intended?", "Raise `max` in the thresholds; a cap cannot be accepted.")]
+        return [Remark("Intended?", RAISE_CAP)]
     if has_stopped_run(report):
         return []
     if not (has_failed_rise(report) or is_over_budget(report)):

@@ -18,7 +18,7 @@ from psycopg.conninfo import conninfo_to_dict
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.retry import retry
+from ci_bench.core.retry import max_wait_seconds, retry
 from ci_bench.core.run import MISSING_SPEND, UNIX_EPOCH, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.ledger import Changes, tidy, unique_runs
@@ -323,6 +323,8 @@ class PostgresHistory(History):
             with self._connection.transaction():
                 self._connection.execute("SET TRANSACTION ISOLATION LEVEL READ COMMITTED")
                 self._connection.execute("SET LOCAL statement_timeout = '10min'")
+                if seconds := max_wait_seconds.get():
+                    self._connection.execute("SELECT set_config('lock_timeout', %s, true)", [f"{seconds}s"])
                 return work()
 
         def pause_after(error: Exception, tries: int) -> float | None:

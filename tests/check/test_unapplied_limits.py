@@ -1,0 +1,181 @@
+"""If a cap or a budget cannot be applied, the check cannot judge, and `on-error` decides."""
+
+import sqlite3
+import time
+from contextlib import closing
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from ci_bench.check.judge import judge
+from ci_bench.core.errors import HistoryError
+from ci_bench.core.run import ModelUse
+from tests.support.data import RECORDINGS, costing, run, thresholds, write_lines
+from tests.support.github import BASE_SHA, REPOSITORY
+from tests.support.store_contract import add
+
+pytestmark = pytest.mark.usefixtures("history_in_a_file")
+
+CAPS = ["metrics: {cost_usd: {max: 5}}", "guard: {max_usd: 5}", "guard: {max_usd: 5}\nmetrics: {cost_usd: null}"]
+BUDGETS = [f"budget: {{{kind}_usd: 5}}" for kind in ("pull_request", "daily", "monthly")]
+HERE = {"series": "Review/agent", "repository": REPOSITORY, "pull_request": 7}
+
+
+def unpriced(tokens, **more):
+    fields = {"model": "home-made", "input_tokens": tokens, "output_tokens": 0, "started_at": datetime.now(UTC)}
+    return fields | {"models": {"home-made": ModelUse(tokens)}, "notes": ["no_price"]} | more
+
+
+@pytest.fixture
+def rules(github):
+    return lambda text: github.files.update({(BASE_SHA, "thresholds.yaml"): text})
+
+
+@pytest.mark.parametrize("text", CAPS + BUDGETS)
+def test_an_unpriced_run_that_may_be_over_cannot_be_judged_and_is_saved(action, github, rules, text):
+    rules(text)
+    done = action(run=costing(None, **unpriced(50_000_000)), exit=2)
+    assert done.outputs["status"] == "error" and "`home-made`" in done.summary and "`prices`" in done.summary
+    assert [each["total_tokens"] for each in github.stored()] == [50_000_000]
+    assert "could not judge" in github.comments[7][0]["body"]
+    assert action(run=costing(None, **unpriced(50_000_000)), on_error="warn").outputs["status"] == "error"
+
+
+@pytest.mark.parametrize("text", CAPS + BUDGETS)
+def test_an_unpriced_run_passes_if_it_is_under_even_at_the_highest_rates(action, rules, text):
+    rules(text)
+    done = action(run=costing(None, **unpriced(1000)))
+    assert done.outputs["status"] in ("warn", "learning") and "not applied" not in done.summary
+    assert ("even at the highest listed rates" in done.summary) == (text in CAPS)
+
+
+@pytest.mark.parametrize("text", CAPS + BUDGETS)
+def test_a_model_that_the_thresholds_call_free_is_under_any_limit(action, rules, text):
+    rules(f"{text}\nprices: {{home-made: {{input: 0, output: 0}}}}")
+    assert action(run=costing(None, **unpriced(50_000_000))).outputs["status"] != "error"
+
+
+@pytest.mark.parametrize("text", CAPS + BUDGETS)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        {"tool_calls": 3},
+        {"cost_usd": 1, "notes": ["unread_files"]},
+        {"cost_usd": 1, "total_tokens": 10**7, "models": {"a": ModelUse(10, 1), "b": ModelUse(10**7 - 10)}}
+        | {"notes": ["zero_cost"]},
+    ],
+    ids=["no tokens", "an unread file", "tokens logged as free"],
+)
+def test_spend_without_an_upper_bound_cannot_be_judged(action, rules, text, fields):
+    rules(text)
+    action(run=costing(None, started_at=datetime.now(UTC), **fields), exit=2)
+
+
+def test_only_the_unpriced_models_tokens_count_at_the_highest_rates():
+    def unapplied(known, tokens):
+        models = {"a": ModelUse(10**7, known), "b": ModelUse(tokens)}
+        judged = run(None, known_cost_usd=known, input_tokens=10**7 + tokens, output_tokens=0, models=models)
+        return judge([judged], [], thresholds(CAPS[0])).runs[0].unapplied_caps
+
+    assert (unapplied(1, 1000), unapplied(4.99, 1000), unapplied(1, 10**6)) == ([], ["cost_usd"], ["cost_usd"])
+
+
+@pytest.mark.parametrize(
+    ("metric", "fields", "is_applied"),
+    [
+        ("tool_calls", {}, False),
+        ("tool_calls", {"tool_calls": 0}, True),
+        ("total_tokens", {}, False),
+        ("cache_read_tokens", {"input_tokens": 5, "output_tokens": 5, "cache_read_tokens": 0}, True),
+        ("subagent_cost_usd", {"subagents": 0}, True),
+        ("subagent_cost_usd", {"subagents": 1}, True),
+        ("subagent_cost_usd", {"subagents": 1, "cost_usd": 9}, False),
+        ("depth", {"subagents": 0}, True),
+        ("total_tokens", {"cost_usd": 0, "outcome": "error"}, True),
+    ],
+)
+def test_a_cap_on_another_figure_needs_that_figure(metric, fields, is_applied):
+    report = judge([run(**fields)], [], thresholds(f"metrics: {{{metric}: {{max: 5}}}}"))
+    assert report.runs[0].unapplied_caps == ([] if is_applied else [metric])
+
+
+def test_a_failure_stands_beside_an_unapplied_cap(action, rules):
+    rules("metrics: {cost_usd: {max: 5}, tool_calls: {max: 5}}")
+    assert "cap on tool count" in action(run=costing(9), on_error="warn", exit=1).summary
+
+
+@pytest.mark.parametrize("text", [*CAPS, "guard: {max_usd: 5}\nmetrics: {cost_usd: {max: 50}}"])
+def test_the_check_enforces_the_guards_cap(action, github, rules, text):
+    rules(text)
+    github.add_label(7)
+    assert action(run=costing(4)).outputs["status"] == "learning"
+    done = action(run=costing(15), exit=1)
+    assert done.outputs["verdict"].startswith("Over the cap") and "`guard.max_usd`" in done.summary
+
+
+def test_small_unpriced_runs_add_up_under_a_budget_but_block_no_priced_run(action, github, rules):
+    rules(BUDGETS[1])
+    add(github.history, [run(None, f"earlier-{n}", **unpriced(1000), **HERE) for n in range(100)])
+    action(run=costing(None, **unpriced(1000)), exit=2)
+    assert "at least $1" in action(run=costing(1, started_at=datetime.now(UTC))).summary
+
+
+def test_the_label_lifts_a_pull_requests_budget_that_cannot_be_applied(action, github, rules):
+    rules(BUDGETS[0])
+    github.add_label(7)
+    assert "is lifted" in action(run=costing(None, **unpriced(50_000_000))).outputs["verdict"]
+
+
+def test_a_budget_that_cannot_be_read_cannot_be_judged(action, github, rules, monkeypatch):
+    def fail(*arguments):
+        raise HistoryError("secret-host: no answer", "the database timed out")
+
+    monkeypatch.setattr("ci_bench.check.inputs.read_budget_uses", fail)
+    rules(f"{BUDGETS[1]}\n{CAPS[0]}")
+    assert "the database timed out" in action(run=costing(1), exit=2).summary
+    assert action(run=costing(1), on_error="warn").outputs["status"] == "error"
+    action(run=costing(9), on_error="warn", exit=1)
+    assert "secret-host" not in github.comments[7][0]["body"]
+
+
+def test_the_command_line_agrees(cli, tmp_path):
+    (tmp_path / "thresholds.yaml").write_text(CAPS[1], encoding="utf-8")
+    log = write_lines(tmp_path / "steps.jsonl", [{"model": "home-made", "tokens_in": 50_000_000, "tokens_out": 9}])
+    assert "cap on cost" in cli("check", log, status=2).err
+
+
+@pytest.mark.parametrize("text", ["strict: false", CAPS[0], BUDGETS[1]])
+def test_a_learning_job_is_told_if_nothing_limits_a_run(action, github, rules, text):
+    rules(text)
+    action(run=costing(4))
+    shown = github.comments[7][0]["body"].partition("<details>")[0]
+    assert ("Nothing limits" in shown) == (text != CAPS[0])
+
+
+def write_opencode_database(home, folder):
+    path = Path(home, ".local/share/opencode/opencode.db")
+    path.parent.mkdir(parents=True)
+    with closing(sqlite3.connect(path)) as database, database:
+        database.execute("CREATE TABLE session (id, parent_id, directory, time_created, time_updated)")
+        now = time.time() * 1000 + 1000
+        database.execute("INSERT INTO session VALUES ('ses_1', NULL, ?, ?, ?)", (str(folder), now, now))
+
+
+@pytest.mark.parametrize("mode", ["check", "measure"])
+def test_opencode_under_auto_cannot_be_judged(action, tmp_path, mode):
+    job = action.start_job()
+    write_opencode_database(tmp_path / "home", tmp_path / "workspace/sub")
+    assert "opencode export" in action(within=job, session="auto", mode=mode, exit=2).log
+
+
+def test_opencode_is_judged_by_its_named_output_and_not_for_another_workspace(action, tmp_path):
+    job = action.start_job()
+    write_opencode_database(tmp_path / "home", tmp_path / "workspace")
+    done = action(within=job, session=f"auto\n{RECORDINGS / 'opencode/subagent/export.json'}")
+    assert "could be read" not in done.outputs["verdict"]
+
+    (tmp_path / "home/.local").rename(tmp_path / "gone")
+    job = action.start_job()
+    write_opencode_database(tmp_path / "home", tmp_path / "another")
+    assert action(within=job, session="auto").outputs["verdict"] == "No agent ran"
