@@ -265,7 +265,9 @@ def _paired_limits(
     policy: list[SeriesSettings], own: list[SeriesSettings]
 ) -> Iterator[tuple[str, float | None, float | None]]:
     """Yields the key of each cap and budget, with its value under the policy and under our own thresholds."""
-    theirs, ours = ({name: rule.max for name, rule in _metric_rules(layers, "log", None).items()} for layers in (policy, own))
+    theirs, ours = (
+        {name: rule.max for name, rule in _metric_rules(layers, "log", None).items()} for layers in (policy, own)
+    )
     yield from ((f"metrics.{name}.max", cap, ours.get(name)) for name, cap in theirs.items())
 
     their_cap, our_cap = _guard_rule(policy).max_usd, _guard_rule(own).max_usd

@@ -207,7 +207,7 @@ def highest_cost(run: Run, prices: Mapping[str, Price]) -> float:
 
 def _price_model(model: str | None, spend: list[Spend], prices: Mapping[str, Price], date: datetime) -> ModelCost:
     price = find_own_price(model, prices) if model else None
-    if price and any(item.usage.total for item in spend):
+    if price and any(item.usage.total or item.usage.web_searches for item in spend):
         return _cost_at_own_price(spend, price)
 
     stated = _stated_cost(spend)

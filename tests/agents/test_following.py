@@ -15,6 +15,7 @@ from ci_bench.agents.gemini.reader import GeminiChatReader
 from ci_bench.agents.live_sessions import FileFollower, ProcessMatch
 from ci_bench.agents.opencode.reader import DatabaseFollower
 from ci_bench.check.output.run_notes import describe_guard_stop
+from ci_bench.config.thresholds import Price
 from ci_bench.core.run import UNIX_EPOCH, GuardStop
 from ci_bench.guard.tracking import GuardPlan, LoopLimit, SessionTracker, StopLimits
 from ci_bench.reading.guard_records import StopLimit
@@ -100,6 +101,17 @@ def test_opencodes_database_comes_to_what_measure_gives_for_its_export(tmp_path)
 def test_codexs_search_fees_count_towards_the_limit(tmp_path):
     records = read_lines(CASES / "codex-open-page.jsonl")
     assert stop_for(tmp_path, records, StopLimits(usd=StopLimit(0.07, "cap")), reader=RolloutReader).value == 0.075
+
+
+def test_a_search_that_is_read_alone_has_the_users_own_fee(tmp_path):
+    prices, path = {"*": Price(input=1, output=1, cache_read=1, web_search=0.5)}, tmp_path / "S.jsonl"
+    match = ProcessMatch("S", "codex", None, [path], partial(FileFollower, RolloutReader))
+    session = SessionTracker(match, GuardPlan(began_at=UNIX_EPOCH, limits=StopLimits(), prices=prices))
+    records = read_lines(CASES / "codex-open-page.jsonl")
+    for count in range(len(records)):
+        write_lines(path, records[: count + 1])
+        session.read()
+    assert session._totals.usd == pytest.approx(0.521)
 
 
 def turns(*commands, answer=lambda number: "the same", used=THIRTY_CENTS):

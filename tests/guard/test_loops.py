@@ -8,6 +8,8 @@ import pytest
 from ci_bench.agents.claude.transcript import TranscriptReader
 from ci_bench.agents.codex.rollout import RolloutReader
 from ci_bench.check.explanation import find_loop
+from ci_bench.check.judge import judge
+from ci_bench.check.output import markdown
 from ci_bench.check.output.run_notes import describe_guard_stop, stop_verdict
 from ci_bench.core.loops import is_waiting_call
 from ci_bench.core.run import CallStreak
@@ -83,6 +85,12 @@ def test_a_call_that_keeps_failing_is_a_loop_although_another_result_changes(tmp
         records += [reply(f"m{n}", THIRTY_CENTS, call(f"a{n}", command="pytest"), call(f"b{n}", command="patch"))]
         records += [result(f"a{n}", f"12:00:0{n} failed"), result(f"b{n}", "no match", failed=True)]
     assert judge_both(tmp_path, records) == (16, True)
+
+
+def test_the_check_names_the_cycle(tmp_path):
+    report = judge(measure(write_lines(tmp_path / "S.jsonl", [*turns(*"abc" * 6), reply("end", THIRTY_CENTS)])), [])
+    assert "making the same 3 calls 6 times" in report.verdict
+    assert "3 calls, one of them to `Bash`, were repeated 6 times" in markdown.comment(report)
 
 
 def test_a_stop_names_the_cycle(tmp_path):

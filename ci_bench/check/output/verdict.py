@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from ci_bench.check.output.run_notes import stop_verdict
+from ci_bench.check.output.run_notes import describe_loop, stop_verdict
 from ci_bench.check.report import (
     MOST_SEVERE_FIRST,
     MetricResult,
@@ -218,7 +218,7 @@ def _own_cause_clauses(report: RunReport) -> list[str]:
     findings = [each for each in own if each.status == "warn" or (each.ratio or 1) >= _MIN_SETUP_RATIO]
     clauses = [_setup_clause(findings)] if findings else []
     if report.loop:
-        clauses.append(f"the agent looped, making one call {report.loop.calls:,} times")
+        clauses.append(f"the agent looped, {describe_loop(report.loop.cycle_calls, report.loop.calls)}")
     return clauses
 
 

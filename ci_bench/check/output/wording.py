@@ -230,6 +230,9 @@ def stop_and_loop(report: RunReport) -> list[Remark]:
         return remarks
     outcome = "failed each time" if loop.failures == loop.calls else "gave nothing new"
     text = f"one {code(loop.tool)} call was repeated {loop.calls:,} times and {outcome}."
+    if loop.cycle_calls > 1:
+        calls = f"{loop.cycle_calls} calls, one of them to {code(loop.tool)},"
+        text = f"{calls} were repeated {loop.calls:,} times and gave nothing new."
     return [*remarks, Remark("A loop:", f"{text} Fix what it trips on, or tell the agent when to stop.")]
 
 
