@@ -21,13 +21,19 @@ def _is_export(record: Record, source: Source) -> bool:
     return isinstance(info, dict) and "id" in info and isinstance(record.get("messages"), list)
 
 
+def _find_databases(environ: Mapping[str, str]) -> list[Path]:
+    data = Path(environ.get("XDG_DATA_HOME") or user_home(environ) / ".local/share")
+    return list(data.glob("opencode/opencode.db*"))
+
+
 def _find_unread_sessions(environ: Mapping[str, str], workspace: Path, since: float) -> list[str]:
     from ci_bench.agents.opencode.reader import list_sessions
 
-    folder = Path(environ.get("XDG_DATA_HOME") or user_home(environ) / ".local/share", "opencode")
+    files = _find_databases(environ)
     with suppress(OSError):
-        if any(path.stat().st_mtime >= since for path in folder.glob("opencode.db*")):
-            sessions = list_sessions(folder / "opencode.db") or [("unknown", str(workspace), since)]  # it is unreadable
+        if any(path.stat().st_mtime >= since for path in files):
+            # A database that lists no session cannot be read, and may hold one.
+            sessions = list_sessions(files[0].with_name("opencode.db")) or [("unknown", str(workspace), since)]
             return [id for id, cwd, updated_at in sessions if updated_at >= since and is_within(cwd, workspace)]
     return []
 
@@ -46,7 +52,7 @@ def _find_open_databases(process: Process, open_files: list[Path]) -> set[Path]:
     """SQLite keeps a lock on an open database, which shows even where the process's open files are hidden."""
     if process.is_hidden and "opencode" in process.name:
         with suppress(OSError):
-            files = _find_databases(process.read_environ("XDG_DATA_HOME", "HOME"), process.cwd)
+            files = _find_databases(process.read_environ("XDG_DATA_HOME", "HOME"))
             open_files = [path.resolve() for path in process.files_locked(files) if path.suffix == ".db"]
     return {path for path in open_files if path.name.startswith("opencode")}
 
