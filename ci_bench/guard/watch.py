@@ -8,6 +8,7 @@ import logging
 import signal
 import time
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path, PurePath
 
@@ -16,7 +17,6 @@ from msgspec import structs
 
 from ci_bench.agents import AGENTS
 from ci_bench.agents.live_sessions import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
-from ci_bench.core.errors import InputError
 from ci_bench.core.processes import Process, all_pids, current_process, find_descendants, find_process
 from ci_bench.core.run import GuardStop, Outcome
 from ci_bench.guard.tracking import GuardPlan, SessionTracker
@@ -101,12 +101,13 @@ class Watch:
 
     def _read_outcome(self, match: ProcessMatch) -> Outcome | None:
         """It is `incomplete` until the agent has given its final answer, and its subagents have too."""
-        try:
-            [run, *_] = measure(match.files)
-        except InputError:  # opencode's database, which only its follower reads
-            activities = match.new_follower(self._plan.began_at).read(match.files)
-            return "incomplete" if any(each.expects_request for each in activities) else "ok"
-        return "incomplete" if "background_subagent" in (run.notes or ()) else run.outcome
+        with suppress(Exception):  # a file that we cannot read must not keep the watch from ending
+            if match.files[0].suffix == ".db":  # only opencode's follower reads its database
+                activities = match.new_follower(self._plan.began_at).read(match.files)
+                return "incomplete" if any(each.expects_request for each in activities) else "ok"
+            run = measure(match.files)[0]
+            return "incomplete" if "background_subagent" in (run.notes or ()) else run.outcome
+        return None
 
     def _record_if_unfinished(self, session: SessionTracker) -> None:
         """Keeps the count of an agent that was cut off, by us or by anything else, since its output may be empty."""
