@@ -175,11 +175,11 @@ def test_an_agent_that_keeps_no_session_goes_on_and_the_check_warns(trial, cli):
     assert report["status"] == "warn" and any("never saw this session" in note for note in report["notes"])
 
 
-def test_if_the_watcher_dies_the_agent_goes_on_and_the_check_warns(trial, tmp_path):
+def test_if_the_watcher_dies_the_agent_goes_on_and_the_check_applies_the_cap(trial, tmp_path):
     kill = "import glob, json, os; os.kill(json.load(open(glob.glob('../temp/*guard-1*/*.json')[0]))['watcher'][0], 9)"
     script = f'step CI_BENCH_MODE=guard; python -c {shlex.quote(kill)}; "$@" >out.json; step CI_BENCH_SESSION=auto'
     done = trial("claude", AS_A_JOB + script, "guard: {max_usd: 0.01}", finish_at=4)
-    assert (done.status, done.calls) == (0, 4) and outputs(tmp_path / "output")["status"] == "warn"
+    assert (done.status, done.calls) == (1, 4) and outputs(tmp_path / "output")["verdict"].startswith("Over the cap")
     assert "died before the end" in " ".join(done.stdout.split())
 
 
