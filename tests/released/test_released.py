@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.run import Run
@@ -100,9 +101,12 @@ def test_the_thresholds_of_c4ce732_keep_their_meaning():
 
 
 class TestThresholdsOf760a215:
+    CAPPED = (("total_tokens", 1000), ("depth", 0), ("replay_overhead", 1))  # a run without them cannot be judged
+
     @pytest.fixture
     def check(self, cli):
         def report(name, judged, history, *options):
+            judged = structs.replace(judged, **{key: judged.value(key) or value for key, value in self.CAPPED})
             files = write_lines(Path("run.jsonl"), [judged]), "--baseline", write_lines(Path("h.jsonl"), history)
             options = ("--series", name, "--thresholds", AT_760A215.thresholds, *options)
             return cli("check", *files, *options, "--json", status=None).json
@@ -164,7 +168,8 @@ class TestThresholdsOf760a215:
         now = datetime.now(UTC)
         for name in ("a", "roomy"):
             add(github.history, [run(1, f"{name}-{n}", series=name, started_at=now) for n in range(20)])
-        gate = action(series="a", run=costing(1, started_at=now), save="false").outputs["report-path"]
+        judged = costing(1, started_at=now, **dict(self.CAPPED))
+        gate = action(series="a", run=judged, save="false").outputs["report-path"]
         gates_limit = json.loads(Path(gate).read_bytes())["runs"][0]["metrics"]["cost_usd"]["limit"]
         for name, usd in {"a": 3 * gates_limit, "roomy": 12, "capped": 1.5, "learning": 30, "free": 9}.items():
             done = guard(series=name)
