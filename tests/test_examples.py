@@ -113,6 +113,16 @@ def test_a_gate_saves_a_cancelled_jobs_spend_unless_that_job_never_began(name):
     assert gate["if"] == "${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }}"
 
 
+def test_the_reusable_check_is_red_after_a_cancellation_even_if_the_guard_refused():
+    assert JOBS["reusable.yml:gate"]["steps"][-1]["if"].startswith("${{ needs.agent.result == 'cancelled' || ")
+
+
+def test_a_forks_gate_skips_a_run_that_was_cancelled_before_it_began():
+    download, _, gate = JOBS["fork-gate.yml:gate"]["steps"]
+    assert download["continue-on-error"] == "${{ github.event.workflow_run.conclusion == 'cancelled' }}"
+    assert gate["if"] == f"${{{{ steps.{download['id']}.outcome == 'success' }}}}"
+
+
 @pytest.mark.parametrize("name", jobs_using("openai/codex-action@v1"))
 def test_codex_runs_on_a_system_that_its_action_supports(name):
     assert JOBS[name]["runs-on"] == "ubuntu-24.04"

@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.check import budgets
-from ci_bench.check.cancelled import CANCELLED
 from ci_bench.check.output import terminal, wording
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.verdict import COULD_NOT_JUDGE, NO_AGENT
@@ -27,6 +26,8 @@ from ci_bench.reading.discovery import Discovery
 from ci_bench.reading.sources import AGENT_NOT_STARTED, NO_AGENT_RAN, NO_SESSION_FOUND, discovery_notes, pack_run_output
 
 log = logging.getLogger(__name__)
+
+CANCELLED = "cancelled"  # a job's status, a run's `stopped_by`, and the output `run` of such a job if it has no run
 
 _MAX_OUTPUT_CHARS = 120_000  # `run` comes back as an environment variable, and Linux takes 128 KiB for one
 # The metrics that are step outputs, and how the figures of several runs become one.

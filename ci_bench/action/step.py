@@ -14,9 +14,9 @@ from msgspec import structs
 
 from ci_bench.action import outputs
 from ci_bench.action.earlier_steps import EarlierSteps
+from ci_bench.action.outputs import CANCELLED
 from ci_bench.check import budgets
 from ci_bench.check.alert import AlertIssue
-from ci_bench.check.cancelled import CANCELLED, is_from_cancelled_job, mark_cancelled, save_unjudged
 from ci_bench.check.comment import PullRequest, WhenToComment
 from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
@@ -25,12 +25,14 @@ from ci_bench.check.output import markdown
 from ci_bench.check.output.wording import accept_by_label_with_guard
 from ci_bench.check.pipeline import check, decide_error, publish_error
 from ci_bench.check.report import Report
+from ci_bench.check.saving import save_unjudged
 from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import parse
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError, NoSession
 from ci_bench.core.files import write_output
 from ci_bench.core.place import Place, default_series, series_name
-from ci_bench.core.run import Run
+from ci_bench.core.run import CUT_CALL, Run
 from ci_bench.core.text import code
 from ci_bench.github import files_on_github
 from ci_bench.github.client import GitHub
@@ -125,8 +127,16 @@ def is_cancelled(environ: Mapping[str, str]) -> bool:
     if environ.get("CI_BENCH_JOB_STATUS") == CANCELLED:
         return True
     with suppress(InputError):  # the check reports it
-        return is_from_cancelled_job(parse_run_input(environ.get("CI_BENCH_RUN", "").strip(), None))
+        source = parse_run_input(environ.get("CI_BENCH_RUN", "").strip(), None)
+        if isinstance(source, RunText):
+            return source.text == CANCELLED or {run.stopped_by for run in source.read(Thresholds())} == {CANCELLED}
     return False
+
+
+def _mark_cancelled(run: Run) -> Run:
+    """Marks even a run that had finished, since it is never judged, and so must stay out of baselines."""
+    marked = structs.replace(run, outcome="incomplete", stopped_by=CANCELLED, guard_stop=None)
+    return marked.with_note(CUT_CALL) if run.is_lower_bound and not marked.is_lower_bound else marked
 
 
 def _parse_input(text: str, kind: object) -> str | bool:
@@ -166,6 +176,8 @@ class ActionStep:
         except Exception as error:
             decision = decide_error(error, tolerates_errors=inputs.on_error == "warn")
         if decision.error:
+            if decision.report and decision.saves_runs:
+                self._steps.record_runs((each.run.id for each in decision.report.runs), inputs.paths)
             files = outputs.error_files(self.environ)
             publish_error(decision, files, self._pull_request)
             outputs.show_error(self.environ, decision, files)
@@ -175,6 +187,8 @@ class ActionStep:
         guards = self._guards()
         source = self._sessions()
         runs = measure_for_later_check(source, self._thresholds(), guards, self.inputs.task)
+        # The gate skips a cancelled job's runs, and this job is not one, whatever a file says.
+        runs = [structs.replace(run, stopped_by="sigint") if run.stopped_by == CANCELLED else run for run in runs]
         self._steps.record_runs((run.id for run in runs), self.inputs.paths)
         search = source.found if isinstance(source, FoundSessions) else None
         outputs.show_figures(self.environ, runs, search, was_refused=was_refused(source, guards))
@@ -183,7 +197,7 @@ class ActionStep:
     def _keep_spend(self) -> int:
         """Saves a cancelled job's runs, or passes them on. It gives no verdict, and leaves comments and alerts."""
         inputs = self.inputs
-        runs = [] if inputs.mode == "estimate" else list(map(mark_cancelled, self._read_cut_off_runs()))
+        runs = [] if inputs.mode == "estimate" else list(map(_mark_cancelled, self._read_cut_off_runs()))
         self._steps.record_runs((run.id for run in runs), inputs.paths)
         outputs.show_cancelled(self.environ, runs)
         if runs and inputs.mode == "check" and inputs.save and not inputs.monitor_url:

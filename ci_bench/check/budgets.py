@@ -49,7 +49,8 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
     if not wanted:
         return []
     if not history.has_places:
-        raise HistoryError(f"budgets cannot be kept with {history.name}", "Agent Monitor does not know whose a run is")
+        cause = "Agent Monitor does not know whose a run is; remove `budget` from the thresholds"
+        raise HistoryError(f"budgets cannot be kept with {history.name}", cause)
 
     since = min(_earliest_relevant_date(budget, place, now) for budget, _ in wanted)
     if runs and any(budget.kind == "monthly" for budget, _ in wanted):
@@ -69,8 +70,7 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
         use = budget_use(budget, example, counted_runs, now, with_forecast=bool(runs))
         use = structs.replace(use, unnamed_runs=_sum_under(budget, example, unnamed, now).runs)
         # Only a judged run's unknown cost raises the question, so that another job's cannot fail this one.
-        own_runs = query.answer(runs)
-        if not use.is_spent and _unknown_usd(budget, example, own_runs, thresholds, now):
+        if use.spent_usd <= budget.usd and _unknown_usd(budget, example, query.answer(runs), thresholds, now):
             highest = use.spent_usd + _unknown_usd(budget, example, counted_runs, thresholds, now)
             use = structs.replace(use, may_be_exceeded=highest > budget.usd)
         uses.append(use)

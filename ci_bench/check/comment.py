@@ -107,12 +107,10 @@ class PullRequest:
         message = f"See the log of {self.series}."  # the error itself may name a path or a server
         if isinstance(error, HistoryError) and error.cause:
             message = f"The history could not be read: {error.cause}. {message}"
-        elif isinstance(error, UnappliedLimit):
-            message = str(error)
-        text = markdown.error(message, estimates, is_tolerated=is_tolerated)
+        is_public = isinstance(error, UnappliedLimit)
+        text = markdown.error(error if is_public else message, estimates, is_tolerated=is_tolerated)
         # A tolerated error leaves the check green, so only a comment would tell the author of it.
-        may_create = bool(estimates) or (is_tolerated and self.when_to_comment == "always")
-        may_create |= isinstance(error, UnappliedLimit)
+        may_create = is_public or bool(estimates) or (is_tolerated and self.when_to_comment == "always")
         ours = structs.replace(self.writer, status="error")
         self._post(ours, lambda before: _CommentContent(text, before), may_create=may_create)
 

@@ -91,7 +91,7 @@ class JudgeInputs(Struct, kw_only=True):
     diffs: Diffs = field(default_factory=dict)
     diff_error: GitHubError | None = None  # the diff is unknown, though the job has the permission to read it
     budget_uses: list[BudgetUse] = field(default_factory=list)
-    budgets_error: UnappliedLimit | None = None  # the spend under them could not be read
+    budgets_error: UnappliedLimit | None = None  # the spend under them cannot be counted
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # notes that make the status at least `warn`
 
@@ -188,8 +188,12 @@ def _read_variant(request: CheckRequest, history: History, thresholds: Threshold
             variant.budget_uses = read_budget_uses(history, variant.runs, thresholds, request.place)
         except HistoryError as error:
             log.warning("%s", error)
-            variant.warnings.append(notes.budgets_not_checked(error))
+            variant.warnings.append(notes.budgets_not_applied(error.cause or "the history could not be read"))
             variant.budgets_error = UnappliedLimit(variant.warnings[-1])
+    # Without its pull request, a run counts in no budget of one. If it may be a fork's, it is not saved for any.
+    place, budgets = request.place, thresholds.rules(runs[0].series).budgets if runs else ()
+    if place.pull_request_unknown and any(place.may_be_fork or each.kind == "pull_request" for each in budgets):
+        variant.budgets_error = UnappliedLimit(notes.budgets_not_applied("the pull request could not be looked up"))
     return variant
 
 

@@ -79,7 +79,7 @@ def damaged_history(skipped: SkippedCounts) -> list[str]:
 def only_caps(error: CiBenchError) -> str:
     what = "There was an error"
     if isinstance(error, HistoryError):
-        what = f"The history could not be read{_because(error)}"
+        what = f"The history could not be read{because(error)}"
     return f"{what}, so only the caps were applied. The log says more."
 
 
@@ -88,15 +88,15 @@ def nothing_to_judge(error: CiBenchError) -> str:
     return f"The {what} could not be read, but there was nothing to judge. The log says why."
 
 
-def budgets_not_checked(error: HistoryError) -> str:
-    return f"The budgets were not checked: {error.cause or 'the history could not be read'}."
+def budgets_not_applied(cause: str) -> str:
+    return f"The budgets cannot be applied: {cause}. The log says more."
 
 
 def not_saved(error: HistoryError) -> str:
-    return f"This run was not saved{_because(error)}, so the baseline does not learn from it."
+    return f"This run was not saved{because(error)}, so the baseline does not learn from it."
 
 
-def _because(error: HistoryError) -> str:
+def because(error: HistoryError) -> str:
     return f" because {error.cause}" if error.cause else ""
 
 

@@ -29,7 +29,7 @@ from ci_bench.check.inputs import (
     read_variants,
 )
 from ci_bench.check.judge import judge, judge_diff
-from ci_bench.check.label import Acceptance, runs_to_store
+from ci_bench.check.label import Acceptance
 from ci_bench.check.output import wording
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.run_notes import describe_unapplied_cap, why_unknown
@@ -46,12 +46,10 @@ from ci_bench.check.report import (
     most_severe,
     worst_status,
 )
+from ci_bench.check.saving import save_judged
 from ci_bench.config.lookup import find_thresholds
-from ci_bench.core.errors import EXIT_ERROR, CiBenchError, HistoryError, NoSession, UnappliedLimit, as_ci_bench_error
-from ci_bench.core.place import Place
-from ci_bench.core.text import counted
+from ci_bench.core.errors import EXIT_ERROR, CiBenchError, NoSession, UnappliedLimit, as_ci_bench_error
 from ci_bench.history.store import History
-from ci_bench.reading.recorded_before import reconcile
 from ci_bench.reading.resumed import subtract_stored_runs
 
 if TYPE_CHECKING:  # they load httpx, which the command line seldom needs
@@ -319,15 +317,18 @@ def publish(
         log.warning("%s", decision.overruled_error)
     if report is None or decision.error:
         if report and save_to and decision.saves_runs:
-            _save(report, inputs, save_to, place)
+            save_judged(report, inputs, save_to, place)
         return
 
-    # The verdict goes out before saving and commenting, which a server may refuse or hold up.
+    # Only a saved run counts towards a budget. Otherwise the verdict goes first, as a server may hold up the rest.
+    if save_to and report.budgets and report.status != "fail" and not request.runs_are_stored:
+        report.notes += save_judged(report, inputs, save_to, place, is_required=True)
+        save_to = None
     how_to_accept = _how_to_accept(request, pull_request, report)
     files.write_report(report, how_to_accept)
     request.show(report, how_to_accept)
     if save_to:
-        files.add_notes(report, _save(report, inputs, save_to, place))
+        files.add_notes(report, save_judged(report, inputs, save_to, place))
     if pull_request:
         files.add_notes(report, pull_request.comment(report, inputs.label, inputs.acceptance, how_to_accept))
     if alert and not place.may_be_fork:
@@ -339,7 +340,7 @@ def publish_error(decision: Decision, files: OutputFiles, pull_request: "PullReq
     assert decision.error
     if pull_request:
         pull_request.withdraw_verdict(decision.error, decision.estimates, is_tolerated=decision.is_tolerated)
-    files.write_error(str(decision.error), decision.estimates, is_tolerated=decision.is_tolerated)
+    files.write_error(decision.error, decision.estimates, is_tolerated=decision.is_tolerated)
 
 
 def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", report: Report) -> str | None:
@@ -352,28 +353,3 @@ def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", re
     if request.place.pull_request or request.change:
         return wording.ACCEPT_IN_GUARD_AND_CHECK if must_rerun_agent else wording.ACCEPT_IN_CHECK
     return None
-
-
-def _save(report: Report, inputs: CheckInputs, history: History, place: Place) -> list[str]:
-    """Adds the runs to the history. Returns notes for the report."""
-    if not report.runs:
-        return []
-    if place.may_be_fork:
-        log.info(notes.FORK_NOT_SAVED)
-        return [notes.FORK_NOT_SAVED] if report.status == "learning" else []
-    if place.pull_request_unknown and report.status == "fail":
-        log.info(notes.FAILURE_NOT_SAVED)
-        return [notes.FAILURE_NOT_SAVED]
-
-    runs = runs_to_store(report, label_is_on=inputs.label.state == "on")
-    if inputs.originals:  # they are in the history already, and can only gain the mark `accepted`
-        runs = [original.updated_by(judged) for original, judged in zip(inputs.originals, runs, strict=True)]
-    history.register_series(place.series)
-    try:
-        runs, replaced = reconcile([run for run in runs if not run.is_running], history, place)
-        added = history.add(runs, replaced, inputs.found.thresholds.earlier_names)
-    except HistoryError as error:
-        log.warning("The run was not saved, and the verdict stands. %s", error)
-        return [notes.not_saved(error)]
-    log.info("Saved %s in %s", counted(added.new, "new run"), history.name)
-    return []

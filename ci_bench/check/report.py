@@ -161,7 +161,7 @@ class BudgetUse(Struct, frozen=True, kw_only=True):
     budget_usd: float
     spent_usd: float
     is_lower_bound: bool
-    may_be_exceeded: bool = False  # it is not spent for certain, but a judged run's cost is unknown
+    may_be_exceeded: bool = False  # it is not exceeded for certain, but a judged run's cost is unknown
     resets_at: datetime | None = None  # a pull request's budget never resets
     forecast_usd: float | None = None  # only for a monthly budget
     unnamed_runs: int = 0  # left out: they name no repository, and the history holds others

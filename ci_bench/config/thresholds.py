@@ -44,6 +44,7 @@ class MetricRule(Struct, frozen=True):
     fail_z: float | None
     min_increase: float | None = None
     max: float | None = None
+    has_only_guards_cap: bool = False  # `max` is `guard.max_usd`, and the metric has none of its own
 
     @property
     def is_scored(self) -> bool:
@@ -314,7 +315,7 @@ def _metric_rules(layers: list[SeriesSettings], method: Method, guard_cap: float
                 rules[name] = structs.replace(inherited, **settings.given())
     cost = rules.get("cost_usd", MetricRule(warn_z=None, fail_z=None))
     if guard_cap is not None and (cost.max is None or guard_cap < cost.max):  # not every agent can be stopped
-        rules["cost_usd"] = structs.replace(cost, max=guard_cap)
+        rules["cost_usd"] = structs.replace(cost, max=guard_cap, has_only_guards_cap=cost.max is None)
     return {name: rules[name] for name in METRICS if name in rules}
 
 

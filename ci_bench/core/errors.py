@@ -68,7 +68,7 @@ class BrokenThresholds(ThresholdsError):
 
 
 class UnappliedLimit(CiBenchError):
-    """A cap or a budget cannot be applied. The message names no path or server, so a public comment can show it."""
+    """A cap or a budget cannot be applied. A public comment shows the message as Markdown: no path or server."""
 
 
 class HistoryError(CiBenchError):

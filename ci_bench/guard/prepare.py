@@ -208,7 +208,7 @@ def _learn_stop_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules)
 
 def _highest_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules) -> float | None:
     """Returns the highest limit that the check could apply, raised for a large pull request or a recurring task."""
-    if metric not in rules.metrics:
+    if (rule := rules.metrics.get(metric)) is None or (rule.fail_z is None and rule.has_only_guards_cap):
         return None
     baseline = metric_values(earlier.baseline, metric)
 

@@ -16,7 +16,9 @@ jobs:
       pull-requests: write # the comment
       actions: read # the artifact
     steps:
-      - uses: actions/download-artifact@v5
+      - id: download
+        uses: actions/download-artifact@v5
+        continue-on-error: ${{ github.event.workflow_run.conclusion == 'cancelled' }} # it may never have begun
         with:
           name: ci-bench-run
           path: ${{ runner.temp }}/measured
@@ -25,6 +27,7 @@ jobs:
       - id: measured # a stranger wrote the file, so only a bounded number of hex digits is kept
         run: echo "run=$(head -c 120000 "$RUNNER_TEMP/measured/packed-run.txt" | tr -cd 0-9a-f)" >>"$GITHUB_OUTPUT"
       - uses: OWNER/ci-bench@v1
+        if: ${{ steps.download.outcome == 'success' }}
         with:
           run: ${{ steps.measured.outputs.run }}
           series: review

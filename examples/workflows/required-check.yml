@@ -74,7 +74,7 @@ jobs:
         with:
           run: ${{ needs.agent.outputs.run }}
           series: review
-          on-error: warn # an outage does not block the merge
+          on-error: warn # neither an outage nor a cap that cannot be applied blocks the merge
           comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # the queue has no run to report
       - name: Fail if the agent's job did not succeed
         if: ${{ needs.agent.result != 'success' }}

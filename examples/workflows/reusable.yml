@@ -96,7 +96,8 @@ jobs:
           on-error: ${{ needs.agent.outputs.guard && 'fail' || 'warn' }}
           comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # the queue has no run to report
       - name: Fail if the agent's job did not succeed
-        if: ${{ needs.agent.result != 'success' && needs.agent.outputs.guard != 'fail' }} # the gate has judged a spent budget
+        # The gate has judged a spent budget, unless the job was then cancelled.
+        if: ${{ needs.agent.result == 'cancelled' || (needs.agent.result != 'success' && needs.agent.outputs.guard != 'fail') }}
         run: |
           echo "::error::The agent's job failed, timed out or was cancelled. Run it again."
           exit 1

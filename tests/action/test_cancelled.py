@@ -109,6 +109,16 @@ def test_a_file_cannot_skip_the_check_by_claiming_a_cancellation(action, github,
     claim = costing(9, stopped_by="cancelled")
     (tmp_path / "out.jsonl").write_text(claim, encoding="utf-8")
     assert action(session=tmp_path / "out.jsonl", exit=1).outputs["status"] == "fail"
+    measured = action(mode="measure", session=tmp_path / "out.jsonl")
+    assert action(run=measured.outputs["packed-run"], exit=1).outputs["status"] == "fail"
+
+
+def test_running_the_jobs_again_counts_each_session_once(action, cancelled, github):
+    measured = cancelled(mode="measure", session=NORMAL)
+    for _ in range(2):
+        action(run=measured.outputs["packed-run"])
+    assert action(run=costing(1)).outputs["status"] == "learning"
+    assert [run.get("stopped_by") for run in github.stored()].count("cancelled") == 1 < len(github.stored())
 
 
 def test_runs_from_a_cancelled_job_and_from_another_are_judged(action, cancelled, tmp_path):

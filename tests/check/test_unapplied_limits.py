@@ -4,6 +4,7 @@ import sqlite3
 import time
 from contextlib import closing
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import pytest
 from ci_bench.check.judge import judge
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.run import ModelUse
+from tests.support.agents import plant
 from tests.support.data import RECORDINGS, costing, run, thresholds, write_lines
 from tests.support.github import BASE_SHA, REPOSITORY
 from tests.support.store_contract import add
@@ -179,3 +181,59 @@ def test_opencode_is_judged_by_its_named_output_and_not_for_another_workspace(ac
     job = action.start_job()
     write_opencode_database(tmp_path / "home", tmp_path / "another")
     assert action(within=job, session="auto").outputs["verdict"] == "No agent ran"
+
+
+@pytest.mark.parametrize("text", [*BUDGETS, CAPS[0]])
+def test_a_run_that_cannot_be_saved_cannot_pass_a_budget(action, github, rules, monkeypatch, text):
+    def refuse(*arguments):
+        raise HistoryError("secret-host: 403", "the token may not write")
+
+    monkeypatch.setattr("ci_bench.history.store.History.add", refuse)
+    rules(text)
+    done = action(run=costing(1, started_at=datetime.now(UTC)), exit=2 if text in BUDGETS else 0)
+    for shown in (done.summary, github.comments[7][0]["body"]):
+        assert "the token may not write" in shown and "secret-host" not in shown
+        assert ("could not judge" in shown) == (text in BUDGETS) != ("Learning" in shown)
+    assert action(run=costing(1), save="false").outputs["status"] == "learning"
+    rules(BUDGETS[0])
+    assert action(run=costing(9), on_error="warn", exit=1).outputs["verdict"].startswith("Over budget")
+
+
+@pytest.mark.parametrize(
+    ("event", "text", "exit"),
+    [("push", BUDGETS[0], 2), ("push", BUDGETS[1], 0), ("issue_comment", BUDGETS[1], 2), ("issue_comment", CAPS[0], 0)],
+)
+def test_a_budget_needs_the_pull_request_to_count_or_save_a_run(action, github, event, text, exit):
+    github.files["main", "thresholds.yaml"] = text
+    github.faults["commits/.*/pulls|pulls/7$"] = 403, {"message": "no"}
+    payload = {"ref": "x"} if event == "push" else {"issue": {"number": 7, "pull_request": {}}}
+    done = action(event, payload, run=costing(4), environ={"GITHUB_REF": "refs/heads/change-7"}, exit=exit)
+    assert ("budgets cannot be applied" in done.summary) == (exit == 2)
+
+
+def test_an_unpriced_run_cannot_pass_a_budget_that_is_spent_to_the_cent(action, github, rules):
+    rules(BUDGETS[0])
+    action(run=costing(5, started_at=datetime.now(UTC)))
+    assert "budget of $5.00 cannot be applied" in action(run=costing(None, **unpriced(50_000_000)), exit=2).summary
+
+
+def test_the_cause_is_shown_as_prose_and_the_models_name_as_code(action, github, rules):
+    rules(CAPS[0])
+    done = action(run=costing(None, **unpriced(50_000_000, models={"@team ` <b>": ModelUse(50_000_000)})), exit=2)
+    for shown in (done.summary, github.comments[7][0]["body"]):
+        assert "\n\nThe cap on cost" in shown and "known for `` @team ` <b> ``; add it under `prices`" in shown
+
+
+def test_an_agent_that_was_cut_off_is_not_blamed_on_its_format(action, rules):
+    rules(CAPS[0])
+    assert "failed or was cut off" in action(session=RECORDINGS / "codex/killed/exec.jsonl", exit=2).summary
+
+
+def test_a_later_step_does_not_take_a_run_that_was_saved_unjudged(action, github, rules, tmp_path):
+    rules(CAPS[0])
+    job, home = action.start_job(), tmp_path / "codex-home"
+    plant("codex/killed", home, tmp_path / "workspace")
+    step = partial(action, within=job, environ={"CODEX_HOME": home})
+    step(session=RECORDINGS / "codex/killed/exec.jsonl", series="first", exit=2)
+    assert step(session="auto", series="second").outputs["verdict"] == "No agent ran"
+    assert [each["series"] for each in github.stored()] == ["first"]

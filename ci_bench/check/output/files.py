@@ -43,14 +43,14 @@ class OutputFiles(Struct, frozen=True, kw_only=True):
 
             files.write_output(self.summary, markdown.appended_notes(new_notes), append=True)
 
-    def write_error(self, message: str, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> None:
+    def write_error(self, error: str | Exception, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> None:
         """Replaces what an earlier check left. A file that cannot be written must not hide the error itself."""
         from ci_bench.check.output import junit, markdown
 
         if self.junit:
             with suppress(CiBenchError):
-                files.write_output(self.junit, junit.error(message))
+                files.write_output(self.junit, junit.error(str(error)))
         if self.summary:
             with suppress(CiBenchError):
-                text = markdown.error(message, estimates, is_tolerated=is_tolerated)
+                text = markdown.error(error, estimates, is_tolerated=is_tolerated)
                 files.write_output(self.summary, text, append=self.summary_is_shared)

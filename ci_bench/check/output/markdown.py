@@ -7,6 +7,7 @@ from ci_bench.check.output import wording
 from ci_bench.check.output.wording import COLUMNS, ICONS, SUITE_COLUMNS, Remark, note_remarks
 from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend, needs_author_attention
 from ci_bench.core import figures
+from ci_bench.core.errors import UnappliedLimit
 from ci_bench.core.run import METRICS
 from ci_bench.core.text import code, counted
 
@@ -49,10 +50,11 @@ def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool 
     return _paragraphs(opening, _suite(report), remarks, _fold(_statistics(run, folded, _sparkline))) + "\n"
 
 
-def error(message: str, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> str:
+def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> str:
+    message = str(problem)
     parts = [
         f"### {ICONS['warn' if is_tolerated else 'fail']} ci-bench could not judge this run",
-        code(message, 2000),
+        message[0].upper() + message[1:] if isinstance(problem, UnappliedLimit) else code(message, 2000),
         _remarks(Remark("The diff:", estimate) for estimate in estimates),
     ]
     if is_tolerated:

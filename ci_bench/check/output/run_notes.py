@@ -95,7 +95,7 @@ _NOTES_BY_CODE = {
     STILL_RUNNING: "The session may still be running, so its figures may grow.",
     UNREAD_FILES: "A file or folder that may hold more spend could not be read, and was not judged. The log names it.",
     SKIPPED_FILES: "Files that hold no session were skipped. The log names them.",
-    PRICES_UNREAD: "The job that measured this run could not read the thresholds, so your `prices` were not applied.",
+    PRICES_UNREAD: "Your `prices` were not applied: the job that measured could not read the thresholds. See its log.",
     CUT_CALL: "The agent left no closing totals, so its figures lack any call that the stop cut off.",
     CONTINUED: "The session began before this job or before an earlier step; only what it has spent since counts.",
 }
@@ -141,9 +141,11 @@ def why_unknown(run: Run, metric: str) -> str:
     """Says why a figure is unknown, and what to do."""
     codes = run.notes or ()
     if metric == "cost_usd" and "no_price" in codes and not run.may_hide_spend:
-        return _note_on_missing_price(run)
+        return f"{_note_on_missing_price(run)} Then measure the session again."
     causes = (UNREAD_FILES, PRICES_UNREAD, "no_usage", "unread_tokens", *(_COST_CAUSES if metric == "cost_usd" else ()))
     not_recorded = f"The run does not record its {figures.noun(metric)}; give a file that does, or remove that limit."
+    if run.ended_early:
+        not_recorded = "The agent failed or was cut off before it recorded that figure; run it again."
     return next((_NOTES_BY_CODE[each] for each in causes if each in codes), not_recorded)
 
 

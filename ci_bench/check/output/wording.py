@@ -38,9 +38,7 @@ SUITE_COLUMNS = ("Suite metric", "Change", "95% interval", "Rank z", "Runs", "Ba
 ICONS = {"fail": "❌", "warn": "⚠️", "pass": "✅", "learning": "⏳"}
 
 _MAX_FINDINGS = 12
-_NO_CAP = (
-    "Nothing limits what a run of this job may cost yet. Set `metrics: {cost_usd: {max: 5}}` in `thresholds.yaml`."
-)
+_NO_CAP = "Nothing limits the cost of a single run yet. Set `metrics: {cost_usd: {max: 5}}` in `thresholds.yaml`."
 _LABELS_BY_REASON = {
     "cap": "over the cap",
     "accepted": "outlier, accepted",
