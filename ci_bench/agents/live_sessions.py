@@ -49,7 +49,7 @@ class SessionTimes(NamedTuple):
 
 
 class Pairing:
-    """Pairs sessions with processes by time, for agents whose files name no process.
+    """Pairs sessions with processes by time, where neither the files nor the process name the other.
 
     A session gets a writer only if no other process could have written it.
     """
@@ -80,7 +80,8 @@ class Pairing:
         return writer is not None and writer.start < process.start and not writer.is_alive  # it was resumed
 
     def _assign_writer(self, session_id: str, candidates: list[Process]) -> None:
-        unpaired = [each for each in candidates if each not in self._writers.values()]
+        launchers = [each.parent for each in candidates]  # they have the command line of the agent that they start
+        unpaired = [each for each in candidates if each not in launchers and each not in self._writers.values()]
         self._writers[session_id] = unpaired[0] if len(unpaired) == 1 else None
         if not unpaired:  # so a process that we cannot see wrote it, and may have written the earlier sessions too
             self._writers |= {other: None for other, writer in self._writers.items() if writer in candidates}

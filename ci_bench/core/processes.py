@@ -1,11 +1,10 @@
 """Linux processes, read from /proc. A process that has ended gives empty values."""
 
 import os
-import re
 import stat
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -34,11 +33,6 @@ class Process(NamedTuple):
     @property
     def arguments(self) -> list[str]:
         return _read(self.pid, "cmdline").split("\0")[:-1]
-
-    @property
-    def owner(self) -> tuple[int, ...]:
-        """Its real user id and group id."""
-        return tuple(map(int, re.findall(r"(?m)^[UG]id:\s(\d+)", _read(self.pid, "status"))))
 
     @property
     def is_hidden(self) -> bool:
@@ -74,15 +68,6 @@ class Process(NamedTuple):
                 if target.endswith(suffixes) and descriptor.stat(follow_symlinks=False).st_mode & stat.S_IWUSR:
                     files.append(Path(target))
         return files
-
-    def files_locked(self, paths: Iterable[Path]) -> list[Path]:
-        """Returns those on which it holds a lock. Linux shows this even for a hidden process."""
-        inodes = {}  # the device is not compared, since btrfs and overlayfs give `stat` a different one
-        for path in paths:
-            with suppress(OSError):
-                inodes[path] = str(path.stat().st_ino)
-        locked = re.findall(rf"(?m)^\d+:(?: +[A-Z]+){{3}} {self.pid} \w+:\w+:(\d+) ", _read_file("/proc/locks"))
-        return [path for path, inode in inodes.items() if inode in locked and path.exists()]  # inodes get reused
 
     def send_signal(self, number: int) -> bool:
         """Returns whether it was sent. Linux gives out ids in turn, so ours is not reused right after the check."""
@@ -134,11 +119,7 @@ def _read_stat(pid: int) -> list[str]:
 
 
 def _read(pid: int, name: str) -> str:
-    return _read_file(f"/proc/{pid}/{name}")
-
-
-def _read_file(path: str) -> str:
-    with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+    with suppress(OSError), open(f"/proc/{pid}/{name}", "rb", buffering=0) as file:  # noqa: PTH123
         return os.fsdecode(file.read())
     return ""
 

@@ -19,8 +19,9 @@ import msgspec
 from msgspec import Struct
 
 from ci_bench.core.processes import Process, current_process
+from ci_bench.guard.job_processes import JobProcesses, Termination
 from ci_bench.guard.tracking import GuardPlan
-from ci_bench.guard.watch import POLL_SECONDS, JobProcesses, Termination, Watch
+from ci_bench.guard.watch import POLL_SECONDS, Watch
 from ci_bench.reading.guard_records import GuardRecord, read_records
 
 log = logging.getLogger(__name__)
@@ -172,9 +173,7 @@ def _wait_or_kill(watcher: Process, path: Path) -> None:
     with suppress(OSError):
         path.with_suffix(_END_SUFFIX).touch()
     _wait_until(has_ended, _MAX_END_SECONDS)
-    if (
-        str(path.with_suffix(_SETTINGS_SUFFIX)) in watcher.arguments
-    ):  # whatever a record says, no other process is signalled
+    if str(path.with_suffix(_SETTINGS_SUFFIX)) in watcher.arguments:  # a record could name any process
         watcher.send_signal(signal.SIGKILL)
 
 

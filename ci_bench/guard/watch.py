@@ -5,20 +5,20 @@ belongs to this job (`JobProcesses`) and no other process could have written the
 """
 
 import logging
-import signal
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path, PurePath
+from pathlib import Path
 
 import msgspec
 from msgspec import structs
 
 from ci_bench.agents import AGENTS
 from ci_bench.agents.live_sessions import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
-from ci_bench.core.processes import Process, all_pids, current_process, find_descendants, find_process
+from ci_bench.core.processes import Process, current_process
 from ci_bench.core.run import GuardStop, Outcome
+from ci_bench.guard.job_processes import JobProcesses, Termination
 from ci_bench.guard.tracking import GuardPlan, SessionTracker
 from ci_bench.reading.guard_records import GuardRecord
 from ci_bench.reading.measure import measure
@@ -30,16 +30,13 @@ POLL_SECONDS = 0.1
 # Searches through the job's processes are spaced so that they take this share of a core.
 _SEARCH_CPU_SHARE = 0.006
 _MIN_SEARCH_PAUSE, _MAX_SEARCH_PAUSE = 0.2, 1.5
-_EXEC_SECONDS = 5  # until a process runs its own program, it has its parent's environment
-_GRACE_SECONDS = 4  # between one signal and the next
-_IN_FLIGHT_SECONDS = 0.4  # a reply that is written this soon after a signal was already on its way
 _EXIT_SECONDS = 10  # for an agent that has given its final answer to write its output and exit
-_COMMANDS = {agent.command for agent in AGENTS if agent.guard}
+_SERVER_COMMANDS = {"serve", "web", "acp", "--acp", "mcp-server", "app-server"}
 _TOOL_VARIABLES = {agent.name: agent.guard.tool_variable for agent in AGENTS if agent.guard}
 
 
 class Watch:
-    def __init__(self, plan: GuardPlan, job: "JobProcesses", record_path: Path) -> None:
+    def __init__(self, plan: GuardPlan, job: JobProcesses, record_path: Path) -> None:
         self.record = plan.new_record()
         self.record.watcher = current_process()
         self._plan, self._job, self._record_path = plan, job, record_path
@@ -79,8 +76,8 @@ class Watch:
         """Stops the agents that are still at work, since nothing would limit them or count their spend afterwards."""
         self._stop_remaining_agents()
         self.wait_for_stops()
-        for id in self.running_sessions():
-            self._sessions[id].gaps.add("guard_no_signal")
+        for session in self._find_remaining():
+            session.gaps.add("guard_no_signal")
         self.poll()
         for id in self._sessions.keys() - self.record.stopped.keys():
             self._record_if_unfinished(self._sessions[id])
@@ -89,15 +86,20 @@ class Watch:
 
     def _stop_remaining_agents(self) -> None:
         deadline, self._next_search = time.monotonic() + _EXIT_SECONDS, 0
-        while True:
-            self.poll()
-            is_late = time.monotonic() > deadline
-            for match in (self._sessions[id].match for id in self.running_sessions()):
-                if match.process not in self._terminations and (is_late or self._read_outcome(match) == "incomplete"):
+        self.poll()
+        while left := [each.match for each in self._find_remaining() if each.match.process not in self._terminations]:
+            for match in left:
+                if time.monotonic() > deadline or self._read_outcome(match) == "incomplete":
                     self._stop(match)
-            if is_late or not (self.running_sessions() or any(map(_may_be_agent, self._job.find()))):
-                return
             time.sleep(POLL_SECONDS)
+            self.poll()
+
+    def _find_remaining(self) -> Iterator[SessionTracker]:
+        """Yields the sessions whose agent has yet to exit. A server that has answered is meant to stay."""
+        for session in (self._sessions[id] for id in self.running_sessions()):
+            is_server = session.match.process and _SERVER_COMMANDS.intersection(session.match.process.arguments)
+            if not is_server or self._read_outcome(session.match) == "incomplete":
+                yield session
 
     def _read_outcome(self, match: ProcessMatch) -> Outcome | None:
         """It is `incomplete` until the agent has given its final answer, and its subagents have too."""
@@ -150,29 +152,26 @@ class Watch:
             session.gaps.add("guard_no_signal")
 
     def _stop(self, match: ProcessMatch) -> None:
-        """What a tool has detached with `nohup` or `setsid` still has the variable in which its agent names itself."""
+        """What it has detached is known by the variable in which it names itself, or else as its step's orphans."""
         agent, variable = match.process, _TOOL_VARIABLES[match.agent]
         assert agent
+        others = {each.match.agent for each in self._sessions.values() if each.match.process != agent}
         names = {str(agent.pid), match.session_id}
-        if all(each.match.process == agent for each in self._sessions.values() if each.match.agent == match.agent):
+        if match.agent not in others:
             names.add("1")  # Gemini CLI gives no name, so it must be the job's only one
         names -= set(agent.read_environ(variable).values())  # then the whole step may have it
+        orphans = set() if others else self._job.find_orphans_since(agent)
 
         def find_detached() -> set[Process]:
             later = (each for each in self._job.find() if each.start > agent.start)
             named = {each for each in later if each.read_environ(variable).get(variable) in names}
-            return named | self._job.seen_below(agent)
+            return (named or orphans) | self._job.seen_below(agent)
 
         self._terminations[agent] = Termination([agent], is_agent=True, find_detached=find_detached)
 
     def _record_stop(self, session: SessionTracker, stop: GuardStop | None, stopped_at: datetime | None = None) -> None:
         self.record.stopped[session.match.session_id] = session.to_run(stop, stopped_at)
         write_record(self._record_path, self.record)
-
-
-def _may_be_agent(process: Process) -> bool:
-    """An agent that has just started has no session yet. Its name is a reason to wait, never to signal."""
-    return any(PurePath(argument).stem in _COMMANDS for argument in process.arguments[:2])
 
 
 def write_record(path: Path, record: GuardRecord) -> None:
@@ -191,82 +190,3 @@ def write_record(path: Path, record: GuardRecord) -> None:
         log.warning(
             "The guard's record cannot be written in %s (%s), so a check will not know", path.parent, error.strerror
         )
-
-
-class JobProcesses:
-    """The processes that began after the guard, and descend from it or from a process with the job's markers.
-
-    The markers are environment variables, with their values.
-    """
-
-    def __init__(self, markers: dict[str, str]) -> None:
-        self._markers, self._guard = markers, current_process()
-        self._members: dict[int, Process] = {}
-        self._ancestors: dict[Process, set[Process]] = {}  # of each member, when it was found
-        self._unrelated_pids = {self._guard.pid}
-
-    def find(self) -> list[Process]:
-        """Returns them oldest first. Once found, a process stays in the job even if it loses its parent."""
-        pids = all_pids()
-        self._unrelated_pids &= pids
-        self._members = {pid: process for pid, process in self._members.items() if process.is_alive}
-        self._ancestors = {process: self._ancestors[process] for process in self._members.values()}
-        for process in filter(None, map(find_process, pids - self._unrelated_pids - self._members.keys())):
-            if process.start < self._guard.start:
-                self._unrelated_pids.add(process.pid)
-            elif any(map(self._is_marked, process.self_and_ancestors())):
-                self._members[process.pid], self._ancestors[process] = process, set(process.self_and_ancestors())
-            elif time.time() - process.started_at > _EXEC_SECONDS:
-                self._unrelated_pids.add(process.pid)
-        return sorted(self._members.values(), key=lambda process: (process.start, process.pid))
-
-    def seen_below(self, ancestor: Process) -> set[Process]:
-        """Returns the members that descended from it when they were found. This needs no readable environment."""
-        return {process for process, ancestors in self._ancestors.items() if ancestor in ancestors}
-
-    def _is_marked(self, process: Process) -> bool:
-        if process in (self._guard, self._members.get(process.pid)):
-            return True
-        return bool(self._markers) and process.read_environ(*self._markers) == self._markers
-
-
-class Termination:
-    """Ends processes with ever stronger signals, and then whatever they have started."""
-
-    def __init__(
-        self, processes: Iterable[Process], *, is_agent: bool, find_detached: Callable[[], set[Process]] = set
-    ) -> None:
-        self._find_detached = find_detached
-        self._targets: set[Process] = set()
-        self._descendants: set[Process] = set()
-        self._begin(processes, is_agent)
-
-    @property
-    def is_done(self) -> bool:
-        return not (self._targets or self._descendants)
-
-    def advance(self, *, has_spent_more: bool = False) -> None:
-        """Sends the next signal if it is due. It never waits, so that other sessions are watched meanwhile."""
-        self._targets = {each for each in self._targets if each.is_alive}
-        if not self._targets:
-            orphans = self._descendants | self._find_detached()
-            self._descendants, self._find_detached = set(), set
-            self._begin([each for each in orphans if each.is_alive], is_agent=False)
-        elif time.monotonic() - self._sent_at > (_IN_FLIGHT_SECONDS if has_spent_more else _GRACE_SECONDS):
-            self._send_next_signal()
-
-    def _begin(self, processes: Iterable[Process], is_agent: bool) -> None:
-        """On SIGINT an agent writes its totals and ends its tools. On SIGTERM, Claude Code writes no totals."""
-        self._targets = set(processes)
-        self._signals = [signal.SIGINT] if is_agent else []
-        self._signals += [signal.SIGTERM, signal.SIGKILL]
-        self._send_next_signal()
-
-    def _send_next_signal(self) -> None:
-        self._sent_at = time.monotonic()
-        if self._targets and self._signals:
-            self._descendants |= find_descendants(self._targets)
-            number = self._signals.pop(0)
-            self._targets = {each for each in self._targets if each.send_signal(number)}
-        else:  # a process that survives SIGKILL is stuck in the kernel, and spends nothing
-            self._targets = set()

@@ -9,6 +9,7 @@ class Agent(NamedTuple):
     start: int
     arguments: tuple[str, ...] = ()
     is_alive: bool = True
+    parent: "Agent | None" = None
 
     @property
     def started_at(self):
@@ -27,6 +28,13 @@ def test_a_session_that_began_after_a_lone_agent_is_its_own():
 def test_two_that_start_together_are_both_ambiguous():
     ours, theirs, written = Agent(10), Agent(11), [SessionTimes("a", 12, 12), SessionTimes("b", 13, 13)]
     assert sessions(Pairing(), ours, written, theirs) == {"a": None, "b": None}
+
+
+def test_a_launcher_leaves_the_session_to_its_child():
+    launcher, written = Agent(10), [SessionTimes("a", 12, 12)]
+    pairing, child = Pairing(), Agent(11, parent=launcher)
+    assert sessions(pairing, launcher, written, child) == {}
+    assert sessions(pairing, child, written, launcher) == {"a": child}
 
 
 def test_a_later_neighbour_does_not_lend_its_session():

@@ -1,6 +1,7 @@
 """The guard on what the agents and their Actions do by default: the newest models, and processes that Linux hides."""
 
 import shlex
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from ci_bench.reading.price_list import find_listed_model
 
 pytestmark = pytest.mark.system
 WITH_ANOTHER_GROUP = '/run/setpriv-as-root --reuid="$(id -u)" --regid=65534 --clear-groups'
+STUB_CODEX = f"python {shlex.quote(str(Path(__file__).with_name('stub_codex.py')))}"
 
 
 @pytest.fixture
@@ -50,9 +52,9 @@ def test_only_the_new_part_of_a_resumed_codex_session_counts(trial):
     assert "The guard stopped the agent at $0.3200" in done.stdout
 
 
-def test_of_two_hidden_codexes_with_one_home_and_folder_only_the_runaway_is_stopped(trial):
+def test_of_two_hidden_codexes_with_one_home_only_the_runaway_is_stopped(trial):
     script = f"""
-    ci-bench guard --limit 100 -- "$@" 2>healthy.log &
+    CODEX_WORKING_DIRECTORY=sub ci-bench guard --limit 100 -- "$@" 2>healthy.log &
     {stopping_at(2, "codex")} "$@"; echo "runaway $?"
     wait $!; echo "healthy $?"; cat healthy.log
     """
@@ -61,9 +63,29 @@ def test_of_two_hidden_codexes_with_one_home_and_folder_only_the_runaway_is_stop
     assert "The guard stopped the agent" in done.stderr
 
 
-@pytest.mark.parametrize("agent", ["claude", "gemini", "opencode"])
-def test_any_agent_is_stopped_while_it_is_hidden(trial, agent):
-    homes = "CLAUDE_CONFIG_DIR=$HOME/c XDG_DATA_HOME=$HOME/o"
+def test_a_hidden_codex_is_known_by_its_folder_and_start_alone(trial):
+    done = trial("codex", f"{stopping_at(2, 'codex')} {WITH_ANOTHER_GROUP} {STUB_CODEX} exec --cd sub")
+    assert done.status == 1 and "The guard stopped the agent" in done.stderr
+
+
+@pytest.mark.parametrize(
+    "neighbour", [f"{WITH_ANOTHER_GROUP} {STUB_CODEX} exec --cd .", STUB_CODEX], ids=["hidden", "not"]
+)
+def test_a_hidden_codex_is_not_stopped_for_a_neighbour_in_its_folder(trial, neighbour):
+    """Ours has yet to begin a session, so the neighbour's is the only one."""
+    script = f"""
+    echo 'touch started; until [ -e finished ]; do sleep 0.05; done' >codex
+    {stopping_at(1, "codex")} {WITH_ANOTHER_GROUP} sh codex exec --cd . &
+    until [ -e started ]; do sleep 0.05; done
+    CALLS=15 {neighbour}; echo "neighbour $?"; touch finished; wait $!
+    """
+    done = trial("codex", script)
+    assert (done.status, done.stdout) == (0, "neighbour 0\n") and "warning: The guard" in done.stderr
+
+
+@pytest.mark.parametrize("agent", ["claude", "gemini"])
+def test_another_agent_is_stopped_while_it_is_hidden(trial, agent):
+    homes = "CLAUDE_CONFIG_DIR=$HOME/c"
     done = trial(agent, f'{homes} {stopping_at(2, agent)} {WITH_ANOTHER_GROUP} "$@"', seconds=1, finish_at=8)
     assert 2 <= done.calls <= 4 and "The guard stopped the agent" in done.stderr
 

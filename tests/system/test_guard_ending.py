@@ -9,6 +9,7 @@ from benchmarks.runaway.agents import USD_A_CALL
 from tests.support.data import read_lines, write_lines
 from tests.support.github import pull
 from tests.system import act as workflow
+from tests.system.test_default_settings import STUB_CODEX
 from tests.system.test_guard import AGENTS, AS_A_JOB, crossed_by_call, judged, outputs, trial  # noqa: F401 - a fixture
 from tests.system.test_guard_under_act import ALWAYS, agent_step  # noqa: F401 - a fixture
 
@@ -20,6 +21,7 @@ TIMES_OUT = """
 set -m; bash -c '%s; true' _ "$@" & set +m
 until [ -e call-2 ]; do sleep 0.05; done; kill -9 $!
 """
+UNTIL_WATCHED = 'until grep -qs "sessions.:{[^}]" .ci-bench/guard/*.json; do sleep 0.05; done'
 LEFT_RUNNING = "Agent stopped — it was still running after its step or command had ended or timed out"
 
 
@@ -76,14 +78,15 @@ def test_an_agent_that_is_just_exiting_is_a_healthy_run(job):
     assert (shown["status"], run["outcome"], run.get("stopped_by")) == ("learning", "ok", None)
 
 
-def test_the_wrapper_stops_an_agent_that_its_command_left_behind_at_once(trial, cli):  # noqa: F811
-    done = trial("claude", """ci-bench guard -- bash -c 'set -m; "$@" & exit 7' _ "$@" >out.json""")
+def test_the_wrapper_stops_an_agent_that_its_command_left_behind(trial, cli):  # noqa: F811
+    done = trial("claude", f"""ci-bench guard -- bash -c 'set -m; "$@" & {UNTIL_WATCHED}; exit 7' _ "$@" >out.json""")
     assert done.status == 7 and done.calls < 40 and "so the guard stopped it" in done.stderr
 
 
 @pytest.mark.parametrize("agent", ["claude", "codex"])
 def test_the_spend_of_a_wrapper_that_gets_sigterm_is_counted(trial, cli, agent):  # noqa: F811
-    script = 'ci-bench guard -- "$@" >/dev/null & until [ -e call-2 ]; do sleep 0.05; done; kill $!; wait $!'
+    script = f"""ci-bench guard -- "$@" >/dev/null & {UNTIL_WATCHED}
+    until [ -e call-2 ]; do sleep 0.05; done; kill $!; wait $!"""
     done = trial(agent, script, command=COUNTED)
     Path("out.json").touch()
     report = judged(cli, status=0)
@@ -112,3 +115,42 @@ def test_a_stop_spares_another_agent_of_the_job_and_what_that_has_detached(job):
     _, _, runs = job("claude", script, f"guard: {{max_usd: {crossed_by_call(3, 'claude')}}}", command=command)
     assert len(Path("survivors").read_bytes().split()) == 2
     assert sorted(run["stopped_by"] for run in runs) == ["guard", "left_running"]
+
+
+def test_a_stop_ends_what_an_agent_without_a_variable_detached_in_its_step(job):
+    script = f"""step CI_BENCH_MODE=guard
+    service() {{ setsid sleep 600 >/dev/null 2>&1 & echo $! >>services; }}
+    after_the_first_call() {{ until [ -e called ]; do sleep 0.05; done; }}
+    (export GITHUB_ACTION=earlier; after_the_first_call; service) &
+    export GITHUB_ACTION=agent; (service)
+    TOOL='[ -e called ] || nohup sleep 500 >/dev/null 2>&1 & sleep 1; touch called' {STUB_CODEX} & agent=$!
+    after_the_first_call; service; wait $agent; step CI_BENCH_SESSION=auto
+    ps -o pid= $(cat services) >survivors; kill $(cat services)"""
+    _, shown, _ = job("codex", script, f"guard: {{max_usd: {crossed_by_call(4, 'codex')}}}")
+    assert shown["status"] == "fail" and len(Path("survivors").read_bytes().split()) == 3
+
+
+def test_a_server_that_has_answered_is_left_running(job):
+    script = f"""step CI_BENCH_MODE=guard
+    CALLS=6 AFTERWARDS='touch answered; until [ -e checked ]; do sleep 0.05; done' {STUB_CODEX} app-server &
+    until [ -e answered ]; do sleep 0.05; done; step CI_BENCH_SESSION=auto; touch checked; wait $!"""
+    done, shown, [run] = job("codex", script)
+    assert (done.status, shown["status"], run["outcome"], run.get("notes")) == (0, "learning", "ok", None)
+
+
+def test_the_watch_does_not_wait_for_a_process_that_is_named_like_an_agent(job):
+    never_late = "import ci_bench.guard.watch as w; w._EXIT_SECONDS = 999; from ci_bench.cli import main; main()"
+    Path("claude.sh").write_text("until [ -e ended ]; do sleep 0.05; done", encoding="utf-8")
+    script = f"""timeout 60 python -c '{never_late}' guard -- sh -c "sh claude.sh & CALLS=6 {STUB_CODEX}"
+    echo $? >status; touch ended; step CI_BENCH_SESSION=auto"""
+    job("codex", script)
+    assert Path("status").read_text(encoding="utf-8") == "0\n"
+
+
+def test_an_opencode_server_is_guarded_and_not_its_client(job):
+    script = """step CI_BENCH_MODE=guard; set -m; opencode serve --port 4599 >log 2>&1 & set +m
+    until grep -q listening log; do sleep 0.05; done
+    timeout 90 "$@" --attach http://127.0.0.1:4599 >/dev/null & client=$!
+    timeout 90 tail --pid "$(jobs -p | head -1)" -f /dev/null; kill $client; step CI_BENCH_SESSION=auto"""
+    done, shown, _ = job("opencode", script, f"guard: {{max_usd: {crossed_by_call(3, 'opencode')}}}")
+    assert shown["verdict"].startswith("Stopped by the guard") and done.calls < 40

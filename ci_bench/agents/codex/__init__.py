@@ -1,5 +1,8 @@
 """Codex: the output of `exec --json`, and the rollouts in which it saves sessions."""
 
+import os
+import re
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -7,9 +10,9 @@ from functools import partial
 from pathlib import Path
 
 from ci_bench.agents.agent import Agent, GuardSupport, Home, SessionHeader, SetupFiles, is_within
-from ci_bench.agents.live_sessions import FileFollower, Pairing, ProcessMatch, read_first_record
-from ci_bench.core.parse import lookup
-from ci_bench.core.processes import Process
+from ci_bench.agents.live_sessions import FileFollower, Pairing, ProcessMatch, SessionTimes, read_first_record
+from ci_bench.core.parse import lookup, time_or_none
+from ci_bench.core.processes import Process, all_processes
 from ci_bench.parsing.reader import Format, Source
 from ci_bench.parsing.values import Record
 
@@ -42,28 +45,50 @@ def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader 
 
 
 def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
-    """Codex holds each thread's rollout open. Its launcher, a Node script, holds none."""
+    """Codex holds each thread's rollout open. Where Linux hides that, sessions are paired by folder and start time."""
     from ci_bench.agents.codex.rollout import RolloutReader
 
-    rollouts = [path for path in open_files if path.name.startswith("rollout-") and _HOME.sessions in path.parts]
-    if process.is_hidden and process.name.startswith("codex"):
-        rollouts = _find_locked_rollouts(process)
-    by_session: dict[str, list[Path]] = defaultdict(list)
-    for path in rollouts:
-        header = _parse_header(read_first_record(path), path, process.cwd)
-        if header:
-            by_session[header.session_id].append(path)
-    for session_id, files in by_session.items():
-        yield ProcessMatch(session_id, AGENT.name, process, files, partial(FileFollower, RolloutReader))
+    is_hidden = process.is_hidden and _runs_codex(process)  # as under codex-action, which changes its group
+    files: dict[str, list[Path]] = defaultdict(list)
+    sessions = []
+    for path in _find_recent_rollouts(process) if is_hidden else _select_rollouts(open_files):
+        record, folder = read_first_record(path), _find_folder(process)
+        if header := _parse_header(record, path, folder):
+            files[header.session_id].append(path)
+            is_main = header.is_in_workspace and lookup(record, "payload.id") == header.session_id
+            began_at = time_or_none(record.get("timestamp"))
+            if began_at and is_main and os.path.realpath(str(lookup(record, "payload.cwd"))) == str(folder):
+                sessions.append(SessionTimes(header.session_id, began_at.timestamp(), written_at=time.time()))
+    writers = pairing.pair(process, sessions, partial(_find_peers, _find_folder(process))) if is_hidden else {}
+    for id in writers if is_hidden else files:
+        yield ProcessMatch(id, AGENT.name, writers.get(id, process), files[id], partial(FileFollower, RolloutReader))
 
 
-def _find_locked_rollouts(process: Process) -> list[Path]:
-    """codex-action gives Codex another group, which hides its open files. But it also locks a file for each thread."""
+def _select_rollouts(paths: list[Path]) -> list[Path]:
+    return [path for path in paths if path.name.startswith("rollout-") and _HOME.sessions in path.parts]
+
+
+def _runs_codex(process: Process) -> bool:
+    """Its helpers have names such as `codex-linux-sandbox`, so a renamed Codex counts only with `--cd`."""
+    names = [Path(each).name for each in process.arguments[:2]]
+    is_renamed = "--cd" in process.arguments and any("codex" in name for name in names)
+    return ("codex" in names or is_renamed) and "--ephemeral" not in process.arguments
+
+
+def _find_folder(process: Process) -> Path:
+    option = re.search(r"\0(?:--cd[=\0]|-C\0?)([^\0]+)", "\0".join(process.arguments))
+    return Path(os.path.realpath(process.cwd / (option[1] if option else "")))
+
+
+def _find_peers(folder: Path) -> list[Process]:
+    in_folder = (each for each in all_processes() if _find_folder(each) == folder)
+    return [each for each in in_folder if _runs_codex(each) or _select_rollouts(each.files_open_for_writing(".jsonl"))]
+
+
+def _find_recent_rollouts(process: Process) -> list[Path]:
     with suppress(OSError):
-        sessions = _HOME.find_sessions_folder(process)
-        locks = process.files_locked(sessions.parent.glob("thread-writer-locks/*.lock"))
-        if threads := [lock.stem for lock in locks]:
-            return [path for path in sessions.rglob("rollout-*.jsonl") if any(id in path.name for id in threads)]
+        rollouts, started_at = _HOME.find_sessions_folder(process).rglob("rollout-*.jsonl"), process.started_at
+        return [path for path in rollouts if path.stat().st_mtime >= started_at]
     return []
 
 
@@ -83,7 +108,12 @@ AGENT = Agent(
         max_bytes=32 * 1024,
         own_folder=".codex/",
     ),
-    guard=GuardSupport(match_process=_match_process, hiding_options=("--ephemeral",), tool_variable="CODEX_SESSION_ID"),
+    guard=GuardSupport(
+        match_process=_match_process,
+        resume_options=("resume",),
+        hiding_options=("--ephemeral",),
+        tool_variable="CODEX_SESSION_ID",
+    ),
     homes=(_HOME,),
     parse_header=_parse_header,
 )

@@ -98,13 +98,8 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
 
 def _is_agent_process(process: Process) -> bool:
     """The launcher runs the same script, but forwards no signals. It sets this variable only for the real agent."""
-    if process.read_environ("GEMINI_CLI_NO_RELAUNCH"):
-        return _runs_gemini(process)
-    launcher = process.parent if process.is_hidden else None  # its own variables cannot be read
-    return launcher is not None and _runs_gemini(process) and _runs_gemini(launcher)
-
-
-def _runs_gemini(process: Process) -> bool:
+    if not (process.read_environ("GEMINI_CLI_NO_RELAUNCH") or process.is_hidden):
+        return False
     script = next((each for each in process.arguments[1:] if not each.startswith("-")), "")
     path = Path(os.path.realpath(process.cwd / script))
     return "gemini-cli" in path.parts or path.name == "gemini.js"

@@ -21,15 +21,11 @@ def _is_export(record: Record, source: Source) -> bool:
     return isinstance(info, dict) and "id" in info and isinstance(record.get("messages"), list)
 
 
-def _find_databases(environ: Mapping[str, str]) -> list[Path]:
-    data = Path(environ.get("XDG_DATA_HOME") or user_home(environ) / ".local/share")
-    return list(data.glob("opencode/opencode.db*"))
-
-
 def _find_unread_sessions(environ: Mapping[str, str], workspace: Path, since: float) -> list[str]:
     from ci_bench.agents.opencode.reader import list_sessions
 
-    files = _find_databases(environ)
+    data = Path(environ.get("XDG_DATA_HOME") or user_home(environ) / ".local/share")
+    files = list(data.glob("opencode/opencode.db*"))
     with suppress(OSError):
         if any(path.stat().st_mtime >= since for path in files):
             # A database that lists no session cannot be read, and may hold one.
@@ -49,12 +45,8 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
 
 
 def _find_open_databases(process: Process, open_files: list[Path]) -> set[Path]:
-    """SQLite keeps a lock on an open database, which shows even where the process's open files are hidden."""
-    if process.is_hidden and "opencode" in process.name:
-        with suppress(OSError):
-            files = _find_databases(process.read_environ("XDG_DATA_HOME", "HOME"))
-            open_files = [path.resolve() for path in process.files_locked(files) if path.suffix == ".db"]
-    return {path for path in open_files if path.name.startswith("opencode")}
+    """A client with `--attach` holds one too, but its server does the work."""
+    return {path for path in open_files if path.name.startswith("opencode") and "--attach" not in process.arguments}
 
 
 def _find_peers(cwd: Path, database: Path) -> list[Process]:
