@@ -38,30 +38,49 @@ def _may_be_rollout(record: Record, source: Source) -> bool:
 
 
 def _parse_header(record: Record, path: Path, workspace: Path) -> SessionHeader | None:
+    id = _parse_session_id(record)
+    return None if id is None else SessionHeader(id, is_within(lookup(record, "payload.cwd"), workspace))
+
+
+def _parse_session_id(record: Record) -> str | None:
+    """For a subagent's rollout, returns the id of the session that started it."""
     if record.get("type") != "session_meta":
         return None
     ids = (lookup(record, f"payload.{name}") for name in ("session_id", "parent_thread_id", "id"))
-    return SessionHeader(str(next(filter(None, ids), "")), is_within(lookup(record, "payload.cwd"), workspace))
+    return str(next(filter(None, ids), ""))
 
 
 def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -> Iterator[ProcessMatch]:
     """Codex holds each thread's rollout open. Where Linux hides that, sessions are paired by folder and start time."""
     from ci_bench.agents.codex.rollout import RolloutReader
 
-    is_hidden = process.is_hidden and _runs_codex(process)  # as under codex-action, which changes its group
-    files: dict[str, list[Path]] = defaultdict(list)
-    sessions = []
-    for path in _find_recent_rollouts(process) if is_hidden else _select_rollouts(open_files):
-        record, folder = read_first_record(path), _find_folder(process)
-        if header := _parse_header(record, path, folder):
-            files[header.session_id].append(path)
-            is_main = header.is_in_workspace and lookup(record, "payload.id") == header.session_id
-            began_at = time_or_none(record.get("timestamp"))
-            if began_at and is_main and os.path.realpath(str(lookup(record, "payload.cwd"))) == str(folder):
-                sessions.append(SessionTimes(header.session_id, began_at.timestamp(), written_at=time.time()))
-    writers = pairing.pair(process, sessions, partial(_find_peers, _find_folder(process))) if is_hidden else {}
-    for id in writers if is_hidden else files:
-        yield ProcessMatch(id, AGENT.name, writers.get(id, process), files[id], partial(FileFollower, RolloutReader))
+    if process.is_hidden and _runs_codex(process):  # as under codex-action, which changes its group
+        folder, rollouts = _find_folder(process), _find_recent_rollouts(process)
+        writers = pairing.pair(process, list(_find_main_sessions(rollouts, folder)), partial(_find_peers, folder))
+        files = _group_by_session(rollouts)
+    else:
+        files = _group_by_session(_select_rollouts(open_files))
+        writers = dict.fromkeys(files, process)
+    for id, writer in writers.items():
+        yield ProcessMatch(id, AGENT.name, writer, files[id], partial(FileFollower, RolloutReader))
+
+
+def _group_by_session(rollouts: list[Path]) -> dict[str, list[Path]]:
+    files = defaultdict(list)
+    for path in rollouts:
+        if id := _parse_session_id(read_first_record(path)):
+            files[id].append(path)
+    return files
+
+
+def _find_main_sessions(rollouts: list[Path], folder: Path) -> Iterator[SessionTimes]:
+    """Yields those that began in the folder, without their subagents."""
+    for record in map(read_first_record, rollouts):
+        id, began_at = _parse_session_id(record), time_or_none(record.get("timestamp"))
+        cwd = lookup(record, "payload.cwd")
+        is_in_folder = is_within(cwd, folder) and Path(os.path.realpath(str(cwd))) == folder
+        if id and began_at and is_in_folder and lookup(record, "payload.id") == id:
+            yield SessionTimes(id, began_at.timestamp(), written_at=time.time())
 
 
 def _select_rollouts(paths: list[Path]) -> list[Path]:
