@@ -8,11 +8,23 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from genai_prices import Usage, calc_price
+
 from benchmarks.common import ROOT
 
 CACHE = Path(os.environ.get("SYSTEM_TEST_CACHE", ROOT / ".ci/cache"))
 PACKAGES = CACHE / "agents/node_modules"  # where .ci/run installs them
-USD_A_CALL = {"claude": 0.08, "codex": 0.16, "gemini": 0.015, "opencode": 0.06}
+_MODELS = {
+    "claude": "claude-opus-5-6",
+    "codex": "gpt-6.3-astra",
+    "gemini": "gemini-3.8-flash",
+    "opencode": "claude-sonnet-4-6",
+}
+# At today's list prices, since the list dates its changes.
+USD_A_CALL = {
+    agent: float(calc_price(Usage(input_tokens=10_000, output_tokens=2_000), model).total_price)
+    for agent, model in _MODELS.items()
+}
 ACTIONS = {
     "claude": ["node", str(Path(__file__).with_name("claude_code_action.mjs")), str(PACKAGES)],
     "codex": ["node", str(Path(__file__).with_name("codex_action.mjs"))],

@@ -165,7 +165,7 @@ def test_only_the_new_part_of_a_resumed_session_counts(trial):
 def test_each_invocation_of_a_resumed_session_counts_in_the_budget(trial, cli, agent):
     trial(agent, '"$@" >first.json; "$@" --continue >out.json', "budget: {daily_usd: 9}", finish_at=2)
     cli("record", "first.json")
-    assert cli("check", "out.json", "--json").json["budgets"][0]["spent_usd"] == 3 * USD_A_CALL[agent]
+    assert cli("check", "out.json", "--json").json["budgets"][0]["spent_usd"] == pytest.approx(3 * USD_A_CALL[agent])
 
 
 def test_an_agent_that_keeps_no_session_goes_on_and_the_check_warns(trial, cli):
