@@ -199,6 +199,7 @@ def _build_report(
     diff_findings = check_diff(earlier.stored, baseline, context, run)
     drift = find_drift(baseline, values, rules)
     unapplied_caps = _find_unapplied_caps(run, metrics, context)
+    cap_notes = [] if run.was_stopped_by_guard else notes_on_caps(metrics, unapplied_caps)
     statuses = [assessment.status, *(finding.status for finding in diff_findings if finding.status != "pass")]
     if unapplied_caps or any(each.ratio > 1 for each in drift):
         statuses.append("warn")
@@ -215,7 +216,7 @@ def _build_report(
         setup_unchecked=unchecked_kinds(run, earlier, rules),
         unapplied_caps=unapplied_caps,
         loop=assessment.loop,
-        notes=notes_on_run(run) + notes_on_caps(metrics, unapplied_caps) + assessment.limit_notes,
+        notes=notes_on_run(run) + cap_notes + assessment.limit_notes,
     )
     if "cost_usd" in metrics and metrics["cost_usd"].status in ("warn", "fail"):
         report.explanation = explain_run(run, baseline)

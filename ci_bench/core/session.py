@@ -36,6 +36,7 @@ Note = Literal[
     "totals_differ",
     "costs_differ",
     "untrusted_cost",
+    "estimated_cost",
     "unclear_total",
     "may_repeat",
     "unread_fields",

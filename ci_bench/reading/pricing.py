@@ -20,6 +20,7 @@ from ci_bench.core.text import clean_name, model_name
 from ci_bench.reading.price_list import (
     cost_at_list_price,
     cost_of_tokens,
+    find_listed_model,
     find_similar_model,
     highest_rates,
     maker_name,
@@ -71,6 +72,8 @@ def price_session(session: Session, prices: Mapping[str, Price], default_model: 
         prices = {}
 
     def price(model: str | None, items: list[Spend]) -> ModelCost:
+        if "estimated_cost" in session.notes and model and find_listed_model(model):  # the list knows better
+            items = [structs.replace(item, cost=None) for item in items]
         return _stated_cost(items) if "unread_tokens" in session.notes else _price_model(model, items, prices, start)
 
     spend: dict[str | None, list[Spend]] = defaultdict(list)

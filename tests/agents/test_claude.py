@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from ci_bench.check.output.run_notes import notes_on_run
 from ci_bench.reading.measure import measure
 from tests.support.data import (
     CASES,
@@ -16,6 +17,7 @@ from tests.support.data import (
     read_lines,
     reply,
     result,
+    thresholds,
     usage,
     write_lines,
 )
@@ -121,7 +123,7 @@ def result_of(model, cost=5, **entry):
     ("records", "cost"),
     [
         ([result_of("claude-sonnet-4-6", costBasis="unknown")], 3),
-        ([result_of("claude-next", costBasis="unknown")], None),
+        ([result_of("claude-next", costBasis="unknown")], 5),
         ([result_of("anthropic/gpt-4.1")], 2),
         ([result_of("in-house")], None),
         ([result_of("in-house", costBasis="list")], 5),
@@ -131,8 +133,16 @@ def result_of(model, cost=5, **entry):
     ],
     ids=["listed", "unlisted", "other maker", "alias", "known price", "transcript", "rerouted", "no tokens"],
 )
-def test_a_cost_that_claude_code_guessed_is_not_used(measured, records, cost):
+def test_a_cost_that_claude_code_guessed_is_used_only_for_a_claude_that_is_not_listed(measured, records, cost):
     assert measured(*records).cost_usd == cost
+
+
+def test_claude_codes_estimate_for_a_new_model_is_named_and_gives_way_to_own_prices(measured):
+    estimated = measured(result_of("claude-opus-99", costBasis="unknown"))
+    assert "its own estimate" in " ".join(notes_on_run(estimated)) and estimated.cost_source == "agent"
+    own = thresholds("prices: {claude-opus-99: {input: 7, output: 7}}")
+    assert measured(result_of("claude-opus-99", costBasis="unknown"), thresholds=own).cost_usd == 7
+    assert not measured(result_of("claude-opus-99", costBasis="list")).notes
 
 
 def test_totals_keep_the_days_of_their_requests(measured):

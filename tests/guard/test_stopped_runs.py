@@ -85,6 +85,13 @@ def test_an_agent_that_only_the_guard_saw_cannot_be_judged(action, after, baseli
     assert action(within=after(record(followed=())), session="auto").outputs["verdict"] == "No agent ran"
 
 
+def test_a_stop_at_the_cap_is_not_called_an_unapplied_cap(action, after, github):
+    github.files[BASE_SHA, "thresholds.yaml"] = "guard: {max_usd: 1}"
+    unpriced = counted(stop=GuardStop("cap", "cost_usd", 1.1, 1, rates_of="gpt-5"), cost=None, total_tokens=10**6)
+    done = action(within=after(record(unpriced)), session="auto", exit=1)
+    assert "rates of `gpt-5`" in done.summary and "cannot be applied" not in done.summary
+
+
 def test_the_fuller_count_is_kept(action, after, session):
     with_subagents = counted(cost=3, total_tokens=5000)
     assert action(within=after(record(with_subagents)), session=session, exit=1).outputs["cost-usd"] == "3"

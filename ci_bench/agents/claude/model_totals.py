@@ -73,14 +73,17 @@ def combine_totals(
     models = {item.model for item in omitted}
     # Claude Code derives a cost from the same totals, so that is too low as well.
     totals = [structs.replace(item, cost=None) if item.model in models else item for item in totals + omitted]
-    return itemize_totals(messages.add_subagent_shares(totals), requests), {"totals_differ"} if omitted else set()
+    notes: set[Note] = {"totals_differ"} if omitted else set()
+    if any(item.cost and known_prices.get(item.model) is False for item in totals):
+        notes.add("estimated_cost")
+    return itemize_totals(messages.add_subagent_shares(totals), requests), notes
 
 
 def drop_guessed_costs(spend: list[Spend], known_prices: KnownPrices) -> list[Spend]:
-    """Claude Code prices any model that it does not know at the rates of one of its own."""
+    """Claude Code prices any model that it does not know at the rates of one of its own. That fits only a Claude."""
     result = []
     for item in spend:
-        if item.cost and not known_prices.get(item.model, not _is_other_makers(item.model)):
+        if item.cost and _is_other_makers(item.model) and not known_prices.get(item.model):
             # Without tokens to price instead, the guess stays as a figure that nothing confirms.
             item = structs.replace(item, cost=None, other_cost=None if item.usage.total else item.cost)
         result.append(item)

@@ -79,6 +79,10 @@ _NOTES_BY_CODE = {
         "The cost is unknown: the file's figures may be wrong, and no price of its tokens confirms them. "
         "Set `prices` in the thresholds."
     ),
+    "estimated_cost": (
+        "Claude Code did not know a model's price. Unless the price list or your `prices` have that model, "
+        "the cost is its own estimate."
+    ),
     "totals_too_low": "The file's requests add up to more than the agent's totals. Those count, and may be too low.",
     "unclear_total": "The file does not show whether one of its figures includes another. The lower reading counts.",
     "may_repeat": "This proxy's log may hold the requests of another run in these files. If so, give only one of them.",
