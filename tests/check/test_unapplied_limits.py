@@ -155,12 +155,12 @@ def test_a_learning_job_is_told_if_nothing_limits_a_run(action, github, rules, t
     assert ("Nothing limits" in shown) == (text != CAPS[0])
 
 
-def write_opencode_database(home, folder):
+def write_opencode_database(home, folder, days_ago=0):
     path = Path(home, ".local/share/opencode/opencode.db")
     path.parent.mkdir(parents=True)
     with closing(sqlite3.connect(path)) as database, database:
         database.execute("CREATE TABLE session (id, parent_id, directory, time_created, time_updated)")
-        now = time.time() * 1000 + 1000
+        now = (time.time() + 1 - days_ago * 86_400) * 1000
         database.execute("INSERT INTO session VALUES ('ses_1', NULL, ?, ?, ?)", (str(folder), now, now))
 
 
@@ -169,6 +169,12 @@ def test_opencode_under_auto_cannot_be_judged(action, tmp_path, mode):
     job = action.start_job()
     write_opencode_database(tmp_path / "home", tmp_path / "workspace/sub")
     assert "opencode export" in action(within=job, session="auto", mode=mode, exit=2).log
+
+
+def test_an_earlier_jobs_opencode_session_is_no_agent_of_this_one(action, tmp_path):
+    job = action.start_job()
+    write_opencode_database(tmp_path / "home", tmp_path / "workspace", days_ago=1)
+    assert action(within=job, session="auto").outputs["verdict"] == "No agent ran"
 
 
 def test_opencode_is_judged_by_its_named_output_and_not_for_another_workspace(action, tmp_path):

@@ -298,6 +298,10 @@ def test_a_new_family_is_estimated_at_a_model_of_its_maker(model):
     assert 0 < usd < 0.5 and rates_of.split("-")[0] == model.split("-")[0]
 
 
+def test_a_new_family_gets_the_cheapest_of_its_generation():
+    assert find_similar_model("claude-lyric-4-6") == "claude-sonnet-4-6"
+
+
 @pytest.mark.parametrize("model", [SONNET, "gpt-5.5", "gemini-2.5-flash", "gpt-realtime", "perplexity/sonar"])
 @pytest.mark.parametrize("uncached", [30_000, 300_000])
 def test_list_prices_add_up_as_in_the_library(model, uncached):
