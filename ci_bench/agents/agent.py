@@ -58,7 +58,7 @@ class GuardSupport(NamedTuple):
     resume_options: tuple[str, ...] = ()  # for its `Pairing`: with one of these, it may write an older session
     hiding_options: tuple[str, ...] = ()  # with one of these, it leaves no session where the guard can read it
     sandbox_variable: str | None = None  # when this is set, it runs in a container
-    tool_variable: str = ""  # it sets this for its tools, to its session id or process id if it can
+    tool_variable: str = ""  # the agent sets it in its tools' environment: to its session id, its process id or 1
     reports_totals_when_stopped: bool = False  # its final totals include the model call that was interrupted
 
 

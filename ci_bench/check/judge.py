@@ -36,7 +36,7 @@ from ci_bench.check.report import (
 from ci_bench.check.scores import judge_metric
 from ci_bench.check.setup.findings import JudgedChanges, check_diff, check_setup, is_stale, unchecked_kinds
 from ci_bench.check.suites import find_drift, judge_suite
-from ci_bench.config.thresholds import Rules, Thresholds
+from ci_bench.config.thresholds import Price, Rules, Thresholds
 from ci_bench.core.errors import InputError
 from ci_bench.core.run import TOKEN_KINDS, CallStreak, Run, Status, metric_values
 from ci_bench.core.text import counted
@@ -230,20 +230,23 @@ def _build_report(
 
 def _find_unapplied_caps(run: Run, metrics: MetricResults, context: JudgingContext) -> list[str]:
     """Returns the metrics that may be over their caps, although what is known of them is not."""
-
-    def highest_value(name: str) -> float:
-        if name == "cost_usd" or run.may_hide_spend:
-            return highest_cost(run, context.prices.user_prices)
-        if (value := run.value(name)) is not None:
-            return value
-        spent_nothing = run.cost_usd == 0 and not run.is_unpriced
-        has_none_of_kind = name in TOKEN_KINDS and run.total_tokens and getattr(run, name) == 0
-        if spent_nothing or has_none_of_kind or (name in ("subagent_cost_usd", "depth") and run.subagents == 0):
-            return 0
-        return highest_value("cost_usd") if name == "subagent_cost_usd" else math.inf
-
     caps = {name: result.max for name, result in metrics.items() if result.max is not None and result.reason != "cap"}
-    return [name for name, cap in caps.items() if highest_value(name) > cap]
+    return [name for name, cap in caps.items() if _highest_value(run, name, context.prices.user_prices) > cap]
+
+
+def _highest_value(run: Run, metric: str, prices: Mapping[str, Price]) -> float:
+    """Returns the most that the metric can be. It is infinite if nothing bounds an unknown figure."""
+    if run.may_hide_spend:
+        return math.inf
+    if metric == "cost_usd":
+        return highest_cost(run, prices)
+    if (value := run.value(metric)) is not None:
+        return value
+    spent_nothing = run.cost_usd == 0 and not run.is_unpriced
+    has_none_of_kind = metric in TOKEN_KINDS and run.total_tokens and getattr(run, metric) == 0
+    if spent_nothing or has_none_of_kind or (metric in ("subagent_cost_usd", "depth") and run.subagents == 0):
+        return 0
+    return highest_cost(run, prices) if metric == "subagent_cost_usd" else math.inf
 
 
 def _days_spanned(runs: list[Run]) -> int | None:

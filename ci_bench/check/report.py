@@ -232,8 +232,8 @@ def is_over_budget(report: Report) -> bool:
     return any(budget.status == "fail" for budget in report.budgets)
 
 
-def lacks_cap_or_baseline(report: RunReport) -> bool:
-    """Whether nothing limits what a run of this job may cost."""
+def has_no_limit_yet(report: RunReport) -> bool:
+    """Whether the job is still learning, and no cap limits what a run may cost."""
     cost = report.metrics.get("cost_usd")
     has_limit = any(name in report.metrics and report.metrics[name].limit for name in ("cost_usd", "total_tokens"))
     return cost is not None and cost.reason == "learning" and not has_limit

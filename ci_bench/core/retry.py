@@ -15,7 +15,7 @@ max_wait_seconds: ContextVar[float | None] = ContextVar("max_wait_seconds", defa
 
 @contextmanager
 def waiting_at_most(seconds: float) -> Iterator[None]:
-    """Within it, a request that has failed for this long is not tried again. Slow work that succeeds is not cut off."""
+    """Limits how long a failing request is retried, and how long a lock is awaited. Slow work is not cut off."""
     token = max_wait_seconds.set(seconds)
     try:
         yield

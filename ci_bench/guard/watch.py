@@ -113,8 +113,11 @@ class Watch:
 
     def _record_if_unfinished(self, session: SessionTracker) -> None:
         """Keeps the count of an agent that was cut off, by us or by anything else, since its output may be empty."""
-        process, outcome = session.match.process, self._read_outcome(session.match)
-        if process and not process.is_alive and (process in self._terminations or outcome == "incomplete"):
+        process = session.match.process
+        if process is None or process.is_alive:
+            return
+        outcome = self._read_outcome(session.match)
+        if process in self._terminations or outcome == "incomplete":
             stopped_by = "left_running" if process in self._terminations and outcome != "ok" else None
             run = structs.replace(session.to_run(None), stopped_by=stopped_by)
             self.record.unfinished[run.id] = run
@@ -152,7 +155,10 @@ class Watch:
             session.gaps.add("guard_no_signal")
 
     def _stop(self, match: ProcessMatch) -> None:
-        """What it has detached is known by the variable in which it names itself, or else as its step's orphans."""
+        """Ends the agent, and then the processes that it has detached.
+
+        Those carry the variable that the agent sets for its tools. If none does, they are the orphans of its step.
+        """
         agent, variable = match.process, _TOOL_VARIABLES[match.agent]
         assert agent
         others = {each.match.agent for each in self._sessions.values() if each.match.process != agent}

@@ -240,8 +240,8 @@ def _name_words(name: str) -> Counter[str]:
 def find_similar_model(model: str) -> str | None:
     """Returns the same model at its maker, or else the newest of its family. That price is only a guess.
 
-    A family is the models whose names differ only in their numbers. One that the list lacks gets the cheapest of the
-    maker's newest models, since too high a guess would stop a healthy run.
+    A family is the models whose names differ only in their numbers. If the list lacks the family, the
+    cheapest of the maker's newest models stands in, since too high a guess would stop a healthy run.
     """
     name = _TIER_SUFFIX.sub("", maker_name(model))
     maker, (words, version) = _find_maker(name), _split_name(name)
@@ -256,6 +256,7 @@ def find_similar_model(model: str) -> str | None:
         rate = to_price(listed.get_prices(datetime.now(UTC))).output
         if rate and its_words[:1] == words[:1]:
             is_family = its_words == words or (len(its_words) > 1 and set(its_words) <= set(words))
+            # In order: the closest family, the same version, the newest, the cheapest, and the shortest name.
             ranks[listed.id] = (len(its_words) * is_family, its_version == version, its_version, -rate, -len(its_words))
     return max(ranks, key=lambda id: ranks[id], default=None)
 

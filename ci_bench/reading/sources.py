@@ -20,7 +20,7 @@ from ci_bench.core import size_limits
 from ci_bench.core.errors import InputError, NoSession, NotASession
 from ci_bench.core.progress import Progress, no_progress
 from ci_bench.core.run import SKIPPED_FILES, UNREAD_FILES, Run
-from ci_bench.core.text import clean_name, code, counted
+from ci_bench.core.text import clean_name, code, counted, listed
 from ci_bench.history.run_lines import BadField, to_run
 from ci_bench.parsing.paths import STANDARD_INPUT, FileListing, expand, find_matches
 from ci_bench.parsing.reader import ReadOptions
@@ -36,9 +36,9 @@ log = logging.getLogger(__name__)
 NO_AGENT_RAN = "no agent ran"
 AGENT_NOT_STARTED = "agent not started"  # the guard refused to start it
 
-_SEARCHED_AGENTS = [agent.title for agent in AGENTS if agent.homes]
+_SEARCHED_AGENTS = listed([agent.title for agent in AGENTS if agent.homes], "or")
 NO_SESSION_FOUND = (
-    f"No session of {', '.join(_SEARCHED_AGENTS[:-1])} or {_SEARCHED_AGENTS[-1]} was written in this workspace since "
+    f"No session of {_SEARCHED_AGENTS} was written in this workspace since "
     "the job began, or since its last ci-bench step. If an agent did run, name its file in `session`."
 )
 _RUN_INPUT_ADVICE = "pass on the output `packed-run` or `run` of a step with `mode: measure` unchanged"

@@ -4,7 +4,7 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -55,27 +55,32 @@ def _match_process(process: Process, open_files: list[Path], pairing: Pairing) -
     from ci_bench.agents.codex.rollout import RolloutReader
 
     if process.is_hidden and _runs_codex(process):  # as under codex-action, which changes its group
-        folder, rollouts = _find_folder(process), _find_recent_rollouts(process)
-        writers = pairing.pair(process, list(_find_main_sessions(rollouts, folder)), partial(_find_peers, folder))
-        files = _group_by_session(rollouts)
+        folder, headers = _find_folder(process), _read_headers(_find_recent_rollouts(process))
+        sessions = list(_find_main_sessions(headers.values(), folder))
+        writers = pairing.pair(process, sessions, partial(_find_peers, folder))
+        files = _group_by_session(headers)
     else:
-        files = _group_by_session(_select_rollouts(open_files))
+        files = _group_by_session(_read_headers(_select_rollouts(open_files)))
         writers = dict.fromkeys(files, process)
     for id, writer in writers.items():
         yield ProcessMatch(id, AGENT.name, writer, files[id], partial(FileFollower, RolloutReader))
 
 
-def _group_by_session(rollouts: list[Path]) -> dict[str, list[Path]]:
+def _read_headers(rollouts: list[Path]) -> dict[Path, Record]:
+    return {path: read_first_record(path) for path in rollouts}
+
+
+def _group_by_session(headers: dict[Path, Record]) -> dict[str, list[Path]]:
     files = defaultdict(list)
-    for path in rollouts:
-        if id := _parse_session_id(read_first_record(path)):
+    for path, record in headers.items():
+        if id := _parse_session_id(record):
             files[id].append(path)
     return files
 
 
-def _find_main_sessions(rollouts: list[Path], folder: Path) -> Iterator[SessionTimes]:
-    """Yields those that began in the folder, without their subagents."""
-    for record in map(read_first_record, rollouts):
+def _find_main_sessions(headers: Iterable[Record], folder: Path) -> Iterator[SessionTimes]:
+    """Yields the sessions that began in the folder, without their subagents."""
+    for record in headers:
         id, began_at = _parse_session_id(record), time_or_none(record.get("timestamp"))
         cwd = lookup(record, "payload.cwd")
         is_in_folder = is_within(cwd, folder) and Path(os.path.realpath(str(cwd))) == folder

@@ -16,9 +16,7 @@ from ci_bench.core.run import (
 )
 from ci_bench.core.text import code, listed
 
-_GUARDED_TITLES = [agent.title for agent in AGENTS if agent.guard]
-
-GUARDED_AGENTS = f"{', '.join(_GUARDED_TITLES[:-1])} or {_GUARDED_TITLES[-1]}"
+GUARDED_AGENTS = listed([agent.title for agent in AGENTS if agent.guard], "or")
 RAISE_CAP = "Raise `guard.max_usd` or `max` in the thresholds; a cap cannot be accepted."
 MIXED_SOURCES = (
     "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
@@ -173,6 +171,10 @@ def describe_loop(cycle_calls: int, repeats: int) -> str:
     return f"making {calls} {repeats:,} times"
 
 
+def name_cycle(cycle_calls: int, tool: str) -> str:
+    return f"{cycle_calls} calls, one of them to {code(tool)},"
+
+
 def describe_guard_stop(stop: GuardStop) -> str:
     value, limit = (figures.format_with_unit(stop.metric, each) for each in (stop.value, stop.limit))
     opening = f"the guard stopped the agent at {value}."
@@ -180,7 +182,7 @@ def describe_guard_stop(stop: GuardStop) -> str:
         opening += f" It had no exact price, and counted at the rates of {code(stop.rates_of)}."
     match stop.reason:
         case "loop" if stop.cycle_calls > 1:
-            calls = f"{stop.cycle_calls} calls, one of them to {code(stop.tool or '')},"
+            calls = name_cycle(stop.cycle_calls, stop.tool or "")
             return f"{opening} {calls} had given the same results {stop.repeats or 0:,} times."
         case "loop":
             return f"{opening} One {code(stop.tool or '')} call had given the same result {stop.repeats or 0:,} times."

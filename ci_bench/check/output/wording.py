@@ -6,7 +6,7 @@ Names are in Markdown code spans, which also read well as plain text. Cells hold
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ci_bench.check.output.run_notes import RAISE_CAP, describe_guard_stop, stop_advice
+from ci_bench.check.output.run_notes import RAISE_CAP, describe_guard_stop, name_cycle, stop_advice
 from ci_bench.check.report import (
     Explanation,
     MetricResult,
@@ -16,10 +16,10 @@ from ci_bench.check.report import (
     SuiteResult,
     all_setup_findings,
     has_failed_rise,
+    has_no_limit_yet,
     has_stopped_run,
     is_over_budget,
     is_over_cap,
-    lacks_cap_or_baseline,
 )
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.core import figures
@@ -137,7 +137,7 @@ def background_remarks(report: Report) -> list[Remark]:
     findings = [each for each in findings_to_show(report) if not _concerns_author(each)]
     remarks = [Remark(_background_lead(each, report), each.text) for each in findings]
     drifts = dict.fromkeys(remark for run in report.runs for remark in drift_remarks(run))
-    if any(map(lacks_cap_or_baseline, report.runs)):
+    if any(map(has_no_limit_yet, report.runs)):
         remarks.append(Remark("No cap:", _NO_CAP))
     return remarks + list(drifts)[:_MAX_FINDINGS]
 
@@ -229,7 +229,7 @@ def stop_and_loop(report: RunReport) -> list[Remark]:
     outcome = "failed each time" if loop.failures == loop.calls else "gave nothing new"
     text = f"one {code(loop.tool)} call was repeated {loop.calls:,} times and {outcome}."
     if loop.cycle_calls > 1:
-        calls = f"{loop.cycle_calls} calls, one of them to {code(loop.tool)},"
+        calls = name_cycle(loop.cycle_calls, loop.tool)
         text = f"{calls} were repeated {loop.calls:,} times and gave nothing new."
     return [*remarks, Remark("A loop:", f"{text} Fix what it trips on, or tell the agent when to stop.")]
 
