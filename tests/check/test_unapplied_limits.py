@@ -88,6 +88,7 @@ def test_only_the_unpriced_models_tokens_count_at_the_highest_rates():
     [
         ("tool_calls", {}, False),
         ("tool_calls", {"tool_calls": 0}, True),
+        ("tool_calls", {"tool_calls": 0, "notes": ["unread_files"]}, False),
         ("total_tokens", {}, False),
         ("cache_read_tokens", {"input_tokens": 5, "output_tokens": 5, "cache_read_tokens": 0}, True),
         ("subagent_cost_usd", {"subagents": 0}, True),
