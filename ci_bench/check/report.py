@@ -97,6 +97,7 @@ class SetupFinding(Struct, kw_only=True):
     files: list[str]  # the setup files that the pull request changes, if it is the cause
     accepted: bool = False
     overlaps: bool = False  # another finding counts the same dollars
+    is_lasting: bool = True  # if not, only this run has shown it
 
     @property
     def is_job_wide(self) -> bool:

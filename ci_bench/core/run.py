@@ -149,6 +149,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     recorded_at: datetime | None = None
     revised_at: datetime | None = None
     outcome: Outcome | None = None
+    passed: bool | None = None
     status: Status | None = None
     over_limit: bool | None = None
     accepted: bool | None = None
@@ -264,6 +265,13 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     def ended_early(self) -> bool:
         """The agent failed, was cut off or was stopped, so the figures do not cover its whole task."""
         return self.outcome in ("error", "incomplete") or self.stopped_by is not None
+
+    @property
+    def succeeded(self) -> bool:
+        """The team's own test decides. Without one, a run has succeeded unless it is known not to have finished."""
+        if self.passed is not None:
+            return self.passed
+        return not self.ended_early and self.outcome != "max_turns"
 
     @property
     def was_stopped_by_guard(self) -> bool:

@@ -32,6 +32,8 @@ class SetupDiff(Struct, kw_only=True):
     instruction_files: list[str] = field(default_factory=list)
     model: ModelSwitch | None = None
     new_servers: list[str] = field(default_factory=list)
+    runs_ratio: float = 1  # what a new schedule does to the number of runs
+    changed_triggers: list[str] = field(default_factory=list)  # events whose effect on that number is unknown
     unreadable: list[str] = field(default_factory=list)  # too large, or not valid YAML, JSON or TOML
     unpriced_paths: list[str] = field(default_factory=list)  # setup files whose effect on cost cannot be estimated
     agent_is_known: bool = True  # if not, any agent's instruction files were counted
@@ -41,7 +43,8 @@ class SetupDiff(Struct, kw_only=True):
 
     @property
     def has_changes(self) -> bool:
-        return bool(self.added_tokens or self.model or self.new_servers or self.unreadable or self.unpriced_paths)
+        is_priced = self.added_tokens or self.model or self.runs_ratio != 1
+        return bool(is_priced or self.new_servers or self.changed_triggers or self.unreadable or self.unpriced_paths)
 
 
 Diffs = Mapping[str | None, SetupDiff]  # by series

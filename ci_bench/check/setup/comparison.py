@@ -53,6 +53,7 @@ class SetupChange(Struct, kw_only=True):
     factors: dict[str, float]  # what it does to each metric
     is_confirmed: bool = True  # a difference or another run shows that it is not a one-off
     overlaps: bool = False  # another change already accounts for it
+    is_lasting: bool = True  # a second run, the diff or a new model shows that later runs will have it too
 
 
 class LevelShift(NamedTuple):

@@ -23,20 +23,13 @@ from ci_bench.check.prices import cache_hit_rate
 from ci_bench.check.report import Blame, SetupFinding, SetupKind, SetupStatus
 from ci_bench.check.setup.checks import MIN_STEP_RATIO, find_setup_changes, find_step
 from ci_bench.check.setup.comparison import (
-    MAX_NAMES,
     USUAL_RUNS,
-    Differences,
     SetupChange,
-    describe_cache_change,
-    describe_differences,
-    describe_size_change,
-    describe_switch,
 )
-from ci_bench.check.setup.repricing import describe_effect, price_diff
+from ci_bench.check.setup.descriptions import describe_change, describe_diff
+from ci_bench.check.setup.repricing import price_diff
 from ci_bench.config.thresholds import Rules
-from ci_bench.core.figures import format_usd
 from ci_bench.core.run import Run
-from ci_bench.core.text import code, counted
 
 JudgedChanges = list[tuple[SetupChange, SetupFinding]]
 
@@ -76,19 +69,7 @@ def check_diff(
     may_hide_rise = priced.has_unpriced_model or diff.new_servers or diff.unreadable
     if status == "pass" and rules.setup.warn_ratio and may_hide_rise:
         status = "warn"
-    monthly_usd = month.extra_usd(priced.ratio)
-    finding = SetupFinding(
-        kind="diff",
-        ratio=priced.ratio,
-        monthly_usd=monthly_usd,
-        status=status,
-        text=priced.describe(context.series, monthly_usd),
-        advice="" if status == "pass" else priced.advice(),
-        blame="this change",
-        files=diff.setup_paths[:MAX_NAMES],
-        accepted=accepted,
-    )
-    return [finding]
+    return [describe_diff(priced, context.series, month, status=status, accepted=accepted)]
 
 
 def unchecked_kinds(run: Run, earlier: EarlierRuns, rules: Rules) -> list[SetupKind]:
@@ -148,20 +129,16 @@ def _judge_change(change: SetupChange, run: Run, month: RecentMonth, context: Ju
     elif accepted_run is None and context.rules.setup.warn_ratio and change.ratio >= MIN_STEP_RATIO:
         status = "warn"
 
-    monthly_usd = month.extra_usd(change.ratio, change.split.since)
-    text, advice = _describe_change(change, monthly_usd, accepted_run)
     own_diff = context.diff if blame == "this change" else None
     is_priced_by_diff = bool(change.kind == "price" and change.differences.model and own_diff and own_diff.model)
-    return SetupFinding(
-        kind=change.kind,
-        ratio=change.ratio,
-        monthly_usd=monthly_usd,
+    return describe_change(
+        change,
+        month,
         status=status,
-        text=text,
-        advice="" if status == "pass" else advice,
         blame=blame,
-        files=own_diff.setup_paths[:MAX_NAMES] if own_diff else [],
         accepted=accepted,
+        accepted_run=accepted_run,
+        files=own_diff.setup_paths if own_diff else [],
         overlaps=change.overlaps or is_priced_by_diff,
     )
 
@@ -212,47 +189,3 @@ def _judge_ratio(ratio: float, can_fail: bool, context: JudgingContext) -> tuple
     if rule.warn_ratio and ratio >= rule.warn_ratio:
         return "warn", False
     return "pass", False
-
-
-def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_run: Run | None) -> tuple[str, str]:
-    """Returns the finding's text and its advice."""
-    since, differences = change.split.since, change.differences
-    if change.kind == "price":
-        text, advice, differences = _describe_price_change(change)
-    elif change.kind == "cache":
-        text = describe_cache_change(change.before, change.after)
-        advice = "Look for a switch that turns caching off, or a prompt whose start varies."
-    elif change.kind == "opening":
-        size = describe_size_change(change.before, change.after)
-        text = f"the first request, which every later call sends again, {size}"
-        advice = "Load fewer tools, or shorten the instructions and the prompt."
-    else:
-        costs = f"about {format_usd(change.after)} each, against {format_usd(change.before)} before"
-        text = f"the last {len(since) + 1} runs cost {costs}"
-        advice = "Look at what was merged or upgraded just before them."
-    has_likelier_cause = change.kind == "price" or (change.kind == "opening" and differences.servers)
-    if differences.version and not has_likelier_cause:
-        advice = f"Pin the agent to {code(differences.version[0])} to compare."
-
-    if since and accepted_run is None and change.kind != "step":
-        text += f", {counted(len(since), 'run')} ago"
-        if since[0].date:
-            text += f" ({since[0].date:%Y-%m-%d})"
-    text += f"{describe_effect(change.ratio, monthly_usd)}.{describe_differences(differences)}"
-    if accepted_run and accepted_run.pull_request:
-        text += f" It was accepted on pull request {accepted_run.pull_request}."
-    elif accepted_run:
-        text += " It was accepted."
-    return text[0].upper() + text[1:], advice
-
-
-def _describe_price_change(change: SetupChange) -> tuple[str, str, Differences]:
-    """Returns the main clause, the advice, and the other differences that are worth mentioning."""
-    found = change.differences
-    if found.model:
-        advice = f"If that was not meant, name {code(found.model[0])} in the workflow."
-        return describe_switch("model", *found.model), advice, Differences(version=found.version, tier=found.tier)
-    if found.tier:
-        return describe_switch("price tier", *found.tier), "If that was not meant, switch it back.", Differences()
-    text = f"the same tokens on the same model became {'dearer' if change.ratio > 1 else 'cheaper'}"
-    return text, "Check the model's price and tier, and whether the run paid for more than tokens.", found

@@ -1,0 +1,108 @@
+"""Words a setup finding, and says what it means for the bill."""
+
+from collections.abc import Sequence
+
+from ci_bench.check.pace import RecentMonth
+from ci_bench.check.report import Blame, SetupFinding, SetupStatus
+from ci_bench.check.setup.comparison import (
+    MAX_NAMES,
+    Differences,
+    SetupChange,
+    describe_cache_change,
+    describe_differences,
+    describe_size_change,
+    describe_switch,
+)
+from ci_bench.check.setup.repricing import PricedDiff, describe_effect
+from ci_bench.core.figures import format_usd
+from ci_bench.core.run import Run
+from ci_bench.core.text import code, counted
+
+
+def describe_diff(
+    priced: PricedDiff, series: str | None, month: RecentMonth, *, status: SetupStatus, accepted: bool
+) -> SetupFinding:
+    monthly_usd = month.extra_usd(priced.ratio)
+    return SetupFinding(
+        kind="diff",
+        ratio=priced.ratio,
+        monthly_usd=monthly_usd,
+        status=status,
+        text=priced.describe(series, monthly_usd),
+        advice="" if status == "pass" else priced.advice(),
+        blame="this change",
+        files=priced.diff.setup_paths[:MAX_NAMES],
+        accepted=accepted,
+    )
+
+
+def describe_change(
+    change: SetupChange,
+    month: RecentMonth,
+    *,
+    status: SetupStatus,
+    blame: Blame,
+    accepted: bool,
+    accepted_run: Run | None,
+    files: Sequence[str],
+    overlaps: bool,
+) -> SetupFinding:
+    monthly_usd = month.extra_usd(change.ratio, change.split.since)
+    text, advice = _describe_change(change, monthly_usd, accepted_run)
+    return SetupFinding(
+        kind=change.kind,
+        ratio=change.ratio,
+        monthly_usd=monthly_usd,
+        status=status,
+        text=text,
+        advice="" if status == "pass" else advice,
+        blame=blame,
+        files=list(files[:MAX_NAMES]),
+        accepted=accepted,
+        overlaps=overlaps,
+        is_lasting=change.is_lasting,
+    )
+
+
+def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_run: Run | None) -> tuple[str, str]:
+    """Returns the finding's text and its advice."""
+    since, differences = change.split.since, change.differences
+    if change.kind == "price":
+        text, advice, differences = _describe_price_change(change)
+    elif change.kind == "cache":
+        text = describe_cache_change(change.before, change.after)
+        advice = "Look for a switch that turns caching off, or a prompt whose start varies."
+    elif change.kind == "opening":
+        size = describe_size_change(change.before, change.after)
+        text = f"the first request, which every later call sends again, {size}"
+        advice = "Load fewer tools, or shorten the instructions and the prompt."
+    else:
+        costs = f"about {format_usd(change.after)} each, against {format_usd(change.before)} before"
+        text = f"the last {len(since) + 1} runs cost {costs}"
+        advice = "Look at what was merged or upgraded just before them."
+    has_likelier_cause = change.kind == "price" or (change.kind == "opening" and differences.servers)
+    if differences.version and not has_likelier_cause:
+        advice = f"Pin the agent to {code(differences.version[0])} to compare."
+
+    if since and accepted_run is None and change.kind != "step":
+        text += f", {counted(len(since), 'run')} ago"
+        if since[0].date:
+            text += f" ({since[0].date:%Y-%m-%d})"
+    text += f"{describe_effect(change.ratio, monthly_usd)}.{describe_differences(differences)}"
+    if accepted_run and accepted_run.pull_request:
+        text += f" It was accepted on pull request {accepted_run.pull_request}."
+    elif accepted_run:
+        text += " It was accepted."
+    return text[0].upper() + text[1:], advice
+
+
+def _describe_price_change(change: SetupChange) -> tuple[str, str, Differences]:
+    """Returns the main clause, the advice, and the other differences that are worth mentioning."""
+    found = change.differences
+    if found.model:
+        advice = f"If that was not meant, name {code(found.model[0])} in the workflow."
+        return describe_switch("model", *found.model), advice, Differences(version=found.version, tier=found.tier)
+    if found.tier:
+        return describe_switch("price tier", *found.tier), "If that was not meant, switch it back.", Differences()
+    text = f"the same tokens on the same model became {'dearer' if change.ratio > 1 else 'cheaper'}"
+    return text, "Check the model's price and tier, and whether the run paid for more than tokens.", found
