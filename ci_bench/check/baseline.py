@@ -64,7 +64,7 @@ class BaselinePool(Struct):
 
     def add(self, run: Run) -> None:
         self.stored.append(run)
-        if _is_comparable(run, self.rules.baseline):
+        if not run.ended_early and _is_included(run, self.rules.baseline):
             self.comparable.append(run)
             # A failed run outside a pull request is not rejected, so that a lasting change stops failing.
             if not run.was_rejected:
@@ -81,6 +81,16 @@ class BaselinePool(Struct):
     def baseline_for(self, run: Run, now: datetime) -> list[Run]:
         rule = self.rules.baseline
         return select_baseline(run, self.eligible, rule, now, one_per_pull_request=self.one_per_pull_request)
+
+    def attempts_for(self, run: Run, now: datetime) -> list[Run]:
+        """Returns the baseline as it would be with the runs that ended early, which a success rate must count."""
+        rule = self.rules.baseline
+        attempts = [
+            other
+            for other in self.stored
+            if _is_included(other, rule) and not other.was_rejected and other.stopped_by != "cancelled"
+        ]
+        return select_baseline(run, attempts, rule, now, one_per_pull_request=self.one_per_pull_request)
 
     def earlier_runs(self, run: Run, now: datetime) -> EarlierRuns:
         baseline = with_rejected = self.baseline_for(run, now)
@@ -114,8 +124,8 @@ def select_job_runs(history: Iterable[Run], judged: Sequence[Run], example: Run,
     ]
 
 
-def _is_comparable(run: Run, rule: BaselineRule) -> bool:
-    if run.ended_early or run.is_running or run.id in rule.exclude:
+def _is_included(run: Run, rule: BaselineRule) -> bool:
+    if run.is_running or run.id in rule.exclude:
         return False
     if all(run.value(metric) is None for metric in METRICS):  # `import` saw it, but could not measure it
         return False

@@ -149,7 +149,8 @@ def _judge_job(
     if not context.in_suite:
         return reports, []
     repriced = reprice_suite_baseline(runs, setups, context.rules)
-    return reports, judge_suite(runs, pool.baseline_for(runs[-1], context.now), repriced, context)
+    baseline, attempts = pool.baseline_for(runs[-1], context.now), pool.attempts_for(runs[-1], context.now)
+    return reports, judge_suite(runs, baseline, repriced, attempts, context)
 
 
 def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: JudgingContext) -> Assessment:

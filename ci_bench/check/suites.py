@@ -27,11 +27,12 @@ _MIN_EARLIER_RUNS, _MAX_EARLIER_RUNS = 30, 180
 
 
 def judge_suite(
-    runs: list[Run], baseline: list[Run], repriced: list[Run], context: JudgingContext
+    runs: list[Run], baseline: list[Run], repriced: list[Run], attempts: list[Run], context: JudgingContext
 ) -> list[SuiteResult]:
     """Tests one job's runs as a single experiment.
 
     `repriced` is the baseline under a new setup that raises the runs' limits, or empty if there is none.
+    `attempts` is the baseline with the runs that ended early.
     """
     rules, acceptance = context.rules, context.acceptance
     finished = [run for run in runs if not run.ended_early]
