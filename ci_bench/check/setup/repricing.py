@@ -16,6 +16,11 @@ from ci_bench.core.text import code, listed
 
 _MIN_RATIO = 0.05  # text that a diff removes may never have been loaded, so the cost must not fall to zero
 
+# Real bills over what list prices predicted, in 27 switches between two models of one maker (the OpenHands Index).
+# A more expensive model tends to need fewer tokens.
+_SPREAD_AT_SAME_PRICE, _SPREAD_AT_HIGHER_PRICE = (1 / 1.8, 1.8), (0.35, 1.35)
+_CLEARLY_HIGHER_PRICE = 1.6
+
 
 class PricedDiff(Struct):
     diff: SetupDiff
@@ -91,6 +96,21 @@ def describe_effect(ratio: float | None, monthly_usd: float | None) -> str:
     if monthly_usd is not None:
         effect += f", about {format_usd(monthly_usd, 'rough', signed=True)} a month"
     return effect
+
+
+def bill_range(price_ratio: float) -> tuple[float, float]:
+    """Returns the likely range of the new bill over the old, for a model at `price_ratio` times the old price."""
+    if price_ratio == 0:
+        return 0, 0
+    if price_ratio < 1:
+        low, high = bill_range(1 / price_ratio)
+        return 1 / high, 1 / low
+    weight = min(1, math.log(price_ratio, _CLEARLY_HIGHER_PRICE))
+    low, high = (
+        price_ratio * same ** (1 - weight) * higher**weight
+        for same, higher in zip(_SPREAD_AT_SAME_PRICE, _SPREAD_AT_HIGHER_PRICE, strict=True)
+    )
+    return low, high
 
 
 def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> PricedDiff:
