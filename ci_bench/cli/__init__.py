@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _COMMANDS = {
     "check": ("check", "command"),
     "estimate": ("spend", "estimate_command"),
+    "compare": ("compare", "command"),
     "guard": ("guard", "command"),
     "spend": ("spend", "spend_command"),
     "measure": ("runs", "measure_command"),
@@ -38,6 +39,7 @@ _COMMANDS = {
 _REFUSED_IF_REPEATED = (
     *("--baseline", "--thresholds", "--monitor", "--monitor-cwd", "--series", "--repository", "--pull-request"),
     *("--thresholds-ref", "--diff", "--workflow", "--by", "--job", "--kind", "--lane", "--month", "--from", "--to"),
+    "--split-at",
 )
 
 

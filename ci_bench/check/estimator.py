@@ -1,0 +1,246 @@
+"""Measures how two sets of runs differ in cost and in success, with 90% intervals.
+
+`compare`, suites and the changes in `spend` all use this. docs/compare.md gives the method and its error rates.
+"""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+from operator import attrgetter
+from statistics import fmean, pvariance
+from typing import NamedTuple
+
+from msgspec import Struct, structs
+
+from ci_bench.core.run import Run
+
+_Z = 1.6449  # for a 90% interval
+_SIGNIFICANCE = 0.05  # one-sided, so that it agrees with the interval
+
+Group = list[Run]  # runs that are not independent of each other
+
+
+class Samples(NamedTuple):
+    """The independent parts of both sides. If they are paired, equal positions hold the same task."""
+
+    before: list[Group]
+    after: list[Group]
+    paired: bool
+
+
+class RatioEstimate(Struct, frozen=True, kw_only=True):
+    before: float  # the mean of a run. Paired tasks count equally, however often they were repeated
+    after: float
+    paired: bool
+    samples: int  # on the smaller side
+    error: float | None  # the standard error of the ratio's logarithm; None if there are too few samples
+    freedom: float = 1
+
+    @property
+    def ratio(self) -> float:
+        return self.after / self.before
+
+    @property
+    def low(self) -> float | None:
+        return None if self.error is None else self.ratio / self.margin()
+
+    @property
+    def high(self) -> float | None:
+        return None if self.error is None else self.ratio * self.margin()
+
+    def margin(self, times_the_samples: float = 1) -> float:
+        """Returns the factor by which the interval reaches to either side, now or with more samples."""
+        error = (self.error or 0) / math.sqrt(times_the_samples)
+        return math.exp(_t_quantile(self.freedom * times_the_samples) * error)
+
+
+class SuccessEstimate(Struct, frozen=True):
+    """Rates from 0 to 1. `low` and `high` bound the rate after minus the rate before."""
+
+    before: float | None
+    after: float | None
+    low: float | None = None
+    high: float | None = None
+    fell: bool = False  # by more than chance explains
+
+
+def shared_tasks(before: Sequence[Run], after: Sequence[Run]) -> set[str]:
+    """Returns the tasks to pair by. There are none unless they make up at least half of one side's runs."""
+    shared = {run.task for run in before if run.task} & {run.task for run in after if run.task}
+    covers_a_side = any(2 * sum(run.task in shared for run in side) >= len(side) for side in (before, after))
+    return shared if covers_a_side else set()
+
+
+def _find_samples(before: Sequence[Run], after: Sequence[Run]) -> Samples:
+    tasks = shared_tasks(before, after)
+    if tasks:
+        before, after = ([run for run in side if run.task in tasks] for side in (before, after))
+    if len(tasks) < 2:  # the repeats of a single task are all that can vary
+        return Samples(_independent_groups(before), _independent_groups(after), paired=False)
+    old, new = _group_by("task", before), _group_by("task", after)
+    return Samples(list(old.values()), [new[task] for task in old], paired=True)
+
+
+def _independent_groups(runs: Sequence[Run]) -> list[Group]:
+    """Repeats of one task cost about the same, and so do the pushes of one pull request."""
+    for field in ("task", "pull_request"):
+        groups = _group_by(field, runs)
+        if 1 < len(groups) < len(runs):
+            return list(groups.values())
+    return [[run] for run in runs]
+
+
+def _group_by(field: str, runs: Sequence[Run]) -> dict[object, Group]:
+    """A run that lacks the field is a group of its own."""
+    groups: dict[object, Group] = defaultdict(list)
+    for index, run in enumerate(runs):
+        groups[getattr(run, field) or (None, index)].append(run)
+    return groups
+
+
+# Cost, and the other metrics
+
+
+class _Sum(NamedTuple):
+    total: float
+    runs: int
+
+
+def known_value(run: Run, metric: str = "cost_usd") -> float | None:
+    """Unlike a baseline, a bill includes the run that failed before it had cost anything."""
+    return run.cost_usd if metric == "cost_usd" and not run.is_unpriced else run.value(metric)
+
+
+def estimate_ratio(before: Sequence[Run], after: Sequence[Run], metric: str = "cost_usd") -> RatioEstimate | None:
+    """Returns the ratio of the means, which is what a bill follows, with a jackknife t interval on its logarithm.
+
+    Runs that lack the metric are left out. It returns None if a side has none left, or if the earlier mean is zero.
+    """
+    samples = _find_samples(
+        *([run for run in side if known_value(run, metric) is not None] for side in (before, after))
+    )
+
+    def add_up(group: Group) -> _Sum:
+        values = [known_value(run, metric) or 0 for run in group]
+        return _Sum(fmean(values), 1) if samples.paired else _Sum(sum(values), len(values))
+
+    old, new = list(map(add_up, samples.before)), list(map(add_up, samples.after))
+    if not old or not new or not _mean(old):
+        return None
+    estimate = RatioEstimate(
+        before=_mean(old), after=_mean(new), paired=samples.paired, samples=min(len(old), len(new)), error=None
+    )
+    old_logs, new_logs = _log_means_without_each(old), _log_means_without_each(new)
+    if not old_logs or not new_logs:
+        return estimate
+
+    if samples.paired:
+        variance = _jackknife_variance([b - a for a, b in zip(old_logs, new_logs, strict=True)])
+        freedom = _freedom(
+            [a.total / estimate.before + b.total / estimate.after for a, b in zip(old, new, strict=True)]
+        )
+    else:
+        variances = _jackknife_variance(old_logs), _jackknife_variance(new_logs)
+        freedoms = (_freedom([each.total for each in side]) for side in (old, new))
+        variance = sum(variances)
+        spread = sum(each**2 / freedom for each, freedom in zip(variances, freedoms, strict=True))
+        freedom = variance**2 / spread if spread else 1  # Welch's approximation
+    return structs.replace(estimate, error=math.sqrt(variance), freedom=freedom)
+
+
+def _mean(sums: list[_Sum]) -> float:
+    return math.fsum(each.total for each in sums) / sum(each.runs for each in sums)
+
+
+def _log_means_without_each(sums: list[_Sum]) -> list[float]:
+    """Returns nothing if leaving one sample out would leave no amount."""
+    total, runs = math.fsum(each.total for each in sums), sum(each.runs for each in sums)
+    if any(each.total >= total for each in sums):
+        return []
+    return [math.log((total - each.total) / (runs - each.runs)) for each in sums]
+
+
+def _jackknife_variance(estimates: list[float]) -> float:
+    mean = fmean(estimates)
+    return (len(estimates) - 1) * fmean((each - mean) ** 2 for each in estimates)
+
+
+def _freedom(amounts: list[float]) -> float:
+    """Uses Kish's effective sample size, since a bill that a few expensive tasks dominate is less certain."""
+    return max(1, sum(amounts) ** 2 / sum(each**2 for each in amounts) - 1)
+
+
+def _t_quantile(freedom: float) -> float:
+    """Returns the 95th percentile of Student's t to within 1%: a Cornish-Fisher series, with the last term fitted."""
+    return _Z + 1.5238 / freedom + 1.4202 / freedom**2 + 0.9830 / freedom**3 + 0.7419 / freedom**4
+
+
+# Success
+
+
+def records_passed(runs: Sequence[Run]) -> bool:
+    return any(run.passed is not None for run in runs)
+
+
+def estimate_success(before: Sequence[Run], after: Sequence[Run]) -> SuccessEstimate:
+    """A side's rate is unknown if none of its runs says how it ended."""
+    samples = _find_samples(before, after)
+    old = _success_rate(samples.before, samples.paired)
+    new = _success_rate(samples.after, samples.paired)
+    if old is None or new is None:
+        return SuccessEstimate(old, new)
+    if records_passed(before) != records_passed(after):  # the rates mean different things, but how runs ended compares
+        without_passed = ([structs.replace(run, passed=None) for run in side] for side in (before, after))
+        return SuccessEstimate(old, new, fell=estimate_success(*without_passed).fell)
+
+    low, high, fell = _paired_difference(samples) if samples.paired else _unpaired_difference(samples, old, new)
+    # The interval is an approximation, so where it disagrees with the exact test, it gives way.
+    return SuccessEstimate(old, new, max(low, -1), min(high, 0) if fell else min(max(high, 0), 1), fell)
+
+
+def _share_passed(runs: Group) -> float:
+    return fmean(map(attrgetter("succeeded"), runs))
+
+
+def _success_rate(groups: list[Group], paired: bool) -> float | None:
+    runs = [run for group in groups for run in group]
+    if not any(run.passed is not None or run.outcome or run.stopped_by for run in runs):
+        return None
+    return fmean(map(_share_passed, groups)) if paired else _share_passed(runs)
+
+
+def _paired_difference(samples: Samples) -> tuple[float, float, bool]:
+    """Returns Bonett and Price's interval, and whether a sign test on the tasks shows a fall."""
+    changes = [_share_passed(new) - _share_passed(old) for old, new in zip(samples.before, samples.after, strict=True)]
+    padded = [*changes, -1, 1]  # so that tasks which all agree do not give an interval of no width
+    middle, margin = fmean(padded), _Z * math.sqrt(pvariance(padded) / len(padded))
+
+    falls, rises = sum(each < 0 for each in changes), sum(each > 0 for each in changes)
+    chance = sum(math.comb(falls + rises, count) for count in range(rises + 1)) / 2 ** (falls + rises)
+    if 2 * falls > len(changes):  # a few tasks cannot satisfy a sign test, but if most fell, their repeats can tell
+        old, new = ([run.succeeded for group in side for run in group] for side in (samples.before, samples.after))
+        chance = min(chance, _fisher_test(sum(old), len(old), sum(new), len(new)))
+    return middle - margin, middle + margin, chance < _SIGNIFICANCE
+
+
+def _unpaired_difference(samples: Samples, old: float, new: float) -> tuple[float, float, bool]:
+    """Returns Agresti and Caffo's interval, and whether Fisher's test shows a fall. A group counts as one run."""
+    old_count, new_count = len(samples.before), len(samples.after)
+    old_padded, new_padded = (old * old_count + 1) / (old_count + 2), (new * new_count + 1) / (new_count + 2)
+    variance = old_padded * (1 - old_padded) / (old_count + 2) + new_padded * (1 - new_padded) / (new_count + 2)
+    middle, margin = new_padded - old_padded, _Z * math.sqrt(variance)
+    chance = _fisher_test(round(old * old_count), old_count, round(new * new_count), new_count)
+    return middle - margin, middle + margin, chance < _SIGNIFICANCE
+
+
+def _fisher_test(old_passed: int, old_runs: int, new_passed: int, new_runs: int) -> float:
+    """Returns the chance that the later runs would get so few of all the successes, if nothing had changed."""
+    passed = old_passed + new_passed
+
+    def log_choices(count: int, chosen: int) -> float:
+        return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
+
+    every_way = log_choices(old_runs + new_runs, passed)
+    counts = range(max(0, passed - old_runs), new_passed + 1)
+    ways = (log_choices(new_runs, count) + log_choices(old_runs, passed - count) for count in counts)
+    return round(sum(math.exp(each - every_way) for each in ways), 12)

@@ -1,0 +1,137 @@
+"""The `compare` command, and the options and the ending that `trial` shares with it."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from pathlib import Path
+from typing import NoReturn
+
+import click
+from msgspec import Struct
+
+from ci_bench.check.output.files import OutputFiles
+from ci_bench.cli import Command, options, refuse_options
+from ci_bench.compare import output
+from ci_bench.compare.comparison import Comparison, compare
+from ci_bench.compare.inputs import read_month, read_side, split_job
+from ci_bench.config.files import ThresholdsSource
+from ci_bench.config.lookup import resolve_thresholds
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core import console, files
+from ci_bench.core.errors import CiBenchError, InputError
+from ci_bench.core.place import Place, series_name
+from ci_bench.core.run import Run
+
+_HOW_TO_ACCEPT = "Run the command again with `--accept`."
+
+
+class VerdictOptions(Struct, frozen=True):
+    """How two sides are judged, and where the verdict goes."""
+
+    baseline: str
+    thresholds: ThresholdsSource
+    thresholds_ref: str | None
+    series: str | None
+    repository: str | None
+    accept: bool
+    junit: Path | None
+    summary: Path | None
+    as_json: bool
+
+    @property
+    def place(self) -> Place:
+        return Place(series=self.series, repository=self.repository)
+
+    @property
+    def output_files(self) -> OutputFiles:
+        is_job_summary = str(self.summary) == os.environ.get("GITHUB_STEP_SUMMARY")
+        return OutputFiles(junit=self.junit, summary=self.summary, summary_is_shared=is_job_summary)
+
+    def load_thresholds(self) -> Thresholds:
+        return resolve_thresholds(options.thresholds_at_ref(self.thresholds, self.thresholds_ref)).thresholds
+
+    def compare(
+        self, before: Sequence[Run], after: Sequence[Run], thresholds: Thresholds, notes: Sequence[str] = ()
+    ) -> Comparison:
+        with options.history_at(self.baseline) as history:
+            month, month_notes = read_month(history, self.place, thresholds, before)
+        rule = thresholds.rules(series_name(self.series or "") or before[0].series).setup
+        return compare(before, after, rule, month=month, is_accepted=self.accept, notes=[*notes, *month_notes])
+
+    @contextmanager
+    def reporting_errors(self) -> Iterator[None]:
+        """Writes an error to the output files too, so that they stop showing an earlier verdict."""
+        try:
+            yield
+        except CiBenchError as error:
+            self.output_files.write_error(error)
+            raise
+
+    def show_and_exit(self, comparison: Comparison) -> NoReturn:
+        output.write_files(self.output_files, comparison, _HOW_TO_ACCEPT)
+        if self.as_json:
+            click.echo(files.as_json(comparison))
+        else:
+            console.show(output.terminal(comparison, _HOW_TO_ACCEPT))
+        raise SystemExit(1 if comparison.status == "fail" else 0)
+
+
+verdict_options = options.group(
+    "verdict",
+    VerdictOptions,
+    options.baseline,
+    options.thresholds,
+    options.thresholds_ref,
+    click.option("--series", metavar="NAME", help="The job in the history, whose pace gives the dollars a month."),
+    options.repository,
+    click.option("--accept", is_flag=True, help="Accept a failure, as the Action's label does."),
+    click.option("--junit", type=options.FILE, help="Write JUnit XML here."),
+    click.option("--summary", type=options.FILE, help="Write the Markdown summary here."),
+    options.as_json,
+)
+
+
+@click.command("compare", cls=Command)
+@click.argument("sides", nargs=-1, metavar="[BEFORE AFTER]")
+@click.option(
+    "--split-at",
+    metavar="DATE",
+    callback=options.parse_date,
+    help="Compare a job's stored runs before this time with those from then on.",
+)
+@options.reading
+@verdict_options
+def command(
+    sides: tuple[str, ...], split_at: datetime | None, reading: options.ReadingOptions, verdict: VerdictOptions
+) -> None:
+    """Measure a change's effect on cost and success.
+
+    BEFORE and AFTER are each a file, a folder or a quoted glob. Runs are paired by their task, which is the file's name
+    if they have none.
+    """
+    with verdict.reporting_errors():
+        if len(sides) != (0 if split_at else 2):
+            raise InputError(
+                "give either two paths, BEFORE and AFTER, or --split-at DATE; quote a glob, so that it stays one path"
+            )
+        thresholds = verdict.load_thresholds()
+        if split_at:
+            refuse_options(*options.READING_OPTIONS, because="on runs that are already stored")
+            comparison = _compare_stored_runs(split_at, verdict, thresholds)
+        else:
+            before, after = (
+                read_side(name, reading.files([path], task_from_file=True), thresholds)
+                for name, path in zip(("before", "after"), sides, strict=True)
+            )
+            comparison = verdict.compare(before, after, thresholds)
+    verdict.show_and_exit(comparison)
+
+
+def _compare_stored_runs(time: datetime, verdict: VerdictOptions, thresholds: Thresholds) -> Comparison:
+    with options.history_at(verdict.baseline) as history:
+        job = split_job(history, verdict.place, thresholds, time)
+    rule = thresholds.rules(job.series).setup
+    return compare(
+        job.before, job.after, rule, month=job.month, is_accepted=verdict.accept, notes=job.notes, is_in_month=True
+    )

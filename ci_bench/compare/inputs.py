@@ -1,0 +1,94 @@
+"""Reads what a comparison needs: its two sides, from files or from a history, and the job's pace."""
+
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from ci_bench.check.pace import RecentMonth, month_before
+from ci_bench.check.setup.comparison import list_names
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.errors import HistoryError, InputError, NoSession
+from ci_bench.core.place import DEFAULT_SERIES, Place, place_runs, series_name
+from ci_bench.core.run import Run, by_series
+from ci_bench.core.text import code, counted
+from ci_bench.history.ledger import unique_runs
+from ci_bench.history.names import rename_runs
+from ci_bench.history.store import History, Query
+from ci_bench.reading.sources import SessionFiles
+
+
+class SplitJob(NamedTuple):
+    series: str
+    before: list[Run]
+    after: list[Run]
+    month: RecentMonth
+    notes: list[str]
+
+
+def read_side(name: str, files: SessionFiles, thresholds: Thresholds) -> list[Run]:
+    """Returns one side's runs, each once. `name` is `before` or `after`."""
+    try:
+        return unique_runs(place_runs(files.read(thresholds), Place()))
+    except NoSession as error:
+        raise type(error)(f"{name}: {error}") from error
+
+
+def split_job(history: History, place: Place, thresholds: Thresholds, time: datetime) -> SplitJob:
+    """Returns a job's stored runs before that time, and those from then on."""
+    jobs = _read_jobs(history, place, thresholds)
+    if len(jobs) != 1:
+        raise InputError(_why_not_one_job(history, place, jobs))
+    [((series, _), runs)] = jobs.items()
+    dates = [run.date for run in runs if run.date]
+    before = [run for run in runs if run.date and run.date < time]
+    after = [run for run in runs if run.date and run.date >= time]
+    if not (before and after):
+        span = f"its runs are from {min(dates):%Y-%m-%d} to {max(dates):%Y-%m-%d}" if dates else "no run has a date"
+        raise InputError(f"the job has no run {'from' if before else 'before'} {time:%Y-%m-%d %H:%M} UTC; {span}")
+    undated = len(runs) - len(dates)
+    notes = [f"Left out for lack of a date: {counted(undated, 'run')}."] if undated else []
+    return SplitJob(series or DEFAULT_SERIES, before, after, _latest_month(runs), notes)
+
+
+def read_month(
+    history: History, place: Place, thresholds: Thresholds, runs: Sequence[Run] = ()
+) -> tuple[RecentMonth | None, list[str]]:
+    """Returns the pace of the job that `place` names, or else that `runs` name, or else of the history's only job.
+
+    A history that cannot tell loses only the dollars a month, so it gives a note and no error.
+    """
+    try:
+        jobs = _read_jobs(history, place, thresholds)
+    except HistoryError as error:
+        return None, [f"No dollars a month are given, since {error.cause or 'the history could not be read'}."]
+    named = {run.series for run in runs} - {None, DEFAULT_SERIES}
+    jobs = {key: stored for key, stored in jobs.items() if key[0] in named} or jobs
+    if len(jobs) == 1:
+        return _latest_month(*jobs.values()), []
+    if jobs:
+        return None, ["No dollars a month are given, since the history has several jobs. Name one with `series`."]
+    return None, [
+        f"No dollars a month are given, since {code(place.series)} has no stored run."
+    ] if place.series else []
+
+
+def _read_jobs(history: History, place: Place, thresholds: Thresholds) -> dict[tuple[str | None, str], list[Run]]:
+    series = series_name(place.series or "") or None
+    history.register_series(place.series)
+    runs = history.read(Query(series, place.repository, aliases=thresholds.earlier_names(series)))
+    return by_series(rename_runs(runs, thresholds.earlier_names), series or DEFAULT_SERIES)
+
+
+def _why_not_one_job(history: History, place: Place, jobs: dict[tuple[str | None, str], list[Run]]) -> str:
+    if not jobs:
+        return f"{history.name} holds no runs{f' of {code(place.series)}' if place.series else ''}"
+    names = sorted({series or DEFAULT_SERIES for series, _ in jobs})
+    if len(names) > 1:
+        return f"{history.name} holds the jobs {list_names(names)}; name one with --series"
+    return f"{history.name} holds this job for several repositories; name one with --repository"
+
+
+def _latest_month(runs: list[Run]) -> RecentMonth:
+    """It ends with the job's last run. The report gives that date, since it may lie far back."""
+    now = datetime.now(UTC)
+    return month_before(min(now, max((run.date for run in runs if run.date), default=now)), runs)

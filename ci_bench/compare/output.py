@@ -1,0 +1,171 @@
+"""Renders a Comparison for the terminal, as Markdown and as JUnit XML."""
+
+from collections.abc import Iterator
+
+from junit_xml import TestCase, TestSuite
+from rich.cells import cell_len, set_cell_size
+from rich.console import RenderableType
+
+from ci_bench.check.output.files import OutputFiles
+from ci_bench.check.output.junit import _to_xml as to_xml
+from ci_bench.check.output.markdown import _paragraphs as paragraphs
+from ci_bench.check.output.markdown import _remarks as render_remarks
+from ci_bench.check.output.markdown import _table as render_table
+from ci_bench.check.output.terminal import _remark as remark_text
+from ci_bench.check.output.terminal import _verdict as verdict_text
+from ci_bench.check.output.wording import ICONS, Remark, note_remarks
+from ci_bench.check.setup.comparison import list_names
+from ci_bench.compare.comparison import Comparison, TaskResult, TaskSide, describe_cost, describe_success
+from ci_bench.core import console, files
+from ci_bench.core.figures import format_change, format_cost, format_usd
+from ci_bench.core.text import clean, counted
+
+_COLUMNS = ("Metric", "Before", "After", "Change", "90% interval")
+_CHARTED_TASKS = 10
+_BAR_WIDTH, _MAX_NAME_WIDTH = 12, 24
+
+
+def terminal(comparison: Comparison, how_to_accept: str | None = None) -> Iterator[RenderableType]:
+    yield from (verdict_text(comparison.status, comparison.verdict), _describe_runs(comparison), "")
+    yield console.table(_COLUMNS, _rows(comparison))
+    if chart := _chart(comparison):
+        yield from ("", *chart)
+    if remarks := _remarks(comparison, how_to_accept) + note_remarks(comparison.notes):
+        yield ""
+        yield from map(remark_text, remarks)
+
+
+def markdown(comparison: Comparison, how_to_accept: str | None = None) -> str:
+    # Each line of the chart ends in figures, so no task's name can close its fence.
+    chart = _chart(comparison)
+    parts = [
+        f"### {ICONS[comparison.status]} {comparison.verdict}\n{_describe_runs(comparison)}",
+        render_table(_COLUMNS, _rows(comparison)),
+        render_remarks(_remarks(comparison, how_to_accept)),
+        "\n".join(["```text", *chart, "```"]) if chart else "",
+        render_remarks(note_remarks(comparison.notes)),
+    ]
+    return paragraphs(*parts) + "\n"
+
+
+def junit(comparison: Comparison) -> bytes:
+    cost, success = comparison.cost, comparison.success
+    cases = []
+    for name, result, message in (
+        ("cost", cost.result, describe_cost(cost)),
+        ("success", success.result, describe_success(success)),
+    ):
+        case = TestCase(name, "ci-bench.compare", stdout=message)
+        is_cause = (name, result) in (("cost", "over the limit"), ("success", "fell"))
+        if is_cause and not comparison.accepted:
+            case.add_failure_info(message, comparison.verdict, "compare")
+        elif result in ("unknown", "inconclusive"):
+            case.add_skipped_info(f"{result}: {message}")
+        cases.append(case)
+    remarks = _remarks(comparison, None) + note_remarks(comparison.notes)
+    lines = [comparison.verdict, _describe_runs(comparison), *map(str, remarks)]
+    properties = {"status": comparison.status, "verdict": comparison.verdict}
+    return to_xml([TestSuite("ci-bench compare", cases, properties=properties, stdout="\n".join(lines))])
+
+
+def write_files(output_files: OutputFiles, comparison: Comparison, how_to_accept: str | None) -> None:
+    if output_files.junit:
+        files.write_output(output_files.junit, junit(comparison))
+    if output_files.json:
+        files.write_output(output_files.json, files.as_json(comparison))
+    if output_files.summary:
+        text = markdown(comparison, how_to_accept)
+        files.write_output(output_files.summary, text, append=output_files.summary_is_shared)
+
+
+def _describe_runs(comparison: Comparison) -> str:
+    runs, models = comparison.runs, comparison.models
+    text = f"Measured on {counted(runs.before, 'run')} before and {runs.after:,} after"
+    if comparison.paired:
+        text += f", paired on {counted(len(comparison.tasks), 'task')}"
+    if models.before and models.after and set(models.before) != set(models.after):
+        text += f": {list_names(models.before)} → {list_names(models.after)}"
+    return f"{text}."
+
+
+def _rows(comparison: Comparison) -> list[list[str]]:
+    cost, success, per_success = comparison.cost, comparison.success, comparison.cost_per_success
+    cost_row = ["Cost per run", format_cost(cost.before, "unknown"), format_cost(cost.after, "unknown"), "—", "—"]
+    if cost.ratio is not None:
+        cost_row[3] = format_change(cost.ratio)
+    if cost.low is not None and cost.high is not None:
+        cost_row[4] = f"{format_change(cost.low)} to {format_change(cost.high)}"
+
+    rates = ("unknown" if rate is None else f"{rate:.0%}" for rate in (success.before, success.after))
+    success_row = ["Success", *rates, "—", "—"]
+    if success.before is not None and success.after is not None:
+        success_row[3] = f"{100 * (success.after - success.before):+z.0f} points"
+    if success.low is not None and success.high is not None:
+        success_row[4] = f"{100 * success.low:+z.0f} to {100 * success.high:+z.0f}"
+
+    per_success_row = ["Cost per success", format_cost(per_success.before), format_cost(per_success.after), "—", "—"]
+    if per_success.before and per_success.after is not None:
+        per_success_row[3] = format_change(per_success.after / per_success.before)
+    return [cost_row, success_row, per_success_row]
+
+
+def _remarks(comparison: Comparison, how_to_accept: str | None) -> list[Remark]:
+    remarks = []
+    if comparison.monthly_usd is not None:
+        remarks.append(Remark("A month:", _describe_month(comparison, comparison.monthly_usd)))
+    if advice := _how_to_settle(comparison):
+        remarks.append(Remark("To settle it:", advice))
+    if comparison.status == "fail" and how_to_accept:
+        remarks.append(Remark("Intended?", how_to_accept))
+    return remarks
+
+
+def _describe_month(comparison: Comparison, usd: float) -> str:
+    text = f"about {format_usd(usd, 'rough', signed=True)}"
+    low, high = comparison.monthly_usd_low, comparison.monthly_usd_high
+    if low is not None and high is not None:
+        text += f" ({format_usd(low, 'rough', signed=True)} to {format_usd(high, 'rough', signed=True)})"
+    return f"{text}, at the job's pace up to {comparison.pace_until}."
+
+
+def _how_to_settle(comparison: Comparison) -> str | None:
+    cost, unit = comparison.cost, "task" if len(comparison.tasks) > 1 else "run"
+    if comparison.status == "fail" or comparison.accepted:
+        return None
+    if comparison.more_tasks:
+        return f"run about {counted(comparison.more_tasks, f'more {unit}')} on each side."
+    if cost.result == "inconclusive" and cost.high is None:
+        return "run more tasks on each side. About twenty are usually enough."
+    if comparison.success.result == "inconclusive":
+        return "run more tasks on each side, since success may have fallen."
+    if cost.result == "inconclusive" and cost.reaches_limit:
+        return "it would take over 1,000 more runs, so decide by the figures above."
+    return None
+
+
+def _chart(comparison: Comparison) -> list[str]:
+    """Draws both costs of the tasks that changed most, and marks the runs that did not pass."""
+    if len(comparison.tasks) < 2:
+        return []
+    tasks = sorted(comparison.tasks, key=_size_of_change, reverse=True)[:_CHARTED_TASKS]
+    top = max(side.cost_usd or 0 for task in tasks for side in (task.before, task.after)) or 1
+
+    def draw(side: TaskSide) -> str:
+        bar = "█" * round((side.cost_usd or 0) / top * _BAR_WIDTH) or "▏" * bool(side.cost_usd)
+        failed = side.runs - side.passed
+        mark = "" if not failed else " failed" if side.runs == 1 else f" {failed}/{side.runs} failed"
+        return f"{bar} {format_cost(side.cost_usd, 'unknown')}{mark}".strip()
+
+    rows = [("Task", "Before", "After")]
+    rows += [(clean(task.task, _MAX_NAME_WIDTH), draw(task.before), draw(task.after)) for task in tasks]
+    name_width, before_width = (max(cell_len(row[column]) for row in rows) for column in (0, 1))
+    lines = [f"{set_cell_size(name, name_width)}  {before:{before_width}}  {after}" for name, before, after in rows]
+    if rest := len(comparison.tasks) - len(tasks):
+        lines.append(f"and {counted(rest, 'task')} that changed less")
+    return lines
+
+
+def _size_of_change(task: TaskResult) -> tuple[float, float]:
+    before, after = task.before, task.after
+    usd = abs((after.cost_usd or 0) - (before.cost_usd or 0))
+    return abs(after.passed / after.runs - before.passed / before.runs), usd
