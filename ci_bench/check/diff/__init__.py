@@ -14,6 +14,7 @@ class JobProfile(NamedTuple):
     agent: str | None
     models: Sequence[str]  # the most used first
     extra_globs: Sequence[str]  # `setup.paths` of the thresholds
+    is_running: bool = True  # False if the running step only prices it, beside or instead of its own job
 
 
 class ModelSwitch(NamedTuple):
@@ -31,6 +32,7 @@ class SetupDiff(Struct, kw_only=True):
     added_tokens: int = 0  # to the instructions that every run loads; negative if they shrink
     instruction_files: list[str] = field(default_factory=list)
     model: ModelSwitch | None = None
+    may_switch_model: bool = False  # the model is picked while the workflow runs, and what picks it changed
     new_servers: list[str] = field(default_factory=list)
     runs_ratio: float = 1  # what a new schedule does to the number of runs
     changed_triggers: list[str] = field(default_factory=list)  # events whose effect on that number is unknown

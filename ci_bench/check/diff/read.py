@@ -1,6 +1,6 @@
 """Works out how a pull request's diff changes each job's setup: its instructions, model and MCP servers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 from msgspec import structs
 
@@ -65,8 +65,12 @@ def read_diffs(
     thresholds: Thresholds,
     *,
     even_if_off: bool = False,
+    others: Collection[str | None] = (),
 ) -> Diffs:
-    """Reads the diff for each job whose setup check is on. Its runs, oldest first, show its agent and models."""
+    """Reads the diff for each job whose setup check is on. Its runs, oldest first, show its agent and models.
+
+    `others` are the jobs that are not the running step's own.
+    """
     wanted = [name for name in by_series if even_if_off or thresholds.rules(name).setup.is_on]
     if not wanted:
         return {}
@@ -74,7 +78,8 @@ def read_diffs(
     for name in wanted:
         recent = by_series[name][-USUAL_RUNS:]
         agent = next((run.agent for run in reversed(recent) if run.agent), None)
-        job = JobProfile(name or DEFAULT_SERIES, agent, used_models(recent), thresholds.rules(name).setup.paths)
+        globs = thresholds.rules(name).setup.paths
+        job = JobProfile(name or DEFAULT_SERIES, agent, used_models(recent), globs, is_running=name not in others)
         diffs[name] = read_diff(change, job)
     return diffs
 
