@@ -132,6 +132,17 @@ class GuardStop(Struct, frozen=True, omit_defaults=True):
     rates_of: Name | None = None  # the model whose rates were used, if `value` is an estimate
 
 
+class DiffEffect(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a pull request's diff is expected to do to the cost of one run."""
+
+    ratio: Amount  # with the same work
+    low: Amount
+    high: Amount
+    model: Name | None = None  # the new one, which may be an alias
+    added_tokens: Whole = 0
+    pull_request: Whole | None = None
+
+
 class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     """docs/history.md describes each field. Unknown is None, never zero."""
 
@@ -154,6 +165,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     over_limit: bool | None = None
     accepted: bool | None = None
     setup_ratios: dict[Name, Amount] | None = None
+    accepted_diffs: list[DiffEffect] | None = None
 
     cost_usd: Amount | None = None
     known_cost_usd: Amount | None = None
@@ -340,9 +352,14 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
     def without_note(self, code: str) -> "Run":
         return structs.replace(self, notes=[each for each in self.notes or () if each != code] or None)
 
+    def with_accepted_diffs(self, diffs: list[DiffEffect] | None) -> "Run":
+        if not diffs:
+            return self
+        return structs.replace(self, accepted_diffs=list(dict.fromkeys([*(self.accepted_diffs or ()), *diffs])))
+
     def updated_by(self, again: "Run") -> "Run":
-        """Returns this run, marked as accepted or merged if `again`, a later record of it, says so."""
-        run = self
+        """Returns this run with the marks that `again`, a later record of it, has gained."""
+        run = self.with_accepted_diffs(again.accepted_diffs)
         if again.accepted:
             run = structs.replace(run, accepted=True, status=again.status)
         if again.merged:

@@ -346,7 +346,7 @@ def _holds_more(older: _Record, newer: _Record) -> bool:
 
 def _inherit(newer: Run, older: Run) -> Run:
     """Returns the newer record with what only the older one knows: its place, its verdict and its date."""
-    run = _fill_place(newer, older)
+    run = _fill_place(newer, older).with_accepted_diffs(older.accepted_diffs)
     if newer.status is None or _figures(newer) == _figures(older):
         run = structs.replace(run, **{name: getattr(older, name) for name in _VERDICT_FIELDS}).updated_by(newer)
     if newer.started_at:

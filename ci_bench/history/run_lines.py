@@ -38,7 +38,7 @@ _LOADED_NAMES = ("loaded_tools", "mcp_servers")
 _MAX_ENTRIES = dict.fromkeys(_LOADED_NAMES, size_limits.LOADED_NAMES) | {"cost_by_day": 1000}
 BREAKDOWN_FIELDS = (
     *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
-    *("setup_ratios", "guard_stop", "cost_by_day", *_LOADED_NAMES),
+    *("setup_ratios", "accepted_diffs", "guard_stop", "cost_by_day", *_LOADED_NAMES),
 )
 _CODE_FIELDS = ("cost_source", "counted_by", "price_tier", "stopped_by")
 _CODE = re.compile(r"[a-z]+([-+_][a-z]+)*|imported:[a-z]+/\d+")
@@ -211,7 +211,7 @@ def _parse_breakdown(name: str, value: Any) -> object:
     limit = _MAX_ENTRIES.get(name, size_limits.BREAKDOWN_ENTRIES)
     if isinstance(value, list) and name == "notes":
         value = list(filter(_is_code, value[:limit])) or None
-    elif isinstance(value, list):
+    elif isinstance(value, list) and name in _LOADED_NAMES:
         value = list(dict.fromkeys(tool_name(item) for item in value[:limit] if isinstance(item, str)))
     elif isinstance(value, dict) and name in ("tools", "mcp_servers"):
         counts = Counter[str]()
