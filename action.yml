@@ -52,7 +52,9 @@ inputs:
     description: Judge several runs as one experiment.
     default: "false"
   task:
-    description: What the agent was asked; a suite pairs runs by it. In a suite, the default is the file's name without its suffix.
+    description: What the agent was asked; a suite and a comparison pair runs by it. In a suite, the default is the file's name without its suffix.
+  passed:
+    description: "Whether the agent's work passed your own test: `true` or `false`, or that test's `steps.ID.outcome`. Empty, `skipped` and `cancelled` mean unknown."
   monitor-url:
     description: An Agent Monitor server to take the baseline from. Nothing is saved then.
   monitor-token:
@@ -147,6 +149,7 @@ runs:
         CI_BENCH_MODEL: ${{ inputs.model }}
         CI_BENCH_SUITE: ${{ inputs.suite }}
         CI_BENCH_TASK: ${{ inputs.task }}
+        CI_BENCH_PASSED: ${{ inputs.passed }}
         CI_BENCH_MONITOR_URL: ${{ inputs.monitor-url }}
         CI_BENCH_MONITOR_TOKEN: ${{ inputs.monitor-token }}
         CI_BENCH_MONITOR_CWD: ${{ inputs.monitor-cwd }}

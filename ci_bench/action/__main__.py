@@ -9,7 +9,8 @@ from contextlib import closing
 from pathlib import Path
 
 from ci_bench.action import outputs
-from ci_bench.action.step import ActionInputs, ActionStep, is_cancelled
+from ci_bench.action.inputs import ActionInputs
+from ci_bench.action.step import ActionStep, is_cancelled
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.pipeline import Decision, decide_error, publish_error
 from ci_bench.core.errors import as_ci_bench_error

@@ -1,23 +1,22 @@
-"""Runs one step of the Action: parses its inputs, builds the request for its mode, and shows the result."""
+"""Runs one step of the Action: builds the request for its mode and shows the result."""
 
 import logging
 import os
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, fields
 from datetime import UTC, datetime
 from functools import cache, cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, get_args
 
 from msgspec import structs
 
 from ci_bench.action import outputs
 from ci_bench.action.earlier_steps import EarlierSteps
+from ci_bench.action.inputs import ActionInputs
 from ci_bench.action.outputs import CANCELLED
 from ci_bench.check import budgets
 from ci_bench.check.alert import AlertIssue
-from ci_bench.check.comment import PullRequest, WhenToComment
+from ci_bench.check.comment import PullRequest
 from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter
@@ -28,12 +27,10 @@ from ci_bench.check.report import Report
 from ci_bench.check.saving import save_unjudged
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core import parse
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError, NoSession
 from ci_bench.core.files import write_output
-from ci_bench.core.place import Place, default_series, series_name
+from ci_bench.core.place import Place, series_name
 from ci_bench.core.run import CUT_CALL, Run
-from ci_bench.core.text import code
 from ci_bench.github import files_on_github
 from ci_bench.github.client import GitHub
 from ci_bench.github.context import EventContext, count_changed_lines, server_url
@@ -70,58 +67,6 @@ _NO_SESSION = (
 )
 
 
-@dataclass(frozen=True, kw_only=True)
-class ActionInputs:
-    """action.yml passes each input as CI_BENCH_<NAME>. An empty one is unset."""
-
-    session: str = ""
-    run: str = ""
-    mode: Literal["check", "measure", "estimate", "guard"] = "check"
-    series: str = ""
-    matrix: str = ""
-    thresholds: str = ""
-    baseline: str = field(default="", repr=False)
-    baseline_token: str = field(default="", repr=False)
-    save: bool = True
-    junit: str = ""
-    comment: WhenToComment = "always"
-    alerts: Literal["off", "issue"] = "off"
-    github_token: str = field(default="", repr=False)
-    accept_label: str = "ci-bench-accept"
-    fail_on_outlier: bool = True
-    on_error: Literal["fail", "warn"] = "fail"
-    model: str = ""
-    suite: bool = False
-    task: str = ""
-    monitor_url: str = ""
-    monitor_token: str = field(default="", repr=False)
-    monitor_cwd: str = ""
-
-    @classmethod
-    def from_environ(cls, environ: Mapping[str, str]) -> "ActionInputs":
-        values: dict[str, Any] = {}
-        for each in fields(cls):
-            text = environ.get(f"CI_BENCH_{each.name.upper()}", "").strip()
-            if not text:
-                continue
-            try:
-                values[each.name] = _parse_input(text, each.type)
-            except ValueError as error:
-                raise InputError(f"the input `{each.name.replace('_', '-')}`: {code(text)} {error}") from None
-        workflow, job = environ.get("GITHUB_WORKFLOW"), environ.get("GITHUB_JOB")
-        values.setdefault("series", default_series(workflow, job, values.get("matrix", "")))
-        return cls(**values)
-
-    @property
-    def paths(self) -> list[str]:
-        """`session` holds one path a line."""
-        return [line.strip() for line in self.session.splitlines() if line.strip().lower() not in ("", "auto")]
-
-    @property
-    def finds_sessions(self) -> bool:
-        return any(line.strip().lower() == "auto" for line in self.session.splitlines())
-
-
 def is_cancelled(environ: Mapping[str, str]) -> bool:
     """Whether this job, or the one that measured the input `run`, was cancelled or has reached its time-out."""
     if environ.get("CI_BENCH_JOB_STATUS") == CANCELLED:
@@ -137,16 +82,6 @@ def _mark_cancelled(run: Run) -> Run:
     """Marks even a run that had finished, since it is never judged, and so must stay out of baselines."""
     marked = structs.replace(run, outcome="incomplete", stopped_by=CANCELLED, guard_stop=None)
     return marked.with_note(CUT_CALL) if run.is_lower_bound and not marked.is_lower_bound else marked
-
-
-def _parse_input(text: str, kind: object) -> str | bool:
-    if kind is bool:
-        return parse.boolean(text)
-    if kind is str:
-        return text
-    if text.lower() == "false" and "off" in get_args(kind):  # some YAML readers turn `off` into that
-        return "off"
-    return parse.choice(text, get_args(kind))
 
 
 class ActionStep:
@@ -186,7 +121,7 @@ class ActionStep:
     def _measure(self) -> int:
         guards = self._guards()
         source = self._sessions()
-        runs = measure_for_later_check(source, self._thresholds(), guards, self.inputs.task)
+        runs = measure_for_later_check(source, self._thresholds(), guards, self._place)
         # The gate skips a cancelled job's runs, and this job is not one, whatever a file says.
         runs = [structs.replace(run, stopped_by="sigint") if run.stopped_by == CANCELLED else run for run in runs]
         self._steps.record_runs((run.id for run in runs), self.inputs.paths)
@@ -202,13 +137,13 @@ class ActionStep:
         outputs.show_cancelled(self.environ, runs)
         if runs and inputs.mode == "check" and inputs.save and not inputs.monitor_url:
             with self._open_history() as history:
-                save_unjudged(runs, history, self._place(), self._thresholds())
+                save_unjudged(runs, history, self._place, self._thresholds())
         return 0
 
     def _read_cut_off_runs(self) -> list[Run]:
         """Most agents write their output last, so if that shows no spend, their transcripts are searched."""
         guards, source = self._guards(), self._sessions()
-        read = partial(measure_for_later_check, thresholds=self._thresholds(), guards=guards, task=self.inputs.task)
+        read = partial(measure_for_later_check, thresholds=self._thresholds(), guards=guards, place=self._place)
         if isinstance(source, RunText):
             return [] if source.text == CANCELLED else read(source)
         runs: list[Run] = []
@@ -223,7 +158,7 @@ class ActionStep:
         inputs, record_path = self.inputs, self._begin_guard_record()
         if inputs.session or inputs.run:
             log.warning(messages.READS_NO_SESSION)
-        place, thresholds = self._place(), self._thresholds()
+        place, thresholds = self._place, self._thresholds()
         with self._open_history() as history:
             plan, briefing = prepare_guard(place, thresholds, history, self._pull_request, model=inputs.model or None)
 
@@ -273,7 +208,7 @@ class ActionStep:
         guards = self._guards()
         return CheckRequest(
             source=self._source(),
-            place=self._place(),
+            place=self._place,
             thresholds=self._thresholds(),
             files=files,
             show=show,
@@ -339,11 +274,13 @@ class ActionStep:
             workers=_WORKERS,
         )
 
+    @cached_property
     def _place(self) -> Place:
         context = self.context
         return Place(
             series=self.inputs.series,
             task=self.inputs.task,
+            passed=self.inputs.passed,
             repository=context.repository,
             commit=context.commit,
             branch=context.branch,

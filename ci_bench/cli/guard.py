@@ -46,7 +46,7 @@ def _parse_limit(context: click.Context, parameter: click.Parameter, text: str |
 @options.baseline
 @options.thresholds
 @options.thresholds_ref
-@options.place
+@options.place_before_run
 @options.monitor
 @click.option("--model", metavar="NAME", help="The model, where the agent names none.")
 @click.option("--accept", is_flag=True, help="Lift the learned limit and the pull request's budget, as the label does.")

@@ -37,7 +37,7 @@ Decorator = Callable[[Function], Function]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 COUNT = click.IntRange(0, 10**9)
-READING_OPTIONS = ("--format", "--model", "--date")
+READING_OPTIONS = ("--format", "--model", "--date", "--passed")  # they apply only to runs that are read from files
 _DEFAULT_HISTORY = ".ci-bench/history.jsonl"
 _HISTORY_HELP = "A .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
 _MIN_PROGRESS_ITEMS = 20
@@ -94,6 +94,13 @@ def parse_date(context: click.Context, parameter: click.Parameter, text: str | N
         raise click.BadParameter(f"{text!r} {error}") from None
 
 
+def _parse_passed(context: click.Context, parameter: click.Parameter, text: str | None) -> bool | None:
+    try:
+        return parse.passed(text or "")
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} {error}") from None
+
+
 def _thresholds_source(context: click.Context, parameter: click.Parameter, name: str | None) -> ThresholdsSource:
     if name == "":  # probably an unset variable; the built-in values must not apply unnoticed
         raise click.BadParameter("the name is empty")
@@ -125,7 +132,10 @@ baselines = _baseline(
 )
 format = click.option("--format", metavar="NAME", help="Read every file as this format, instead of recognising it.")
 series = click.option("--series", metavar="NAME", help="The job whose runs are compared with each other.")
-task = click.option("--task", metavar="NAME", help="What the agent was asked; a suite pairs runs by it.")
+task = click.option("--task", metavar="NAME", help="What the agent was asked; comparisons pair runs by it.")
+passed = click.option(
+    "--passed", metavar="true|false", callback=_parse_passed, help="Whether the work succeeded, by your own test."
+)
 repository = click.option("--repository", metavar="OWNER/NAME", help="Keeps series apart in a shared history.")
 default_branch = click.option(
     "--default-branch", metavar="NAME", help="For `include: default-branch`.  [default: main or master]"
@@ -159,9 +169,7 @@ def histories_at(locations: Sequence[str]) -> CombinedHistory:
     return CombinedHistory([history_at(location) for location in dict.fromkeys(locations)], progress_bar)
 
 
-place = group(
-    "place",
-    Place,
+_PLACE_OPTIONS = (
     series,
     task,
     repository,
@@ -177,6 +185,8 @@ place = group(
     click.option("--commit", metavar="SHA", help="The commit that the agent ran on."),
     click.option("--run-url", metavar="URL", help="The CI run; its other attempts stay out of the baseline."),
 )
+place = group("place", Place, *_PLACE_OPTIONS, passed)
+place_before_run = group("place", Place, *_PLACE_OPTIONS)
 
 
 def _make_change_opener(diff: str | None, workflow: str | None) -> "OpenChange | None":

@@ -27,23 +27,21 @@ log = logging.getLogger(__name__)
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
 @options.thresholds
 @options.reading
-@options.series
-@options.task
+@options.group("place", Place, options.series, options.task, options.passed)
 @options.suite
 @options.as_json
 def measure_command(
     paths: tuple[str, ...],
     thresholds: ThresholdsSource,
     reading: options.ReadingOptions,
-    series: str | None,
-    task: str | None,
+    place: Place,
     suite: bool,
     as_json: bool,
 ) -> None:
     """Show each run's figures, without judging. With --json, one Run a line."""
     source = reading.files(paths, task_from_file=suite)
-    guards = options.read_guard_records(paths, series)
-    runs = measure_runs(source, thresholds, guards, series, task)
+    guards = options.read_guard_records(paths, place.series)
+    runs = measure_runs(source, thresholds, guards, place)
     if not runs:
         raise NoSession("no session: the guard found a budget spent, and did not start the agent")
     if as_json:

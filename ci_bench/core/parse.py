@@ -18,6 +18,11 @@ _DAY_AND_MONTH = re.compile(r"\s*(\d{1,2})([-/.])\s?(\d{1,2})\2\s?\d{2,4}\b")
 _SPREADSHEET_DAY_ZERO = datetime(1899, 12, 30, tzinfo=UTC)
 _OTHER_MARK = {".": ",", ",": "."}
 _TRUE, _FALSE = ("true", "yes", "y", "on", "1"), ("false", "no", "n", "off", "0")
+_RESULTS = {  # of a test, or of a step on GitHub
+    **dict.fromkeys((*_TRUE, "success", "pass", "passed"), True),
+    **dict.fromkeys((*_FALSE, "failure", "fail", "failed"), False),
+    **dict.fromkeys(("", "skipped", "cancelled"), None),
+}
 _SPEND_WORD = re.compile(
     r"(^|_)(tokens|token_count|toks?|usage|cached|cache_(reads?|writes?|creation)"
     r"|costs?|usd|dollars|cents|credits|spend|spent)(_|$)"
@@ -61,6 +66,14 @@ def boolean(value: object) -> bool:
     if word not in _TRUE + _FALSE:
         raise ValueError("is neither true nor false")
     return word in _TRUE
+
+
+def passed(value: object) -> bool | None:
+    """Parses the result of a test. That of a test which did not run is unknown."""
+    word = re.sub(r"^([01])[.,]0+$", r"\1", str(value).strip().lower())  # a column of numbers can have decimals
+    if word not in _RESULTS:
+        raise ValueError("does not say whether the run passed; write true or false, or nothing if that is unknown")
+    return _RESULTS[word]
 
 
 def choice(text: str, choices: Sequence[str]) -> str:

@@ -64,6 +64,7 @@ def _flatten_values(value: object) -> Iterator[str]:
 class Place(Struct, frozen=True, kw_only=True):
     series: str | None = None  # as typed; `series_name` gives the stored form
     task: str | None = None
+    passed: bool | None = None  # the result of the team's own test of the work
     repository: str | None = None
     commit: str | None = None
     branch: str | None = None
@@ -84,6 +85,7 @@ class Place(Struct, frozen=True, kw_only=True):
         fields = {
             "series": series_name(self.series or ""),
             "task": clean_name(self.task or ""),
+            "passed": self.passed,
             "repository": clean_name(self.repository or ""),
             "commit": clean_name(self.commit or ""),
             "branch": clean_name(self.branch or ""),

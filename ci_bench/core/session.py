@@ -132,6 +132,7 @@ class Session(Struct, kw_only=True):
     ended_at: datetime | None = None  # the time of its last record
     duration_ms: int | None = None
     outcome: Outcome = "ok"
+    passed: bool | None = None  # only a team's own log can say
     stopped_by: StoppedBy | None = None  # if set, `outcome` is `error` or `incomplete`
     spend: list[Spend] | None = None
     model_calls: int | None = None

@@ -114,8 +114,10 @@ class OwnLogReader:
         return [*map(damage.without_truncation().apply_to, sessions[:-1]), *map(damage.apply_to, sessions[-1:]), *runs]
 
     def _find_step(self, record: Record) -> Fields:
-        """On a tool's step, a `date` or a `job` may well be what the tool looked up."""
+        """On a tool's step, a `date` or a `job` may well be what the tool looked up, and `passed` its own result."""
         step = find_step_fields(record, self._mapped)
+        if "passed" not in self._mapped and any(name in step.values for name in _STEP_ONLY_FIELDS):
+            step.values.pop("passed", None)
         if "tool" in step.values or str(step.values.get("kind")).startswith("tool"):
             for name in ("started_at", "series"):
                 if not self._is_certain(step, name):
@@ -240,6 +242,8 @@ def _is_run_field(field: str, value: object) -> bool:
         return isinstance(value, str) and tool_name(value) == value
     if field == "pull_request":
         return rows.is_amount(value)
+    if field == "passed":
+        return not isinstance(value, dict | list)
     return field in _ROW_FIELDS and not isinstance(value, dict | list | bool)
 
 
@@ -252,6 +256,8 @@ def _parse(fields: Fields, field: str) -> object:
     try:
         if field in NUMERIC_FIELDS:
             return parse.number(value, whole=field in TOKEN_KINDS)
+        if field == "passed":
+            return parse.passed(value)
     except ValueError as error:
         raise BadValue(f"{code(fields.paths[field])} {error}") from None
     return value.strip() if isinstance(value, str) else value

@@ -58,18 +58,16 @@ def measure(
     return files.read(thresholds or Thresholds())
 
 
-def measure_runs(
-    source: SessionSource, thresholds: ThresholdsSource, guards: GuardRecords, series: str | None, task: str | None
-) -> list[Run]:
+def measure_runs(source: SessionSource, thresholds: ThresholdsSource, guards: GuardRecords, place: Place) -> list[Run]:
     runs = read_runs(source, resolve_thresholds(thresholds), guards)
-    names = Place(series=series, task=task).run_fields()
+    names = place.run_fields()
     return [structs.replace(run, **names) for run in runs]
 
 
 def measure_for_later_check(
-    source: SessionSource, thresholds: ThresholdsSource, guards: GuardRecords, task: str | None
+    source: SessionSource, thresholds: ThresholdsSource, guards: GuardRecords, place: Place
 ) -> list[Run]:
-    """Returns only the runs' figures, even if the thresholds cannot be read.
+    """Returns only the runs' figures, task and result, even if the thresholds cannot be read.
 
     The agent's job may lack the token for a policy in another repository, and its spend must not be lost.
     """
@@ -81,7 +79,7 @@ def measure_for_later_check(
     runs = read_runs(source, found, guards)
     if found.error:
         runs = [run.with_note(PRICES_UNREAD) for run in runs]
-    names = Place(task=task).run_fields()
+    names = Place(task=place.task, passed=place.passed).run_fields()
     return [structs.replace(sanitize(run, keep_place=False), **names) for run in runs]
 
 

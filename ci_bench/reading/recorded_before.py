@@ -136,7 +136,7 @@ def _version_1_readings(run: Run) -> list[Hashable]:
 
 def _in_place_of(run: Run, stored: Run) -> Run:
     """Returns the run with the job, the CI run, the verdict and the month that it was first recorded with."""
-    names = [name for name in ("task", "repository", "status", "over_limit") if getattr(run, name) is None]
+    names = [name for name in ("task", "passed", "repository", "status", "over_limit") if getattr(run, name) is None]
     names += ["series"] if run.series == DEFAULT_SERIES else []
     names += _CI_FIELDS if run.run_url != stored.run_url else ()
     run = structs.replace(run, **{name: getattr(stored, name) for name in names}).updated_by(stored)

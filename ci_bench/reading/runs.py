@@ -75,6 +75,7 @@ def build_run(
         ended_at=ended_at,
         earlier_tokens=session.earlier_tokens,
         outcome=session.outcome,
+        passed=session.passed,
         stopped_by=session.stopped_by,
         cost_usd=bill.usd,
         known_cost_usd=bill.known_usd,

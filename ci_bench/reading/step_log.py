@@ -58,6 +58,7 @@ class Steps:
         self._results: list[ToolCall] = []
         self._lanes: set[str] = set()
         self._duration_ms = 0.0
+        self._passed: bool | None = None  # the last step that says so decides
 
     def add(self, fields: Fields, record: Record, line: int, time: datetime | None) -> None:
         step = fields.values
@@ -68,6 +69,8 @@ class Steps:
             self.started_at, self.ended_at = min(self.started_at or time, time), max(self.ended_at or time, time)
         self._first_values = step | self._first_values
         self._duration_ms += values.amount(step.get("duration_ms")) or 0
+        if isinstance(passed := step.get("passed"), bool):
+            self._passed = passed
         if "lane" in step:
             self._lanes.add(str(step["lane"]))
 
@@ -104,6 +107,7 @@ class Steps:
             started_at=self.started_at,
             ended_at=self.ended_at,
             duration_ms=round(self._duration_ms) or None,
+            passed=self._passed,
             spend=spend or None,
             model_calls=count_requests(spend) + without_usage or None,
             first_prompt_tokens=find_first_prompt(spend) if len(spend) > 1 else None,  # one step may be a total

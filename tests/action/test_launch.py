@@ -8,7 +8,7 @@ from dataclasses import fields
 
 import pytest
 
-from ci_bench.action.step import ActionInputs
+from ci_bench.action.inputs import ActionInputs
 from ci_bench.reading.guard_records import read_records, records_folder
 from tests.support.data import ACTION, NORMAL
 from tests.support.runner import STEPS, Runner, could_not_judge, program, python_without
