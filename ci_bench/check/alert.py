@@ -17,6 +17,7 @@ log = logging.getLogger(__name__)
 
 Issue = dict[str, Any]
 _MAX_CLOSED_ISSUES = 300  # how many are searched for ours, the most recently updated first
+_PROBLEMS = {"budget": "is under a budget that is running out", "price": "costs more per token than it did"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,7 +43,7 @@ class AlertIssue:
         for duplicate in open_issues[1:]:  # two jobs opened one each at the same moment
             self._edit(duplicate, state="closed", body=f"A duplicate of #{int(open_issues[0]['number'])}.\n")
 
-        problem = "is under a budget that is running out" if kinds == ["budget"] else "costs more than it did"
+        problem = _PROBLEMS.get(" ".join(kinds), "costs more than it did")
         content = {
             "title": f"ci-bench: {code(self.series, 150)} {problem}",  # GitHub renders only code spans in a title
             "body": self._body(kinds, self._describe(report)),
@@ -59,7 +60,7 @@ class AlertIssue:
     def _close(self, report: Report) -> None:
         text = (
             f"The findings on {figures.job_name(self.series)} ended with {_link_to_run(report)}. Either the cause was "
-            "mended, or the new cost has become the usual one. This issue's edit history has the details.\n"
+            "fixed, or the new cost has become the usual one. This issue's edit history has the details.\n"
         )
         for issue in self._find_open():
             self._edit(issue, state="closed", body=self._body([], text))

@@ -122,7 +122,7 @@ def _merge_by_kind(causes: list[CostCause]) -> list[CostCause]:
     merged = []
     for kind, alike in by_kind.items():
         example = max(alike, key=lambda cause: cause.estimate_usd)
-        text = f"{example.text} (the dearest of {counted(len(alike), 'such run')})"
+        text = f"{example.text} (the most expensive of {counted(len(alike), 'such run')})"
         merged.append(CostCause(kind, text, example.advice, sum(cause.estimate_usd for cause in alike)))
     return _keep_largest(merged)
 
@@ -173,7 +173,7 @@ def _subagent_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | N
     if usual_share is not None:
         text += f", usually {usual_share:.0%}"
     usd = (share - (usual_share or 0)) * cost
-    return CostCause("subagents", text, "Start fewer, or give them a cheaper model.", usd)
+    return CostCause("subagents", text, "Start fewer, or give them smaller tasks.", usd)
 
 
 def _subagent_share(run: Run) -> float | None:
@@ -212,7 +212,7 @@ def _failure_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | No
         return None
     text = f"{streak.failures:,} of {streak.calls:,} {code(streak.tool)} calls failed"
     usd = _cost_of_calls(streak.failures, streak, run, cost)
-    return CostCause("failures", text, "Check that tool's set-up and permissions.", usd)
+    return CostCause("failures", text, "Check that tool's setup and permissions.", usd)
 
 
 def _cost_of_calls(wasted_calls: int, streak: CallStreak, run: Run, cost: float) -> float:

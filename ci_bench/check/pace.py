@@ -44,7 +44,7 @@ class RecentMonth(Struct, dict=True):
             return None
         since = already_changed[0].date if already_changed else None
         changed = total_of(run for run in self.runs if since and run.date and run.date >= since)
-        already_added = (changed.usd or 0) * (1 - 1 / ratio) * (MONTH / self.length)
+        already_added = (changed.usd or 0) * (1 - 1 / ratio) * (MONTH / self.length) if ratio else 0
         return (self.usd - already_added) * (ratio - 1)
 
 

@@ -88,8 +88,15 @@ class Trend(Struct):
 
 class SetupFinding(Struct, kw_only=True):
     kind: SetupKind
-    ratio: float | None  # what the change does to the cost of the usual work; None if it cannot be priced
-    monthly_usd: float | None
+    series: str | None = None
+    ratio: float | None  # what the change does to the bill if the tokens stay the same; None if it cannot be priced
+    # The likely range of the bill. Both equal `ratio` unless the model changes, and are None if that is not priced.
+    ratio_low: float | None = None
+    ratio_high: float | None = None
+    price_ratio: float | None = None  # a new model's price per token over the old one's
+    runs_ratio: float = 1  # the part of `ratio` that comes from a new schedule
+    usd_per_month: float | None = None  # what the job costs at its recent pace
+    monthly_usd: float | None  # what `ratio` adds to that
     status: SetupStatus
     text: str  # names are Markdown code spans
     advice: str
@@ -100,12 +107,16 @@ class SetupFinding(Struct, kw_only=True):
     is_lasting: bool = True  # if not, only this run has shown it
 
     @property
+    def is_from_this_change(self) -> bool:
+        return self.blame == "this change"
+
+    @property
     def is_job_wide(self) -> bool:
-        return self.blame != "this change"
+        return self.blame == "job" and self.is_lasting
 
     @property
     def needs_alert(self) -> bool:
-        return self.blame == "job" and self.status != "pass"
+        return self.is_job_wide and self.status != "pass"
 
 
 class Pace(Struct):
@@ -188,7 +199,7 @@ class Report(Struct, kw_only=True):
     verdict: str
     runs: list[RunReport]
     suite: list[SuiteResult] = field(default_factory=list)
-    setup: list[SetupFinding] = field(default_factory=list)  # the diff's findings, when there is no run
+    setup: list[SetupFinding] = field(default_factory=list)  # the diff's findings for the jobs that have no run here
     budgets: list[BudgetFinding] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
@@ -250,10 +261,10 @@ def has_hard_failure(report: Report) -> bool:
 
 
 def needs_author_attention(report: Report) -> bool:
-    """Whether the report fails, or has a warning that is not job-wide."""
+    """Whether the report fails, or has a warning about this change or this run's work."""
     if report.status != "warn":
         return report.status == "fail"
-    has_own_finding = any(each.status == "warn" and not each.is_job_wide for each in all_setup_findings(report))
+    has_own_finding = any(each.status == "warn" and each.is_from_this_change for each in all_setup_findings(report))
     has_suite_warning = any(result.status == "warn" for result in report.suite)
     return has_own_finding or has_suite_warning or any(map(_has_own_warning, report.runs))
 

@@ -114,6 +114,29 @@ def format_change(ratio: float) -> str:
     return f"{ratio - 1:+,.0%}"
 
 
+def format_change_range(low: float, high: float) -> str:
+    """Gives `−42% to +125%`, or one figure if both ends are the same."""
+    return " to ".join(dict.fromkeys(map(format_change, (low, high)))).replace("-", "−")
+
+
+def format_effect(ratios: tuple[float, float], monthly_usd: Sequence[float | None]) -> str:
+    """Gives `+11%, about +$38 a month`, or both as ranges. Unknown dollars are left out."""
+    usd = " to ".join(dict.fromkeys(format_usd(each, "rough", signed=True) for each in monthly_usd if each is not None))
+    return format_change_range(*ratios) + (f", about {usd} a month" if usd else "")
+
+
+def format_more_or_less(ratio: float) -> str:
+    """A ratio of 1.2 is `20% more`."""
+    size = f"{abs(ratio - 1):,.0%}"
+    return "the same" if size == "0%" else f"{size} {'more' if ratio > 1 else 'less'}"
+
+
+def format_how_often(ratio: float) -> str:
+    if ratio >= 2:
+        return f"{round(ratio, 1):,g} times as often"
+    return f"{format_more_or_less(ratio)} often".replace("the same", "about as")
+
+
 def format_estimate(count: float) -> str:
     """Formats an estimated count to two significant digits."""
     return f"{float(f'{count:.2g}'):,.0f}"

@@ -1,7 +1,7 @@
 """`estimate`: reprices the last 30 days under another model, a longer prompt or a diff, and prints the result."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
 from msgspec import Struct, structs
@@ -17,7 +17,7 @@ from ci_bench.check.stored_runs import load_since
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError, InputError
-from ci_bench.core.figures import format_change, format_usd, job_name
+from ci_bench.core.figures import format_change_range, format_usd, job_name
 from ci_bench.core.place import DEFAULT_SERIES, series_name
 from ci_bench.core.run import Run
 from ci_bench.core.text import clean, code, counted
@@ -26,7 +26,7 @@ from ci_bench.history.store import History, Query
 from ci_bench.history.sums import JobKey, Period
 from ci_bench.spend.wording import describe_gaps, unnamed_run_notes
 
-_COLUMNS = ("Series", "Runs a month", "A month now", "After", "Change")
+_COLUMNS = ("Job", "Runs a month", "A month now", "After", "Change")
 _MAX_LISTED = 10
 _LOOKBACK = 3 * MONTH  # earlier runs show that a job is not new, and its usual pace
 
@@ -41,7 +41,9 @@ class SeriesEstimate(Struct, kw_only=True):
     runs_per_month: float
     usd_per_month: float | None
     new_usd_per_month: float | None  # None if the change cannot be priced
-    ratio: float | None
+    ratio: float | None  # this and the amount above hold if a new model needs the same tokens
+    ratio_low: float | None  # the likely range of the bill
+    ratio_high: float | None
     text: str
 
 
@@ -51,6 +53,8 @@ class Estimate(Struct, kw_only=True):
     schema: int = 1
     usd_per_month: float | None
     new_usd_per_month: float | None  # a series that cannot be repriced counts unchanged, and a note says so
+    ratio_low: float | None
+    ratio_high: float | None
     series: list[SeriesEstimate]
     notes: list[str]
 
@@ -100,14 +104,21 @@ def estimate_change(
     results.sort(key=lambda each: -(each.usd_per_month or 0))
 
     costs = [each.usd_per_month for each in results if each.usd_per_month is not None]
-    new_total = sum(each.new_usd_per_month or each.usd_per_month or 0 for each in results)
+    new_total = _total_after(results, lambda each: each.ratio)
+    has_range = any(each.usd_per_month and each.ratio_low is not None for each in results)
     unpriced_runs = sum(run.is_unpriced for month in months.values() for run in month.runs)
     return Estimate(
         usd_per_month=sum(costs) if costs else None,
         new_usd_per_month=new_total if any(each.new_usd_per_month is not None for each in results) else None,
+        ratio_low=_total_after(results, lambda each: each.ratio_low) / sum(costs) if has_range else None,
+        ratio_high=_total_after(results, lambda each: each.ratio_high) / sum(costs) if has_range else None,
         series=results,
         notes=_notes(results, unpriced_runs),
     )
+
+
+def _total_after(results: list[SeriesEstimate], ratio_of: Callable[[SeriesEstimate], float | None]) -> float:
+    return sum((each.usd_per_month or 0) * (1 if (ratio := ratio_of(each)) is None else ratio) for each in results)
 
 
 def _estimate_series(
@@ -115,9 +126,10 @@ def _estimate_series(
 ) -> SeriesEstimate:
     if diff.has_changes:
         priced = price_diff(diff, month.runs, prices)
-        ratio, text = priced.ratio, priced.describe(series, month.extra_usd(priced.ratio))
+        ratio, ratios, text = priced.ratio, priced.bill_range, priced.describe(series, month)
     else:
-        ratio, text = 1, f"No change to the setup of {job_name(series)} was found."
+        ratio, ratios, text = 1, (1, 1), f"No change to the setup of {job_name(series)} was found."
+    low, high = ratios or (None, None)
     return SeriesEstimate(
         series=series,
         repository=repository,
@@ -125,8 +137,10 @@ def _estimate_series(
         days=month.length / timedelta(days=1),
         runs_per_month=month.runs_per_month,
         usd_per_month=month.usd,
-        new_usd_per_month=month.usd * ratio if month.usd and ratio else None,
+        new_usd_per_month=month.usd * ratio if month.usd and ratio is not None else None,
         ratio=ratio,
+        ratio_low=low,
+        ratio_high=high,
         text=text,
     )
 
@@ -136,7 +150,7 @@ def _notes(results: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
     scaled_up = [code(each.series) for each in results if each.days < 29]
     if scaled_up:
         notes.append(f"Scaled up from less than 30 days of runs: {', '.join(scaled_up[:_MAX_LISTED])}.")
-    unchanged = [code(each.series) for each in results if each.usd_per_month and each.new_usd_per_month is None]
+    unchanged = [code(each.series) for each in results if each.usd_per_month and each.ratio_low is None]
     if unchanged and len(results) > 1:
         notes.append(f"The total counts these as they are now: {', '.join(unchanged[:_MAX_LISTED])}.")
     if unpriced_runs:
@@ -149,17 +163,19 @@ def render_estimate(estimate: Estimate) -> Iterator[RenderableType]:
     rows = []
     for each in estimate.series:
         name = f"{each.series} in {each.repository}" if each.repository and has_several_repositories else each.series
-        rows.append(
-            [clean(name), f"{each.runs_per_month:,.0f}", *_amount_cells(each.usd_per_month, each.new_usd_per_month)]
-        )
+        rows.append([clean(name), f"{each.runs_per_month:,.0f}", *_amount_cells(each)])
     if len(rows) > 1:
-        rows.append(["Total", "", *_amount_cells(estimate.usd_per_month, estimate.new_usd_per_month)])
+        rows.append(["Total", "", *_amount_cells(estimate)])
     yield table(_COLUMNS, rows)
     yield ""
     yield from (each.text for each in estimate.series if each.text)
     yield from (f"Note: {note}" for note in estimate.notes)
 
 
-def _amount_cells(now: float | None, after: float | None) -> list[str]:
-    amounts = ["unknown" if usd is None else format_usd(usd, "cents") for usd in (now, after)]
-    return [*amounts, format_change(after / now) if now and after is not None else "—"]
+def _amount_cells(row: Estimate | SeriesEstimate) -> list[str]:
+    usd, low, high = row.usd_per_month, row.ratio_low, row.ratio_high
+    now = "unknown" if usd is None else format_usd(usd, "cents")
+    if low is None or high is None:
+        return [now, "unknown", "—"]
+    after = " to ".join(dict.fromkeys(format_usd(usd * end, "cents") for end in (low, high))) if usd else "unknown"
+    return [now, after, format_change_range(low, high)]

@@ -212,7 +212,7 @@ def test_a_fork_an_own_finding_and_a_read_only_token_open_no_issue(job, github):
 def test_what_the_base_already_has_is_not_blamed_on_an_edit_to_claude_md(job, github):
     job(1, tree(OPUS, 101), tree(OPUS), run=session(model=OPUS), save="false")
     job(2, tree(tokens=39_000), tree(tokens=40_000), run=session(opening=60_000), save="false")
-    assert all("not this pull request's doing" in comment(github, number) for number in (1, 2))
+    assert all("not from this pull request" in comment(github, number) for number in (1, 2))
     job(3, tree(tokens=101), run=session(model=OPUS), save="false", exit=1)
     job(4, tree(tokens=101), run=session(opening=60_000), save="false", exit=1)
 

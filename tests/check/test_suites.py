@@ -111,4 +111,4 @@ def test_a_suites_rise_is_explained_task_by_task():
         {"model_calls": 0, "tokens_per_call": 0, "price_per_token": explanation.extra_usd}
     )
     assert explanation.extra_usd == pytest.approx(1023, rel=0.3)
-    assert "from `old` to `new` (the dearest of 10 such runs)" in markdown.comment(report)
+    assert "from `old` to `new` (the most expensive of 10 such runs)" in markdown.comment(report)

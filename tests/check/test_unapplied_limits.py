@@ -49,7 +49,7 @@ def test_an_unpriced_run_passes_if_it_is_under_even_at_the_highest_rates(action,
     rules(text)
     done = action(run=costing(None, **unpriced(1000)))
     assert done.outputs["status"] in ("warn", "learning") and "not applied" not in done.summary
-    assert ("even at the highest listed rates" in done.summary) == (text in CAPS)
+    assert ("even at the most that its tokens can cost" in done.summary) == (text in CAPS)
 
 
 @pytest.mark.parametrize("text", CAPS + BUDGETS)

@@ -99,12 +99,12 @@ def test_changes_to_the_setup(act, github, tmp_path):
     merged = tree(OPUS)
     unrelated, comment = review(3, merged, merged | {"a.py": ""}, transcript(3, OPUS))
     assert unrelated.green and unrelated.outputs["status"] == "pass" and "accepted on pull request 2" in comment
-    assert "Whose doing" not in comment and not github.issues
+    assert "Cause:" not in comment and not github.issues
 
     for number in (4, 5):
         upgraded, comment = review(number, merged, merged | {"a.py": ""}, transcript(number, OPUS, "2.2.0", False))
         [issue] = github.issues
-        assert upgraded.green and "not this pull request's doing" in comment
+        assert upgraded.green and "not from this pull request" in comment
         assert issue["state"] == "open" and "Cache hits fell" in issue["body"] and "`2.2.0`" in issue["body"]
     assert review(6, merged, merged | {"a.py": ""}, transcript(6, OPUS, "2.2.1"))[0].green
     assert [each["state"] for each in github.issues] == ["closed"]

@@ -22,7 +22,7 @@ def junit(report: Report) -> bytes:
         suites.append(TestSuite("ci-bench suite", list(map(_suite_case, report.suite))))
     if report.budgets:
         suites.append(TestSuite("ci-bench budgets", list(map(_budget_case, report.budgets))))
-    if not report.runs:
+    if report.setup or not report.runs:
         cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
         cases = cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]
         suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, wording.note_remarks(report.notes)))))

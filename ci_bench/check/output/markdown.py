@@ -84,7 +84,7 @@ def with_note(text: str, note: str) -> str:
 
 
 def _opening(report: Report) -> str:
-    """Renders the verdict and the cost. A setup change comes before the cost, since every run will pay for it."""
+    """Renders the verdict and the cost. A setup change comes before the cost, since it outlasts this run."""
     heading, cost = f"### {ICONS[report.status]} {report.verdict}", _cost_line(report)
     setup, background = _remarks(wording.setup_remarks(report)), _remarks(wording.background_remarks(report))
     if not setup:
@@ -99,7 +99,7 @@ def _cost_line(report: Report) -> str:
     if len(report.runs) == 1:
         sentences.insert(0, wording.headline(report.runs[0]))
     elif report.runs and report.runs[0].run.series:
-        sentences.insert(0, f"Series {code(report.runs[0].run.series)}.")
+        sentences.insert(0, f"Job {code(report.runs[0].run.series)}.")
     return " ".join(filter(None, sentences))
 
 
@@ -132,7 +132,7 @@ def _several_runs(
         section = _run_section(run, chart if index < _MAX_FULL_CHARTS else _sparkline, fold_all)
         bytes_left -= len(f"\n\n{section}".encode())
         if bytes_left < 0:
-            parts.append(f"Not shown, for lack of room: {counted(len(report.runs) - index, 'more run')}.")
+            parts.append(f"Not shown, for lack of space: {counted(len(report.runs) - index, 'more run')}.")
             break
         parts.append(section)
     return _paragraphs(*parts) + "\n"

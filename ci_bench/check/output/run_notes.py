@@ -131,7 +131,7 @@ def notes_on_caps(metrics: MetricResults, unapplied_caps: list[str]) -> list[str
     notes = [f"{describe_unapplied_cap(name, metrics[name].max).capitalize()}." for name in unapplied_caps]
     cost = metrics.get("cost_usd")
     if cost and cost.value is None and cost.max is not None and "cost_usd" not in unapplied_caps:
-        notes.append("The cost is under its cap, even at the highest listed rates.")
+        notes.append("The cost is under its cap, even at the most that its tokens can cost.")
     return notes
 
 

@@ -7,6 +7,7 @@ from ci_bench.check.report import (
     MOST_SEVERE_FIRST,
     MetricResult,
     Reason,
+    Report,
     RunReport,
     SetupFinding,
     SuiteResult,
@@ -63,15 +64,51 @@ def suite_sentence(result: SuiteResult) -> str:
 
 
 def diff_verdict(findings: list[SetupFinding], *, no_agent_ran: bool) -> str:
-    """Returns the verdict for a job that has no run."""
-    if failed := [each for each in findings if each.status == "fail"]:
-        return f"Outlier — {_setup_clause(failed)}"
-    if accepted := [each for each in findings if each.accepted]:
-        return f"Increase accepted — {_setup_clause(accepted)}"
-    if no_agent_ran and not findings:
-        return NO_AGENT
-    clause = _setup_clause(findings) if findings else "no change to the set-up was found"
-    return f"{NO_AGENT if no_agent_ran else 'Estimate'} — {clause}"
+    """Returns the verdict where there is no run. Each finding is one job's."""
+    if not findings:
+        return NO_AGENT if no_agent_ran else "Estimate — no change to the setup was found"
+    clause = _total_clause(findings, "job") if len(findings) > 1 else _setup_clause(findings)
+    return f"{_diff_opening(findings) or (NO_AGENT if no_agent_ran else 'Estimate')} — {clause}"
+
+
+def verdict_with_other_jobs(report: Report) -> str:
+    """Adds to the verdict on the runs what the diff does to several jobs, or to one that has no run here."""
+    own = {run.run.series: each for run in report.runs for each in run.setup if each.kind == "diff"}
+    findings = [*own.values(), *report.setup]
+    if not (report.setup or len(own) > 1) or not any(map(_is_worth_mentioning, findings)):
+        return report.verdict
+    clause, opening = _total_clause(findings, "job" if own else "other job"), _diff_opening(report.setup)
+    about_runs = report.verdict.partition(" — ")[0]
+    has_failed = any(each.status == "fail" for each in report.runs) or any(
+        each.status == "fail" for each in report.suite
+    )
+    if has_failed or opening in (None, about_runs):
+        return append_clause(report.verdict, clause)
+    return _join([f"{opening} — {clause}", *([] if about_runs.startswith(_NORMAL) else [about_runs])])
+
+
+def _diff_opening(findings: list[SetupFinding]) -> str | None:
+    if any(each.status == "fail" for each in findings):
+        return "Outlier"
+    return "Increase accepted" if any(each.accepted for each in findings) else None
+
+
+def _total_clause(findings: list[SetupFinding], noun: str) -> str:
+    """Adds up the diff's findings, one for each job, by what each job costs a month."""
+    priced = [
+        (each.usd_per_month, each.ratio_low, each.ratio_high)
+        for each in findings
+        if each.usd_per_month and each.ratio_low is not None and each.ratio_high is not None
+    ]
+    if not priced:
+        return f"this change alters the setup of {counted(len(findings), noun)}, at an unknown cost"
+    now = sum(usd for usd, _, _ in priced)
+    low, high = sum(usd * low for usd, low, _ in priced), sum(usd * high for usd, _, high in priced)
+    effect = figures.format_effect((low / now, high / now), (low - now, high - now))
+    clause = f"the bill of {counted(len(priced), noun)} is likely to change by {effect}"
+    if unpriced := len(findings) - len(priced):
+        clause += f"; {counted(unpriced, 'more job')} could not be priced"
+    return clause
 
 
 def run_verdict(report: RunReport) -> str:
@@ -151,15 +188,35 @@ def _outlier_clause(report: RunReport, reason: Reason) -> str | None:
 
 def _setup_clause(findings: list[SetupFinding]) -> str:
     """Describes the largest of the findings."""
-    largest = max(findings, key=lambda each: each.ratio or 1)
-    ratio = largest.ratio
-    if ratio is None or abs(ratio - 1) < _MIN_VISIBLE_CHANGE:
-        if ratio is None or largest.status == "warn":
-            return "this change alters the set-up, at an unknown cost"
-        return "this change alters the set-up"
-    if largest.is_job_wide:
-        return f"the job's runs have become {ratio - 1:,.0%} dearer"
-    return f"this change makes every run {abs(ratio - 1):,.0%} {'dearer' if ratio > 1 else 'cheaper'}"
+    largest = max(findings, key=lambda each: 1 if each.ratio is None else each.ratio)
+    ratio, low, high = largest.ratio, largest.ratio_low, largest.ratio_high
+    actions = [f"runs the job {figures.format_how_often(largest.runs_ratio)}"] if largest.runs_ratio != 1 else []
+    if ratio is None or low is None or high is None:
+        return f"this change {listed([*actions, 'alters the setup'])}, at an unknown cost"
+    if largest.price_ratio is not None:
+        actions.append(f"uses a model that costs {figures.format_more_or_less(largest.price_ratio)} per token")
+    if actions:
+        what = f"{listed(actions)} (likely bill: {figures.format_change_range(low, high)})"
+        if largest.is_from_this_change:
+            return f"this change {what}"
+        return f"the job now {what}" if largest.is_job_wide else f"this run {what}, for an unknown reason"
+
+    if abs(ratio - 1) < _MIN_VISIBLE_CHANGE:
+        return "this change alters the setup" + (", at an unknown cost" if largest.status == "warn" else "")
+    size = figures.format_more_or_less(ratio)
+    if not largest.is_lasting:
+        return f"the same work costs {size}, so far in this run only"
+    if largest.is_from_this_change:
+        return f"this change makes a run cost {size}"
+    return (
+        f"the job's runs now cost {size}"
+        if largest.is_job_wide
+        else f"the same work costs {size}, for an unknown reason"
+    )
+
+
+def _is_worth_mentioning(finding: SetupFinding) -> bool:
+    return finding.status != "pass" or (finding.ratio or 1) >= _MIN_SETUP_RATIO
 
 
 def _unknown_clause(report: RunReport) -> str | None:
@@ -197,12 +254,12 @@ def _learning_clause(report: RunReport) -> str | None:
 
 
 def _warning_clauses(report: RunReport) -> list[str]:
-    """Describes the run's own warnings or, if it has none, a job-wide problem."""
+    """Describes the run's own warnings or, if it has none, a problem that is not known to be its own."""
     own = _own_cause_clauses(report) + _metric_warning_clauses(report)[:1]
-    job_wide = [each for each in report.setup if each.status == "warn"]
-    if job_wide and not own:
-        explained_ratio = max(each.ratio or 1 for each in job_wide)
-        return [_setup_clause(job_wide), *_high_cost_clauses(report, explained_ratio)]
+    others = [each for each in report.setup if each.status == "warn"]
+    if others and not own:
+        explained_ratio = max(each.ratio or 1 for each in others)
+        return [_setup_clause(others), *_high_cost_clauses(report, explained_ratio)]
     if clauses := own + _high_cost_clauses(report, explained_ratio=1):
         return clauses
     for drift in report.drift:
@@ -214,8 +271,7 @@ def _warning_clauses(report: RunReport) -> list[str]:
 
 def _own_cause_clauses(report: RunReport) -> list[str]:
     """Describes the pull request's own change to the setup, and a loop."""
-    own = [each for each in report.setup if not each.is_job_wide]
-    findings = [each for each in own if each.status == "warn" or (each.ratio or 1) >= _MIN_SETUP_RATIO]
+    findings = [each for each in report.setup if each.is_from_this_change and _is_worth_mentioning(each)]
     clauses = [_setup_clause(findings)] if findings else []
     if report.loop:
         clauses.append(f"the agent looped, {describe_loop(report.loop.cycle_calls, report.loop.calls)}")

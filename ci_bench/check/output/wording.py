@@ -108,7 +108,7 @@ def _severity(finding: SetupFinding) -> tuple[bool, bool, bool, float]:
 
 
 def _concerns_author(finding: SetupFinding) -> bool:
-    return finding.status == "fail" or finding.accepted or (finding.status == "warn" and not finding.is_job_wide)
+    return finding.status == "fail" or finding.accepted or (finding.status == "warn" and finding.is_from_this_change)
 
 
 def setup_remarks(report: Report) -> list[Remark]:
@@ -117,19 +117,23 @@ def setup_remarks(report: Report) -> list[Remark]:
     if not findings:
         return []
     remarks = [Remark("Also:" if index else "What happened:", each.text) for index, each in enumerate(findings)]
-    remarks.append(Remark("Whose doing:", _setup_cause(findings[0])))
+    remarks.append(Remark("Cause:", _setup_cause(findings)))
     advice = " ".join(dict.fromkeys(each.advice for each in findings if each.advice and not each.accepted))
     if advice:
         remarks.append(Remark("What to do:", advice))
     return remarks
 
 
-def _setup_cause(finding: SetupFinding) -> str:
-    if finding.is_job_wide:
-        return "no pull request's. It is the job's set-up, and every run will pay for it."
-    if finding.files:
-        return f"this pull request's. It changes {list_names(finding.files)}."
-    return "this pull request's. It changes the job's set-up."
+def _setup_cause(findings: list[SetupFinding]) -> str:
+    """Gives the cause of the first finding, which is the most severe."""
+    if findings[0].is_from_this_change:
+        files = sorted({path for each in findings for path in each.files})
+        return f"this pull request. It changes {list_names(files) or 'the setup'}."
+    if findings[0].is_job_wide:
+        return "the job's setup, not a pull request. Later runs will have it too."
+    if findings[0].is_lasting:
+        return "unknown. It may be this change, or one that was made before."
+    return "unknown. It may not happen again."
 
 
 def background_remarks(report: Report) -> list[Remark]:
@@ -144,10 +148,10 @@ def background_remarks(report: Report) -> list[Remark]:
 
 def _background_lead(finding: SetupFinding, report: Report) -> str:
     if finding.status != "warn":
-        return "Good news:" if (finding.ratio or 1) < 1 else "Set-up:"
-    if finding.blame == "job" and any(run.run.pull_request for run in report.runs):
-        return "Job-wide, not this pull request's doing:"
-    return "Job-wide:"
+        return "Setup:"
+    if not finding.is_job_wide:
+        return "Cause unknown:"
+    return "Job-wide, not from this pull request:" if any(run.run.pull_request for run in report.runs) else "Job-wide:"
 
 
 def drift_remarks(report: RunReport, *, only_rises: bool = False) -> list[Remark]:
@@ -194,25 +198,21 @@ def headline(report: RunReport) -> str:
 
 
 def single_run_remarks(report: RunReport) -> list[Remark]:
-    """Describes a report's only run: its effect on a month and its cause, and then its details."""
-    remarks = []
-    # What a stopped run would have cost in the end is unknown.
-    if report.explanation and not report.run.was_stopped_by_guard:
-        if report.explanation.extra_usd and report.pace:
-            monthly = format_usd(report.explanation.extra_usd * report.pace.runs, "rough", signed=True)
-            spent = format_usd(report.pace.usd, "rough")
-            remarks.append(Remark("A month:", f"about {monthly} if every run cost this much, on top of {spent}."))
-        if report.metrics["cost_usd"].over_limit:
-            remarks.append(Remark("Whose doing:", _outlier_cause(report)))
-    return remarks + run_details(report)
+    """Describes a report's only run: the cause of its cost, and then its details."""
+    if report.explanation and report.metrics["cost_usd"].over_limit and not report.run.was_stopped_by_guard:
+        return [Remark("Cause:", _outlier_cause(report)), *run_details(report)]
+    return run_details(report)
 
 
 def _outlier_cause(report: RunReport) -> str:
-    if any((each.ratio or 1) > 1 and each.is_job_wide for each in report.setup):
-        return "the job's set-up costs more than it did, and this run is over its limit."
+    rises = [each for each in report.setup if (each.ratio or 1) > 1 and not each.is_from_this_change]
+    if any(each.is_job_wide for each in rises):
+        return "the job's setup has changed, and this run is over its limit."
     if report.run.changes_setup:
-        return "this run's work, or this pull request's change to the set-up."
-    return "this one run's work. No change in the job's set-up was found."
+        return "this run's work, or this pull request's change to the setup."
+    if rises:
+        return "unknown. It may be this run's work, or what differs in its setup."
+    return "this one run's work. No change in the job's setup was found."
 
 
 def run_details(report: RunReport) -> list[Remark]:
@@ -262,7 +262,7 @@ def _split_extra_cost(explanation: Explanation, price_ratio: float) -> Remark:
 def _factor_name(factor: str, usd: float, price_ratio: float) -> str:
     # The mean price of a token also moves with the cached share, so blame the price only if it changed the same way.
     if factor == "price_per_token" and usd * (price_ratio - 1) > 0:
-        return "dearer tokens" if usd > 0 else "cheaper tokens"
+        return "more expensive tokens" if usd > 0 else "cheaper tokens"
     added, saved = _FACTOR_NAMES[factor]
     return saved if usd < 0 else added
 
@@ -319,8 +319,8 @@ def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
         return [Remark("Why red?", "The thresholds set `strict: true`.")]
     if how_to_accept:
         return [Remark("Intended?", how_to_accept)]
-    if any(each.status == "fail" and each.is_job_wide for each in all_setup_findings(report)):
-        return [Remark("Intended?", "Then it stops failing once three stored runs share the new set-up.")]
+    if any(each.status == "fail" and not each.is_from_this_change for each in all_setup_findings(report)):
+        return [Remark("Intended?", "Then it stops failing once three stored runs share the new setup.")]
     return [Remark("Intended?", "Set `baseline.since` in the thresholds to start a new baseline.")]
 
 

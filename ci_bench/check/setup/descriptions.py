@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from ci_bench.check.diff import matches_model
 from ci_bench.check.pace import RecentMonth
 from ci_bench.check.report import Blame, SetupFinding, SetupStatus
 from ci_bench.check.setup.comparison import (
@@ -13,22 +14,30 @@ from ci_bench.check.setup.comparison import (
     describe_size_change,
     describe_switch,
 )
-from ci_bench.check.setup.repricing import PricedDiff, describe_effect
-from ci_bench.core.figures import format_usd
+from ci_bench.check.setup.repricing import HOW_TO_MEASURE, PricedDiff, bill_range, describe_likely_bill
+from ci_bench.core.figures import format_effect, format_more_or_less, format_usd
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted
+
+_MIN_RUNS_TO_COMPARE = 3  # since a switch; with fewer, a trial answers sooner
 
 
 def describe_diff(
     priced: PricedDiff, series: str | None, month: RecentMonth, *, status: SetupStatus, accepted: bool
 ) -> SetupFinding:
-    monthly_usd = month.extra_usd(priced.ratio)
+    low, high = priced.bill_range or (None, None)
     return SetupFinding(
         kind="diff",
+        series=series,
         ratio=priced.ratio,
-        monthly_usd=monthly_usd,
+        ratio_low=low,
+        ratio_high=high,
+        price_ratio=priced.price_ratio,
+        runs_ratio=priced.diff.runs_ratio,
+        usd_per_month=month.usd,
+        monthly_usd=month.extra_usd(priced.ratio),
         status=status,
-        text=priced.describe(series, monthly_usd),
+        text=priced.describe(series, month),
         advice="" if status == "pass" else priced.advice(),
         blame="this change",
         files=priced.diff.setup_paths[:MAX_NAMES],
@@ -47,12 +56,16 @@ def describe_change(
     files: Sequence[str],
     overlaps: bool,
 ) -> SetupFinding:
-    monthly_usd = month.extra_usd(change.ratio, change.split.since)
-    text, advice = _describe_change(change, monthly_usd, accepted_run)
+    low, high = _likely_range(change)
+    text, advice = _describe_change(change, month, accepted_run)
     return SetupFinding(
         kind=change.kind,
         ratio=change.ratio,
-        monthly_usd=monthly_usd,
+        ratio_low=low,
+        ratio_high=high,
+        price_ratio=change.ratio if _is_model_switch(change) else None,
+        usd_per_month=month.usd,
+        monthly_usd=month.extra_usd(change.ratio, change.split.since) if change.is_lasting else None,
         status=status,
         text=text,
         advice="" if status == "pass" else advice,
@@ -64,7 +77,28 @@ def describe_change(
     )
 
 
-def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_run: Run | None) -> tuple[str, str]:
+def _is_model_switch(change: SetupChange) -> bool:
+    models = change.differences.model
+    return change.kind == "price" and models is not None and not matches_model(*models)
+
+
+def _likely_range(change: SetupChange) -> tuple[float, float]:
+    return bill_range(change.ratio) if _is_model_switch(change) else (change.ratio, change.ratio)
+
+
+def _describe_effect(change: SetupChange, month: RecentMonth) -> str:
+    """Returns the end of the finding's first sentence, and for a new model what follows from it."""
+    ratios, since = _likely_range(change), change.split.since
+    effect = format_effect(ratios, [month.extra_usd(end, since) for end in ratios if change.is_lasting])
+    if not _is_model_switch(change):
+        return f": {effect}." if change.is_lasting else f": {effect} for the same work, so far in this run only."
+    # An accepted run was made on its pull request, before the job switched.
+    dates = [run.date for run in since if run.date and not run.accepted]
+    how = f"`ci-bench compare --split-at {dates[0]:%Y-%m-%d}`" if len(dates) >= _MIN_RUNS_TO_COMPARE else HOW_TO_MEASURE
+    return f": a token costs {format_more_or_less(change.ratio)}. {describe_likely_bill(effect, how)}"
+
+
+def _describe_change(change: SetupChange, month: RecentMonth, accepted_run: Run | None) -> tuple[str, str]:
     """Returns the finding's text and its advice."""
     since, differences = change.split.since, change.differences
     if change.kind == "price":
@@ -88,7 +122,7 @@ def _describe_change(change: SetupChange, monthly_usd: float | None, accepted_ru
         text += f", {counted(len(since), 'run')} ago"
         if since[0].date:
             text += f" ({since[0].date:%Y-%m-%d})"
-    text += f"{describe_effect(change.ratio, monthly_usd)}.{describe_differences(differences)}"
+    text += _describe_effect(change, month) + describe_differences(differences)
     if accepted_run and accepted_run.pull_request:
         text += f" It was accepted on pull request {accepted_run.pull_request}."
     elif accepted_run:
@@ -104,5 +138,5 @@ def _describe_price_change(change: SetupChange) -> tuple[str, str, Differences]:
         return describe_switch("model", *found.model), advice, Differences(version=found.version, tier=found.tier)
     if found.tier:
         return describe_switch("price tier", *found.tier), "If that was not meant, switch it back.", Differences()
-    text = f"the same tokens on the same model became {'dearer' if change.ratio > 1 else 'cheaper'}"
+    text = f"the same tokens on the same model became {'more expensive' if change.ratio > 1 else 'cheaper'}"
     return text, "Check the model's price and tier, and whether the run paid for more than tokens.", found

@@ -2,15 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff, matches_model
+from ci_bench.check.pace import RecentMonth
 from ci_bench.check.prices import TYPICAL_TOKENS, PriceList, Rates, read_tokens, sum_tokens
 from ci_bench.check.setup.comparison import describe_servers, list_names
 from ci_bench.core import figures
-from ci_bench.core.figures import format_usd
 from ci_bench.core.run import Run
 from ci_bench.core.text import code, listed
 
@@ -22,80 +23,115 @@ _SPREAD_AT_SAME_PRICE, _SPREAD_AT_HIGHER_PRICE = (1 / 1.8, 1.8), (0.35, 1.35)
 _CLEARLY_HIGHER_PRICE = 1.6
 
 
-class PricedDiff(Struct):
+HOW_TO_MEASURE = "`ci-bench trial` or `ci-bench compare`"
+
+
+class _PricedSwitch(NamedTuple):
+    ratio: float  # for the same tokens
+    low: float
+    high: float
+    price_ratio: float | None  # for the share of the cost that moves to the new model; None if none does
+
+
+class PricedDiff(Struct, kw_only=True):
+    """A ratio is the new cost over the old, and None if no part of the diff can be priced."""
+
     diff: SetupDiff
-    ratio: float | None  # the new cost over the old; None if no part of the diff can be priced
-    tokens_are_priced: bool
+    run_ratio: float | None  # of one run, if a new model needs the same tokens
+    ratio: float | None  # the same for the job's bill, which a new schedule changes too
+    bill_range: tuple[float, float] | None = None
+    tokens_ratio: float | None
     priced_model: str | None  # the model that the switch was priced with, if it could be
-    missing_rates: Sequence[str] = ()  # those that the user's `prices` lack for the new model
+    price_ratio: float | None  # per token; None unless that model is new to the job
+    missing_rates: Sequence[str]  # those that the user's `prices` lack for the new model
 
     @property
     def has_unpriced_model(self) -> bool:
-        return self.diff.model is not None and self.priced_model is None
+        return self.diff.may_switch_model or (self.diff.model is not None and self.priced_model is None)
 
-    def describe(self, series: str | None, monthly_usd: float | None) -> str:
+    def describe(self, series: str | None, month: RecentMonth) -> str:
         diff, job = self.diff, figures.job_name(series)
-        actions, sentences = [], []
-        if diff.added_tokens > 0:
-            actions.append(f"adds about {figures.format_estimate(diff.added_tokens)} tokens to every run of {job}")
-        elif diff.added_tokens:
-            actions.append(f"takes about {figures.format_estimate(-diff.added_tokens)} tokens off every run of {job}")
-        if diff.model:
-            actions.append(f"switches {job} {self._describe_models(diff.model)}")
-        if actions:
-            sentences.append(f"This {listed(actions)}{describe_effect(self.ratio, monthly_usd)}.")
-        if self.ratio is not None:
-            basis = "the diff and the job's recent runs" if diff.setup_paths else "the job's recent runs"
-            sentences.append(f"That is an estimate from {basis}.")
+        actions, sentences = listed(self._actions(job)), []
+        if ratios := self.bill_range:
+            effect = figures.format_effect(ratios, list(map(month.extra_usd, ratios)))
+            if self.price_ratio is not None:
+                sentences.append(f"This {actions}. {describe_likely_bill(effect)}")
+            else:
+                basis = "the diff and the job's recent runs" if diff.setup_paths else "the job's recent runs"
+                sentences.append(f"This {actions}: {effect}. That is an estimate from {basis}.")
+        elif actions:
+            sentences.append(f"This {actions}.")
         if diff.added_tokens and not diff.agent_is_known:
-            sentences.append("It holds only if the job's agent loads those files.")
+            sentences.append("The tokens count only if the job's agent loads those files.")
         if unpriced := self._unpriced_parts():
-            lead = "Not priced" if actions else f"This changes the set-up of {job} in a way that the diff cannot price"
+            lead = "Not priced" if actions else f"This changes the setup of {job} in a way that the diff cannot price"
             sentences.append(f"{lead}: {'; '.join(unpriced)}.")
+        if diff.model and self.bill_range is None:
+            sentences.append(f"Measure cost and success with {HOW_TO_MEASURE}.")
         return " ".join(sentences)
 
     def advice(self) -> str:
         sentences = []
+        if self.price_ratio is not None:
+            sentences.append("Try both models on about 20 real tasks before you merge.")
+        if self.diff.runs_ratio > 1:
+            sentences.append("Check that the job needs to run that often.")
         if self.diff.added_tokens > 0:
             sentences.append("Move what few runs need into a file that the agent reads on demand.")
-        if self.diff.model:
-            sentences.append("Keep the earlier model, unless the new one is worth its price.")
         if self.diff.new_servers:
             sentences.append("A server's tools can be sent with every call, so watch the first runs after the merge.")
         return " ".join(sentences)
 
-    def _describe_models(self, switch: ModelSwitch) -> str:
-        before = code(switch.before) if switch.before else "the agent's default model"
-        after = code(switch.after) if switch.after else "the agent's default model"
-        if self.priced_model and self.priced_model != switch.after:
+    def _actions(self, job: str) -> list[str]:
+        diff, actions = self.diff, []
+        if diff.runs_ratio != 1:
+            actions.append(f"runs {job} {figures.format_how_often(diff.runs_ratio)}")
+        if diff.added_tokens:
+            tokens = f"about {figures.format_estimate(abs(diff.added_tokens))} tokens"
+            if self.tokens_ratio and (diff.model or actions):
+                tokens += f" ({figures.format_change_range(self.tokens_ratio, self.tokens_ratio)} in cost)"
+            change = f"adds {tokens} to" if diff.added_tokens > 0 else f"takes {tokens} off"
+            actions.append(f"{change} every run of {job}")
+        if diff.model:
+            actions.append(f"switches {'it' if actions else job} {self._describe_models(diff.model)}")
+        return actions
+
+    def _describe_models(self, names: ModelSwitch) -> str:
+        before = code(names.before) if names.before else "the agent's default model"
+        after = code(names.after) if names.after else "the agent's default model"
+        if self.priced_model and self.priced_model != names.after:
             after += f" (taken as {code(self.priced_model)})"
-        return f"from {before} to {after}" if switch.file else f"to {after}"
+        if self.price_ratio is not None:
+            after += f", which costs {figures.format_more_or_less(self.price_ratio)} per token"
+        elif self.priced_model:
+            after += ", the model that it uses already"
+        return f"from {before} to {after}" if names.file else f"to {after}"
 
     def _unpriced_parts(self) -> list[str]:
         diff, parts = self.diff, []
-        if diff.added_tokens and not self.tokens_are_priced:
+        if diff.added_tokens and self.tokens_ratio is None:
             parts.append("those tokens, for lack of earlier runs that count their calls")
         if self.missing_rates:
             parts.append(f"the switch, since your `prices` lack {listed(list(map(code, self.missing_rates)))}")
-        elif self.has_unpriced_model:
+        elif diff.model and self.priced_model is None:
             parts.append("the switch, for lack of a price or of earlier runs")
         if servers := diff.new_servers:
             parts.append(f"{describe_servers(servers)}, which {'is' if len(servers) == 1 else 'are'} new")
+        if diff.changed_triggers:
+            parts.append(f"how often it runs, after the change to {list_names(diff.changed_triggers)}")
         if diff.unreadable:
             parts.append(f"{list_names(diff.unreadable)}, which could not be read in full")
         if diff.unpriced_paths:
-            parts.append(f"the changes to {list_names(diff.unpriced_paths)}")
+            effect = ", which may switch the model" if diff.may_switch_model else ""
+            parts.append(f"the changes to {list_names(diff.unpriced_paths)}{effect}")
         return parts
 
 
-def describe_effect(ratio: float | None, monthly_usd: float | None) -> str:
-    """Returns the end of a sentence, such as `: +11%, about +$38 a month`."""
-    if ratio is None:
-        return ""
-    effect = f": {figures.format_change(ratio).replace('-', '−')}"
-    if monthly_usd is not None:
-        effect += f", about {format_usd(monthly_usd, 'rough', signed=True)} a month"
-    return effect
+def describe_likely_bill(effect: str, how_to_measure: str = HOW_TO_MEASURE) -> str:
+    return (
+        f"Token use varies by model, so the bill is likely to change by {effect}. "
+        f"Measure cost and success with {how_to_measure}."
+    )
 
 
 def bill_range(price_ratio: float) -> tuple[float, float]:
@@ -116,21 +152,29 @@ def bill_range(price_ratio: float) -> tuple[float, float]:
 def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> PricedDiff:
     """Prices the diff on `runs`, which are the job's recent work."""
     tokens_ratio = ratio_with_added_tokens(runs, diff.added_tokens, prices) if diff.added_tokens else None
-    new_model = model_ratio = None
+    new_model = switch = None
     missing_rates = []
     if diff.model and diff.model.after is not None:
         old_model, new_model = prices.resolve_switch(diff.model.before, diff.model.after, used_models(runs))
         missing_rates = prices.missing_rates(new_model, sum_tokens(runs) or TYPICAL_TOKENS)
         if not missing_rates and (new_rates := prices.rates(new_model)):
-            model_ratio = _ratio_with_model(runs, new_rates, old_model, prices)
-    ratios = [ratio for ratio in (tokens_ratio, model_ratio) if ratio is not None]
-    return PricedDiff(
+            switch = _price_switch(runs, old_model, new_model, new_rates, prices)
+    run_ratio = switch.ratio * (tokens_ratio or 1) if switch else tokens_ratio
+    without_switch = (tokens_ratio or 1) * diff.runs_ratio
+    is_priced = run_ratio is not None or diff.runs_ratio != 1
+    ratio, low, high = (without_switch * each for each in (switch or (1, 1, 1))[:3])
+    priced = PricedDiff(
         diff=diff,
-        ratio=math.prod(ratios) if ratios else None,
-        tokens_are_priced=tokens_ratio is not None,
-        priced_model=None if model_ratio is None else new_model,
+        run_ratio=run_ratio,
+        ratio=ratio if is_priced else None,
+        tokens_ratio=tokens_ratio,
+        priced_model=new_model if switch else None,
+        price_ratio=switch.price_ratio if switch else None,
         missing_rates=missing_rates,
     )
+    if is_priced and not priced.has_unpriced_model:
+        priced.bill_range = low, high
+    return priced
 
 
 def used_models(runs: Sequence[Run]) -> list[str]:
@@ -158,7 +202,8 @@ def ratio_with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList
         extra = added * (first + (calls - 1) * later) / 1e6
         return max(_MIN_RATIO, 1 + extra / cost) if cost else None
 
-    return _mean_ratio(runs, reprice)
+    ratios = [(run, ratio) for run in runs if (ratio := reprice(run)) is not None]
+    return _mean_by_cost(ratios) if ratios else None
 
 
 def _count_model_calls(run: Run) -> float | None:
@@ -169,39 +214,52 @@ def _count_model_calls(run: Run) -> float | None:
     return None if tool_calls is None else tool_calls + 1
 
 
-def _ratio_with_model(runs: Sequence[Run], new: Rates, old_model: str | None, prices: PriceList) -> float | None:
-    """Returns the new cost over the old, with each run's main model replaced and its side models kept.
+def _price_switch(
+    runs: Sequence[Run], old_model: str | None, new_model: str, new: Rates, prices: PriceList
+) -> _PricedSwitch | None:
+    """Replaces each run's main model, and keeps its side models. A run that cannot be repriced is left out.
 
     If `old_model` is given, only its runs change. If no run has it, the history predates the base branch's move to
     that model, so its rates are used for every run.
     """
     is_in_use = old_model is not None and any(matches_model(old_model, run.model) for run in runs)
     old = None if is_in_use else prices.rates(old_model, sum_tokens(runs))
-    if not runs and old and old.cost(TYPICAL_TOKENS):
-        return new.cost(TYPICAL_TOKENS) / old.cost(TYPICAL_TOKENS)
 
-    def reprice(run: Run) -> float | None:
+    def reprice(run: Run) -> tuple[float, float] | None:
+        """Returns the share of the run's cost that gets the new price, and that price over the old."""
         if old_model and is_in_use and not matches_model(old_model, run.model):
-            return 1
+            return 0, 1
         tokens, cost = read_tokens(run), run.value("cost_usd")
         before = old or prices.rates(run.model, tokens)
         if before is None:
-            return new.cost(tokens) / cost if tokens and cost else None
+            return (1, new.cost(tokens) / cost) if tokens and cost else None
         work = tokens or TYPICAL_TOKENS
         if not before.cost(work):
             return None
         use = (run.models or {}).get(run.model or "")
         main_share = min(1, use.cost_usd / cost) if use and use.cost_usd and cost else 1
-        return 1 + main_share * (new.cost(work) / before.cost(work) - 1)
+        return main_share, new.cost(work) / before.cost(work)
 
-    return _mean_ratio(runs, reprice)
-
-
-def _mean_ratio(runs: Sequence[Run], reprice: Callable[[Run], float | None]) -> float | None:
-    """Weights the runs' ratios by cost, or equally if none has a cost. A run that cannot be repriced is left out."""
-    weighted = [(run.value("cost_usd") or 0, ratio) for run in runs if (ratio := reprice(run)) is not None]
-    if not weighted:
+    repriced = [(run, *found) for run in runs or [Run(id="typical")] if (found := reprice(run))]
+    if not repriced:
         return None
+    ratio = _mean_by_cost([(run, 1 + share * (price - 1)) for run, share, price in repriced])
+    # Another name for the same model may have another price, but needs the same tokens.
+    moved = [
+        (run, 0 if matches_model(new_model, old_model if old else run.model) else share, price)
+        for run, share, price in repriced
+    ]
+    moved_share = _mean_by_cost([(run, share) for run, share, _ in moved])
+    if not moved_share:
+        return _PricedSwitch(ratio, ratio, ratio, None)
+    price_ratio = _mean_by_cost([(run, share * price) for run, share, price in moved]) / moved_share
+    low, high = (ratio + moved_share * (end - price_ratio) for end in bill_range(price_ratio))
+    return _PricedSwitch(ratio, low, high, price_ratio)
+
+
+def _mean_by_cost(values: list[tuple[Run, float]]) -> float:
+    """Weights each value by its run's cost, or all equally if no run has a cost."""
+    weighted = [(run.value("cost_usd") or 0, value) for run, value in values]
     if not any(cost for cost, _ in weighted):
-        return sum(ratio for _, ratio in weighted) / len(weighted)
-    return sum(cost * ratio for cost, ratio in weighted) / sum(cost for cost, _ in weighted)
+        return sum(value for _, value in weighted) / len(weighted)
+    return sum(cost * value for cost, value in weighted) / sum(cost for cost, _ in weighted)

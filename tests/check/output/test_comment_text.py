@@ -22,23 +22,22 @@ def leads(report):
 
 def test_a_change_in_the_setup_leads_and_the_table_is_folded():
     report = judge([work(model=OPUS, pull_request=1, changes_setup=True)], series())
-    assert leads(report) == ["What happened:", "Whose doing:", "What to do:", "This run:", "Intended?"]
+    assert leads(report) == ["What happened:", "Cause:", "What to do:", "This run:", "Intended?"]
     assert "a month" in unfolded(report) and "|" not in unfolded(report)
     assert "| z-score |" in markdown.comment(report) and "<details>" not in markdown.summary(report)
 
 
-def test_an_outlier_says_what_it_would_cost_a_month():
+def test_one_outlier_gets_no_monthly_figure():
     report = judge([work(calls=80, pull_request=1, changes_setup=False)], series())
-    extra = work(calls=80).cost_usd - work().cost_usd
-    assert leads(report)[:2] == ["A month:", "Whose doing:"] and f"+${30 * extra:.0f} if every run" in unfolded(report)
+    assert leads(report)[0] == "Cause:" and "a month" not in markdown.summary(report).lower()
     assert "|" not in unfolded(report)
 
 
 def test_a_job_wide_finding_takes_one_line_under_the_verdict():
     report = judge([work(lost=1, pull_request=1, changes_setup=False)], then(series(), *[work(lost=1)] * 3))
     assert [(each.kind, each.overlaps) for each in report.runs[0].setup] == [("cache", False), ("step", True)]
-    assert unfolded(report).startswith("⚠️ **Normal session — the job's runs have become 4")
-    assert leads(report) == ["Job-wide, not this pull request's doing:", "Note:"]
+    assert unfolded(report).startswith("⚠️ **Normal session — the job's runs now cost 4")
+    assert leads(report) == ["Job-wide, not from this pull request:", "Note:"]
 
 
 def test_a_switch_that_both_the_diff_and_the_run_show_is_told_once():
@@ -57,7 +56,9 @@ def test_eight_times_the_usual_is_never_plain_normal(others):
 def test_a_small_job_wide_rise_does_not_hide_eight_times_the_usual():
     wide = series(spread=1.3)
     report = judge([work(calls=80, model=OPUS, pull_request=1, changes_setup=False)], wide)
-    assert re.fullmatch(r"Normal session — the job's runs .* 67% dearer; \d+\.\d× the usual cost.*", report.verdict)
+    assert re.fullmatch(
+        r"Normal session — the job now .* 67% more per token .*; \d+\.\d× the usual cost.*", report.verdict
+    )
     usual_work = judge([work(lost=1, pull_request=1, changes_setup=False)], series())
     assert "× the usual" not in usual_work.verdict
 
@@ -79,7 +80,7 @@ def test_the_arrow_agrees_with_the_headline():
 def test_tokens_are_cheaper_or_more_expensive_only_where_a_price_changed():
     longer = markdown.summary(judge([work(calls=80)], series()))
     assert "the mix of tokens −$" in longer and "cheaper tokens" not in longer
-    assert "dearer tokens" in markdown.summary(judge([work(model=OPUS)], series()))
+    assert "more expensive tokens" in markdown.summary(judge([work(model=OPUS)], series()))
 
 
 def test_low_complexity_alone_is_no_warning():

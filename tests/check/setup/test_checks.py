@@ -27,7 +27,7 @@ def test_a_more_expensive_model_is_found_through_the_noise_of_the_task():
     assert report.runs[0].metrics["cost_usd"].z < 0
     assert (report.status, price.kind, price.status, price.ratio) == ("fail", "price", "fail", pytest.approx(5 / 3))
     assert price.monthly_usd == pytest.approx(sum(each.cost_usd for each in MIXED[-30:]) * 2 / 3)
-    assert f"from `{SONNET}` to `{OPUS}`: +67%, about +${price.monthly_usd:.0f} a month" in price.text
+    assert f"from `{SONNET}` to `{OPUS}`: a token costs 67% more." in price.text
     [failure] = (case for suite in JUnitXml.fromstring(junit.junit(report)) for case in suite if case.is_failure)
     assert (failure.name, failure.result[0].message) == ("setup price", price.text)
 
@@ -205,11 +205,11 @@ def test_the_order_of_named_tasks_is_no_step():
         (run(0.75), steady([1] * 30 + [0.75] * 2)),
     ],
 )
-def test_a_fall_is_good_news_in_one_line(cheaper, history):
+def test_a_fall_takes_one_line(cheaper, history):
     report = judge([cheaper], history)
     [finding] = report.runs[0].setup
     assert (report.status, finding.status) == ("pass", "pass") and finding.ratio < 1
-    assert f"**Good news:** {finding.text}" in markdown.comment(report).splitlines()
+    assert f"**Setup:** {finding.text}" in markdown.comment(report).splitlines()
 
 
 @pytest.mark.parametrize(
