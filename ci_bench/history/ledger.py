@@ -328,7 +328,7 @@ def _merge(one: _Record, other: _Record) -> _Record:
         return older
     corrected = _inherit(newer.run, older.run)
     if _content(corrected) == _content(older.run) or _holds_more(older, newer):
-        older.run = _fill_place(older.run.updated_by(newer.run), newer.run)
+        older.run = structs.replace(_fill_place(older.run.updated_by(newer.run), newer.run), passed=corrected.passed)
         return older
     newer.run, newer.times = corrected, newer.times or older.times
     return newer
@@ -359,7 +359,7 @@ def _inherit(newer: Run, older: Run) -> Run:
 
 
 def _fill_place(run: Run, other: Run) -> Run:
-    fields = {name: getattr(other, name) for name in _PLACE_FIELDS if getattr(run, name) is None}
+    fields = {name: getattr(other, name) for name in (*_PLACE_FIELDS, "passed") if getattr(run, name) is None}
     if _job_name(run) == DEFAULT_SERIES and other.series:
         fields["series"] = other.series
     return structs.replace(run, **fields)
@@ -383,7 +383,7 @@ def _figures(run: Run) -> Hashable:
 def _content(run: Run) -> Hashable:
     """Returns what a correction can change. Equal for a record and the same input recorded again."""
     place = _job_name(run), run.scope, run.task, run.pull_request
-    return _figures(run), place, run.started_at, run.model, run.outcome, tuple(run.cost_by_day or ())
+    return _figures(run), place, run.started_at, run.model, run.outcome, run.passed, tuple(run.cost_by_day or ())
 
 
 def _row(run: Run) -> Hashable:

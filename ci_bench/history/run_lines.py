@@ -181,6 +181,8 @@ def _parse_field(name: str, value: Any, mark: str | None, day_first: bool | None
         return int(parse.number(digits, None, whole=True))
     if name in DATE_FIELDS:
         return parse.time(value, day_first)
+    if name == "passed":
+        return parse.passed(value)
     if name in _FLAGS:
         return parse.boolean(value)
     if name in BREAKDOWN_FIELDS:

@@ -39,6 +39,11 @@ class StoreContract:
         assert stored.pop("recorded_at") and measured.pop("recorded_at") is None
         assert stored == measured
 
+    def test_recording_again_corrects_whether_a_run_passed_and_never_forgets_it(self, location, cli):
+        for typed, replaced, passed in [("", 0, None), ("true", 1, True), ("", 0, True), ("false", 1, False)]:
+            done = cli("record", LOOPING, "--passed", typed, "--baseline", location, "--json")
+            assert (done.json["replaced"], [each.passed for each in read(location)]) == (replaced, [passed])
+
     def test_a_run_is_stored_once_however_long_ago(self, location):
         runs = ordinary(350, series="a")
         assert add(location, runs + runs[:5]) == 350
