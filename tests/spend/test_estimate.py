@@ -28,6 +28,23 @@ def test_another_model(cli):
     assert [(each["series"], each["runs"]) for each in result["series"]] == [("review", 30)]
 
 
+def test_a_switch_gives_a_range_for_each_job_and_for_the_total(cli, history):
+    write_lines(history, series(45) + series(45, seed=2, series="deep", model=OPUS))
+    result = cli("estimate", "--model", OPUS, "--json").json
+    ranges = [(each["ratio_low"], each["ratio_high"]) for each in (*result["series"], result)]
+    assert ranges == [(1, 1), pytest.approx((0.35 * 5 / 3, 2.25)), pytest.approx((1.35 * 5 / 8, 2.35 * 5 / 8))]
+    printed = cli("estimate", "--model", OPUS).out
+    assert re.search(r"review .* \$[\d.]+ to \$[\d.]+ +−42% to \+125%\n", printed)
+    assert re.search(r"Total .* \$[\d.]+ to \$[\d.]+ +−16% to \+47%\n", printed)
+
+
+def test_a_free_model(cli, tmp_path):
+    (tmp_path / "thresholds.yaml").write_text("prices: {local: {input: 0, output: 0}}")
+    result = cli("estimate", "--model", "local", "--json").json
+    assert [(each["new_usd_per_month"], each["ratio_high"]) for each in (result, *result["series"])] == [(0, 0)] * 2
+    assert "success" in result["series"][0]["text"]
+
+
 @pytest.mark.parametrize(
     ("alias", "at_least"),
     [

@@ -192,7 +192,11 @@ def _setup_clause(findings: list[SetupFinding]) -> str:
     ratio, low, high = largest.ratio, largest.ratio_low, largest.ratio_high
     actions = [f"runs the job {figures.format_how_often(largest.runs_ratio)}"] if largest.runs_ratio != 1 else []
     if ratio is None or low is None or high is None:
-        return f"this change {listed([*actions, 'alters the setup'])}, at an unknown cost"
+        if ratio and ratio / largest.runs_ratio >= _MIN_SETUP_RATIO:
+            actions.append(
+                f"adds tokens that make a run cost {figures.format_more_or_less(ratio / largest.runs_ratio)}"
+            )
+        return f"this change {listed([*actions, 'alters the setup at an unknown cost'])}"
     if largest.price_ratio is not None:
         actions.append(f"uses a model that costs {figures.format_more_or_less(largest.price_ratio)} per token")
     if actions:

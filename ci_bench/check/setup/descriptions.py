@@ -90,12 +90,13 @@ def _describe_effect(change: SetupChange, month: RecentMonth) -> str:
     """Returns the end of the finding's first sentence, and for a new model what follows from it."""
     ratios, since = _likely_range(change), change.split.since
     effect = format_effect(ratios, [month.extra_usd(end, since) for end in ratios if change.is_lasting])
+    extent = "" if change.is_lasting else ", so far in this run only"
     if not _is_model_switch(change):
-        return f": {effect}." if change.is_lasting else f": {effect} for the same work, so far in this run only."
+        return f": {effect}." if change.is_lasting else f": {effect} for the same work{extent}."
     # An accepted run was made on its pull request, before the job switched.
     dates = [run.date for run in since if run.date and not run.accepted]
     how = f"`ci-bench compare --split-at {dates[0]:%Y-%m-%d}`" if len(dates) >= _MIN_RUNS_TO_COMPARE else HOW_TO_MEASURE
-    return f": a token costs {format_more_or_less(change.ratio)}. {describe_likely_bill(effect, how)}"
+    return f": a token costs {format_more_or_less(change.ratio)}{extent}. {describe_likely_bill(effect, how)}"
 
 
 def _describe_change(change: SetupChange, month: RecentMonth, accepted_run: Run | None) -> tuple[str, str]:
