@@ -9,8 +9,12 @@ inputs:
     description: "`auto` finds what agents wrote during this job. Or the agent's file, a folder or a glob, several on separate lines. With `monitor-url`, it can also be a session id or `latest N`."
   run:
     description: "Instead of `session`: the output `packed-run` or `run` of an earlier step with `mode: measure`."
+  before:
+    description: "With `mode: compare`, the runs before the change: a file, a folder or a glob, several on separate lines."
+  after:
+    description: The same for the runs after the change.
   mode:
-    description: "`check` judges the run and the pull request's diff; `estimate` judges the diff alone; `measure` only outputs the figures; `guard`, before the agent's step, keeps the budgets and stops a runaway."
+    description: "`check` judges the run and the pull request's diff; `estimate` judges the diff alone; `measure` only outputs the figures; `guard`, before the agent's step, keeps the budgets and stops a runaway; `compare` judges `after` against `before`."
     default: check
   series:
     description: The name under which runs are compared. Unset, it is the workflow, the job and the matrix values.
@@ -24,7 +28,7 @@ inputs:
   baseline-token:
     description: The token for a git `baseline`, and for thresholds that `extends` names, in another repository on this server. Unset, it is `github-token`.
   save:
-    description: Add the run to the history. A run from a fork is never added.
+    description: Add the run, or a change that the label accepts, to the history. Nothing from a fork is added.
     default: "true"
   junit:
     description: Where to write JUnit XML. Unset, it goes to the runner's temporary folder.
@@ -133,6 +137,8 @@ runs:
         CI_BENCH_JOB_TOKEN: ${{ github.token }}
         CI_BENCH_SESSION: ${{ inputs.session }}
         CI_BENCH_RUN: ${{ inputs.run }}
+        CI_BENCH_BEFORE: ${{ inputs.before }}
+        CI_BENCH_AFTER: ${{ inputs.after }}
         CI_BENCH_MODE: ${{ inputs.mode }}
         CI_BENCH_SERIES: ${{ inputs.series }}
         CI_BENCH_THRESHOLDS: ${{ inputs.thresholds }}

@@ -10,8 +10,9 @@ from ci_bench.core.errors import InputError
 from ci_bench.core.place import default_series
 from ci_bench.core.text import code, listed
 
-# The modes in which an input means something. An input that is not listed is never refused.
-_MODES = {"passed": ("check", "measure")}
+# The modes that an input needs, and the inputs that a comparison would ignore.
+_MODES = {"passed": ("check", "measure"), "before": ("compare",), "after": ("compare",)}
+_NOT_FOR_COMPARE = ("session", "run", "task", "suite", "alerts", "monitor_url")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,7 +21,9 @@ class ActionInputs:
 
     session: str = ""
     run: str = ""
-    mode: Literal["check", "measure", "estimate", "guard"] = "check"
+    before: str = ""
+    after: str = ""
+    mode: Literal["check", "measure", "estimate", "guard", "compare"] = "check"
     series: str = ""
     matrix: str = ""
     thresholds: str = ""
@@ -60,16 +63,22 @@ class ActionInputs:
             if name in values and inputs.mode not in modes:
                 wanted = listed([f"`mode: {mode}`" for mode in modes], "or")
                 raise InputError(f"the input `{name}` needs {wanted}; leave it out, or change the mode")
+        for name in _NOT_FOR_COMPARE if inputs.mode == "compare" else ():
+            if getattr(inputs, name) != getattr(cls, name):
+                raise InputError(f"the input `{name.replace('_', '-')}` has no effect in `mode: compare`; leave it out")
         return inputs
 
     @property
     def paths(self) -> list[str]:
-        """`session` holds one path a line."""
-        return [line.strip() for line in self.session.splitlines() if line.strip().lower() not in ("", "auto")]
+        return [path for path in split_paths(self.session) if path.lower() != "auto"]
 
     @property
     def finds_sessions(self) -> bool:
-        return any(line.strip().lower() == "auto" for line in self.session.splitlines())
+        return "auto" in split_paths(self.session.lower())
+
+
+def split_paths(text: str) -> list[str]:
+    return [line.strip() for line in text.splitlines() if line.strip()]
 
 
 def _parse_input(text: str, kind: object) -> str | bool | None:

@@ -73,17 +73,18 @@ def show_report(
     environ: Mapping[str, str], files: OutputFiles, is_enforced: bool, report: Report, how_to_accept: str | None
 ) -> None:
     console.show(terminal.render_report(report, how_to_accept))
-    outputs = {
-        "status": report.status,
-        "verdict": report.verdict,
-        "junit-path": str(files.junit),
-        "report-path": str(files.json),
-    }
-    _set_outputs(environ, outputs | _figure_outputs([each.run for each in report.runs]))
+    _set_outputs(environ, _figure_outputs([each.run for each in report.runs]))
+    show_verdict(environ, files, is_enforced, report.status, report.verdict, wording.annotation(report))
 
+
+def show_verdict(
+    environ: Mapping[str, str], files: OutputFiles, is_enforced: bool, status: str, verdict: str, annotation: str
+) -> None:
+    paths = {"junit-path": str(files.junit), "report-path": str(files.json)}
+    _set_outputs(environ, {"status": status, "verdict": verdict} | paths)
     levels = {"fail": "error" if is_enforced else "warning", "warn": "warning", "learning": "notice"}
-    if report.status in levels:
-        annotate(levels[report.status], wording.annotation(report))
+    if status in levels:
+        annotate(levels[status], annotation)
 
 
 def show_error(environ: Mapping[str, str], decision: Decision, files: OutputFiles, prefix: str = "") -> None:

@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.action import outputs
+from ci_bench.action.compare import judge_sides
 from ci_bench.action.earlier_steps import EarlierSteps
 from ci_bench.action.inputs import ActionInputs
 from ci_bench.action.outputs import CANCELLED
@@ -21,12 +22,14 @@ from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter
 from ci_bench.check.output import markdown
-from ci_bench.check.output.wording import accept_by_label_with_guard
-from ci_bench.check.pipeline import check, decide_error, publish_error
+from ci_bench.check.output.wording import NOT_ENFORCED, accept_by_label, accept_by_label_with_guard
+from ci_bench.check.pipeline import Decision, check, decide_error, publish_error
 from ci_bench.check.report import Report
 from ci_bench.check.saving import save_unjudged
+from ci_bench.compare import output as compare_output
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
+from ci_bench.core import console
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, InputError, NoSession
 from ci_bench.core.files import write_output
 from ci_bench.core.place import Place, series_name
@@ -99,15 +102,12 @@ class ActionStep:
             return self._guard()
         if is_cancelled(self.environ):
             return self._keep_spend()
-        return self._measure() if self.inputs.mode == "measure" else self._check()
+        return self._measure() if self.inputs.mode == "measure" else self._judge()
 
-    def _check(self) -> int:
+    def _judge(self) -> int:
         inputs = self.inputs
         try:
-            request = self._check_request()
-            with self._open_history() as history:
-                save_to = history if inputs.save and not inputs.monitor_url else None
-                decision = check(request, history, self._pull_request, save_to, self._alert())
+            decision = self._compare() if inputs.mode == "compare" else self._check()
         except Exception as error:
             decision = decide_error(error, tolerates_errors=inputs.on_error == "warn")
         if decision.error:
@@ -117,6 +117,33 @@ class ActionStep:
             publish_error(decision, files, self._pull_request)
             outputs.show_error(self.environ, decision, files)
         return decision.exit_status
+
+    def _check(self) -> Decision:
+        request = self._check_request()
+        with self._open_history() as history:
+            save_to = history if self.inputs.save and not self.inputs.monitor_url else None
+            return check(request, history, self._pull_request, save_to, self._alert())
+
+    def _compare(self) -> Decision:
+        inputs, pull_request, files = self.inputs, self._pull_request, outputs.report_files(self.environ)
+        # This job's default series has no runs, so it could not give the pace.
+        place = self._place if self._has_named_series else structs.replace(self._place, series=None)
+        with self._open_history() as history:
+            result, runs = judge_sides(inputs, place, self._thresholds(), history, pull_request)
+
+        how_to_accept = accept_by_label(inputs.accept_label) if pull_request else None
+        how_to_accept = how_to_accept if inputs.fail_on_outlier else NOT_ENFORCED
+        try:
+            compare_output.write_files(files, result, how_to_accept)
+            console.show(compare_output.terminal(result, how_to_accept))
+            outputs.show_verdict(
+                self.environ, files, inputs.fail_on_outlier, result.status, result.verdict, result.verdict
+            )
+            if pull_request:
+                pull_request.comment_with_text(compare_output.markdown(result, how_to_accept), result.status, runs)
+        except Exception as error:  # `on-error: warn` must not turn a failure into a pass
+            return decide_error(error, tolerates_errors=inputs.on_error == "warn" and result.status != "fail")
+        return Decision(exit_status=1 if result.status == "fail" and inputs.fail_on_outlier else 0)
 
     def _measure(self) -> int:
         guards = self._guards()
@@ -132,7 +159,7 @@ class ActionStep:
     def _keep_spend(self) -> int:
         """Saves a cancelled job's runs, or passes them on. It gives no verdict, and leaves comments and alerts."""
         inputs = self.inputs
-        runs = [] if inputs.mode == "estimate" else list(map(_mark_cancelled, self._read_cut_off_runs()))
+        runs = list(map(_mark_cancelled, self._read_cut_off_runs())) if inputs.mode in ("check", "measure") else []
         self._steps.record_runs((run.id for run in runs), inputs.paths)
         outputs.show_cancelled(self.environ, runs)
         if runs and inputs.mode == "check" and inputs.save and not inputs.monitor_url:
@@ -318,7 +345,7 @@ class ActionStep:
             accept_label=self.inputs.accept_label,
             when_to_comment=self.inputs.comment,
             writer=CommentWriter(commit=context.head or "", run_id=context.run_id, attempt=context.attempt),
-            is_estimate=self.inputs.mode == "estimate",
+            mode="check" if self.inputs.mode == "guard" else self.inputs.mode,  # the guard reads the check's label
         )
 
     def _alert(self) -> AlertIssue | None:

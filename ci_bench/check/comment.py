@@ -28,6 +28,7 @@ from ci_bench.check.notes import shared_series
 from ci_bench.check.output import markdown
 from ci_bench.check.report import Report, needs_author_attention
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, UnappliedLimit
+from ci_bench.core.run import Run
 from ci_bench.github.client import GitHub, expect_api_format
 from ci_bench.github.repository import TokenIdentity, comment_marker, has_label, head_commit, last_labelled_at
 
@@ -56,11 +57,11 @@ class PullRequest:
     accept_label: str
     when_to_comment: WhenToComment
     writer: CommentWriter  # this step, before it has a verdict
-    is_estimate: bool = False  # an estimate has its own comment, so that it never replaces a verdict on a run
+    mode: str = "check"  # each mode has its own comment, so that an estimate never replaces a verdict on a run
 
     @cached_property
     def _comment(self) -> "_StickyComment":
-        subject = f"{self.series}\nestimate" if self.is_estimate else self.series
+        subject = self.series if self.mode == "check" else f"{self.series}\n{self.mode}"
         return _StickyComment(self.github, self.identity, self.repository, self.number, subject)
 
     def read_label(self) -> tuple[Label, CommentState]:
@@ -87,8 +88,10 @@ class PullRequest:
         self, report: Report, label: Label, acceptance: Acceptance | None, how_to_accept: str | None
     ) -> list[str]:
         """Posts the verdict. Returns notes for the report."""
-        ours = structs.replace(self.writer, sessions=_hash_run_ids(report), status=report.status)
-        has_judged = bool(report.runs) or self.is_estimate
+        ours = structs.replace(
+            self.writer, sessions=_hash_run_ids([each.run for each in report.runs]), status=report.status
+        )
+        has_judged = bool(report.runs) or self.mode == "estimate"
 
         def render(before: CommentState) -> _CommentContent:
             state = next_state(report, before, label, acceptance)
@@ -101,6 +104,12 @@ class PullRequest:
             ours, render, may_create=needs_author_attention(report) or self.when_to_comment == "always"
         )
         return [shared_series(self.series)] if is_shared else []
+
+    def comment_with_text(self, text: str, status: str, runs: Sequence[Run]) -> None:
+        """Posts a verdict on these runs that is already rendered."""
+        ours = structs.replace(self.writer, sessions=_hash_run_ids(runs), status=status)
+        may_create = status != "pass" or self.when_to_comment == "always"
+        self._post(ours, lambda before: _CommentContent(text, before), may_create=may_create)
 
     def withdraw_verdict(self, error: CiBenchError, estimates: Sequence[str], *, is_tolerated: bool) -> None:
         """Says that this job could not judge, so that the comment stops showing an earlier push's verdict."""
@@ -191,8 +200,8 @@ def _sibling_has_failed(ours: CommentWriter, shown: CommentState) -> bool:
     return shown.writer is not None and shown.writer.status == "fail" and ours.is_sibling_of(shown.writer)
 
 
-def _hash_run_ids(report: Report) -> str:
-    ids = sorted(each.run.id for each in report.runs)
+def _hash_run_ids(runs: Sequence[Run]) -> str:
+    ids = sorted(run.id for run in runs)
     return hashlib.sha256(ascii(ids).encode()).hexdigest()[:12] if ids else ""
 
 
