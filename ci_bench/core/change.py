@@ -6,6 +6,8 @@ from msgspec import Struct
 
 from ci_bench.core.files import ENCODING
 
+WORKFLOW_FOLDER = ".github/workflows"
+
 FileAt = Callable[[str], bytes | None]  # by path, with links followed; None if there is no such file
 
 
@@ -20,6 +22,7 @@ class Change(Struct, frozen=True, kw_only=True):
     paths: frozenset[str]  # a renamed file has both of its names here
     before: FileAt  # where the branch left its base, so that later commits to the base do not count
     after: FileAt
+    list_workflows: Callable[[], list[str]] = list  # their paths, after the change
     workflow: str | None = None  # the path of the workflow that is running, if that is known
     job: str | None = None  # the key of the running job in that workflow
 

@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import quote
 
 from ci_bench.config.files import CommittedFiles
-from ci_bench.core.change import Change, UnreadableFile
+from ci_bench.core.change import WORKFLOW_FOLDER, Change, UnreadableFile
 from ci_bench.core.errors import GitHubError
 from ci_bench.github.client import GitHub, expect_api_format
 from ci_bench.github.context import EventContext
@@ -102,10 +102,22 @@ def pull_request_change(github: GitHub, context: EventContext, job: str | None) 
         except NotAFile:
             return None
 
+    @cache
+    def list_workflows() -> list[str]:
+        try:
+            entries = github.request("GET", f"/repos/{repository}/contents/{WORKFLOW_FOLDER}", ref=head)
+        except GitHubError as error:
+            if error.status == 404:
+                return []
+            raise
+        with expect_api_format():
+            return [str(entry["path"]) for entry in entries]
+
     return Change(
         paths=frozenset(paths),
         before=lambda path: read(path, start()),
         after=lambda path: read(path, head),
+        list_workflows=list_workflows,
         workflow=context.workflow,
         job=job,
     )

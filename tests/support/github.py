@@ -170,6 +170,9 @@ class FakeGitHub:
                 return 204, b""
             case "GET", "contents", *path if content := self.files.get((request.query["ref"], "/".join(path))):
                 return 200, _as_content(content)
+            case "GET", "contents", ".github", "workflows":
+                paths = [path for ref, path in self.files if ref == request.query["ref"]]
+                return 200, [{"path": path} for path in paths if path.startswith(".github/workflows/")]
             case "GET", "pulls", number, "files":
                 size = {name: self.pulls.get(int(number), {}).get(name, 1) for name in ("additions", "deletions")}
                 files = [{"filename": path, **size} for path in self.changed.get(int(number), [])]

@@ -60,4 +60,4 @@ def matches_model(written: str, model: str | None) -> bool:
 
 def _base_name(model: str) -> str:
     name = model.lower().rpartition("/")[2].rpartition("anthropic.")[2]
-    return re.sub(r"(-\d{8}|-v\d+:\d+|[@\[]).*", "", name)
+    return re.sub(r"(-\d{4}-?\d\d-?\d\d|-latest|-v\d+:\d+|[@\[]).*", "", name).replace(".", "-")

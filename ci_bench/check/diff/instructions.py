@@ -18,7 +18,7 @@ from ci_bench.core.parse import lookup
 
 BYTES_PER_TOKEN = 4
 
-_WORKFLOW_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml")
+WORKFLOW_GLOBS = (".github/workflows/*.yml", ".github/workflows/*.yaml", ".gitlab-ci.yml")
 _WILDCARDS = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
 
 _FENCE = re.compile(r"\s*(```|~~~)")
@@ -31,6 +31,7 @@ _PATH_SCOPE = re.compile(r"""(?m)^paths *:(?! *(\[ *\]|["']\*\*["']) *$)""")
 
 class AgentSettings(Struct):
     model: str | None = None
+    is_variable: bool = False  # the model is set through the environment, which ranks higher
     servers: set[str] = field(default_factory=set)
     instruction_paths: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
@@ -58,7 +59,11 @@ def find_setup_paths(change: Change, extra_globs: Iterable[str]) -> set[str]:
 
 
 def changed_workflows(change: Change) -> set[str]:
-    return match_globs(change.paths, _WORKFLOW_GLOBS) | (change.paths & {change.workflow})
+    return match_globs(change.paths, WORKFLOW_GLOBS) | (change.paths & {change.workflow})
+
+
+def changed_actions(change: Change) -> set[str]:
+    return match_globs(change.paths, ("**/action.yml", "**/action.yaml"))
 
 
 def match_globs(paths: Iterable[str], globs: Iterable[str]) -> set[str]:
@@ -84,7 +89,7 @@ def read_settings(file_at: FileAt, files: SetupFiles) -> AgentSettings:
         for document in documents:
             model = lookup(document, key)
             if isinstance(model, str) and model.strip():
-                settings.model = model.strip()
+                settings.model, settings.is_variable = model.strip(), key.startswith("env.")
     for document in documents:
         settings.servers |= _enabled_servers(document.get(files.servers_key))
         settings.instruction_paths += _get_strings(document, files.instructions_key)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ci_bench.config.files import CommittedFiles
 from ci_bench.core import size_limits
-from ci_bench.core.change import Change, UnreadableFile
+from ci_bench.core.change import WORKFLOW_FOLDER, Change, UnreadableFile
 from ci_bench.core.errors import InputError, ThresholdsError
 from ci_bench.core.text import clean, code
 
@@ -20,11 +20,11 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
         raise InputError("--diff takes BASE..HEAD, such as origin/main..HEAD; here BASE is empty")
     base, head = _resolve_commit(base_name), _resolve_commit(head_name or "HEAD")
     start = _merge_base(base, head)
-    names = _git("diff-tree", "-r", "-z", "--name-only", "--no-renames", start, head)
     return Change(
-        paths=frozenset(filter(None, names.decode(errors="replace").split("\0"))),
+        paths=frozenset(_list_paths("diff-tree", "-r", "--no-renames", start, head)),
         before=cache(partial(_file_at, start)),
         after=cache(partial(_file_at, head)),
+        list_workflows=cache(partial(_list_paths, "ls-tree", "--full-tree", head, f"{WORKFLOW_FOLDER}/")),
         workflow=workflow,
     )
 
@@ -55,6 +55,10 @@ def _resolve_commit(name: str, option: str = "--diff") -> str:
 def _merge_base(base: str, head: str) -> str:
     """Falls back to `base`, since a shallow clone may not show where the two diverged."""
     return _git("merge-base", base, head, check=False).decode().strip() or base
+
+
+def _list_paths(command: str, *arguments: str) -> list[str]:
+    return _git(command, "-z", "--name-only", *arguments).decode(errors="replace").split("\0")[:-1]
 
 
 def _file_at(commit: str, path: str) -> bytes | None:

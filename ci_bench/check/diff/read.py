@@ -10,6 +10,7 @@ from ci_bench.check.diff import Diffs, JobProfile, SetupDiff
 from ci_bench.check.diff.instructions import (
     BYTES_PER_TOKEN,
     AgentSettings,
+    changed_actions,
     changed_workflows,
     find_setup_paths,
     load_instructions,
@@ -49,14 +50,14 @@ def attach_diffs(
 
 
 def may_change_setup(open_change: OpenChange | None) -> bool:
-    """Whether a built-in setup path has changed. If GitHub fails, it is assumed that one has."""
+    """Whether a built-in setup path, a workflow or an action has changed. If GitHub fails, that is assumed."""
     if open_change is None:
         return False
     try:
         change = open_change()
     except GitHubError:
         return True
-    return bool(find_setup_paths(change, ()))
+    return bool(find_setup_paths(change, ()) or changed_workflows(change) or changed_actions(change))
 
 
 def read_diffs(
@@ -95,24 +96,23 @@ def read_diff(change: Change, job: JobProfile) -> SetupDiff:
 
 
 def _read_for_agent(files: SetupFiles, change: Change, job: JobProfile) -> SetupDiff:
-    from ci_bench.check.diff.workflow import NamedModels, add_workflow_changes  # it loads yaml
+    from ci_bench.check.diff.workflow import add_workflow_changes  # it loads yaml
 
-    diff = SetupDiff(setup_paths=sorted(find_setup_paths(change, job.extra_globs)))
+    paths = find_setup_paths(change, job.extra_globs)
+    diff = SetupDiff(setup_paths=sorted(paths if job.is_running else paths - {change.workflow}))
+    changes_yaml = changed_workflows(change) or changed_actions(change)
     changed_settings = [path for path in files.settings if path in change.paths]
     before = after = AgentSettings()
-    if diff.setup_paths or files.instructions_key:
+    if diff.setup_paths or changes_yaml or files.instructions_key:
         after = read_settings(change.after, files)
         before = read_settings(change.before, files) if changed_settings else after
     _add_instruction_changes(diff, files, change, before, after)
 
-    settings_models = NamedModels([], [], "")
-    if not (before.unreadable or after.unreadable):
-        file = (changed_settings or files.settings)[-1]
-        settings_models = NamedModels(list(filter(None, [before.model])), list(filter(None, [after.model])), file)
-        diff.new_servers = sorted(after.servers - before.servers)
+    old, new = (AgentSettings(), AgentSettings()) if before.unreadable or after.unreadable else (before, after)
+    diff.new_servers = sorted(new.servers - old.servers)
     # Most pull requests skip this, which matters because each file read is a request to GitHub.
-    if diff.setup_paths or diff.instruction_files or changed_workflows(change):
-        add_workflow_changes(diff, change, job, settings_models)
+    if diff.setup_paths or diff.instruction_files or changes_yaml:
+        add_workflow_changes(diff, change, job, old, new, (changed_settings or files.settings)[-1])
 
     diff.unreadable = sorted(change.paths & {*diff.unreadable, *before.unreadable, *after.unreadable})
     agent_paths = match_globs(change.paths, [*job.extra_globs, *filter(None, [files.own_folder])])

@@ -1,118 +1,205 @@
-"""Finds what a change does to one job's agent in the workflow files: its model, its prompt and its other inputs."""
+"""Finds the workflow that runs a job's agent, and what a change does to its model, prompt, inputs and triggers."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 from ci_bench.check.diff import JobProfile, ModelSwitch, SetupDiff, matches_model
-from ci_bench.check.diff.instructions import BYTES_PER_TOKEN, changed_workflows
-from ci_bench.core.change import Change, FileAt, UnreadableFile, text_at
-from ci_bench.core.parse import lookup
-from ci_bench.github.workflow_file import (
-    YamlMap,
-    as_list,
-    as_map,
-    get_inputs,
-    get_matrix,
-    get_steps,
-    is_ci_bench_step,
-    parse_workflow,
-    runs_known_agent,
+from ci_bench.check.diff.instructions import (
+    BYTES_PER_TOKEN,
+    WORKFLOW_GLOBS,
+    AgentSettings,
+    changed_actions,
+    changed_workflows,
+    match_globs,
 )
+from ci_bench.check.diff.jobs import Job, Workflow, get_strings
+from ci_bench.check.diff.models import describe_launch, find_models, trace_model
+from ci_bench.check.diff.triggers import compare_triggers
+from ci_bench.core.change import Change
+from ci_bench.github.workflow_file import get_inputs, is_ci_bench_step, runs_known_agent
 
-_MODEL_KEY = re.compile(r"(?i)((anthropic|claude|codex|openai|gemini|opencode)_)?model")
-_VALUE = r"""["']?(\$\{\{[^}]{0,200}\}\}|\$\{[^}]{1,200}\}|\$\w+|\w[\w./:@\[\]-]*)"""
-_MODEL_ARGUMENTS = (
-    re.compile(rf"(?<![\w-])--model[= \t]+{_VALUE}"),
-    re.compile(rf"\b(?:codex|gemini|opencode)\b[^\n]{{0,300}}?\s-m[= \t]+{_VALUE}"),
-    re.compile(
-        rf"""(?<![\w-])(?:model|ANTHROPIC_MODEL|GEMINI_MODEL)"?(?:=|(?<=")\s*:\s*(?:\{{\s*"name"\s*:\s*)?){_VALUE}"""
-    ),
-)
-_ARGUMENT_INPUTS = ("claude_args", "codex-args", "settings", "claude_env", "args")  # these can hold a model's name
-_VARIABLE = re.compile(r"\$\{\{\s*env\.(?P<env>\w+)\s*\}\}|\$\{?(?P<shell>\w+)(?::-(?P<default>[^}]+))?\}?")
-_ASSIGNMENT = re.compile(rf"(?<![\w-])([A-Z_]+)={_VALUE}")
-_INPUT = re.compile(r"\$\{\{\s*(?:github\.event\.)?inputs\.([\w-]+)\s*\}\}")
-_MATRIX_VALUE = re.compile(r"\$\{\{\s*matrix\.([\w-]+)\s*\}\}")
-_FALLBACK = re.compile(r"\$\{\{.*\|\|\s*'([^']+)'\s*\}\}")
+# How sure it is that a workflow's job is the one that the runs came from. Only the surest matches count.
+_NO_MATCH, _GUESSED, _LIKELY, _NAMED = range(4)
+_SERIES_OPTION = re.compile(r"""\bci-bench (?:check|record)\b.{0,500}?--series[= ]+["']?([\w./-]+)""", re.DOTALL)
 
 
-class NamedModels(NamedTuple):
-    """The models that one file names, before and after the change."""
+class _Agents:
+    """The jobs that run one series' agent, on one side of the change."""
 
-    before: list[str]
-    after: list[str]
-    file: str
+    def __init__(self, workflow: Workflow, keys: list[str]) -> None:
+        self.workflow, self.keys = workflow, keys
+        self.jobs = [workflow.jobs[key] for key in keys]
+        self.steps = [step for job in self.jobs for step in job.agent_steps]
+
+    def models(self, settings: AgentSettings) -> list[str]:
+        return list(dict.fromkeys(model for job in self.jobs for model in find_models(self.workflow, job, settings)))
+
+    def prompt_bytes(self) -> int:
+        prompts = (get_strings(get_inputs(step.node)).get("prompt", "") for step in self.steps)
+        return sum(len(prompt.encode(errors="replace")) for prompt in prompts)
+
+    def setup(self, settings: AgentSettings) -> list[object]:
+        return [self.models(settings), [job.matrix for job in self.jobs], *map(describe_launch, self.steps)]
+
+    def conditions(self) -> str:
+        needed = [self.workflow.jobs[key] for job in self.jobs for key in self.workflow.needed_by(job)]
+        return " ".join([*(step.conditions for step in self.steps), *(job.conditions for job in needed)])
+
+    def trace(self) -> tuple[list[str], set[str]]:
+        """Returns the text that picks the model while the workflow runs, and the files that the agent depends on."""
+        texts, files = [], {path for step in self.steps for path in step.files}
+        for job in self.jobs:
+            for step in job.agent_steps:
+                found, pickers = trace_model(self.workflow, job, step)
+                texts += found
+                files.update(path for picker in pickers for path in picker.files)
+        return texts, files
 
 
-def add_workflow_changes(diff: SetupDiff, change: Change, job: JobProfile, in_settings: NamedModels) -> None:
-    """Adds the job's model, prompt and other inputs to `diff`. A workflow's model overrides that of the settings."""
-    added_bytes, is_pinned = 0, False
-    for path in sorted(changed_workflows(change).union(filter(None, [change.workflow]))):
-        try:
-            before, after = _WorkflowFile(change.before, path), _WorkflowFile(change.after, path)
-        except UnreadableFile:
-            if change.workflow in (None, path):
-                diff.unreadable.append(path)
+class _Match(NamedTuple):
+    certainty: int
+    before: _Agents
+    after: _Agents
+
+
+def add_workflow_changes(
+    diff: SetupDiff, change: Change, job: JobProfile, old: AgentSettings, new: AgentSettings, settings_file: str
+) -> None:
+    """Adds the job's model, prompt, other inputs and triggers to `diff`. `old` and `new` are the agent's settings."""
+    matches = _find_matches(change, job, settings_changed=old.model != new.model)
+    best = max((match.certainty for match in matches), default=_NO_MATCH)
+    chosen = [match for match in matches if match.certainty == best != _NO_MATCH]
+    is_certain, added_bytes = best > _GUESSED, 0
+    for match in matches:
+        path = match.after.workflow.path
+        if match in chosen or change.workflow is None or (job.is_running and path == change.workflow):
+            diff.unreadable += match.before.workflow.unreadable | match.after.workflow.unreadable
+
+    for _, before, after in chosen:
+        path = after.workflow.path
+        diff.models_in_base += before.models(old)
+        if change.paths & (before.workflow.unreadable | after.workflow.unreadable):
             continue
-        old_keys, is_certain = _find_agent_jobs(before, job.series, change)
-        old_keys, new_keys = _match_jobs(old_keys, before, after)
-
-        old_models, new_models = before.models(old_keys), after.models(new_keys)
-        is_pinned |= is_certain and bool(new_models)
-        diff.models_in_base += old_models
-        switch = None
-        if old_models != new_models:
-            named = NamedModels(old_models or in_settings.before, new_models or in_settings.after, path)
-            switch = _find_switch(named, job.models, is_certain=is_certain)
+        (old_picks, old_files), (new_picks, new_files) = before.trace(), after.trace()
+        files = sorted(change.paths & (old_files | new_files))
+        file = files[0] if before.models(new) != after.models(new) and files else settings_file
+        switch = _find_switch(before.models(old), after.models(new), file, job.models, is_certain=is_certain)
         diff.model = diff.model or switch
 
-        if is_certain and (added := after.prompt_bytes(new_keys) - before.prompt_bytes(old_keys)):
-            added_bytes += added
-            diff.setup_paths.append(path)
+        added = after.prompt_bytes() - before.prompt_bytes() if is_certain else 0
+        added_bytes = max(added_bytes, added, key=abs)  # a run is started by one workflow only
+        # A name with a slash is likely the default one of a job that no workflow has any longer.
+        may_be_ours = is_certain or "/" not in job.series
+        is_repicked = may_be_ours and switch is None and old_picks != new_picks
         is_ours = is_certain or path == change.workflow
-        if is_ours and switch is None and before.agent_setup(old_keys) != after.agent_setup(new_keys):
-            diff.unpriced_paths.append(path)
-            diff.setup_paths.append(path)
+        if is_repicked or (is_ours and switch is None and before.setup(new) != after.setup(new)):
+            diff.may_switch_model |= is_repicked
+            diff.unpriced_paths += files
+        if is_certain or switch or is_repicked:
+            diff.setup_paths += files
+
+        if may_be_ours and before.jobs:
+            conditions = before.conditions() + after.conditions()
+            is_sole = is_certain and len(chosen) == 1
+            diff.runs_ratio, events = compare_triggers(
+                before.workflow.events, after.workflow.events, conditions, is_sole=is_sole
+            )
+            diff.changed_triggers = sorted({*diff.changed_triggers, *events})
 
     diff.added_tokens += round(added_bytes / BYTES_PER_TOKEN)
-    diff.models_in_base = diff.models_in_base or in_settings.before
-    if not (diff.model or is_pinned):
-        diff.model = _find_switch(in_settings, job.models, is_certain=True)
+    diff.models_in_base = diff.models_in_base or list(filter(None, [old.model]))
+    if not (diff.model or is_certain) and old.model != new.model:
+        diff.model = ModelSwitch(old.model, new.model, settings_file)
     if diff.model:
         diff.setup_paths.append(diff.model.file)
 
 
-def _find_agent_jobs(workflow: "_WorkflowFile", series: str, change: Change) -> tuple[list[str], bool]:
-    """Returns the keys of the workflow's jobs that run this series' agent, and whether that is certain."""
-    is_running = workflow.path == change.workflow
-    keys = workflow.jobs_for_series(series)
-    if not keys and is_running and change.job:
-        keys = [change.job]
-    if found := workflow.agent_jobs(keys):
-        return found, True
-    if is_running or (change.workflow is None and not workflow.has_gate):
-        return workflow.agent_jobs(list(workflow.jobs)), False
-    return [], False
+def _find_matches(change: Change, job: JobProfile, *, settings_changed: bool) -> list[_Match]:
+    """Reads the running and the changed workflows. Each other one is a request, so those are read only if needed."""
+    paths = changed_workflows(change).union(filter(None, [change.workflow]))
+    matches = [_match(path, change, job) for path in sorted(paths)]
+    is_named = any(match.certainty == _NAMED for match in matches)
+    changed = [match for match in matches if match.after.workflow.path in change.paths]
+    if (
+        changed_actions(change)
+        or any("workflow_call" in match.before.workflow.events for match in changed)
+        or any(match.certainty and match.before.workflow.events != match.after.workflow.events for match in changed)
+        or (not is_named and (settings_changed or any(match.certainty for match in changed)))
+    ):
+        matches += [
+            _match(path, change, job) for path in sorted(match_globs(change.list_workflows(), WORKFLOW_GLOBS) - paths)
+        ]
+    # A reusable workflow gets its inputs and its triggers from its callers, which have its jobs already.
+    called = {path for match in matches for path in match.before.workflow.files - {match.before.workflow.path}}
+    return [
+        match
+        for match in matches
+        if match.before.workflow.path not in called
+        or match.before.workflow.events.keys() - {"workflow_call", "workflow_dispatch"}
+    ]
 
 
-def _match_jobs(keys: list[str], before: "_WorkflowFile", after: "_WorkflowFile") -> tuple[list[str], list[str]]:
-    """Returns the keys before and after the change. If none is left, new agent jobs count as renamed ones."""
+def _match(path: str, change: Change, job: JobProfile) -> _Match:
+    """Finds the workflow's jobs that run this series' agent. If none is left, new agent jobs count as renamed ones."""
+    before = Workflow(lambda path: (change.before if path in change.paths else change.after)(path), path)
+    after = Workflow(change.after, path)
+    is_running = job.is_running and path == change.workflow
+    scores = {key: _score(before, key, job.series, change.job if is_running else None) for key in before.jobs}
+    certainty = max(scores.values(), default=_NO_MATCH)
+    keys = _agent_jobs(before, [key for key, score in scores.items() if score == certainty != _NO_MATCH])
+    if not keys:
+        has_gate = any(map(_recorded_names, before.jobs.values()))
+        may_guess = is_running or (change.workflow is None and not has_gate and change.paths & before.files)
+        keys = _agent_jobs(before, list(before.jobs)) if may_guess else []
+        certainty = _GUESSED if keys else _NO_MATCH
     kept = [key for key in keys if key in after.jobs]
-    if keys and not kept and (renamed := after.agent_jobs([key for key in after.jobs if key not in before.jobs])):
-        return keys, renamed
-    return kept, kept
+    if keys and not kept and (renamed := _agent_jobs(after, [key for key in after.jobs if key not in before.jobs])):
+        return _Match(certainty, _Agents(before, keys), _Agents(after, renamed))
+    return _Match(certainty, _Agents(before, kept), _Agents(after, kept))
 
 
-def _find_switch(named: NamedModels, used_models: Sequence[str], *, is_certain: bool) -> ModelSwitch | None:
+def _score(workflow: Workflow, key: str, series: str, running_key: str | None) -> int:
+    names, ids = _recorded_names(workflow.jobs[key]), key.split("/")
+    is_default = any(f"{series}/".startswith(f"{workflow.name}/{each}/") for each in ids)
+    is_running = ids[-1] == running_key
+    if series in names or (is_default and not any(names)) or (is_running and names and len(ids) == 1):
+        return _NAMED
+    globs = (re.sub(r"\$\{\{.*?\}\}", "*", name[:300]) for name in names)
+    is_like = any(fnmatchcase(series, glob) for glob in globs if glob.strip("*"))
+    return _LIKELY if is_like or is_default or is_running or (series in ids and not names) else _NO_MATCH
+
+
+def _recorded_names(job: Job) -> list[str]:
+    """Returns the series under which the job's ci-bench steps judge or record runs. The default name is empty."""
+    steps = [get_strings(get_inputs(step.node)) for step in job.steps if is_ci_bench_step(step.node)]
+    names = [inputs.get("series", "") for inputs in steps if inputs.get("mode") != "estimate"]
+    return names + [name for step in job.steps for name in _SERIES_OPTION.findall(str(step.node.get("run")))]
+
+
+def _agent_jobs(workflow: Workflow, keys: list[str]) -> list[str]:
+    """Returns those of the jobs that run an agent, or else those among the jobs that they need."""
+
+    def runs_agent(key: str) -> bool:
+        job = workflow.jobs[key]
+        is_known = any(runs_known_agent(step.node) for step in job.agent_steps)
+        return is_known or bool(find_models(workflow, job, AgentSettings()))
+
+    needed = [need for key in keys for need in workflow.needed_by(workflow.jobs[key])]
+    return list(filter(runs_agent, keys)) or list(filter(runs_agent, needed))
+
+
+def _find_switch(
+    before: list[str], after: list[str], file: str, used_models: Sequence[str], *, is_certain: bool
+) -> ModelSwitch | None:
     """If the file names several models, or may be another job's, only a model that this job uses counts."""
-    if not named.before:
-        return ModelSwitch(None, named.after[0], named.file) if named.after else None
-    pairs = _pair_models(named.before, named.after)
-    if used_models and (len(named.before) > 1 or not is_certain):
+    if not before:
+        return ModelSwitch(None, after[0], file) if after else None
+    pairs = _pair_models(before, after)
+    if used_models and (len(before) > 1 or not is_certain):
         pairs = [(old, new) for model in used_models for old, new in pairs if matches_model(old, model)]
-    return ModelSwitch(*pairs[0], named.file) if pairs else None
+    return ModelSwitch(*pairs[0], file) if pairs else None
 
 
 def _pair_models(before: list[str], after: list[str]) -> list[tuple[str, str | None]]:
@@ -123,110 +210,3 @@ def _pair_models(before: list[str], after: list[str]) -> list[tuple[str, str | N
         return [(old, new) for old, new in zip(before, after, strict=True) if old != new]
     added = [model for model in after if model not in before] or after
     return [(old, added[0] if added else None) for old in before if old not in after]
-
-
-class _WorkflowFile:
-    """A workflow on one side of the change. A file that does not exist has no jobs."""
-
-    def __init__(self, file_at: FileAt, path: str) -> None:
-        root = parse_workflow((text_at(file_at, path) or "").encode())
-        if root is None:
-            raise UnreadableFile(path)
-        self.path, self._root = path, root
-        jobs = as_map(root.get("jobs")) or root  # GitLab's jobs are at the top level
-        self.jobs: dict[str, YamlMap] = {key: job for key, job in jobs.items() if isinstance(job, dict)}
-
-    @property
-    def has_gate(self) -> bool:
-        """Whether a ci-bench step does more than estimate."""
-        return any(inputs.get("mode") != "estimate" for job in self.jobs.values() for inputs in _ci_bench_inputs(job))
-
-    def jobs_for_series(self, series: str) -> list[str]:
-        """Returns the jobs whose ci-bench step names the series, or that have it as their default name."""
-        workflow_name, keys = self._root.get("name") or self.path, []
-        for key, job in self.jobs.items():
-            names = [str(inputs.get("series") or "") for inputs in _ci_bench_inputs(job)]
-            globs = (re.sub(r"\$\{\{.*?\}\}", "*", name[:300]) for name in names)
-            is_named = series in names or any(fnmatchcase(series, glob) for glob in globs if glob.strip("*"))
-            if is_named or series == key or f"{series}/".startswith(f"{workflow_name}/{key}/"):
-                keys.append(key)
-        return keys
-
-    def agent_jobs(self, keys: list[str]) -> list[str]:
-        """Returns those of the jobs that run an agent, or else those among the jobs that they need."""
-        needed = [need for key in keys for need in as_list(self.jobs.get(key, {}).get("needs"))]
-        return list(filter(self._runs_agent, keys)) or list(filter(self._runs_agent, needed))
-
-    def models(self, keys: list[str]) -> list[str]:
-        return list(dict.fromkeys(model for key in keys for model in self._job_models(self.jobs[key])))
-
-    def prompt_bytes(self, keys: list[str]) -> int:
-        prompts = (get_inputs(step).get("prompt") for key in keys for step in _agent_steps(self.jobs[key]))
-        return sum(len(prompt.encode(errors="replace")) for prompt in prompts if isinstance(prompt, str))
-
-    def agent_setup(self, keys: list[str]) -> list[object]:
-        """Returns what the agents are started with, for comparing. Prompts are left out, since they are priced."""
-        parts: list[object] = []
-        for job in (self.jobs[key] for key in keys):
-            parts += [_variables(self._root) | _variables(job), job.get("strategy")]
-            for step in _agent_steps(job):
-                parts += [step.get("uses"), step.get("run"), step.get("env"), get_inputs(step) | {"prompt": ""}]
-        return parts
-
-    def _runs_agent(self, key: object) -> bool:
-        if not isinstance(key, str) or key not in self.jobs:
-            return False
-        return any(map(runs_known_agent, _agent_steps(self.jobs[key]))) or bool(self.models([key]))
-
-    def _job_models(self, job: YamlMap) -> list[str]:
-        """A model in a step's arguments overrides those in variables."""
-        shared = _variables(self._root) | _variables(job)
-        in_arguments, in_variables = [], []
-        for step in _agent_steps(job):
-            variables = shared | _variables(step) | dict(_ASSIGNMENT.findall(str(step.get("run", ""))))
-            in_arguments += [model for name in _model_arguments(step) for model in self._resolve(name, variables, job)]
-            names = (name for key, name in variables.items() if _MODEL_KEY.fullmatch(key))
-            in_variables += [model for name in names for model in self._resolve(name, variables, job)]
-        return in_arguments or in_variables
-
-    def _resolve(self, name: str, variables: dict[str, str], job: YamlMap) -> list[str]:
-        """Returns the values that this file gives to a variable or an expression, or else the name unchanged."""
-        name = name.strip()
-        if variable := _VARIABLE.fullmatch(name):
-            name = variables.get(variable["env"] or variable["shell"], variable["default"] or name).strip()
-        values: list[object] = []
-        if found := _MATRIX_VALUE.fullmatch(name):
-            matrix = as_map(get_matrix(job))
-            included = [as_map(leg).get(found[1]) for leg in as_list(matrix.get("include"))]
-            values = as_list(matrix.get(found[1])) + included
-        elif found := _INPUT.fullmatch(name):
-            events = as_map(self._root.get("on")).values()
-            values = [lookup(as_map(event), f"inputs.{found[1]}.default") for event in events]
-        elif found := _FALLBACK.fullmatch(name[:300]):
-            values = [found[1]]
-        return [value for value in values if value and isinstance(value, str)] or list(filter(None, [name]))
-
-
-def _ci_bench_inputs(job: YamlMap) -> list[YamlMap]:
-    return [get_inputs(step) for step in get_steps(job) if is_ci_bench_step(step)]
-
-
-def _agent_steps(job: YamlMap) -> list[YamlMap]:
-    """If no step runs a known agent, any step but ci-bench's may run the team's own."""
-    steps = [step for step in get_steps(job) if not is_ci_bench_step(step)]
-    return list(filter(runs_known_agent, steps)) or steps
-
-
-def _variables(node: YamlMap) -> dict[str, str]:
-    variables = as_map(node.get("env")) | as_map(node.get("variables"))
-    return {key: value for key, value in variables.items() if isinstance(value, str)}
-
-
-def _model_arguments(step: YamlMap) -> Iterator[str]:
-    inputs = {key: value for key, value in get_inputs(step).items() if isinstance(value, str)}
-    yield from (value for key, value in inputs.items() if _MODEL_KEY.fullmatch(key))
-    for text in (step.get("run"), *map(inputs.get, _ARGUMENT_INPUTS)):
-        lines = text.replace("\\\n", " ").split("\n") if isinstance(text, str) else []
-        command = "\n".join(line for line in lines if not re.match(r"\s*(#|ci-bench\s)", line))
-        for pattern in _MODEL_ARGUMENTS:
-            yield from pattern.findall(command)

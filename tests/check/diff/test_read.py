@@ -116,7 +116,8 @@ ACTION = "uses: anthropics/claude-code-action@v1\n        with: "
     "text",
     [
         workflow(ACTION + "{claude_args: '--max-turns 5 --model MODEL_NAME --fallback-model x'}"),
-        workflow(ACTION + """{claude_args: '--model="MODEL_NAME"'}""", top="env: {ANTHROPIC_MODEL: other}"),
+        workflow(ACTION + """{claude_args: '--model="MODEL_NAME"'}"""),
+        workflow("run: claude -p --model MODEL_NAME", top="env: {ANTHROPIC_MODEL: other}"),
         workflow(ACTION + "{model: MODEL_NAME}"),
         workflow(ACTION + """{settings: '{"model": "MODEL_NAME"}'}"""),
         workflow(ACTION + "{claude_args: '--model ${{ env.M }}'}", top="env: {M: MODEL_NAME}"),
