@@ -234,3 +234,14 @@ def test_one_runs_oddity_neither_opens_nor_closes_an_issue(job, github):
 def test_tolerating_a_missing_session_does_not_pass_the_diff(job):
     assert job(1, tree(tokens=60_000), session="missing", on_error="warn", exit=1).outputs["status"] == "fail"
     assert job(2, tree(tokens=200), session="missing", on_error="warn").outputs["status"] == "error"
+
+
+def test_a_model_in_a_local_action_of_another_workflow_is_priced(action, github):
+    add(github.history, series(series="Nightly/agent", repository=REPOSITORY))
+    nightly = {".github/workflows/nightly.yml": "name: Nightly\njobs: {agent: {steps: [{uses: ./ask}]}}"}
+    before, after = (
+        tree() | nightly | {"ask/action.yml": f"runs: {{steps: [{{run: claude -p hi --model {model}}}]}}"}
+        for model in (SONNET, OPUS)
+    )
+    action(payload={"pull_request": github.open_pull(1, before, after)}, environ=RUNNING, mode="estimate", exit=1)
+    assert "`Nightly/agent`" in comment(github, 1) and OPUS in comment(github, 1)
