@@ -3,6 +3,7 @@
 The folder holds CSV files with the columns group, task, cost_usd, total_tokens and tool_calls: `openhands_*` (every
 run another task), `thol_*` (repeats of tasks) and `aeon_*` (scheduled jobs in time order). The setup check also
 needs model, the four kinds of tokens and model_calls, and `entire_*` (interactive sessions) for first_prompt_tokens.
+Its subfolder `changes` is for benchmarks/changes.py. A simulated change is applied to a real run's own figures.
 """
 
 import random
@@ -15,6 +16,7 @@ from statistics import mean, median
 import click
 from msgspec import structs
 
+from benchmarks.changes import DRAWS, calibrate_real_changes
 from benchmarks.common import Targets
 from benchmarks.populations import TOTALS, Populations, load
 from ci_bench.analysis.backtest import replay, summarize_replay
@@ -77,7 +79,7 @@ def drift_rate(pools: Populations, factor: float, draws: int) -> float:
 def calibrate_scores(folder: Path, draws: int, targets: Targets) -> None:
     same, mixed, logs = load(folder, "thol"), load(folder, "openhands", by_task=False), load(folder, "aeon")
     factors = (1, 1.5, 2, 3, 5, 10)
-    caught = " | ".join(f"Caught {factor:g}×" for factor in factors[1:])
+    caught = " | ".join(f"Caught {factor:g}×, simulated" for factor in factors[1:])
     print(f"| Tasks | Baseline | Method | False alarms | {caught} |")
     rates = {}
     for name, pools, n in (
@@ -106,7 +108,7 @@ def calibrate_scores(folder: Path, draws: int, targets: Targets) -> None:
             print(f"{file} in order, {method}: {failed} of {judged} judged runs fail ({failed / judged:.1%})")
     for name, pools in (("same", same), ("mixed", mixed)):
         unchanged, stepped = drift_rate(pools, 1, draws), drift_rate(pools, 1.5, draws)
-        print(f"drift, {name}: unchanged {unchanged:.1%}, 1.5× step {stepped:.1%}")
+        print(f"drift, {name}: unchanged {unchanged:.1%}, simulated 1.5× step {stepped:.1%}")
     pairs = [
         a.cost_usd / b.cost_usd for pool in same.values() for a, b in permutations(pool, 2) if a.cost_usd and b.cost_usd
     ]
@@ -115,9 +117,11 @@ def calibrate_scores(folder: Path, draws: int, targets: Targets) -> None:
 
     targets.at_most("log, 30 runs, same task: false alarms, %", 100 * rates["same", 30, "log"][1], 1.5)
     targets.at_most("log, 30 runs, mixed tasks: false alarms, %", 100 * rates["mixed", 30, "log"][1], 1.5)
-    targets.at_least("log, 30 runs, same task: doublings caught, %", 100 * rates["same", 30, "log"][2], 65)
+    targets.at_least("log, 30 runs, same task: simulated doublings caught, %", 100 * rates["same", 30, "log"][2], 65)
     targets.at_most("ten paired tasks: false alarms, %", 100 * suite_failure_rate(same, 1, draws // 2), 2.5)
-    targets.at_least("ten paired tasks: 1.5× rises caught, %", 100 * suite_failure_rate(same, 1.5, draws // 2), 90)
+    targets.at_least(
+        "ten paired tasks: simulated 1.5× rises caught, %", 100 * suite_failure_rate(same, 1.5, draws // 2), 90
+    )
 
 
 # The setup check. Each change is applied to a real run's own tokens.
@@ -152,9 +156,9 @@ def finding_statuses(report: RunReport, kind: str) -> list[str]:
     return [finding.status for finding in report.setup if finding.kind == kind]
 
 
-def calibrate_changes(mixed: Populations, count: int, targets: Targets) -> None:
+def calibrate_simulated_changes(mixed: Populations, count: int, targets: Targets) -> None:
     samples = draw_samples(mixed, count, SETUP_BASELINE_RUNS)
-    print("| Change | Fails without the set-up check | Fails with it |")
+    print("| Simulated change, on a run's own tokens | Fails without the setup check | Fails with it |")
     rates = {}
     for name, change in (
         ("None", without_task),
@@ -170,10 +174,10 @@ def calibrate_changes(mixed: Populations, count: int, targets: Targets) -> None:
         ]
         print(f"| {name} | {rates[name][0]:.1f}% | {rates[name][1]:.1f}% |", flush=True)
     unchanged, model, half, whole = rates.values()
-    targets.at_most("set-up: more false alarms, points", unchanged[1] - unchanged[0], 0.5)
-    targets.at_least("set-up: model changes that fail, %", model[1], 90)
-    targets.at_least("set-up: half-broken caches that fail, %", half[1], 80)
-    targets.at_least("set-up: broken caches that fail, %", whole[1], 95)
+    targets.at_most("setup: more false alarms, points", unchanged[1] - unchanged[0], 0.5)
+    targets.at_least("setup: simulated model changes that fail, %", model[1], 90)
+    targets.at_least("setup: simulated half-broken caches that fail, %", half[1], 80)
+    targets.at_least("setup: simulated broken caches that fail, %", whole[1], 95)
 
 
 def calibrate_unchanged_runs(name: str, pools: Populations, count: int, targets: Targets) -> None:
@@ -201,7 +205,7 @@ def calibrate_steps(count: int, targets: Targets) -> None:
         reported.append(
             finding_statuses(judge(runs[-1:], runs[-SETUP_BASELINE_RUNS - 1 : -1]).runs[0], "step") == ["warn"]
         )
-    targets.at_least("30% steps said by their third run, %", percent(reported), 99)
+    targets.at_least("simulated 30% steps reported by their third run, %", percent(reported), 99)
 
 
 def add_heavy_task(pool: list[Run]) -> list[Run]:
@@ -222,7 +226,7 @@ def add_heavy_task(pool: list[Run]) -> list[Run]:
 def calibrate_heavy_tasks(mixed: Populations, count: int, targets: Targets) -> None:
     pools = {key: add_heavy_task(pool) for key, pool in mixed.items()}
     rng = random.Random(1)
-    print("| Heavy runs | Baseline | Over the plain limit | Fail |")
+    print("| Simulated heavy runs | Baseline | Over the plain limit | Fail |")
     for name, size, rename in (("named", 30, None), ("unnamed", 30, without_task), ("unnamed", 100, without_task)):
         over, failed = [], []
         for _ in range(count):
@@ -240,7 +244,7 @@ def calibrate_heavy_tasks(mixed: Populations, count: int, targets: Targets) -> N
 
 def calibrate_setup(folder: Path, count: int, targets: Targets) -> None:
     mixed = load(folder, "thol", with_details=True, by_task=False)
-    calibrate_changes(mixed, count, targets)
+    calibrate_simulated_changes(mixed, count, targets)
     for name, pools in (
         ("THOL, mixed tasks", mixed),
         ("THOL, one task", load(folder, "thol", with_details=True)),
@@ -262,6 +266,7 @@ def main(folder: Path, draws: int) -> None:
     targets = Targets()
     calibrate_scores(folder, draws, targets)
     calibrate_setup(folder, draws // 2, targets)
+    calibrate_real_changes(folder / "changes", DRAWS, targets)
     targets.exit()
 
 

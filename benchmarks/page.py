@@ -23,7 +23,7 @@ def in_150_jobs(runs: list[Run]) -> Iterator[Run]:
 
 
 def with_runaways(runs: Iterable[Run]) -> Iterator[Run]:
-    """One run in a hundred does ten times the work. Each outlier costs a set-up check."""
+    """One run in a hundred does ten times the work. Each outlier costs a setup check."""
     chance = random.Random(1)
     for run in runs:
         if run.cost_usd and chance.random() < 0.01:
