@@ -1,22 +1,26 @@
 """Finds and describes the lasting changes in a job's cost: when each began, its size, and what changed in the setup.
 
 The check looks for a change at the end of a history. This applies the same rules along the whole of it.
+The search uses medians, which a runaway cannot move. The size is a ratio of means, as in `compare`, like a bill.
 """
 
 import math
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
+from functools import cache
 from itertools import groupby, pairwise
 from operator import attrgetter
 from statistics import median
 from typing import Literal
 
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 from numpy.lib.stride_tricks import sliding_window_view
 
 from ci_bench.check.baseline import JudgingContext
+from ci_bench.check.estimator import RatioEstimate, estimate_ratio
 from ci_bench.check.scores import FloatArray
 from ci_bench.check.setup.checks import (
     MIN_NOISE,
@@ -41,7 +45,7 @@ from ci_bench.check.setup.comparison import (
 from ci_bench.core.figures import format_usd
 from ci_bench.core.run import UNIX_EPOCH, Run
 from ci_bench.history.sums import Period
-from ci_bench.spend.wording import format_day
+from ci_bench.spend.wording import format_day, format_percent_change
 
 _MIN_SEARCHED_TIME = timedelta(days=180)
 _MIN_TIME_BEFORE = timedelta(days=30)  # before the first day, as a baseline
@@ -63,14 +67,18 @@ class CostChange(Struct, kw_only=True):
     """A lasting change in what a job's run costs."""
 
     date: datetime  # of the first run at the new cost
-    ratio: float
-    usual_usd: float | None  # the median run before. None if only the setup check shows the change
-    usd: float  # the median run since
+    size: RatioEstimate  # of all runs until the next change, against those since the last
     findings: list[SetupChange]  # what the setup check found at that time
     differences: Differences
     failures: Literal["began", "ended"] | None  # whether most runs began or ceased to fail then
     ended_at: datetime | None = None  # set if the next change went back to the earlier cost
     is_reversal: bool = False  # this change undoes the one before
+
+    @property
+    def is_clear(self) -> bool:
+        """Whether the interval rules out an unchanged cost."""
+        low, high = self.size.low, self.size.high
+        return low is not None and high is not None and not round(low, 9) <= 1 <= round(high, 9)
 
 
 def search_start(days: Period) -> datetime:
@@ -90,38 +98,60 @@ def find_cost_changes(runs: list[Run], context: JudgingContext) -> list[CostChan
     setups, count = _find_new_setups(costs, context), len(costs.runs)
     steps = [step for start, end in pairwise([0, *setups, count]) for step in costs.find_steps(start, end)]
     starts = sorted([*setups, *steps])
-    changes = [
-        _measure_change(costs, previous, start, end, setups.get(start, []))
-        for previous, start, end in zip([0, *starts], starts, [*starts[1:], count], strict=False)
-    ]
-    changes = [change for change in changes if _is_large(change.ratio)]
+
+    @cache
+    def measure(previous: int, start: int, end: int) -> CostChange | None:
+        return _measure_change(costs, previous, start, end, setups.get(start, []))
+
+    while True:
+        measured = list(map(measure, [0, *starts], starts, [*starts[1:], count]))
+        if None not in measured:
+            break
+        del starts[measured.index(None)]  # no change after all, so its runs count for the changes beside it
+    changes = list(filter(None, measured))
     for change, following in pairwise(changes):
-        if not change.is_reversal and not _is_large(change.ratio * following.ratio):
+        if not change.is_reversal and _undoes(following, change):
             change.ended_at, following.is_reversal = following.date, True
     return changes
 
 
+def _undoes(following: CostChange, change: CostChange) -> bool:
+    """A new model that is still in use has not ended, even if something else has brought the cost back."""
+    if change.differences.model and not following.differences.model:
+        return False
+    is_back = _is_large(change.size.ratio) and not _is_large(change.size.ratio * following.size.ratio)
+    return is_back and change.is_clear and following.is_clear
+
+
 def _is_large(ratio: float) -> bool:
-    return max(ratio, 1 / ratio) >= MIN_STEP_RATIO
+    return not 1 / MIN_STEP_RATIO < ratio < MIN_STEP_RATIO
 
 
 def _measure_change(
     costs: "_CostSeries", previous: int, start: int, end: int, setup_changes: list[SetupChange]
-) -> CostChange:
-    """Compares the runs from `start` to `end` with those from `previous` to `start`."""
-    runs = costs.runs
-    usual_usd, usd = costs.median_usd(previous, start), costs.median_usd(start, end)
-    shows_in_costs = not setup_changes or costs.has_step(previous, start, end)
+) -> CostChange | None:
+    """Compares the runs from `start` to `end` with those from `previous` to `start`.
+
+    It returns None unless the setup changed much, or the median and the mean both moved far in the same direction.
+    """
+    runs, size = costs.runs, estimate_ratio(costs.all_runs(previous, start), costs.all_runs(start, end))
+    if size is None:
+        return None
+    median_ratio = costs.median_usd(start, end) / costs.median_usd(previous, start)
+    has_moved = _is_large(median_ratio) and _is_large(size.ratio) and (median_ratio > 1) == (size.ratio > 1)
+    if not has_moved and not _is_large(math.prod(each.ratio for each in setup_changes)):
+        return None
     # Noise can put a step a run or two away from its cause, so the nearest runs are left out of the comparison.
     end_of_before = max(start - MIN_STEP_RUNS + 1, previous + 1)
     before = runs[max(previous, end_of_before - USUAL_RUNS) : end_of_before]
+    differences = find_differences(runs[min(start + MIN_STEP_RUNS, end) - 1], Split(before, []))
+    for found in (each.differences for each in setup_changes):
+        differences.model, differences.tier = found.model or differences.model, found.tier or differences.tier
     return CostChange(
         date=costs.dates[start],
-        ratio=usd / usual_usd if shows_in_costs else math.prod(each.ratio for each in setup_changes),
-        usual_usd=usual_usd if shows_in_costs else None,
-        usd=usd,
+        size=size,
         findings=setup_changes,
-        differences=find_differences(runs[min(start + MIN_STEP_RUNS, end) - 1], Split(before, [])),
+        differences=differences,
         failures=_compare_failures(runs[previous:start], runs[start:end]),
     )
 
@@ -140,7 +170,8 @@ class _CostSeries:
     """
 
     def __init__(self, runs: list[Run], min_runs: int) -> None:
-        self.runs = _drop_isolated_failures([run for run in runs if run.date and run.value("cost_usd")])
+        self._dated = [run for run in runs if run.date]
+        self.runs = _drop_isolated_failures([run for run in self._dated if run.value("cost_usd")])
         self.dates = [run.date or UNIX_EPOCH for run in self.runs]
         self.independent = _pick_one_per_burst(self.runs, self.dates)
         self._logs, self._min_runs = _log_costs(self.runs), min_runs
@@ -152,6 +183,12 @@ class _CostSeries:
         else:
             self._indexes = np.array(self.independent, dtype=int)
             self._points = self._logs[self._indexes]
+
+    def all_runs(self, start: int, end: int) -> list[Run]:
+        """Returns every run between those dates. The search skips failed runs, but they were paid for."""
+        first = bisect_left(self._dated, self.dates[start], key=attrgetter("date")) if start else 0
+        last = bisect_left(self._dated, self.dates[end], key=attrgetter("date")) if end < len(self.runs) else None
+        return self._dated[first:last]
 
     def median_usd(self, start: int, end: int) -> float:
         return float(np.exp(np.median(self._logs[start:end])))
@@ -169,10 +206,6 @@ class _CostSeries:
                 earliest = max(earliest, found[-1] + 1)
             found.append(earliest + _find_start_of_level(self._logs[earliest : latest + 1], old, new))
         return found
-
-    def has_step(self, previous: int, start: int, end: int) -> bool:
-        first, split, last = self._indexes.searchsorted([previous, start, end])
-        return _is_step(self._points[first:split], self._points[split:last], self._min_runs)
 
 
 def _median(logs: FloatArray) -> float:
@@ -330,34 +363,45 @@ def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
 # Wording
 
 
-def describe_ratio(ratio: float) -> str:
-    """Returns, for example, `2.2 times as expensive`, `30% more expensive` or `40% cheaper`."""
-    if ratio >= 1.95:
-        return f"{ratio:,.1f} times as expensive"
-    return f"{abs(ratio - 1):.0%} {'more expensive' if ratio > 1 else 'cheaper'}"
+def describe_size(change: CostChange) -> str:
+    """Returns a label, such as `30% more expensive (+21% to +40%)`."""
+    return "{} ({})".format(*_describe_clear_size(change.size)) if change.is_clear else "unclear change"
+
+
+def _describe_clear_size(size: RatioEstimate) -> tuple[str, str]:
+    """Returns the ratio and its interval, in the same unit."""
+    if size.ratio >= 1.95:
+        return f"{size.ratio:,.1f} times as expensive", f"{size.low:,.1f} to {size.high:,.1f} times"
+    direction = "more expensive" if size.ratio > 1 else "cheaper"
+    return f"{abs(size.ratio - 1):.0%} {direction}", f"{_percent(size.low)} to {_percent(size.high)}"
+
+
+def _percent(ratio: float | None) -> str:
+    return format_percent_change(ratio, 1)
 
 
 def describe_cost_change(change: CostChange) -> str:
     """Describes a lasting change in a job's cost: its size, date and cause, and when it ended."""
-    became = f"became {describe_ratio(change.ratio)} on {format_day(change.date)}"
-    if change.usual_usd is None:
-        text = f"The same work {became}."
+    size, day = change.size, format_day(change.date)
+    means = f"from {format_usd(size.before, 'auto')} to {format_usd(size.after, 'auto')}"
+    if change.is_clear:
+        ratio, interval = _describe_clear_size(size)
+        text = f"The mean run became {ratio} on {day}, {means} (90% interval {interval})."
     else:
-        text = f"A usual run {became}, from {format_usd(change.usual_usd, 'auto')} to {format_usd(change.usd, 'auto')}."
+        interval = f"90% interval {_percent(size.low)} to {_percent(size.high)}" if size.low else "too few runs to tell"
+        measured = f"the mean run went {means} ({_percent(size.ratio)}; {interval})"
+        text = f"It is not clear how a change on {day} affected the cost: {measured}."
     end = f" That ended on {format_day(change.ended_at)}." if change.ended_at else ""
     return f"{text} {_describe_cause(change)}{end}"
 
 
 def _describe_cause(change: CostChange) -> str:
-    causes, evidence = change.differences, []
-    for finding in change.findings:
-        found = finding.differences
-        causes = structs.replace(causes, model=found.model or causes.model, tier=found.tier or causes.tier)
-        evidence.append(_describe_evidence(finding))
+    evidence = list(map(_describe_evidence, change.findings))
     if change.failures:
         when = "From" if change.failures == "began" else "Until"
         evidence.append(f" {when} then, most of its runs failed or were stopped.")
-    return ("".join(evidence) + describe_differences(causes)).strip() or "The history shows no change in its setup."
+    cause = "".join(evidence) + describe_differences(change.differences)
+    return cause.strip() or "The history shows no change in its setup."
 
 
 def _describe_evidence(finding: SetupChange) -> str:

@@ -115,7 +115,15 @@ def _add_causes(
 
     for job, increase in increases.items():
         increase.causes = [
-            IncreaseCause(date=change.date.date(), ratio=change.ratio, text=describe_cost_change(change))
+            IncreaseCause(
+                date=change.date.date(),
+                started_at=change.date,
+                ratio=change.size.ratio,
+                ratio_low=change.size.low,
+                ratio_high=change.size.high,
+                is_clear=change.is_clear,
+                text=describe_cost_change(change),
+            )
             for change in find_cost_changes(runs[job], build_context(thresholds, job.series))
             if change.date >= both_periods.start
         ]

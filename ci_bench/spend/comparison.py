@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from datetime import date
+from datetime import date, datetime
 from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, field, structs
@@ -36,7 +36,11 @@ class ComparedSpend(SpendChange, kw_only=True):
 
 class IncreaseCause(Struct, kw_only=True):
     date: date
+    started_at: datetime  # of the first run since, which `compare --split-at` takes
     ratio: float
+    ratio_low: float | None
+    ratio_high: float | None
+    is_clear: bool
     text: str
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from ci_bench.check.baseline import build_context
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.spend.changes import describe_cost_change, find_cost_changes
-from tests.support.data import DAY, run
+from ci_bench.spend.changes import describe_cost_change, describe_size, find_cost_changes
+from tests.support.data import DAY, run, write_lines
 
 SONNET = {
     "model": "claude-sonnet-4-6",
@@ -63,7 +63,7 @@ def test_the_days_ago_and_the_size(runs, expected):
     assert [(DAY - each.date) / timedelta(days=1) for each in changes] == pytest.approx(
         [d for d, _ in expected], abs=0.9
     )
-    assert [each.ratio for each in changes] == pytest.approx([ratio for _, ratio in expected], rel=0.15)
+    assert [each.size.ratio for each in changes] == pytest.approx([ratio for _, ratio in expected], rel=0.15)
 
 
 @pytest.mark.parametrize(("a_day", "noise"), [(1, 0.1), (1, 1), pytest.param(10, 0.4, marks=pytest.mark.system)])
@@ -107,7 +107,7 @@ def test_the_rhythm_of_a_week_or_a_day_is_no_change(is_cheap, days):
     runs = job((60, 1), (30, 2), a_day=12, noise=0.2)[: (60 + days - 7) * 12]
     for each in runs:
         each.cost_usd *= 0.4 if is_cheap(each.started_at) else 1
-    assert [each.ratio for each in found(runs)] == [pytest.approx(2, rel=0.15)]
+    assert [each.size.ratio for each in found(runs)] == [pytest.approx(2, rel=0.15)]
 
 
 def test_a_job_that_became_more_expensive_by_failing():
@@ -148,4 +148,71 @@ def test_the_cause_is_named(fields, cause):
 
 def test_a_new_model_is_found_where_the_costs_are_too_noisy_to_show_it():
     [change] = found(job((40, 1), (8, 1.67, {"model": "claude-opus-4-6"}), noise=1))
-    assert describe_cost_change(change).startswith("The same work became 67% more expensive on 17 December 2026.")
+    text = describe_cost_change(change)
+    assert text.startswith("It is not clear how a change on 17 December 2026 affected the cost: the mean run went from")
+    assert "; 90% interval −" in text and "to `claude-opus-4-6`" in text and "67%" not in text
+    assert describe_size(change) == "unclear change"
+
+
+def test_a_higher_priced_model_that_cut_the_bill_is_cheaper():
+    [change] = found(job((60, 1), (30, 0.88, {"model": "claude-opus-4-6"}), noise=0))
+    assert describe_size(change) == "12% cheaper (−12% to −12%)"
+
+
+def test_the_size_is_that_of_the_mean_with_failed_runs_too():
+    runs = job((60, 1), (30, 2), noise=0)
+    for each in runs[65::10]:
+        each.cost_usd, each.outcome = 7, "error"
+    [change] = found(runs)
+    assert describe_cost_change(change).startswith(
+        "The mean run became 2.5 times as expensive on 25 November 2026, from $1.00 to $2.50 "
+        "(90% interval 2.1 to 3.0 times)."
+    )
+
+
+@pytest.mark.parametrize("position", [0, 30, 59, 60, 75, 89])
+@pytest.mark.parametrize("usd", [30, 100, 5000])
+@pytest.mark.parametrize("fields", [{}, {"model": "claude-opus-4-6"}])
+@pytest.mark.parametrize("ratio", [0.5, 1, 2])
+def test_a_runaway_neither_makes_a_change_nor_turns_one_round(ratio, fields, usd, position):
+    runs = job((60, 1), (30, ratio, fields), noise=0.02)
+    runs[position].cost_usd = usd
+    changes = found(runs)
+    assert len(changes) == 1 if fields else len(changes) <= (ratio != 1)
+    assert all((each.size.ratio - 1) * (ratio - 1) > 0 for each in changes if each.is_clear or not fields)
+
+
+def test_a_step_too_small_to_report_does_not_cut_the_runs_before_a_change():
+    [change] = found(job((30, 1), (30, 1.1), (30, 2.1), noise=0.001))
+    assert change.size.ratio == pytest.approx(2, rel=0.01)
+
+
+def test_a_new_model_has_not_ended_when_something_else_brings_the_cost_back():
+    opus = {"model": "claude-opus-4-6"}
+    switch, fall = found(job((30, 1), (30, 2, opus), (30, 1, opus)))
+    assert not switch.ended_at and not fall.is_reversal
+    switch, back = found(job((30, 1), (30, 2, opus), (30, 1)))
+    assert switch.ended_at == back.date
+
+
+def on_named_tasks(runs, seed):
+    for index, each in enumerate(runs):
+        each.task, each.cost_usd = f"task {index % 6}", each.cost_usd * (1 + index % 6)
+    return runs
+
+
+@pytest.mark.parametrize("arrange", [lambda runs, seed: runs, on_pull_requests, on_named_tasks])
+def test_spend_gives_the_figures_of_compare(cli, tmp_path, arrange):
+    runs = arrange(job((60, 1), (20, 3, {"model": "claude-opus-4-6"}), a_day=4, noise=0.3), 1)
+    for each in [runs[0], *runs[7::20], runs[-1]]:
+        each.cost_usd, each.outcome = each.cost_usd / 10, "error"
+    runs[50].cost_usd = None
+    runs[260].stopped_by = "guard"
+    runs[270] = run(0, "failed at once", started_at=runs[270].started_at, outcome="error", task=runs[270].task)
+    history = ("--baseline", write_lines(tmp_path / "history.jsonl", runs), "--json")
+
+    [rise] = cli("spend", "--from", "2026-12-05", "--to", "2026-12-25", *history).json["rises"]
+    [cause] = rise["causes"]
+    cost = cli("compare", "--split-at", cause["started_at"], *history, status=1).json["cost"]
+    assert (cause["ratio"], cause["ratio_low"], cause["ratio_high"]) == (cost["ratio"], cost["low"], cost["high"])
+    assert cause["is_clear"] and f"from ${cost['before']:.2f} to ${cost['after']:.2f}" in cause["text"]

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from ci_bench.check.scores import SampleStats
 from ci_bench.core.figures import format_cost, format_total, format_usd
 from ci_bench.core.text import clean_name, counted
-from ci_bench.spend.changes import describe_cost_change, describe_ratio
+from ci_bench.spend.changes import describe_cost_change, describe_size
 from ci_bench.spend.export import cost_per_merge, select_models, summarize_jobs
 from ci_bench.spend.page import charts
 from ci_bench.spend.page.content import PageContent, Timeline
@@ -116,7 +116,9 @@ def _build_overview(content: PageContent) -> dict[str, object]:
 
     changes, days = _list_changes(content), f"the {counted(window.days, 'day')} to {format_day(window.as_of)}"
     if changes:
-        changes_summary = f"{counted(len(changes), 'change')} in what a job's run costs, in {days}."
+        changes_summary = (
+            f"{counted(len(changes), 'change')} in a job's cost or setup, in {days}. Ranges are 90% intervals."
+        )
     else:
         changes_summary = f"No job shows a lasting change in what a run costs, in {days}."
     return {
@@ -211,17 +213,19 @@ def _describe_budget_use(budget: MonthlyBudget) -> str:
 
 
 def _list_changes(content: PageContent) -> list[_ListedChange]:
-    """Changes still in effect come first, then increases before decreases, then the newest first."""
+    """Changes still in effect come first, then clear ones, then increases before decreases, then the newest first."""
     changes = [
         (change, timeline.job)
         for timeline in content.timelines
         for index, change in enumerate(timeline.changes)
         if not (change.is_reversal and index)  # the change that it undoes is listed, with its end date
     ]
-    changes.sort(key=lambda pair: (not pair[0].ended_at, pair[0].ratio > 1, pair[0].date), reverse=True)
+    changes.sort(
+        key=lambda pair: (not pair[0].ended_at, pair[0].is_clear, pair[0].size.ratio > 1, pair[0].date), reverse=True
+    )
     listed = []
     for change, job in changes:
-        size, style = describe_ratio(change.ratio), "up" if change.ratio > 1 else "down"
+        size, style = describe_size(change), charts.change_style(change)
         if change.ended_at:
             size, style = f"was {size}", "ended"
         series, repository = clean_name(job.series), clean_name(job.repository)
@@ -331,7 +335,9 @@ def _build_card(
         charts.lay_out_runs(timeline.runs),
     )
     drawn = {metric: charts.run_chart(timeline, metric, layout, outliers, max_dots, max_links) for metric in metrics}
-    in_effect = [change for change in timeline.changes if not (change.ended_at or change.is_reversal)]
+    in_effect = [
+        change for change in timeline.changes if change.is_clear and not (change.ended_at or change.is_reversal)
+    ]
     latest = in_effect[-1] if in_effect else None
     unlisted = len(outliers[max_listed:])
 
@@ -346,8 +352,8 @@ def _build_card(
         "repository": clean_name(timeline.job.repository),
         "anchor": job_anchor(timeline.job),
         "facts": _list_facts(timeline),
-        "latest_change": f"{describe_ratio(latest.ratio)} since {latest.date.day} {latest.date:%B}" if latest else "",
-        "is_increase": latest is not None and latest.ratio > 1,
+        "latest_change": f"{describe_size(latest)} since {latest.date.day} {latest.date:%B}" if latest else "",
+        "is_increase": latest is not None and latest.size.ratio > 1,
         "changes": list(map(describe_cost_change, timeline.changes)),
         "cost_chart": drawn.pop("cost_usd", None),
         "other_charts": list(drawn.values()),
@@ -364,7 +370,7 @@ def _list_facts(timeline: Timeline) -> list[str]:
     costs = timeline.values["cost_usd"]
     known_costs = costs[~np.isnan(costs)].tolist()
     if timeline.changes:  # the window's median would mix the costs before and after
-        facts.append(f"usual run now {format_usd(timeline.changes[-1].usd, 'auto')}")
+        facts.append(f"mean run now {format_usd(timeline.changes[-1].size.after, 'auto')}")
     elif known_costs:
         sample = SampleStats(known_costs)
         facts += [f"usual run {format_cost(sample.median)}", f"9 in 10 up to {format_cost(sample.p90)}"]

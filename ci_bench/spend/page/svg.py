@@ -52,7 +52,7 @@ class OutlierMark(NamedTuple):
 class ChangeFlag(NamedTuple):
     x: float
     text: str
-    is_increase: bool
+    style: str  # a CSS class
 
 
 class Bar(NamedTuple):

@@ -84,18 +84,19 @@ def test_each_repository_has_its_budget(page):
     ("ratio", "days_ago", "runs_a_day", "size", "day"),
     [
         (2.2, 15, 2, "2.2 times as expensive", "10 December"),
-        (3, 60, 2, "2.9 times as expensive", "26 October"),
+        (3, 60, 2, "3.0 times as expensive", "26 October"),
         (3, 7, 20, "3.0 times as expensive", "18 December"),
-        (0.5, 15, 20, "51% cheaper", "10 December"),
+        (0.5, 15, 20, "50% cheaper", "10 December"),
     ],
 )
 def test_a_change_has_its_size_and_date_in_words_and_on_the_chart(page, ratio, days_ago, runs_a_day, size, day):
     markup = page(stepped(ratio, days_ago, runs_a_day))
-    assert f"A usual run became {size} on {day} 2026" in text_of(part(markup, "changes"))
+    assert f"The mean run became {size} on {day} 2026" in text_of(part(markup, "changes"))
     [card] = cards(markup).values()
-    assert f"{day[:6]}: {size}" in card
-    now = re.search(r"on \d+ \w+ 2026, from \S+ to (\S+)\. ", card)[1]
-    assert re.findall(r"usual run (?:now )?(\$\S+)", card) == [now]
+    interval = re.search(r"\(90% interval (.+?)\)", card)[1]
+    assert f"{day[:6]}: {size} ({interval})" in card and f"{size} ({interval}) since {day}" in card
+    now = re.search(r"on \d+ \w+ 2026, from \S+ to (\S+) ", card)[1]
+    assert re.findall(r"(?:usual run|mean run now) (\$\S+)", card) == [now]
 
 
 def test_a_steady_job_has_no_change(page):
