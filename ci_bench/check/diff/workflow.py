@@ -90,9 +90,7 @@ def add_workflow_changes(
 
         added = after.prompt_bytes() - before.prompt_bytes() if is_certain else 0
         added_bytes = max(added_bytes, added, key=abs)  # a run is started by one workflow only
-        # A name with a slash is likely the default one of a job that no workflow has any longer.
-        may_be_ours = is_certain or "/" not in job.series
-        is_repicked = may_be_ours and switch is None and old_picks != new_picks
+        is_repicked = switch is None and old_picks != new_picks
         is_ours = is_certain or path == change.workflow
         if is_repicked or (is_ours and switch is None and before.setup(new) != after.setup(new)):
             diff.may_switch_model |= is_repicked
@@ -100,7 +98,7 @@ def add_workflow_changes(
         if is_certain or switch or is_repicked:
             diff.setup_paths += files
 
-        if may_be_ours and before.jobs:
+        if before.jobs:
             conditions = before.conditions() + after.conditions()
             is_sole = is_certain and len(chosen) == 1
             diff.runs_ratio, events = compare_triggers(
@@ -128,9 +126,8 @@ def _find_matches(change: Change, job: JobProfile, *, settings_changed: bool) ->
         or any(match.certainty and match.before.workflow.events != match.after.workflow.events for match in changed)
         or (not is_named and (settings_changed or any(match.certainty for match in changed)))
     ):
-        matches += [
-            _match(path, change, job) for path in sorted(match_globs(change.list_workflows(), WORKFLOW_GLOBS) - paths)
-        ]
+        others = match_globs(change.list_workflows(), WORKFLOW_GLOBS) - paths
+        matches += [_match(path, change, job) for path in sorted(others)]
     # A reusable workflow gets its inputs and its triggers from its callers, which have its jobs already.
     called = {path for match in matches for path in match.before.workflow.files - {match.before.workflow.path}}
     return [
@@ -152,7 +149,8 @@ def _match(path: str, change: Change, job: JobProfile) -> _Match:
     if not keys:
         has_gate = any(map(_recorded_names, before.jobs.values()))
         may_guess = is_running or (change.workflow is None and not has_gate and change.paths & before.files)
-        keys = _agent_jobs(before, list(before.jobs)) if may_guess else []
+        is_foreign = "/" in job.series and not job.series.startswith(f"{before.name}/")  # another's default name
+        keys = _agent_jobs(before, list(before.jobs)) if may_guess and not is_foreign else []
         certainty = _GUESSED if keys else _NO_MATCH
     kept = [key for key in keys if key in after.jobs]
     if keys and not kept and (renamed := _agent_jobs(after, [key for key in after.jobs if key not in before.jobs])):

@@ -342,3 +342,7 @@ def test_two_names_of_one_model(written, model, is_same):
 def test_another_change_to_the_settings_input_is_named():
     diff = read({WORKFLOW: workflow(use(GEMINI, settings(model={"name": "pro"}, agents={"a": {"model": M}})))})
     assert (diff.model, diff.unpriced_paths) == (None, [WORKFLOW])
+
+
+def test_a_job_with_another_workflows_default_name_is_not_guessed_at():
+    assert not read({WORKFLOW: workflow(claude(M))}, series="Gone/agent").has_changes
