@@ -23,6 +23,7 @@ _COMMANDS = {
     "check": ("check", "command"),
     "estimate": ("spend", "estimate_command"),
     "compare": ("compare", "command"),
+    "trial": ("trial", "command"),
     "guard": ("guard", "command"),
     "spend": ("spend", "spend_command"),
     "measure": ("runs", "measure_command"),

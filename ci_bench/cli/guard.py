@@ -30,7 +30,7 @@ _EXIT_STOPPED = 1
 _EXIT_CANNOT_RUN, _EXIT_NOT_FOUND, _EXIT_SIGNAL_BASE = 126, 127, 128  # as in a shell
 
 
-def _parse_limit(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+def parse_limit(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
     try:
         limit = None if text is None else parse.number(text, mark=None)
     except ValueError as error:
@@ -42,7 +42,7 @@ def _parse_limit(context: click.Context, parameter: click.Parameter, text: str |
 
 @click.command("guard", cls=Command, context_settings={"allow_interspersed_args": False})
 @click.argument("agent", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--limit", metavar="USD", callback=_parse_limit, help="Stop a run here, instead of at the learned limit.")
+@click.option("--limit", metavar="USD", callback=parse_limit, help="Stop a run here, instead of at the learned limit.")
 @options.baseline
 @options.thresholds
 @options.thresholds_ref

@@ -1,12 +1,12 @@
-"""Parses the text of thresholds.yaml.
+"""Parses the text of thresholds.yaml, and of a trial file.
 
-The YAML nodes are walked together with the types of `Thresholds`. That gives every error a line number, and keeps
+The YAML nodes are walked together with the expected types. That gives every error a line number, and keeps
 YAML's implicit types (`on` is true, `010` is eight, `1e4` is text) away from series names and figures.
 """
 
 import difflib
 import re
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import msgspec
 import yaml
@@ -14,9 +14,11 @@ from msgspec import inspect
 
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import parse, size_limits
-from ci_bench.core.errors import ThresholdsError
+from ci_bench.core.errors import CiBenchError, ThresholdsError
 from ci_bench.core.run import METRICS
 from ci_bench.core.text import clean, code
+
+T = TypeVar("T")
 
 _NULL = "tag:yaml.org,2002:null"
 _MERGE = "tag:yaml.org,2002:merge"
@@ -34,21 +36,25 @@ def parse_thresholds(content: bytes, name: str) -> Thresholds:
     """Parses one file, without following `extends`."""
     if len(content) > size_limits.THRESHOLDS_BYTES:
         raise ThresholdsError(f"{name}: larger than the limit of {size_limits.THRESHOLDS_BYTES // 1024} KiB")
+    return parse_yaml(content, name, Thresholds, ThresholdsError)
+
+
+def parse_yaml(content: bytes, name: str, kind: type[T], error_kind: type[CiBenchError]) -> T:
     try:
         check_yaml_limits(content)
-        root = yaml.compose(content, yaml.SafeLoader)
-        thresholds: Thresholds = _convert(root, inspect.type_info(Thresholds), "") if root else Thresholds()
+        root = yaml.compose(content, yaml.SafeLoader) or yaml.ScalarNode(_NULL, "")
+        parsed: T = _convert(root, inspect.type_info(kind), "")
     except InvalidYaml as error:
-        raise ThresholdsError(f"{name}, {error}") from None
+        raise error_kind(f"{name}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
         if "alias" in str(error.context):
             hint = "; put quotes around a value that starts with *"
-        raise ThresholdsError(f"{name}, line {line}: not valid YAML: {clean(str(error.problem), 200)}{hint}") from None
+        raise error_kind(f"{name}, line {line}: not valid YAML: {clean(str(error.problem), 200)}{hint}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
-        raise ThresholdsError(f"{name}: not readable as text; save it as UTF-8") from None
-    return thresholds
+        raise error_kind(f"{name}: not readable as text; save it as UTF-8") from None
+    return parsed
 
 
 def check_yaml_limits(content: bytes) -> None:
@@ -99,7 +105,7 @@ def _convert_section(node: yaml.Node, expected: inspect.StructType, path: str) -
     entries = _read_entries(node, path, list(types))
     for each in expected.fields:
         if each.required and each.name not in entries:
-            raise InvalidYaml(node, f"{code(path)} lacks {code(each.name)}")
+            raise InvalidYaml(node, f"{code(path) if path else 'the file'} lacks {code(each.name)}")
     return expected.cls(**{key: _convert(item, types[key], _join_path(path, key)) for key, item in entries.items()})
 
 

@@ -165,6 +165,10 @@ def _judge_budgets(history: History, thresholds: Thresholds, place: Place, is_li
     return findings
 
 
+def limits_without_history(rules: Rules) -> StopLimits:
+    return structs.replace(_limits_from_caps(rules), loop=_learn_loop_limit([], rules))
+
+
 def _limits_from_caps(rules: Rules) -> StopLimits:
     """Returns the stop limits that come from caps. They need no history, and no label lifts them."""
     caps = {name: rule.max for name, rule in rules.metrics.items()}

@@ -72,6 +72,11 @@ class SessionTracker:
         self._limits, self._follower = plan.limits, match.new_follower(plan.began_at)
         self._totals = _RunningTotals(plan.prices, plan.model)
 
+    @property
+    def estimated_usd(self) -> float | None:
+        """None if some of its tokens have neither a price nor an estimate."""
+        return None if self._totals.lacks_estimate else self._totals.usd
+
     def read(self) -> tuple[SessionUpdate, GuardStop | None]:
         """Reads what is new, and returns it with the reason to stop the session, if there is one."""
         was_over_limit, update = self._check_spend(), SessionUpdate()

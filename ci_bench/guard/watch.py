@@ -6,7 +6,7 @@ belongs to this job (`JobProcesses`) and no other process could have written the
 
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
@@ -17,7 +17,7 @@ from msgspec import structs
 from ci_bench.agents import AGENTS
 from ci_bench.agents.live_sessions import SESSION_FILE_SUFFIXES, Pairing, ProcessMatch
 from ci_bench.core.processes import Process, current_process
-from ci_bench.core.run import GuardStop, Outcome
+from ci_bench.core.run import GuardStop, Outcome, Run
 from ci_bench.guard.job_processes import JobProcesses, Termination
 from ci_bench.guard.tracking import GuardPlan, SessionTracker
 from ci_bench.reading.guard_records import GuardRecord
@@ -52,6 +52,17 @@ class Watch:
     def running_sessions(self) -> set[str]:
         return {id for id, each in self._sessions.items() if each.match.process and each.match.process.is_alive}
 
+    def estimates(self) -> dict[str, float | None]:
+        return {id: session.estimated_usd for id, session in self._sessions.items()}
+
+    def count_sessions_outside(self, files: Set[Path]) -> list[Run]:
+        """Returns our own count of each session that has none of these files."""
+        return [
+            structs.replace(session.to_run(None), stopped_by=None, outcome=self._read_outcome(session.match))
+            for session in self._sessions.values()
+            if files.isdisjoint(path.resolve() for path in session.match.files)
+        ]
+
     def poll(self) -> None:
         if time.monotonic() >= self._next_search:
             self._find_sessions()
@@ -71,6 +82,24 @@ class Watch:
         while not all(each.is_done for each in self._terminations.values()):
             time.sleep(POLL_SECONDS)
             self.poll()
+
+    def stop_job(self) -> None:
+        """Ends all of the job's processes. Scripts get their signal first, so that none starts another agent."""
+        signalled: set[Process] = set()
+        terminations: list[Termination] = []
+        self._next_search = 0
+        while True:
+            spent = self.estimates()
+            self.poll()
+            new = set(self._job.find()) - signalled - self._terminations.keys()
+            agents = new & {session.match.process for session in self._sessions.values()}
+            for termination in terminations:
+                termination.advance(has_spent_more=self.estimates() != spent)
+            terminations += [Termination(new - agents, is_agent=False), Termination(agents, is_agent=True)]
+            signalled |= new
+            if all(each.is_done for each in (*terminations, *self._terminations.values())):
+                return
+            time.sleep(POLL_SECONDS)
 
     def end(self) -> None:
         """Stops the agents that are still at work, since nothing would limit them or count their spend afterwards."""

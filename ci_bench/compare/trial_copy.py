@@ -1,0 +1,92 @@
+"""The user's checkout, which a trial only reads, and the copies of it in which the agents work."""
+
+import os
+import shutil
+import subprocess
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from ci_bench.compare.trial_file import SHELL
+from ci_bench.core.errors import InputError
+from ci_bench.core.text import clean, code
+
+MARKER = "CI_BENCH_TRIAL"  # holds a run's scratch folder, and so identifies its processes
+_PREFIX = "ci-bench-trial-"
+_WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DIR")
+# A fetch shares no file with its source, brings no later commit, and with these options leaves no path to it.
+# A partial clone lacks the files of older commits, so only the last one can be fetched from it.
+_COPY_SCRIPT = """
+set -e
+git init --quiet --initial-branch=main --object-format="$3"
+fetch() {
+    git -c protocol.version=2 -c protocol.file.allow=always -c core.logAllRefUpdates=false fetch --quiet \
+        --no-write-fetch-head --no-auto-gc --update-shallow --update-head-ok "$@"
+}
+fetch "$1" "$2:refs/heads/main" || fetch --depth=1 "$1" "$2:refs/heads/main"
+GIT_LFS_SKIP_SMUDGE=1 git reset --quiet --hard
+"""
+
+
+class Checkout:
+    def __init__(self, refs: Mapping[str, str]) -> None:
+        """`refs` are by side."""
+        self.root = Path(_git("rev-parse", "--show-toplevel"))
+        self.commits = {side: _find_object(f"{ref}^{{commit}}") for side, ref in refs.items()}
+        for side, commit in self.commits.items():
+            if not commit.isalnum():
+                raise InputError(f"`{side}.ref`: git knows no commit {code(refs[side])}; commit or fetch it first")
+        prefix = _git("rev-parse", "--show-prefix")
+        self.subfolder = prefix if all(_find_object(f"{commit}:{prefix}") for commit in self.commits.values()) else ""
+        self._git_folder = _git("rev-parse", "--path-format=absolute", "--git-common-dir")
+        self._object_format = _git("rev-parse", "--show-object-format")
+        self._git_variables = set(_git("rev-parse", "--local-env-vars").split()) - {"GIT_CONFIG_COUNT"}
+        if Path(tempfile.gettempdir()).resolve().is_relative_to(self.root):
+            raise InputError("the temporary folder lies inside the checkout; set TMPDIR to a folder outside it")
+
+    def list_uncommitted(self) -> list[Path]:
+        status = _git("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
+        return [self.root / entry[3:] for entry in status.split("\0") if entry]
+
+    def copy_command(self, side: str) -> list[str]:
+        """Returns a command that fills the folder in which it runs."""
+        return [*SHELL, _COPY_SCRIPT, "sh", self._git_folder, self.commits[side], self._object_format]
+
+    def copy_in(self, scratch: Path) -> Path:
+        return scratch / "work" / self.root.name
+
+    def environ_for(self, scratch: Path, environ: Mapping[str, str]) -> dict[str, str]:
+        """Returns the environment without the variables that lead back to the checkout, or to the history."""
+        dropped = {*self._git_variables, "PWD", "OLDPWD", "INIT_CWD", "CI_BENCH_BASELINE_TOKEN"}
+        moved = {name: str(self.copy_in(scratch)) for name in _WORKSPACE_VARIABLES if name in environ}
+        return {name: value for name, value in environ.items() if name not in dropped} | moved | {MARKER: str(scratch)}
+
+
+def _git(*arguments: str, check: bool = True) -> str:
+    try:
+        done = subprocess.run(["git", *arguments], stdin=subprocess.DEVNULL, capture_output=True)
+    except OSError:
+        raise InputError("git cannot be run; install git 2.31 or later") from None
+    if done.returncode and check:
+        raise InputError(f"start the trial in a git checkout; git says: {clean(os.fsdecode(done.stderr), 300)}")
+    return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+
+
+def _find_object(name: str) -> str:
+    return _git("rev-parse", "--verify", "--quiet", name, check=False)
+
+
+def make_scratch() -> Path:
+    return Path(tempfile.mkdtemp(prefix=_PREFIX)).resolve()
+
+
+def remove_scratch(scratch: Path) -> None:
+    """Go, for one, leaves read-only folders."""
+    if scratch.name.startswith(_PREFIX):  # the path may come from a file
+        for parent, names, _ in os.walk(scratch):
+            for folder in (Path(parent, name) for name in names):
+                with suppress(OSError):
+                    if not folder.is_symlink():
+                        folder.chmod(0o700)
+        shutil.rmtree(scratch, ignore_errors=True)
