@@ -28,7 +28,7 @@ Factor = Annotated[float, Meta(ge=1, le=1e6)]
 Repeats = Annotated[int, Meta(ge=2, le=1_000_000)]
 _LOG_FIELDS = (
     "id", "series", "job", "task", "agent", "model", "started_at", "outcome", "repository", "commit", "branch",
-    "pull_request", "run_url", "changed_lines",
+    "pull_request", "run_url", "changed_lines", "passed",
     "session_id", "timestamp", "kind", "lane", "tool", "arguments", "error", "tokens_in", "tokens_out",
 )  # fmt: skip
 if TYPE_CHECKING:
