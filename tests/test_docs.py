@@ -8,6 +8,9 @@ import shutil
 import pytest
 import yaml
 
+from ci_bench.compare.trial_file import TrialFile
+from ci_bench.config.loading import parse_yaml
+from ci_bench.core.errors import InputError
 from ci_bench.core.run import Run
 from ci_bench.reading.file_parser import AGENT_FORMATS
 from ci_bench.reading.measure import measure
@@ -41,7 +44,7 @@ def test_the_commands_run(cli, clone):
     commands = [
         shlex.split(line)[1:] for block in blocks("sh") for line in block.splitlines() if line.startswith("ci-bench ")
     ]
-    tested_elsewhere = {"guard", "import"}  # they need a namespace, and GitHub
+    tested_elsewhere = {"guard", "trial", "import"}  # they need a namespace, or GitHub
     assert {words[0] for words in commands} | tested_elsewhere == set(
         re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out)
     )
@@ -63,7 +66,10 @@ def test_the_yaml_loads_and_uses_only_inputs_that_exist():
     ours = [step for step in steps if "ci-bench" in step.get("uses", "")]
     assert len(ours) > 5 and all(set(step["with"]) <= set(ACTION["inputs"]) for step in ours)
     for block in blocks("yaml"):
-        assert block.startswith("- ") or thresholds(block) != thresholds("")
+        if block.startswith("run: "):
+            assert parse_yaml(block.encode(), "trial.yaml", TrialFile, InputError).tasks
+        else:
+            assert block.startswith("- ") or thresholds(block) != thresholds("")
 
 
 def test_generated_files_are_current():

@@ -1,7 +1,8 @@
 """A model API on loopback that asks for one shell command after another, and notes each call that would be paid for.
 
 The prompt says who loops: RUNAWAY the main agent, DELEGATE a subagent, and BACKGROUND both. With HARD_TASK
-in it, Gemini CLI's router chooses its larger model.
+in it, Gemini CLI's router chooses its larger model. With `MODEL needs N calls`, a conversation with that Claude model
+ends at its Nth call.
 """
 
 import json
@@ -38,7 +39,7 @@ class ScriptedApi(ThreadingHTTPServer):
             self.calls.append(word)
             number = len(self.calls)
         reply = Reply(model, TOKENS_IN, TOKENS_OUT)
-        if self._finish_at and number >= self._finish_at:
+        if (self._finish_at and number >= self._finish_at) or _is_last_needed_call(request, model):
             return reply
         if word == "DELEGATE" or (word == "BACKGROUND" and is_first):
             tool, arguments = _delegation(request, is_first, in_background=word == "BACKGROUND")
@@ -69,6 +70,12 @@ def _script_word(request: Json) -> str:
             text = " ".join(part.get("text") or part.get("encrypted_content") or "" for part in parts)
             word = [word, *re.findall(f"RUNAWAY|DELEGATE|BACKGROUND|{_SUBTASK}", text)][-1]
     return word
+
+
+def _is_last_needed_call(request: Json, model: str) -> bool:
+    messages = request.get("messages") or []
+    needed = re.search(rf"{re.escape(model)} needs (\d+) calls", json.dumps(messages))
+    return needed is not None and sum(message["role"] == "assistant" for message in messages) + 1 >= int(needed[1])
 
 
 def _offers(request: Json, name: str) -> bool:

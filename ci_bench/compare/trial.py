@@ -271,8 +271,9 @@ class Trial:
 
     def _finished(self, side: str) -> list[Run]:
         results = self._results
-        pairs = (pair for pair in self._pairs if all(slot.digest in results for slot in pair))
-        return [results[slot.digest] for pair in pairs for slot in pair if slot.side == side]
+        pairs = [pair for pair in self._pairs if all(slot.digest in results for slot in pair)]
+        runs = [results[slot.digest] for pair in pairs for slot in pair if slot.side == side]
+        return runs if len(pairs) == len(self._pairs) else [run.with_note("trial_incomplete") for run in runs]
 
     @property
     def _usd_left(self) -> float:

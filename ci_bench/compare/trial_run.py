@@ -158,6 +158,7 @@ class _BudgetWatch:
     def __init__(self, usd_left: float, window: SearchWindow, thresholds: Thresholds, watch: Watch) -> None:
         self._usd_left, self._window, self._thresholds, self._watch = usd_left, window, thresholds, watch
         self._next_search = time.monotonic() + _SEARCH_SECONDS
+        self._unseen_usd = 0.0  # of the sessions that the guard does not follow, or that ended before it found them
         self._sessions_when_spent: int | None = None
 
     def check(self) -> Cut | None:
@@ -166,11 +167,12 @@ class _BudgetWatch:
             return "guard"
         if None in estimates:
             return "no price"
-        looks_spent = estimates and sum(filter(None, estimates)) >= self._usd_left
+        seen_usd = sum(filter(None, estimates))
+        looks_spent = seen_usd and seen_usd + self._unseen_usd >= self._usd_left
         if not looks_spent and time.monotonic() < self._next_search:
             return None
         sessions, usd = measure_spend(self._window, self._thresholds, self._watch)
-        self._next_search = time.monotonic() + _SEARCH_SECONDS
+        self._next_search, self._unseen_usd = time.monotonic() + _SEARCH_SECONDS, usd - seen_usd
         if usd < self._usd_left:
             return None
         # Stopping after a final answer would save nothing, and lose a run that is paid for.
