@@ -160,7 +160,7 @@ def render_backtest(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
             if ids:
                 yield f"{heading}: {', '.join(map(code, ids[-_MAX_LISTED:]))}{_unlisted_note(len(ids))}"
         if in_use.setup:
-            yield "The set-up check would have found:"
+            yield "The setup check would have found:"
             yield from map(_episode_line, in_use.setup[-_MAX_LISTED:])
         if unlisted := _unlisted_note(len(in_use.setup)):
             yield f" {unlisted}"

@@ -6,7 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from itertools import islice
 
-from msgspec import Struct, field
+from msgspec import Struct, field, structs
 
 from ci_bench.check.diff import SetupDiff
 from ci_bench.check.label import Acceptance
@@ -52,6 +52,8 @@ class EarlierRuns(Struct):
     baseline: list[Run]
     with_rejected: list[Run]  # rejected runs show whether other pull requests have had the same problem
     stored: Sequence[Run]  # every run of the job, for totals of spend
+    comparable: Sequence[Run]  # every push, rejected or not, to find the very latest runs
+    with_accepted_diffs: Sequence[Run]
 
 
 class BaselinePool(Struct):
@@ -61,9 +63,12 @@ class BaselinePool(Struct):
     stored: list[Run] = field(default_factory=list)
     comparable: list[Run] = field(default_factory=list)  # those that finished and that the rules include
     eligible: list[Run] = field(default_factory=list)  # the comparable ones that were not rejected
+    with_accepted_diffs: list[Run] = field(default_factory=list)
 
     def add(self, run: Run) -> None:
         self.stored.append(run)
+        if run.accepted_diffs:
+            self.with_accepted_diffs.append(run)
         if not run.ended_early and _is_included(run, self.rules.baseline):
             self.comparable.append(run)
             # A failed run outside a pull request is not rejected, so that a lasting change stops failing.
@@ -96,7 +101,7 @@ class BaselinePool(Struct):
         baseline = with_rejected = self.baseline_for(run, now)
         if not self.one_per_pull_request or len(self.comparable) > len(self.eligible):
             with_rejected = select_baseline(run, self.comparable, self.rules.baseline, now, one_per_pull_request=True)
-        return EarlierRuns(baseline, with_rejected, self.stored)
+        return EarlierRuns(baseline, with_rejected, self.stored, self.comparable, self.with_accepted_diffs)
 
 
 def build_pool(stored: list[Run], rules: Rules) -> BaselinePool:
@@ -150,6 +155,15 @@ def select_baseline(
         return latest
     # `other.date` is inlined because a backtest spends much of its time on this line. An undated run never ages.
     return [other for other in latest if (other.started_at or other.recorded_at or oldest) >= oldest]
+
+
+def scale_run(run: Run, factors: dict[str, float]) -> Run:
+    figures = {}
+    for metric, factor in factors.items():
+        value = run.value(metric)
+        if value is not None and METRICS[metric].grows_with_work:
+            figures[metric] = value * factor
+    return structs.replace(run, **figures)
 
 
 def cutoff_date(date: datetime, rule: BaselineRule) -> datetime | None:

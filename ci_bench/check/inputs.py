@@ -95,7 +95,7 @@ class JudgeInputs(Struct, kw_only=True):
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)  # notes that make the status at least `warn`
 
-    # Without runs, only the diff is judged.
+    # For a job without runs, only the diff is judged.
     example_run: Run = field(default_factory=lambda: Run(id="no run"))  # stands for the run that the job would make
     stored_by_series: dict[str | None, list[Run]] = field(default_factory=dict)
     no_agent_ran: bool = False  # although one was meant to
@@ -213,6 +213,8 @@ def _read_for_runs(request: CheckRequest, history: History, thresholds: Threshol
             variant.notes += notes.suggest_options(history, series, stored, thresholds, request.place)
     if diff_error:
         _record_diff_error(variant, diff_error)
+    else:
+        _add_other_jobs_if_affected(variant, request, history)
     return variant
 
 
@@ -225,12 +227,18 @@ def _has_sibling(runs: list[Run], stored: list[Run]) -> bool:
 def _read_without_runs(request: CheckRequest, history: History, thresholds: Thresholds) -> JudgeInputs:
     source = request.source
     if isinstance(source, NoAgent) and not (source.was_searched or source.missing_session):  # `mode: estimate`
-        return _read_diff(request, history, thresholds, any_series=source.any_series)
+        variant = _read_diff(request, history, thresholds)
+        if source.any_series:
+            _add_other_jobs(variant, request, history)
+            if with_runs := {name: runs for name, runs in variant.stored_by_series.items() if runs}:
+                variant.stored_by_series = with_runs  # the step's own job may be there only to estimate
+        return variant
 
     remarks = [] if request.was_refused else [NO_SESSION_FOUND]
     try:
         variant = _read_diff(request, history, thresholds)
         variant.notes = remarks
+        _add_other_jobs_if_affected(variant, request, history)
     except GitHubError as error:
         variant = JudgeInputs(thresholds=thresholds, notes=remarks)
         _record_diff_error(variant, error)
@@ -246,29 +254,53 @@ def _record_diff_error(variant: JudgeInputs, error: GitHubError) -> None:
         variant.diff_error = type(error)(note, error.status)
 
 
-def _read_diff(
-    request: CheckRequest, history: History, thresholds: Thresholds, *, any_series: bool = False
-) -> JudgeInputs:
-    """Reads the diff and the runs to price it with. With `any_series`, if this job has none, other jobs' serve."""
-    place, example = request.place, placeholder_run(request.place)
-    variant = JudgeInputs(thresholds=thresholds, example_run=example)
+def _read_diff(request: CheckRequest, history: History, thresholds: Thresholds) -> JudgeInputs:
+    """Reads the diff for the step's own job, and the runs to price it with."""
+    variant = JudgeInputs(thresholds=thresholds, example_run=placeholder_run(request.place))
     if request.change is None:
         variant.notes.append(notes.NO_PULL_REQUEST)
         return variant
-
-    def read_month(series: str | None) -> list[Run]:
-        examples = place_runs([example], Place(series=series))
-        return BaselineLoader(history, examples, thresholds, place).load_with_last_month()
-
-    stored = {example.series: read_month(example.series)}
-    if any_series and not stored[example.series]:
-        names = _recent_series(history, place, thresholds)
-        if names:
-            stored = {series: read_month(series) for series in names[:_MAX_ESTIMATED_SERIES]}
-        if len(names) > _MAX_ESTIMATED_SERIES:
-            variant.notes.append(notes.series_not_priced(len(names) - _MAX_ESTIMATED_SERIES))
-    variant.stored_by_series, variant.diffs = stored, read_diffs(request.change, stored, thresholds)
+    series = variant.example_run.series
+    variant.stored_by_series = {series: _read_month(series, request.place, history, thresholds)}
+    variant.diffs = read_diffs(request.change, variant.stored_by_series, thresholds)
     return variant
+
+
+def _read_month(series: str | None, place: Place, history: History, thresholds: Thresholds) -> list[Run]:
+    examples = place_runs([placeholder_run(place)], Place(series=series))
+    return BaselineLoader(history, examples, thresholds, place).load_with_last_month()
+
+
+def _add_other_jobs(variant: JudgeInputs, request: CheckRequest, history: History) -> None:
+    """Adds the repository's other jobs, with the diff for each."""
+    if request.change is None or not history.has_places:
+        return
+    place = request.place
+    if variant.runs:  # on the command line, only the run may name the repository
+        place = structs.replace(place, repository=variant.runs[0].repository)
+    variant.example_run = placeholder_run(place)
+    thresholds, own = variant.thresholds, {*variant.stored_by_series, *(run.series for run in variant.runs)}
+    names = [name for name in _recent_series(history, place, thresholds) if name not in own]
+    if len(names) > _MAX_ESTIMATED_SERIES:
+        variant.notes.append(notes.series_not_priced(len(names) - _MAX_ESTIMATED_SERIES))
+    stored: dict[str | None, list[Run]] = {
+        name: _read_month(name, place, history, thresholds) for name in names[:_MAX_ESTIMATED_SERIES]
+    }
+    variant.diffs = {**variant.diffs, **read_diffs(request.change, stored, thresholds, others=stored)}
+    variant.stored_by_series |= stored
+
+
+def _add_other_jobs_if_affected(variant: JudgeInputs, request: CheckRequest, history: History) -> None:
+    """An ordinary pull request costs no further request, and an error leaves the verdict on the step's own job."""
+    thresholds = variant.thresholds
+    if not (variant.diffs or any(thresholds.rules(name).setup.is_on for name in (None, *thresholds.series))):
+        return
+    try:
+        if any(diff.setup_paths for diff in variant.diffs.values()) or may_change_setup(request.change):
+            _add_other_jobs(variant, request, history)
+    except CiBenchError as error:
+        log.warning("%s", error)
+        variant.notes.append(notes.other_jobs_not_priced(error))
 
 
 def _recent_series(history: History, place: Place, thresholds: Thresholds) -> list[str]:
@@ -292,6 +324,7 @@ def read_diff_without_session(inputs: CheckInputs, request: CheckRequest, histor
         inputs.read_error = inputs.no_session_error
         return
 
+    _add_other_jobs_if_affected(variant, request, history)
     variant.no_agent_ran, inputs.variants = True, [variant]
     changes_workflow = request.change and variant.diffs and request.change().changes_workflow
     is_strict = found.thresholds.rules(request.place.series).strict

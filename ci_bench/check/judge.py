@@ -25,6 +25,7 @@ from ci_bench.check.pace import recent_month, sum_pull_request
 from ci_bench.check.raised_limits import raise_limits, reprice_suite_baseline
 from ci_bench.check.report import (
     BaselineSummary,
+    Drift,
     MetricResults,
     Pace,
     Report,
@@ -34,6 +35,7 @@ from ci_bench.check.report import (
     worst_status,
 )
 from ci_bench.check.scores import judge_metric
+from ci_bench.check.setup.accepted import find_accepted_setups, rescale
 from ci_bench.check.setup.findings import JudgedChanges, check_diff, check_setup, is_stale, unchecked_kinds
 from ci_bench.check.suites import find_drift, judge_suite
 from ci_bench.config.thresholds import Price, Rules, Thresholds
@@ -198,7 +200,7 @@ def _build_report(
     """Adds the diff's finding, drift, the explanation and the verdict to an assessment."""
     run, metrics, baseline, rules = assessment.run, assessment.metrics, earlier.baseline, context.rules
     diff_findings = check_diff(earlier.stored, baseline, context, run)
-    drift = find_drift(baseline, values, rules)
+    drift = _find_unaccepted_drift(run, values, earlier, rules)
     unapplied_caps = _find_unapplied_caps(run, metrics, context)
     cap_notes = [] if run.was_stopped_by_guard else notes_on_caps(metrics, unapplied_caps)
     statuses = [assessment.status, *(finding.status for finding in diff_findings if finding.status != "pass")]
@@ -227,6 +229,17 @@ def _build_report(
     report.verdict = run_verdict(report)  # this also takes account of the findings that are no longer shown
     report.setup = diff_findings + [each for change, each in assessment.setup if not is_stale(change, each)]
     return report
+
+
+def _find_unaccepted_drift(run: Run, values: ValuesByMetric, earlier: EarlierRuns, rules: Rules) -> list[Drift]:
+    """Leaves out the rises that accepted diffs explain."""
+    drift = find_drift(earlier.baseline, values, rules)
+    if not (drift and (accepted := find_accepted_setups(run, earlier))):
+        return drift
+    rescaled = rescale(earlier.baseline, accepted, earlier.baseline, rules, "high")
+    remaining = find_drift(rescaled, {name: metric_values(rescaled, name) for name in values}, rules)
+    rising = {each.metric for each in remaining if each.ratio > 1}
+    return [each for each in drift if each.ratio < 1 or each.metric in rising]
 
 
 def _find_unapplied_caps(run: Run, metrics: MetricResults, context: JudgingContext) -> list[str]:

@@ -11,14 +11,15 @@ from msgspec import Meta, Struct, structs
 from ci_bench.check.report import (
     Report,
     RunReport,
+    SetupFinding,
     SuiteResult,
     all_setup_findings,
     has_failed_rise,
     needs_author_attention,
-    ratios_to_accept,
     worst_status,
 )
 from ci_bench.check.scores import scale_value
+from ci_bench.core import size_limits
 from ci_bench.core.place import Place
 from ci_bench.core.run import METRICS, UNIX_EPOCH, Amount, Run, known_parts
 
@@ -30,6 +31,7 @@ ACCEPTED_SETUP_MARGIN = 1.15  # a setup's ratio does not depend on the task, so 
 # Stored beside the metrics. One figure serves every kind of finding, since a rise that a diff predicts is later
 # measured as another kind.
 _SETUP_RATIO = "setup_ratio"
+_SCHEDULE = "schedule"  # a figure of its own, since accepting more runs does not accept more expensive ones
 
 
 class Label(Struct, frozen=True):
@@ -87,8 +89,11 @@ class Acceptance(Struct, frozen=True):
         """Whether it lifts the pull request's budget and the guard's learned stop limit."""
         return self.figures != {}
 
-    def covers_setup(self, ratio: float) -> bool:
-        return self.figures is None or ratio <= self.figures.get(_SETUP_RATIO, 0) * ACCEPTED_SETUP_MARGIN
+    def covers_setup(self, run_ratio: float, runs_ratio: float) -> bool:
+        if self.figures is None:
+            return True
+        ratios = {_SETUP_RATIO: run_ratio, _SCHEDULE: runs_ratio}
+        return all(ratio <= max(1, self.figures.get(name, 0) * ACCEPTED_SETUP_MARGIN) for name, ratio in ratios.items())
 
 
 def find_acceptance(label: Label, state: CommentState, own_runs: list[Run], place: Place) -> Acceptance | None:
@@ -118,13 +123,15 @@ def find_acceptance(label: Label, state: CommentState, own_runs: list[Run], plac
 
 def _figures_in_history(own_runs: list[Run], labelled_at: str) -> Figures:
     """Returns the highest figures of the CI job that the label was added for."""
-    flagged = [run for run in own_runs if (run.accepted or run.over_limit) and not run.was_stopped_by_guard]
+    flagged = [
+        run for run in own_runs if (run.accepted or run.over_limit or run.setup_ratios) and not run.was_stopped_by_guard
+    ]
     if not flagged:
         return {}
     labelled_run = _labelled_run(flagged, labelled_at)
     job = [run for run in flagged if _is_same_attempt(run, labelled_run)]
     figures = {metric: max(values) for metric in METRICS if (values := known_parts(job, metric))}
-    return _with_setup_ratio(figures, [ratio for run in job for ratio in (run.setup_ratios or {}).values()])
+    return _with_setup_ratios(figures, [run.setup_ratios or {} for run in job])
 
 
 def _labelled_run(flagged: list[Run], labelled_at: str) -> Run:
@@ -188,23 +195,40 @@ def _highest_figures(report: Report) -> Figures:
         for metric, result in run.metrics.items():
             if result.value is not None:
                 highest[metric] = max(result.value, highest.get(metric, 0))
-    return _with_setup_ratio(highest, list(ratios_to_accept(all_setup_findings(report)).values()))
+    return _with_setup_ratios(highest, [ratios_to_accept(all_setup_findings(report))])
 
 
-def _with_setup_ratio(figures: Figures, ratios: list[float]) -> Figures:
-    return figures | {_SETUP_RATIO: max(ratios)} if ratios else figures
+def _with_setup_ratios(figures: Figures, by_kind: list[dict[str, float]]) -> Figures:
+    figures = dict(figures)
+    for kind, ratio in (item for ratios in by_kind for item in ratios.items()):
+        name = _SCHEDULE if kind == _SCHEDULE else _SETUP_RATIO
+        figures[name] = max(ratio, figures.get(name, 0))
+    return figures
+
+
+def ratios_to_accept(findings: list[SetupFinding]) -> dict[str, float]:
+    """Returns, by kind, the largest ratio among the findings that fail without the label."""
+    ratios: list[tuple[float, str]] = []
+    for each in findings:
+        if each.ratio and (each.status == "fail" or each.accepted):
+            ratios.append((each.ratio / each.runs_ratio, each.kind))
+            if each.runs_ratio > 1:
+                ratios.append((each.runs_ratio, _SCHEDULE))
+    return {kind: min(ratio, size_limits.NUMBER) for ratio, kind in sorted(ratios)}
 
 
 def runs_to_store(report: Report, *, label_is_on: bool = False) -> list[Run]:
     """Returns the report's runs with their results. A suite's runs were judged as one, so each gets its result."""
-    return [_with_result(each, report.suite, label_is_on) for each in report.runs]
+    return [_with_result(each, report.suite, report.setup, label_is_on) for each in report.runs]
 
 
-def _with_result(report: RunReport, suites: list[SuiteResult], label_is_on: bool) -> Run:
+def _with_result(
+    report: RunReport, suites: list[SuiteResult], other_jobs: list[SetupFinding], label_is_on: bool
+) -> Run:
     suite = [result for result in suites if result.series == report.run.series]
     metrics = report.metrics.values()
     status = worst_status([report.status, *(result.status for result in suite)])
-    run = structs.replace(report.run, status=status, setup_ratios=ratios_to_accept(report.setup) or None)
+    run = structs.replace(report.run, status=status, setup_ratios=ratios_to_accept(report.setup + other_jobs) or None)
     if status == "fail":
         over_limit = (
             any(result.over_limit for result in metrics)
@@ -214,9 +238,11 @@ def _with_result(report: RunReport, suites: list[SuiteResult], label_is_on: bool
         # False marks a run that the label did not cover, so that running it again cannot get it accepted.
         accepted = False if label_is_on else None
         return structs.replace(run, over_limit=over_limit, accepted=accepted)
+    if label_is_on and any(finding.status == "fail" for finding in other_jobs):
+        return structs.replace(run, over_limit=None, accepted=False)
     accepted = (
         any(result.reason == "accepted" for result in metrics)
         or any(result.accepted for result in suite)
-        or any(finding.accepted for finding in report.setup)
+        or any(finding.accepted for finding in report.setup + other_jobs)
     )
     return structs.replace(run, over_limit=None, accepted=accepted or None)

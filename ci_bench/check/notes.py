@@ -26,6 +26,7 @@ SESSION_MISSING = "One of the named sessions is missing or empty."
 LABEL_UNKNOWN = "The label could not be looked up, so it accepts nothing. If it is on, run the job again."
 FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
 FAILURE_NOT_SAVED = "Not saved: a failed run that may belong to a pull request never joins the history."
+GRANT_WRITE = "Let this job write to the history (for the default one, `contents: write`), and run it again."
 
 _MAX_RUNS_SEARCHED = 300  # for a similar series, among the repository's latest runs
 _MIN_SIMILARITY = 0.6
@@ -50,12 +51,12 @@ def label_effect(label: Label, *, covers_this_run: bool) -> str:
 def shared_series(series: str) -> str:
     return (
         f"Another step or job of this CI run has the series {code(series)} too. They share one baseline and one "
-        "comment, which shows the gravest verdict. Unless they do the same work, set `series` on each."
+        "comment, which shows the most severe verdict. Unless they do the same work, set `series` on each."
     )
 
 
 def series_not_priced(count: int) -> str:
-    return f"Not priced: the {count:,} cheapest series of this repository. Name one with `series`."
+    return f"Not priced: the {count:,} cheapest jobs of this repository. Name one in `mode: estimate`."
 
 
 def diff_not_read(error: GitHubError) -> str:
@@ -73,7 +74,7 @@ def damaged_history(skipped: SkippedCounts) -> list[str]:
     return [f"The history has {listed(things)}, which the baseline lacks. The log says where."] if things else []
 
 
-# The next four notes leave the error's message to the log, since it may name a path or a server.
+# The next notes leave the error's message to the log, since it may name a path or a server.
 
 
 def only_caps(error: CiBenchError) -> str:
@@ -94,6 +95,15 @@ def budgets_not_applied(cause: str) -> str:
 
 def not_saved(error: HistoryError) -> str:
     return f"This run was not saved{because(error)}, so the baseline does not learn from it."
+
+
+def acceptance_not_saved(reason: str) -> str:
+    return f"The acceptance was not saved{reason}, so the first runs after the merge can fail and open an alert."
+
+
+def other_jobs_not_priced(error: CiBenchError) -> str:
+    reason = because(error) if isinstance(error, HistoryError) else ""
+    return f"The diff was not priced for the repository's other jobs{reason}. The log says more."
 
 
 def because(error: HistoryError) -> str:

@@ -33,7 +33,7 @@ from ci_bench.check.label import Acceptance
 from ci_bench.check.output import wording
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.run_notes import describe_unapplied_cap, why_unknown
-from ci_bench.check.output.verdict import mark_incomplete
+from ci_bench.check.output.verdict import mark_incomplete, verdict_with_other_jobs
 from ci_bench.check.report import (
     MOST_SEVERE_FIRST,
     BudgetFinding,
@@ -208,9 +208,20 @@ def _cannot_judge(inputs: CheckInputs, error: CiBenchError, report: Report | Non
 
 
 def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = None) -> Report:
-    """Judges the runs, or else the diff, and then the budgets."""
+    """Judges the diff for the jobs without runs, then the runs, and then the budgets."""
     thresholds, diffs = variant.thresholds, variant.diffs
+    report = judge_diff(
+        variant.stored_by_series,
+        variant.example_run,
+        thresholds,
+        diffs=diffs,
+        acceptance=acceptance,
+        no_agent_ran=variant.no_agent_ran,
+        counts_unnamed_runs=variant.counts_unnamed_runs,
+        now=now,
+    )
     if variant.runs:
+        other_jobs = report.setup
         report = judge(
             variant.runs,
             variant.stored,
@@ -221,17 +232,9 @@ def _judge(variant: JudgeInputs, now: datetime, acceptance: Acceptance | None = 
             counts_unnamed_runs=variant.counts_unnamed_runs,
             now=now,
         )
-    else:
-        report = judge_diff(
-            variant.stored_by_series,
-            variant.example_run,
-            thresholds,
-            diffs=diffs,
-            acceptance=acceptance,
-            no_agent_ran=variant.no_agent_ran,
-            counts_unnamed_runs=variant.counts_unnamed_runs,
-            now=now,
-        )
+        report.setup = other_jobs
+        report.verdict = verdict_with_other_jobs(report)
+        report.status = worst_status([report.status, *(each.status for each in other_jobs if each.status != "pass")])
 
     is_lifted = acceptance is not None and acceptance.lifts_limits
     findings = [_judge_budget(use, is_lifted, variant.was_refused) for use in variant.budget_uses]

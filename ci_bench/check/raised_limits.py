@@ -1,22 +1,23 @@
 """Raises a run's limits when it costs more for a known reason that is not its author's fault.
 
-There are three such reasons: the job's setup has changed, the pull request is unusually large, or the run is a heavy
-kind of task that keeps coming back.
+There are four such reasons: the job's setup has changed, the pull request is unusually large, the run is a heavy kind
+of task that keeps coming back, or the latest runs of other changes cost about as much.
 """
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from statistics import median
 
 import numpy as np
-from msgspec import structs
 
-from ci_bench.check.baseline import EarlierRuns
+from ci_bench.check.baseline import EarlierRuns, latest_other_runs, scale_run
 from ci_bench.check.explanation import find_loop
 from ci_bench.check.report import MetricResults, RaisedLimitReason, SetupFinding
 from ci_bench.check.scores import SampleStats, judge_value
+from ci_bench.check.setup.accepted import rescale, setups_of
 from ci_bench.check.setup.comparison import SetupChange, count_streaks
-from ci_bench.check.setup.findings import RUNS_UNTIL_SETTLED, JudgedChanges, find_accepted_run
+from ci_bench.check.setup.findings import RUNS_UNTIL_SETTLED, JudgedChanges
 from ci_bench.config.thresholds import Rules
 from ci_bench.core.run import METRICS, Run, metric_values
 from ci_bench.core.text import counted
@@ -31,6 +32,9 @@ _MAX_EXTRAPOLATION = math.log(10)  # beyond the largest pull request in the base
 _MAX_PEER_RATIO = 2  # in either direction
 _MIN_PEER_SHARE = 0.02  # of the runs; any long baseline has a few expensive ones by chance
 
+_MAX_SHARED_RATIO = 1.5  # times the latest runs of other changes
+_MAX_SHARED_RUNS = 20
+
 
 def raise_limits(
     run: Run, metrics: MetricResults, earlier: EarlierRuns, setup: JudgedChanges, rules: Rules
@@ -43,25 +47,33 @@ def raise_limits(
         return []
     notes = []
     repriced = _reprice_baseline(_changes_to_allow_for(run, setup), rules, max)
-    if repriced and _raise_to_baseline(run, metrics, repriced, rules, "setup"):
-        notes.append("The limits allow for the job's new set-up, so this run answers only for its own work.")
+    accepted = setups_of(run, earlier)
+    rescaled = rescale(earlier.baseline, accepted, earlier.baseline, rules, "high") if accepted else []
+    raised = [_raise_to_baseline(run, metrics, each, rules, "setup") for each in (repriced, rescaled) if each]
+    if any(raised):
+        notes.append("The limits allow for the job's new setup, so this run is judged only on its own work.")
     if trend := _find_size_trend(run, earlier.baseline):
         usual_lines, size_factor = trend
         resized = [
-            _scale_run(other, dict.fromkeys(rules.metrics, size_factor(other)))
-            for other in repriced or earlier.baseline
+            scale_run(other, dict.fromkeys(rules.metrics, size_factor(other)))
+            for other in rescaled or repriced or earlier.baseline
         ]
         if _raise_to_baseline(run, metrics, resized, rules, "size"):
             notes.append(
-                f"The limits give room for this pull request's size: it changes {run.changed_lines:,} lines, against "
+                f"The limits allow for this pull request's size: it changes {run.changed_lines:,} lines, against "
                 f"a usual {usual_lines:,.0f}, and larger ones have cost more in this job."
             )
-    if peers := _raise_for_recurring_task(run, metrics, earlier, rules):
+    if peers := _raise_for_recurring_task(run, metrics, earlier):
         notes.append(
             f"{counted(peers, 'other change')} had a run about as heavy as this one, with no loop. "
             "A recurring kind of task only warns."
         )
-    _clear_explained_falls(run, metrics, setup, rules)
+    if _raise_for_shared_rise(run, metrics, earlier, rules):
+        notes.append("The latest run of another change cost about as much, so this pull request is not the cause.")
+    if any(result.reason == "low" for result in metrics.values()):
+        savings = [each for each, _ in setup if each.kind != "step" and each.ratio < 1]
+        _clear_explained_falls(run, metrics, _reprice_baseline(savings, rules, min), rules)
+        _clear_explained_falls(run, metrics, rescale(earlier.baseline, accepted, earlier.baseline, rules, "low"), rules)
     return notes
 
 
@@ -87,16 +99,9 @@ def _raise_to_baseline(
             if result.reason in ("outlier", "high") and adjusted.reason != "outlier":
                 result.status, result.reason = ("warn", "high") if adjusted.reason == "high" else ("pass", None)
                 result.label = "above average"
+        elif reason == "setup" and result.reason == "high" and adjusted.reason is None:
+            result.status, result.reason = "pass", None  # a baseline with both setups is wide, but still centred low
     return was_raised
-
-
-def _scale_run(run: Run, factors: dict[str, float]) -> Run:
-    figures = {}
-    for metric, factor in factors.items():
-        value = run.value(metric)
-        if value is not None and METRICS[metric].grows_with_work:
-            figures[metric] = value * factor
-    return structs.replace(run, **figures)
 
 
 # A change in the setup
@@ -113,12 +118,12 @@ def _should_raise_limits(change: SetupChange, finding: SetupFinding, run: Run) -
         # Outside a pull request a failed run joins the baseline, so the limit follows by itself.
         is_runaway = (run.cost_usd or 0) >= _RUNAWAY_RATIO * change.before
         return bool(run.pull_request) and not is_runaway and not any(map(find_loop, (run, *since)))
-    if finding.accepted or find_accepted_run(change):
+    if finding.accepted or change.accepted_by:
         return True
     if not run.pull_request:
         return len(since) >= RUNS_UNTIL_SETTLED
-    if finding.blame == "unknown":  # neither an API error nor one odd run may loosen the gate
-        return bool(since)
+    if finding.blame == "unknown":  # neither unread files nor the run's own work may loosen the gate
+        return bool(since) or (run.changes_setup is False and not change.may_be_work)
     return finding.blame == "job"
 
 
@@ -133,15 +138,12 @@ def _reprice_baseline(changes: list[SetupChange], rules: Rules, pick: Callable[[
         stepped = math.prod(each.factors.get(metric, 1) for each in changes if each.kind == "step")
         factors[metric] = pick(explained, stepped)
     before = min((each.split.before for each in changes), key=len)
-    return [_scale_run(run, factors) for run in before]
+    return [scale_run(run, factors) for run in before]
 
 
-def _clear_explained_falls(run: Run, metrics: MetricResults, setup: JudgedChanges, rules: Rules) -> None:
+def _clear_explained_falls(run: Run, metrics: MetricResults, baseline: list[Run], rules: Rules) -> None:
     """Drops the warning about a low figure, that the agent may have done nothing, if a cheaper setup explains it."""
     low = {name: result for name, result in metrics.items() if result.reason == "low"}
-    if not low:
-        return
-    baseline = _reprice_baseline([each for each, _ in setup if each.kind != "step" and each.ratio < 1], rules, min)
     for name, result in low.items():
         adjusted = judge_value(name, result.value, metric_values(baseline, name), rules, run.ended_early)
         if adjusted.label and adjusted.reason != "low":
@@ -184,7 +186,7 @@ def _find_size_trend(run: Run, baseline: list[Run]) -> tuple[float, Callable[[Ru
 # A recurring heavy task
 
 
-def _raise_for_recurring_task(run: Run, metrics: MetricResults, earlier: EarlierRuns, rules: Rules) -> int:
+def _raise_for_recurring_task(run: Run, metrics: MetricResults, earlier: EarlierRuns) -> int:
     """Makes each outlier only warn if it is close to its peers. Returns their number, or 0 if no limit was raised."""
     outliers = {name: result for name, result in metrics.items() if result.reason == "outlier"}
     if not outliers:
@@ -192,13 +194,17 @@ def _raise_for_recurring_task(run: Run, metrics: MetricResults, earlier: Earlier
     first = next(iter(outliers))
     runaway_threshold = SampleStats(metric_values(earlier.baseline, first)).runaway_threshold(METRICS[first].scale)
     peers = _find_heavy_peers(run, first, runaway_threshold, earlier.with_rejected)
+    return len(peers) if _raise_to_peers(outliers, peers, _MAX_PEER_RATIO, "recurring") else 0
+
+
+def _raise_to_peers(outliers: MetricResults, peers: list[Run], ratio: float, reason: RaisedLimitReason) -> bool:
     was_raised = False
     for name, result in outliers.items():
         values = metric_values(peers, name)
-        if values and (result.value or 0) <= (limit := _MAX_PEER_RATIO * median(values)):
-            result.limit, result.room, was_raised = min(limit, rules.metrics[name].max or math.inf), "recurring", True
+        if values and (result.value or 0) <= (limit := ratio * median(values)):
+            result.limit, result.room, was_raised = min(limit, result.max or math.inf), reason, True
             result.status, result.reason, result.label = "warn", "high", "above average"
-    return len(peers) if was_raised else 0
+    return was_raised
 
 
 def _find_heavy_peers(run: Run, metric: str, runaway_threshold: float, others: Sequence[Run]) -> list[Run]:
@@ -231,3 +237,26 @@ def _find_heavy_peers(run: Run, metric: str, runaway_threshold: float, others: S
 
 def _finished_normally(run: Run) -> bool:
     return run.outcome in (None, "ok") and find_loop(run) is None
+
+
+# A rise that other changes share
+
+
+def _raise_for_shared_rise(run: Run, metrics: MetricResults, earlier: EarlierRuns, rules: Rules) -> bool:
+    """Makes a pull request's outliers only warn if the latest run of another change was about as high."""
+    outliers = {name: result for name, result in metrics.items() if result.reason == "outlier"}
+    if not (outliers and run.pull_request and _finished_normally(run)):
+        return False
+    name, result = next(iter(outliers.items()))
+    baseline, runaway = metric_values(earlier.baseline, name), _RUNAWAY_RATIO * (result.median or 0)
+
+    def is_high(other: Run) -> bool:
+        reason = judge_value(name, other.value(name), baseline, rules, is_lower_bound=False).reason
+        return reason in ("high", "outlier", "cap") and (other.value(name) or 0) < runaway and _finished_normally(other)
+
+    latest = latest_other_runs(run, earlier.comparable, _MAX_SHARED_RUNS, one_per_pull_request=False)
+    # A change to the setup has its own cause. The whole streak sets the limit, so that it cannot creep up.
+    others = (
+        each for each in latest[::-1] if not each.changes_setup and not (run.commit and each.commit == run.commit)
+    )
+    return is_high(run) and _raise_to_peers(outliers, list(takewhile(is_high, others)), _MAX_SHARED_RATIO, "setup")

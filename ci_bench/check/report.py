@@ -10,7 +10,6 @@ from typing import Literal
 from msgspec import Struct, field
 
 from ci_bench.config.thresholds import BudgetKind
-from ci_bench.core import size_limits
 from ci_bench.core.run import CallStreak, Run, Status
 
 MOST_SEVERE_FIRST: tuple[Status, ...] = ("fail", "warn", "pass", "learning")
@@ -217,13 +216,6 @@ def most_severe(*reports: Report) -> Report:
 
 def all_setup_findings(report: Report) -> list[SetupFinding]:
     return report.setup + [finding for run in report.runs for finding in run.setup]
-
-
-def ratios_to_accept(findings: list[SetupFinding]) -> dict[str, float]:
-    """Return, by kind, the largest ratio among the findings that fail without the label."""
-    failing = [each for each in findings if each.status == "fail" or each.accepted]
-    failing.sort(key=lambda each: each.ratio or 0)
-    return {each.kind: min(each.ratio or 0, size_limits.NUMBER) for each in failing}
 
 
 def has_failed_rise(report: Report) -> bool:

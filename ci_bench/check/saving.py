@@ -2,10 +2,13 @@
 
 import logging
 
+from msgspec import structs
+
 from ci_bench.check import notes
 from ci_bench.check.inputs import CheckInputs
 from ci_bench.check.label import runs_to_store
-from ci_bench.check.report import Report
+from ci_bench.check.report import Report, all_setup_findings
+from ci_bench.check.setup.accepted import DiffFinding
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import find_thresholds
 from ci_bench.config.thresholds import Thresholds
@@ -13,7 +16,7 @@ from ci_bench.core.errors import HistoryError, UnappliedLimit
 from ci_bench.core.place import Place, place_runs
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted
-from ci_bench.history.store import History
+from ci_bench.history.store import History, Query
 from ci_bench.reading.recorded_before import reconcile
 from ci_bench.reading.resumed import subtract_stored_runs
 
@@ -23,7 +26,37 @@ log = logging.getLogger(__name__)
 def save_judged(
     report: Report, inputs: CheckInputs, history: History, place: Place, *, is_required: bool = False
 ) -> list[str]:
-    """Adds the runs to the history. Returns notes for the report."""
+    """Adds the runs and the accepted diffs to the history. Returns notes for the report."""
+    return _save_accepted_diffs(report, inputs, history, place) + _save_runs(
+        report, inputs, history, place, is_required
+    )
+
+
+def _save_accepted_diffs(report: Report, inputs: CheckInputs, history: History, place: Place) -> list[str]:
+    """Marks each job's latest stored run, so that an acceptance counts as no run and no spend."""
+    diffs = [each for each in all_setup_findings(report) if isinstance(each, DiffFinding)]
+    effects = {each.series: each.per_run for each in diffs if each.accepted and each.per_run}
+    if not effects:
+        return []
+    if place.may_be_fork:
+        return [notes.acceptance_not_saved(" because it may come from a fork")]
+    where, earlier_names = report.runs[0].run if report.runs else place, inputs.found.thresholds.earlier_names
+    try:
+        marked = [
+            run.with_accepted_diffs([structs.replace(effect, pull_request=where.pull_request)])
+            for series, effect in effects.items()
+            for run in history.read(Query(series, where.repository, last=1, aliases=earlier_names(series)))
+        ]
+        history.add(marked, earlier_names=earlier_names)
+    except HistoryError as error:
+        note = f"{notes.acceptance_not_saved(notes.because(error))} {notes.GRANT_WRITE}"
+        log.warning("%s %s", note, error)
+        return [note]
+    log.info("Saved the acceptance for %s in %s", counted(len(marked), "job"), history.name)
+    return []
+
+
+def _save_runs(report: Report, inputs: CheckInputs, history: History, place: Place, is_required: bool) -> list[str]:
     if not report.runs:
         return []
     if place.may_be_fork:

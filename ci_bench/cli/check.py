@@ -72,7 +72,7 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
         help="Accept the pull request's last failure that was saved before this time.",
     ),
 )
-@click.option("--save", is_flag=True, help="Add the runs to the history, with their result.")
+@click.option("--save", is_flag=True, help="Add the runs, with their result, and an accepted diff to the history.")
 @options.group(
     "output_files",
     _output_files,
@@ -148,7 +148,7 @@ def _run_source(targets: tuple[str, ...], reading: options.ReadingOptions, suite
 def _diff_only_source(targets: tuple[str, ...], change: OpenChange | None, place: Place) -> NoAgent:
     if targets or change is None:
         raise InputError("--no-agent needs --diff, and takes no session")
-    refuse_options(*options.READING_OPTIONS, "--suite", "--save", because="with --no-agent")
+    refuse_options(*options.READING_OPTIONS, "--suite", because="with --no-agent")
     return NoAgent(any_series=not place.series)
 
 

@@ -1,4 +1,4 @@
-# Prices a change to the agents' set-up for every job in the history, also for those that never run on a pull request.
+# Prices a change to the agents' setup for every job in the history, also for those that never run on a pull request.
 name: Estimate
 on:
   pull_request:
@@ -9,7 +9,7 @@ jobs:
   estimate:
     runs-on: ubuntu-latest
     permissions:
-      contents: read # the history, and the pull request's files
+      contents: write # the history, where an accepted change is saved, and the pull request's files
       pull-requests: write # the comment
     steps:
       - uses: OWNER/ci-bench@v1

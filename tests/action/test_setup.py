@@ -195,17 +195,17 @@ def test_an_issue_that_someone_closed_stays_closed_until_there_is_more(job, gith
 
 
 def test_twins_are_closed_and_copies_left_alone(job, github):
-    job(1, tree(), run=session(lost=1), alerts="issue")
+    job(1, tree(), run=session(model=OPUS), alerts="issue")
     github.issues += [github.issues[0] | {"number": 101}, github.issues[0] | {"number": 102, "user": {"login": "x"}}]
-    job(2, tree(), run=session(lost=1), alerts="issue")
+    job(2, tree(), run=session(model=OPUS), alerts="issue")
     assert [each["state"] for each in github.issues] == ["open", "closed", "open"]
 
 
 @pytest.mark.needs_git
 def test_a_fork_an_own_finding_and_a_read_only_token_open_no_issue(job, github):
-    job(1, tree(), run=session(lost=1), alerts="issue", more={"head": "stranger/shop"})
+    job(1, tree(), run=session(model=OPUS), alerts="issue", more={"head": "stranger/shop"})
     job(2, tree(OPUS), run=session(model=OPUS), alerts="issue", exit=1)
-    assert "issues: write" in job(3, tree(), run=session(lost=1), alerts="issue", github_token=READ_TOKEN).log
+    assert "issues: write" in job(3, tree(), run=session(model=OPUS), alerts="issue", github_token=READ_TOKEN).log
     assert not github.issues
 
 
@@ -225,8 +225,9 @@ def test_a_trivial_edit_is_no_finding_and_explains_no_missing_session(job, githu
 
 def test_one_runs_oddity_neither_opens_nor_closes_an_issue(job, github):
     job(1, tree(), run=session(markup=1.3), alerts="issue", save="false")
+    job(1, tree(), run=session(lost=1), alerts="issue", save="false")
     assert not github.issues
-    job(2, tree(), run=session(lost=1), alerts="issue")
+    job(2, tree(), run=session(model=OPUS), alerts="issue")
     job(3, tree(), run=session(markup=1.3), alerts="issue")
     assert github.issues[0]["state"] == "open"
 

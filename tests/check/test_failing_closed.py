@@ -346,7 +346,7 @@ def test_an_outage_does_not_take_a_large_pull_requests_raised_limit(action, gith
     review = {"name": "pull_request_review", "run": costing(9), "on_error": "warn", "save": "false"}
     action(**review)
     github.faults["pulls/7$"] = BAD_GATEWAY
-    assert "room for this pull request's size" in action(**review).summary
+    assert "allow for this pull request's size" in action(**review).summary
 
 
 def test_damage_in_the_history_is_said_in_the_report(cli):

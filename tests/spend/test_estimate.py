@@ -181,7 +181,6 @@ def test_a_missing_session_is_still_an_error_but_shows_the_estimate(cli, tmp_pat
         (["estimate", "--diff", "..made"], "BASE is empty"),
         (["estimate", "--model", OPUS, "--workflow", "a.yml"], "without --diff"),
         (["check", "--no-agent"], "needs --diff"),
-        (["check", "--no-agent", "--diff", "made..made", "--save"], "no effect"),
     ],
 )
 def test_what_is_refused(cli, arguments, message):

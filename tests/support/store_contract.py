@@ -12,6 +12,7 @@ from msgspec import structs
 from ci_bench.check.stored_runs import BaselineLoader
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.place import Place, series_name
+from ci_bench.core.run import DiffEffect
 from ci_bench.core.text import clean_name
 from ci_bench.history import open_history
 from ci_bench.history.store import Query
@@ -43,6 +44,15 @@ class StoreContract:
         for typed, replaced, passed in [("", 0, None), ("true", 1, True), ("", 0, True), ("false", 1, False)]:
             done = cli("record", LOOPING, "--passed", typed, "--baseline", location, "--json")
             assert (done.json["replaced"], [each.passed for each in read(location)]) == (replaced, [passed])
+
+    def test_accepted_diffs_from_racing_jobs_are_all_kept_and_add_no_run(self, location, cli):
+        cli("record", LOOPING, "--baseline", location)
+        [stored] = read(location)
+        effects = [DiffEffect(ratio=2, low=1, high=3, model="opus", pull_request=number) for number in (1, 2)]
+        assert [add(location, [stored.with_accepted_diffs([effect])]) for effect in effects] == [0, 0]
+        assert read(location) == [stored.with_accepted_diffs(effects)]
+        cli("record", LOOPING, "--baseline", location, "--series", "corrected")
+        assert [(each.series, each.accepted_diffs) for each in read(location)] == [("corrected", effects)]
 
     def test_a_run_is_stored_once_however_long_ago(self, location):
         runs = ordinary(350, series="a")

@@ -8,7 +8,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
 from functools import partial
 from itertools import pairwise
 from statistics import median
@@ -23,6 +22,7 @@ from ci_bench.check.setup.comparison import (
     find_differences,
     find_shift,
     find_split,
+    median_ratios,
     robust_spread,
 )
 from ci_bench.check.setup.repricing import ratio_with_added_tokens
@@ -97,7 +97,7 @@ def _find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: 
     """Finds a new rate for the same model.
 
     A run can also pay for things that its tokens do not show, such as searches. So unless the tier is new, it takes a
-    wider gap to warn, and a second run to fail.
+    wider gap to warn, and it never fails.
     """
     if "prices" in (run.cost_source or ""):  # the user has set that rate
         return None
@@ -117,7 +117,7 @@ def _find_rate_change(run: Run, others: list[Run], prices: PriceList, min_runs: 
         split=shift.split,
         differences=differences,
         factors=_cost_factors(ratio),
-        is_confirmed=bool(differences.tier or shift.split.since),
+        may_be_work=not differences.tier,
     )
 
 
@@ -271,7 +271,7 @@ def _find_opening_change(run: Run, others: list[Run], prices: PriceList, min_run
         split=split,
         differences=differences,
         factors={"cost_usd": ratio, "total_tokens": token_factor, "cache_read_tokens": token_factor},
-        is_confirmed=shift.spread <= _MAX_STEADY_SPREAD or bool(since) or differences != Differences(),
+        may_be_work=shift.spread > _MAX_STEADY_SPREAD and differences == Differences(),
     )
 
 
@@ -307,7 +307,7 @@ def find_step(run: Run, others: list[Run], context: JudgingContext) -> SetupChan
         split=split,
         differences=find_differences(run, split),
         # The judged run is left out, so that it cannot raise its own limit.
-        factors=_median_ratios(split.before[-window:], split.since, context.rules.metrics),
+        factors=median_ratios(split.before[-window:], split.since, context.rules.metrics),
     )
 
 
@@ -355,12 +355,3 @@ def _find_longest_rise(costs: list[float], noise: float, min_runs: int) -> tuple
                 found = length, window
                 break
     return found
-
-
-def _median_ratios(before: list[Run], since: list[Run], metrics: Iterable[str]) -> dict[str, float]:
-    ratios = {}
-    for metric in metrics:
-        old, new = metric_values(before, metric), metric_values(since, metric)
-        if old and new and median(old):
-            ratios[metric] = median(new) / median(old)
-    return ratios

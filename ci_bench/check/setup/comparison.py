@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from ci_bench.core import figures
-from ci_bench.core.run import Run
+from ci_bench.core.run import Run, metric_values
 from ci_bench.core.text import code, listed
 
 USUAL_RUNS = 30  # this many runs before a change represent the usual work
@@ -51,9 +51,14 @@ class SetupChange(Struct, kw_only=True):
     split: Split
     differences: Differences
     factors: dict[str, float]  # what it does to each metric
-    is_confirmed: bool = True  # a difference or another run shows that it is not a one-off
+    may_be_work: bool = False  # the run's own task can cause it too, as with paid searches or a long prompt
     overlaps: bool = False  # another change already accounts for it
     is_lasting: bool = True  # a second run, the diff or a new model shows that later runs will have it too
+    accepted_by: Run | None = None  # an earlier run, or a stand-in for a diff, that the label accepted with it
+
+    @property
+    def has_new_model_or_tier(self) -> bool:
+        return bool(self.differences.model or self.differences.tier)
 
 
 class LevelShift(NamedTuple):
@@ -114,6 +119,15 @@ def find_split(others: Sequence[Run], has_change: Sequence[bool], min_runs: int)
     accepted = [run for run, has_it in earlier[-USUAL_RUNS:] if has_it and run.accepted]
     streaks = count_streaks([has_it for run, has_it in earlier if not (has_it and run.accepted)])
     return Split(before, accepted + since, is_intermittent=streaks >= 2)
+
+
+def median_ratios(before: list[Run], since: list[Run], metrics: Iterable[str]) -> dict[str, float]:
+    ratios = {}
+    for metric in metrics:
+        old, new = metric_values(before, metric), metric_values(since, metric)
+        if old and new and median(old):
+            ratios[metric] = median(new) / median(old)
+    return ratios
 
 
 def robust_spread(deviations: Iterable[float]) -> float:

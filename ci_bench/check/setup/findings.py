@@ -4,7 +4,8 @@ A finding warns from `warn_ratio`. From `fail_ratio`, the first case that fits d
 
 | Case                                                                    | Status                     |
 |-------------------------------------------------------------------------|----------------------------|
-| An earlier run with this setup was accepted                             | pass                       |
+| An earlier run with this setup, or the diff that made it, was accepted  | pass                       |
+| `price` with no new model or tier                                       | warn                       |
 | The pull request caused it                                              | fail, until it is accepted |
 | `price` or `cache` outside a pull request, until three runs share it    | fail, until it is accepted |
 | Anything else                                                           | warn                       |
@@ -12,6 +13,7 @@ A finding warns from `warn_ratio`. From `fail_ratio`, the first case that fits d
 
 import math
 from collections.abc import Callable, Sequence
+from statistics import median
 
 from msgspec import structs
 
@@ -21,6 +23,14 @@ from ci_bench.check.label import ACCEPTED_SETUP_MARGIN
 from ci_bench.check.pace import RecentMonth, month_before, recent_month
 from ci_bench.check.prices import cache_hit_rate
 from ci_bench.check.report import Blame, SetupFinding, SetupKind, SetupStatus
+from ci_bench.check.setup.accepted import (
+    AcceptedSetup,
+    DiffFinding,
+    effect_on_run,
+    find_covering_diff,
+    rescale,
+    setups_of,
+)
 from ci_bench.check.setup.checks import MIN_STEP_RATIO, find_setup_changes, find_step
 from ci_bench.check.setup.comparison import (
     USUAL_RUNS,
@@ -29,7 +39,7 @@ from ci_bench.check.setup.comparison import (
 from ci_bench.check.setup.descriptions import describe_change, describe_diff
 from ci_bench.check.setup.repricing import price_diff
 from ci_bench.config.thresholds import Rules
-from ci_bench.core.run import Run
+from ci_bench.core.run import Run, metric_values
 
 JudgedChanges = list[tuple[SetupChange, SetupFinding]]
 
@@ -43,7 +53,11 @@ def check_setup(run: Run, earlier: EarlierRuns, context: JudgingContext) -> Judg
     if not context.rules.setup.is_on:
         return []
     changes = find_setup_changes(run, earlier.with_rejected, context, context.rules.baseline.min_runs)
-    if step := _find_unexplained_step(run, earlier.with_rejected, changes, context):
+    setups = setups_of(run, earlier)
+    for change in changes:
+        change.is_lasting = _is_lasting(change, run, context.diff)
+        change.accepted_by = _find_acceptance(change, setups)
+    if step := _find_unexplained_step(run, earlier, changes, setups, context):
         changes.append(step)
     if not changes:
         return []
@@ -65,11 +79,13 @@ def check_diff(
         return []
 
     can_fail = len(baseline) >= rules.baseline.min_runs and (diff.agent_is_known or not diff.added_tokens)
-    status, accepted = _judge_ratio(priced.ratio or 1, can_fail, context)
+    run_ratio = 1 if priced.run_ratio is None else priced.run_ratio
+    status, accepted = _judge_ratio(run_ratio, can_fail, context, diff.runs_ratio)
     may_hide_rise = priced.has_unpriced_model or diff.new_servers or diff.unreadable
     if status == "pass" and rules.setup.warn_ratio and may_hide_rise:
         status = "warn"
-    return [describe_diff(priced, context.series, month, status=status, accepted=accepted)]
+    finding = describe_diff(priced, context.series, month, status=status, accepted=accepted)
+    return [DiffFinding(**structs.asdict(finding), per_run=effect_on_run(priced))]
 
 
 def unchecked_kinds(run: Run, earlier: EarlierRuns, rules: Rules) -> list[SetupKind]:
@@ -90,38 +106,50 @@ def is_stale(change: SetupChange, finding: SetupFinding) -> bool:
     return finding.status == "pass" and len(change.split.since) >= _RUNS_UNTIL_STALE
 
 
-def find_accepted_run(change: SetupChange) -> Run | None:
-    """Returns an earlier run whose label accepted this kind of change at this size, or a diff that predicted it."""
-    kinds = (change.kind, "diff") if change.kind in ("price", "opening") else (change.kind,)
+def _is_lasting(change: SetupChange, run: Run, diff: SetupDiff | None) -> bool:
+    """One run on another model may be a fallback. So its price is taken as a warning, but not yet as a saving."""
+    is_in_files = run.changes_setup or (diff and _is_in_base_branch(change, diff))
+    return bool(change.split.since or is_in_files or (change.has_new_model_or_tier and change.ratio > 1))
+
+
+def _find_acceptance(change: SetupChange, setups: list[AcceptedSetup]) -> Run | None:
+    """Returns an earlier run whose label accepted this kind of change at this size, or one that stands for a diff."""
+    if effect := find_covering_diff(change, setups):
+        return Run(id="diff", pull_request=effect.pull_request)
     for other in change.split.since:
-        accepted_ratio = max((other.setup_ratios or {}).get(kind, 0) for kind in kinds)
+        accepted_ratio = (other.setup_ratios or {}).get(change.kind, 0)
         if other.accepted and 1 < change.ratio <= accepted_ratio * ACCEPTED_SETUP_MARGIN:
             return other
     return None
 
 
 def _find_unexplained_step(
-    run: Run, others: list[Run], changes: list[SetupChange], context: JudgingContext
+    run: Run, earlier: EarlierRuns, changes: list[SetupChange], setups: list[AcceptedSetup], context: JudgingContext
 ) -> SetupChange | None:
     """Finds a step in the cost, unless accepted changes and savings account for it."""
     if run.ended_early or context.in_suite:  # a suite has a test of its own
         return None
-    step = find_step(run, others, context)
+    step = find_step(run, earlier.with_rejected, context)
     if step is None:
         return None
+    if setups and step.ratio > 1:
+        accepted = rescale(step.split.before[-USUAL_RUNS:], setups, earlier.baseline, context.rules, "high")
+        if step.after < median(metric_values(accepted, "cost_usd") or [0]) * MIN_STEP_RATIO:
+            return None
 
     def is_explained_by(causes: list[SetupChange]) -> bool:
         rest = step.ratio / math.prod(cause.ratio for cause in causes)
         return bool(causes) and (rest < MIN_STEP_RATIO if step.ratio > 1 else rest > 1 / MIN_STEP_RATIO)
 
-    if is_explained_by([change for change in changes if change.ratio < 1 or find_accepted_run(change)]):
+    unscaled = [change for change in changes if not find_covering_diff(change, setups)]
+    if is_explained_by([change for change in unscaled if change.ratio < 1 or change.accepted_by]):
         return None
     step.overlaps = is_explained_by(changes)
     return step
 
 
 def _judge_change(change: SetupChange, run: Run, month: RecentMonth, context: JudgingContext) -> SetupFinding:
-    blame, accepted_run = _find_blame(change, run, context.diff), find_accepted_run(change)
+    blame, accepted_run = _find_blame(change, run, context.diff), change.accepted_by
     status: SetupStatus = "pass"
     accepted = False
     if accepted_run is None and change.kind != "step":
@@ -150,7 +178,7 @@ def _find_blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:
         return "job"
     if run.changes_setup:
         return "this change"
-    if not change.is_confirmed or (run.pull_request and run.changes_setup is None):
+    if not change.is_lasting or (run.pull_request and run.changes_setup is None):
         return "unknown"
     return "job"
 
@@ -168,7 +196,7 @@ def _is_in_base_branch(change: SetupChange, diff: SetupDiff) -> bool:
 
 
 def _can_fail(change: SetupChange, run: Run, blame: Blame, context: JudgingContext) -> bool:
-    if change.kind == "price" and not change.is_confirmed:
+    if change.kind == "price" and not change.has_new_model_or_tier:
         return False
     if context.in_suite and change.kind != "price":  # as with outliers, one of many runs only warns
         return False
@@ -177,13 +205,15 @@ def _can_fail(change: SetupChange, run: Run, blame: Blame, context: JudgingConte
     return not run.pull_request and change.kind in ("price", "cache") and len(change.split.since) < RUNS_UNTIL_SETTLED
 
 
-def _judge_ratio(ratio: float, can_fail: bool, context: JudgingContext) -> tuple[SetupStatus, bool]:
+def _judge_ratio(
+    run_ratio: float, can_fail: bool, context: JudgingContext, runs_ratio: float = 1
+) -> tuple[SetupStatus, bool]:
     """Returns the status, and whether the label has turned a failure into a warning."""
-    rule = context.rules.setup
+    rule, ratio = context.rules.setup, run_ratio * runs_ratio
     if rule.fail_ratio and ratio >= rule.fail_ratio:
         if not (can_fail and context.rules.setup_can_fail):
             return "warn", False
-        if context.acceptance and context.acceptance.covers_setup(ratio):
+        if context.acceptance and context.acceptance.covers_setup(run_ratio, runs_ratio):
             return "warn", True
         return "fail", False
     if rule.warn_ratio and ratio >= rule.warn_ratio:

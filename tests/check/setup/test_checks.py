@@ -92,10 +92,10 @@ def test_ones_own_prices_decide_between_two_models():
     assert findings(work(model=OPUS), MIXED, settings)["price"].ratio == pytest.approx(3)
 
 
-def test_a_new_tier_fails_at_once_and_an_unexplained_price_on_its_second_run():
+def test_a_new_tier_fails_at_once_and_an_unexplained_price_only_warns():
     price = findings(work(markup=6, price_tier="fast"), MIXED)["price"]
     assert (price.status, price.ratio) == ("fail", pytest.approx(6)) and "`standard` to `fast`" in price.text
-    assert [each.setup[0].status for each in in_turn(MIXED, *[work(markup=2)] * 4)] == ["warn", "fail", "fail", "warn"]
+    assert [each.setup[0].status for each in in_turn(MIXED, *[work(markup=2)] * 4)] == ["warn"] * 4
 
 
 def test_a_series_whose_runs_often_cost_more_than_their_tokens_is_no_finding():

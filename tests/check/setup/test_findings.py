@@ -7,9 +7,10 @@ from ci_bench.check.judge import judge
 from ci_bench.check.label import Acceptance, runs_to_store
 from ci_bench.core.run import CallStreak
 from tests.support.data import thresholds
-from tests.support.work import OPUS, findings, in_turn, series, then, work
+from tests.support.work import HAIKU, OPUS, findings, in_turn, series, then, work
 
 STEADY = series()
+LOOP = CallStreak("Bash", 9, 9)
 CHANGES = pytest.mark.parametrize("change", [{"model": OPUS}, {"lost": 1}, {"opening": 70_000}], ids=str)
 
 
@@ -29,11 +30,29 @@ def test_a_pull_request_that_changes_the_setup_fails_and_stays_out_of_the_baseli
 def test_no_other_pull_request_is_ever_red_for_it(change):
     reports = in_turn(STEADY, *(unrelated(number, **change) for number in range(1, 60)))
     assert "fail" not in [each.status for each in reports]
-    assert (reports[0].status, reports[0].setup[0].blame, reports[0].metrics["cost_usd"].room) == (
-        "warn",
-        "job",
-        "setup",
-    )
+    assert (reports[0].status, reports[0].metrics["cost_usd"].room) == ("warn", "setup")
+    assert [each.setup[0].blame for each in reports[:2]] == ["job" if "model" in change else "unknown", "job"]
+
+
+@pytest.mark.parametrize("change", [{"lost": 1}, {"opening": 70_000}, {"markup": 1.3}, {"model": HAIKU}], ids=str)
+@pytest.mark.parametrize("on_pull_requests", [True, False])
+def test_one_odd_run_is_this_run_only_until_a_second_confirms_it(change, on_pull_requests):
+    runs = (unrelated(number, **change) if on_pull_requests else work(**change) for number in (1, 2))
+    first, second = (each.setup[0] for each in in_turn(STEADY, *runs))
+    assert (first.is_lasting, first.blame, first.monthly_usd, first.needs_alert) == (False, "unknown", None, False)
+    assert (second.is_lasting, second.blame, second.status) == (True, "job", first.status) and second.monthly_usd
+
+
+def test_one_odd_run_loosens_no_later_limit():
+    assert in_turn(STEADY, unrelated(1, lost=1), unrelated(2), unrelated(3, calls=50))[-1].status == "fail"
+
+
+@pytest.mark.parametrize("changes_setup", [None, True])
+def test_a_higher_price_with_no_new_model_or_tier_never_fails_by_itself(changes_setup):
+    numbers = [1, 2, 3] if changes_setup else [None] * 3
+    runs = [work(markup=1.7, pull_request=number, changes_setup=changes_setup) for number in numbers]
+    assert [(each.status, each.setup[0].status) for each in in_turn(series(spread=1), *runs)] == [("warn", "warn")] * 3
+    assert judge([work(markup=1.7, price_tier="fast")], series(spread=1)).status == "fail"
 
 
 @CHANGES
@@ -86,9 +105,32 @@ def test_the_label_covers_only_the_ratio_that_was_shown(figures, status):
     assert judge([judged], STEADY, acceptance=Acceptance(figures)).status == status
 
 
-def test_a_rise_that_three_pull_requests_share_is_job_wide():
+def test_a_rise_that_other_pull_requests_share_fails_only_the_first():
     reports = in_turn(STEADY, *(unrelated(number, calls=32) for number in range(1, 8)), unrelated(9, calls=150))
-    assert [each.status for each in reports] == ["fail"] * 2 + ["warn"] * 5 + ["fail"]
+    assert [each.status for each in reports] == ["fail"] + ["warn"] * 6 + ["fail"]
+    assert "not the cause" in reports[1].notes[0] and not reports[1].metrics["cost_usd"].over_limit
+
+
+@pytest.mark.parametrize(
+    ("earlier", "last"),
+    [
+        ([unrelated(2, calls=35)], unrelated(2, calls=35)),  # its own earlier push
+        ([unrelated(1, calls=35, commit="a")], unrelated(2, calls=35, commit="a")),
+        ([unrelated(1, calls=35), unrelated(3)], unrelated(2, calls=35)),
+        ([unrelated(1, calls=35)], unrelated(2, calls=60)),
+        ([unrelated(1, calls=35, same_result=LOOP)], unrelated(2, calls=35)),
+        ([unrelated(1, calls=35)], unrelated(2, calls=35, same_result=LOOP)),
+        ([work(pull_request=1, changes_setup=True, calls=35)], unrelated(2, calls=35)),
+    ],
+)
+def test_what_does_not_show_a_shared_rise(earlier, last):
+    assert in_turn(STEADY, *earlier, last)[-1].status == "fail"
+
+
+def test_a_shared_rise_is_seen_in_the_latest_push_and_lifts_no_cap():
+    runs = [*[unrelated(1)] * 5, unrelated(1, calls=35), unrelated(2, calls=35)]
+    assert in_turn(STEADY, *runs)[-1].status == "warn"
+    assert in_turn(STEADY, *runs, settings=thresholds("metrics: {cost_usd: {max: 0.8}}"))[-1].status == "fail"
 
 
 def test_three_runaways_in_a_row_are_not():
@@ -118,7 +160,7 @@ def test_a_label_accepts_only_its_own_kind_and_size():
         kind: each.status for kind, each in findings(unrelated(2, model=OPUS, lost=1), then(STEADY, model)).items()
     }
     assert statuses == {"price": "pass", "cache": "warn"}
-    grown = then(STEADY, work(pull_request=1, opening=60_000, accepted=True, setup_ratios={"diff": 1.7}))
+    grown = then(STEADY, work(pull_request=1, opening=60_000, accepted=True, setup_ratios={"opening": 1.7}))
     assert findings(unrelated(2, opening=60_000), grown)["opening"].status == "pass"
     assert findings(work(pull_request=2, changes_setup=True, opening=115_000), grown)["opening"].status == "fail"
     too_little = then(STEADY, work(pull_request=1, model=OPUS, accepted=True, setup_ratios={"price": 1.3}))
