@@ -134,12 +134,12 @@ def _measure_change(
 
     It returns None unless the setup changed much, or the median and the mean both moved far in the same direction.
     """
-    runs, size = costs.runs, estimate_ratio(costs.all_runs(previous, start), costs.all_runs(start, end))
-    if size is None:
+    runs, median_ratio = costs.runs, costs.median_usd(start, end) / costs.median_usd(previous, start)
+    has_new_setup = _is_large(math.prod(each.ratio for each in setup_changes))
+    if not has_new_setup and not _is_large(median_ratio):
         return None
-    median_ratio = costs.median_usd(start, end) / costs.median_usd(previous, start)
-    has_moved = _is_large(median_ratio) and _is_large(size.ratio) and (median_ratio > 1) == (size.ratio > 1)
-    if not has_moved and not _is_large(math.prod(each.ratio for each in setup_changes)):
+    size = estimate_ratio(costs.all_runs(previous, start), costs.all_runs(start, end))
+    if size is None or not (has_new_setup or (_is_large(size.ratio) and (median_ratio > 1) == (size.ratio > 1))):
         return None
     # Noise can put a step a run or two away from its cause, so the nearest runs are left out of the comparison.
     end_of_before = max(start - MIN_STEP_RUNS + 1, previous + 1)
@@ -363,9 +363,12 @@ def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
 # Wording
 
 
-def describe_size(change: CostChange) -> str:
+def describe_size(change: CostChange, *, with_interval: bool = True) -> str:
     """Returns a label, such as `30% more expensive (+21% to +40%)`."""
-    return "{} ({})".format(*_describe_clear_size(change.size)) if change.is_clear else "unclear change"
+    if not change.is_clear:
+        return "unclear change"
+    ratio, interval = _describe_clear_size(change.size)
+    return f"{ratio} ({interval})" if with_interval else ratio
 
 
 def _describe_clear_size(size: RatioEstimate) -> tuple[str, str]:

@@ -116,9 +116,7 @@ def _build_overview(content: PageContent) -> dict[str, object]:
 
     changes, days = _list_changes(content), f"the {counted(window.days, 'day')} to {format_day(window.as_of)}"
     if changes:
-        changes_summary = (
-            f"{counted(len(changes), 'change')} in a job's cost or setup, in {days}. Ranges are 90% intervals."
-        )
+        changes_summary = f"{counted(len(changes), 'change')} in a job's cost or setup, in {days}."
     else:
         changes_summary = f"No job shows a lasting change in what a run costs, in {days}."
     return {
@@ -225,7 +223,8 @@ def _list_changes(content: PageContent) -> list[_ListedChange]:
     )
     listed = []
     for change, job in changes:
-        size, style = describe_size(change), charts.change_style(change)
+        # The sentence beside this badge gives the interval.
+        size, style = describe_size(change, with_interval=False), charts.change_style(change)
         if change.ended_at:
             size, style = f"was {size}", "ended"
         series, repository = clean_name(job.series), clean_name(job.repository)
