@@ -22,7 +22,6 @@ _MIN_RATIO = 0.05  # text that a diff removes may never have been loaded, so the
 _SPREAD_AT_SAME_PRICE, _SPREAD_AT_HIGHER_PRICE = (1 / 1.8, 1.8), (0.35, 1.35)
 _CLEARLY_HIGHER_PRICE = 1.6
 
-
 HOW_TO_MEASURE = "`ci-bench trial` or `ci-bench compare`"
 
 
