@@ -199,7 +199,8 @@ def headline(report: RunReport) -> str:
 
 def single_run_remarks(report: RunReport) -> list[Remark]:
     """Describes a report's only run: the cause of its cost, and then its details."""
-    if report.explanation and report.metrics["cost_usd"].over_limit and not report.run.was_stopped_by_guard:
+    has_cause = report.run.was_stopped_by_guard or any(each.status == "fail" for each in report.setup)
+    if report.explanation and report.metrics["cost_usd"].over_limit and not has_cause:
         return [Remark("Cause:", _outlier_cause(report)), *run_details(report)]
     return run_details(report)
 

@@ -153,6 +153,11 @@ def test_an_unknown_cause_is_called_unknown(status):
     assert not any(claim in all_text(report) for claim in ("job-wide", "the job's", "not a pull request"))
 
 
+def test_a_failed_finding_and_the_outlier_that_it_makes_have_one_cause():
+    report = judge([work(lost=0.5)], RUNS)
+    assert report.runs[0].metrics["cost_usd"].over_limit and markdown.summary(report).count("**Cause:**") == 1
+
+
 def test_several_jobs_are_added_up_by_their_dollars():
     findings = [job_finding("small", 100, 1.97), job_finding("large", 300, 1.14, "pass")]
     total = "Outlier — the bill of 2 jobs is likely to change by +35%, about +$139 a month"
