@@ -75,6 +75,7 @@ def test_a_changed_workflow_keeps_the_agent_from_running_and_is_judged_by_its_di
     github.add_label(1)
     outputs = job(1, tree(OPUS)).outputs
     assert (outputs["status"], outputs["cost-usd"], outputs["run"], len(github.stored())) == ("warn", "", "", 40)
+    assert job(2, tree(OPUS, **{"a.py": "x"}), tree(OPUS), run=session(model=OPUS)).outputs["status"] == "pass"
 
 
 def test_any_other_missing_session_is_an_error_that_still_shows_the_estimate(job, github):

@@ -272,7 +272,7 @@ class TestWhat760a215LeftBehind:
 
     def test_an_alert_is_updated_and_closed(self, job, github):
         issue = self.alert(github, "open")
-        job(session=self.session(lost=1, agent_version="2.3.0"), alerts="issue")
+        job(session=self.session(model=OPUS, agent_version="2.3.0"), alerts="issue")
         assert github.issues == [issue] and issue["state"] == "open" and "2.3.0" in issue["body"]
         job(session=self.session(), alerts="issue")
         assert issue["state"] == "closed"
