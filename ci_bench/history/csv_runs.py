@@ -25,6 +25,7 @@ _BLANK = re.compile(r"(?i)\$?\s*[-–—]?|#?n/?a|null|none")
 _TOTAL = re.compile(r"(?i)(grand |sub-?)?totals?( [a-z]+)?:?")
 _STATISTIC = re.compile(r"(?i)(sum|avg|average|mean|median|min|max|count)( [a-z]+)?:?")
 _MAX_ROWS_TO_HEADER = 30
+_SUMMED_FIELDS = {*METRICS, "passed"}  # those that a row of totals can have
 
 
 class CsvHeader(NamedTuple):
@@ -172,7 +173,7 @@ def _has_label(label: re.Pattern[str], cells: list[str], header: CsvHeader) -> b
     if not label.fullmatch(cells[first]):
         return False
     other_fields = _to_fields(cells, header).keys() - {header.columns.get(first)}
-    return all(field in METRICS for field in other_fields)
+    return other_fields <= _SUMMED_FIELDS
 
 
 def _is_footer(rows: dict[int, list[str]], header: CsvHeader) -> bool:
@@ -184,6 +185,7 @@ def _is_footer(rows: dict[int, list[str]], header: CsvHeader) -> bool:
     # Where other rows have nothing but figures too, a row that equals their sum may well be a run.
     if len(above) < 2 or not _has_only_figures(sums) or any(map(_has_only_figures, above)):
         return False
+    sums.pop("passed", None)  # it may be a count or a share
     mark = parse.decimal_mark(row[field] for row in above for field in sums if field in row)
     with suppress(ValueError):
         for field, cell in sums.items():
@@ -195,4 +197,4 @@ def _is_footer(rows: dict[int, list[str]], header: CsvHeader) -> bool:
 
 
 def _has_only_figures(row: _Cells) -> bool:
-    return all(field in METRICS for field in row)
+    return row.keys() <= _SUMMED_FIELDS

@@ -44,7 +44,8 @@ def is_run_line(record: Record, source: Source) -> bool:
     names = set(map(field_name, record))
     if "id" not in names or ("schema" not in names and None in names):
         return False
-    return source.is_explicit or any(name in METRICS for name in names)
+    is_result = names >= {"schema", "passed"} and None not in names  # a run that left no figures still counts
+    return source.is_explicit or is_result or any(name in METRICS for name in names)
 
 
 class RunLinesReader:
