@@ -20,6 +20,7 @@ GATE = "OWNER/ci-bench@v1"
 AGENTS = yaml.safe_load((ROOT / "tests/agent_actions.yaml").read_bytes())
 WORKFLOWS = {path.name: yaml.safe_load(path.read_bytes()) for path in sorted(EXAMPLES.glob("workflows/*.yml"))}
 JOBS = {f"{name}:{id}": job for name, workflow in WORKFLOWS.items() for id, job in workflow["jobs"].items()}
+EXPERIMENTS = ("trial.yml", "compare.yml")  # they post no review, and save no run
 needs_a_shell = pytest.mark.skipif(os.name == "nt", reason="the examples are for Linux runners")
 
 
@@ -29,6 +30,10 @@ def steps_using(job, *actions):
 
 def jobs_using(*actions):
     return [name for name, job in JOBS.items() if steps_using(job, *actions)]
+
+
+def reviews_using(*actions):
+    return [name for name in jobs_using(*actions) if not name.startswith(EXPERIMENTS)]
 
 
 def test_the_table_lists_every_example():
@@ -68,7 +73,7 @@ def test_no_agent_starts_without_its_key(name):
         assert "head.repo.full_name == github.repository && github.event.sender.type != 'Bot'" in conditions
 
 
-@pytest.mark.parametrize("name", jobs_using(*AGENTS))
+@pytest.mark.parametrize("name", reviews_using(*AGENTS))
 def test_the_review_is_posted_by_a_job_that_may(name):
     jobs = WORKFLOWS[name.partition(":")[0]]["jobs"].values()
     [posting] = [job for job in jobs if "gh pr comment" in json.dumps(job)]
@@ -77,7 +82,7 @@ def test_the_review_is_posted_by_a_job_that_may(name):
         assert set(JOBS[name]["permissions"].values()) == {"read"}
 
 
-@pytest.mark.parametrize("name", jobs_using("anthropics/claude-code-action@v1"))
+@pytest.mark.parametrize("name", reviews_using("anthropics/claude-code-action@v1"))
 def test_claude_may_run_the_commands_that_its_prompt_names(name):
     [agent] = steps_using(JOBS[name], "anthropics/claude-code-action@v1")
     arguments = shlex.split(agent["with"]["claude_args"])
@@ -92,10 +97,24 @@ def test_a_gate_may_save_and_comment(name):
     needed = {
         "check": {"contents": "write", "pull-requests": "write"},
         "estimate": {"contents": "read", "pull-requests": "write"},
+        "compare": {"contents": "read", "pull-requests": "write"},
         "measure": {"contents": "read"},
         "guard": {"contents": "read", "pull-requests": "read"},
     }
     assert all(needed[mode].items() <= JOBS[name]["permissions"].items() for mode in modes)
+
+
+@pytest.mark.parametrize("name", EXPERIMENTS)
+def test_only_its_own_label_starts_a_paid_experiment_and_nothing_cancels_it(name):
+    workflow = WORKFLOWS[name]
+    paid, compare = workflow["jobs"].values()
+    assert workflow[True] == {"pull_request": {"types": ["labeled"]}} and "concurrency" not in str(workflow)
+    assert paid["if"].split(" && ")[:2] == [
+        f"github.event.label.name == 'ci-bench-{Path(name).stem}'",
+        "github.event.pull_request.head.repo.full_name == github.repository",
+    ]
+    assert set(paid["permissions"].values()) == {"read"}
+    assert "secrets." not in json.dumps(compare) and not steps_using(compare, "actions/checkout@v6")
 
 
 def test_a_required_gate_is_never_skipped():
@@ -106,7 +125,7 @@ def test_a_required_gate_is_never_skipped():
     assert gate["steps"][-1]["if"] == "${{ needs.agent.result != 'success' }}" and "exit 1" in gate["steps"][-1]["run"]
 
 
-@pytest.mark.parametrize("name", [name for name in jobs_using(GATE) if "needs" in JOBS[name]])
+@pytest.mark.parametrize("name", [name for name in reviews_using(GATE) if "needs" in JOBS[name]])
 def test_a_gate_saves_a_cancelled_jobs_spend_unless_that_job_never_began(name):
     [gate] = steps_using(JOBS[name], GATE)
     assert JOBS[name]["if"] == "${{ always() }}"

@@ -22,7 +22,7 @@ def replay(pattern, destination):
     workspace, now = os.environ["GITHUB_WORKSPACE"], datetime.now(UTC).isoformat(timespec="milliseconds")
     text = recording.read_text(encoding="utf-8").replace(RECORDED_WORKSPACE, workspace)
     recorded_session = re.search(r'"session_?[iI]d": ?"(.*?)"', text)[1]
-    text = text.replace(recorded_session, SESSION)
+    text = text.replace(recorded_session, SESSION).replace('"msg_', f'"msg_{SESSION[:8]}')
     text = re.sub(r"\d{4}-\d\d-\d\dT[\d:.]+Z", now.replace("+00:00", "Z"), text)
     text = re.sub(r'(?<="projectHash":")\w+', hashlib.sha256(workspace.encode()).hexdigest(), text)
     destination.parent.mkdir(parents=True, exist_ok=True)

@@ -76,8 +76,8 @@ def local_repositories(folder):
     shutil.copytree(EXAMPLES / "workflows", platform / ".github/workflows")
     find_python = f'echo "python-path={sys.executable}" >>"$GITHUB_OUTPUT"'
     artifact = f'"{folder}/artifacts/${{{{ inputs.name }}}}"'
-    upload = f'mkdir -p {artifact} && cp "${{{{ inputs.path }}}}" {artifact}'
-    download = f'cp -r {artifact} "${{{{ inputs.path }}}}"'
+    upload = f'mkdir -p {artifact} && echo "${{{{ inputs.path }}}}" | xargs cp -t {artifact}'
+    download = f'mkdir -p "${{{{ inputs.path }}}}" && find {artifact} -type f | xargs cp -t "${{{{ inputs.path }}}}"'
     publish = f'cp -r "${{{{ inputs.path }}}}" "{folder}/site"'
     cached, cache = f'"{folder}/cache"', '"$HOME/$(echo "${{ inputs.path }}" | cut -c3-)"'
     restore = f"rm -rf {cache}; [ ! -d {cached} ] || {{ mkdir -p {cache} && cp -rT {cached} {cache}; }}"
@@ -245,6 +245,59 @@ def test_a_forks_run_reaches_the_gate_that_can_comment(example, github):
     assert example("workflows/fork-gate.yml", payload, "workflow_run").green
     [comment] = github.comments[7]
     assert "$0.10" in comment["body"] and github.stored() == []
+
+
+def labelled(label, **more):
+    return opened(**more) | {"action": "labeled", "label": {"name": label}}
+
+
+@pytest.mark.parametrize("name", ["trial", "compare"])
+def test_no_fork_and_no_other_label_starts_an_experiment(example, github, name):
+    for payload in (labelled(f"ci-bench-{name}", head="fork/shop"), labelled("ci-bench-accept")):
+        done = example(f"workflows/{name}.yml", payload)
+        assert done.green and set(done.jobs.values()) <= {"skipped"} and github.comments == {}
+
+
+def test_a_matrix_is_compared_with_its_killed_and_its_missing_run(example, github, tmp_path):
+    name = "anthropics/claude-code-action@v1"
+    script = f"""
+        case $(jq -r '.claude_args + .prompt' <<<"$STUB_INPUTS") in
+          *opus*mean*) exit 1 ;;
+          *opus*) export STUB_IS_KILLED=1 ;;
+        esac
+        echo 'add = lambda a, b: a + b; mean = lambda numbers: exit(1)' >calc.py
+        {STUB_AGENT} {name}
+    """
+    write_action(tmp_path / "repositories" / name, script, AGENTS[name]["inputs"], AGENTS[name]["outputs"])
+    done = example("workflows/compare.yml", labelled("ci-bench-compare"))
+    [comment] = (each["body"] for each in github.comments[7])
+    assert done.green and "2 runs before and 2 after, paired on 2 tasks" in comment and github.stored() == []
+    assert "success 50% before, 0% after" in comment and "their cost is unknown: 1 run after" in comment
+
+
+@pytest.mark.parametrize(("max_usd", "tasks", "result"), [(20, 2, "failure"), (0.45, 1, "success")])
+def test_a_trial_is_compared_after_it_fails_or_spends_its_budget(example, github, tmp_path, max_usd, tasks, result):
+    """The pull request's CLAUDE.md triples the cost."""
+    files = {"trial.yaml": text_of("trial.yaml"), "calc.py": ""}
+    commit_trees(files, files | {"CLAUDE.md": "Be thorough."})
+    git("reset", "--quiet", "--hard", "made")
+    for installer in ("pip", "npm"):
+        program(tmp_path / "bin" / installer, "true")
+    program(tmp_path / "bin/ci-bench", f'PYTHONPATH="{ROOT}" exec "{sys.executable}" -m ci_bench "$@"')
+    program(tmp_path / "bin/python", f'exec "{sys.executable}" "$@"')
+    claude = f"""
+        [ "$ANTHROPIC_API_KEY" ] || exit 1
+        echo 'add = lambda a, b: a + b; mean = lambda numbers: 3' >calc.py
+        for _ in $(if [ -f CLAUDE.md ]; then seq 3; else seq 1; fi); do {STUB_AGENT} script; done
+    """
+    program(tmp_path / "bin/claude", claude)
+    workflow = tmp_path / "trial.yml"
+    workflow.write_text(text_of("workflows/trial.yml").replace("max-usd 20", f"max-usd {max_usd}"), encoding="utf-8")
+
+    done = example(workflow, labelled("ci-bench-trial"))
+    [comment] = (each["body"] for each in github.comments[7])
+    assert done.jobs == {"trial": "success", "compare": result}
+    assert f"paired on {tasks} task" in comment and "cost +200%" in comment and "100% after" in comment
 
 
 def test_an_import_goes_on_where_it_stopped_and_the_first_check_has_its_baseline(example, github, tmp_path):
