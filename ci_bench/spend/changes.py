@@ -9,7 +9,6 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
-from functools import cache
 from itertools import groupby, pairwise
 from operator import attrgetter
 from statistics import median
@@ -42,10 +41,10 @@ from ci_bench.check.setup.comparison import (
     describe_size_change,
     find_differences,
 )
-from ci_bench.core.figures import format_usd
+from ci_bench.core.figures import format_change_range, format_usd
 from ci_bench.core.run import UNIX_EPOCH, Run
 from ci_bench.history.sums import Period
-from ci_bench.spend.wording import format_day, format_percent_change
+from ci_bench.spend.wording import format_day
 
 _MIN_SEARCHED_TIME = timedelta(days=180)
 _MIN_TIME_BEFORE = timedelta(days=30)  # before the first day, as a baseline
@@ -97,18 +96,14 @@ def find_cost_changes(runs: list[Run], context: JudgingContext) -> list[CostChan
     costs = _CostSeries(runs, context.rules.baseline.min_runs)
     setups, count = _find_new_setups(costs, context), len(costs.runs)
     steps = [step for start, end in pairwise([0, *setups, count]) for step in costs.find_steps(start, end)]
-    starts = sorted([*setups, *steps])
-
-    @cache
-    def measure(previous: int, start: int, end: int) -> CostChange | None:
-        return _measure_change(costs, previous, start, end, setups.get(start, []))
-
-    while True:
-        measured = list(map(measure, [0, *starts], starts, [*starts[1:], count]))
-        if None not in measured:
-            break
-        del starts[measured.index(None)]  # no change after all, so its runs count for the changes beside it
-    changes = list(filter(None, measured))
+    bounds = [0, *sorted([*setups, *steps]), count]
+    changes: list[CostChange] = []
+    while len(changes) + 2 < len(bounds):
+        previous, start, end = bounds[len(changes) : len(changes) + 3]
+        if change := _measure_change(costs, previous, start, end, setups.get(start, [])):
+            changes.append(change)
+        else:  # no change after all, so the one before lasts longer and is measured again
+            del bounds[len(changes) + 1], changes[-1:]
     for change, following in pairwise(changes):
         if not change.is_reversal and _undoes(following, change):
             change.ended_at, following.is_reversal = following.date, True
@@ -363,37 +358,31 @@ def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
 # Wording
 
 
-def describe_size(change: CostChange, *, with_interval: bool = True) -> str:
-    """Returns a label, such as `30% more expensive (+21% to +40%)`."""
-    if not change.is_clear:
-        return "unclear change"
-    ratio, interval = _describe_clear_size(change.size)
-    return f"{ratio} ({interval})" if with_interval else ratio
+def describe_ratio(ratio: float) -> str:
+    """Returns, for example, `2.2 times as expensive`, `30% more expensive` or `40% cheaper`."""
+    if ratio >= 1.95:
+        return f"{ratio:,.1f} times as expensive"
+    return f"{abs(ratio - 1):.0%} {'more expensive' if ratio > 1 else 'cheaper'}"
 
 
-def _describe_clear_size(size: RatioEstimate) -> tuple[str, str]:
-    """Returns the ratio and its interval, in the same unit."""
-    if size.ratio >= 1.95:
-        return f"{size.ratio:,.1f} times as expensive", f"{size.low:,.1f} to {size.high:,.1f} times"
-    direction = "more expensive" if size.ratio > 1 else "cheaper"
-    return f"{abs(size.ratio - 1):.0%} {direction}", f"{_percent(size.low)} to {_percent(size.high)}"
-
-
-def _percent(ratio: float | None) -> str:
-    return format_percent_change(ratio, 1)
+def describe_size(size: RatioEstimate) -> str:
+    """Returns the ratio with its interval, in the same unit."""
+    if size.low is None or size.high is None:
+        return f"{describe_ratio(size.ratio)} (too few runs for an interval)"
+    interval = (
+        f"{size.low:,.1f}× to {size.high:,.1f}×" if size.ratio >= 1.95 else format_change_range(size.low, size.high)
+    )
+    return f"{describe_ratio(size.ratio)} (90% interval {interval})"
 
 
 def describe_cost_change(change: CostChange) -> str:
     """Describes a lasting change in a job's cost: its size, date and cause, and when it ended."""
-    size, day = change.size, format_day(change.date)
-    means = f"from {format_usd(size.before, 'auto')} to {format_usd(size.after, 'auto')}"
+    size, day = describe_size(change.size), format_day(change.date)
+    means = f"from {format_usd(change.size.before, 'auto')} to {format_usd(change.size.after, 'auto')}"
     if change.is_clear:
-        ratio, interval = _describe_clear_size(size)
-        text = f"The mean run became {ratio} on {day}, {means} (90% interval {interval})."
+        text = f"On {day}, the mean run became {size}, {means}."
     else:
-        interval = f"90% interval {_percent(size.low)} to {_percent(size.high)}" if size.low else "too few runs to tell"
-        measured = f"the mean run went {means} ({_percent(size.ratio)}; {interval})"
-        text = f"It is not clear how a change on {day} affected the cost: {measured}."
+        text = f"It is not clear how a change on {day} affected the cost: the mean run went {means}, or {size}."
     end = f" That ended on {format_day(change.ended_at)}." if change.ended_at else ""
     return f"{text} {_describe_cause(change)}{end}"
 

@@ -121,7 +121,6 @@ def _add_causes(
                 ratio=change.size.ratio,
                 ratio_low=change.size.low,
                 ratio_high=change.size.high,
-                is_clear=change.is_clear,
                 text=describe_cost_change(change),
             )
             for change in find_cost_changes(runs[job], build_context(thresholds, job.series))

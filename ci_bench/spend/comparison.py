@@ -40,7 +40,6 @@ class IncreaseCause(Struct, kw_only=True):
     ratio: float
     ratio_low: float | None
     ratio_high: float | None
-    is_clear: bool
     text: str
 
 

@@ -112,7 +112,7 @@ def test_the_rhythm_of_a_week_or_a_day_is_no_change(is_cheap, days):
 
 def test_a_job_that_became_more_expensive_by_failing():
     began, ended = found(job((60, 1), (15, 5, {"outcome": "error"}), (15, 2), noise=0.02))
-    assert "times as expensive on 25 November" in describe_cost_change(began)
+    assert "On 25 November 2026, the mean run became 4.9 times as expensive" in describe_cost_change(began)
     assert "From then, most of its runs" in describe_cost_change(began)
     assert "Until then, most of its runs failed" in describe_cost_change(ended)
 
@@ -142,7 +142,7 @@ def test_the_order_of_repeated_tasks_is_no_change():
 )
 def test_the_cause_is_named(fields, cause):
     [change] = found(job((75, 1), (15, 2.2, fields), noise=0.02))
-    assert "2.2 times as expensive on 10 December 2026" in describe_cost_change(change)
+    assert "On 10 December 2026, the mean run became 2.2 times as expensive" in describe_cost_change(change)
     assert cause in describe_cost_change(change)
 
 
@@ -150,13 +150,13 @@ def test_a_new_model_is_found_where_the_costs_are_too_noisy_to_show_it():
     [change] = found(job((40, 1), (8, 1.67, {"model": "claude-opus-4-6"}), noise=1))
     text = describe_cost_change(change)
     assert text.startswith("It is not clear how a change on 17 December 2026 affected the cost: the mean run went from")
-    assert "; 90% interval −" in text and "to `claude-opus-4-6`" in text and "67%" not in text
-    assert describe_size(change) == "unclear change"
+    assert "(90% interval −" in text and "to `claude-opus-4-6`" in text and "67%" not in text
+    assert not change.is_clear
 
 
 def test_a_higher_priced_model_that_cut_the_bill_is_cheaper():
     [change] = found(job((60, 1), (30, 0.88, {"model": "claude-opus-4-6"}), noise=0))
-    assert describe_size(change) == "12% cheaper (−12% to −12%)"
+    assert describe_size(change.size) == "12% cheaper (90% interval −12%)"
 
 
 def test_the_size_is_that_of_the_mean_with_failed_runs_too():
@@ -165,8 +165,8 @@ def test_the_size_is_that_of_the_mean_with_failed_runs_too():
         each.cost_usd, each.outcome = 7, "error"
     [change] = found(runs)
     assert describe_cost_change(change).startswith(
-        "The mean run became 2.5 times as expensive on 25 November 2026, from $1.00 to $2.50 "
-        "(90% interval 2.1 to 3.0 times)."
+        "On 25 November 2026, the mean run became 2.5 times as expensive (90% interval 2.1× to 3.0×), "
+        "from $1.00 to $2.50."
     )
 
 
@@ -215,4 +215,4 @@ def test_spend_gives_the_figures_of_compare(cli, tmp_path, arrange):
     [cause] = rise["causes"]
     cost = cli("compare", "--split-at", cause["started_at"], *history, status=1).json["cost"]
     assert (cause["ratio"], cause["ratio_low"], cause["ratio_high"]) == (cost["ratio"], cost["low"], cost["high"])
-    assert cause["is_clear"] and f"from ${cost['before']:.2f} to ${cost['after']:.2f}" in cause["text"]
+    assert f"from ${cost['before']:.2f} to ${cost['after']:.2f}" in cause["text"]

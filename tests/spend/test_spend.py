@@ -135,7 +135,8 @@ def test_the_setup_change_behind_a_rise_is_named(november):
     )
     said = november(before + daily(11, range(10, 31), 2.2, model="claude-opus-4-6")).out
     assert (
-        "2.2 times as expensive on 10 November 2026" in said and "from `claude-sonnet-4-6` to `claude-opus-4-6`" in said
+        "On 10 November 2026, the mean run became 2.2 times as expensive" in said
+        and "from `claude-sonnet-4-6` to `claude-opus-4-6`" in said
     )
 
 

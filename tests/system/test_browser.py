@@ -134,7 +134,7 @@ def test_one_tap_on_an_outlier_opens_its_ci_run_in_one_tab(report, device, link)
 @on_both
 def test_a_change_is_marked_at_its_date(report, device):
     chart = report(stepped(2.2, 15), **device).locator(".job .chart").first
-    assert chart.locator(".flags").inner_text().startswith("10 Dec: 2.2 times as expensive (2.")
+    assert chart.locator(".flags").inner_text().startswith("10 Dec: 2.2 times as expensive (90% interval 2.")
     ticks = {tick.inner_text(): tick.bounding_box()["x"] for tick in chart.locator(".x div").all()}
     a_day = (ticks["1 Dec"] - ticks["1 Nov"]) / 30
     assert chart.locator(".plot i").bounding_box()["x"] == pytest.approx(ticks["1 Dec"] + 9.5 * a_day, abs=a_day)

@@ -12,7 +12,7 @@ from ci_bench.check.scores import FloatArray
 from ci_bench.core.figures import format_cost, format_total, format_value, noun, title
 from ci_bench.core.run import METRICS, Run
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, Period
-from ci_bench.spend.changes import CostChange, describe_size
+from ci_bench.spend.changes import describe_size
 from ci_bench.spend.page.content import PageContent, Timeline
 from ci_bench.spend.page.outliers import JudgedRun
 from ci_bench.spend.page.svg import Axis, Bar, ChangeFlag, Chart, OutlierMark, Tick, count_axis, time_axis, value_axis
@@ -101,18 +101,11 @@ def _running_median(xs: FloatArray, ys: FloatArray) -> tuple[FloatArray, FloatAr
 
 def _change_flags(timeline: Timeline, layout: RunLayout) -> list[ChangeFlag]:
     flags = []
-    for change in timeline.changes:
+    for change in (each for each in timeline.changes if each.is_clear):
         position = next(at for at, run in enumerate(timeline.runs) if run.date and run.date >= change.date)
-        text = f"{change.date.day} {change.date:%b}: {describe_size(change)}"
-        flags.append(ChangeFlag(layout.axis.share(layout.xs[position]), text, change_style(change)))
+        text = f"{change.date.day} {change.date:%b}: {describe_size(change.size)}"
+        flags.append(ChangeFlag(layout.axis.share(layout.xs[position]), text, change.size.ratio > 1))
     return flags
-
-
-def change_style(change: CostChange) -> str:
-    """Returns a CSS class."""
-    if not change.is_clear:
-        return "unclear"
-    return "up" if change.size.ratio > 1 else "down"
 
 
 def safe_run_url(run: Run) -> str | None:

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from ci_bench.check.scores import SampleStats
 from ci_bench.core.figures import format_cost, format_total, format_usd
 from ci_bench.core.text import clean_name, counted
-from ci_bench.spend.changes import describe_cost_change, describe_size
+from ci_bench.spend.changes import describe_cost_change, describe_ratio, describe_size
 from ci_bench.spend.export import cost_per_merge, select_models, summarize_jobs
 from ci_bench.spend.page import charts
 from ci_bench.spend.page.content import PageContent, Timeline
@@ -223,8 +223,9 @@ def _list_changes(content: PageContent) -> list[_ListedChange]:
     )
     listed = []
     for change, job in changes:
-        # The sentence beside this badge gives the interval.
-        size, style = describe_size(change, with_interval=False), charts.change_style(change)
+        size, style = describe_ratio(change.size.ratio), "up" if change.size.ratio > 1 else "down"
+        if not change.is_clear:
+            size, style = "not clear", "unclear"
         if change.ended_at:
             size, style = f"was {size}", "ended"
         series, repository = clean_name(job.series), clean_name(job.repository)
@@ -351,7 +352,7 @@ def _build_card(
         "repository": clean_name(timeline.job.repository),
         "anchor": job_anchor(timeline.job),
         "facts": _list_facts(timeline),
-        "latest_change": f"{describe_size(latest)} since {latest.date.day} {latest.date:%B}" if latest else "",
+        "latest_change": f"{describe_size(latest.size)} since {latest.date.day} {latest.date:%B}" if latest else "",
         "is_increase": latest is not None and latest.size.ratio > 1,
         "changes": list(map(describe_cost_change, timeline.changes)),
         "cost_chart": drawn.pop("cost_usd", None),

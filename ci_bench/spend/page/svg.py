@@ -52,7 +52,7 @@ class OutlierMark(NamedTuple):
 class ChangeFlag(NamedTuple):
     x: float
     text: str
-    style: str  # a CSS class
+    is_increase: bool
 
 
 class Bar(NamedTuple):

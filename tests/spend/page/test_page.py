@@ -91,12 +91,21 @@ def test_each_repository_has_its_budget(page):
 )
 def test_a_change_has_its_size_and_date_in_words_and_on_the_chart(page, ratio, days_ago, runs_a_day, size, day):
     markup = page(stepped(ratio, days_ago, runs_a_day))
-    assert f"The mean run became {size} on {day} 2026" in text_of(part(markup, "changes"))
+    assert f"On {day} 2026, the mean run became {size} (90% interval " in text_of(part(markup, "changes"))
     [card] = cards(markup).values()
-    interval = re.search(r"\(90% interval (.+?)\)", card)[1]
+    interval = re.search(r"\((90% interval .+?)\)", card)[1]
     assert f"{day[:6]}: {size} ({interval})" in card and f"{size} ({interval}) since {day}" in card
-    now = re.search(r"on \d+ \w+ 2026, from \S+ to (\S+) ", card)[1]
+    now = re.search(r"\), from \S+ to (\S+)\. ", card)[1]
     assert re.findall(r"(?:usual run|mean run now) (\$\S+)", card) == [now]
+
+
+def test_a_new_model_with_no_clear_effect_is_listed_without_a_size(page):
+    runs = stepped(1, 15)
+    for index, each in enumerate(runs):
+        each.model = "claude-sonnet-4-6" if index < len(runs) - 30 else "claude-opus-4-6"
+    markup = page(runs)
+    assert re.findall(r'class="badge (\w+)">(.*?)<', markup) == [("unclear", "not clear")]
+    assert "It is not clear how a change on 10 December" in markup and 'class="flags"' not in markup
 
 
 def test_a_steady_job_has_no_change(page):
