@@ -6,10 +6,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
-from operator import attrgetter
 from statistics import fmean, pvariance
 from typing import NamedTuple
 
+import numpy as np
 from msgspec import Struct, structs
 
 from ci_bench.core.run import Run
@@ -26,6 +26,11 @@ class Samples(NamedTuple):
     before: list[Group]
     after: list[Group]
     paired: bool
+
+
+class _Sum(NamedTuple):
+    total: float
+    runs: int
 
 
 class RatioEstimate(Struct, frozen=True, kw_only=True):
@@ -99,11 +104,6 @@ def _group_by(field: str, runs: Sequence[Run]) -> dict[object, Group]:
 
 
 # Cost, and the other metrics
-
-
-class _Sum(NamedTuple):
-    total: float
-    runs: int
 
 
 def known_value(run: Run, metric: str = "cost_usd") -> float | None:
@@ -199,7 +199,7 @@ def estimate_success(before: Sequence[Run], after: Sequence[Run]) -> SuccessEsti
 
 
 def _share_passed(runs: Group) -> float:
-    return fmean(map(attrgetter("succeeded"), runs))
+    return fmean(run.succeeded for run in runs)
 
 
 def _success_rate(groups: list[Group], paired: bool) -> float | None:
@@ -210,37 +210,46 @@ def _success_rate(groups: list[Group], paired: bool) -> float | None:
 
 
 def _paired_difference(samples: Samples) -> tuple[float, float, bool]:
-    """Returns Bonett and Price's interval, and whether a sign test on the tasks shows a fall."""
-    changes = [_share_passed(new) - _share_passed(old) for old, new in zip(samples.before, samples.after, strict=True)]
+    """Returns Bonett and Price's interval over the tasks, and whether success clearly fell."""
+    pairs = list(zip(samples.before, samples.after, strict=True))
+    changes = [_share_passed(new) - _share_passed(old) for old, new in pairs]
     padded = [*changes, -1, 1]  # so that tasks which all agree do not give an interval of no width
     middle, margin = fmean(padded), _Z * math.sqrt(pvariance(padded) / len(padded))
 
-    falls, rises = sum(each < 0 for each in changes), sum(each > 0 for each in changes)
-    chance = sum(math.comb(falls + rises, count) for count in range(rises + 1)) / 2 ** (falls + rises)
-    if 2 * falls > len(changes):  # a few tasks cannot satisfy a sign test, but if most fell, their repeats can tell
-        old, new = ([run.succeeded for group in side for run in group] for side in (samples.before, samples.after))
-        chance = min(chance, _fisher_test(sum(old), len(old), sum(new), len(new)))
-    return middle - margin, middle + margin, chance < _SIGNIFICANCE
+    # Repeats can prove a fall in one task, which says little about the others.
+    is_general = middle + margin < 0 or 2 * sum(each < 0 for each in changes) > len(changes)
+    tables = [(_count_passes(old), _count_passes(new)) for old, new in pairs]
+    return middle - margin, middle + margin, is_general and _exact_test(tables) < _SIGNIFICANCE
 
 
 def _unpaired_difference(samples: Samples, old: float, new: float) -> tuple[float, float, bool]:
-    """Returns Agresti and Caffo's interval, and whether Fisher's test shows a fall. A group counts as one run."""
+    """Returns Agresti and Caffo's interval, and whether success clearly fell. A group counts as one run."""
     old_count, new_count = len(samples.before), len(samples.after)
     old_padded, new_padded = (old * old_count + 1) / (old_count + 2), (new * new_count + 1) / (new_count + 2)
     variance = old_padded * (1 - old_padded) / (old_count + 2) + new_padded * (1 - new_padded) / (new_count + 2)
     middle, margin = new_padded - old_padded, _Z * math.sqrt(variance)
-    chance = _fisher_test(round(old * old_count), old_count, round(new * new_count), new_count)
-    return middle - margin, middle + margin, chance < _SIGNIFICANCE
+    table = _Sum(round(old * old_count), old_count), _Sum(round(new * new_count), new_count)
+    return middle - margin, middle + margin, _exact_test([table]) < _SIGNIFICANCE
 
 
-def _fisher_test(old_passed: int, old_runs: int, new_passed: int, new_runs: int) -> float:
-    """Returns the chance that the later runs would get so few of all the successes, if nothing had changed."""
-    passed = old_passed + new_passed
+def _count_passes(runs: Group) -> _Sum:
+    return _Sum(sum(run.succeeded for run in runs), len(runs))
 
-    def log_choices(count: int, chosen: int) -> float:
-        return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
-    every_way = log_choices(old_runs + new_runs, passed)
-    counts = range(max(0, passed - old_runs), new_passed + 1)
-    ways = (log_choices(new_runs, count) + log_choices(old_runs, passed - count) for count in counts)
-    return round(sum(math.exp(each - every_way) for each in ways), 12)
+def _exact_test(tasks: list[tuple[_Sum, _Sum]]) -> float:
+    """Returns the chance that the later side would get so few of each task's successes, if nothing had changed.
+
+    With one run of each task on each side, this is the sign test. With one task, it is Fisher's test.
+    """
+    chances, observed = np.ones(1), 0  # by how many more successes it gets than the fewest possible
+    for old, new in tasks:
+        passed = int(old.total + new.total)
+        counts = range(max(0, passed - old.runs), min(passed, new.runs) + 1)
+        ways = np.array([_log_choices(new.runs, count) + _log_choices(old.runs, passed - count) for count in counts])
+        chances = np.convolve(chances, np.exp(ways - _log_choices(old.runs + new.runs, passed)))
+        observed += int(new.total) - counts[0]
+    return round(float(chances[: observed + 1].sum()), 9)
+
+
+def _log_choices(count: int, chosen: int) -> float:
+    return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)

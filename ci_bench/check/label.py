@@ -232,7 +232,7 @@ def _with_result(
     if status == "fail":
         over_limit = (
             any(result.over_limit for result in metrics)
-            or any(result.rose for result in suite)
+            or any(result.got_worse for result in suite)
             or any(finding.status == "fail" for finding in report.setup)
         )
         # False marks a run that the label did not cover, so that running it again cannot get it accepted.

@@ -9,6 +9,7 @@ from typing import Literal
 
 from msgspec import Struct, field
 
+from ci_bench.check.estimator import SuccessEstimate
 from ci_bench.config.thresholds import BudgetKind
 from ci_bench.core.run import CallStreak, Run, Status
 
@@ -150,7 +151,7 @@ class RunReport(Struct, kw_only=True):
 
 
 class SuiteResult(Struct, kw_only=True):
-    """One metric of several runs, tested together against the baseline."""
+    """One metric of several runs, or their success, tested together against the baseline."""
 
     series: str | None
     metric: str
@@ -164,6 +165,11 @@ class SuiteResult(Struct, kw_only=True):
     interval: tuple[float, float] | None = None
     z: float | None = None
     explanation: Explanation | None = None
+    success: SuccessEstimate | None = None  # if `metric` is "success"
+
+    @property
+    def got_worse(self) -> bool:
+        return self.rose or (self.success is not None and self.success.fell)
 
 
 class BudgetUse(Struct, frozen=True, kw_only=True):
@@ -225,7 +231,7 @@ def has_failed_rise(report: Report) -> bool:
         return True
     if any(finding.status == "fail" for finding in all_setup_findings(report)):
         return True
-    return any(result.rose and result.status == "fail" for result in report.suite)
+    return any(result.got_worse and result.status == "fail" for result in report.suite)
 
 
 def is_over_cap(report: Report) -> bool:

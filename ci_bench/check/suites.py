@@ -1,6 +1,6 @@
-"""Rank tests on several runs at once: a suite against its baseline, and drift within the baseline.
+"""Tests on several runs at once: a suite against its baseline, and drift within the baseline.
 
-All values are on their metric's log scale, so a difference is a ratio.
+The rank tests take values on their metric's log scale, so a difference is a ratio.
 """
 
 import math
@@ -10,6 +10,7 @@ from statistics import median
 import numpy as np
 
 from ci_bench.check.baseline import JudgingContext
+from ci_bench.check.estimator import estimate_ratio, estimate_success, records_passed, shared_tasks
 from ci_bench.check.explanation import explain_suite
 from ci_bench.check.report import Drift, SuiteResult
 from ci_bench.check.scores import FloatArray, to_log
@@ -38,12 +39,11 @@ def judge_suite(
     finished = [run for run in runs if not run.ended_early]
     results = []
     for metric, rule in rules.metrics.items():
-        ours = _logs_by_task(finished, metric)
-        if not ours or not rule.is_scored:
+        if not metric_values(finished, metric) or not rule.is_scored:
             continue
-        result = _test_metric(metric, ours, baseline, context)
+        result = _test_metric(metric, finished, baseline, context)
         if result.rose and repriced:
-            adjusted = _test_metric(metric, ours, repriced, context)
+            adjusted = _test_metric(metric, finished, repriced, context)
             if adjusted.status == "pass":
                 result = adjusted
         if result.rose:
@@ -54,7 +54,32 @@ def judge_suite(
         elif result.status == "learning" and rules.strict:
             result.status = "fail"
         results.append(result)
+    if success := _test_success(runs, attempts, context):
+        results.append(success)
     return results
+
+
+def _test_success(runs: list[Run], attempts: list[Run], context: JudgingContext) -> SuiteResult | None:
+    """Returns None if there are too few runs, or if all have finished and none records `passed`."""
+    rules = context.rules
+    checked = [run for run in attempts if run.passed is not None]
+    if records_passed(runs) and len(checked) >= rules.baseline.min_runs:
+        attempts = checked  # the others would count as passed merely because they finished
+    has_enough_runs = len(runs) >= _MIN_SUITE_RUNS and len(attempts) >= rules.baseline.min_runs
+    if not has_enough_runs or (all(run.succeeded for run in runs) and not records_passed(runs)):
+        return None
+    success, paired = estimate_success(attempts, runs), bool(shared_tasks(attempts, runs))
+    if success.before is None or success.after is None:
+        return None
+    result = SuiteResult(
+        series=context.series, metric="success", runs=len(runs), n=len(attempts), paired=paired, status="pass"
+    )
+    result.success = success
+    if success.fell:
+        result.accepted = context.acceptance is not None and context.acceptance.lifts_limits
+        can_fail = any(rule.fail_z is not None for rule in rules.metrics.values())
+        result.status = "fail" if can_fail and not result.accepted else "warn"
+    return result
 
 
 def _logs_by_task(runs: list[Run], metric: str) -> _LogsByTask:
@@ -66,8 +91,10 @@ def _logs_by_task(runs: list[Run], metric: str) -> _LogsByTask:
     return by_task
 
 
-def _test_metric(metric: str, ours: _LogsByTask, baseline: list[Run], context: JudgingContext) -> SuiteResult:
-    theirs, min_runs = _logs_by_task(baseline, metric), max(context.rules.baseline.min_runs, 2)
+def _test_metric(metric: str, runs: list[Run], baseline: list[Run], context: JudgingContext) -> SuiteResult:
+    """Ranks decide whether it rose, since one runaway on either side cannot sway them. The size is the bill's."""
+    ours, theirs = _logs_by_task(runs, metric), _logs_by_task(baseline, metric)
+    min_runs = max(context.rules.baseline.min_runs, 2)
     pairable = _pairable_tasks(ours, theirs, min_runs)
     if pairable:
         group, others = _subtract_task_means(pairable, theirs)
@@ -83,8 +110,16 @@ def _test_metric(metric: str, ours: _LogsByTask, baseline: list[Run], context: J
     if max(z, max_z_without_ties) <= _SUITE_Z:  # a test that could not have failed does not count as a pass
         return result
     result.status, result.z = "pass", z
-    result.ratio, result.interval = _ratio_with_interval(group, others)
-    result.rose = z > _SUITE_Z and result.ratio > _MIN_RATIO
+    result.rose = z > _SUITE_Z and math.exp(group.mean() - others.mean()) > _MIN_RATIO
+
+    estimate = estimate_ratio(baseline, runs, metric)
+    result.ratio = estimate.ratio if estimate else None
+    if estimate and estimate.low is not None and estimate.high is not None:
+        result.interval = estimate.low, estimate.high
+        # The ranks cannot pair a task that has only one baseline run, and then miss what `compare` would fail.
+        if metric == "cost_usd" and estimate.paired and not pairable:
+            result.paired = True
+            result.rose |= estimate.low > 1 and estimate.ratio >= (context.rules.setup.fail_ratio or math.inf)
     return result
 
 
@@ -110,16 +145,6 @@ def _subtract_task_means(ours: _LogsByTask, theirs: _LogsByTask) -> tuple[FloatA
 
 def _flatten(by_task: _LogsByTask) -> FloatArray:
     return np.array([value for values in by_task.values() for value in values])
-
-
-def _ratio_with_interval(group: FloatArray, others: FloatArray) -> tuple[float, tuple[float, float]]:
-    """Returns the ratio of geometric means, and its 95% t interval with a pooled variance."""
-    k, n = len(group), len(others)
-    freedom = k + n - 2
-    variance = float(group.var() * k + others.var() * n) / freedom
-    t = 1.96 + 2.37 / freedom + 2.82 / freedom**2 + 2.56 / freedom**3  # Cornish-Fisher series for the quantile
-    shift, margin = float(group.mean() - others.mean()), t * math.sqrt(variance * (1 / k + 1 / n))
-    return math.exp(shift), (math.exp(shift - margin), math.exp(shift + margin))
 
 
 def find_drift(baseline: list[Run], values_by_metric: dict[str, list[float]], rules: Rules) -> list[Drift]:

@@ -29,7 +29,7 @@ from ci_bench.check.pace import RecentMonth
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.check.setup.repricing import used_models
 from ci_bench.config.thresholds import SetupRule
-from ci_bench.core.figures import format_change
+from ci_bench.core.figures import format_change, format_interval
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted
 
@@ -37,6 +37,8 @@ T = TypeVar("T")
 Status = Literal["pass", "warn", "fail"]
 CostResult = Literal["unknown", "over the limit", "rose", "inconclusive", "rose slightly", "fell", "no clear change"]
 SuccessResult = Literal["unknown", "fell", "inconclusive", "no clear fall"]
+
+TRIAL_INCOMPLETE = "trial_incomplete"  # a code in the notes of its runs, so that a later comparison knows
 
 _MAX_UNCERTAIN_SHARE = 0.25  # of a side's runs may have an unknown or partial cost, in a comparison that passes
 _MAX_MORE_TASKS = 1000
@@ -57,12 +59,8 @@ class CostChange(Struct, kw_only=True):
     reaches_limit: bool = False  # the interval's top is at least `setup.fail_ratio`
 
 
-class SuccessChange(Struct, kw_only=True):
+class SuccessChange(SuccessEstimate, frozen=True, kw_only=True):
     result: SuccessResult
-    before: float | None
-    after: float | None
-    low: float | None  # of after minus before
-    high: float | None
 
 
 class TaskSide(Struct):
@@ -122,10 +120,12 @@ def compare(
 
     has_failed = cost.result == "over the limit" or success.result == "fell"
     needs_attention = cost.result in ("unknown", "rose", "inconclusive") or success.result == "inconclusive"
-    status: Status = "warn" if has_failed or needs_attention else "pass"
+    is_incomplete = any(TRIAL_INCOMPLETE in (run.notes or ()) for run in (*before, *after))
+    status: Status = "warn" if has_failed or needs_attention or is_incomplete else "pass"
+    verdict = _verdict(cost, success, accepted=has_failed and is_accepted)
     comparison = Comparison(
         status="fail" if has_failed and not is_accepted else status,
-        verdict=_verdict(cost, success, accepted=has_failed and is_accepted),
+        verdict=f"{verdict}; the trial is incomplete" if is_incomplete else verdict,
         accepted=has_failed and is_accepted,
         paired=bool(tasks),
         runs=runs,
@@ -193,7 +193,7 @@ def _judge_success(estimate: SuccessEstimate) -> SuccessChange:
         result = "inconclusive"
     else:
         result = "no clear fall"
-    return SuccessChange(result=result, before=before, after=after, low=estimate.low, high=estimate.high)
+    return SuccessChange(**structs.asdict(estimate), result=result)
 
 
 def _per_success(usd: float | None, rate: float | None) -> float | None:
@@ -249,7 +249,7 @@ def describe_cost(cost: CostChange) -> str:
         return "the change in cost is unknown"
     if cost.low is None or cost.high is None:
         return f"cost {format_change(cost.ratio)}, from too few runs for an interval"
-    return f"cost {format_change(cost.ratio)} (90% interval {format_change(cost.low)} to {format_change(cost.high)})"
+    return f"cost {format_change(cost.ratio)} (90% interval {format_interval(cost.low, cost.high)})"
 
 
 def describe_success(success: SuccessChange) -> str:

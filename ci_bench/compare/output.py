@@ -7,17 +7,14 @@ from rich.cells import cell_len, set_cell_size
 from rich.console import RenderableType
 
 from ci_bench.check.output.files import OutputFiles
-from ci_bench.check.output.junit import _to_xml as to_xml
-from ci_bench.check.output.markdown import _paragraphs as paragraphs
-from ci_bench.check.output.markdown import _remarks as render_remarks
-from ci_bench.check.output.markdown import _table as render_table
-from ci_bench.check.output.terminal import _remark as remark_text
-from ci_bench.check.output.terminal import _verdict as verdict_text
-from ci_bench.check.output.wording import ICONS, Remark, note_remarks
+from ci_bench.check.output.junit import to_xml
+from ci_bench.check.output.markdown import paragraphs, render_remarks, render_table
+from ci_bench.check.output.terminal import remark_text, verdict_text
+from ci_bench.check.output.wording import ICONS, Remark, note_remarks, ratio_cells, success_cells
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.compare.comparison import Comparison, TaskResult, TaskSide, describe_cost, describe_success
 from ci_bench.core import console, files
-from ci_bench.core.figures import format_change, format_cost, format_usd
+from ci_bench.core.figures import format_cost, format_usd
 from ci_bench.core.text import clean, counted
 
 _COLUMNS = ("Metric", "Before", "After", "Change", "90% interval")
@@ -90,23 +87,15 @@ def _describe_runs(comparison: Comparison) -> str:
 
 def _rows(comparison: Comparison) -> list[list[str]]:
     cost, success, per_success = comparison.cost, comparison.success, comparison.cost_per_success
-    cost_row = ["Cost per run", format_cost(cost.before, "unknown"), format_cost(cost.after, "unknown"), "—", "—"]
-    if cost.ratio is not None:
-        cost_row[3] = format_change(cost.ratio)
-    if cost.low is not None and cost.high is not None:
-        cost_row[4] = f"{format_change(cost.low)} to {format_change(cost.high)}"
-
+    costs = (format_cost(usd, "unknown") for usd in (cost.before, cost.after))
     rates = ("unknown" if rate is None else f"{rate:.0%}" for rate in (success.before, success.after))
-    success_row = ["Success", *rates, "—", "—"]
-    if success.before is not None and success.after is not None:
-        success_row[3] = f"{100 * (success.after - success.before):+z.0f} points"
-    if success.low is not None and success.high is not None:
-        success_row[4] = f"{100 * success.low:+z.0f} to {100 * success.high:+z.0f}"
-
-    per_success_row = ["Cost per success", format_cost(per_success.before), format_cost(per_success.after), "—", "—"]
-    if per_success.before and per_success.after is not None:
-        per_success_row[3] = format_change(per_success.after / per_success.before)
-    return [cost_row, success_row, per_success_row]
+    before, after = per_success.before, per_success.after
+    ratio = after / before if before and after is not None else None
+    return [
+        ["Cost per run", *costs, *ratio_cells(cost.ratio, cost.low, cost.high)],
+        ["Success", *rates, *success_cells(success)],
+        ["Cost per success", format_cost(before), format_cost(after), *ratio_cells(ratio)],
+    ]
 
 
 def _remarks(comparison: Comparison, how_to_accept: str | None) -> list[Remark]:

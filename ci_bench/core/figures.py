@@ -71,7 +71,7 @@ def noun(metric: str) -> str:
 
 
 def ratio_noun(metric: str) -> str:
-    """Returns the name to use beside a suite's or a drift's ratio. For a share, that is a ratio of odds."""
+    """Returns the name to use beside a drift's ratio. For a share, that is a ratio of odds."""
     return f"{noun(metric)} odds" if METRICS[metric].scale == "share" else noun(metric)
 
 
@@ -135,6 +135,10 @@ def format_how_often(ratio: float) -> str:
     if ratio >= 2:
         return f"{round(ratio, 1):,g} times as often"
     return f"{format_more_or_less(ratio)} often".replace("the same", "about as")
+
+
+def format_interval(low: float, high: float) -> str:
+    return f"{format_change(low)} to {format_change(high)}"
 
 
 def format_estimate(count: float) -> str:

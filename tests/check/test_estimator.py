@@ -94,8 +94,7 @@ def test_one_run_or_one_amount_gives_no_interval():
         ("+" * 20, "-" * 4 + "+" * 16, 1, False),  # 1 in 16
         ("+" * 19 + "-", "-" * 5 + "+" * 15, 1, False),
         ("+" * 20, "--" + "+" * 18, 10, False),  # repeats of two tasks are still two tasks
-        ("+++", "---", 1, False),
-        ("++++", "----", 1, True),
+        ("++++", "----", 1, False),
         ("+++", "--+", 4, True),
         ("-" * 20, "+" * 20, 1, False),
     ],
@@ -106,9 +105,21 @@ def test_whether_success_clearly_fell_on_paired_tasks(before, after, repeats, fe
     assert (found.before, found.after) == (before.count("+") / len(before), after.count("+") / len(after))
 
 
-@pytest.mark.parametrize(("after", "fell"), [("-" * 8 + "+" * 4, True), ("--" + "+" * 10, True), ("-" + "+" * 11, False)])
+@pytest.mark.parametrize(
+    ("after", "fell"), [("-" * 8 + "+" * 4, True), ("--" + "+" * 10, True), ("-" + "+" * 11, False)]
+)
 def test_whether_it_fell_without_pairs(after, fell):
     assert estimate_success(passing("+" * 60, paired=False), passing(after, paired=False)).fell == fell
+
+
+def test_more_repeats_on_one_side_do_not_make_success_look_fallen():
+    """With five runs against one, most hard tasks seem to fall a little, and a few to rise a lot."""
+    chance = random.Random(1)
+
+    def side(repeats):
+        return [run(task=f"t{index}", passed=chance.random() < 0.25) for index in range(20) for _ in range(repeats)]
+
+    assert sum(estimate_success(side(5), side(1)).fell for _ in range(300)) <= 15
 
 
 def test_tasks_that_all_pass_do_not_prove_that_nothing_changed():

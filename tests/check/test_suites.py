@@ -8,9 +8,11 @@ import pytest
 from msgspec import structs
 
 from ci_bench.check.judge import judge
-from ci_bench.check.label import runs_to_store
-from ci_bench.check.output import markdown
+from ci_bench.check.label import Acceptance, runs_to_store
+from ci_bench.check.output import junit, markdown
 from ci_bench.check.suites import mann_whitney_z
+from ci_bench.compare.comparison import compare
+from ci_bench.config.thresholds import SetupRule
 from tests.support.data import DAY, ordinary, run, scaled, thresholds, write_lines
 
 
@@ -36,10 +38,60 @@ def test_pairing_shows_a_rise_that_no_single_run_does():
     report = judge(risen, baseline, suite=True)
     [cost] = report.suite
     assert report.status == "fail" and cost.paired and cost.interval[0] < 1.5 < cost.interval[1] < 2
-    assert report.verdict.startswith("Suite rose — cost +") and "95% interval" in report.verdict
+    assert report.verdict.startswith("Suite rose — cost +") and "90% interval" in report.verdict
     assert {each.status for each in runs_to_store(report)} == {"fail"}
     assert judge(tasks(2), baseline, suite=True).status == "pass"
     assert judge([structs.replace(each, task=None) for each in risen], baseline, suite=True).status == "pass"
+
+
+def test_a_suite_gives_the_size_that_compare_does():
+    baseline, risen = tasks(1, repeats=5), scaled(tasks(2, 1.3), lambda task: 2 if task == 9 else 1)
+    [cost], measured = judge(risen, baseline, suite=True).suite, compare(baseline, risen, SetupRule()).cost
+    assert cost.ratio > 1.8 and (cost.ratio, *cost.interval) == (measured.ratio, measured.low, measured.high)
+
+
+def test_a_doubling_fails_against_a_single_run_of_each_task():
+    assert judge(tasks(2, 2), tasks(1), suite=True).verdict.startswith("Suite rose")
+    assert judge(tasks(2), tasks(1), suite=True).status == "pass"
+
+
+def test_a_runaway_in_the_baseline_does_not_hide_a_rise():
+    report = judge(ordinary(10, 1.5, seed=2), [*ordinary(), run(100, "runaway")], suite=True)
+    assert report.status == "fail" and "the mean is uncertain" in report.verdict
+
+
+def unfinished(count, of, cost=1.0, outcome="max_turns", seed=2, **fields):
+    runs = ordinary(of, cost, seed, outcome="ok", **fields)
+    return [structs.replace(each, outcome=outcome) for each in runs[:count]] + runs[count:]
+
+
+@pytest.mark.parametrize("outcome", ["max_turns", "error"])
+@pytest.mark.parametrize("task_count", [0, 1, 3, 4, 6, 12])
+def test_a_cheap_suite_fails_when_success_fell(outcome, task_count):
+    def with_tasks(runs):
+        size = len(runs) // (task_count or 1)
+        return [structs.replace(each, task=f"t{n // size}" if task_count else None) for n, each in enumerate(runs)]
+
+    runs = with_tasks(unfinished(8, 12, 0.3, outcome, pull_request=7))
+    baseline = with_tasks(ordinary(60, outcome="ok"))
+    report = judge(runs, baseline, suite=True)
+    assert report.status == "fail" and report.verdict.startswith("Success fell — success 33% over 12 ")
+    assert "| Success | -67 points |" in markdown.comment(report) and b"<failure" in junit.junit(report)
+    assert all(each.was_rejected for each in runs_to_store(report))
+    assert judge(runs, baseline, suite=True, acceptance=Acceptance()).verdict.startswith("Change accepted")
+
+
+def test_a_suite_may_fail_as_often_as_its_baseline():
+    report = judge(unfinished(4, 12, outcome="error"), unfinished(20, 60, outcome="error", seed=1), suite=True)
+    assert report.status != "fail" and report.suite[-1].success.before == pytest.approx(2 / 3)
+
+
+@pytest.mark.parametrize("checked", [0, 12])
+def test_runs_from_before_passed_was_recorded_do_not_count_as_passed(checked):
+    def half_passed(count, seed):
+        return [structs.replace(each, passed=n % 2 == 0) for n, each in enumerate(ordinary(count, seed=seed))]
+
+    assert judge(half_passed(12, 2), ordinary(60, outcome="ok") + half_passed(checked, 3), suite=True).status == "pass"
 
 
 def test_a_new_task_is_left_out_of_the_pairing():

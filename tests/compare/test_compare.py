@@ -89,7 +89,7 @@ def test_the_tasks_that_it_asks_for_do_settle_it():
     def with_copies(runs, times):
         return [structs.replace(each, task=f"{each.task}-{copy}") for copy in range(times) for each in runs]
 
-    before, after = tasks(seed=2, count=10), tasks(1.1, count=10, noise=0.7, seed=5)
+    before, after = tasks(seed=2, count=10), tasks(0.9, count=10, noise=0.7, seed=5)
     found = judged(after, before)
     assert found.cost.result == "inconclusive" and f"about {found.more_tasks} more tasks" in output.markdown(found)
     times = 1 + found.more_tasks // 10
@@ -113,6 +113,11 @@ def test_an_unknown_cost_is_not_a_saving():
     found = judged(unpriced)
     assert (found.status, found.cost.ratio, found.cost_per_success.after) == ("warn", None, None)
     assert judged(unpriced[:10] + tasks(0.5)[10:]).verdict.startswith("Inconclusive")
+
+
+def test_an_incomplete_trial_does_not_pass():
+    found = judged([each.with_note("trial_incomplete") for each in tasks(0.5)])
+    assert found.status == "warn" and found.verdict.endswith("; the trial is incomplete")
 
 
 def test_session_files_are_paired_by_their_names(cli):

@@ -26,16 +26,16 @@ def junit(report: Report) -> bytes:
         cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
         cases = cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]
         suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, wording.note_remarks(report.notes)))))
-    return _to_xml(suites)
+    return to_xml(suites)
 
 
 def error(message: str) -> bytes:
     case = TestCase("judge", "ci-bench")
     case.add_error_info(clean(message, 2000))
-    return _to_xml([TestSuite("ci-bench", [case])])
+    return to_xml([TestSuite("ci-bench", [case])])
 
 
-def _to_xml(suites: list[TestSuite]) -> bytes:
+def to_xml(suites: list[TestSuite]) -> bytes:
     root = ElementTree.fromstring(to_xml_report_string(suites, False, "utf-8"))
     for element in root.iter():
         for name in _FORBIDDEN_ATTRIBUTES.get(element.tag, ()):

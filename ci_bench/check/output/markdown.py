@@ -31,7 +31,7 @@ def summary(report: Report, how_to_accept: str | None = None) -> str:
         return _several_runs(report, opening, closing, _MAX_SUMMARY_BYTES, _mermaid_chart)
     [run] = report.runs
     remarks = wording.single_run_remarks(run) + note_remarks(run.notes) + closing
-    return _paragraphs(opening, _suite(report), _statistics(run, remarks, _mermaid_chart)) + "\n"
+    return paragraphs(opening, _suite(report), _statistics(run, remarks, _mermaid_chart)) + "\n"
 
 
 def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
@@ -46,8 +46,8 @@ def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool 
     shown, folded = wording.single_run_remarks(run), []
     if wording.setup_remarks(report):  # the opening already explains the cost
         shown, folded = wording.stop_and_loop(run), wording.explain_cost(run)
-    remarks = _remarks(shown + closing + note_remarks(run.notes))
-    return _paragraphs(opening, _suite(report), remarks, _fold(_statistics(run, folded, _sparkline))) + "\n"
+    remarks = render_remarks(shown + closing + note_remarks(run.notes))
+    return paragraphs(opening, _suite(report), remarks, _fold(_statistics(run, folded, _sparkline))) + "\n"
 
 
 def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> str:
@@ -55,26 +55,26 @@ def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerat
     parts = [
         f"### {ICONS['warn' if is_tolerated else 'fail']} ci-bench could not judge this run",
         message[0].upper() + message[1:] if isinstance(problem, UnappliedLimit) else code(message, 2000),
-        _remarks(Remark("The diff:", estimate) for estimate in estimates),
+        render_remarks(Remark("The diff:", estimate) for estimate in estimates),
     ]
     if is_tolerated:
         parts.append("The step passes all the same, since `on-error` is `warn`.")
-    return _paragraphs(*parts) + "\n"
+    return paragraphs(*parts) + "\n"
 
 
 def refusal(verdict: str, remarks: list[Remark]) -> str:
     """Renders the guard's summary when it refuses to start the agent."""
-    return _paragraphs(f"### {ICONS['fail']} {verdict}", _remarks(remarks)) + "\n"
+    return paragraphs(f"### {ICONS['fail']} {verdict}", render_remarks(remarks)) + "\n"
 
 
 def with_commit(text: str, commit: str) -> str:
     name = commit if re.fullmatch(r"[0-9a-f]{7,64}", commit) else code(commit)  # GitHub shortens and links a bare hash
-    return _paragraphs(text.rstrip(), commit and f"<sub>For commit {name}</sub>")
+    return paragraphs(text.rstrip(), commit and f"<sub>For commit {name}</sub>")
 
 
 def appended_notes(notes: list[str]) -> str:
     """Renders notes to append to a summary."""
-    return f"\n{_remarks(note_remarks(notes))}\n"
+    return f"\n{render_remarks(note_remarks(notes))}\n"
 
 
 def with_note(text: str, note: str) -> str:
@@ -86,12 +86,15 @@ def with_note(text: str, note: str) -> str:
 def _opening(report: Report) -> str:
     """Renders the verdict and the cost. A setup change comes before the cost, since it outlasts this run."""
     heading, cost = f"### {ICONS[report.status]} {report.verdict}", _cost_line(report)
-    setup, background = _remarks(wording.setup_remarks(report)), _remarks(wording.background_remarks(report))
+    setup, background = (
+        render_remarks(wording.setup_remarks(report)),
+        render_remarks(wording.background_remarks(report)),
+    )
     if not setup:
-        return _paragraphs(f"{heading}\n{cost}".rstrip(), background)
+        return paragraphs(f"{heading}\n{cost}".rstrip(), background)
     if len(report.runs) == 1:
         cost = f"**This run:** {cost.removeprefix('This run ')}"
-    return _paragraphs(heading, setup, background, cost)
+    return paragraphs(heading, setup, background, cost)
 
 
 def _cost_line(report: Report) -> str:
@@ -115,19 +118,19 @@ def _short_comment(report: Report, resolved: bool) -> str:
         folded = note_remarks(run.notes)
         if any(result.room and result.label == "above average" for result in run.metrics.values()):
             shown, folded = shown + folded, []  # the notes say why the limit was raised
-        details = _paragraphs(_suite(report), _statistics(run, folded, _sparkline))
+        details = paragraphs(_suite(report), _statistics(run, folded, _sparkline))
     else:
-        bytes_left = _MAX_COMMENT_BYTES - len(_paragraphs(first_line, _remarks(shown)).encode())
+        bytes_left = _MAX_COMMENT_BYTES - len(paragraphs(first_line, render_remarks(shown)).encode())
         details = _several_runs(report, "", [], bytes_left, _sparkline).strip()
-    return _paragraphs(first_line, _remarks(shown), details and _fold(details)) + "\n"
+    return paragraphs(first_line, render_remarks(shown), details and _fold(details)) + "\n"
 
 
 def _several_runs(
     report: Report, opening: str, closing: list[Remark], max_bytes: int, chart: _DrawChart, *, fold_all: bool = False
 ) -> str:
     """Adds a section for each run, the most severe first, until `max_bytes` is reached."""
-    parts = [opening, _suite(report), _remarks(closing)]
-    bytes_left = max_bytes - len(_paragraphs(*parts).encode()) - _RESERVED_BYTES
+    parts = [opening, _suite(report), render_remarks(closing)]
+    bytes_left = max_bytes - len(paragraphs(*parts).encode()) - _RESERVED_BYTES
     for index, run in enumerate(sorted(report.runs, key=lambda run: MOST_SEVERE_FIRST.index(run.status))):
         section = _run_section(run, chart if index < _MAX_FULL_CHARTS else _sparkline, fold_all)
         bytes_left -= len(f"\n\n{section}".encode())
@@ -135,30 +138,30 @@ def _several_runs(
             parts.append(f"Not shown, for lack of space: {counted(len(report.runs) - index, 'more run')}.")
             break
         parts.append(section)
-    return _paragraphs(*parts) + "\n"
+    return paragraphs(*parts) + "\n"
 
 
 def _run_section(run: RunReport, chart: _DrawChart, fold_all: bool) -> str:
     heading = f"#### {ICONS[run.status]} {wording.run_name(run)}: {run.verdict}\n{wording.headline(run)}"
     remarks = wording.run_details(run) + note_remarks(run.notes)
     if run.status not in ("fail", "warn"):
-        return _paragraphs(heading, _fold(_statistics(run, remarks, chart)))
+        return paragraphs(heading, _fold(_statistics(run, remarks, chart)))
     if fold_all:
-        return _paragraphs(heading, _remarks(remarks), _fold(_statistics(run, [], chart)))
-    return _paragraphs(heading, _statistics(run, remarks, chart))
+        return paragraphs(heading, render_remarks(remarks), _fold(_statistics(run, [], chart)))
+    return paragraphs(heading, _statistics(run, remarks, chart))
 
 
 def _suite(report: Report) -> str:
     rows = list(map(wording.suite_row, report.suite[:_MAX_SUITE_ROWS]))
     remarks = [remark for result in report.suite[:_MAX_EXPLAINED_SUITE_ROWS] for remark in wording.explain_cost(result)]
-    return _paragraphs(_table(SUITE_COLUMNS, rows), _remarks(remarks))
+    return paragraphs(render_table(SUITE_COLUMNS, rows), render_remarks(remarks))
 
 
 def _statistics(run: RunReport, remarks: list[Remark], chart: _DrawChart) -> str:
     """Renders the table of metrics, with the remarks, the chart and the footer below it."""
     rows = [wording.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
     drawn = chart(run, run.trend) if run.trend and len(run.trend.values) >= 2 else ""
-    return _paragraphs(_table(COLUMNS, rows), _remarks(remarks), drawn, f"<sub>{wording.footer(run)}</sub>")
+    return paragraphs(render_table(COLUMNS, rows), render_remarks(remarks), drawn, f"<sub>{wording.footer(run)}</sub>")
 
 
 def _sparkline(run: RunReport, trend: Trend) -> str:
@@ -217,17 +220,17 @@ def _fold(text: str) -> str:
     return f"<details><summary>Details</summary>\n\n{text}\n\n</details>"
 
 
-def _remarks(remarks: Iterable[Remark]) -> str:
-    return _paragraphs(*(f"**{remark.lead}** {remark.text}" for remark in remarks))
+def render_remarks(remarks: Iterable[Remark]) -> str:
+    return paragraphs(*(f"**{remark.lead}** {remark.text}" for remark in remarks))
 
 
-def _table(columns: Sequence[str], rows: list[list[str]]) -> str:
+def render_table(columns: Sequence[str], rows: list[list[str]]) -> str:
     if not rows:
         return ""
     alignments = "|".join("---" if name in _LEFT_ALIGNED else "--:" for name in columns)
     return "\n".join([f"| {' | '.join(columns)} |", f"|{alignments}|", *(f"| {' | '.join(row)} |" for row in rows)])
 
 
-def _paragraphs(*parts: str) -> str:
+def paragraphs(*parts: str) -> str:
     """Joins the parts that are not empty."""
     return "\n\n".join(filter(None, parts))

@@ -22,25 +22,25 @@ _MEASURE_COLUMNS = ("cost_usd", "total_tokens", "model_calls", "tool_calls", "su
 def render_report(
     report: Report, how_to_accept: str | None = None, *, narrow: bool = False
 ) -> Iterator[RenderableType]:
-    verdict = [_verdict(report.status, report.verdict)]
-    verdict += map(_remark, wording.setup_remarks(report) + wording.background_remarks(report))
+    verdict = [verdict_text(report.status, report.verdict)]
+    verdict += map(remark_text, wording.setup_remarks(report) + wording.background_remarks(report))
     if len(report.runs) == 1 and not report.suite:
         [run] = report.runs
         yield from verdict
         yield from _render_run(run, wording.single_run_remarks(run), narrow)
     else:
         for run in report.runs:
-            yield _verdict(run.status, f"{wording.run_name(run)}: {run.verdict}")
+            yield verdict_text(run.status, f"{wording.run_name(run)}: {run.verdict}")
             yield from _render_run(run, wording.run_details(run), narrow)
             yield ""
         if report.suite:
             yield table(SUITE_COLUMNS, (wording.suite_row(result, _ICONS) for result in report.suite), left=(0, 6))
-            yield from (_remark(remark) for result in report.suite for remark in wording.explain_cost(result))
+            yield from (remark_text(remark) for result in report.suite for remark in wording.explain_cost(result))
             yield ""
         yield from verdict
     if total := wording.pull_request_total(report):
         yield total
-    yield from map(_remark, wording.closing_remarks(report, how_to_accept))
+    yield from map(remark_text, wording.closing_remarks(report, how_to_accept))
 
 
 def _render_run(report: RunReport, remarks: list[Remark], narrow: bool) -> Iterator[RenderableType]:
@@ -59,7 +59,7 @@ def _render_run(report: RunReport, remarks: list[Remark], narrow: bool) -> Itera
     yield Text(wording.footer(report), "dim")
     if remarks or report.notes:
         yield ""
-        yield from map(_remark, remarks + wording.note_remarks(report.notes))
+        yield from map(remark_text, remarks + wording.note_remarks(report.notes))
 
 
 def runs_table(runs: list[Run]) -> RenderableType:
@@ -73,9 +73,9 @@ def runs_table(runs: list[Run]) -> RenderableType:
     return table(["Run", "Model", "Outcome", *map(figures.title, _MEASURE_COLUMNS)], rows, left=(0, 1, 2))
 
 
-def _verdict(status: str, verdict: str) -> Text:
+def verdict_text(status: str, verdict: str) -> Text:
     return Text.assemble((status.upper(), f"bold {_COLOURS[status]}"), "  ", (verdict, "bold"))
 
 
-def _remark(remark: Remark) -> Text:
+def remark_text(remark: Remark) -> Text:
     return Text.assemble((remark.lead, "bold"), " ", remark.text)

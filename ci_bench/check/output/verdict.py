@@ -41,26 +41,43 @@ def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:
     if not suite:
         return about_runs
 
-    worst_test = min(suite, key=lambda test: (not test.rose, MOST_SEVERE_FIRST.index(worst_status([test.status]))))
+    worst_test = min(suite, key=_suite_severity)
     about_suite = suite_sentence(worst_test)
-    if worst_test.rose and (worst_test.status == "fail" or worst_run.status != "fail"):
-        opening = "Suite rise accepted" if worst_test.accepted else "Suite rose"
-        return f"{opening} — {about_suite}"
+    if worst_test.got_worse and (worst_test.status == "fail" or worst_run.status != "fail"):
+        if worst_test.success:
+            return f"{'Change accepted' if worst_test.accepted else 'Success fell'} — {about_suite}"
+        return f"{'Suite rise accepted' if worst_test.accepted else 'Suite rose'} — {about_suite}"
     if worst_run.status in ("fail", "warn"):
         return f"{about_runs} · suite: {about_suite}"
-    if worst_test.ratio:
+    if worst_test.z is not None:
         return f"No clear rise in the suite — {about_suite}"
     return f"Suite not judged — {about_suite}"
 
 
+def _suite_severity(result: SuiteResult) -> tuple[bool, int, bool]:
+    """Success comes first if it fell, and otherwise last."""
+    is_success = result.success is not None
+    if is_success and not result.got_worse:
+        return True, len(MOST_SEVERE_FIRST), False
+    return not result.got_worse, MOST_SEVERE_FIRST.index(worst_status([result.status])), not is_success
+
+
 def suite_sentence(result: SuiteResult) -> str:
-    if result.ratio is None or result.interval is None:
-        sizes = f"{result.runs:,} against {result.n:,} in the baseline"
-        return f"too few runs to test {figures.noun(result.metric)} ({sizes})"
-    low, high = map(figures.format_change, result.interval)
     runs = counted(result.runs, "paired run" if result.paired else "run")
-    change = f"{figures.ratio_noun(result.metric)} {figures.format_change(result.ratio)}"
-    return f"{change} (95% interval {low} to {high}) over {runs}"
+    if result.success:
+        return f"success {result.success.after:.0%} over {runs}, against {result.success.before:.0%} in the baseline"
+    noun = figures.noun(result.metric)
+    if result.z is None:
+        return f"too few runs to test {noun} ({result.runs:,} against {result.n:,} in the baseline)"
+    if result.ratio is None:
+        return f"{noun} over {runs}, against none in the baseline"
+    sentence = f"{noun} {figures.format_change(result.ratio)}"
+    if result.interval:
+        sentence += f" (90% interval {figures.format_interval(*result.interval)})"
+    sentence += f" over {runs}"
+    if result.rose and not (result.interval and result.interval[0] > 1):
+        sentence += "; the mean is uncertain, but most runs are clearly above the baseline's"
+    return sentence
 
 
 def diff_verdict(findings: list[SetupFinding], *, no_agent_ran: bool) -> str:

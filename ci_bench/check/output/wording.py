@@ -6,6 +6,7 @@ Names are in Markdown code spans, which also read well as plain text. Cells hold
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ci_bench.check.estimator import SuccessEstimate
 from ci_bench.check.output.run_notes import RAISE_CAP, describe_guard_stop, name_cycle, stop_advice
 from ci_bench.check.report import (
     Explanation,
@@ -34,7 +35,7 @@ ACCEPT_IN_GUARD_AND_CHECK = "Run the guard and the check again with `--accept`."
 NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
 
 COLUMNS = ("Metric", "Session value", "Population mean", "Percentile", "z-score", "Label", "Median", "p90", "Limit")
-SUITE_COLUMNS = ("Suite metric", "Change", "95% interval", "Rank z", "Runs", "Baseline", "Result")
+SUITE_COLUMNS = ("Suite metric", "Change", "90% interval", "Rank z", "Runs", "Baseline", "Result")
 ICONS = {"fail": "❌", "warn": "⚠️", "pass": "✅", "learning": "⏳"}
 
 _MAX_FINDINGS = 12
@@ -362,10 +363,13 @@ def _value_prefix(result: MetricResult) -> str:
 
 
 def suite_row(result: SuiteResult, icons: Mapping[str, str] = ICONS) -> list[str]:
+    if result.success:
+        name, change = "Success", success_cells(result.success)
+    else:
+        name, change = figures.title(result.metric), ratio_cells(result.ratio, *result.interval or (None, None))
     return [
-        figures.ratio_noun(result.metric).capitalize(),
-        "—" if result.ratio is None else figures.format_change(result.ratio),
-        " to ".join(map(figures.format_change, result.interval or ())) or "—",
+        name,
+        *change,
         _z_score(result.z),
         f"{result.runs:,} paired" if result.paired else f"{result.runs:,}",
         f"{result.n:,}",
@@ -373,12 +377,30 @@ def suite_row(result: SuiteResult, icons: Mapping[str, str] = ICONS) -> list[str
     ]
 
 
+def ratio_cells(ratio: float | None, low: float | None = None, high: float | None = None) -> list[str]:
+    """Returns a change and its interval."""
+    interval = "—" if low is None or high is None else figures.format_interval(low, high)
+    return ["—" if ratio is None else figures.format_change(ratio), interval]
+
+
+def success_cells(success: SuccessEstimate) -> list[str]:
+    """Like `ratio_cells`, in percentage points."""
+    if success.before is None or success.after is None:
+        return ["—", "—"]
+    change = f"{100 * (success.after - success.before):+z.0f} points"
+    if success.low is None or success.high is None:
+        return [change, "—"]
+    return [change, f"{100 * success.low:+z.0f} to {100 * success.high:+z.0f}"]
+
+
 def _suite_label(result: SuiteResult) -> str:
     if result.accepted:
         return "accepted"
+    if result.success:
+        return "fell" if result.success.fell else "no clear fall"
     if result.rose:
         return "rose"
-    return "no clear rise" if result.ratio else "too few runs"
+    return "too few runs" if result.z is None else "no clear rise"
 
 
 def _z_score(z: float | None) -> str:
