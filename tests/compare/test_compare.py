@@ -89,7 +89,7 @@ def test_the_tasks_that_it_asks_for_do_settle_it():
     def with_copies(runs, times):
         return [structs.replace(each, task=f"{each.task}-{copy}") for copy in range(times) for each in runs]
 
-    before, after = tasks(seed=2, count=10), tasks(0.9, count=10, noise=0.7, seed=5)
+    before, after = tasks(seed=2, count=10), tasks(1.05, count=10, noise=0.7, seed=5)
     found = judged(after, before)
     assert found.cost.result == "inconclusive" and f"about {found.more_tasks} more tasks" in output.markdown(found)
     times = 1 + found.more_tasks // 10
