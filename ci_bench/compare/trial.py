@@ -118,11 +118,11 @@ class Trial:
         notes = [f"The trial is incomplete, since {self._halt}."] if self._halt else []
         notes.append(f"The trial has spent {self._describe_spend()}.")
         compared = {run.id for side in self._setups for run in self._finished(side)}
-        if others := [each for each in self._attempts if not (each.run and each.run.id in compared)]:
-            usd = format_usd(sum(each.usd or 0 for each in others), "auto")
+        if others := [each.usd for each in self._attempts if each.usd and not (each.run and each.run.id in compared)]:
+            usd = format_usd(sum(others), "auto")
             notes[-1] += f" That includes {usd} for {counted(len(others), 'run')} outside the finished pairs."
         if unknown := sum(each.usd is None for each in self._attempts):
-            notes[-1] += f" The cost of {counted(unknown, 'run')} without a session is unknown."
+            notes[-1] += f" It leaves out the unknown cost of {counted(unknown, 'run')} without a session."
         return notes
 
     @property

@@ -1,5 +1,6 @@
 """Reads a trial file, and refuses whatever would go wrong only after a run has been paid for."""
 
+import os
 import re
 import subprocess
 from pathlib import Path
@@ -54,6 +55,8 @@ def read_trial_file(path: Path) -> TrialFile:
         for side, setup in trial.setups.items():
             _check_setup(side, setup)
         _check_tasks(trial.tasks)
+    except UnicodeEncodeError:
+        raise InputError(f"{path}: this locale cannot pass all of its text to a command; set LANG=C.UTF-8") from None
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
     return trial
@@ -112,5 +115,5 @@ def _check_command(what: str, command: str) -> None:
 def _check_text(what: str, text: str) -> None:
     if re.search(r"[\0\ud800-\udfff]", text):
         raise ValueError(f"{what} holds a NUL or half of a surrogate pair, which no command can be given")
-    if len(text.encode()) > size_limits.TRIAL_TEXT_BYTES:
+    if len(os.fsencode(text)) > size_limits.TRIAL_TEXT_BYTES:
         raise ValueError(f"{what} is longer than {size_limits.TRIAL_TEXT_BYTES:,} bytes; commit the text as a file")

@@ -104,14 +104,16 @@ class Supervisor(Struct, frozen=True, kw_only=True):
         os.setsid()
         ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, *map(ctypes.c_ulong, (1, 0, 0, 0)))
         logging.disable()  # a file that is still being written looks damaged
-        with suppress(BrokenPipeError):
-            try:
-                sender.send(self._supervise(trial_pid, command, usd_left))
-            except OSError as error:
-                sender.send(CiBenchError(f"a command cannot be run in the copy: {error.strerror}"))
-            except Exception as error:
-                sender.send(as_ci_bench_error(error))
-        if os.getppid() != trial_pid:
+        result: Ending | CiBenchError
+        try:
+            result = self._supervise(trial_pid, command, usd_left)
+        except OSError as error:
+            result = CiBenchError(f"a command cannot be run in the copy: {error.strerror}")
+        except Exception as error:
+            result = as_ci_bench_error(error)
+        if os.getppid() == trial_pid:
+            sender.send(result)
+        else:
             remove_scratch(self.scratch)
 
     def _supervise(self, trial_pid: int, command: Sequence[str], usd_left: float) -> Ending:
@@ -159,7 +161,7 @@ class _BudgetWatch:
         self._usd_left, self._window, self._thresholds, self._watch = usd_left, window, thresholds, watch
         self._next_search = time.monotonic() + _SEARCH_SECONDS
         self._unseen_usd = 0.0  # of the sessions that the guard does not follow, or that ended before it found them
-        self._sessions_when_spent: int | None = None
+        self._calls_when_spent = 0.0
 
     def check(self) -> Cut | None:
         estimates = self._watch.estimates().values()
@@ -176,8 +178,9 @@ class _BudgetWatch:
         if usd < self._usd_left:
             return None
         # Stopping after a final answer would save nothing, and lose a run that is paid for.
-        self._sessions_when_spent = self._sessions_when_spent or len(sessions)
-        goes_on = len(sessions) > self._sessions_when_spent or any(run.outcome == "incomplete" for run in sessions)
+        calls = sum(run.model_calls or 1 for run in sessions)
+        self._calls_when_spent = self._calls_when_spent or calls
+        goes_on = calls > self._calls_when_spent or any(run.outcome == "incomplete" for run in sessions)
         return "budget" if goes_on else None
 
 

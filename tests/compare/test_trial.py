@@ -211,6 +211,12 @@ def test_the_budget_cuts_a_run_off_and_its_pair_is_left_out(trial, runaway):
     assert "has spent $0.21 of $0.20. That includes $0.15 for 2 runs" in report["notes"][1]
 
 
+def test_the_budget_stops_a_subagent_that_works_on_after_the_answer(trial):
+    trial.write(run=f"{AGENT} --end background")
+    assert "its budget is spent" in trial.run(usd=0.1, status=2).err
+    assert json.loads((trial.out / "attempts.json").read_bytes())[0]["usd"] < 6  # its last call would make it 6.03
+
+
 def test_a_spent_budget_starts_no_run_and_a_higher_one_pays_only_for_the_rest(trial):
     trial.write("abc")
     for _ in range(2):
@@ -323,7 +329,7 @@ def test_a_wrong_file_is_refused_before_anything_is_paid(trial, text, message):
     assert message in trial.run(status=2).err and not trial.starts()
 
 
-def test_so_are_wrong_options_and_places(trial, cli, monkeypatch):
+def test_wrong_options_and_places_are_refused_before_anything_is_paid(trial, cli, monkeypatch):
     def refusal(*options, usd=1):
         return trial.run(*options, usd=usd, status=2).err
 
@@ -338,6 +344,10 @@ def test_so_are_wrong_options_and_places(trial, cli, monkeypatch):
     assert "runs that no trial wrote" in refusal()
     (trial.out / "attempts.json").touch()
     assert "is damaged" in refusal()
+    with monkeypatch.context() as in_ascii_locale:
+        trial.write("é")
+        in_ascii_locale.setattr("os.fsencode", lambda text: os.fspath(text).encode("ascii"))
+        assert "set LANG=C.UTF-8" in refusal()
     monkeypatch.chdir(trial.out)
     assert "in a git checkout" in refusal()
     monkeypatch.setattr("ci_bench.cli.trial.can_signal", lambda: False)

@@ -17,7 +17,7 @@ def main():
     parser = argparse.ArgumentParser()
     parser.add_argument("--calls", type=int, default=int(os.environ.get("CALLS", 1)))
     parser.add_argument("--model", default="claude-sonnet-4-6")
-    parser.add_argument("--end", choices=["answer", "hang", "error"], default="answer")
+    parser.add_argument("--end", choices=["answer", "hang", "error", "background"], default="answer")
     parser.add_argument("--unregistered", action="store_true")
     options = parser.parse_args()
     signal.signal(signal.SIGINT, lambda number, frame: os._exit(0))  # as Claude Code does
@@ -37,7 +37,7 @@ def main():
 
     text, answer = line("user", {"role": "user", "content": "Work."}), {"type": "text", "text": "Done."}
     for number in range(1, options.calls + 1):
-        id, is_last = f"{session}-{number}", number == options.calls and options.end == "answer"
+        id, is_last = f"{session}-{number}", number == options.calls and options.end in ("answer", "background")
         block = answer if is_last else {"type": "tool_use", "id": id, "name": "Bash", "input": {"command": id}}
         usage = {"input_tokens": 5000, "output_tokens": 1000}
         text += line("assistant", {"id": id, "model": options.model, "content": [block], "usage": usage})
@@ -47,7 +47,8 @@ def main():
         usage = {"input_tokens": 0, "output_tokens": 0}
         message = {"id": session, "model": "<synthetic>", "content": [answer], "usage": usage}
         text += line("assistant", message, isApiErrorMessage=True)
-    (home / f"projects/demo/{session}.jsonl").write_text(text, encoding="utf-8")
+    transcript = home / f"projects/demo/{session}.jsonl"
+    transcript.write_text(text, encoding="utf-8")
 
     with Path(os.environ["STARTS"]).open("a", encoding="utf-8") as file:
         start = {"pid": os.getpid(), "cwd": str(Path.cwd()), "environ": dict(os.environ)}
@@ -55,6 +56,11 @@ def main():
     print("The agent's answer.")
     if options.end == "hang":
         time.sleep(100)
+    for number in range(200 if options.end == "background" else 0):  # a subagent works on after the answer
+        time.sleep(0.1)
+        message = {"id": f"{session}-sub-{number}", "model": options.model, "content": [answer], "usage": usage}
+        with transcript.open("a", encoding="utf-8") as file:
+            file.write(line("assistant", message, isSidechain=True, agentId="a1"))
 
 
 if __name__ == "__main__":
