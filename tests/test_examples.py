@@ -96,7 +96,7 @@ def test_a_gate_may_save_and_comment(name):
     modes = {step["with"].get("mode", "check") for step in steps_using(JOBS[name], GATE)}
     needed = {
         "check": {"contents": "write", "pull-requests": "write"},
-        "estimate": {"contents": "read", "pull-requests": "write"},
+        "estimate": {"contents": "write", "pull-requests": "write"},
         "compare": {"contents": "read", "pull-requests": "write"},
         "measure": {"contents": "read"},
         "guard": {"contents": "read", "pull-requests": "read"},
