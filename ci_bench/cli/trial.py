@@ -41,7 +41,7 @@ def command(file: Path, max_usd: float, repeats: int, output: Path | None, verdi
         for path in filter(None, (verdict.junit, verdict.summary)):
             files.write_output(path, "", append=True)  # fails now if it cannot be written
         before, after = trial.run()
-        comparison = trial.mark_if_incomplete(verdict.compare(before, after, thresholds, trial.notes()))
+        comparison = verdict.compare(before, after, thresholds, trial.notes())
     try:
         verdict.show_and_exit(comparison)
     except SystemExit as ending:

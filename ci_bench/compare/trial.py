@@ -14,7 +14,7 @@ from msgspec import Struct, structs
 from ci_bench.agents.agent import user_home
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.check.setup.repricing import used_models
-from ci_bench.compare.comparison import Comparison
+from ci_bench.compare.comparison import TRIAL_INCOMPLETE
 from ci_bench.compare.trial_copy import Checkout, make_scratch, remove_scratch
 from ci_bench.compare.trial_file import SHELL, Task, read_trial_file
 from ci_bench.compare.trial_run import (
@@ -64,7 +64,7 @@ class _Slot(NamedTuple):
 
 
 class _Halt(Exception):
-    """The trial cannot go on. The message completes "The trial is incomplete, since"."""
+    """The trial cannot go on. The message is the cause, to follow "since"."""
 
     def __init__(self, cause: str, *, is_error: bool = False) -> None:
         super().__init__(cause)
@@ -115,7 +115,8 @@ class Trial:
 
     def notes(self) -> list[str]:
         """They may be published, so they hold no path."""
-        notes = [f"The trial is incomplete, since {self._halt}."] if self._halt else []
+        pairs = f"{len(self._finished('after'))} of {counted(len(self._pairs), 'pair')}"
+        notes = [f"The trial is incomplete, with {pairs}, since {self._halt}."] if self._halt else []
         notes.append(f"The trial has spent {self._describe_spend()}.")
         compared = {run.id for side in self._setups for run in self._finished(side)}
         if others := [each.usd for each in self._attempts if each.usd and not (each.run and each.run.id in compared)]:
@@ -128,14 +129,6 @@ class Trial:
     @property
     def has_failed_to_run(self) -> bool:
         return self._halt is not None and self._halt.is_error
-
-    def mark_if_incomplete(self, comparison: Comparison) -> Comparison:
-        if self._halt is None:
-            return comparison
-        verdict = (
-            f"{comparison.verdict}; the trial is incomplete, with {comparison.runs.after} of {len(self._pairs)} pairs"
-        )
-        return structs.replace(comparison, status="fail" if comparison.status == "fail" else "warn", verdict=verdict)
 
     def _slot(self, task: Task, side: str, repeat: int) -> _Slot:
         setup, place = self._setups[side], [self._checkout.commits[side], ascii(self._checkout.subfolder)]
@@ -273,7 +266,7 @@ class Trial:
         results = self._results
         pairs = [pair for pair in self._pairs if all(slot.digest in results for slot in pair)]
         runs = [results[slot.digest] for pair in pairs for slot in pair if slot.side == side]
-        return runs if len(pairs) == len(self._pairs) else [run.with_note("trial_incomplete") for run in runs]
+        return runs if len(pairs) == len(self._pairs) else [run.with_note(TRIAL_INCOMPLETE) for run in runs]
 
     @property
     def _usd_left(self) -> float:

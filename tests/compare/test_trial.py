@@ -15,7 +15,9 @@ import pytest
 from ci_bench.core.processes import can_signal, find_process
 from tests.support.data import ROOT
 
-pytestmark = pytest.mark.skipif(not can_signal(), reason="a trial needs Linux")
+if not can_signal():
+    pytest.skip("a trial needs Linux", allow_module_level=True)
+
 AGENT = shlex.join([sys.executable, "-IS", str(ROOT / "tests/support/trial_agent.py")])
 HANG = f"{AGENT} --end hang"
 FILE = "../trial.yaml"
@@ -207,7 +209,7 @@ def test_the_budget_cuts_a_run_off_and_its_pair_is_left_out(trial, runaway):
     )
     report = trial.run(usd=0.2).json
     assert (report["status"], report["runs"]) == ("warn", {"before": 1, "after": 1})
-    assert report["verdict"].endswith("incomplete, with 1 of 2 pairs") and "higher --max-usd" in report["notes"][0]
+    assert report["verdict"].endswith("incomplete") and "1 of 2 pairs, since its budget is spent" in report["notes"][0]
     assert "has spent $0.21 of $0.20. That includes $0.15 for 2 runs" in report["notes"][1]
 
 
@@ -217,10 +219,11 @@ def test_the_budget_stops_a_subagent_that_works_on_after_the_answer(trial):
     assert json.loads((trial.out / "attempts.json").read_bytes())[0]["usd"] < 6  # its last call would make it 6.03
 
 
-def test_a_spent_budget_starts_no_run_and_a_higher_one_pays_only_for_the_rest(trial):
+def test_a_spent_budget_starts_no_run_and_a_higher_one_pays_only_for_the_rest(trial, cli):
     trial.write("abc")
     for _ in range(2):
         assert trial.run(usd=0.14).json["status"] == "warn" and len(trial.starts()) == 5
+    assert cli("compare", trial.out / "before.jsonl", trial.out / "after.jsonl", "--json").json["status"] == "warn"
     report = trial.run(usd=0.16).json  # the last answer crosses it, and is kept
     assert (report["status"], len(trial.starts())) == ("pass", 6)
 
