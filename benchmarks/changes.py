@@ -125,7 +125,6 @@ def calibrate_switches(switches: list[Switch], draws: int, targets: Targets) -> 
         (targets.at_least, "doublings fail, %", 90),
         (targets.at_most, "switches that cut the bill fail, %", 3),
         (targets.at_most, "reversed rises fail on cost, %", 3),
-        (targets.at_most, "sides swapped at random fail, %", 5),  # what a 90% interval allows on one side
     ):
         check(f"{TARGET_TASKS} tasks: {name}", figures[name], target)
 

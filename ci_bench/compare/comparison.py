@@ -29,7 +29,7 @@ from ci_bench.check.pace import RecentMonth
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.check.setup.repricing import used_models
 from ci_bench.config.thresholds import SetupRule
-from ci_bench.core.figures import format_change, format_interval
+from ci_bench.core.figures import format_change, format_change_range
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted
 
@@ -249,7 +249,7 @@ def describe_cost(cost: CostChange) -> str:
         return "the change in cost is unknown"
     if cost.low is None or cost.high is None:
         return f"cost {format_change(cost.ratio)}, from too few runs for an interval"
-    return f"cost {format_change(cost.ratio)} (90% interval {format_interval(cost.low, cost.high)})"
+    return f"cost {format_change(cost.ratio)} (90% interval {format_change_range(cost.low, cost.high)})"
 
 
 def describe_success(success: SuccessChange) -> str:

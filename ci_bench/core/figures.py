@@ -111,12 +111,12 @@ def format_percentile(share: float | None) -> str:
 
 def format_change(ratio: float) -> str:
     """A ratio of 1.2 is `+20%`."""
-    return f"{ratio - 1:+,.0%}"
+    return f"{ratio - 1:+z,.0%}".replace("-", "−")
 
 
 def format_change_range(low: float, high: float) -> str:
     """Gives `−42% to +125%`, or one figure if both ends are the same."""
-    return " to ".join(dict.fromkeys(map(format_change, (low, high)))).replace("-", "−")
+    return " to ".join(dict.fromkeys(map(format_change, (low, high))))
 
 
 def format_effect(ratios: tuple[float, float], monthly_usd: Sequence[float | None]) -> str:
@@ -135,10 +135,6 @@ def format_how_often(ratio: float) -> str:
     if ratio >= 2:
         return f"{round(ratio, 1):,g} times as often"
     return f"{format_more_or_less(ratio)} often".replace("the same", "about as")
-
-
-def format_interval(low: float, high: float) -> str:
-    return f"{format_change(low)} to {format_change(high)}"
 
 
 def format_estimate(count: float) -> str:

@@ -76,7 +76,7 @@ def test_a_cheap_suite_fails_when_success_fell(outcome, task_count):
     baseline = with_tasks(ordinary(60, outcome="ok"))
     report = judge(runs, baseline, suite=True)
     assert report.status == "fail" and report.verdict.startswith("Success fell — success 33% over 12 ")
-    assert "| Success | -67 points |" in markdown.comment(report) and b"<failure" in junit.junit(report)
+    assert "| Success | −67 points |" in markdown.comment(report) and b"<failure" in junit.junit(report)
     assert all(each.was_rejected for each in runs_to_store(report))
     assert judge(runs, baseline, suite=True, acceptance=Acceptance()).verdict.startswith("Change accepted")
 

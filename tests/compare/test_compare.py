@@ -185,7 +185,7 @@ def test_every_format_shows_which_of_the_two_failed(cli):
     cases = ElementTree.parse("junit.xml").iter("testcase")
     assert {case.get("name"): case.find("failure") is not None for case in cases} == {"cost": False, "success": True}
     for text in (printed, Path("summary.md").read_text(encoding="utf-8")):
-        assert "Success fell" in text and "-60 points" in text and "--accept" in text
+        assert "Success fell" in text and "−60 points" in text and "--accept" in text
         assert len(re.findall(r"(?m)^t\d+ +█+ \$[\d.]+ +█+ \$[\d.]+ failed$", text)) == 10
         assert "and 10 tasks that changed less" in text
 

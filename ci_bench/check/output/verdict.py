@@ -73,7 +73,7 @@ def suite_sentence(result: SuiteResult) -> str:
         return f"{noun} over {runs}, against none in the baseline"
     sentence = f"{noun} {figures.format_change(result.ratio)}"
     if result.interval:
-        sentence += f" (90% interval {figures.format_interval(*result.interval)})"
+        sentence += f" (90% interval {figures.format_change_range(*result.interval)})"
     sentence += f" over {runs}"
     if result.rose and not (result.interval and result.interval[0] > 1):
         sentence += "; the mean is uncertain, but most runs are clearly above the baseline's"

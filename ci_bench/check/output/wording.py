@@ -379,7 +379,7 @@ def suite_row(result: SuiteResult, icons: Mapping[str, str] = ICONS) -> list[str
 
 def ratio_cells(ratio: float | None, low: float | None = None, high: float | None = None) -> list[str]:
     """Returns a change and its interval."""
-    interval = "—" if low is None or high is None else figures.format_interval(low, high)
+    interval = "—" if low is None or high is None else figures.format_change_range(low, high)
     return ["—" if ratio is None else figures.format_change(ratio), interval]
 
 
@@ -387,10 +387,14 @@ def success_cells(success: SuccessEstimate) -> list[str]:
     """Like `ratio_cells`, in percentage points."""
     if success.before is None or success.after is None:
         return ["—", "—"]
-    change = f"{100 * (success.after - success.before):+z.0f} points"
+    change = f"{_points(success.after - success.before)} points"
     if success.low is None or success.high is None:
         return [change, "—"]
-    return [change, f"{100 * success.low:+z.0f} to {100 * success.high:+z.0f}"]
+    return [change, f"{_points(success.low)} to {_points(success.high)}"]
+
+
+def _points(difference: float) -> str:
+    return figures.format_change(1 + difference).removesuffix("%")
 
 
 def _suite_label(result: SuiteResult) -> str:
