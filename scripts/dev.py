@@ -23,9 +23,7 @@ def set_up(target: str) -> None:
 
 
 def demo() -> int:
-    print(
-        "Two recorded Claude Code sessions, a change of model and a month's spend. The history and the tables are made up."
-    )
+    print("Two recorded Claude Code sessions, a change of model and a month's spend, with a made-up history and trial.")
     statuses = []
     for command in (
         "check examples/normal.json --series review",

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from statistics import fmean, pvariance
 from typing import NamedTuple
 
-import numpy as np
 from msgspec import Struct, structs
 
 from ci_bench.core.run import Run
@@ -241,6 +240,8 @@ def _exact_test(tasks: list[tuple[_Sum, _Sum]]) -> float:
 
     With one run of each task on each side, this is the sign test. With one task, it is Fisher's test.
     """
+    import numpy as np  # `measure` imports this module through the report, and must stay quick to start
+
     chances, observed = np.ones(1), 0  # by how many more successes it gets than the fewest possible
     for old, new in tasks:
         passed = int(old.total + new.total)

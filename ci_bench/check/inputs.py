@@ -296,7 +296,8 @@ def _add_other_jobs_if_affected(variant: JudgeInputs, request: CheckRequest, his
     if not (variant.diffs or any(thresholds.rules(name).setup.is_on for name in (None, *thresholds.series))):
         return
     try:
-        if any(diff.setup_paths for diff in variant.diffs.values()) or may_change_setup(request.change):
+        changes_own_setup = any(diff.setup_paths for diff in variant.diffs.values())
+        if changes_own_setup or may_change_setup(request.change, of_any_job=True):
             _add_other_jobs(variant, request, history)
     except CiBenchError as error:
         log.warning("%s", error)

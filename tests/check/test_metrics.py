@@ -53,9 +53,7 @@ def test_a_shares_limit_is_a_share(baseline, value, method, min_increase):
 
 def test_a_share_near_its_top_can_rise_in_a_suite_or_drift():
     usual, risen = [90, 91, 92] * 10, [96, 97, 98] * 7
-    assert judge(shares(risen), shares(usual), SHARE, suite=True).verdict.startswith(
-        "Suite rose — replay overhead odds"
-    )
+    assert judge(shares(risen), shares(usual), SHARE, suite=True).verdict.startswith("Suite rose — replay overhead +7%")
     assert "replay overhead odds are +" in judge(shares([94]), shares(usual + risen), SHARE).verdict
 
 

@@ -49,15 +49,18 @@ def attach_diffs(
     return list(map(mark, runs)), diffs, None
 
 
-def may_change_setup(open_change: OpenChange | None) -> bool:
-    """Whether a built-in setup path, a workflow or an action has changed. If GitHub fails, that is assumed."""
+def may_change_setup(open_change: OpenChange | None, *, of_any_job: bool = False) -> bool:
+    """Whether a built-in setup path has changed or, with `of_any_job`, any workflow or local action.
+
+    If GitHub fails, it is assumed that one has.
+    """
     if open_change is None:
         return False
     try:
         change = open_change()
     except GitHubError:
         return True
-    return bool(find_setup_paths(change, ()) or changed_workflows(change) or changed_actions(change))
+    return bool(find_setup_paths(change, ()) or (of_any_job and (changed_workflows(change) or changed_actions(change))))
 
 
 def read_diffs(
