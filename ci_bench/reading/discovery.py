@@ -32,6 +32,7 @@ class SearchWindow(Struct, frozen=True, kw_only=True):
     since: float  # the job's start, or the time of the last step that searched
     sizes: Mapping[str, int] = field(default_factory=dict)  # of the files that earlier steps found, by path
     taken: Mapping[str, float] = field(default_factory=dict)  # when an earlier step judged each session, by id
+    is_new_workspace: bool = False  # so none of its sessions can have come from a cache
 
 
 class SessionFile(NamedTuple):
@@ -164,7 +165,7 @@ def _mark_earlier_part(
         if is_earlier:
             earlier_bytes = end
     if is_earlier and not taken_at:
-        return None
+        return file if window.is_new_workspace else None
     return file._replace(earlier_bytes=earlier_bytes)
 
 
