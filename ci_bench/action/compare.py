@@ -9,7 +9,7 @@ from ci_bench.check.label import find_acceptance
 from ci_bench.check.notes import LABEL_UNKNOWN, label_effect
 from ci_bench.check.report import MOST_SEVERE_FIRST
 from ci_bench.compare.comparison import Comparison, compare
-from ci_bench.compare.inputs import read_month, read_side
+from ci_bench.compare.inputs import read_month, read_sides
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import find_thresholds
 from ci_bench.config.thresholds import Thresholds
@@ -27,18 +27,22 @@ def judge_sides(
     found = find_thresholds(source)
     if found.error:
         raise found.error
-    before, after = sides = _read_sides(inputs, found.thresholds)
+    sources = _side_files(inputs, "before", inputs.before), _side_files(inputs, "after", inputs.after)
+    before, after, side_notes = sides = read_sides(sources, place, found.thresholds)
     month, month_notes = read_month(history, place, found.thresholds, before)
-    series, notes = series_name(inputs.series), found.notes + month_notes
+    series, notes = series_name(inputs.series), found.notes + side_notes + month_notes
 
     variants = [(sides, found.thresholds.rules(series).setup)]
     if found.is_untrusted:  # a pull request's own limits, `prices` and `fields` count only where they are stricter
         with suppress(InputError):  # the files may need those `fields`
-            sides = _read_sides(inputs, Thresholds())
+            sides = read_sides(sources, place, Thresholds())
         variants.append((sides, Thresholds().rules(series).setup))
 
     def judge(*, is_accepted: bool) -> Comparison:
-        results = (compare(*runs, rule, month=month, is_accepted=is_accepted, notes=notes) for runs, rule in variants)
+        results = (
+            compare(runs.before, runs.after, rule, month=month, is_accepted=is_accepted, notes=notes)
+            for runs, rule in variants
+        )
         return min(results, key=lambda result: (MOST_SEVERE_FIRST.index(result.status), not result.accepted))
 
     comparison = judge(is_accepted=False)
@@ -52,12 +56,7 @@ def judge_sides(
     return comparison, before + after
 
 
-def _read_sides(inputs: ActionInputs, thresholds: Thresholds) -> tuple[list[Run], list[Run]]:
-    def read(name: str, text: str) -> list[Run]:
-        if not text:
-            raise InputError(f"`mode: compare` needs the input `{name}`: a file, a folder or a glob on each line")
-        paths, workers = split_paths(text), os.cpu_count() or 1
-        files = SessionFiles(paths=paths, model=inputs.model, task_from_file=True, workers=workers)
-        return read_side(name, files, thresholds)
-
-    return read("before", inputs.before), read("after", inputs.after)
+def _side_files(inputs: ActionInputs, name: str, text: str) -> SessionFiles:
+    if not text:
+        raise InputError(f"`mode: compare` needs the input `{name}`: a file, a folder or a glob on each line")
+    return SessionFiles(paths=split_paths(text), model=inputs.model, task_from_file=True, workers=os.cpu_count() or 1)

@@ -14,7 +14,6 @@ from msgspec import Struct, structs
 from ci_bench.core.run import Run
 
 _Z = 1.6449  # for a 90% interval
-_SIGNIFICANCE = 0.05  # one-sided, so that it agrees with the interval
 
 Group = list[Run]  # runs that are not independent of each other
 
@@ -30,6 +29,12 @@ class Samples(NamedTuple):
 class _Sum(NamedTuple):
     total: float
     runs: int
+
+
+class _Difference(NamedTuple):
+    low: float
+    high: float
+    chance: float  # of such a fall in success, if nothing had changed
 
 
 class RatioEstimate(Struct, frozen=True, kw_only=True):
@@ -81,20 +86,20 @@ def _find_samples(before: Sequence[Run], after: Sequence[Run]) -> Samples:
         before, after = ([run for run in side if run.task in tasks] for side in (before, after))
     if len(tasks) < 2:  # the repeats of a single task are all that can vary
         return Samples(_independent_groups(before), _independent_groups(after), paired=False)
-    old, new = _group_by("task", before), _group_by("task", after)
+    old, new = group_by("task", before), group_by("task", after)
     return Samples(list(old.values()), [new[task] for task in old], paired=True)
 
 
 def _independent_groups(runs: Sequence[Run]) -> list[Group]:
     """Repeats of one task cost about the same, and so do the pushes of one pull request."""
     for field in ("task", "pull_request"):
-        groups = _group_by(field, runs)
+        groups = group_by(field, runs)
         if 1 < len(groups) < len(runs):
             return list(groups.values())
     return [[run] for run in runs]
 
 
-def _group_by(field: str, runs: Sequence[Run]) -> dict[object, Group]:
+def group_by(field: str, runs: Sequence[Run]) -> dict[object, Group]:
     """A run that lacks the field is a group of its own."""
     groups: dict[object, Group] = defaultdict(list)
     for index, run in enumerate(runs):
@@ -181,35 +186,54 @@ def records_passed(runs: Sequence[Run]) -> bool:
     return any(run.passed is not None for run in runs)
 
 
-def estimate_success(before: Sequence[Run], after: Sequence[Run]) -> SuccessEstimate:
-    """A side's rate is unknown if none of its runs says how it ended."""
+def estimate_success(before: Sequence[Run], after: Sequence[Run], significance: float = 0.05) -> SuccessEstimate:
+    """A side's rate is unknown if none of its runs says how it ended, unless later runs were seen not to finish.
+
+    `significance` is one-sided, so its default agrees with the interval.
+    """
     samples = _find_samples(before, after)
-    old = _success_rate(samples.before, samples.paired)
-    new = _success_rate(samples.after, samples.paired)
+    can_compare = _has_results(before) or any(run.ended_early or run.outcome == "max_turns" for run in after)
+    old = _success_rate(samples.before, samples.paired) if can_compare else None
+    new = _success_rate(samples.after, samples.paired) if _has_results(after) else None
     if old is None or new is None:
         return SuccessEstimate(old, new)
-    if records_passed(before) != records_passed(after):  # the rates mean different things, but how runs ended compares
-        without_passed = ([structs.replace(run, passed=None) for run in side] for side in (before, after))
-        return SuccessEstimate(old, new, fell=estimate_success(*without_passed).fell)
 
-    low, high, fell = _paired_difference(samples) if samples.paired else _unpaired_difference(samples, old, new)
+    low, high, chance = _difference(samples)
+    fell = chance < significance
+    if fell and records_passed(after) and any(run.passed is None and run.succeeded for run in before):
+        fell = _chance_if_judged_alike(before, after) < significance
+    if records_passed(before) != records_passed(after):  # the rates mean different things
+        return SuccessEstimate(old, new, fell=fell)
     # The interval is an approximation, so where it disagrees with the exact test, it gives way.
     return SuccessEstimate(old, new, max(low, -1), min(high, 0) if fell else min(max(high, 0), 1), fell)
+
+
+def _has_results(runs: Sequence[Run]) -> bool:
+    return any(run.passed is not None or run.outcome or run.stopped_by for run in runs)
+
+
+def _chance_if_judged_alike(before: Sequence[Run], after: Sequence[Run]) -> float:
+    """Earlier runs without `passed` succeeded merely by finishing, so either that field or those runs must go."""
+    pairs = [[[structs.replace(run, passed=None) for run in side] for side in (before, after)]]
+    if checked := [run for run in before if run.passed is not None]:
+        pairs.append([checked, list(after)])
+    return min(_difference(_find_samples(*sides)).chance for sides in pairs)
 
 
 def _share_passed(runs: Group) -> float:
     return fmean(run.succeeded for run in runs)
 
 
-def _success_rate(groups: list[Group], paired: bool) -> float | None:
-    runs = [run for group in groups for run in group]
-    if not any(run.passed is not None or run.outcome or run.stopped_by for run in runs):
-        return None
-    return fmean(map(_share_passed, groups)) if paired else _share_passed(runs)
+def _success_rate(groups: list[Group], paired: bool) -> float:
+    return fmean(map(_share_passed, groups)) if paired else _share_passed([run for group in groups for run in group])
 
 
-def _paired_difference(samples: Samples) -> tuple[float, float, bool]:
-    """Returns Bonett and Price's interval over the tasks, and whether success clearly fell."""
+def _difference(samples: Samples) -> _Difference:
+    return _paired_difference(samples) if samples.paired else _unpaired_difference(samples)
+
+
+def _paired_difference(samples: Samples) -> _Difference:
+    """Uses Bonett and Price's interval over the tasks."""
     pairs = list(zip(samples.before, samples.after, strict=True))
     changes = [_share_passed(new) - _share_passed(old) for old, new in pairs]
     padded = [*changes, -1, 1]  # so that tasks which all agree do not give an interval of no width
@@ -218,17 +242,18 @@ def _paired_difference(samples: Samples) -> tuple[float, float, bool]:
     # Repeats can prove a fall in one task, which says little about the others.
     is_general = middle + margin < 0 or 2 * sum(each < 0 for each in changes) > len(changes)
     tables = [(_count_passes(old), _count_passes(new)) for old, new in pairs]
-    return middle - margin, middle + margin, is_general and _exact_test(tables) < _SIGNIFICANCE
+    return _Difference(middle - margin, middle + margin, _exact_test(tables) if is_general else 1)
 
 
-def _unpaired_difference(samples: Samples, old: float, new: float) -> tuple[float, float, bool]:
-    """Returns Agresti and Caffo's interval, and whether success clearly fell. A group counts as one run."""
+def _unpaired_difference(samples: Samples) -> _Difference:
+    """Uses Agresti and Caffo's interval. A group counts as one run."""
+    old, new = _success_rate(samples.before, paired=False), _success_rate(samples.after, paired=False)
     old_count, new_count = len(samples.before), len(samples.after)
     old_padded, new_padded = (old * old_count + 1) / (old_count + 2), (new * new_count + 1) / (new_count + 2)
     variance = old_padded * (1 - old_padded) / (old_count + 2) + new_padded * (1 - new_padded) / (new_count + 2)
     middle, margin = new_padded - old_padded, _Z * math.sqrt(variance)
     table = _Sum(round(old * old_count), old_count), _Sum(round(new * new_count), new_count)
-    return middle - margin, middle + margin, _exact_test([table]) < _SIGNIFICANCE
+    return _Difference(middle - margin, middle + margin, _exact_test([table]))
 
 
 def _count_passes(runs: Group) -> _Sum:

@@ -21,6 +21,7 @@ _LogsByTask = dict[str, list[float]]  # runs without a task are under ""
 
 _MIN_RATIO = 1.1
 _SUITE_Z = 2.5
+_FAIL_SIGNIFICANCE = 0.01  # for a fall in success. Unlike a comparison, a suite judges ordinary builds
 _MIN_SUITE_RUNS = 3  # with fewer, no rank test reaches _SUITE_Z
 _DRIFT_Z = 3.5
 _RECENT_RUNS = 20
@@ -78,7 +79,8 @@ def _test_success(runs: list[Run], attempts: list[Run], context: JudgingContext)
     if success.fell:
         result.accepted = context.acceptance is not None and context.acceptance.lifts_limits
         can_fail = any(rule.fail_z is not None for rule in rules.metrics.values())
-        result.status = "fail" if can_fail and not result.accepted else "warn"
+        is_certain = estimate_success(attempts, runs, _FAIL_SIGNIFICANCE).fell
+        result.status = "fail" if can_fail and is_certain and not result.accepted else "warn"
     return result
 
 
@@ -116,8 +118,8 @@ def _test_metric(metric: str, runs: list[Run], baseline: list[Run], context: Jud
     result.ratio = estimate.ratio if estimate else None
     if estimate and estimate.low is not None and estimate.high is not None:
         result.interval = estimate.low, estimate.high
-        # The ranks cannot pair a task that has only one baseline run, and then miss what `compare` would fail.
-        if metric == "cost_usd" and estimate.paired and not pairable:
+        # Ranks miss a rise in a few expensive tasks, and cannot pair a task that has only one baseline run.
+        if metric == "cost_usd" and estimate.paired:
             result.paired = True
             result.rose |= estimate.low > 1 and estimate.ratio >= (context.rules.setup.fail_ratio or math.inf)
     return result

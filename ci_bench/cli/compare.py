@@ -14,13 +14,13 @@ from ci_bench.check.output.files import OutputFiles
 from ci_bench.cli import Command, options, refuse_options
 from ci_bench.compare import output
 from ci_bench.compare.comparison import Comparison, compare
-from ci_bench.compare.inputs import read_month, read_side, split_job
+from ci_bench.compare.inputs import read_month, read_sides, split_job
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import resolve_thresholds
-from ci_bench.config.thresholds import Thresholds
+from ci_bench.config.thresholds import SetupRule, Thresholds
 from ci_bench.core import console, files
 from ci_bench.core.errors import CiBenchError, InputError
-from ci_bench.core.place import Place, series_name
+from ci_bench.core.place import DEFAULT_SERIES, Place, series_name
 from ci_bench.core.run import Run
 
 _HOW_TO_ACCEPT = "Run the command again with `--accept`."
@@ -51,12 +51,15 @@ class VerdictOptions(Struct, frozen=True):
     def load_thresholds(self) -> Thresholds:
         return resolve_thresholds(options.thresholds_at_ref(self.thresholds, self.thresholds_ref)).thresholds
 
+    def rule(self, thresholds: Thresholds, runs: Sequence[Run]) -> SetupRule:
+        return thresholds.rules(series_name(self.series or "") or runs[0].series or DEFAULT_SERIES).setup
+
     def compare(
         self, before: Sequence[Run], after: Sequence[Run], thresholds: Thresholds, notes: Sequence[str] = ()
     ) -> Comparison:
         with options.history_at(self.baseline) as history:
             month, month_notes = read_month(history, self.place, thresholds, before)
-        rule = thresholds.rules(series_name(self.series or "") or before[0].series).setup
+        rule = self.rule(thresholds, before)
         return compare(before, after, rule, month=month, is_accepted=self.accept, notes=[*notes, *month_notes])
 
     @contextmanager
@@ -120,18 +123,14 @@ def command(
             refuse_options(*options.READING_OPTIONS, because="on runs that are already stored")
             comparison = _compare_stored_runs(split_at, verdict, thresholds)
         else:
-            before, after = (
-                read_side(name, reading.files([path], task_from_file=True), thresholds)
-                for name, path in zip(("before", "after"), sides, strict=True)
-            )
-            comparison = verdict.compare(before, after, thresholds)
+            sources = [reading.files([path], task_from_file=True) for path in sides]
+            before, after, notes = read_sides(sources, verdict.place, thresholds)
+            comparison = verdict.compare(before, after, thresholds, notes)
     verdict.show_and_exit(comparison)
 
 
 def _compare_stored_runs(time: datetime, verdict: VerdictOptions, thresholds: Thresholds) -> Comparison:
     with options.history_at(verdict.baseline) as history:
-        job = split_job(history, verdict.place, thresholds, time)
-    rule = thresholds.rules(job.series).setup
-    return compare(
-        job.before, job.after, rule, month=job.month, is_accepted=verdict.accept, notes=job.notes, is_in_month=True
-    )
+        (before, after, notes), month = split_job(history, verdict.place, thresholds, time)
+    rule = verdict.rule(thresholds, after)
+    return compare(before, after, rule, month=month, is_accepted=verdict.accept, notes=notes, is_in_month=True)

@@ -8,7 +8,6 @@
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from datetime import date
 from statistics import fmean
@@ -21,6 +20,7 @@ from ci_bench.check.estimator import (
     SuccessEstimate,
     estimate_ratio,
     estimate_success,
+    group_by,
     known_value,
     records_passed,
     shared_tasks,
@@ -29,7 +29,7 @@ from ci_bench.check.pace import RecentMonth
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.check.setup.repricing import used_models
 from ci_bench.config.thresholds import SetupRule
-from ci_bench.core.figures import format_change, format_change_range
+from ci_bench.core.figures import format_change_range, format_more_or_less
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted
 
@@ -116,7 +116,9 @@ def compare(
     is_uncertain = any(
         sum(map(_has_uncertain_cost, side)) > _MAX_UNCERTAIN_SHARE * len(side) for side in (before, after)
     )
-    cost, success = _judge_cost(estimate, rule, is_uncertain), _judge_success(estimate_success(before, after))
+    unknown_cost = CostChange(result="unknown", before=_mean_cost(before), after=_mean_cost(after))
+    cost = _judge_cost(estimate, rule, is_uncertain) if estimate else unknown_cost
+    success = _judge_success(estimate_success(before, after))
 
     has_failed = cost.result == "over the limit" or success.result == "fell"
     needs_attention = cost.result in ("unknown", "rose", "inconclusive") or success.result == "inconclusive"
@@ -133,7 +135,7 @@ def compare(
         cost=cost,
         success=success,
         cost_per_success=Sides(_per_success(cost.before, success.before), _per_success(cost.after, success.after)),
-        more_tasks=_count_more_tasks(estimate, rule) if cost.result in ("rose", "inconclusive") else None,
+        more_tasks=_count_more_tasks(estimate, cost, rule) if estimate else None,
         tasks=_task_results(before, after) if tasks else [],
         notes=notes + _notes_on_runs(before, after) + _notes_on_success(before, after, success),
     )
@@ -150,9 +152,12 @@ def _has_uncertain_cost(run: Run) -> bool:
     return run.is_unpriced or run.may_hide_spend or run.stopped_by is not None
 
 
-def _judge_cost(estimate: RatioEstimate | None, rule: SetupRule, is_uncertain: bool) -> CostChange:
-    if estimate is None:
-        return CostChange(result="unknown")
+def _mean_cost(runs: Sequence[Run]) -> float | None:
+    costs = [usd for usd in map(known_value, runs) if usd is not None]
+    return fmean(costs) if costs else None
+
+
+def _judge_cost(estimate: RatioEstimate, rule: SetupRule, is_uncertain: bool) -> CostChange:
     ratio, low, high = estimate.ratio, estimate.low, estimate.high
     warn_ratio, fail_ratio = rule.warn_ratio or math.inf, rule.fail_ratio or math.inf
     reaches_limit = high is not None and high >= fail_ratio
@@ -200,9 +205,9 @@ def _per_success(usd: float | None, rate: float | None) -> float | None:
     return usd / rate if usd is not None and rate else None
 
 
-def _count_more_tasks(estimate: RatioEstimate | None, rule: SetupRule) -> int | None:
+def _count_more_tasks(estimate: RatioEstimate, cost: CostChange, rule: SetupRule) -> int | None:
     """Returns how many more would bring the interval below `fail_ratio`, or above 1, if the ratio stayed the same."""
-    if estimate is None or estimate.high is None or rule.fail_ratio is None or estimate.high < rule.fail_ratio:
+    if rule.fail_ratio is None or not cost.reaches_limit or cost.result == "over the limit":
         return None
     ratio, count = estimate.ratio, estimate.samples
     margin = ratio if ratio >= rule.fail_ratio else rule.fail_ratio / ratio
@@ -210,17 +215,11 @@ def _count_more_tasks(estimate: RatioEstimate | None, rule: SetupRule) -> int | 
 
 
 def _task_results(before: Sequence[Run], after: Sequence[Run]) -> list[TaskResult]:
-    by_task: dict[str, Sides[list[Run]]] = defaultdict(lambda: Sides([], []))
-    for run in before:
-        by_task[run.task or ""].before.append(run)
-    for run in after:
-        by_task[run.task or ""].after.append(run)
-
     def summarize(runs: list[Run]) -> TaskSide:
-        costs = [usd for usd in map(known_value, runs) if usd is not None]
-        return TaskSide(len(runs), sum(run.succeeded for run in runs), fmean(costs) if costs else None)
+        return TaskSide(len(runs), sum(run.succeeded for run in runs), _mean_cost(runs))
 
-    return [TaskResult(task, summarize(runs.before), summarize(runs.after)) for task, runs in by_task.items()]
+    old, new = group_by("task", before), group_by("task", after)
+    return [TaskResult(str(task), summarize(old[task]), summarize(new[task])) for task in old]
 
 
 # Wording
@@ -247,15 +246,16 @@ def _verdict(cost: CostChange, success: SuccessChange, *, accepted: bool) -> str
 def describe_cost(cost: CostChange) -> str:
     if cost.ratio is None:
         return "the change in cost is unknown"
+    size = f"a run costs {format_more_or_less(cost.ratio)}"
     if cost.low is None or cost.high is None:
-        return f"cost {format_change(cost.ratio)}, from too few runs for an interval"
-    return f"cost {format_change(cost.ratio)} (90% interval {format_change_range(cost.low, cost.high)})"
+        return f"{size} (too few paid runs for an interval)"
+    return f"{size} (90% interval {format_change_range(cost.low, cost.high)})"
 
 
 def describe_success(success: SuccessChange) -> str:
     if success.before is None or success.after is None:
         return "the change in success is unknown"
-    return f"success {success.before:.0%} before, {success.after:.0%} after"
+    return f"{success.before:.0%} passed before, {success.after:.0%} after"
 
 
 def _count_on_sides(before: Sequence[Run], after: Sequence[Run], applies: Callable[[Run], bool]) -> str:
@@ -266,7 +266,7 @@ def _count_on_sides(before: Sequence[Run], after: Sequence[Run], applies: Callab
 
 def _notes_on_pairing(before: Sequence[Run], after: Sequence[Run], tasks: set[str]) -> list[str]:
     if not tasks:
-        return ["The runs are not paired, since they share too few tasks. So a change in the tasks counts as well."]
+        return ["Not paired, since too few runs share a `task` or a file's name. So a change in the tasks counts too."]
     notes = []
     if unmatched := _count_on_sides(before, after, lambda run: run.task not in tasks):
         names = sorted({run.task for run in (*before, *after) if run.task} - tasks)
@@ -280,7 +280,7 @@ def _notes_on_pairing(before: Sequence[Run], after: Sequence[Run], tasks: set[st
 def _notes_on_runs(before: Sequence[Run], after: Sequence[Run]) -> list[str]:
     notes = []
     if unpriced := _count_on_sides(before, after, lambda run: run.is_unpriced):
-        models = used_models([run for run in (*before, *after) if run.is_unpriced])
+        models = used_models([run for run in (*before, *after) if run.is_unpriced and run.total_tokens])
         advice = f" Check that `prices` in the thresholds covers {list_names(models)}." if models else ""
         notes.append(f"Left out of the cost as unpriced, since their cost is unknown: {unpriced}.{advice}")
     if stopped := _count_on_sides(before, after, lambda run: run.stopped_by is not None):
@@ -298,7 +298,7 @@ def _notes_on_success(before: Sequence[Run], after: Sequence[Run], success: Succ
     if success.result == "unknown":
         return ["Success was not compared, since runs do not say how they ended. Record it with `passed`."]
     if records_passed(before) != records_passed(after):
-        return ["Only one side records `passed`, so only runs that did not finish can fail the comparison."]
+        return ["Only one side records `passed`. The other's runs count as passed unless they ended early."]
     if unchecked := _count_on_sides(before, after, lambda run: run.passed is None and run.succeeded):
-        return [f"Counted as passed because they finished, since they do not record `passed`: {unchecked}."]
+        return [f"Counted as passed, since they record neither `passed` nor an early end: {unchecked}."]
     return []

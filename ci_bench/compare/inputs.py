@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from msgspec import structs
+
 from ci_bench.check.pace import RecentMonth, month_before
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.config.thresholds import Thresholds
@@ -17,28 +19,40 @@ from ci_bench.history.store import History, Query
 from ci_bench.reading.sources import SessionFiles
 
 
-class SplitJob(NamedTuple):
-    series: str
+class ReadSides(NamedTuple):
     before: list[Run]
     after: list[Run]
-    month: RecentMonth
-    notes: list[str]
+    notes: list[str]  # on the runs that were left out
 
 
-def read_side(name: str, files: SessionFiles, thresholds: Thresholds) -> list[Run]:
-    """Returns one side's runs, each once. `name` is `before` or `after`."""
+def read_sides(sources: Sequence[SessionFiles], place: Place, thresholds: Thresholds) -> ReadSides:
+    before, before_notes = _read_side("before", sources[0], place, thresholds)
+    after, after_notes = _read_side("after", sources[1], place, thresholds)
+    return ReadSides(before, after, before_notes + after_notes)
+
+
+def _read_side(name: str, files: SessionFiles, place: Place, thresholds: Thresholds) -> tuple[list[Run], list[str]]:
     try:
-        return unique_runs(place_runs(files.read(thresholds), Place()))
+        records = place_runs(files.read(thresholds), Place())
     except NoSession as error:
         raise type(error)(f"{name}: {error}") from error
+    runs, notes = unique_runs(records), []
+    if copies := len(records) - len(runs):
+        notes.append(f"Left out as copies of other runs: {counted(copies, 'run')} {name}.")
+    jobs = sorted({run.series or DEFAULT_SERIES for run in runs})
+    if len(jobs) == 1:
+        return runs, notes
+    if ours := [run for run in runs if run.series == series_name(place.series or "")]:
+        return ours, [*notes, f"Left out as runs of other jobs: {counted(len(runs) - len(ours), 'run')} {name}."]
+    return runs, [*notes, f"The runs {name} mix the jobs {list_names(jobs)}. To compare one, name it with `series`."]
 
 
-def split_job(history: History, place: Place, thresholds: Thresholds, time: datetime) -> SplitJob:
-    """Returns a job's stored runs before that time, and those from then on."""
+def split_job(history: History, place: Place, thresholds: Thresholds, time: datetime) -> tuple[ReadSides, RecentMonth]:
+    """Returns a job's stored runs before that time and from then on, and its pace."""
     jobs = _read_jobs(history, place, thresholds)
     if len(jobs) != 1:
         raise InputError(_why_not_one_job(history, place, jobs))
-    [((series, _), runs)] = jobs.items()
+    [runs] = jobs.values()
     dates = [run.date for run in runs if run.date]
     before = [run for run in runs if run.date and run.date < time]
     after = [run for run in runs if run.date and run.date >= time]
@@ -47,29 +61,30 @@ def split_job(history: History, place: Place, thresholds: Thresholds, time: date
         raise InputError(f"the job has no run {'from' if before else 'before'} {time:%Y-%m-%d %H:%M} UTC; {span}")
     undated = len(runs) - len(dates)
     notes = [f"Left out for lack of a date: {counted(undated, 'run')}."] if undated else []
-    return SplitJob(series or DEFAULT_SERIES, before, after, _latest_month(runs), notes)
+    return ReadSides(before, after, notes), _latest_month(runs)
 
 
 def read_month(
-    history: History, place: Place, thresholds: Thresholds, runs: Sequence[Run] = ()
+    history: History, place: Place, thresholds: Thresholds, runs: Sequence[Run]
 ) -> tuple[RecentMonth | None, list[str]]:
     """Returns the pace of the job that `place` names, or else that `runs` name, or else of the history's only job.
 
     A history that cannot tell loses only the dollars a month, so it gives a note and no error.
     """
+    names = {run.series for run in runs}
+    if not place.series and len(names) == 1 and names != {DEFAULT_SERIES}:
+        place = structs.replace(place, series=names.pop())
     try:
         jobs = _read_jobs(history, place, thresholds)
     except HistoryError as error:
         return None, [f"No dollars a month are given, since {error.cause or 'the history could not be read'}."]
-    named = {run.series for run in runs} - {None, DEFAULT_SERIES}
-    jobs = {key: stored for key, stored in jobs.items() if key[0] in named} or jobs
     if len(jobs) == 1:
         return _latest_month(*jobs.values()), []
     if jobs:
         return None, ["No dollars a month are given, since the history has several jobs. Name one with `series`."]
-    return None, [
-        f"No dollars a month are given, since {code(place.series)} has no stored run."
-    ] if place.series else []
+    if place.series:
+        return None, [f"No dollars a month are given, since {code(place.series)} has no stored run."]
+    return None, []
 
 
 def _read_jobs(history: History, place: Place, thresholds: Thresholds) -> dict[tuple[str | None, str], list[Run]]:

@@ -127,9 +127,11 @@ def _how_to_settle(comparison: Comparison) -> str | None:
         return "run more tasks on each side. About twenty are usually enough."
     if comparison.success.result == "inconclusive":
         return "run more tasks on each side, since success may have fallen."
-    if cost.result == "inconclusive" and cost.reaches_limit:
+    if cost.result != "inconclusive":
+        return None
+    if cost.reaches_limit:
         return "it would take over 1,000 more runs, so decide by the figures above."
-    return None
+    return "price the runs that the notes name, or let them finish. They are over a quarter of a side."
 
 
 def _chart(comparison: Comparison) -> list[str]:

@@ -142,3 +142,21 @@ def test_beginning_to_record_passed_is_no_fall_but_not_finishing_is():
     before = costing(*[1] * 20, outcome="ok")
     assert not estimate_success(before, passing("-" * 8 + "+" * 12)).fell
     assert estimate_success(before, costing(*[1] * 20, outcome="max_turns", passed=False)).fell
+
+
+def test_a_few_early_runs_with_passed_do_not_make_the_unchecked_ones_a_standard():
+    unchecked = costing(*[1] * 60, paired=False, outcome="ok")
+    assert not estimate_success(unchecked + passing("+-" * 2, paired=False), passing("+-" * 15, paired=False)).fell
+    assert estimate_success(unchecked + passing("+" * 20, paired=False), passing("+-" * 15, paired=False)).fell
+
+
+def test_fewer_finishing_than_passed_before_is_a_fall():
+    after = costing(*[1] * 8, outcome="max_turns") + costing(*[1] * 20, outcome="ok")[8:]
+    assert estimate_success(passing("+" * 20), after).fell
+
+
+def test_unfinished_runs_count_against_runs_that_record_no_ending():
+    after = costing(*[1] * 8, paired=False, outcome="max_turns") + costing(*[1] * 4, paired=False, outcome="ok")
+    found = estimate_success(costing(*[1] * 60, paired=False), after)
+    assert (found.before, found.fell) == (1, True)
+    assert estimate_success(after, costing(*[1] * 60, paired=False)).after is None

@@ -81,6 +81,19 @@ def test_a_cheap_suite_fails_when_success_fell(outcome, task_count):
     assert judge(runs, baseline, suite=True, acceptance=Acceptance()).verdict.startswith("Change accepted")
 
 
+@pytest.mark.parametrize(("failures", "status"), [(4, "pass"), (5, "warn"), (6, "warn"), (7, "fail")])
+def test_a_suite_fails_on_a_fall_that_chance_gives_under_once_in_a_hundred(failures, status):
+    def checked(seed, failures):
+        return [structs.replace(each, passed=n >= failures) for n, each in enumerate(tasks(seed))]
+
+    assert judge(checked(2, failures), checked(1, 0), suite=True).suite[-1].status == status
+
+
+def test_a_suite_fails_when_its_few_expensive_tasks_raise_the_bill():
+    baseline, risen = tasks(1, repeats=5), scaled(tasks(2), lambda task: 2.5 if task >= 7 else 0.9)
+    assert compare(baseline, risen, SetupRule()).status == judge(risen, baseline, suite=True).status == "fail"
+
+
 def test_a_suite_may_fail_as_often_as_its_baseline():
     report = judge(unfinished(4, 12, outcome="error"), unfinished(20, 60, outcome="error", seed=1), suite=True)
     assert report.status != "fail" and report.suite[-1].success.before == pytest.approx(2 / 3)

@@ -49,15 +49,15 @@ def daily(factors, series="review"):
 @pytest.mark.parametrize(
     ("after", "status", "opening"),
     [
-        (tasks(2), "fail", "Cost rose —"),
+        (tasks(2), "fail", "Cost rose — a run costs "),
         (tasks(1.3), "warn", "Cost rose —"),
         (tasks(1.12), "pass", "Cost rose slightly"),
         (tasks(1), "pass", "No clear change"),
         (tasks(0.6), "pass", "Cost fell"),
-        (tasks(0.3, failures=10), "fail", "Success fell — success 100% before, 50% after; cost"),
+        (tasks(0.3, failures=10), "fail", "Success fell — 100% passed before, 50% after; a run costs"),
         (tasks(0.3, failures=2), "pass", "Cost fell"),
         (tasks(1.6, count=3, noise=1), "warn", "Inconclusive"),
-        (tasks(0.3, count=3, failures=3), "warn", "Inconclusive — success 100% before, 0% after"),
+        (tasks(0.3, count=3, failures=3), "warn", "Inconclusive — 100% passed before, 0% after"),
         (tasks(9, count=1), "warn", "Inconclusive"),
     ],
 )
@@ -99,7 +99,7 @@ def test_the_tasks_that_it_asks_for_do_settle_it():
 
 def test_unpriced_stopped_and_unmatched_runs_are_reported():
     after = tasks()
-    after[0] = structs.replace(after[0], cost_usd=None, model="own-model")
+    after[0] = structs.replace(after[0], cost_usd=None, total_tokens=1000, model="own-model")
     after[1] = structs.replace(after[1], stopped_by="guard", outcome="incomplete", passed=None)
     found = judged([*after, run(500, task="new")])
     unmatched, unpriced, stopped = found.notes
@@ -112,7 +112,14 @@ def test_an_unknown_cost_is_not_a_saving():
     unpriced = [structs.replace(each, cost_usd=None) for each in tasks()]
     found = judged(unpriced)
     assert (found.status, found.cost.ratio, found.cost_per_success.after) == ("warn", None, None)
-    assert judged(unpriced[:10] + tasks(0.5)[10:]).verdict.startswith("Inconclusive")
+    assert found.cost.before == found.cost_per_success.before == pytest.approx(3, rel=0.1)
+    found = judged(unpriced[:10] + tasks(0.5)[10:])
+    assert found.verdict.startswith("Inconclusive") and "over a quarter" in output.markdown(found)
+
+
+def test_prices_are_not_advised_for_a_run_without_tokens():
+    [note] = judged([structs.replace(each, cost_usd=None, model="claude-sonnet-4-6") for each in tasks()]).notes
+    assert "unpriced" in note and "prices" not in note
 
 
 def test_an_incomplete_trial_does_not_pass():
@@ -137,6 +144,27 @@ def test_a_table_with_only_costs_has_no_success_rate(cli):
     printed = cli("compare", "a.csv", "a.csv", "--json")
     assert printed.json["success"]["before"] is None and printed.json["cost_per_success"]["after"] is None
     assert printed.err == ""
+
+
+def test_a_repeated_record_counts_once_and_is_reported(cli):
+    Path("after").mkdir()
+    save("after/one.jsonl", tasks()), save("after/copy.jsonl", tasks()[:3])
+    found = cli("compare", save("before.jsonl", tasks(seed=2)), "after", "--json").json
+    assert found["runs"]["after"] == 20 and found["notes"] == ["Left out as copies of other runs: 3 runs after."]
+
+
+def test_series_picks_a_job_from_sides_that_hold_several(cli):
+    others = daily([50] * 10, "other")
+    sides = save("a.jsonl", daily([1, 1.1] * 5) + others), save("b.jsonl", daily([2, 2.2] * 5) + others)
+    found = cli("compare", *sides, "--series", "review", "--json", status=1).json
+    assert found["cost"]["ratio"] == pytest.approx(2) and "other jobs: 10 runs before" in found["notes"][0]
+    assert "`other` and `review`" in cli("compare", *sides, "--json").json["notes"][0]
+
+
+def test_the_pace_of_another_job_gives_no_dollars(cli):
+    sides = save("a.jsonl", tasks(series="fix")), save("b.jsonl", tasks(seed=2, series="fix"))
+    found = cli("compare", *sides, "--baseline", save("history.jsonl", daily([10] * 40)), "--json").json
+    assert found["monthly_usd"] is None and "`fix`" in found["notes"][0]
 
 
 def test_the_jobs_thresholds_and_pace_apply(cli):

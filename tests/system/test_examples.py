@@ -272,7 +272,7 @@ def test_a_matrix_is_compared_with_its_killed_and_its_missing_run(example, githu
     done = example("workflows/compare.yml", labelled("ci-bench-compare"))
     [comment] = (each["body"] for each in github.comments[7])
     assert done.green and "2 runs before and 2 after, paired on 2 tasks" in comment and github.stored() == []
-    assert "success 50% before, 0% after" in comment and "their cost is unknown: 1 run after" in comment
+    assert "50% passed before, 0% after" in comment and "their cost is unknown: 1 run after" in comment
 
 
 @pytest.mark.parametrize(("max_usd", "tasks", "result"), [(20, 2, "failure"), (0.45, 1, "success")])
