@@ -8,6 +8,7 @@ import click
 from ci_bench.cli import Command, options
 from ci_bench.cli.compare import VerdictOptions, verdict_options
 from ci_bench.cli.guard import parse_limit
+from ci_bench.compare.inputs import read_month
 from ci_bench.compare.trial import Trial
 from ci_bench.core import files
 from ci_bench.core.errors import EXIT_ERROR, InputError
@@ -38,8 +39,11 @@ def command(file: Path, max_usd: float, repeats: int, output: Path | None, verdi
             raise InputError("a trial needs Linux, since only there can the guard keep the budget; use a container")
         thresholds, series = verdict.load_thresholds(), series_name(verdict.series or "") or None
         trial = Trial(file, output, os.environ, thresholds, series=series, max_usd=max_usd, repeats=repeats)
+        # What would keep the verdict from being shown must fail before anything is paid.
+        with options.history_at(verdict.baseline) as history:
+            read_month(history, verdict.place, thresholds)
         for path in filter(None, (verdict.junit, verdict.summary)):
-            files.write_output(path, "", append=True)  # fails now if it cannot be written
+            files.write_output(path, "", append=True)
         before, after = trial.run()
         comparison = verdict.compare(before, after, thresholds, trial.notes())
     try:

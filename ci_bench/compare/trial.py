@@ -40,6 +40,7 @@ from ci_bench.reading.pricing import USD_DECIMALS
 log = logging.getLogger(__name__)
 
 _ATTEMPTS_FILE = "attempts.json"
+_MAX_LEFT_OUT = 2  # pairs in one start; beyond that, the tasks are hardly at fault
 _INTERRUPTED = "it was interrupted. Run the same command again to go on"
 _SPENT = "its budget is spent. Run it again with a higher --max-usd to go on"
 
@@ -51,8 +52,9 @@ class _Attempt(Struct, kw_only=True):
     side: str
     began_at: float
     scratch: str | None  # until its spend has been counted
-    usd: float | None = None  # with what its check spent; None if it left no session
+    usd: float | None = None  # with what its check spent; None if no session shows it
     run: Run | None = None  # if it finished
+    was_empty: bool = False
 
 
 class _Slot(NamedTuple):
@@ -69,6 +71,10 @@ class _Halt(Exception):
     def __init__(self, cause: str, *, is_error: bool = False) -> None:
         super().__init__(cause)
         self.is_error = is_error
+
+
+class _EmptyRun(_Halt):
+    """A run did no work that we can measure, so it says nothing about its setup."""
 
 
 class Trial:
@@ -94,8 +100,8 @@ class Trial:
             for repeat in range(repeats)
             for index, task in enumerate(file.tasks)
         ]
-        self._attempts: list[_Attempt] = []
-        self._halt: _Halt | None = None
+        self._all_attempts: list[_Attempt] = []  # also those of other commits, and of edited setups and tasks
+        self._halts: list[_Halt] = []
 
     def run(self) -> tuple[list[Run], list[Run]]:
         """Returns the finished pairs' runs, before and after. Raises if there are none."""
@@ -105,7 +111,7 @@ class Trial:
                 self._announce()
                 self._run_missing()
             except _Halt as halt:
-                self._halt = halt
+                self._halts.append(halt)
             finally:
                 self._count_abandoned_attempts()
         before, after = self._finished("before"), self._finished("after")
@@ -116,19 +122,20 @@ class Trial:
     def notes(self) -> list[str]:
         """They may be published, so they hold no path."""
         pairs = f"{len(self._finished('after'))} of {counted(len(self._pairs), 'pair')}"
-        notes = [f"The trial is incomplete, with {pairs}, since {self._halt}."] if self._halt else []
+        notes = [f"The trial is incomplete, with {pairs}, since {halt}." for halt in self._halts[-1:]]
+        notes += [f"A pair is left out, since {halt}." for halt in self._halts[:-1]]
         notes.append(f"The trial has spent {self._describe_spend()}.")
         compared = {run.id for side in self._setups for run in self._finished(side)}
         if others := [each.usd for each in self._attempts if each.usd and not (each.run and each.run.id in compared)]:
             usd = format_usd(sum(others), "auto")
             notes[-1] += f" That includes {usd} for {counted(len(others), 'run')} outside the finished pairs."
         if unknown := sum(each.usd is None for each in self._attempts):
-            notes[-1] += f" It leaves out the unknown cost of {counted(unknown, 'run')} without a session."
+            notes[-1] += f" It leaves out the unknown cost of {counted(unknown, 'run')}."
         return notes
 
     @property
     def has_failed_to_run(self) -> bool:
-        return self._halt is not None and self._halt.is_error
+        return any(halt.is_error for halt in self._halts)
 
     def _slot(self, task: Task, side: str, repeat: int) -> _Slot:
         setup, place = self._setups[side], [self._checkout.commits[side], ascii(self._checkout.subfolder)]
@@ -140,93 +147,93 @@ class Trial:
         if changed:
             log.warning("The checkout has uncommitted changes, which the copies will lack: %s.", list_names(changed))
         log.info("Results and logs are in %s", self._output)
-        if self._attempts:
-            reused = sum(slot.digest in self._results for pair in self._pairs for slot in pair)
-            earlier = counted(len(self._attempts), "earlier run")
-            log.info("Reusing %d of %s. Spent %s.", reused, earlier, self._describe_spend())
+        if self._all_attempts:
+            earlier = counted(len(self._all_attempts), "earlier run")
+            log.info("Reusing %d of %s. Spent %s.", len(self._results), earlier, self._describe_spend())
 
     def _run_missing(self) -> None:
-        results = self._results
-        missing = [(n, slot) for n, pair in enumerate(self._pairs, 1) for slot in pair if slot.digest not in results]
-        if missing and len(set(self._checkout.commits.values())) > 1:
-            for side in self._setups:  # so that neither side is paid for if the other cannot be copied
-                with self._fresh_copy(side, "", "copy.log"):
-                    pass
-        for number, slot in missing:
-            if self._usd_left <= 0:
-                raise _Halt(_SPENT)
-            heading = f"Pair {number} of {len(self._pairs)}, {code(slot.task.name)}, {slot.side}"
-            log.info("%s: running", heading)
-            log_name = f"{len(self._attempts) + 1}-{slot.side}.log"
-            with self._fresh_copy(slot.side, slot.task.prompt, log_name) as supervisor:
-                run = self._attempt(slot, supervisor)
-            result = "passed" if run.passed else f"not passed (see logs/{log_name})"
-            log.info(
-                "%s: %s, %s. Spent %s.", heading, format_usd(run.cost_usd or 0, "auto"), result, self._describe_spend()
-            )
+        """A pair with an empty run must not hold up the others. It is left out, and comes last on the next start."""
+        empty = [attempt.digest for attempt in self._attempts if attempt.was_empty]
+        for pair in sorted(self._pairs, key=lambda pair: sum(empty.count(slot.digest) for slot in pair)):
+            try:
+                for slot in pair:
+                    if slot.digest not in self._results:
+                        self._run_slot(slot, self._pairs.index(pair) + 1)
+            except _EmptyRun as halt:
+                has_worked = any(attempt.run for attempt in self._attempts if attempt.side == slot.side)
+                if not has_worked or len(self._halts) == _MAX_LEFT_OUT:  # it may spend money that we cannot see
+                    raise _Halt(f"{halt}. Started again, it tries the other tasks first", is_error=True) from None
+                log.warning("A pair is left out, since %s.", halt)
+                self._halts.append(halt)
 
-    @contextmanager
-    def _fresh_copy(self, side: str, prompt: str, log_name: str) -> Iterator[Supervisor]:
+    def _run_slot(self, slot: _Slot, pair_number: int) -> None:
+        if self._usd_left <= 0:
+            raise _Halt(_SPENT)
+        heading = f"Pair {pair_number} of {len(self._pairs)}, {code(slot.task.name)}, {slot.side}"
+        log.info("%s: running", heading)
+        log_name = f"logs/{len(self._all_attempts) + 1}-{slot.side}.log"
         scratch = make_scratch()
         try:
-            environ, copy = self._checkout.environ_for(scratch, self._environ), self._checkout.copy_in(scratch)
-            supervisor = Supervisor(
-                scratch=scratch,
-                workspace=copy,
-                environ=environ,
-                log=self._output / "logs" / log_name,
-                thresholds=self._thresholds,
-                limits=self._limits,
-                interrupt=self._interrupt,
-            )
-            copy.mkdir(parents=True)
-            ending = supervisor.run(self._checkout.copy_command(side))
-            if self._interrupt:
-                raise _Halt(_INTERRUPTED)
-            if ending.status != 0:
-                raise _Halt(f"git could not copy the `ref` of `{side}`. See logs/{log_name}", is_error=True)
-            environ = environ | self._setups[side].env | {"PROMPT": prompt}
-            yield structs.replace(supervisor, environ=environ, subfolder=self._checkout.subfolder)
+            run = self._attempt(slot, self._prepare_copy(slot, scratch, log_name))
         finally:
             remove_scratch(scratch)
+        usd, result = format_usd(run.cost_usd or 0, "auto"), "passed" if run.passed else f"not passed (see {log_name})"
+        log.info("%s: %s, %s. Spent %s.", heading, usd, result, self._describe_spend())
+
+    def _prepare_copy(self, slot: _Slot, scratch: Path, log_name: str) -> Supervisor:
+        environ = self._checkout.environ_for(scratch, self._environ)
+        is_copied = self._checkout.make_copy(slot.side, scratch, environ, self._output / log_name)
+        if self._interrupt:
+            raise _Halt(_INTERRUPTED)
+        if not is_copied:
+            raise _Halt(f"git could not copy the `ref` of `{slot.side}`; see {log_name}", is_error=True)
+        return Supervisor(
+            scratch=scratch,
+            workspace=self._checkout.copy_in(scratch),
+            subfolder=self._checkout.subfolder,
+            environ=environ | self._setups[slot.side].env | {"PROMPT": slot.task.prompt},
+            log=self._output / log_name,
+            thresholds=self._thresholds,
+            limits=self._limits,
+            interrupt=self._interrupt,
+        )
 
     def _attempt(self, slot: _Slot, supervisor: Supervisor) -> Run:
         attempt = _Attempt(digest=slot.digest, side=slot.side, began_at=time.time(), scratch=str(supervisor.scratch))
-        self._attempts.append(attempt)
+        self._all_attempts.append(attempt)
         self._save()
         ending = supervisor.run([*SHELL, self._setups[slot.side].run], self._usd_left)
-        attempt.usd = ending.usd if ending.sessions else None
-        try:
-            run = _measure_run(ending, f"a run of `{slot.side}`", f"logs/{supervisor.log.name}")
-            if ending.cut_by == "guard":
-                passed = False
-            elif slot.task.check is None:
-                passed = ending.status == 0 and run.succeeded
-            else:
-                check = supervisor.run([*SHELL, slot.task.check], self._usd_left)
-                attempt.usd = ending.usd + check.usd
-                _halt_if_cut(check)
-                passed = check.status == 0 and not check.cut_by
-        except _Halt:
-            attempt.scratch = None
-            raise
+        attempt.usd, attempt.scratch = ending.usd, None
+        _halt_if_cut(ending)
+        paid = [run for run in ending.sessions if run.cost_usd]
+        if not paid or _failed_at_once(last_to_end(ending.sessions)):
+            attempt.was_empty = True
+            raise _EmptyRun(_describe_empty_run(slot, ending, supervisor.log.name), is_error=True)
+        run = join_sessions(paid)
+        if ending.cut_by == "guard":
+            passed = False
+        elif slot.task.check is None:
+            passed = ending.status == 0 and run.succeeded
+        else:
+            check = supervisor.run([*SHELL, slot.task.check], self._usd_left)
+            attempt.usd = (ending.usd or 0) + (check.usd or 0)
+            _halt_if_cut(check)
+            passed = check.status == 0 and not check.cut_by
         commit, id = self._checkout.commits[slot.side], supervisor.scratch.name
         attempt.run = structs.replace(run, id=id, has_agent_id=False, task=slot.task.name, passed=passed, commit=commit)
-        attempt.scratch = None
         self._save()
         return attempt.run
 
     def _count_abandoned_attempts(self) -> None:
         """The transcripts show what a run had spent when the trial or its supervisor was killed."""
-        for attempt in self._attempts:
+        for attempt in self._all_attempts:
             if attempt.scratch:
                 scratch, environ = Path(attempt.scratch), {**self._environ, **self._setups[attempt.side].env}
                 end_survivors(scratch)
                 window = SearchWindow(
                     environ=environ, workspace=self._checkout.copy_in(scratch), since=attempt.began_at
                 )
-                sessions, usd = measure_spend(window, self._thresholds)
-                attempt.usd, attempt.scratch = usd if sessions else attempt.usd, None
+                attempt.usd, attempt.scratch = measure_spend(window, self._thresholds)[1], None
                 remove_scratch(scratch)
         self._save()
 
@@ -243,7 +250,7 @@ class Trial:
                 # Unlike `flock`, this lock does not pass to a supervisor, which may outlive us by a moment.
                 fcntl.lockf(stack.enter_context((self._output / "lock").open("ab")), fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if path.exists():
-                    self._attempts = msgspec.json.decode(path.read_bytes(), type=list[_Attempt])
+                    self._all_attempts = msgspec.json.decode(path.read_bytes(), type=list[_Attempt])
             except BlockingIOError:
                 raise InputError(f"another trial is using {self._output}; wait, or choose another --output") from None
             except OSError as error:
@@ -253,10 +260,15 @@ class Trial:
             yield
 
     def _save(self) -> None:
-        files.write_output(self._output / _ATTEMPTS_FILE, msgspec.json.encode(self._attempts))
+        files.write_output(self._output / _ATTEMPTS_FILE, msgspec.json.encode(self._all_attempts))
         for side in self._setups:
             lines = (f"{encode(run)}\n" for run in self._finished(side))
             files.write_output(self._output / f"{side}.jsonl", "".join(lines))
+
+    @property
+    def _attempts(self) -> list[_Attempt]:
+        digests = {slot.digest for pair in self._pairs for slot in pair}
+        return [attempt for attempt in self._all_attempts if attempt.digest in digests]
 
     @property
     def _results(self) -> dict[str, Run]:
@@ -295,15 +307,14 @@ def _halt_if_cut(ending: Ending) -> None:
         raise _Halt(_SPENT)
 
 
-def _measure_run(ending: Ending, name: str, log_name: str) -> Run:
-    _halt_if_cut(ending)
-    paid = [run for run in ending.sessions if run.cost_usd]
-    if not ending.sessions:
-        cause = f"{name} exited with {ending.status} and left no session, so its cost is unknown"
-        advice = "Check that the agent is installed, has its API key and is one that `session: auto` finds"
-        raise _Halt(f"{cause}. {advice}; see {log_name}", is_error=True)
-    last = last_to_end(ending.sessions)
-    if not paid or (last.outcome == "error" and not last.cost_usd):
-        advice = "Check the API key, the model's name and the provider's status"
-        raise _Halt(f"{name} failed before its first token. {advice}; see {log_name}", is_error=True)
-    return join_sessions(paid)
+def _failed_at_once(run: Run) -> bool:
+    return run.outcome == "error" and not run.cost_usd
+
+
+def _describe_empty_run(slot: _Slot, ending: Ending, log_name: str) -> str:
+    if any(map(_failed_at_once, ending.sessions)):
+        cause = "failed before its first token. Check the API key, the model's name and the provider's status"
+    else:
+        cause = f"exited with {ending.status} and left no session with a cost"
+        cause += ". Check that the agent is installed, has its API key and is one that `session: auto` finds"
+    return f"the run of {code(slot.task.name)} for `{slot.side}` {cause}; see logs/{log_name}"

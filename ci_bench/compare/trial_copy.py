@@ -19,13 +19,19 @@ _WORKSPACE_VARIABLES = ("GITHUB_WORKSPACE", "CI_PROJECT_DIR", "CLAUDE_PROJECT_DI
 # A partial clone lacks the files of older commits, so only the last one can be fetched from it.
 _COPY_SCRIPT = """
 set -e
-git init --quiet --initial-branch=main --object-format="$3"
 fetch() {
     git -c protocol.version=2 -c protocol.file.allow=always -c core.logAllRefUpdates=false fetch --quiet \
         --no-write-fetch-head --no-auto-gc --update-shallow --update-head-ok "$@"
 }
-fetch "$1" "$2:refs/heads/main" || fetch --depth=1 "$1" "$2:refs/heads/main"
-GIT_LFS_SKIP_SMUDGE=1 git reset --quiet --hard
+copy() {
+    git init --quiet --initial-branch=main --object-format="$(git -C "$1" rev-parse --show-object-format)"
+    fetch "$1" "$2:refs/heads/main" || fetch --depth=1 "$1" "$2:refs/heads/main"
+    GIT_LFS_SKIP_SMUDGE=1 git reset --quiet --hard
+    git -c core.quotePath=false ls-files --stage | grep ^160000 | while read -r mode commit stage submodule; do
+        if [ -e "$1/$submodule/.git" ]; then (cd "./$submodule"; copy "$1/$submodule" "$commit"); fi
+    done
+}
+copy "$@"
 """
 
 
@@ -39,8 +45,6 @@ class Checkout:
                 raise InputError(f"`{side}.ref`: git knows no commit {code(refs[side])}; commit or fetch it first")
         prefix = _git("rev-parse", "--show-prefix")
         self.subfolder = prefix if all(_find_object(f"{commit}:{prefix}") for commit in self.commits.values()) else ""
-        self._git_folder = _git("rev-parse", "--path-format=absolute", "--git-common-dir")
-        self._object_format = _git("rev-parse", "--show-object-format")
         self._git_variables = set(_git("rev-parse", "--local-env-vars").split()) - {"GIT_CONFIG_COUNT"}
         if Path(tempfile.gettempdir()).resolve().is_relative_to(self.root):
             raise InputError("the temporary folder lies inside the checkout; set TMPDIR to a folder outside it")
@@ -49,9 +53,12 @@ class Checkout:
         status = _git("--no-optional-locks", "status", "--porcelain", "-z", "--no-renames", "--untracked-files=all")
         return [self.root / entry[3:] for entry in status.split("\0") if entry]
 
-    def copy_command(self, side: str) -> list[str]:
-        """Returns a command that fills the folder in which it runs."""
-        return [*SHELL, _COPY_SCRIPT, "sh", self._git_folder, self.commits[side], self._object_format]
+    def make_copy(self, side: str, scratch: Path, environ: Mapping[str, str], log: Path) -> bool:
+        """Returns whether it worked. Git's messages go to the log."""
+        command = [*SHELL, _COPY_SCRIPT, "sh", str(self.root), self.commits[side]]
+        self.copy_in(scratch).mkdir(parents=True)
+        with log.open("wb") as file:
+            return subprocess.call(command, cwd=self.copy_in(scratch), env=environ, stdout=file, stderr=file) == 0
 
     def copy_in(self, scratch: Path) -> Path:
         return scratch / "work" / self.root.name
@@ -74,7 +81,7 @@ def _git(*arguments: str, check: bool = True) -> str:
 
 
 def _find_object(name: str) -> str:
-    return _git("rev-parse", "--verify", "--quiet", name, check=False)
+    return _git("rev-parse", "--verify", "--quiet", "--end-of-options", name, check=False)
 
 
 def make_scratch() -> Path:

@@ -45,9 +45,7 @@ class TrialFile(Struct, frozen=True, kw_only=True):
 
 def read_trial_file(path: Path) -> TrialFile:
     with files.open_bytes(path) as file:
-        content = file.read(size_limits.TRIAL_BYTES + 1)
-    if len(content) > size_limits.TRIAL_BYTES:
-        raise InputError(f"{path}: larger than the limit of {size_limits.TRIAL_BYTES // size_limits.MIB} MiB")
+        content = file.read()
     trial = parse_yaml(content, str(path), TrialFile, InputError)
     trial = structs.replace(trial, tasks=[structs.replace(task, name=clean_name(task.name)) for task in trial.tasks])
     try:
@@ -67,7 +65,7 @@ def _refuse_dropped_text(content: bytes) -> None:
     for event in yaml.parse(content, yaml.SafeLoader):
         if isinstance(event, yaml.ScalarEvent) and isinstance(end := event.end_mark, yaml.Mark):
             rest = (end.buffer or "")[end.pointer : end.pointer + 3]
-            if (event.tag or "").startswith("!") or (not event.style and re.fullmatch(r" #\w", rest)):
+            if (event.tag or "").startswith("!") or (not event.style and re.fullmatch(r" #\d", rest)):
                 raise ValueError(f"line {end.line + 1}: put quotes around a value that starts with ! or holds a #")
 
 
@@ -78,8 +76,7 @@ def _check_setup(side: str, setup: Setup) -> None:
     for command in _GUARDED_COMMAND.findall(setup.run):
         if cause := why_unguardable(command.split(), setup.env):
             raise ValueError(f"the agent of `{side}` cannot be kept within the budget: {cause}")
-    if setup.ref.startswith("-") or not setup.ref.isprintable():
-        raise ValueError(f"`{side}.ref`: {code(setup.ref)} is not a git revision")
+    _check_text(f"`{side}.ref`", setup.ref)
     for name, value in setup.env.items():
         if name == "PROMPT":
             raise ValueError(f"`{side}.env` sets PROMPT, which holds the task's prompt; use another name")

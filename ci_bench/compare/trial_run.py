@@ -68,7 +68,7 @@ class Ending(Struct, frozen=True):
     status: int | None
     cut_by: Cut | None
     sessions: list[Run]
-    usd: float  # what the budget is charged
+    usd: float | None  # what the budget is charged
 
 
 class Supervisor(Struct, frozen=True, kw_only=True):
@@ -76,14 +76,14 @@ class Supervisor(Struct, frozen=True, kw_only=True):
 
     scratch: Path
     workspace: Path
-    subfolder: str = ""
+    subfolder: str
     environ: Mapping[str, str]
     log: Path
     thresholds: Thresholds
     limits: StopLimits
     interrupt: Interrupt
 
-    def run(self, command: Sequence[str], usd_left: float = math.inf) -> Ending:
+    def run(self, command: Sequence[str], usd_left: float) -> Ending:
         find_listed_model("claude")  # loads the price table once, rather than in every fork
         context = multiprocessing.get_context("fork")
         receiver, sender = context.Pipe(duplex=False)
@@ -160,7 +160,6 @@ class _BudgetWatch:
     def __init__(self, usd_left: float, window: SearchWindow, thresholds: Thresholds, watch: Watch) -> None:
         self._usd_left, self._window, self._thresholds, self._watch = usd_left, window, thresholds, watch
         self._next_search = time.monotonic() + _SEARCH_SECONDS
-        self._unseen_usd = 0.0  # of the sessions that the guard does not follow, or that ended before it found them
         self._calls_when_spent = 0.0
 
     def check(self) -> Cut | None:
@@ -169,13 +168,12 @@ class _BudgetWatch:
             return "guard"
         if None in estimates:
             return "no price"
-        seen_usd = sum(filter(None, estimates))
-        looks_spent = seen_usd and seen_usd + self._unseen_usd >= self._usd_left
+        looks_spent = estimates and sum(filter(None, estimates)) >= self._usd_left
         if not looks_spent and time.monotonic() < self._next_search:
             return None
         sessions, usd = measure_spend(self._window, self._thresholds, self._watch)
-        self._next_search, self._unseen_usd = time.monotonic() + _SEARCH_SECONDS, usd - seen_usd
-        if usd < self._usd_left:
+        self._next_search = time.monotonic() + _SEARCH_SECONDS
+        if usd is None or usd < self._usd_left:
             return None
         # Stopping after a final answer would save nothing, and lose a run that is paid for.
         calls = sum(run.model_calls or 1 for run in sessions)
@@ -184,7 +182,9 @@ class _BudgetWatch:
         return "budget" if goes_on else None
 
 
-def measure_spend(window: SearchWindow, thresholds: Thresholds, watch: Watch | None = None) -> tuple[list[Run], float]:
+def measure_spend(
+    window: SearchWindow, thresholds: Thresholds, watch: Watch | None = None
+) -> tuple[list[Run], float | None]:
     """Returns the sessions and their cost. One without a price counts at the guard's estimate or the highest rates."""
     found, sessions, estimates = discover(window), [], watch.estimates() if watch else {}
     with suppress(InputError):  # the caller reports that there is no session
@@ -198,7 +198,8 @@ def measure_spend(window: SearchWindow, thresholds: Thresholds, watch: Watch | N
         known, highest = run.known_part("cost_usd") or 0, highest_cost(run, thresholds.prices)
         return known if highest == known else estimates.get(run.id) or (highest if highest < math.inf else known)
 
-    return sessions, round(sum(map(charge, sessions)), USD_DECIMALS)
+    usd = round(sum(map(charge, sessions)), USD_DECIMALS)
+    return sessions, usd if usd or any(not run.is_unpriced for run in sessions) else None
 
 
 def end_survivors(scratch: Path) -> None:

@@ -107,9 +107,17 @@ def test_only_what_is_new_or_edited_is_paid_for_again(trial):
     trial.write("ba", after={"env": {"SIDE": "after", "KEY": "sesame"}})
     done = trial.run()
     assert trial.order()[2:] == ["b before", "b after", "b after", "a after"]
-    assert "has spent $0.18 of $5.00. That includes $0.0600 for 2 runs outside" in done.json["notes"][0]
+    assert done.json["notes"][0] == "The trial has spent $0.12 of $5.00."
     stored = "".join(path.read_text(encoding="utf-8") for path in trial.out.glob("*.json*"))
     assert "sesame" not in stored and "Do a" not in stored
+
+
+def test_a_new_commit_is_a_new_trial_with_a_whole_budget(trial):
+    trial.write("ab")
+    for text in ("two", "three"):
+        commit("src/a.txt", text)
+        assert trial.run(usd=0.12).json["status"] == "pass"
+    assert len(trial.starts()) == 8
 
 
 def test_the_agent_cannot_reach_the_checkout(trial, cli, tmp_path, monkeypatch):
@@ -156,6 +164,30 @@ def test_it_works_from_any_kind_of_checkout(trial, monkeypatch, kind):
     assert trial.run().json["success"]["after"] == 1
 
 
+def test_a_copy_has_its_refs_submodules_and_links(trial, tmp_path, monkeypatch):
+    for name in ("inner", "mid é", "unused"):
+        git("init", tmp_path / name)
+        monkeypatch.chdir(tmp_path / name)
+        commit("side", "before")
+    for parent, name in [("mid é", "inner"), ("repo", "mid é"), ("repo", "unused")]:
+        monkeypatch.chdir(tmp_path / parent)
+        git("-c", "protocol.file.allow=always", "submodule", "add", tmp_path / name)
+        git("commit", "-m", name)
+    git("-c", "protocol.file.allow=always", "submodule", "update", "--init", "--recursive")
+    git("submodule", "deinit", "unused")
+    monkeypatch.chdir("mid é")
+    commit("side", "after")
+    monkeypatch.chdir("..")
+    Path("link").symlink_to("mid é")
+    git("add", "link")
+    git("commit", "-m", "Link")
+    git("commit", "-am", "Update")
+    check = 'grep "$SIDE" link/side && ls link/inner/side && test -z "$(git status --porcelain)"'
+    trial.write(before={"ref": "HEAD^"}, check=check)
+    success = trial.run().json["success"]
+    assert (success["before"], success["after"]) == (1, 1)
+
+
 def test_names_and_prompts_stay_text(trial, tmp_path):
     text = f"../$(touch {tmp_path}/ran) `touch {tmp_path}/ran` '\"; é"
     trial.write([text], run=f'{AGENT}; echo "$PROMPT"; cat')
@@ -166,7 +198,7 @@ def test_names_and_prompts_stay_text(trial, tmp_path):
 
 def test_yaml_scalars_mean_what_was_typed(trial):
     git("tag", "1234567")
-    sides = "before: {ref: 1234567, env: {MODEL: 4.10, X: true, Y: 010}}\nafter:"
+    sides = "before: {ref: 1234567, env: {MODEL: 4.10, X: true, Y: 010}}\nafter:\n  ref: HEAD #the default"
     trial.file.write_text(f"run: {AGENT}\n{sides}\ntasks: [{{name: 1, prompt: no, check: true}}]", encoding="utf-8")
     assert trial.run().json["tasks"][0]["task"] == "1"
     assert trial.starts()[0]["environ"].items() >= {"MODEL": "4.10", "X": "true", "Y": "010", "PROMPT": "no"}.items()
@@ -256,6 +288,33 @@ def test_a_run_without_a_cost_stops_the_trial_and_is_tried_again(trial, monkeypa
     assert trial.run(usd=50).json["runs"] == {"before": 2, "after": 2} and trial.order().count("a after") == 1
 
 
+@pytest.mark.parametrize(("tasks", "starts"), [("abc", 1), ("bac", 2)])
+def test_a_task_that_never_starts_does_not_hold_up_the_others(trial, tasks, starts):
+    trial.write(tasks, run=f'test "$PROMPT" != "Do b" && {AGENT}')
+    for _ in range(starts):  # at first, the setup itself may be at fault
+        done = trial.run(status=2)
+    assert done.json["runs"] == {"before": 2, "after": 2} and len(trial.starts()) == 4
+    assert "2 of 3 pairs, since the run of `b` for `" in done.json["notes"][0]
+
+
+def test_the_third_empty_run_ends_the_trial(trial):
+    trial.write("abcde", run=f'test "$PROMPT" = "Do a" && {AGENT}')
+    done = trial.run(status=2)
+    assert "the run of `d`" in done.json["notes"][0] and "`e`" not in done.err
+
+
+def test_a_setup_that_leaves_no_session_is_started_only_once(trial, tmp_path):
+    trial.write("abc", after={"run": f"echo 1 >>{tmp_path}/unseen"})
+    assert "unknown cost of 1 run" in trial.run(status=2).err
+    assert lines(tmp_path / "unseen") == [1] and trial.order() == ["a before"]
+
+
+def test_a_session_without_figures_has_an_unknown_cost(trial):
+    trial.write(run=f"{AGENT} --calls 0")
+    error = trial.run(status=2).err
+    assert "unknown cost of 1 run" in error and "first token" not in error
+
+
 @pytest.mark.parametrize(
     ("number", "during"),
     [(signal.SIGINT, "run"), (signal.SIGTERM, "check"), (signal.SIGHUP, "run"), (signal.SIGKILL, "run")],
@@ -319,7 +378,7 @@ TASK = "tasks: [{name: a, prompt: b}]\n"
                 "{ref: nowhere}": "git knows no commit `nowhere`",
                 "{ref: ^HEAD}": "git knows no commit",
                 "{ref: ''}": "git knows no commit",
-                "{ref: --all}": "is not a git revision",
+                "{ref: --all}": "git knows no commit",
                 "{env: {PROMPT: x}}": "sets PROMPT",
                 "{env: {A=B: x}}": "is not a variable's name",
                 "{env: {A: [x]}}": "must be a single value",
@@ -342,6 +401,9 @@ def test_wrong_options_and_places_are_refused_before_anything_is_paid(trial, cli
     assert "cannot be written" in refusal("--output", "src/a.txt/out")
     assert "cannot be written" in refusal("--junit", "src/a.txt/out")
     assert "missing.yaml" in refusal("--thresholds", "missing.yaml")
+    assert "the baseline must be" in refusal("--baseline", "wrong://history")
+    Path("../table.csv").write_text("x,y\n1,2\n", encoding="utf-8")
+    assert "no header row" in refusal("--baseline", "../table.csv")
     trial.out.mkdir()
     (trial.out / "before.jsonl").touch()
     assert "runs that no trial wrote" in refusal()
