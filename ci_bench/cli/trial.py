@@ -41,7 +41,7 @@ def command(file: Path, max_usd: float, repeats: int, output: Path | None, verdi
         trial = Trial(file, output, os.environ, thresholds, series=series, max_usd=max_usd, repeats=repeats)
         # What would keep the verdict from being shown must fail before anything is paid.
         with options.history_at(verdict.baseline) as history:
-            read_month(history, verdict.place, thresholds)
+            read_month(history, verdict.place, thresholds, [])
         for path in filter(None, (verdict.junit, verdict.summary)):
             files.write_output(path, "", append=True)
         before, after = trial.run()

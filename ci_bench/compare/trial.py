@@ -230,9 +230,8 @@ class Trial:
             if attempt.scratch:
                 scratch, environ = Path(attempt.scratch), {**self._environ, **self._setups[attempt.side].env}
                 end_survivors(scratch)
-                window = SearchWindow(
-                    environ=environ, workspace=self._checkout.copy_in(scratch), since=attempt.began_at
-                )
+                copy = self._checkout.copy_in(scratch)
+                window = SearchWindow(environ=environ, workspace=copy, since=attempt.began_at, is_new_workspace=True)
                 attempt.usd, attempt.scratch = measure_spend(window, self._thresholds)[1], None
                 remove_scratch(scratch)
         self._save()

@@ -118,7 +118,7 @@ class Supervisor(Struct, frozen=True, kw_only=True):
 
     def _supervise(self, trial_pid: int, command: Sequence[str], usd_left: float) -> Ending:
         folder = self.workspace / self.subfolder
-        window = SearchWindow(environ=self.environ, workspace=self.workspace, since=time.time())
+        window = SearchWindow(environ=self.environ, workspace=self.workspace, since=time.time(), is_new_workspace=True)
         plan = GuardPlan(began_at=datetime.now(UTC), limits=self.limits, prices=self.thresholds.prices)
         watch = Watch(plan, JobProcesses({MARKER: str(self.scratch)}), self.scratch / "guard/record.json")
         with self.log.open("ab") as log:

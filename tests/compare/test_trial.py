@@ -210,6 +210,11 @@ def test_several_sessions_are_one_run_and_the_checks_count_only_for_the_budget(t
     assert [(run["cost_usd"], run["total_tokens"]) for run in trial.runs("after")] == [(0.09, 18000)]
 
 
+def test_a_replayed_transcript_counts_once_whatever_its_times(trial):
+    trial.write(run=f"{AGENT} --time 2026-01-05T10:00:00Z --unregistered", check="true")
+    assert trial.run().json["notes"][0] == "The trial has spent $0.0600 of $5.00."
+
+
 def test_without_a_check_the_exit_status_and_the_outcome_decide(trial):
     trial.write(before={"run": f"{AGENT}; exit 3"}, after={"run": f"{AGENT} --end error"})
     trial.run()

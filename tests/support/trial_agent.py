@@ -19,6 +19,7 @@ def main():
     parser.add_argument("--model", default="claude-sonnet-4-6")
     parser.add_argument("--end", choices=["answer", "hang", "error", "background"], default="answer")
     parser.add_argument("--unregistered", action="store_true")
+    parser.add_argument("--time", help="of every record")
     options = parser.parse_args()
     signal.signal(signal.SIGINT, lambda number, frame: os._exit(0))  # as Claude Code does
 
@@ -31,7 +32,7 @@ def main():
         (home / f"sessions/{os.getpid()}.json").write_text(registration, encoding="utf-8")
 
     def line(kind, message, **more):
-        now = datetime.now(UTC).isoformat()
+        now = options.time or datetime.now(UTC).isoformat()
         record = {"type": kind, "sessionId": session, "cwd": str(Path.cwd()), "timestamp": now, "message": message}
         return json.dumps(record | {"uuid": str(uuid.uuid4())} | more) + "\n"
 
