@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from ci_bench.check.baseline import (
     BaselinePool,
@@ -148,11 +148,14 @@ def _judge_job(
         reports.append(report)
         setups.append(assessment.setup)
 
-    if not context.in_suite:
+    if not context.in_suite and (len(runs) == 1 or all(run.succeeded for run in runs)):
         return reports, []
-    repriced = reprice_suite_baseline(runs, setups, context.rules)
-    baseline, attempts = pool.baseline_for(runs[-1], context.now), pool.attempts_for(runs[-1], context.now)
-    return reports, judge_suite(runs, baseline, repriced, attempts, context)
+    repriced = reprice_suite_baseline(runs, setups, earlier, context.rules)
+    results = judge_suite(runs, earlier.baseline, repriced, pool.attempts_for(runs[-1], context.now), context)
+    if context.in_suite:
+        return reports, results
+    fallen = [each for each in results if each.success and each.success.fell]
+    return reports, [structs.replace(each, status="warn", accepted=False) for each in fallen]
 
 
 def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: JudgingContext) -> Assessment:

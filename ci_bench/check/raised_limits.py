@@ -48,10 +48,10 @@ def raise_limits(
     notes = []
     repriced = _reprice_baseline(_changes_to_allow_for(run, setup), rules, max)
     accepted = setups_of(run, earlier)
-    rescaled = rescale(earlier.baseline, accepted, earlier.baseline, rules, "high") if accepted else []
+    rescaled = rescale(earlier.baseline, accepted, earlier.baseline, rules, "high")
     raised = [_raise_to_baseline(run, metrics, each, rules, "setup") for each in (repriced, rescaled) if each]
     if any(raised):
-        notes.append("The limits allow for the job's new setup, so this run is judged only on its own work.")
+        notes.append("The limits allow for the change in setup, so this run is judged only on its own work.")
     if trend := _find_size_trend(run, earlier.baseline):
         usual_lines, size_factor = trend
         resized = [
@@ -69,7 +69,7 @@ def raise_limits(
             "A recurring kind of task only warns."
         )
     if _raise_for_shared_rise(run, metrics, earlier, rules):
-        notes.append("The latest run of another change cost about as much, so this pull request is not the cause.")
+        notes.append("The latest run of another change cost about as much, so this one only warns.")
     if any(result.reason == "low" for result in metrics.values()):
         savings = [each for each, _ in setup if each.kind != "step" and each.ratio < 1]
         _clear_explained_falls(run, metrics, _reprice_baseline(savings, rules, min), rules)
@@ -77,12 +77,16 @@ def raise_limits(
     return notes
 
 
-def reprice_suite_baseline(runs: list[Run], setups: list[JudgedChanges], rules: Rules) -> list[Run]:
-    """Returns the baseline repriced for a new setup, if that raises the limits of most of a suite's runs."""
-    allowed = list(filter(None, map(_changes_to_allow_for, runs, setups)))
-    if rules.method != "log" or 2 * len(allowed) <= len(runs):
+def reprice_suite_baseline(
+    runs: list[Run], setups: list[JudgedChanges], earlier: EarlierRuns, rules: Rules
+) -> list[Run]:
+    """Returns the baseline repriced for an accepted diff, or for a new setup that raises most of the runs' limits."""
+    if rules.method != "log":
         return []
-    return _reprice_baseline(allowed[0], rules, max)
+    allowed = list(filter(None, map(_changes_to_allow_for, runs, setups)))
+    repriced = _reprice_baseline(allowed[0], rules, max) if 2 * len(allowed) > len(runs) else []
+    rescaled = rescale(earlier.baseline, setups_of(runs[-1], earlier), earlier.baseline, rules, "high")
+    return max(repriced, rescaled, key=lambda each: median(metric_values(each, "cost_usd") or [0]))
 
 
 def _raise_to_baseline(

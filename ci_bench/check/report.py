@@ -11,7 +11,7 @@ from msgspec import Struct, field
 
 from ci_bench.check.estimator import SuccessEstimate
 from ci_bench.config.thresholds import BudgetKind
-from ci_bench.core.run import CallStreak, Run, Status
+from ci_bench.core.run import CallStreak, DiffEffect, Run, Status
 
 MOST_SEVERE_FIRST: tuple[Status, ...] = ("fail", "warn", "pass", "learning")
 
@@ -105,6 +105,7 @@ class SetupFinding(Struct, kw_only=True):
     accepted: bool = False
     overlaps: bool = False  # another finding counts the same dollars
     is_lasting: bool = True  # if not, only this run has shown it
+    per_run: DiffEffect | None = None  # what the history will hold, if the label accepts the diff
 
     @property
     def is_from_this_change(self) -> bool:
@@ -112,7 +113,7 @@ class SetupFinding(Struct, kw_only=True):
 
     @property
     def is_job_wide(self) -> bool:
-        return self.blame == "job" and self.is_lasting
+        return self.blame == "job"
 
     @property
     def needs_alert(self) -> bool:

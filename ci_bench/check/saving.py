@@ -8,7 +8,6 @@ from ci_bench.check import notes
 from ci_bench.check.inputs import CheckInputs
 from ci_bench.check.label import runs_to_store
 from ci_bench.check.report import Report, all_setup_findings
-from ci_bench.check.setup.accepted import DiffFinding
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import find_thresholds
 from ci_bench.config.thresholds import Thresholds
@@ -27,15 +26,13 @@ def save_judged(
     report: Report, inputs: CheckInputs, history: History, place: Place, *, is_required: bool = False
 ) -> list[str]:
     """Adds the runs and the accepted diffs to the history. Returns notes for the report."""
-    return _save_accepted_diffs(report, inputs, history, place) + _save_runs(
-        report, inputs, history, place, is_required
-    )
+    on_diffs = _save_accepted_diffs(report, inputs, history, place)
+    return on_diffs + _save_runs(report, inputs, history, place, is_required)
 
 
 def _save_accepted_diffs(report: Report, inputs: CheckInputs, history: History, place: Place) -> list[str]:
     """Marks each job's latest stored run, so that an acceptance counts as no run and no spend."""
-    diffs = [each for each in all_setup_findings(report) if isinstance(each, DiffFinding)]
-    effects = {each.series: each.per_run for each in diffs if each.accepted and each.per_run}
+    effects = {each.series: each.per_run for each in all_setup_findings(report) if each.accepted and each.per_run}
     if not effects:
         return []
     if place.may_be_fork:

@@ -84,7 +84,7 @@ def diff_verdict(findings: list[SetupFinding], *, no_agent_ran: bool) -> str:
     """Returns the verdict where there is no run. Each finding is one job's."""
     if not findings:
         return NO_AGENT if no_agent_ran else "Estimate — no change to the setup was found"
-    clause = _total_clause(findings, "job") if len(findings) > 1 else _setup_clause(findings)
+    clause = _total_clause(findings) if len(findings) > 1 else _setup_clause(findings)
     return f"{_diff_opening(findings) or (NO_AGENT if no_agent_ran else 'Estimate')} — {clause}"
 
 
@@ -94,12 +94,9 @@ def verdict_with_other_jobs(report: Report) -> str:
     findings = [*own.values(), *report.setup]
     if not (report.setup or len(own) > 1) or not any(map(_is_worth_mentioning, findings)):
         return report.verdict
-    clause, opening = _total_clause(findings, "job" if own else "other job"), _diff_opening(report.setup)
-    about_runs = report.verdict.partition(" — ")[0]
-    has_failed = any(each.status == "fail" for each in report.runs) or any(
-        each.status == "fail" for each in report.suite
-    )
-    if has_failed or opening in (None, about_runs):
+    clause = _total_clause(findings) if len(findings) > 1 else f"in another job, {_setup_clause(findings)}"
+    opening, about_runs = _diff_opening(report.setup), report.verdict.partition(" — ")[0]
+    if report.status == "fail" or opening in (None, about_runs):
         return append_clause(report.verdict, clause)
     return _join([f"{opening} — {clause}", *([] if about_runs.startswith(_NORMAL) else [about_runs])])
 
@@ -110,7 +107,7 @@ def _diff_opening(findings: list[SetupFinding]) -> str | None:
     return "Increase accepted" if any(each.accepted for each in findings) else None
 
 
-def _total_clause(findings: list[SetupFinding], noun: str) -> str:
+def _total_clause(findings: list[SetupFinding]) -> str:
     """Adds up the diff's findings, one for each job, by what each job costs a month."""
     priced = [
         (each.usd_per_month, each.ratio_low, each.ratio_high)
@@ -118,11 +115,11 @@ def _total_clause(findings: list[SetupFinding], noun: str) -> str:
         if each.usd_per_month and each.ratio_low is not None and each.ratio_high is not None
     ]
     if not priced:
-        return f"this change alters the setup of {counted(len(findings), noun)}, at an unknown cost"
+        return f"this change alters the setup of {len(findings):,} jobs, at an unknown cost"
     now = sum(usd for usd, _, _ in priced)
     low, high = sum(usd * low for usd, low, _ in priced), sum(usd * high for usd, _, high in priced)
     effect = figures.format_effect((low / now, high / now), (low - now, high - now))
-    clause = f"the bill of {counted(len(priced), noun)} is likely to change by {effect}"
+    clause = f"the bill of {counted(len(priced), 'job')} is likely to change by {effect}"
     if unpriced := len(findings) - len(priced):
         clause += f"; {counted(unpriced, 'more job')} could not be priced"
     return clause
@@ -209,10 +206,6 @@ def _setup_clause(findings: list[SetupFinding]) -> str:
     ratio, low, high = largest.ratio, largest.ratio_low, largest.ratio_high
     actions = [f"runs the job {figures.format_how_often(largest.runs_ratio)}"] if largest.runs_ratio != 1 else []
     if ratio is None or low is None or high is None:
-        if ratio and ratio / largest.runs_ratio >= _MIN_SETUP_RATIO:
-            actions.append(
-                f"adds tokens that make a run cost {figures.format_more_or_less(ratio / largest.runs_ratio)}"
-            )
         return f"this change {listed([*actions, 'alters the setup at an unknown cost'])}"
     if largest.price_ratio is not None:
         actions.append(f"uses a model that costs {figures.format_more_or_less(largest.price_ratio)} per token")
@@ -225,15 +218,11 @@ def _setup_clause(findings: list[SetupFinding]) -> str:
     if abs(ratio - 1) < _MIN_VISIBLE_CHANGE:
         return "this change alters the setup" + (", at an unknown cost" if largest.status == "warn" else "")
     size = figures.format_more_or_less(ratio)
-    if not largest.is_lasting:
-        return f"the same work costs {size}, so far in this run only"
     if largest.is_from_this_change:
         return f"this change makes a run cost {size}"
-    return (
-        f"the job's runs now cost {size}"
-        if largest.is_job_wide
-        else f"the same work costs {size}, for an unknown reason"
-    )
+    if largest.is_job_wide:
+        return f"the job's runs now cost {size}" if largest.kind == "step" else f"the same work now costs {size}"
+    return f"the same work costs {size}, {'for an unknown reason' if largest.is_lasting else 'so far in this run only'}"
 
 
 def _is_worth_mentioning(finding: SetupFinding) -> bool:
@@ -287,7 +276,9 @@ def _warning_clauses(report: RunReport) -> list[str]:
         if drift.ratio > 1:
             moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.format_change(drift.ratio)}"
             return [f"drift: {moved} in recent runs"]
-    return ["the agent stopped at its turn limit"] if report.run.outcome == "max_turns" else []
+    if report.run.outcome == "max_turns":
+        return ["the agent stopped at its turn limit"]
+    return ["its work did not pass"] if report.run.passed is False else []
 
 
 def _own_cause_clauses(report: RunReport) -> list[str]:

@@ -3,6 +3,7 @@
 Names are in Markdown code spans, which also read well as plain text. Cells hold no names, so they need no escaping.
 """
 
+import math
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -131,7 +132,7 @@ def _setup_cause(findings: list[SetupFinding]) -> str:
         files = sorted({path for each in findings for path in each.files})
         return f"this pull request. It changes {list_names(files) or 'the setup'}."
     if findings[0].is_job_wide:
-        return "the job's setup, not a pull request. Later runs will have it too."
+        return "the job's setup, not a pull request."
     if findings[0].is_lasting:
         return "unknown. It may be this change, or one that was made before."
     return "unknown. It may not happen again."
@@ -214,6 +215,9 @@ def _outlier_cause(report: RunReport) -> str:
         return "this run's work, or this pull request's change to the setup."
     if rises:
         return "unknown. It may be this run's work, or what differs in its setup."
+    trend = report.trend
+    if trend and trend.values[-1] > (report.metrics[trend.metric].limit or math.inf):
+        return "unknown. The run before it was over this limit too."
     return "this one run's work. No change in the job's setup was found."
 
 

@@ -12,7 +12,6 @@ from msgspec import Struct
 
 from ci_bench.check.baseline import EarlierRuns, scale_run
 from ci_bench.check.diff import matches_model
-from ci_bench.check.report import SetupFinding
 from ci_bench.check.setup.comparison import USUAL_RUNS, SetupChange, median_ratios
 from ci_bench.check.setup.repricing import PricedDiff
 from ci_bench.config.thresholds import Rules
@@ -20,10 +19,6 @@ from ci_bench.core.run import UNIX_EPOCH, DiffEffect, Run, metric_values
 from ci_bench.core.text import clean_name
 
 _TOKENS_MARGIN = 1.4  # a diff's tokens are estimated from its bytes
-
-
-class DiffFinding(SetupFinding, kw_only=True):
-    per_run: DiffEffect | None  # what the history will hold, if the label accepts the diff
 
 
 class AcceptedSetup(Struct):
@@ -94,8 +89,8 @@ def find_covering_diff(change: SetupChange, setups: list[AcceptedSetup]) -> Diff
 def rescale(
     runs: list[Run], setups: list[AcceptedSetup], baseline: list[Run], rules: Rules, end: Literal["low", "high"]
 ) -> list[Run]:
-    """Scales the runs that lack an accepted setup to what they would be with it, at that end of its range."""
-    scaled = runs
+    """Scales the runs that lack an accepted setup to that end of its range. Returns none if there is no setup."""
+    scaled = runs if setups else []
     for setup in setups:
         effect, with_it = setup.effect, list(filter(setup.is_in, baseline))
         factors = dict.fromkeys(rules.metrics, effect.high if end == "high" else effect.low / max(effect.ratio, 1))

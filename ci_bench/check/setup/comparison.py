@@ -53,12 +53,17 @@ class SetupChange(Struct, kw_only=True):
     factors: dict[str, float]  # what it does to each metric
     may_be_work: bool = False  # the run's own task can cause it too, as with paid searches or a long prompt
     overlaps: bool = False  # another change already accounts for it
-    is_lasting: bool = True  # a second run, the diff or a new model shows that later runs will have it too
+    is_confirmed: bool = True  # a second run or a diff shows it too
     accepted_by: Run | None = None  # an earlier run, or a stand-in for a diff, that the label accepted with it
 
     @property
     def has_new_model_or_tier(self) -> bool:
         return bool(self.differences.model or self.differences.tier)
+
+    @property
+    def is_lasting(self) -> bool:
+        """A task does not choose its model, so one run at a higher price is enough for an alert."""
+        return self.is_confirmed or (self.has_new_model_or_tier and self.ratio > 1)
 
 
 class LevelShift(NamedTuple):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from ci_bench.check.diff import matches_model
 from ci_bench.check.pace import RecentMonth
 from ci_bench.check.report import Blame, SetupFinding, SetupStatus
+from ci_bench.check.setup.accepted import effect_on_run
 from ci_bench.check.setup.comparison import (
     MAX_NAMES,
     Differences,
@@ -16,7 +17,6 @@ from ci_bench.check.setup.comparison import (
 )
 from ci_bench.check.setup.repricing import HOW_TO_MEASURE, PricedDiff, bill_range, describe_likely_bill
 from ci_bench.core.figures import format_effect, format_more_or_less, format_usd
-from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted
 
 _MIN_RUNS_TO_COMPARE = 3  # since a switch; with fewer, a trial answers sooner
@@ -42,6 +42,7 @@ def describe_diff(
         blame="this change",
         files=priced.diff.setup_paths[:MAX_NAMES],
         accepted=accepted,
+        per_run=effect_on_run(priced),
     )
 
 
@@ -52,12 +53,12 @@ def describe_change(
     status: SetupStatus,
     blame: Blame,
     accepted: bool,
-    accepted_run: Run | None,
     files: Sequence[str],
     overlaps: bool,
 ) -> SetupFinding:
     low, high = _likely_range(change)
-    text, advice = _describe_change(change, month, accepted_run)
+    monthly_usd = month.extra_usd(change.ratio, change.split.since) if change.is_confirmed else None
+    text, advice = _describe_change(change, monthly_usd)
     return SetupFinding(
         kind=change.kind,
         ratio=change.ratio,
@@ -65,7 +66,7 @@ def describe_change(
         ratio_high=high,
         price_ratio=change.ratio if _is_model_switch(change) else None,
         usd_per_month=month.usd,
-        monthly_usd=month.extra_usd(change.ratio, change.split.since) if change.is_lasting else None,
+        monthly_usd=monthly_usd,
         status=status,
         text=text,
         advice="" if status == "pass" else advice,
@@ -86,10 +87,10 @@ def _likely_range(change: SetupChange) -> tuple[float, float]:
     return bill_range(change.ratio) if _is_model_switch(change) else (change.ratio, change.ratio)
 
 
-def _describe_effect(change: SetupChange, month: RecentMonth) -> str:
+def _describe_effect(change: SetupChange, monthly_usd: float | None) -> str:
     """Returns the end of the finding's first sentence, and for a new model what follows from it."""
     ratios, since = _likely_range(change), change.split.since
-    effect = format_effect(ratios, [month.extra_usd(end, since) for end in ratios if change.is_lasting])
+    effect = format_effect(ratios, [monthly_usd * (end - 1) / (change.ratio - 1) for end in ratios if monthly_usd])
     extent = "" if change.is_lasting else ", so far in this run only"
     if not _is_model_switch(change):
         return f": {effect}." if change.is_lasting else f": {effect} for the same work{extent}."
@@ -99,9 +100,9 @@ def _describe_effect(change: SetupChange, month: RecentMonth) -> str:
     return f": a token costs {format_more_or_less(change.ratio)}{extent}. {describe_likely_bill(effect, how)}"
 
 
-def _describe_change(change: SetupChange, month: RecentMonth, accepted_run: Run | None) -> tuple[str, str]:
+def _describe_change(change: SetupChange, monthly_usd: float | None) -> tuple[str, str]:
     """Returns the finding's text and its advice."""
-    since, differences = change.split.since, change.differences
+    since, differences, accepted_run = change.split.since, change.differences, change.accepted_by
     if change.kind == "price":
         text, advice, differences = _describe_price_change(change)
     elif change.kind == "cache":
@@ -123,7 +124,7 @@ def _describe_change(change: SetupChange, month: RecentMonth, accepted_run: Run 
         text += f", {counted(len(since), 'run')} ago"
         if since[0].date:
             text += f" ({since[0].date:%Y-%m-%d})"
-    text += _describe_effect(change, month) + describe_differences(differences)
+    text += _describe_effect(change, monthly_usd) + describe_differences(differences)
     if accepted_run and accepted_run.pull_request:
         text += f" It was accepted on pull request {accepted_run.pull_request}."
     elif accepted_run:

@@ -23,19 +23,9 @@ from ci_bench.check.label import ACCEPTED_SETUP_MARGIN
 from ci_bench.check.pace import RecentMonth, month_before, recent_month
 from ci_bench.check.prices import cache_hit_rate
 from ci_bench.check.report import Blame, SetupFinding, SetupKind, SetupStatus
-from ci_bench.check.setup.accepted import (
-    AcceptedSetup,
-    DiffFinding,
-    effect_on_run,
-    find_covering_diff,
-    rescale,
-    setups_of,
-)
+from ci_bench.check.setup.accepted import AcceptedSetup, find_covering_diff, rescale, setups_of
 from ci_bench.check.setup.checks import MIN_STEP_RATIO, find_setup_changes, find_step
-from ci_bench.check.setup.comparison import (
-    USUAL_RUNS,
-    SetupChange,
-)
+from ci_bench.check.setup.comparison import USUAL_RUNS, SetupChange
 from ci_bench.check.setup.descriptions import describe_change, describe_diff
 from ci_bench.check.setup.repricing import price_diff
 from ci_bench.config.thresholds import Rules
@@ -55,8 +45,9 @@ def check_setup(run: Run, earlier: EarlierRuns, context: JudgingContext) -> Judg
     changes = find_setup_changes(run, earlier.with_rejected, context, context.rules.baseline.min_runs)
     setups = setups_of(run, earlier)
     for change in changes:
-        change.is_lasting = _is_lasting(change, run, context.diff)
         change.accepted_by = _find_acceptance(change, setups)
+        is_in_files = run.changes_setup or _is_in_base_branch(change, context.diff)
+        change.is_confirmed = bool(change.split.since or is_in_files or change.accepted_by)
     if step := _find_unexplained_step(run, earlier, changes, setups, context):
         changes.append(step)
     if not changes:
@@ -84,8 +75,7 @@ def check_diff(
     may_hide_rise = priced.has_unpriced_model or diff.new_servers or diff.unreadable
     if status == "pass" and rules.setup.warn_ratio and may_hide_rise:
         status = "warn"
-    finding = describe_diff(priced, context.series, month, status=status, accepted=accepted)
-    return [DiffFinding(**structs.asdict(finding), per_run=effect_on_run(priced))]
+    return [describe_diff(priced, context.series, month, status=status, accepted=accepted)]
 
 
 def unchecked_kinds(run: Run, earlier: EarlierRuns, rules: Rules) -> list[SetupKind]:
@@ -104,12 +94,6 @@ def unchecked_kinds(run: Run, earlier: EarlierRuns, rules: Rules) -> list[SetupK
 def is_stale(change: SetupChange, finding: SetupFinding) -> bool:
     """Whether a finding needs no attention and has been reported for long enough."""
     return finding.status == "pass" and len(change.split.since) >= _RUNS_UNTIL_STALE
-
-
-def _is_lasting(change: SetupChange, run: Run, diff: SetupDiff | None) -> bool:
-    """One run on another model may be a fallback. So its price is taken as a warning, but not yet as a saving."""
-    is_in_files = run.changes_setup or (diff and _is_in_base_branch(change, diff))
-    return bool(change.split.since or is_in_files or (change.has_new_model_or_tier and change.ratio > 1))
 
 
 def _find_acceptance(change: SetupChange, setups: list[AcceptedSetup]) -> Run | None:
@@ -134,7 +118,8 @@ def _find_unexplained_step(
         return None
     if setups and step.ratio > 1:
         accepted = rescale(step.split.before[-USUAL_RUNS:], setups, earlier.baseline, context.rules, "high")
-        if step.after < median(metric_values(accepted, "cost_usd") or [0]) * MIN_STEP_RATIO:
+        cheapest = min(metric_values([*step.split.since, run], "cost_usd"), default=0)
+        if cheapest < median(metric_values(accepted, "cost_usd") or [0]) * MIN_STEP_RATIO:
             return None
 
     def is_explained_by(causes: list[SetupChange]) -> bool:
@@ -149,32 +134,24 @@ def _find_unexplained_step(
 
 
 def _judge_change(change: SetupChange, run: Run, month: RecentMonth, context: JudgingContext) -> SetupFinding:
-    blame, accepted_run = _find_blame(change, run, context.diff), change.accepted_by
+    blame = _find_blame(change, run, context.diff)
     status: SetupStatus = "pass"
     accepted = False
-    if accepted_run is None and change.kind != "step":
+    if change.accepted_by is None and change.kind != "step":
         status, accepted = _judge_ratio(change.ratio, _can_fail(change, run, blame, context), context)
-    elif accepted_run is None and context.rules.setup.warn_ratio and change.ratio >= MIN_STEP_RATIO:
+    elif change.accepted_by is None and context.rules.setup.warn_ratio and change.ratio >= MIN_STEP_RATIO:
         status = "warn"
 
     own_diff = context.diff if blame == "this change" else None
     is_priced_by_diff = bool(change.kind == "price" and change.differences.model and own_diff and own_diff.model)
-    return describe_change(
-        change,
-        month,
-        status=status,
-        blame=blame,
-        accepted=accepted,
-        accepted_run=accepted_run,
-        files=own_diff.setup_paths if own_diff else [],
-        overlaps=change.overlaps or is_priced_by_diff,
-    )
+    files, overlaps = own_diff.setup_paths if own_diff else [], change.overlaps or is_priced_by_diff
+    return describe_change(change, month, status=status, blame=blame, accepted=accepted, files=files, overlaps=overlaps)
 
 
 def _find_blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:
     if change.kind == "step" or any(not other.was_rejected for other in change.split.since):
         return "job"  # other pull requests have had it too, whatever this one touches
-    if diff and _is_in_base_branch(change, diff):
+    if _is_in_base_branch(change, diff):
         return "job"
     if run.changes_setup:
         return "this change"
@@ -183,12 +160,12 @@ def _find_blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:
     return "job"
 
 
-def _is_in_base_branch(change: SetupChange, diff: SetupDiff) -> bool:
+def _is_in_base_branch(change: SetupChange, diff: SetupDiff | None) -> bool:
     """Whether the base branch's files have the change. For the first run after a merge, no other run shows it."""
-    if change.kind == "price" and change.differences.model:
+    if diff and change.kind == "price" and change.differences.model:
         _, new_model = change.differences.model
         return diff.model is None and any(matches_model(name, new_model) for name in diff.models_in_base)
-    if change.kind == "opening":
+    if diff and change.kind == "opening":
         half_the_growth = (change.after - change.before) / 2
         may_add_more = diff.new_servers or diff.unreadable or diff.unpriced_paths
         return not may_add_more and diff.added_tokens < half_the_growth <= diff.tokens_in_base

@@ -51,13 +51,12 @@ class PricedDiff(Struct, kw_only=True):
     def describe(self, series: str | None, month: RecentMonth) -> str:
         diff, job = self.diff, figures.job_name(series)
         actions, sentences = listed(self._actions(job)), []
-        if ratios := self.bill_range:
+        if (ratios := self.bill_range) and ratios != (1, 1):
             effect = figures.format_effect(ratios, list(map(month.extra_usd, ratios)))
             if self.price_ratio is not None:
                 sentences.append(f"This {actions}. {describe_likely_bill(effect)}")
             else:
-                basis = "the diff and the job's recent runs" if diff.setup_paths else "the job's recent runs"
-                sentences.append(f"This {actions}: {effect}. That is an estimate from {basis}.")
+                sentences.append(f"This {actions}: {effect}. That is an estimate from the job's recent runs.")
         elif actions:
             sentences.append(f"This {actions}.")
         if diff.added_tokens and not diff.agent_is_known:
@@ -161,18 +160,18 @@ def price_diff(diff: SetupDiff, runs: Sequence[Run], prices: PriceList) -> Price
     run_ratio = switch.ratio * (tokens_ratio or 1) if switch else tokens_ratio
     without_switch = (tokens_ratio or 1) * diff.runs_ratio
     is_priced = run_ratio is not None or diff.runs_ratio != 1
-    ratio, low, high = (without_switch * each for each in (switch or (1, 1, 1))[:3])
+    ratio, low, high, price_ratio = switch or (1, 1, 1, None)
     priced = PricedDiff(
         diff=diff,
         run_ratio=run_ratio,
-        ratio=ratio if is_priced else None,
+        ratio=ratio * without_switch if is_priced else None,
         tokens_ratio=tokens_ratio,
         priced_model=new_model if switch else None,
-        price_ratio=switch.price_ratio if switch else None,
+        price_ratio=price_ratio,
         missing_rates=missing_rates,
     )
     if is_priced and not priced.has_unpriced_model:
-        priced.bill_range = low, high
+        priced.bill_range = low * without_switch, high * without_switch
     return priced
 
 

@@ -49,11 +49,9 @@ def report_with_cache_finding(*, blame, is_lasting, status="warn"):
         split=Split(RUNS, []),
         differences=Differences(),
         factors={},
-        is_lasting=is_lasting,
+        is_confirmed=is_lasting,
     )
-    finding = describe_change(
-        change, MONTH, status=status, blame=blame, accepted=False, accepted_run=None, files=[], overlaps=False
-    )
+    finding = describe_change(change, MONTH, status=status, blame=blame, accepted=False, files=[], overlaps=False)
     report = judge([work()], RUNS)
     [run] = report.runs
     run.setup, run.status, report.status = [finding], status, status
@@ -123,7 +121,7 @@ def test_tokens_beside_an_unknown_model_give_no_figure_for_the_bill(unknown):
     finding = diff_finding(added_tokens=6200, **unknown)
     assert finding.ratio > 1 and (finding.ratio_low, finding.ratio_high) == (None, None)
     assert "a month" not in finding.text and "(+12% in cost)" in finding.text
-    assert "12% more and alters the setup at an unknown cost" in diff_verdict([finding], no_agent_ran=False)
+    assert "alters the setup at an unknown cost" in diff_verdict([finding], no_agent_ran=False)
 
 
 def test_a_cheaper_model_in_the_runs_is_no_saving_until_it_is_measured():
@@ -137,9 +135,8 @@ def test_a_cheaper_model_in_the_runs_is_no_saving_until_it_is_measured():
 
 
 @pytest.mark.parametrize("status", ["warn", "fail"])
-@pytest.mark.parametrize("blame", ["job", "unknown"])
-def test_one_odd_run_is_described_as_that(blame, status):
-    report = report_with_cache_finding(blame=blame, is_lasting=False, status=status)
+def test_one_odd_run_is_described_as_that(status):
+    report = report_with_cache_finding(blame="unknown", is_lasting=False, status=status)
     [finding] = report.runs[0].setup
     assert finding.monthly_usd is None and job_wide_kinds(report) == []
     assert "this run only" in report.verdict and "this run only" in finding.text
@@ -171,8 +168,8 @@ def test_several_jobs_are_added_up_by_their_dollars():
 @pytest.mark.parametrize(
     ("run", "status", "start"),
     [
-        (work(), "fail", "Outlier — the bill of 1 other job is likely to change by +97%"),
-        (work(), "warn", "Normal session — the bill of 1 other job"),
+        (work(), "fail", "Outlier — in another job, this change makes a run cost 97% more"),
+        (work(), "warn", "Normal session — in another job"),
         (work(calls=80), "fail", "Outlier — driven by"),
     ],
 )
@@ -180,7 +177,7 @@ def test_another_jobs_finding_is_shown_beside_a_run(run, status, start):
     report = judge([run], RUNS)
     report.setup = [finding := job_finding("nightly", 100, 1.97, status)]
     verdict = verdict_with_other_jobs(report)
-    assert verdict.startswith(start) and "+$97 a month" in verdict
+    assert verdict.startswith(start) and "97% more" in verdict
     report.status = status
     assert all(finding.text in render(report) for render in (markdown.summary, markdown.comment, wording.annotation))
     case = ElementTree.fromstring(junit.junit(report)).find(".//testcase[@name='setup diff']")
@@ -200,3 +197,45 @@ def test_a_schedule_changes_the_bill_and_not_a_run():
 def test_another_trigger_is_named_and_not_priced():
     finding = diff_finding(status="pass", changed_triggers=["push"])
     assert finding.ratio is None and "cannot price: how often it runs, after the change to `push`" in finding.text
+
+
+@pytest.mark.parametrize("place", [{}, {"pull_request": 1, "changes_setup": False}], ids=str)
+@pytest.mark.parametrize("change", [{"model": OPUS}, {"markup": 2, "price_tier": "fast"}], ids=str)
+def test_one_run_at_a_higher_price_has_no_monthly_figure(change, place):
+    report = judge([work(**change, **place)], RUNS)
+    assert report.status == ("warn" if place else "fail") and report.runs[0].setup[0].monthly_usd is None
+    assert not any(claim in all_text(report) for claim in ("a month", "later runs"))
+    assert "a month" in all_text(judge([work(**change)], then(RUNS, work(**change))))
+
+
+def test_both_ends_of_a_switchs_range_are_shares_of_the_same_month():
+    finding = judge([work(model=OPUS)], then(RUNS, *[work(model=OPUS)] * 2)).runs[0].setup[0]
+    usual_month = finding.monthly_usd / (finding.ratio - 1)
+    low, high = (format_usd(usual_month * (end - 1), "rough", signed=True) for end in bill_range(5 / 3))
+    assert f"about {low} to {high} a month" in finding.text
+
+
+def test_fewer_cache_hits_in_short_runs_are_not_called_more_expensive_runs():
+    short = work(lost=0.3, calls=10)  # at about the usual cost
+    assert judge([short], then(RUNS, short)).verdict.startswith("Outlier — the same work now costs")
+
+
+def test_a_second_expensive_run_in_a_row_is_not_called_a_one_off():
+    assert "this one run's work" in all_text(judge([work(calls=40)], RUNS))
+    assert "this one run's work" not in all_text(judge([work(calls=40)], then(RUNS, work(calls=40))))
+
+
+def test_the_model_in_use_gets_no_figures():
+    assert diff_finding(model=switch(SONNET, before=None)).text.endswith("the model that it uses already.")
+
+
+def test_a_run_that_did_not_pass_says_so():
+    report = judge([work(model=HAIKU, passed=False)], RUNS)
+    assert (report.status, report.verdict) == ("pass", "Normal session — its work did not pass")
+
+
+@pytest.mark.parametrize(("unfinished", "status"), [(8, "warn"), (1, "pass")])
+def test_a_fall_in_success_warns_even_outside_a_suite(unfinished, status):
+    runs = [work(f"run-{n}", model=HAIKU, outcome="max_turns" if n < unfinished else "ok") for n in range(12)]
+    report = judge(runs, series(60, outcome="ok"))
+    assert report.status == status and report.verdict.startswith("Success fell") == (status == "warn")

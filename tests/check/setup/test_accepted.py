@@ -1,13 +1,18 @@
 """The runs that follow the merge of an accepted diff."""
 
+import random
+
 import pytest
 from msgspec import structs
 
+from ci_bench.check.baseline import build_pool
 from ci_bench.check.judge import judge
-from ci_bench.core.run import DiffEffect
+from ci_bench.config.thresholds import Thresholds
+from ci_bench.core.run import DiffEffect, Run
+from ci_bench.guard.prepare import learned_limits
 from ci_bench.history.ledger import plan_changes
 from ci_bench.history.run_lines import decode, encode
-from tests.support.work import OPUS, in_turn, series, then, work
+from tests.support.work import NOW, OPUS, in_turn, series, then, work
 
 SWITCH = DiffEffect(ratio=1.67, low=0.58, high=2.25, model=OPUS, pull_request=1)
 GROWTH = DiffEffect(ratio=1.7, low=1.7, high=1.7, added_tokens=40_000, pull_request=1)
@@ -80,3 +85,28 @@ def test_marking_any_stored_run_adds_none(fields):
     marked = stored.with_accepted_diffs([SWITCH])
     assert plan_changes([stored], [marked])[:2] == ({0: marked}, [])
     assert decode(encode(marked).replace("{", '{"from_a_later_release":1,', 1)) == marked
+
+
+@pytest.mark.parametrize("seed", [3, 4])
+def test_noise_at_the_top_of_the_range_is_no_step(seed):
+    chance = random.Random(seed)
+    *history, latest = series(60, spread=0.25)
+    runs = [work(model=OPUS, calls=round(26 * chance.lognormvariate(0, 0.25))) for _ in range(14)]
+    reports = in_turn([*history, latest.with_accepted_diffs([SWITCH])], *runs)
+    assert not any(finding.needs_alert for each in reports for finding in each.setup)
+
+
+@pytest.mark.parametrize(("calls", "status"), [(25, "pass"), (40, "fail")])
+def test_a_suite_passes_within_the_range(calls, status):
+    runs = [work(f"task-{index}", model=OPUS, calls=calls - index % 2) for index in range(12)]
+    assert judge(runs, accepted(SWITCH), suite=True).status == status
+
+
+def test_the_guard_allows_for_the_top_of_the_range():
+    def stop_limit(history):
+        rules, upcoming = Thresholds().rules(), Run(id="upcoming", series="review")
+        return learned_limits(upcoming, build_pool(history, rules).earlier_runs(upcoming, NOW), rules).usd.value
+
+    *history, latest = series(spread=0.5)
+    with_it = stop_limit([*history, latest.with_accepted_diffs([SWITCH])])
+    assert with_it == pytest.approx(SWITCH.high * stop_limit([*history, latest]), rel=0.02)

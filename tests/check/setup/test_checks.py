@@ -26,7 +26,6 @@ def test_a_more_expensive_model_is_found_through_the_noise_of_the_task():
     [price] = report.runs[0].setup
     assert report.runs[0].metrics["cost_usd"].z < 0
     assert (report.status, price.kind, price.status, price.ratio) == ("fail", "price", "fail", pytest.approx(5 / 3))
-    assert price.monthly_usd == pytest.approx(sum(each.cost_usd for each in MIXED[-30:]) * 2 / 3)
     assert f"from `{SONNET}` to `{OPUS}`: a token costs 67% more." in price.text
     [failure] = (case for suite in JUnitXml.fromstring(junit.junit(report)) for case in suite if case.is_failure)
     assert (failure.name, failure.result[0].message) == ("setup price", price.text)
@@ -34,13 +33,14 @@ def test_a_more_expensive_model_is_found_through_the_noise_of_the_task():
 
 def test_the_months_cost_does_not_grow_as_changed_runs_join_the_history():
     reports = in_turn(series(), *[work(model=OPUS)] * 6)
-    per_run = [each.setup[0].monthly_usd / (30 + n) for n, each in enumerate(reports)]
-    assert per_run == pytest.approx([USUAL_COST * 2 / 3] * 6)
+    per_run = [each.setup[0].monthly_usd / (30 + n) for n, each in enumerate(reports[1:], 1)]
+    assert per_run == pytest.approx([USUAL_COST * 2 / 3] * 5)
 
 
 def test_a_young_series_is_scaled_up_to_a_month():
-    assert findings(work(model=OPUS), series(12))["price"].monthly_usd == pytest.approx(30 * USUAL_COST * 2 / 3)
-    assert findings(work(model=OPUS, started_at=None), series(started_at=None))["price"].monthly_usd is None
+    switch = {"model": OPUS, "pull_request": 1, "changes_setup": True}
+    assert findings(work(**switch), series(12))["price"].monthly_usd == pytest.approx(30 * USUAL_COST * 2 / 3)
+    assert findings(work(**switch, started_at=None), series(started_at=None))["price"].monthly_usd is None
 
 
 def test_a_history_of_costs_and_models_is_enough_for_price():

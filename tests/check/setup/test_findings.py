@@ -108,7 +108,7 @@ def test_the_label_covers_only_the_ratio_that_was_shown(figures, status):
 def test_a_rise_that_other_pull_requests_share_fails_only_the_first():
     reports = in_turn(STEADY, *(unrelated(number, calls=32) for number in range(1, 8)), unrelated(9, calls=150))
     assert [each.status for each in reports] == ["fail"] + ["warn"] * 6 + ["fail"]
-    assert "not the cause" in reports[1].notes[0] and not reports[1].metrics["cost_usd"].over_limit
+    assert "only warns" in reports[1].notes[0] and not reports[1].metrics["cost_usd"].over_limit
 
 
 @pytest.mark.parametrize(
