@@ -142,3 +142,10 @@ def test_the_command_line_does_the_same(cli):
     check("--no-agent", "--diff", "HEAD~", "--accept", "--save")
     assert check("nightly.jsonl")["status"] == "pass" and len(read("h.jsonl")) == len(STORED)
     assert cli("spend", "--baseline", "h.jsonl", "--csv").out == spend
+
+
+@pytest.mark.parametrize(("model", "exit"), [(SONNET, 0), (OPUS, 1)])
+def test_a_workflow_whose_file_is_renamed_is_still_priced(job, model, exit):
+    after = tree(model)
+    after[".github/workflows/tidy.yml"] = after.pop(NIGHTLY)
+    assert other_jobs(job(after, run=session(), exit=exit)) == [("Nightly/agent", "fail")] * exit

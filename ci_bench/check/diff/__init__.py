@@ -15,6 +15,7 @@ class JobProfile(NamedTuple):
     models: Sequence[str]  # the most used first
     extra_globs: Sequence[str]  # `setup.paths` of the thresholds
     is_running: bool = True  # False if the running step only prices it, beside or instead of its own job
+    other_series: Sequence[str] = ()  # the names of the jobs that are priced with it
 
 
 class ModelSwitch(NamedTuple):

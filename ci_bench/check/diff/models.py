@@ -1,13 +1,13 @@
-"""Finds which model a job's agent gets, and which earlier steps pick it. Shell is searched, but never evaluated."""
+"""Finds which model a step gives its agent, and what else it starts it with. Shell is searched, but never evaluated."""
 
 import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
+
+from msgspec import structs
 
 from ci_bench.check.diff.instructions import AgentSettings
-from ci_bench.check.diff.jobs import Job, Step, Workflow, get_defaults, get_strings
-from ci_bench.core import size_limits
+from ci_bench.check.diff.jobs import Job, Step, Workflow, get_strings
 from ci_bench.core.parse import lookup
 from ci_bench.github.workflow_file import YamlMap, as_list, as_map, get_inputs
 
@@ -17,147 +17,130 @@ _ARGUMENT_INPUTS = ("claude_args", "codex-args", "claude_env", "args")
 _CLAUDE_ACTION = re.compile(r"(?i)claude-code(-base)?-action")
 _LAUNCH = re.compile(  # as opposed to a step that installs the agent
     rf"{_CLAUDE_ACTION.pattern}|codex-action|run-gemini-cli"
-    r"|\b(claude|codex|gemini|opencode)\b.{0,300}\s(-p|--print|--prompt|exec|run)\b"
+    r"|\b(claude|codex|gemini|opencode)\b[^\n;&]{0,300}\s(-p|--print|--prompt|exec|run)\b"
 )
 
+# An expression, a shell variable, or a name.
 _VALUE = r"""["']?(\$\{\{[^}]{0,200}\}\}|\$\{[^}]{1,200}\}|\$\(?\w+|\w[\w./:@\[\]-]*)"""
 _LONG_OPTION = re.compile(rf"""(?<![\w-])--model[= \t]+{_VALUE}["']?""")
 _SHORT_OPTION = re.compile(rf"\b(?:codex|gemini|opencode)\b[^\n]{{0,300}}?\s-m[= \t]+{_VALUE}")
-_INLINE_SETTING = re.compile(
+_INLINE_SETTING = re.compile(  # model=NAME, "model": NAME, or "model": {"name": NAME
     rf"""(?<![\w-])(?:model|ANTHROPIC_MODEL|GEMINI_MODEL)"?(?:=|(?<=")\s*:\s*(?:\{{\s*"name"\s*:\s*)?){_VALUE}"""
 )
-_ASSIGNMENT = re.compile(rf"(?<![\w-])([A-Z_]+)={_VALUE}")
-_JSON_TOKEN = re.compile(r"""("(?:\\.|[^"\\])*+"?)|(\$\{\{.{0,300}?\}\})|//.*""")
-
-_VARIABLE = re.compile(r"\$\{\{\s*env\.(?P<env>\w+)\s*\}\}|\$\{?(?P<shell>\w+)(?::-(?P<default>[^}]+))?\}?")
-_INPUT = re.compile(r"\$\{\{\s*(?:github\.event\.)?inputs\.([\w-]+)\s*\}\}")
-_MATRIX_VALUE = re.compile(r"\$\{\{\s*matrix\.([\w-]+)\s*\}\}")
-_FALLBACK = re.compile(r"\$\{\{(?:.*\|\|)?\s*'([^']+)'\s*\}\}")
-_REFERENCE = re.compile(r"(\b(?:steps|needs|matrix|inputs|env)\.|\$\{?)([\w-]+)(?:\.outputs\.([\w-]+))?")
+_SUBAGENTS = re.compile(r"--agents[= ]+'[^']*'")
+_ASSIGNMENT = re.compile(rf"(?<![\w-])(\w+)={_VALUE}")
+_SHELL_VARIABLE = re.compile(r"\$\{?(?P<name>\w+)(?::-(?P<default>[^}]+))?\}?")
+_MATRIX_VALUE = re.compile(r"\$\{\{ matrix\.([\w-]+) \}\}")
+_FALLBACK = re.compile(r"\$\{\{.{1,300}\|\| '([^']+)' \}\}")
+_JSON_TOKEN = re.compile(r"""(?P<string>"(?:\\.|[^"\\])*+"?)|(?P<expression>\$\{\{.{0,300}?\}\})|//.*""")
 
 
-def find_models(workflow: Workflow, job: Job, settings: AgentSettings) -> list[str]:
-    """Returns the models of the job's agents. `settings` are those in the repository."""
-    steps = job.agent_steps
-    launches = [step for step in steps if _LAUNCH.search(_command(step)) or _rank(step._replace(env={}))]
-    return [model for step in launches or steps for model in _step_models(workflow, job, step, settings)]
+def find_models(steps: list[Step], repository: AgentSettings) -> list[str | None]:
+    """Returns the models of each step that starts an agent. None is the agent's default."""
+    launches = [step for step in steps if _LAUNCH.search(_command(step)) or names_model(step)]
+    models: list[str | None] = []
+    for step in launches or steps:
+        places = _places(step, repository)
+        models += [model for name in places[0] for model in _resolve(name, step)] if places else [None]
+    return models
 
 
-def _step_models(workflow: Workflow, job: Job, step: Step, settings: AgentSettings | None = None) -> list[str]:
-    for names in _rank(step, settings):
-        if models := [model for name in names for model in _resolve(name, workflow, job, step)]:
-            return models
-    return []
+def names_model(step: Step) -> bool:
+    """Whether the step's own script or inputs do."""
+    return bool(_places(Step(step.node, structs.replace(step.scope, env={}))))
 
 
-def _rank(step: Step, repository: AgentSettings | None = None) -> list[list[str]]:
+def _places(step: Step, repository: AgentSettings | None = None) -> list[list[str]]:
     """Returns the names in each place that gives the step a model. An earlier place overrides the later ones."""
-    uses, inputs, command = str(step.node.get("uses")), get_inputs(step.node), _command(step)
+    uses, inputs, command = str(step.node.get("uses")), get_inputs(step.node), _SUBAGENTS.sub("", _command(step))
+    variables = step.scope.env | dict(_assignments(step))
     settings = as_map(_parse_json(inputs.get("settings")))
-    in_input, in_env = _under_model_keys(inputs), _under_model_keys(_variables(step))
-    in_options = _LONG_OPTION.findall(command) + _SHORT_OPTION.findall(command)
+    in_input, in_caller = _under_model_keys(inputs), _under_model_keys(_unfilled_inputs(step))
     in_settings = [lookup(settings, "model"), lookup(settings, "model.name")]
-    in_file: list[object] = [repository.model] if repository else []
-    # Claude Code puts its settings' `env` over the shell's.
-    in_settings_env = [
-        in_file if repository and repository.is_variable else [],
+    in_file = [repository.model] if repository else []
+    on_command_line: list[Sequence[object]] = [
+        _LONG_OPTION.findall(command) + _SHORT_OPTION.findall(command),
+        _INLINE_SETTING.findall(command),
+        in_file if repository and repository.is_variable else [],  # the settings' `env` overrides the shell's
         [lookup(settings, "env.ANTHROPIC_MODEL")],
     ]
-    in_arguments: list[Sequence[object]] = [in_options, _INLINE_SETTING.findall(command), *in_settings_env]
-    in_caller = _under_model_keys(_unfilled_inputs(step))
-
     places: list[Sequence[object]]
     if _CLAUDE_ACTION.search(uses):
         # Only the versions without `claude_args` have a `model`. `settings` become the user's, below the repository's.
         in_input = [] if "claude_args" in inputs else in_input
-        places = [in_input, [step.env.get("ANTHROPIC_MODEL")], *in_arguments, in_caller, in_file, in_settings]
+        places = [in_input, [variables.get("ANTHROPIC_MODEL")], *on_command_line, in_caller, in_file, in_settings]
     elif "codex-action" in uses:
-        places = [in_input, *in_arguments, in_caller, in_file]
-    else:  # run-gemini-cli writes its `settings` over the repository's file
-        places = [in_input, *in_arguments, in_settings, in_env, in_caller, [] if settings else in_file]
-    return list(filter(None, ([name for name in place if name and isinstance(name, str)] for place in places)))
+        places = [in_input, *on_command_line, in_caller, in_file]
+    else:
+        in_file = [] if settings else in_file  # run-gemini-cli writes its `settings` over that file
+        places = [in_input, *on_command_line, in_settings, _under_model_keys(variables), in_caller, in_file]
+    names = [[each for name in place for each in _expand(name, step)] for place in places]
+    return list(filter(None, names))
 
 
-def _resolve(name: str, workflow: Workflow, job: Job, step: Step) -> list[str]:
-    """Returns the values that the workflow gives to a variable or an expression, or else the name unchanged."""
-    name = _expand(name, _variables(step))
-    values: list[object] = []
+def _expand(name: object, step: Step) -> list[str]:
+    """Returns a name, or each value of a shell variable, since a script may set it in several branches."""
+    names, queue = [], [name.strip()] if name and isinstance(name, str) else []
+    for text in queue:
+        values = []
+        if variable := _SHELL_VARIABLE.fullmatch(text):
+            assigned = [value for key, value in _assignments(step) if key == variable["name"] and value not in queue]
+            given = step.scope.env.get(variable["name"]) or variable["default"]
+            values = assigned or ([given] if given and given not in queue else [])
+        queue += values
+        if not values:
+            names.append(text)
+    return names
+
+
+def _assignments(step: Step) -> list[tuple[str, str]]:
+    return _ASSIGNMENT.findall(_command(step)) if "run" in step.node else []
+
+
+def _resolve(name: str, step: Step) -> list[str]:
+    """Returns a matrix's values, or the fallback of an expression, or else the name unchanged."""
     if found := _MATRIX_VALUE.fullmatch(name):
-        matrix = as_map(job.matrix)
+        matrix = as_map(step.scope.matrix)
         included = [as_map(leg).get(found[1]) for leg in as_list(matrix.get("include"))]
-        values = as_list(matrix.get(found[1])) + included
-    elif found := _INPUT.fullmatch(name):
-        values = [get_defaults(event).get(found[1]) for event in workflow.events.values()]
-    elif found := _FALLBACK.fullmatch(name[:300]):
-        values = [found[1]]
-    return [value for value in values if value and isinstance(value, str)] or list(filter(None, [name]))
+        return [each for each in as_list(matrix.get(found[1])) + included if isinstance(each, str)] or [name]
+    return [found[1] if (found := _FALLBACK.fullmatch(name)) else name]
 
 
-def _expand(text: str, variables: dict[str, str]) -> str:
-    """If the whole text is a variable, returns its value, which may be a variable in turn."""
-    for _ in range(size_limits.CALL_DEPTH):
-        if not (found := _VARIABLE.fullmatch(text.strip())):
-            break
-        text = variables.get(found["env"] or found["shell"]) or found["default"] or text
-    return text.strip()
+def find_pickers(workflow: Workflow, job: Job, step: Step) -> tuple[str, list[Step]]:
+    """Returns the text that may pick the step's model while the workflow runs, and the earlier steps that it is from.
 
-
-def trace_model(workflow: Workflow, job: Job, step: Step) -> tuple[list[str], list[Step]]:
-    """Returns all the text on which the step's model depends, and the earlier steps among it.
-
-    The text is empty if the files say what the model is.
+    Both are empty if the files say what the model is.
     """
-    ranked, arguments = _rank(step), get_strings(get_inputs(step.node))
-    roots = [name for names in ranked for name in names] + [f"${name}" for name in _AGENT_VARIABLES]
-    roots += [found[0] for found in _REFERENCE.finditer(_command(step)) if "model" in found[0].lower()]
-    if not ranked:  # then any of the arguments may hold it
-        roots += [arguments.get(key, "") for key in (*_ARGUMENT_INPUTS, "settings")]
-    texts, pickers = [], []
-    queue, seen = [(text, job, step) for text in roots], set()
-    for text, holder, user in queue:
-        texts.append(text)
-        for reference in _REFERENCE.findall(text):
-            if (key := (reference, id(holder), id(user))) in seen:
-                continue
-            seen.add(key)
-            values, steps = _follow(reference, workflow, holder, user)
-            queue += values + [(_describe_picker(each), holder, each) for each in steps]
-            pickers += steps
-    is_unresolved = any("$" in model for model in _step_models(workflow, job, step))
-    is_open = pickers or is_unresolved or any("||" in text for text in texts)
-    return texts if is_open else [], pickers
+    places = _places(step)
+    if places:
+        is_written = not any("||" in name or "$" in _resolve(name, step)[0] for name in places[0])
+        text = "" if is_written else str(places)
+    else:  # then a step's output among the arguments may hold it
+        arguments = [str(get_inputs(step.node).get(key)) for key in (*_ARGUMENT_INPUTS, "settings")]
+        text = " ".join(re.findall(r"\b(?:steps|needs|env)\.[\w.-]+", " ".join(arguments)))
+    reads_unknown_variable = bool(re.search(r"\benv\.|\$\{?\w", text))
 
-
-def _follow(
-    reference: tuple[str, str, str], workflow: Workflow, job: Job, step: Step
-) -> tuple[list[tuple[str, Job, Step]], list[Step]]:
-    """Returns the values that an expression or a variable refers to, and the steps that may set it."""
-    context, name, output = reference
-    if context == "steps.":
-        return [], [each for each in job.steps if name in each.ids]
-    if context == "needs.":
-        needed = [workflow.jobs[key] for key in workflow.needed_by(job) if name in key.split("/")]
-        return [(str(each.outputs.get(output, each.outputs)), each, step) for each in needed], []
-    if context == "matrix.":
-        return [(str(job.matrix), job, step)], []
-    if context == "inputs.":
-        defaults = [get_defaults(event).get(name) for event in workflow.events.values()]
-        return [(str(step.inputs.get(name) or list(filter(None, defaults))), job, step)], []
-    earlier = job.steps[: job.steps.index(step)] if step in job.steps else []
-    writers = [each for each in earlier if re.search("GITHUB_ENV|exportVariable", str(each.node))]
-    named = [each for each in writers if re.search(rf"\b{name}\b", str(each.node))]
-    is_unset = name not in (*_variables(step), *_AGENT_VARIABLES) and context == "env."
-    return [(step.env.get(name, ""), job, step)], named or (writers if is_unset else [])
-
-
-def _describe_picker(step: Step) -> str:
-    values = get_strings(step.node.get("env")) | get_inputs(step.node)
-    return f"{step.conditions} {step.node.get('run')} {step.node.get('outputs')} {sorted(values.items())}"
+    pickers = []
+    for each in [job, *(workflow.jobs[key] for key in workflow.needed_by(job))]:
+        if each is not job and "needs." in text:
+            text += str(each.outputs)
+        for earlier in reversed(job.steps[: job.steps.index(step)] if each is job else each.steps):
+            # `uses` is left out, so that a new version of an action does not count.
+            script = f"{earlier.node.get('run')} {sorted(get_inputs(earlier.node).items())}"
+            sets_variables = each is job and re.search("GITHUB_ENV|exportVariable", script)
+            is_read = any(f"steps.{step_id}." in text for step_id in earlier.scope.ids)
+            if is_read or (sets_variables and (reads_unknown_variable or "model" in script.lower())):
+                pickers.append(earlier)
+                text += f"{script} {earlier.scope.conditions} {sorted(earlier.scope.env.items())}"
+        if "matrix." in text:
+            text += str(each.scope.matrix)
+    defaults = [value for name, value in sorted(workflow.defaults.items()) if f"inputs.{name}" in text]
+    return text + " ".join(defaults), pickers
 
 
 def describe_launch(step: Step) -> list[object]:
     """Returns what an agent is started with, for comparing. Its prompt and the names of models are left out."""
-    env = {key: value for key, value in step.env.items() if key not in _AGENT_VARIABLES}
+    env = {key: value for key, value in step.scope.env.items() if key not in _AGENT_VARIABLES}
     inputs = _unfilled_inputs(step) | get_inputs(step.node)
     others = {key: value for key, value in inputs.items() if key != "prompt" and not _MODEL_KEY.fullmatch(key)}
     for key in _ARGUMENT_INPUTS:
@@ -166,38 +149,44 @@ def describe_launch(step: Step) -> list[object]:
     if settings or not inputs.get("settings"):  # otherwise it is a file's path
         model, settings_env = as_map(settings.get("model")), as_map(settings.get("env"))
         others["settings"] = settings | {"model": model | {"name": ""}, "env": settings_env | {"ANTHROPIC_MODEL": ""}}
-    return [step.node.get("uses"), step.node.get("run"), env, others]
+    return [
+        step.node.get("uses"),
+        _command(step).split() if "run" in step.node else None,
+        step.scope.matrix,
+        env,
+        others,
+    ]
 
 
 def _command(step: Step) -> str:
     """Returns the step's script, or its action and arguments as one line."""
     arguments = "\n".join(_arguments(step, key) for key in _ARGUMENT_INPUTS)
     lines = f"{step.node.get('run', '')}\n{arguments}".replace("\\\n", " ").split("\n")
-    kept = [line for line in lines if not re.match(r"\s*(#|ci-bench\s)", line)]
+    kept = [line for line in lines if not re.match(r"\s*(#|ci-bench (?!guard))", line)]
     return " ".join([str(step.node["uses"]), *kept]) if "uses" in step.node else "\n".join(kept)
 
 
 def _arguments(step: Step, key: str) -> str:
-    text = _expand(get_strings(get_inputs(step.node)).get(key, ""), step.env)
+    text = get_strings(get_inputs(step.node)).get(key, "")
     return " ".join(map(str, words)) if isinstance(words := _parse_json(text), list) else text
 
 
 def _parse_json(text: object) -> object:
     """Returns None if it is not JSON. Comments are dropped, and an expression outside a string becomes a string."""
-    with suppress(ValueError, RecursionError):
-        return json.loads(
-            _JSON_TOKEN.sub(lambda found: found[1] or (json.dumps(found[2]) if found[2] else ""), str(text))
-        )
-    return None
 
+    def as_json(token: re.Match[str]) -> str:
+        return json.dumps(token["expression"]) if token["expression"] else token["string"] or ""
 
-def _variables(step: Step) -> dict[str, str]:
-    return step.env | dict(_ASSIGNMENT.findall(str(step.node.get("run", ""))))
+    try:
+        return json.loads(_JSON_TOKEN.sub(as_json, str(text)))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _unfilled_inputs(step: Step) -> dict[str, str]:
     """Returns the caller's inputs that the step uses in expressions which cannot be evaluated."""
-    return {name: step.inputs[name] for name in re.findall(r"inputs\.([\w-]+)", str(step.node)) if name in step.inputs}
+    used = re.findall(r"inputs\.([\w-]+)", str(step.node))
+    return {name: value for name, value in step.scope.inputs.items() if name in used}
 
 
 def _under_model_keys(values: YamlMap) -> list[object]:

@@ -83,7 +83,8 @@ def read_diffs(
         recent = by_series[name][-USUAL_RUNS:]
         agent = next((run.agent for run in reversed(recent) if run.agent), None)
         globs = thresholds.rules(name).setup.paths
-        job = JobProfile(name or DEFAULT_SERIES, agent, used_models(recent), globs, is_running=name not in others)
+        rest = [other for other in by_series if other and other != name]
+        job = JobProfile(name or DEFAULT_SERIES, agent, used_models(recent), globs, name not in others, rest)
         diffs[name] = read_diff(change, job)
     return diffs
 

@@ -9,10 +9,9 @@ from ci_bench.github.workflow_file import YamlMap, as_list, as_map
 # Weekdays and leap years repeat after 28 years.
 _CYCLE_START, _CYCLE_DAYS = date(2024, 1, 1), 28 * 365 + 7
 _SHORTEST_MINUTES = 5  # GitHub runs a schedule no more often
-_RANGES = ((0, 59), (0, 23), (1, 31), (1, 12), (0, 6))
-_NAMES = ("", "", "", "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC", "SUN MON TUE WED THU FRI SAT")
+_MONTHS, _WEEKDAYS = "JAN FEB MAR APR MAY JUN JUL AUG SEP OCT NOV DEC", "SUN MON TUE WED THU FRI SAT"
 _PART = re.compile(r"(?:\*|(\d+)(?:-(\d+))?)(?:/(\d+))?")
-_SKIPS_RUNS = re.compile(r"github\.event|\.outputs\b")
+_SKIPS_RUNS = re.compile(r"github\.event|\binputs\.|\.outputs\b")
 _DEFAULT_TYPES = ["opened", "reopened", "synchronize"]  # of a pull request's events
 
 
@@ -55,18 +54,19 @@ def _crons(events: YamlMap) -> set[str]:
 @lru_cache
 def _count_firings(cron: str) -> int:
     """Counts them over a whole cycle. Raises ValueError for an invalid cron."""
-    fields = cron.upper().split()
-    minutes, hours, days, months, weekdays = (_parse_field(*each) for each in zip(fields, _RANGES, _NAMES, strict=True))
-    matches = all if "*" in (fields[2], fields[4]) else any  # if both kinds of day are given, either is enough
-    dates = (_CYCLE_START + timedelta(days=number) for number in range(_CYCLE_DAYS))
-    count = sum(
-        each.month in months and matches((each.day in days, each.isoweekday() % 7 in weekdays)) for each in dates
-    )
-    return count * len(hours) * len({minute // _SHORTEST_MINUTES for minute in minutes})
+    minute, hour, day, month, weekday = cron.upper().split()
+    slots = {each // _SHORTEST_MINUTES for each in _parse_field(minute, 0, 59)}
+    days, months = _parse_field(day, 1, 31), _parse_field(month, 1, 12, _MONTHS)
+    weekdays = _parse_field(weekday, 0, 6, _WEEKDAYS)
+    combine = all if "*" in (day, weekday) else any  # if both kinds of day are given, either is enough
+    cycle = (_CYCLE_START + timedelta(days=number) for number in range(_CYCLE_DAYS))
+    dates = [each for each in cycle if each.month in months]
+    firing_days = sum(combine([each.day in days, each.isoweekday() % 7 in weekdays]) for each in dates)
+    return firing_days * len(_parse_field(hour, 0, 23)) * len(slots)
 
 
-def _parse_field(field: str, bounds: tuple[int, int], names: str) -> set[int]:
-    (lowest, highest), values = bounds, set[int]()
+def _parse_field(field: str, lowest: int, highest: int, names: str = "") -> set[int]:
+    values: set[int] = set()
     for number, name in enumerate(names.split(), lowest):
         field = field.replace(name, str(number))
     for part in field.split(","):

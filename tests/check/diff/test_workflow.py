@@ -71,7 +71,7 @@ def settings(**values):
     [
         workflow(claude("haiku", env={"ANTHROPIC_MODEL": M})),
         workflow(claude("haiku"), env={"ANTHROPIC_MODEL": M}),
-        workflow(claude("haiku")) | {"env": {"ANTHROPIC_MODEL": "${{ env.A }}", "A": M}},
+        workflow(claude("haiku", env={"ANTHROPIC_MODEL": "${{ env.A }}"})) | {"env": {"A": M}},
         workflow(claude(M, env={"ANTHROPIC_MODEL": ""}), env={"ANTHROPIC_MODEL": "haiku", "CLAUDE_MODEL": "haiku"}),
         workflow(use(CLAUDE, {"claude_args": "${{ env.ARGS }}"}), env={"ARGS": f"--model {M}"}),
         workflow(use(CLAUDE, {"model": M}), env={"ANTHROPIC_MODEL": "haiku"}),
