@@ -13,6 +13,7 @@ from tests.check.diff.test_workflow import (
     CLAUDE,
     CODEX,
     GATE,
+    GEMINI,
     NIGHTLY,
     WORKFLOW,
     action,
@@ -206,3 +207,36 @@ def test_an_agent_under_the_guard():
         return workflow({"run": f"ci-bench guard --series bot -- claude -p hi --model {model}"})
 
     assert judge(edit(SONNET), edit(OPUS), "bot", others=["Review/agent"]) == (SONNET, OPUS)
+
+
+def test_a_reusable_workflow_does_not_get_its_callers_variables():
+    def edit(model):
+        caller = {"name": "Review", "env": {"ANTHROPIC_MODEL": model}, "jobs": {"agent": use(f"./{NIGHTLY}")}}
+        return {WORKFLOW: caller, NIGHTLY: workflow(claude(SONNET), on="workflow_call")}
+
+    assert judge(edit(SONNET), edit(OPUS)) == QUIET
+
+
+def test_a_step_that_only_estimates_a_job_does_not_make_it_this_workflows():
+    before, after = (
+        workflow(claude(model), use(GATE, {"mode": "estimate", "series": "a/b"})) for model in (SONNET, OPUS)
+    )
+    assert judge(before, after, "a/b") == QUIET
+
+
+def test_a_new_condition_on_a_needed_job_is_named():
+    before, after = (workflow(claude(SONNET), needs="plan", others={"plan": {"if": text}}) for text in ("a", "b"))
+    assert judge(before, after) == NAMED
+
+
+def test_a_job_that_is_replaced_by_several_is_only_named():
+    after = {"name": "Review", "jobs": {"deep": {"steps": [claude(OPUS)]}, "quick": {"steps": [claude(SONNET)]}}}
+    assert judge(workflow(claude(SONNET)), after) == NAMED
+
+
+def test_the_gemini_actions_settings_replace_the_repositorys():
+    def edit(model):
+        step = use(GEMINI, {"settings": '{"tools": {}}'})
+        return {WORKFLOW: workflow(step), ".gemini/settings.json": {"model": {"name": model}}}
+
+    assert judge(edit("gemini-2.5-flash"), edit("gemini-2.5-pro"), agent="gemini-cli", used="gemini-2.5-flash") == QUIET
