@@ -1,11 +1,4 @@
-"""Judges two sets of runs against each other. This reads no clock and no files.
-
-| Status | When                                                                                    |
-|--------|-----------------------------------------------------------------------------------------|
-| fail   | Success clearly fell; or cost clearly rose, and the ratio reaches `setup.fail_ratio`    |
-| warn   | The label accepts that; cost clearly rose by `setup.warn_ratio`; or it is inconclusive  |
-| pass   | Otherwise                                                                               |
-"""
+"""Judges two sets of runs against each other, by the rule in docs/compare.md. This reads no clock and no files."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -22,7 +15,6 @@ from ci_bench.check.estimator import (
     estimate_success,
     group_by,
     known_value,
-    records_passed,
     shared_tasks,
 )
 from ci_bench.check.pace import RecentMonth
@@ -297,8 +289,6 @@ def _notes_on_runs(before: Sequence[Run], after: Sequence[Run]) -> list[str]:
 def _notes_on_success(before: Sequence[Run], after: Sequence[Run], success: SuccessChange) -> list[str]:
     if success.result == "unknown":
         return ["Success was not compared, since runs do not say how they ended. Record it with `passed`."]
-    if records_passed(before) != records_passed(after):
-        return ["Only one side records `passed`. The other's runs count as passed unless they ended early."]
     if unchecked := _count_on_sides(before, after, lambda run: run.passed is None and run.succeeded):
         return [f"Counted as passed, since they record neither `passed` nor an early end: {unchecked}."]
     return []
