@@ -191,14 +191,11 @@ def warn_of_unread_figures(name: str, titles: Collection[str]) -> None:
 def suggest_job_column(name: str, records: Iterable[Mapping[str, object]]) -> None:
     """For a file that names no job. It lists the columns that hold text, those with the fewest values first."""
     values: dict[str, set[str]] = {}
-    records = list(records)
     for record in records:
         for title, value in record.items():
-            if known_field(title)[0] in (None, "task", "agent") and isinstance(value, str) and value[:1].isalpha():
+            if known_field(title)[0] in (None, "agent") and isinstance(value, str) and value[:1].isalpha():
                 values.setdefault(title, set()).add(value)
     titles = sorted(values, key=lambda title: (len(values[title]) == 1, len(values[title])))
-    # A table with a task for each row is one side of a comparison.
-    titles = [title for title in titles if known_field(title)[0] != "task" or len(values[title]) < len(records)]
     if titles:
         log.info(
             "%s names no job, so its runs share one baseline. If %s does, map it with `fields: {job: NAME}` in "

@@ -13,6 +13,7 @@ from ci_bench.check.output import junit, markdown
 from ci_bench.check.suites import mann_whitney_z
 from ci_bench.compare.comparison import compare
 from ci_bench.config.thresholds import SetupRule
+from ci_bench.core.run import METRICS
 from tests.support.data import DAY, ordinary, run, scaled, thresholds, write_lines
 
 
@@ -92,6 +93,11 @@ def test_a_suite_fails_on_a_fall_that_chance_gives_under_once_in_a_hundred(failu
 def test_a_suite_fails_when_its_few_expensive_tasks_raise_the_bill():
     baseline, risen = tasks(1, repeats=5), scaled(tasks(2), lambda task: 2.5 if task >= 7 else 0.9)
     assert compare(baseline, risen, SetupRule()).status == judge(risen, baseline, suite=True).status == "fail"
+
+
+def test_a_job_that_no_z_score_can_fail_only_warns_when_success_fell():
+    rules = thresholds("metrics:\n" + "".join(f"  {name}: {{fail_z: null}}\n" for name in METRICS))
+    assert judge(unfinished(8, 12), ordinary(60, outcome="ok"), rules, suite=True).suite[-1].status == "warn"
 
 
 def test_a_suite_may_fail_as_often_as_its_baseline():

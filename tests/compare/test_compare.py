@@ -122,6 +122,14 @@ def test_prices_are_not_advised_for_a_run_without_tokens():
     assert "unpriced" in note and "prices" not in note
 
 
+def test_many_stopped_runs_are_not_a_saving():
+    stopped = [structs.replace(each, stopped_by="guard") for each in tasks(0.5)]
+    found = judged(stopped[:6] + tasks(0.5)[6:])
+    assert (found.status, found.cost.result) == ("warn", "inconclusive")
+    cases = ElementTree.fromstring(output.junit(found)).iter("testcase")
+    assert [case.get("name") for case in cases if case.find("skipped") is not None] == ["cost"]
+
+
 def test_an_incomplete_trial_does_not_pass():
     found = judged([each.with_note("trial_incomplete") for each in tasks(0.5)])
     assert found.status == "warn" and found.verdict.endswith("; the trial is incomplete")
@@ -140,7 +148,7 @@ def test_session_files_are_paired_by_their_names(cli):
 
 
 def test_a_table_with_only_costs_has_no_success_rate(cli):
-    Path("a.csv").write_text("task,cost_usd\nx,1\ny,2\nz,3\n", encoding="utf-8")
+    Path("a.csv").write_text("task,cost_usd\nx,1\nx,2\nz,3\n", encoding="utf-8")
     printed = cli("compare", "a.csv", "a.csv", "--json")
     assert printed.json["success"]["before"] is None and printed.json["cost_per_success"]["after"] is None
     assert printed.err == ""
@@ -185,6 +193,7 @@ def test_split_at_counts_the_change_for_a_whole_month(cli):
     found = cli("compare", "--split-at", runs[40].date.isoformat(), "--baseline", history, "--json", status=1).json
     assert (found["paired"], found["runs"]) == (False, {"before": 40, "after": 10})
     assert (found["cost"]["ratio"], found["monthly_usd"]) == pytest.approx((2, 33))
+    assert found["monthly_usd_low"] < 33 < found["monthly_usd_high"]
     assert "lack of a date: 1 run" in found["notes"][0]
 
 
