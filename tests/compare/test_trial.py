@@ -112,6 +112,19 @@ def test_only_what_is_new_or_edited_is_paid_for_again(trial):
     assert "sesame" not in stored and "Do a" not in stored
 
 
+def test_a_task_with_an_edited_check_is_run_again(trial):
+    for check, success in [("true", 1), ("false", 0)]:
+        trial.write(check=check)
+        assert trial.run().json["success"]["after"] == success
+
+
+def test_the_agent_does_not_get_the_historys_token(trial, monkeypatch):
+    monkeypatch.setenv("CI_BENCH_BASELINE_TOKEN", "sesame")
+    trial.write()
+    trial.run()
+    assert "sesame" not in trial.starts()[0]["environ"].values()
+
+
 def test_a_new_commit_is_a_new_trial_with_a_whole_budget(trial):
     trial.write("ab")
     for text in ("two", "three"):
@@ -265,6 +278,11 @@ def test_a_spent_budget_starts_no_run_and_a_higher_one_pays_only_for_the_rest(tr
     assert (report["status"], len(trial.starts())) == ("pass", 6)
 
 
+def test_a_budget_that_is_spent_exactly_starts_no_run(trial):
+    trial.write("ab")
+    assert trial.run(usd=0.06).json["status"] == "warn" and len(trial.starts()) == 2
+
+
 def test_a_cap_stops_one_run_and_the_trial_goes_on(trial):
     Path("thresholds.yaml").write_text("guard: {max_usd: 0.1}", encoding="utf-8")
     trial.write(before={"run": f"{HANG} --calls 4"}, check="true")
@@ -344,6 +362,14 @@ def test_after_a_signal_the_agent_is_stopped_and_its_spend_is_kept(trial, tmp_pa
 
     monkeypatch.setenv("FIXED", "1")
     assert "has spent $0.15" in trial.run().json["notes"][0] and trial.order()[4:] == ["b before"]
+
+
+def test_a_run_is_ended_and_counted_if_its_supervisor_is_killed(trial, tmp_path):
+    trial.write(run=f"{AGENT}; echo $$ >{tmp_path}/waiting; kill -KILL $PPID; exec sleep 100 >/dev/null")
+    assert "was killed" in trial.run(status=2).err
+    survivor = find_process(*lines(tmp_path / "waiting"))
+    assert not (survivor and survivor.is_alive)
+    assert json.loads((trial.out / "attempts.json").read_bytes())[0]["usd"] == 0.03
 
 
 def test_with_no_finished_pair_there_is_no_verdict(trial):
