@@ -45,7 +45,9 @@ class TrialFile(Struct, frozen=True, kw_only=True):
 
 def read_trial_file(path: Path) -> TrialFile:
     with files.open_bytes(path) as file:
-        content = file.read()
+        content = file.read(size_limits.TRIAL_BYTES + 1)
+    if len(content) > size_limits.TRIAL_BYTES:
+        raise InputError(f"{path}: larger than the limit of {size_limits.TRIAL_BYTES // size_limits.MIB} MiB")
     trial = parse_yaml(content, str(path), TrialFile, InputError)
     trial = structs.replace(trial, tasks=[structs.replace(task, name=clean_name(task.name)) for task in trial.tasks])
     try:

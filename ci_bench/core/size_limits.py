@@ -18,6 +18,7 @@ LINE_CHARS = 64 * MIB
 DAMAGED_RECORDS = 500  # within one long line or document
 RUN_INPUT_CHARS = MIB
 THRESHOLDS_BYTES = MIB // 4
+TRIAL_BYTES = 4 * MIB
 TRIAL_TEXT_BYTES = 120_000  # Linux passes at most 128 KiB in one variable or argument
 THRESHOLDS_FILES = 10  # in one chain of `extends`
 SETUP_FILE_BYTES = MIB  # the most that GitHub's API returns inline

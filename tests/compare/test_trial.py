@@ -388,6 +388,7 @@ TASK = "tasks: [{name: a, prompt: b}]\n"
     [
         ("", "the file lacks `before`"),
         (SIDES, "the file lacks `tasks`"),
+        pytest.param(SIDES + TASK + "#" * 2**22, "larger than the limit of 4 MiB", id="large"),
         (SIDES + "tasks: []", "`tasks` is empty"),
         (SIDES + TASK + "run: b", "`run` is given twice"),
         (SIDES + "tasks: [{name: a, prompt: b, chek: c}]", "did you mean `check`"),
