@@ -49,7 +49,8 @@ def raise_limits(
     repriced = _reprice_baseline(_changes_to_allow_for(run, setup), rules, max)
     accepted = setups_of(run, earlier)
     rescaled = rescale(earlier.baseline, accepted, earlier.baseline, rules, "high")
-    raised = [_raise_to_baseline(run, metrics, each, rules, "setup") for each in (repriced, rescaled) if each]
+    baselines = repriced, rescaled, _allow_more_work_at_lower_price(setup, rules)
+    raised = [_raise_to_baseline(run, metrics, each, rules, "setup") for each in baselines if each]
     if any(raised):
         notes.append("The limits allow for the change in setup, so this run is judged only on its own work.")
     if trend := _find_size_trend(run, earlier.baseline):
@@ -143,6 +144,16 @@ def _reprice_baseline(changes: list[SetupChange], rules: Rules, pick: Callable[[
         factors[metric] = pick(explained, stepped)
     before = min((each.split.before for each in changes), key=len)
     return [scale_run(run, factors) for run in before]
+
+
+def _allow_more_work_at_lower_price(setup: JudgedChanges, rules: Rules) -> list[Run]:
+    """Returns the runs from before a switch to a lower-priced model, at the top of its likely range."""
+    for change, finding in setup:
+        if finding.price_ratio and finding.price_ratio < 1 and finding.ratio_high:
+            work = dict.fromkeys(rules.metrics, finding.ratio_high / change.ratio)
+            factors = work | dict.fromkeys(change.factors, min(finding.ratio_high, 1))  # those are the costs
+            return [scale_run(run, factors) for run in change.split.before]
+    return []
 
 
 def _clear_explained_falls(run: Run, metrics: MetricResults, baseline: list[Run], rules: Rules) -> None:

@@ -105,7 +105,7 @@ class SetupFinding(Struct, kw_only=True):
     accepted: bool = False
     overlaps: bool = False  # another finding counts the same dollars
     is_lasting: bool = True  # if not, only this run has shown it
-    per_run: DiffEffect | None = None  # what the history will hold, if the label accepts the diff
+    per_run: DiffEffect | None = None  # what the history will hold, if the label accepts a diff or a new model
 
     @property
     def is_from_this_change(self) -> bool:

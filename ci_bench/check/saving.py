@@ -7,7 +7,7 @@ from msgspec import structs
 from ci_bench.check import notes
 from ci_bench.check.inputs import CheckInputs
 from ci_bench.check.label import runs_to_store
-from ci_bench.check.report import Report, all_setup_findings
+from ci_bench.check.report import Report
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import find_thresholds
 from ci_bench.config.thresholds import Thresholds
@@ -32,7 +32,9 @@ def save_judged(
 
 def _save_accepted_diffs(report: Report, inputs: CheckInputs, history: History, place: Place) -> list[str]:
     """Marks each job's latest stored run, so that an acceptance counts as no run and no spend."""
-    effects = {each.series: each.per_run for each in all_setup_findings(report) if each.accepted and each.per_run}
+    findings = [(run.run.series, each) for run in report.runs for each in reversed(run.setup)]  # so a diff wins
+    findings += [(each.series, each) for each in report.setup]
+    effects = {series: each.per_run for series, each in findings if each.accepted and each.per_run}
     if not effects:
         return []
     if place.may_be_fork:

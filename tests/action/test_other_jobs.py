@@ -149,3 +149,12 @@ def test_a_workflow_whose_file_is_renamed_is_still_priced(job, model, exit):
     after = tree(model)
     after[".github/workflows/tidy.yml"] = after.pop(NIGHTLY)
     assert other_jobs(job(after, run=session(), exit=exit)) == [("Nightly/agent", "fail")] * exit
+
+
+def test_a_switch_that_only_the_run_shows_is_accepted_with_its_range(job, github, action):
+    github.add_label(1)
+    job(tree(**{".claude/hooks/pick-model.sh": "x"}), run=session(model=OPUS))
+    merged = [
+        action("schedule", {"schedule": "x"}, run=session(model=OPUS, calls=25), alerts="issue") for _ in range(4)
+    ]
+    assert [each.outputs["status"] for each in merged] == ["pass"] * 4 and not github.issues

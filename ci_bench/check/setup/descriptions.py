@@ -17,6 +17,7 @@ from ci_bench.check.setup.comparison import (
 )
 from ci_bench.check.setup.repricing import HOW_TO_MEASURE, PricedDiff, bill_range, describe_likely_bill
 from ci_bench.core.figures import format_effect, format_more_or_less, format_usd
+from ci_bench.core.run import DiffEffect
 from ci_bench.core.text import code, counted
 
 _MIN_RUNS_TO_COMPARE = 3  # since a switch; with fewer, a trial answers sooner
@@ -59,12 +60,13 @@ def describe_change(
     low, high = _likely_range(change)
     monthly_usd = month.extra_usd(change.ratio, change.split.since) if change.is_confirmed else None
     text, advice = _describe_change(change, monthly_usd)
+    new_model = change.differences.model[1] if change.differences.model and _is_model_switch(change) else None
     return SetupFinding(
         kind=change.kind,
         ratio=change.ratio,
         ratio_low=low,
         ratio_high=high,
-        price_ratio=change.ratio if _is_model_switch(change) else None,
+        price_ratio=change.ratio if new_model else None,
         usd_per_month=month.usd,
         monthly_usd=monthly_usd,
         status=status,
@@ -75,6 +77,7 @@ def describe_change(
         accepted=accepted,
         overlaps=overlaps,
         is_lasting=change.is_lasting,
+        per_run=DiffEffect(ratio=change.ratio, low=low, high=high, model=new_model) if new_model else None,
     )
 
 

@@ -180,3 +180,9 @@ def test_one_runs_oddity_does_not_raise_its_limit():
 @pytest.mark.parametrize("last", [{"calls": 100}, {"calls": 75, "same_result": CallStreak("Bash", 9, 9)}])
 def test_a_step_raises_no_limit_for_a_runaway(last):
     assert in_turn(STEADY, unrelated(1, calls=75), unrelated(2, calls=75), unrelated(3, **last))[-1].status == "fail"
+
+
+@pytest.mark.parametrize("place", [{}, {"pull_request": 1, "changes_setup": False}], ids=str)
+@pytest.mark.parametrize(("calls", "status"), [(42, "pass"), (90, "fail")], ids=["within the range", "a runaway"])
+def test_a_model_at_a_lower_price_may_need_more_tokens(place, calls, status):
+    assert judge([work(model=HAIKU, calls=calls, **place)], series(spread=0.15)).status == status
