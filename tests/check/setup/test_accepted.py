@@ -6,13 +6,17 @@ import pytest
 from msgspec import structs
 
 from ci_bench.check.baseline import build_pool
+from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.judge import judge
+from ci_bench.check.prices import PriceList
+from ci_bench.check.setup.accepted import effect_on_run
+from ci_bench.check.setup.repricing import bill_range, price_diff
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.run import DiffEffect, Run
 from ci_bench.guard.prepare import learned_limits
 from ci_bench.history.ledger import plan_changes
 from ci_bench.history.run_lines import decode, encode
-from tests.support.work import NOW, OPUS, in_turn, series, then, work
+from tests.support.work import HAIKU, NOW, OPUS, in_turn, series, then, work
 
 SWITCH = DiffEffect(ratio=1.67, low=0.58, high=2.25, model=OPUS, pull_request=1)
 GROWTH = DiffEffect(ratio=1.7, low=1.7, high=1.7, added_tokens=40_000, pull_request=1)
@@ -110,3 +114,9 @@ def test_the_guard_allows_for_the_top_of_the_range():
     *history, latest = series(spread=0.5)
     with_it = stop_limit([*history, latest.with_accepted_diffs([SWITCH])])
     assert with_it == pytest.approx(SWITCH.high * stop_limit([*history, latest]), rel=0.02)
+
+
+def test_what_is_stored_has_the_alias_and_leaves_out_the_schedule():
+    diff = SetupDiff(model=ModelSwitch(HAIKU, "opus", "a.yml"), runs_ratio=24)
+    effect = effect_on_run(price_diff(diff, series(model=HAIKU), PriceList({}, NOW)))
+    assert effect.model == "opus" and (effect.low, effect.high) == pytest.approx(bill_range(effect.ratio))
