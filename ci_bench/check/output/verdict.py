@@ -97,6 +97,8 @@ def verdict_with_other_jobs(report: Report) -> str:
     clause = _total_clause(findings) if len(findings) > 1 else f"in another job, {_setup_clause(findings)}"
     opening, about_runs = _diff_opening(report.setup), report.verdict.partition(" — ")[0]
     if report.status == "fail" or opening in (None, about_runs):
+        if own and (own_clause := _setup_clause(list(own.values()))) in report.verdict:
+            return report.verdict.replace(own_clause, clause)
         return append_clause(report.verdict, clause)
     return _join([f"{opening} — {clause}", *([] if about_runs.startswith(_NORMAL) else [about_runs])])
 

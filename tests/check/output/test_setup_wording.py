@@ -239,3 +239,9 @@ def test_a_fall_in_success_warns_even_outside_a_suite(unfinished, status):
     runs = [work(f"run-{n}", model=HAIKU, outcome="max_turns" if n < unfinished else "ok") for n in range(12)]
     report = judge(runs, series(60, outcome="ok"))
     assert report.status == status and report.verdict.startswith("Success fell") == (status == "warn")
+
+
+def test_the_total_takes_the_place_of_the_runs_own_job_in_the_verdict():
+    report = judge([work(pull_request=1)], RUNS, diffs={"review": SetupDiff(model=switch(OPUS))})
+    report.setup = [job_finding("nightly", 100, 1.14, "pass")]
+    assert verdict_with_other_jobs(report).startswith("Outlier — the bill of 2 jobs is likely to change by")
