@@ -66,8 +66,8 @@ def _refuse_dropped_text(content: bytes) -> None:
     """YAML silently drops the `!` of `! grep -q TODO x`, and the number of `Fix issue #12`."""
     for event in yaml.parse(content, yaml.SafeLoader):
         if isinstance(event, yaml.ScalarEvent) and isinstance(end := event.end_mark, yaml.Mark):
-            rest = (end.buffer or "")[end.pointer : end.pointer + 3]
-            if (event.tag or "").startswith("!") or (not event.style and re.fullmatch(r" #\d", rest)):
+            rest = (end.buffer or "")[end.pointer :]
+            if (event.tag or "").startswith("!") or (not event.style and re.match(r" #\d", rest)):
                 raise ValueError(f"line {end.line + 1}: put quotes around a value that starts with ! or holds a #")
 
 
