@@ -190,6 +190,7 @@ def _run_watcher(settings_path: Path) -> None:
     while settings_path.exists() and (settings.runner is None or settings.runner.is_alive):
         watch.poll()
         time.sleep(POLL_SECONDS)
+    time.sleep(POLL_SECONDS)  # the settings may have been the first file of the folder to go
     if record_path.exists():  # otherwise the job's folder is being removed, and must not be created again
         watch.end()
 

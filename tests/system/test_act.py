@@ -91,7 +91,7 @@ def test_changes_to_the_setup(act, github, tmp_path):
 
     # claude-code-action leaves no session when its workflow has changed.
     switched, comment = review(2, tree(), tree(OPUS), "")
-    assert not switched.green and "+67%" in comment and "ci-bench-accept" in comment
+    assert not switched.green and "67% more per token" in comment and "ci-bench-accept" in comment
     github.add_label(2)
     accepted, comment = review(2, tree(), tree(OPUS), transcript(2, OPUS))
     assert accepted.green and "Increase accepted" in comment
@@ -101,11 +101,12 @@ def test_changes_to_the_setup(act, github, tmp_path):
     assert unrelated.green and unrelated.outputs["status"] == "pass" and "accepted on pull request 2" in comment
     assert "Cause:" not in comment and not github.issues
 
-    for number in (4, 5):
-        upgraded, comment = review(number, merged, merged | {"a.py": ""}, transcript(number, OPUS, "2.2.0", False))
-        [issue] = github.issues
-        assert upgraded.green and "not from this pull request" in comment
-        assert issue["state"] == "open" and "Cache hits fell" in issue["body"] and "`2.2.0`" in issue["body"]
+    once, comment = review(4, merged, merged | {"a.py": ""}, transcript(4, OPUS, "2.2.0", False))
+    assert once.green and "this run only" in comment and not github.issues
+    twice, comment = review(5, merged, merged | {"a.py": ""}, transcript(5, OPUS, "2.2.0", False))
+    [issue] = github.issues
+    assert twice.green and "not from this pull request" in comment
+    assert issue["state"] == "open" and "Cache hits fell" in issue["body"] and "`2.2.0`" in issue["body"]
     assert review(6, merged, merged | {"a.py": ""}, transcript(6, OPUS, "2.2.1"))[0].green
     assert [each["state"] for each in github.issues] == ["closed"]
     used = {

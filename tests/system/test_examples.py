@@ -297,7 +297,7 @@ def test_a_trial_is_compared_after_it_fails_or_spends_its_budget(example, github
     done = example(workflow, labelled("ci-bench-trial"))
     [comment] = (each["body"] for each in github.comments[7])
     assert done.jobs == {"trial": "success", "compare": result}
-    assert f"paired on {tasks} task" in comment and "cost +200%" in comment and "100% after" in comment
+    assert f"paired on {tasks} task" in comment and "200% more" in comment and "100% after" in comment
 
 
 def test_an_import_goes_on_where_it_stopped_and_the_first_check_has_its_baseline(example, github, tmp_path):
