@@ -192,7 +192,7 @@ def estimate_success(before: Sequence[Run], after: Sequence[Run], significance: 
     `significance` is one-sided, so its default agrees with the interval.
     """
     samples = _find_samples(before, after)
-    can_compare = _has_results(before) or any(run.ended_early or run.outcome == "max_turns" for run in after)
+    can_compare = _has_results(before) or any(run.is_unfinished for run in after)
     old = _success_rate(samples.before, samples.paired) if can_compare else None
     new = _success_rate(samples.after, samples.paired) if _has_results(after) else None
     if old is None or new is None:

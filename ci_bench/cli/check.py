@@ -1,7 +1,6 @@
 """The `check` command."""
 
 import logging
-import os
 from contextlib import ExitStack
 from datetime import datetime
 from pathlib import Path
@@ -35,13 +34,8 @@ class _CheckCommand(Command):
             return super().parse_args(ctx, list(args))  # click empties the list that it is given
         except click.UsageError as error:
             typed = {option.name: Path(values[-1]) for option, values in self.typed_values(args).items()}
-            _output_files(typed.get("junit"), typed.get("summary")).write_error(error.format_message())
+            options.make_output_files(typed.get("junit"), typed.get("summary")).write_error(error.format_message())
             raise
-
-
-def _output_files(junit: Path | None, summary: Path | None) -> OutputFiles:
-    is_job_summary = str(summary) == os.environ.get("GITHUB_STEP_SUMMARY")
-    return OutputFiles(junit=junit, summary=summary, summary_is_shared=is_job_summary)
 
 
 def _label(accept: bool, accepted_at: datetime | None) -> Label:
@@ -73,12 +67,7 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
     ),
 )
 @click.option("--save", is_flag=True, help="Add the runs, with their result, and an accepted diff to the history.")
-@options.group(
-    "output_files",
-    _output_files,
-    click.option("--junit", type=options.FILE, help="Write JUnit XML here."),
-    click.option("--summary", type=options.FILE, help="Write the Markdown summary here."),
-)
+@options.output_files
 @click.option(
     "--on-error",
     type=click.Choice(["fail", "warn"], case_sensitive=False),

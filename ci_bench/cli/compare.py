@@ -1,10 +1,8 @@
 """The `compare` command, and the options and the ending that `trial` shares with it."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from pathlib import Path
 from typing import NoReturn
 
 import click
@@ -35,18 +33,12 @@ class VerdictOptions(Struct, frozen=True):
     series: str | None
     repository: str | None
     accept: bool
-    junit: Path | None
-    summary: Path | None
+    output_files: OutputFiles
     as_json: bool
 
     @property
     def place(self) -> Place:
         return Place(series=self.series, repository=self.repository)
-
-    @property
-    def output_files(self) -> OutputFiles:
-        is_job_summary = str(self.summary) == os.environ.get("GITHUB_STEP_SUMMARY")
-        return OutputFiles(junit=self.junit, summary=self.summary, summary_is_shared=is_job_summary)
 
     def load_thresholds(self) -> Thresholds:
         return resolve_thresholds(options.thresholds_at_ref(self.thresholds, self.thresholds_ref)).thresholds
@@ -89,8 +81,7 @@ verdict_options = options.group(
     click.option("--series", metavar="NAME", help="The job in the history, whose pace gives the dollars a month."),
     options.repository,
     click.option("--accept", is_flag=True, help="Accept a failure, as the Action's label does."),
-    click.option("--junit", type=options.FILE, help="Write JUnit XML here."),
-    click.option("--summary", type=options.FILE, help="Write the Markdown summary here."),
+    options.output_files,
     options.as_json,
 )
 

@@ -30,6 +30,7 @@ from ci_bench.reading.sources import SessionFiles
 
 if TYPE_CHECKING:
     from ci_bench.check.diff.read import OpenChange
+    from ci_bench.check.output.files import OutputFiles
 
 T = TypeVar("T")
 Function = Callable[..., None]
@@ -203,6 +204,21 @@ diff = group(
     _make_change_opener,
     click.option("--diff", metavar="BASE..HEAD", help="The change, in the git repository of the working directory."),
     click.option("--workflow", metavar="PATH", help="The file in it that runs the agent.  [default: every workflow]"),
+)
+
+
+def make_output_files(junit: Path | None, summary: Path | None) -> "OutputFiles":
+    from ci_bench.check.output.files import OutputFiles
+
+    is_job_summary = str(summary) == os.environ.get("GITHUB_STEP_SUMMARY")
+    return OutputFiles(junit=junit, summary=summary, summary_is_shared=is_job_summary)
+
+
+output_files = group(
+    "output_files",
+    make_output_files,
+    click.option("--junit", type=FILE, help="Write JUnit XML here."),
+    click.option("--summary", type=FILE, help="Write the Markdown summary here."),
 )
 
 

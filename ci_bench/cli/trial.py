@@ -42,7 +42,7 @@ def command(file: Path, max_usd: float, repeats: int, output: Path | None, verdi
         # What would keep the verdict from being shown must fail before anything is paid.
         with options.history_at(verdict.baseline) as history:
             read_month(history, verdict.place, thresholds, [])
-        for path in filter(None, (verdict.junit, verdict.summary)):
+        for path in filter(None, (verdict.output_files.junit, verdict.output_files.summary)):
             files.write_output(path, "", append=True)
         before, after = trial.run()
         comparison = verdict.compare(before, after, thresholds, trial.notes())

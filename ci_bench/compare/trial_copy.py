@@ -8,9 +8,10 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from ci_bench.check.diff.local import run_git
 from ci_bench.compare.trial_file import SHELL
 from ci_bench.core.errors import InputError
-from ci_bench.core.text import clean, code
+from ci_bench.core.text import code
 
 MARKER = "CI_BENCH_TRIAL"  # holds a run's scratch folder, and so identifies its processes
 _PREFIX = "ci-bench-trial-"
@@ -71,13 +72,7 @@ class Checkout:
 
 
 def _git(*arguments: str, check: bool = True) -> str:
-    try:
-        done = subprocess.run(["git", *arguments], stdin=subprocess.DEVNULL, capture_output=True)
-    except OSError:
-        raise InputError("git cannot be run; install git 2.31 or later") from None
-    if done.returncode and check:
-        raise InputError(f"start the trial in a git checkout; git says: {clean(os.fsdecode(done.stderr), 300)}")
-    return "" if done.returncode else os.fsdecode(done.stdout).removesuffix("\n")
+    return os.fsdecode(run_git(*arguments, check=check, problem="start the trial in a git checkout")).removesuffix("\n")
 
 
 def _find_object(name: str) -> str:

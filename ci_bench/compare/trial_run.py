@@ -205,10 +205,7 @@ def measure_spend(
 def end_survivors(scratch: Path) -> None:
     """Ends what is left of a run whose supervisor may have been killed."""
     survivors = [each for each in all_processes() if each.read_environ(MARKER) == {MARKER: str(scratch)}]
-    termination = Termination(survivors, is_agent=True)
-    while not termination.is_done:
-        time.sleep(POLL_SECONDS)
-        termination.advance()
+    Termination(survivors, is_agent=True).wait(POLL_SECONDS)
 
 
 def last_to_end(sessions: Sequence[Run]) -> Run:

@@ -279,11 +279,15 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         return self.outcome in ("error", "incomplete") or self.stopped_by is not None
 
     @property
+    def is_unfinished(self) -> bool:
+        return self.ended_early or self.outcome == "max_turns"
+
+    @property
     def succeeded(self) -> bool:
         """The team's own test decides. Without one, a run has succeeded unless it is known not to have finished."""
         if self.passed is not None:
             return self.passed
-        return not self.ended_early and self.outcome != "max_turns"
+        return not self.is_unfinished
 
     @property
     def was_stopped_by_guard(self) -> bool:

@@ -84,6 +84,11 @@ class Termination:
         elif time.monotonic() - self._sent_at > (_IN_FLIGHT_SECONDS if has_spent_more else _GRACE_SECONDS):
             self._send_next_signal()
 
+    def wait(self, poll_seconds: float) -> None:
+        while not self.is_done:
+            time.sleep(poll_seconds)
+            self.advance()
+
     def _begin(self, processes: Iterable[Process], is_agent: bool) -> None:
         """On SIGINT an agent writes its totals and ends its tools. On SIGTERM, Claude Code writes no totals."""
         self._targets = set(processes)

@@ -83,10 +83,7 @@ def _clean_up_after_stop(child: "_WrappedCommand", watch: Watch, job: JobProcess
             break
         earlier &= running
     watch.wait_for_stops()
-    leftovers = Termination(job.find(), is_agent=False)
-    while not leftovers.is_done:
-        time.sleep(POLL_SECONDS)
-        leftovers.advance()
+    Termination(job.find(), is_agent=False).wait(POLL_SECONDS)
 
 
 class _WrappedCommand:

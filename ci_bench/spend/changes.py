@@ -61,6 +61,8 @@ _MIN_STEP_Z = 4.5  # high, because the best of many possible splits always looks
 _MAX_NOISE_MULTIPLE = 3  # one extreme run counts as this far from its neighbours at most
 _MIN_POINTS_FOR_Z = 5  # after a step, before their mean is tested
 
+_MIN_RATIO_AS_TIMES = 1.95  # from here on, a size is given as "2.0 times" and not in percent
+
 
 class CostChange(Struct, kw_only=True):
     """A lasting change in what a job's run costs."""
@@ -360,7 +362,7 @@ def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
 
 def describe_ratio(ratio: float) -> str:
     """Returns, for example, `2.2 times as expensive`, `30% more expensive` or `40% cheaper`."""
-    if ratio >= 1.95:
+    if ratio >= _MIN_RATIO_AS_TIMES:
         return f"{ratio:,.1f} times as expensive"
     return f"{abs(ratio - 1):.0%} {'more expensive' if ratio > 1 else 'cheaper'}"
 
@@ -369,9 +371,9 @@ def describe_size(size: RatioEstimate) -> str:
     """Returns the ratio with its interval, in the same unit."""
     if size.low is None or size.high is None:
         return f"{describe_ratio(size.ratio)} (too few runs for an interval)"
-    interval = (
-        f"{size.low:,.1f}× to {size.high:,.1f}×" if size.ratio >= 1.95 else format_change_range(size.low, size.high)
-    )
+    interval = format_change_range(size.low, size.high)
+    if size.ratio >= _MIN_RATIO_AS_TIMES:
+        interval = f"{size.low:,.1f}× to {size.high:,.1f}×"
     return f"{describe_ratio(size.ratio)} (90% interval {interval})"
 
 

@@ -32,7 +32,7 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
 def local_committed_files(ref: str) -> CommittedFiles:
     """Returns the repository's files, with the working tree as the pull request and `ref` as its base."""
     base = _resolve_commit(ref, "--thresholds-ref")
-    root = Path(os.fsdecode(_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
+    root = Path(os.fsdecode(run_git("rev-parse", "--show-toplevel").rstrip(b"\n")))
 
     @cache
     def file_at(path: str, commit: str) -> bytes | None:
@@ -45,8 +45,8 @@ def local_committed_files(ref: str) -> CommittedFiles:
 
 
 def _resolve_commit(name: str, option: str = "--diff") -> str:
-    _git("rev-parse", "--git-dir")
-    found = _git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
+    run_git("rev-parse", "--git-dir")
+    found = run_git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{name}^{{commit}}", check=False)
     if not re.fullmatch(rb"[0-9a-f]+\n", found):
         raise InputError(f"{option}: git knows no commit {code(name)}; in a shallow clone, fetch it first")
     return found.decode().strip()
@@ -54,29 +54,31 @@ def _resolve_commit(name: str, option: str = "--diff") -> str:
 
 def _merge_base(base: str, head: str) -> str:
     """Falls back to `base`, since a shallow clone may not show where the two diverged."""
-    return _git("merge-base", base, head, check=False).decode().strip() or base
+    return run_git("merge-base", base, head, check=False).decode().strip() or base
 
 
 def _list_paths(command: str, *arguments: str) -> list[str]:
-    return _git(command, "-z", "--name-only", *arguments).decode(errors="replace").split("\0")[:-1]
+    return run_git(command, "-z", "--name-only", *arguments).decode(errors="replace").split("\0")[:-1]
 
 
 def _file_at(commit: str, path: str) -> bytes | None:
-    header = _git("cat-file", "--batch-check", "--follow-symlinks", input=f"{commit}:{path}\n".encode())
+    header = run_git("cat-file", "--batch-check", "--follow-symlinks", input=f"{commit}:{path}\n".encode())
     blob = re.fullmatch(rb"([0-9a-f]+) blob (\d+)\n", header)
     if blob is None:
         return None
     if int(blob[2]) > size_limits.SETUP_FILE_BYTES:
         raise UnreadableFile(path)
-    return _git("cat-file", "blob", blob[1].decode())
+    return run_git("cat-file", "blob", blob[1].decode())
 
 
-def _git(*arguments: str, input: bytes = b"", check: bool = True) -> bytes:
-    """Runs a plumbing command. Those run none of the filters or diff programs that a repository can configure."""
+def run_git(
+    *arguments: str, input: bytes = b"", check: bool = True, problem: str = "the repository cannot be read"
+) -> bytes:
+    """A diff is read with plumbing commands only, which run no filter or program that a repository configures."""
     try:
         process = subprocess.run(["git", *arguments], input=input, capture_output=True)
     except (OSError, ValueError) as error:
         raise InputError(f"git cannot be run ({type(error).__name__}); install git 2.31 or later") from None
     if process.returncode and check:
-        raise InputError(f"the repository cannot be read: {clean(process.stderr.decode(errors='replace'), 300)}")
+        raise InputError(f"{problem}: {clean(process.stderr.decode(errors='replace'), 300)}")
     return process.stdout

@@ -87,7 +87,7 @@ class PricedDiff(Struct, kw_only=True):
         if diff.added_tokens:
             tokens = f"about {figures.format_estimate(abs(diff.added_tokens))} tokens"
             if self.tokens_ratio and (diff.model or diff.may_switch_model or actions):
-                tokens += f" ({figures.format_change_range(self.tokens_ratio, self.tokens_ratio)} in cost)"
+                tokens += f" ({figures.format_change(self.tokens_ratio)} in cost)"
             change = f"adds {tokens} to" if diff.added_tokens > 0 else f"takes {tokens} off"
             actions.append(f"{change} every run of {job}")
         if diff.model:
