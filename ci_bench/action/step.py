@@ -11,7 +11,6 @@ from pathlib import Path
 from msgspec import structs
 
 from ci_bench.action import outputs
-from ci_bench.action.compare import judge_sides
 from ci_bench.action.earlier_steps import EarlierSteps
 from ci_bench.action.inputs import ActionInputs
 from ci_bench.action.outputs import CANCELLED
@@ -26,7 +25,6 @@ from ci_bench.check.output.wording import NOT_ENFORCED, accept_by_label, accept_
 from ci_bench.check.pipeline import Decision, check, decide_error, publish_error
 from ci_bench.check.report import Report
 from ci_bench.check.saving import save_unjudged
-from ci_bench.compare import output as compare_output
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core import console
@@ -125,6 +123,10 @@ class ActionStep:
             return check(request, history, self._pull_request, save_to, self._alert())
 
     def _compare(self) -> Decision:
+        # The other modes run in every build, and start sooner without these.
+        from ci_bench.action.compare import judge_sides
+        from ci_bench.compare import output as compare_output
+
         inputs, pull_request, files = self.inputs, self._pull_request, outputs.report_files(self.environ)
         # This job's default series has no runs, so it could not give the pace.
         place = self._place if self._has_named_series else structs.replace(self._place, series=None)

@@ -37,7 +37,7 @@ from ci_bench.check.report import (
 from ci_bench.check.scores import judge_metric
 from ci_bench.check.setup.accepted import find_accepted_setups, rescale
 from ci_bench.check.setup.findings import JudgedChanges, check_diff, check_setup, is_stale, unchecked_kinds
-from ci_bench.check.suites import find_drift, judge_suite
+from ci_bench.check.suites import find_drift, judge_success, judge_suite
 from ci_bench.config.thresholds import Price, Rules, Thresholds
 from ci_bench.core.errors import InputError
 from ci_bench.core.run import TOKEN_KINDS, CallStreak, Run, Status, metric_values
@@ -148,13 +148,12 @@ def _judge_job(
         reports.append(report)
         setups.append(assessment.setup)
 
-    if not context.in_suite and (len(runs) == 1 or all(run.succeeded for run in runs)):
-        return reports, []
-    repriced = reprice_suite_baseline(runs, setups, earlier, context.rules)
-    results = judge_suite(runs, earlier.baseline, repriced, pool.attempts_for(runs[-1], context.now), context)
     if context.in_suite:
-        return reports, results
-    fallen = [each for each in results if each.success and each.success.fell]
+        repriced = reprice_suite_baseline(runs, setups, earlier, context.rules)  # the last run's baseline serves all
+        return reports, judge_suite(runs, earlier.baseline, repriced, context) + judge_success(runs, pool, context)
+    if all(run.succeeded for run in runs):
+        return reports, []
+    fallen = [each for each in judge_success(runs, pool, context) if each.got_worse]
     return reports, [structs.replace(each, status="warn", accepted=False) for each in fallen]
 
 

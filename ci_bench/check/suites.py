@@ -9,7 +9,7 @@ from statistics import median
 
 import numpy as np
 
-from ci_bench.check.baseline import JudgingContext
+from ci_bench.check.baseline import BaselinePool, JudgingContext
 from ci_bench.check.estimator import estimate_ratio, estimate_success, records_passed, shared_tasks
 from ci_bench.check.explanation import explain_suite
 from ci_bench.check.report import Drift, SuiteResult
@@ -29,12 +29,11 @@ _MIN_EARLIER_RUNS, _MAX_EARLIER_RUNS = 30, 180
 
 
 def judge_suite(
-    runs: list[Run], baseline: list[Run], repriced: list[Run], attempts: list[Run], context: JudgingContext
+    runs: list[Run], baseline: list[Run], repriced: list[Run], context: JudgingContext
 ) -> list[SuiteResult]:
     """Tests one job's runs as a single experiment.
 
     `repriced` is the baseline under a new setup that raises the runs' limits, or empty if there is none.
-    `attempts` is the baseline with the runs that ended early.
     """
     rules, acceptance = context.rules, context.acceptance
     finished = [run for run in runs if not run.ended_early]
@@ -55,23 +54,22 @@ def judge_suite(
         elif result.status == "learning" and rules.strict:
             result.status = "fail"
         results.append(result)
-    if success := _test_success(runs, attempts, context):
-        results.append(success)
     return results
 
 
-def _test_success(runs: list[Run], attempts: list[Run], context: JudgingContext) -> SuiteResult | None:
-    """Returns None if there are too few runs, or if all have finished and none records `passed`."""
-    rules = context.rules
+def judge_success(runs: list[Run], pool: BaselinePool, context: JudgingContext) -> list[SuiteResult]:
+    """Returns no result if there are too few runs, or if all have finished and none records `passed`."""
+    if len(runs) < _MIN_SUITE_RUNS or (all(run.succeeded for run in runs) and not records_passed(runs)):
+        return []
+    rules, attempts = context.rules, pool.attempts_for(runs[-1], context.now)
     checked = [run for run in attempts if run.passed is not None]
     if records_passed(runs) and len(checked) >= rules.baseline.min_runs:
         attempts = checked  # the others would count as passed merely because they finished
-    has_enough_runs = len(runs) >= _MIN_SUITE_RUNS and len(attempts) >= rules.baseline.min_runs
-    if not has_enough_runs or (all(run.succeeded for run in runs) and not records_passed(runs)):
-        return None
+    if len(attempts) < rules.baseline.min_runs:
+        return []
     success, paired = estimate_success(attempts, runs), bool(shared_tasks(attempts, runs))
     if success.before is None or success.after is None:
-        return None
+        return []
     result = SuiteResult(
         series=context.series, metric="success", runs=len(runs), n=len(attempts), paired=paired, status="pass"
     )
@@ -81,7 +79,7 @@ def _test_success(runs: list[Run], attempts: list[Run], context: JudgingContext)
         can_fail = any(rule.fail_z is not None for rule in rules.metrics.values())
         is_certain = estimate_success(attempts, runs, _FAIL_SIGNIFICANCE).fell
         result.status = "fail" if can_fail and is_certain and not result.accepted else "warn"
-    return result
+    return [result]
 
 
 def _logs_by_task(runs: list[Run], metric: str) -> _LogsByTask:

@@ -154,11 +154,12 @@ class Trial:
     def _run_missing(self) -> None:
         """A pair with an empty run must not hold up the others. It is left out, and comes last on the next start."""
         empty = [attempt.digest for attempt in self._attempts if attempt.was_empty]
-        for pair in sorted(self._pairs, key=lambda pair: sum(empty.count(slot.digest) for slot in pair)):
+        finished, numbered = self._results, enumerate(self._pairs, 1)
+        for number, pair in sorted(numbered, key=lambda each: sum(empty.count(slot.digest) for slot in each[1])):
             try:
                 for slot in pair:
-                    if slot.digest not in self._results:
-                        self._run_slot(slot, self._pairs.index(pair) + 1)
+                    if slot.digest not in finished:
+                        self._run_slot(slot, number)
             except _EmptyRun as halt:
                 has_worked = any(attempt.run for attempt in self._attempts if attempt.side == slot.side)
                 if not has_worked or len(self._halts) == _MAX_LEFT_OUT:  # it may spend money that we cannot see

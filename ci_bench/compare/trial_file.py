@@ -15,6 +15,7 @@ from ci_bench.core.text import clean, clean_name, code
 from ci_bench.guard.messages import why_unguardable
 
 SHELL = ("/bin/sh", "-c", "--")
+_NUMBER_AS_COMMENT = re.compile(r" #\d")
 _GUARDED_COMMAND = re.compile(r"\b(?:claude|codex|gemini) [^;&|\n]*")
 
 
@@ -66,8 +67,8 @@ def _refuse_dropped_text(content: bytes) -> None:
     """YAML silently drops the `!` of `! grep -q TODO x`, and the number of `Fix issue #12`."""
     for event in yaml.parse(content, yaml.SafeLoader):
         if isinstance(event, yaml.ScalarEvent) and isinstance(end := event.end_mark, yaml.Mark):
-            rest = (end.buffer or "")[end.pointer :]
-            if (event.tag or "").startswith("!") or (not event.style and re.match(r" #\d", rest)):
+            loses_number = not event.style and _NUMBER_AS_COMMENT.match(end.buffer or "", end.pointer or 0)
+            if (event.tag or "").startswith("!") or loses_number:
                 raise ValueError(f"line {end.line + 1}: put quotes around a value that starts with ! or holds a #")
 
 
