@@ -157,7 +157,7 @@ def _mean(sums: list[_Sum]) -> float:
 
 
 def _log_means_without_each(sums: list[_Sum]) -> list[float]:
-    """Returns nothing if leaving one sample out would leave no amount."""
+    """Returns the logarithm of the mean with each sample left out in turn, or nothing if one of those is zero."""
     total, runs = math.fsum(each.total for each in sums), sum(each.runs for each in sums)
     if any(each.total >= total for each in sums):
         return []
@@ -213,7 +213,10 @@ def _has_results(runs: Sequence[Run]) -> bool:
 
 
 def _chance_if_judged_alike(before: Sequence[Run], after: Sequence[Run]) -> float:
-    """Earlier runs without `passed` succeeded merely by finishing, so either that field or those runs must go."""
+    """Repeats the test without `passed`, and then with only the earlier runs that record it.
+
+    Otherwise earlier runs that succeeded merely by finishing would make a newly added test look like a fall.
+    """
     pairs = [[[structs.replace(run, passed=None) for run in side] for side in (before, after)]]
     if checked := [run for run in before if run.passed is not None]:
         pairs.append([checked, list(after)])

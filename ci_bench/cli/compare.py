@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
-from typing import NoReturn
 
 import click
 from msgspec import Struct
@@ -63,13 +62,14 @@ class VerdictOptions(Struct, frozen=True):
             self.output_files.write_error(error)
             raise
 
-    def show_and_exit(self, comparison: Comparison) -> NoReturn:
+    def show(self, comparison: Comparison) -> int:
+        """Returns the exit status."""
         output.write_files(self.output_files, comparison, _HOW_TO_ACCEPT)
         if self.as_json:
             click.echo(files.as_json(comparison))
         else:
             console.show(output.terminal(comparison, _HOW_TO_ACCEPT))
-        raise SystemExit(1 if comparison.status == "fail" else 0)
+        return 1 if comparison.status == "fail" else 0
 
 
 verdict_options = options.group(
@@ -117,7 +117,7 @@ def command(
             sources = [reading.files([path], task_from_file=True) for path in sides]
             before, after, notes = read_sides(sources, verdict.place, thresholds)
             comparison = verdict.compare(before, after, thresholds, notes)
-    verdict.show_and_exit(comparison)
+    raise SystemExit(verdict.show(comparison))
 
 
 def _compare_stored_runs(time: datetime, verdict: VerdictOptions, thresholds: Thresholds) -> Comparison:

@@ -46,7 +46,4 @@ def command(file: Path, max_usd: float, repeats: int, output: Path | None, verdi
             files.write_output(path, "", append=True)
         before, after = trial.run()
         comparison = verdict.compare(before, after, thresholds, trial.notes())
-    try:
-        verdict.show_and_exit(comparison)
-    except SystemExit as ending:
-        raise SystemExit(ending.code or (EXIT_ERROR if trial.has_failed_to_run else 0)) from None
+    raise SystemExit(verdict.show(comparison) or (EXIT_ERROR if trial.has_failed_to_run else 0))

@@ -41,7 +41,7 @@ class Sides(Struct, Generic[T], frozen=True):
     after: T
 
 
-class CostChange(Struct, kw_only=True):
+class CostComparison(Struct, kw_only=True):
     result: CostResult
     before: float | None = None  # the mean of a run
     after: float | None = None
@@ -51,7 +51,7 @@ class CostChange(Struct, kw_only=True):
     reaches_limit: bool = False  # the interval's top is at least `setup.fail_ratio`
 
 
-class SuccessChange(SuccessEstimate, frozen=True, kw_only=True):
+class SuccessComparison(SuccessEstimate, frozen=True, kw_only=True):
     result: SuccessResult
 
 
@@ -77,8 +77,8 @@ class Comparison(Struct, kw_only=True):
     paired: bool
     runs: Sides[int]
     models: Sides[list[str]]
-    cost: CostChange
-    success: SuccessChange
+    cost: CostComparison
+    success: SuccessComparison
     cost_per_success: Sides[float | None]
     monthly_usd: float | None = None  # what the change adds to a month
     monthly_usd_low: float | None = None
@@ -99,28 +99,32 @@ def compare(
     notes: Sequence[str] = (),
     is_in_month: bool = False,
 ) -> Comparison:
-    """`month` gives the job's pace. With `is_in_month`, its spend has included the change since `after` began."""
+    """`month` gives the job's pace. `is_in_month` means that the runs in `after` are part of that month already."""
     tasks, runs = shared_tasks(before, after), Sides(len(before), len(after))
     notes = [*notes, *_notes_on_pairing(before, after, tasks)]
     if tasks:
         before, after = ([run for run in side if run.task in tasks] for side in (before, after))
     estimate = estimate_ratio(before, after)
-    is_uncertain = any(
-        sum(map(_has_uncertain_cost, side)) > _MAX_UNCERTAIN_SHARE * len(side) for side in (before, after)
-    )
-    unknown_cost = CostChange(result="unknown", before=_mean_cost(before), after=_mean_cost(after))
-    cost = _judge_cost(estimate, rule, is_uncertain) if estimate else unknown_cost
+    if estimate:
+        cost = _judge_cost(estimate, rule, is_uncertain=_has_uncertain_cost(before) or _has_uncertain_cost(after))
+    else:
+        cost = CostComparison(result="unknown", before=_mean_cost(before), after=_mean_cost(after))
     success = _judge_success(estimate_success(before, after))
 
     has_failed = cost.result == "over the limit" or success.result == "fell"
     needs_attention = cost.result in ("unknown", "rose", "inconclusive") or success.result == "inconclusive"
     is_incomplete = any(TRIAL_INCOMPLETE in (run.notes or ()) for run in (*before, *after))
-    status: Status = "warn" if has_failed or needs_attention or is_incomplete else "pass"
-    verdict = _verdict(cost, success, accepted=has_failed and is_accepted)
+    accepted = has_failed and is_accepted
+    status: Status = "pass"
+    if has_failed and not accepted:
+        status = "fail"
+    elif accepted or needs_attention or is_incomplete:
+        status = "warn"
+    verdict = _verdict(cost, success, accepted=accepted)
     comparison = Comparison(
-        status="fail" if has_failed and not is_accepted else status,
+        status=status,
         verdict=f"{verdict}; the trial is incomplete" if is_incomplete else verdict,
-        accepted=has_failed and is_accepted,
+        accepted=accepted,
         paired=bool(tasks),
         runs=runs,
         models=Sides(used_models(before), used_models(after)),
@@ -140,8 +144,9 @@ def compare(
     )
 
 
-def _has_uncertain_cost(run: Run) -> bool:
-    return run.is_unpriced or run.may_hide_spend or run.stopped_by is not None
+def _has_uncertain_cost(side: Sequence[Run]) -> bool:
+    uncertain = sum(run.is_unpriced or run.may_hide_spend or run.stopped_by is not None for run in side)
+    return uncertain > _MAX_UNCERTAIN_SHARE * len(side)
 
 
 def _mean_cost(runs: Sequence[Run]) -> float | None:
@@ -149,7 +154,7 @@ def _mean_cost(runs: Sequence[Run]) -> float | None:
     return fmean(costs) if costs else None
 
 
-def _judge_cost(estimate: RatioEstimate, rule: SetupRule, is_uncertain: bool) -> CostChange:
+def _judge_cost(estimate: RatioEstimate, rule: SetupRule, *, is_uncertain: bool) -> CostComparison:
     ratio, low, high = estimate.ratio, estimate.low, estimate.high
     warn_ratio, fail_ratio = rule.warn_ratio or math.inf, rule.fail_ratio or math.inf
     reaches_limit = high is not None and high >= fail_ratio
@@ -168,7 +173,7 @@ def _judge_cost(estimate: RatioEstimate, rule: SetupRule, is_uncertain: bool) ->
         result = "fell"
     else:
         result = "no clear change"
-    return CostChange(
+    return CostComparison(
         result=result,
         before=estimate.before,
         after=estimate.after,
@@ -179,7 +184,7 @@ def _judge_cost(estimate: RatioEstimate, rule: SetupRule, is_uncertain: bool) ->
     )
 
 
-def _judge_success(estimate: SuccessEstimate) -> SuccessChange:
+def _judge_success(estimate: SuccessEstimate) -> SuccessComparison:
     before, after = estimate.before, estimate.after
     result: SuccessResult
     if before is None or after is None:
@@ -190,14 +195,14 @@ def _judge_success(estimate: SuccessEstimate) -> SuccessChange:
         result = "inconclusive"
     else:
         result = "no clear fall"
-    return SuccessChange(**structs.asdict(estimate), result=result)
+    return SuccessComparison(**structs.asdict(estimate), result=result)
 
 
 def _per_success(usd: float | None, rate: float | None) -> float | None:
     return usd / rate if usd is not None and rate else None
 
 
-def _count_more_tasks(estimate: RatioEstimate, cost: CostChange, rule: SetupRule) -> int | None:
+def _count_more_tasks(estimate: RatioEstimate, cost: CostComparison, rule: SetupRule) -> int | None:
     """Returns how many more would bring the interval below `fail_ratio`, or above 1, if the ratio stayed the same."""
     if rule.fail_ratio is None or not cost.reaches_limit or cost.result == "over the limit":
         return None
@@ -217,8 +222,8 @@ def _task_results(before: Sequence[Run], after: Sequence[Run]) -> list[TaskResul
 # Wording
 
 
-def _verdict(cost: CostChange, success: SuccessChange, *, accepted: bool) -> str:
-    """It holds no text from a session, so it is safe to show anywhere."""
+def _verdict(cost: CostComparison, success: SuccessComparison, *, accepted: bool) -> str:
+    """The verdict holds no text from a session, so it is safe to show anywhere."""
     if accepted:
         opening = "Change accepted"
     elif success.result == "fell":
@@ -235,7 +240,7 @@ def _verdict(cost: CostChange, success: SuccessChange, *, accepted: bool) -> str
     return f"{opening} — {'; '.join(clauses)}"
 
 
-def describe_cost(cost: CostChange) -> str:
+def describe_cost(cost: CostComparison) -> str:
     if cost.ratio is None:
         return "the change in cost is unknown"
     size = f"a run costs {format_more_or_less(cost.ratio)}"
@@ -244,7 +249,7 @@ def describe_cost(cost: CostChange) -> str:
     return f"{size} (90% interval {format_change_range(cost.low, cost.high)})"
 
 
-def describe_success(success: SuccessChange) -> str:
+def describe_success(success: SuccessComparison) -> str:
     if success.before is None or success.after is None:
         return "the change in success is unknown"
     return f"{success.before:.0%} passed before, {success.after:.0%} after"
@@ -286,7 +291,7 @@ def _notes_on_runs(before: Sequence[Run], after: Sequence[Run]) -> list[str]:
     return notes
 
 
-def _notes_on_success(before: Sequence[Run], after: Sequence[Run], success: SuccessChange) -> list[str]:
+def _notes_on_success(before: Sequence[Run], after: Sequence[Run], success: SuccessComparison) -> list[str]:
     if success.result == "unknown":
         return ["Success was not compared, since runs do not say how they ended. Record it with `passed`."]
     if unchecked := _count_on_sides(before, after, lambda run: run.passed is None and run.succeeded):

@@ -104,6 +104,6 @@ def _why_not_one_job(history: History, place: Place, jobs: dict[tuple[str | None
 
 
 def _latest_month(runs: list[Run]) -> RecentMonth:
-    """It ends with the job's last run. The report gives that date, since it may lie far back."""
+    """Returns the month that ends with the job's last run. The report gives that date, since it may lie far back."""
     now = datetime.now(UTC)
     return month_before(min(now, max((run.date for run in runs if run.date), default=now)), runs)

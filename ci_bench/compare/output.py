@@ -144,8 +144,8 @@ def _chart(comparison: Comparison) -> list[str]:
     def draw(side: TaskSide) -> str:
         bar = "█" * round((side.cost_usd or 0) / top * _BAR_WIDTH) or "▏" * bool(side.cost_usd)
         failed = side.runs - side.passed
-        mark = "" if not failed else " failed" if side.runs == 1 else f" {failed}/{side.runs} failed"
-        return f"{bar} {format_cost(side.cost_usd, 'unknown')}{mark}".strip()
+        mark = "failed" if side.runs == 1 else f"{failed}/{side.runs} failed"
+        return f"{bar} {format_cost(side.cost_usd, 'unknown')} {mark if failed else ''}".strip()
 
     rows = [("Task", "Before", "After")]
     rows += [(clean(task.task, _MAX_NAME_WIDTH), draw(task.before), draw(task.after)) for task in tasks]

@@ -120,7 +120,7 @@ class Trial:
         return before, after
 
     def notes(self) -> list[str]:
-        """They may be published, so they hold no path."""
+        """Says what is missing and what was spent. The notes may be published, so they hold no full path."""
         pairs = f"{len(self._finished('after'))} of {counted(len(self._pairs), 'pair')}"
         notes = [f"The trial is incomplete, with {pairs}, since {halt}." for halt in self._halts[-1:]]
         notes += [f"A pair is left out, since {halt}." for halt in self._halts[:-1]]

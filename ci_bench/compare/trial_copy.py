@@ -84,7 +84,7 @@ def make_scratch() -> Path:
 
 
 def remove_scratch(scratch: Path) -> None:
-    """Go, for one, leaves read-only folders."""
+    """Makes each folder writable first, since tools such as Go leave read-only ones."""
     if scratch.name.startswith(_PREFIX):  # the path may come from a file
         for parent, names, _ in os.walk(scratch):
             for folder in (Path(parent, name) for name in names):

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct, field
 
 from ci_bench.core import figures
-from ci_bench.core.run import Run, metric_values
+from ci_bench.core.run import DiffEffect, Run, metric_values
 from ci_bench.core.text import code, listed
 
 USUAL_RUNS = 30  # this many runs before a change represent the usual work
@@ -54,7 +54,7 @@ class SetupChange(Struct, kw_only=True):
     may_be_work: bool = False  # the run's own task can cause it too, as with paid searches or a long prompt
     overlaps: bool = False  # another change already accounts for it
     is_confirmed: bool = True  # a second run or a diff shows it too
-    accepted_by: Run | None = None  # an earlier run, or a stand-in for a diff, that the label accepted with it
+    accepted_by: Run | DiffEffect | None = None  # the earlier run or the diff that the label accepted with it
 
     @property
     def has_new_model_or_tier(self) -> bool:

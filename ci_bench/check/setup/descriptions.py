@@ -105,7 +105,7 @@ def _describe_effect(change: SetupChange, monthly_usd: float | None) -> str:
 
 def _describe_change(change: SetupChange, monthly_usd: float | None) -> tuple[str, str]:
     """Returns the finding's text and its advice."""
-    since, differences, accepted_run = change.split.since, change.differences, change.accepted_by
+    since, differences, accepted_by = change.split.since, change.differences, change.accepted_by
     if change.kind == "price":
         text, advice, differences = _describe_price_change(change)
     elif change.kind == "cache":
@@ -123,14 +123,14 @@ def _describe_change(change: SetupChange, monthly_usd: float | None) -> tuple[st
     if differences.version and not has_likelier_cause:
         advice = f"Pin the agent to {code(differences.version[0])} to compare."
 
-    if since and accepted_run is None and change.kind != "step":
+    if since and accepted_by is None and change.kind != "step":
         text += f", {counted(len(since), 'run')} ago"
         if since[0].date:
             text += f" ({since[0].date:%Y-%m-%d})"
     text += _describe_effect(change, monthly_usd) + describe_differences(differences)
-    if accepted_run and accepted_run.pull_request:
-        text += f" It was accepted on pull request {accepted_run.pull_request}."
-    elif accepted_run:
+    if accepted_by and accepted_by.pull_request:
+        text += f" It was accepted on pull request {accepted_by.pull_request}."
+    elif accepted_by:
         text += " It was accepted."
     return text[0].upper() + text[1:], advice
 

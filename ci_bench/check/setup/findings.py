@@ -29,7 +29,7 @@ from ci_bench.check.setup.comparison import USUAL_RUNS, SetupChange
 from ci_bench.check.setup.descriptions import describe_change, describe_diff
 from ci_bench.check.setup.repricing import price_diff
 from ci_bench.config.thresholds import Rules
-from ci_bench.core.run import Run, metric_values
+from ci_bench.core.run import DiffEffect, Run, metric_values
 
 JudgedChanges = list[tuple[SetupChange, SetupFinding]]
 
@@ -96,10 +96,10 @@ def is_stale(change: SetupChange, finding: SetupFinding) -> bool:
     return finding.status == "pass" and len(change.split.since) >= _RUNS_UNTIL_STALE
 
 
-def _find_acceptance(change: SetupChange, setups: list[AcceptedSetup]) -> Run | None:
-    """Returns an earlier run whose label accepted this kind of change at this size, or one that stands for a diff."""
+def _find_acceptance(change: SetupChange, setups: list[AcceptedSetup]) -> Run | DiffEffect | None:
+    """Returns the accepted diff that predicted the change, or an earlier run that was accepted with it at this size."""
     if effect := find_covering_diff(change, setups):
-        return Run(id="diff", pull_request=effect.pull_request)
+        return effect
     for other in change.split.since:
         accepted_ratio = (other.setup_ratios or {}).get(change.kind, 0)
         if other.accepted and 1 < change.ratio <= accepted_ratio * ACCEPTED_SETUP_MARGIN:
