@@ -100,6 +100,14 @@ def test_a_job_that_no_z_score_can_fail_only_warns_when_success_fell():
     assert judge(unfinished(8, 12), ordinary(60, outcome="ok"), rules, suite=True).suite[-1].status == "warn"
 
 
+@pytest.mark.parametrize(
+    "marks", [{"stopped_by": "cancelled"}, {"status": "fail", "pull_request": 3}], ids=["cancelled", "rejected"]
+)
+def test_cancelled_and_rejected_runs_do_not_lower_the_baselines_success(marks):
+    baseline = ordinary(30, outcome="ok") + ordinary(30, seed=3, outcome="incomplete", **marks)
+    assert judge(unfinished(8, 12), baseline, suite=True).suite[-1].success.before == 1
+
+
 def test_a_suite_may_fail_as_often_as_its_baseline():
     report = judge(unfinished(4, 12, outcome="error"), unfinished(20, 60, outcome="error", seed=1), suite=True)
     assert report.status != "fail" and report.suite[-1].success.before == pytest.approx(2 / 3)
