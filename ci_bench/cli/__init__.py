@@ -40,7 +40,7 @@ _COMMANDS = {
 _REFUSED_IF_REPEATED = (
     *("--baseline", "--thresholds", "--monitor", "--monitor-cwd", "--series", "--repository", "--pull-request"),
     *("--thresholds-ref", "--diff", "--workflow", "--by", "--job", "--kind", "--lane", "--month", "--from", "--to"),
-    "--split-at",
+    *("--split-at", "--budget"),
 )
 
 

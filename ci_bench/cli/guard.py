@@ -13,7 +13,6 @@ from ci_bench.check.output import wording
 from ci_bench.check.output.run_notes import GUARD_GAP_NOTES
 from ci_bench.cli import Command, options
 from ci_bench.config.files import ThresholdsSource
-from ci_bench.core import parse
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import Place
 from ci_bench.guard.launch import run_unwatched, run_watched
@@ -30,19 +29,11 @@ _EXIT_STOPPED = 1
 _EXIT_CANNOT_RUN, _EXIT_NOT_FOUND, _EXIT_SIGNAL_BASE = 126, 127, 128  # as in a shell
 
 
-def parse_limit(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
-    try:
-        limit = None if text is None else parse.number(text, mark=None)
-    except ValueError as error:
-        raise click.BadParameter(f"{text!r} {error}") from None
-    if limit is not None and limit <= 0:
-        raise click.BadParameter("it must be above 0")
-    return limit
-
-
 @click.command("guard", cls=Command, context_settings={"allow_interspersed_args": False})
 @click.argument("agent", nargs=-1, required=True, metavar="-- COMMAND...")
-@click.option("--limit", metavar="USD", callback=parse_limit, help="Stop a run here, instead of at the learned limit.")
+@click.option(
+    "--limit", metavar="USD", callback=options.parse_usd, help="Stop a run here, instead of at the learned limit."
+)
 @options.baseline
 @options.thresholds
 @options.thresholds_ref

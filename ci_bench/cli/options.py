@@ -95,6 +95,16 @@ def parse_date(context: click.Context, parameter: click.Parameter, text: str | N
         raise click.BadParameter(f"{text!r} {error}") from None
 
 
+def parse_usd(context: click.Context, parameter: click.Parameter, text: str | None) -> float | None:
+    try:
+        usd = None if text is None else parse.number(text, mark=None)
+    except ValueError as error:
+        raise click.BadParameter(f"{text!r} {error}") from None
+    if usd is not None and usd <= 0:
+        raise click.BadParameter("it must be above 0")
+    return usd
+
+
 def _parse_passed(context: click.Context, parameter: click.Parameter, text: str | None) -> bool | None:
     try:
         return parse.passed(text or "")

@@ -73,6 +73,11 @@ _period_options = options.group(
 )
 
 
+_budget_option = click.option(
+    "--budget", "budget_usd", metavar="USD", callback=options.parse_usd, help="A monthly budget for everything shown."
+)
+
+
 @click.command("spend", cls=Command)
 @_period_options
 @click.option(
@@ -83,6 +88,7 @@ _period_options = options.group(
     callback=_parse_by,
     help=f"{_DIMENSION_LIST}. Repeatable.",
 )
+@_budget_option
 @options.baselines
 @options.repository
 @options.thresholds
@@ -92,6 +98,7 @@ _period_options = options.group(
 def spend_command(
     period: Period,
     by: list[Dimension],
+    budget_usd: float | None,
     baselines: tuple[str, ...],
     repository: str | None,
     thresholds: ThresholdsSource,
@@ -111,9 +118,11 @@ def spend_command(
 
     if as_json + as_csv + as_markdown > 1:
         raise click.UsageError("choose one of --json, --csv and --markdown")
+    if not period.is_month:
+        refuse_options("--budget", because="unless the period is one calendar month")
     with options.histories_at(baselines) as history:
         resolved = resolve_thresholds(thresholds).thresholds
-        spend = report_spend(history, period, by, repository, resolved, datetime.now(UTC))
+        spend = report_spend(history, period, by, repository, resolved, datetime.now(UTC), budget_usd)
     if as_json:
         click.echo(files.as_json(to_json_document(spend)))
     elif as_markdown:
@@ -237,6 +246,7 @@ def export_command(
 @options.repository
 @_window_options
 @_github_option
+@_budget_option
 @click.option("--output", "-o", type=options.FILE, default="ci-bench-report.html", help="The page to write.")
 def report_command(
     baselines: tuple[str, ...],
@@ -245,6 +255,7 @@ def report_command(
     repository: str | None,
     window: ReportWindow,
     ask_github: bool,
+    budget_usd: float | None,
     output: Path,
 ) -> None:
     """Write the month's spend, what changed and each job's charts as one HTML page that opens offline."""
@@ -258,7 +269,7 @@ def report_command(
         loaded = load_window(history, window, repository, resolved.earlier_names)
     if ask_github:
         _add_merges_from_github(loaded, repository)
-    content = build_content(loaded, resolved, default_branch, now, options.progress_bar)
+    content = build_content(loaded, resolved, default_branch, budget_usd, now, options.progress_bar)
     files.write_output(output, render_page(content))
     click.echo(f"Wrote {output} from {counted(len(content.runs), 'run')}")
 

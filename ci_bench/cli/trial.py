@@ -7,7 +7,6 @@ import click
 
 from ci_bench.cli import Command, options
 from ci_bench.cli.compare import VerdictOptions, verdict_options
-from ci_bench.cli.guard import parse_limit
 from ci_bench.compare.inputs import read_month
 from ci_bench.compare.trial import Trial
 from ci_bench.core import files
@@ -19,7 +18,11 @@ from ci_bench.core.processes import can_signal
 @click.command("trial", cls=Command)
 @click.argument("file", type=options.FILE)
 @click.option(
-    "--max-usd", metavar="USD", required=True, callback=parse_limit, help="The budget, over all starts of this trial."
+    "--max-usd",
+    metavar="USD",
+    required=True,
+    callback=options.parse_usd,
+    help="The budget, over all starts of this trial.",
 )
 @click.option("--repeats", metavar="N", type=click.IntRange(1, 1000), default=1, help="Pairs of runs for each task.")
 @click.option(

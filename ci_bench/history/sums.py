@@ -10,7 +10,7 @@ from typing import NamedTuple, TypeVar
 from msgspec import Struct, field, structs
 
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.run import ModelUse, Run
+from ci_bench.core.run import ModelUse, Outcome, Run
 
 NANOS_PER_USD = 10**9  # costs are summed as integers, so every store and every order gives the same total
 UNKNOWN_MODEL = "(unknown)"
@@ -79,12 +79,17 @@ class SumsQuery(Struct, frozen=True, kw_only=True):
     repository: str | None = None
     by_model: bool = False
     by_pull_request: bool = False
+    by_task: bool = False
+    by_result: bool = False  # `outcome` and `passed`
 
 
 class SumKey(NamedTuple):
     day: date
     job: JobKey
     pull_request: int | None
+    task: str | None
+    outcome: Outcome | None
+    passed: bool | None
     model: str | None  # None for whole runs. Entries with a model split the same spend, so never add both kinds
 
 
@@ -126,6 +131,8 @@ def sum_runs(runs: Iterable[Run], query: SumsQuery, sums: DailySums | None = Non
             continue
         sums.undated_runs += run.date is None
         pull_request = (run.pull_request or None) if query.by_pull_request else None
+        task = (run.task or None) if query.by_task else None
+        outcome, passed = (run.outcome, run.passed) if query.by_result else (None, None)
         for day, totals in split_by_day(run).items():
             if day not in query.days:
                 continue
@@ -133,7 +140,8 @@ def sum_runs(runs: Iterable[Run], query: SumsQuery, sums: DailySums | None = Non
             day_and_job = interned.setdefault(day_and_job, day_and_job)
             parts = {None: totals, **_split_by_model(run, totals)} if query.by_model else {None: totals}
             for model, part in parts.items():
-                sums.cells.setdefault(SumKey(*day_and_job, pull_request, model), CostTotals()).add(part)
+                key = SumKey(*day_and_job, pull_request, task, outcome, passed, model)
+                sums.cells.setdefault(key, CostTotals()).add(part)
     return sums
 
 

@@ -5,6 +5,7 @@ import io
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -14,7 +15,7 @@ from ci_bench.check.baseline import build_context
 from ci_bench.check.gaps import with_lookback
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
-from ci_bench.core.figures import format_total, round_to_cents
+from ci_bench.core.figures import format_cost, format_total, round_to_cents
 from ci_bench.core.run import Run, oldest_first
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
@@ -45,7 +46,10 @@ _TITLES: dict[Dimension, str] = {
     "series": "Job",
     "pull_request": "Pull request",
     "model": "Model",
+    "task": "Task",
+    "outcome": "Outcome",
 }
+_FIGURE_TITLES = ("Runs", "Unpriced", "Cost", "Change", "Passed", "Cost per success")
 _MAX_MARKDOWN_TABLE_CHARS = 40_000  # an issue's body takes 65,536
 _MAX_TERMINAL_TABLE_CHARS = 300_000
 
@@ -57,12 +61,18 @@ def report_spend(
     repository: str | None,
     thresholds: Thresholds,
     now: datetime,
+    budget_usd: float | None = None,
 ) -> SpendReport:
     by = list(dict.fromkeys(by))
     if "pull_request" in by and "repository" not in by:  # a number alone does not identify a pull request
         by.insert(by.index("pull_request"), "repository")
     query = SumsQuery(
-        days=with_lookback(period), repository=repository, by_model="model" in by, by_pull_request="pull_request" in by
+        days=with_lookback(period),
+        repository=repository,
+        by_model="model" in by,
+        by_pull_request="pull_request" in by,
+        by_task="task" in by,
+        by_result=True,
     )
     sums = history.sums(query)
     stored = {key.job for key in sums.cells}
@@ -74,7 +84,7 @@ def report_spend(
         in_period = group_sums(sums, period, lambda key: key.job)
         unnamed_runs = sum(totals.runs for job, totals in in_period.items() if job not in names)
     last_seen = None if stored else _day_of_latest_run(history, repository)
-    spend = summarize_spend(rename_jobs(sums, names), period, by, thresholds, now, last_seen)
+    spend = summarize_spend(rename_jobs(sums, names), period, by, thresholds, now, last_seen, budget_usd)
 
     _add_causes(spend, history, names, thresholds, now)
     largest = spend.largest_increases
@@ -172,15 +182,23 @@ def render_csv(spend: SpendReport) -> str:
     """There is no row for the total, so that a column can be summed. An unknown cost is empty."""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
-    writer.writerow([*spend.by, "runs", "unpriced_runs", "cost_usd"])
+    figures = ["cost_usd", "success_rate", "cost_per_success_usd"] if _shows_success(spend) else ["cost_usd"]
+    writer.writerow([*spend.by, "runs", "unpriced_runs", *figures])
     for row in spend.rows:
         keys = [
             for_spreadsheet(clean_name(str(key))) if key and dimension not in NON_RECURRING else key
             for dimension, key in row.keys.items()
         ]
-        cost = "" if row.cost_usd is None else f"{row.cost_usd:.9f}".rstrip("0").rstrip(".")
-        writer.writerow([*keys, row.runs, row.unpriced_runs, cost])
+        writer.writerow([*keys, row.runs, row.unpriced_runs, *(_csv_number(getattr(row, name)) for name in figures)])
     return text.getvalue()
+
+
+def _csv_number(value: float | None) -> str:
+    return "" if value is None else f"{value:.9f}".rstrip("0").rstrip(".")
+
+
+def _shows_success(spend: SpendReport) -> bool:
+    return any(row.success_rate is not None for row in spend.rows)
 
 
 def to_json_document(spend: SpendReport) -> dict[str, Any]:
@@ -211,23 +229,27 @@ def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: in
     shows_change = spend.compared.has_spend and set(spend.by).isdisjoint(NON_RECURRING)
     padding = [""] * (len(spend.by) - 1)
 
-    def build_row(names: list[str], runs: str, unpriced: str, cost: str, change: str) -> list[str]:
-        cells = [*names, runs, unpriced, cost] if spend.unpriced_runs else [*names, runs, cost]
-        return [*cells, change] if shows_change else cells
+    shows_success = _shows_success(spend)
+    is_shown = [True, bool(spend.unpriced_runs), True, shows_change, shows_success, shows_success]
 
-    rows = [build_row([_TITLES[dimension] for dimension in spend.by], "Runs", "Unpriced", "Cost", "Change")]
+    def build_row(names: list[str], *figures: str) -> list[str]:
+        return [*names, *(figure for figure, shown in zip_longest(figures, is_shown, fillvalue="") if shown)]
+
+    rows = [build_row([_TITLES[dimension] for dimension in spend.by], *_FIGURE_TITLES)]
     cents, size = round_to_cents([row.cost_usd for row in spend.rows]), 0
     for index, row in enumerate(spend.rows):
         names = [_format_key(dimension, key, escape) for dimension, key in row.keys.items()]
         cost = format_total(row.cost_usd, cents[index])
         change = wording.format_percent_change(row.cost_usd, row.previous_cost_usd, row.not_comparable)
-        cells = build_row(names, f"{row.runs:,}", f"{row.unpriced_runs:,}", cost, change)
+        passed = "—" if row.success_rate is None else f"{row.success_rate:.0%}"
+        per_success = format_cost(row.cost_per_success_usd)
+        cells = build_row(names, f"{row.runs:,}", f"{row.unpriced_runs:,}", cost, change, passed, per_success)
         size += len(_markdown_row(cells))
         if size > max_chars:
             rest, rest_cents = spend.rows[index:], sum(cents[index:])
             is_known = any(each.cost_usd is not None for each in rest)
             cost = format_total(rest_cents / 100 if is_known else None, rest_cents)
-            rows.append(build_row([counted(len(rest), "more row"), *padding], "", "", cost, ""))
+            rows.append(build_row([counted(len(rest), "more row"), *padding], "", "", cost))
             break
         rows.append(cells)
 

@@ -1,9 +1,9 @@
 """Turns daily sums into a period's SpendReport: its rows, the change since the period before, and the budgets."""
 
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from datetime import date, datetime, timedelta
-from typing import Literal, get_args
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from msgspec import Struct, field
 
@@ -34,7 +34,7 @@ from ci_bench.spend.comparison import (
 )
 from ci_bench.spend.sums import group_sums
 
-Dimension = Literal["month", "day", "repository", "series", "pull_request", "model"]
+Dimension = Literal["month", "day", "repository", "series", "pull_request", "model", "task", "outcome"]
 DimensionValue = str | int | None
 
 DIMENSIONS: tuple[Dimension, ...] = get_args(Dimension)
@@ -47,9 +47,13 @@ _DIMENSION_VALUES: dict[Dimension, Callable[[SumKey], DimensionValue]] = {
     "series": lambda key: key.job.series,
     "pull_request": lambda key: key.pull_request,
     "model": lambda key: key.model,
+    "task": lambda key: key.task,
+    "outcome": lambda key: "not_passed" if key.passed is False and key.outcome in (None, "ok") else key.outcome,
 }
 _MAX_LARGEST_INCREASES = 3
 _MIN_INCREASE_USD = 0.005
+
+_Group = TypeVar("_Group", bound=Hashable)
 
 
 class SpendRow(Struct, kw_only=True):
@@ -59,6 +63,26 @@ class SpendRow(Struct, kw_only=True):
     cost_usd: float | None
     previous_cost_usd: float | None
     not_comparable: NotComparable | None
+    success_rate: float | None  # this and the next are None unless the row's runs record `passed`
+    cost_per_success_usd: float | None
+
+
+class Successes(NamedTuple):
+    """The runs whose result is known, in the jobs that record `passed`."""
+
+    attempts: CostTotals
+    passed_runs: int
+
+    @property
+    def rate(self) -> float | None:
+        return self.passed_runs / self.attempts.runs if self.attempts.runs else None
+
+    @property
+    def usd_each(self) -> float | None:
+        """The mean cost of a run over the success rate, as in `compare`."""
+        if not (self.rate and self.attempts.priced_runs):
+            return None
+        return self.attempts.nanos / NANOS_PER_USD / self.attempts.priced_runs / self.rate
 
 
 class PeriodTotal(Struct, kw_only=True):
@@ -88,6 +112,7 @@ class MonthlyBudget(Struct, kw_only=True):
     unpriced_runs: int
     has_gap: bool
     forecast_usd: float | None
+    is_overall: bool = False  # from `--budget`, for everything that is shown
 
     @property
     def is_lower_bound(self) -> bool:
@@ -154,6 +179,7 @@ def summarize_spend(
     thresholds: Thresholds,
     now: datetime,
     last_seen: date | None = None,
+    budget_usd: float | None = None,
 ) -> SpendReport:
     """`sums` must cover `with_lookback(period)`. If they are empty, `last_seen` is the day of the latest run.
 
@@ -183,6 +209,19 @@ def summarize_spend(
         return forecast_month(of_jobs, now) if is_under_way and period.is_month else NO_FORECAST
 
     overall = forecast(jobs)
+    budgets = _monthly_budgets(jobs, period, gaps, thresholds, forecast) if period.is_month else []
+    if budget_usd is not None:
+        overall_budget = MonthlyBudget(
+            repository=None,
+            series=None,
+            budget_usd=budget_usd,
+            spent_usd=total.usd,
+            unpriced_runs=total.unpriced_runs,
+            has_gap=any(gap.affects(period) for gap in gaps),
+            forecast_usd=overall.usd(budget_usd),
+            is_overall=True,
+        )
+        budgets.insert(0, overall_budget)
     return SpendReport(
         period=period,
         days_elapsed=round(max(timedelta(), min(now, period.end) - period.start) / timedelta(days=1), 3),
@@ -204,7 +243,7 @@ def summarize_spend(
         rises=list_increases(comparisons),
         forecast_usd=overall.usd(),
         forecast_is_lower_bound=overall.is_lower_bound,
-        budgets=_monthly_budgets(jobs, period, gaps, thresholds, forecast) if period.is_month else [],
+        budgets=budgets,
     )
 
 
@@ -223,6 +262,8 @@ def _build_rows(
     earlier = group_sums(sums, compared, row_keys, by_model=by_model) if recurs else {}
     cells = [key for key in sums.cells if recurs and (key.day in period or key.day in compared)]
     marks = mark_groups(comparisons, ((row_keys(key), key.job) for key in cells))
+    # Within one outcome, all runs passed or none did.
+    successes = count_successes(sums, period, row_keys, by_model=by_model) if "outcome" not in by else {}
     rows = [
         SpendRow(
             keys=dict(zip(by, keys, strict=True)),
@@ -231,10 +272,27 @@ def _build_rows(
             cost_usd=totals.usd,
             previous_cost_usd=earlier.get(keys, CostTotals()).usd if recurs else None,
             not_comparable=marks.get(keys),
+            success_rate=successes[keys].rate if keys in successes else None,
+            cost_per_success_usd=successes[keys].usd_each if keys in successes else None,
         )
         for keys, totals in group_sums(sums, period, row_keys, by_model=by_model).items()
     ]
     return sorted(rows, key=_row_order)
+
+
+def count_successes(
+    sums: DailySums, period: Period, group_key: Callable[[SumKey], _Group], *, by_model: bool = False
+) -> dict[_Group, Successes]:
+    """A run that did not finish often skips the team's test, and counts as not passed."""
+    tested_jobs = {key.job for key in sums.cells if key.passed is not None and key.day in period}
+    known = {
+        key: totals
+        for key, totals in sums.cells.items()
+        if key.job in tested_jobs and (key.passed is not None or key.outcome not in (None, "ok"))
+    }
+    passed = {key: totals for key, totals in known.items() if key.passed}
+    attempts, passes = (group_sums(DailySums(each), period, group_key, by_model=by_model) for each in (known, passed))
+    return {group: Successes(totals, passes.get(group, CostTotals()).runs) for group, totals in attempts.items()}
 
 
 def _row_order(row: SpendRow) -> tuple[str, float, str]:

@@ -236,7 +236,8 @@ def describe_budgets(spend: SpendReport) -> list[str]:
 def _describe_budget(budget: MonthlyBudget) -> str:
     owner = _format_job(budget.repository, budget.series)
     spent = "an unknown part" if budget.spent_usd is None else format_spent(budget.spent_usd, budget.is_lower_bound)
-    text = f"Budget{' of ' if owner else ''}{owner}: {spent} of {format_total(budget.budget_usd)} spent"
+    name = "Overall budget" if budget.is_overall else f"Budget{' of ' if owner else ''}{owner}"
+    text = f"{name}: {spent} of {format_total(budget.budget_usd)} spent"
     if budget.over_usd:
         return f"{text}, which is {format_total(budget.over_usd)} over."
     if budget.is_over_or_heading_over:
@@ -279,8 +280,8 @@ def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
         notes.append(f"In {format_period(spend.compared.period)}, the cost of {unknown} is unknown.")
     if spend.partial_runs:
         notes.append(f"{counted(spend.partial_runs, 'run')} may have cost more than the agent could report.")
-    if spend.budgets and spend.budgets[0].repository and spend.unnamed_runs:
-        notes.append(f"No budget counts the {counted(spend.unnamed_runs, 'run')} with no repository.")
+    if any(budget.repository for budget in spend.budgets) and spend.unnamed_runs:
+        notes.append(f"No repository's budget counts the {counted(spend.unnamed_runs, 'run')} with no repository.")
     left_out = {
         "undated run": omissions.undated_runs,
         "damaged record": omissions.damaged_lines,

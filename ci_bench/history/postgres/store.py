@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import cached_property
 from importlib.resources import files
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, get_args
 from urllib.parse import unquote
 from uuid import uuid4
 
@@ -19,7 +19,7 @@ from psycopg.conninfo import conninfo_to_dict
 from ci_bench.core.errors import HistoryError
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.retry import max_wait_seconds, retry
-from ci_bench.core.run import MISSING_SPEND, UNIX_EPOCH, Run
+from ci_bench.core.run import MISSING_SPEND, UNIX_EPOCH, Outcome, Run
 from ci_bench.core.text import clean, without_secrets
 from ci_bench.history.ledger import Changes, tidy, unique_runs
 from ci_bench.history.run_lines import NEWER_FORMAT, decode_lines, encode, updated_line
@@ -194,14 +194,20 @@ class PostgresHistory(History):
             "repository": (breakdown.repository or "").lower(),
             "by_model": breakdown.by_model,
             "by_pull_request": breakdown.by_pull_request,
+            "by_task": breakdown.by_task,
+            "by_result": breakdown.by_result,
+            "outcomes": list(get_args(Outcome)),
             "missing_spend": sorted(MISSING_SPEND),
             "unknown_model": UNKNOWN_MODEL,
         }
         cells: dict[SumKey, CostTotals] = {}
         unsummed_rows = {}
-        for day, repository, series, pull_request, model, *totals, key, run in self._fetch(_sql("sums"), parameters):
+        for row in self._fetch(_sql("sums"), parameters):
+            day, repository, series, pull_request, task, outcome, passed, model, *totals, key, run = row
             if key is None:
-                cell = SumKey(day, JobKey(repository, series or DEFAULT_SERIES), pull_request, model)
+                cell = SumKey(
+                    day, JobKey(repository, series or DEFAULT_SERIES), pull_request, task, outcome, passed, model
+                )
                 cells.setdefault(cell, CostTotals()).add(CostTotals(*map(int, totals)))
             else:
                 unsummed_rows[key] = run

@@ -19,6 +19,7 @@ sorted AS MATERIALIZED (
         NOT is_repeated AND date <> 'epoch' AND j ? 'id' AND j -> 'schema' = '1' AND NOT j ? 'cost_by_day'
         AND coalesce(j -> 'pull_request', '0') BETWEEN '0' AND '1e15'
         AND jsonb_typeof(coalesce(j -> 'models', '{}')) = 'object'
+        AND coalesce(j ->> 'outcome', 'ok') = ANY(%(outcomes)s) AND jsonb_typeof(coalesce(j -> 'passed', 'true')) = 'boolean'
         AND CASE
             WHEN j ? 'cost_usd' THEN j -> 'cost_usd' BETWEEN '1e-9' AND '1e9'
                 AND NOT j @? '$.models.* ? (!exists(@.cost_usd ? (@ >= 1e-9 && @ <= 1e9)))'
@@ -34,6 +35,9 @@ runs AS (
         repository,
         series,
         CASE WHEN %(by_pull_request)s THEN nullif((j -> 'pull_request')::bigint, 0) END AS pull_request,
+        CASE WHEN %(by_task)s THEN nullif(j ->> 'task', '') END AS task,
+        CASE WHEN %(by_result)s THEN j ->> 'outcome' END AS outcome,
+        CASE WHEN %(by_result)s THEN (j ->> 'passed')::boolean END AS passed,
         coalesce(round((j ->> 'cost_usd')::float8 * 1e9::float8)::bigint, 0) AS nanos,
         NOT j ? 'cost_usd' AS is_unpriced,
         (j ->> 'outcome' IN ('error', 'incomplete') AND NOT j ? 'stopped_by') OR j -> 'notes' ?| %(missing_spend)s
@@ -44,12 +48,13 @@ runs AS (
     FROM sorted
     WHERE is_usual
 )
-SELECT day, repository, series, pull_request, NULL AS model, count(*), sum(nanos),
+SELECT day, repository, series, pull_request, task, outcome, passed, NULL AS model, count(*), sum(nanos),
     count(*) FILTER (WHERE is_unpriced), count(*) FILTER (WHERE is_lower_bound AND NOT is_unpriced), max(nanos), NULL, NULL
 FROM runs
-GROUP BY day, repository, series, pull_request
+GROUP BY day, repository, series, pull_request, task, outcome, passed
 UNION ALL
-SELECT day, repository, series, pull_request, model, count(*), sum(share), count(*) FILTER (WHERE is_unpriced), 0, 0, NULL, NULL
+SELECT day, repository, series, pull_request, task, outcome, passed, model, count(*), sum(share),
+    count(*) FILTER (WHERE is_unpriced), 0, 0, NULL, NULL
 FROM runs, LATERAL (
     SELECT model, div(nanos * sum(weight) OVER so_far, sum(weight) OVER ())
         - div(nanos * (sum(weight) OVER so_far - weight), sum(weight) OVER ()) AS share
@@ -60,9 +65,9 @@ FROM runs, LATERAL (
     WINDOW so_far AS (ORDER BY model COLLATE "C")
 ) AS shares
 WHERE %(by_model)s
-GROUP BY day, repository, series, pull_request, model
+GROUP BY day, repository, series, pull_request, task, outcome, passed, model
 UNION ALL
-SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, key, run::text
+SELECT NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, NULL, key, run::text
 FROM ci_bench_runs
 WHERE key IN (
     SELECT key FROM sorted WHERE NOT is_usual

@@ -80,7 +80,12 @@ class PageContent(Struct, kw_only=True):
 
 
 def build_content(
-    loaded: LoadedWindow, thresholds: Thresholds, default_branch: str | None, now: datetime, progress: Progress
+    loaded: LoadedWindow,
+    thresholds: Thresholds,
+    default_branch: str | None,
+    budget_usd: float | None,
+    now: datetime,
+    progress: Progress,
 ) -> PageContent:
     window = loaded.window
     month = month_containing(window.as_of)
@@ -89,7 +94,7 @@ def build_content(
     all_sums = sum_runs(loaded.runs, SumsQuery(days=days))
     sums = DailySums({key: totals for key, totals in all_sums.cells.items() if key.day in judged})
     last_seen = next((run.last_date.date() for run in reversed(loaded.runs) if run.last_date), None)
-    spend = summarize_spend(sums, month, [], thresholds, _effective_time(window.as_of, now), last_seen)
+    spend = summarize_spend(sums, month, [], thresholds, _effective_time(window.as_of, now), last_seen, budget_usd)
     runs, unnamed = (mark_default_branch(each, default_branch) for each in (loaded.runs, loaded.unnamed_runs))
     by_model = group_by_model(runs, window)
     timelines = _build_timelines(runs, unnamed, thresholds, window, progress)
