@@ -57,6 +57,11 @@ class RatioEstimate(Struct, frozen=True, kw_only=True):
     def high(self) -> float | None:
         return None if self.error is None else self.ratio * self.margin()
 
+    @property
+    def is_clear(self) -> bool:
+        """Whether the interval rules out a ratio of 1."""
+        return self.low is not None and self.high is not None and not round(self.low, 9) <= 1 <= round(self.high, 9)
+
     def margin(self, times_the_samples: float = 1) -> float:
         """Returns the factor by which the interval reaches to either side, now or with more samples."""
         error = (self.error or 0) / math.sqrt(times_the_samples)

@@ -26,6 +26,7 @@ _COMMANDS = {
     "trial": ("trial", "command"),
     "guard": ("guard", "command"),
     "spend": ("spend", "spend_command"),
+    "savings": ("spend", "savings_command"),
     "measure": ("runs", "measure_command"),
     "record": ("runs", "record_command"),
     "backtest": ("analysis", "backtest_command"),

@@ -1,4 +1,4 @@
-"""The commands that account for spend: `spend`, `estimate`, `export` and `report`.
+"""The commands that account for spend: `spend`, `savings`, `estimate`, `export` and `report`.
 
 Each imports its implementation when it runs, so that it loads only the libraries that it needs.
 """
@@ -73,6 +73,12 @@ _period_options = options.group(
 )
 
 
+_markdown_option = click.option(
+    "--markdown", "as_markdown", is_flag=True, help="Print Markdown, for an issue or a job summary."
+)
+_last_of_30_days_option = click.option(
+    "--as-of", metavar="DATE", callback=options.parse_date, help="The last of the 30 days, in UTC.  [default: now]"
+)
 _budget_option = click.option(
     "--budget", "budget_usd", metavar="USD", callback=options.parse_usd, help="A monthly budget for everything shown."
 )
@@ -94,7 +100,7 @@ _budget_option = click.option(
 @options.thresholds
 @options.as_json
 @click.option("--csv", "as_csv", is_flag=True, help="Print only the rows, as CSV.")
-@click.option("--markdown", "as_markdown", is_flag=True, help="Print Markdown, for an issue or a job summary.")
+@_markdown_option
 def spend_command(
     period: Period,
     by: list[Dimension],
@@ -135,6 +141,40 @@ def spend_command(
         console.show(render_terminal(spend))
 
 
+@click.command("savings", cls=Command)
+@_last_of_30_days_option
+@click.option("--top", metavar="N", type=options.COUNT, default=10, help="Show this many items. JSON has all of them.")
+@options.baselines
+@options.repository
+@options.thresholds
+@options.as_json
+@_markdown_option
+def savings_command(
+    as_of: datetime | None,
+    top: int,
+    baselines: tuple[str, ...],
+    repository: str | None,
+    thresholds: ThresholdsSource,
+    as_json: bool,
+    as_markdown: bool,
+) -> None:
+    """Show the avoidable spend of the last 30 days, largest first, with the edit that avoids it."""
+    from ci_bench.spend.savings.command import render_markdown, render_terminal, report_savings
+
+    if as_json:
+        refuse_options("--markdown", "--top", because="with --json")
+    now = datetime.now(UTC)
+    with options.histories_at(baselines) as history:
+        resolved = resolve_thresholds(thresholds).thresholds
+        savings = report_savings(history, (as_of or now).date(), repository, resolved, now, options.progress_bar)
+    if as_json:
+        click.echo(files.as_json(savings))
+    elif as_markdown:
+        click.echo(for_log(render_markdown(savings, top)))
+    else:
+        console.show(render_terminal(savings, top))
+
+
 def _parse_tokens(context: click.Context, parameter: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
@@ -155,9 +195,7 @@ def _parse_tokens(context: click.Context, parameter: click.Parameter, text: str 
 @options.thresholds
 @options.series
 @options.repository
-@click.option(
-    "--as-of", metavar="DATE", callback=options.parse_date, help="The last of the 30 days, in UTC.  [default: now]"
-)
+@_last_of_30_days_option
 @options.as_json
 def estimate_command(
     model: str | None,

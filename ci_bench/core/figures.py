@@ -54,12 +54,15 @@ def format_cost(usd: float | None, unknown: str = "—") -> str:
     return format_usd(usd, never_zero=True) if 0 < usd < 0.1 else format_total(usd)
 
 
-def round_to_cents(amounts: Sequence[float | None]) -> list[int]:
-    """Rounds by the largest-remainder method, so that the cents add up to the rounded total. None counts as 0."""
+def round_to_cents(amounts: Sequence[float | None], total_cents: int | None = None) -> list[int]:
+    """Rounds by the largest-remainder method, so that the cents add up to the total. None counts as 0."""
     parts = [divmod(round((usd or 0) * 10**9), _NANOS_PER_CENT) for usd in amounts]
     spare_cents = (sum(remainder for _, remainder in parts) + _NANOS_PER_CENT // 2) // _NANOS_PER_CENT
+    for_each = 0
+    if total_cents is not None and parts:
+        for_each, spare_cents = divmod(total_cents - sum(cents for cents, _ in parts), len(parts))
     rounded_up = set(sorted(range(len(parts)), key=lambda index: -parts[index][1])[:spare_cents])
-    return [cents + (index in rounded_up) for index, (cents, _) in enumerate(parts)]
+    return [cents + for_each + (index in rounded_up) for index, (cents, _) in enumerate(parts)]
 
 
 def title(metric: str) -> str:

@@ -333,6 +333,11 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True):
         """The repository in lower case, or empty if it is unknown. It keeps series of the same name apart."""
         return (self.repository or "").lower()
 
+    @property
+    def web_url(self) -> str | None:
+        """`run_url`, if it is safe to link to."""
+        return self.run_url if (self.run_url or "").lower().startswith(("http://", "https://")) else None
+
     def value(self, metric: str) -> float | None:
         """Returns a metric, or None if it was not recorded."""
         value: float | None = getattr(self, metric)

@@ -1,11 +1,7 @@
-"""Decides, before an agent starts, whether the budgets allow it and what its stop limits are.
-
-Stop limits lie well above the check's limits, since stopping a run destroys work.
-"""
+"""Decides, before an agent starts, whether the budgets allow it and what its stop limits are."""
 
 import logging
 from datetime import UTC, datetime
-from statistics import median
 from typing import TYPE_CHECKING
 
 from msgspec import Struct, structs
@@ -14,9 +10,8 @@ from ci_bench.check.baseline import EarlierRuns, build_pool, select_job_runs
 from ci_bench.check.budgets import make_finding, read_budget_uses
 from ci_bench.check.explanation import usual_loop_length
 from ci_bench.check.label import NO_LABEL, CommentState, Label, find_acceptance
-from ci_bench.check.raised_limits import raise_limits
 from ci_bench.check.report import BudgetFinding
-from ci_bench.check.scores import judge_value
+from ci_bench.check.stop_limits import learn_stop_limit, stop_cap, usual_value
 from ci_bench.check.stored_runs import BaselineLoader
 from ci_bench.config.files import ThresholdsSource
 from ci_bench.config.lookup import FoundThresholds, find_thresholds
@@ -25,7 +20,7 @@ from ci_bench.core.errors import HistoryError, ThresholdsError, ThresholdsUnreac
 from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.processes import can_signal
 from ci_bench.core.retry import waiting_at_most
-from ci_bench.core.run import GuardGap, Run, Status, metric_values
+from ci_bench.core.run import GuardGap, Run, Status
 from ci_bench.guard.tracking import GuardPlan, LoopLimit, StopLimits
 from ci_bench.history.store import History
 from ci_bench.reading.guard_records import StopLimit
@@ -38,7 +33,6 @@ log = logging.getLogger(__name__)
 # While a job is learning, a loop is stopped once it has spent this much.
 _DEFAULT_LOOP_USD, _DEFAULT_LOOP_TOKENS = 1, 1_000_000
 _MAX_WAIT_SECONDS = 8  # for a history that does not answer, since the agent is waiting
-_MAX_HEAVY_RUNS = 20  # for which the check's limit is worked out
 
 
 class GuardBriefing(Struct, frozen=True, kw_only=True):
@@ -171,9 +165,7 @@ def limits_without_history(rules: Rules) -> StopLimits:
 
 def _limits_from_caps(rules: Rules) -> StopLimits:
     """Returns the stop limits that come from caps. They need no history, and no label lifts them."""
-    caps = {name: rule.max for name, rule in rules.metrics.items()}
-    usd = caps.get("cost_usd") if rules.guard.max_usd is None else rules.guard.max_usd
-    tokens = caps.get("total_tokens")
+    usd, tokens = stop_cap("cost_usd", rules), stop_cap("total_tokens", rules)
     return StopLimits(
         usd=None if usd is None else StopLimit(usd, "cap"), tokens=None if tokens is None else StopLimit(tokens, "cap")
     )
@@ -181,9 +173,10 @@ def _limits_from_caps(rules: Rules) -> StopLimits:
 
 def learned_limits(run: Run, earlier: EarlierRuns, rules: Rules) -> StopLimits:
     """Returns the stop limits that come from the history. `run` is the upcoming run, which has no figures yet."""
+    usd, tokens = (learn_stop_limit(metric, run, earlier, rules) for metric in ("cost_usd", "total_tokens"))
     return StopLimits(
-        usd=_learn_stop_limit("cost_usd", run, earlier, rules),
-        tokens=_learn_stop_limit("total_tokens", run, earlier, rules),
+        usd=None if usd is None else StopLimit(usd, "limit"),
+        tokens=None if tokens is None else StopLimit(tokens, "limit"),
         loop=_learn_loop_limit(earlier.baseline, rules),
     )
 
@@ -195,47 +188,11 @@ def _tightest_limits(*choices: StopLimits) -> StopLimits:
     return StopLimits(usd, tokens, loop)
 
 
-def _learn_stop_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules) -> StopLimit | None:
-    guard, usual = rules.guard, _usual_value(metric, earlier.baseline, rules)
-    if usual is None:
-        return None
-    candidates = []
-    if guard.times_median is not None:
-        candidates.append(guard.times_median * usual)
-    if guard.times_limit is not None:
-        # The median alone is unsafe where tasks differ. So if the thresholds set no limit, use the built-in rules.
-        built_in = structs.replace(Thresholds().rules(), baseline=rules.baseline)
-        if limit := _highest_limit(metric, run, earlier, rules) or _highest_limit(metric, run, earlier, built_in):
-            candidates.append(guard.times_limit * limit)
-    return StopLimit(max(candidates), "limit") if candidates else None
-
-
-def _highest_limit(metric: str, run: Run, earlier: EarlierRuns, rules: Rules) -> float | None:
-    """Returns the highest limit that the check could apply, raised for a large pull request or a recurring task."""
-    if (rule := rules.metrics.get(metric)) is None or (rule.fail_z is None and rule.has_only_guards_cap):
-        return None
-    baseline = metric_values(earlier.baseline, metric)
-
-    def limit_at(value: float) -> float:
-        results = {metric: judge_value(metric, value, baseline, rules, is_lower_bound=False)}
-        raise_limits(structs.replace(run, **{metric: value}), results, earlier, [], rules)
-        return results[metric].limit or 0
-
-    ordinary = limit_at(median(baseline))
-    heavy = [value for value in metric_values(earlier.with_rejected, metric) if value > ordinary][-_MAX_HEAVY_RUNS:]
-    return max([ordinary, *map(limit_at, heavy)]) or None
-
-
 def _learn_loop_limit(baseline: list[Run], rules: Rules) -> LoopLimit | None:
     if rules.guard.repeats is None:
         return None
     return LoopLimit(
         repeats=max(rules.guard.repeats, round(2 * usual_loop_length(baseline, rules.baseline.min_runs))),
-        min_usd=_usual_value("cost_usd", baseline, rules) or _DEFAULT_LOOP_USD,
-        min_tokens=_usual_value("total_tokens", baseline, rules) or _DEFAULT_LOOP_TOKENS,
+        min_usd=usual_value("cost_usd", baseline, rules) or _DEFAULT_LOOP_USD,
+        min_tokens=usual_value("total_tokens", baseline, rules) or _DEFAULT_LOOP_TOKENS,
     )
-
-
-def _usual_value(metric: str, baseline: list[Run], rules: Rules) -> float | None:
-    values = metric_values(baseline, metric)
-    return median(values) if len(values) >= rules.baseline.min_runs else None

@@ -1,4 +1,4 @@
-"""Finds and describes the lasting changes in a job's cost: when each began, its size, and what changed in the setup.
+"""Finds the lasting changes in a job's cost: when each began, its size, and what changed in the setup.
 
 The check looks for a change at the end of a history. This applies the same rules along the whole of it.
 The search uses medians, which a runaway cannot move. The size is a ratio of means, as in `compare`, like a bill.
@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from itertools import groupby, pairwise
 from operator import attrgetter
-from statistics import median
+from statistics import fmean, median
 from typing import Literal
 
 import numpy as np
@@ -20,6 +20,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ci_bench.check.baseline import JudgingContext
 from ci_bench.check.estimator import RatioEstimate, estimate_ratio
+from ci_bench.check.pace import month_before
+from ci_bench.check.prices import TYPICAL_RATES
 from ci_bench.check.scores import FloatArray
 from ci_bench.check.setup.checks import (
     MIN_NOISE,
@@ -36,15 +38,10 @@ from ci_bench.check.setup.comparison import (
     Differences,
     SetupChange,
     Split,
-    describe_cache_change,
-    describe_differences,
-    describe_size_change,
     find_differences,
 )
-from ci_bench.core.figures import format_change_range, format_usd
-from ci_bench.core.run import UNIX_EPOCH, Run
+from ci_bench.core.run import TOKEN_KINDS, UNIX_EPOCH, Run, metric_values
 from ci_bench.history.sums import Period
-from ci_bench.spend.wording import format_day
 
 _MIN_SEARCHED_TIME = timedelta(days=180)
 _MIN_TIME_BEFORE = timedelta(days=30)  # before the first day, as a baseline
@@ -56,12 +53,11 @@ _MIN_DAYS_TO_GROUP = 21  # with this many days of runs a day counts once, so tha
 _SETUP_BASELINE_RUNS = 100
 _NEARBY_RUNS = 5  # changes that begin within this many runs are one change
 _MAX_NEW_MODEL_SHARE = 0.2  # of the earlier runs
+_MIN_SHARE_OF_WORK = 0.1  # of the change in all kinds of token, weighted by their usual prices
 
 _MIN_STEP_Z = 4.5  # high, because the best of many possible splits always looks a little better than chance
 _MAX_NOISE_MULTIPLE = 3  # one extreme run counts as this far from its neighbours at most
 _MIN_POINTS_FOR_Z = 5  # after a step, before their mean is tested
-
-_MIN_RATIO_AS_TIMES = 1.95  # from here on, a size is given as "2.0 times" and not in percent
 
 
 class CostChange(Struct, kw_only=True):
@@ -72,14 +68,16 @@ class CostChange(Struct, kw_only=True):
     findings: list[SetupChange]  # what the setup check found at that time
     differences: Differences
     failures: Literal["began", "ended"] | None  # whether most runs began or ceased to fail then
+    work: dict[str, tuple[float, float]]  # the mean before and since, of the tokens and calls that moved with the cost
+    runs: float  # at the new cost
+    runs_per_month: float  # in the 30 days to the job's latest run
     ended_at: datetime | None = None  # set if the next change went back to the earlier cost
     is_reversal: bool = False  # this change undoes the one before
 
     @property
     def is_clear(self) -> bool:
         """Whether the interval rules out an unchanged cost."""
-        low, high = self.size.low, self.size.high
-        return low is not None and high is not None and not round(low, 9) <= 1 <= round(high, 9)
+        return self.size.is_clear
 
 
 def search_start(days: Period) -> datetime:
@@ -90,12 +88,12 @@ def search_start(days: Period) -> datetime:
     return min(days.end - _MIN_SEARCHED_TIME, days.start - _MIN_TIME_BEFORE)
 
 
-def find_cost_changes(runs: list[Run], context: JudgingContext) -> list[CostChange]:
-    """`runs` are one job's, oldest first.
+def find_cost_changes(runs: list[Run], context: JudgingContext, sampled_share: float = 1) -> list[CostChange]:
+    """`runs` are one job's, oldest first, or that share of them.
 
     The setup has little noise, so it dates a change best. Steps in the cost are searched for between those dates.
     """
-    costs = _CostSeries(runs, context.rules.baseline.min_runs)
+    costs = _CostSeries(runs, context.rules.baseline.min_runs, sampled_share)
     setups, count = _find_new_setups(costs, context), len(costs.runs)
     steps = [step for start, end in pairwise([0, *setups, count]) for step in costs.find_steps(start, end)]
     bounds = [0, *sorted([*setups, *steps]), count]
@@ -135,7 +133,8 @@ def _measure_change(
     has_new_setup = _is_large(math.prod(each.ratio for each in setup_changes))
     if not has_new_setup and not _is_large(median_ratio):
         return None
-    size = estimate_ratio(costs.all_runs(previous, start), costs.all_runs(start, end))
+    old, new = costs.all_runs(previous, start), costs.all_runs(start, end)
+    size = estimate_ratio(old, new)
     if size is None or not (has_new_setup or (_is_large(size.ratio) and (median_ratio > 1) == (size.ratio > 1))):
         return None
     # Noise can put a step a run or two away from its cause, so the nearest runs are left out of the comparison.
@@ -150,7 +149,32 @@ def _measure_change(
         findings=setup_changes,
         differences=differences,
         failures=_compare_failures(runs[previous:start], runs[start:end]),
+        work=_compare_work(old, new, size.ratio),
+        runs=len(new) / costs.sampled_share,
+        runs_per_month=runs_per_month(costs.all_runs(0, len(runs))) / costs.sampled_share,
     )
+
+
+def runs_per_month(runs: list[Run]) -> float:
+    """Returns the pace of the 30 days to the latest run, which is the same whichever command asks."""
+    return month_before(runs[-1].date or UNIX_EPOCH, runs).runs_per_month
+
+
+def _compare_work(before: list[Run], since: list[Run], cost_ratio: float) -> dict[str, tuple[float, float]]:
+    """Returns the calls and the kinds of token that moved far with the cost, except kinds that cost little."""
+    means = {}
+    for metric in ("model_calls", *TOKEN_KINDS):
+        old, new = metric_values(before, metric), metric_values(since, metric)
+        if old and new:
+            means[metric] = fmean(old), fmean(new)
+    rates = dict(zip(TOKEN_KINDS, TYPICAL_RATES, strict=True))
+    weights = {kind: rates[kind] * abs(new - old) for kind, (old, new) in means.items() if kind in rates}
+    return {
+        metric: (old, new)
+        for metric, (old, new) in means.items()
+        if (new > old * MIN_STEP_RATIO if cost_ratio > 1 else old > new * MIN_STEP_RATIO)
+        and weights.get(metric, math.inf) >= _MIN_SHARE_OF_WORK * sum(weights.values())
+    }
 
 
 def _compare_failures(before: list[Run], since: list[Run]) -> Literal["began", "ended"] | None:
@@ -166,7 +190,8 @@ class _CostSeries:
     Every index that it takes or returns is an index into `runs`.
     """
 
-    def __init__(self, runs: list[Run], min_runs: int) -> None:
+    def __init__(self, runs: list[Run], min_runs: int, sampled_share: float) -> None:
+        self.sampled_share = sampled_share
         self._dated = [run for run in runs if run.date]
         self.runs = _drop_isolated_failures([run for run in self._dated if run.value("cost_usd")])
         self.dates = [run.date or UNIX_EPOCH for run in self.runs]
@@ -355,55 +380,3 @@ def _find_start_of_level(logs: FloatArray, old: float, new: float) -> int:
     """Returns the split that best fits the old level before it, and the new level from it on."""
     extra_error = np.abs(logs - old) - np.abs(logs - new)
     return int(np.concatenate([[0], np.cumsum(extra_error[:-1])]).argmin())
-
-
-# Wording
-
-
-def describe_ratio(ratio: float) -> str:
-    """Returns, for example, `2.2 times as expensive`, `30% more expensive` or `40% cheaper`."""
-    if ratio >= _MIN_RATIO_AS_TIMES:
-        return f"{ratio:,.1f} times as expensive"
-    return f"{abs(ratio - 1):.0%} {'more expensive' if ratio > 1 else 'cheaper'}"
-
-
-def describe_size(size: RatioEstimate) -> str:
-    """Returns the ratio with its interval, in the same unit."""
-    if size.low is None or size.high is None:
-        return f"{describe_ratio(size.ratio)} (too few runs for an interval)"
-    interval = format_change_range(size.low, size.high)
-    if size.ratio >= _MIN_RATIO_AS_TIMES:
-        interval = f"{size.low:,.1f}× to {size.high:,.1f}×"
-    return f"{describe_ratio(size.ratio)} (90% interval {interval})"
-
-
-def describe_cost_change(change: CostChange) -> str:
-    """Describes a lasting change in a job's cost: its size, date and cause, and when it ended."""
-    size, day = describe_size(change.size), format_day(change.date)
-    means = f"from {format_usd(change.size.before, 'auto')} to {format_usd(change.size.after, 'auto')}"
-    if change.is_clear:
-        text = f"On {day}, the mean run became {size}, {means}."
-    else:
-        text = f"It is not clear how a change on {day} affected the cost: the mean run went {means}, or {size}."
-    end = f" That ended on {format_day(change.ended_at)}." if change.ended_at else ""
-    return f"{text} {_describe_cause(change)}{end}"
-
-
-def _describe_cause(change: CostChange) -> str:
-    evidence = list(map(_describe_evidence, change.findings))
-    if change.failures:
-        when = "From" if change.failures == "began" else "Until"
-        evidence.append(f" {when} then, most of its runs failed or were stopped.")
-    cause = "".join(evidence) + describe_differences(change.differences)
-    return cause.strip() or "The history shows no change in its setup."
-
-
-def _describe_evidence(finding: SetupChange) -> str:
-    if finding.kind == "cache":
-        return f" {describe_cache_change(finding.before, finding.after).capitalize()}."
-    if finding.kind == "opening":
-        change = describe_size_change(finding.before, finding.after)
-        return f" The instructions and tools sent with every call {change}."
-    if finding.kind == "price" and not (finding.differences.model or finding.differences.tier):
-        return " The price of the same tokens changed."
-    return ""

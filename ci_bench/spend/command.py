@@ -1,8 +1,7 @@
-"""`spend`: reads a period's sums, finds out why runs became more expensive, and renders the result in each format."""
+"""`spend`: reads a period's sums, adds the jobs' lasting changes, and renders the result in each format."""
 
 import csv
 import io
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import date, datetime
 from itertools import zip_longest
@@ -11,20 +10,18 @@ from typing import Any
 import msgspec
 from rich.console import RenderableType
 
-from ci_bench.check.baseline import build_context
+from ci_bench.check.forecast import days_by_job
 from ci_bench.check.gaps import with_lookback
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.figures import format_cost, format_total, round_to_cents
-from ci_bench.core.run import Run, oldest_first
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import clean_name, code, counted, for_spreadsheet
 from ci_bench.history.names import current_names, owner_of_unnamed_runs
 from ci_bench.history.store import CombinedHistory, Query
-from ci_bench.history.sums import JobKey, Period, SampleQuery, SumsQuery, job_key
+from ci_bench.history.sums import Period, SumsQuery
 from ci_bench.spend import wording
-from ci_bench.spend.changes import describe_cost_change, find_cost_changes, search_start
-from ci_bench.spend.comparison import IncreaseCause, JobIncrease
+from ci_bench.spend.search import add_lasting_changes
 from ci_bench.spend.sums import group_sums, rename_jobs
 from ci_bench.spend.totals import (
     NON_RECURRING,
@@ -33,11 +30,6 @@ from ci_bench.spend.totals import (
     SpendReport,
     summarize_spend,
 )
-
-# Finding a cause means reading a job's runs, so it is done only for the largest clear increases.
-_MAX_JOBS_SEARCHED = 10
-_MIN_RATIO_SEARCHED = 1.05
-_SAMPLE_RUNS = 30_000  # for all of those jobs together
 
 _TITLES: dict[Dimension, str] = {
     "month": "Month",
@@ -51,6 +43,7 @@ _TITLES: dict[Dimension, str] = {
 }
 _FIGURE_TITLES = ("Runs", "Unpriced", "Cost", "Change", "Passed", "Cost per success")
 _MAX_MARKDOWN_TABLE_CHARS = 40_000  # an issue's body takes 65,536
+_MAX_MARKDOWN_FALLS = 10
 _MAX_TERMINAL_TABLE_CHARS = 300_000
 
 
@@ -84,9 +77,10 @@ def report_spend(
         in_period = group_sums(sums, period, lambda key: key.job)
         unnamed_runs = sum(totals.runs for job, totals in in_period.items() if job not in names)
     last_seen = None if stored else _day_of_latest_run(history, repository)
-    spend = summarize_spend(rename_jobs(sums, names), period, by, thresholds, now, last_seen, budget_usd)
+    sums = rename_jobs(sums, names)
+    spend = summarize_spend(sums, period, by, thresholds, now, last_seen, budget_usd)
 
-    _add_causes(spend, history, names, thresholds, now)
+    add_lasting_changes(spend, history, days_by_job(sums), names, thresholds, now)
     largest = spend.largest_increases
     spend.rises = [increase for increase in spend.rises if increase.causes or increase in largest]
     omissions = wording.Omissions(
@@ -101,52 +95,6 @@ def _day_of_latest_run(history: CombinedHistory, repository: str | None) -> date
     return next((run.last_date.date() for run in latest if run.last_date), None)
 
 
-def _add_causes(
-    spend: SpendReport,
-    history: CombinedHistory,
-    names: dict[JobKey, JobKey],
-    thresholds: Thresholds,
-    now: datetime,
-) -> None:
-    """Sets `causes` for the jobs whose runs became more expensive, from the lasting changes in a sample of the runs."""
-    candidates = [increase for increase in spend.rises if (increase.run_ratio or 0) >= _MIN_RATIO_SEARCHED]
-    candidates.sort(key=lambda increase: -increase.dearer_runs_usd)
-    increases = {JobKey(each.repository or "", each.series): each for each in candidates[:_MAX_JOBS_SEARCHED]}
-    if not increases:
-        return
-    last_day = now.date() if now.date() in spend.period else spend.period.last_day
-    both_periods = Period(spend.previous.period.first_day, last_day)
-    since = search_start(both_periods)
-    shares = _sampling_shares(increases, both_periods, since)
-    stored_shares = {stored: shares[job] for stored, job in names.items() if job in shares}
-    runs: dict[JobKey, list[Run]] = defaultdict(list)
-    for run in oldest_first(history.sample(SampleQuery(stored_shares, since, spend.period.end))):
-        runs[names.get(job_key(run), job_key(run))].append(run)
-
-    for job, increase in increases.items():
-        increase.causes = [
-            IncreaseCause(
-                date=change.date.date(),
-                started_at=change.date,
-                ratio=change.size.ratio,
-                ratio_low=change.size.low,
-                ratio_high=change.size.high,
-                text=describe_cost_change(change),
-            )
-            for change in find_cost_changes(runs[job], build_context(thresholds, job.series))
-            if change.date >= both_periods.start
-        ]
-
-
-def _sampling_shares(
-    increases: dict[JobKey, JobIncrease], both_periods: Period, since: datetime
-) -> dict[JobKey, float]:
-    """Only the two periods' runs have been counted, so this assumes that each job was as busy before them."""
-    counted_part = (both_periods.end - both_periods.start) / (both_periods.end - since)
-    runs_per_job = _SAMPLE_RUNS / len(increases) * counted_part
-    return {job: runs_per_job / (each.runs + each.previous_runs) for job, each in increases.items()}
-
-
 def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
     yield f"{wording.describe_total(spend)}."
     yield from wording.describe_gaps(spend.gaps)
@@ -157,6 +105,8 @@ def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
         yield from ("", table(header, rows, left=range(len(spend.by))))
     if increases := _list_increases(spend):
         yield from ("", "What rose:", *(f"- {increase}" for increase in increases))
+    if spend.falls:
+        yield from ("", "What fell:", *(f"- {wording.describe_fall(fall)}" for fall in spend.falls))
     yield ""
     yield from (f"Note: {note}" for note in spend.notes)
 
@@ -170,6 +120,8 @@ def render_markdown(spend: SpendReport) -> str:
     ]
     if increases := _list_increases(spend):
         blocks += ["### What rose", _bullets(increases)]
+    if spend.falls:
+        blocks += ["### What fell", _bullets(map(wording.describe_fall, spend.falls[:_MAX_MARKDOWN_FALLS]))]
     if spend.rows:
         header, *rows = _build_table(spend, _escape_for_table, _MAX_MARKDOWN_TABLE_CHARS, "**Total**")
         alignment = ["---"] * len(spend.by) + ["--:"] * (len(header) - len(spend.by))

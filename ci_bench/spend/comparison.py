@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple, TypeVar
 
 from msgspec import Struct, field, structs
 
+from ci_bench.check.estimator import SuccessEstimate
 from ci_bench.check.forecast import MAX_UNKNOWN_SHARE, DaysByJob, runaway_nanos, total_in
 from ci_bench.check.gaps import Gap
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, JobKey, Period
@@ -49,6 +50,23 @@ class JobIncrease(ComparedSpend, kw_only=True):
     not_comparable: NotComparable | None
     run_ratio: float | None  # the mean cost of a run, divided by that in the period before
     causes: list[IncreaseCause] = field(default_factory=list)
+
+
+class Fall(Struct, kw_only=True):
+    """A lasting fall in what a job spends, and the saving that was measured."""
+
+    repository: str | None
+    series: str
+    date: date
+    unit: Literal["run", "pull_request", "day"]  # what the ratio compares the cost of
+    ratio: float
+    ratio_low: float | None
+    ratio_high: float | None
+    monthly_usd: float
+    monthly_usd_low: float
+    monthly_usd_high: float
+    success: SuccessEstimate
+    text: str
 
 
 class JobComparison(NamedTuple):

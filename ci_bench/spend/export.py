@@ -263,9 +263,9 @@ def _stats_cells(stats: RunStats | None) -> list[str]:
     ]
 
 
-def median_cells(stats: RunStats) -> list[str]:
+def median_cells(stats: RunStats, unknown: str = "—") -> list[str]:
     return [
-        format_value("input_tokens", stats.input_tokens.median),
-        format_value("output_tokens", stats.output_tokens.median),
-        format_value("duration_ms", stats.duration_ms.median),
+        format_value("input_tokens", stats.input_tokens.median, unknown),
+        format_value("output_tokens", stats.output_tokens.median, unknown),
+        format_value("duration_ms", stats.duration_ms.median, unknown),
     ]

@@ -22,6 +22,7 @@ from ci_bench.config.thresholds import Thresholds
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, DailySums, JobKey, Period, SumKey
 from ci_bench.spend.comparison import (
     ComparedSpend,
+    Fall,
     JobComparison,
     JobIncrease,
     NotComparable,
@@ -153,6 +154,7 @@ class SpendReport(Struct, kw_only=True):
     gaps: list[Gap]  # those of the most expensive jobs first
     runaways: list[Runaway]  # the most expensive first
     rises: list[JobIncrease]
+    falls: list[Fall] = field(default_factory=list)  # the largest saving first
     forecast_usd: float | None
     forecast_is_lower_bound: bool
     budgets: list[MonthlyBudget]
@@ -183,7 +185,7 @@ def summarize_spend(
 ) -> SpendReport:
     """`sums` must cover `with_lookback(period)`. If they are empty, `last_seen` is the day of the latest run.
 
-    The caller adds the notes and the causes of increases.
+    The caller adds the notes, the falls and the causes of increases.
     """
     previous = compared = period.previous()
     is_under_way = period.start <= now < period.end

@@ -10,7 +10,7 @@ from ci_bench.core.figures import format_change, format_total, format_usd, round
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import code, counted, listed
 from ci_bench.history.sums import Period
-from ci_bench.spend.comparison import ComparedSpend, JobIncrease, NotComparable
+from ci_bench.spend.comparison import ComparedSpend, Fall, JobIncrease, NotComparable
 from ci_bench.spend.totals import MonthlyBudget, PeriodTotal, SpendReport
 
 NOT_INCLUDED = (
@@ -99,7 +99,7 @@ def describe_gaps(gaps: Sequence[Gap]) -> list[str]:
 
 
 def _describe_gap(gap: Gap) -> str:
-    owner = _format_job(gap.repository, gap.series)
+    owner = format_job(gap.repository, gap.series)
     runs = f"runs of {owner}" if owner else "runs"
     if not gap.is_open:
         return f"No {runs} are recorded for {format_period(gap.days)}, so the spend of those days is unknown."
@@ -141,23 +141,29 @@ def _describe_change(change: ComparedSpend, then: str) -> str:
     return f"{_format_signed(cents)}{percent} against {then}{': ' if parts else ''}{parts}."
 
 
-def describe_increase(increase: JobIncrease) -> str:
-    cents = _difference_in_cents(increase.cost_usd, increase.previous_cost_usd)
+def describe_increase(increase: JobIncrease, cents: int | None = None) -> str:
+    """`cents` is its size, if a table has rounded the two amounts already."""
+    if cents is None:
+        cents = _difference_in_cents(increase.cost_usd, increase.previous_cost_usd)
     if increase.not_comparable:
         text = f"{_format_signed(cents)} as far as is known; {_REASONS[increase.not_comparable]}"
     elif not (increase.previous_runs or increase.previous_cost_usd):
         text = f"{_format_signed(cents)}, from {format_runs(increase.runs)} where there were none"
     else:
         text = f"{_format_signed(cents)} ({_describe_parts(increase, cents)})".removesuffix(" ()")
-    job = _format_job(increase.repository, increase.series)
+    job = format_job(increase.repository, increase.series)
     return " ".join([f"{job}: {text}.", *(cause.text for cause in increase.causes)])
+
+
+def describe_fall(fall: Fall) -> str:
+    return f"{format_job(fall.repository, fall.series)}: {fall.text}"
 
 
 def describe_runaways(spend: SpendReport) -> list[str]:
     """Returns a sentence for each of the most expensive runaways, and one for the rest."""
     once = " The forecast counts it once." if spend.forecast_usd is not None else ""
     sentences = [
-        f"One run of {_format_job(each.repository, each.series)} cost {format_total(each.cost_usd)} "
+        f"One run of {format_job(each.repository, each.series)} cost {format_total(each.cost_usd)} "
         f"on {format_day(each.date)}, far more than that job's usual runs.{once}"
         for each in spend.runaways[:_MAX_NAMED]
     ]
@@ -215,7 +221,7 @@ def _format_signed(cents: int) -> str:
     return format_usd(Decimal(cents) / 100, "cents", signed=cents != 0)
 
 
-def _format_job(repository: str | None, series: str | None) -> str:
+def format_job(repository: str | None, series: str | None) -> str:
     return " in ".join(code(name, NAME_CHARS) for name in (series, repository) if name)
 
 
@@ -234,7 +240,7 @@ def describe_budgets(spend: SpendReport) -> list[str]:
 
 
 def _describe_budget(budget: MonthlyBudget) -> str:
-    owner = _format_job(budget.repository, budget.series)
+    owner = format_job(budget.repository, budget.series)
     spent = "an unknown part" if budget.spent_usd is None else format_spent(budget.spent_usd, budget.is_lower_bound)
     name = "Overall budget" if budget.is_overall else f"Budget{' of ' if owner else ''}{owner}"
     text = f"{name}: {spent} of {format_total(budget.budget_usd)} spent"
@@ -282,13 +288,17 @@ def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
         notes.append(f"{counted(spend.partial_runs, 'run')} may have cost more than the agent could report.")
     if any(budget.repository for budget in spend.budgets) and spend.unnamed_runs:
         notes.append(f"No repository's budget counts the {counted(spend.unnamed_runs, 'run')} with no repository.")
-    left_out = {
+    notes += left_out_notes(omissions)
+    if "model" in spend.by and sum(row.runs for row in spend.rows) > spend.runs:
+        notes.append("A run's cost is split by its models, so a run with several counts in each of their rows.")
+    return notes
+
+
+def left_out_notes(omissions: Omissions) -> list[str]:
+    counts = {
         "undated run": omissions.undated_runs,
         "damaged record": omissions.damaged_lines,
         "misplaced history file": omissions.stray_files,
     }
-    if any(left_out.values()):
-        notes.append(f"Left out: {listed([counted(count, thing) for thing, count in left_out.items() if count])}.")
-    if "model" in spend.by and sum(row.runs for row in spend.rows) > spend.runs:
-        notes.append("A run's cost is split by its models, so a run with several counts in each of their rows.")
-    return notes
+    parts = [counted(count, thing) for thing, count in counts.items() if count]
+    return [f"Left out: {listed(parts)}."] if parts else []

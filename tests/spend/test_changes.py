@@ -7,7 +7,8 @@ import pytest
 
 from ci_bench.check.baseline import build_context
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.spend.changes import describe_cost_change, describe_size, find_cost_changes
+from ci_bench.spend.change_wording import describe_cost_change, describe_size
+from ci_bench.spend.changes import find_cost_changes
 from tests.support.data import DAY, run, write_lines
 
 SONNET = {

@@ -142,8 +142,8 @@ def test_the_setup_change_behind_a_rise_is_named(november):
 
 def test_only_a_sample_of_a_busy_jobs_runs_is_searched(november, monkeypatch):
     searched = []
-    monkeypatch.setattr("ci_bench.spend.command._SAMPLE_RUNS", 300)
-    monkeypatch.setattr("ci_bench.spend.command.find_cost_changes", lambda runs, context: searched.extend(runs) or [])
+    monkeypatch.setattr("ci_bench.spend.search._SAMPLE_RUNS", 300)
+    monkeypatch.setattr("ci_bench.spend.search.find_cost_changes", lambda runs, *_: searched.extend(runs) or [])
     dates = [at("2026-12-01") - timedelta(hours=2 * number) for number in range(1, 12 * 200)]
     november([run(2 if date.month == 11 else 1, str(date), started_at=date) for date in dates])
     assert len(searched) == pytest.approx(300, rel=0.2)

@@ -75,7 +75,7 @@ class SpendContract:
         assert len(in_spend) >= 50 and in_spend.items() <= on_the_page.items()
 
     def test_a_busy_jobs_rise_is_explained_as_from_a_file(self, location, cli, tmp_path, monkeypatch):
-        monkeypatch.setattr("ci_bench.spend.command._SAMPLE_RUNS", 6000)  # so that some runs are left out
+        monkeypatch.setattr("ci_bench.spend.search._SAMPLE_RUNS", 6000)  # so that some runs are left out
 
         def made(index):
             is_new = index < 720

@@ -184,7 +184,7 @@ def ratio_with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList
     """Returns the new cost over the old. An added token is cached once, and then read by each later call."""
 
     def reprice(run: Run) -> float | None:
-        calls, tokens = _count_model_calls(run), read_tokens(run)
+        calls, tokens = count_model_calls(run), read_tokens(run)
         if calls is None:
             return None
         if tokens is None:
@@ -204,7 +204,7 @@ def ratio_with_added_tokens(runs: Sequence[Run], added: float, prices: PriceList
     return _mean_by_cost(ratios) if ratios else None
 
 
-def _count_model_calls(run: Run) -> float | None:
+def count_model_calls(run: Run) -> float | None:
     """Assumes that each tool call needed a model call, if the run does not record those."""
     if calls := run.value("model_calls"):
         return max(1, calls)

@@ -1,7 +1,6 @@
 """The page's charts: each job's runs over time, the month's running total, and spend per day."""
 
 import math
-import re
 from datetime import date, timedelta
 from typing import NamedTuple
 
@@ -12,10 +11,21 @@ from ci_bench.check.scores import FloatArray
 from ci_bench.core.figures import format_cost, format_total, format_value, noun, title
 from ci_bench.core.run import METRICS, Run
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, Period
-from ci_bench.spend.changes import describe_size
+from ci_bench.spend.change_wording import describe_size
 from ci_bench.spend.page.content import PageContent, Timeline
 from ci_bench.spend.page.outliers import JudgedRun
-from ci_bench.spend.page.svg import Axis, Bar, ChangeFlag, Chart, OutlierMark, Tick, count_axis, time_axis, value_axis
+from ci_bench.spend.page.svg import (
+    Axis,
+    Bar,
+    ChangeFlag,
+    Chart,
+    OutlierMark,
+    Tick,
+    count_axis,
+    time_axis,
+    value_axis,
+    value_label,
+)
 from ci_bench.spend.totals import MonthlyBudget
 from ci_bench.spend.wording import format_day, format_period, format_runs
 
@@ -72,7 +82,10 @@ def run_chart(
     for outlier, height in zip(outliers[:max_links], heights.tolist(), strict=False):
         run, x = timeline.runs[outlier.position], layout.axis.share(layout.xs[outlier.position])
         text = f"{format_run_day(run)}: {describe_outlier(outlier)}"
-        chart.marks.insert(0, OutlierMark(x, y.share(height), text, safe_run_url(run)))  # the worst is drawn last
+        above = math.log(height / y.end) / math.log(heights.max() / y.end) if height > y.end else 0
+        chart.marks.insert(0, OutlierMark(x, y.share(height), above, text, run.web_url))  # the worst is drawn last
+    if any(mark.above for mark in chart.marks):
+        chart.peak = value_label(float(heights.max()), METRICS[metric].unit)
     if is_cost:
         chart.flags = _change_flags(timeline, layout)
         labels = {"run": "Run", "usual": "Usual run", "limit": "Limit"}
@@ -108,10 +121,6 @@ def _change_flags(timeline: Timeline, layout: RunLayout) -> list[ChangeFlag]:
     return flags
 
 
-def safe_run_url(run: Run) -> str | None:
-    return run.run_url if re.match(r"(?i)https?://", run.run_url or "") else None
-
-
 def format_run_day(run: Run) -> str:
     return format_day(run.date) if run.date else "No date"
 
@@ -125,11 +134,10 @@ def _describe_metric(metric: str, result: MetricResult) -> str:
         return format_cost(value) if METRICS[metric].unit == "usd" else format_value(metric, value)
 
     text = f"{noun(metric)} {'at least ' if result.is_partial else ''}{figure(result.value)}"
-    if result.reason == "cap":
-        return f"{text}, over the cap of {figure(result.max)}"
-    if (result.z or 0) < 0:
+    if result.reason != "cap" and (result.z or 0) < 0:
         return f"{text}, far below the usual {figure(result.median)}"
-    return f"{text}, over the limit of {figure(result.limit)}"
+    name, bound = ("cap", figure(result.max)) if result.reason == "cap" else ("limit", figure(result.limit))
+    return f"{text}, just over the {name}" if bound == figure(result.value) else f"{text}, over the {name} of {bound}"
 
 
 def month_chart(content: PageContent, budget: MonthlyBudget | None) -> Chart:

@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Callable
 from datetime import date, datetime, timedelta
-from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -28,13 +27,17 @@ from ci_bench.history.sums import (
     month_containing,
     sum_runs,
     sum_totals,
+    total_of,
 )
-from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
-from ci_bench.spend.comparison import NotComparable, compare_jobs, mark_groups
+from ci_bench.spend.changes import CostChange
+from ci_bench.spend.comparison import Fall, NotComparable, compare_jobs, mark_groups
 from ci_bench.spend.export import RunsByModel, group_by_model
+from ci_bench.spend.falls import find_fall
+from ci_bench.spend.jobs import ExaminedJob, examine_jobs
 from ci_bench.spend.page.outliers import JudgedRun, judge_possible_outliers, metric_columns
+from ci_bench.spend.savings.command import Savings, find_savings, last_30_days
 from ci_bench.spend.sums import group_sums
-from ci_bench.spend.totals import SpendReport, summarize_spend
+from ci_bench.spend.totals import SpendReport, Successes, count_successes, summarize_spend
 from ci_bench.spend.window import LoadedWindow, ReportWindow
 
 # To draw the limit as a line, it is also computed at evenly spaced ordinary runs.
@@ -59,7 +62,8 @@ class Timeline(Struct, kw_only=True):
     runs: list[Run]  # oldest first
     values: dict[str, FloatArray]  # the cost and each judged metric, for each run. NaN where it is unknown
     judged: list[JudgedRun]  # some of the runs, by position in `runs`, including every outlier
-    changes: list[CostChange]
+    changes: list[CostChange] = field(default_factory=list)
+    successes: Successes | None = None
     total: CostTotals = field(default_factory=CostTotals)
 
     @property
@@ -77,6 +81,9 @@ class PageContent(Struct, kw_only=True):
     by_model: RunsByModel
     window_total: CostTotals
     timelines: list[Timeline]
+    runaways: list[Run]  # of the window and the month, most expensive first
+    savings: Savings
+    falls: list[Fall]  # that began in the window, the largest saving first
 
 
 def build_content(
@@ -91,13 +98,22 @@ def build_content(
     month = month_containing(window.as_of)
     judged = with_lookback(month)
     days = Period(min(window.period.first_day, judged.first_day), window.as_of)
-    all_sums = sum_runs(loaded.runs, SumsQuery(days=days))
+    all_sums = sum_runs(loaded.runs, SumsQuery(days=days, by_result=True))
     sums = DailySums({key: totals for key, totals in all_sums.cells.items() if key.day in judged})
     last_seen = next((run.last_date.date() for run in reversed(loaded.runs) if run.last_date), None)
     spend = summarize_spend(sums, month, [], thresholds, _effective_time(window.as_of, now), last_seen, budget_usd)
     runs, unnamed = (mark_default_branch(each, default_branch) for each in (loaded.runs, loaded.unnamed_runs))
     by_model = group_by_model(runs, window)
     timelines = _build_timelines(runs, unnamed, thresholds, window, progress)
+    recent = last_30_days(window.as_of)
+    examined_days = Period(min(window.period.first_day, month.first_day, recent.first_day), window.as_of)
+    jobs = examine_jobs(runs, examined_days, thresholds, progress)
+    successes = count_successes(all_sums, window.period, lambda key: key.job)
+    for job in jobs:
+        if job.key in timelines:
+            timelines[job.key].changes = [change for change in job.changes if change.date.date() in window.period]
+            timelines[job.key].successes = successes.get(job.key)
+    falls = filter(None, (find_fall(job.key, job.runs, job.changes, window.period.start) for job in jobs))
     parts = [part for jobs in by_model.values() for part in jobs]
     for part in parts:
         if part.job in timelines:
@@ -112,7 +128,22 @@ def build_content(
         by_model=by_model,
         window_total=sum_totals(part.total for part in parts),
         timelines=sorted(timelines.values(), key=lambda timeline: (-timeline.total.nanos, timeline.job)),
+        runaways=_list_runaways(jobs, spend, min(window.period.start, month.start)),
+        savings=find_savings(jobs, recent, total_of(runs, recent)),
+        falls=sorted(falls, key=lambda fall: -fall.monthly_usd),
     )
+
+
+def _list_runaways(jobs: list[ExaminedJob], spend: SpendReport, since: datetime) -> list[Run]:
+    """Returns the runs beyond their stop limit, and those that the month's figures treat as runaways."""
+    runs = {id(each.run): each.run for job in jobs for each in job.runaways if (each.run.date or since) >= since}
+    runs_by_job = {job.key: job.runs for job in jobs}
+    for each in spend.runaways:
+        day = Period(each.date, each.date)
+        own = runs_by_job.get(JobKey(each.repository or "", each.series), [])
+        if largest := max(own, key=lambda run: total_of([run], day).nanos, default=None):
+            runs[id(largest)] = largest
+    return sorted(runs.values(), key=lambda run: -(run.known_part("cost_usd") or 0))
 
 
 def _effective_time(as_of: date, now: datetime) -> datetime:
@@ -172,18 +203,9 @@ def _build_timeline(
     evenly_spaced = [*positions[:: math.ceil(len(positions) / limit_points)], positions[-1]]
     columns = metric_columns(replayed, dict.fromkeys(("cost_usd", *context.rules.metrics)))
     judged = judge_possible_outliers(replayed, columns, context, also=evenly_spaced)
-
-    own_runs = [run for run in runs if run.scope == job.repository]
     return Timeline(
         job=job,
         runs=shown,
         values={name: column[positions] for name, column in columns.items()},
         judged=[JudgedRun(shown_index[each.position], each.metrics) for each in judged if each.position in shown_index],
-        changes=_find_changes(own_runs, context, window.period),
     )
-
-
-def _find_changes(runs: list[Run], context: JudgingContext, days: Period) -> list[CostChange]:
-    since = search_start(days)
-    searched = list(dropwhile(lambda run: run.date is None or run.date < since, runs))
-    return [change for change in find_cost_changes(searched, context) if change.date.date() in days]

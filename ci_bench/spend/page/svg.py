@@ -45,6 +45,7 @@ class OutlierMark(NamedTuple):
 
     x: float
     y: float
+    above: float  # for a value beyond the axis, its height in the logarithmic band on top, from 0 to 1
     text: str
     url: str | None
 
@@ -69,6 +70,7 @@ class Chart(Struct, kw_only=True):
     bars: list[Bar] = field(default_factory=list)
     marks: list[OutlierMark] = field(default_factory=list)
     flags: list[ChangeFlag] = field(default_factory=list)
+    peak: str = ""  # the label of the band above the axis, if there are marks in it
     spread: str = ""  # the path of a histogram beside the chart
 
     def line_path(self, xs: FloatArray, ys: FloatArray) -> str:
@@ -111,7 +113,7 @@ def value_axis(highest: float, unit: Unit, *, is_clipped: bool = False) -> Axis:
     if unit in ("tokens", "calls", "count"):
         step = max(1, step)
     count = max(1, math.ceil(highest / step))
-    ticks = [Tick(index / count, _value_label(index * step, step, unit)) for index in range(count + 1)]
+    ticks = [Tick(index / count, _tick_label(index * step, step, unit)) for index in range(count + 1)]
     if is_clipped:
         ticks[-1] = Tick(1, f"≥{ticks[-1].label}")
     return Axis(0, count * step, ticks)
@@ -122,7 +124,13 @@ def _round_step(min_step: float) -> float:
     return next(power * digit for digit in (1, 2, 5, 10) if power * digit >= min_step)
 
 
-def _value_label(value: float, step: float, unit: Unit) -> str:
+def value_label(value: float, unit: Unit) -> str:
+    """Gives three significant digits, in the style of the axis."""
+    rounded = float(f"{value:.3g}")
+    return _tick_label(rounded, rounded / 100, unit)
+
+
+def _tick_label(value: float, step: float, unit: Unit) -> str:
     if unit == "ms":
         return f"{value / 1000:,g} s"
     prefix, suffix = "$" if unit == "usd" else "", "%" if unit == "percent" else ""

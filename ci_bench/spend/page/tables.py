@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+from collections import defaultdict
 from collections.abc import Collection
+from operator import attrgetter
 from typing import NamedTuple
 
 from ci_bench.core.figures import format_cost, format_total, round_to_cents
+from ci_bench.core.run import Run
 from ci_bench.core.text import clean_name
-from ci_bench.history.sums import CostTotals, JobKey
-from ci_bench.spend.export import JobSummary, median_cells
+from ci_bench.history.sums import JobKey
+from ci_bench.spend.export import JobSummary, cost_per_merge, median_cells
 from ci_bench.spend.page.content import MonthTotals, PageContent
 from ci_bench.spend.totals import MonthlyBudget, SpendReport
 from ci_bench.spend.wording import format_percent_change, format_period, format_total_change, with_so_far
@@ -21,12 +24,41 @@ class PageRow(NamedTuple):
     anchor: str | None = None
     share: float | None = None  # the length of the row's bar, from 0 to 1
     is_alarming: bool = False
+    remark: str = ""  # in place of the figures that the row lacks
 
 
 class PageTable(NamedTuple):
     columns: list[str]  # the first is the title of the names
     rows: list[PageRow]
     total: PageRow | None = None
+
+
+class RoundedAmounts:
+    """Rounds the spend of repositories and jobs, so that each column adds up and one amount always looks the same."""
+
+    def __init__(self, content: PageContent) -> None:
+        self._cents: dict[tuple[JobKey, float | None], int] = {}
+        jobs: dict[str, list[MonthTotals]] = defaultdict(list)
+        for each in content.by_job:
+            jobs[each.job.repository].append(each)
+        for column in map(attrgetter, ("month.usd", "compared.usd", "previous.usd")):
+            repositories = {each.job: column(each) for each in content.by_repository}
+            self._round(repositories, sum(round_to_cents(list(repositories.values()))))
+            for key, usd in repositories.items():
+                self._round({each.job: column(each) for each in jobs[key.repository]}, self._cents[key, usd])
+
+    def _round(self, amounts: dict[JobKey, float | None], total_cents: int) -> None:
+        """An amount that an earlier column has keeps its cents, and so does zero. The others make up the total."""
+        self._cents |= {(job, usd): 0 for job, usd in amounts.items() if not usd}
+        new = [key for key in amounts.items() if key not in self._cents]
+        rest = total_cents - sum(self._cents.get(key, 0) for key in amounts.items())
+        self._cents.update(zip(new, round_to_cents([usd for _, usd in new], rest), strict=True))
+
+    def cents(self, job: JobKey, usd: float | None) -> int:
+        return self._cents.get((job, usd), round_to_cents([usd])[0])
+
+    def format(self, job: JobKey, usd: float | None) -> str:
+        return format_total(usd, self.cents(job, usd))
 
 
 def job_anchor(job: JobKey) -> str:
@@ -36,12 +68,16 @@ def job_anchor(job: JobKey) -> str:
 
 
 def spend_table(
-    title: str, totals: list[MonthTotals], spend: SpendReport, linked: Collection[JobKey] = ()
+    title: str, totals: list[MonthTotals], spend: SpendReport, amounts: RoundedAmounts, linked: Collection[JobKey] = ()
 ) -> PageTable:
-    """Each column adds up to its total, to the cent. The `linked` jobs get a link to their card."""
-    month = _cost_column([each.month for each in totals], spend.total_usd)
-    compared = _cost_column([each.compared for each in totals], spend.compared.total_usd)
-    previous = _cost_column([each.previous for each in totals], spend.previous.total_usd)
+    """The `linked` jobs get a link to their card."""
+    month = [amounts.format(each.job, each.month.usd) for each in totals] + [format_total(spend.total_usd)]
+    compared = [amounts.format(each.job, each.compared.usd) for each in totals] + [
+        format_total(spend.compared.total_usd)
+    ]
+    previous = [amounts.format(each.job, each.previous.usd) for each in totals] + [
+        format_total(spend.previous.total_usd)
+    ]
     changes = [
         format_percent_change(each.month.usd, each.compared.usd, each.not_comparable)
         if each.not_comparable or (spend.has_spend and (each.month.nanos or each.compared.nanos))
@@ -74,27 +110,16 @@ def spend_table(
     return PageTable([title, *columns], rows, PageRow("Total", total_cells) if len(rows) > 1 else None)
 
 
-def _cost_column(rows: list[CostTotals], total_usd: float | None) -> list[str]:
-    amounts = [row.usd for row in rows]
-    return [*map(format_total, amounts, round_to_cents(amounts)), format_total(total_usd)]
-
-
-def budget_table(content: PageContent) -> PageTable:
+def budget_table(content: PageContent, amounts: RoundedAmounts) -> PageTable:
     has_forecast = content.spend.is_month_under_way
-    # An amount that is also in a spend table is rounded as it is there.
-    rounded = {
-        (each.job, each.month.usd): cents
-        for totals in (content.by_repository, content.by_job)
-        for each, cents in zip(totals, round_to_cents([each.month.usd for each in totals]), strict=True)
-    }
     rows = []
     for budget in content.spend.budgets:
         job = JobKey(budget.repository or "", budget.series or "")
-        spent = format_total(budget.spent_usd, rounded.get((job, budget.spent_usd)))
+        spent = amounts.format(job, budget.spent_usd)
         at_least = "≥" if budget.is_lower_bound and budget.forecast_usd else ""
         forecast = [f"{at_least}{format_total(budget.forecast_usd)}"] if has_forecast else []
         row = PageRow(
-            name=clean_name(job.series or job.repository or "All jobs"),
+            name=clean_name(job.series or job.repository or ("Everything shown" if budget.is_overall else "All jobs")),
             figures=[format_total(budget.budget_usd), spent, *forecast, budget_status(budget)],
             aside=clean_name(job.repository) if job.series else "",
             share=min(1, (budget.spent_usd or 0) / budget.budget_usd) if budget.budget_usd else 1,
@@ -110,13 +135,29 @@ def budget_status(budget: MonthlyBudget) -> str:
     return "unknown" if budget.is_lower_bound else "within"
 
 
-def model_table(jobs: list[JobSummary]) -> PageTable:
+def model_table(jobs: list[JobSummary], min_runs: int) -> PageTable:
     columns = ["Model", "Runs", "Median run", "9 in 10 up to", "Input tokens", "Output tokens", "Duration"]
     rows = []
     for job in jobs:
-        cells = ["—"] * (len(columns) - 2)
+        cells, remark = [f"{job.runs:,}"], f"Too few runs for figures, which need {min_runs:,}"
         if stats := job.figures:
-            cells = [format_cost(stats.cost_usd.median), format_cost(stats.cost_usd.p90), *median_cells(stats)]
+            cells += [format_cost(usd, "no price") for usd in (stats.cost_usd.median, stats.cost_usd.p90)]
+            cells, remark = cells + median_cells(stats, "not recorded"), ""
         owner = " in ".join(clean_name(name) for name in (job.series, job.repository) if name)
-        rows.append(PageRow(clean_name(job.model), [f"{job.runs:,}", *cells], aside=owner))
+        rows.append(PageRow(clean_name(job.model), cells, aside=owner, remark=remark))
     return PageTable(columns, rows)
+
+
+def merge_table(content: PageContent) -> PageTable:
+    """Pull requests differ too much between repositories for one median."""
+    by_repository: dict[str, list[Run]] = defaultdict(list)
+    for run in content.runs:
+        by_repository[run.scope].append(run)
+    rows = []
+    for repository, runs in sorted(by_repository.items()):
+        priced, unpriced = cost_per_merge(runs, content.loaded.window, content.loaded.merged)
+        if priced.n or unpriced:
+            figures = [f"{priced.n + unpriced:,}", format_cost(priced.median, "unknown")]
+            aside = f"{unpriced:,} of unknown cost" if unpriced else ""
+            rows.append(PageRow(clean_name(repository or "No repository named"), figures, aside))
+    return PageTable(["Repository", "Merged", "Median cost"], rows)

@@ -1,0 +1,1 @@
+"""`savings`: the spend that a team could avoid, and the edit that avoids it."""

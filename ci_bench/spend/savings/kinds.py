@@ -1,0 +1,300 @@
+"""The five kinds of avoidable spend. Each is a function that claims part of the cost of a job's recent runs.
+
+They are applied in the order of `KINDS`, and each can claim only what the earlier ones left. So no dollar counts twice.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from typing import Literal, NamedTuple
+
+from msgspec import Struct
+
+from ci_bench.check.estimator import estimate_ratio, records_passed
+from ci_bench.check.prices import Tokens, cache_hit_rate, read_tokens, sum_tokens
+from ci_bench.check.setup.checks import MIN_STEP_RATIO
+from ci_bench.check.setup.repricing import count_model_calls
+from ci_bench.core.figures import format_cost, format_total
+from ci_bench.core.run import UNIX_EPOCH, Run, metric_values
+from ci_bench.core.text import code, counted, listed
+from ci_bench.history.sums import CostTotals, Period, total_of
+from ci_bench.spend.change_wording import describe_cause, describe_mean
+from ci_bench.spend.changes import CostChange, find_cost_changes
+from ci_bench.spend.falls import MIN_LEVEL_TIME
+from ci_bench.spend.jobs import ExaminedJob
+from ci_bench.spend.repeats import find_overtaken, find_repeats
+
+Kind = Literal["runaways", "unfinished_runs", "repeat_runs", "low_cache", "lasting_rise"]
+
+_TARGET_HIT_RATE, _LOW_HIT_RATE = 0.9, 0.5
+_MIN_SHARE_MISSING = 0.9  # of a job's long runs, for it to miss the cache always
+_MIN_CALLS_TO_CACHE = 10  # the first call always misses, so fewer cannot reach the target
+_MIN_CACHED_PROMPT = 1024  # tokens; providers do not cache a shorter prompt
+_MIN_OVERTAKEN_SHARE = 0.01  # of the job's spend, for `concurrency` to be worth adding
+
+_GUARD_LINES = """\
+- uses: OWNER/ci-bench@v1
+  with:
+    mode: guard"""
+_TRIGGER_LINES = """\
+on:
+  pull_request:
+    types: [opened, ready_for_review]"""
+_CONCURRENCY_LINES = """\
+concurrency:
+  group: ${{ github.workflow }}-${{ github.event.pull_request.number }}
+  cancel-in-progress: true"""
+
+
+class Claim(NamedTuple):
+    run: Run
+    usd: float
+
+
+class Waste(Struct):
+    claims: list[Claim]
+    evidence: str
+    action: str  # after an empty line, it may have lines to paste
+    scale: float = 1  # from the claims to a month, if they cover only a part of it
+
+    @property
+    def monthly_usd(self) -> float:
+        return self.scale * sum(claim.usd for claim in self.claims)
+
+
+class JobMonth:
+    """A job's runs of the last 30 days, and what is still unclaimed of each one's cost."""
+
+    def __init__(self, job: ExaminedJob, days: Period) -> None:
+        self.job = job
+        self.runs = [run for run in job.runs if run.date and run.date >= days.start]
+        self.total: CostTotals = total_of(self.runs, days)
+        self._left = {id(run): _cost_on(days, run) for run in self.runs}
+
+    def left(self, run: Run) -> float:
+        return self._left.get(id(run), 0)
+
+    def claim_whole(self, runs: Iterable[Run]) -> list[Claim]:
+        return [Claim(run, usd) for run in runs if (usd := self.left(run))]
+
+    def take(self, waste: Waste) -> None:
+        for run, usd in waste.claims:
+            self._left[id(run)] -= usd
+
+    def describe_share(self, claims: list[Claim]) -> str:
+        share = sum(claim.usd for claim in claims) / (self.total.usd or math.inf)
+        return f"{share:.0%} of the job's spend"
+
+
+def _cost_on(days: Period, run: Run) -> float:
+    return (total_of([run], days).usd if run.cost_by_day else run.known_part("cost_usd")) or 0
+
+
+def _find_runaways(month: JobMonth) -> Waste | None:
+    """What a stopped run spent before it came to a halt cannot be avoided."""
+    over = [
+        each
+        for each in month.job.runaways
+        if month.left(each.run) > each.stop_limit_usd and not each.run.was_stopped_by_guard
+    ]
+    if not over:
+        return None
+    worst = max(over, key=lambda each: month.left(each.run))
+    cost, limit = format_cost(month.left(worst.run)), format_cost(worst.stop_limit_usd)
+    evidence = f"One run cost {cost}, where the guard would have stopped it at {limit}."
+    if len(over) > 1:
+        evidence = f"{len(over):,} runs went past the guard's stop limit. The worst cost {cost}, against {limit}."
+    action = "Add the guard before the agent's step. If the gate sets `series`, set the same here."
+    if any(each.looks_recurring for each in over):
+        cap = code(f"guard: {{max_usd: {worst.stop_limit_usd:.3g}}}")
+        action += f" It would take runs this similar for a kind of task, so also give the job {cap} in the thresholds."
+    claims = [Claim(each.run, month.left(each.run) - each.stop_limit_usd) for each in over]
+    return Waste(claims, evidence, f"{action}\n\n{_GUARD_LINES}")
+
+
+def _find_unfinished_runs(month: JobMonth) -> Waste | None:
+    """A cancelled run is left out, since cancelling is how a team saves the rest of it."""
+    claims = month.claim_whole(run for run in month.runs if not run.succeeded and run.stopped_by != "cancelled")
+    if not claims:
+        return None
+    endings = Counter(_describe_ending(claim.run) for claim in claims)
+    parts = listed([f"{count:,} {ending}" for ending, count in endings.most_common()])
+    evidence = f"Of {counted(len(month.runs), 'run')}, {parts}. That is {month.describe_share(claims)}."
+    [(usual_ending, _)] = endings.most_common(1)
+    example = next(claim.run for claim in reversed(claims) if _describe_ending(claim.run) == usual_ending)
+    return Waste(claims, evidence, _advise_on_ending(example, month))
+
+
+def _describe_ending(run: Run) -> str:
+    if run.outcome == "max_turns":
+        return "hit the turn limit"
+    return "ended early" if run.ended_early else "did not pass"
+
+
+def _advise_on_ending(example: Run, month: JobMonth) -> str:
+    if example.outcome == "max_turns":
+        calls = metric_values((run for run in month.runs if run.succeeded), "model_calls")
+        needed = f", which is up to {max(calls):,.0f} model calls" if calls else ""
+        return f"Raise the turn limit (`--max-turns` in Claude Code) above what successful runs need{needed}."
+    latest = code(example.web_url or example.id, 300)
+    if example.ended_early:
+        return f"Find out why they end early, and fix that. Start with the log of the latest, {latest}."
+    return (
+        f"Read why the latest one failed, in {latest}. Then test a better prompt on such tasks with `ci-bench trial`."
+    )
+
+
+def _find_repeat_runs(month: JobMonth) -> Waste | None:
+    claims = month.claim_whole(find_repeats(month.job.runs))
+    if not claims:
+        return None
+    evidence = (
+        f"{len(claims):,} of {len(month.runs):,} runs repeated the job on the same pull request. "
+        f"That is {month.describe_share(claims)}."
+    )
+    action = f"Run the job when a pull request is opened or ready, not on every push.\n\n{_TRIGGER_LINES}"
+    overtaken = total_of(find_overtaken(month.runs))
+    if overtaken.nanos:
+        evidence += (
+            f" A newer run overlapped {counted(overtaken.runs, 'run')}, which cost {format_total(overtaken.usd)} "
+            f"({overtaken.nanos / month.total.nanos:.0%})."
+        )
+    if overtaken.nanos >= _MIN_OVERTAKEN_SHARE * month.total.nanos:
+        action += f"\n\n# Or keep every push, and save only the rest of an overlapped run:\n{_CONCURRENCY_LINES}"
+    return Waste(claims, evidence, action)
+
+
+def _find_low_cache(month: JobMonth) -> Waste | None:
+    long_runs = list(filter(_is_long_enough_to_cache, month.runs))
+    missing = [run for run in long_runs if (cache_hit_rate(run) or 0) < _LOW_HIT_RATE]
+    if not missing or len(missing) < _MIN_SHARE_MISSING * len(long_runs) or missing[-1] is not long_runs[-1]:
+        return None
+    claims = []
+    for run, left in month.claim_whole(missing):
+        tokens = read_tokens(run)
+        if tokens and (rates := month.job.context.prices.rates(run.model, _at_target_hit_rate(tokens))):
+            ratio = rates.cost(_at_target_hit_rate(tokens)) / (rates.cost(tokens) or math.inf)
+            claims += [Claim(run, left * (1 - ratio))] if 0 < ratio < 1 else []
+    all_tokens = sum_tokens(missing)
+    if not (claims and all_tokens):
+        return None
+    evidence = (
+        f"{counted(len(missing), 'run')} read only {all_tokens.cache_read / all_tokens.prompt:.0%} of their prompts "
+        f"from the cache. This is what {_TARGET_HIT_RATE:.0%} would save."
+    )
+    action = (
+        "Turn prompt caching on: unset `DISABLE_PROMPT_CACHING`, or send `cache_control` from your own agent, also "
+        "through any proxy. Keep text that changes between calls, such as the time, out of the start of the prompt."
+    )
+    return Waste(claims, evidence, action)
+
+
+def _is_long_enough_to_cache(run: Run) -> bool:
+    calls, tokens = count_model_calls(run) or 0, read_tokens(run)
+    if tokens is None or run.cache_read_tokens is None:
+        return False
+    return calls >= _MIN_CALLS_TO_CACHE and tokens.prompt / calls >= _MIN_CACHED_PROMPT
+
+
+def _at_target_hit_rate(tokens: Tokens) -> Tokens:
+    """What is not read from the cache is written to it."""
+    hits = _TARGET_HIT_RATE * tokens.prompt
+    return Tokens(input=0, output=tokens.output, cache_read=hits, cache_write=tokens.prompt - hits)
+
+
+def _find_lasting_rise(month: JobMonth) -> Waste | None:
+    job, runaways = month.job, {id(each.run) for each in month.job.runaways}
+    runs = [run for run in job.runs if id(run) not in runaways]
+    changes = find_cost_changes(runs, job.context) if runaways else job.changes
+    if not (found := _largest_rise(changes, runs, job.context.rules.baseline.min_runs)):
+        return None
+    rise, ratio = found
+    latest = changes[-1]
+    since = [run for run in month.runs if run.date and run.date >= latest.date and id(run) not in runaways]
+    if not (spent := total_of(since).usd):
+        return None
+    lost_cache = any(finding.kind == "cache" for finding in rise.findings)  # then `low_cache` may have claimed it
+    claims = [
+        Claim(run, max(0, left - (run.known_part("cost_usd") or 0) / ratio) if lost_cache else left * (1 - 1 / ratio))
+        for run, left in month.claim_whole(since)
+    ]
+    evidence = f"{describe_mean(rise)} {describe_cause(rise)}"
+    if rise is not latest:
+        evidence += " The amount allows for the job's later changes."
+    if runaways or sum(map(month.left, since)) < spent - 0.01:
+        evidence += " Runaways, failures and repeats are left out of the amount."
+    return Waste(claims, evidence, _advise_on_rise(rise), scale=latest.size.after * latest.runs_per_month / spent)
+
+
+def _largest_rise(changes: list[CostChange], runs: list[Run], min_runs: int) -> tuple[CostChange, float] | None:
+    """Returns the rise that a run's cost is now furthest above, and by what ratio.
+
+    It must show in the ordinary runs too, or it comes from failures or repeats, which other kinds count.
+    """
+    if not changes:
+        return None
+    repeats = set(map(id, find_repeats(runs)))
+    ordinary = [run for run in runs if run.succeeded and id(run) not in repeats]
+    starts, end = [UNIX_EPOCH, *(change.date for change in changes)], runs[-1].date or UNIX_EPOCH
+    now = [run for run in ordinary if run.date and run.date >= starts[-1]]
+    rises = []
+    for index, change in enumerate(changes):
+        is_lasting = not change.ended_at and (
+            sum(each.runs for each in changes[index:]) >= min_runs or end - change.date >= MIN_LEVEL_TIME
+        )
+        ends_a_dip = change.failures == "ended" or (change.is_reversal and change.date - starts[index] < MIN_LEVEL_TIME)
+        if is_lasting and change.is_clear and change.size.ratio > 1 and not ends_a_dip:
+            size = estimate_ratio(
+                [run for run in ordinary if run.date and starts[index] <= run.date < change.date], now
+            )
+            ratio = min(size.ratio, changes[-1].size.after / change.size.before) if size and size.is_clear else 1
+            rises += [(change, ratio)] if ratio >= MIN_STEP_RATIO else []
+    return max(rises, key=lambda rise: rise[1], default=None)
+
+
+def _advise_on_rise(rise: CostChange) -> str:
+    if rise.differences.model:
+        old, new = map(code, rise.differences.model)
+        return f"Check with `ci-bench trial` that {new} is worth its cost. If it is not, go back to {old}."
+    day = rise.date.date()
+    history = code(f"git log --since {day - MIN_LEVEL_TIME} --until {day}T23:59Z")
+    return f"Find the change to the prompt, tools or workflow with {history}. Test undoing it with `ci-bench trial`."
+
+
+class KindOfWaste(NamedTuple):
+    title: str
+    find: Callable[[JobMonth], Waste | None]
+    may_be_wanted: bool  # the team may want these runs, so the amount is "up to"
+
+
+KINDS: dict[Kind, KindOfWaste] = {
+    "runaways": KindOfWaste("runaways", _find_runaways, may_be_wanted=False),
+    "unfinished_runs": KindOfWaste("unfinished runs", _find_unfinished_runs, may_be_wanted=True),
+    "repeat_runs": KindOfWaste("repeat runs", _find_repeat_runs, may_be_wanted=True),
+    "low_cache": KindOfWaste("low cache use", _find_low_cache, may_be_wanted=False),
+    "lasting_rise": KindOfWaste("a lasting rise", _find_lasting_rise, may_be_wanted=True),
+}
+
+
+def list_unknowns(month: JobMonth) -> Iterator[str]:
+    """Yields what the job's records cannot show. Each sentence has a place for the names of such jobs."""
+    runs, context = month.runs, month.job.context
+    if not month.total.nanos:
+        yield "No cost is known for {}, so no saving can be. If a model has no price, add it under `prices`."
+        return
+    if len(metric_values(month.job.runs, "cost_usd")) < context.rules.baseline.min_runs:
+        yield "Runaways and a lasting rise cannot show in {}: there are too few runs."
+    if not any(run.outcome or run.stopped_by or run.passed is not None for run in runs):
+        yield "Unfinished runs cannot show in {}: no run records its `outcome` or `passed`."
+    elif not records_passed(runs):
+        yield "Unfinished runs that end green cannot show in {}: record `passed` from a step that checks the result."
+    if not any(run.pull_request or run.branch or run.on_default_branch for run in runs):
+        yield "Repeat runs cannot show in {}: no run records its pull request."
+    rates = [rate for run in runs if (rate := cache_hit_rate(run)) is not None]
+    if not rates:
+        yield "Low cache use cannot show in {}: no run records its cache tokens."
+    elif max(rates) < _LOW_HIT_RATE:
+        if not any(map(count_model_calls, runs)):
+            yield "Low cache use cannot be priced in {}: no run records its number of calls."
+        elif not any(context.prices.rates(run.model, _at_target_hit_rate(Tokens(1, 1, 0, 0))) for run in runs):
+            yield "Low cache use cannot be priced in {}: add the model's cache rates under `prices`."
