@@ -1,5 +1,6 @@
 """Missing data is never good news, in `spend` and on the page alike."""
 
+import re
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -134,7 +135,7 @@ def test_a_runaway_is_named_and_forecast_once(november):
     use = budget_use(Budget("monthly", 280, True), runs[0], runs, datetime(2026, 11, 3, tzinfo=UTC))
     assert [spend.forecast_usd, spend.budgets[0].forecast_usd, use.forecast_usd] == pytest.approx([29 * 5 + 63] * 3)
     for text in texts:
-        assert "cost $63.00 on 2 November 2026" in text and "$208.00" in text
+        assert re.search(r"\$63\.00 (on )?2 November 2026", text) and "$208.00" in text
         assert "+$58.00 from runaway spend" in text and "more expensive runs" not in text
 
 

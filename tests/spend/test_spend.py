@@ -287,3 +287,44 @@ def test_a_name_stays_text_in_markdown_and_in_a_log(november):
         assert "##[" not in november(runs, "--by", "series,model", *output).out
     html = cmarkgfm.github_flavored_markdown_to_html(november(runs, "--by", "series,model", "--markdown").out)
     assert "octocat" not in re.sub(r"<code>.*?</code>", "", html) and html.count("<td") == 2 * 5
+
+
+def test_by_task_and_by_outcome(november):
+    runs = [
+        on("2026-11-02", 1, task="a", outcome="ok"),
+        on("2026-11-03", 2, task="a", outcome="ok", passed=False),
+        on("2026-11-04", 4, task="b", outcome="max_turns", passed=False),
+        on("2026-11-05", 8, outcome="error"),
+        on("2026-11-06", 16),
+    ]
+
+    def costs(by):
+        return {row[by]: row["cost_usd"] for row in november(runs, "--by", by, "--json").json["rows"]}
+
+    assert costs("task") == {"a": 3, "b": 4, None: 24}
+    assert costs("outcome") == {"ok": 1, "not_passed": 2, "max_turns": 4, "error": 8, None: 16}
+
+
+def test_the_cost_per_success_counts_the_runs_whose_result_is_known(november):
+    results = [{"passed": True}, {"passed": False}, {"outcome": "error"}, {"passed": True, "outcome": "max_turns"}]
+    tested = [on("2026-11-02", 3, series="tested", **result) for result in results]
+    others = [on("2026-11-01", 50, series="tested", outcome="ok"), on("2026-11-02", 7, series="other", outcome="error")]
+    never = [on("2026-11-02", 1, series="never", passed=False)]
+    rows = november(tested + others + never, "--json").json["rows"]
+    figures = {row["series"]: (row["success_rate"], row["cost_per_success_usd"]) for row in rows}
+    assert figures == {"tested": (0.5, 6), "other": (None, None), "never": (0, None)}
+    assert november(tested + others, "--by", "month", "--csv").out.splitlines()[1].endswith(",69,0.5,6")
+    assert re.search(r"Passed +Cost per success\n.*\n.* 50% +\$6\.00\n", november(tested).out)
+    assert "success" not in november(others, "--csv").out + november(others).out
+
+
+def test_one_budget_covers_everything_shown(november, cli):
+    runs = [on("2026-11-02", 700, repository="o/a"), on("2026-11-03", 400, repository="o/b"), on("2026-11-04", 1)]
+    assert (
+        "Overall budget: $1,101.00 of $1,000.00 spent, which is $101.00 over."
+        in november(runs, "--budget", "$1000").out
+    )
+    [budget] = november(runs, "--budget", 500, "--repository", "o/b", "--json").json["budgets"]
+    assert (budget["is_overall"], budget["spent_usd"]) == (True, 400)
+    refused = cli("spend", "--from", "2026-11-02", "--to", "2026-11-09", "--budget", 5, status=2)
+    assert "unless the period is one calendar month" in refused.err

@@ -90,7 +90,7 @@ def test_a_run_with_no_repository_is_in_none_of_several_budgets(totals, tmp_path
     runs = [run(1, str(name), repository=name, started_at=at(11, 5)) for name in ("o/a", "o/b", None)]
     usd, (spend, *_) = totals(runs)
     assert usd == [3] * 4 and [each["spent_usd"] for each in spend["budgets"]] == [1, 1]
-    assert "No budget counts the 1 run with no repository." in spend["notes"]
+    assert "No repository's budget counts the 1 run with no repository." in spend["notes"]
 
 
 def test_estimate_does_not_scale_up_a_runaway_and_names_a_job_that_stopped(totals):

@@ -50,7 +50,7 @@ class SpendContract:
         sessions, records = untidy_fleet()
         add(location, records)
         in_a_file = write_lines(tmp_path / "reversed.jsonl", reversed(records))
-        for by in ("repository,series", "model", "pull-request,model,day"):
+        for by in ("repository,series", "model", "pull-request,model,day", "task,outcome", "task,model"):
             ours = cli(*NOVEMBER, "--by", by, "--baseline", location).json
             assert ours == cli(*NOVEMBER, "--by", by, "--baseline", in_a_file).json
             assert ours["total_usd"] == pytest.approx(november_usd(sessions), abs=1e-6)

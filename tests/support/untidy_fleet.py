@@ -43,6 +43,8 @@ _ODDITIES = [
     _changed(models=None),
     _changed(models=None, model=None),
     _changed(started_at=None),
+    _changed(task="a", passed=True),
+    _changed(task="", passed=False),
     _changed(outcome="error", status="fail", stopped_by="guard"),
     _changed(notes=["subagents_missing"]),
     _changed(series="=1+1 | 'é' 🙂"),

@@ -11,6 +11,7 @@ from benchmarks.fleet import fleet_runs
 from ci_bench.check.judge import judge
 from ci_bench.check.output import markdown
 from tests.support.data import DAY, ordinary, run, write_lines
+from tests.support.jobs import job
 from tests.support.page import stepped
 
 pytestmark = pytest.mark.system
@@ -39,6 +40,8 @@ CUT_OR_SCROLLED = f"""() => [
   ...[...document.querySelectorAll("body *:not(svg, svg *)")]
     .filter((each) => getComputedStyle(each).overflow !== "visible").map((each) => each.outerHTML.slice(0, 80)),
 ]"""
+WRAPPED_FIGURES = f"""() => ({TEXTS})()
+  .filter(({{ text, boxes }}) => /^[≥<+−]?[$][\\d,.]+$/.test(text) && boxes.length > 1).map(({{ text }}) => text)"""
 OVERLAPPING_LABELS = """() => [...document.querySelectorAll(".chart")].flatMap((chart) => {
   const labels = [...chart.querySelectorAll(".x span, .flags span")]
     .map((each) => [each, each.getBoundingClientRect()]);
@@ -93,13 +96,13 @@ def report(browser, cli, tmp_path):
 
 
 def everything():
-    """Eight repositories, a job that changed, one with large sums, and one with many outliers."""
+    """Eight repositories, a job that changed, one with large sums, one with many outliers, and repeats."""
     runs = [*fleet_runs(600, DAY.date(), repositories=8, jobs=2), *stepped(2.2, 15, series="changed")]
     runs += stepped(3, 40, cost=9000, seed=2, series="dear", repository="o/" + "a-long-name-" * 8)
     spiky = ordinary(200, seed=3, series="spiky")
     for number, each in enumerate(spiky[20::20]):
         each.cost_usd, each.run_url = 100 * 3 ** (8 - number), f"https://ci.example/{number}"
-    return runs + spiky
+    return runs + spiky + job("repeats", pushes=lambda ago: 3, duration_ms=10**8)
 
 
 @on_both
@@ -112,6 +115,39 @@ def test_nothing_is_cut_or_needs_scrolling_sideways(report, device):
     assert page.locator("td:not(:visible)").count() == 0
 
 
+@pytest.mark.parametrize(("width", "font"), [(320, 16), (320, 24), (390, 32), (740, 16), (720, 24), (1280, 32)])
+def test_totals_neither_overlap_nor_wrap_on_a_small_screen_or_with_large_text(report, width, font):
+    page = report(everything(), viewport={"width": width, "height": 800})
+    usual_height = page.locator("h1 + p").evaluate("(each) => parseFloat(getComputedStyle(each).fontSize)")
+    page.add_style_tag(content=f"html {{ font-size: {font}px }}")
+    page.evaluate(OPEN_ALL)
+    assert page.evaluate("parseFloat(getComputedStyle(document.body).fontSize)") >= usual_height * font / 16
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.evaluate(CUT_OR_SCROLLED) == []
+    assert page.evaluate(WRAPPED_FIGURES) == []
+
+
+@on_both
+def test_the_four_questions_come_in_order_with_the_runaways_near_the_top(report, device):
+    page = report(everything(), **device)
+    tops = [page.locator(f"#{name}").bounding_box()["y"] for name in ("month", "attention", "savings", "changes")]
+    assert tops == sorted(tops) and tops[-1] < page.locator("#repositories").bounding_box()["y"]
+    worst = page.locator("#runaways li").first
+    assert worst.inner_text().startswith("$656,100.00") and worst.bounding_box()["y"] < 2 * 800
+    assert worst.get_by_role("link").inner_text() == "Open the CI run"
+    assert "cost $984,100.00" in page.inner_text("#runaways h4")
+
+
+@on_both
+def test_a_runaway_is_drawn_above_a_small_outlier(report, device):
+    runs = ordinary(200)
+    runs[100].cost_usd, runs[130].cost_usd, runs[160].cost_usd = 4, 40, 400
+    chart = report(runs, **device).locator(".job .chart").first
+    small, large, worst = (mark.bounding_box()["y"] for mark in chart.locator(".mark").all())
+    assert small - 12 > large > worst + 12 and chart.locator(".peak").inner_text() == "$400"
+    assert worst + 12 == pytest.approx(chart.locator(".peak").bounding_box()["y"] + 6, abs=4)
+
+
 @on_both
 def test_the_worst_outlier_is_in_sight_and_the_rest_have_a_cue(report, device):
     card = report(everything(), **device).locator(".job", has_text="spiky")
@@ -122,7 +158,7 @@ def test_the_worst_outlier_is_in_sight_and_the_rest_have_a_cue(report, device):
 
 
 @on_both
-@pytest.mark.parametrize("link", [".mark", ".outliers a"])
+@pytest.mark.parametrize("link", [".mark", ".job .outliers a", "#runaways a"])
 def test_one_tap_on_an_outlier_opens_its_ci_run_in_one_tab(report, device, link):
     page = report([*ordinary(40), run(9, run_url="https://ci.example/1")], **device)
     with page.context.expect_page() as opened:

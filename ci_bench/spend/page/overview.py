@@ -163,6 +163,7 @@ def build_attention(content: PageContent, amounts: RoundedAmounts) -> dict[str, 
             f"cost {format_spent(total.usd, total.unpriced_runs)}"
         ),
         "runaways": list(map(_list_runaway, runaways[:_MAX_LISTED_RUNAWAYS])),
+        "counts_runaways_once": bool(spend.runaways) and spend.forecast_usd is not None,
         "unlisted_runaways": len(runaways[_MAX_LISTED_RUNAWAYS:]),
     }
 

@@ -29,8 +29,9 @@ from ci_bench.spend.wording import (
     scope_notes,
 )
 
-# An item below any of these is folded. Runaways need only the amount, since one is too many.
-_MIN_USD, _MIN_SHARE_OF_JOB, _MIN_RUNS = 1, 0.05, 3
+_MIN_USD, _MIN_RUNS = 1, 3
+# Every job has a few failures, so an item must be this share of its job's spend, or half of that if it is large.
+_MIN_SHARE_OF_JOB, _LARGE_USD = 0.1, 100
 _MAX_NAMED_JOBS = 3
 _MIN_TRIAL_USD = 20  # a month; a trial of a cheaper job costs more than it can save
 _RECENT = timedelta(days=7)
@@ -114,11 +115,11 @@ def find_savings(jobs: list[ExaminedJob], days: Period, total: CostTotals) -> Sa
     for month in months:
         for kind, (_, find, _) in KINDS.items():
             if waste := find(month):
-                month.take(waste)
                 if _is_worth_listing(kind, waste, month):
                     items.append(_to_item(kind, waste, month, days))
                 else:
                     folded_usd.append(waste.monthly_usd)
+                month.take(waste)
     items.sort(key=lambda item: -item.monthly_usd)
 
     notes = []
@@ -136,8 +137,11 @@ def find_savings(jobs: list[ExaminedJob], days: Period, total: CostTotals) -> Sa
 
 
 def _is_worth_listing(kind: Kind, waste: Waste, month: JobMonth) -> bool:
-    is_habit = waste.monthly_usd >= _MIN_SHARE_OF_JOB * (month.total.usd or 0) and len(waste.claims) >= _MIN_RUNS
-    return waste.monthly_usd >= _MIN_USD and (is_habit or kind == "runaways")
+    if waste.monthly_usd < _MIN_USD:
+        return False
+    min_share = _MIN_SHARE_OF_JOB / 2 if waste.monthly_usd >= _LARGE_USD else _MIN_SHARE_OF_JOB
+    is_habit = len(waste.claims) >= _MIN_RUNS and waste.monthly_usd >= min_share * sum(map(month.left, month.runs))
+    return is_habit or kind == "runaways"
 
 
 def _to_item(kind: Kind, waste: Waste, month: JobMonth, days: Period) -> Item:

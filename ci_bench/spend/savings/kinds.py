@@ -104,7 +104,7 @@ def _find_runaways(month: JobMonth) -> Waste | None:
     evidence = f"One run cost {cost}, where the guard would have stopped it at {limit}."
     if len(over) > 1:
         evidence = f"{len(over):,} runs went past the guard's stop limit. The worst cost {cost}, against {limit}."
-    action = "Add the guard before the agent's step. If the gate sets `series`, set the same here."
+    action = "Add the guard before the agent's step. Give it the same job name and history as the gate."
     if any(each.looks_recurring for each in over):
         cap = code(f"guard: {{max_usd: {worst.stop_limit_usd:.3g}}}")
         action += f" It would take runs this similar for a kind of task, so also give the job {cap} in the thresholds."
@@ -120,8 +120,8 @@ def _find_unfinished_runs(month: JobMonth) -> Waste | None:
     endings = Counter(_describe_ending(claim.run) for claim in claims)
     parts = listed([f"{count:,} {ending}" for ending, count in endings.most_common()])
     evidence = f"Of {counted(len(month.runs), 'run')}, {parts}. That is {month.describe_share(claims)}."
-    [(usual_ending, _)] = endings.most_common(1)
-    example = next(claim.run for claim in reversed(claims) if _describe_ending(claim.run) == usual_ending)
+    costliest = max(endings, key=lambda ending: sum(usd for run, usd in claims if _describe_ending(run) == ending))
+    example = next(run for run, _ in reversed(claims) if _describe_ending(run) == costliest)
     return Waste(claims, evidence, _advise_on_ending(example, month))
 
 

@@ -1,14 +1,16 @@
 """What the report page says. tests/system/test_browser.py has how it looks."""
 
+import random
 import re
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 
 import pytest
 
-from ci_bench.spend.page import html
+from ci_bench.spend.page import detail
 from ci_bench.spend.page.svg import time_axis
 from tests.support.data import DAY, ordinary, run, write_lines
+from tests.support.jobs import job
 from tests.support.page import part, rows_in, stepped, text_of
 from tests.support.untidy_fleet import november_usd, untidy_fleet
 
@@ -52,7 +54,7 @@ def test_the_months_are_those_of_spend_and_the_rows_add_up(page, cli, window_day
 def test_the_order_of_the_page(page):
     markup = page(stepped(2, 15, repository="o/a"))
     assert re.findall(r'class="card[^"]*" id="([a-z]+)', markup) == [
-        "month", "repositories", "changes", "jobs", "job", "models",
+        "month", "attention", "savings", "changes", "repositories", "jobs", "job", "models",
     ]  # fmt: skip
     assert "Content-Security-Policy\" content=\"default-src 'none';" in markup
 
@@ -71,9 +73,9 @@ def test_the_forecast_and_the_budget_are_as_of_that_day(page):
 
 def test_each_repository_has_its_budget(page):
     runs = [run(cost, name, repository=f"o/{name}") for name, cost in (("a", 120), ("b", 90), ("c", 10))]
-    month = part(page(runs, thresholds="budget: {monthly_usd: 100}"), "month")
-    assert "Budgets 2 of 3 over, or heading over" in text_of(month)
-    assert rows_in(month)[1:] == [
+    markup = page(runs, thresholds="budget: {monthly_usd: 100}")
+    assert "Budgets 2 of 3 over, or heading over" in text_of(part(markup, "month"))
+    assert rows_in(part(markup, "attention"))[1:] == [
         ["o/a", "$100.00", "$120.00", "$148.80", "over"],
         ["o/b", "$100.00", "$90.00", "$111.60", "heading over"],
         ["o/c", "$100.00", "$10.00", "$12.40", "within"],
@@ -140,10 +142,10 @@ def test_long_names_are_whole_and_have_their_own_anchors(page):
 
 
 def test_an_anchor_depends_only_on_the_jobs_name(page):
-    job = run(1, series="Review", repository="Acme/App")
-    [anchor] = cards(page([job]))
+    review = run(1, series="Review", repository="Acme/App")
+    [anchor] = cards(page([review]))
     assert anchor == "job-acme-app-review-c0a40a57"
-    assert cards(page([run(9, "dearer", series="new"), job]))[anchor].startswith("Review acme/app")
+    assert cards(page([run(9, "dearer", series="new"), review]))[anchor].startswith("Review acme/app")
 
 
 @pytest.mark.parametrize(
@@ -166,14 +168,14 @@ def test_what_the_page_does_not_cover_is_said_at_its_top(page, runs, options, sa
 
 def test_unknown_costs_are_never_zero(page):
     text = text_of(page([run(None, pull_request=1, merged=True, repository="o/a")]))
-    assert "The cost of 1 merged pull request is unknown" in text and "No pull request is known" not in text
+    assert "o/a 1 of unknown cost 1 unknown" in text and "No pull request is known" not in text
     assert "December 2026 so far unknown" in text and "$0" not in text
 
 
 def test_a_sum_with_unpriced_runs_is_a_lower_bound_wherever_it_stands(page):
     runs = [run(None, "a", repository="o/a"), run(None, "b", repository="o/b"), run(2, "c", repository="o/b")]
     markup = page([*runs, run(0.002, "d", repository="o/c")], thresholds="budget: {monthly_usd: 100}")
-    assert rows_in(part(markup, "month"))[1:] == [
+    assert rows_in(part(markup, "attention"))[1:] == [
         ["o/b", "$100.00", "$2.00", "≥$2.48", "unknown"],
         ["o/c", "$100.00", "<$0.01", "<$0.01", "within"],
         ["o/a", "$100.00", "unknown", "unknown", "unknown"],
@@ -194,7 +196,7 @@ def test_a_change_that_has_ended_comes_last_and_is_not_on_the_cards_badge(page):
         each.cost_usd /= 3
     markup = page(bump + stepped(0.5, 40, seed=2, series="cheaper"))
     listed = re.findall(r'class="badge (\w+)">(.*?)<', part(markup, "changes"))
-    assert [(style, size.startswith("was")) for style, size in listed] == [("down", False), ("ended", True)]
+    assert [(style, size.startswith("was")) for style, size in listed] == [("down", False)] * 2 + [("ended", True)]
     assert "That ended on 15 December" in text_of(part(markup, "changes"))
     assert "since" not in next(iter(cards(markup).values()))
 
@@ -210,8 +212,8 @@ def test_spend_and_the_page_find_the_same_changes(page, cli):
 
 
 def test_outliers_are_all_counted_when_only_some_are_listed(page, monkeypatch):
-    monkeypatch.setattr(html, "_MAX_LISTED_OUTLIERS", 12)
-    monkeypatch.setattr(html, "_MAX_CHARTS", 1)
+    monkeypatch.setattr(detail, "_MAX_LISTED_OUTLIERS", 12)
+    monkeypatch.setattr(detail, "_MAX_CHARTS", 1)
     runs = [run(10 + n, f"many-{n}", series="many") for n in range(30)] + [run(9, f"{n}", series="few") for n in (1, 2)]
     markup = page(runs, thresholds="metrics: {cost_usd: {max: 5}}")
     many, few = cards(markup).values()
@@ -247,3 +249,95 @@ def test_a_time_axis_of_any_length_has_a_few_labels_that_begin_with_a_date():
         start = DAY.timestamp() - 120 * 1.11**step
         labels = [tick.label for tick in time_axis(start, DAY.timestamp() + 17).ticks]
         assert 1 <= len(labels) <= 5 and re.search("[A-Z]", labels[0]), labels
+
+
+def test_one_budget_for_everything_stands_beside_the_others(page):
+    runs = [run(cost, name, repository=f"o/{name}") for name, cost in (("a", 60), ("b", 50))]
+    markup = page(runs, "--budget", 100, thresholds="budget: {monthly_usd: 500}")
+    assert "Budget $100.00 110% spent; over" in text_of(part(markup, "month"))
+    assert rows_in(part(markup, "attention"))[1] == ["Everything shown", "$100.00", "$110.00", "$136.40", "over"]
+
+
+def test_attention_lists_every_runaway_with_their_total_and_the_silent_jobs(page):
+    runs = [each for n in range(8) for each in job(f"job-{n}", a_day=2)]
+    assert "Nothing. No budget is at risk" in text_of(part(page(runs), "attention"))
+    for n in range(7):
+        runs[180 * n + 20 * n + 30].cost_usd = 100 + n
+    attention = part(page(runs[:-30]), "attention")
+    assert "7 runaways since 27 September 2026 cost $721.00" in text_of(attention)
+    assert re.findall(r"<b>\$(\d+)", attention) == [str(106 - n) for n in range(7)]
+    assert "No runs of job-7 in acme/shop are recorded since 10 December" in text_of(attention)
+
+
+@pytest.mark.parametrize("window_days", [3, 90])
+def test_the_savings_are_those_of_the_command(page, cli, window_days):
+    markup = page(job("review", pushes=lambda ago: 3), "--window-days", window_days)
+    [item] = cli("savings", "--baseline", "h.jsonl", "--as-of", "2026-12-25", "--json").json["items"]
+    assert all(sentence.strip(".") in text_of(part(markup, "savings")) for sentence in item["text"].split(". "))
+    assert f"<pre>{item['action'].partition(chr(10) * 2)[2]}</pre>" in markup
+
+
+def test_a_change_has_its_dollars_a_month_and_what_rose(page):
+    runs = job("review", setup=lambda ago: {"calls": 60 + ago % 3} if ago < 15 else {"calls": 30 + ago % 3})
+    changes = text_of(part(page(runs), "changes"))
+    usd, low, high = map(int, re.search(r"about \$(\d+) a month \(90% interval \$(\d+) to \$(\d+)\)", changes).groups())
+    assert low < usd < high and usd == pytest.approx(120 * (runs[-5].cost_usd - runs[0].cost_usd), rel=0.05)
+    assert "these rose: model calls from 31 to 61, output tokens from 12,000 to 24,000, cache read tokens" in changes
+    assert "input tokens" not in changes
+
+
+def test_a_missing_figure_has_its_reason_and_a_rare_model_its_name(page):
+    runs = [*ordinary(100, model="bare"), *ordinary(5, seed=2, model="bare", series="rare"), run(1, model="brand-new")]
+    models = part(page(runs), "models")
+    usual, rare = rows_in(models)[1:]
+    assert usual[4:] == ["not recorded"] * 3 and rare[1:] == ["5", "Too few runs for figures, which need 30"]
+    assert "fewer than 100 runs: brand-new" in text_of(models) and "—" not in models
+
+
+@pytest.mark.parametrize(
+    ("fields", "said"),
+    [
+        ({"model": "own", "total_tokens": 9}, "no price was found for own. Add it under prices"),
+        ({}, "the records have no cost, and no model with its tokens. Give ci-bench the agent's session"),
+    ],
+)
+def test_without_any_cost_the_page_says_why_and_what_to_do(page, fields, said):
+    markup = page([run(None, str(n), series=f"job {n % 2}", **fields) for n in range(20)])
+    assert said in text_of(part(markup, "attention"))
+    assert "Whether costs changed is unknown" in markup and "most expensive first" not in markup
+
+
+def test_the_cost_of_a_merged_pull_request_is_by_repository(page):
+    costs = {"o/a": (1, 2, 3), "o/b": (50,)}
+    runs = [
+        run(cost, f"{name} {cost}", repository=name, pull_request=cost, merged=True)
+        for name in costs
+        for cost in costs[name]
+    ]
+    assert rows_in(part(page(runs), "jobs"))[1:] == [["o/a", "3", "$2.00"], ["o/b", "1", "$50.00"]]
+
+
+def test_a_card_has_the_cost_per_success(page):
+    [card] = cards(page([run(3, str(n), passed=n == 0) for n in range(4)])).values()
+    assert "25% passed, at $12.00 a success" in card
+
+
+def test_a_value_is_not_over_a_limit_that_looks_the_same(page):
+    text = text_of(page([run(1, tool_calls=107)], thresholds="metrics: {tool_calls: {max: 106.8}}"))
+    assert "Tool count 107, just over the cap." in text
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_one_amount_always_has_the_same_cents(page, seed):
+    chance, runs = random.Random(seed), []
+    for n in range(24):
+        when = [DAY, NOVEMBER - timedelta(days=9), NOVEMBER + timedelta(days=3)][n % 3]
+        place = {"series": f"j{n}", "repository": f"o/{chance.randrange(12)}"}
+        runs.append(run(80 + 1000 * n + chance.random(), str(n), started_at=when, **place))
+        runs.append(run(20, f"second {n}", started_at=when - timedelta(days=1), **place))
+    markup = page(runs)
+    amounts = set(re.findall(r"\$([\d,]+,100|100)\.(\d\d)", text_of(markup)))
+    assert len(amounts) == len({whole for whole, _ in amounts}) >= 20
+    for table in ("repositories", "by-job"):
+        _, *rows, total = rows_in(part(markup, table))
+        assert all(sum(dollars(row[column]) for row in rows) == dollars(total[column]) for column in (1, 2, 4))

@@ -1,0 +1,126 @@
+"""The saving that `spend` and the page measure once a job's spend has fallen and stayed down."""
+
+import random
+from datetime import timedelta
+
+import pytest
+from pytest import approx
+
+from tests.support.data import DAY, run, write_lines
+from tests.support.jobs import AS_OF, days_ago, job, last_30, usd
+from tests.support.page import part, text_of
+from tests.support.work import HAIKU
+
+
+@pytest.fixture
+def falls(cli, tmp_path):
+    def ask(runs):
+        history = write_lines(tmp_path / "h.jsonl", runs)
+        return cli("spend", "--from", "2026-12-01", "--to", AS_OF, "--baseline", history, "--json").json["falls"]
+
+    return ask
+
+
+def on_haiku(since, **more):
+    return lambda ago: {"model": HAIKU, **more} if ago < since else {}
+
+
+def test_cheaper_runs_give_the_same_saving_in_every_output(falls, cli, tmp_path):
+    [fall] = falls(job("review", a_day=12, setup=on_haiku(15), passed=True))
+    saved = usd(last_30(job("review", a_day=12))) * 2 / 3
+    assert (fall["date"], fall["unit"], fall["monthly_usd"]) == ("2026-12-11", "run", approx(saved, rel=0.1))
+    assert fall["monthly_usd_low"] < saved < fall["monthly_usd_high"]
+    assert (
+        "to `claude-haiku-4-5`" in fall["text"] and "The success rate held: 100% before, and 100% now." in fall["text"]
+    )
+
+    spend = ("spend", "--month", "2026-12", "--baseline", "h.jsonl")
+    assert fall["text"] in cli(*spend).out and fall["text"] in cli(*spend, "--markdown").out
+    cli("report", "--as-of", AS_OF, "--baseline", "h.jsonl", "-o", "r.html")
+    changes = text_of(part((tmp_path / "r.html").read_text(encoding="utf-8"), "changes"))
+    assert fall["text"].replace("`", "") in changes and changes.count("11 December") == 1
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_fewer_runs_for_each_pull_request(falls, seed):
+    [fall] = falls(job("review", pushes=lambda ago: 1 if ago < 15 else 3, seed=seed))
+    saved = usd(last_30(job("review", pushes=lambda ago: 3, seed=seed))) * 2 / 3
+    assert (fall["unit"], fall["monthly_usd"]) == ("pull_request", approx(saved, rel=0.15))
+    assert (
+        fall["date"] in ("2026-12-10", "2026-12-11", "2026-12-12")
+        and "It takes 1.0 runs instead of 3.0" in fall["text"]
+    )
+
+
+def test_dropping_cheap_repeats_saves_only_their_cost_and_is_no_rise(falls, cli):
+    runs = job("review", pushes=lambda ago: 1 if ago < 15 else 5)
+    for each in runs:
+        each.cost_usd /= 1 if each.id.endswith("-0") else 4
+    [fall] = falls(runs)
+    assert fall["monthly_usd"] == approx(usd(last_30(job("review"))), rel=0.2)
+    assert "lasting_rise" not in cli("savings", "--as-of", AS_OF, "--baseline", "h.jsonl", "--json").out
+
+
+def test_both_at_once_are_one_saving(falls):
+    [fall] = falls(job("review", pushes=lambda ago: 1 if ago < 12 else 3, setup=on_haiku(22)))
+    assert fall["monthly_usd"] == approx(usd(last_30(job("review"))) * (3 - 1 / 3), rel=0.15)
+
+
+def test_a_slower_schedule(falls):
+    hours = [hour for hour in range(90 * 24) if hour >= 14 * 24 or hour % 6 == 0]
+    [fall] = falls([run(1 + hour % 5 / 50, str(hour), started_at=DAY - timedelta(hours=hour)) for hour in hours])
+    assert (fall["unit"], fall["monthly_usd"]) == ("day", approx(20 * 30 * 1.04, rel=0.1))
+
+
+def test_undoing_a_rise(falls):
+    [fall] = falls(job("review", setup=lambda ago: {"markup": 2} if 14 <= ago < 40 else {}))
+    assert fall["monthly_usd"] == approx(usd(last_30(job("review"))), rel=0.15)
+
+
+def test_a_history_that_begins_in_the_period(falls):
+    assert len(falls(job("young", days=24, a_day=8, setup=on_haiku(10)))) == 1
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        {"setup": on_haiku(4)},
+        {"pushes": lambda ago: 1 if ago < 4 else 3},
+        {"pushes": lambda ago: 1 if 5 < ago < 20 else 3},
+        {"setup": lambda ago: {"markup": 0.3} if 8 < ago < 22 else {}},
+        {"setup": lambda ago: {"markup": 4} if 14 < ago < 19 else {}},
+        {"setup": on_haiku(70)},
+        {"setup": lambda ago: {"markup": 0.5, **({"cost_usd": None} if ago % 2 else {})} if ago < 20 else {}},
+    ],
+    ids=["too recent", "too recent pushes", "pushes came back", "came back", "an incident", "long ago", "unpriced"],
+)
+def test_what_is_no_saving(falls, shape):
+    assert falls(job("review", **shape)) == []
+
+
+def test_fewer_pull_requests_and_pushes_still_to_come_are_no_saving(falls):
+    chance = random.Random(1)
+    runs = [
+        each for n in range(12) for each in job(f"{n}", a_day=2, pushes=lambda ago: 1 + int(chance.expovariate(0.4)))
+    ]
+    quiet = [each for each in job("holiday", pushes=lambda ago: 3) if days_ago(each) > 14 or each.pull_request % 4 == 0]
+    assert falls(runs + quiet) == []
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "said"),
+    [
+        ({"passed": True}, {"passed": False}, "But the success rate fell: 100% before, and 0% now."),
+        ({"outcome": "ok"}, {}, "The share of runs that finish held: 100% before, and 100% now. Record `passed`"),
+        ({"outcome": None}, {}, "Whether success held is unknown. Record `passed`"),
+        ({"outcome": "ok"}, {"passed": True}, "recorded on only one side"),
+    ],
+)
+def test_whether_success_held(falls, before, after, said):
+    [fall] = falls(job("review", setup=lambda ago: before | on_haiku(15, **after)(ago)))
+    assert said in fall["text"] and fall["success"]["fell"] == said.startswith("But")
+
+
+def test_too_few_runs_do_not_show_that_success_held(falls):
+    [fall] = falls(job("review", a_day=1, setup=lambda ago: {"passed": bool(ago % 3)} | on_haiku(12)(ago)))
+    assert "too few runs to tell whether the success rate held" in fall["text"]
