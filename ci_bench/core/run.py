@@ -143,7 +143,7 @@ class DiffEffect(Struct, frozen=True, kw_only=True, omit_defaults=True):
     pull_request: Whole | None = None
 
 
-class Run(Struct, kw_only=True, forbid_unknown_fields=True):
+class Run(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
     """docs/history.md describes each field. Unknown is None, never zero."""
 
     schema: Annotated[int, Meta(ge=0, le=SCHEMA)] = SCHEMA

@@ -22,10 +22,10 @@ class ExaminedJob(NamedTuple):
 
 def examine_jobs(runs: list[Run], days: Period, thresholds: Thresholds, progress: Progress) -> list[ExaminedJob]:
     """Covers the jobs that ran on those days. `runs` are oldest first, and have their jobs' current names."""
-    since = search_start(days)
+    since, end = search_start(days), days.end
     by_job: dict[JobKey, list[Run]] = defaultdict(list)
     for run in runs:
-        if run.date and since <= run.date < days.end:
+        if since <= (run.date or end) < end:
             by_job[job_key(run)].append(run)
     active = [key for key, own in sorted(by_job.items()) if (own[-1].date or since) >= days.start]
     jobs = []

@@ -17,7 +17,7 @@ from ci_bench.spend.changes import CostChange
 
 # Heavy runs up to this number or this share are accidents. More of them can be a kind of task.
 _MAX_RARE_RUNS, _MAX_RARE_SHARE = 3, 0.05
-_RUNS_PER_BASELINE_RUN = 10  # enough to fill a baseline, which takes one run from each pull request
+_RUNS_PER_BASELINE_RUN = 5  # enough to fill a baseline, which takes one run from each pull request
 
 
 class RunOverStopLimit(NamedTuple):

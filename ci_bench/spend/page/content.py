@@ -129,7 +129,7 @@ def build_content(
         window_total=sum_totals(part.total for part in parts),
         timelines=sorted(timelines.values(), key=lambda timeline: (-timeline.total.nanos, timeline.job)),
         runaways=_list_runaways(jobs, spend, min(window.period.start, month.start)),
-        savings=find_savings(jobs, recent, total_of(runs, recent)),
+        savings=find_savings(jobs, recent, runs),
         falls=sorted(falls, key=lambda fall: -fall.monthly_usd),
     )
 

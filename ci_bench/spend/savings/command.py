@@ -8,11 +8,11 @@ from datetime import date, datetime, timedelta
 from msgspec import Struct
 
 from ci_bench.check.gaps import find_gaps, last_finished_day
-from ci_bench.check.pace import MONTH
+from ci_bench.check.pace import MONTH, total_on
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.figures import format_total, format_usd
 from ci_bench.core.progress import Progress
-from ci_bench.core.run import UNIX_EPOCH
+from ci_bench.core.run import UNIX_EPOCH, Run
 from ci_bench.core.text import counted, listed
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import CombinedHistory, Query
@@ -88,11 +88,11 @@ def report_savings(
     progress: Progress,
 ) -> Savings:
     days = last_30_days(as_of)
-    stored = history.read(Query(repository=repository))
-    so_far = [run for run in stored if run.date and run.date < days.end]
+    stored, end = history.read(Query(repository=repository)), days.end
+    so_far = [run for run in stored if (run.date or end) < end]
     runs, unnamed = runs_to_count(history, so_far, repository, thresholds.earlier_names)
     jobs = examine_jobs(runs, days, thresholds, progress)
-    savings = find_savings(jobs, days, total_of(runs, days))
+    savings = find_savings(jobs, days, runs)
 
     undated_runs = sum(run.date is None for run in stored)
     omissions = Omissions(
@@ -108,9 +108,12 @@ def report_savings(
     return savings
 
 
-def find_savings(jobs: list[ExaminedJob], days: Period, total: CostTotals) -> Savings:
+def find_savings(jobs: list[ExaminedJob], days: Period, runs: list[Run]) -> Savings:
+    """`runs` are all that count up to the last day. They give the total."""
+    start = days.start
+    total = total_on(days, [run for run in runs if (run.last_date or UNIX_EPOCH) >= start])
     months = [month for job in jobs if (month := JobMonth(job, days)).runs]
-    months.sort(key=lambda month: -month.total.nanos)
+    months.sort(key=lambda month: -month.usd)
     items, folded_usd = [], []
     for month in months:
         for kind, (_, find, _) in KINDS.items():
@@ -164,9 +167,9 @@ def _to_item(kind: Kind, waste: Waste, month: JobMonth, days: Period) -> Item:
 def _suggest_trials(months: list[JobMonth]) -> Iterator[str]:
     """A list price does not predict a bill, so another model is never an item."""
     costliest = [
-        f"{format_job(*month.job.key)} ({format_usd(month.total.usd or 0, 'rough')})"
+        f"{format_job(*month.job.key)} ({format_usd(month.usd, 'rough')})"
         for month in months[:_MAX_NAMED_JOBS]
-        if (month.total.usd or 0) >= _MIN_TRIAL_USD
+        if month.usd >= _MIN_TRIAL_USD
     ]
     if costliest:
         yield (

@@ -4,8 +4,10 @@ They are applied in the order of `KINDS`, and each can claim only what the earli
 """
 
 import math
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
@@ -17,7 +19,7 @@ from ci_bench.check.setup.repricing import count_model_calls
 from ci_bench.core.figures import format_cost, format_total
 from ci_bench.core.run import UNIX_EPOCH, Run, metric_values
 from ci_bench.core.text import code, counted, listed
-from ci_bench.history.sums import CostTotals, Period, total_of
+from ci_bench.history.sums import Period, total_of
 from ci_bench.spend.change_wording import describe_cause, describe_mean
 from ci_bench.spend.changes import CostChange, find_cost_changes
 from ci_bench.spend.falls import MIN_LEVEL_TIME
@@ -67,9 +69,9 @@ class JobMonth:
 
     def __init__(self, job: ExaminedJob, days: Period) -> None:
         self.job = job
-        self.runs = [run for run in job.runs if run.date and run.date >= days.start]
-        self.total: CostTotals = total_of(self.runs, days)
+        self.runs = job.runs[bisect_left(job.runs, days.start, key=attrgetter("date")) :]
         self._left = {id(run): _cost_on(days, run) for run in self.runs}
+        self.usd = sum(self._left.values())
 
     def left(self, run: Run) -> float:
         return self._left.get(id(run), 0)
@@ -82,7 +84,7 @@ class JobMonth:
             self._left[id(run)] -= usd
 
     def describe_share(self, claims: list[Claim]) -> str:
-        share = sum(claim.usd for claim in claims) / (self.total.usd or math.inf)
+        share = sum(claim.usd for claim in claims) / self.usd
         return f"{share:.0%} of the job's spend"
 
 
@@ -153,21 +155,24 @@ def _find_repeat_runs(month: JobMonth) -> Waste | None:
         f"That is {month.describe_share(claims)}."
     )
     action = f"Run the job when a pull request is opened or ready, not on every push.\n\n{_TRIGGER_LINES}"
-    overtaken = total_of(find_overtaken(month.runs))
-    if overtaken.nanos:
+    overtaken = list(find_overtaken(month.runs))
+    if overtaken_usd := total_of(overtaken).usd or 0:
         evidence += (
-            f" A newer run overlapped {counted(overtaken.runs, 'run')}, which cost {format_total(overtaken.usd)} "
-            f"({overtaken.nanos / month.total.nanos:.0%})."
+            f" A newer run overlapped {counted(len(overtaken), 'run')}, which cost {format_total(overtaken_usd)} "
+            f"({overtaken_usd / month.usd:.0%})."
         )
-    if overtaken.nanos >= _MIN_OVERTAKEN_SHARE * month.total.nanos:
+    if overtaken_usd >= _MIN_OVERTAKEN_SHARE * month.usd:
         action += f"\n\n# Or keep every push, and save only the rest of an overlapped run:\n{_CONCURRENCY_LINES}"
     return Waste(claims, evidence, action)
 
 
 def _find_low_cache(month: JobMonth) -> Waste | None:
+    latest = next(filter(_is_long_enough_to_cache, reversed(month.runs)), None)
+    if latest is None or not _misses_cache(latest):
+        return None
     long_runs = list(filter(_is_long_enough_to_cache, month.runs))
-    missing = [run for run in long_runs if (cache_hit_rate(run) or 0) < _LOW_HIT_RATE]
-    if not missing or len(missing) < _MIN_SHARE_MISSING * len(long_runs) or missing[-1] is not long_runs[-1]:
+    missing = list(filter(_misses_cache, long_runs))
+    if len(missing) < _MIN_SHARE_MISSING * len(long_runs):
         return None
     claims = []
     for run, left in month.claim_whole(missing):
@@ -187,6 +192,10 @@ def _find_low_cache(month: JobMonth) -> Waste | None:
         "through any proxy. Keep text that changes between calls, such as the time, out of the start of the prompt."
     )
     return Waste(claims, evidence, action)
+
+
+def _misses_cache(run: Run) -> bool:
+    return (cache_hit_rate(run) or 0) < _LOW_HIT_RATE
 
 
 def _is_long_enough_to_cache(run: Run) -> bool:
@@ -279,10 +288,10 @@ KINDS: dict[Kind, KindOfWaste] = {
 def list_unknowns(month: JobMonth) -> Iterator[str]:
     """Yields what the job's records cannot show. Each sentence has a place for the names of such jobs."""
     runs, context = month.runs, month.job.context
-    if not month.total.nanos:
+    if not month.usd:
         yield "No cost is known for {}, so no saving can be. If a model has no price, add it under `prices`."
         return
-    if len(metric_values(month.job.runs, "cost_usd")) < context.rules.baseline.min_runs:
+    if len(month.job.runs) < context.rules.baseline.min_runs:
         yield "Runaways and a lasting rise cannot show in {}: there are too few runs."
     if not any(run.outcome or run.stopped_by or run.passed is not None for run in runs):
         yield "Unfinished runs cannot show in {}: no run records its `outcome` or `passed`."
@@ -290,10 +299,9 @@ def list_unknowns(month: JobMonth) -> Iterator[str]:
         yield "Unfinished runs that end green cannot show in {}: record `passed` from a step that checks the result."
     if not any(run.pull_request or run.branch or run.on_default_branch for run in runs):
         yield "Repeat runs cannot show in {}: no run records its pull request."
-    rates = [rate for run in runs if (rate := cache_hit_rate(run)) is not None]
-    if not rates:
+    if all(cache_hit_rate(run) is None for run in runs):
         yield "Low cache use cannot show in {}: no run records its cache tokens."
-    elif max(rates) < _LOW_HIT_RATE:
+    elif all(map(_misses_cache, runs)):
         if not any(map(count_model_calls, runs)):
             yield "Low cache use cannot be priced in {}: no run records its number of calls."
         elif not any(context.prices.rates(run.model, _at_target_hit_rate(Tokens(1, 1, 0, 0))) for run in runs):
