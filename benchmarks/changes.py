@@ -21,8 +21,12 @@ from ci_bench.check.baseline import build_context
 from ci_bench.check.setup.repricing import bill_range
 from ci_bench.compare.comparison import Comparison, compare
 from ci_bench.config.thresholds import SetupRule, Thresholds
+from ci_bench.core.progress import no_progress
 from ci_bench.core.run import Run, by_series, oldest_first
 from ci_bench.reading.sources import SessionFiles
+from ci_bench.spend.falls import find_fall
+from ci_bench.spend.jobs import examine_jobs
+from ci_bench.spend.savings.command import find_savings, last_30_days
 
 TASK_COUNTS, TARGET_TASKS = (10, 20, 40), 20
 DRAWS = 500  # from each switch
@@ -160,12 +164,31 @@ def calibrate_history(path: Path, targets: Targets) -> None:
     targets.at_most(f"{path.name}: runs that fail, %", 100 * failed / judged, 0.5)
 
 
+def calibrate_savings(path: Path, targets: Targets) -> None:
+    """The history's repeat reviews and its rise of 11 August are known from reading it. No job's spend fell."""
+    thresholds = Thresholds()
+    runs = oldest_first(SessionFiles(paths=[str(path)]).read(thresholds))
+    false_falls = 0
+    for day in sorted({run.date.date() for run in runs if run.date}):
+        days = last_30_days(day)
+        jobs = examine_jobs(runs, days, thresholds, no_progress)
+        false_falls += any(find_fall(job.key, job.runs, job.changes, days.start) for job in jobs)
+    items = find_savings(jobs, days, runs).items
+    for item in items:
+        print(f"{item.series}, {item.kind}: {item.text}")
+    has_repeats = any((item.series, item.kind) == ("review", "repeat_runs") for item in items)
+    has_rise = any(item.kind == "lasting_rise" and "11 August" in item.text for item in items)
+    targets.at_least(f"{path.name}: known savings that are found", has_repeats + has_rise, 2)
+    targets.at_most(f"{path.name}: days on which a saving is claimed", false_falls, 0)
+
+
 def calibrate_real_changes(folder: Path, draws: int, targets: Targets) -> None:
     switches = load_switches(folder)
     calibrate_switches(switches, draws, targets)
     calibrate_estimates(switches, targets)
     calibrate_tools(folder / "tools.csv", targets)
     calibrate_history(folder / "prflow.csv", targets)
+    calibrate_savings(folder / "prflow.csv", targets)
 
 
 @click.command(help=__doc__)

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.common import CI_BENCH, ROOT, Targets, peak_mib
+from benchmarks.common import CI_BENCH, ROOT, Targets, command, peak_mib, seconds
 from benchmarks.fleet import repository_name, write_fleet
 from ci_bench.history import open_history
 
@@ -58,6 +58,13 @@ def commands(history: Path) -> Commands:
     }
 
 
+def time_savings(history: Path, targets: Targets) -> None:
+    savings, spend = ((*CI_BENCH, name, "--baseline", history) for name in ("savings", "spend"))
+    savings_time, spend_time = seconds([command(*savings), command(*spend)], repeats=3)
+    targets.at_most(f"savings ({savings_time:.0f} s) ÷ spend", savings_time / spend_time, 2)
+    print(f"savings, peak MiB: {peak_mib(*savings):,.0f} (no target)", flush=True)
+
+
 def spend_in_other_stores(history: Path, postgres_url: str | None, targets: Targets) -> None:
     """Copies the history to git, and to the database if there is one, in batches that fit in memory."""
     remote = history.with_name("remote.git")
@@ -93,6 +100,7 @@ def main(runs: int, postgres_url: str | None, shapes: tuple[str, ...]) -> None:
                 else:
                     targets.at_most(label, peak, MAX_MIB)
             if shape == "fleet":
+                time_savings(history, targets)
                 spend_in_other_stores(history, postgres_url, targets)
     targets.exit()
 

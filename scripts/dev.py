@@ -23,7 +23,9 @@ def set_up(target: str) -> None:
 
 
 def demo() -> int:
-    print("Two recorded Claude Code sessions, a change of model and a month's spend, with a made-up history and trial.")
+    print(
+        "Two recorded Claude Code sessions, a change of model, spend and savings, with made-up histories and a trial."
+    )
     statuses = []
     for command in (
         "check examples/normal.json --series review",
@@ -31,12 +33,15 @@ def demo() -> int:
         "estimate --model claude-opus-4-6 --add-tokens 6200 --as-of 2026-12-25",
         "compare examples/before.csv examples/after.csv",
         "spend --from 2026-12-12 --to 2026-12-25 --by series --by model",
+        "savings --as-of 2026-12-25 --baseline examples/team.csv",
     ):
-        arguments = [*command.split(), "--baseline", "examples/history.jsonl"]
+        arguments = command.split()
+        if "--baseline" not in arguments:
+            arguments += ["--baseline", "examples/history.jsonl"]
         print(f"\n$ ci-bench {' '.join(arguments)}", flush=True)
         statuses.append(subprocess.call([PYTHON, "-m", "ci_bench", *arguments], cwd=ROOT))
         print(f"(exit status {statuses[-1]})")
-    return 0 if statuses == [0, 1, 0, 0, 0] else 1
+    return 0 if statuses == [0, 1, 0, 0, 0, 0] else 1
 
 
 def main(arguments: list[str]) -> int | str:

@@ -1,5 +1,6 @@
-# Opens an issue with last month's spend. For several repositories, list them in the variable SPEND_REPOSITORIES,
-# and add a secret SPEND_TOKEN that can read their contents. The issue names them all, so run this in a private one.
+# Opens an issue with last month's spend and the top three savings. For several repositories, list them in the variable
+# SPEND_REPOSITORIES, and add a secret SPEND_TOKEN that can read their contents. The issue names them all, so run this
+# in a private one.
 name: Monthly agent spend
 on:
   schedule:
@@ -21,14 +22,18 @@ jobs:
         with:
           python-version: "3.13"
       - run: pip install "ci-bench @ git+https://github.com/OWNER/ci-bench@v1"
-      - name: Add up the month
+      - name: Add up the month, and find savings
         run: |
           gh auth setup-git
           histories=()
           for repository in ${REPOSITORIES//[,;$'\r']/ }; do
             histories+=(--baseline "git+$GITHUB_SERVER_URL/$repository.git#ci-bench-data")
           done
-          ci-bench spend --month last --markdown "${histories[@]}" > "$RUNNER_TEMP/spend.md"
+          {
+            ci-bench spend --month last --markdown "${histories[@]}"
+            echo
+            ci-bench savings --top 3 --markdown "${histories[@]}"
+          } > "$RUNNER_TEMP/spend.md"
         env:
           REPOSITORIES: ${{ vars.SPEND_REPOSITORIES || github.repository }}
           GITHUB_TOKEN: ${{ secrets.SPEND_TOKEN || github.token }}

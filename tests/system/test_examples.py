@@ -7,6 +7,7 @@ GitHub would.
 import base64
 import json
 import os
+import re
 import shlex
 import shutil
 import socket
@@ -341,10 +342,16 @@ def test_last_months_spend_becomes_an_issue(example, github, cache_folder, tmp_p
     github.description = Description(cache_folder / "npm/node_modules/@octokit/openapi/generated/api.github.com.json")
     last_month = datetime.now(UTC).replace(day=1) - timedelta(days=1)
     add(github.history, [run(12.5, series='say "$(hi)"', repository=REPOSITORY, started_at=last_month)])
+    now = datetime.now(UTC)
+    add(
+        github.history,
+        [run(5 + n % 4, str(n), series=f"job {n % 4}", outcome="error", started_at=now) for n in range(12)],
+    )
     assert example("workflows/monthly-spend.yml", event(), "workflow_dispatch").green
     [issue] = github.issues
     assert issue["title"] == f"Agent spend, {last_month:%B %Y}: $12.50 in 1 run"
     assert '| `acme/shop` | `say "$(hi)"` | 1 | $12.50 |' in issue["body"] and github.description.violations == []
+    assert re.findall(r"### \d\. Unfinished runs in `job (\d)`", issue["body"]) == ["3", "2", "1"]
 
 
 class TestTheOrganisationsRecipe:
