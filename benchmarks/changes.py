@@ -24,7 +24,7 @@ from ci_bench.config.thresholds import SetupRule, Thresholds
 from ci_bench.core.progress import no_progress
 from ci_bench.core.run import Run, by_series, oldest_first
 from ci_bench.reading.sources import SessionFiles
-from ci_bench.spend.falls import find_fall
+from ci_bench.spend.falls import find_falls
 from ci_bench.spend.jobs import examine_jobs
 from ci_bench.spend.savings.command import find_savings, last_30_days
 
@@ -172,7 +172,7 @@ def calibrate_savings(path: Path, targets: Targets) -> None:
     for day in sorted({run.date.date() for run in runs if run.date}):
         days = last_30_days(day)
         jobs = examine_jobs(runs, days, thresholds, no_progress)
-        false_falls += any(find_fall(job.key, job.runs, job.changes, days.start) for job in jobs)
+        false_falls += any(any(find_falls(job.key, job.runs, job.changes, days)) for job in jobs)
     items = find_savings(jobs, days, runs).items
     for item in items:
         print(f"{item.series}, {item.kind}: {item.text}")

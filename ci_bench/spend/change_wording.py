@@ -24,9 +24,9 @@ class MonthlyEffect(NamedTuple):
     low: float
     high: float
 
-    def describe(self) -> str:
+    def describe(self, period: str = "a month") -> str:
         usd, low, high = (format_usd(each, "rough") for each in self)
-        return f"about {usd} a month (90% interval {low} to {high})"
+        return f"about {usd} {period} (90% interval {low} to {high})"
 
 
 def monthly_effect(size: RatioEstimate, per_month: float) -> MonthlyEffect:
@@ -57,14 +57,14 @@ def describe_size(size: RatioEstimate) -> str:
 
 def describe_cost_change(change: CostChange) -> str:
     """Gives its date, size, dollars and cause, and when it ended."""
-    sentences = [describe_mean(change)]
+    sentences, direction = [describe_mean(change)], "more" if change.size.ratio > 1 else "less"
     if change.is_clear and not (change.ended_at or change.is_reversal):
         effect = monthly_effect(change.size, change.runs_per_month)
-        sentences.append(f"At the job's pace, that comes to {effect.describe()}.")
+        sentences.append(f"At the job's pace, that is {effect.describe(f'a month {direction}')}.")
     sentences.append(describe_cause(change))
     if change.ended_at:
         total = format_usd(abs(change.size.after - change.size.before) * change.runs, "rough")
-        sentences.append(f"It came to about {total} in all. That ended on {format_day(change.ended_at)}.")
+        sentences.append(f"It came to about {total} {direction} in all. That ended on {format_day(change.ended_at)}.")
     return " ".join(sentences)
 
 

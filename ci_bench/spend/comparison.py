@@ -14,6 +14,7 @@ from ci_bench.check.gaps import Gap
 from ci_bench.history.sums import NANOS_PER_USD, CostTotals, JobKey, Period
 
 NotComparable = Literal["gap", "unpriced_runs"]
+CostUnit = Literal["run", "ci_run", "pull_request", "day"]
 
 _Group = TypeVar("_Group")
 
@@ -58,7 +59,7 @@ class Fall(Struct, kw_only=True):
     repository: str | None
     series: str
     date: date
-    unit: Literal["run", "pull_request", "day"]  # what the ratio compares the cost of
+    unit: CostUnit  # what the ratio compares the cost of
     ratio: float
     ratio_low: float | None
     ratio_high: float | None

@@ -17,7 +17,16 @@ class ExaminedJob(NamedTuple):
     runs: list[Run]  # oldest first, and all dated. They begin well before the days that were asked for
     context: JudgingContext
     changes: list[CostChange]
-    runaways: list[RunOverStopLimit]
+    heavy_runs: list[RunOverStopLimit]
+
+    @property
+    def has_few_runs(self) -> bool:
+        """Whether it lacks the baseline that would show a runaway or a change."""
+        return len(self.runs) < self.context.rules.baseline.min_runs
+
+    @property
+    def runaways(self) -> list[RunOverStopLimit]:
+        return [each for each in self.heavy_runs if each.is_runaway]
 
 
 def examine_jobs(runs: list[Run], days: Period, thresholds: Thresholds, progress: Progress) -> list[ExaminedJob]:

@@ -5,10 +5,21 @@ from collections.abc import Iterator
 from ci_bench.core.run import Run
 
 
+def find_needed_runs(runs: list[Run]) -> Iterator[Run]:
+    """Yields the one run that each pull request needs. `runs` are one job's, oldest first."""
+    return map(_needed_run, _group_by_work(runs))
+
+
 def find_repeats(runs: list[Run]) -> Iterator[Run]:
-    """Yields each pull request's second and later runs. `runs` are one job's, oldest first."""
-    for first, *later in _group_by_work(runs):
-        yield from (run for run in later if not _is_same_ci_run(first, run))
+    """Yields each pull request's other runs."""
+    for group in _group_by_work(runs):
+        needed = _needed_run(group)
+        yield from (run for run in group if run is not needed and not _is_same_ci_run(needed, run))
+
+
+def _needed_run(group: list[Run]) -> Run:
+    """The retry of a failed or cancelled run is no waste, so this is the first that succeeded."""
+    return next((run for run in group if run.succeeded), group[0])
 
 
 def find_overtaken(runs: list[Run]) -> Iterator[Run]:

@@ -24,6 +24,7 @@ class RunOverStopLimit(NamedTuple):
     run: Run
     stop_limit_usd: float
     looks_recurring: bool  # so that a guard which learned from these runs would let the next one pass
+    is_runaway: bool  # False if such runs are so common that they can be a kind of task
 
 
 def find_runs_over_stop_limit(
@@ -52,15 +53,18 @@ def _find_in_level(runs: list[Run], context: JudgingContext) -> Iterator[RunOver
     if not heavy:
         return
     for_heavy_tasks = stop_limit(allows_heavy_tasks=True)
-    floor = ordinary if len(heavy) <= max(_MAX_RARE_RUNS, _MAX_RARE_SHARE * len(runs)) else for_heavy_tasks
+    are_common = len(heavy) > max(_MAX_RARE_RUNS, _MAX_RARE_SHARE * len(runs))
     tasks = group_by("task", runs)
     for run in heavy:
         same_task = tasks.get(run.task, [])
-        if _cost(run) <= floor or (len(same_task) > 1 and min(map(_cost, same_task)) > ordinary):
+        if len(same_task) > 1 and min(map(_cost, same_task)) > ordinary:
             continue
-        limit = max(floor, stop_limit(run.changed_lines)) if run.changed_lines else floor
+        looks_recurring = _cost(run) <= for_heavy_tasks
+        limit = stop_limit(run.changed_lines) if run.changed_lines else ordinary
+        if are_common and not looks_recurring:
+            limit = max(limit, for_heavy_tasks)
         if _cost(run) > limit:
-            yield RunOverStopLimit(run, limit, looks_recurring=_cost(run) <= for_heavy_tasks)
+            yield RunOverStopLimit(run, limit, looks_recurring, is_runaway=not (are_common and looks_recurring))
 
 
 def _cost(run: Run) -> float:

@@ -15,7 +15,7 @@ from ci_bench.history.sums import JobKey, Period, SampleQuery, job_key, sum_tota
 from ci_bench.spend.change_wording import describe_cost_change
 from ci_bench.spend.changes import CostChange, find_cost_changes, search_start
 from ci_bench.spend.comparison import IncreaseCause, JobIncrease
-from ci_bench.spend.falls import MIN_LEVEL_TIME, find_fall
+from ci_bench.spend.falls import MIN_LEVEL_TIME, find_falls
 from ci_bench.spend.totals import SpendReport
 
 _MIN_RATIO_SEARCHED = 1.05
@@ -54,8 +54,8 @@ def add_lasting_changes(
         changes = find_cost_changes(runs, build_context(thresholds, job.series), shares[job])
         if job in rises:
             rises[job].causes = [_to_cause(change) for change in changes if change.date >= both_periods.start]
-        if job in may_have_fallen and (fall := find_fall(job, runs, changes, both_periods.start)):
-            spend.falls.append(fall)
+        if job in may_have_fallen:
+            spend.falls += find_falls(job, runs, changes, both_periods)
     spend.falls.sort(key=lambda fall: -fall.monthly_usd)
 
 

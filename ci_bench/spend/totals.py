@@ -64,7 +64,8 @@ class SpendRow(Struct, kw_only=True):
     cost_usd: float | None
     previous_cost_usd: float | None
     not_comparable: NotComparable | None
-    success_rate: float | None  # this and the next are None unless the row's runs record `passed`
+    runs_with_result: int  # behind the next two, which are None unless the row's runs record `passed`
+    success_rate: float | None
     cost_per_success_usd: float | None
 
 
@@ -91,6 +92,7 @@ class PeriodTotal(Struct, kw_only=True):
     total_usd: float | None
     runs: int
     unpriced_runs: int
+    first_run_day: date | None
 
     @property
     def has_spend(self) -> bool:
@@ -251,7 +253,14 @@ def summarize_spend(
 
 def _period_total(jobs: DaysByJob, period: Period) -> PeriodTotal:
     total = total_of_jobs(jobs, period)
-    return PeriodTotal(period=period, total_usd=total.usd, runs=total.runs, unpriced_runs=total.unpriced_runs)
+    first_run_day = min((day for days in jobs.values() for day in days if day in period), default=None)
+    return PeriodTotal(
+        period=period,
+        total_usd=total.usd,
+        runs=total.runs,
+        unpriced_runs=total.unpriced_runs,
+        first_run_day=first_run_day,
+    )
 
 
 def _build_rows(
@@ -274,6 +283,7 @@ def _build_rows(
             cost_usd=totals.usd,
             previous_cost_usd=earlier.get(keys, CostTotals()).usd if recurs else None,
             not_comparable=marks.get(keys),
+            runs_with_result=successes[keys].attempts.runs if keys in successes else 0,
             success_rate=successes[keys].rate if keys in successes else None,
             cost_per_success_usd=successes[keys].usd_each if keys in successes else None,
         )

@@ -9,7 +9,7 @@ from ci_bench.check.gaps import Gap
 from ci_bench.core.figures import format_change, format_total, format_usd, round_to_cents
 from ci_bench.core.size_limits import NAME_CHARS
 from ci_bench.core.text import code, counted, listed
-from ci_bench.history.sums import Period
+from ci_bench.history.sums import JobKey, Period
 from ci_bench.spend.comparison import ComparedSpend, Fall, JobIncrease, NotComparable
 from ci_bench.spend.totals import MonthlyBudget, PeriodTotal, SpendReport
 
@@ -17,8 +17,9 @@ NOT_INCLUDED = (
     "Costs are the agents' own figures or list prices, not an invoice. Runs that no history holds are not included: "
     "those from forks, and those that were neither saved nor imported."
 )
-_MAX_NAMED = 5
+_MAX_NAMED, _MAX_NAMED_JOBS = 5, 3
 _DAY = timedelta(days=1)
+_LATE_START = timedelta(days=7)
 _MARKS: dict[NotComparable, str] = {"gap": "n/a: missing days", "unpriced_runs": "n/a: unpriced"}
 _REASONS: dict[NotComparable, str] = {"gap": "some days have no records", "unpriced_runs": "some costs are unknown"}
 
@@ -124,9 +125,11 @@ def describe_comparison(spend: SpendReport) -> str:
         if rest:
             change = _describe_change(rest, format_total(rest.previous_cost_usd))
             text += f" The jobs that can be compared cost {format_total(rest.cost_usd)}, which is {change}"
+    if rest and (first := compared.first_run_day) and first - compared.period.first_day >= _LATE_START:
+        text += f" But that period has no runs before {format_day(first)}."
     if rest and compared.has_spend and spend.days_elapsed % 1:
         text += " Today is not over, and is held against a whole day."
-    if compared.period != previous.period:
+    if compared.period != previous.period and previous.total_usd is not None:
         text += (
             f" All of {format_period(previous.period)} cost {format_spent(previous.total_usd, previous.unpriced_runs)}."
         )
@@ -225,6 +228,14 @@ def format_job(repository: str | None, series: str | None) -> str:
     return " in ".join(code(name, NAME_CHARS) for name in (series, repository) if name)
 
 
+def format_jobs(jobs: Sequence[JobKey]) -> str:
+    """Names the first few, and counts the rest."""
+    names = [format_job(*job) for job in jobs[:_MAX_NAMED_JOBS]]
+    if rest := jobs[_MAX_NAMED_JOBS:]:
+        names.append(counted(len(rest), "more job"))
+    return listed(names)
+
+
 def describe_budgets(spend: SpendReport) -> list[str]:
     """Returns a sentence for each of the most used budgets, and one for the rest."""
     sentences = list(map(_describe_budget, spend.budgets[:_MAX_NAMED]))
@@ -288,6 +299,8 @@ def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
         notes.append(f"{counted(spend.partial_runs, 'run')} may have cost more than the agent could report.")
     if any(budget.repository for budget in spend.budgets) and spend.unnamed_runs:
         notes.append(f"No repository's budget counts the {counted(spend.unnamed_runs, 'run')} with no repository.")
+    if any(0 < row.runs_with_result < row.runs for row in spend.rows):
+        notes.append("The success rate and the cost per success count only the runs whose result is known.")
     notes += left_out_notes(omissions)
     if "model" in spend.by and sum(row.runs for row in spend.rows) > spend.runs:
         notes.append("A run's cost is split by its models, so a run with several counts in each of their rows.")

@@ -1,5 +1,6 @@
 """The saving that `spend` and the page measure once a job's spend has fallen and stayed down."""
 
+import itertools
 import random
 from datetime import timedelta
 
@@ -61,9 +62,32 @@ def test_dropping_cheap_repeats_saves_only_their_cost_and_is_no_rise(falls, cli)
     assert "lasting_rise" not in cli("savings", "--as-of", AS_OF, "--baseline", "h.jsonl", "--json").out
 
 
-def test_both_at_once_are_one_saving(falls):
-    [fall] = falls(job("review", pushes=lambda ago: 1 if ago < 12 else 3, setup=on_haiku(22)))
+def test_two_edits_on_one_day_are_one_saving(falls):
+    [fall] = falls(job("review", pushes=lambda ago: 1 if ago < 15 else 3, setup=on_haiku(15)))
     assert fall["monthly_usd"] == approx(usd(last_30(job("review"))) * (3 - 1 / 3), rel=0.15)
+
+
+def test_two_edits_in_turn_are_each_measured_and_add_up(falls):
+    first, second = falls(job("review", pushes=lambda ago: 1 if ago < 35 else 3, setup=on_haiku(15)))
+    assert (first["unit"], second["unit"]) == ("pull_request", "run")
+    total = first["monthly_usd"] + second["monthly_usd"]
+    assert total == approx(usd(last_30(job("review"))) * (3 - 1 / 3), rel=0.15)
+
+
+@pytest.mark.parametrize(("every", "waste"), [(12, {"markup": 20}), (5, {"markup": 4, "outcome": "max_turns"})])
+def test_an_end_to_runaways_or_to_failures(falls, every, waste):
+    numbers = itertools.count()
+    runs = job("review", a_day=8, setup=lambda ago: waste if next(numbers) % every == 0 and ago >= 24 else {})
+    [fall] = falls(runs)
+    saved = usd(last_30(job("review", a_day=8))) * (waste["markup"] - 1) / every
+    assert fall["monthly_usd"] == approx(saved, rel=0.2) and "Fewer runs fail or run away." in fall["text"]
+
+
+def test_a_holiday_or_a_silent_job_saves_nothing(falls):
+    chance = random.Random(1)
+    events = job("triage", a_day=30, pull_request=None)
+    assert falls([each for each in events if chance.random() < (0.1 if days_ago(each) < 12 else 0.5)]) == []
+    assert falls([each for each in job("silent", setup=on_haiku(40)) if days_ago(each) > 20]) == []
 
 
 def test_a_slower_schedule(falls):
@@ -88,11 +112,16 @@ def test_a_history_that_begins_in_the_period(falls):
         {"pushes": lambda ago: 1 if ago < 4 else 3},
         {"pushes": lambda ago: 1 if 5 < ago < 20 else 3},
         {"setup": lambda ago: {"markup": 0.3} if 8 < ago < 22 else {}},
-        {"setup": lambda ago: {"markup": 4} if 14 < ago < 19 else {}},
+        {"setup": lambda ago: {"markup": 4} if 14 < ago < 23 else {}},
         {"setup": on_haiku(70)},
         {"setup": lambda ago: {"markup": 0.5, **({"cost_usd": None} if ago % 2 else {})} if ago < 20 else {}},
+        {"setup": on_haiku(20), "pushes": lambda ago: 3 if ago < 20 else 1},
+        {"setup": lambda ago: {"markup": 0.05, "outcome": "error"} if ago < 20 else {}},
     ],
-    ids=["too recent", "too recent pushes", "pushes came back", "came back", "an incident", "long ago", "unpriced"],
+    ids=[
+        *("too recent", "too recent pushes", "pushes came back", "came back", "an incident", "long ago", "unpriced"),
+        *("cheaper runs but more", "an outage"),
+    ],
 )
 def test_what_is_no_saving(falls, shape):
     assert falls(job("review", **shape)) == []

@@ -79,7 +79,9 @@ def test_each_planted_kind_comes_back_within_a_tenth_and_tidy_jobs_have_none(cli
     expected = {
         ("looping", "runaways"): 185 - 3 * stop_limit(planted("looping")),
         ("giving-up", "unfinished_runs"): usd(each for each in last_30(giving_up) if each.outcome != "ok"),
-        ("repeating", "repeat_runs"): usd(each for each in last_30(repeating) if not each.id.endswith("-0")),
+        ("repeating", "repeat_runs"): usd(
+            each for each in last_30(repeating) if each.succeeded and not each.id.endswith("-0")
+        ),
         ("missing", "low_cache"): sum(each.cost_usd - at_90_percent(each) for each in last_30(missing)),
         ("risen", "lasting_rise"): usd(last_30(planted("risen", a_day=12))) * 2 / 3,
     }
@@ -107,7 +109,7 @@ def test_a_job_with_every_kind_counts_each_dollar_once(items):
         each.cost_usd *= 2 if days_ago(each) < 40 else 1
     runs[-30].cost_usd, runs[-30].outcome = 900, "error"
     found = items(runs)
-    needed = [each for each in last_30(untidy()) if each.succeeded and each.id.endswith("-0")]
+    needed = {each.pull_request: each for each in reversed(last_30(untidy())) if each.succeeded}.values()
     assert len(found) == 5
     left = usd(last_30(runs)) - sum(item["monthly_usd"] for item in found.values())
     assert left == approx(sum(map(at_90_percent, needed)), rel=0.15)
@@ -116,8 +118,7 @@ def test_a_job_with_every_kind_counts_each_dollar_once(items):
 def test_a_lost_cache_is_not_counted_as_a_rise_too(items):
     runs = job("lost", setup=lambda ago: {"lost": 1} if ago < 45 else {})
     found = items(runs)
-    assert "low_cache" in found
-    assert sum(each["monthly_usd"] for each in found.values()) <= usd(last_30(runs)) - usd(last_30(job("lost"))) + 1
+    assert list(found) == ["low_cache"]
 
 
 class TestRunaways:
@@ -136,11 +137,11 @@ class TestRunaways:
         runs[-5] = structs.replace(runs[-5], cost_usd=50, **mark)
         assert "runaways" not in items(runs)
 
-    def test_a_common_heavy_kind_of_task_is_none(self, items):
+    def test_a_common_heavy_kind_of_task_is_only_a_note(self, items, savings):
         runs = job("mixed")
         for each in runs[::14]:
             each.cost_usd *= 25
-        assert items(runs) == {}
+        assert items(runs) == {} and "8 heavy runs cost $" in savings(runs).out
         runs[-3].cost_usd = 500
         assert items(runs)["runaways"]["runs"] == 1
 
@@ -154,6 +155,10 @@ class TestRunaways:
         assert "max_usd" not in items(with_runaways(job("one"), 50))["runaways"]["action"]
         runs = with_runaways(job("alike", outcome="ok"), *[50] * 5)
         assert stop_limit(runs) > 50 and "max_usd" in items(runs)["runaways"]["action"]
+
+    def test_a_job_that_has_the_guard_is_not_told_to_add_it(self, items):
+        runs = with_runaways(job("guarded", notes=["guard_no_price"]), 50)
+        assert items(runs)["runaways"]["action"].startswith("The guard did not stop these")
 
     def test_a_burst_is_no_lasting_rise_and_a_large_rise_has_no_runaways(self, items):
         burst = job("burst")
@@ -182,6 +187,10 @@ class TestUnfinishedRuns:
     def test_the_action_fits_the_usual_ending(self, items, ending, evidence, action):
         item = items(failing(job("failing", outcome="ok"), 0.3, **ending))["unfinished_runs"]
         assert f"Of 120 runs, {item['runs']} {evidence}" in item["text"] and action in item["action"]
+
+    def test_runs_that_were_stuck_need_a_lower_turn_limit(self, items):
+        item = items(failing(job("stuck"), 0.3, outcome="max_turns", model_calls=500))["unfinished_runs"]
+        assert "Lower the turn limit" in item["action"]
 
     @pytest.mark.parametrize(
         "ending", [{"outcome": "max_turns", "passed": True}, {"outcome": "incomplete", "stopped_by": "cancelled"}]
@@ -216,14 +225,27 @@ class TestRepeatRuns:
             "concurrency" not in items([structs.replace(each, duration_ms=1) for each in runs])["repeat_runs"]["action"]
         )
 
+    @pytest.mark.parametrize(
+        ("first", "kind"), [({"outcome": "error"}, "unfinished_runs"), ({"stopped_by": "cancelled"}, "repeat_runs")]
+    )
+    def test_the_retry_of_a_run_that_did_not_finish_is_needed(self, items, first, kind):
+        runs = [run(1, f"first {n}", pull_request=n, **first) for n in range(1, 6)]
+        runs += [run(3, f"retry {n}", pull_request=n, started_at=DAY + timedelta(hours=1)) for n in range(1, 6)]
+        assert {name: item["monthly_usd"] for name, item in items(runs).items()} == {kind: 5}
+
+    def test_repeats_on_one_commit_are_not_blamed_on_pushes(self, items):
+        runs = [run(5, str(n), pull_request=1, commit="abc") for n in range(5)]
+        assert "comments, labels or re-runs" in items(runs)["repeat_runs"]["action"]
+
     def test_a_habit_that_has_ended_says_so(self, items):
         item = items(job("fixed", pushes=lambda ago: 3 if ago > 15 else 1))["repeat_runs"]
         assert "There has been no such run since 10 December" in item["text"]
 
 
 class TestLowCache:
-    def test_short_runs_cannot_reach_the_rate(self, items):
-        assert items(uncached(job("short", calls=4))) == {}
+    def test_short_runs_cannot_reach_the_rate(self, items, savings):
+        runs = uncached(job("short", calls=4))
+        assert items(runs) == {} and "too short to reach 90%" in savings(runs).out
 
     def test_a_job_that_misses_only_sometimes_or_no_longer_is_not_listed(self, items):
         sometimes, mended = job("sometimes"), job("mended")
@@ -252,6 +274,18 @@ class TestLastingRise:
         amount = found.get("lasting_rise", {}).get("monthly_usd", 0)
         assert amount == approx(saved * usd(last_30(job("changing"))), rel=0.15)
 
+    def test_each_step_is_dated_and_the_advice_is_about_the_largest(self, items):
+        item = items(job("twice", setup=lambda ago: {"markup": 4 if ago < 15 else 2 if ago < 40 else 1}))[
+            "lasting_rise"
+        ]
+        assert (
+            "16 November" in item["text"] and "11 December" in item["text"] and "--until 2026-12-11" in item["action"]
+        )
+
+    def test_a_job_that_has_gone_quiet_has_a_lower_pace(self, items):
+        runs = [each for each in job("quiet", setup=on_opus(45)) if days_ago(each) >= 20]
+        assert items(runs)["lasting_rise"]["monthly_usd"] == approx(usd(last_30(runs)) * 0.4, rel=0.25)
+
     def test_a_rise_from_runs_that_fail_is_theirs_alone(self, items):
         runs = job("stuck")
         for index, each in enumerate(runs):
@@ -263,10 +297,17 @@ class TestLastingRise:
 def test_small_items_are_folded_and_a_cheaper_model_is_only_a_trial(savings):
     found = savings(job("costly", model=OPUS, a_day=10), "--json").json
     assert found["items"] == [] and found["avoidable_usd"] == 0
-    assert found["notes"][0].startswith("Too small to list: 1 item")
+    assert found["notes"][0].startswith("Too small a part of their jobs to list: 1 item")
     assert "`ci-bench trial` where most is spent: `costly` in `acme/shop`" in found["notes"][1]
     cheap = [structs.replace(each, cost_usd=0.001) for each in job("cheap", pushes=lambda ago: 3)]
     assert savings(cheap, "--json").json["items"] == []
+
+
+def test_a_large_amount_is_listed_or_at_least_named(savings):
+    runs = job("large", markup=200, outcome="ok")
+    runs[-1].outcome = "error"
+    assert "The largest is unfinished runs in `large`" in savings(runs).out
+    assert "1. Unfinished runs" in savings(runs[-8:]).out
 
 
 def test_a_sparse_history_names_what_it_cannot_show(savings):

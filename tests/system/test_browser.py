@@ -42,6 +42,11 @@ CUT_OR_SCROLLED = f"""() => [
 ]"""
 WRAPPED_FIGURES = f"""() => ({TEXTS})()
   .filter(({{ text, boxes }}) => /^[≥<+−]?[$][\\d,.]+$/.test(text) && boxes.length > 1).map(({{ text }}) => text)"""
+UNTITLED_FIGURES = """() => [...document.querySelectorAll("td[data-title]")].filter((cell) => {
+  const heading = cell.closest("table").tHead.rows[0].cells[cell.cellIndex];
+  const isBelow = Math.abs(heading.getBoundingClientRect().right - cell.getBoundingClientRect().right) < 1;
+  return !isBelow && !getComputedStyle(cell, "::before").content.includes(cell.dataset.title);
+}).map((cell) => cell.innerText)"""
 OVERLAPPING_LABELS = """() => [...document.querySelectorAll(".chart")].flatMap((chart) => {
   const labels = [...chart.querySelectorAll(".x span, .flags span")]
     .map((each) => [each, each.getBoundingClientRect()]);
@@ -124,7 +129,7 @@ def test_totals_neither_overlap_nor_wrap_on_a_small_screen_or_with_large_text(re
     assert page.evaluate("parseFloat(getComputedStyle(document.body).fontSize)") >= usual_height * font / 16
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.evaluate(CUT_OR_SCROLLED) == []
-    assert page.evaluate(WRAPPED_FIGURES) == []
+    assert page.evaluate(WRAPPED_FIGURES) == page.evaluate(OVERLAPPING_LABELS) == page.evaluate(UNTITLED_FIGURES) == []
 
 
 @on_both

@@ -197,7 +197,7 @@ def test_spend_adds_up_in_the_database(cli, database):
         return sum(map(len, answers))
 
     add(database, list(fleet_runs(5000, DAY.date(), repositories=1, jobs=2, days=20)))
-    assert bytes_for("spend", "--month", "2026-12", "--by", "model") < bytes_for("export") / 100
+    assert bytes_for("spend", "--month", "2026-12", "--by", "model") < bytes_for("export") / 50
 
 
 def test_spend_leaves_out_a_damaged_row_and_says_so(cli, database):

@@ -72,8 +72,10 @@ def run_chart(
     y = _y_axis(np.concatenate([ys, heights[heights > ys.max()]]), limits[:, 1], metric)
     chart = Chart(title="Cost of each run" if is_cost else title(metric), x=layout.axis, y=y)
     unlinked = [each.position for each in outliers[max_links:]]
+    has_dot = is_known.copy()
+    has_dot[[each.position for each in outliers if values[each.position] > y.end]] = False  # it is marked higher up
     chart.paths = {
-        "run": chart.dots_path(xs, ys, max_dots),
+        "run": chart.dots_path(layout.xs[has_dot], values[has_dot], max_dots),
         "usual": chart.line_path(*_running_median(xs, ys)),
         "limit": chart.line_path(limits[:, 0], limits[:, 1]),
         "outlier": chart.dots_path(layout.xs[unlinked], heights[max_links:], max_dots),

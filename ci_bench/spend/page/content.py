@@ -32,7 +32,7 @@ from ci_bench.history.sums import (
 from ci_bench.spend.changes import CostChange
 from ci_bench.spend.comparison import Fall, NotComparable, compare_jobs, mark_groups
 from ci_bench.spend.export import RunsByModel, group_by_model
-from ci_bench.spend.falls import find_fall
+from ci_bench.spend.falls import find_falls
 from ci_bench.spend.jobs import ExaminedJob, examine_jobs
 from ci_bench.spend.page.outliers import JudgedRun, judge_possible_outliers, metric_columns
 from ci_bench.spend.savings.command import Savings, find_savings, last_30_days
@@ -82,6 +82,7 @@ class PageContent(Struct, kw_only=True):
     window_total: CostTotals
     timelines: list[Timeline]
     runaways: list[Run]  # of the window and the month, most expensive first
+    jobs_with_few_runs: list[JobKey]
     savings: Savings
     falls: list[Fall]  # that began in the window, the largest saving first
 
@@ -113,7 +114,7 @@ def build_content(
         if job.key in timelines:
             timelines[job.key].changes = [change for change in job.changes if change.date.date() in window.period]
             timelines[job.key].successes = successes.get(job.key)
-    falls = filter(None, (find_fall(job.key, job.runs, job.changes, window.period.start) for job in jobs))
+    falls = [fall for job in jobs for fall in find_falls(job.key, job.runs, job.changes, window.period)]
     parts = [part for jobs in by_model.values() for part in jobs]
     for part in parts:
         if part.job in timelines:
@@ -129,6 +130,7 @@ def build_content(
         window_total=sum_totals(part.total for part in parts),
         timelines=sorted(timelines.values(), key=lambda timeline: (-timeline.total.nanos, timeline.job)),
         runaways=_list_runaways(jobs, spend, min(window.period.start, month.start)),
+        jobs_with_few_runs=[job.key for job in jobs if job.has_few_runs],
         savings=find_savings(jobs, recent, runs),
         falls=sorted(falls, key=lambda fall: -fall.monthly_usd),
     )

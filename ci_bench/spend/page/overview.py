@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ci_bench.core.figures import format_total, format_usd
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted, list_first_names
-from ci_bench.history.sums import JobKey, job_key, total_of
+from ci_bench.history.sums import UNKNOWN_MODEL, JobKey, job_key, total_of
 from ci_bench.spend.change_wording import describe_cost_change, describe_ratio
 from ci_bench.spend.page import charts
 from ci_bench.spend.page.content import PageContent
@@ -29,6 +29,7 @@ from ci_bench.spend.wording import (
     describe_total,
     format_day,
     format_job,
+    format_jobs,
     format_period,
     format_runs,
     format_spent,
@@ -37,6 +38,7 @@ from ci_bench.spend.wording import (
 )
 
 _MAX_LISTED_RUNAWAYS, _MAX_LISTED_SAVINGS = 200, 200
+_MAX_UNPRICED_SHARE = 0.25
 
 
 class _Tile(NamedTuple):
@@ -157,6 +159,7 @@ def build_attention(content: PageContent, amounts: RoundedAmounts) -> dict[str, 
     return {
         "is_needed": bool(sentences or runaways or at_risk),
         "sentences": sentences,
+        "unjudged": format_jobs(content.jobs_with_few_runs),
         "budgets": budget_table(content, amounts) if has_budget_table else None,
         "runaways_title": (
             f"{counted(total.runs, 'runaway')} since {format_day(since)} "
@@ -175,17 +178,22 @@ def _list_runaway(run: Run) -> ListedRun:
 
 def _explain_unknown_costs(content: PageContent) -> Iterator[str]:
     unpriced = [run for timeline in content.timelines for run in timeline.runs if run.is_unpriced]
-    models = Counter(run.model for run in unpriced if run.model and run.known_part("total_tokens"))
+    with_model = [run for run in unpriced if run.model and run.known_part("total_tokens")]
+    models = Counter(name for run in with_model for name in _unpriced_models(run))
     if models:
         yield (
-            f"The cost of {counted(models.total(), 'run')} is unknown, because no price was found for "
+            f"The cost of {counted(len(with_model), 'run')} is unknown, because no price was found for "
             f"{list_first_names(models)}. Add it under `prices` in the thresholds, and record those runs again."
         )
-    if others := len(unpriced) - models.total():
+    if others := len(unpriced) - len(with_model):
         yield (
             f"The cost of {counted(others, 'run')} is unknown, because the records have no cost, and no model with its "
             "tokens. Give ci-bench the agent's session, or add `cost_usd` to your own records."
         )
+
+
+def _unpriced_models(run: Run) -> list[str]:
+    return [name for name, use in (run.models or {}).items() if use.cost_usd is None] or [run.model or UNKNOWN_MODEL]
 
 
 def build_savings(content: PageContent) -> dict[str, object]:
@@ -204,6 +212,11 @@ def build_changes(content: PageContent, amounts: RoundedAmounts) -> dict[str, ob
         summary = f"{counted(len(changes), 'change')} in a job's cost or setup, in {days}."
     elif not content.window_total.nanos:
         summary = "Whether costs changed is unknown, because no run has a known cost."
+    unpriced = [
+        each.job for each in content.timelines if each.total.unpriced_runs > _MAX_UNPRICED_SHARE * each.total.runs
+    ]
+    if unpriced and content.window_total.nanos:
+        summary += f" A change can be missed in {format_jobs(unpriced)}, where the cost of many runs is unknown."
     increases = []
     if len(content.by_job) > 1 and spend.compared.has_spend:  # one job's would only repeat the months' comparison
         for each in spend.largest_increases:
@@ -219,14 +232,14 @@ def build_changes(content: PageContent, amounts: RoundedAmounts) -> dict[str, ob
 
 
 def _list_falls(content: PageContent) -> list[_ListedChange]:
-    listed = []
+    entries = []
     for fall in content.falls:
         job = JobKey(fall.repository or "", fall.series)
         size, style = f"saves {format_usd(fall.monthly_usd, 'rough')} a month", "down"
         if fall.success.fell:
             size, style = "cheaper, but success fell", "up"
-        listed.append(_ListedChange(job, size, style, fall.text))
-    return listed
+        entries.append(_ListedChange(job, size, style, fall.text))
+    return entries
 
 
 def _list_changes(content: PageContent) -> list[_ListedChange]:
@@ -242,12 +255,12 @@ def _list_changes(content: PageContent) -> list[_ListedChange]:
     changes.sort(
         key=lambda pair: (not pair[0].ended_at, pair[0].is_clear, pair[0].size.ratio > 1, pair[0].date), reverse=True
     )
-    listed = []
+    entries = []
     for change, job in changes:
         size, style = describe_ratio(change.size.ratio), "up" if change.size.ratio > 1 else "down"
         if not change.is_clear:
             size, style = "not clear", "unclear"
         if change.ended_at:
             size, style = f"was {size}", "ended"
-        listed.append(_ListedChange(job, size, style, describe_cost_change(change)))
-    return listed
+        entries.append(_ListedChange(job, size, style, describe_cost_change(change)))
+    return entries

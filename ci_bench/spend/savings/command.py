@@ -1,7 +1,6 @@
 """Collects each job's avoidable spend into one list, largest first, and renders it."""
 
 import textwrap
-from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date, datetime, timedelta
 
@@ -10,15 +9,16 @@ from msgspec import Struct
 from ci_bench.check.gaps import find_gaps, last_finished_day
 from ci_bench.check.pace import MONTH, total_on
 from ci_bench.config.thresholds import Thresholds
-from ci_bench.core.figures import format_total, format_usd
+from ci_bench.core.figures import format_total
 from ci_bench.core.progress import Progress
 from ci_bench.core.run import UNIX_EPOCH, Run
-from ci_bench.core.text import counted, listed
+from ci_bench.core.text import counted
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import CombinedHistory, Query
-from ci_bench.history.sums import CostTotals, JobKey, Period, total_of
+from ci_bench.history.sums import Period, total_of
 from ci_bench.spend.jobs import ExaminedJob, examine_jobs
-from ci_bench.spend.savings.kinds import KINDS, JobMonth, Kind, Waste, list_unknowns
+from ci_bench.spend.savings.kinds import KINDS, JobMonth, Kind, Waste
+from ci_bench.spend.savings.notes import describe_heavy_tasks, describe_unknowns, suggest_trials
 from ci_bench.spend.wording import (
     Omissions,
     describe_gaps,
@@ -29,11 +29,10 @@ from ci_bench.spend.wording import (
     scope_notes,
 )
 
-_MIN_USD, _MIN_RUNS = 1, 3
-# Every job has a few failures, so an item must be this share of its job's spend, or half of that if it is large.
-_MIN_SHARE_OF_JOB, _LARGE_USD = 0.1, 100
-_MAX_NAMED_JOBS = 3
-_MIN_TRIAL_USD = 20  # a month; a trial of a cheaper job costs more than it can save
+_MIN_USD = 1
+# Every job has a few failures, so an item must also be a share of its job's spend.
+_MIN_SHARE, _MIN_RUNS = 0.1, 3
+_MIN_SHARE_IF_LARGE, _LARGE_USD = 0.05, 100
 _RECENT = timedelta(days=7)
 
 
@@ -114,44 +113,54 @@ def find_savings(jobs: list[ExaminedJob], days: Period, runs: list[Run]) -> Savi
     total = total_on(days, [run for run in runs if (run.last_date or UNIX_EPOCH) >= start])
     months = [month for job in jobs if (month := JobMonth(job, days)).runs]
     months.sort(key=lambda month: -month.usd)
-    items, folded_usd = [], []
+    items: list[Item] = []
+    folded: list[Item] = []
     for month in months:
         for kind, (_, find, _) in KINDS.items():
             if waste := find(month):
-                if _is_worth_listing(kind, waste, month):
-                    items.append(_to_item(kind, waste, month, days))
-                else:
-                    folded_usd.append(waste.monthly_usd)
+                (items if _is_worth_listing(kind, waste, month) else folded).append(_to_item(kind, waste, month))
                 month.take(waste)
     items.sort(key=lambda item: -item.monthly_usd)
-
-    notes = []
-    if sum(folded_usd) >= 0.01:
-        amount = format_total(sum(folded_usd))
-        notes.append(f"Too small to list: {counted(len(folded_usd), 'item')}, worth {amount} a month in all.")
     return Savings(
         period=days,
         usd_per_month=total.usd if total.runs or total.nanos else None,
         unpriced_runs=total.unpriced_runs,
         avoidable_usd=round(sum(item.monthly_usd for item in items), 2),
         items=items,
-        notes=[*notes, *_suggest_trials(months), *_describe_unknowns(months, days, total)],
+        notes=[
+            *_describe_folded(folded),
+            *describe_heavy_tasks(months),
+            *suggest_trials(months),
+            *describe_unknowns(months, days, total),
+        ],
     )
 
 
 def _is_worth_listing(kind: Kind, waste: Waste, month: JobMonth) -> bool:
     if waste.monthly_usd < _MIN_USD:
         return False
-    min_share = _MIN_SHARE_OF_JOB / 2 if waste.monthly_usd >= _LARGE_USD else _MIN_SHARE_OF_JOB
-    is_habit = len(waste.claims) >= _MIN_RUNS and waste.monthly_usd >= min_share * sum(map(month.left, month.runs))
-    return is_habit or kind == "runaways"
+    share = waste.monthly_usd / sum(map(month.left, month.runs))
+    is_habit = share >= _MIN_SHARE and len(waste.claims) >= _MIN_RUNS
+    is_large = share >= _MIN_SHARE_IF_LARGE and waste.monthly_usd >= _LARGE_USD
+    return is_habit or is_large or kind == "runaways"
 
 
-def _to_item(kind: Kind, waste: Waste, month: JobMonth, days: Period) -> Item:
+def _describe_folded(folded: list[Item]) -> Iterator[str]:
+    if usd := sum(item.monthly_usd for item in folded):
+        count = counted(len(folded), "item")
+        text = f"Too small a part of their jobs to list: {count}, worth up to {format_total(usd)} a month."
+        largest = max(folded, key=lambda item: item.monthly_usd)
+        if largest.monthly_usd >= _LARGE_USD:
+            job = format_job(largest.repository, largest.series)
+            text += f" The largest is {KINDS[largest.kind].title} in {job}, at {format_total(largest.monthly_usd)}."
+        yield text
+
+
+def _to_item(kind: Kind, waste: Waste, month: JobMonth) -> Item:
     usd = round(waste.monthly_usd, 2)
     text = f"{'Up to' if KINDS[kind].may_be_wanted else 'About'} {format_total(usd)} a month. {waste.evidence}"
     latest = max(claim.run.date or UNIX_EPOCH for claim in waste.claims)
-    if days.end - latest > _RECENT:
+    if month.days.end - latest > _RECENT:
         text += f" There has been no such run since {format_day(latest)}."
     return Item(
         kind=kind,
@@ -162,37 +171,6 @@ def _to_item(kind: Kind, waste: Waste, month: JobMonth, days: Period) -> Item:
         text=text,
         action=waste.action,
     )
-
-
-def _suggest_trials(months: list[JobMonth]) -> Iterator[str]:
-    """A list price does not predict a bill, so another model is never an item."""
-    costliest = [
-        f"{format_job(*month.job.key)} ({format_usd(month.usd, 'rough')})"
-        for month in months[:_MAX_NAMED_JOBS]
-        if month.usd >= _MIN_TRIAL_USD
-    ]
-    if costliest:
-        yield (
-            "A cheaper model may or may not cost less, so it is not counted. "
-            f"Measure one with `ci-bench trial` where most is spent: {listed(costliest)}."
-        )
-
-
-def _describe_unknowns(months: list[JobMonth], days: Period, total: CostTotals) -> Iterator[str]:
-    jobs_by_sentence: dict[str, list[JobKey]] = defaultdict(list)
-    for month in months:
-        for sentence in list_unknowns(month):
-            jobs_by_sentence[sentence].append(month.job.key)
-    for sentence, jobs in jobs_by_sentence.items():
-        names = [format_job(*job) for job in jobs[:_MAX_NAMED_JOBS]]
-        if rest := jobs[_MAX_NAMED_JOBS:]:
-            names.append(counted(len(rest), "more job"))
-        yield sentence.format("any job" if len(jobs) == len(months) > 1 else listed(names))
-    if total.unpriced_runs and total.nanos:
-        yield f"The cost of {counted(total.unpriced_runs, 'run')} is unknown, so these amounts may be too low."
-    first = min((month.job.runs[0].date or days.start for month in months), default=days.start)
-    if first - days.start > _RECENT:
-        yield f"The runs begin on {format_day(first)}, so a whole month would come to more."
 
 
 # Wording
@@ -206,7 +184,7 @@ def describe_total(savings: Savings) -> str:
     spent = f"In {days}, agents cost {format_spent(savings.usd_per_month, savings.unpriced_runs)}."
     if not savings.items:
         return f"No avoidable spend was found that is large enough to list. {spent}"
-    return f"You could save up to {format_total(savings.avoidable_usd)} a month. {spent}"
+    return f"You could save up to {format_total(savings.avoidable_usd)} a month, at today's pace. {spent}"
 
 
 def describe_title(item: Item) -> str:

@@ -6,17 +6,17 @@ They are applied in the order of `KINDS`, and each can claim only what the earli
 import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
-from ci_bench.check.estimator import estimate_ratio, records_passed
+from ci_bench.check.estimator import estimate_ratio
 from ci_bench.check.prices import Tokens, cache_hit_rate, read_tokens, sum_tokens
 from ci_bench.check.setup.checks import MIN_STEP_RATIO
 from ci_bench.check.setup.repricing import count_model_calls
-from ci_bench.core.figures import format_cost, format_total
+from ci_bench.core.figures import format_cost, format_total, format_usd
 from ci_bench.core.run import UNIX_EPOCH, Run, metric_values
 from ci_bench.core.text import code, counted, listed
 from ci_bench.history.sums import Period, total_of
@@ -32,6 +32,7 @@ _TARGET_HIT_RATE, _LOW_HIT_RATE = 0.9, 0.5
 _MIN_SHARE_MISSING = 0.9  # of a job's long runs, for it to miss the cache always
 _MIN_CALLS_TO_CACHE = 10  # the first call always misses, so fewer cannot reach the target
 _MIN_CACHED_PROMPT = 1024  # tokens; providers do not cache a shorter prompt
+_STUCK_RATIO = 2  # times the calls of the longest successful run
 _MIN_OVERTAKEN_SHARE = 0.01  # of the job's spend, for `concurrency` to be worth adding
 
 _GUARD_LINES = """\
@@ -68,7 +69,7 @@ class JobMonth:
     """A job's runs of the last 30 days, and what is still unclaimed of each one's cost."""
 
     def __init__(self, job: ExaminedJob, days: Period) -> None:
-        self.job = job
+        self.job, self.days = job, days
         self.runs = job.runs[bisect_left(job.runs, days.start, key=attrgetter("date")) :]
         self._left = {id(run): _cost_on(days, run) for run in self.runs}
         self.usd = sum(self._left.values())
@@ -107,11 +108,21 @@ def _find_runaways(month: JobMonth) -> Waste | None:
     if len(over) > 1:
         evidence = f"{len(over):,} runs went past the guard's stop limit. The worst cost {cost}, against {limit}."
     action = "Add the guard before the agent's step. Give it the same job name and history as the gate."
+    lines = f"\n\n{_GUARD_LINES}"
+    if any(each.run.guard_series or each.run.has_guard_gap for each in over):
+        action, lines = "The guard did not stop these. Its step's log in that CI run says why.", ""
+    elif any(run.was_stopped_by_guard for run in month.job.runs):
+        action = (
+            "The guard has stopped other runs of this job. Check that it comes before every step that runs the agent."
+        )
     if any(each.looks_recurring for each in over):
-        cap = code(f"guard: {{max_usd: {worst.stop_limit_usd:.3g}}}")
-        action += f" It would take runs this similar for a kind of task, so also give the job {cap} in the thresholds."
+        action += f" It lets heavy runs pass once they recur, so also set {describe_cap(worst.stop_limit_usd)}."
     claims = [Claim(each.run, month.left(each.run) - each.stop_limit_usd) for each in over]
-    return Waste(claims, evidence, f"{action}\n\n{_GUARD_LINES}")
+    return Waste(claims, evidence, action + lines)
+
+
+def describe_cap(usd: float) -> str:
+    return f"`guard: {{max_usd: {float(f'{usd:.3g}'):g}}}` for the job in the thresholds"
 
 
 def _find_unfinished_runs(month: JobMonth) -> Waste | None:
@@ -136,6 +147,11 @@ def _describe_ending(run: Run) -> str:
 def _advise_on_ending(example: Run, month: JobMonth) -> str:
     if example.outcome == "max_turns":
         calls = metric_values((run for run in month.runs if run.succeeded), "model_calls")
+        if calls and (example.model_calls or 0) > _STUCK_RATIO * max(calls):
+            return (
+                f"Successful runs need up to {max(calls):,.0f} model calls, so these were probably stuck. "
+                "Lower the turn limit (`--max-turns` in Claude Code) to a little above that."
+            )
         needed = f", which is up to {max(calls):,.0f} model calls" if calls else ""
         return f"Raise the turn limit (`--max-turns` in Claude Code) above what successful runs need{needed}."
     latest = code(example.web_url or example.id, 300)
@@ -155,6 +171,11 @@ def _find_repeat_runs(month: JobMonth) -> Waste | None:
         f"That is {month.describe_share(claims)}."
     )
     action = f"Run the job when a pull request is opened or ready, not on every push.\n\n{_TRIGGER_LINES}"
+    if _has_few_commits(month.runs, len(claims)):
+        action = (
+            "Most repeats are on a commit that had been run already, so they come from comments, labels or re-runs. "
+            f"Run the job only when a pull request is opened or ready.\n\n{_TRIGGER_LINES}"
+        )
     overtaken = list(find_overtaken(month.runs))
     if overtaken_usd := total_of(overtaken).usd or 0:
         evidence += (
@@ -166,12 +187,17 @@ def _find_repeat_runs(month: JobMonth) -> Waste | None:
     return Waste(claims, evidence, action)
 
 
+def _has_few_commits(runs: list[Run], repeats: int) -> bool:
+    pushes = Counter((run.pull_request, run.task, run.commit) for run in runs if run.pull_request and run.commit)
+    return 2 * (pushes.total() - len(pushes)) > repeats
+
+
 def _find_low_cache(month: JobMonth) -> Waste | None:
-    latest = next(filter(_is_long_enough_to_cache, reversed(month.runs)), None)
-    if latest is None or not _misses_cache(latest):
+    latest = next(filter(is_long_enough_to_cache, reversed(month.runs)), None)
+    if latest is None or not misses_cache(latest):
         return None
-    long_runs = list(filter(_is_long_enough_to_cache, month.runs))
-    missing = list(filter(_misses_cache, long_runs))
+    long_runs = list(filter(is_long_enough_to_cache, month.runs))
+    missing = list(filter(misses_cache, long_runs))
     if len(missing) < _MIN_SHARE_MISSING * len(long_runs):
         return None
     claims = []
@@ -194,11 +220,11 @@ def _find_low_cache(month: JobMonth) -> Waste | None:
     return Waste(claims, evidence, action)
 
 
-def _misses_cache(run: Run) -> bool:
+def misses_cache(run: Run) -> bool:
     return (cache_hit_rate(run) or 0) < _LOW_HIT_RATE
 
 
-def _is_long_enough_to_cache(run: Run) -> bool:
+def is_long_enough_to_cache(run: Run) -> bool:
     calls, tokens = count_model_calls(run) or 0, read_tokens(run)
     if tokens is None or run.cache_read_tokens is None:
         return False
@@ -217,26 +243,30 @@ def _find_lasting_rise(month: JobMonth) -> Waste | None:
     changes = find_cost_changes(runs, job.context) if runaways else job.changes
     if not (found := _largest_rise(changes, runs, job.context.rules.baseline.min_runs)):
         return None
-    rise, ratio = found
-    latest = changes[-1]
-    since = [run for run in month.runs if run.date and run.date >= latest.date and id(run) not in runaways]
-    if not (spent := total_of(since).usd):
+    steps, ratio = found
+    rises = [step for step in steps if step.size.ratio > 1]
+    since = [run for run in month.runs if run.date and run.date >= steps[-1].date and id(run) not in runaways]
+    lost_cache = any(finding.kind == "cache" for rise in rises for finding in rise.findings)
+    if not (spent := total_of(since).usd) or (lost_cache and _find_low_cache(month)):
         return None
-    lost_cache = any(finding.kind == "cache" for finding in rise.findings)  # then `low_cache` may have claimed it
-    claims = [
-        Claim(run, max(0, left - (run.known_part("cost_usd") or 0) / ratio) if lost_cache else left * (1 - 1 / ratio))
-        for run, left in month.claim_whole(since)
+    # The runs of a job that has gone quiet lie in the past, so its earlier pace would overstate the saving.
+    is_quiet = month.days.end - (runs[-1].date or UNIX_EPOCH) > MIN_LEVEL_TIME
+    monthly_usd = steps[-1].size.after * (len(month.runs) if is_quiet else steps[-1].runs_per_month)
+    claims = [Claim(run, left * (1 - 1 / ratio)) for run, left in month.claim_whole(since)]
+    if not claims:
+        return None
+    largest = max(rises, key=lambda rise: rise.size.after - rise.size.before)
+    sentences = [
+        f"{describe_mean(step)} {describe_cause(step)}" if step is largest else describe_mean(step) for step in steps
     ]
-    evidence = f"{describe_mean(rise)} {describe_cause(rise)}"
-    if rise is not latest:
-        evidence += " The amount allows for the job's later changes."
+    sentences.append(f"At today's pace, the job costs {format_usd(monthly_usd, 'rough')} a month.")
     if runaways or sum(map(month.left, since)) < spent - 0.01:
-        evidence += " Runaways, failures and repeats are left out of the amount."
-    return Waste(claims, evidence, _advise_on_rise(rise), scale=latest.size.after * latest.runs_per_month / spent)
+        sentences.append("The amount is less than the whole rise, since it leaves out the spend of the other kinds.")
+    return Waste(claims, " ".join(sentences), _advise_on_rise(largest), scale=monthly_usd / spent)
 
 
-def _largest_rise(changes: list[CostChange], runs: list[Run], min_runs: int) -> tuple[CostChange, float] | None:
-    """Returns the rise that a run's cost is now furthest above, and by what ratio.
+def _largest_rise(changes: list[CostChange], runs: list[Run], min_runs: int) -> tuple[list[CostChange], float] | None:
+    """Returns the changes since the level that a run's cost is now furthest above, and by what ratio.
 
     It must show in the ordinary runs too, or it comes from failures or repeats, which other kinds count.
     """
@@ -257,7 +287,7 @@ def _largest_rise(changes: list[CostChange], runs: list[Run], min_runs: int) -> 
                 [run for run in ordinary if run.date and starts[index] <= run.date < change.date], now
             )
             ratio = min(size.ratio, changes[-1].size.after / change.size.before) if size and size.is_clear else 1
-            rises += [(change, ratio)] if ratio >= MIN_STEP_RATIO else []
+            rises += [(changes[index:], ratio)] if ratio >= MIN_STEP_RATIO else []
     return max(rises, key=lambda rise: rise[1], default=None)
 
 
@@ -283,26 +313,3 @@ KINDS: dict[Kind, KindOfWaste] = {
     "low_cache": KindOfWaste("low cache use", _find_low_cache, may_be_wanted=False),
     "lasting_rise": KindOfWaste("a lasting rise", _find_lasting_rise, may_be_wanted=True),
 }
-
-
-def list_unknowns(month: JobMonth) -> Iterator[str]:
-    """Yields what the job's records cannot show. Each sentence has a place for the names of such jobs."""
-    runs, context = month.runs, month.job.context
-    if not month.usd:
-        yield "No cost is known for {}, so no saving can be. If a model has no price, add it under `prices`."
-        return
-    if len(month.job.runs) < context.rules.baseline.min_runs:
-        yield "Runaways and a lasting rise cannot show in {}: there are too few runs."
-    if not any(run.outcome or run.stopped_by or run.passed is not None for run in runs):
-        yield "Unfinished runs cannot show in {}: no run records its `outcome` or `passed`."
-    elif not records_passed(runs):
-        yield "Unfinished runs that end green cannot show in {}: record `passed` from a step that checks the result."
-    if not any(run.pull_request or run.branch or run.on_default_branch for run in runs):
-        yield "Repeat runs cannot show in {}: no run records its pull request."
-    if all(cache_hit_rate(run) is None for run in runs):
-        yield "Low cache use cannot show in {}: no run records its cache tokens."
-    elif all(map(_misses_cache, runs)):
-        if not any(map(count_model_calls, runs)):
-            yield "Low cache use cannot be priced in {}: no run records its number of calls."
-        elif not any(context.prices.rates(run.model, _at_target_hit_rate(Tokens(1, 1, 0, 0))) for run in runs):
-            yield "Low cache use cannot be priced in {}: add the model's cache rates under `prices`."

@@ -7,6 +7,7 @@ from decimal import Decimal
 
 import pytest
 
+from ci_bench.core.run import ModelUse
 from ci_bench.spend.page import detail
 from ci_bench.spend.page.svg import time_axis
 from tests.support.data import DAY, ordinary, run, write_lines
@@ -260,7 +261,7 @@ def test_one_budget_for_everything_stands_beside_the_others(page):
 
 def test_attention_lists_every_runaway_with_their_total_and_the_silent_jobs(page):
     runs = [each for n in range(8) for each in job(f"job-{n}", a_day=2)]
-    assert "Nothing. No budget is at risk" in text_of(part(page(runs), "attention"))
+    assert "No budget is at risk, no runaway was found" in text_of(part(page(runs), "attention"))
     for n in range(7):
         runs[180 * n + 20 * n + 30].cost_usd = 100 + n
     attention = part(page(runs[:-30]), "attention")
@@ -280,7 +281,9 @@ def test_the_savings_are_those_of_the_command(page, cli, window_days):
 def test_a_change_has_its_dollars_a_month_and_what_rose(page):
     runs = job("review", setup=lambda ago: {"calls": 60 + ago % 3} if ago < 15 else {"calls": 30 + ago % 3})
     changes = text_of(part(page(runs), "changes"))
-    usd, low, high = map(int, re.search(r"about \$(\d+) a month \(90% interval \$(\d+) to \$(\d+)\)", changes).groups())
+    usd, low, high = map(
+        int, re.search(r"about \$(\d+) a month more \(90% interval \$(\d+) to \$(\d+)\)", changes).groups()
+    )
     assert low < usd < high and usd == pytest.approx(120 * (runs[-5].cost_usd - runs[0].cost_usd), rel=0.05)
     assert "these rose: model calls from 31 to 61, output tokens from 12,000 to 24,000, cache read tokens" in changes
     assert "input tokens" not in changes
@@ -298,13 +301,30 @@ def test_a_missing_figure_has_its_reason_and_a_rare_model_its_name(page):
     ("fields", "said"),
     [
         ({"model": "own", "total_tokens": 9}, "no price was found for own. Add it under prices"),
+        (
+            {"model": "priced", "total_tokens": 9, "models": {"priced": ModelUse(8, 1), "side": ModelUse(1)}},
+            "for side.",
+        ),
         ({}, "the records have no cost, and no model with its tokens. Give ci-bench the agent's session"),
     ],
 )
 def test_without_any_cost_the_page_says_why_and_what_to_do(page, fields, said):
     markup = page([run(None, str(n), series=f"job {n % 2}", **fields) for n in range(20)])
     assert said in text_of(part(markup, "attention"))
-    assert "Whether costs changed is unknown" in markup and "most expensive first" not in markup
+    if "models" not in fields:
+        assert "Whether costs changed is unknown" in markup and "most expensive first" not in markup
+
+
+def test_what_could_not_be_judged_is_not_good_news(page):
+    young = [run(cost, str(cost), series="young") for cost in (1, 2, 218)]
+    lost = job("lost", setup=lambda ago: {"cost_usd": None} if ago < 40 else {})
+    markup = page(young + lost)
+    assert "too few runs to tell a runaway in young" in text_of(part(markup, "attention"))
+    assert "A change can be missed in lost in acme/shop" in text_of(part(markup, "changes"))
+
+
+def test_a_comparison_with_a_month_that_began_late_says_so(page):
+    assert "But that period has no runs before 16 November 2026." in text_of(part(page(job("new", days=40)), "month"))
 
 
 def test_the_cost_of_a_merged_pull_request_is_by_repository(page):
