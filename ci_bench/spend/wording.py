@@ -299,7 +299,7 @@ def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
         notes.append(f"{counted(spend.partial_runs, 'run')} may have cost more than the agent could report.")
     if any(budget.repository for budget in spend.budgets) and spend.unnamed_runs:
         notes.append(f"No repository's budget counts the {counted(spend.unnamed_runs, 'run')} with no repository.")
-    if any(0 < row.runs_with_result < row.runs for row in spend.rows):
+    if spend.by and any(0 < row.runs_with_result < row.runs for row in spend.rows):
         notes.append("The success rate and the cost per success count only the runs whose result is known.")
     notes += left_out_notes(omissions)
     if "model" in spend.by and sum(row.runs for row in spend.rows) > spend.runs:

@@ -297,7 +297,7 @@ class TestLastingRise:
 def test_small_items_are_folded_and_a_cheaper_model_is_only_a_trial(savings):
     found = savings(job("costly", model=OPUS, a_day=10), "--json").json
     assert found["items"] == [] and found["avoidable_usd"] == 0
-    assert found["notes"][0].startswith("Too small a part of their jobs to list: 1 item")
+    assert found["notes"][0].startswith("Too small to list: 1 item")
     assert "`ci-bench trial` where most is spent: `costly` in `acme/shop`" in found["notes"][1]
     cheap = [structs.replace(each, cost_usd=0.001) for each in job("cheap", pushes=lambda ago: 3)]
     assert savings(cheap, "--json").json["items"] == []

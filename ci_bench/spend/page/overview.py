@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from ci_bench.core.figures import format_total, format_usd
+from ci_bench.core.figures import format_total, format_usd, round_to_cents
 from ci_bench.core.run import Run
 from ci_bench.core.text import counted, list_first_names
 from ci_bench.history.sums import UNKNOWN_MODEL, JobKey, job_key, total_of
@@ -155,6 +155,7 @@ def build_attention(content: PageContent, amounts: RoundedAmounts) -> dict[str, 
     sentences = describe_budgets(spend) if at_risk and not has_budget_table else []
     sentences += [*describe_gaps(spend.gaps), *_explain_unknown_costs(content)]
     total = total_of(runaways)
+    cents = sum(round_to_cents([run.known_part("cost_usd")])[0] for run in runaways)  # as the list shows them
     since = min(content.loaded.window.period.first_day, spend.period.first_day)
     return {
         "is_needed": bool(sentences or runaways or at_risk),
@@ -163,7 +164,7 @@ def build_attention(content: PageContent, amounts: RoundedAmounts) -> dict[str, 
         "budgets": budget_table(content, amounts) if has_budget_table else None,
         "runaways_title": (
             f"{counted(total.runs, 'runaway')} since {format_day(since)} "
-            f"cost {format_spent(total.usd, total.unpriced_runs)}"
+            f"cost {format_spent(cents / 100, total.unpriced_runs)}"
         ),
         "runaways": list(map(_list_runaway, runaways[:_MAX_LISTED_RUNAWAYS])),
         "counts_runaways_once": bool(spend.runaways) and spend.forecast_usd is not None,

@@ -148,7 +148,7 @@ def _is_worth_listing(kind: Kind, waste: Waste, month: JobMonth) -> bool:
 def _describe_folded(folded: list[Item]) -> Iterator[str]:
     if usd := sum(item.monthly_usd for item in folded):
         count = counted(len(folded), "item")
-        text = f"Too small a part of their jobs to list: {count}, worth up to {format_total(usd)} a month."
+        text = f"Too small to list: {count}, worth up to {format_total(usd)} a month."
         largest = max(folded, key=lambda item: item.monthly_usd)
         if largest.monthly_usd >= _LARGE_USD:
             job = format_job(largest.repository, largest.series)
