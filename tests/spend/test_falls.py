@@ -90,6 +90,35 @@ def test_a_holiday_or_a_silent_job_saves_nothing(falls):
     assert falls([each for each in job("silent", setup=on_haiku(40)) if days_ago(each) > 20]) == []
 
 
+def test_a_later_rise_takes_its_part_back(falls):
+    [fall] = falls(job("review", a_day=8, setup=lambda ago: {"markup": 0.6 if ago < 10 else 0.2 if ago < 30 else 1}))
+    assert fall["ratio"] == approx(0.6, rel=0.1)
+
+
+def test_unpriced_runs_add_nothing_to_a_saving(falls):
+    runs = job("review", a_day=8, calls=30, pushes=lambda ago: 3 if ago < 20 else 8)
+    for each in runs[::5]:
+        each.cost_usd = None if days_ago(each) < 20 else each.cost_usd
+    [fall] = falls(runs)
+    assert fall["ratio"] == approx(3 / 8, rel=0.1)
+
+
+def test_splitting_a_ci_run_into_cheaper_sessions_saves_nothing(falls):
+    chance, runs = random.Random(1), []
+    for number in range(400):
+        fields = {"started_at": DAY - timedelta(days=chance.uniform(0, 90)), "run_url": f"https://ci.example/{number}"}
+        parts = 2 if fields["started_at"] > DAY - timedelta(days=20) else 1
+        runs += [run(chance.uniform(1.8, 2.2) / parts, f"{number} {part}", **fields) for part in range(parts)]
+    assert falls(runs) == []
+
+
+def test_a_job_is_read_whole_only_if_its_runs_fit(falls, monkeypatch):
+    runs = job("large", a_day=12, setup=on_haiku(15)) + job("small", setup=on_haiku(15))
+    assert [fall["series"] for fall in falls(runs)] == ["large", "small"]
+    monkeypatch.setattr("ci_bench.spend.search._MAX_WHOLE_RUNS", 1000)
+    assert [fall["series"] for fall in falls(runs)] == ["small"]
+
+
 def test_a_slower_schedule(falls):
     hours = [hour for hour in range(90 * 24) if hour >= 14 * 24 or hour % 6 == 0]
     [fall] = falls([run(1 + hour % 5 / 50, str(hour), started_at=DAY - timedelta(hours=hour)) for hour in hours])

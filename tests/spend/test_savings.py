@@ -151,6 +151,16 @@ class TestRunaways:
             each.cost_usd, each.task = 30, "migration"
         assert items(runs) == {}
 
+    def test_a_large_pull_request_has_a_higher_stop_limit(self, items):
+        runs = job("sized", outcome="ok", calls=30)
+        for index, each in enumerate(runs):
+            each.changed_lines = 50 + index * 37 % 100
+            each.cost_usd = each.changed_lines / 100
+        runs[-5].cost_usd = 12
+        assert "runaways" in items(runs)
+        runs[-5].changed_lines = 1200
+        assert items(runs) == {}
+
     def test_a_cap_is_advised_where_the_guard_would_learn_to_allow_them(self, items):
         assert "max_usd" not in items(with_runaways(job("one"), 50))["runaways"]["action"]
         runs = with_runaways(job("alike", outcome="ok"), *[50] * 5)
@@ -247,6 +257,17 @@ class TestLowCache:
         runs = uncached(job("short", calls=4))
         assert items(runs) == {} and "too short to reach 90%" in savings(runs).out
 
+    def test_prompts_that_are_too_small_to_be_cached(self, items):
+        assert (
+            items(
+                [
+                    structs.replace(each, input_tokens=20_000, model_calls=40, output_tokens=10)
+                    for each in uncached(job("tiny"))
+                ]
+            )
+            == {}
+        )
+
     def test_a_job_that_misses_only_sometimes_or_no_longer_is_not_listed(self, items):
         sometimes, mended = job("sometimes"), job("mended")
         uncached(sometimes[1::5]), uncached(mended[:-3])
@@ -273,6 +294,14 @@ class TestLastingRise:
         found = items(job("changing", setup=lambda ago: {"markup": markup(ago)}))
         amount = found.get("lasting_rise", {}).get("monthly_usd", 0)
         assert amount == approx(saved * usd(last_30(job("changing"))), rel=0.15)
+
+    def test_a_few_runs_are_not_yet_lasting(self, items):
+        assert items(job("new", setup=on_opus(2), calls=30, outcome="ok")) == {}
+        assert "lasting_rise" in items(job("new", setup=on_opus(3), calls=30, outcome="ok"))
+
+    def test_the_end_of_an_outage_is_none(self, items):
+        broken = {"markup": 0.1, "outcome": "error", "passed": True}
+        assert items(job("mended", setup=lambda ago: broken if 15 < ago < 30 else {})) == {}
 
     def test_each_step_is_dated_and_the_advice_is_about_the_largest(self, items):
         item = items(job("twice", setup=lambda ago: {"markup": 4 if ago < 15 else 2 if ago < 40 else 1}))[
@@ -308,6 +337,15 @@ def test_a_large_amount_is_listed_or_at_least_named(savings):
     runs[-1].outcome = "error"
     assert "The largest is unfinished runs in `large`" in savings(runs).out
     assert "1. Unfinished runs" in savings(runs[-8:]).out
+
+
+def test_only_the_spend_of_those_days_and_that_repository_counts(savings):
+    ended_at = DAY + timedelta(days=1)
+    overnight = {"outcome": "error", "ended_at": ended_at, "cost_by_day": {AS_OF: 2, ended_at.date(): 8}}
+    runs = [run(10, f"{name} {n}", repository=name, **overnight) for name in ("o/a", "o/b") for n in range(3)]
+    found = savings(runs, "--json", "--repository", "o/a").json
+    assert [(item["repository"], item["monthly_usd"]) for item in found["items"]] == [("o/a", 6)]
+    assert found["usd_per_month"] == 6
 
 
 def test_a_sparse_history_names_what_it_cannot_show(savings):

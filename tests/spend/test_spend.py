@@ -149,6 +149,13 @@ def test_only_a_sample_of_a_busy_jobs_runs_is_searched(november, monkeypatch):
     assert len(searched) == pytest.approx(300, rel=0.2)
 
 
+def test_a_sampled_rise_has_the_dollars_of_all_runs(november, monkeypatch):
+    monkeypatch.setattr("ci_bench.spend.search._SAMPLE_RUNS", 1000)
+    dates = [at("2026-12-01") - timedelta(hours=number) for number in range(1, 24 * 100)]
+    runs = [run((2 if date.month == 11 else 1) + date.hour / 1000, str(date), started_at=date) for date in dates]
+    assert int(re.search(r"about \$(\d+) a month more", november(runs).out)[1]) == pytest.approx(720, rel=0.2)
+
+
 def test_a_renamed_job_is_not_a_new_one(november, tmp_path):
     (tmp_path / "thresholds.yaml").write_text("series: {new: {baseline: {also: [old]}}}", encoding="utf-8")
     runs = [on("2026-10-05", 2, series="old"), on("2026-11-01", 1, series="old"), on("2026-11-05", 2, series="new")]

@@ -315,6 +315,11 @@ def test_without_any_cost_the_page_says_why_and_what_to_do(page, fields, said):
         assert "Whether costs changed is unknown" in markup and "most expensive first" not in markup
 
 
+def test_a_runaway_that_the_forecast_counts_once_is_listed_without_a_stop_limit(page):
+    runs = [run(90 if n == 2 else 1, str(n), started_at=DAY - timedelta(days=n)) for n in range(6)]
+    assert "1 runaway since 27 September 2026 cost $90.00" in text_of(part(page(runs), "attention"))
+
+
 def test_what_could_not_be_judged_is_not_good_news(page):
     young = [run(cost, str(cost), series="young") for cost in (1, 2, 218)]
     lost = job("lost", setup=lambda ago: {"cost_usd": None} if ago < 40 else {})
