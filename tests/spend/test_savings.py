@@ -379,7 +379,8 @@ def test_top_limits_the_list_and_names_stay_text(savings):
     runs = [each for n in range(3) for each in job(f"{n}{name}", days=30, pushes=lambda ago, n=n: 2 + n)]
     markdown = savings(runs, "--markdown", "--top", 2).out
     html = cmarkgfm.github_flavored_markdown_to_html(markdown)
-    assert html.count("<h3>") == html.count("<pre") == 2 and "Not shown: 1 smaller item" in html
+    assert html.count("<h3>") == 3 and "<h3>Notes" in html and html.count("<pre") == 2
+    assert "Not shown: 1 smaller item" in html
     assert "<img" not in html and "raw HTML omitted" not in html
     for text in (markdown, savings(runs).out):
         assert "\x1b" not in text and "##[" not in text and "\n::" not in text

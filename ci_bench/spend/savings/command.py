@@ -214,5 +214,7 @@ def render_markdown(savings: Savings, top: int) -> str:
         blocks += [f"### {number}. {describe_title(item)}", item.text, f"**To do:** {item.advice}"]
         if item.lines:
             blocks.append(f"```yaml\n{item.lines}\n```")
-    blocks += [*describe_rest(savings.items[top:]), "\n".join(f"- {note}" for note in savings.notes)]
-    return "\n\n".join(filter(None, blocks))
+    blocks += describe_rest(savings.items[top:])
+    if savings.notes:
+        blocks += ["### Notes", "\n".join(f"- {note}" for note in savings.notes)]
+    return "\n\n".join(blocks)
