@@ -197,9 +197,9 @@ def estimate_success(before: Sequence[Run], after: Sequence[Run], significance: 
     `significance` is one-sided, so its default agrees with the interval.
     """
     samples = _find_samples(before, after)
-    can_compare = _has_results(before) or any(run.is_unfinished for run in after)
+    can_compare = has_results(before) or any(run.is_unfinished for run in after)
     old = _success_rate(samples.before, samples.paired) if can_compare else None
-    new = _success_rate(samples.after, samples.paired) if _has_results(after) else None
+    new = _success_rate(samples.after, samples.paired) if has_results(after) else None
     if old is None or new is None:
         return SuccessEstimate(old, new)
 
@@ -213,7 +213,7 @@ def estimate_success(before: Sequence[Run], after: Sequence[Run], significance: 
     return SuccessEstimate(old, new, max(low, -1), min(high, 0) if fell else min(max(high, 0), 1), fell)
 
 
-def _has_results(runs: Sequence[Run]) -> bool:
+def has_results(runs: Sequence[Run]) -> bool:
     return any(run.passed is not None or run.outcome or run.stopped_by for run in runs)
 
 

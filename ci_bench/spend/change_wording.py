@@ -1,5 +1,6 @@
 """Describes a lasting change in a job's cost: its size, its dollars a month, and what changed with it."""
 
+from datetime import date
 from typing import NamedTuple
 
 from ci_bench.check.estimator import RatioEstimate
@@ -57,7 +58,7 @@ def describe_size(size: RatioEstimate) -> str:
 
 def describe_cost_change(change: CostChange) -> str:
     """Gives its date, size, dollars and cause, and when it ended."""
-    sentences, direction = [describe_mean(change)], "more" if change.size.ratio > 1 else "less"
+    sentences, direction = [describe_mean(change.date, change.size)], "more" if change.size.ratio > 1 else "less"
     if change.is_clear and not (change.ended_at or change.is_reversal):
         effect = monthly_effect(change.size, change.runs_per_month)
         sentences.append(f"At the job's pace, that is {effect.describe(f'a month {direction}')}.")
@@ -68,12 +69,12 @@ def describe_cost_change(change: CostChange) -> str:
     return " ".join(sentences)
 
 
-def describe_mean(change: CostChange) -> str:
-    size, day = describe_size(change.size), format_day(change.date)
-    means = f"from {format_usd(change.size.before, 'auto')} to {format_usd(change.size.after, 'auto')}"
-    if change.is_clear:
-        return f"On {day}, the mean run became {size}, {means}."
-    return f"It is not clear how a change on {day} affected the cost: the mean run went {means}, or {size}."
+def describe_mean(when: date, size: RatioEstimate, unit: str = "run") -> str:
+    change, day = describe_size(size), format_day(when)
+    means = f"from {format_usd(size.before, 'auto')} to {format_usd(size.after, 'auto')}"
+    if size.is_clear:
+        return f"On {day}, the mean {unit} became {change}, {means}."
+    return f"It is not clear how a change on {day} affected the cost: the mean {unit} went {means}, or {change}."
 
 
 def describe_cause(change: CostChange) -> str:

@@ -52,6 +52,10 @@ class JobIncrease(ComparedSpend, kw_only=True):
     run_ratio: float | None  # the mean cost of a run, divided by that in the period before
     causes: list[IncreaseCause] = field(default_factory=list)
 
+    @property
+    def job(self) -> JobKey:
+        return JobKey(self.repository or "", self.series)
+
 
 class Fall(Struct, kw_only=True):
     """A lasting fall in what a job spends, and the saving that was measured."""
@@ -68,6 +72,10 @@ class Fall(Struct, kw_only=True):
     monthly_usd_high: float
     success: SuccessEstimate
     text: str
+
+    @property
+    def job(self) -> JobKey:
+        return JobKey(self.repository or "", self.series)
 
 
 class JobComparison(NamedTuple):

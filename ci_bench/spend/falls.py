@@ -13,14 +13,12 @@ import numpy as np
 
 from ci_bench.check.estimator import RatioEstimate, SuccessEstimate, estimate_ratio, estimate_success, records_passed
 from ci_bench.check.scores import FloatArray
-from ci_bench.core.figures import format_usd
 from ci_bench.core.run import UNIX_EPOCH, Run, metric_values
 from ci_bench.history.sums import JobKey, Period, total_of
-from ci_bench.spend.change_wording import MonthlyEffect, describe_cause, describe_size, monthly_effect
+from ci_bench.spend.change_wording import MonthlyEffect, describe_cause, describe_mean, monthly_effect
 from ci_bench.spend.changes import CostChange, runs_per_month
 from ci_bench.spend.comparison import CostUnit, Fall
 from ci_bench.spend.repeats import find_needed_runs
-from ci_bench.spend.wording import format_day
 
 MIN_LEVEL_TIME = timedelta(days=7)  # before a fall, and since
 _MIN_UNDONE_RISE_TIME = timedelta(days=10)  # the end of a shorter one is the end of an incident
@@ -101,11 +99,7 @@ def _measure(runs: list[Run], batches: _Batches, before: _Span, after: _Span) ->
 def _to_fall(job: JobKey, date: datetime, measured: _Measured, change: CostChange | None) -> Fall:
     unit, size, effect, runs_each, before, after = measured
     success = estimate_success(before, after)
-    means = f"from {format_usd(size.before, 'auto')} to {format_usd(size.after, 'auto')}"
-    sentences = [
-        f"On {format_day(date)}, the mean {_UNIT_NAMES[unit]} became {describe_size(size)}, {means}.",
-        f"That saves {effect.describe()}.",
-    ]
+    sentences = [describe_mean(date, size, _UNIT_NAMES[unit]), f"That saves {effect.describe()}."]
     if runs_each:
         sentences.append(f"It takes {runs_each.after:.1f} runs instead of {runs_each.before:.1f}.")
     if change:

@@ -62,7 +62,7 @@ def add_lasting_changes(
 def _choose_rises(spend: SpendReport) -> dict[JobKey, JobIncrease]:
     candidates = [increase for increase in spend.rises if (increase.run_ratio or 0) >= _MIN_RATIO_SEARCHED]
     candidates.sort(key=lambda increase: -increase.dearer_runs_usd)
-    return {JobKey(each.repository or "", each.series): each for each in candidates[:_MAX_RISES_SEARCHED]}
+    return {each.job: each for each in candidates[:_MAX_RISES_SEARCHED]}
 
 
 def _choose_falls(jobs: DaysByJob, period: Period, expected_runs: dict[JobKey, float]) -> set[JobKey]:

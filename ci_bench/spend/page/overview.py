@@ -221,8 +221,7 @@ def build_changes(content: PageContent, amounts: RoundedAmounts) -> dict[str, ob
     increases = []
     if len(content.by_job) > 1 and spend.compared.has_spend:  # one job's would only repeat the months' comparison
         for each in spend.largest_increases:
-            job = JobKey(each.repository or "", each.series)
-            cents = amounts.cents(job, each.cost_usd) - amounts.cents(job, each.previous_cost_usd)
+            cents = amounts.cents(each.job, each.cost_usd) - amounts.cents(each.job, each.previous_cost_usd)
             increases.append(describe_increase(each, cents))
     return {
         "entries": changes,
@@ -235,17 +234,16 @@ def build_changes(content: PageContent, amounts: RoundedAmounts) -> dict[str, ob
 def _list_falls(content: PageContent) -> list[_ListedChange]:
     entries = []
     for fall in content.falls:
-        job = JobKey(fall.repository or "", fall.series)
         size, style = f"saves {format_usd(fall.monthly_usd, 'rough')} a month", "down"
         if fall.success.fell:
             size, style = "cheaper, but success fell", "up"
-        entries.append(_ListedChange(job, size, style, fall.text))
+        entries.append(_ListedChange(fall.job, size, style, fall.text))
     return entries
 
 
 def _list_changes(content: PageContent) -> list[_ListedChange]:
     """Changes still in effect come first, then clear ones, then increases before decreases, then the newest first."""
-    falls = {(JobKey(fall.repository or "", fall.series), fall.date) for fall in content.falls}
+    falls = {(fall.job, fall.date) for fall in content.falls}
     changes = [
         (change, timeline.job)
         for timeline in content.timelines

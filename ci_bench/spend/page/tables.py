@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -71,13 +71,13 @@ def spend_table(
     title: str, totals: list[MonthTotals], spend: SpendReport, amounts: RoundedAmounts, linked: Collection[JobKey] = ()
 ) -> PageTable:
     """The `linked` jobs get a link to their card."""
-    month = [amounts.format(each.job, each.month.usd) for each in totals] + [format_total(spend.total_usd)]
-    compared = [amounts.format(each.job, each.compared.usd) for each in totals] + [
-        format_total(spend.compared.total_usd)
-    ]
-    previous = [amounts.format(each.job, each.previous.usd) for each in totals] + [
-        format_total(spend.previous.total_usd)
-    ]
+
+    def cost_column(usd_of: Callable[[MonthTotals], float | None], total_usd: float | None) -> list[str]:
+        return [*(amounts.format(each.job, usd_of(each)) for each in totals), format_total(total_usd)]
+
+    month = cost_column(lambda each: each.month.usd, spend.total_usd)
+    compared = cost_column(lambda each: each.compared.usd, spend.compared.total_usd)
+    previous = cost_column(lambda each: each.previous.usd, spend.previous.total_usd)
     changes = [
         format_percent_change(each.month.usd, each.compared.usd, each.not_comparable)
         if each.not_comparable or (spend.has_spend and (each.month.nanos or each.compared.nanos))

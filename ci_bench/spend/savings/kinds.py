@@ -257,7 +257,7 @@ def _find_lasting_rise(month: JobMonth) -> Waste | None:
         return None
     largest = max(rises, key=lambda rise: rise.size.after - rise.size.before)
     sentences = [
-        f"{describe_mean(step)} {describe_cause(step)}" if step is largest else describe_mean(step) for step in steps
+        describe_mean(step.date, step.size) + (f" {describe_cause(step)}" if step is largest else "") for step in steps
     ]
     sentences.append(f"At today's pace, the job costs {format_usd(monthly_usd, 'rough')} a month.")
     if runaways or sum(map(month.left, since)) < spent - 0.01:

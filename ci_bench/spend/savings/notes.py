@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from datetime import timedelta
 
-from ci_bench.check.estimator import records_passed
+from ci_bench.check.estimator import has_results, records_passed
 from ci_bench.check.prices import TYPICAL_TOKENS, cache_hit_rate
 from ci_bench.check.setup.repricing import count_model_calls
 from ci_bench.core.figures import format_total, format_usd
@@ -72,7 +72,7 @@ def _list_unknowns(month: JobMonth) -> Iterator[str]:
         return
     if month.job.has_few_runs:
         yield "Runaways and a lasting rise cannot show in {}: there are too few runs."
-    if not any(run.outcome or run.stopped_by or run.passed is not None for run in runs):
+    if not has_results(runs):
         yield "Unfinished runs cannot show in {}: no run records its `outcome` or `passed`."
     elif not records_passed(runs):
         yield "Unfinished runs that end green cannot show in {}: record `passed` from a step that checks the result."
