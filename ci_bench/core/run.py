@@ -144,7 +144,10 @@ class DiffEffect(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Run(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
-    """docs/history.md describes each field. Unknown is None, never zero."""
+    """docs/history.md describes each field. Unknown is None, never zero.
+
+    A Run is never part of a reference cycle, so `gc=False` saves the collector from scanning a large history.
+    """
 
     schema: Annotated[int, Meta(ge=0, le=SCHEMA)] = SCHEMA
     id: Annotated[str, Meta(min_length=1, max_length=size_limits.NAME_CHARS)]

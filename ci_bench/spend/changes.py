@@ -89,7 +89,7 @@ def search_start(days: Period) -> datetime:
 
 
 def find_cost_changes(runs: list[Run], context: JudgingContext, sampled_share: float = 1) -> list[CostChange]:
-    """`runs` are one job's, oldest first, or that share of them.
+    """`runs` are one job's, oldest first. If they are a sample, `sampled_share` is their share of all its runs.
 
     The setup has little noise, so it dates a change best. Steps in the cost are searched for between those dates.
     """

@@ -132,7 +132,10 @@ def _between(runs: list[Run], span: _Span) -> list[Run]:
 
 
 def _as_one_run(runs: list[Run]) -> Run:
-    """The estimator takes Runs, so `model_calls` holds the number of runs. An unpriced one counts at the mean."""
+    """Adds up runs into one, for the estimator. Its `model_calls` holds the number of runs.
+
+    An unpriced run counts at the mean of the others, since it was not free.
+    """
     total = total_of(runs)
     usd = (total.usd or 0) * total.runs / total.priced_runs if total.priced_runs else None
     return Run(id=runs[0].id, started_at=runs[0].date, cost_usd=usd, model_calls=len(runs))
@@ -170,7 +173,10 @@ def _find_less_waste(runs: list[Run]) -> Iterator[_Span | None]:
 
 
 def _find_latest_fall(runs: list[Run], counts: Sequence[int], min_score: float) -> _Span | None:
-    """If the latest step in the counts is a fall, returns the time of the level before it. Each run dates a count."""
+    """If the latest step in the counts is a fall, returns when the level before it began and ended.
+
+    `runs` give the date of each count.
+    """
     values = np.array(counts, dtype=float)
     previous = start = 0
     while step := _find_step(values[start:], min_score):

@@ -11,7 +11,7 @@ def find_needed_runs(runs: list[Run]) -> Iterator[Run]:
 
 
 def find_repeats(runs: list[Run]) -> Iterator[Run]:
-    """Yields each pull request's other runs."""
+    """Yields the runs that a pull request had besides the one that it needed."""
     for group in _group_by_work(runs):
         needed = _needed_run(group)
         yield from (run for run in group if run is not needed and not _is_same_ci_run(needed, run))

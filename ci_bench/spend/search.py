@@ -77,7 +77,10 @@ def _choose_falls(jobs: DaysByJob, period: Period, expected_runs: dict[JobKey, f
 
 
 def _recent_drop(days: DailyTotals) -> float:
-    """Returns by how many nanos the latest week lies below the most expensive earlier one, in all or for its runs."""
+    """Returns by how many nanos the latest week lies below the most expensive earlier one.
+
+    A week with fewer runs is scaled up to the latest week's, so that growth does not hide cheaper runs.
+    """
     last_day, by_week = max(days), defaultdict(list)
     for day, totals in days.items():
         by_week[(last_day - day) // MIN_LEVEL_TIME].append(totals)

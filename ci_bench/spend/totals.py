@@ -64,7 +64,7 @@ class SpendRow(Struct, kw_only=True):
     cost_usd: float | None
     previous_cost_usd: float | None
     not_comparable: NotComparable | None
-    runs_with_result: int  # behind the next two, which are None unless the row's runs record `passed`
+    runs_with_result: int  # the runs that the next two count. They are None if no job records `passed`
     success_rate: float | None
     cost_per_success_usd: float | None
 
@@ -273,7 +273,7 @@ def _build_rows(
     earlier = group_sums(sums, compared, row_keys, by_model=by_model) if recurs else {}
     cells = [key for key in sums.cells if recurs and (key.day in period or key.day in compared)]
     marks = mark_groups(comparisons, ((row_keys(key), key.job) for key in cells))
-    # Within one outcome, all runs passed or none did.
+    # Rows by outcome already separate the runs that passed, so a rate within one would mislead.
     successes = count_successes(sums, period, row_keys, by_model=by_model) if "outcome" not in by else {}
     rows = [
         SpendRow(

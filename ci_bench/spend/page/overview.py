@@ -130,7 +130,7 @@ def _budget_tile(spend: SpendReport) -> _Tile:
 
 
 def _overall_budget(spend: SpendReport) -> MonthlyBudget | None:
-    """Returns that of `--budget`, or the only budget if all of the month's spend counts against it."""
+    """Returns the budget from `--budget`, or the only budget if all of the month's spend counts against it."""
     for budget in spend.budgets:
         if budget.is_overall or (len(spend.budgets) == 1 and budget.spent_usd == spend.total_usd):
             return budget

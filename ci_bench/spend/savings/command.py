@@ -108,7 +108,7 @@ def report_savings(
 
 
 def find_savings(jobs: list[ExaminedJob], days: Period, runs: list[Run]) -> Savings:
-    """`runs` are all that count up to the last day. They give the total."""
+    """The total comes from `runs`, since a run that began before those days can have spent on them."""
     start = days.start
     total = total_on(days, [run for run in runs if (run.last_date or UNIX_EPOCH) >= start])
     months = [month for job in jobs if (month := JobMonth(job, days)).runs]
@@ -118,7 +118,8 @@ def find_savings(jobs: list[ExaminedJob], days: Period, runs: list[Run]) -> Savi
     for month in months:
         for kind, (_, find, _) in KINDS.items():
             if waste := find(month):
-                (items if _is_worth_listing(kind, waste, month) else folded).append(_to_item(kind, waste, month))
+                group = items if _is_worth_listing(kind, waste, month) else folded
+                group.append(_to_item(kind, waste, month))
                 month.take(waste)
     items.sort(key=lambda item: -item.monthly_usd)
     return Savings(

@@ -3,17 +3,17 @@
 They are applied in the order of `KINDS`, and each can claim only what the earlier ones left. So no dollar counts twice.
 """
 
-import math
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from operator import attrgetter
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
+from ci_bench.check.baseline import JudgingContext
 from ci_bench.check.estimator import estimate_ratio
-from ci_bench.check.prices import Tokens, cache_hit_rate, read_tokens, sum_tokens
+from ci_bench.check.prices import PriceList, Tokens, cache_hit_rate, read_tokens, sum_tokens
 from ci_bench.check.setup.checks import MIN_STEP_RATIO
 from ci_bench.check.setup.repricing import count_model_calls
 from ci_bench.core.figures import format_cost, format_total, format_usd
@@ -94,7 +94,7 @@ def _cost_on(days: Period, run: Run) -> float:
 
 
 def _find_runaways(month: JobMonth) -> Waste | None:
-    """What a stopped run spent before it came to a halt cannot be avoided."""
+    """A run that the guard stopped is left out, since the guard has already saved what it can."""
     over = [
         each
         for each in month.job.runaways
@@ -171,7 +171,7 @@ def _find_repeat_runs(month: JobMonth) -> Waste | None:
         f"That is {month.describe_share(claims)}."
     )
     action = f"Run the job when a pull request is opened or ready, not on every push.\n\n{_TRIGGER_LINES}"
-    if _has_few_commits(month.runs, len(claims)):
+    if _mostly_repeat_a_commit(month.runs, len(claims)):
         action = (
             "Most repeats are on a commit that had been run already, so they come from comments, labels or re-runs. "
             f"Run the job only when a pull request is opened or ready.\n\n{_TRIGGER_LINES}"
@@ -187,7 +187,7 @@ def _find_repeat_runs(month: JobMonth) -> Waste | None:
     return Waste(claims, evidence, action)
 
 
-def _has_few_commits(runs: list[Run], repeats: int) -> bool:
+def _mostly_repeat_a_commit(runs: list[Run], repeats: int) -> bool:
     pushes = Counter((run.pull_request, run.task, run.commit) for run in runs if run.pull_request and run.commit)
     return 2 * (pushes.total() - len(pushes)) > repeats
 
@@ -200,12 +200,11 @@ def _find_low_cache(month: JobMonth) -> Waste | None:
     missing = list(filter(misses_cache, long_runs))
     if len(missing) < _MIN_SHARE_MISSING * len(long_runs):
         return None
-    claims = []
-    for run, left in month.claim_whole(missing):
-        tokens = read_tokens(run)
-        if tokens and (rates := month.job.context.prices.rates(run.model, _at_target_hit_rate(tokens))):
-            ratio = rates.cost(_at_target_hit_rate(tokens)) / (rates.cost(tokens) or math.inf)
-            claims += [Claim(run, left * (1 - ratio))] if 0 < ratio < 1 else []
+    claims = [
+        Claim(run, left * share)
+        for run, left in month.claim_whole(missing)
+        if (share := _share_saved_by_cache(run, month.job.context.prices))
+    ]
     all_tokens = sum_tokens(missing)
     if not (claims and all_tokens):
         return None
@@ -231,64 +230,85 @@ def is_long_enough_to_cache(run: Run) -> bool:
     return calls >= _MIN_CALLS_TO_CACHE and tokens.prompt / calls >= _MIN_CACHED_PROMPT
 
 
-def _at_target_hit_rate(tokens: Tokens) -> Tokens:
-    """What is not read from the cache is written to it."""
+def _share_saved_by_cache(run: Run, prices: PriceList) -> float:
+    """Returns 0 if that cannot be priced. What is not read from the cache is written to it."""
+    tokens = read_tokens(run)
+    if tokens is None:
+        return 0
     hits = _TARGET_HIT_RATE * tokens.prompt
-    return Tokens(input=0, output=tokens.output, cache_read=hits, cache_write=tokens.prompt - hits)
+    cached = Tokens(input=0, output=tokens.output, cache_read=hits, cache_write=tokens.prompt - hits)
+    rates = prices.rates(run.model, cached)
+    if rates is None or not 0 < rates.cost(cached) < rates.cost(tokens):
+        return 0
+    return 1 - rates.cost(cached) / rates.cost(tokens)
 
 
 def _find_lasting_rise(month: JobMonth) -> Waste | None:
     job, runaways = month.job, {id(each.run) for each in month.job.runaways}
     runs = [run for run in job.runs if id(run) not in runaways]
-    changes = find_cost_changes(runs, job.context) if runaways else job.changes
-    if not (found := _largest_rise(changes, runs, job.context.rules.baseline.min_runs)):
+    changes = find_cost_changes(runs, job.context) if runaways else job.changes  # a runaway distorts a mean
+    rise = max(_list_rises(changes, runs, job.context), key=attrgetter("ratio"), default=None)
+    if rise is None or (rise.lost_the_cache and _find_low_cache(month)):
         return None
-    steps, ratio = found
-    rises = [step for step in steps if step.size.ratio > 1]
-    since = [run for run in month.runs if run.date and run.date >= steps[-1].date and id(run) not in runaways]
-    lost_cache = any(finding.kind == "cache" for rise in rises for finding in rise.findings)
-    if not (spent := total_of(since).usd) or (lost_cache and _find_low_cache(month)):
+    latest = changes[-1]
+    since = [run for run in month.runs if run.date and run.date >= latest.date and id(run) not in runaways]
+    claims = [Claim(run, left * (1 - 1 / rise.ratio)) for run, left in month.claim_whole(since)]
+    spent = total_of(since).usd
+    if not (claims and spent):
         return None
     # The runs of a job that has gone quiet lie in the past, so its earlier pace would overstate the saving.
     is_quiet = month.days.end - (runs[-1].date or UNIX_EPOCH) > MIN_LEVEL_TIME
-    monthly_usd = steps[-1].size.after * (len(month.runs) if is_quiet else steps[-1].runs_per_month)
-    claims = [Claim(run, left * (1 - 1 / ratio)) for run, left in month.claim_whole(since)]
-    if not claims:
-        return None
-    largest = max(rises, key=lambda rise: rise.size.after - rise.size.before)
-    sentences = [
-        describe_mean(step.date, step.size) + (f" {describe_cause(step)}" if step is largest else "") for step in steps
-    ]
-    sentences.append(f"At today's pace, the job costs {format_usd(monthly_usd, 'rough')} a month.")
+    monthly_usd = latest.size.after * (len(month.runs) if is_quiet else latest.runs_per_month)
+    evidence = f"{rise.describe()} At today's pace, the job costs {format_usd(monthly_usd, 'rough')} a month."
     if runaways or sum(map(month.left, since)) < spent - 0.01:
-        sentences.append("The amount is less than the whole rise, since it leaves out the spend of the other kinds.")
-    return Waste(claims, " ".join(sentences), _advise_on_rise(largest), scale=monthly_usd / spent)
+        evidence += " The amount is less than the whole rise, since it leaves out the spend of the other kinds."
+    return Waste(claims, evidence, _advise_on_rise(rise.largest_step), scale=monthly_usd / spent)
 
 
-def _largest_rise(changes: list[CostChange], runs: list[Run], min_runs: int) -> tuple[list[CostChange], float] | None:
-    """Returns the changes since the level that a run's cost is now furthest above, and by what ratio.
+class _Rise(NamedTuple):
+    steps: list[CostChange]  # the change that began it, and all later ones
+    ratio: float  # a run's cost now, over its cost before the first step
 
-    It must show in the ordinary runs too, or it comes from failures or repeats, which other kinds count.
+    @property
+    def largest_step(self) -> CostChange:
+        return max(self.steps, key=lambda step: step.size.after - step.size.before)
+
+    @property
+    def lost_the_cache(self) -> bool:
+        return any(finding.kind == "cache" for step in self.steps if step.size.ratio > 1 for finding in step.findings)
+
+    def describe(self) -> str:
+        sentences = []
+        for step in self.steps:
+            sentences.append(describe_mean(step.date, step.size))
+            if step is self.largest_step:
+                sentences.append(describe_cause(step))
+        return " ".join(sentences)
+
+
+def _list_rises(changes: list[CostChange], runs: list[Run], context: JudgingContext) -> Iterator[_Rise]:
+    """Yields each lasting rise that the job's cost has not come back from.
+
+    It must show in the ordinary runs too. Otherwise it comes from failures or repeats, which other kinds count.
     """
     if not changes:
-        return None
+        return
     repeats = set(map(id, find_repeats(runs)))
     ordinary = [run for run in runs if run.succeeded and id(run) not in repeats]
-    starts, end = [UNIX_EPOCH, *(change.date for change in changes)], runs[-1].date or UNIX_EPOCH
-    now = [run for run in ordinary if run.date and run.date >= starts[-1]]
-    rises = []
+    now = [run for run in ordinary if run.date and run.date >= changes[-1].date]
+    end = runs[-1].date or UNIX_EPOCH
     for index, change in enumerate(changes):
-        is_lasting = not change.ended_at and (
-            sum(each.runs for each in changes[index:]) >= min_runs or end - change.date >= MIN_LEVEL_TIME
-        )
-        ends_a_dip = change.failures == "ended" or (change.is_reversal and change.date - starts[index] < MIN_LEVEL_TIME)
-        if is_lasting and change.is_clear and change.size.ratio > 1 and not ends_a_dip:
-            size = estimate_ratio(
-                [run for run in ordinary if run.date and starts[index] <= run.date < change.date], now
-            )
-            ratio = min(size.ratio, changes[-1].size.after / change.size.before) if size and size.is_clear else 1
-            rises += [(changes[index:], ratio)] if ratio >= MIN_STEP_RATIO else []
-    return max(rises, key=lambda rise: rise[1], default=None)
+        steps, start = changes[index:], changes[index - 1].date if index else UNIX_EPOCH
+        has_enough_runs = sum(step.runs for step in steps) >= context.rules.baseline.min_runs
+        is_lasting = not change.ended_at and (has_enough_runs or end - change.date >= MIN_LEVEL_TIME)
+        ends_a_dip = change.failures == "ended" or (change.is_reversal and change.date - start < MIN_LEVEL_TIME)
+        if ends_a_dip or not (is_lasting and change.is_clear and change.size.ratio > 1):
+            continue
+        size = estimate_ratio([run for run in ordinary if run.date and start <= run.date < change.date], now)
+        if size and size.is_clear:
+            ratio = min(size.ratio, changes[-1].size.after / change.size.before)
+            if ratio >= MIN_STEP_RATIO:
+                yield _Rise(steps, ratio)
 
 
 def _advise_on_rise(rise: CostChange) -> str:
