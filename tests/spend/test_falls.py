@@ -47,6 +47,7 @@ def test_fewer_runs_for_each_pull_request(falls, seed):
     [fall] = falls(job("review", pushes=lambda ago: 1 if ago < 15 else 3, seed=seed))
     saved = usd(last_30(job("review", pushes=lambda ago: 3, seed=seed))) * 2 / 3
     assert (fall["unit"], fall["monthly_usd"]) == ("pull_request", approx(saved, rel=0.15))
+    assert "the mean pull request became" in fall["text"]
     assert (
         fall["date"] in ("2026-12-10", "2026-12-11", "2026-12-12")
         and "It takes 1.0 runs instead of 3.0" in fall["text"]

@@ -268,6 +268,12 @@ class TestLowCache:
             == {}
         )
 
+    def test_a_model_whose_cache_is_no_cheaper_has_no_item(self, savings, tmp_path):
+        prices = "prices: {own: {input: 3, output: 15, cache_read: 3, cache_write: 6}}"
+        (tmp_path / "thresholds.yaml").write_text(prices, encoding="utf-8")
+        found = savings(uncached(job("own", model="own", outcome="ok")), "--json").json
+        assert found["items"] == [] and "Too small" not in str(found["notes"])
+
     def test_a_job_that_misses_only_sometimes_or_no_longer_is_not_listed(self, items):
         sometimes, mended = job("sometimes"), job("mended")
         uncached(sometimes[1::5]), uncached(mended[:-3])
@@ -314,6 +320,15 @@ class TestLastingRise:
     def test_a_job_that_has_gone_quiet_has_a_lower_pace(self, items):
         runs = [each for each in job("quiet", setup=on_opus(45)) if days_ago(each) >= 20]
         assert items(runs)["lasting_rise"]["monthly_usd"] == approx(usd(last_30(runs)) * 0.4, rel=0.25)
+
+    def test_its_ratio_is_at_most_that_of_all_runs(self, items):
+        runs = job("risen", calls=30, outcome="ok", setup=lambda ago: {"markup": 4} if ago < 40 else {})
+        usual = runs[0].cost_usd
+        for each in runs[::4]:
+            each.cost_usd, each.outcome = 4 * usual, "error"
+        finished = [each for each in last_30(runs) if each.succeeded]
+        mean_before = 0.75 + 0.25 * 4
+        assert items(runs)["lasting_rise"]["monthly_usd"] == approx(usd(finished) * (1 - mean_before / 4), rel=0.05)
 
     def test_a_rise_from_runs_that_fail_is_theirs_alone(self, items):
         runs = job("stuck")
