@@ -2,11 +2,13 @@ import json
 import os
 import re
 from dataclasses import dataclass
+from datetime import timedelta
 from itertools import count
 from types import SimpleNamespace
 
 import certifi
 import pytest
+import time_machine
 from hypothesis import settings
 
 from ci_bench.action.__main__ import main as action_main
@@ -16,7 +18,7 @@ from ci_bench.history import open_history
 from ci_bench.reading.measure import measure
 
 pytest.register_assert_rewrite("tests.support")
-from tests.support.data import ordinary, write_lines  # noqa: E402
+from tests.support.data import DAY, ROOT, ordinary, write_lines  # noqa: E402
 from tests.support.github import REPOSITORY, WRITE_TOKEN, FakeGitHub, event, pull  # noqa: E402
 from tests.support.http import serve  # noqa: E402
 from tests.support.past_runs import PastRuns  # noqa: E402
@@ -24,6 +26,10 @@ from tests.support.store_contract import add, read  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=150)
 settings.load_profile("seeded")
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-snapshots", action="store_true", help="rewrite tests/snapshots from today's output")
 
 
 def pytest_configure(config):
@@ -80,6 +86,23 @@ def cli(capsys):
         return printed
 
     return invoke
+
+
+@pytest.fixture
+def snapshot(request, monkeypatch):
+    """Compares a text with a file in tests/snapshots. The clock stands just after the examples' last run."""
+
+    def compare(name, text):
+        path = ROOT / "tests/snapshots" / name
+        text = "".join(f"{line.rstrip()}\n" for line in text.splitlines())
+        if request.config.getoption("--update-snapshots"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(text, encoding="utf-8", newline="\n")
+        assert text == path.read_text(encoding="utf-8"), "if that is intended, run the tests with --update-snapshots"
+
+    monkeypatch.setenv("COLUMNS", "120")
+    with time_machine.travel(DAY + timedelta(hours=6), tick=False):
+        yield compare
 
 
 @pytest.fixture

@@ -125,14 +125,14 @@ def budget_period(kind: BudgetKind, now: datetime) -> Period:
 def make_finding(use: BudgetUse, status: Literal["pass", "warn", "fail"], *, accepted: bool = False) -> BudgetFinding:
     spender = f"{figures.job_name(use.series)} has" if use.series else "the repository's agents have"
     at_least = "at least " if use.is_lower_bound else ""
-    spent = f"{at_least}{format_usd(use.spent_usd, 'auto')}"
-    text = f"{spender} spent {spent} {_PERIODS[use.kind]}, of a budget of {format_usd(use.budget_usd, 'auto')}"
+    spent = f"{at_least}{format_usd(use.spent_usd)}"
+    text = f"{spender} spent {spent} {_PERIODS[use.kind]}, of a budget of {format_usd(use.budget_usd)}"
     if accepted:
         text += ", which is lifted"
     if use.is_spent and use.resets_at:
         text += f". It resets on {use.resets_at:%Y-%m-%d at %H:%M} UTC"
     if use.forecast_usd is not None:
-        text += f". The month's forecast is {at_least}{format_usd(use.forecast_usd, 'auto')}"
+        text += f". The month's forecast is {at_least}{format_usd(use.forecast_usd)}"
     if use.unnamed_runs:
         text += f". That leaves out {counted(use.unnamed_runs, 'run')} with no repository"
     return BudgetFinding(**structs.asdict(use), status=status, accepted=accepted, text=f"{text[0].upper()}{text[1:]}.")
@@ -161,7 +161,7 @@ def describe_unapplied(use: BudgetUse) -> str:
 
 
 def _name(use: BudgetUse) -> str:
-    return f"{_OWNERS[use.kind]} budget of {format_usd(use.budget_usd, 'auto')}"
+    return f"{_OWNERS[use.kind]} budget of {format_usd(use.budget_usd)}"
 
 
 def _clause(finding: BudgetFinding) -> str:

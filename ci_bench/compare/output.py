@@ -110,10 +110,10 @@ def _remarks(comparison: Comparison, how_to_accept: str | None) -> list[Remark]:
 
 
 def _describe_month(comparison: Comparison, usd: float) -> str:
-    text = f"about {format_usd(usd, 'rough', signed=True)}"
+    text = f"about {format_usd(usd, signed=True)}"
     low, high = comparison.monthly_usd_low, comparison.monthly_usd_high
     if low is not None and high is not None:
-        text += f" ({format_usd(low, 'rough', signed=True)} to {format_usd(high, 'rough', signed=True)})"
+        text += f" ({format_usd(low, signed=True)} to {format_usd(high, signed=True)})"
     return f"{text}, at the job's pace up to {comparison.pace_until}."
 
 

@@ -127,7 +127,7 @@ class Trial:
         notes.append(f"The trial has spent {self._describe_spend()}.")
         compared = {run.id for side in self._setups for run in self._finished(side)}
         if others := [each.usd for each in self._attempts if each.usd and not (each.run and each.run.id in compared)]:
-            usd = format_usd(sum(others), "auto")
+            usd = format_usd(sum(others))
             notes[-1] += f" That includes {usd} for {counted(len(others), 'run')} outside the finished pairs."
         if unknown := sum(each.usd is None for each in self._attempts):
             notes[-1] += f" It leaves out the unknown cost of {counted(unknown, 'run')}."
@@ -178,7 +178,7 @@ class Trial:
             run = self._attempt(slot, self._prepare_copy(slot, scratch, log_name))
         finally:
             remove_scratch(scratch)
-        usd, result = format_usd(run.cost_usd or 0, "auto"), "passed" if run.passed else f"not passed (see {log_name})"
+        usd, result = format_usd(run.cost_usd or 0), "passed" if run.passed else f"not passed (see {log_name})"
         log.info("%s: %s, %s. Spent %s.", heading, usd, result, self._describe_spend())
 
     def _prepare_copy(self, slot: _Slot, scratch: Path, log_name: str) -> Supervisor:
@@ -285,7 +285,7 @@ class Trial:
         return round(self._max_usd - sum(attempt.usd or 0 for attempt in self._attempts), USD_DECIMALS)
 
     def _describe_spend(self) -> str:
-        return f"{format_usd(self._max_usd - self._usd_left, 'auto')} of {format_usd(self._max_usd, 'auto')}"
+        return f"{format_usd(self._max_usd - self._usd_left)} of {format_usd(self._max_usd)}"
 
 
 def _digest(value: object) -> str:

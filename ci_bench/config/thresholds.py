@@ -284,7 +284,7 @@ def _paired_limits(
 def _format_limit(key: str, value: float | None) -> str:
     if value is None:
         return "off"
-    return format_usd(value, "auto") if "_usd" in key else f"{value:,.10g}"
+    return format_usd(value) if "_usd" in key else f"{value:,.10g}"
 
 
 def _merge(sections: Iterable[Section]) -> dict[str, Any]:

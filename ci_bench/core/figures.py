@@ -3,37 +3,26 @@
 import math
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Literal
 
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import METRICS
 from ci_bench.core.text import code
 
-# exact  four decimals
-# cents  two decimals
-# auto   two decimals, or four under ten cents
-# rough  two decimals, or none from ten dollars up
-Precision = Literal["exact", "cents", "auto", "rough"]
-
 _NANOS_PER_CENT = 10**7
+_SMALL_USD = 0.1  # under this, cents alone would hide too much
 
 
-def format_usd(
-    usd: float | Decimal, precision: Precision = "exact", *, signed: bool = False, never_zero: bool = False
-) -> str:
-    """With `signed`, + is written too. With `never_zero`, an amount too small to show becomes `<$0.0001`."""
-    decimals = 2
-    if precision == "exact" or (precision == "auto" and usd != 0 and usd < 0.1):
-        decimals = 4
-    elif precision == "rough" and not -10 < usd < 10:
-        decimals = 0
-
-    if never_zero and usd > 0 and round(usd, decimals) == 0:
+def format_usd(usd: float | Decimal, *, signed: bool = False, decimals: int | None = None) -> str:
+    """Gives dollars and cents, or four decimals for a small amount. With `signed`, + is written too."""
+    if decimals is None:
+        is_small = 0 < abs(usd) < _SMALL_USD and round(usd, 4) != round(usd, 2)
+        decimals = 4 if is_small or (usd > 0 and round(usd, 2) == 0) else 2
+    if usd > 0 and round(usd, decimals) == 0 and not signed:
         return f"<${10**-decimals:.{decimals}f}"
-    amount = "$" + f"{usd:,.{decimals}f}".removeprefix("-")
-    if signed:
-        return f"−{amount}" if usd < 0 else f"+{amount}"
-    return f"−{amount}" if round(float(usd), decimals) < 0 else amount
+    amount = f"${abs(usd):,.{decimals}f}"
+    if round(usd, decimals) < 0:
+        return f"−{amount}"
+    return f"+{amount}" if signed else amount
 
 
 def format_total(usd: float | None, cents: int | None = None) -> str:
@@ -44,14 +33,14 @@ def format_total(usd: float | None, cents: int | None = None) -> str:
         [cents] = round_to_cents([usd])
     if usd and not cents:
         return "<$0.01"
-    return format_usd(Decimal(cents) / 100, "cents")
+    return format_usd(Decimal(cents) / 100)
 
 
 def format_cost(usd: float | None, unknown: str = "—") -> str:
     """Like `format_total`, but with four decimals under ten cents, since single runs can be that cheap."""
     if usd is None:
         return unknown
-    return format_usd(usd, never_zero=True) if 0 < usd < 0.1 else format_total(usd)
+    return format_usd(usd) if 0 < usd < _SMALL_USD else format_total(usd)
 
 
 def round_to_cents(amounts: Sequence[float | None], total_cents: int | None = None) -> list[int]:
@@ -83,11 +72,12 @@ def job_name(series: str | None) -> str:
 
 
 def format_value(metric: str, value: float | None, unknown: str = "—") -> str:
+    """Formats a value for a table, where dollars have four decimals."""
     if value is None:
         return unknown
     match METRICS[metric].unit:
         case "usd":
-            return format_usd(value, never_zero=True)
+            return format_usd(value, decimals=4)
         case "points":
             return f"{value:.2f}"
         case "percent":
@@ -96,6 +86,11 @@ def format_value(metric: str, value: float | None, unknown: str = "—") -> str:
             return f"{value / 1000:,.1f} s"
         case "tokens" | "calls" | "count":
             return f"{value:,.0f}"
+
+
+def format_in_prose(metric: str, value: float | None) -> str:
+    """Formats a value for a sentence, where dollars have cents."""
+    return format_usd(value) if value is not None and METRICS[metric].unit == "usd" else format_value(metric, value)
 
 
 def format_with_unit(metric: str, value: float) -> str:
@@ -124,7 +119,7 @@ def format_change_range(low: float, high: float) -> str:
 
 def format_effect(ratios: tuple[float, float], monthly_usd: Sequence[float | None]) -> str:
     """Gives `+11%, about +$38 a month`, or both as ranges. Unknown dollars are left out."""
-    usd = " to ".join(dict.fromkeys(format_usd(each, "rough", signed=True) for each in monthly_usd if each is not None))
+    usd = " to ".join(dict.fromkeys(format_usd(each, signed=True) for each in monthly_usd if each is not None))
     return format_change_range(*ratios) + (f", about {usd} a month" if usd else "")
 
 

@@ -88,7 +88,7 @@ def summary_lines(result: ImportResult, history_name: str) -> list[str]:
     lines = [headline]
     lines += [f"  {code(name, 200)}: {counted(runs, 'run')}" for name, runs in sorted(totals.series.items())]
     if counts.added > counts.unpriced:
-        lines.append(f"Known cost: {format_usd(counts.added_usd, 'auto')}")
+        lines.append(f"Known cost: {format_usd(counts.added_usd)}")
     remarks = {
         "Without a known cost": counts.unpriced,
         "Of those, with no figures in the log (if an artifact has them, give --artifact)": counts.without_figures,

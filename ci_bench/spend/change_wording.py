@@ -26,7 +26,7 @@ class MonthlyEffect(NamedTuple):
     high: float
 
     def describe(self, period: str = "a month") -> str:
-        usd, low, high = (format_usd(each, "rough") for each in self)
+        usd, low, high = (format_usd(each) for each in self)
         return f"about {usd} {period} (90% interval {low} to {high})"
 
 
@@ -64,14 +64,14 @@ def describe_cost_change(change: CostChange) -> str:
         sentences.append(f"At the job's pace, that is {effect.describe(f'a month {direction}')}.")
     sentences.append(describe_cause(change))
     if change.ended_at:
-        total = format_usd(abs(change.size.after - change.size.before) * change.runs, "rough")
+        total = format_usd(abs(change.size.after - change.size.before) * change.runs)
         sentences.append(f"It came to about {total} {direction} in all. That ended on {format_day(change.ended_at)}.")
     return " ".join(sentences)
 
 
 def describe_mean(when: date, size: RatioEstimate, unit: str = "run") -> str:
     change, day = describe_size(size), format_day(when)
-    means = f"from {format_usd(size.before, 'auto')} to {format_usd(size.after, 'auto')}"
+    means = f"from {format_usd(size.before)} to {format_usd(size.after)}"
     if size.is_clear:
         return f"On {day}, the mean {unit} became {change}, {means}."
     return f"It is not clear how a change on {day} affected the cost: the mean {unit} went {means}, or {change}."

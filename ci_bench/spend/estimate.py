@@ -174,8 +174,8 @@ def render_estimate(estimate: Estimate) -> Iterator[RenderableType]:
 
 def _amount_cells(row: Estimate | SeriesEstimate) -> list[str]:
     usd, low, high = row.usd_per_month, row.ratio_low, row.ratio_high
-    now = "unknown" if usd is None else format_usd(usd, "cents")
+    now = "unknown" if usd is None else format_usd(usd)
     if low is None or high is None:
         return [now, "unknown", "—"]
-    after = " to ".join(dict.fromkeys(format_usd(usd * end, "cents") for end in (low, high))) if usd else "unknown"
+    after = " to ".join(dict.fromkeys(format_usd(usd * end) for end in (low, high))) if usd else "unknown"
     return [now, after, format_change_range(low, high)]

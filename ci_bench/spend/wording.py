@@ -221,7 +221,7 @@ def _name_change_in_runs(change: ComparedSpend, cents: int) -> str:
 
 
 def _format_signed(cents: int) -> str:
-    return format_usd(Decimal(cents) / 100, "cents", signed=cents != 0)
+    return format_usd(Decimal(cents) / 100, signed=cents != 0)
 
 
 def format_job(repository: str | None, series: str | None) -> str:

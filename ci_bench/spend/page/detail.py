@@ -186,7 +186,7 @@ def _list_facts(timeline: Timeline, amounts: RoundedAmounts) -> list[str]:
     costs = timeline.values["cost_usd"]
     known_costs = costs[~np.isnan(costs)].tolist()
     if timeline.changes:  # the window's median would mix the costs before and after
-        facts.append(f"mean run now {format_usd(timeline.changes[-1].size.after, 'auto')}")
+        facts.append(f"mean run now {format_usd(timeline.changes[-1].size.after)}")
     elif known_costs:
         sample = SampleStats(known_costs)
         facts += [f"usual run {format_cost(sample.median)}", f"9 in 10 up to {format_cost(sample.p90)}"]

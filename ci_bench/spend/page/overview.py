@@ -234,7 +234,7 @@ def build_changes(content: PageContent, amounts: RoundedAmounts) -> dict[str, ob
 def _list_falls(content: PageContent) -> list[_ListedChange]:
     entries = []
     for fall in content.falls:
-        size, style = f"saves {format_usd(fall.monthly_usd, 'rough')} a month", "down"
+        size, style = f"saves {format_usd(fall.monthly_usd)} a month", "down"
         if fall.success.fell:
             size, style = "cheaper, but success fell", "up"
         entries.append(_ListedChange(fall.job, size, style, fall.text))

@@ -259,7 +259,7 @@ def _find_lasting_rise(month: JobMonth) -> Waste | None:
     # The runs of a job that has gone quiet lie in the past, so its earlier pace would overstate the saving.
     is_quiet = month.days.end - (runs[-1].date or UNIX_EPOCH) > MIN_LEVEL_TIME
     monthly_usd = latest.size.after * (len(month.runs) if is_quiet else latest.runs_per_month)
-    evidence = f"{rise.describe()} At today's pace, the job costs {format_usd(monthly_usd, 'rough')} a month."
+    evidence = f"{rise.describe()} At today's pace, the job costs {format_usd(monthly_usd)} a month."
     if runaways or sum(map(month.left, since)) < spent - 0.01:
         evidence += " The amount is less than the whole rise, since it leaves out the spend of the other kinds."
     return Waste(claims, evidence, _advise_on_rise(rise.largest_step), scale=monthly_usd / spent)

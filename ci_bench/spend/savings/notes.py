@@ -39,7 +39,7 @@ def describe_heavy_tasks(months: list[JobMonth]) -> list[str]:
 def suggest_trials(months: list[JobMonth]) -> Iterator[str]:
     """A list price does not predict a bill, so another model is never an item."""
     costliest = [
-        f"{format_job(*month.job.key)} ({format_usd(month.usd, 'rough')})"
+        f"{format_job(*month.job.key)} ({format_usd(month.usd)})"
         for month in months[:_MAX_NAMED_JOBS]
         if month.usd >= _MIN_TRIAL_USD
     ]
