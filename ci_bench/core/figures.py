@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from decimal import Decimal
 
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.run import METRICS
@@ -12,7 +11,7 @@ _NANOS_PER_CENT = 10**7
 _SMALL_USD = 0.1  # under this, cents alone would hide too much
 
 
-def format_usd(usd: float | Decimal, *, signed: bool = False, decimals: int | None = None) -> str:
+def format_usd(usd: float, *, signed: bool = False, decimals: int | None = None) -> str:
     """Gives dollars and cents, or four decimals for a small amount. With `signed`, + is written too."""
     if decimals is None:
         is_small = 0 < abs(usd) < _SMALL_USD and round(usd, 4) != round(usd, 2)
@@ -33,7 +32,7 @@ def format_total(usd: float | None, cents: int | None = None) -> str:
         [cents] = round_to_cents([usd])
     if usd and not cents:
         return "<$0.01"
-    return format_usd(Decimal(cents) / 100)
+    return format_usd(cents / 100)
 
 
 def format_cost(usd: float | None, unknown: str = "—") -> str:

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from datetime import date, timedelta
-from decimal import Decimal
 from typing import NamedTuple
 
 from ci_bench.check.gaps import Gap
@@ -221,7 +220,7 @@ def _name_change_in_runs(change: ComparedSpend, cents: int) -> str:
 
 
 def _format_signed(cents: int) -> str:
-    return format_usd(Decimal(cents) / 100, signed=cents != 0)
+    return format_usd(cents / 100, signed=cents != 0)
 
 
 def format_job(repository: str | None, series: str | None) -> str:
