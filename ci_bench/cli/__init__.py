@@ -3,7 +3,9 @@
 import copy
 import gc
 import logging
+import re
 import sys
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -18,24 +20,36 @@ from ci_bench.core.text import for_log
 
 log = logging.getLogger(__name__)
 
-# Each command's module and function, in the order of the help.
-_COMMANDS = {
-    "check": ("check", "command"),
-    "estimate": ("spend", "estimate_command"),
-    "compare": ("compare", "command"),
-    "trial": ("trial", "command"),
-    "guard": ("guard", "command"),
-    "spend": ("spend", "spend_command"),
-    "savings": ("spend", "savings_command"),
-    "measure": ("runs", "measure_command"),
-    "record": ("runs", "record_command"),
-    "backtest": ("analysis", "backtest_command"),
-    "stats": ("stats", "command"),
-    "waste": ("analysis", "waste_command"),
-    "export": ("spend", "export_command"),
-    "report": ("spend", "report_command"),
-    "import": ("import_", "command"),
+# Each command's module, function and line in the help, under its heading. So the help needs to load no command.
+_COMMANDS_BY_HEADING = {
+    "Gate and guard your runs": {
+        "check": ("check", "command", "Fail a run that costs far more than its job usually does."),
+        "guard": ("guard", "command", "Run an agent, and stop it if it loops or costs too much."),
+    },
+    "Test a change": {
+        "estimate": ("spend", "estimate_command", "Predict what a new model or a longer prompt would cost."),
+        "trial": ("trial", "command", "Run your tasks with and without a change, and compare them."),
+        "compare": ("compare", "command", "Compare the cost and success of runs that you already have."),
+    },
+    "Follow the bill": {
+        "spend": ("spend", "spend_command", "Show what was spent in a month, and on what."),
+        "savings": ("spend", "savings_command", "Show which spend you could avoid, and how."),
+        "report": ("spend", "report_command", "Write the spend and each job's charts as an HTML page."),
+    },
+    "Fill the history of past runs": {
+        "import": ("import_", "command", "Add past runs from GitHub's logs and artifacts."),
+        "record": ("runs", "record_command", "Add runs from files or another history, without judging them."),
+    },
+    "Look deeper": {
+        "measure": ("runs", "measure_command", "Show each run's cost, tokens and tool calls."),
+        "backtest": ("analysis", "backtest_command", "Show which past runs your thresholds.yaml would have failed."),
+        "export": ("spend", "export_command", "Show the typical cost of a run, for each model and job."),
+        "stats": ("stats", "command", "Show the distribution of any number in a JSONL file."),
+        "waste": ("analysis", "waste_command", "Show how many of a session's tokens repeat earlier turns."),
+    },
 }
+_COMMANDS = {name: entry for commands in _COMMANDS_BY_HEADING.values() for name, entry in commands.items()}
+_NUMBER_RANGE = re.compile(r"(; )?([\d.]+<=)?x[<>]=[\d.]+")  # as click adds it to an option's help
 # A user who repeats one of these expects both values to apply, so using only the last would give misleading figures.
 # Any other option may be repeated, since that is how a script overrides its own default.
 _REFUSED_IF_REPEATED = (
@@ -63,9 +77,22 @@ def _debug_option() -> click.Option:
 class Command(click.Command):
     """The base class of every command. It adds `--debug`, and makes sure that no option is silently ignored."""
 
-    def __init__(self, *arguments: Any, **settings: Any) -> None:
+    def __init__(self, *arguments: Any, everyday: Sequence[str] = (), **settings: Any) -> None:
+        """The help lists the `everyday` options first, in that order."""
         super().__init__(*arguments, **settings)
         self.params.append(_debug_option())
+        self.everyday = everyday
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        rows = {}
+        for option in self.get_params(ctx):
+            if isinstance(option, click.Option) and (row := option.get_help_record(ctx)):
+                rows[option.opts[0]] = (row[0], _NUMBER_RANGE.sub("", row[1]).removesuffix("  []"))
+        if self.everyday:
+            with formatter.section("Everyday options"):
+                formatter.write_dl([rows.pop(name) for name in self.everyday])
+        with formatter.section("More options" if self.everyday else "Options"):
+            formatter.write_dl(list(rows.values()))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Reports repeated options, of which click would silently keep the last value."""
@@ -74,7 +101,7 @@ class Command(click.Command):
                 continue
             name = option.opts[0]
             if name in _REFUSED_IF_REPEATED:
-                raise click.UsageError(f"{name} is given more than once, but it takes one value", ctx)
+                raise click.UsageError(f"{name} is given more than once, but takes one value; keep only one", ctx)
             log.warning("%s is given more than once; the last value applies", name)
         return super().parse_args(ctx, args)
 
@@ -114,9 +141,15 @@ class _LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        module, name = _COMMANDS[cmd_name]
+        module, name, _ = _COMMANDS[cmd_name]
         command: click.Command = getattr(import_module(f"ci_bench.cli.{module}"), name)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, _COMMANDS))
+        for heading, commands in _COMMANDS_BY_HEADING.items():
+            with formatter.section(heading):
+                formatter.write_dl([(name.ljust(width), text) for name, (_, _, text) in commands.items()])
 
 
 @click.group(
@@ -126,9 +159,11 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(__version__, prog_name="ci-bench")
 def cli() -> None:
-    """A cost gate for AI coding agents in CI.
+    """Keep the cost of AI agents in CI under control.
 
-    Exit status: 0 for pass, warn and learning; 1 for fail; 2 when it could not judge.
+    Run `ci-bench COMMAND --help` to see a command's options.
+
+    The exit status is 1 if a check fails, 2 on an error, and otherwise 0.
     """
 
 

@@ -44,7 +44,9 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
     return Label("on" if accept else "off")
 
 
-@click.command("check", cls=_CheckCommand)
+@click.command(
+    "check", cls=_CheckCommand, everyday=("--series", "--baseline", "--save", "--thresholds", "--accept", "--json")
+)
 @click.argument("targets", nargs=-1, metavar="[PATH... | ID | latest [N]]")
 @options.baseline
 @options.thresholds
@@ -53,26 +55,26 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
 @options.place
 @options.monitor
 @options.diff
-@click.option("--no-agent", is_flag=True, help="Judge --diff alone, as the Action's `mode: estimate` does.")
-@click.option("--suite", is_flag=True, help="Judge the runs as one experiment; single outliers only warn.")
+@click.option("--no-agent", is_flag=True, help="Judge only the change in --diff, without any run.")
+@click.option("--suite", is_flag=True, help="Judge the runs together, so that one expensive run only warns.")
 @options.group(
     "label",
     _label,
-    click.option("--accept", is_flag=True, help="Accept an increase, as the Action's label does."),
+    click.option("--accept", is_flag=True, help="Accept an intended increase, like the label ci-bench-accept."),
     click.option(
         "--accepted-at",
         metavar="TIME",
         callback=options.parse_date,
-        help="Accept the pull request's last failure that was saved before this time.",
+        help="Like --accept, but for the pull request's last failure that was saved before this time.",
     ),
 )
-@click.option("--save", is_flag=True, help="Add the runs, with their result, and an accepted diff to the history.")
+@click.option("--save", is_flag=True, help="Add the runs, and any accepted --diff, to the history.")
 @options.output_files
 @click.option(
     "--on-error",
     type=click.Choice(["fail", "warn"], case_sensitive=False),
     default="fail",
-    help="With warn, exit with 0 if it cannot judge, unless the change is to blame.",
+    help="With warn, an error such as an outage exits with 0. A wrong option, input or change still exits with 2.",
 )
 @options.as_json
 def command(
@@ -92,10 +94,13 @@ def command(
     on_error: str,
     as_json: bool,
 ) -> None:
-    """Judge runs against the baseline.
+    """Compare runs with their job's past runs, and fail those that cost far more.
 
-    A PATH is a file, a folder, a glob or - for standard input. An ID or `latest` picks runs that are already in the
-    history; nothing means `latest`. With those, options such as --pull-request narrow the search.
+    PATH is the agent's session file, a folder, a glob, or - for standard input. To judge runs that are already in the
+    history, give a run's ID or `latest [N]` instead; options such as --pull-request then narrow the search. The
+    default is `latest`.
+
+    Example: ci-bench check session.jsonl --series review --save
     """
     try:
         request = CheckRequest(
@@ -136,7 +141,7 @@ def _run_source(targets: tuple[str, ...], reading: options.ReadingOptions, suite
 
 def _diff_only_source(targets: tuple[str, ...], change: OpenChange | None, place: Place) -> NoAgent:
     if targets or change is None:
-        raise InputError("--no-agent needs --diff, and takes no session")
+        raise InputError("--no-agent needs --diff, and judges no run; give --diff BASE..HEAD, and no PATH or ID")
     refuse_options(*options.READING_OPTIONS, "--suite", because="with --no-agent")
     return NoAgent(any_series=not place.series)
 

@@ -78,31 +78,35 @@ verdict_options = options.group(
     options.baseline,
     options.thresholds,
     options.thresholds_ref,
-    click.option("--series", metavar="NAME", help="The job in the history, whose pace gives the dollars a month."),
+    click.option(
+        "--series", metavar="NAME", help="The job's name. Its runs in the history give the effect on the monthly bill."
+    ),
     options.repository,
-    click.option("--accept", is_flag=True, help="Accept a failure, as the Action's label does."),
+    click.option("--accept", is_flag=True, help="Accept a failing result, like the label ci-bench-accept."),
     options.output_files,
     options.as_json,
 )
 
 
-@click.command("compare", cls=Command)
+@click.command("compare", cls=Command, everyday=("--split-at", "--series", "--baseline", "--json"))
 @click.argument("sides", nargs=-1, metavar="[BEFORE AFTER]")
 @click.option(
     "--split-at",
     metavar="DATE",
     callback=options.parse_date,
-    help="Compare a job's stored runs before this time with those from then on.",
+    help="Instead of two paths, compare a job's runs in the history before and after this date.",
 )
 @options.reading
 @verdict_options
 def command(
     sides: tuple[str, ...], split_at: datetime | None, reading: options.ReadingOptions, verdict: VerdictOptions
 ) -> None:
-    """Measure a change's effect on cost and success.
+    """Compare the cost and success of runs before and after a change.
 
-    BEFORE and AFTER are each a file, a folder or a quoted glob. Runs are paired by their task, which is the file's name
-    if they have none.
+    BEFORE and AFTER are each a file, a folder or a quoted glob. Runs of the same task are compared with each other. If
+    a run names no task, its file's name is used.
+
+    Example: ci-bench compare before.csv after.csv
     """
     with verdict.reporting_errors():
         if len(sides) != (0 if split_at else 2):

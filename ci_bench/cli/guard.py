@@ -29,18 +29,30 @@ _EXIT_STOPPED = 1
 _EXIT_CANNOT_RUN, _EXIT_NOT_FOUND, _EXIT_SIGNAL_BASE = 126, 127, 128  # as in a shell
 
 
-@click.command("guard", cls=Command, context_settings={"allow_interspersed_args": False})
+@click.command(
+    "guard",
+    cls=Command,
+    everyday=("--limit", "--series", "--baseline", "--thresholds"),
+    context_settings={"allow_interspersed_args": False},
+)
 @click.argument("agent", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option(
-    "--limit", metavar="USD", callback=options.parse_usd, help="Stop a run here, instead of at the learned limit."
+    "--limit",
+    metavar="USD",
+    callback=options.parse_usd,
+    help="Stop the agent at this cost.  [default: a stop limit learned from the history]",
 )
 @options.baseline
 @options.thresholds
 @options.thresholds_ref
 @options.place_before_run
 @options.monitor
-@click.option("--model", metavar="NAME", help="The model, where the agent names none.")
-@click.option("--accept", is_flag=True, help="Lift the learned limit and the pull request's budget, as the label does.")
+@click.option("--model", metavar="NAME", help="The model whose prices apply, if the agent names none.")
+@click.option(
+    "--accept",
+    is_flag=True,
+    help="Lift the learned stop limit and the pull request's budget, like the label ci-bench-accept.",
+)
 def command(
     agent: tuple[str, ...],
     limit: float | None,
@@ -52,10 +64,12 @@ def command(
     model: str | None,
     accept: bool,
 ) -> None:
-    """Run an agent, and stop it if it runs away.
+    """Run an agent's command, and stop the agent if it loops or costs too much.
 
-    Input, output, signals and the exit status are the command's own. The status is 1 if the agent was stopped, or was
-    not started since a budget is spent. A later `check` in the same folder says why.
+    The command keeps its own input, output, signals and exit status. The status is 1 if the guard stopped the agent,
+    or did not start it because a budget is spent. A later `check` in the same folder reports that too.
+
+    Example: ci-bench guard --limit 5 -- claude -p "Review this change"
     """
     thresholds = options.thresholds_at_ref(thresholds, thresholds_ref)
     with _open_history(baseline, monitor) as history:
@@ -105,7 +119,7 @@ def _run(agent: Sequence[str], plan: GuardPlan, record_path: Path) -> tuple[int,
         return run_unwatched(agent), plan.unwatched_record()
     except OSError as error:
         delete_if_only_record(record_path)
-        log.error("%s: %s", agent[0], error.strerror)
+        log.error("%s cannot be started (%s); check the command after --", agent[0], error.strerror)
         raise SystemExit(_EXIT_NOT_FOUND if isinstance(error, FileNotFoundError) else _EXIT_CANNOT_RUN) from None
 
 

@@ -26,7 +26,7 @@ def _validate_repository(context: click.Context, parameter: click.Parameter, tex
     return text
 
 
-@click.command("import", cls=Command)
+@click.command("import", cls=Command, everyday=("--repository", "--baseline", "--days", "--workflow"))
 @click.option(
     "--repository",
     metavar="OWNER/NAME",
@@ -34,20 +34,26 @@ def _validate_repository(context: click.Context, parameter: click.Parameter, tex
     envvar="GITHUB_REPOSITORY",
     show_envvar=True,
     callback=_validate_repository,
-    help="Whose CI runs to read.",
+    help="The repository whose CI runs to read.",
 )
-@click.option("--workflow", metavar="NAME", help="Only this workflow, by its file or its name.")
-@click.option("--job", metavar="NAME", help="Only this job, by its key or its name.")
+@click.option("--workflow", metavar="NAME", help="Read only this workflow. Give its file or its name.")
+@click.option("--job", metavar="NAME", help="Read only this workflow job. Give its key or its name.")
 @click.option(
     "--artifact",
     "artifacts",
     metavar="GLOB",
     multiple=True,
-    help="The artifacts that hold sessions; repeatable.  [default: those whose name suggests one]",
+    help="The artifacts that hold the agent's sessions. Repeatable.  [default: those named like an agent or session]",
 )
-@click.option("--series", metavar="NAME", help="For every run that is found.  [default: the one the Action gives it]")
-@click.option("--days", type=click.IntRange(1, 10_000), default=90, help="How far back to go.")
-@click.option("--since", metavar="DATE", callback=options.parse_date, help="The same as a date, in UTC.")
+@click.option(
+    "--series",
+    metavar="NAME",
+    help="Store every run under this job name.  [default: the name that the Action would use]",
+)
+@click.option("--days", metavar="N", type=click.IntRange(1, 10_000), default=90, help="Read the last N days.")
+@click.option(
+    "--since", metavar="DATE", callback=options.parse_date, help="Instead of --days, read back to this date, in UTC."
+)
 @options.baseline
 @options.thresholds
 @options.as_json
@@ -63,10 +69,14 @@ def command(
     thresholds: ThresholdsSource,
     as_json: bool,
 ) -> None:
-    """Add past runs from GitHub's job logs and artifacts to the baseline.
+    """Add past agent runs to the history, from GitHub's logs and artifacts.
 
-    Reads GITHUB_TOKEN, and CI_BENCH_BASELINE_TOKEN for a policy or a called workflow in a private repository.
-    Exit status 2 means that it is not complete yet; running it again adds no run twice.
+    Set GITHUB_TOKEN first. If you use a thresholds file or a workflow from another private repository, also set
+    CI_BENCH_BASELINE_TOKEN to a token that can read it.
+
+    Exit status 2 means that the import is not complete. Run it again to continue; no run is added twice.
+
+    Example: ci-bench import --repository acme/shop --days 30
     """
     from ci_bench.github.context import server_url  # these load httpx, which `--help` does not need
     from ci_bench.importing.actions_api import BulkClient
@@ -76,7 +86,7 @@ def command(
         refuse_options("--days", because="with --since")
     api_url, token = os.environ.get("GITHUB_API_URL"), os.environ.get("GITHUB_TOKEN") or os.environ.get("GH_TOKEN")
     if not token:
-        log.warning("GITHUB_TOKEN is not set, and GitHub gives logs and artifacts only to a token")
+        log.warning("GitHub sends no logs or artifacts without a token; set GITHUB_TOKEN to one with `actions: read`")
     with options.history_at(baseline) as history, closing(BulkClient(api_url, token)) as github:
         request = ImportRequest(
             repository=repository,

@@ -38,9 +38,10 @@ Decorator = Callable[[Function], Function]
 
 FILE = click.Path(dir_okay=False, path_type=Path)
 COUNT = click.IntRange(0, 10**9)
+COUNT.name = "number"  # for the error "is not a valid ..."
 READING_OPTIONS = ("--format", "--model", "--date", "--passed")  # they apply only to runs that are read from files
 _DEFAULT_HISTORY = ".ci-bench/history.jsonl"
-_HISTORY_HELP = "A .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
+_HISTORY_HELP = "The history of past runs: a .jsonl or .csv file, git+URL#BRANCH or a postgresql:// URL."
 _MIN_PROGRESS_ITEMS = 20
 
 
@@ -101,7 +102,7 @@ def parse_usd(context: click.Context, parameter: click.Parameter, text: str | No
     except ValueError as error:
         raise click.BadParameter(f"{text!r} {error}") from None
     if usd is not None and usd <= 0:
-        raise click.BadParameter("it must be above 0")
+        raise click.BadParameter("give an amount above 0")
     return usd
 
 
@@ -114,7 +115,7 @@ def _parse_passed(context: click.Context, parameter: click.Parameter, text: str 
 
 def _thresholds_source(context: click.Context, parameter: click.Parameter, name: str | None) -> ThresholdsSource:
     if name == "":  # probably an unset variable; the built-in values must not apply unnoticed
-        raise click.BadParameter("the name is empty")
+        raise click.BadParameter("the name is empty; name a file, or leave the option out")
     return _find_thresholds(name)
 
 
@@ -129,10 +130,12 @@ thresholds = click.option(
     "--thresholds",
     metavar="FILE",
     callback=_thresholds_source,
-    help=f"[default: {DEFAULT_FILE} if there is one, else built in]",
+    help=f"The file with your limits, budgets and prices.  [default: {DEFAULT_FILE} if there is one]",
 )
 thresholds_ref = click.option(
-    "--thresholds-ref", metavar="REF", help="Read the thresholds at this git ref, such as the target branch."
+    "--thresholds-ref",
+    metavar="REF",
+    help="Read the thresholds file at this git ref, such as the target branch, so that a change cannot loosen it.",
 )
 _baseline = functools.partial(
     click.option, "--baseline", metavar="HISTORY", envvar="CI_BENCH_BASELINE", show_envvar=True
@@ -141,15 +144,23 @@ baseline = _baseline(default=_DEFAULT_HISTORY, help=_HISTORY_HELP)
 baselines = _baseline(
     "baselines", type=_LinesParamType(), multiple=True, default=[_DEFAULT_HISTORY], help=f"{_HISTORY_HELP} Repeatable."
 )
-format = click.option("--format", metavar="NAME", help="Read every file as this format, instead of recognising it.")
-series = click.option("--series", metavar="NAME", help="The job whose runs are compared with each other.")
-task = click.option("--task", metavar="NAME", help="What the agent was asked; comparisons pair runs by it.")
+format = click.option("--format", metavar="NAME", help="The format of the files, if it is not detected correctly.")
+series = click.option(
+    "--series", metavar="NAME", help="The job's name, such as review. A run is compared only with runs of the same job."
+)
+task = click.option(
+    "--task", metavar="NAME", help="A name for what the agent was asked to do. Comparisons pair runs of the same task."
+)
 passed = click.option(
     "--passed", metavar="true|false", callback=_parse_passed, help="Whether the work succeeded, by your own test."
 )
-repository = click.option("--repository", metavar="OWNER/NAME", help="Keeps series apart in a shared history.")
+repository = click.option(
+    "--repository", metavar="OWNER/NAME", help="The repository that the runs belong to, if several share one history."
+)
 default_branch = click.option(
-    "--default-branch", metavar="NAME", help="For `include: default-branch`.  [default: main or master]"
+    "--default-branch",
+    metavar="NAME",
+    help="Your default branch, if thresholds.yaml sets `include: default-branch`.  [default: main or master]",
 )
 suite = click.option("--suite", is_flag=True, help="Take each run's task from the name of its file.")
 
@@ -188,13 +199,20 @@ _PLACE_OPTIONS = (
         "--pull-request",
         metavar="NUMBER",
         type=COUNT,
-        help="The pull request; its other runs stay out of the baseline.",
+        help="The pull request that the agent ran for. Its own runs are not compared with each other.",
     ),
-    click.option("--changed-lines", metavar="N", type=COUNT, help="The lines that the pull request adds and deletes."),
+    click.option(
+        "--changed-lines",
+        metavar="N",
+        type=COUNT,
+        help="How many lines the pull request adds and deletes. A large one can get a raised limit.",
+    ),
     click.option("--branch", metavar="NAME", help="The branch that the agent ran on."),
     default_branch,
     click.option("--commit", metavar="SHA", help="The commit that the agent ran on."),
-    click.option("--run-url", metavar="URL", help="The CI run; its other attempts stay out of the baseline."),
+    click.option(
+        "--run-url", metavar="URL", help="The CI run's address. Its attempts are not compared with each other."
+    ),
 )
 place = group("place", Place, *_PLACE_OPTIONS, passed)
 place_before_run = group("place", Place, *_PLACE_OPTIONS)
@@ -212,8 +230,16 @@ def _make_change_opener(diff: str | None, workflow: str | None) -> "OpenChange |
 diff = group(
     "change",
     _make_change_opener,
-    click.option("--diff", metavar="BASE..HEAD", help="The change, in the git repository of the working directory."),
-    click.option("--workflow", metavar="PATH", help="The file in it that runs the agent.  [default: every workflow]"),
+    click.option(
+        "--diff",
+        metavar="BASE..HEAD",
+        help="Price the changes to the agent's model, instructions and tools between these two git commits.",
+    ),
+    click.option(
+        "--workflow",
+        metavar="PATH",
+        help="With --diff, the workflow file that runs the agent.  [default: every workflow]",
+    ),
 )
 
 
@@ -227,8 +253,8 @@ def make_output_files(junit: Path | None, summary: Path | None) -> "OutputFiles"
 output_files = group(
     "output_files",
     make_output_files,
-    click.option("--junit", type=FILE, help="Write JUnit XML here."),
-    click.option("--summary", type=FILE, help="Write the Markdown summary here."),
+    click.option("--junit", type=FILE, help="Write the result to this file as JUnit XML."),
+    click.option("--summary", type=FILE, help="Write the result to this file as Markdown."),
 )
 
 
@@ -253,8 +279,8 @@ reading = group(
     "reading",
     ReadingOptions,
     format,
-    click.option("--model", metavar="NAME", help="The model, where a file names none."),
-    click.option("--date", metavar="DATE", callback=parse_date, help="The run's date, where a file has none."),
+    click.option("--model", metavar="NAME", help="The model whose prices apply, if a file names none."),
+    click.option("--date", metavar="DATE", callback=parse_date, help="The run's date, if its file has none."),
 )
 
 
@@ -276,10 +302,19 @@ monitor = group(
     "monitor",
     MonitorOptions,
     click.option(
-        "--monitor", "monitor_url", metavar="URL", help="An Agent Monitor server; its token is CI_BENCH_MONITOR_TOKEN."
+        "--monitor",
+        "monitor_url",
+        metavar="URL",
+        help="Read past runs from this Agent Monitor server. Put its token in CI_BENCH_MONITOR_TOKEN.",
     ),
-    click.option("--monitor-cwd", "--cwd", metavar="PATH", help="Only its sessions in this working directory."),
     click.option(
-        "--monitor-timeout", metavar="SECONDS", type=click.FloatRange(0.01, 3600), default=10, help="For a request."
+        "--monitor-cwd", "--cwd", metavar="PATH", help="With --monitor, read only sessions that ran in this folder."
+    ),
+    click.option(
+        "--monitor-timeout",
+        metavar="SECONDS",
+        type=click.FloatRange(0.01, 3600),
+        default=10,
+        help="With --monitor, how long to wait for each answer.",
     ),
 )

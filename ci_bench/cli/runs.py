@@ -38,12 +38,15 @@ def measure_command(
     suite: bool,
     as_json: bool,
 ) -> None:
-    """Show each run's figures, without judging. With --json, one Run a line."""
+    """Show each run's cost, tokens and tool calls, without judging it.
+
+    PATH is the agent's session file, a folder, a glob, or - for standard input. With --json, each run is one line.
+    """
     source = reading.files(paths, task_from_file=suite)
     guards = options.read_guard_records(paths, place.series)
     runs = measure_runs(source, thresholds, guards, place)
     if not runs:
-        raise NoSession("no session: the guard found a budget spent, and did not start the agent")
+        raise NoSession("no session: the guard did not start the agent, since a budget is spent; raise it, or wait")
     if as_json:
         click.echo("\n".join(files.as_json(run, indent=-1) for run in runs))
     else:
@@ -62,7 +65,7 @@ def _parse_fields(context: click.Context, parameter: click.Parameter, pairs: tup
     return fields
 
 
-@click.command("record", cls=Command)
+@click.command("record", cls=Command, everyday=("--baseline", "--series", "--field"))
 @click.argument("sources", nargs=-1, metavar="[PATH | HISTORY]...")
 @options.baseline
 @options.thresholds
@@ -76,12 +79,13 @@ def _parse_fields(context: click.Context, parameter: click.Parameter, pairs: tup
     metavar="NAME=COLUMN",
     multiple=True,
     callback=_parse_fields,
-    help="The column or key that holds a field, such as job=skill. Repeatable.",
+    help="Read the field NAME from your own column or key, as in cost_usd=price. Repeatable.",
 )
 @click.option(
     "--replace/--no-replace",
     default=None,
-    help="Whether changed rows without ids correct the stored ones.  [default: refuse them]",
+    help="If rows without ids have changed since you last recorded them, replace the stored rows, or keep both.  "
+    "[default: stop with an error]",
 )
 @options.as_json
 def record_command(
@@ -96,12 +100,15 @@ def record_command(
     replace: bool | None,
     as_json: bool,
 ) -> None:
-    """Add sessions, Run lines, CSV rows or another history to the baseline.
+    """Add runs to the history, without judging them.
 
-    A run that is already there is corrected, not added again. If any input is wrong, nothing is stored.
+    PATH holds agents' sessions, the output of `measure --json`, or your own CSV or JSON log. HISTORY is another history
+    to copy from. A run that is already stored is updated, not added again. If any input is wrong, nothing is stored.
+
+    Example: ci-bench record sessions/ --series review
     """
     if not sources and not monitor.monitor_url:
-        raise click.UsageError("name a PATH to record, or a server with --monitor")
+        raise click.UsageError("there is nothing to record; give a PATH, or a server with --monitor")
     paths = [source for source in sources if not is_remote(source)]
     if not paths:
         refuse_options(*options.READING_OPTIONS, "--suite", "--field", "--replace", because="when no file is read")
@@ -124,10 +131,10 @@ def record_command(
 
 def _show_recorded(result: RecordResult, history_name: str, as_json: bool) -> None:
     if result.still_running:
-        log.info("Left out: %s still running", counted(result.still_running, "session"))
+        log.info("Left out %s still running; record again later", counted(result.still_running, "session"))
     if result.other_repositories:
         runs, names = counted(result.other_repositories.total(), "run"), list_first_names(result.other_repositories)
-        log.warning("Kept the repository of %s (%s): `--repository` is only for runs that name none", runs, names)
+        log.warning("--repository applies only to runs that name no repository, so %s stayed in %s", runs, names)
     if as_json:
         click.echo(files.as_json({"read": result.read, "added": result.added, "replaced": result.replaced}))
         return

@@ -15,31 +15,40 @@ from ci_bench.core.place import series_name
 from ci_bench.core.processes import can_signal
 
 
-@click.command("trial", cls=Command)
+@click.command("trial", cls=Command, everyday=("--max-usd", "--repeats", "--output", "--series"))
 @click.argument("file", type=options.FILE)
 @click.option(
     "--max-usd",
     metavar="USD",
     required=True,
     callback=options.parse_usd,
-    help="The budget, over all starts of this trial.",
+    help="The budget for the whole trial, including what earlier starts of it spent.",
 )
-@click.option("--repeats", metavar="N", type=click.IntRange(1, 1000), default=1, help="Pairs of runs for each task.")
+@click.option(
+    "--repeats",
+    metavar="N",
+    type=click.IntRange(1, 1000),
+    default=1,
+    help="How often to run each task with each setup.",
+)
 @click.option(
     "--output",
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the results and logs here.  [default: in ~/.local/state/ci-bench/trials]",
+    help="Keep the results and logs in this folder.  [default: under ~/.local/state/ci-bench/trials]",
 )
 @verdict_options
 def command(file: Path, max_usd: float, repeats: int, output: Path | None, verdict: VerdictOptions) -> None:
-    """Run tasks under two setups, and compare them.
+    """Run your tasks with two setups of an agent, and compare cost and success.
 
-    Each run gets a fresh copy of the repository. Started again, the trial pays only for the runs that it still lacks.
+    FILE is YAML with the agent's command (`run`), the two setups (`before` and `after`) and the `tasks`. Each run gets
+    a fresh copy of the repository, and costs real money. If you start the trial again, finished runs are reused.
+
+    Example: ci-bench trial trial.yaml --max-usd 20
     """
     with verdict.reporting_errors():
         if not can_signal():
-            raise InputError("a trial needs Linux, since only there can the guard keep the budget; use a container")
+            raise InputError("a trial needs Linux, to stop the agent at the budget; run it in a Linux container")
         thresholds, series = verdict.load_thresholds(), series_name(verdict.series or "") or None
         trial = Trial(file, output, os.environ, thresholds, series=series, max_usd=max_usd, repeats=repeats)
         # What would keep the verdict from being shown must fail before anything is paid.

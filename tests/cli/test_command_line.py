@@ -132,15 +132,15 @@ def test_a_future_date_hides_nothing_from_backtest_or_python(cli, history):
 
 
 @pytest.mark.parametrize("stored_as", [LONG_SERIES, series_name(LONG_SERIES)], ids=["whole", "cut"])
-def test_a_long_name_is_one_series_however_it_arrives(cli, history, stored_as):
+def test_a_long_name_is_one_job_however_it_arrives(cli, history, stored_as):
     history(ordinary(series=stored_as))
     for spelling in (LONG_SERIES, series_name(LONG_SERIES)):
         assert cli("record", write_lines(Path("again.jsonl"), ordinary(series=spelling)), "--json").json["added"] == 0
-        cli("check", write_lines(Path("dear.jsonl"), [run(90, series=spelling)]), status=1)
-    cli("record", "dear.jsonl")
+        cli("check", write_lines(Path("expensive.jsonl"), [run(90, series=spelling)]), status=1)
+    cli("record", "expensive.jsonl")
     assert cli("check", "latest", "--json", status=1).json["runs"][0]["baseline"]["n"] == 30
     [model] = cli("export", "--min-model-runs", 1, "--json", "--as-of", "2026-12-25").json["models"].values()
-    assert [role["runs"] for role in model["roles"].values()] == [31]
+    assert [job["runs"] for job in model["roles"].values()] == [31]
 
 
 def test_record_copies_no_unknown_fields(cli):

@@ -185,5 +185,5 @@ def test_record_gives_its_repository_only_to_runs_that_name_none(cli, location, 
     add(source, [run(id=id, series="a", repository=name) for id, name in names.items()])
     said = cli("record", source, "--repository", "o/one", "--baseline", location).err
     assert {each.id: each.repository for each in read(location)} == names | {"a": "o/one"}
-    assert "Kept the repository of 2 runs (`o/two`)" in said
+    assert "so 2 runs stayed in `o/two`" in said
     assert "Kept" not in cli("record", source, "--baseline", location).err
