@@ -1,106 +1,106 @@
 name: ci-bench
-description: Prices a change to an AI agent's set-up before it is merged, stops a runaway, and fails a run that costs far too much.
+description: Fails an AI agent's run that costs far too much, stops a runaway, and prices a change to its setup before the merge.
 branding:
   icon: dollar-sign
   color: green
 
 inputs:
   session:
-    description: "`auto` finds what agents wrote during this job. Or the agent's file, a folder or a glob, several on separate lines. With `monitor-url`, it can also be a session id or `latest N`."
+    description: Where the agent's session is. `auto` finds what agents wrote during this workflow job. Or give files, folders or globs, one on each line. With `monitor-url`, a session id or `latest N` works too.
   run:
-    description: "Instead of `session`: the output `packed-run` or `run` of an earlier step with `mode: measure`."
+    description: "Instead of `session`, the output `packed-run` or `run` of an earlier step with `mode: measure`."
   before:
-    description: "With `mode: compare`, the runs before the change: a file, a folder or a glob, several on separate lines."
+    description: "With `mode: compare`, the runs before the change. Give files, folders or globs, one on each line."
   after:
-    description: The same for the runs after the change.
+    description: "With `mode: compare`, the runs after the change."
   mode:
-    description: "`check` judges the run and the pull request's diff; `estimate` judges the diff alone; `measure` only outputs the figures; `guard`, before the agent's step, keeps the budgets and stops a runaway; `compare` judges `after` against `before`."
+    description: "`check` judges the run and the pull request's diff. `guard`, placed before the agent's step, stops a runaway and enforces budgets. `measure` only outputs the figures. `estimate` judges only the diff. `compare` judges `after` against `before`."
     default: check
   series:
-    description: The name under which runs are compared. Unset, it is the workflow, the job and the matrix values.
+    description: The job's name. A run is compared only with runs of the same job. By default, it is made from the workflow, the workflow job and the matrix values.
   matrix:
-    description: The matrix values that go into the default series' name. `{}` makes all jobs of a matrix share one series.
+    description: The matrix values in the job's default name. Set `{}` to treat the whole matrix as one job.
     default: ${{ toJSON(matrix) }}
   thresholds:
-    description: The thresholds file. Unset, it is `thresholds.yaml` or `thresholds.yml` if there is one, else the built-in values.
+    description: The file with your limits, budgets and prices. By default, `thresholds.yaml` or `thresholds.yml` if there is one.
   baseline:
-    description: "`git+URL#BRANCH`, `postgresql://...` or a file. Unset, it is the branch `ci-bench-data` of this repository."
+    description: "The history of past runs: `git+URL#BRANCH`, `postgresql://...` or a file. By default, this repository's branch `ci-bench-data`."
   baseline-token:
-    description: The token for a git `baseline`, and for thresholds that `extends` names, in another repository on this server. Unset, it is `github-token`.
+    description: A token for another repository on this server, if `baseline` or `extends` names one. By default, `github-token`.
   save:
-    description: Add the run, or a change that the label accepts, to the history. Nothing from a fork is added.
+    description: Whether to add the run, or a change that the label accepts, to the history. Nothing from a fork is added.
     default: "true"
   junit:
-    description: Where to write JUnit XML. Unset, it goes to the runner's temporary folder.
+    description: Where to write JUnit XML. By default, the runner's temporary folder.
   comment:
     description: "When to comment on the pull request: `always`, `on-problem` or `never`."
     default: always
   alerts:
-    description: "`issue` keeps one issue open for as long as the series has a job-wide finding. That needs `issues: write`."
+    description: "Set `issue` to keep an issue open while the job has a problem that no one pull request caused, such as a lasting rise in cost. Needs `issues: write`."
     default: "off"
   github-token:
-    description: The token for the comment, the label, the pull request's files, the alerts, the thresholds and the history.
+    description: The token with which ci-bench reads the repository, comments and saves the history.
     default: ${{ github.token }}
   accept-label:
-    description: The pull-request label that accepts an increase.
+    description: The pull-request label that accepts an intended increase.
     default: ci-bench-accept
   fail-on-outlier:
-    description: Fail the step when the status is `fail`.
+    description: Whether the step fails when the status is `fail`.
     default: "true"
   on-error:
-    description: "`fail` or `warn`. With `warn`, a step that cannot judge passes, unless the pull request, an input or a damaged session is the cause. Its status is `error` either way."
+    description: "`fail` or `warn`. With `warn`, an error such as an outage does not fail the step. One caused by the pull request, an input or a damaged session still does."
     default: fail
   model:
-    description: The model to price, where the session names none.
+    description: The model whose prices apply, if the session names none.
   suite:
-    description: Judge several runs as one experiment.
+    description: Whether to judge the runs together, so that one expensive run only warns.
     default: "false"
   task:
-    description: What the agent was asked; a suite and a comparison pair runs by it. In a suite, the default is the file's name without its suffix.
+    description: A name for what the agent was asked to do. Suites and comparisons pair runs of the same task. In a suite, the default is the file's name without its suffix.
   passed:
-    description: "Whether the agent's work passed your own test: `true` or `false`, or that test's `steps.ID.outcome`. Empty, `skipped` and `cancelled` mean unknown."
+    description: "Whether the agent's work passed your own test: `true`, `false` or that test's `steps.ID.outcome`. Empty, `skipped` and `cancelled` mean unknown."
   monitor-url:
-    description: An Agent Monitor server to take the baseline from. Nothing is saved then.
+    description: An Agent Monitor server to read past runs from. Nothing is saved then.
   monitor-token:
-    description: That server's token.
+    description: The token for `monitor-url`.
   monitor-cwd:
-    description: Only that server's sessions in this working directory.
+    description: With `monitor-url`, read only sessions that ran in this folder.
   python:
-    description: The Python to run on, 3.11 or later, as a path or a command. Unset, it is a working one on the runner, else setup-python's.
+    description: The path or command of Python 3.11 or later. By default, ci-bench finds one on the runner, or installs one with setup-python.
 
 outputs:
   status:
-    description: "`pass`, `warn`, `fail` or `learning`; `error` when it could not judge; empty after a cancellation."
+    description: "`pass`, `warn`, `fail`, `learning` (too few past runs) or `error` (could not judge). Empty after a cancellation."
     value: ${{ steps.gate.outputs.status }}
   verdict:
     description: The verdict in one line.
     value: ${{ steps.gate.outputs.verdict }}
   cost-usd:
-    description: The cost, summed over the runs; empty if unknown.
+    description: The total cost of the runs. Empty if unknown.
     value: ${{ steps.gate.outputs.cost-usd }}
   total-tokens:
-    description: The tokens, summed over the runs; empty if unknown.
+    description: The total tokens of the runs. Empty if unknown.
     value: ${{ steps.gate.outputs.total-tokens }}
   tool-calls:
-    description: The tool calls, summed over the runs; empty if unknown.
+    description: The total tool calls of the runs. Empty if unknown.
     value: ${{ steps.gate.outputs.tool-calls }}
   complexity:
-    description: The highest complexity among the runs; empty if unknown.
+    description: The highest complexity score among the runs. Empty if unknown.
     value: ${{ steps.gate.outputs.complexity }}
   run:
     description: The runs as JSON, one on each line.
     value: ${{ steps.gate.outputs.run }}
   packed-run:
-    description: The same as hexadecimal gzip. Pass this one to another job, since the runner drops a job's output that holds part of a secret, such as `{`.
+    description: "`run`, compressed and in hexadecimal. Use this one between workflow jobs: GitHub drops an output that contains any line of a secret, even `{`."
     value: ${{ steps.gate.outputs.packed-run }}
   limit-usd:
-    description: "With `mode: guard`, the cost at which a run is stopped, for a switch such as `--max-budget-usd`; empty if there is none."
+    description: "With `mode: guard`, the stop limit in dollars, for an agent's option such as `--max-budget-usd`. Empty if there is none."
     value: ${{ steps.gate.outputs.limit-usd }}
   junit-path:
-    description: The JUnit XML file.
+    description: The path of the JUnit XML file.
     value: ${{ steps.gate.outputs.junit-path }}
   report-path:
-    description: The report as JSON.
+    description: The path of the JSON report.
     value: ${{ steps.gate.outputs.report-path }}
 
 runs:

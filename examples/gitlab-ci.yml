@@ -9,7 +9,7 @@ review:
   variables:
     GIT_DEPTH: "0" # --diff needs the commit where the branches diverged
   script:
-    # Without a history, every run would pass as the first.
+    # Without a history, there is nothing to compare with, and every run would pass.
     - |
       if [ -z "${CI_BENCH_BASELINE:-}" ]; then
         echo "CI_BENCH_BASELINE is not set. Add it under Settings > CI/CD > Variables, and untick 'Protect variable'." >&2

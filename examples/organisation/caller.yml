@@ -9,7 +9,7 @@ jobs:
     permissions: {contents: write, pull-requests: write} # a called workflow gets no more than its caller grants
     secrets: {ANTHROPIC_API_KEY: "${{ secrets.ANTHROPIC_API_KEY }}", POLICY_TOKEN: "${{ secrets.POLICY_TOKEN }}"}
 
-  security: # optional: another topic, with its own series and the check `security / gate`
+  security: # optional: another topic, with its own baseline and the check `security / gate`
     uses: ORG/platform/.github/workflows/reusable.yml@main
     permissions: {contents: write, pull-requests: write}
     secrets: {ANTHROPIC_API_KEY: "${{ secrets.ANTHROPIC_API_KEY }}", POLICY_TOKEN: "${{ secrets.POLICY_TOKEN }}"}

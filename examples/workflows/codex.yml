@@ -1,4 +1,4 @@
-# Codex and the gate in one job. To move Codex's home, set CODEX_HOME in the job's `env`:
+# Codex and the gate in one workflow job. To move Codex's home, set CODEX_HOME in the job's `env`:
 # the gate cannot see the input `codex-home`.
 name: Review
 on: pull_request
@@ -8,18 +8,18 @@ jobs:
   review:
     runs-on: ubuntu-24.04 # codex-action 1.13 fails on Ubuntu 26.04
     permissions:
-      contents: write # the history branch
-      pull-requests: write # the review and the gate's comment
+      contents: write # to save the run in the history branch
+      pull-requests: write # to post the review and ci-bench's comment
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
           fetch-depth: 2 # the merge commit and its base
-      # A fork and Dependabot get no secrets, and the agent's action refuses bots.
+      # Skip forks and Dependabot: they get no secrets, and the agent's action refuses bots.
       - id: agent
         uses: openai/codex-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
+        timeout-minutes: 15 # set it on the step: if the whole job times out, the run is not judged
         with:
           openai-api-key: ${{ secrets.OPENAI_API_KEY }}
           sandbox: read-only

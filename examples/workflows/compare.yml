@@ -11,7 +11,7 @@ permissions: {}
 jobs:
   agent:
     name: ${{ matrix.task.name }}, ${{ matrix.side.name }}
-    # A fork and Dependabot get no secrets, and the agent's action refuses bots.
+    # Skip forks and Dependabot: they get no secrets, and the agent's action refuses bots.
     if: >-
       github.event.label.name == 'ci-bench-compare' &&
       github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot'
@@ -41,7 +41,7 @@ jobs:
           mode: guard
       - id: agent
         uses: anthropics/claude-code-action@v1
-        continue-on-error: true # a failure is a result
+        continue-on-error: true # a failed run is compared too
         timeout-minutes: 15
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
@@ -64,7 +64,7 @@ jobs:
           session: auto
           task: ${{ matrix.task.name }}
           passed: ${{ steps.check.outcome == 'success' }}
-      - name: Write the run # one that left no session is reported as failed and unpriced
+      - name: Write the run # a run without a session counts as failed, with an unknown cost
         if: ${{ always() }}
         run: |
           [[ $RUN == '{'* ]] || RUN=$(jq -cn '{schema: 1, id: env.TASK, task: env.TASK, outcome: "incomplete", passed: false}')
@@ -84,11 +84,11 @@ jobs:
     if: ${{ !cancelled() && needs.agent.result != 'skipped' }}
     runs-on: ubuntu-latest
     permissions:
-      contents: read # the thresholds and the history
-      pull-requests: write # the comment
+      contents: read # to read thresholds.yaml and the history
+      pull-requests: write # to post ci-bench's comment
     steps:
       - uses: actions/download-artifact@v5
-        continue-on-error: true # the next step then withdraws an earlier verdict
+        continue-on-error: true # if this fails, the next step replaces any earlier verdict with an error
         with:
           merge-multiple: true
           path: ${{ runner.temp }}/runs
@@ -97,4 +97,4 @@ jobs:
           mode: compare
           before: ${{ runner.temp }}/runs/before-*.jsonl
           after: ${{ runner.temp }}/runs/after-*.jsonl
-          series: fix # the job whose stored runs give the dollars a month
+          series: fix # the job in the history, for the effect on the monthly bill

@@ -9,8 +9,8 @@ jobs:
   estimate:
     runs-on: ubuntu-latest
     permissions:
-      contents: write # the history, where an accepted change is saved, and the pull request's files
-      pull-requests: write # the comment
+      contents: write # to read the pull request's files, and save an accepted change in the history
+      pull-requests: write # to post ci-bench's comment
     steps:
       - uses: OWNER/ci-bench@v1
         with:

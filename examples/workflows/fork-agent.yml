@@ -1,4 +1,4 @@
-# The first half of a pair, with fork-gate.yml. A fork's job has a read-only token, so it hands its figures on.
+# Use this with fork-gate.yml. A fork's workflow has a read-only token, so it passes its figures to that one.
 # It has no secrets either: the agent must reach its model some other way, such as through the runner's own identity.
 name: Agent
 on: pull_request
@@ -15,7 +15,7 @@ jobs:
           persist-credentials: false
       # Your script, which prints the review. Unless it runs Claude Code, Codex or Gemini CLI, name its log in `session`.
       - run: ./run-agent.sh >>"$GITHUB_STEP_SUMMARY"
-        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
+        timeout-minutes: 15 # set it on the step: if the whole job times out, the run is not judged
       - id: measure
         uses: OWNER/ci-bench@v1
         if: ${{ always() }}

@@ -17,11 +17,11 @@ jobs:
           persist-credentials: false
           fetch-depth: 2 # the merge commit and its base
       - run: git diff HEAD^1 HEAD >pull-request-diff.txt
-      # A fork and Dependabot get no secrets.
+      # Skip forks and Dependabot: they get no secrets.
       - id: agent
         uses: google-github-actions/run-gemini-cli@v0
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
+        timeout-minutes: 15 # set it on the step: if the whole job times out, the run is not judged
         env:
           GEMINI_CLI_TRUST_WORKSPACE: "true" # without it, Gemini CLI exits with status 55
         with:
@@ -35,12 +35,12 @@ jobs:
           mode: measure
           session: auto
 
-  post: # apart from the gate, so that judging again does not post again
+  post: # separate from the gate, so that re-running the gate does not post the review twice
     needs: agent
     if: ${{ needs.agent.outputs.review != '' }}
     runs-on: ubuntu-latest
     permissions:
-      pull-requests: write # the review
+      pull-requests: write # to post the review
     steps:
       - name: Post the review
         run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
@@ -51,14 +51,14 @@ jobs:
 
   gate:
     needs: agent
-    if: ${{ always() }} # a cancelled job's spend is saved too
+    if: ${{ always() }} # so that a cancelled agent's spend is saved too
     runs-on: ubuntu-latest
     permissions:
-      contents: write # the history branch
-      pull-requests: write # the comment
+      contents: write # to save the run in the history branch
+      pull-requests: write # to post ci-bench's comment
     steps:
       - uses: OWNER/ci-bench@v1
-        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # unless it never began
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # skip if cancelled before the agent began
         with:
           run: ${{ needs.agent.outputs.run }}
           series: review

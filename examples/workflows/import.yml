@@ -1,5 +1,5 @@
 # Imports past agent runs into the gate's history. Start it under Actions > Import agent runs > Run workflow.
-# It leaves most of the hourly rate limit to other jobs. If it stops for that, it fails and says when to start it again.
+# It uses only part of GitHub's hourly rate limit. If that runs out, it fails and says when to start it again.
 name: Import agent runs
 on:
   workflow_dispatch:
@@ -19,9 +19,9 @@ jobs:
   import:
     runs-on: ubuntu-latest
     permissions:
-      actions: read # logs and artifacts
-      contents: write # the history branch
-      pull-requests: read # which one a run was for
+      actions: read # to read logs and artifacts
+      contents: write # to save the runs in the history branch
+      pull-requests: read # to find each run's pull request
     steps:
       - uses: actions/checkout@v6 # for the prices in thresholds.yaml
         with:
@@ -30,7 +30,7 @@ jobs:
         with:
           python-version: "3.13"
       - run: pip install "ci-bench @ git+https://github.com/OWNER/ci-bench@v1"
-      - uses: actions/cache/restore@v5 # where the last start stopped
+      - uses: actions/cache/restore@v5 # to continue an import that stopped early
         with:
           path: ~/.cache/ci-bench/import
           key: ci-bench-import-${{ github.run_id }}-${{ github.run_attempt }}

@@ -1,4 +1,4 @@
-# Each leg gets a series and a comment of its own, such as Review/review/claude-haiku-4-5.
+# Each matrix entry has its own baseline and comment, under a name such as Review/review/claude-haiku-4-5.
 name: Review
 on: pull_request
 permissions: {}
@@ -11,16 +11,16 @@ jobs:
         model: [claude-haiku-4-5, claude-sonnet-4-6]
     runs-on: ubuntu-latest
     permissions:
-      contents: write # the history branch
-      pull-requests: write # the review and the gate's comment
+      contents: write # to save the run in the history branch
+      pull-requests: write # to post the review and ci-bench's comment
     steps:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      # A fork and Dependabot get no secrets, and the agent's action refuses bots.
+      # Skip forks and Dependabot: they get no secrets, and the agent's action refuses bots.
       - uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
+        timeout-minutes: 15 # set it on the step: if the whole job times out, the run is not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}

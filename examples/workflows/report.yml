@@ -13,7 +13,7 @@ jobs:
     runs-on: ubuntu-latest
     permissions:
       contents: read
-      pull-requests: read # which were merged
+      pull-requests: read # to see which pull requests were merged
       pages: write
       id-token: write # for deploy-pages
     environment:

@@ -4,7 +4,7 @@
 # and does not pay for the agent again.
 name: Review
 on:
-  pull_request: # not `labeled`: it would pay for the agent again or, with the agent skipped, let any label pass the gate
+  pull_request: # do not add `labeled`: every label would run the agent again, or pass the gate if you skip the agent
   merge_group:
 permissions: {}
 
@@ -21,11 +21,11 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      # A fork and Dependabot get no secrets, the agent's action refuses bots, and a queued change is already reviewed.
+      # Skip forks and Dependabot: they get no secrets, the agent's action refuses bots, and a queued change is already reviewed.
       - id: agent
         uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
+        timeout-minutes: 15 # set it on the step: if the whole job times out, the run is not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
@@ -47,12 +47,12 @@ jobs:
           session: auto
           on-error: warn
 
-  post: # apart from the gate, so that judging again does not post again
+  post: # separate from the gate, so that re-running the gate does not post the review twice
     needs: agent
     if: ${{ needs.agent.outputs.review != '' }}
     runs-on: ubuntu-latest
     permissions:
-      pull-requests: write # the review
+      pull-requests: write # to post the review
     steps:
       - name: Post the review
         run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
@@ -63,19 +63,19 @@ jobs:
 
   gate:
     needs: agent
-    if: ${{ always() }} # GitHub counts a skipped job as passed
+    if: ${{ always() }} # never skip the gate: GitHub counts a skipped job as passed
     runs-on: ubuntu-latest
     permissions:
-      contents: write # the history branch
-      pull-requests: write # the comment
+      contents: write # to save the run in the history branch
+      pull-requests: write # to post ci-bench's comment
     steps:
       - uses: OWNER/ci-bench@v1
-        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # unless it never began
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # skip if cancelled before the agent began
         with:
           run: ${{ needs.agent.outputs.run }}
           series: review
-          on-error: warn # neither an outage nor a cap that cannot be applied blocks the merge
-          comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # the queue has no run to report
+          on-error: warn # an outage, or a cap that cannot be applied, does not block the merge
+          comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # no agent runs in the merge queue
       - name: Fail if the agent's job did not succeed
         if: ${{ needs.agent.result != 'success' }}
         run: |

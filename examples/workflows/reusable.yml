@@ -10,7 +10,7 @@ on:
         default: bugs
     secrets:
       ANTHROPIC_API_KEY:
-        required: false # a fork and Dependabot have none
+        required: false # forks and Dependabot get no secrets
       POLICY_TOKEN:
         description: "Has `contents: read` on the policy's repository, and nothing more. A public policy needs none."
         required: false
@@ -30,14 +30,14 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      # A fork and Dependabot get no secrets, the agent's action refuses bots, and a queued change is already reviewed.
+      # Skip forks and Dependabot: they get no secrets, the agent's action refuses bots, and a queued change is already reviewed.
       - id: guard
         uses: OWNER/ci-bench@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
         with:
           mode: guard
           baseline-token: ${{ secrets.POLICY_TOKEN }}
-          series: ${{ github.workflow }}/${{ inputs.topic }} # the gate's
+          series: ${{ github.workflow }}/${{ inputs.topic }} # must be the same as in the gate below
       - id: agent
         uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
@@ -64,12 +64,12 @@ jobs:
           baseline-token: ${{ secrets.POLICY_TOKEN }}
           on-error: warn
 
-  post: # apart from the gate, so that judging again does not post again
+  post: # separate from the gate, so that re-running the gate does not post the review twice
     needs: agent
     if: ${{ needs.agent.outputs.review != '' }}
     runs-on: ubuntu-latest
     permissions:
-      pull-requests: write # the review
+      pull-requests: write # to post the review
     steps:
       - name: Post the review
         run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
@@ -80,23 +80,23 @@ jobs:
 
   gate:
     needs: agent
-    if: ${{ always() }} # GitHub counts a skipped job as passed
+    if: ${{ always() }} # never skip the gate: GitHub counts a skipped job as passed
     runs-on: ubuntu-latest
     permissions:
-      contents: write # the history branch
-      pull-requests: write # the comment
+      contents: write # to save the run in the history branch
+      pull-requests: write # to post ci-bench's comment
     steps:
       - uses: OWNER/ci-bench@v1
-        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # a job that was cancelled in the queue has no output
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # skip if cancelled before the agent began
         with:
           run: ${{ needs.agent.outputs.run }}
           baseline-token: ${{ secrets.POLICY_TOKEN }}
-          series: ${{ github.workflow }}/${{ inputs.topic }} # the default is the same for all callers in a workflow
-          # With `warn` throughout, an expired POLICY_TOKEN would turn off every cap. A fork has no token, and no run.
+          series: ${{ github.workflow }}/${{ inputs.topic }} # by default, all callers in a workflow would share one name
+          # Tolerate errors only if no agent was meant to run, as for a fork. Otherwise an expired POLICY_TOKEN would turn off every cap.
           on-error: ${{ needs.agent.outputs.guard && 'fail' || 'warn' }}
-          comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # the queue has no run to report
+          comment: ${{ github.event_name == 'merge_group' && 'never' || 'always' }} # no agent runs in the merge queue
       - name: Fail if the agent's job did not succeed
-        # The gate has judged a spent budget, unless the job was then cancelled.
+        # A spent budget is left to the gate's verdict above, unless the agent's job was cancelled.
         if: ${{ needs.agent.result == 'cancelled' || (needs.agent.result != 'success' && needs.agent.outputs.guard != 'fail') }}
         run: |
           echo "::error::The agent's job failed, timed out or was cancelled. Run it again."

@@ -9,7 +9,7 @@ permissions: {}
 
 jobs:
   trial:
-    # A fork and Dependabot get no secrets.
+    # Skip forks and Dependabot: they get no secrets.
     if: >-
       github.event.label.name == 'ci-bench-trial' &&
       github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot'
@@ -19,7 +19,7 @@ jobs:
     steps:
       - uses: actions/checkout@v6
         with:
-          fetch-depth: 0 # for the base
+          fetch-depth: 0 # the trial needs the base commit too
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:
@@ -27,7 +27,7 @@ jobs:
       - run: |
           pip install "ci-bench @ git+https://github.com/OWNER/ci-bench@v1"
           npm install --global @anthropic-ai/claude-code
-      - name: Run the trial # exit status 1 is a verdict, which is left to the next job
+      - name: Run the trial # exit status 1 is ignored here, since the job `compare` gives the verdict
         timeout-minutes: 120 # on the step, so that the finished pairs are still compared
         run: ci-bench trial trial.yaml --max-usd 20 --output "$RUNNER_TEMP/trial" --summary "$GITHUB_STEP_SUMMARY" || [ $? = 1 ]
         env:
@@ -36,7 +36,7 @@ jobs:
         if: ${{ always() }}
         with:
           name: trial
-          path: | # only the figures
+          path: | # only the figures, not the logs
             ${{ runner.temp }}/trial/before.jsonl
             ${{ runner.temp }}/trial/after.jsonl
 
@@ -45,11 +45,11 @@ jobs:
     if: ${{ !cancelled() && needs.trial.result != 'skipped' }}
     runs-on: ubuntu-latest
     permissions:
-      contents: read # the thresholds and the history
-      pull-requests: write # the comment
+      contents: read # to read thresholds.yaml and the history
+      pull-requests: write # to post ci-bench's comment
     steps:
       - uses: actions/download-artifact@v5
-        continue-on-error: true # the next step then withdraws an earlier verdict
+        continue-on-error: true # if this fails, the next step replaces any earlier verdict with an error
         with:
           name: trial
           path: ${{ runner.temp }}/runs
@@ -58,4 +58,4 @@ jobs:
           mode: compare
           before: ${{ runner.temp }}/runs/before.jsonl
           after: ${{ runner.temp }}/runs/after.jsonl
-          series: fix # the job whose stored runs give the dollars a month
+          series: fix # the job in the history, for the effect on the monthly bill

@@ -1,16 +1,16 @@
-# Two agents in one job. Each gate takes only the sessions written since the gate before it, and needs its own series.
+# Two agents in one workflow job. Each gate reads the sessions written since the previous one, and needs its own `series`.
 name: Review
 on: pull_request
 permissions: {}
 
 jobs:
   review:
-    # A fork and Dependabot get no secrets, and both agents' actions refuse bots.
+    # Skip forks and Dependabot: they get no secrets, and both agents' actions refuse bots.
     if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
     runs-on: ubuntu-24.04 # codex-action 1.13 fails on Ubuntu 26.04
     permissions:
-      contents: write # the history branch
-      pull-requests: write # the review and the gate's comment
+      contents: write # to save the run in the history branch
+      pull-requests: write # to post the review and ci-bench's comment
     steps:
       - uses: actions/checkout@v6
         with:
@@ -18,7 +18,7 @@ jobs:
           fetch-depth: 2 # the merge commit and its base
 
       - uses: anthropics/claude-code-action@v1
-        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
+        timeout-minutes: 15 # set it on the step: if the whole job times out, the run is not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}

@@ -1,4 +1,4 @@
-# The agent's job holds no write permission, and judging again does not pay for the agent again.
+# The agent and the gate in separate workflow jobs. The agent cannot write, and re-running the gate costs nothing.
 name: Review
 on: pull_request
 permissions: {}
@@ -16,11 +16,11 @@ jobs:
       - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      # A fork and Dependabot get no secrets, and the agent's action refuses bots.
+      # Skip forks and Dependabot: they get no secrets, and the agent's action refuses bots.
       - id: agent
         uses: anthropics/claude-code-action@v1
         if: ${{ github.event.pull_request.head.repo.full_name == github.repository && github.event.sender.type != 'Bot' }}
-        timeout-minutes: 15 # on the step: after a job's time-out, the run is saved but not judged
+        timeout-minutes: 15 # set it on the step: if the whole job times out, the run is not judged
         with:
           anthropic_api_key: ${{ secrets.ANTHROPIC_API_KEY }}
           github_token: ${{ github.token }}
@@ -41,12 +41,12 @@ jobs:
           mode: measure
           session: auto
 
-  post: # apart from the gate, so that judging again does not post again
+  post: # separate from the gate, so that re-running the gate does not post the review twice
     needs: agent
     if: ${{ needs.agent.outputs.review != '' }}
     runs-on: ubuntu-latest
     permissions:
-      pull-requests: write # the review
+      pull-requests: write # to post the review
     steps:
       - name: Post the review
         run: printf '### Review\n\n%s\n' "$REVIEW" | gh pr comment "$PULL_REQUEST" --body-file -
@@ -57,14 +57,14 @@ jobs:
 
   gate:
     needs: agent
-    if: ${{ always() }} # a cancelled job's spend is saved too
+    if: ${{ always() }} # so that a cancelled agent's spend is saved too
     runs-on: ubuntu-latest
     permissions:
-      contents: write # the history branch
-      pull-requests: write # the comment
+      contents: write # to save the run in the history branch
+      pull-requests: write # to post ci-bench's comment
     steps:
       - uses: OWNER/ci-bench@v1
-        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # unless it never began
+        if: ${{ needs.agent.result != 'cancelled' || needs.agent.outputs.run != '' }} # skip if cancelled before the agent began
         with:
           run: ${{ needs.agent.outputs.run }}
           series: review
