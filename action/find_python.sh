@@ -47,4 +47,4 @@ if [ -n "$without_pip" ]; then
   try_python "$without_pip" --fetch-pip
 fi
 printf 'passed-over=%s\n' "$passed_over" >>"$GITHUB_OUTPUT"
-printf 'The runner has no Python for ci-bench, so setup-python is next. %s\n' "$passed_over"
+printf 'The runner has no Python for ci-bench, so setup-python will install one. %s\n' "$passed_over"

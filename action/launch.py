@@ -53,7 +53,7 @@ def main() -> int:
     except OSError as error:
         return give_up(
             f"ci-bench could not be installed: {error}. "
-            "The runner's temporary folder must be writable, have room, and let programs run."
+            "Check that the runner's temporary folder is writable, has free space, and lets programs run."
         )
     return subprocess.call([python, "-I", "-X", "utf8", "-m", "ci_bench.action"])
 
@@ -72,7 +72,9 @@ def prepare() -> Path:
         done = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if done.returncode:
             cause = done.stderr.strip().rpartition("\n")[2] or f"exit status {done.returncode}"
-            raise CannotStart(f"ci-bench does not load on this Python ({cause}). Name another in the input `python`")
+            raise CannotStart(
+                f"ci-bench does not load on this Python ({cause}). Name another Python in the input `python`"
+            )
         loaded_marker.touch()
     return python
 

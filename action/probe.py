@@ -16,9 +16,9 @@ UNUSABLE, WITHOUT_PIP = 1, 3
 def probe(may_fetch_pip: bool) -> tuple[int, str]:
     is_usual_build = sys.implementation.name == "cpython" and not sysconfig.get_config_var("Py_GIL_DISABLED")
     if not is_usual_build or sys.version_info[:2] > MAX_VERSION:
-        return UNUSABLE, "is a version or build for which ci-bench pins no wheels"
+        return UNUSABLE, "is a version or build that ci-bench does not support"
     if Path(sys.executable).resolve().is_relative_to(Path(os.environ["GITHUB_WORKSPACE"]).resolve()):
-        return UNUSABLE, "lies in the checkout"
+        return UNUSABLE, "lies in the checkout, which a pull request can change"
     if not find_pip():
         if not may_fetch_pip:
             return WITHOUT_PIP, "has no pip"

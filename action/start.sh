@@ -41,7 +41,7 @@ if ! "$python" -V >/dev/null 2>&1 </dev/null; then
 fi
 if ! check_python "$python"; then
   if [ -n "${CI_BENCH_PYTHON:-}" ]; then
-    give_up "Set the input \`python\` to Python 3.11 or later, or leave it out: $python $reason"
+    give_up "$python $reason. Set the input \`python\` to Python 3.11 or later, or leave it out."
   fi
   give_up "$none_found, and setup-python's build $reason. $remedy"
 fi

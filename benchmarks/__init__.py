@@ -1,1 +1,1 @@
-"""Measurements for docs/statistics.md and docs/performance.md. Run each as `python -m benchmarks.NAME`."""
+"""The measurements that the manual quotes. Run each as `python -m benchmarks.NAME`."""

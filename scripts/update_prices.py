@@ -65,10 +65,10 @@ def describe(old: Table, new: Table) -> list[str]:
     return described
 
 
-def within(room: int, lines: list[str]) -> list[str]:
+def within(bytes_left: int, lines: list[str]) -> list[str]:
     for count, line in enumerate(lines):
-        room -= len(line.encode()) + 1
-        if room < 0:
+        bytes_left -= len(line.encode()) + 1
+        if bytes_left < 0:
             return [*lines[:count], f"- and {len(lines) - count} more"]
     return lines
 

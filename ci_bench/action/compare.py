@@ -23,7 +23,7 @@ from ci_bench.reading.sources import SessionFiles
 def judge_sides(
     inputs: ActionInputs, place: Place, source: ThresholdsSource, history: History, pull_request: PullRequest | None
 ) -> tuple[Comparison, list[Run]]:
-    """Returns the comparison, and the runs of both sides. `place` has a series only if the user named one."""
+    """Returns the comparison, and the runs of both sides. `place.series` is set only if the user named one."""
     found = find_thresholds(source)
     if found.error:
         raise found.error
@@ -58,5 +58,5 @@ def judge_sides(
 
 def _side_files(inputs: ActionInputs, name: str, text: str) -> SessionFiles:
     if not text:
-        raise InputError(f"`mode: compare` needs the input `{name}`: a file, a folder or a glob on each line")
+        raise InputError(f"`mode: compare` needs the input `{name}`; set it to a file, a folder or a glob")
     return SessionFiles(paths=split_paths(text), model=inputs.model, task_from_file=True, workers=os.cpu_count() or 1)

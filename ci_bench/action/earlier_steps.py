@@ -47,7 +47,7 @@ class EarlierSteps:
         self._began_at = self._now()
 
     def window(self, workspace: Path) -> SearchWindow:
-        """Returns where to search. A step that retries a series gets what the first try could not judge."""
+        """Returns where to search. A step that retries a job gets what the first try could not judge."""
         searched = self._state.unjudged.get(self._series, self._state.searched)
         since, taken = searched.at or _job_start(self._environ), dict(self._state.sessions)
         return SearchWindow(environ=self._environ, workspace=workspace, since=since, sizes=searched.sizes, taken=taken)
@@ -133,4 +133,6 @@ def _job_start(environ: Mapping[str, str]) -> float:
         event = Path(environ["GITHUB_EVENT_PATH"])
         return min(event.stat().st_mtime, event.parent.stat().st_mtime)
     except (KeyError, OSError):
-        raise InputError("`session: auto` cannot tell when this job began; name the agent's file instead") from None
+        raise InputError(
+            "`session: auto` cannot tell when this CI job began; set `session` to the agent's file"
+        ) from None

@@ -38,13 +38,13 @@ def _read_side(name: str, files: SessionFiles, place: Place, thresholds: Thresho
         raise type(error)(f"{name}: {error}") from error
     runs, notes = unique_runs(records), []
     if copies := len(records) - len(runs):
-        notes.append(f"Left out as copies of other runs: {counted(copies, 'run')} {name}.")
+        notes.append(f"Left out {counted(copies, 'duplicate run')} on the `{name}` side.")
     jobs = sorted({run.series or DEFAULT_SERIES for run in runs})
     if len(jobs) == 1:
         return runs, notes
     if ours := [run for run in runs if run.series == series_name(place.series or "")]:
-        return ours, [*notes, f"Left out as runs of other jobs: {counted(len(runs) - len(ours), 'run')} {name}."]
-    return runs, [*notes, f"The runs {name} mix the jobs {list_names(jobs)}. To compare one, name it with `series`."]
+        return ours, [*notes, f"Left out {counted(len(runs) - len(ours), 'run')} of other jobs on the `{name}` side."]
+    return runs, [*notes, f"The `{name}` side mixes the jobs {list_names(jobs)}. Choose one with `series`."]
 
 
 def split_job(history: History, place: Place, thresholds: Thresholds, time: datetime) -> tuple[ReadSides, RecentMonth]:
@@ -58,9 +58,10 @@ def split_job(history: History, place: Place, thresholds: Thresholds, time: date
     after = [run for run in runs if run.date and run.date >= time]
     if not (before and after):
         span = f"its runs are from {min(dates):%Y-%m-%d} to {max(dates):%Y-%m-%d}" if dates else "no run has a date"
-        raise InputError(f"the job has no run {'from' if before else 'before'} {time:%Y-%m-%d %H:%M} UTC; {span}")
+        missing = f"{'after' if before else 'before'} {time:%Y-%m-%d %H:%M} UTC"
+        raise InputError(f"the job has no run {missing} ({span}); give --split-at a date between two runs")
     undated = len(runs) - len(dates)
-    notes = [f"Left out for lack of a date: {counted(undated, 'run')}."] if undated else []
+    notes = [f"Left out {counted(undated, 'run')} without a date."] if undated else []
     return ReadSides(before, after, notes), _latest_month(runs)
 
 
@@ -77,13 +78,13 @@ def read_month(
     try:
         jobs = _read_jobs(history, place, thresholds)
     except HistoryError as error:
-        return None, [f"No dollars a month are given, since {error.cause or 'the history could not be read'}."]
+        return None, [f"The monthly cost is not shown, since {error.cause or 'the history could not be read'}."]
     if len(jobs) == 1:
         return _latest_month(*jobs.values()), []
     if jobs:
-        return None, ["No dollars a month are given, since the history has several jobs. Name one with `series`."]
+        return None, ["The monthly cost is not shown, since the history has several jobs. Name one with `series`."]
     if place.series:
-        return None, [f"No dollars a month are given, since {code(place.series)} has no stored run."]
+        return None, [f"The monthly cost is not shown, since {code(place.series)} has no stored run."]
     return None, []
 
 
@@ -96,7 +97,8 @@ def _read_jobs(history: History, place: Place, thresholds: Thresholds) -> dict[t
 
 def _why_not_one_job(history: History, place: Place, jobs: dict[tuple[str | None, str], list[Run]]) -> str:
     if not jobs:
-        return f"{history.name} holds no runs{f' of {code(place.series)}' if place.series else ''}"
+        of_job = f" of {code(place.series)}" if place.series else ""
+        return f"{history.name} holds no runs{of_job}; check --baseline and --series"
     names = sorted({series or DEFAULT_SERIES for series, _ in jobs})
     if len(names) > 1:
         return f"{history.name} holds the jobs {list_names(names)}; name one with --series"

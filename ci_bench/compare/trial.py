@@ -41,8 +41,8 @@ log = logging.getLogger(__name__)
 
 _ATTEMPTS_FILE = "attempts.json"
 _MAX_LEFT_OUT = 2  # pairs in one start; beyond that, the tasks are hardly at fault
-_INTERRUPTED = "it was interrupted. Run the same command again to go on"
-_SPENT = "its budget is spent. Run it again with a higher --max-usd to go on"
+_INTERRUPTED = "it was interrupted. Run the same command again to continue"
+_SPENT = "its budget is spent. Run it again with a higher --max-usd to continue"
 
 
 class _Attempt(Struct, kw_only=True):
@@ -116,19 +116,21 @@ class Trial:
                 self._count_abandoned_attempts()
         before, after = self._finished("before"), self._finished("after")
         if not before:
-            raise CiBenchError(f"no pair has finished, so there is nothing to compare. {' '.join(self.notes())}")
+            raise CiBenchError(
+                f"no task has finished with both setups, so there is nothing to compare. {' '.join(self.notes())}"
+            )
         return before, after
 
     def notes(self) -> list[str]:
         """Says what is missing and what was spent. The notes may be published, so they hold no full path."""
         pairs = f"{len(self._finished('after'))} of {counted(len(self._pairs), 'pair')}"
-        notes = [f"The trial is incomplete, with {pairs}, since {halt}." for halt in self._halts[-1:]]
+        notes = [f"The trial finished {pairs} of runs, since {halt}." for halt in self._halts[-1:]]
         notes += [f"A pair is left out, since {halt}." for halt in self._halts[:-1]]
         notes.append(f"The trial has spent {self._describe_spend()}.")
         compared = {run.id for side in self._setups for run in self._finished(side)}
         if others := [each.usd for each in self._attempts if each.usd and not (each.run and each.run.id in compared)]:
             usd = format_usd(sum(others))
-            notes[-1] += f" That includes {usd} for {counted(len(others), 'run')} outside the finished pairs."
+            notes[-1] += f" That includes {usd} for {counted(len(others), 'run')} that could not be compared."
         if unknown := sum(each.usd is None for each in self._attempts):
             notes[-1] += f" It leaves out the unknown cost of {counted(unknown, 'run')}."
         return notes
@@ -145,7 +147,9 @@ class Trial:
         ours = (self._path, self._output.resolve())
         changed = [path.name for path in self._checkout.list_uncommitted() if not any(map(path.is_relative_to, ours))]
         if changed:
-            log.warning("The checkout has uncommitted changes, which the copies will lack: %s.", list_names(changed))
+            log.warning(
+                "The trial ignores your uncommitted changes to %s; commit them to test them", list_names(changed)
+            )
         log.info("Results and logs are in %s", self._output)
         if self._all_attempts:
             earlier = counted(len(self._all_attempts), "earlier run")
@@ -163,7 +167,7 @@ class Trial:
             except _EmptyRun as halt:
                 has_worked = any(attempt.run for attempt in self._attempts if attempt.side == slot.side)
                 if not has_worked or len(self._halts) == _MAX_LEFT_OUT:  # it may spend money that we cannot see
-                    raise _Halt(f"{halt}. Started again, it tries the other tasks first", is_error=True) from None
+                    raise _Halt(f"{halt}. The next start tries the other tasks first", is_error=True) from None
                 log.warning("A pair is left out, since %s.", halt)
                 self._halts.append(halt)
 
@@ -254,7 +258,8 @@ class Trial:
             except BlockingIOError:
                 raise InputError(f"another trial is using {self._output}; wait, or choose another --output") from None
             except OSError as error:
-                raise InputError(f"{self._output}: cannot be written: {error.strerror}") from None
+                problem = f"{self._output} cannot be written ({error.strerror})"
+                raise InputError(f"{problem}; choose another --output") from None
             except msgspec.DecodeError:
                 raise InputError(f"{path} is damaged, so the spend is unknown; choose another --output") from None
             yield
@@ -301,8 +306,8 @@ def _halt_if_cut(ending: Ending) -> None:
     ]
     if unpriced or ending.cut_by == "no price":
         models = list_names(used_models(unpriced)) or "the model"
-        cause = f"a run's cost is unknown, so the budget cannot be kept. Check that `prices` covers {models}"
-        raise _Halt(f"{cause} in the thresholds", is_error=True)
+        cause = "a run's cost is unknown, so the budget cannot be enforced"
+        raise _Halt(f"{cause}. Check that `prices` covers {models} in thresholds.yaml", is_error=True)
     if ending.cut_by == "budget":
         raise _Halt(_SPENT)
 
@@ -313,8 +318,10 @@ def _failed_at_once(run: Run) -> bool:
 
 def _describe_empty_run(slot: _Slot, ending: Ending, log_name: str) -> str:
     if any(map(_failed_at_once, ending.sessions)):
-        cause = "failed before its first token. Check the API key, the model's name and the provider's status"
+        cause = "failed before the model answered. Check the API key, the model's name and the provider's status"
     else:
-        cause = f"exited with {ending.status} and left no session with a cost"
-        cause += ". Check that the agent is installed, has its API key and is one that `session: auto` finds"
-    return f"the run of {code(slot.task.name)} for `{slot.side}` {cause}; see logs/{log_name}"
+        cause = f"exited with status {ending.status} and left no session with a cost"
+        cause += (
+            ". Check that the agent is installed, has its API key, and is one that ci-bench can read (docs/sources.md)"
+        )
+    return f"the `{slot.side}` run of {code(slot.task.name)} {cause}; see logs/{log_name}"

@@ -48,7 +48,8 @@ def read_trial_file(path: Path) -> TrialFile:
     with files.open_bytes(path) as file:
         content = file.read(size_limits.TRIAL_BYTES + 1)
     if len(content) > size_limits.TRIAL_BYTES:
-        raise InputError(f"{path}: larger than the limit of {size_limits.TRIAL_BYTES // size_limits.MIB} MiB")
+        limit = size_limits.TRIAL_BYTES // size_limits.MIB
+        raise InputError(f"{path}: larger than the limit of {limit} MiB; move long prompts into files of their own")
     trial = parse_yaml(content, str(path), TrialFile, InputError)
     trial = structs.replace(trial, tasks=[structs.replace(task, name=clean_name(task.name)) for task in trial.tasks])
     try:
@@ -57,7 +58,7 @@ def read_trial_file(path: Path) -> TrialFile:
             _check_setup(side, setup)
         _check_tasks(trial.tasks)
     except UnicodeEncodeError:
-        raise InputError(f"{path}: this locale cannot pass all of its text to a command; set LANG=C.UTF-8") from None
+        raise InputError(f"{path}: it has characters that this locale cannot encode; set LANG=C.UTF-8") from None
     except ValueError as error:
         raise InputError(f"{path}: {error}") from None
     return trial
@@ -78,7 +79,7 @@ def _check_setup(side: str, setup: Setup) -> None:
     _check_command(f"the `run` of `{side}`", setup.run)
     for command in _GUARDED_COMMAND.findall(setup.run):
         if cause := why_unguardable(command.split(), setup.env):
-            raise ValueError(f"the agent of `{side}` cannot be kept within the budget: {cause}")
+            raise ValueError(f"the agent of `{side}` cannot be stopped at the budget: {cause}")
     _check_text(f"`{side}.ref`", setup.ref)
     for name, value in setup.env.items():
         if name == "PROMPT":
@@ -94,7 +95,7 @@ def _check_tasks(tasks: list[Task]) -> None:
     names = set()
     for number, task in enumerate(tasks, 1):
         if not (task.name and task.prompt.strip()):
-            raise ValueError(f"task {number} has an empty `{'prompt' if task.name else 'name'}`")
+            raise ValueError(f"task {number} has an empty `{'prompt' if task.name else 'name'}`; fill it in")
         if task.name in names:
             raise ValueError(f"two tasks are named {code(task.name)}; rename one, or use --repeats")
         names.add(task.name)
@@ -105,15 +106,16 @@ def _check_tasks(tasks: list[Task]) -> None:
 
 def _check_command(what: str, command: str) -> None:
     if not command.strip():
-        raise ValueError(f"{what} is empty")
+        raise ValueError(f"{what} is empty; give a shell command, or leave the key out")
     _check_text(what, command)
     parsed = subprocess.run([SHELL[0], "-n", *SHELL[1:], command], stdin=subprocess.DEVNULL, capture_output=True)
     if parsed.returncode:
-        raise ValueError(f"{what} is not valid for `sh`: {clean(files.decode_text(parsed.stderr), 200)}")
+        problem = clean(files.decode_text(parsed.stderr), 200)
+        raise ValueError(f"{what} is not valid for `sh` ({problem}); fix it, or move it into a script")
 
 
 def _check_text(what: str, text: str) -> None:
     if re.search(r"[\0\ud800-\udfff]", text):
-        raise ValueError(f"{what} holds a NUL or half of a surrogate pair, which no command can be given")
+        raise ValueError(f"{what} holds a NUL or an invalid Unicode character; remove it")
     if len(os.fsencode(text)) > size_limits.TRIAL_TEXT_BYTES:
         raise ValueError(f"{what} is longer than {size_limits.TRIAL_TEXT_BYTES:,} bytes; commit the text as a file")

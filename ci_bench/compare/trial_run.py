@@ -108,7 +108,7 @@ class Supervisor(Struct, frozen=True, kw_only=True):
         try:
             result = self._supervise(trial_pid, command, usd_left)
         except OSError as error:
-            result = CiBenchError(f"a command cannot be run in the copy: {error.strerror}")
+            result = CiBenchError(f"a command cannot start ({error.strerror}); check that `sh` and TMPDIR are usable")
         except Exception as error:
             result = as_ci_bench_error(error)
         if os.getppid() == trial_pid:

@@ -66,7 +66,7 @@ class GitHub:
             if httpx.URL(next_url).netloc not in (b"", response.url.netloc):  # the token goes with every request
                 break
             response = self._send("GET", next_url, None, {})
-        raise GitHubError(f"the list at {path} could not be followed to its end")
+        raise GitHubError(f"the list at {path} is too long, or continues on another host")
 
     def _send(self, method: str, path: str, body: object, parameters: dict[str, str | int]) -> httpx.Response:
         request = partial(self._client.request, method, path, json=body, params=parameters or None)
@@ -103,7 +103,7 @@ def expect_api_format() -> Iterator[None]:
     try:
         yield
     except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise GitHubError("the answer was not laid out as GitHub's API does") from error
+        raise GitHubError("the answer does not look like one from GitHub's API") from error
 
 
 def _json(response: httpx.Response) -> Any:
@@ -116,7 +116,7 @@ def _describe_network_error(error: httpx.HTTPError) -> str:
     if isinstance(error, httpx.TimeoutException):
         return "GitHub did not answer: the request timed out"
     if "CERTIFICATE_VERIFY_FAILED" in str(error):
-        return "the server's certificate is not trusted; name its authority in SSL_CERT_FILE"
+        return "the server's certificate is not trusted; set SSL_CERT_FILE to the file of its certificate authority"
     return f"GitHub did not answer ({type(error).__name__})"
 
 

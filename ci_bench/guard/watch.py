@@ -223,5 +223,7 @@ def write_record(path: Path, record: GuardRecord) -> None:
         draft.replace(path)
     except OSError as error:
         log.warning(
-            "The guard's record cannot be written in %s (%s), so a check will not know", path.parent, error.strerror
+            "A later check cannot report on the guard, since %s cannot be written (%s); make that folder writable",
+            path.parent,
+            error.strerror,
         )

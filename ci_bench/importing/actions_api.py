@@ -137,7 +137,8 @@ class ActionsApi:
         except GitHubError as error:
             if error.is_outage:
                 raise
-            log.warning("%s cannot be read (%s)", code(f"{repository}/{path}@{ref}", 200), error)
+            name = code(f"{repository}/{path}@{ref}", 200)
+            log.warning("%s cannot be read (%s); set CI_BENCH_BASELINE_TOKEN to a token that can read it", name, error)
             return None
 
     def _get_optional(self, key: tuple[object, ...], request: Callable[[], _Item], permission: str) -> _Item | None:
@@ -150,7 +151,7 @@ class ActionsApi:
                     raise
                 if error.status == 403 and permission and permission not in self._missing_permissions:
                     self._missing_permissions.add(permission)
-                    log.warning("Without `%s`, runs are placed less exactly (%s)", permission, error)
+                    log.warning("Runs may lack their job, branch or pull request (%s); grant `%s`", error, permission)
                 self._cache[key] = None
         result: _Item | None = self._cache[key]
         return result
@@ -177,7 +178,7 @@ class ActionsApi:
         files = [each.path for each in self._workflows if _matches_workflow(workflow, each.path, each.name)]
         if not files:
             names = ", ".join(code(each.name) for each in self._workflows[:20]) or "none"
-            raise InputError(f"{self._name} has no workflow {code(workflow)}; it has {names}")
+            raise InputError(f"{self._name} has no workflow {code(workflow)} (it has {names}); check --workflow")
         return self.runs_path(files[0] if len(files) == 1 and _is_file_name(files[0]) else None)
 
     def belongs_to(self, run: CiRun, workflow: str | None) -> bool:
@@ -201,7 +202,9 @@ class ActionsApi:
         with expect_api_format():
             runs += [_convert(run, CiRun) for page in pages for run in page["workflow_runs"]]
         if is_capped and len(runs) < first_page["total_count"]:
-            log.warning("GitHub lists only %d of the CI runs up to %s", len(runs), f"{last:%F %T} UTC")
+            log.warning(
+                "GitHub lists only %d of the CI runs up to %s, so the rest are left out", len(runs), f"{last:%F %T} UTC"
+            )
         by_id = {run.id: run for run in runs if first <= run.created_at <= last}
         yield from sorted(by_id.values(), key=lambda run: (run.created_at, run.id), reverse=True)
 
@@ -271,8 +274,8 @@ class BulkClient(GitHub):
     def check_rate_limit(self, reserve: float = _RESERVE_BEFORE_CI_RUN) -> None:
         """Raises RateLimited once only the reserve is left. Call it where stopping loses no work."""
         if self._remaining <= self._limit * reserve:
-            left = f"{self._remaining:,} of this hour's {self._limit:,} requests to GitHub are left"
-            raise RateLimited(f"{left}, and are kept for the live jobs", self._resets_at)
+            left = f"{self._remaining:,} of this hour's {self._limit:,} GitHub API requests"
+            raise RateLimited(f"The import leaves the last {left} to your workflows", self._resets_at)
 
     def _send_with_retries(self, method: str, request: Callable[[], httpx.Response]) -> httpx.Response:
         self.check_rate_limit(_RESERVE_BEFORE_REQUEST + 1 / self._limit)

@@ -176,13 +176,14 @@ class CiRunCollector:
 
     def _read(self, source: CiJob | Artifact) -> None:
         """Downloads a log or an artifact, and adds its sessions to those found. Failures are counted."""
-        kind = "The log of job" if isinstance(source, CiJob) else "Artifact"
+        kind = "The log of CI job" if isinstance(source, CiJob) else "Artifact"
         what = f"{kind} {source.id} of CI run {self._ci_run.id}"
         try:
             with self._context.download_path.open("wb") as file:
                 self._context.api.download(source, file)
         except OSError as error:
-            raise CiBenchError(f"a download cannot be written to the temporary folder: {error.strerror}") from error
+            problem = f"a download cannot be written to the temporary folder ({error.strerror})"
+            raise CiBenchError(f"{problem}; free some space, or set TMPDIR to another folder") from error
         except DownloadExpired:
             self.counts.expired += 1
             return
@@ -324,7 +325,7 @@ class CiRunCollector:
         return only_value({run.model for run in logged if run.agent == agent})
 
     def _place(self, sessions: list[FoundSession]) -> list[FoundSession]:
-        """Gives the runs their place and series. Leaves out a fork's, and those whose series is unclear."""
+        """Gives the runs their place and `series`. Leaves out a fork's, and those whose `series` is unclear."""
         place = find_place(self._context.api, self._ci_run, self._request.server_url)
         if place.may_be_fork:
             self.counts.forks += 1
@@ -354,7 +355,7 @@ def _describe_damage(error: CiBenchError) -> str:
     if isinstance(error, AmbiguousLog | Bug):
         return str(error)
     # Its own message can quote the file.
-    return "it is damaged, beyond a size limit, or has figures that cannot be read"
+    return "it is damaged, is too large, or has figures that cannot be read"
 
 
 def _with_possible_dates(

@@ -92,7 +92,7 @@ def _open_bookmark(request: ImportRequest, stored: StoredRunIndex) -> _Bookmark:
         log.info("Reading the CI runs of %s", request.repository)
         return _new_bookmark(request, stored, now)
 
-    log.info("Going on with the CI runs of %s", request.repository)
+    log.info("Continuing with the CI runs of %s", request.repository)
     if bookmark.planned_until < now:
         bookmark.to_read.append(_date_range(bookmark.planned_until + SECOND, now))
         bookmark.planned_until = now
@@ -178,7 +178,7 @@ class _ImportPass:
                 self._save()
             if is_batch_full or counts.ci_runs % 20 == 1:
                 read, added = counted(counts.ci_runs, "CI run"), counted(counts.added, "new run")
-                log.info("%s read, now at %s: %s", read, f"{ci_run.created_at:%F}", added)
+                log.info("Read %s, back to %s, and found %s", read, f"{ci_run.created_at:%F}", added)
         self._result.reached_end = True
 
     def _ci_runs(self) -> Iterator[CiRun]:
@@ -268,14 +268,14 @@ class _ImportPass:
             write_atomically(path, [msgspec.json.encode(self._bookmark)])
         except OSError as error:
             if not self._has_warned_of_bookmark:
-                log.warning("%s cannot be written (%s), so going on takes longer", path.parent, error.strerror)
+                log.warning("Progress cannot be saved in %s (%s); check XDG_CACHE_HOME", path.parent, error.strerror)
             self._has_warned_of_bookmark = True
 
 
 def _describe_listing_failure(request: ImportRequest, error: GitHubError) -> str:
-    what = f"The CI runs of {request.repository}"
+    what = f"the CI runs of {request.repository}"
     if request.workflow:
-        what = f"The CI runs of {code(request.workflow)} in {request.repository}"
+        what = f"the CI runs of {code(request.workflow)} in {request.repository}"
     if error.status in (301, 307, 308):
-        return f"{what} have moved, and the token follows no redirect; give the repository's present name"
-    return describe_failure(what, error) + (", and the right name" if error.status == 404 else "")
+        return f"{what} have moved; give the repository's new name in --repository"
+    return describe_failure(what, error) + (". Also check the spelling of the names" if error.status == 404 else "")

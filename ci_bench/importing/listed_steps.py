@@ -18,7 +18,7 @@ class AmbiguousLog(InputError):
     def __init__(self) -> None:
         super().__init__(
             "text in it imitates the runner or an agent's action, so its figures cannot be trusted; "
-            "if an artifact holds the session, give --artifact"
+            "if an artifact holds the session, name it with --artifact"
         )
 
 

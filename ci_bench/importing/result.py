@@ -82,55 +82,57 @@ def describe_failure(what: str, error: GitHubError) -> str:
 
 def summary_lines(result: ImportResult, history_name: str) -> list[str]:
     totals, counts = result.totals, result.totals.counts
-    headline = f"Imported {counted(counts.added, 'run')} into {history_name}, from {counted(counts.ci_runs, 'CI run')}"
+    lines = [f"Imported {counted(counts.added, 'run')} into {history_name}, from {counted(counts.ci_runs, 'CI run')}."]
     if result.added_now < counts.added:
-        headline += f" ({result.added_now:,} this time)"
-    lines = [headline]
+        lines[-1] += f" That includes earlier starts of this import; this one added {result.added_now:,}."
     lines += [f"  {code(name, 200)}: {counted(runs, 'run')}" for name, runs in sorted(totals.series.items())]
     if counts.added > counts.unpriced:
-        lines.append(f"Known cost: {format_usd(counts.added_usd)}")
-    remarks = {
-        "Without a known cost": counts.unpriced,
-        "Of those, with no figures in the log (if an artifact has them, give --artifact)": counts.without_figures,
-        "Already stored": counts.already_stored,
-        "Left out, runs with no figures whose series cannot be told (give --series)": counts.without_figures_or_series,
-        "Left out, expired or deleted logs and artifacts": counts.expired,
-        "Left out, unreadable logs and artifacts": counts.unreadable,
-        "Left out, large artifacts, which are opened only if --artifact names them": counts.too_large,
-        "Left out, CI runs from forks": counts.forks,
-        "Left out, CI runs that have not ended": counts.still_running,
-    }
-    lines += [f"{remark}: {count:,}" for remark, count in remarks.items() if count]
+        lines.append(f"The known cost is {format_usd(counts.added_usd)} in total.")
+    if counts.unpriced:
+        lines.append(f"The cost of {counted(counts.unpriced, 'run')} is unknown.")
+    if counts.without_figures:
+        runs = counted(counts.without_figures, "run")
+        lines[-1] += f" The logs have no figures for {runs}; if an artifact has them, name it with --artifact."
+    if counts.already_stored:
+        lines.append(f"Skipped {counted(counts.already_stored, 'run')} that the history already had.")
+    lines += _left_out_lines(counts)
     if totals.passed_over:
         names = _short_list([code(name) for name in totals.passed_over])
-        lines.append(
-            f"Passed over, as they seem to run no agent: {names}. To read one, name it with --workflow or --job"
-        )
+        lines.append(f"Skipped {names}, where no agent seems to run. To read one, name it with --workflow or --job.")
     if result.is_complete and not counts.added + counts.already_stored:
         lines.append(
-            "No agent run was found. Check any --workflow or --job. If the sessions are in an artifact, give --artifact"
+            "No agent run was found. Check any --workflow or --job, or name the sessions' artifact with --artifact."
         )
     return lines
+
+
+def _left_out_lines(counts: ImportCounts) -> list[str]:
+    left_out = [
+        (counts.without_figures_or_series, "run", "with no figures and an unknown job; name the job with --series"),
+        (counts.expired, "file", "that GitHub no longer has (expired or deleted logs and artifacts)"),
+        (counts.unreadable, "file", "that could not be read (damaged or oversized logs and artifacts)"),
+        (counts.too_large, "large artifact", "without looking inside; to read one, name it with --artifact"),
+        (counts.forks, "CI run", "from forks"),
+        (counts.still_running, "CI run", "still in progress"),
+    ]
+    return [f"Left out {counted(count, thing)} {reason}." for count, thing, reason in left_out if count]
 
 
 def next_steps(result: ImportResult) -> list[str]:
     """Returns what the user must do to complete the import."""
     lines = []
-    if result.resume_at:
-        lines.append(
-            f"What was found is saved; to go on, run the same command again after {result.resume_at:%F %R} UTC"
-        )
-    elif not result.reached_end:
-        lines.append("The import has stopped, and what was found is saved; to go on, run the same command again")
+    if result.resume_at or not result.reached_end:
+        when = f" after {result.resume_at:%F %R} UTC" if result.resume_at else ""
+        lines.append(f"The import stopped early, and saved what it found; run the same command again{when}")
     elif result.failed:
         lines.append(f"{counted(result.failed, 'CI run')} could not be read in full; run the same command again")
     if result.totals.counts.needs_series:
         jobs = [f"{code(job)} in {code(PurePosixPath(file).name)}" for file, job in result.totals.jobs_without_series]
         runs = counted(result.totals.counts.needs_series, "run")
         lines.append(
-            f"Left out {runs} whose series cannot be told, of {_short_list(jobs)}. "
-            "Give --series, with --workflow and --job to choose the runs that get it. "
-            "If a job calls a private repository's workflow, set CI_BENCH_BASELINE_TOKEN to a token that can read that"
+            f"Left out {runs} of {_short_list(jobs)}, since the name that the Action would give the job is unknown. "
+            "Run the import again with that name in --series, and choose the runs with --workflow and --job. "
+            "If the workflow calls one in a private repository, set CI_BENCH_BASELINE_TOKEN to a token that can read it"
         )
     return lines
 

@@ -1,4 +1,4 @@
-"""Works out which series the Action would have given to a past job's runs.
+"""Works out which `series` the Action would have given to a past CI job's runs.
 
 The API has only the job's display name, so its key and its matrix values are found in the workflow's file.
 """
@@ -71,7 +71,7 @@ class CiRunWorkflow:
         self._definitions_by_name: dict[str, list[_JobDefinition]] = {}
 
     def series(self, job: CiJob, agent: str | None, position: int = 0, count: int = 1) -> str | None:
-        """Returns the series of the run at `position` among the job's `count` runs of this agent, if it is clear."""
+        """Returns the `series` of the run at `position` among the CI job's `count` runs of this agent, if known."""
         return only_value({_job_series(each, agent, position, count) for each in self._definitions(job)})
 
     def mentions_no_agent(self) -> bool:

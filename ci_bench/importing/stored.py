@@ -177,7 +177,7 @@ def _ci_run_id(run: Run) -> int | None:
 
 
 def _stored_session(runs: list[Run], jobs: list[CiJob], workflow: CiRunWorkflow) -> FoundSession:
-    """The Action stores no job and no attempt, so these are inferred from the series and the date."""
+    """The Action stores no CI job and no attempt, so these are inferred from `series` and the date."""
     run, sources = runs[0], source_notes(runs)
     candidates = attempts_at(run.ended_at or run.date, jobs)
     own = [job for job in jobs if source_note(job) in sources]

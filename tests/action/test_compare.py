@@ -137,7 +137,7 @@ def test_the_named_series_gives_the_dollars_a_month(compare, github):
 def test_an_unreadable_history_only_loses_that_figure(compare):
     Path("history.jsonl").write_text("not a history\n", encoding="utf-8")
     job = compare(3, baseline="history.jsonl", exit=1)
-    assert report(job)["monthly_usd"] is None and "No dollars a month" in job.summary
+    assert report(job)["monthly_usd"] is None and "The monthly cost is not shown" in job.summary
 
 
 @pytest.mark.parametrize(

@@ -158,14 +158,14 @@ def test_a_repeated_record_counts_once_and_is_reported(cli):
     Path("after").mkdir()
     save("after/one.jsonl", tasks()), save("after/copy.jsonl", tasks()[:3])
     found = cli("compare", save("before.jsonl", tasks(seed=2)), "after", "--json").json
-    assert found["runs"]["after"] == 20 and found["notes"] == ["Left out as copies of other runs: 3 runs after."]
+    assert found["runs"]["after"] == 20 and found["notes"] == ["Left out 3 duplicate runs on the `after` side."]
 
 
 def test_series_picks_a_job_from_sides_that_hold_several(cli):
     others = daily([50] * 10, "other")
     sides = save("a.jsonl", daily([1, 1.1] * 5) + others), save("b.jsonl", daily([2, 2.2] * 5) + others)
     found = cli("compare", *sides, "--series", "review", "--json", status=1).json
-    assert found["cost"]["ratio"] == pytest.approx(2) and "other jobs: 10 runs before" in found["notes"][0]
+    assert found["cost"]["ratio"] == pytest.approx(2) and "10 runs of other jobs on the `before`" in found["notes"][0]
     assert "`other` and `review`" in cli("compare", *sides, "--json").json["notes"][0]
 
 
@@ -194,7 +194,7 @@ def test_split_at_counts_the_change_for_a_whole_month(cli):
     assert (found["paired"], found["runs"]) == (False, {"before": 40, "after": 10})
     assert (found["cost"]["ratio"], found["monthly_usd"]) == pytest.approx((2, 33))
     assert found["monthly_usd_low"] < 33 < found["monthly_usd_high"]
-    assert "lack of a date: 1 run" in found["notes"][0]
+    assert "1 run without a date" in found["notes"][0]
 
 
 @pytest.mark.parametrize(

@@ -92,7 +92,7 @@ def test_sides_alternate_and_compare_gives_the_same_figures(trial, cli):
     done = trial.run("--repeats", 2, status=1)
     assert trial.order() == ["a before", "a after", "b after", "b before", "a after", "a before", "b before", "b after"]
     assert done.json["cost"]["ratio"] == pytest.approx(3) and done.json["success"]["after"] == 0.5
-    assert "Pair 4 of 4, `b`, after: $0.0900, not passed (see logs/8-after.log). Spent $0.48 of $5.00." in done.err
+    assert "Pair 4 of 4, `b`, after: $0.09, not passed (see logs/8-after.log). Spent $0.48 of $5.00." in done.err
     assert (trial.out / "logs/1-before.log").read_text(encoding="utf-8") == "The agent's answer.\n"
     again = cli("compare", trial.out / "before.jsonl", trial.out / "after.jsonl", "--json", status=1).json
     assert again | {"notes": []} == done.json | {"notes": []}
@@ -155,7 +155,7 @@ def test_the_agent_cannot_reach_the_checkout(trial, cli, tmp_path, monkeypatch):
     assert tree(repo) == untouched and not any((tmp_path / "temp").iterdir())
     assert (tmp_path / "seen").read_text(encoding="utf-8") == "onetwo"
     assert (done.json["success"]["before"], done.json["success"]["after"]) == (1, 1)
-    assert "uncommitted changes, which the copies will lack: `a.txt`" in done.err
+    assert "ignores your uncommitted changes to `a.txt`" in done.err
     assert f"are in {tmp_path}/home/.local/state/ci-bench/trials/" in done.err
     assert not {"GIT_DIR", "GIT_WORK_TREE"} & trial.starts()[0]["environ"].keys()
 
@@ -225,7 +225,7 @@ def test_several_sessions_are_one_run_and_the_checks_count_only_for_the_budget(t
 
 def test_a_replayed_transcript_counts_once_whatever_its_times(trial):
     trial.write(run=f"{AGENT} --time 2026-01-05T10:00:00Z --unregistered", check="true")
-    assert trial.run().json["notes"][0] == "The trial has spent $0.0600 of $5.00."
+    assert trial.run().json["notes"][0] == "The trial has spent $0.06 of $5.00."
 
 
 def test_without_a_check_the_exit_status_and_the_outcome_decide(trial):
@@ -259,7 +259,7 @@ def test_the_budget_cuts_a_run_off_and_its_pair_is_left_out(trial, runaway):
     )
     report = trial.run(usd=0.2).json
     assert (report["status"], report["runs"]) == ("warn", {"before": 1, "after": 1})
-    assert report["verdict"].endswith("incomplete") and "1 of 2 pairs, since its budget is spent" in report["notes"][0]
+    assert report["verdict"].endswith("incomplete") and "1 of 2 pairs of runs, since its budget" in report["notes"][0]
     assert "has spent $0.21 of $0.20. That includes $0.15 for 2 runs" in report["notes"][1]
 
 
@@ -294,9 +294,9 @@ def test_a_cap_stops_one_run_and_the_trial_goes_on(trial):
 @pytest.mark.parametrize(
     ("command", "message"),
     [
-        ("no-such-agent", "exited with 127 and left no session"),
-        (f"{AGENT} --calls 0 --end error", "failed before its first token"),
-        (f"{AGENT}; {AGENT} --calls 0 --end error", "failed before its first token"),
+        ("no-such-agent", "exited with status 127 and left no session"),
+        (f"{AGENT} --calls 0 --end error", "failed before the model answered"),
+        (f"{AGENT}; {AGENT} --calls 0 --end error", "failed before the model answered"),
         (f"{HANG} --model our-own", "`prices` covers `our-own`"),
         (f"{AGENT} --model our-own", "`prices` covers `our-own`"),
     ],
@@ -306,7 +306,7 @@ def test_a_run_without_a_cost_stops_the_trial_and_is_tried_again(trial, monkeypa
     trial.write("ab", run=f'if [ "$PROMPT" = "Do b" ] && [ -z "$FIXED" ]; then {command}; else {AGENT}; fi')
     report = trial.run(usd=50, status=2).json
     assert message in report["notes"][0] and report["runs"] == {"before": 1, "after": 1}
-    assert "no-such" in command or "--calls 0" in command or "has spent $0.0600" not in report["notes"][1]
+    assert "no-such" in command or "--calls 0" in command or "has spent $0.06" not in report["notes"][1]
     monkeypatch.setenv("FIXED", "1")
     assert trial.run(usd=50).json["runs"] == {"before": 2, "after": 2} and trial.order().count("a after") == 1
 
@@ -317,13 +317,13 @@ def test_a_task_that_never_starts_does_not_hold_up_the_others(trial, tasks, star
     for _ in range(starts):  # at first, the setup itself may be at fault
         done = trial.run(status=2)
     assert done.json["runs"] == {"before": 2, "after": 2} and len(trial.starts()) == 4
-    assert "2 of 3 pairs, since the run of `b` for `" in done.json["notes"][0]
+    assert "2 of 3 pairs of runs" in done.json["notes"][0] and "run of `b` exited" in done.json["notes"][0]
 
 
 def test_the_third_empty_run_ends_the_trial(trial):
     trial.write("abcde", run=f'test "$PROMPT" = "Do a" && {AGENT}')
     done = trial.run(status=2)
-    assert "the run of `d`" in done.json["notes"][0] and "`e`" not in done.err
+    assert "run of `d`" in done.json["notes"][0] and "`e`" not in done.err
 
 
 def test_a_setup_that_leaves_no_session_is_started_only_once(trial, tmp_path):
@@ -335,7 +335,7 @@ def test_a_setup_that_leaves_no_session_is_started_only_once(trial, tmp_path):
 def test_a_session_without_figures_has_an_unknown_cost(trial):
     trial.write(run=f"{AGENT} --calls 0")
     error = trial.run(status=2).err
-    assert "unknown cost of 1 run" in error and "first token" not in error
+    assert "unknown cost of 1 run" in error and "before the model answered" not in error
 
 
 @pytest.mark.parametrize(
@@ -375,7 +375,7 @@ def test_a_run_is_ended_and_counted_if_its_supervisor_is_killed(trial, tmp_path)
 def test_with_no_finished_pair_there_is_no_verdict(trial):
     trial.write()
     done = trial.run("--junit", "../junit.xml", usd=0.01, status=2)
-    assert "no pair has finished" in done.err and "has spent $0.0300" in done.err and not done.out
+    assert "no task has finished" in done.err and "has spent $0.03" in done.err and not done.out
     assert "<error" in Path("../junit.xml").read_text(encoding="utf-8")
 
 
@@ -406,7 +406,7 @@ TASK = "tasks: [{name: a, prompt: b}]\n"
             (TASK + f"run: RUN\nbefore:\nafter: {side}", message)
             for side, message in {
                 "{run: 'echo \"'}": "the `run` of `after` is not valid",
-                "{run: claude -p x --no-session-persistence}": "cannot be kept within the budget",
+                "{run: claude -p x --no-session-persistence}": "cannot be stopped at the budget",
                 "{ref: nowhere}": "git knows no commit `nowhere`",
                 "{ref: ^HEAD}": "git knows no commit",
                 "{ref: ''}": "git knows no commit",

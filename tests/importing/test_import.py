@@ -11,8 +11,9 @@ from unittest.mock import Mock
 
 import pytest
 
+from ci_bench.importing.result import ImportCounts, ImportResult, ImportTotals, next_steps, summary_lines
 from ci_bench.reading.measure import measure
-from tests.support.data import LOOPING, NORMAL, RECORDINGS, SOURCES, run
+from tests.support.data import DAY, LOOPING, NORMAL, RECORDINGS, SOURCES, run
 from tests.support.github import REPOSITORY, WRITE_TOKEN, git
 from tests.support.http import serve
 from tests.support.job_logs import SESSION, claude_log, step, summary
@@ -39,20 +40,27 @@ def saved_by_the_action(past, ci_run, cost, minutes=2, **fields):
     add(HISTORY, [run(cost, **{"id": SESSION, **place, **known, **fields})])
 
 
-def test_it_says_what_it_added_and_what_it_left_out(past, cli):
+def test_it_says_what_it_added_and_what_it_left_out(snapshot, past, cli):
     past.run({"review": claude_log(1.5)})
     past.run({"review": None}, artifacts={"gemini-output": None})
     past.run({"review": claude_log(2)}, status="in_progress", conclusion=None)
     past.jobs[past.run({"review": None})["id"]][0]["conclusion"] = "skipped"
     done = cli("import")
-    assert done.out.splitlines() == [
-        f"Imported 1 run into {Path(HISTORY)}, from 4 CI runs",
-        "  `Review/review`: 1 run",
-        "Known cost: $1.50",
-        "Left out, expired or deleted logs and artifacts: 2",
-        "Left out, CI runs that have not ended: 1",
-    ]
-    assert "1 CI run read, now at" in done.err
+    snapshot("import/complete.txt", done.err + done.out.replace(str(Path(HISTORY)), HISTORY))
+
+
+def test_a_report_with_every_remark(snapshot):
+    counts = ImportCounts(ci_runs=140, added=96, added_usd=81.237, unpriced=7, without_figures=5, already_stored=4)
+    counts.add(ImportCounts(needs_series=6, without_figures_or_series=2, forks=9, still_running=1))
+    counts.add(ImportCounts(expired=12, unreadable=1, too_large=3))
+    totals = ImportTotals(
+        counts=counts,
+        series={"Review/review": 80, "Nightly/triage": 16},
+        jobs_without_series=[(".github/workflows/fix.yml", "fix")],
+        passed_over=["lint.yml", "test in ci.yml"],
+    )
+    result = ImportResult(totals=totals, added_now=30, resume_at=DAY)
+    snapshot("import/every-remark.txt", "\n".join([*summary_lines(result, HISTORY), *next_steps(result)]))
 
 
 class TestArtifacts:
@@ -335,7 +343,7 @@ class TestFaults:
 
     def test_a_moved_repository_is_not_followed(self, past, cli, github):
         past.faults["/actions/runs"] = 301, {}, {"Location": "/moved"}
-        assert "present name" in cli("import", status=2).err
+        assert "new name" in cli("import", status=2).err
         assert "/moved" not in [each.path for each in github.requests]
 
     @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""An imported run has the series and the place that the Action would have given it."""
+"""An imported run has the `series` and the place that the Action would have given it."""
 
 import json
 from datetime import timedelta
@@ -258,8 +258,8 @@ def test_choosing_what_to_import(past, imported, options, costs):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--workflow", "Revue"], "no workflow `Revue`; it has `Review`"),
-        (["--workflow", "revue.yml"], "the right name"),
+        (["--workflow", "Revue"], "no workflow `Revue` (it has `Review`)"),
+        (["--workflow", "revue.yml"], "check the spelling"),
         (["--repository", "acme/../x"], "OWNER/NAME"),
         (["--since", "2026-01-01", "--days", "3"], "--days has no effect"),
     ],

@@ -23,7 +23,7 @@ from tests.support.job_logs import claude_log
 from tests.support.past_runs import PastRuns
 from tests.support.work import OPUS, SONNET, work
 
-# As docs/commands.md shows them. It gives the last three functions only arguments without names.
+# As the manual shows them. It gives the last three functions only arguments without names.
 DOCUMENTED_PARAMETERS = {
     "measure": ("paths", "thresholds", "format", "model", "date"),
     "load_thresholds": ("path", "github_token", "github_api_url"),
@@ -90,7 +90,7 @@ def json_fields():
 
 
 def commands_on_a_switch_of_model():
-    """The job took a dearer model in November. The commands fill the lists that are otherwise empty."""
+    """The job took a more expensive model in November. The commands fill the lists that are otherwise empty."""
 
     def on(day, **fields):
         return work(f"day-{day}", started_at=DAY - timedelta(days=day), repository=REPOSITORY, **fields)
@@ -100,10 +100,10 @@ def commands_on_a_switch_of_model():
     history = ("--baseline", write_lines(Path("switched.jsonl"), runs), "--thresholds", "budgets.yaml")
     place = ("--series", "review", "--repository", REPOSITORY, "--pull-request", 1)
     diff = ("--diff", "..".join(commit_trees({"CLAUDE.md": "a"}, {"CLAUDE.md": "abc\n" * 40_000})))
-    dear = [on(-day, model=OPUS, calls=90, lost=1) for day in range(5)]
+    expensive = [on(-day, model=OPUS, calls=90, lost=1) for day in range(5)]
     return [
-        ["check", write_lines(Path("dear.jsonl"), dear[:1]), *history, *place, *diff],
-        ["check", write_lines(Path("dear-suite.jsonl"), dear), *history, *place, "--suite"],
+        ["check", write_lines(Path("expensive.jsonl"), expensive[:1]), *history, *place, *diff],
+        ["check", write_lines(Path("expensive-suite.jsonl"), expensive), *history, *place, "--suite"],
         ["check", "--no-agent", *history, *place, *diff],
         ["estimate", "--model", SONNET, "--as-of", "2026-12-25", *history],
         ["backtest", *history],

@@ -103,7 +103,7 @@ def report(browser, cli, tmp_path):
 def everything():
     """Eight repositories, a job that changed, one with large sums, one with many outliers, and repeats."""
     runs = [*fleet_runs(600, DAY.date(), repositories=8, jobs=2), *stepped(2.2, 15, series="changed")]
-    runs += stepped(3, 40, cost=9000, seed=2, series="dear", repository="o/" + "a-long-name-" * 8)
+    runs += stepped(3, 40, cost=9000, seed=2, series="expensive", repository="o/" + "a-long-name-" * 8)
     spiky = ordinary(200, seed=3, series="spiky")
     for number, each in enumerate(spiky[20::20]):
         each.cost_usd, each.run_url = 100 * 3 ** (8 - number), f"https://ci.example/{number}"

@@ -169,12 +169,12 @@ def saved(github):
     return sorted((run["series"], run["agent"]) for run in github.stored() if run.get("pull_request") == 7)
 
 
-def test_a_required_check_fails_a_dear_run_and_the_queue_leaves_its_comment(example, github):
+def test_a_required_check_fails_an_expensive_run_and_the_queue_leaves_its_comment(example, github):
     add(github.history, ordinary(cost=0.02, series="review", repository=REPOSITORY, started_at=None))
-    dear = example("workflows/required-check.yml", opened())
+    expensive = example("workflows/required-check.yml", opened())
     [comment] = github.comments[7]
-    assert dear.jobs == {"agent": "success", "post": "success", "gate": "failure"}
-    assert dear.reviews == [POSTED] and "ci-bench-accept" in comment["body"]
+    assert expensive.jobs == {"agent": "success", "post": "success", "gate": "failure"}
+    assert expensive.reviews == [POSTED] and "ci-bench-accept" in comment["body"]
     assert saved(github) == [("review", "claude-code")]
 
     github.pulls[7], before = pull(7), dict(comment)
@@ -313,7 +313,7 @@ def test_an_import_goes_on_where_it_stopped_and_the_first_check_has_its_baseline
     assert not first.green and "run the same command again after" in first.log and 0 < len(github.stored()) < 12
     past.new_hour()
     second = example("workflows/import.yml", event(), "workflow_dispatch")
-    assert second.green and "Going on with" in second.log and "Imported 12 runs" in second.log
+    assert second.green and "Continuing with" in second.log and "Imported 12 runs" in second.log
     assert not example("workflows/claude.yml", opened()).green
     assert [run["status"] for run in github.stored() if run["pull_request"] == 7] == ["fail"]
 

@@ -75,10 +75,10 @@ class TestReleased(ReleasedContract):
 def test_the_export_agrees_with_percentile_cont(cli, database):
     cli("record", HISTORY, "--baseline", database)
     snapshot = cli("export", "--baseline", database, "--json", "--as-of", "2026-12-25", "--min-model-runs", 1).json
-    role = snapshot["models"]["claude-sonnet-4-6"]["roles"]["review"]
+    job = snapshot["models"]["claude-sonnet-4-6"]["roles"]["review"]
     with psycopg.connect(database) as connection:
         for field in ("cost_usd", "input_tokens", "output_tokens", "duration_ms"):
-            for name, ours in role[field].items():
+            for name, ours in job[field].items():
                 query = "SELECT percentile_cont(%s) WITHIN GROUP (ORDER BY (run ->> %s)::float8) FROM ci_bench_runs"
                 [(theirs,)] = connection.execute(query, [{"median": 0.5, "p90": 0.9}[name], field])
                 assert ours == pytest.approx(theirs, rel=1e-12)

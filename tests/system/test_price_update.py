@@ -58,7 +58,7 @@ def runner(tmp_path, cache_folder, release):
     shutil.copytree(ROOT / "scripts", runner.workspace / "scripts")
     (runner.workspace / "pyproject.toml").write_text(PROJECT, encoding="utf-8")
     (runner.workspace / "requirements").mkdir()
-    release("0.4.0", same="1", dearer="3", gone="2")
+    release("0.4.0", same="1", raised="3", gone="2")
     release("1", "other")
     with Index(tmp_path / "wheels").serving() as port:
         runner.environ |= {"UV_DEFAULT_INDEX": f"http://127.0.0.1:{port}/simple", "UV_NO_CACHE": 1}
@@ -84,11 +84,11 @@ def test_only_a_release_in_the_range_moves_the_pin(runner, release):
     assert outside.outputs == {} and "0.5.0 is out" in outside.annotations[0][1]
     assert not git("-C", runner.workspace, "status", "--porcelain")
 
-    release("0.4.1", same="1.0", dearer="3.75", new="10")
+    release("0.4.1", same="1.0", raised="3.75", new="10")
     lock, body = update(runner).outputs.values()
     assert "genai-prices==0.4.1 \\\n    --hash=sha256:" in lock and "other==1 " in lock and "127.0.0.1" not in lock
     assert "from 0.4.0 to 0.4.1" in body and "0.5.0 is out" in body and "acme/same" not in body
-    assert "### Changed (1)\n- `acme/dearer`: `input_mtok: 3 → 3.75`" in body
+    assert "### Changed (1)\n- `acme/raised`: `input_mtok: 3 → 3.75`" in body
     assert "### Removed (1)\n- `acme/gone`" in body and "### Added (1)\n- `acme/new`: `input_mtok: 10`" in body
 
 
@@ -106,10 +106,10 @@ def test_one_pull_request_is_kept_up_to_date(runner, release, tmp_path):
         git("-C", runner.workspace, "reset", "--hard", "start")
         return git("-C", tmp_path / "origin", "log", "--format=%s %H", "update-prices").splitlines()
 
-    release("0.4.1", dearer="4")
+    release("0.4.1", raised="4")
     first = week(11)
     assert week(18) == first
-    release("0.4.2", dearer="5")
+    release("0.4.2", raised="5")
     latest, base = week(25)
     assert "genai-prices 0.4.2" in latest and base == first[1]
     assert "3 → 5" in (tmp_path / "gh-body").read_text(encoding="utf-8")
