@@ -133,6 +133,4 @@ def _job_start(environ: Mapping[str, str]) -> float:
         event = Path(environ["GITHUB_EVENT_PATH"])
         return min(event.stat().st_mtime, event.parent.stat().st_mtime)
     except (KeyError, OSError):
-        raise InputError(
-            "`session: auto` cannot tell when this CI job began; set `session` to the agent's file"
-        ) from None
+        raise InputError("`session: auto` cannot tell when this CI job began; give the agent's file") from None

@@ -44,9 +44,7 @@ def _label(accept: bool, accepted_at: datetime | None) -> Label:
     return Label("on" if accept else "off")
 
 
-@click.command(
-    "check", cls=_CheckCommand, everyday=("--series", "--baseline", "--save", "--thresholds", "--accept", "--json")
-)
+@click.command("check", cls=_CheckCommand, everyday=("--series", "--baseline", "--save", "--thresholds", "--accept"))
 @click.argument("targets", nargs=-1, metavar="[PATH... | ID | latest [N]]")
 @options.baseline
 @options.thresholds

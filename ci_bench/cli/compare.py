@@ -78,9 +78,7 @@ verdict_options = options.group(
     options.baseline,
     options.thresholds,
     options.thresholds_ref,
-    click.option(
-        "--series", metavar="NAME", help="The job's name. Its runs in the history give the effect on the monthly bill."
-    ),
+    click.option("--series", metavar="NAME", help="The job in the history whose monthly bill to estimate."),
     options.repository,
     click.option("--accept", is_flag=True, help="Accept a failing result, like the label ci-bench-accept."),
     options.output_files,

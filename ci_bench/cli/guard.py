@@ -32,15 +32,12 @@ _EXIT_CANNOT_RUN, _EXIT_NOT_FOUND, _EXIT_SIGNAL_BASE = 126, 127, 128  # as in a 
 @click.command(
     "guard",
     cls=Command,
-    everyday=("--limit", "--series", "--baseline", "--thresholds"),
+    everyday=("--limit", "--series", "--baseline"),
     context_settings={"allow_interspersed_args": False},
 )
 @click.argument("agent", nargs=-1, required=True, metavar="-- COMMAND...")
 @click.option(
-    "--limit",
-    metavar="USD",
-    callback=options.parse_usd,
-    help="Stop the agent at this cost.  [default: a stop limit learned from the history]",
+    "--limit", metavar="USD", callback=options.parse_usd, help="Stop at this cost, not the learned stop limit."
 )
 @options.baseline
 @options.thresholds
@@ -48,11 +45,7 @@ _EXIT_CANNOT_RUN, _EXIT_NOT_FOUND, _EXIT_SIGNAL_BASE = 126, 127, 128  # as in a 
 @options.place_before_run
 @options.monitor
 @click.option("--model", metavar="NAME", help="The model whose prices apply, if the agent names none.")
-@click.option(
-    "--accept",
-    is_flag=True,
-    help="Lift the learned stop limit and the pull request's budget, like the label ci-bench-accept.",
-)
+@click.option("--accept", is_flag=True, help="Lift the learned stop limit and the pull request's budget.")
 def command(
     agent: tuple[str, ...],
     limit: float | None,

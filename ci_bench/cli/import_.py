@@ -45,15 +45,9 @@ def _validate_repository(context: click.Context, parameter: click.Parameter, tex
     multiple=True,
     help="The artifacts that hold the agent's sessions. Repeatable.  [default: those named like an agent or session]",
 )
-@click.option(
-    "--series",
-    metavar="NAME",
-    help="Store every run under this job name.  [default: the name that the Action would use]",
-)
+@click.option("--series", metavar="NAME", help="The job's name for every run.  [default: as the Action names it]")
 @click.option("--days", metavar="N", type=click.IntRange(1, 10_000), default=90, help="Read the last N days.")
-@click.option(
-    "--since", metavar="DATE", callback=options.parse_date, help="Instead of --days, read back to this date, in UTC."
-)
+@click.option("--since", metavar="DATE", callback=options.parse_date, help="Instead of --days, a start date in UTC.")
 @options.baseline
 @options.thresholds
 @options.as_json

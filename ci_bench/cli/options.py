@@ -133,9 +133,7 @@ thresholds = click.option(
     help=f"The file with your limits, budgets and prices.  [default: {DEFAULT_FILE} if there is one]",
 )
 thresholds_ref = click.option(
-    "--thresholds-ref",
-    metavar="REF",
-    help="Read the thresholds file at this git ref, such as the target branch, so that a change cannot loosen it.",
+    "--thresholds-ref", metavar="REF", help="Read thresholds.yaml at this git ref, such as the target branch."
 )
 _baseline = functools.partial(
     click.option, "--baseline", metavar="HISTORY", envvar="CI_BENCH_BASELINE", show_envvar=True
@@ -145,22 +143,14 @@ baselines = _baseline(
     "baselines", type=_LinesParamType(), multiple=True, default=[_DEFAULT_HISTORY], help=f"{_HISTORY_HELP} Repeatable."
 )
 format = click.option("--format", metavar="NAME", help="The format of the files, if it is not detected correctly.")
-series = click.option(
-    "--series", metavar="NAME", help="The job's name, such as review. A run is compared only with runs of the same job."
-)
-task = click.option(
-    "--task", metavar="NAME", help="A name for what the agent was asked to do. Comparisons pair runs of the same task."
-)
+series = click.option("--series", metavar="NAME", help="The job's name. Only runs of the same job are compared.")
+task = click.option("--task", metavar="NAME", help="The task's name. Comparisons pair runs of the same task.")
 passed = click.option(
     "--passed", metavar="true|false", callback=_parse_passed, help="Whether the work succeeded, by your own test."
 )
-repository = click.option(
-    "--repository", metavar="OWNER/NAME", help="The repository that the runs belong to, if several share one history."
-)
+repository = click.option("--repository", metavar="OWNER/NAME", help="The repository, if several share a history.")
 default_branch = click.option(
-    "--default-branch",
-    metavar="NAME",
-    help="Your default branch, if thresholds.yaml sets `include: default-branch`.  [default: main or master]",
+    "--default-branch", metavar="NAME", help="The repository's default branch.  [default: main or master]"
 )
 suite = click.option("--suite", is_flag=True, help="Take each run's task from the name of its file.")
 
@@ -195,24 +185,12 @@ _PLACE_OPTIONS = (
     series,
     task,
     repository,
-    click.option(
-        "--pull-request",
-        metavar="NUMBER",
-        type=COUNT,
-        help="The pull request that the agent ran for. Its own runs are not compared with each other.",
-    ),
-    click.option(
-        "--changed-lines",
-        metavar="N",
-        type=COUNT,
-        help="How many lines the pull request adds and deletes. A large one can get a raised limit.",
-    ),
+    click.option("--pull-request", metavar="NUMBER", type=COUNT, help="The pull request that the agent ran for."),
+    click.option("--changed-lines", metavar="N", type=COUNT, help="The lines that the pull request adds and deletes."),
     click.option("--branch", metavar="NAME", help="The branch that the agent ran on."),
     default_branch,
     click.option("--commit", metavar="SHA", help="The commit that the agent ran on."),
-    click.option(
-        "--run-url", metavar="URL", help="The CI run's address. Its attempts are not compared with each other."
-    ),
+    click.option("--run-url", metavar="URL", help="The address of the CI run that the agent ran in."),
 )
 place = group("place", Place, *_PLACE_OPTIONS, passed)
 place_before_run = group("place", Place, *_PLACE_OPTIONS)
@@ -230,16 +208,8 @@ def _make_change_opener(diff: str | None, workflow: str | None) -> "OpenChange |
 diff = group(
     "change",
     _make_change_opener,
-    click.option(
-        "--diff",
-        metavar="BASE..HEAD",
-        help="Price the changes to the agent's model, instructions and tools between these two git commits.",
-    ),
-    click.option(
-        "--workflow",
-        metavar="PATH",
-        help="With --diff, the workflow file that runs the agent.  [default: every workflow]",
-    ),
+    click.option("--diff", metavar="BASE..HEAD", help="Price what these git commits change in the agent's setup."),
+    click.option("--workflow", metavar="PATH", help="With --diff, the agent's workflow file.  [default: all of them]"),
 )
 
 
@@ -305,11 +275,9 @@ monitor = group(
         "--monitor",
         "monitor_url",
         metavar="URL",
-        help="Read past runs from this Agent Monitor server. Put its token in CI_BENCH_MONITOR_TOKEN.",
+        help="An Agent Monitor server to read. Token: CI_BENCH_MONITOR_TOKEN.",
     ),
-    click.option(
-        "--monitor-cwd", "--cwd", metavar="PATH", help="With --monitor, read only sessions that ran in this folder."
-    ),
+    click.option("--monitor-cwd", "--cwd", metavar="PATH", help="With --monitor, only sessions run in this folder."),
     click.option(
         "--monitor-timeout",
         metavar="SECONDS",

@@ -84,8 +84,7 @@ def _parse_fields(context: click.Context, parameter: click.Parameter, pairs: tup
 @click.option(
     "--replace/--no-replace",
     default=None,
-    help="If rows without ids have changed since you last recorded them, replace the stored rows, or keep both.  "
-    "[default: stop with an error]",
+    help="If rows without ids have changed, replace the stored rows or keep both.  [default: stop with an error]",
 )
 @options.as_json
 def record_command(

@@ -18,19 +18,9 @@ from ci_bench.core.processes import can_signal
 @click.command("trial", cls=Command, everyday=("--max-usd", "--repeats", "--output", "--series"))
 @click.argument("file", type=options.FILE)
 @click.option(
-    "--max-usd",
-    metavar="USD",
-    required=True,
-    callback=options.parse_usd,
-    help="The budget for the whole trial, including what earlier starts of it spent.",
+    "--max-usd", metavar="USD", required=True, callback=options.parse_usd, help="The budget, including earlier starts."
 )
-@click.option(
-    "--repeats",
-    metavar="N",
-    type=click.IntRange(1, 1000),
-    default=1,
-    help="How often to run each task with each setup.",
-)
+@click.option("--repeats", metavar="N", type=click.IntRange(1, 1000), default=1, help="Runs of each task per setup.")
 @click.option(
     "--output",
     metavar="DIR",

@@ -116,9 +116,7 @@ class Trial:
                 self._count_abandoned_attempts()
         before, after = self._finished("before"), self._finished("after")
         if not before:
-            raise CiBenchError(
-                f"no task has finished with both setups, so there is nothing to compare. {' '.join(self.notes())}"
-            )
+            raise CiBenchError(f"no task has finished with both setups. {' '.join(self.notes())}")
         return before, after
 
     def notes(self) -> list[str]:
@@ -147,9 +145,7 @@ class Trial:
         ours = (self._path, self._output.resolve())
         changed = [path.name for path in self._checkout.list_uncommitted() if not any(map(path.is_relative_to, ours))]
         if changed:
-            log.warning(
-                "The trial ignores your uncommitted changes to %s; commit them to test them", list_names(changed)
-            )
+            log.warning("The trial ignores your uncommitted changes to %s; commit them first", list_names(changed))
         log.info("Results and logs are in %s", self._output)
         if self._all_attempts:
             earlier = counted(len(self._all_attempts), "earlier run")
@@ -321,7 +317,5 @@ def _describe_empty_run(slot: _Slot, ending: Ending, log_name: str) -> str:
         cause = "failed before the model answered. Check the API key, the model's name and the provider's status"
     else:
         cause = f"exited with status {ending.status} and left no session with a cost"
-        cause += (
-            ". Check that the agent is installed, has its API key, and is one that ci-bench can read (docs/sources.md)"
-        )
+        cause += ". Check that the agent is installed, has its API key, and is listed in docs/sources.md"
     return f"the `{slot.side}` run of {code(slot.task.name)} {cause}; see logs/{log_name}"

@@ -222,8 +222,4 @@ def write_record(path: Path, record: GuardRecord) -> None:
         draft.write_bytes(msgspec.json.encode(record))
         draft.replace(path)
     except OSError as error:
-        log.warning(
-            "A later check cannot report on the guard, since %s cannot be written (%s); make that folder writable",
-            path.parent,
-            error.strerror,
-        )
+        log.warning("The guard cannot save its record for `check` (%s); make %s writable", error.strerror, path.parent)

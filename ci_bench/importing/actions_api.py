@@ -202,9 +202,7 @@ class ActionsApi:
         with expect_api_format():
             runs += [_convert(run, CiRun) for page in pages for run in page["workflow_runs"]]
         if is_capped and len(runs) < first_page["total_count"]:
-            log.warning(
-                "GitHub lists only %d of the CI runs up to %s, so the rest are left out", len(runs), f"{last:%F %T} UTC"
-            )
+            log.warning("GitHub lists only %d CI runs up to %s, so some are missed", len(runs), f"{last:%F %T} UTC")
         by_id = {run.id: run for run in runs if first <= run.created_at <= last}
         yield from sorted(by_id.values(), key=lambda run: (run.created_at, run.id), reverse=True)
 
