@@ -35,7 +35,7 @@ class SetupEpisode(SetupFinding, kw_only=True):
 
 
 class MethodBacktest(Struct, kw_only=True):
-    """One series under one method. Rates are shares of the judged runs, and None if there are none."""
+    """One job under one method. Rates are shares of the judged runs, and None if there are none."""
 
     runs: int
     judged: int
@@ -48,7 +48,7 @@ class MethodBacktest(Struct, kw_only=True):
     setup: list[SetupEpisode]
 
 
-class SeriesBacktest(Struct):
+class JobBacktest(Struct):
     series: str
     repository: str | None
     method: str  # the one that the thresholds choose
@@ -62,12 +62,14 @@ def backtest_history(
     repository: str | None,
     default_branch: str | None,
     progress: Progress,
-) -> list[SeriesBacktest]:
+) -> list[JobBacktest]:
     asked_series = series_name(series or "") or None
     history.register_series(series)
     runs = history.read(Query(asked_series, repository, aliases=thresholds.earlier_names(asked_series)))
     if not runs:
-        raise HistoryError(f"{history.name} holds no runs to replay; check --baseline and --series, or `record` some")
+        raise HistoryError(
+            f"{history.name} has no runs to replay; check --baseline and --series, or run `ci-bench import`"
+        )
     runs = rename_runs(runs, thresholds.earlier_names)
     runs = mark_default_branch(runs, default_branch)
 
@@ -78,7 +80,7 @@ def backtest_history(
             context = build_context(thresholds, name, method=method)
             by_method[method] = summarize_replay(list(progress(replay(group, context), len(group), method)))
         in_use = thresholds.rules(name).method
-        results.append(SeriesBacktest(name or DEFAULT_SERIES, scope or None, in_use, by_method))
+        results.append(JobBacktest(name or DEFAULT_SERIES, scope or None, in_use, by_method))
     return results
 
 
@@ -149,23 +151,32 @@ def _find_episodes(assessments: list[Assessment]) -> list[SetupEpisode]:
     return list(episodes.values())
 
 
-def render_backtest(results: list[SeriesBacktest]) -> Iterator[RenderableType]:
+def render_backtest(results: list[JobBacktest]) -> Iterator[RenderableType]:
     for result in results:
         in_use = result.methods[result.method]
-        repository = f" in {code(result.repository)}" if result.repository else ""
-        yield f"Series {code(result.series)}{repository}: {counted(in_use.runs, 'run')}"
+        job = code(result.series) + (f" in {code(result.repository)}" if result.repository else "")
+        yield from (_describe_result(job, in_use), "")
         yield table(_COLUMNS, [_row(name, each, name == result.method) for name, each in result.methods.items()])
-        lists = {"Would have failed": in_use.failed, "Would have warned": in_use.warned, "Looped": in_use.looped}
+        lists = {"Failed runs": in_use.failed, "Runs with a warning": in_use.warned, "Runs that looped": in_use.looped}
         for heading, ids in lists.items():
             if ids:
                 yield f"{heading}: {', '.join(map(code, ids[-_MAX_LISTED:]))}{_unlisted_note(len(ids))}"
         if in_use.setup:
-            yield "The setup check would have found:"
+            yield "The check would have reported these changes of setup:"
             yield from map(_episode_line, in_use.setup[-_MAX_LISTED:])
         if unlisted := _unlisted_note(len(in_use.setup)):
             yield f" {unlisted}"
         yield ""
-    yield "Rates are of the judged runs. A rise multiplies each run's cost and tokens in turn."
+    yield '"Catches 2×" is the share of runs that would have failed if they had used twice the money and tokens.'
+    yield "To fail fewer runs, raise `fail_z` in thresholds.yaml. To catch smaller rises, lower it."
+
+
+def _describe_result(job: str, backtest: MethodBacktest) -> str:
+    runs = counted(backtest.runs, "run")
+    if not backtest.judged:
+        return f"{job} has {runs}. The check would still be learning."
+    results = f"failed {len(backtest.failed):,} and warned about {len(backtest.warned):,}"
+    return f"{job} has {runs}. The check would have judged {backtest.judged:,} of them, {results}."
 
 
 def _row(method: str, backtest: MethodBacktest, is_in_use: bool) -> list[str]:
@@ -185,10 +196,10 @@ def _percent(share: float | None) -> str:
 
 
 def _unlisted_note(total: int) -> str:
-    return f" and {total - _MAX_LISTED:,} earlier (--json lists all)" if total > _MAX_LISTED else ""
+    return f" and {total - _MAX_LISTED:,} earlier (--json lists them all)" if total > _MAX_LISTED else ""
 
 
 def _episode_line(episode: SetupEpisode) -> str:
-    when = f"{episode.date:%Y-%m-%d}, " if episode.date else ""
+    when = f" on {episode.date:%Y-%m-%d}" if episode.date else ""
     lasted = counted(episode.runs, "run")
-    return f"  {episode.status.upper()} {episode.kind} ({when}{code(episode.id)}, for {lasted}): {episode.text}"
+    return f"- From run {code(episode.id)}{when}, for {lasted} ({episode.status}): {episode.text}"

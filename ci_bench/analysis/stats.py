@@ -85,9 +85,9 @@ def _parse_event(line: str, where: str) -> dict[str, Any]:
         event = json.loads(line)
     except (ValueError, RecursionError) as error:
         column = f", column {error.colno}" if isinstance(error, json.JSONDecodeError) else ""
-        raise InputError(f"{where}{column}: not valid JSON; a trace is UTF-8 with one JSON object a line") from None
+        raise InputError(f"{where}{column}: not valid JSON; use a UTF-8 file with one JSON object a line") from None
     if not isinstance(event, dict):
-        raise InputError(f"{where}: not a JSON object")
+        raise InputError(f"{where}: not a JSON object; use a file with one JSON object a line")
     return event
 
 

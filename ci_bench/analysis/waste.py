@@ -31,9 +31,11 @@ def measure_waste(
         results.append(SessionWaste(clean_name(name), waste, cached_share_of_replay(waste, session.usage)))
     if not results:
         names = ", ".join(paths[:3])
-        raise InputError(f"{names}: no messages, only totals; pass a transcript, a stream or a list of messages")
+        raise InputError(f"there are no messages in {names}, only totals; pass the agent's full transcript or stream")
     if len(results) < len(items):
-        log.info("Skipped %s with totals and no messages", counted(len(items) - len(results), "run"))
+        log.info(
+            "Skipped %s with only totals, since `waste` needs the messages", counted(len(items) - len(results), "run")
+        )
     return results
 
 
@@ -49,11 +51,16 @@ def _json_fields(waste: Waste) -> dict[str, float]:
 
 
 def render_waste(sessions: list[SessionWaste]) -> Iterator[RenderableType]:
-    aggregate = SessionWaste("Aggregate", total_waste(each.waste for each in sessions), None)
-    yield table(_COLUMNS, map(_table_row, [*sessions, aggregate]))
-    yield "These are estimated tokens, not dollars."
+    total = total_waste(each.waste for each in sessions)
+    runs, replay = counted(len(sessions), "run"), _percent(total.replay_overhead)
+    yield f"Of about {total.naive:,} tokens sent in {runs}, {replay} were replay: earlier messages, sent again."
+    yield f"Trimming the transcript on each turn would send {_percent(total.reduction)} fewer tokens."
+    rows = [*sessions, SessionWaste("Aggregate", total, None)] if len(sessions) > 1 else sessions
+    yield from ("", table(_COLUMNS, map(_table_row, rows)), "")
+    yield "These are estimated tokens. Naive sends the whole transcript each turn. Necessary sends each message once."
+    yield "Optimized shortens old tool results (see --keep), and drops the oldest messages to fit (see --budget)."
     if any(each.replay_cached is not None for each in sessions):
-        yield "Replay cached is the share of the replay that the prompt cache already discounted, often to a tenth."
+        yield "Replay cached is the share of the replay that came from the prompt cache, often at a tenth of the price."
 
 
 def _table_row(session: SessionWaste) -> list[str]:

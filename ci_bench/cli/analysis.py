@@ -24,7 +24,7 @@ def backtest_command(
     default_branch: str | None,
     as_json: bool,
 ) -> None:
-    """Replay the history: what these thresholds would have failed, and how large a rise they catch."""
+    """Show which past runs the check would have failed."""
     from ci_bench.analysis.backtest import backtest_history, render_backtest
 
     with options.histories_at(baselines) as history:
@@ -38,14 +38,16 @@ def backtest_command(
 
 @click.command("waste", cls=Command)
 @click.argument("paths", nargs=-1, required=True, metavar="PATH...")
-@click.option("--keep", type=options.COUNT, default=DEFAULT_KEEP, help="The latest tool results that stay whole.")
-@click.option("--budget", type=click.IntRange(1, 10**12), default=DEFAULT_BUDGET, help="Tokens that one turn may send.")
+@click.option("--keep", type=options.COUNT, default=DEFAULT_KEEP, help="Recent tool results that are not trimmed.")
+@click.option(
+    "--budget", metavar="N", type=click.IntRange(1, 10**12), default=DEFAULT_BUDGET, help="Trim a turn to N tokens."
+)
 @options.format
 @options.as_json
 def waste_command(paths: tuple[str, ...], keep: int, budget: int, format: str | None, as_json: bool) -> None:
-    """Show the Token Waste Index: how much of a session is its transcript sent again.
+    """Show how many of a session's tokens were sent again.
 
-    It reads agents' sessions that hold messages, and JSON lists of {role, content, name}.
+    This is the Token Waste Index. PATH is an agent's transcript, or a JSON list of {role, content, name} messages.
     """
     from ci_bench.analysis.waste import measure_waste, render_waste, waste_document
 

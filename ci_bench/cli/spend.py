@@ -45,7 +45,7 @@ def _parse_by(context: click.Context, parameter: click.Parameter, values: tuple[
     dimensions = []
     for word in ",".join(values).split(","):
         if parse.snake_case(word) not in _DIMENSIONS:
-            raise click.BadParameter(f"{word!r} is not one of {_DIMENSION_LIST}")
+            raise click.BadParameter(f"{word!r} is not a way to group runs; choose from {_DIMENSION_LIST}")
         dimensions.append(_DIMENSIONS[parse.snake_case(word)])
     return dimensions
 
@@ -60,24 +60,27 @@ def _choose_period(month: Period | None, first: datetime | None, last: datetime 
     last_day = last.date() if last else today
     first_day = first.date() if first else last_day.replace(day=1)
     if first_day > last_day:
-        raise click.UsageError(f"--from, {first_day}, is after {'--to' if last else 'today'}, {last_day}")
+        end = "--to" if last else "today"
+        raise click.UsageError(f"--from ({first_day}) is after {end} ({last_day}); choose an earlier first day")
     return Period(first_day, last_day)
 
 
 _period_options = options.group(
     "period",
     _choose_period,
-    click.option("--month", metavar="YYYY-MM", callback=_parse_month, help="Or `last`.  [default: this month]"),
-    click.option("--from", "first", metavar="DATE", callback=options.parse_date, help="The first day, in UTC."),
-    click.option("--to", "last", metavar="DATE", callback=options.parse_date, help="The last day, which counts too."),
+    click.option(
+        "--month", metavar="YYYY-MM", callback=_parse_month, help="The month to show, or `last`.  [default: this month]"
+    ),
+    click.option("--from", "first", metavar="DATE", callback=options.parse_date, help="The first day to show, in UTC."),
+    click.option("--to", "last", metavar="DATE", callback=options.parse_date, help="The last day to show, in UTC."),
 )
 
 
 _markdown_option = click.option(
-    "--markdown", "as_markdown", is_flag=True, help="Print Markdown, for an issue or a job summary."
+    "--markdown", "as_markdown", is_flag=True, help="Print Markdown, for an issue or a workflow's summary."
 )
 _last_of_30_days_option = click.option(
-    "--as-of", metavar="DATE", callback=options.parse_date, help="The last of the 30 days, in UTC.  [default: now]"
+    "--as-of", metavar="DATE", callback=options.parse_date, help="End the 30 days on this day, in UTC.  [default: now]"
 )
 _budget_option = click.option(
     "--budget", "budget_usd", metavar="USD", callback=options.parse_usd, help="A monthly budget for everything shown."
@@ -92,7 +95,7 @@ _budget_option = click.option(
     multiple=True,
     default=["repository", "series"],
     callback=_parse_by,
-    help=f"{_DIMENSION_LIST}. Repeatable.",
+    help=f"Group the rows by {_DIMENSION_LIST}. `series` is the job. Repeatable.",
 )
 @_budget_option
 @options.baselines
@@ -112,7 +115,7 @@ def spend_command(
     as_csv: bool,
     as_markdown: bool,
 ) -> None:
-    """Show what a month has cost, on what, and why it differs from the month before."""
+    """Show what agents cost this month, and why that changed."""
     from ci_bench.spend.command import (
         list_all_notes,
         render_csv,
@@ -123,7 +126,7 @@ def spend_command(
     )
 
     if as_json + as_csv + as_markdown > 1:
-        raise click.UsageError("choose one of --json, --csv and --markdown")
+        raise click.UsageError("only one format can be printed; choose one of --json, --csv and --markdown")
     if not period.is_month:
         refuse_options("--budget", because="unless the period is one calendar month")
     with options.histories_at(baselines) as history:
@@ -158,7 +161,7 @@ def savings_command(
     as_json: bool,
     as_markdown: bool,
 ) -> None:
-    """Show the avoidable spend of the last 30 days, largest first, with the edit that avoids it."""
+    """Show how to spend less, judging by the last 30 days."""
     from ci_bench.spend.savings.command import render_markdown, render_terminal, report_savings
 
     if as_json:
@@ -186,9 +189,9 @@ def _parse_tokens(context: click.Context, parameter: click.Parameter, text: str 
 
 
 @click.command("estimate", cls=Command)
-@click.option("--model", metavar="NAME", help="Put this in place of each run's costliest model.")
+@click.option("--model", metavar="NAME", help="Price a switch of each run's main model to this one.")
 @click.option(
-    "--add-tokens", metavar="N", callback=_parse_tokens, help="Add N tokens to every prompt; N may be negative."
+    "--add-tokens", metavar="N", callback=_parse_tokens, help="Price N more tokens in every prompt, or fewer with -N."
 )
 @options.diff
 @options.baselines
@@ -208,11 +211,11 @@ def estimate_command(
     as_of: datetime | None,
     as_json: bool,
 ) -> None:
-    """Price a change on the runs of the last 30 days, without running an agent."""
+    """Price a new model or prompt without running an agent."""
     from ci_bench.spend.estimate import estimate_change, load_recent_months, render_estimate
 
     if not model and add_tokens is None and change is None:
-        raise click.UsageError("say what changes, with --model, --add-tokens or --diff")
+        raise click.UsageError("there is no change to price; name one with --model, --add-tokens or --diff")
     end = datetime.combine(as_of, time.max, as_of.tzinfo) if as_of else datetime.now(UTC)
     with options.histories_at(baselines) as history:
         resolved = resolve_thresholds(thresholds).thresholds
@@ -233,18 +236,14 @@ _window_options = options.group(
     "window",
     _build_window,
     click.option(
-        "--as-of", metavar="DATE", callback=options.parse_date, help="The window's last day, in UTC.  [default: today]"
+        "--as-of", metavar="DATE", callback=options.parse_date, help="The last day to cover, in UTC.  [default: today]"
     ),
-    click.option("--window-days", type=click.IntRange(1, 100_000), default=90, help="The window's length."),
-    click.option(
-        "--min-pair-runs", type=options.COUNT, default=30, help="A model and job with fewer in the window is thin."
-    ),
-    click.option(
-        "--min-model-runs", type=options.COUNT, default=100, help="A model with fewer runs in all is left out."
-    ),
+    click.option("--window-days", metavar="N", type=click.IntRange(1, 100_000), default=90, help="Cover N days."),
+    click.option("--min-pair-runs", type=options.COUNT, default=30, help="Hide the figures of rows with fewer runs."),
+    click.option("--min-model-runs", type=options.COUNT, default=100, help="Hide models with fewer runs in all."),
 )
 _github_option = click.option(
-    "--github", "ask_github", is_flag=True, help="Ask GitHub which pull requests were merged; reads GITHUB_TOKEN."
+    "--github", "ask_github", is_flag=True, help="Ask GitHub which pull requests were merged, using GITHUB_TOKEN."
 )
 
 
@@ -263,7 +262,7 @@ def export_command(
     ask_github: bool,
     as_json: bool,
 ) -> None:
-    """Show the median and p90 cost of a run, for each model and job."""
+    """Show the usual cost of a run, by model and job."""
     from ci_bench.spend.export import render_snapshot, take_snapshot
 
     with options.histories_at(baselines) as history:
@@ -285,7 +284,7 @@ def export_command(
 @_window_options
 @_github_option
 @_budget_option
-@click.option("--output", "-o", type=options.FILE, default="ci-bench-report.html", help="The page to write.")
+@click.option("--output", "-o", type=options.FILE, default="ci-bench-report.html", help="The HTML file to write.")
 def report_command(
     baselines: tuple[str, ...],
     thresholds: ThresholdsSource,
@@ -296,7 +295,7 @@ def report_command(
     budget_usd: float | None,
     output: Path,
 ) -> None:
-    """Write the month's spend, what changed and each job's charts as one HTML page that opens offline."""
+    """Write spend, savings and charts as one HTML page."""
     from ci_bench.spend.page.content import build_content
 
     now = datetime.now(UTC)

@@ -12,12 +12,14 @@ from ci_bench.core import files
 @click.command("stats", cls=Command)
 @click.argument("file")
 @click.argument("fields", nargs=-1, required=True, metavar="FIELD...")
-@click.option("--method", type=click.Choice(["nearest", "linear"], False), default="nearest", help="For percentiles.")
-@click.option("--kind", help="Only events of this kind.")
-@click.option("--lane", help="Only events in this lane.")
-@click.option("--where", multiple=True, metavar="KEY=VALUE", help="Only events with this value; may be repeated.")
-@click.option("--by", metavar="FIELD", help="Compare the groups of this field side by side.")
-@click.option("--histogram", is_flag=True, help="Draw each distribution.")
+@click.option(
+    "--method", type=click.Choice(["nearest", "linear"], False), default="nearest", help="How to compute percentiles."
+)
+@click.option("--kind", help="Count only lines whose `kind` has this value.")
+@click.option("--lane", help="Count only lines whose `lane` has this value.")
+@click.option("--where", multiple=True, metavar="KEY=VALUE", help="Count only lines with this value. Repeatable.")
+@click.option("--by", metavar="FIELD", help="Show a row for each value of this field.")
+@click.option("--histogram", is_flag=True, help="Draw a histogram of each field.")
 @click.option("--json", "as_json", is_flag=True, help="Print only JSON.")
 def command(
     file: str,
@@ -30,9 +32,9 @@ def command(
     histogram: bool,
     as_json: bool,
 ) -> None:
-    """Show the distribution of numeric fields in a JSONL trace or history.
+    """Show the mean and percentiles of fields in a JSONL file.
 
-    FILE may be - for standard input, and a FIELD may be a dotted path.
+    FILE is a history or a trace, or - for standard input. A FIELD may be a dotted path, such as usage.cost.
     """
     if as_json:
         refuse_options("--histogram", because="with --json")
@@ -53,5 +55,5 @@ def command(
 def _parse_condition(text: str) -> tuple[str, str]:
     key, equals, value = text.partition("=")
     if not equals:
-        raise click.BadParameter("write it as KEY=VALUE", param_hint="--where")
+        raise click.BadParameter("the = is missing; write it as KEY=VALUE", param_hint="--where")
     return key, value

@@ -65,7 +65,7 @@ def describe_cost_change(change: CostChange) -> str:
     sentences.append(describe_cause(change))
     if change.ended_at:
         total = format_usd(abs(change.size.after - change.size.before) * change.runs)
-        sentences.append(f"It came to about {total} {direction} in all. That ended on {format_day(change.ended_at)}.")
+        sentences.append(f"That ended on {format_day(change.ended_at)}, and cost about {total} {direction} in all.")
     return " ".join(sentences)
 
 
@@ -80,18 +80,19 @@ def describe_mean(when: date, size: RatioEstimate, unit: str = "run") -> str:
 def describe_cause(change: CostChange) -> str:
     evidence = list(map(_describe_evidence, change.findings))
     if change.failures:
-        when = "From" if change.failures == "began" else "Until"
-        evidence.append(f" {when} then, most of its runs failed or were stopped.")
+        when = "From then on" if change.failures == "began" else "Until then"
+        evidence.append(f" {when}, most of its runs failed or were stopped.")
     cause = "".join(evidence) + describe_differences(change.differences)
-    return (cause.strip() or "The history shows no change in its setup.") + _describe_work(change)
+    return (cause.strip() or "No change in the job's setup was recorded.") + _describe_work(change)
 
 
 def _describe_work(change: CostChange) -> str:
+    verb = "rose" if change.size.ratio > 1 else "fell"
     moves = [
         f"{noun(metric)} from {format_estimate(old)} to {format_estimate(new)}"
         for metric, (old, new) in change.work.items()
     ]
-    return f" Per run, these {'rose' if change.size.ratio > 1 else 'fell'}: {listed(moves)}." if moves else ""
+    return f" Per run, {listed(moves).replace(' from ', f' {verb} from ', 1)}." if moves else ""
 
 
 def _describe_evidence(finding: SetupChange) -> str:

@@ -96,37 +96,40 @@ def _day_of_latest_run(history: CombinedHistory, repository: str | None) -> date
 
 
 def render_terminal(spend: SpendReport) -> Iterator[RenderableType]:
-    yield f"{wording.describe_total(spend)}."
-    yield from wording.describe_gaps(spend.gaps)
+    yield wording.describe_total(spend)
     yield wording.describe_comparison(spend)
     yield from _list_findings(spend)
     if spend.rows:
         header, *rows = _build_table(spend, clean_name, _MAX_TERMINAL_TABLE_CHARS, "Total")
-        yield from ("", table(header, rows, left=range(len(spend.by))))
+        yield from ("", table(header, rows, left=range(len(_shown_dimensions(spend)))))
     if increases := _list_increases(spend):
         yield from ("", "What rose:", *(f"- {increase}" for increase in increases))
     if spend.falls:
         yield from ("", "What fell:", *(f"- {wording.describe_fall(fall)}" for fall in spend.falls))
     yield ""
+    if spend.has_spend:
+        yield "To see how to lower the bill, run `ci-bench savings`."
     yield from (f"Note: {note}" for note in spend.notes)
 
 
 def render_markdown(spend: SpendReport) -> str:
+    """examples/workflows/monthly-spend.yml takes the heading as its issue's title."""
+    period = wording.with_so_far(wording.format_period(spend.period), spend)
     blocks = [
-        f"## Agent spend, {wording.describe_total(spend)}",
-        *(f"> {sentence}" for sentence in wording.describe_gaps(spend.gaps)),
-        wording.describe_comparison(spend),
+        f"## Agent spend, {period}: {wording.format_amount(spend) if spend.has_spend else 'no runs'}",
+        f"{wording.describe_total(spend)} {wording.describe_comparison(spend)}",
         _bullets(_list_findings(spend)),
     ]
+    if spend.rows:
+        header, *rows = _build_table(spend, _escape_for_table, _MAX_MARKDOWN_TABLE_CHARS, "**Total**")
+        names = len(_shown_dimensions(spend))
+        alignment = ["---"] * names + ["--:"] * (len(header) - names)
+        blocks += ["### Where it went", "\n".join(map(_markdown_row, [header, alignment, *rows]))]
     if increases := _list_increases(spend):
         blocks += ["### What rose", _bullets(increases)]
     if spend.falls:
         blocks += ["### What fell", _bullets(map(wording.describe_fall, spend.falls[:_MAX_MARKDOWN_FALLS]))]
-    if spend.rows:
-        header, *rows = _build_table(spend, _escape_for_table, _MAX_MARKDOWN_TABLE_CHARS, "**Total**")
-        alignment = ["---"] * len(spend.by) + ["--:"] * (len(header) - len(spend.by))
-        blocks += ["### Where it went", "\n".join(map(_markdown_row, [header, alignment, *rows]))]
-    blocks.append(_bullets(spend.notes))
+    blocks += ["### Notes", _bullets(spend.notes)]
     return "\n\n".join(filter(None, blocks))
 
 
@@ -167,19 +170,28 @@ def list_all_notes(spend: SpendReport) -> list[str]:
 
 
 def _list_findings(spend: SpendReport) -> Iterator[str]:
-    yield from wording.describe_runaways(spend)
+    yield from wording.describe_gaps(spend.gaps)
     yield from wording.describe_forecast(spend)
     yield from wording.describe_budgets(spend)
+    yield from wording.describe_runaways(spend)
 
 
 def _list_increases(spend: SpendReport) -> list[str]:
     return list(map(wording.describe_increase, spend.rises)) if spend.compared.has_spend else []
 
 
+def _shown_dimensions(spend: SpendReport) -> list[Dimension]:
+    """Leaves out a column of repositories in which every cell would be empty."""
+    has_repositories = any(row.keys.get("repository") for row in spend.rows)
+    return [dimension for dimension in spend.by if has_repositories or dimension != "repository"] or spend.by
+
+
 def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: int, total_title: str) -> list[list[str]]:
     """Returns the header, the rows and the total. Rows that do not fit become one, so the column still adds up."""
-    shows_change = spend.compared.has_spend and set(spend.by).isdisjoint(NON_RECURRING)
-    padding = [""] * (len(spend.by) - 1)
+    can_compare = not (spend.not_comparable and all(row.not_comparable for row in spend.rows))
+    shows_change = can_compare and spend.compared.has_spend and set(spend.by).isdisjoint(NON_RECURRING)
+    dimensions = _shown_dimensions(spend)
+    padding = [""] * (len(dimensions) - 1)
 
     shows_success = _shows_success(spend)
     is_shown = [True, bool(spend.unpriced_runs), True, shows_change, shows_success, shows_success]
@@ -187,10 +199,10 @@ def _build_table(spend: SpendReport, escape: Callable[[str], str], max_chars: in
     def build_row(names: list[str], *figures: str) -> list[str]:
         return [*names, *(figure for figure, shown in zip_longest(figures, is_shown, fillvalue="") if shown)]
 
-    rows = [build_row([_TITLES[dimension] for dimension in spend.by], *_FIGURE_TITLES)]
+    rows = [build_row([_TITLES[dimension] for dimension in dimensions], *_FIGURE_TITLES)]
     cents, size = round_to_cents([row.cost_usd for row in spend.rows]), 0
     for index, row in enumerate(spend.rows):
-        names = [_format_key(dimension, key, escape) for dimension, key in row.keys.items()]
+        names = [_format_key(dimension, row.keys[dimension], escape) for dimension in dimensions]
         cost = format_total(row.cost_usd, cents[index])
         change = wording.format_percent_change(row.cost_usd, row.previous_cost_usd, row.not_comparable)
         passed = "—" if row.success_rate is None else f"{row.success_rate:.0%}"

@@ -136,7 +136,7 @@ def mark_groups(
 
 
 def add_up(jobs: Collection[JobComparison]) -> ComparedSpend:
-    """Adding job by job means that work moved from a cheap job to a costly one does not look like costlier runs."""
+    """Adds job by job, so that work which moved to a more expensive job does not look like more expensive runs."""
     nanos, previous_nanos = sum(each.now.nanos for each in jobs), sum(each.before.nanos for each in jobs)
     above_mean_nanos = sum(each.above_mean_nanos for each in jobs)
     return ComparedSpend(

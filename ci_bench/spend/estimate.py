@@ -17,23 +17,23 @@ from ci_bench.check.stored_runs import load_since
 from ci_bench.config.thresholds import Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError, InputError
-from ci_bench.core.figures import format_change_range, format_usd, job_name
+from ci_bench.core.figures import format_change_range, format_total, job_name, round_to_cents
 from ci_bench.core.place import DEFAULT_SERIES, series_name
 from ci_bench.core.run import Run
-from ci_bench.core.text import clean, code, counted
+from ci_bench.core.text import clean, code, counted, listed
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import History, Query
 from ci_bench.history.sums import JobKey, Period
 from ci_bench.spend.wording import describe_gaps, unnamed_run_notes
 
-_COLUMNS = ("Job", "Runs a month", "A month now", "After", "Change")
+_COLUMNS = ("Job", "Runs a month", "Cost a month", "With the change", "Difference")
 _MAX_LISTED = 10
 _LOOKBACK = 3 * MONTH  # earlier runs show that a job is not new, and its usual pace
 
 MonthsByJob = dict[JobKey, RecentMonth]
 
 
-class SeriesEstimate(Struct, kw_only=True):
+class JobEstimate(Struct, kw_only=True):
     series: str
     repository: str | None
     runs: int  # in the last 30 days
@@ -52,10 +52,10 @@ class Estimate(Struct, kw_only=True):
 
     schema: int = 1
     usd_per_month: float | None
-    new_usd_per_month: float | None  # a series that cannot be repriced counts unchanged, and a note says so
+    new_usd_per_month: float | None  # a job that cannot be repriced counts unchanged, and a note says so
     ratio_low: float | None
     ratio_high: float | None
-    series: list[SeriesEstimate]
+    series: list[JobEstimate]
     notes: list[str]
 
 
@@ -77,7 +77,7 @@ def load_recent_months(
     months = {job: month for job, month in months.items() if month.runs or month.usd}
     if not months:
         raise HistoryError(
-            f"{history.name} holds no dated run of the last 30 days to price; check --baseline, --series and --as-of"
+            f"{history.name} has no dated run in the 30 days to {end.date()}; check --baseline, --series and --as-of"
         )
     active_days = {job: {run.date.date() for run in jobs[job] if run.date} for job in months}
     days = Period((end - MONTH).date(), end.date())
@@ -98,9 +98,9 @@ def estimate_change(
         diff = structs.replace(diff, added_tokens=diff.added_tokens + added_tokens)
         if model:
             if prices.rates(prices.resolve_alias(model)) is None:
-                raise InputError(f"no price is known for {code(model)}; add it under `prices` in the thresholds")
+                raise InputError(f"no price is known for {code(model)}; add it under `prices` in thresholds.yaml")
             diff.model = ModelSwitch(None, model, "")
-        results.append(_estimate_series(series, repository or None, month, diff, prices))
+        results.append(_estimate_job(series, repository or None, month, diff, prices))
     results.sort(key=lambda each: -(each.usd_per_month or 0))
 
     costs = [each.usd_per_month for each in results if each.usd_per_month is not None]
@@ -117,20 +117,20 @@ def estimate_change(
     )
 
 
-def _total_after(results: list[SeriesEstimate], ratio_of: Callable[[SeriesEstimate], float | None]) -> float:
+def _total_after(results: list[JobEstimate], ratio_of: Callable[[JobEstimate], float | None]) -> float:
     return sum((each.usd_per_month or 0) * (1 if (ratio := ratio_of(each)) is None else ratio) for each in results)
 
 
-def _estimate_series(
+def _estimate_job(
     series: str, repository: str | None, month: RecentMonth, diff: SetupDiff, prices: PriceList
-) -> SeriesEstimate:
+) -> JobEstimate:
     if diff.has_changes:
         priced = price_diff(diff, month.runs, prices)
         ratio, ratios, text = priced.ratio, priced.bill_range, priced.describe(series, month)
     else:
         ratio, ratios, text = 1, (1, 1), f"No change to the setup of {job_name(series)} was found."
     low, high = ratios or (None, None)
-    return SeriesEstimate(
+    return JobEstimate(
         series=series,
         repository=repository,
         runs=len(month.runs),
@@ -145,37 +145,45 @@ def _estimate_series(
     )
 
 
-def _notes(results: list[SeriesEstimate], unpriced_runs: int) -> list[str]:
+def _notes(results: list[JobEstimate], unpriced_runs: int) -> list[str]:
     notes = []
     scaled_up = [code(each.series) for each in results if each.days < 29]
     if scaled_up:
-        notes.append(f"Scaled up from less than 30 days of runs: {', '.join(scaled_up[:_MAX_LISTED])}.")
+        notes.append(f"With less than 30 days of runs, the cost of {listed(scaled_up[:_MAX_LISTED])} is scaled up.")
     unchanged = [code(each.series) for each in results if each.usd_per_month and each.ratio_low is None]
-    if unchanged and len(results) > 1:
-        notes.append(f"The total counts these as they are now: {', '.join(unchanged[:_MAX_LISTED])}.")
+    if unchanged and any(each.ratio_low is not None for each in results):
+        notes.append(f"The total assumes no change in the cost of {listed(unchanged[:_MAX_LISTED])}.")
     if unpriced_runs:
-        notes.append(f"The cost of {counted(unpriced_runs, 'run')} is unknown, so these amounts are lower bounds.")
+        notes.append(f"The cost of {counted(unpriced_runs, 'run')} is unknown, so these amounts may be too low.")
     return notes
 
 
 def render_estimate(estimate: Estimate) -> Iterator[RenderableType]:
+    """The amounts are in whole cents, so that each column adds up."""
     has_several_repositories = len({each.repository for each in estimate.series}) > 1
-    rows = []
-    for each in estimate.series:
+    rows, lows, highs = [], [], []
+    all_cents = round_to_cents([each.usd_per_month for each in estimate.series])
+    for each, cents in zip(estimate.series, all_cents, strict=True):
         name = f"{each.series} in {each.repository}" if each.repository and has_several_repositories else each.series
-        rows.append([clean(name), f"{each.runs_per_month:,.0f}", *_amount_cells(each)])
+        low, high = (round(cents * (1 if ratio is None else ratio)) for ratio in (each.ratio_low, each.ratio_high))
+        rows.append([clean(name), f"{each.runs_per_month:,.0f}", *_amount_cells(each, cents, low, high)])
+        lows.append(low)
+        highs.append(high)
+    now, after, change = _amount_cells(estimate, sum(all_cents), sum(lows), sum(highs))
     if len(rows) > 1:
-        rows.append(["Total", "", *_amount_cells(estimate)])
-    yield table(_COLUMNS, rows)
-    yield ""
+        rows.append(["Total", "", now, after, change])
+
+    spent = "an unknown amount" if estimate.usd_per_month is None else now
+    effect = "cannot be priced" if estimate.ratio_low is None else f"would make that {after}"
+    yield f"At the pace of the last 30 days, agents spend {spent} a month. The change {effect}."
+    yield from ("", table(_COLUMNS, rows), "")
     yield from (each.text for each in estimate.series if each.text)
     yield from (f"Note: {note}" for note in estimate.notes)
 
 
-def _amount_cells(row: Estimate | SeriesEstimate) -> list[str]:
+def _amount_cells(row: Estimate | JobEstimate, cents: int, low_cents: int, high_cents: int) -> list[str]:
     usd, low, high = row.usd_per_month, row.ratio_low, row.ratio_high
-    now = "unknown" if usd is None else format_usd(usd)
     if low is None or high is None:
-        return [now, "unknown", "—"]
-    after = " to ".join(dict.fromkeys(format_usd(usd * end) for end in (low, high))) if usd else "unknown"
-    return [now, after, format_change_range(low, high)]
+        return [format_total(usd, cents), "unknown", "—"]
+    ends = [format_total(usd and usd * low, low_cents), format_total(usd and usd * high, high_cents)]
+    return [format_total(usd, cents), " to ".join(dict.fromkeys(ends)), format_change_range(low, high)]

@@ -1,6 +1,5 @@
 """`export`: the median and p90 cost of a run, for each model and job, over a trailing window of days."""
 
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterator
 from datetime import date
@@ -17,7 +16,7 @@ from ci_bench.core.run import Run, metric_values, oldest_first
 from ci_bench.core.text import clean_name, counted
 from ci_bench.history.sums import UNKNOWN_MODEL, CostTotals, JobKey, job_key, sum_totals, total_of
 from ci_bench.spend.window import LoadedWindow, PullRequestKey, ReportWindow, group_by_pull_request
-from ci_bench.spend.wording import empty_history_notes, unnamed_run_notes
+from ci_bench.spend.wording import empty_history_notes, format_day, unnamed_run_notes
 
 _STATS_COLUMNS = ("Runs", "Median", "p90", "p90 ÷ median", "Streak", "Total", "Input", "Output", "Duration")
 
@@ -43,7 +42,7 @@ class RunStats(Struct, kw_only=True):
 
 class ModelSummary(Struct):
     runs: int  # in the whole history, not only in the window
-    roles: dict[str, RunStats | None]  # by series, over all repositories. None where there are too few runs
+    roles: dict[str, RunStats | None]  # by job, over all repositories. None where there are too few runs
 
 
 class JobSummary(Struct):
@@ -100,12 +99,12 @@ def take_snapshot(loaded: LoadedWindow) -> Snapshot:
 
     notes = []
     if not runs:
-        notes.append(f"The history holds no runs up to {window.as_of}.")
+        notes.append(f"The history holds no runs up to {format_day(window.as_of)}.")
     if models_left_out:
-        share = f"{models_left_out} of {len(models) + models_left_out}"
-        notes.append(f"{share} models left out: fewer than {window.min_model_runs} runs in all.")
+        rare = f"{counted(models_left_out, 'model')} with fewer than {counted(window.min_model_runs, 'run')}"
+        notes.append(f"There is no row for {rare} in the whole history. To see more, lower `--min-model-runs`.")
     if total.unpriced_runs:
-        notes.append(f"The cost of {counted(total.unpriced_runs, 'run')} is unknown, so sums are lower bounds.")
+        notes.append(f"The cost of {counted(total.unpriced_runs, 'run')} is unknown, so the totals may be too low.")
     if undated := loaded.omissions.undated_runs:
         notes.append(f"These figures include {counted(undated, 'undated run')}, which `spend` leaves out.")
     if unpriced_merges:
@@ -210,21 +209,22 @@ def _longest_streak_above(threshold: float, costs: list[float]) -> int:
 
 
 def render_snapshot(snapshot: Snapshot) -> Iterator[RenderableType]:
-    total = format_cost(snapshot.total_cost_usd, "no recorded cost")
-    yield f"{snapshot.window_days} days to {snapshot.as_of}: {counted(snapshot.runs_in_window, 'run')}, {total}."
+    days = f"the {counted(snapshot.window_days, 'day')} to {format_day(snapshot.as_of)}"
+    if snapshot.runs_in_window or snapshot.total_cost_usd:
+        total = format_cost(snapshot.total_cost_usd, "an unknown amount")
+        yield f"In {days}, agents spent {total} on {counted(snapshot.runs_in_window, 'run')}."
+    else:
+        yield f"No runs are recorded in {days}."
     per_merge = snapshot.cost_per_merged_pr
     if per_merge.median is not None:
-        yield f"Median cost of a merged pull request: {format_cost(per_merge.median)}, over {per_merge.n:,}."
+        yield f"A merged pull request cost {format_cost(per_merge.median)} (the median of {per_merge.n:,})."
     if snapshot.models:
-        legend = (
-            "Median and p90 are the cost of one run; a high ratio of the two is a long tail. Streak is the most runs "
-            "in a row above p90. Input (uncached), output and duration are medians. "
-            f'"thin" is fewer than {counted(snapshot.min_pair_runs, "run")} in the window.'
-        )
-        yield from ("", _build_table(snapshot), "", textwrap.fill(legend, 110))
-    yield from snapshot.notes
-    if snapshot.runs_in_window:
-        yield "These rows need not add up to the total. For sums that do, run `ci-bench spend`."
+        yield from ("", _build_table(snapshot), "")
+        yield "Half of the runs cost less than the median, and 9 in 10 cost less than p90."
+        yield "Streak is the most runs in a row over p90. Input (uncached), Output and Duration are medians."
+        yield f'A row with fewer than {counted(snapshot.min_pair_runs, "run")} says "thin" (see `--min-pair-runs`).'
+        yield "The rows may not add up to the total. For rows that do, run `ci-bench spend`."
+    yield from (f"Note: {note}" for note in snapshot.notes)
 
 
 def _build_table(snapshot: Snapshot) -> RenderableType:

@@ -101,7 +101,7 @@ def _to_fall(job: JobKey, date: datetime, measured: _Measured, change: CostChang
     success = estimate_success(before, after)
     sentences = [describe_mean(date, size, _UNIT_NAMES[unit]), f"That saves {effect.describe()}."]
     if runs_each:
-        sentences.append(f"It takes {runs_each.after:.1f} runs instead of {runs_each.before:.1f}.")
+        sentences.append(f"Each now takes {runs_each.after:.1f} runs instead of {runs_each.before:.1f}.")
     if change:
         sentences.append(("It undoes an earlier rise. " if change.is_reversal else "") + describe_cause(change))
     elif not runs_each:

@@ -106,7 +106,9 @@ def look_up_merges(loaded: LoadedWindow, github: "GitHub", default_repository: s
         except GitHubError as error:
             advice = error.advice(_REQUIRED_ACCESS)
             if error.status == 401:
-                raise GitHubError(f"merges cannot be looked up ({error}); {advice}") from None
+                raise GitHubError(
+                    f"--github cannot look up which pull requests were merged ({error}); {advice}"
+                ) from None
             cause = f"The look-up failed ({code(str(error), 200)}); {advice}"
             outage = cause if error.status is None else ""
         loaded.merged.update(key for key in keys if states.get(key.number))
@@ -116,7 +118,7 @@ def look_up_merges(loaded: LoadedWindow, github: "GitHub", default_repository: s
 
     for cause, counts in unknown.items():
         pull_requests = f"{counted(sum(counts.values()), 'pull request')} of {list_first_names(counts)}"
-        loaded.merge_notes.append(f"Not known to be merged or not, and so left out: {pull_requests}. {cause}.")
+        loaded.merge_notes.append(f"This leaves out {pull_requests}, which may or may not be merged. {cause}.")
     if without_repository:
         pull_requests = counted(len(without_repository), "pull request")
         loaded.merge_notes.append(f"{pull_requests} with no repository cannot be looked up; pass `--repository`.")

@@ -13,14 +13,14 @@ from ci_bench.spend.comparison import ComparedSpend, Fall, JobIncrease, NotCompa
 from ci_bench.spend.totals import MonthlyBudget, PeriodTotal, SpendReport
 
 NOT_INCLUDED = (
-    "Costs are the agents' own figures or list prices, not an invoice. Runs that no history holds are not included: "
-    "those from forks, and those that were neither saved nor imported."
+    "Costs are the agents' own figures or list prices, not an invoice. "
+    "Runs that were never saved, such as those from forks, are missing."
 )
 _MAX_NAMED, _MAX_NAMED_JOBS = 5, 3
 _DAY = timedelta(days=1)
 _LATE_START = timedelta(days=7)
 _MARKS: dict[NotComparable, str] = {"gap": "n/a: missing days", "unpriced_runs": "n/a: unpriced"}
-_REASONS: dict[NotComparable, str] = {"gap": "some days have no records", "unpriced_runs": "some costs are unknown"}
+_REASONS: dict[NotComparable, str] = {"gap": "days are missing", "unpriced_runs": "some costs are unknown"}
 
 
 class Omissions(NamedTuple):
@@ -46,7 +46,13 @@ def format_period(period: Period) -> str:
         return format_day(first)
     if (first.year, first.month) == (last.year, last.month):
         return f"{first.day} to {format_day(last)}"
-    return f"{format_day(first)} to {format_day(last)}"
+    return f"{format_day(first).removesuffix(f' {last.year}')} to {format_day(last)}"
+
+
+def during(period: Period) -> str:
+    """Returns `in November 2026`, `on 5 November 2026` or `from 1 to 5 November 2026`."""
+    word = "in" if period.is_month else "from"
+    return f"{'on' if period.first_day == period.last_day else word} {format_period(period)}"
 
 
 def format_percent_change(now: float | None, before: float | None, not_comparable: NotComparable | None = None) -> str:
@@ -78,21 +84,22 @@ def with_so_far(period_name: str, spend: SpendReport) -> str:
 
 
 def describe_total(spend: SpendReport) -> str:
-    name = with_so_far(format_period(spend.period), spend)
-    return f"{name}: {_describe_amount(spend) if spend.has_spend else 'no runs'}"
+    when = f"so far {during(spend.period)}" if spend.is_month_under_way else during(spend.period)
+    if not spend.has_spend:
+        return f"No runs are recorded {when}."
+    return f"{when[0].upper()}{when[1:]}, agents spent {format_amount(spend)}."
 
 
-def _describe_amount(total: SpendReport | PeriodTotal) -> str:
-    if total.total_usd is None:
-        return f"{counted(total.runs, 'run')} of unknown cost"
-    return f"{format_spent(total.total_usd, total.unpriced_runs)} in {format_runs(total.runs)}"
+def format_amount(total: SpendReport | PeriodTotal) -> str:
+    usd = "an unknown amount" if total.total_usd is None else format_spent(total.total_usd, total.unpriced_runs)
+    return f"{usd} on {format_runs(total.runs)}"
 
 
 def describe_gaps(gaps: Sequence[Gap]) -> list[str]:
     """Returns a sentence for each of the first gaps, and one for the rest."""
     sentences = list(map(_describe_gap, gaps[:_MAX_NAMED]))
     if rest := gaps[_MAX_NAMED:]:
-        sentences.append(f"The records have {counted(len(rest), 'more gap')}; `ci-bench spend --json` lists all.")
+        sentences.append(f"The records have {counted(len(rest), 'more gap')}; `ci-bench spend --json` lists them all.")
     if any(gap.is_open for gap in gaps):
         sentences[-1] += " Check that runs are still being saved."
     return sentences
@@ -112,22 +119,22 @@ def describe_comparison(spend: SpendReport) -> str:
     if not spend.days_elapsed and not spend.has_spend:
         return "That period has not begun."
     if not previous.has_spend:
-        return f"There are no runs of {format_period(previous.period)} to compare with."
-    then = f"{format_period(compared.period)} ({_describe_amount(compared)})"
+        return f"There are no runs {during(previous.period)} to compare with."
     if not compared.has_spend:
-        text = f"There are no runs of {format_period(compared.period)} to compare with."
+        text = f"There are no runs {during(compared.period)} to compare with."
     elif spend.change and rest:
+        then = f"{during(compared.period)}, when they spent {format_amount(compared)}"
         text = f"That is {_describe_change(rest, then)}"
     else:
-        because = f", because {_REASONS[spend.not_comparable]}" if spend.not_comparable else ""
-        text = f"That cannot be compared with {then}{because}."
+        opening = f"Because {_REASONS[spend.not_comparable]}, there" if spend.not_comparable else "There"
+        text = f"{opening} is no comparison with {format_period(compared.period)} ({format_amount(compared)})."
         if rest:
-            change = _describe_change(rest, format_total(rest.previous_cost_usd))
+            change = _describe_change(rest, f"their earlier {format_total(rest.previous_cost_usd)}")
             text += f" The jobs that can be compared cost {format_total(rest.cost_usd)}, which is {change}"
     if rest and (first := compared.first_run_day) and first - compared.period.first_day >= _LATE_START:
-        text += f" But that period has no runs before {format_day(first)}."
+        text += f" The earlier period has no runs before {format_day(first)}."
     if rest and compared.has_spend and spend.days_elapsed % 1:
-        text += " Today is not over, and is held against a whole day."
+        text += " Today's figures are incomplete."
     if compared.period != previous.period and previous.total_usd is not None:
         text += (
             f" All of {format_period(previous.period)} cost {format_spent(previous.total_usd, previous.unpriced_runs)}."
@@ -137,24 +144,25 @@ def describe_comparison(spend: SpendReport) -> str:
 
 def _describe_change(change: ComparedSpend, then: str) -> str:
     now, before = change.cost_usd, change.previous_cost_usd
-    percent = f" ({format_percent_change(now, before)})" if before else ""
     cents = _difference_in_cents(now, before)
+    percent = f" ({format_percent_change(now, before)})" if before else ""
+    size = f"{_format_difference(cents)}{percent} than" if cents else "the same as"
     parts = _describe_parts(change, cents)
-    return f"{_format_signed(cents)}{percent} against {then}{': ' if parts else ''}{parts}."
+    return f"{size} {then}." + (f" The difference comes from {parts}." if parts else "")
 
 
 def describe_increase(increase: JobIncrease, cents: int | None = None) -> str:
     """`cents` is its size, if a table has rounded the two amounts already."""
     if cents is None:
         cents = _difference_in_cents(increase.cost_usd, increase.previous_cost_usd)
+    text = f"{format_job(increase.repository, increase.series)} cost {_format_difference(cents)}"
     if increase.not_comparable:
-        text = f"{_format_signed(cents)} as far as is known; {_REASONS[increase.not_comparable]}"
+        text += ", as far as is known"
     elif not (increase.previous_runs or increase.previous_cost_usd):
-        text = f"{_format_signed(cents)}, from {format_runs(increase.runs)} where there were none"
-    else:
-        text = f"{_format_signed(cents)} ({_describe_parts(increase, cents)})".removesuffix(" ()")
-    job = format_job(increase.repository, increase.series)
-    return " ".join([f"{job}: {text}.", *(cause.text for cause in increase.causes)])
+        text += ", and had no runs in the earlier period"
+    elif parts := _describe_parts(increase, cents):
+        text += f", because of {parts}"
+    return " ".join([f"{text}.", *(cause.text for cause in increase.causes)])
 
 
 def describe_fall(fall: Fall) -> str:
@@ -163,10 +171,10 @@ def describe_fall(fall: Fall) -> str:
 
 def describe_runaways(spend: SpendReport) -> list[str]:
     """Returns a sentence for each of the most expensive runaways, and one for the rest."""
-    once = " The forecast counts it once." if spend.forecast_usd is not None else ""
+    once = " The forecast assumes that it will not happen again." if spend.forecast_usd is not None else ""
     sentences = [
-        f"One run of {format_job(each.repository, each.series)} cost {format_total(each.cost_usd)} "
-        f"on {format_day(each.date)}, far more than that job's usual runs.{once}"
+        f"A runaway run of {format_job(each.repository, each.series)} cost {format_total(each.cost_usd)} "
+        f"on {format_day(each.date)}, far more than usual.{once}"
         for each in spend.runaways[:_MAX_NAMED]
     ]
     if rest := spend.runaways[_MAX_NAMED:]:
@@ -177,11 +185,12 @@ def describe_runaways(spend: SpendReport) -> list[str]:
 
 
 def describe_forecast(spend: SpendReport) -> list[str]:
+    """Follows the sentences on gaps."""
     if spend.forecast_usd is not None:
         amount = format_spent(spend.forecast_usd, spend.forecast_is_lower_bound)
         return [f"At this pace, the forecast for the month is {amount}."]
     if spend.is_month_under_way and spend.has_gap:
-        return ["There is no forecast, because some days have no records."]
+        return ["Without those days, there is no forecast for the month."]
     return []
 
 
@@ -203,11 +212,12 @@ def _describe_parts(change: ComparedSpend, cents: int) -> str:
     parts = [
         (from_run_count, _name_change_in_runs(change, from_run_count)),
         (from_run_cost, "cheaper runs" if from_run_cost < 0 else "more expensive runs"),
-        (from_runaways, "runaway spend in the period before" if from_runaways < 0 else "runaway spend"),
+        (from_runaways, "runaways in the earlier period" if from_runaways < 0 else "the extra cost of runaways"),
         (from_unpriced, "a change in unpriced runs"),
     ]
-    named = [f"{_format_signed(part)} from {cause}" for part, cause in parts if part]
-    return listed(named) if named else ""
+    parts = [(part, cause) for part, cause in parts if part]
+    named = [f"{cause} ({format_usd(part / 100, signed=True)})" for part, cause in parts]
+    return parts[0][1] if len(parts) == 1 else listed(named)
 
 
 def _name_change_in_runs(change: ComparedSpend, cents: int) -> str:
@@ -219,8 +229,8 @@ def _name_change_in_runs(change: ComparedSpend, cents: int) -> str:
     return f"a shift of runs to {'cheaper' if cents < 0 else 'more expensive'} jobs"
 
 
-def _format_signed(cents: int) -> str:
-    return format_usd(cents / 100, signed=cents != 0)
+def _format_difference(cents: int) -> str:
+    return f"{format_usd(abs(cents) / 100)} {'more' if cents > 0 else 'less'}" if cents else "the same"
 
 
 def format_job(repository: str | None, series: str | None) -> str:
@@ -242,7 +252,7 @@ def describe_budgets(spend: SpendReport) -> list[str]:
     if rest:
         over = sum(each.is_over_or_heading_over for each in rest)
         verb = "are" if over > 1 else "is"
-        state = "exceeded or heading there" if spend.is_month_under_way else "exceeded"
+        state = "exceeded or at risk" if spend.is_month_under_way else "exceeded"
         if any(each.is_lower_bound for each in rest):
             state += ", as far as is known"
         sentences.append(f"Of {counted(len(rest), 'more budget')}, {over or 'none'} {verb} {state}.")
@@ -252,15 +262,16 @@ def describe_budgets(spend: SpendReport) -> list[str]:
 def _describe_budget(budget: MonthlyBudget) -> str:
     owner = format_job(budget.repository, budget.series)
     spent = "an unknown part" if budget.spent_usd is None else format_spent(budget.spent_usd, budget.is_lower_bound)
-    name = "Overall budget" if budget.is_overall else f"Budget{' of ' if owner else ''}{owner}"
-    text = f"{name}: {spent} of {format_total(budget.budget_usd)} spent"
+    kind = "overall budget" if budget.is_overall else "budget"
+    name = f"{format_total(budget.budget_usd)} {kind}{' of ' if owner else ''}{owner}"
     if budget.over_usd:
-        return f"{text}, which is {format_total(budget.over_usd)} over."
+        return f"The {name} is exceeded by {format_total(budget.over_usd)}: {spent} is spent."
     if budget.is_over_or_heading_over:
-        return f"{text}; its forecast of {format_spent(budget.forecast_usd, budget.is_lower_bound)} is over."
+        forecast = format_spent(budget.forecast_usd, budget.is_lower_bound)
+        return f"The {name} is at risk: {spent} is spent, and the month is heading for {forecast}."
     if budget.has_gap:
-        return f"{text}; whether it holds is unknown, because some days have no records."
-    return f"{text}."
+        return f"Whether the {name} holds is unknown: {spent} is spent."
+    return f"Of the {name}, {spent} is spent."
 
 
 def scope_notes(omissions: Omissions) -> list[str]:
@@ -275,7 +286,7 @@ def scope_notes(omissions: Omissions) -> list[str]:
 def unnamed_run_notes(count: int) -> list[str]:
     if not count:
         return []
-    return [f"Left out: {counted(count, 'run')} with no repository, since the history holds other repositories too."]
+    return [f"This leaves out {counted(count, 'run')} with no repository, since the history has other repositories."]
 
 
 def empty_history_notes(omissions: Omissions) -> list[str]:
@@ -290,10 +301,10 @@ def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
     notes = []
     if spend.unpriced_runs:
         unknown = counted(spend.unpriced_runs, "run")
-        notes.append(f"The cost of {unknown} is unknown, wholly or in part, so the total is a lower bound.")
+        notes.append(f"The cost of {unknown} is partly or wholly unknown, so the total may be too low.")
     if spend.compared.unpriced_runs:
         unknown = counted(spend.compared.unpriced_runs, "run")
-        notes.append(f"In {format_period(spend.compared.period)}, the cost of {unknown} is unknown.")
+        notes.append(f"The earlier period has {unknown} of unknown cost.")
     if spend.partial_runs:
         notes.append(f"{counted(spend.partial_runs, 'run')} may have cost more than the agent could report.")
     if any(budget.repository for budget in spend.budgets) and spend.unnamed_runs:
@@ -302,7 +313,7 @@ def accuracy_notes(spend: SpendReport, omissions: Omissions) -> list[str]:
         notes.append("The success rate and the cost per success count only the runs whose result is known.")
     notes += left_out_notes(omissions)
     if "model" in spend.by and sum(row.runs for row in spend.rows) > spend.runs:
-        notes.append("A run's cost is split by its models, so a run with several counts in each of their rows.")
+        notes.append("A run that used several models is counted in each of their rows, with its cost split.")
     return notes
 
 
@@ -313,4 +324,4 @@ def left_out_notes(omissions: Omissions) -> list[str]:
         "misplaced history file": omissions.stray_files,
     }
     parts = [counted(count, thing) for thing, count in counts.items() if count]
-    return [f"Left out: {listed(parts)}."] if parts else []
+    return [f"This leaves out {listed(parts)}."] if parts else []

@@ -49,5 +49,5 @@ def test_backtest(cli, tmp_path):
     assert 0 < log["caught"]["1.5"] < log["caught"]["2"] <= log["caught"]["5"] == 1
     assert results["a"]["classic"]["caught"]["2"] < log["caught"]["2"]  # the runaway masks what follows it
     assert results["b"]["log"]["fail_rate"] is None
-    assert "Would have failed: `run-1-40`" in cli("backtest", "--baseline", path).out
+    assert "Failed runs: `run-1-40`" in cli("backtest", "--baseline", path).out
     assert "no runs" in cli("backtest", status=2).err

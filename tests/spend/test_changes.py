@@ -114,13 +114,13 @@ def test_the_rhythm_of_a_week_or_a_day_is_no_change(is_cheap, days):
 def test_a_job_that_became_more_expensive_by_failing():
     began, ended = found(job((60, 1), (15, 5, {"outcome": "error"}), (15, 2), noise=0.02))
     assert "On 25 November 2026, the mean run became 4.9 times as expensive" in describe_cost_change(began)
-    assert "From then, most of its runs" in describe_cost_change(began)
+    assert "From then on, most of its runs" in describe_cost_change(began)
     assert "Until then, most of its runs failed" in describe_cost_change(ended)
 
 
 def test_a_change_that_was_undone_says_when():
     rise, fall, later = found(job((40, 1), (10, 3), (20, 1), (20, 2)))
-    assert describe_cost_change(rise).endswith("That ended on 15 November 2026.")
+    assert "That ended on 15 November 2026, and cost about $" in describe_cost_change(rise)
     assert "ended" not in describe_cost_change(fall)
     assert [each.is_reversal for each in (rise, fall, later)] == [False, True, False]
 
@@ -138,7 +138,7 @@ def test_the_order_of_repeated_tasks_is_no_change():
         ({"first_prompt_tokens": 40_000}, "grew from 12,000 to 40,000 tokens"),
         ({"price_tier": "fast"}, "the price tier changed from `standard` to `fast`"),
         ({"agent_version": "1.1"}, "the agent version changed from `1.0` to `1.1`"),
-        ({}, "no change in its setup"),
+        ({}, "No change in the job's setup"),
     ],
 )
 def test_the_cause_is_named(fields, cause):

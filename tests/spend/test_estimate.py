@@ -80,7 +80,7 @@ def test_changes_add_up_and_tokens_can_go(cli):
     assert both["new_usd_per_month"] == pytest.approx(30 * work(opening=13_800, model=HAIKU).cost_usd)
 
 
-def test_a_series_without_a_cache_pays_for_added_tokens_in_full(cli, history):
+def test_a_job_without_a_cache_pays_for_added_tokens_in_full(cli, history):
     write_lines(history, series(lost=1))
     expected = 30 * work(lost=1, opening=26_200).cost_usd
     assert cli("estimate", "--add-tokens", 6200, "--json").json["new_usd_per_month"] == pytest.approx(expected)
@@ -91,7 +91,7 @@ def test_side_models_stay(cli, history):
     assert cli("estimate", "--model", OPUS, "--json").json["series"][0]["ratio"] == pytest.approx(1.5)
 
 
-def test_every_run_of_the_month_counts_and_every_series(cli, history):
+def test_every_run_of_the_month_counts_and_every_job(cli, history):
     failed = work(status="fail", over_limit=True, pull_request=1)
     unpriced = structs.replace(work(), cost_usd=None)
     bare = [structs.replace(each, model=None, input_tokens=None) for each in series(40, seed=2, series="bare")]
@@ -101,11 +101,11 @@ def test_every_run_of_the_month_counts_and_every_series(cli, history):
         (760 * USUAL, (730 * 5 / 3 + 30) * USUAL)
     )
     printed = cli("estimate", "--model", OPUS).out
-    assert all(words in printed for words in ("Total", "as they are now: `bare`", "cost of 1 run is unknown"))
+    assert all(words in printed for words in ("Total", "no change in the cost of `bare`", "cost of 1 run is unknown"))
     assert cli("estimate", "--model", OPUS, "--series", "bare", "--json").json["new_usd_per_month"] is None
 
 
-def test_a_young_series_is_scaled_up_and_says_so(cli, history):
+def test_a_young_job_is_scaled_up_and_says_so(cli, history):
     write_lines(history, series(5))
     result = cli("estimate", "--add-tokens", 0, "--json").json
     assert result["usd_per_month"] == pytest.approx(30 * USUAL) and "less than 30 days" in result["notes"][0]
@@ -172,7 +172,7 @@ def test_a_missing_session_is_still_an_error_but_shows_the_estimate(cli, tmp_pat
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["estimate"], "say what changes"),
+        (["estimate"], "no change to price"),
         (["estimate", "--model", "nobodys"], "no price is known"),
         (["estimate", "--add-tokens", "many"], "--add-tokens"),
         (["estimate", "--model", OPUS, "--as-of", f"{NOW.year - 2}-01-01"], "no dated run"),

@@ -44,7 +44,7 @@ def test_thin_pairs_stay_and_thin_models_go(export):
     runs += ordinary(41, model="m", series="old", started_at=DAY - timedelta(days=90))
     [(name, model)] = export(runs)["models"].items()
     assert (name, model["runs"]) == ("m", 100)
-    assert {role: entry and entry["runs"] for role, entry in model["roles"].items()} == {
+    assert {job: entry and entry["runs"] for job, entry in model["roles"].items()} == {
         "enough": 30,
         "old": None,
         "thin": None,

@@ -50,7 +50,7 @@ def test_fewer_runs_for_each_pull_request(falls, seed):
     assert "the mean pull request became" in fall["text"]
     assert (
         fall["date"] in ("2026-12-10", "2026-12-11", "2026-12-12")
-        and "It takes 1.0 runs instead of 3.0" in fall["text"]
+        and "Each now takes 1.0 runs instead of 3.0" in fall["text"]
     )
 
 

@@ -44,14 +44,14 @@ def test_a_history_that_ends_claims_no_saving(november, day):
     spend, texts = november(daily(-30, 22), day)
     assert (spend.change, spend.comparable, spend.forecast_usd, spend.budgets[0].forecast_usd) == (None,) * 4
     for text in texts:
-        assert "runs are recorded since 22 November 2026" in text and "whether it holds is unknown" in text
+        assert "runs are recorded since 22 November 2026" in text and "budget holds is unknown" in text
         assert "fewer runs" not in text and "−" not in text
 
 
 def test_a_history_that_ended_long_ago_has_no_unspent_budget(november):
     _, (text, page) = november(daily(-90, -70), 10)
     assert "recorded since 22 August" in page and "0% spent" not in page
-    assert "No runs are recorded since 22 August 2026" in text and "whether it holds is unknown" in text
+    assert "No runs are recorded since 22 August 2026" in text and "budget holds is unknown" in text
 
 
 def test_one_job_that_stops_is_named_and_the_rest_is_compared(november):
@@ -60,12 +60,12 @@ def test_one_job_that_stops_is_named_and_the_rest_is_compared(november):
     assert [row.not_comparable for row in spend.rows] == ["gap", None]
     for text in texts:
         assert "No runs of a are recorded since 15 November 2026" in text and "n/a: missing days" in text
-        assert "+$25.00 (+100%) against $25.00" in text and "fewer runs" not in text
+        assert "$25.00 more (+100%) than their earlier $25.00" in text and "fewer runs" not in text
 
 
 def test_a_budget_that_is_heading_over_stays_so_when_records_stop(november):
     spend, texts = november(daily(-30, 15, 18), 20)
-    assert spend.forecast_usd is None and all("its forecast of at least $405.00 is over" in text for text in texts)
+    assert spend.forecast_usd is None and all("is heading for at least $405.00" in text for text in texts)
 
 
 def test_a_small_job_that_stops_only_makes_the_forecast_a_lower_bound(november):
@@ -82,19 +82,19 @@ def test_a_small_steady_share_of_unpriced_runs_is_compared(november):
     unpriced = daily(-5, -5, None) + daily(5, 5, None)
     spend, texts = november(daily(-30, 0, 10) + daily(1, 30, 5) + unpriced)
     assert spend.change.usd == -160 and not spend.rows[0].not_comparable
-    assert all("−$160.00 (−52%)" in text and "n/a" not in text for text in texts)
+    assert all("$160.00 less (−52%)" in text and "n/a" not in text for text in texts)
 
 
 @pytest.mark.parametrize(("priced", "unpriced"), [(99, 1), (90, 10)])
 def test_runs_that_lost_their_price_are_no_saving(november, priced, unpriced):
     spend, texts = november(daily(0, 0, 1, 100) + daily(1, 1, 1, priced) + daily(1, 1, None, unpriced))
     assert (spend.change, spend.rows[0].not_comparable) == (None, "unpriced_runs")
-    assert all("−$" not in text for text in texts)
+    assert all("−$" not in text and "less (" not in text for text in texts)
 
 
 def test_a_few_more_unpriced_runs_are_not_called_fewer_runs(november):
     _, (text, _) = november(daily(0, 0, 1, 100) + daily(1, 1, 2, 99) + daily(1, 1, None))
-    assert "+$99.00 from more expensive runs and −$1.00 from a change in unpriced runs." in text
+    assert "from more expensive runs (+$99.00) and a change in unpriced runs (−$1.00)." in text
 
 
 @pytest.mark.parametrize(("cost", "is_compared"), [(1, True), (100, False)])
@@ -115,18 +115,19 @@ def test_a_move_to_an_unpriced_model_is_no_saving(november):
     spend, texts = november(daily(-30, 4, series="a") + daily(5, 30, None, series="a") + daily(-30, 30, 1, series="b"))
     assert spend.change is None and [row.not_comparable for row in spend.rows] == ["unpriced_runs", None]
     for text in texts:
-        assert "because some costs are unknown" in text and "n/a: unpriced" in text and "−8" not in text
+        assert "Because some costs are unknown" in text and "n/a: unpriced" in text and "−8" not in text
 
 
 def test_a_known_rise_is_shown_for_a_job_that_cannot_be_compared(november):
     spend, texts = november(daily(-30, 0, 1) + daily(1, 20, 3) + daily(21, 30, None))
-    assert [each.usd for each in spend.rises] == [29] and "+$29.00 as far as is known" in texts[0]
+    assert [each.usd for each in spend.rises] == [29] and "$29.00 more, as far as is known" in texts[0]
 
 
 def test_more_runs_are_not_called_fewer(november):
     cheap = daily(-30, 0, 1, series="cheap") + daily(1, 30, 1, 3, series="cheap")
     _, texts = november(cheap + daily(-30, 0, 10, 2) + daily(1, 30, 10))
-    assert all("−$261.00 from a shift of runs to cheaper jobs" in text and "fewer runs" not in text for text in texts)
+    assert all("$261.00 less" in text for text in texts)
+    assert all("from a shift of runs to cheaper jobs" in text and "fewer runs" not in text for text in texts)
 
 
 def test_a_runaway_is_named_and_forecast_once(november):
@@ -136,10 +137,14 @@ def test_a_runaway_is_named_and_forecast_once(november):
     assert [spend.forecast_usd, spend.budgets[0].forecast_usd, use.forecast_usd] == pytest.approx([29 * 5 + 63] * 3)
     for text in texts:
         assert re.search(r"\$63\.00 (on )?2 November 2026", text) and "$208.00" in text
-        assert "+$58.00 from runaway spend" in text and "more expensive runs" not in text
+        assert (
+            "$58.00 more" in text
+            and "comes from the extra cost of runaways" in text
+            and "more expensive runs" not in text
+        )
 
 
 def test_a_month_with_spend_but_no_run_of_its_own(november):
     start, end = datetime(2026, 10, 31, 23, tzinfo=UTC), datetime(2026, 11, 1, 1, tzinfo=UTC)
     _, texts = november([run(3.3, started_at=start, ended_at=end, cost_by_day={start.date(): 0.3, end.date(): 3})])
-    assert all("November 2026: $3.00 in runs that began earlier" in text for text in texts)
+    assert all("November 2026, agents spent $3.00 on runs that began earlier" in text for text in texts)

@@ -141,7 +141,7 @@ class TestRunaways:
         runs = job("mixed")
         for each in runs[::14]:
             each.cost_usd *= 25
-        assert items(runs) == {} and "8 heavy runs cost $" in savings(runs).out
+        assert items(runs) == {} and "8 unusually large runs cost $" in savings(runs).out
         runs[-3].cost_usd = 500
         assert items(runs)["runaways"]["runs"] == 1
 
@@ -228,7 +228,7 @@ class TestRepeatRuns:
             for at, cost in minutes.items()
         ]
         item = items(runs)["repeat_runs"]
-        assert item["monthly_usd"] == 14 and "overlapped 1 run, which cost $1.00 (7%)" in item["text"]
+        assert item["monthly_usd"] == 14 and "1 run ($1.00) had not finished when a newer one began" in item["text"]
         workflow = yaml.safe_load(item["action"].partition("\n\n")[2])
         assert workflow["concurrency"]["cancel-in-progress"] and "synchronize" not in str(workflow)
         assert (
@@ -272,7 +272,7 @@ class TestLowCache:
         prices = "prices: {own: {input: 3, output: 15, cache_read: 3, cache_write: 6}}"
         (tmp_path / "thresholds.yaml").write_text(prices, encoding="utf-8")
         found = savings(uncached(job("own", model="own", outcome="ok")), "--json").json
-        assert found["items"] == [] and "Too small" not in str(found["notes"])
+        assert found["items"] == [] and "minor item" not in str(found["notes"])
 
     def test_a_job_that_misses_only_sometimes_or_no_longer_is_not_listed(self, items):
         sometimes, mended = job("sometimes"), job("mended")
@@ -341,8 +341,8 @@ class TestLastingRise:
 def test_small_items_are_folded_and_a_cheaper_model_is_only_a_trial(savings):
     found = savings(job("costly", model=OPUS, a_day=10), "--json").json
     assert found["items"] == [] and found["avoidable_usd"] == 0
-    assert found["notes"][0].startswith("Too small to list: 1 item")
-    assert "`ci-bench trial` where most is spent: `costly` in `acme/shop`" in found["notes"][1]
+    assert found["notes"][0].startswith("The saving leaves out 1 minor item")
+    assert "`ci-bench trial` on `costly` in `acme/shop`" in found["notes"][1]
     cheap = [structs.replace(each, cost_usd=0.001) for each in job("cheap", pushes=lambda ago: 3)]
     assert savings(cheap, "--json").json["items"] == []
 
@@ -365,15 +365,18 @@ def test_only_the_spend_of_those_days_and_that_repository_counts(savings):
 
 def test_a_sparse_history_names_what_it_cannot_show(savings):
     said = savings([run(2, str(n), series="imported", started_at=DAY - timedelta(days=n)) for n in range(4)]).out
-    for kind in ("Runaways and a lasting rise", "Unfinished runs", "Repeat runs", "Low cache use"):
-        assert f"{kind} cannot show in `imported`" in said
+    for kind in ("runaways and lasting rises", "unfinished runs", "repeat runs", "low cache use"):
+        assert f"{kind} (needs" in said.partition("could not check for")[2]
     assert "The runs begin on 22 December 2026" in said
-    assert "cannot" not in savings(job("full", passed=True)).out
+    assert "could not" not in savings(job("full", passed=True)).out
 
 
 @pytest.mark.parametrize(
     ("fields", "note"),
-    [({"model": "own-model"}, "add the model's cache rates"), ({"model_calls": None, "tool_calls": None}, "of calls")],
+    [
+        ({"model": "own-model"}, "needs the model's cache rates"),
+        ({"model_calls": None, "tool_calls": None}, "of calls"),
+    ],
 )
 def test_cache_misses_that_cannot_be_priced_are_named(savings, fields, note):
     found = savings([structs.replace(each, **fields) for each in uncached(job("own"))], "--json").json
@@ -395,7 +398,7 @@ def test_top_limits_the_list_and_names_stay_text(savings):
     markdown = savings(runs, "--markdown", "--top", 2).out
     html = cmarkgfm.github_flavored_markdown_to_html(markdown)
     assert html.count("<h3>") == 3 and "<h3>Notes" in html and html.count("<pre") == 2
-    assert "Not shown: 1 smaller item" in html
+    assert "includes 1 smaller item" in html
     assert "<img" not in html and "raw HTML omitted" not in html
     for text in (markdown, savings(runs).out):
         assert "\x1b" not in text and "##[" not in text and "\n::" not in text

@@ -116,17 +116,19 @@ def test_several_histories_add_up_and_an_empty_one_is_named(cli, tmp_path, monke
 def test_it_says_what_it_cannot_include(november):
     runs = [on("2026-11-05", repository="a/a"), on("2026-11-05", repository="b/b"), {"id": "x", "cost_usd": "much"}]
     said = november(runs, "--repository", "A/a", "--markdown").out
-    assert all(each in said for each in ("$1.00 in 1 run", "Only `A/a`", "1 damaged record", "forks"))
+    assert all(each in said for each in ("$1.00 on 1 run", "Only `A/a`", "1 damaged record", "forks"))
 
 
 def test_the_change_is_split_job_by_job(november):
     cheap = daily(10, range(1, 11), 1, series="cheap") + daily(11, range(1, 6), 1, series="cheap")
-    dear = daily(10, range(1, 5), 10, series="dear") + daily(11, range(1, 7), 12, series="dear")
-    runs = [*cheap, *dear, on("2026-11-05", 7, series="new")]
+    expensive = daily(10, range(1, 5), 10, series="expensive") + daily(11, range(1, 7), 12, series="expensive")
+    runs = [*cheap, *expensive, on("2026-11-05", 7, series="new")]
     spent = november(runs, "--json").json
     assert spent["change"] == {"usd": 34, "more_runs_usd": -5 + 20 + 7, "dearer_runs_usd": 12}
-    assert [(rise["series"], rise["usd"]) for rise in spent["rises"]] == [("dear", 32), ("new", 7)]
-    assert "+$34.00 (+68%) against October 2026 ($50.00 in 14 runs): +$22.00 from a shift" in november(runs).out
+    assert [(rise["series"], rise["usd"]) for rise in spent["rises"]] == [("expensive", 32), ("new", 7)]
+    said = november(runs).out
+    assert "$34.00 more (+68%) than in October 2026, when they spent $50.00 on 14 runs" in said
+    assert "from a shift of runs to more expensive jobs (+$22.00)" in said
 
 
 def test_the_setup_change_behind_a_rise_is_named(november):
@@ -153,7 +155,7 @@ def test_a_sampled_rise_has_the_dollars_of_all_runs(november, monkeypatch):
     monkeypatch.setattr("ci_bench.spend.search._SAMPLE_RUNS", 1000)
     dates = [at("2026-12-01") - timedelta(hours=number) for number in range(1, 24 * 100)]
     runs = [run((2 if date.month == 11 else 1) + date.hour / 1000, str(date), started_at=date) for date in dates]
-    assert int(re.search(r"about \$(\d+) a month more", november(runs).out)[1]) == pytest.approx(720, rel=0.2)
+    assert float(re.search(r"about \$([\d.]+) a month more", november(runs).out)[1]) == pytest.approx(720, rel=0.2)
 
 
 def test_a_renamed_job_is_not_a_new_one(november, tmp_path):
@@ -178,16 +180,16 @@ def test_a_month_under_way_is_compared_with_as_many_days():
 
 def test_days_without_runs_are_nothing_to_compare_with():
     said = describe_comparison(_so_far(daily(10, [30], 1) + daily(11, [1], 2), "2026-11-10"))
-    assert said == "There are no runs of 1 to 10 October 2026 to compare with. All of October 2026 cost $1.00."
+    assert said == "There are no runs from 1 to 10 October 2026 to compare with. All of October 2026 cost $1.00."
 
 
 def test_each_repository_has_the_budget():
     settings = thresholds("{budget: {monthly_usd: 50, daily_usd: 1}, series: {b: {budget: {monthly_usd: 5}}}}")
     runs = daily(11, range(1, 11), 2, repository="a/a") + daily(11, [1], 6, repository="b/b", series="b")
     assert describe_budgets(_so_far(runs, "2026-11-11", settings)) == [
-        "Budget of `b` in `b/b`: $6.00 of $5.00 spent, which is $1.00 over.",
-        "Budget of `a/a`: $20.00 of $50.00 spent; its forecast of $60.00 is over.",
-        "Budget of `b/b`: $6.00 of $50.00 spent.",
+        "The $5.00 budget of `b` in `b/b` is exceeded by $1.00: $6.00 is spent.",
+        "The $50.00 budget of `a/a` is at risk: $20.00 is spent, and the month is heading for $60.00.",
+        "Of the $50.00 budget of `b/b`, $6.00 is spent.",
     ]
 
 
@@ -199,8 +201,8 @@ def test_a_budget_with_unpriced_runs_is_not_said_to_be_unspent():
     )
     spent = _so_far(runs, "2026-11-11", thresholds("budget: {monthly_usd: 50}"))
     assert describe_budgets(spent) == [
-        "Budget of `b/b`: at least $1.00 of $50.00 spent.",
-        "Budget of `a/a`: an unknown part of $50.00 spent.",
+        "Of the $50.00 budget of `b/b`, at least $1.00 is spent.",
+        "Of the $50.00 budget of `a/a`, an unknown part is spent.",
     ]
     assert (spent.budgets[1].spent_usd, spent.budgets[1].forecast_usd) == (None, None)
 
@@ -212,7 +214,7 @@ def test_a_job_whose_cost_was_unknown_has_not_risen(november):
 
 def test_days_that_are_not_over_are_not_taken_for_a_fall(cli, tmp_path):
     runs = daily(10, range(1, 32), 1) + daily(11, range(1, 10), 1)
-    assert "Today is not over" in describe_comparison(_so_far(runs, "2026-11-10T09:00"))
+    assert "Today's figures are incomplete" in describe_comparison(_so_far(runs, "2026-11-10T09:00"))
     assert "Today" not in describe_comparison(_so_far(runs, "2026-11-09T23:59:59"))
     history = write_lines(tmp_path / "h.jsonl", [on("2099-10-05")])
     said = cli("spend", "--month", "2099-11", "--baseline", history).out
@@ -224,7 +226,7 @@ def test_this_month_is_the_default_and_only_it_has_a_forecast(cli, tmp_path):
     now = datetime.now(UTC)
     last_month = now.replace(day=1) - timedelta(days=1)
     write_lines(tmp_path / ".ci-bench/history.jsonl", [run(3, started_at=now), run(4, "b", started_at=last_month)])
-    assert all(each in cli("spend").out for each in ("so far: $3.00", "forecast", "$3.00 of $123.00"))
+    assert all(each in cli("spend").out for each in ("So far in", "spent $3.00", "forecast", "$123.00 budget"))
     last = cli("spend", "--month", "last", "--json").json
     assert (last["total_usd"], last["forecast_usd"]) == (4, None)
 
@@ -253,7 +255,7 @@ def test_a_month_as_people_type_it(cli, month):
         (["--month", "2026-11", "--to", "2026-11-05"], "--to has no effect"),
         (["--month", "2026-11", "--month", "2026-10"], "more than once"),
         (["--from", "2026-11-05", "--to", "2026-11-04"], "is after"),
-        (["--by", "team"], "not one of"),
+        (["--by", "team"], "not a way to group"),
         (["--csv", "--json"], "choose one"),
     ],
 )
@@ -328,7 +330,7 @@ def test_the_cost_per_success_counts_the_runs_whose_result_is_known(november):
 def test_one_budget_covers_everything_shown(november, cli):
     runs = [on("2026-11-02", 700, repository="o/a"), on("2026-11-03", 400, repository="o/b"), on("2026-11-04", 1)]
     assert (
-        "Overall budget: $1,101.00 of $1,000.00 spent, which is $101.00 over."
+        "The $1,000.00 overall budget is exceeded by $101.00: $1,101.00 is spent."
         in november(runs, "--budget", "$1000").out
     )
     [budget] = november(runs, "--budget", 500, "--repository", "o/b", "--json").json["budgets"]

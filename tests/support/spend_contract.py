@@ -92,4 +92,8 @@ class SpendContract:
         assert "no runs at all" in cli(*NOVEMBER, "--baseline", location).out
         add(location, [*ordinary(2), run(5, "undated", started_at=None)])
         said = cli("spend", "--month", "2025-01", "--baseline", location).out
-        assert "January 2025: no runs" in said and "at all" not in said and "Left out: 1 undated run." in said
+        assert (
+            "No runs are recorded in January 2025" in said
+            and "at all" not in said
+            and "leaves out 1 undated run." in said
+        )

@@ -349,7 +349,7 @@ def test_last_months_spend_becomes_an_issue(example, github, cache_folder, tmp_p
     )
     assert example("workflows/monthly-spend.yml", event(), "workflow_dispatch").green
     [issue] = github.issues
-    assert issue["title"] == f"Agent spend, {last_month:%B %Y}: $12.50 in 1 run"
+    assert issue["title"] == f"Agent spend, {last_month:%B %Y}: $12.50 on 1 run"
     assert '| `acme/shop` | `say "$(hi)"` | 1 | $12.50 |' in issue["body"] and github.description.violations == []
     assert re.findall(r"### \d\. Unfinished runs in `job (\d)`", issue["body"]) == ["3", "2", "1"]
 

@@ -205,7 +205,7 @@ def test_spend_leaves_out_a_damaged_row_and_says_so(cli, database):
     damage(database, runs[:1])
     sql(database, """UPDATE ci_bench_runs SET run = '{"id": "b", "schema": 1, "cost_usd": "?"}' WHERE id = 'b'""")
     spent = cli("spend", "--month", "2026-12", "--baseline", database, "--json").json
-    assert spent["total_usd"] == 4 and "Left out: 2 damaged records." in spent["notes"]
+    assert spent["total_usd"] == 4 and "This leaves out 2 damaged records." in spent["notes"]
     assert sql(database, "SELECT id, cost_usd FROM ci_bench_spend ORDER BY id") == [("b", None), ("c", 4)]
 
 

@@ -48,7 +48,7 @@ _MIN_LIMIT_POINTS, _MAX_LIMIT_POINTS = 6, 150  # for one job
 class MonthTotals(NamedTuple):
     """A job's or a repository's spend in the month, beside the month before."""
 
-    job: JobKey  # with an empty series, the whole repository
+    job: JobKey  # with an empty `series`, the whole repository
     month: CostTotals
     compared: CostTotals  # the same days of the month before
     previous: CostTotals  # the whole month before

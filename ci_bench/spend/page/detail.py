@@ -59,13 +59,13 @@ def build_detail(content: PageContent, amounts: RoundedAmounts) -> dict[str, obj
     models = select_models(content.by_model, window)
     model_rows = summarize_jobs(models, window)
     model_legend = (
-        "These cover all of those days, before and after any change. A run is listed under its costliest model. "
+        f"These figures cover all {counted(window.days, 'day')}. A run is listed under its most expensive model. "
         "Input (uncached), output and duration are medians."
     )
     if left_out := [code(name) for name in content.by_model if name not in models]:
         model_legend += (
-            f" Left out, with fewer than {counted(window.min_model_runs, 'run')}: {listed(left_out)}. "
-            "`--min-model-runs` changes that."
+            f" Models with fewer than {counted(window.min_model_runs, 'run')} are left out: {listed(left_out)}. "
+            "To see them, lower `--min-model-runs`."
         )
     order = "the most expensive first" if content.window_total.nanos else "in alphabetical order"
     return {
@@ -93,7 +93,7 @@ def _describe_window(content: PageContent) -> str:
     cost = format_spent(total.usd, total.unpriced_runs) if total.usd else "an unknown amount"
     text = (
         f"{runs} of {counted(len(timelines), 'job')} cost {cost}, with {counted(outliers, 'outlier')}. An outlier is a "
-        "run beyond the limit that today's thresholds would have set from the job's earlier runs."
+        "run that today's check would fail, for going over a cap or the limit learned from the job's earlier runs."
     )
     if undated:
         verb = "is" if undated == 1 else "are"
@@ -161,7 +161,7 @@ def _build_card(
     notes = []
     undated = sum(run.date is None for run in timeline.runs)
     if undated and layout.is_dated:
-        notes.append(f"Without a date: {counted(undated, 'run')}, drawn beside the run recorded before.")
+        notes.append(f"This job has {counted(undated, 'undated run')}. Each is drawn beside the run before it.")
     if len(metrics) < len(_known_metrics(timeline)):
         notes.append("The page has no space for all of this job's charts. For those, build it with `--repository`.")
     return {
@@ -175,7 +175,7 @@ def _build_card(
         "other_charts": list(drawn.values()),
         "notes": notes,
         "outliers": [_list_outlier(timeline, each) for each in outliers[:max_listed]],
-        "unlisted": f"{counted(unlisted, 'cheaper outlier')} not listed." if unlisted else "",
+        "unlisted": f"The list leaves out {counted(unlisted, 'cheaper outlier')}." if unlisted else "",
     }
 
 

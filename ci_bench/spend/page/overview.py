@@ -65,7 +65,7 @@ def build_month(content: PageContent) -> dict[str, object]:
         + ([] if content.timelines or content.window_total.nanos else [_explain_no_runs(content)]),
         "has_runs": bool(spend.has_spend or spend.previous.has_spend or content.timelines),
         "tiles": _build_tiles(spend),
-        "sentence": f"{describe_total(spend)}. {describe_comparison(spend)}",
+        "sentence": f"{describe_total(spend)} {describe_comparison(spend)}",
         "chart": charts.month_chart(content, _overall_budget(spend)) if has_costs else None,
         "notes": accuracy_notes(spend, omissions),
         "not_included": NOT_INCLUDED,
@@ -81,11 +81,11 @@ def _explain_no_runs(content: PageContent) -> str:
     latest = content.runs[-1].date if content.runs else None
     if latest:
         return (
-            f"Every run lies before the window, which is {_window_name(content)}. "
+            f"There are no runs in {_window_name(content)}. "
             f"The latest was on {format_day(latest)}. Choose other days with `--as-of` or `--window-days`."
         )
     if content.loaded.has_later_runs:
-        return f"Every run lies after {format_day(content.loaded.window.as_of)}. Choose a later day with `--as-of`."
+        return f"Every run is later than {format_day(content.loaded.window.as_of)}. Choose a later day with `--as-of`."
     if content.loaded.omissions.only_repository:
         return "There are no runs of that repository. If there should be, check the spelling of `--repository`."
     return "No runs yet. The Action saves them, and so do `ci-bench record` and `ci-bench import`."
@@ -139,7 +139,7 @@ def _overall_budget(spend: SpendReport) -> MonthlyBudget | None:
 
 def _describe_budget_use(budget: MonthlyBudget) -> str:
     if budget.spent_usd is None:
-        return "what is spent is unknown"
+        return "the spend is unknown"
     if budget.has_gap and not budget.is_over_or_heading_over:
         return "some days have no records"
     use = "nothing may be spent"
@@ -184,12 +184,12 @@ def _explain_unknown_costs(content: PageContent) -> Iterator[str]:
     if models:
         yield (
             f"The cost of {counted(len(with_model), 'run')} is unknown, because no price was found for "
-            f"{list_first_names(models)}. Add it under `prices` in the thresholds, and record those runs again."
+            f"{list_first_names(models)}. Add it under `prices` in `thresholds.yaml`, and record those runs again."
         )
     if others := len(unpriced) - len(with_model):
         yield (
-            f"The cost of {counted(others, 'run')} is unknown, because the records have no cost, and no model with its "
-            "tokens. Give ci-bench the agent's session, or add `cost_usd` to your own records."
+            f"The cost of {counted(others, 'run')} is unknown, because the records have neither a cost nor a model "
+            "and tokens. Give ci-bench the agent's session, or add `cost_usd` to your own records."
         )
 
 
@@ -210,7 +210,7 @@ def build_changes(content: PageContent, amounts: RoundedAmounts) -> dict[str, ob
     spend, changes, days = content.spend, _list_falls(content) + _list_changes(content), _window_name(content)
     summary = f"No job shows a lasting change in what a run costs, in {days}."
     if changes:
-        summary = f"{counted(len(changes), 'change')} in a job's cost or setup, in {days}."
+        summary = f"The jobs had {counted(len(changes), 'change')} in cost or setup in {days}."
     elif not content.window_total.nanos:
         summary = "Whether costs changed is unknown, because no run has a known cost."
     unpriced = [

@@ -94,6 +94,8 @@ def spend_table(
         columns |= {days: compared, "Change": changes, f"All of {last_month:%B}": previous}
     elif spend.previous.has_spend:
         columns |= {f"{last_month:%B}": previous, "Change": changes}
+    if not spend.compared.has_spend or all(each.not_comparable for each in totals):
+        columns.pop("Change", None)
 
     *cells_by_row, total_cells = (list(row) for row in zip(*columns.values(), strict=True))
     highest = max((each.month.nanos for each in totals), default=0)
@@ -139,7 +141,7 @@ def model_table(jobs: list[JobSummary], min_runs: int) -> PageTable:
     columns = ["Model", "Runs", "Median run", "9 in 10 up to", "Input tokens", "Output tokens", "Duration"]
     rows = []
     for job in jobs:
-        cells, remark = [f"{job.runs:,}"], f"Too few runs for figures, which need {min_runs:,}"
+        cells, remark = [f"{job.runs:,}"], f"Figures need at least {min_runs:,} runs"
         if stats := job.figures:
             cells += [format_cost(usd, "no price") for usd in (stats.cost_usd.median, stats.cost_usd.p90)]
             cells, remark = cells + median_cells(stats, "not recorded"), ""

@@ -102,7 +102,7 @@ def report_savings(
     savings.notes += [*describe_gaps(gaps), *scope_notes(omissions), *left_out_notes(omissions)]
     if not jobs and (latest := next((run.date for run in reversed(stored) if run.date), None)):
         savings.notes.append(
-            f"The latest run was on {format_day(latest)}. For that day, add `--as-of {latest.date()}`."
+            f"The latest run was on {format_day(latest)}. To see the 30 days up to then, add `--as-of {latest.date()}`."
         )
     return savings
 
@@ -148,12 +148,11 @@ def _is_worth_listing(kind: Kind, waste: Waste, month: JobMonth) -> bool:
 
 def _describe_folded(folded: list[Item]) -> Iterator[str]:
     if usd := sum(item.monthly_usd for item in folded):
-        count = counted(len(folded), "item")
-        text = f"Too small to list: {count}, worth up to {format_total(usd)} a month."
+        text = f"The saving leaves out {counted(len(folded), 'minor item')}, worth up to {format_total(usd)} a month."
         largest = max(folded, key=lambda item: item.monthly_usd)
         if largest.monthly_usd >= _LARGE_USD:
             job = format_job(largest.repository, largest.series)
-            text += f" The largest is {KINDS[largest.kind].title} in {job}, at {format_total(largest.monthly_usd)}."
+            text += f" The largest is {KINDS[largest.kind].title} in {job}."
         yield text
 
 
@@ -182,10 +181,10 @@ def describe_total(savings: Savings) -> str:
     if savings.usd_per_month is None:
         reason = "no cost is known for" if savings.unpriced_runs else "there are no runs in"
         return f"Where to save is unknown, because {reason} {days}."
-    spent = f"In {days}, agents cost {format_spent(savings.usd_per_month, savings.unpriced_runs)}."
+    spent = f"In {days}, agents spent {format_spent(savings.usd_per_month, savings.unpriced_runs)}."
     if not savings.items:
-        return f"No avoidable spend was found that is large enough to list. {spent}"
-    return f"You could save up to {format_total(savings.avoidable_usd)} a month, at today's pace. {spent}"
+        return f"{spent} No saving was found that is large enough to list."
+    return f"{spent} At today's pace, you could save up to {format_total(savings.avoidable_usd)} a month."
 
 
 def describe_title(item: Item) -> str:
@@ -196,13 +195,14 @@ def describe_rest(rest: list[Item]) -> Iterator[str]:
     if rest:
         amount = format_total(sum(item.monthly_usd for item in rest))
         items = counted(len(rest), "smaller item")
-        yield f"Not shown: {items}, worth up to {amount} a month. `ci-bench savings --json` has all."
+        yield f"The saving includes {items}, worth up to {amount} a month. `ci-bench savings --json` lists them all."
 
 
 def render_terminal(savings: Savings, top: int) -> Iterator[str]:
     yield describe_total(savings)
     for number, item in enumerate(savings.items[:top], 1):
-        yield from ("", f"{number}. {describe_title(item)}", f"   {item.text}", f"   To do: {item.advice}")
+        yield from ("", f"{number}. {describe_title(item)}: {item.amount.lower()}")
+        yield from (f"   {item.evidence}", f"   To do: {item.advice}")
         if item.lines:
             yield from ("", textwrap.indent(item.lines, " " * 7))
     if notes := [*describe_rest(savings.items[top:]), *(f"Note: {note}" for note in savings.notes)]:
@@ -212,7 +212,8 @@ def render_terminal(savings: Savings, top: int) -> Iterator[str]:
 def render_markdown(savings: Savings, top: int) -> str:
     blocks = ["## Where to save", describe_total(savings)]
     for number, item in enumerate(savings.items[:top], 1):
-        blocks += [f"### {number}. {describe_title(item)}", item.text, f"**To do:** {item.advice}"]
+        blocks.append(f"### {number}. {describe_title(item)}: {item.amount.lower()}")
+        blocks += [item.evidence, f"**To do:** {item.advice}"]
         if item.lines:
             blocks.append(f"```yaml\n{item.lines}\n```")
     blocks += describe_rest(savings.items[top:])

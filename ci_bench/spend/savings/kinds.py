@@ -86,7 +86,7 @@ class JobMonth:
 
     def describe_share(self, claims: list[Claim]) -> str:
         share = sum(claim.usd for claim in claims) / self.usd
-        return f"{share:.0%} of the job's spend"
+        return f"That is {share:.0%} of the job's spend."
 
 
 def _cost_on(days: Period, run: Run) -> float:
@@ -104,25 +104,29 @@ def _find_runaways(month: JobMonth) -> Waste | None:
         return None
     worst = max(over, key=lambda each: month.left(each.run))
     cost, limit = format_cost(month.left(worst.run)), format_cost(worst.stop_limit_usd)
-    evidence = f"One run cost {cost}, where the guard would have stopped it at {limit}."
+    evidence = f"One run cost {cost}. The guard would have stopped it at the stop limit of {limit}."
     if len(over) > 1:
-        evidence = f"{len(over):,} runs went past the guard's stop limit. The worst cost {cost}, against {limit}."
-    action = "Add the guard before the agent's step. Give it the same job name and history as the gate."
+        evidence = (
+            f"The guard would have stopped {len(over):,} runs. The worst cost {cost}, with a stop limit of {limit}."
+        )
+    action = "Add the guard before the agent's step, with the same job name and history as the gate."
     lines = f"\n\n{_GUARD_LINES}"
     if any(each.run.guard_series or each.run.has_guard_gap for each in over):
-        action, lines = "The guard did not stop these. Its step's log in that CI run says why.", ""
+        action, lines = "The guard did not stop these runs. To see why, read the log of its step in one of them.", ""
     elif any(run.was_stopped_by_guard for run in month.job.runs):
         action = (
             "The guard has stopped other runs of this job. Check that it comes before every step that runs the agent."
         )
     if any(each.looks_recurring for each in over):
-        action += f" It lets heavy runs pass once they recur, so also set {describe_cap(worst.stop_limit_usd)}."
+        action += (
+            f" The guard learns to allow such runs if they recur, so also set {describe_cap(worst.stop_limit_usd)}."
+        )
     claims = [Claim(each.run, month.left(each.run) - each.stop_limit_usd) for each in over]
     return Waste(claims, evidence, action + lines)
 
 
 def describe_cap(usd: float) -> str:
-    return f"`guard: {{max_usd: {float(f'{usd:.3g}'):g}}}` for the job in the thresholds"
+    return f"`guard: {{max_usd: {float(f'{usd:.3g}'):g}}}` for the job in `thresholds.yaml`"
 
 
 def _find_unfinished_runs(month: JobMonth) -> Waste | None:
@@ -132,9 +136,9 @@ def _find_unfinished_runs(month: JobMonth) -> Waste | None:
         return None
     endings = Counter(_describe_ending(claim.run) for claim in claims)
     parts = listed([f"{count:,} {ending}" for ending, count in endings.most_common()])
-    evidence = f"Of {counted(len(month.runs), 'run')}, {parts}. That is {month.describe_share(claims)}."
-    costliest = max(endings, key=lambda ending: sum(usd for run, usd in claims if _describe_ending(run) == ending))
-    example = next(run for run, _ in reversed(claims) if _describe_ending(run) == costliest)
+    evidence = f"Of {counted(len(month.runs), 'run')}, {parts}. {month.describe_share(claims)}"
+    main_ending = max(endings, key=lambda ending: sum(usd for run, usd in claims if _describe_ending(run) == ending))
+    example = next(run for run, _ in reversed(claims) if _describe_ending(run) == main_ending)
     return Waste(claims, evidence, _advise_on_ending(example, month))
 
 
@@ -168,22 +172,22 @@ def _find_repeat_runs(month: JobMonth) -> Waste | None:
         return None
     evidence = (
         f"{len(claims):,} of {len(month.runs):,} runs repeated the job on the same pull request. "
-        f"That is {month.describe_share(claims)}."
+        f"{month.describe_share(claims)}"
     )
-    action = f"Run the job when a pull request is opened or ready, not on every push.\n\n{_TRIGGER_LINES}"
+    action = f"Run the job when a pull request is opened or marked ready, not on every push.\n\n{_TRIGGER_LINES}"
     if _mostly_repeat_a_commit(month.runs, len(claims)):
         action = (
             "Most repeats are on a commit that had been run already, so they come from comments, labels or re-runs. "
-            f"Run the job only when a pull request is opened or ready.\n\n{_TRIGGER_LINES}"
+            f"Run the job only when a pull request is opened or marked ready.\n\n{_TRIGGER_LINES}"
         )
     overtaken = list(find_overtaken(month.runs))
     if overtaken_usd := total_of(overtaken).usd or 0:
-        evidence += (
-            f" A newer run overlapped {counted(len(overtaken), 'run')}, which cost {format_total(overtaken_usd)} "
-            f"({overtaken_usd / month.usd:.0%})."
-        )
+        runs = counted(len(overtaken), "run")
+        evidence += f" {runs} ({format_total(overtaken_usd)}) had not finished when a newer one began."
     if overtaken_usd >= _MIN_OVERTAKEN_SHARE * month.usd:
-        action += f"\n\n# Or keep every push, and save only the rest of an overlapped run:\n{_CONCURRENCY_LINES}"
+        action += (
+            f"\n\n# Or save less: run on every push, but cancel a run when a newer one begins.\n{_CONCURRENCY_LINES}"
+        )
     return Waste(claims, evidence, action)
 
 
@@ -210,11 +214,11 @@ def _find_low_cache(month: JobMonth) -> Waste | None:
         return None
     evidence = (
         f"{counted(len(missing), 'run')} read only {all_tokens.cache_read / all_tokens.prompt:.0%} of their prompts "
-        f"from the cache. This is what {_TARGET_HIT_RATE:.0%} would save."
+        f"from the cache. The saving assumes {_TARGET_HIT_RATE:.0%}."
     )
     action = (
-        "Turn prompt caching on: unset `DISABLE_PROMPT_CACHING`, or send `cache_control` from your own agent, also "
-        "through any proxy. Keep text that changes between calls, such as the time, out of the start of the prompt."
+        "Turn prompt caching on: unset `DISABLE_PROMPT_CACHING`, or send `cache_control` from your own agent. "
+        "Check that no proxy drops it. Keep text that changes, such as the time, out of the start of the prompt."
     )
     return Waste(claims, evidence, action)
 
@@ -261,7 +265,7 @@ def _find_lasting_rise(month: JobMonth) -> Waste | None:
     monthly_usd = latest.size.after * (len(month.runs) if is_quiet else latest.runs_per_month)
     evidence = f"{rise.describe()} At today's pace, the job costs {format_usd(monthly_usd)} a month."
     if runaways or sum(map(month.left, since)) < spent - 0.01:
-        evidence += " The amount is less than the whole rise, since it leaves out the spend of the other kinds."
+        evidence += " The saving is less than the whole rise, because other kinds of waste are counted separately."
     return Waste(claims, evidence, _advise_on_rise(rise.largest_step), scale=monthly_usd / spent)
 
 

@@ -7,7 +7,7 @@ from datetime import timedelta
 from ci_bench.check.estimator import has_results, records_passed
 from ci_bench.check.prices import TYPICAL_TOKENS, cache_hit_rate
 from ci_bench.check.setup.repricing import count_model_calls
-from ci_bench.core.figures import format_total, format_usd
+from ci_bench.core.figures import format_total
 from ci_bench.core.text import counted, listed
 from ci_bench.history.sums import CostTotals, JobKey, Period, total_of
 from ci_bench.spend.savings.kinds import JobMonth, describe_cap, is_long_enough_to_cache, misses_cache
@@ -29,8 +29,8 @@ def describe_heavy_tasks(months: list[JobMonth]) -> list[str]:
         ]:
             cost = format_total(total_of(each.run for each in heavy).usd)
             notes.append(
-                f"In {format_job(*month.job.key)}, {counted(len(heavy), 'heavy run')} cost {cost}. Such runs are so "
-                "common that the guard takes them for a kind of task. If they are not, "
+                f"In {format_job(*month.job.key)}, {counted(len(heavy), 'unusually large run')} cost {cost}. "
+                "Such runs are so common that the guard allows them. If you do not want them, "
                 f"set {describe_cap(heavy[-1].stop_limit_usd)}."
             )
     return notes[:_MAX_NAMED_JOBS]
@@ -38,52 +38,49 @@ def describe_heavy_tasks(months: list[JobMonth]) -> list[str]:
 
 def suggest_trials(months: list[JobMonth]) -> Iterator[str]:
     """A list price does not predict a bill, so another model is never an item."""
-    costliest = [
-        f"{format_job(*month.job.key)} ({format_usd(month.usd)})"
-        for month in months[:_MAX_NAMED_JOBS]
-        if month.usd >= _MIN_TRIAL_USD
-    ]
-    if costliest:
-        yield (
-            "A cheaper model may or may not cost less, so it is not counted. "
-            f"Measure one with `ci-bench trial` where most is spent: {listed(costliest)}."
-        )
+    jobs = [format_job(*month.job.key) for month in months[:_MAX_NAMED_JOBS] if month.usd >= _MIN_TRIAL_USD]
+    if jobs:
+        yield f"Another model might cost less. Test one with `ci-bench trial` on {listed(jobs, 'or')}."
 
 
 def describe_unknowns(months: list[JobMonth], days: Period, total: CostTotals) -> Iterator[str]:
-    jobs_by_sentence: dict[str, list[JobKey]] = defaultdict(list)
+    jobs_by_unknown: dict[tuple[str, str], list[JobKey]] = defaultdict(list)
     for month in months:
-        for sentence in _list_unknowns(month):
-            jobs_by_sentence[sentence].append(month.job.key)
-    for sentence, jobs in jobs_by_sentence.items():
-        yield sentence.format("any job" if len(jobs) == len(months) > 1 else format_jobs(jobs))
+        for unknown in _list_unknowns(month):
+            jobs_by_unknown[unknown].append(month.job.key)
+    unchecked = [
+        f"{waste} ({reason})" if len(jobs) == len(months) else f"{waste} in {format_jobs(jobs)} ({reason})"
+        for (waste, reason), jobs in jobs_by_unknown.items()
+    ]
+    if unchecked:
+        yield f"ci-bench could not check for {listed(unchecked, 'or')}."
     if total.unpriced_runs and total.nanos:
         yield f"The cost of {counted(total.unpriced_runs, 'run')} is unknown, so these amounts may be too low."
     first = min((month.job.runs[0].date or days.start for month in months), default=days.start)
     if first - days.start > _MAX_DAYS_MISSING:
-        yield f"The runs begin on {format_day(first)}, and only a lasting rise is scaled up to a whole month."
+        yield f"The runs begin on {format_day(first)}, so a whole month may hold more to save."
 
 
-def _list_unknowns(month: JobMonth) -> Iterator[str]:
-    """Yields what the job's records cannot show. Each sentence has a place for the names of such jobs."""
+def _list_unknowns(month: JobMonth) -> Iterator[tuple[str, str]]:
+    """Yields each kind of waste that the job's records cannot show, with the reason."""
     runs, context = month.runs, month.job.context
     if not month.usd:
-        yield "No cost is known for {}, so no saving can be measured."
+        yield "any waste", "needs the cost of the runs"
         return
     if month.job.has_few_runs:
-        yield "Runaways and a lasting rise cannot show in {}: there are too few runs."
+        yield "runaways and lasting rises", "needs more runs"
     if not has_results(runs):
-        yield "Unfinished runs cannot show in {}: no run records its `outcome` or `passed`."
+        yield "unfinished runs", "needs `outcome` or `passed`"
     elif not records_passed(runs):
-        yield "Unfinished runs that end green cannot show in {}: record `passed` from a step that checks the result."
+        yield "failed work", "needs `passed`"
     if not any(run.pull_request or run.branch or run.on_default_branch for run in runs):
-        yield "Repeat runs cannot show in {}: no run records its pull request."
+        yield "repeat runs", "needs pull request numbers"
     if all(cache_hit_rate(run) is None for run in runs):
-        yield "Low cache use cannot show in {}: no run records its cache tokens."
+        yield "low cache use", "needs cache token counts"
     elif all(map(misses_cache, runs)):
         if not any(map(count_model_calls, runs)):
-            yield "Low cache use cannot be priced in {}: no run records its number of calls."
+            yield "low cache use", "needs the number of calls"
         elif not any(context.prices.rates(run.model, TYPICAL_TOKENS) for run in runs):
-            yield "Low cache use cannot be priced in {}: add the model's cache rates under `prices`."
+            yield "low cache use", "needs the model's cache rates under `prices` in `thresholds.yaml`"
         elif not any(map(is_long_enough_to_cache, runs)):
-            yield "Low cache use is not priced in {}: the runs miss the cache, but are too short to reach 90%."
+            yield "low cache use", "the runs miss the cache, but are too short to reach 90% hits"

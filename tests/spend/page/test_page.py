@@ -146,7 +146,7 @@ def test_an_anchor_depends_only_on_the_jobs_name(page):
     review = run(1, series="Review", repository="Acme/App")
     [anchor] = cards(page([review]))
     assert anchor == "job-acme-app-review-c0a40a57"
-    assert cards(page([run(9, "dearer", series="new"), review]))[anchor].startswith("Review acme/app")
+    assert cards(page([run(9, "expensive", series="new"), review]))[anchor].startswith("Review acme/app")
 
 
 @pytest.mark.parametrize(
@@ -156,9 +156,9 @@ def test_an_anchor_depends_only_on_the_jobs_name(page):
         ([], [], "h.jsonl. If there should be, check the spelling"),
         ([run(repository="o/a")], ["--repository", "o/a"], "Only o/a is counted"),
         ([run(repository="o/a")], ["--repository", "o/b"], "no runs of that repository"),
-        ([run(started_at=DAY - timedelta(days=99))], [], "before the window, which is the 90 days to 25 December 2026"),
+        ([run(started_at=DAY - timedelta(days=99))], [], "no runs in the 90 days to 25 December 2026"),
         ([run(started_at=NOVEMBER)], ["--window-days", 7], "The latest was on 25 November 2026"),
-        ([run(started_at=DAY + timedelta(days=1))], [], "Every run lies after 25 December 2026"),
+        ([run(started_at=DAY + timedelta(days=1))], [], "Every run is later than 25 December 2026"),
     ],
 )
 def test_what_the_page_does_not_cover_is_said_at_its_top(page, runs, options, said):
@@ -219,7 +219,7 @@ def test_outliers_are_all_counted_when_only_some_are_listed(page, monkeypatch):
     markup = page(runs, thresholds="metrics: {cost_usd: {max: 5}}")
     many, few = cards(markup).values()
     assert "with 32 outliers" in text_of(markup)
-    assert "30 outliers" in many and "20 cheaper outliers not listed" in many
+    assert "30 outliers" in many and "leaves out 20 cheaper outliers" in many
     assert "most expensive first $39.00 25 December 2026 Cost $39.00, over the cap of $5.00" in many
     assert few.count("over the cap") == 2 and "no space for all of this job's charts" in few
 
@@ -282,10 +282,10 @@ def test_a_change_has_its_dollars_a_month_and_what_rose(page):
     runs = job("review", setup=lambda ago: {"calls": 60 + ago % 3} if ago < 15 else {"calls": 30 + ago % 3})
     changes = text_of(part(page(runs), "changes"))
     usd, low, high = map(
-        int, re.search(r"about \$(\d+) a month more \(90% interval \$(\d+) to \$(\d+)\)", changes).groups()
+        float, re.search(r"about \$(\S+) a month more \(90% interval \$(\S+) to \$(\S+)\)", changes).groups()
     )
     assert low < usd < high and usd == pytest.approx(120 * (runs[-5].cost_usd - runs[0].cost_usd), rel=0.05)
-    assert "these rose: model calls from 31 to 61, output tokens from 12,000 to 24,000, cache read tokens" in changes
+    assert "model calls rose from 31 to 61, output tokens from 12,000 to 24,000, cache read tokens" in changes
     assert "input tokens" not in changes
 
 
@@ -293,8 +293,8 @@ def test_a_missing_figure_has_its_reason_and_a_rare_model_its_name(page):
     runs = [*ordinary(100, model="bare"), *ordinary(5, seed=2, model="bare", series="rare"), run(1, model="brand-new")]
     models = part(page(runs), "models")
     usual, rare = rows_in(models)[1:]
-    assert usual[4:] == ["not recorded"] * 3 and rare[1:] == ["5", "Too few runs for figures, which need 30"]
-    assert "fewer than 100 runs: brand-new" in text_of(models) and "—" not in models
+    assert usual[4:] == ["not recorded"] * 3 and rare[1:] == ["5", "Figures need at least 30 runs"]
+    assert "fewer than 100 runs are left out: brand-new" in text_of(models) and "—" not in models
 
 
 @pytest.mark.parametrize(
@@ -305,7 +305,7 @@ def test_a_missing_figure_has_its_reason_and_a_rare_model_its_name(page):
             {"model": "priced", "total_tokens": 9, "models": {"priced": ModelUse(8, 1), "side": ModelUse(1)}},
             "for side.",
         ),
-        ({}, "the records have no cost, and no model with its tokens. Give ci-bench the agent's session"),
+        ({}, "the records have neither a cost nor a model and tokens. Give ci-bench the agent's session"),
     ],
 )
 def test_without_any_cost_the_page_says_why_and_what_to_do(page, fields, said):
@@ -324,12 +324,14 @@ def test_what_could_not_be_judged_is_not_good_news(page):
     young = [run(cost, str(cost), series="young") for cost in (1, 2, 218)]
     lost = job("lost", setup=lambda ago: {"cost_usd": None} if ago < 40 else {})
     markup = page(young + lost)
-    assert "too few runs to tell a runaway in young" in text_of(part(markup, "attention"))
+    assert "too few runs to recognise a runaway in young" in text_of(part(markup, "attention"))
     assert "A change can be missed in lost in acme/shop" in text_of(part(markup, "changes"))
 
 
 def test_a_comparison_with_a_month_that_began_late_says_so(page):
-    assert "But that period has no runs before 16 November 2026." in text_of(part(page(job("new", days=40)), "month"))
+    assert "The earlier period has no runs before 16 November 2026." in text_of(
+        part(page(job("new", days=40)), "month")
+    )
 
 
 def test_the_cost_of_a_merged_pull_request_is_by_repository(page):
