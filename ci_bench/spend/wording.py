@@ -161,7 +161,7 @@ def describe_increase(increase: JobIncrease, cents: int | None = None) -> str:
     elif not (increase.previous_runs or increase.previous_cost_usd):
         text += ", and had no runs in the earlier period"
     elif parts := _describe_parts(increase, cents):
-        text += f", because of {parts}"
+        text += f". The difference comes from {parts}"
     return " ".join([f"{text}.", *(cause.text for cause in increase.causes)])
 
 
@@ -205,7 +205,7 @@ def _describe_parts(change: ComparedSpend, cents: int) -> str:
     from_run_count = round((change.more_runs_usd - change.unpriced_usd) * 100)
     from_run_cost = round((change.dearer_runs_usd - change.runaways_usd) * 100)
     rounding = cents - from_runaways - from_unpriced - from_run_count - from_run_cost
-    if from_run_count:
+    if from_run_count and not from_run_cost:
         from_run_count += rounding
     else:
         from_run_cost += rounding
