@@ -1,30 +1,45 @@
 # yaml-language-server: $schema=thresholds.schema.json
 #
-# The built-in values of ci-bench. Copy this file to the root of your repository, and keep what you change.
-# docs/thresholds.md describes every key.
+# The settings of ci-bench, with their built-in values. Copy this file to the root of your repository, and keep only
+# what you change. docs/thresholds.md describes every key.
+#
+# ci-bench compares each run with earlier runs of the same job. Four kinds of maximum can apply:
+#
+# - The limit is learned from the job's history. A finished run above it fails the check. See `metrics`.
+# - The stop limit is higher. The guard stops a running agent when it gets there. See `guard`.
+# - A cap is a fixed maximum for one run. It needs no history, so set one from the first day. See `max`.
+# - A budget is a maximum total for a pull request, a day or a month. See `budget`.
 
-# A file whose keys apply where this one has none: OWNER/REPO/PATH@REF, or a path.
+# Inherit the settings of another file, given as OWNER/REPO/PATH@REF or as a path. Keys in this file override it.
 #
 # extends: my-org/platform/policy.yaml@main
 
-# log: z-scores on a log scale, failing on a rise only. classic: (value - mean) / stddev, failing on either side.
+# How the limit is learned. `log` suits costs, which vary widely, and fails only on a rise.
+# `classic` uses the plain mean and standard deviation, and also fails on a fall.
 method: log
 
-# true: a run fails while the baseline is learning, when a gated figure is unknown, and when the agent failed.
+# With true, a run also fails if the job is still learning, if a judged figure is unknown, or if the agent failed.
 strict: false
 
+# The earlier runs that the limit is learned from.
 baseline:
-  last: 200         # runs of the series
-  max_age_days: 90
-  min_runs: 10      # with fewer, only `max` applies
-  since: null       # a date: start again from there, after an intended change
-  include: all      # or default-branch, to leave pull requests out
-  # also: []        # earlier names of a series; give it under `series`
-  # exclude: []     # ids of runs that join no baseline
+  last: 200         # use this many of the job's latest runs
+  max_age_days: 90  # leave out runs that are older than this
+  min_runs: 10      # with fewer runs, the job is still learning and has no limit yet
+  since: null       # after an intended change, set this date to learn from there on
+  include: all      # or default-branch, to leave out pull requests and other branches
+  # also: []        # earlier names of a renamed job; put this under `series`, below
+  # exclude: []     # ids of runs to leave out
 
-# These are the values of `method: log`. They stand in comments, so that `method: classic` alone gives that
-# method's own: fail_z 2, no warn_z and no min_increase. `max` is a hard cap, and worth setting from day one.
-# null turns a value or a whole metric off.
+# The limit and the cap of each metric. A z-score counts standard deviations above the job's usual runs.
+#
+# - `warn_z`: a run warns above this z-score.
+# - `fail_z`: a run fails above this z-score. This sets the limit.
+# - `min_increase`: a smaller rise is ignored.
+# - `max`: the cap. For example, `cost_usd: {max: 5}` fails any run that costs more than $5.
+#
+# null turns off a value or a whole metric. These are the values for `method: log`. With `classic`, `fail_z` is 2 and
+# the others are off.
 #
 # metrics:
 #   cost_usd:     {warn_z: 2, fail_z: 3, min_increase: 0.01, max: null}
@@ -32,35 +47,37 @@ baseline:
 #   tool_calls:   {warn_z: 2, fail_z: 3, min_increase: 5, max: null}
 #   complexity:   {warn_z: 2, fail_z: 3, min_increase: 10, max: null}
 
-# A change to the model, the caching, the instructions or the tools, by what it does to the cost of the usual work.
+# A job's setup is its model, instructions, tools and caching. A change to it is judged by what it does to the cost.
 #
 # setup:
-#   warn_ratio: 1.2
-#   fail_ratio: 1.5
-#   paths: []       # more files that are set-up, such as [prompts/**]
+#   warn_ratio: 1.2   # warn if the usual work would cost 20% more
+#   fail_ratio: 1.5   # fail if it would cost 50% more
+#   paths: []         # more files that belong to the setup, such as [prompts/**]
 
-# Where `mode: guard` and `ci-bench guard` stop a run: at the larger of the two multiples, and never above the cap.
+# When the guard (`mode: guard` or `ci-bench guard`) stops a running agent. The stop limit is the larger of the two
+# multiples, but never above the cap. While the job is learning, the cap is the stop limit.
 #
 # guard:
-#   times_limit: 2    # the gate's limit
-#   times_median: 5
-#   max_usd: null     # unset, the cost's `max` is the cap
-#   repeats: 8        # of one to five calls with equal results
+#   times_limit: 2    # 2 times the job's limit
+#   times_median: 5   # 5 times the job's median cost
+#   max_usd: null     # the guard's cap; without it, the `max` of `cost_usd` applies
+#   repeats: 8        # also stop an agent that repeats the same 1 to 5 tool calls this often, with the same results
 
-# What all series of the repository may spend together. Days and months are in UTC.
+# The most that all jobs of the repository may spend together, in USD. Once a budget is spent, the guard starts no
+# more agents. Days and months are in UTC.
 #
 # budget: {pull_request_usd: null, daily_usd: null, monthly_usd: null}
 
-# An example of overrides, by a series' name or a glob:
+# Example: different settings for some jobs. `series` is a job's name, and a glob matches several.
 #
 # series:
 #   "nightly/*": {metrics: {cost_usd: {max: 25}}, baseline: {since: 2026-12-01}}
 
-# An example of your own prices, in USD per million tokens:
+# Example: your own prices for a model, in USD per million tokens.
 #
 # prices:
 #   my-model: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}
 
-# An example of where a home-made agent's step log keeps its figures:
+# Example: the names under which your own agent's log or CSV file keeps its figures. See docs/own-agent.md.
 #
 # fields: {cost_usd: billing.dollars, tokens_in: counts.uncached, tokens_out: counts.generated}

@@ -107,7 +107,8 @@ def read_thresholds(path: Path) -> bytes:
         with path.open("rb") as file:
             return file.read(size_limits.THRESHOLDS_BYTES + 1)
     except OSError as error:
-        raise ThresholdsError(f"{path}: cannot read the thresholds: {error.strerror}") from error
+        message = f"{path}: cannot read the thresholds file: {error.strerror}; check the path and its permissions"
+        raise ThresholdsError(message) from error
 
 
 def has_same_text(one: bytes | None, other: bytes | None) -> bool:
@@ -162,20 +163,23 @@ def _resolve_extends(file: ThresholdsFile, extends: str) -> ThresholdsFile:
         path = posixpath.join(file.path.replace("\\", "/"), "..", extends.replace("\\", "/"))
         parent = file._replace(path=posixpath.normpath(path))
     if parent.ref and parent.path.split("/")[0] in ("", ".."):
-        raise ThresholdsError(f"{file}: `extends` names {code(extends, 200)}, which lies outside the repository")
+        problem = f"`extends` names {code(extends, 200)}, which lies outside the repository"
+        raise ThresholdsError(f"{file}: {problem}; write another repository's file as OWNER/REPO/PATH@REF")
     return parent
 
 
 def _check_for_cycle(files: list[ThresholdsFile]) -> None:
     names = " → ".join(code(str(file), 200) for file in files)
     if files[-1] in files[:-1]:
-        raise ThresholdsError(f"`extends` forms a cycle: {names}")
+        raise ThresholdsError(f"`extends` forms a cycle: {names}; remove it from one of these files")
     if len(files) > size_limits.THRESHOLDS_FILES:
-        raise ThresholdsError(f"`extends` forms a cycle, or a chain of over {len(files) - 1} files: {names}")
+        raise ThresholdsError(
+            f"`extends` forms a cycle, or a chain of over {len(files) - 1} files: {names}; shorten it"
+        )
 
 
 def _describe_missing(file: ThresholdsFile, parent: ThresholdsFile) -> str:
     problem = f"{file} extends {code(str(parent), 200)}, which cannot be found"
     if parent.repository:
         return f"{problem}; check the name, and that {_POLICY_TOKEN} has `contents: read` there"
-    return f"{problem}; a path starts at that file's folder, and another repository's file is OWNER/REPO/PATH@REF"
+    return f"{problem}; give a path from that file's folder, or OWNER/REPO/PATH@REF for another repository"

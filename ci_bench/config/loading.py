@@ -1,7 +1,7 @@
 """Parses the text of thresholds.yaml, and of a trial file.
 
 The YAML nodes are walked together with the expected types. That gives every error a line number, and keeps
-YAML's implicit types (`on` is true, `010` is eight, `1e4` is text) away from series names and figures.
+YAML's implicit types (`on` is true, `010` is eight, `1e4` is text) away from job names and figures.
 """
 
 import difflib
@@ -35,7 +35,8 @@ class InvalidYaml(Exception):
 def parse_thresholds(content: bytes, name: str) -> Thresholds:
     """Parses one file, without following `extends`."""
     if len(content) > size_limits.THRESHOLDS_BYTES:
-        raise ThresholdsError(f"{name}: larger than the limit of {size_limits.THRESHOLDS_BYTES // 1024} KiB")
+        limit = size_limits.THRESHOLDS_BYTES // 1024
+        raise ThresholdsError(f"{name}: larger than the limit of {limit} KiB; check that it is the right file")
     return parse_yaml(content, name, Thresholds, ThresholdsError)
 
 
@@ -48,10 +49,12 @@ def parse_yaml(content: bytes, name: str, kind: type[T], error_kind: type[CiBenc
         raise error_kind(f"{name}, {error}") from None
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        hint = "; indent with spaces, not tabs" if "\\t" in str(error.problem) else ""
+        hint = "check the indentation, brackets and quotes on this line and the one before"
         if "alias" in str(error.context):
-            hint = "; put quotes around a value that starts with *"
-        raise error_kind(f"{name}, line {line}: not valid YAML: {clean(str(error.problem), 200)}{hint}") from None
+            hint = "put quotes around a value that starts with *"
+        elif "\\t" in str(error.problem):
+            hint = "indent with spaces, not tabs"
+        raise error_kind(f"{name}, line {line}: not valid YAML: {clean(str(error.problem), 200)}; {hint}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise error_kind(f"{name}: not readable as text; save it as UTF-8") from None
     return parsed
@@ -71,9 +74,9 @@ def check_yaml_limits(content: bytes) -> None:
             sizes_by_anchor[anchor] = nodes - nodes_before
         nodes += sizes_by_anchor.get(event.anchor, 1) if isinstance(event, yaml.AliasEvent) else 1
         if len(open_collections) > size_limits.YAML_DEPTH:
-            raise InvalidYaml(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels")
+            raise InvalidYaml(event, f"nested deeper than the limit of {size_limits.YAML_DEPTH} levels; use fewer")
         if nodes > size_limits.YAML_NODES:
-            raise InvalidYaml(event, f"more than the limit of {size_limits.YAML_NODES:,} values, with aliases expanded")
+            raise InvalidYaml(event, f"more than the limit of {size_limits.YAML_NODES:,} values; use fewer aliases")
 
 
 def _convert(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
@@ -93,11 +96,12 @@ def _convert(node: yaml.Node, declared: inspect.Type, path: str) -> Any:
         items = node.value if isinstance(node, yaml.SequenceNode) else [node]
         return [_convert(item, expected.item_type, path) for item in items]
     if not isinstance(node, yaml.ScalarNode) or node.tag == _NULL:
-        raise InvalidYaml(node, f"{code(path)} must be a single value")
+        raise InvalidYaml(node, f"{code(path)} must be a single value; write one after the colon, with no list or keys")
     try:
         return _convert_scalar(node.value, expected, is_count=_is_large_count(path))
     except ValueError as error:
-        raise InvalidYaml(node, f"{code(path)}: {code(node.value)} {error}") from None
+        problem = parse.with_advice(error, _value_advice(expected))
+        raise InvalidYaml(node, f"{code(path)}: {code(node.value)} {problem}") from None
 
 
 def _convert_section(node: yaml.Node, expected: inspect.StructType, path: str) -> Any:
@@ -105,7 +109,7 @@ def _convert_section(node: yaml.Node, expected: inspect.StructType, path: str) -
     entries = _read_entries(node, path, list(types))
     for each in expected.fields:
         if each.required and each.name not in entries:
-            raise InvalidYaml(node, f"{code(path) if path else 'the file'} lacks {code(each.name)}")
+            raise InvalidYaml(node, f"{code(path) if path else 'the file'} lacks {code(each.name)}; add that key")
     return expected.cls(**{key: _convert(item, types[key], _join_path(path, key)) for key, item in entries.items()})
 
 
@@ -141,7 +145,8 @@ def _read_entries(node: yaml.Node, path: str, known: list[str] | None) -> dict[s
         return {}
     if not isinstance(node, yaml.MappingNode):
         name = code(path) if path else "the file"
-        raise InvalidYaml(node, f"{name} must be a mapping of `key: value` pairs, or null")
+        keys = f", with keys such as {', '.join(known[:4])}" if known else ""
+        raise InvalidYaml(node, f"{name} must be a mapping; write `key: value` pairs{keys}")
     inherited: dict[str, yaml.Node] = {}
     own: dict[str, yaml.Node] = {}
     for key_node, item in node.value:
@@ -174,7 +179,16 @@ def _suggest_key(unknown_key: str, known: list[str]) -> str:
     nearest = difflib.get_close_matches(unknown_key, known, n=1, cutoff=0.45)
     if nearest:
         return f"did you mean {code(nearest[0])}?"
-    return f"the keys here are {', '.join(known)}"
+    return f"use one of {', '.join(known)}"
+
+
+def _value_advice(expected: inspect.Type) -> str:
+    if not isinstance(expected, inspect.IntType | inspect.FloatType):
+        return "correct the value"
+    kind = "a whole number" if isinstance(expected, inspect.IntType) else "a number"
+    lowest = f"from {expected.ge or 0:g}" if expected.gt is None else f"above {expected.gt:g},"
+    highest = f" to {expected.le:,.0f}" if expected.le and expected.le < size_limits.NUMBER else ""
+    return f"write {kind} {lowest} up{highest}"
 
 
 def _convert_scalar(text: str, expected: inspect.Type, is_count: bool) -> object:
@@ -191,6 +205,6 @@ def _convert_scalar(text: str, expected: inspect.Type, is_count: bool) -> object
             kind: Any = Annotated[int if whole else float, msgspec.Meta(**bounds)]
             try:
                 return msgspec.convert(parse.number(text, whole=whole or is_count), kind)
-            except msgspec.ValidationError as error:
-                raise ValueError(f"is not allowed here: {str(error).lower()}") from None
+            except msgspec.ValidationError:
+                raise ValueError("is not allowed here") from None
     return text

@@ -22,6 +22,7 @@ log = logging.getLogger(__name__)
 _DEFAULT_NAMES = (DEFAULT_FILE, "thresholds.yml")
 _HEAD = "the branch's head"  # takes the place of a ref in messages
 _UNTIL_MERGED = "Until the merge, this branch's copy applies only where it is stricter than the built-in values."
+_NEVER_LEARNS = "`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning. Lower it."
 
 
 class FoundThresholds(Struct):
@@ -44,7 +45,7 @@ def find_thresholds(source: ThresholdsSource, *, checks_own_copy: bool = True) -
     found = _ThresholdsLookup(source, checks_own_copy).find()
     baselines = (found.thresholds.rules(series).baseline for series in (None, *found.thresholds.series))
     if any(baseline.min_runs > baseline.last for baseline in baselines):
-        found.notes.append("`baseline.min_runs` is above `baseline.last`, so the gate will never finish learning.")
+        found.notes.append(_NEVER_LEARNS)
         log.warning("%s", found.notes[-1])
     return found
 
@@ -117,7 +118,8 @@ class _ThresholdsLookup:
 
         is_same = any(has_same_text(own, content) for own in self._local.values())
         if self._has_base and (self._local or self._checkout) and not is_same:
-            found.notes.append(f"The checkout differs from {code(str(file), 200)}, which applies until the merge.")
+            used = f"The checkout differs from {code(str(file), 200)}, which was used."
+            found.notes.append(f"{used} Changes to that file take effect once they are merged.")
         try:
             self._load_after_merge(files)
         except BrokenThresholds as error:
@@ -126,7 +128,7 @@ class _ThresholdsLookup:
 
     def _from_fix(self, files: list[ThresholdsFile], broken: ThresholdsFile | None = None) -> FoundThresholds | None:
         edited = self._load_after_merge(files, broken)
-        note = f"The thresholds at {code(str(files[0].ref))} cannot be loaded. {_UNTIL_MERGED}"
+        note = f"The thresholds file at {code(str(files[0].ref))} cannot be loaded. {_UNTIL_MERGED}"
         return FoundThresholds(edited, [note], is_untrusted=True) if edited else None
 
     def _from_branch(self, missing: list[ThresholdsFile]) -> FoundThresholds:
@@ -143,7 +145,7 @@ class _ThresholdsLookup:
         existing = _read_either(list(self._local), self._local.get, self._source.named)
         if existing is None and self._is_required:
             raise BrokenThresholds(
-                f"{self._name}: no such thresholds file; check `--thresholds`, or the input `thresholds`"
+                f"{self._name}: no such thresholds file; check the path in `--thresholds`, or in the input `thresholds`"
             )
         if existing is None:
             return FoundThresholds(Thresholds())
@@ -197,7 +199,7 @@ class _MergedThresholds:
             if existing:
                 chain = ExtendsChain(*existing, self._read)
             elif is_required:
-                raise ThresholdsError(f"{files[0].path} is deleted, but the workflow still names it")
+                raise ThresholdsError(f"{files[0].path} is deleted; restore it, or remove the input `thresholds`")
             thresholds = chain.load()
         except ThresholdsUnreachable:
             raise
@@ -205,15 +207,15 @@ class _MergedThresholds:
             if not self._is_edited() or chain.last_file == broken_in_base:
                 return None
             problem = self._safe_message(error, chain.last_file)
-            raise BrokenThresholds(f"this {self._repository.subject} breaks the thresholds: {problem}") from None
+            raise BrokenThresholds(f"this {self._repository.subject} breaks the thresholds file: {problem}") from None
         return thresholds if self._is_edited() else None
 
     def _safe_message(self, error: ThresholdsError, file: ThresholdsFile) -> str:
         """A stranger can name or link to any file that our token or the runner can read, and the error may quote it."""
         if not file.is_in_own_repository:
-            return f"it extends {file}, which is not valid or cannot be read"
+            return f"it extends {file}, which is not valid or cannot be read; correct that file, or `extends`"
         if not Path(os.path.realpath(self._folder / file.path)).is_relative_to(os.path.realpath(self._folder)):
-            return f"{file.path} is a link to a file that is not valid"
+            return f"{file.path} is a link to a file that is not valid; replace the link with a file"
         return str(error)
 
     def _read(self, file: ThresholdsFile) -> bytes | None:

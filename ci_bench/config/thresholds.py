@@ -111,45 +111,45 @@ class Section(Struct, forbid_unknown_fields=True, kw_only=True):
 
 
 class MetricSettings(Section):
-    """When one metric warns or fails."""
+    """When one metric warns or fails. A z-score counts standard deviations above the job's usual runs."""
 
     warn_z: Annotated[ZScore | None, Meta(description="Warn above this z-score.")] | UnsetType = UNSET
-    fail_z: Annotated[ZScore | None, Meta(description="Fail above this z-score.")] | UnsetType = UNSET
-    min_increase: Annotated[Amount | None, Meta(description="Ignore a smaller rise.")] | UnsetType = UNSET
-    max: Annotated[Amount | None, Meta(description="A hard cap, from the first run on.")] | UnsetType = UNSET
+    fail_z: Annotated[ZScore | None, Meta(description="The limit: fail above this z-score.")] | UnsetType = UNSET
+    min_increase: Annotated[Amount | None, Meta(description="Ignore a rise smaller than this.")] | UnsetType = UNSET
+    max: Annotated[Amount | None, Meta(description="The cap: a fixed maximum for one run.")] | UnsetType = UNSET
 
 
 class BaselineSettings(Section):
     """Which earlier runs a run is compared with."""
 
-    last: Positive | UnsetType = UNSET
-    max_age_days: Positive | UnsetType | None = UNSET
-    min_runs: Positive | UnsetType = UNSET
+    last: Annotated[Positive, Meta(description="How many of the job's latest runs to use.")] | UnsetType = UNSET
+    max_age_days: Annotated[Positive | None, Meta(description="Leave out older runs.")] | UnsetType = UNSET
+    min_runs: Annotated[Positive, Meta(description="With fewer runs, only caps apply.")] | UnsetType = UNSET
     since: datetime | UnsetType | None = UNSET
     include: Include | UnsetType = UNSET
-    also: Annotated[list[str] | None, Meta(description="Earlier names of this series.")] | UnsetType = UNSET
+    also: Annotated[list[str] | None, Meta(description="Earlier names of this job.")] | UnsetType = UNSET
     exclude: Annotated[list[str] | None, Meta(description="Ids of runs to leave out.")] | UnsetType = UNSET
 
 
 class SetupSettings(Section):
     """When a change to the model, the caching, the instructions or the tools warns or fails."""
 
-    warn_ratio: Annotated[Ratio | None, Meta(description="Warn from this many times the cost.")] | UnsetType = UNSET
-    fail_ratio: Annotated[Ratio | None, Meta(description="Fail from this many times the cost.")] | UnsetType = UNSET
-    paths: Annotated[list[str] | None, Meta(description="More files that are set-up, as globs.")] | UnsetType = UNSET
+    warn_ratio: Annotated[Ratio | None, Meta(description="Warn if cost grows by this factor.")] | UnsetType = UNSET
+    fail_ratio: Annotated[Ratio | None, Meta(description="Fail if cost grows by this factor.")] | UnsetType = UNSET
+    paths: Annotated[list[str] | None, Meta(description="More setup files, as globs.")] | UnsetType = UNSET
 
 
 class GuardSettings(Section):
-    """When the guard stops a running agent."""
+    """When the guard stops a running agent. The stop limit is the larger of two multiples, but never above the cap."""
 
-    times_limit: Annotated[Factor | None, Meta(description="Allow this times the gate's limit.")] | UnsetType = UNSET
-    times_median: Annotated[Factor | None, Meta(description="Allow this times the median.")] | UnsetType = UNSET
-    max_usd: Annotated[Amount | None, Meta(description="Never allow more. Unset: the cost's max.")] | UnsetType = UNSET
-    repeats: Annotated[Repeats | None, Meta(description="So many repeats of 1-5 calls are a loop.")] | UnsetType = UNSET
+    times_limit: Annotated[Factor | None, Meta(description="The multiple of the job's limit.")] | UnsetType = UNSET
+    times_median: Annotated[Factor | None, Meta(description="The multiple of its median cost.")] | UnsetType = UNSET
+    max_usd: Annotated[Amount | None, Meta(description="The cap. Default: `cost_usd.max`.")] | UnsetType = UNSET
+    repeats: Annotated[Repeats | None, Meta(description="Stop a loop after this many repeats.")] | UnsetType = UNSET
 
 
 class BudgetSettings(Section):
-    """What may be spent in all, in USD. Days and months are UTC."""
+    """The maximum total for a pull request, a day or a month, in USD. Days and months are in UTC."""
 
     pull_request_usd: Amount | UnsetType | None = UNSET
     daily_usd: Amount | UnsetType | None = UNSET
@@ -165,7 +165,7 @@ class _KeywordOnlySettings(Section, kw_only=True):
 
 
 class SeriesSettings(_KeywordOnlySettings):
-    """Overrides for the series that a name or glob matches."""
+    """Settings for the jobs that a name or a glob matches."""
 
     method: Method | UnsetType = UNSET
     strict: bool | UnsetType = UNSET
@@ -194,7 +194,7 @@ class Price(Section):
 
 # A class of its own, so that `extends` does not shift the positional arguments of Thresholds.
 class _KeywordOnlyFileSettings(SeriesSettings, kw_only=True):
-    extends: Annotated[str | None, Meta(description="OWNER/REPO/PATH@REF, or a path. This file's keys win.")] = None
+    extends: Annotated[str | None, Meta(description="A file to inherit from: OWNER/REPO/PATH@REF or a path.")] = None
 
 
 class Thresholds(_KeywordOnlyFileSettings):

@@ -110,7 +110,7 @@ def as_ci_bench_error(error: Exception) -> CiBenchError:
     if isinstance(error, CiBenchError):
         return error
     if isinstance(error, MemoryError):
-        return InputError("out of memory; the input is too large for this machine")
+        return InputError("out of memory; give fewer files at once, or use a machine with more memory")
     frame = traceback.extract_tb(error.__traceback__)[-1]
     where = f"{type(error).__name__} in {Path(frame.filename).name}, line {frame.lineno}"
     bug = Bug(f"a bug in ci-bench ({where}); please report it")
@@ -144,5 +144,5 @@ def needs_extra(extra: str, purpose: str) -> Iterator[None]:
         yield
     except ImportError as error:
         raise CiBenchError(
-            f"{purpose} needs the extra ci-bench[{extra}]: run `pip install '.[{extra}]'` in a clone of ci-bench"
+            f"{purpose} needs the extra ci-bench[{extra}]; run `pip install '.[{extra}]'` in a clone of ci-bench"
         ) from error

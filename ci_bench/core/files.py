@@ -20,6 +20,7 @@ from ci_bench.core.text import json_for_log
 ENCODING = "utf-8-sig"  # UTF-8, with or without a byte order mark
 # From a read-only folder, a file that is mounted by itself or, on Windows, one that a reader has open.
 _CANNOT_REPLACE = (errno.EACCES, errno.EPERM, errno.EROFS, errno.EBUSY)
+WRITE_ADVICE = "check the path, its permissions and the free disk space"
 
 
 class CannotReplace(OSError):
@@ -35,11 +36,12 @@ def open_bytes(path: Path | None) -> Iterator[io.BufferedReader]:
     """None opens standard input. An OSError, on opening or while reading, becomes an InputError."""
     try:
         if path and path.stat().st_size > size_limits.FILE_BYTES:
-            raise InputError(f"{path}: larger than the limit of {size_limits.FILE_BYTES // size_limits.MIB:,} MiB")
+            raise _too_large(str(path), size_limits.FILE_BYTES)
         with open(path or sys.stdin.fileno(), "rb", closefd=path is not None) as file:
             yield file
     except OSError as error:
-        raise InputError(f"{display_name(path)}: cannot be read: {error.strerror}") from error
+        message = f"{display_name(path)}: cannot be read: {error.strerror}; check the path and its permissions"
+        raise InputError(message) from error
 
 
 @contextmanager
@@ -78,12 +80,17 @@ def read_whole_text(file: TextIO, name: str) -> str:
 
 def line_too_long(name: str, number: int) -> InputError:
     return InputError(
-        f"{name}, line {number}: longer than the limit of {size_limits.LINE_CHARS // size_limits.MIB} MiB"
+        f"{name}, line {number}: longer than the limit of {size_limits.LINE_CHARS // size_limits.MIB} MiB; "
+        "check that it is the right file, and that each record has a line of its own"
     )
 
 
 def document_too_large(name: str) -> InputError:
-    return InputError(f"{name}: larger than the limit of {size_limits.DOCUMENT_CHARS // size_limits.MIB} MiB")
+    return _too_large(name, size_limits.DOCUMENT_CHARS)
+
+
+def _too_large(name: str, limit: int) -> InputError:
+    return InputError(f"{name}: larger than the limit of {limit // size_limits.MIB:,} MiB; split it into smaller files")
 
 
 def as_json(value: object, *, indent: int = 2) -> str:
@@ -102,7 +109,7 @@ def write_output(path: Path, content: str | bytes, *, append: bool = False) -> N
         else:
             _overwrite(path, data)
     except OSError as error:
-        raise CiBenchError(f"{path}: cannot be written: {error.strerror}") from error
+        raise CiBenchError(f"{path}: cannot be written: {error.strerror}; {WRITE_ADVICE}") from error
 
 
 def _is_stream(path: Path) -> bool:

@@ -21,7 +21,8 @@ def new_client(base_url: str, token: str | None, timeout: float, accept: str = "
     try:
         return httpx.Client(base_url=base_url, headers=headers, timeout=timeout, follow_redirects=True, verify=trust)
     except (httpx.InvalidURL, ValueError, ImportError):
-        raise ValueError("the URL, the token or a proxy variable such as NO_PROXY cannot be used as written") from None
+        problem = "the URL, the token or a proxy variable such as NO_PROXY is not valid"
+        raise ValueError(f"{problem}; check each for stray characters") from None
 
 
 def send_with_retries(

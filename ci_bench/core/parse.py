@@ -61,6 +61,11 @@ def lookup(record: Mapping[str, Any], path: str) -> Any:
     return value
 
 
+def with_advice(problem: object, advice: str) -> str:
+    """Adds a next step to the error of one of these parsers, unless the error names its own."""
+    return str(problem) if "; " in str(problem) else f"{problem}; {advice}"
+
+
 def boolean(value: object) -> bool:
     word = str(value).strip().lower()
     if word not in _TRUE + _FALSE:

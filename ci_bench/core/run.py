@@ -333,7 +333,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
 
     @property
     def scope(self) -> str:
-        """The repository in lower case, or empty if it is unknown. It keeps series of the same name apart."""
+        """The repository in lower case, or empty if it is unknown. It keeps jobs of the same name apart."""
         return (self.repository or "").lower()
 
     @property
@@ -395,9 +395,9 @@ def oldest_first(runs: Iterable[Run]) -> list[Run]:
 
 
 def by_series(runs: Iterable[Run], default: str | None = None) -> dict[tuple[str | None, str], list[Run]]:
-    """Groups runs by series and repository. A run without a series gets `default`.
+    """Groups runs by job and repository. A run without a `series` gets `default`.
 
-    If a run names no repository and its series has exactly one, the run joins that one.
+    If a run names no repository and its job has exactly one, the run joins that one.
     """
     by_name: dict[str | None, list[Run]] = {}
     for run in runs:

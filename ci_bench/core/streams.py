@@ -34,7 +34,8 @@ def run_with_safe_streams(command: Callable[[], int], *, keeps_status: bool = Fa
         return status
     sys.stdout.flush()
     if output.error and not isinstance(output.error, BrokenPipeError):  # `| head` needs no message
-        print(f"error: standard output cannot be written: {output.error.strerror}", file=sys.stderr)
+        advice = "free some space, or send the output elsewhere. The command's other work is done"
+        print(f"error: standard output cannot be written: {output.error.strerror}; {advice}", file=sys.stderr)
     return EXIT_ERROR if output.error and not keeps_status else status
 
 

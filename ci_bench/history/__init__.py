@@ -34,7 +34,7 @@ def local_path(location: str) -> Path:
 def open_history(location: str, environ: Mapping[str, str], token: "GitToken | None" = None) -> History:
     """`environ` goes to git, which finds the user's credentials through it."""
     if "\n" in location:
-        message = "the baseline names several histories, but this command takes one; choose it with --baseline"
+        message = "you named several histories, but this command takes one; choose it with --baseline"
         raise HistoryError(message, "several histories are named")
     if location.startswith("git+"):
         from ci_bench.history.git.branch import Branch
@@ -43,12 +43,12 @@ def open_history(location: str, environ: Mapping[str, str], token: "GitToken | N
         url, has_branch, branch = location.removeprefix("git+").partition("#")
         return GitHistory(Branch(url, branch if has_branch else DEFAULT_BRANCH, environ, token))
     if is_remote(location):
-        with needs_extra("postgres", "A PostgreSQL history"):
+        with needs_extra("postgres", "a PostgreSQL history"):
             from ci_bench.history.postgres.store import PostgresHistory
         return PostgresHistory(location)
     if not location or _NOT_A_PATH.search(location):
-        message = "the baseline must be a .jsonl file, a .csv file, git+URL#BRANCH or postgresql://..."
-        raise HistoryError(message, "the history's location is not valid")
+        cause = "the history's location is not valid"
+        raise HistoryError(f"{cause}; give a .jsonl file, a .csv file, git+URL#BRANCH or postgresql://...", cause)
     return JsonlHistory(local_path(location))
 
 

@@ -44,7 +44,8 @@ def read_table(text: str, name: str, mapping: Mapping[str, str]) -> list[Run]:
     """`mapping` is the user's `fields` setting."""
     header = find_header(text, mapping)
     if header is None:
-        raise InputError(f"{name}: no header row names a figure such as cost_usd, total_tokens or tool_calls")
+        advice = "add one, or map your own column names under `fields` in thresholds.yaml"
+        raise InputError(f"{name}: no header row has a column such as `cost_usd` or `total_tokens`; {advice}")
     own_names = [
         field for field, rank in map(known_field, header.titles) if field in header.columns.values() and not rank
     ]
@@ -72,7 +73,8 @@ def read_table(text: str, name: str, mapping: Mapping[str, str]) -> list[Run]:
             runs.append(row_rules.row_to_run(row, mark=mark, day_first=day_first))
         except BadField as error:
             where = f"{name}, line {line}, column {header.indexes[error.field] + 1} ({code(titles[error.field])})"
-            raise InputError(f"{where}: {code(row.cells[error.field])} {error.problem}") from None
+            problem = parse.with_advice(error.problem, "correct the cell, or leave it empty")
+            raise InputError(f"{where}: {code(row.cells[error.field])} {problem}") from None
     return row_rules.with_ids(runs)
 
 
@@ -119,7 +121,7 @@ def _log_columns(
     row_rules.warn_of_missing_columns(name, missing, header.titles)
     row_rules.warn_of_unread_figures(name, list(filter(parse.is_spend_name, unused)))
     if others := [code(title) for title in unused if not parse.is_spend_name(title)]:
-        log.info("%s: columns that are no Run fields are not read: %s", name, ", ".join(others[:10]))
+        log.info("%s: ignored the columns that ci-bench does not know: %s", name, ", ".join(others[:10]))
     if "series" not in header.indexes:
         row_rules.suggest_job_column(name, (dict(zip(header.titles, cells, strict=False)) for cells in rows))
 
@@ -145,7 +147,9 @@ def _find_run_rows(text: str, header: CsvHeader, name: str) -> dict[int, list[st
     while len(rows) > 1 and _is_footer(rows, header):
         others.append(rows.popitem()[0])
     if others:
-        log.info("%s: totals or remarks, not runs: line %s", name, ", ".join(map(str, sorted(others)[:10])))
+        log.info(
+            "%s: skipped the lines that hold totals or remarks: %s", name, ", ".join(map(str, sorted(others)[:10]))
+        )
     return rows
 
 

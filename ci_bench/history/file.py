@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, BinaryIO
 from ci_bench.core import size_limits
 from ci_bench.core.errors import HistoryError, InputError
 from ci_bench.core.files import (
+    WRITE_ADVICE,
     CannotReplace,
     append_or_undo,
     line_too_long,
@@ -279,7 +280,7 @@ def _write_errors(name: str) -> Iterator[None]:
         cause = "another writer kept the history locked"
         raise HistoryError(f"{name}: {cause} for {_LOCK_SECONDS} seconds; try again", cause) from error
     except OSError as error:
-        message = f"{name}: the history cannot be written: {error.strerror or error}"
+        message = f"{name}: the history cannot be written: {error.strerror or error}; {WRITE_ADVICE}"
         raise HistoryError(message, describe_os_error(error)) from error
 
 
@@ -292,6 +293,5 @@ def read_errors(name: str) -> Iterator[None]:
         reason = error if isinstance(error, OSError) else error.__cause__
         if not isinstance(reason, OSError):
             raise
-        raise HistoryError(
-            f"{name}: the history cannot be read: {reason.strerror}", describe_os_error(reason)
-        ) from error
+        message = f"{name}: the history cannot be read: {reason.strerror}; check the path and its permissions"
+        raise HistoryError(message, describe_os_error(reason)) from error

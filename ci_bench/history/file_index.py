@@ -23,7 +23,7 @@ class FileIndex:
 
     def __init__(self, file: BinaryIO, name: str, lines: Iterable[StoredLine]) -> None:
         self._name = name
-        self._job_numbers: dict[tuple[str | None, str | None], int] = {}  # by series and repository
+        self._job_numbers: dict[tuple[str | None, str | None], int] = {}  # by job name and repository
         numbers = array("q")
         for start, end, run in lines:
             numbers.extend((start, end, hash(run.id), *self._describe(run)))

@@ -103,7 +103,7 @@ def without_records_of(runs: Sequence[Run], stored: Sequence[Run]) -> list[Run]:
 
 
 def rename_series(runs: list[Run], series: str, earlier_names: Collection[str]) -> list[Run]:
-    """Renames the runs of the earlier names to the series. A run that is stored under two of the names counts once."""
+    """Gives the runs of earlier names the current name. A run that is stored under two of the names counts once."""
     if not earlier_names:
         return runs
     return unique_runs(structs.replace(run, series=series) if run.series in earlier_names else run for run in runs)

@@ -67,7 +67,7 @@ class MonitorClient:
         error_code = error.get("code") if isinstance(error, dict) else None
         is_unknown_route = error_code == "ENOTFOUND" or path == "/api/sessions"
         if response.status_code == 404 and error and not is_unknown_route:
-            message = f"{self.name} has no such session (HTTP 404); ids must be given in full"
+            message = f"{self.name} has no such session (HTTP 404); give the id in full"
             raise _SessionNotFound(message, f"{_SERVER} has no such session")
         cause = f"{_SERVER} {_describe_status(response.status_code)}"
         raise HistoryError(f"{self.name} {self._describe_problem(response, error_code, body)}", cause)
@@ -84,7 +84,7 @@ class MonitorClient:
             return f"refused the Host name (HTTP 403); add {response.url.host} to DASHBOARD_ALLOWED_HOSTS on the server"
         if status in _TRANSIENT_STATUSES or status >= 500:
             return f"{_describe_status(status)}; try again later, or read the log of the server or its proxy"
-        answer = "with HTML or other text, not JSON" if body is None else "not as its API does"
+        answer = "with HTML or other text, not JSON" if body is None else "in a form that ci-bench does not know"
         return (
             f"answered {answer} (HTTP {status}); check that the URL is the server's own, such as "
             "http://127.0.0.1:4820, and read the log of the server or its proxy"
@@ -104,7 +104,7 @@ class MonitorHistory(History):
         self._client.close()
 
     def _read(self, query: Query) -> list[Run]:
-        """The server knows no series, so its sessions belong to whichever is asked for."""
+        """The server knows no jobs, so its sessions belong to whichever is asked for."""
         with self._malformed_answer_errors():
             rows = [row for row in self._rows if query.id in (None, row["id"])]
             while True:  # a session can turn out to be deleted, and an older one then takes its place
@@ -130,8 +130,8 @@ class MonitorHistory(History):
             yield
         except (AttributeError, LookupError, TypeError, ValueError, RecursionError) as error:
             raise HistoryError(
-                f"{self.name} did not answer as version 2 does; check the URL and its version",
-                f"{_SERVER} did not answer as its API does",
+                f"{self.name} answered in an unknown form; check the URL, and that it runs version 2",
+                f"{_SERVER} answered in an unknown form",
             ) from error
 
     @cached_property
@@ -264,4 +264,4 @@ def _describe_status(status: int) -> str:
         return "applied a rate limit"
     if status >= 500:
         return f"had a server error (HTTP {status})"
-    return "did not answer as its API does"
+    return "answered in an unknown form"

@@ -178,14 +178,14 @@ def is_amount(value: object, mark: str | None = ".") -> bool:
 def warn_of_missing_columns(name: str, missing: Mapping[str, str], titles: Collection[str]) -> None:
     for field, title in missing.items():
         log.warning(
-            "%s: `%s` is mapped to %s, which the file lacks. It has %s", name, field, code(title), _list(titles)
+            "%s: `%s` is mapped to %s, which the file lacks; use one of %s", name, field, code(title), _list(titles)
         )
 
 
 def warn_of_unread_figures(name: str, titles: Collection[str]) -> None:
     if titles:
         advice = "To count a column, map it under `fields` in thresholds.yaml, as in `fields: {cost_usd: paid}`"
-        log.warning("%s: not read: %s. %s", name, _list(titles), advice)
+        log.warning("%s has figures that were not read: %s. %s", name, _list(titles), advice)
 
 
 def suggest_job_column(name: str, records: Iterable[Mapping[str, object]]) -> None:
@@ -198,8 +198,8 @@ def suggest_job_column(name: str, records: Iterable[Mapping[str, object]]) -> No
     titles = sorted(values, key=lambda title: (len(values[title]) == 1, len(values[title])))
     if titles:
         log.info(
-            "%s names no job, so its runs share one baseline. If %s does, map it with `fields: {job: NAME}` in "
-            "thresholds.yaml, or with `record --field job=NAME`",
+            "%s names no job, so all its runs are compared with each other. If %s holds the job's name, map it with "
+            "`fields: {job: NAME}` in thresholds.yaml, or with `record --field job=NAME`",
             name,
             " or ".join(map(code, titles[:_MAX_NAMES_SHOWN])),
         )

@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 StoredLine = tuple[int, int, Run]  # where a line starts and ends in its file, in bytes, and its run
 
 NEWER_FORMAT = "the history was written by a newer ci-bench"
-_NOT_A_RECORD = "torn, or not a JSON object"
+_NOT_A_RECORD = "cut off, or not a JSON object"
 _MAX_WARNINGS = 3
 _MAX_CODE_CHARS = 40
 _MAX_RUN_LINE_CHARS = 10_000
@@ -126,8 +126,8 @@ class LineDecoder:
         if self._may_be_foreign and self._looks_foreign:
             first = min(self.problems)
             raise HistoryError(
-                f"{self._name}, line {first + 1}: {self.problems[first]}; "
-                "no line is a Run, so this is not a history (UTF-8, one JSON object a line)",
+                f"{self._name} is not a history, since no line holds a run (line {first + 1}: {self.problems[first]}); "
+                "name a file that `ci-bench record` wrote, or a new one",
                 "the file is not a history",
             )
 
@@ -138,7 +138,7 @@ def describe_torn_line(name: str, line_number: int) -> str:
 
 def warn_of_skipped_lines(name: str, problems: list[str]) -> None:
     for problem in problems[:_MAX_WARNINGS]:
-        log.warning("%s; the line is skipped", problem)
+        log.warning("%s; the line is skipped until you correct or delete it", problem)
     if len(problems) > _MAX_WARNINGS:
         log.warning("%s: %d more lines are skipped", name, len(problems) - _MAX_WARNINGS)
 
@@ -161,7 +161,7 @@ def to_run(record: Mapping[str, Any], *, mark: str | None = ".", day_first: bool
             except ValueError as error:
                 raise BadField(name, str(error)) from None
     if values.get("schema", SCHEMA) > SCHEMA:
-        raise NewerSchema("schema", f"is {values['schema']}, from a newer ci-bench; upgrade this one")
+        raise NewerSchema("schema", f"is {values['schema']}, from a newer ci-bench; upgrade ci-bench")
     if not values.get("id"):
         raise BadField("id", "is missing")
     if values.get("outcome") != "error":  # only an agent that failed at once has really spent nothing

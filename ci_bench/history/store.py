@@ -42,7 +42,7 @@ _OS_ERROR_CAUSES = {
 class Query(NamedTuple):
     """Which runs to read. A field that is None matches every run.
 
-    A run without a series matches every series, and a run without a repository every repository.
+    A run without a job name matches every job, and a run without a repository every repository.
     """
 
     series: str | None = None
@@ -51,7 +51,7 @@ class Query(NamedTuple):
     last: int | None = None
     since: datetime | None = None  # runs that spent from then on, which leaves out the undated ones
     fields: tuple[tuple[str, object], ...] = ()  # other Run fields, each with the value that it must have
-    aliases: tuple[str, ...] = ()  # the series' earlier names; `History.read` renames their runs to the series
+    aliases: tuple[str, ...] = ()  # the job's earlier names; `History.read` renames their runs to `series`
 
     def matches_job(self, series: str | None, repository: str | None) -> bool:
         if self.series is not None and series not in (None, self.series):
@@ -121,9 +121,9 @@ def _group_by_id(runs: Iterable[Run]) -> dict[str, list[Run]]:
 
 
 class History(AbstractContextManager["History"]):
-    """A store implements `_read`, and `_add` unless it is read-only. Series aliases are handled here.
+    """A store implements `_read`, and `_add` unless it is read-only. A job's earlier names are handled here.
 
-    A series name of over 200 characters is stored cut, but old histories can hold it whole, so the whole name is one
+    A job name of over 200 characters is stored cut, but old histories can hold it whole, so the whole name is one
     more alias.
     """
 
@@ -160,7 +160,7 @@ class History(AbstractContextManager["History"]):
         return Added(new - corrected, replaced + corrected)
 
     def register_series(self, typed: str | None) -> None:
-        """Takes a series name as the user typed it. Otherwise a cut name's whole form is searched for in every run."""
+        """Takes a job name as the user typed it. Otherwise a cut name's whole form is searched for in every run."""
         cut, whole = series_name(typed or ""), clean_name(typed or "")
         if cut != whole:
             self._whole_names[cut] = whole
@@ -207,7 +207,7 @@ class History(AbstractContextManager["History"]):
         return None
 
     def _read(self, query: Query) -> list[Run]:
-        """Like `read`, for one series name."""
+        """Like `read`, for one job name."""
         raise NotImplementedError
 
     def _add(self, runs: Iterable[Run], planner: Planner) -> Added:
@@ -225,15 +225,15 @@ class History(AbstractContextManager["History"]):
         for path in new[:_MAX_FILE_WARNINGS]:
             log.warning("%s: %s %s", self.name, clean(path, 300), problem)
         if len(new) > _MAX_FILE_WARNINGS:
-            log.warning("%s: the same goes for %d more files", self.name, len(new) - _MAX_FILE_WARNINGS)
+            log.warning("%s: %d more files have the same problem", self.name, len(new) - _MAX_FILE_WARNINGS)
         self._skipped_files.update(new)
 
     def _stored_names(self, series: str, aliases: Iterable[str]) -> list[str]:
-        """Returns every name that the series' runs can be stored under. Its own comes last."""
+        """Returns every name that the job's runs can be stored under. Its own comes last."""
         return [form for name in (*aliases, series) for form in (self._whole_name(name), name) if form]
 
     def _whole_name(self, series: str) -> str | None:
-        """Returns the uncut form of a series name, or None if it was not cut or no run has that form."""
+        """Returns the uncut form of a job name, or None if it was not cut or no run has that form."""
         if series not in self._whole_names and looks_truncated(series):
             stored_names = {run.series for run in self.records() if run.series} - {series}
             matching = (name for name in stored_names if stored_series_name(name) == series)

@@ -67,7 +67,7 @@ class Allowance:
     def _spend(self, weight: int) -> None:
         self._weight_left -= weight
         if self._weight_left < 0:
-            raise _too_large(self._name, "it holds more than the limit for a packed file of its size")
+            raise _too_large(self._name, "it unpacks to more than the limit for a packed file of its size")
 
 
 def limit_weight(
@@ -114,7 +114,7 @@ def zip_members(file: IO[bytes], name: str) -> Iterator[Member]:
     archive = zipfile.ZipFile(file)
     for entry in sorted(archive.infolist(), key=lambda entry: entry.filename):
         if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):  # zipfile cannot limit their output
-            raise TruncatedFile(f"{name}: no session: its zip method is not Deflate; unpack it first")
+            raise TruncatedFile(f"{name}: no session: the zip file is not compressed with Deflate; unpack it first")
         yield Member(entry.filename, None if entry.is_dir() else archive.open(entry).read)
 
 

@@ -93,16 +93,16 @@ def walk_files(folder: Path, unreadable: list[str]) -> Iterator[Path]:
 def _expand_argument(argument: str, unreadable: list[str]) -> Iterator[tuple[Path, bool]]:
     """Yields each file, and whether the argument named it directly."""
     if not argument.strip():
-        raise NoSession("no session: the path is empty; the agent's step probably failed or was skipped")
+        raise NoSession("no session: the path is empty; check whether the agent's step failed or was skipped")
     is_glob = not os.path.lexists(_expand_home(argument))
     found = find_matches(argument)
     blocked = _unreadable_folders(_expand_home(argument)) if is_glob else []
     if blocked and not found:
-        raise InputError(f"{blocked[0]}: no session: this folder cannot be read")
+        raise InputError(f"{blocked[0]}: no session: this folder cannot be read; check its permissions")
     if not found:
         raise NoSession(
             f"{without_secrets(argument)}: no session: no such file or folder; "
-            "if the agent was skipped or killed, it may have written none"
+            "check the path, and that the agent was not skipped or killed before it wrote the file"
         )
     unreadable += blocked
     for path in found:
@@ -199,7 +199,8 @@ def _seekable(file: io.BufferedReader, name: str) -> io.BufferedReader:
 
 def _unpack(source: Source, file: io.BufferedReader, allowance: Allowance, depth: int = 0) -> Iterator[UnpackedFile]:
     if depth > size_limits.PACKING_DEPTH:
-        raise ArchiveTooLarge(f"{source.name}: packed more than the limit of {size_limits.PACKING_DEPTH} times over")
+        problem = f"archives are nested deeper than the limit of {size_limits.PACKING_DEPTH}"
+        raise ArchiveTooLarge(f"{source.name}: {problem}; unpack it first")
     if not _is_packed(file.peek(PIECE_BYTES)):
         yield UnpackedFile(source, pieces_of(file.read), allowance.max_record_weight)
         return
@@ -253,8 +254,10 @@ def _wrap_unpack_errors(name: str) -> Iterator[None]:
     except InputError:
         raise
     except MemoryError:  # an xz file can ask for a dictionary of 4 GiB
-        raise ArchiveTooLarge(f"{name}: unpacking it takes more than the limit of this machine's memory") from None
+        raise ArchiveTooLarge(
+            f"{name}: unpacking it exceeds this machine's memory limit; unpack it elsewhere"
+        ) from None
     except Exception as error:
         raise TruncatedFile(
-            f"{name}: no session: it cannot be unpacked; it is cut off, damaged or encrypted"
+            f"{name}: no session: it cannot be unpacked, since it is cut off, damaged or encrypted; get a new copy"
         ) from error

@@ -77,7 +77,7 @@ class FileDamage(Struct):
     def raise_on_typo(self, source: Source) -> None:
         """Raises InputError for a syntax error. In a file that people write, skipping it would hide their mistake."""
         if self.first_typo:
-            raise InputError(f"{source.name}, {self.first_typo}: not valid JSON")
+            raise InputError(f"{source.name}, {self.first_typo}: not valid JSON; correct the syntax there")
 
 
 class SessionPart(Struct):

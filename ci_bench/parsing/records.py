@@ -90,7 +90,9 @@ class RecordSplitter:
                 raise document_too_large(self._name)
         elif length > size_limits.LINE_CHARS:
             if not self._may_be_json:
-                raise NotASession(f"{self._name}: no session: it is neither JSON nor a table")
+                raise NotASession(
+                    f"{self._name}: no session: it is neither JSON nor CSV; give the agent's session file"
+                )
             raise line_too_long(self._name, self.scanner.line)
 
 
@@ -171,7 +173,8 @@ class RecordScanner:
         try:
             return _JSON.raw_decode(text, start)
         except RecursionError:
-            raise InputError(f"{self._name}, line {self.line}: JSON nested beyond the limit") from None
+            problem = "the JSON is nested deeper than the limit; check that it is the right file"
+            raise InputError(f"{self._name}, line {self.line}: {problem}") from None
         except json.JSONDecodeError as error:
             if error.pos == len(text) and not is_last:
                 raise _PartialRecord from None

@@ -25,7 +25,8 @@ class CsvHistory(History):
         try:
             thresholds = resolve_thresholds(self._thresholds).thresholds
         except ThresholdsError as error:  # the caps still apply without a history
-            raise HistoryError(f"{self.name} needs the thresholds: {error}", "its thresholds cannot be read") from error
+            message = f"{self.name} cannot be read without the thresholds file: {error}"
+            raise HistoryError(message, "the thresholds file cannot be read") from error
         with read_errors(self.name), open_text(self.path, errors="strict") as file:
             runs = read_table(read_whole_text(file, self.name), self.name, thresholds.fields)
         return unique_runs(price_run(run, thresholds.prices) for run in runs)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import structs
 
 from ci_bench.agents import AGENTS
-from ci_bench.core import size_limits
+from ci_bench.core import parse, size_limits
 from ci_bench.core.errors import EmptyFile, InputError, NotASession, TruncatedFile, UnreadSpend
 from ci_bench.core.files import decode_text, document_too_large
 from ci_bench.core.session import Session
@@ -88,11 +88,11 @@ class CheckedReader:
             raise self._input_error(error) from error
 
     def _input_error(self, error: Exception) -> InputError:
-        problem = str(error)
+        problem = parse.with_advice(error, "correct or remove that record")
         if isinstance(error, BadLayout):
-            problem = f"not laid out as in a {self.format.name} file"
+            problem = f"this record does not fit the format {self.format.name}; give the file as the agent wrote it"
         elif isinstance(error, RecursionError):
-            problem = "JSON nested beyond the limit"
+            problem = "the JSON is nested deeper than the limit; check that it is the right file"
         return InputError(f"{self._source.name}, line {self._line}: {problem}")
 
 
@@ -262,22 +262,25 @@ class FileParser:
         unread = self._unread_fields(readers)
         kind = UnreadSpend if unread or damage.broken_lines else NotASession
         if readers:
-            problem = f"it holds no {readers[0].format.name} messages or totals"
+            problem = f"it holds no {readers[0].format.name} messages or totals; check that the agent ran"
         elif damage.broken_lines and not self._is_json:
             kind, line = TruncatedFile, damage.broken_lines[0]
-            problem = f"the JSON at line {line} is cut off or damaged; the agent may have been killed"
+            problem = f"the JSON at line {line} is cut off or damaged; check whether the agent was killed"
         elif self._is_json and self._source.options.plain_messages:
-            problem = "neither an agent's file nor a list of {role, content}"
+            problem = "it is in no recognised format; give an agent's session file, or a list of {role, content}"
         elif self._is_json:
             has = f", though it has {format_field_names(unread)}" if unread else ""
             problem = (
                 f"the JSON is in no recognised format{has}; "
-                "for a log with other field names, map them under `fields` in thresholds.yaml"
+                "give an agent's session file, or map your own log's field names under `fields` in thresholds.yaml"
             )
         elif damage.text_lines or self._force_csv or unread:
-            problem = "it is in no recognised format: not JSON, nor CSV with a column such as cost_usd (see `fields`)"
+            problem = (
+                "it is in no recognised format; give an agent's JSON session file, or a CSV file with a column such "
+                "as `cost_usd` (map other column names under `fields` in thresholds.yaml)"
+            )
         else:
-            kind, problem = EmptyFile, "the file is empty; the agent probably failed before it began, so read its log"
+            kind, problem = EmptyFile, "the file is empty; read the agent's log, since it probably failed to start"
         return kind(f"{self._source.name}: no session: {problem}")
 
 

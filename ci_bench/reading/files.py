@@ -28,6 +28,7 @@ from ci_bench.reading.otel import is_protobuf
 
 log = logging.getLogger(__name__)
 
+_RECOGNISED = "in a recognised format; see the formats in docs/sources.md"
 _SQLITE_MAGIC = b"SQLite format 3\0"
 _MIN_PARALLEL_BYTES = 16 * size_limits.MIB  # in all files but the largest; one process reads less than this faster
 _MAX_PROCESSES = 61  # Windows allows no more
@@ -60,7 +61,7 @@ def require_session(result: ReadResult, arguments: Sequence[str]) -> None:
     if not result.items:
         given = ", ".join(arguments[:3]) or "no path was given"
         kind = NotASession if result.may_lack_spend else NoSession
-        raise kind(f"{given}: no session: no file there is in a recognised format")
+        raise kind(f"{given}: no session: none of the files is {_RECOGNISED}")
 
 
 def read_listing(
@@ -88,7 +89,7 @@ def read_listing(
     for file in files:
         _warn_about_unread_parts(file)
     for name in listing.unreadable:
-        log.warning("%s cannot be read, so any session there is left out", clean(name, 300))
+        log.warning("%s cannot be read, so any session there is left out; check its permissions", clean(name, 300))
     _log_skipped_files(skipped)
     skipped = _drop_attachments(skipped, files)
     with_spend = [each for each in skipped if each.may_hold_spend]
@@ -182,13 +183,13 @@ def read_unpacked(file: UnpackedFile) -> FileContent | SkippedFile:
 def _reject_binary(start: bytes, name: str) -> None:
     if start.startswith(_SQLITE_MAGIC):
         advice = "; ".join(
-            f"for {agent.title}'s, save the session with `{agent.export_command}` and give that"
+            f"if it is {agent.title}'s, run `{agent.export_command}` and give that file"
             for agent in AGENTS
             if agent.export_command
         )
         raise NotASession(f"{name}: no session: it is an SQLite database; {advice}")
     if b"\0" in start.partition(b'{"')[0]:  # a crash can leave zeros in a log too, but not before its first record
-        raise NotASession(f"{name}: no session: the file is binary or UTF-16, not UTF-8 text")
+        raise NotASession(f"{name}: no session: the file is binary or UTF-16; give a text file, saved as UTF-8")
 
 
 def _named_file_error(source: Source, skipped: list[SkippedFile]) -> NotASession:
@@ -196,7 +197,7 @@ def _named_file_error(source: Source, skipped: list[SkippedFile]) -> NotASession
     for each in skipped:
         if each.source.is_named or each.may_hold_spend:
             return each.error
-    return NotASession(f"{source.name}: no session: no file in the archive is in a recognised format")
+    return NotASession(f"{source.name}: no session: no file in the archive is {_RECOGNISED}")
 
 
 def _find_related_files(files: list[FileContent], seen: set[str]) -> Iterator[Path]:
@@ -224,10 +225,10 @@ def _warn_about_unread_parts(file: FileContent) -> None:
     fields = {field for each in sessions if isinstance(each, Session) for field in each.unread_fields}
     if not fields:
         return
-    advice = "If that is spend of its own, write it to another file as a step log, and map it under `fields`"
+    advice = "If they are extra spend, write them to a separate log, as docs/own-agent.md describes"
     if file.format == "steps":
         advice = "To count a field, map it under `fields` in thresholds.yaml, as in `fields: {tokens_in: usage.prompt}`"
-    log.warning("%s: not read: %s. %s", clean(name, 300), format_field_names(fields), advice)
+    log.warning("%s has figures that were not read: %s. %s", clean(name, 300), format_field_names(fields), advice)
 
 
 def _log_skipped_files(skipped: list[SkippedFile]) -> None:

@@ -102,7 +102,7 @@ class GuardRecords(Struct, frozen=True):
     records: Sequence[GuardRecord] = ()  # oldest first; each applies to the sessions that it names
     ours: Sequence[GuardRecord] = ()  # those that also apply if a session is missing, or they never saw it
     taken: Collection[str] = ()  # the sessions that earlier steps of the job have handled
-    series: str | None = None  # of the Action's step, which reports every stop in its series
+    series: str | None = None  # of the Action's step, which reports every stop in its job
 
     @property
     def have_refused(self) -> bool:
@@ -168,7 +168,7 @@ NO_GUARDS = GuardRecords()
 def load_guards(folder: Path, paths: Sequence[str], series: str | None) -> GuardRecords:
     """Reads the records for a command line, which leaves any running guard at work.
 
-    They may be from unrelated commands. Ours are those whose output is among `paths`, or else the series' latest.
+    They may be from unrelated commands. Ours are those whose output is among `paths`, or else the job's latest.
     """
     records = list(read_records(folder).values())
     for record in records:
@@ -204,7 +204,7 @@ def _mark_stopped(run: Run, counted: Run) -> Run:
 
 
 def _add_notes(run: Run, record: GuardRecord, session_gaps: set[GuardGap]) -> Run:
-    """Adds the guard's gaps and its series to the run."""
+    """Adds the guard's gaps and its job's name to the run."""
     limit, usd = record.limit, run.cost_usd or 0
     # An agent that was given `limit-usd` as its own budget can stop before the guard does.
     if run.stopped_by == "budget" and limit and usd >= limit.value - _ROUNDING_USD:

@@ -108,7 +108,7 @@ class OwnLogReader:
                 session.id += f"-{seen[session.id]}"
         if runs and damage.broken_lines:
             lines = ", ".join(map(str, damage.broken_lines[:10]))
-            log.warning("%s: not valid JSON, so a run may be missing: line %s", self._source.name, lines)
+            log.warning("%s, line %s: not valid JSON, so a run may be missing; correct it", self._source.name, lines)
         if not any(group.series for group in self._groups):
             self._explain_missing_job(len(sessions) + len(runs))
         return [*map(damage.without_truncation().apply_to, sessions[:-1]), *map(damage.apply_to, sessions[-1:]), *runs]
@@ -193,8 +193,8 @@ class OwnLogReader:
             try:
                 runs.append(rows.row_to_run(row, day_first=day_first))
             except BadField as error:
-                title = code(row.titles[error.field])
-                raise InputError(f"{self._source.name}, line {line}: {title} {error.problem}") from None
+                title, problem = code(row.titles[error.field]), parse.with_advice(error.problem, "correct the value")
+                raise InputError(f"{self._source.name}, line {line}: {title} {problem}") from None
         rows.warn_of_unread_figures(self._source.name, {name: None for _, row in numbered for name in row.unread})
         return rows.with_ids(runs)
 
@@ -206,7 +206,7 @@ class OwnLogReader:
         elif runs > 1:
             rows.suggest_job_column(name, self._samples)
         elif len(self._samples) > 1 and not self._has_steps and all("id" in sample for sample in self._samples):
-            log.info('%s: read as the steps of one run; if each line is a run, add "schema": 1 to it', name)
+            log.info('%s was read as the steps of one run; if each line is a run, add "schema": 1 to each', name)
 
 
 def earlier_ids(records: Iterable[Record], source: Source) -> Iterator[str]:

@@ -75,7 +75,7 @@ def measure_for_later_check(
     if not isinstance(source, NoAgent):
         found = find_thresholds(thresholds, checks_own_copy=False)
     if found.error:
-        log.warning("%s. The runs are measured without its `prices` and `fields`.", found.error)
+        log.warning("%s. The runs are measured without that file's `prices` and `fields`.", found.error)
     runs = read_runs(source, found, guards)
     if found.error:
         runs = [run.with_note(PRICES_UNREAD) for run in runs]

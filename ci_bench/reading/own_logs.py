@@ -88,7 +88,7 @@ def read_csv(text: str, source: Source) -> list[Run]:
         raise InputError(f'{source.name}: not UTF-8; save it as "CSV UTF-8"')
     runs = read_table(text, source.name, source.options.step_fields)
     if not runs:
-        raise NotASession(f"{source.name}: no session: the table has a header and no rows")
+        raise NotASession(f"{source.name}: no session: the table has a header and no rows; add a row for each run")
     return runs
 
 
@@ -117,7 +117,7 @@ class MessageListReader:
 
     def contents(self, damage: FileDamage) -> list[Session]:
         if damage.broken_lines:
-            raise InputError(f"{self._source.name}, line {damage.broken_lines[0]}: not valid JSON")
+            raise InputError(f"{self._source.name}, line {damage.broken_lines[0]}: not valid JSON; correct that line")
         return [Session(id=str(self._digest), agent=None, id_is_digest=True, conversations=[self._messages])]
 
 

@@ -99,7 +99,8 @@ def price_session(session: Session, prices: Mapping[str, Price], default_model: 
 
     total_usd = round(sum(cost.usd for cost in costs.values()), USD_DECIMALS)
     if total_usd > size_limits.NUMBER:
-        raise InputError(f"session {clean_name(session.id)}: its figures add up to more than the limit of 1e15")
+        problem = "its cost is above the limit of 1e15; check its token counts, and `prices` in thresholds.yaml"
+        raise InputError(f"session {clean_name(session.id)}: {problem}")
     sources = {source for cost in costs.values() for source in cost.sources}
     if not all(cost.is_known for cost in costs.values()):
         bill.main_model = max(ranked, key=lambda model: tokens[model], default=default_model)

@@ -191,11 +191,11 @@ def _find_corrected_rows(table: list[Run], new: list[Run], lacking: list[Run], *
         when = f" on {_day(corrected[0])}" if corrected[0].started_at else ""
         raise InputError(
             f"this input seems to correct {counted(len(corrected), 'stored row')}, such as one of "
-            f"{code(corrected[0].series or DEFAULT_SERIES)}{when}. Nothing was stored. If it does, add --replace. If "
-            "those are other runs, add --no-replace, or give each CI run's file its --run-url"
+            f"{code(corrected[0].series or DEFAULT_SERIES)}{when}, so nothing was stored; add --replace to correct "
+            "them. If these are different runs, add --no-replace, or record each CI run's file with its --run-url"
         )
     if in_period and not was_recorded:
-        log.info("The history has other rows of this job and period. If this input corrects them, add --replace")
+        log.info("The history already has runs of this job on these days. To replace them, add --replace")
     return []
 
 

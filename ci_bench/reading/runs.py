@@ -98,7 +98,7 @@ def build_run(
     )
     figures = (run.total_tokens, run.duration_ms, run.complexity)
     if max(figure or 0 for figure in figures) > size_limits.NUMBER:
-        raise InputError(f"session {run.id}: its figures add up to more than the limit of 1e15")
+        raise InputError(f"session {run.id}: its figures add up to more than the limit of 1e15; check its file")
     return run
 
 

@@ -39,9 +39,9 @@ AGENT_NOT_STARTED = "agent not started"  # the guard refused to start it
 _SEARCHED_AGENTS = listed([agent.title for agent in AGENTS if agent.homes], "or")
 NO_SESSION_FOUND = (
     f"No session of {_SEARCHED_AGENTS} was written in this workspace since "
-    "the job began, or since its last ci-bench step. If an agent did run, name its file in `session`."
+    "the CI job began, or since its last ci-bench step. If an agent did run, name its file in `session`."
 )
-_RUN_INPUT_ADVICE = "pass on the output `packed-run` or `run` of a step with `mode: measure` unchanged"
+_RUN_INPUT_ADVICE = "set it to the unchanged output `packed-run` or `run` of a step with `mode: measure`"
 _GZIP_MAGIC_HEX = "1f8b"
 _FILE_SUFFIXES = (".json", ".jsonl", ".log", ".csv", ".txt")
 
@@ -87,7 +87,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         listing = FileListing(files | named.files, self.found.unreadable + named.unreadable)
         result = read_listing(listing, ReadOptions(step_fields=thresholds.fields), self.workers)
         if not result.items and result.may_lack_spend and (self.found.files or self.more_paths):
-            raise NotASession("an agent has written a file during this job, but no session can be read from it")
+            raise NotASession("an agent wrote a file, but no session can be read from it; see the warnings in the log")
 
         resumed = self._resumed_runs(thresholds)
         # Only a transcript shows what is new in it. The other files' runs count again once any of them has changed.
@@ -110,7 +110,7 @@ class FoundSessions(Struct, frozen=True, kw_only=True):
         if self.found.unreadable and not result.items:
             raise NoSession("a folder in which agents keep their sessions cannot be read; name the file in `session`")
         for agent in unread:
-            log.warning("%s has run, but its database is not read. Name its output in `session`.", agent.title)
+            log.warning("%s has run, but `session: auto` cannot read it. Name its output in `session`.", agent.title)
             runs = [run.with_note(UNREAD_FILES) for run in runs]
         return _note_skipped_files(list(map(self._add_notes, runs)), result)
 
@@ -189,11 +189,11 @@ class NoAgent(Struct, frozen=True, kw_only=True):
     missing_session: str | None = None  # the error, if there should have been a run
     was_searched: bool = False  # `session: auto` found none
     was_refused: bool = False  # the guard of the job that measured found that a budget was spent
-    any_series: bool = False  # the user named no series
+    any_series: bool = False  # the user named no job
 
 
 def pack_run_output(text: str) -> str:
-    """Compresss the output `run` into hexadecimal, which is unlikely to match a secret. The runner masks base64 too."""
+    """Packs the output `run` into hexadecimal, which is unlikely to match a secret. The runner masks base64 too."""
     return gzip.compress(text.encode(), mtime=0).hex()
 
 
@@ -224,7 +224,7 @@ def parse_stored_runs(arguments: Sequence[str]) -> StoredRuns | None:
     if latest:
         count = latest[1] or "1"
         if not re.fullmatch(r"[1-9]\d{0,8}", count):
-            raise InputError(f"`latest` takes a number of runs from 1 up, not {code(count)}")
+            raise InputError(f"`latest` takes a number of runs from 1 up, not {code(count)}; try `latest 5`")
         return StoredRuns(last=int(count))
 
     looks_like_a_path = PurePath(first).suffix.lower() in _FILE_SUFFIXES or re.search(r"[*?\\]|^[./~]|://", first)
@@ -237,7 +237,8 @@ def discovery_notes(found: Discovery, *, has_runs: bool) -> list[str]:
     """Returns notes on what `session: auto` left out. If it found runs, other workspaces belong to other jobs."""
     if has_runs or not found.elsewhere:
         return []
-    return [f"Left out: {counted(found.elsewhere, 'session file')} of agents that worked outside this workspace."]
+    files = counted(found.elsewhere, "session file")
+    return [f"ci-bench skipped {files} from outside this workspace. To judge one, name it in `session`."]
 
 
 def _note_skipped_files(runs: list[Run], result: ReadResult) -> list[Run]:

@@ -286,7 +286,7 @@ def turn(id, own, running, **more):
         ([*turn("a", 1000, 1000, modelUsage={}), init("2.1.221"), *turn("b", 2000, 2000, modelUsage={})], 3),
         ([*turn("a", 5000, 5000), init("2.1.221"), *turn("b", 1000, 1000), init("2.1.221")] * 2, 6),
     ],
-    ids=["repeated", "out of order", "usage runs on", "second prompt", "dearer retry", "only costs", "twice"],
+    ids=["repeated", "out of order", "usage runs on", "second prompt", "costlier retry", "only costs", "twice"],
 )
 def test_only_a_new_process_starts_the_totals_again(measured, records, cost):
     assert measured(init("2.1.221"), *records).cost_usd == cost

@@ -433,7 +433,7 @@ def test_wrong_options_and_places_are_refused_before_anything_is_paid(trial, cli
     assert "cannot be written" in refusal("--output", "src/a.txt/out")
     assert "cannot be written" in refusal("--junit", "src/a.txt/out")
     assert "missing.yaml" in refusal("--thresholds", "missing.yaml")
-    assert "the baseline must be" in refusal("--baseline", "wrong://history")
+    assert "location is not valid" in refusal("--baseline", "wrong://history")
     Path("../table.csv").write_text("x,y\n1,2\n", encoding="utf-8")
     assert "no header row" in refusal("--baseline", "../table.csv")
     trial.out.mkdir()

@@ -138,10 +138,10 @@ def test_the_command_line_reads_the_thresholds_at_a_ref(cli, tmp_path, monkeypat
     base, head = commit_trees(tree, tree | {"org.yaml": "metrics: {cost_usd: null}"})
     git("checkout", "--quiet", head)
     monkeypatch.chdir(folder)
-    dear = write_lines(tmp_path / "dear.jsonl", [{"cost_usd": 6}])
-    cli("check", dear)
-    cli("check", dear, "--thresholds-ref", base, status=1)
-    assert "--thresholds-ref" in cli("check", dear, "--thresholds-ref", "gone", "--on-error", "warn", status=2).err
+    expensive = write_lines(tmp_path / "expensive.jsonl", [{"cost_usd": 6}])
+    cli("check", expensive)
+    cli("check", expensive, "--thresholds-ref", base, status=1)
+    assert "--thresholds-ref" in cli("check", expensive, "--thresholds-ref", "gone", "--on-error", "warn", status=2).err
     (tmp_path / "org.yaml").write_text("no: [", encoding="utf-8")
     assert "breaks the thresholds" in cli("check", NORMAL, "--thresholds-ref", base, "--on-error", "warn", status=2).err
 
@@ -150,7 +150,7 @@ def test_a_branch_is_not_blamed_for_a_broken_file_that_its_target_has_since_mend
     branch, target = commit_trees({"thresholds.yaml": "no: ["}, {"thresholds.yaml": CAP})
     git("checkout", "--quiet", branch)
     cli("check", NORMAL, "--thresholds-ref", target)
-    cli("check", write_lines(tmp_path / "dear.jsonl", [{"cost_usd": 6}]), "--thresholds-ref", target, status=1)
+    cli("check", write_lines(tmp_path / "expensive.jsonl", [{"cost_usd": 6}]), "--thresholds-ref", target, status=1)
 
 
 @pytest.mark.parametrize("is_down", [False, True])

@@ -93,7 +93,7 @@ def test_only_save_writes_and_it_stamps_the_result(cli, tmp_path):
     ]
 
 
-def test_a_mistyped_series_is_pointed_out(cli):
+def test_a_mistyped_job_is_pointed_out(cli):
     assert "Choose one with `--series`: `review`" in cli("check", NORMAL, "--baseline", HISTORY).out
 
 
@@ -128,7 +128,7 @@ def test_a_store_that_is_down_is_an_error_without_its_password(cli, url, no_paus
 
 
 def test_a_damaged_line_is_counted_and_said_once(location, tmp_path, caplog):
-    write_lines(tmp_path / "history.jsonl", [run(), [], {"id": "b", "cost_usd": "dear"}])
+    write_lines(tmp_path / "history.jsonl", [run(), [], {"id": "b", "cost_usd": "high"}])
     with open_history(location, {}) as history:
         history.add([run(id="new")])
         assert len(history.read(Query())) == 2 and history.skipped() == SkippedCounts(lines=2)
@@ -164,7 +164,7 @@ def test_a_scan_gives_every_record_and_says_the_damage_once(location, tmp_path, 
     with open_history(location, {}) as history:
         assert list(history.records()) == list(history.records()) == [run(), run(merged=True), run(id="b")]
         assert len(history.read(Query())) == 2 and history.skipped() == SkippedCounts(lines=1)
-    assert caplog.text.count("line 2: torn") == 1
+    assert caplog.text.count("line 2: cut off") == 1
 
 
 def test_a_scan_fails_as_a_read_does(location, tmp_path):

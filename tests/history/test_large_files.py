@@ -190,7 +190,7 @@ def test_a_large_source_is_copied_as_a_small_one(cli, tmp_path, name):
     assert read_lines(tmp_path / "large.jsonl") == read_lines(tmp_path / "small.jsonl")
 
 
-@pytest.mark.parametrize("mistake", ['{"id": "a", "cost_usd": "dear"}', '{"id": "a",, "cost_usd": 1}'])
+@pytest.mark.parametrize("mistake", ['{"id": "a", "cost_usd": "high"}', '{"id": "a",, "cost_usd": 1}'])
 def test_a_mistake_at_the_end_of_a_large_source_stores_nothing(cli, tmp_path, mistake):
     source = write_lines(tmp_path / "old.jsonl", ordinary(2000))
     source.write_bytes(source.read_bytes() + f"{mistake}\n{encode(run())}\n".encode())

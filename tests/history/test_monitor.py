@@ -127,7 +127,7 @@ def test_passing_faults_are_retried_and_a_deleted_session_is_skipped(cli, monito
         ((404, recorded("404-no-such-route")), "check that the URL"),
         ((502, b"<html>Bad gateway</html>"), "server error (HTTP 502)"),
         ((200, b"<html>Sign in</html>"), "HTML"),
-        ((200, {"sessions": 3}), "its version"),
+        ((200, {"sessions": 3}), "runs version 2"),
         ((200, {"sessions": [], "total": 0}), "no sessions yet"),
         (None, "timed out"),
     ],
@@ -141,12 +141,12 @@ def test_faults_say_what_to_do(cli, monitor, answer, advice):
 
 
 def test_an_unknown_id(cli, monitor):
-    assert "ids must be given in full" in cli("check", "00000006", "--monitor", monitor.url, status=2).err
+    assert "give the id in full" in cli("check", "00000006", "--monitor", monitor.url, status=2).err
 
 
 @pytest.mark.parametrize(
     ("status", "cause"),
-    [(502, "had a server error (HTTP 502)"), (429, "applied a rate limit"), (408, "timed out"), (200, "API does")],
+    [(502, "had a server error (HTTP 502)"), (429, "applied a rate limit"), (408, "timed out"), (200, "unknown form")],
 )
 def test_a_failure_has_a_cause_without_the_url(monitor, status, cause):
     monitor.fault = lambda request: (status, b"<html>")

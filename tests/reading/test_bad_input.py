@@ -315,7 +315,7 @@ def test_a_bug_in_a_reader_is_ours_and_has_a_traceback(monkeypatch, capsys, mist
     for debug_first, debug_last in ([[], []], [["--debug"], []], [[], ["--debug"]]):
         assert run_command([*debug_first, "measure", str(LOOPING.parent), *debug_last]) == 2
         said = capsys.readouterr().err
-        assert f"a bug in ci-bench ({mistake.__name__}" in said and "laid out" not in said and "sonnet" not in said
+        assert f"a bug in ci-bench ({mistake.__name__}" in said and "not fit" not in said and "sonnet" not in said
         assert ("in faulty_reader" in said) == bool(debug_first or debug_last)
 
 

@@ -82,7 +82,7 @@ def test_a_run_that_timed_out_is_measured_saved_and_held_to_the_cap(agent, gate,
 def test_a_job_in_another_workspace_keeps_its_sessions(agent, gate, tmp_path, recording, cwd):
     agent(recording, tmp_path / cwd)
     step = gate()
-    assert step.outputs["verdict"] == "No agent ran" and "1 session file of agents that worked outside" in step.summary
+    assert step.outputs["verdict"] == "No agent ran" and "1 session file from outside" in step.summary
 
 
 @pytest.mark.parametrize("recording", ["claude/a_simple", "codex/simple", "gemini/simple_json"])
@@ -420,7 +420,7 @@ def recorded(pattern):
 @pytest.mark.parametrize(("pattern", "place"), [COPILOT, QWEN, PI])
 def test_further_agents_are_found_in_this_workspace_only(gate, tmp_path, pattern, place):
     write_now(tmp_path / "home" / place, recorded(pattern), tmp_path / "elsewhere")
-    assert "1 session file of agents that worked outside" in gate(mode="measure").log
+    assert "1 session file from outside" in gate(mode="measure").log
     file = write_now(tmp_path / "home" / place, recorded(pattern), tmp_path / "workspace")
     [named], [found] = measure(file), runs_in(gate())
     assert [found.get(name) for name in FIGURES] == [getattr(named, name) for name in FIGURES]

@@ -104,7 +104,7 @@ def test_a_closing_total_is_the_runs_cost_and_counts_once(measured):
 def test_a_field_that_was_not_read_is_named_until_it_is_mapped(cli, more, field, mapped):
     write_lines(Path("log"), [{"model": "gpt-5.4", "tokens_in": 100} | more] * 2)
     said = cli("check", "log", "--json")
-    assert f"warning: log: not read: `{field}`" in said.err and "`fields`" in said.err
+    assert f"warning: log has figures that were not read: `{field}`" in said.err and "`fields`" in said.err
     assert "fields that were not read" in said.json["runs"][0]["notes"][0] and field not in said.out
     Path("thresholds.yaml").write_text(f"fields: {{{mapped}: {field}}}", encoding="utf-8")
     assert "not read" not in cli("measure", "log").err
@@ -144,7 +144,7 @@ def test_a_resemblance_claims_no_agents_format(measured, record):
 def test_a_column_that_was_not_read_is_named(cli):
     Path("runs.csv").write_text("fresh_tokens,output_tokens,cache_read,cost_center\n9,9,9,1\n", encoding="utf-8")
     said = cli("measure", "runs.csv", "--json")
-    assert "warning: runs.csv: not read: `fresh_tokens`. " in said.err
+    assert "warning: runs.csv has figures that were not read: `fresh_tokens`. " in said.err
     assert [(run["total_tokens"], run["notes"]) for run in said.lines] == [(None, ["unread_fields", "unread_tokens"])]
 
 

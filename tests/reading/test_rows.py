@@ -64,9 +64,9 @@ def test_every_column_can_be_mapped(table):
 
 def test_a_column_that_could_be_the_job_or_is_missing_is_named(cli, table):
     path = table([{"date": day, "skill": job} | TOKENS for day, job in JOBS])
-    assert "If `skill` does, map it" in cli("measure", path).err
+    assert "If `skill` holds the job's name, map it" in cli("measure", path).err
     said = cli("record", path, "--field", "job=skil").err
-    assert "is mapped to `skil`, which the file lacks. It has `date`, `skill`" in said
+    assert "is mapped to `skil`, which the file lacks; use one of `date`, `skill`" in said
     assert "NAME=COLUMN" in cli("record", path, "--field", "jobb=skill", status=2).err
 
 

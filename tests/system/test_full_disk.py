@@ -93,7 +93,8 @@ def printing_to_a_full_disk(*arguments, stderr=subprocess.PIPE, **variables):
 )
 def test_standard_output(arguments):
     done = printing_to_a_full_disk("ci_bench", *arguments)
-    assert (done.returncode, done.stderr) == (2, "error: standard output cannot be written: No space left on device\n")
+    [message] = done.stderr.splitlines()
+    assert done.returncode == 2 and message.startswith("error: standard output cannot be written: No space left")
 
 
 def test_a_check_that_can_print_nothing_still_saves_its_run():

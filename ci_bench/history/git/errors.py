@@ -30,20 +30,24 @@ UNAVAILABLE = GitFault(
 )
 NO_ACCESS = GitFault(
     "the history's repository was not found, or access to it was refused",
-    "check the URL, and that there are credentials which are valid for it",
+    "check the URL, and that your token or git credentials give access to that repository",
     refuses_token=True,
 )
-_NO_PERMISSION = GitFault("the token lacks `{permission}`", "grant it, or use another token", refuses_token=True)
+_NO_PERMISSION = GitFault(
+    "the token lacks `{permission}`",
+    "add that to the workflow's `permissions`, or give a token that has it as `baseline-token`",
+    refuses_token=True,
+)
 REJECTED = GitFault(
     "a ruleset, a hook or a restriction of the history's repository refuses the request",
-    "exempt the branch from it, or use another branch or repository",
+    "exempt the branch from that rule, or use another branch or repository",
 )
 _BLOCKED = GitFault(
     "a proxy refuses the connection, or the host's certificate or SSH key cannot be verified",
-    "check the proxy's login, GIT_SSL_CAINFO or known_hosts",
+    "check the proxy's login, set GIT_SSL_CAINFO to your CA file, or add the host to known_hosts",
 )
 DISK_FULL = GitFault("the disk is full, here or on the history's host", "free some space, or set TMPDIR")
-LOCAL_FAILURE = GitFault("git failed, for a reason that the log gives", "see what it said")
+LOCAL_FAILURE = GitFault("git failed, for a reason that the log gives", "fix what git's message names, and try again")
 
 # `Branch` recovers from these, so users seldom see them.
 BRANCH_MOVED = GitFault("other jobs kept changing or locking the history branch", "try again")
@@ -53,7 +57,7 @@ OTHER_HASH = GitFault("git cannot use the repository's hash algorithm", "upgrade
 # Git drops the text of most answers, so a rate limit that sets no header looks like a missing permission.
 _FORBIDDEN = GitFault(
     "the history's host answered HTTP 403: a rate limit applies, or the token lacks `{permission}`",
-    "grant it, or try again later",
+    "add that to the workflow's `permissions`, or try again later",
     tries=2,
     refuses_token=True,
 )

@@ -33,14 +33,14 @@ _SEGMENTS_PER_READ = 200
 _RETRY_SECONDS = 240
 _MAX_PUSHES_ON_ONE_TIP = 4  # if the tip stays the same, it is not another writer that makes them fail
 
-_UNNAMED = "_"  # the folder of runs without a series, or without a repository
+_UNNAMED = "_"  # the folder of runs without a job name, or without a repository
 _SLUG = r"(_|(?:[a-z0-9-]+-)?[0-9a-f]{8})"
 _JOB_FOLDER = re.compile(rf"runs/{_SLUG}/{_SLUG}/")
 _SEGMENT = re.compile(_JOB_FOLDER.pattern + r"\d+/(\d{6,9})-(\d{8}T\d{6})Z\.jsonl")
 _RENAMED_SEGMENT = re.compile(r"runs/[^/]+/[^/]+/\d+/[^./][^/]*")  # whatever its ending, but not a hidden file
 _VERSION_1_INDEX = re.compile(_JOB_FOLDER.pattern + r"index/\d\d")
 
-_STRAY_ADVICE = "bring its runs in with `ci-bench record`, and delete it"
+_STRAY_ADVICE = "add its runs with `ci-bench record`, then delete it"
 _README = b"""# ci-bench history
 
 ci-bench keeps the figures of agent runs on this branch, and compares each new run with them.
@@ -73,7 +73,7 @@ class _Segment(NamedTuple):
         return f"{self.series[-4:]}{self.repository[-4:]}-{self.number}".encode()
 
     def may_hold(self, series: str | None, repository: str | None) -> bool:
-        """Whether runs of this job belong here. None stands for any series or repository."""
+        """Whether runs of this job belong here. None stands for any job or repository."""
         if series and self.series not in (_UNNAMED, _slug(series)):
             return False
         return not repository or self.repository in (_UNNAMED, _slug(repository.lower()))
@@ -168,10 +168,10 @@ class GitHistory(History):
         if any(path.endswith(".jsonl") for path in strays) and not self._is_our_branch():
             raise HistoryError(
                 f"{self.name}: the branch holds .jsonl files, but no ci-bench history; "
-                "name a new branch, and bring runs in with `ci-bench record`",
+                "name a new branch, and add the runs to it with `ci-bench record`",
                 "the branch is not a ci-bench history",
             )
-        self._skip_files(strays, f"is not named as a file of runs, so it is skipped; {_STRAY_ADVICE}")
+        self._skip_files(strays, f"does not have the name of a history file, so it is skipped; {_STRAY_ADVICE}")
         self._is_fetched = True
 
     def _is_our_branch(self) -> bool:
@@ -201,7 +201,7 @@ class GitHistory(History):
             }
         )
         if not all(segment.may_hold(run.series, run.repository) for run in runs.values()):
-            problem = f"holds runs of another series or repository, whose checks miss them; {_STRAY_ADVICE}"
+            problem = f"holds runs of another job or repository, where checks do not look for them; {_STRAY_ADVICE}"
             self._skip_files([segment.path], problem)
         return runs
 

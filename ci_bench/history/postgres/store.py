@@ -119,38 +119,40 @@ class _Row(NamedTuple):
 
 class _DatabaseFault(NamedTuple):
     cause: str  # a public comment shows it
+    advice: str
     is_transient: bool = False
 
 
-_DROPPED = _DatabaseFault("the connection to the database was dropped", is_transient=True)
-_BUSY = _DatabaseFault("the database is restarting or has no free connection", is_transient=True)
-_REFUSED = _DatabaseFault("the database refused the credentials")
-_NO_PRIVILEGE = _DatabaseFault("the database user lacks a privilege")
-_UNKNOWN_FAULT = _DatabaseFault("the database reported an error")
+_CHECK_THE_SERVER = "check the host and the port, and that the server is running"
+_DROPPED = _DatabaseFault("the connection to the database was dropped", "try again", is_transient=True)
+_BUSY = _DatabaseFault("the database is restarting or has no free connection", "try again later", is_transient=True)
+_REFUSED = _DatabaseFault("the database refused the credentials", "check the user and the password in the URL")
+_NO_PRIVILEGE = _DatabaseFault("the database user lacks a privilege", "grant it, or use another user")
+_UNKNOWN_FAULT = _DatabaseFault("the database reported an error", "look for the reason in the server's log")
 
 # By the start of the SQLSTATE; the first match wins.
 _FAULTS_BY_CODE = (
     (("08", "57P"), _DROPPED),
-    (("53100",), _DatabaseFault("the database's disk is full")),
+    (("53100",), _DatabaseFault("the database's disk is full", "free some space there")),
     (("53300",), _BUSY),
-    (("40001", "40P01"), _DatabaseFault("the database met a conflict with another writer", is_transient=True)),
-    (("57014", "55P03"), _DatabaseFault("the database timed out")),  # the wait was long enough
+    (("40001", "40P01"), _DatabaseFault("the write conflicted with another one", "try again", is_transient=True)),
+    (("57014", "55P03"), _DatabaseFault("the database timed out", "try again later")),  # the wait was long enough
     (("42501",), _NO_PRIVILEGE),
-    (("25006",), _DatabaseFault("the database is read-only")),
+    (("25006",), _DatabaseFault("the database is read-only", "use the primary server, and a user who may write")),
     (("28",), _REFUSED),
 )
 # A failure to connect has no code.
 _FAULTS_BY_TEXT = (
     (r"authentication failed|no password supplied|pg_hba\.conf|not permitted to log in|role +does not", _REFUSED),
     (r"permission denied for database", _NO_PRIVILEGE),
-    (r"database +does not exist", _DatabaseFault("the database was not found")),
+    (r"database +does not exist", _DatabaseFault("the database was not found", "create it, or correct the URL")),
     (r"too many (clients|connections)|connection slots|database system is", _BUSY),
-    (r"certificate", _DatabaseFault("the database's certificate cannot be verified")),
-    (r"timeout expired|timed out", _DatabaseFault("the database timed out", is_transient=True)),
+    (r"certificate", _DatabaseFault("the database's certificate cannot be verified", "set `sslrootcert` in the URL")),
+    (r"timeout expired|timed out", _DatabaseFault("the database timed out", _CHECK_THE_SERVER, is_transient=True)),
     (r"closed|connection is lost|reset by peer|EOF detected|unexpected eof|Broken pipe|terminating conn", _DROPPED),
     (
         r"refused|unreachable|No route|resolve host|translate host|not known|name resolution|No such file",
-        _DatabaseFault("the database cannot be reached", is_transient=True),
+        _DatabaseFault("the database cannot be reached", _CHECK_THE_SERVER, is_transient=True),
     ),
 )
 
@@ -162,7 +164,7 @@ class PostgresHistory(History):
         self._passwords = re.findall(r"(?s)://[^:/@]*:(.+)@", url) + re.findall(r"(?i)password=([^&]+)", url)
         # libpq would take the rest of such a password for a host or a database, and repeat it in its errors.
         if re.match(r"[^/]*//[^?]*[@/][^?]*@", url):
-            raise HistoryError(f"{self.name}: {_ENCODING_ADVICE}", _BAD_URL)
+            raise HistoryError(f"{self.name}: not a valid URL; {_ENCODING_ADVICE}", _BAD_URL)
 
     def __exit__(self, *exception: object) -> None:
         self._disconnect()
@@ -293,7 +295,7 @@ class PostgresHistory(History):
             return 0
         [(version,)] = self._connection.execute("SELECT coalesce(max(version), 0) FROM ci_bench_schema")
         if version > _VERSION:
-            message = f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade this one"
+            message = f"{self.name}: the table has version {version}, from a newer ci-bench; upgrade ci-bench"
             raise HistoryError(message, NEWER_FORMAT)
         return int(version)
 
@@ -319,8 +321,8 @@ class PostgresHistory(History):
             with self._connection.transaction():
                 self._connection.execute(_sql("views"))
         except (psycopg.ProgrammingError, psycopg.NotSupportedError) as error:
-            advice = "Drop `ci_bench_records` with CASCADE, and the next write makes them"
-            log.warning("The views for dashboards were not made: %s. %s", clean(str(error), 200), advice)
+            advice = "Drop `ci_bench_records` with CASCADE, so that the next write can create them"
+            log.warning("The views for dashboards were not created: %s. %s", clean(str(error), 200), advice)
 
     def _in_transaction(self, work: Callable[[], _Result], action: str) -> _Result:
         """Runs `work` in a transaction. After a transient fault, repeats it on a new connection."""
@@ -342,11 +344,11 @@ class PostgresHistory(History):
         try:
             return retry(attempt, (psycopg.Error, UnicodeError), pause_after)
         except (psycopg.Error, UnicodeError) as error:
-            cause, detail = _classify(error).cause, str(error).replace(self._url, self.name)
+            fault, detail = _classify(error), str(error).replace(self._url, self.name)
             for password in self._passwords:
                 detail = detail.replace(password, "***").replace(unquote(password), "***")
-            message = f"{self.name}: the history cannot be {action}: {cause} ({clean(detail, 400)})"
-            raise HistoryError(message, cause) from None
+            message = f"{self.name}: the history cannot be {action}: {fault.cause}; {fault.advice}"
+            raise HistoryError(f"{message} ({clean(detail, 400)})", fault.cause) from None
 
     @cached_property
     def _connection(self) -> psycopg.Connection[Any]:
@@ -365,7 +367,7 @@ class PostgresHistory(History):
 
 
 def _select_latest(query: Query) -> tuple[sql.Composed, list[object]]:
-    """Runs without a series or a repository are selected separately, so that each part is one index scan."""
+    """Runs without a job name or a repository are selected separately, so that each part is one index scan."""
     parts: list[dict[str, str]] = [{"id": query.id} if query.id else {}]
     for column, value in (("series", query.series), ("repository", (query.repository or "").lower())):
         if value:

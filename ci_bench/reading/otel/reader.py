@@ -57,8 +57,8 @@ class _TelemetryReader:
         if not any(telemetry.has_spend for telemetry in found):
             if unread := {field for telemetry in found for field in telemetry.unread_fields}:
                 names = format_field_names(unread)
-                problem = f"the telemetry has no model request in a known convention, though it has {names}"
-                raise UnreadSpend(f"{self._source.name}: no session: {problem}")
+                problem = f"the telemetry has {names}, but no model request that ci-bench recognises"
+                raise UnreadSpend(f"{self._source.name}: no session: {problem}; see docs/telemetry.md")
             if folder is None:  # a single export may hold only the tool calls of a run, or its root span
                 return []
         damage = structs.replace(damage, is_truncated=damage.is_truncated or self._is_truncated)

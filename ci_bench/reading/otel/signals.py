@@ -272,7 +272,8 @@ def protobuf_records(data: bytes, name: str) -> Iterator[Record]:
             yield record
     except _BadProtobuf:
         if record is None:
-            raise TruncatedFile(f"{name}: no session: the OTLP protobuf is cut off or damaged") from None
+            problem = "the OTLP protobuf is cut off or damaged; let the collector finish before the check starts"
+            raise TruncatedFile(f"{name}: no session: {problem}") from None
         rest = ProtobufRecord()
         rest.is_length_prefixed, rest.is_truncated = is_length_prefixed, True
         yield rest

@@ -61,7 +61,7 @@ def read_add_read(location, new):
 
 @pytest.mark.parametrize(
     "damaged",
-    ['"id":"x"}', '{"id":"x","cost_usd":"dear"}', "<<<<<<< HEAD\n[]", "\n".join(["x"] * 1100)],
+    ['"id":"x"}', '{"id":"x","cost_usd":"high"}', "<<<<<<< HEAD\n[]", "\n".join(["x"] * 1100)],
     ids=len,
 )
 def test_a_file_with_only_damaged_lines(location, remote, editing, caplog, damaged):
@@ -167,12 +167,12 @@ def test_the_readme_tells_our_branch_from_another(location, editing):
         read(location)
 
 
-def test_a_file_in_another_series_folder_is_said(location, editing, caplog):
+def test_a_file_in_another_jobs_folder_is_said(location, editing, caplog):
     add(location, [*ordinary(1, series="a"), run(series="b")])
     with editing() as (_, [first, second]):
         second.rename(first.with_name(second.name))
     assert read_add_read(location, run(id="new", series="a"))[1] == SkippedCounts(files=1)
-    assert "another series" in caplog.text
+    assert "another job" in caplog.text
 
 
 def test_an_append_does_not_take_the_name_of_a_file_with_the_same_number(location, remote, editing):

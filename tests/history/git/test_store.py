@@ -39,7 +39,7 @@ def test_the_branch_is_made_with_a_readme_and_small_files(location, remote):
     ] == [100, 100, 50]
 
 
-def test_a_long_series_goes_on_in_a_second_folder(location, remote):
+def test_a_long_job_goes_on_in_a_second_folder(location, remote):
     runs = ordinary(10_050, series="a")
     assert add(location, runs[:9_850]) == 9_850
     assert add(location, [runs[0], *runs[9_800:]]) == 200
