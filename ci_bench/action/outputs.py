@@ -74,7 +74,9 @@ def show_report(
 ) -> None:
     console.show(terminal.render_report(report, how_to_accept))
     _set_outputs(environ, _figure_outputs([each.run for each in report.runs]))
-    show_verdict(environ, files, is_enforced, report.status, report.verdict, wording.annotation(report))
+    message = wording.describe_report(report, how_to_accept)
+    annotation = "\n".join([message.title, *message.paragraphs()])
+    show_verdict(environ, files, is_enforced, report.status, report.verdict, annotation)
 
 
 def show_verdict(

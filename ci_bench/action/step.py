@@ -21,7 +21,7 @@ from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter
 from ci_bench.check.output import markdown
-from ci_bench.check.output.wording import NOT_ENFORCED, accept_by_label, accept_by_label_with_guard
+from ci_bench.check.output.message import NOT_ENFORCED, accept_by_label, accept_by_label_with_guard
 from ci_bench.check.pipeline import Decision, check, decide_error, publish_error
 from ci_bench.check.report import Report
 from ci_bench.check.saving import save_unjudged
@@ -62,9 +62,9 @@ log = logging.getLogger(__name__)
 
 _WORKERS = os.cpu_count() or 1
 _NO_SESSION = (
-    "no session: the inputs `session` and `run` are empty. The agent's step was probably skipped, failed early or "
-    "timed out, all of which `session: auto` copes with. If `run` comes from another job, the runner drops it when a "
-    "secret masks a part of it, as a multi-line JSON secret does with `{`; pass `packed-run` instead"
+    "no session: the inputs `session` and `run` are empty, probably because the agent's step was skipped, failed early "
+    "or timed out; use `session: auto`, which copes with all three. If `run` comes from another job, pass that job's "
+    "`packed-run` instead, since the runner drops an output that holds part of a secret"
 )
 
 
@@ -128,7 +128,7 @@ class ActionStep:
         from ci_bench.compare import output as compare_output
 
         inputs, pull_request, files = self.inputs, self._pull_request, outputs.report_files(self.environ)
-        # This job's default series has no runs, so it could not give the pace.
+        # This job's default name has no runs, so it could not give the pace.
         place = self._place if self._has_named_series else structs.replace(self._place, series=None)
         with self._open_history() as history:
             result, runs = judge_sides(inputs, place, self._thresholds(), history, pull_request)
@@ -142,7 +142,7 @@ class ActionStep:
                 self.environ, files, inputs.fail_on_outlier, result.status, result.verdict, result.verdict
             )
             if pull_request:
-                pull_request.comment_with_text(compare_output.markdown(result, how_to_accept), result.status, runs)
+                pull_request.comment_with_text(compare_output.comment(result, how_to_accept), result.status, runs)
         except Exception as error:  # `on-error: warn` must not turn a failure into a pass
             return decide_error(error, tolerates_errors=inputs.on_error == "warn" and result.status != "fail")
         return Decision(exit_status=1 if result.status == "fail" and inputs.fail_on_outlier else 0)
@@ -223,7 +223,7 @@ class ActionStep:
         outputs.annotate("error", messages.refusal_message(briefing, how_to_accept))
         outputs.show_guard(self.environ, briefing, verdict)
         if summary_path := self.environ.get("GITHUB_STEP_SUMMARY"):
-            summary = markdown.refusal(verdict, messages.refusal_remarks(briefing, how_to_accept))
+            summary = markdown.render_summary(messages.refusal(briefing, how_to_accept))
             with suppress(CiBenchError):  # an error would let the agent start
                 write_output(Path(summary_path), summary, append=True)
 
@@ -268,7 +268,7 @@ class ActionStep:
         if inputs.session or inputs.run:
             raise InputError("`mode: estimate` reads no session; leave out the inputs `session` and `run`")
         if self.context.lookup_failed:
-            raise GitHubError("the pull request could not be looked up, so its diff cannot be judged")
+            raise GitHubError("the pull request could not be looked up, so its diff cannot be judged; re-run the job")
         return NoAgent(any_series=not self._has_named_series)
 
     @cached_property
@@ -280,7 +280,7 @@ class ActionStep:
     def _sessions(self) -> SessionSource:
         inputs = self.inputs
         if inputs.run and inputs.session:
-            raise InputError("give the input `session` or the input `run`, not both")
+            raise InputError("the inputs `session` and `run` are both set; remove one of them")
         if inputs.run:
             return parse_run_input(inputs.run, inputs.model)
         if inputs.finds_sessions:

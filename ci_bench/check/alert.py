@@ -1,4 +1,4 @@
-"""Keeps one GitHub issue for a series' job-wide findings: opens it, updates it, and closes it when they end."""
+"""Keeps one GitHub issue for a job's job-wide findings: opens it, updates it, and closes it when they end."""
 
 import logging
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 Issue = dict[str, Any]
 _MAX_CLOSED_ISSUES = 300  # how many are searched for ours, the most recently updated first
-_PROBLEMS = {"budget": "is under a budget that is running out", "price": "costs more per token than it did"}
+_PROBLEMS = {"budget": "is running out of budget", "price": "costs more per token than it did"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,23 +67,24 @@ class AlertIssue:
 
     def _describe(self, report: Report) -> str:
         findings = [each for each in wording.findings_to_show(report) if each.needs_alert]
-        lines = [f"{each.text} {each.advice}".strip() for each in findings]
+        lines = [f"{each.what_changed} {each.what_it_costs} {each.advice}".strip() for each in findings]
+        drifting = [run for run in report.runs if any(each.ratio > 1 for each in run.drift)]
         lines += dict.fromkeys(
-            str(remark) for run in report.runs for remark in wording.drift_remarks(run, only_rises=True)
+            f"{text} {wording.DRIFT_ADVICE}" for text in map(wording.describe_drift, drifting) if text
         )
         if lines:
             remedy = (
                 "If the change is intended, close this issue, "
-                "or start a new baseline with `baseline.since` in the thresholds."
+                "or start a new baseline with `baseline.since` in `thresholds.yaml`."
             )
         else:
-            remedy = "If the spend is intended, raise `budget` in the thresholds."
+            remedy = "If the spend is intended, raise `budget` in `thresholds.yaml`."
         lines += [each.text for each in report.budgets if each.needs_alert]
         paragraphs = [
             f"This concerns every run of {figures.job_name(self.series)}, and no open pull request is to blame.",
             "\n".join(f"- {line}" for line in lines),
-            f"Last seen in {_link_to_run(report)}. ci-bench updates this issue, and closes it when the findings end.",
             remedy,
+            f"Last seen in {_link_to_run(report)}. ci-bench updates this issue, and closes it when the findings end.",
         ]
         return "\n\n".join(paragraphs) + "\n"
 

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
-from itertools import islice
+from itertools import islice, takewhile
 
 from msgspec import Struct, field, structs
 
 from ci_bench.check.diff import SetupDiff
-from ci_bench.check.label import Acceptance
+from ci_bench.check.label import JOB_WIDE_WARNING, Acceptance
 from ci_bench.check.prices import PriceList
 from ci_bench.config.thresholds import BaselineRule, Method, Rules, Thresholds
 from ci_bench.core.place import COMMON_DEFAULT_BRANCHES, DEFAULT_SERIES
@@ -54,6 +54,15 @@ class EarlierRuns(Struct):
     stored: Sequence[Run]  # every run of the job, for totals of spend
     comparable: Sequence[Run]  # every push, rejected or not, to find the very latest runs
     with_accepted_diffs: Sequence[Run]
+
+    def have_warned(self, run: Run, since: datetime | None) -> bool:
+        """Whether the run is on a pull request, and a run elsewhere has given a job-wide warning since that time."""
+        if not (run.pull_request and since):
+            return False
+        later = takewhile(lambda other: other.date is not None and other.date >= since, reversed(self.stored))
+        return any(
+            JOB_WIDE_WARNING in (other.notes or ()) and other.pull_request != run.pull_request for other in later
+        )
 
 
 class BaselinePool(Struct):

@@ -49,7 +49,7 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
     if not wanted:
         return []
     if not history.has_places:
-        cause = "Agent Monitor does not know whose a run is; remove `budget` from the thresholds"
+        cause = "Agent Monitor does not record a run's job or pull request; remove `budget` from `thresholds.yaml`"
         raise HistoryError(f"budgets cannot be kept with {history.name}", cause)
 
     since = min(_earliest_relevant_date(budget, place, now) for budget, _ in wanted)
@@ -100,7 +100,7 @@ def _unknown_usd(budget: Budget, example: Run, runs: list[Run], thresholds: Thre
 def budget_use(
     budget: Budget, example: Run, runs: list[Run], now: datetime, *, with_forecast: bool = True
 ) -> BudgetUse:
-    """`example` gives the series and the pull request. `runs` may include some from before the budget's period."""
+    """`example` gives the job and the pull request. `runs` may include some from before the budget's period."""
     total, forecast = _sum_under(budget, example, runs, now), NO_FORECAST
     if budget.kind == "monthly" and with_forecast:
         sums = sum_runs(runs, SumsQuery(days=with_lookback(month_containing(now.date()))))

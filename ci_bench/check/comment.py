@@ -1,4 +1,4 @@
-"""Reads a pull request's label, and keeps one comment on it up to date for each series.
+"""Reads a pull request's label, and keeps one comment on it up to date for each job.
 
 GitHub may refuse any request. Here that is a warning, not an error. A label that cannot be read accepts nothing.
 """
@@ -24,7 +24,7 @@ from ci_bench.check.label import (
     merge_states,
     next_state,
 )
-from ci_bench.check.notes import shared_series
+from ci_bench.check.notes import because, shared_series
 from ci_bench.check.output import markdown
 from ci_bench.check.report import Report, needs_author_attention
 from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, UnappliedLimit
@@ -113,11 +113,18 @@ class PullRequest:
 
     def withdraw_verdict(self, error: CiBenchError, estimates: Sequence[str], *, is_tolerated: bool) -> None:
         """Says that this job could not judge, so that the comment stops showing an earlier push's verdict."""
-        message = f"See the log of {self.series}."  # the error itself may name a path or a server
-        if isinstance(error, HistoryError) and error.cause:
-            message = f"The history could not be read: {error.cause}. {message}"
-        is_public = isinstance(error, UnappliedLimit)
-        text = markdown.error(error if is_public else message, estimates, is_tolerated=is_tolerated)
+        is_public = isinstance(error, UnappliedLimit)  # any other error may name a path or a server
+        if is_public:
+            text = markdown.error(error, estimates, is_tolerated=is_tolerated)
+        else:
+            cause = (
+                f"The history could not be read{because(error)}"
+                if isinstance(error, HistoryError)
+                else "There was an error"
+            )
+            text = markdown.error(
+                f"{cause}, so the run's cost is unchecked.", estimates, is_tolerated=is_tolerated, log=self.series
+            )
         # A tolerated error leaves the check green, so only a comment would tell the author of it.
         may_create = is_public or bool(estimates) or (is_tolerated and self.when_to_comment == "always")
         ours = structs.replace(self.writer, status="error")

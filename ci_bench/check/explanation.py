@@ -5,12 +5,13 @@ A cause is reported only if the run records the data for it and differs from the
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from itertools import product
 from statistics import median
 
 from ci_bench.check.prices import TYPICAL_RATES, cache_hit_rate, read_tokens
 from ci_bench.check.report import CostCause, Explanation
-from ci_bench.check.setup.comparison import describe_cache_change, describe_switch
+from ci_bench.check.setup.comparison import SetupChange, describe_cache_change, describe_switch
 from ci_bench.core.figures import format_usd
 from ci_bench.core.run import CallStreak, Run
 from ci_bench.core.text import code, counted
@@ -23,7 +24,7 @@ _MIN_OUTPUT_SHARE, _MIN_OUTPUT_RISE = 0.2, 0.25
 _MIN_LOOP_RESULTS, _MIN_LOOP_CALLS = 5, 8
 
 
-def explain_run(run: Run, baseline: list[Run]) -> Explanation | None:
+def explain_run(run: Run, baseline: list[Run], setup: Sequence[SetupChange] = ()) -> Explanation | None:
     """Explains a cost that is higher than usual. Without a usual cost, only the causes are given."""
     cost, usual_cost = run.value("cost_usd"), _usual_value(baseline, "cost_usd")
     if cost is None:
@@ -32,7 +33,13 @@ def explain_run(run: Run, baseline: list[Run]) -> Explanation | None:
         return Explanation(None, {}, _find_causes(run, baseline, cost, price_rise_usd=cost))
     if cost <= usual_cost:
         return None
-    return _explain_difference(run, baseline, cost, usual_cost)
+    explanation = _explain_difference(run, baseline, cost, usual_cost)
+    for cause, change in product(explanation.findings, setup):
+        if (
+            cause.kind == change.kind == "cache"
+        ):  # its usual rate allows for the run's length, so only that one is shown
+            cause.text = describe_cache_change(change.before, change.after)
+    return explanation
 
 
 def explain_suite(runs: list[Run], baseline: list[Run]) -> Explanation | None:
@@ -142,7 +149,7 @@ def _cache_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | None
         return prompt + TYPICAL_RATES.output * (run.value("output_tokens") or 0)
 
     usd = cost * (1 - relative_cost(usual_rate) / relative_cost(rate))
-    advice = "Keep the start of the prompt the same from call to call."
+    advice = "Keep the start of the prompt the same in every call, so that it is cached."
     return CostCause("cache", describe_cache_change(usual_rate, rate), advice, usd)
 
 
@@ -154,7 +161,7 @@ def _model_cause(run: Run, baseline: list[Run], usd: float) -> CostCause | None:
     if uses[run.model] >= min(uses.total() / 4, usual_uses):
         return None
     text = describe_switch("model", usual_model, run.model)
-    return CostCause("model", text, "Name the model in the workflow if that was not meant.", usd)
+    return CostCause("model", text, "Name the model that you want in the workflow.", usd)
 
 
 def _version_cause(run: Run, baseline: list[Run]) -> CostCause | None:
@@ -162,7 +169,7 @@ def _version_cause(run: Run, baseline: list[Run]) -> CostCause | None:
     if not run.agent_version or not versions or run.agent_version in versions:
         return None
     text = describe_switch("agent version", versions[-1], run.agent_version)
-    return CostCause("version", text, "Pin the earlier one to compare.", 0)
+    return CostCause("version", text, "Pin the earlier version, and see whether the cost goes back.", 0)
 
 
 def _subagent_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | None:
@@ -173,7 +180,7 @@ def _subagent_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | N
     if usual_share is not None:
         text += f", usually {usual_share:.0%}"
     usd = (share - (usual_share or 0)) * cost
-    return CostCause("subagents", text, "Start fewer, or give them smaller tasks.", usd)
+    return CostCause("subagents", text, "Have the agent start fewer subagents, or give them smaller tasks.", usd)
 
 
 def _subagent_share(run: Run) -> float | None:
@@ -194,7 +201,7 @@ def _repeat_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | Non
     text, advice = f"one {code(streak.tool)} call was repeated {streak.calls:,} times", "Tell the agent when to stop."
     if streak.failures:
         how_often = "each time" if streak.failures == streak.calls else counted(streak.failures, "time")
-        text, advice = f"{text} and failed {how_often}", "Fix what it trips on, or tell the agent when to stop."
+        text, advice = f"{text} and failed {how_often}", "Find out why that call fails, or tell the agent when to stop."
     return CostCause("repeat", text, advice, _cost_of_calls(streak.calls - 1, streak, run, cost))
 
 
@@ -226,10 +233,10 @@ def _output_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | Non
     if not output or not share or share < max(_MIN_OUTPUT_SHARE, min_unusual_share):
         return None
     text = (
-        f"{code(output.tool)} output filled the context: about {output.tokens:,} tokens, "
-        f"{share:.0%} of the run once resent with each later call"
+        f"{code(output.tool)} returned about {output.tokens:,} tokens of output. "
+        f"Every later call sent it again, so it made up {share:.0%} of all tokens"
     )
-    return CostCause("output", text, "Make it print less.", (share - usual_share) * cost)
+    return CostCause("output", text, "Make that tool print less.", (share - usual_share) * cost)
 
 
 def _output_share(run: Run) -> float | None:

@@ -32,6 +32,7 @@ from ci_bench.check.report import (
     RunReport,
     SuiteResult,
     Trend,
+    has_new_job_wide_warning,
     worst_status,
 )
 from ci_bench.check.scores import judge_metric
@@ -77,7 +78,7 @@ def judge(
     now: datetime | None = None,
     counts_unnamed_runs: bool = True,
 ) -> Report:
-    """Judges each run against its series in `baseline`. A run without a date counts as made now.
+    """Judges each run against its job in `baseline`. A run without a date counts as made now.
 
     Stored runs with no repository join any baseline, but totals of spend only with `counts_unnamed_runs`.
     """
@@ -174,7 +175,7 @@ def assess(run: Run, values: ValuesByMetric, earlier: EarlierRuns, context: Judg
 
     loop = find_unusual_loop(run, earlier.baseline, rules.baseline.min_runs)
     statuses = [status_from_metrics(run, metrics, rules)]
-    statuses += [finding.status for _, finding in setup if finding.status != "pass"]
+    statuses += [finding.status for _, finding in setup if finding.is_new]
     if loop:
         statuses.append("warn")
     return Assessment(
@@ -203,10 +204,12 @@ def _build_report(
     run, metrics, baseline, rules = assessment.run, assessment.metrics, earlier.baseline, context.rules
     diff_findings = check_diff(earlier.stored, baseline, context, run)
     drift = _find_unaccepted_drift(run, values, earlier, rules)
+    for each in drift:
+        each.is_known = earlier.have_warned(run, each.since)
     unapplied_caps = _find_unapplied_caps(run, metrics, context)
     cap_notes = [] if run.was_stopped_by_guard else notes_on_caps(metrics, unapplied_caps)
     statuses = [assessment.status, *(finding.status for finding in diff_findings if finding.status != "pass")]
-    if unapplied_caps or any(each.ratio > 1 for each in drift):
+    if unapplied_caps or has_new_job_wide_warning([], drift):
         statuses.append("warn")
 
     report = RunReport(
@@ -224,7 +227,7 @@ def _build_report(
         notes=notes_on_run(run) + cap_notes + assessment.limit_notes,
     )
     if "cost_usd" in metrics and metrics["cost_usd"].status in ("warn", "fail"):
-        report.explanation = explain_run(run, baseline)
+        report.explanation = explain_run(run, baseline, [change for change, _ in assessment.setup])
         month = recent_month(run, earlier.stored, context.now)
         if month.usd is not None:
             report.pace = Pace(month.runs_per_month, month.usd)
@@ -287,14 +290,14 @@ def _notes_on_baseline(report: RunReport, baseline: list[Run], pool: BaselinePoo
         notes.append(MIXED_SOURCES)
     smallest = min((result.n for result in report.metrics.values() if result.label), default=_MIN_RELIABLE_RUNS)
     if smallest < _MIN_RELIABLE_RUNS:
-        notes.append(f"With {counted(smallest, 'run')} this is a thin baseline, so its limits are rough.")
+        notes.append(f"The limits are rough, since {counted(smallest, 'run')} make a thin baseline.")
     if excluded:
-        notes.append(f"`exclude` leaves {counted(excluded, 'stored run')} out of the baseline.")
+        notes.append(f"`baseline.exclude` leaves {counted(excluded, 'stored run')} out of the baseline.")
     if len(baseline) < rule.min_runs:
         with_every_push = len(latest_other_runs(run, pool.eligible, rule.last, one_per_pull_request=False))
         any_age = len(pool.baseline_ignoring_age(run))
         if too_old := any_age - len(baseline):
-            notes.append(f"`since` or `max_age_days` leaves out {counted(too_old, 'stored run')}.")
+            notes.append(f"`baseline.since` or `baseline.max_age_days` leaves out {counted(too_old, 'stored run')}.")
         if repeats := with_every_push - any_age:
             notes.append(f"A pull request counts once, which leaves out {counted(repeats, 'earlier run')}.")
     return notes

@@ -14,7 +14,7 @@ from ci_bench.core.run import Run
 from ci_bench.core.text import code, counted, listed
 from ci_bench.history.store import History, Query, SkippedCounts
 
-NO_PULL_REQUEST = "This job is on no pull request, so there is no diff to price."
+NO_PULL_REQUEST = "This job is not on a pull request, so there is no diff to price."
 WORKFLOW_CHANGED = (
     "There is no session, so only the diff was judged. "
     "claude-code-action does not start on a pull request that changes its workflow."
@@ -24,8 +24,8 @@ PULL_REQUEST_UNKNOWN = (
 )
 SESSION_MISSING = "One of the named sessions is missing or empty."
 LABEL_UNKNOWN = "The label could not be looked up, so it accepts nothing. If it is on, run the job again."
-FORK_NOT_SAVED = "Not saved: a run that may come from a fork never joins the history."
-FAILURE_NOT_SAVED = "Not saved: a failed run that may belong to a pull request never joins the history."
+FORK_NOT_SAVED = "This run was not saved to the history, because it may come from a fork."
+FAILURE_NOT_SAVED = "This run was not saved to the history, because it failed and may belong to a pull request."
 GRANT_WRITE = "Let this job write to the history (for the default one, `contents: write`), and run it again."
 
 _MAX_RUNS_SEARCHED = 300  # for a similar series, among the repository's latest runs
@@ -37,8 +37,8 @@ def label_effect(label: Label, *, covers_this_run: bool) -> str:
         return f"The label {code(label.name)} accepts these figures."
     if label.name:
         return (
-            f"The label {code(label.name)} is on, but it accepted an earlier run, not this one. "
-            "Remove it, then add it again."
+            f"The label {code(label.name)} accepted an earlier, cheaper run. "
+            "To accept this one too, remove the label, add it again and re-run the failed job."
         )
     if covers_this_run:
         return "`--accept` accepts these figures."
@@ -50,13 +50,13 @@ def label_effect(label: Label, *, covers_this_run: bool) -> str:
 
 def shared_series(series: str) -> str:
     return (
-        f"Another step or job of this CI run has the series {code(series)} too. They share one baseline and one "
+        f"Another step or job of this CI run uses the name {code(series)} too. They share one baseline and one "
         "comment, which shows the most severe verdict. Unless they do the same work, set `series` on each."
     )
 
 
 def series_not_priced(count: int) -> str:
-    return f"Not priced: the {count:,} cheapest jobs of this repository. Name one in `mode: estimate`."
+    return f"The {count:,} cheapest jobs were not priced. To price one of them, set `series` in `mode: estimate`."
 
 
 def diff_not_read(error: GitHubError) -> str:
@@ -65,13 +65,13 @@ def diff_not_read(error: GitHubError) -> str:
 
 
 def broken_thresholds(error: CiBenchError) -> str:
-    return f"Also: {code(str(error), 500)}"
+    return f"The thresholds have an error too: {code(str(error), 500)}"
 
 
 def damaged_history(skipped: SkippedCounts) -> list[str]:
     counts = {"damaged line": skipped.lines, "stray file": skipped.files}
     things = [counted(count, noun) for noun, count in counts.items() if count]
-    return [f"The history has {listed(things)}, which the baseline lacks. The log says where."] if things else []
+    return [f"The history has {listed(things)}, which the baseline leaves out. The log says where."] if things else []
 
 
 # The next notes leave the error's message to the log, since it may name a path or a server.
@@ -94,7 +94,7 @@ def budgets_not_applied(cause: str) -> str:
 
 
 def not_saved(error: HistoryError) -> str:
-    return f"This run was not saved{because(error)}, so the baseline does not learn from it."
+    return f"This run was not saved{because(error)}, so ci-bench cannot learn from it. The log says more."
 
 
 def acceptance_not_saved(reason: str) -> str:
@@ -113,7 +113,7 @@ def because(error: HistoryError) -> str:
 def suggest_earlier_name(
     history: History, series: str, runs: list[Run], stored: list[Run], thresholds: Thresholds
 ) -> list[str]:
-    """For a series that is still learning, names a similar one that it may have been renamed from."""
+    """For a job that is still learning, names a similar one that it may have been renamed from."""
     run, rules = runs[0], thresholds.rules(series)
     if len(stored) >= 3 * rules.baseline.min_runs or thresholds.earlier_names(series):
         return []
@@ -127,13 +127,13 @@ def suggest_earlier_name(
         return []
     setting = json.dumps({series: {"baseline": {"also": [similar]}}}, ensure_ascii=False)
     return [
-        f"The history has a similar series, {code(similar, 200)}. If this job was renamed, carry its runs over with "
-        f"`baseline.also` in the thresholds: {code(f'series: {setting}', 500)}"
+        f"The history has a similar job, {code(similar, 200)}. If this job was renamed, carry its runs over with "
+        f"`baseline.also` in `thresholds.yaml`: {code(f'series: {setting}', 500)}"
     ]
 
 
 def _most_similar_series(series: str, own_runs: list[Run], latest: list[Run]) -> str | None:
-    """A series that ran in the same CI run as ours is another job, so it is left out."""
+    """A job that ran in the same CI run as ours cannot be its earlier name."""
     own_ci_runs = {run.run_url for run in own_runs} - {None}
     siblings = {run.series for run in latest if run.run_url in own_ci_runs}
     sizes = Counter(run.series for run in latest if run.series and run.series not in {series, *siblings})
@@ -158,7 +158,7 @@ def suggest_options(
         if not others:
             return []
         names = ", ".join(map(code, others[:5]))
-        return [f"The history has no run of this series. Choose one with `--series`: {names}."]
+        return [f"The history has no run of this job. Choose one with `--series`: {names}."]
 
     rules = thresholds.rules(series)
     must_guess_branch = rules.baseline.include == "default-branch" and not place.default_branch

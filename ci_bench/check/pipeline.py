@@ -30,7 +30,7 @@ from ci_bench.check.inputs import (
 )
 from ci_bench.check.judge import judge, judge_diff
 from ci_bench.check.label import Acceptance
-from ci_bench.check.output import wording
+from ci_bench.check.output import message
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.run_notes import describe_unapplied_cap, why_unknown
 from ci_bench.check.output.verdict import mark_incomplete, verdict_with_other_jobs
@@ -327,7 +327,7 @@ def publish(
     if save_to and report.budgets and report.status != "fail" and not request.runs_are_stored:
         report.notes += save_judged(report, inputs, save_to, place, is_required=True)
         save_to = None
-    how_to_accept = _how_to_accept(request, pull_request, report)
+    how_to_accept = _how_to_accept(request, pull_request, report, inputs)
     files.write_report(report, how_to_accept)
     request.show(report, how_to_accept)
     if save_to:
@@ -346,13 +346,17 @@ def publish_error(decision: Decision, files: OutputFiles, pull_request: "PullReq
     files.write_error(decision.error, decision.estimates, is_tolerated=decision.is_tolerated)
 
 
-def _how_to_accept(request: CheckRequest, pull_request: "PullRequest | None", report: Report) -> str | None:
+def _how_to_accept(
+    request: CheckRequest, pull_request: "PullRequest | None", report: Report, inputs: CheckInputs
+) -> str | None:
     must_rerun_agent = has_stopped_run(report) or (request.was_refused and not report.runs)
     if not (request.is_enforced or must_rerun_agent):
-        return wording.NOT_ENFORCED
+        return message.NOT_ENFORCED
+    if inputs.acceptance and has_failed_rise(report):
+        return notes.label_effect(inputs.label, covers_this_run=False)
     if pull_request:
-        add_label = wording.accept_by_label_with_guard if must_rerun_agent else wording.accept_by_label
+        add_label = message.accept_by_label_with_guard if must_rerun_agent else message.accept_by_label
         return add_label(pull_request.accept_label)
     if request.place.pull_request or request.change:
-        return wording.ACCEPT_IN_GUARD_AND_CHECK if must_rerun_agent else wording.ACCEPT_IN_CHECK
+        return message.ACCEPT_IN_GUARD_AND_CHECK if must_rerun_agent else message.ACCEPT_IN_CHECK
     return None

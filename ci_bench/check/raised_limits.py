@@ -52,7 +52,7 @@ def raise_limits(
     baselines = repriced, rescaled, _allow_more_work_at_lower_price(setup, rules)
     raised = [_raise_to_baseline(run, metrics, each, rules, "setup") for each in baselines if each]
     if any(raised):
-        notes.append("The limits allow for the change in setup, so this run is judged only on its own work.")
+        notes.append("The limits are raised for the change in setup, so this run is judged only on its own work.")
     if trend := _find_size_trend(run, earlier.baseline):
         usual_lines, size_factor = trend
         resized = [
@@ -61,13 +61,13 @@ def raise_limits(
         ]
         if _raise_to_baseline(run, metrics, resized, rules, "size"):
             notes.append(
-                f"The limits allow for this pull request's size: it changes {run.changed_lines:,} lines, against "
+                f"The limits are raised for this pull request's size: it changes {run.changed_lines:,} lines, against "
                 f"a usual {usual_lines:,.0f}, and larger ones have cost more in this job."
             )
     if peers := _raise_for_recurring_task(run, metrics, earlier):
         notes.append(
             f"{counted(peers, 'other change')} had a run about as heavy as this one, with no loop. "
-            "A recurring kind of task only warns."
+            "A heavy task that keeps coming back only warns."
         )
     if _raise_for_shared_rise(run, metrics, earlier, rules):
         notes.append("The latest run of another change cost about as much, so this one only warns.")

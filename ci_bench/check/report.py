@@ -14,6 +14,7 @@ from ci_bench.config.thresholds import BudgetKind
 from ci_bench.core.run import CallStreak, DiffEffect, Run, Status
 
 MOST_SEVERE_FIRST: tuple[Status, ...] = ("fail", "warn", "pass", "learning")
+_MIN_MENTIONED_RATIO = 1.05
 
 MetricStatus = Literal["pass", "warn", "fail", "learning", "skipped"]
 MetricLabel = Literal["outlier", "above average", "below average", "typical"]
@@ -77,6 +78,7 @@ class Drift(Struct):
     z: float
     runs_ago: int
     since: datetime | None
+    is_known: bool = False  # an earlier run has warned of it, so this pull request does not
 
 
 class Trend(Struct):
@@ -98,13 +100,16 @@ class SetupFinding(Struct, kw_only=True):
     usd_per_month: float | None = None  # what the job costs at its recent pace
     monthly_usd: float | None  # what `ratio` adds to that
     status: SetupStatus
-    text: str  # names are Markdown code spans
+    text: str  # the next two as one text. Names are Markdown code spans
+    what_changed: str
+    what_it_costs: str
     advice: str
     blame: Blame
     files: list[str]  # the setup files that the pull request changes, if it is the cause
     accepted: bool = False
     overlaps: bool = False  # another finding counts the same dollars
     is_lasting: bool = True  # if not, only this run has shown it
+    is_known: bool = False  # an earlier run has warned of it, so this pull request does not
     per_run: DiffEffect | None = None  # what the history will hold, if the label accepts a diff or a new model
 
     @property
@@ -114,6 +119,15 @@ class SetupFinding(Struct, kw_only=True):
     @property
     def is_job_wide(self) -> bool:
         return self.blame == "job"
+
+    @property
+    def is_new(self) -> bool:
+        """Whether it counts towards this run's status."""
+        return self.status != "pass" and not self.is_known
+
+    @property
+    def is_worth_mentioning(self) -> bool:
+        return self.status != "pass" or (self.ratio or 1) >= _MIN_MENTIONED_RATIO or self.price_ratio is not None
 
     @property
     def needs_alert(self) -> bool:
@@ -223,6 +237,17 @@ def most_severe(*reports: Report) -> Report:
 
 def all_setup_findings(report: Report) -> list[SetupFinding]:
     return report.setup + [finding for run in report.runs for finding in run.setup]
+
+
+def without_overlaps(findings: list[SetupFinding]) -> list[SetupFinding]:
+    """Leaves out a finding whose dollars another one counts, unless it is the more severe of the two."""
+    statuses = {each.status for each in findings if not each.overlaps}
+    return [each for each in findings if not each.overlaps or not statuses & {each.status, "fail"}]
+
+
+def has_new_job_wide_warning(findings: Iterable[SetupFinding], drift: Iterable[Drift] = ()) -> bool:
+    has_new_drift = any(each.ratio > 1 and not each.is_known for each in drift)
+    return has_new_drift or any(each.is_job_wide and each.is_new for each in findings)
 
 
 def has_failed_rise(report: Report) -> bool:

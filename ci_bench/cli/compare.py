@@ -20,7 +20,7 @@ from ci_bench.core.errors import CiBenchError, InputError
 from ci_bench.core.place import DEFAULT_SERIES, Place, series_name
 from ci_bench.core.run import Run
 
-_HOW_TO_ACCEPT = "Run the command again with `--accept`."
+_HOW_TO_ACCEPT = "If this is intended, run the command again with `--accept`."
 
 
 class VerdictOptions(Struct, frozen=True):

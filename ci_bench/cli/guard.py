@@ -9,7 +9,7 @@ import click
 from msgspec import structs
 
 from ci_bench.check.label import Label
-from ci_bench.check.output import wording
+from ci_bench.check.output import message
 from ci_bench.check.output.run_notes import GUARD_GAP_NOTES
 from ci_bench.cli import Command, options
 from ci_bench.config.files import ThresholdsSource
@@ -80,7 +80,7 @@ def command(
     record_path = new_record_path(records_folder(os.environ))
     if briefing.spent_budgets:
         write_record(record_path, plan.unwatched_record(has_refused=True))
-        log.error("%s", refusal_message(briefing, wording.ACCEPT_IN_GUARD))
+        log.error("%s", refusal_message(briefing, message.ACCEPT_IN_GUARD))
         raise SystemExit(_EXIT_STOPPED)
 
     for warning in gap_warnings(briefing):
@@ -125,6 +125,6 @@ def _report_outcome(record: GuardRecord, record_path: Path) -> None:
     for gap in sorted(new_gaps):
         log.warning("%s", GUARD_GAP_NOTES[gap])
     for run in record.stopped.values():
-        log.error("%s", describe_stop(run, wording.ACCEPT_IN_GUARD))
+        log.error("%s", describe_stop(run, message.ACCEPT_IN_GUARD))
     if not (new_gaps or record.gaps or record.stopped):
         delete_if_only_record(record_path)

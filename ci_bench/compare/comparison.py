@@ -263,12 +263,12 @@ def _count_on_sides(before: Sequence[Run], after: Sequence[Run], applies: Callab
 
 def _notes_on_pairing(before: Sequence[Run], after: Sequence[Run], tasks: set[str]) -> list[str]:
     if not tasks:
-        return ["Not paired, since too few runs share a `task` or a file's name. So a change in the tasks counts too."]
+        return ["The runs are not paired by `task` or file name, so different tasks may explain part of the change."]
     notes = []
     if unmatched := _count_on_sides(before, after, lambda run: run.task not in tasks):
         names = sorted({run.task for run in (*before, *after) if run.task} - tasks)
         which = f" ({list_names(names)})" if names else ""
-        notes.append(f"Left out as unmatched, with no run of the same task on the other side: {unmatched}{which}.")
+        notes.append(f"Left out as unmatched, since the other side has no run of their task: {unmatched}{which}.")
     if len(tasks) == 1:
         notes.append("The runs share only one task, so the result holds for that task alone.")
     return notes
@@ -278,7 +278,7 @@ def _notes_on_runs(before: Sequence[Run], after: Sequence[Run]) -> list[str]:
     notes = []
     if unpriced := _count_on_sides(before, after, lambda run: run.is_unpriced):
         models = used_models([run for run in (*before, *after) if run.is_unpriced and run.total_tokens])
-        advice = f" Check that `prices` in the thresholds covers {list_names(models)}." if models else ""
+        advice = f" Check that `prices` in `thresholds.yaml` covers {list_names(models)}." if models else ""
         notes.append(f"Left out of the cost as unpriced, since their cost is unknown: {unpriced}.{advice}")
     if stopped := _count_on_sides(before, after, lambda run: run.stopped_by is not None):
         notes.append(f"Stopped before the end, and counted with what they had cost by then: {stopped}.")
@@ -295,5 +295,5 @@ def _notes_on_success(before: Sequence[Run], after: Sequence[Run], success: Succ
     if success.result == "unknown":
         return ["Success was not compared, since runs do not say how they ended. Record it with `passed`."]
     if unchecked := _count_on_sides(before, after, lambda run: run.passed is None and run.succeeded):
-        return [f"Counted as passed, since they record neither `passed` nor an early end: {unchecked}."]
+        return [f"These count as passed, since they finished and do not record `passed`: {unchecked}."]
     return []

@@ -8,9 +8,10 @@ from rich.console import RenderableType
 
 from ci_bench.check.output.files import OutputFiles
 from ci_bench.check.output.junit import to_xml
-from ci_bench.check.output.markdown import paragraphs, render_remarks, render_table
-from ci_bench.check.output.terminal import remark_text, verdict_text
-from ci_bench.check.output.wording import ICONS, Remark, note_remarks, ratio_cells, success_cells
+from ci_bench.check.output.markdown import paragraphs, render_comment, render_summary, render_table
+from ci_bench.check.output.message import ONLY_A_WARNING, Message, sentences
+from ci_bench.check.output.tables import ratio_cells, success_cells
+from ci_bench.check.output.terminal import render_message
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.compare.comparison import Comparison, TaskResult, TaskSide, describe_cost, describe_success
 from ci_bench.core import console, files
@@ -23,26 +24,22 @@ _BAR_WIDTH, _MAX_NAME_WIDTH = 12, 24
 
 
 def terminal(comparison: Comparison, how_to_accept: str | None = None) -> Iterator[RenderableType]:
-    yield from (verdict_text(comparison.status, comparison.verdict), _describe_runs(comparison), "")
-    yield console.table(_COLUMNS, _rows(comparison))
-    if chart := _chart(comparison):
-        yield from ("", *chart)
-    if remarks := _remarks(comparison, how_to_accept) + note_remarks(comparison.notes):
-        yield ""
-        yield from map(remark_text, remarks)
+    chart, table = _chart(comparison), console.table(_COLUMNS, _rows(comparison))
+    return render_message(_describe(comparison, how_to_accept), [table, "", *chart] if chart else [table])
 
 
-def markdown(comparison: Comparison, how_to_accept: str | None = None) -> str:
+def summary(comparison: Comparison, how_to_accept: str | None = None) -> str:
+    return render_summary(_describe(comparison, how_to_accept), _table_and_chart(comparison))
+
+
+def comment(comparison: Comparison, how_to_accept: str | None = None) -> str:
+    return render_comment(_describe(comparison, how_to_accept), _table_and_chart(comparison))
+
+
+def _table_and_chart(comparison: Comparison) -> str:
     # Each line of the chart ends in figures, so no task's name can close its fence.
     chart = _chart(comparison)
-    parts = [
-        f"### {ICONS[comparison.status]} {comparison.verdict}\n{_describe_runs(comparison)}",
-        render_table(_COLUMNS, _rows(comparison)),
-        render_remarks(_remarks(comparison, how_to_accept)),
-        "\n".join(["```text", *chart, "```"]) if chart else "",
-        render_remarks(note_remarks(comparison.notes)),
-    ]
-    return paragraphs(*parts) + "\n"
+    return paragraphs(render_table(_COLUMNS, _rows(comparison)), "\n".join(["```text", *chart, "```"]) if chart else "")
 
 
 def junit(comparison: Comparison) -> bytes:
@@ -59,8 +56,7 @@ def junit(comparison: Comparison) -> bytes:
         elif result in ("unknown", "inconclusive"):
             case.add_skipped_info(f"{result}: {message}")
         cases.append(case)
-    remarks = _remarks(comparison, None) + note_remarks(comparison.notes)
-    lines = [comparison.verdict, _describe_runs(comparison), *map(str, remarks)]
+    lines = [comparison.verdict, *_describe(comparison, None).paragraphs(), *comparison.notes]
     properties = {"status": comparison.status, "verdict": comparison.verdict}
     return to_xml([TestSuite("ci-bench compare", cases, properties=properties, stdout="\n".join(lines))])
 
@@ -71,17 +67,23 @@ def write_files(output_files: OutputFiles, comparison: Comparison, how_to_accept
     if output_files.json:
         files.write_output(output_files.json, files.as_json(comparison))
     if output_files.summary:
-        text = markdown(comparison, how_to_accept)
+        text = summary(comparison, how_to_accept)
         files.write_output(output_files.summary, text, append=output_files.summary_is_shared)
+
+
+def _describe(comparison: Comparison, how_to_accept: str | None) -> Message:
+    happened, cost = _describe_runs(comparison), _describe_cost(comparison)
+    to_do = _what_to_do(comparison, how_to_accept)
+    return Message(comparison.status, comparison.verdict, happened, cost, to_do, comparison.notes)
 
 
 def _describe_runs(comparison: Comparison) -> str:
     runs, models = comparison.runs, comparison.models
-    text = f"Measured on {counted(runs.before, 'run')} before and {runs.after:,} after"
+    text = f"This compares {counted(runs.before, 'run')} before the change with {runs.after:,} after it"
     if comparison.paired:
         text += f", paired on {counted(len(comparison.tasks), 'task')}"
     if models.before and models.after and set(models.before) != set(models.after):
-        text += f": {list_names(models.before)} → {list_names(models.after)}"
+        text += f". The model changed from {list_names(models.before)} to {list_names(models.after)}"
     return f"{text}."
 
 
@@ -98,40 +100,46 @@ def _rows(comparison: Comparison) -> list[list[str]]:
     ]
 
 
-def _remarks(comparison: Comparison, how_to_accept: str | None) -> list[Remark]:
-    remarks = []
-    if comparison.monthly_usd is not None:
-        remarks.append(Remark("A month:", _describe_month(comparison, comparison.monthly_usd)))
-    if advice := _how_to_settle(comparison):
-        remarks.append(Remark("To settle it:", advice))
-    if comparison.status == "fail" and how_to_accept:
-        remarks.append(Remark("Intended?", how_to_accept))
-    return remarks
-
-
-def _describe_month(comparison: Comparison, usd: float) -> str:
-    text = f"about {format_usd(usd, signed=True)}"
+def _describe_cost(comparison: Comparison) -> str:
+    before, after = (format_cost(usd, "an unknown amount") for usd in (comparison.cost.before, comparison.cost.after))
+    text = f"On average a run cost {before} before and {after} after."
+    if comparison.monthly_usd is None:
+        return text
+    usd = format_usd(comparison.monthly_usd, signed=True)
+    text += f" At the job's pace up to {comparison.pace_until}, that is about {usd} a month"
     low, high = comparison.monthly_usd_low, comparison.monthly_usd_high
     if low is not None and high is not None:
         text += f" ({format_usd(low, signed=True)} to {format_usd(high, signed=True)})"
-    return f"{text}, at the job's pace up to {comparison.pace_until}."
+    return f"{text}."
+
+
+def _what_to_do(comparison: Comparison, how_to_accept: str | None) -> str:
+    if comparison.status == "pass":
+        return ""
+    if comparison.accepted:
+        return f"Nothing, since the change is accepted. {ONLY_A_WARNING}"
+    if comparison.status == "warn":
+        return f"{_how_to_settle(comparison) or 'Decide whether the change is worth its cost.'} {ONLY_A_WARNING}"
+    if comparison.success.result == "fell":
+        return sentences(["Look at the tasks that no longer pass, and fix or undo the change.", how_to_accept or ""])
+    return sentences(["Undo the change, unless it is worth the extra cost.", how_to_accept or ""])
 
 
 def _how_to_settle(comparison: Comparison) -> str | None:
     cost, unit = comparison.cost, "task" if len(comparison.tasks) > 1 else "run"
-    if comparison.status == "fail" or comparison.accepted:
-        return None
     if comparison.more_tasks:
-        return f"run about {counted(comparison.more_tasks, f'more {unit}')} on each side."
+        return f"For a clear answer, run about {counted(comparison.more_tasks, f'more {unit}')} on each side."
     if cost.result == "inconclusive" and cost.high is None:
-        return "run more tasks on each side. About twenty are usually enough."
+        return "For a clear answer, run more tasks on each side. About twenty are usually enough."
     if comparison.success.result == "inconclusive":
-        return "run more tasks on each side, since success may have fallen."
-    if cost.result != "inconclusive":
-        return None
-    if cost.reaches_limit:
-        return "it would take over 1,000 more runs, so decide by the figures above."
-    return "price the runs that the notes name, or let them finish. They are over a quarter of a side."
+        return "Run more tasks on each side, since success may have fallen."
+    if cost.result == "inconclusive" and cost.reaches_limit:
+        return "Decide by these figures, since a clear answer would take over 1,000 more runs."
+    if cost.result in ("inconclusive", "unknown"):
+        return (
+            "Too many runs have an unknown or partial cost. Set their `prices`, or let them finish, and compare again."
+        )
+    return None if cost.result == "rose" else "Finish the trial with a higher `--max-usd`."
 
 
 def _chart(comparison: Comparison) -> list[str]:

@@ -5,8 +5,8 @@ from pathlib import PurePath
 
 from ci_bench.agents import AGENTS
 from ci_bench.check import budgets
+from ci_bench.check.output.message import WAIT_OR_RAISE_BUDGET, Message, sentences
 from ci_bench.check.output.run_notes import GUARDED_AGENTS, describe_guard_stop, stop_advice, stop_verdict
-from ci_bench.check.output.wording import Remark
 from ci_bench.core import figures
 from ci_bench.core.figures import format_usd
 from ci_bench.core.run import GuardGap, Run
@@ -41,20 +41,26 @@ def guard_verdict(briefing: GuardBriefing) -> str:
 
 
 def announcement(briefing: GuardBriefing) -> str:
-    limits, sentences = briefing.limits, [f"{guard_verdict(briefing)}."]
+    limits, parts = briefing.limits, [f"{guard_verdict(briefing)}."]
     if guard_verdict(briefing) != NOT_GUARDING:
         if limits.usd and limits.tokens:
-            sentences.append(f"Without a price, at {_describe_limit('total_tokens', limits.tokens, briefing)}.")
+            parts.append(
+                f"A run without a price is stopped at {_describe_limit('total_tokens', limits.tokens, briefing)}."
+            )
         if limits.loop:
-            sentences.append(_describe_loop(limits.loop))
+            parts.append(_describe_loop(limits.loop))
     is_given = limits.usd is not None and limits.usd.reason == "given"
     if briefing.is_lifted and not is_given:
-        sentences.append("The increase is accepted, which lifts the learned limit.")
+        parts.append("The increase is accepted, so the learned stop limit does not apply.")
     elif briefing.is_learning and not is_given:
-        sentence = f"The series is learning, with {briefing.baseline_runs} of {counted(briefing.runs_needed, 'run')}."
-        sentences.append(sentence if limits.usd else f"{sentence} For a limit until then, set `guard.max_usd`.")
-    sentences += [each.text for each in briefing.budgets if each.status != "fail"]
-    return " ".join(sentences)
+        sentence = (
+            f"This job has {briefing.baseline_runs} of the {briefing.runs_needed} runs needed to learn a stop limit."
+        )
+        parts.append(
+            sentence if limits.usd else f"{sentence} Until then, set a cap with `guard.max_usd` in `thresholds.yaml`."
+        )
+    parts += [each.text for each in briefing.budgets if each.status != "fail"]
+    return " ".join(parts)
 
 
 def gap_warnings(briefing: GuardBriefing) -> list[str]:
@@ -80,28 +86,30 @@ def why_unguardable(command: Sequence[str], environ: Mapping[str, str]) -> str |
     return None
 
 
-def refusal_remarks(briefing: GuardBriefing, how_to_accept: str) -> list[Remark]:
+def refusal(briefing: GuardBriefing, how_to_accept: str) -> Message:
+    """Says why the agent was not started."""
     spent = briefing.spent_budgets
     can_be_accepted = all(each.kind == "pull_request" for each in spent)
-    advice = how_to_accept if can_be_accepted else "Raise `budget` in the thresholds."
-    return [*(Remark("Budget:", each.text) for each in spent), Remark("To go on now:", advice)]
+    to_do = how_to_accept if can_be_accepted else WAIT_OR_RAISE_BUDGET
+    return Message("fail", budgets.refusal_verdict(spent), cost=sentences(each.text for each in spent), to_do=to_do)
 
 
 def refusal_message(briefing: GuardBriefing, how_to_accept: str) -> str:
-    return " ".join([f"{budgets.NOT_STARTED}.", *map(str, refusal_remarks(briefing, how_to_accept))])
+    return " ".join([f"{budgets.NOT_STARTED}.", *refusal(briefing, how_to_accept).paragraphs()])
 
 
 def describe_stop(run: Run, how_to_accept: str) -> str:
-    if run.guard_stop is None:
+    stop = run.guard_stop
+    if stop is None:
         return f"{stop_verdict(run)}."
-    why = describe_guard_stop(run.guard_stop)
-    return f"{why[0].upper()}{why[1:]} Intended? {stop_advice(run.guard_stop, how_to_accept)}"
+    spent = f"It had used {figures.format_with_unit(stop.metric, stop.value)} by then."
+    return f"{describe_guard_stop(stop)} {spent} {stop_advice(stop, how_to_accept)}"
 
 
 def _describe_limit(metric: str, limit: StopLimit, briefing: GuardBriefing) -> str:
     origin = {
-        "limit": f"learned from {counted(briefing.baseline_runs, 'run')}",
-        "cap": "the cap in the thresholds",
+        "limit": f"the stop limit learned from {counted(briefing.baseline_runs, 'run')}",
+        "cap": "the cap in `thresholds.yaml`",
         "given": "as `--limit` says",
     }
     return f"{figures.format_with_unit(metric, limit.value)}, {origin[limit.reason]}"

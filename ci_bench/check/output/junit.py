@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 from junit_xml import TestCase, TestSuite, to_xml_report_string
 
-from ci_bench.check.output import wording
+from ci_bench.check.output import tables, wording
 from ci_bench.check.output.verdict import suite_sentence
 from ci_bench.check.report import BudgetFinding, MetricResult, Report, RunReport, SetupFinding, SuiteResult
 from ci_bench.core import figures
@@ -25,7 +25,7 @@ def junit(report: Report) -> bytes:
     if report.setup or not report.runs:
         cases = [_setup_case(finding, "ci-bench", number) for number, finding in enumerate(report.setup, 1)]
         cases = cases or [TestCase("setup diff", "ci-bench", stdout=report.verdict)]
-        suites.append(TestSuite("ci-bench", cases, stdout="\n".join(map(str, wording.note_remarks(report.notes)))))
+        suites.append(TestSuite("ci-bench", cases, stdout="\n".join(report.notes)))
     return to_xml(suites)
 
 
@@ -71,21 +71,15 @@ def _run_suite(report: RunReport, name: str, shared_notes: list[str]) -> TestSui
     cases += [_setup_case(finding, classname) for finding in report.setup]
     if run.ended_early:
         cases.append(_agent_case(report, classname))
-    lines = [
-        report.verdict,
-        wording.headline(report),
-        *wording.run_details(report),
-        *wording.drift_remarks(report),
-        *wording.note_remarks(report.notes + shared_notes),
-        wording.footer(report),
-    ]
+    message, drift = wording.describe_run(report), wording.describe_drift(report)
+    lines = [report.verdict, *message.paragraphs(), drift, *message.details, *shared_notes, tables.footer(report)]
     properties = {
         "id": clean(run.id, 300),
         "status": report.status,
         "verdict": report.verdict,
         "method": report.baseline.method,
     }
-    return TestSuite(name, cases, properties=properties, stdout="\n".join(map(str, lines)))
+    return TestSuite(name, cases, properties=properties, stdout="\n".join(filter(None, lines)))
 
 
 def _agent_case(report: RunReport, classname: str) -> TestCase:
@@ -101,17 +95,17 @@ def _agent_case(report: RunReport, classname: str) -> TestCase:
 
 def _metric_case(report: RunReport, metric: str, result: MetricResult, classname: str) -> TestCase:
     min_runs = report.baseline.min_runs
-    value = figures.format_value(metric, result.value, "unknown")
-    message = f"{figures.title(metric)} {value}: {wording.metric_label(result, min_runs)}"
-    cells = zip(wording.COLUMNS[1:], wording.metric_row(metric, result, min_runs)[1:], strict=True)
+    value = "unknown" if result.value is None else figures.format_in_prose(metric, result.value)
+    message = f"{figures.title(metric)} {value}: {tables.metric_label(result, min_runs)}"
+    cells = zip(tables.COLUMNS[1:], tables.metric_row(metric, result, min_runs)[1:], strict=True)
     details = [report.verdict, *(f"{column}: {cell}" for column, cell in cells)]
     if metric == "cost_usd":
-        details += map(str, wording.explain_cost(report))
+        details += wording.explain_cost(report.explanation, report.setup)
 
     case = TestCase(metric, classname)
     if result.status == "fail":
         if result.limit is not None:
-            message += f" (limit {figures.format_value(metric, result.limit)})"
+            message += f" (limit {figures.format_in_prose(metric, result.limit)})"
         case.add_failure_info(message, "\n".join(details), result.reason)
         return case
     case.stdout = "\n".join(details)
@@ -123,7 +117,7 @@ def _metric_case(report: RunReport, metric: str, result: MetricResult, classname
 def _setup_case(finding: SetupFinding, classname: str, number: int = 1) -> TestCase:
     """`number` makes the names unique where several jobs have a finding of one kind."""
     case = TestCase(f"setup {finding.kind}" + (f" {number}" if number > 1 else ""), classname)
-    details = f"{finding.text} {finding.advice}".strip()
+    details = f"{finding.what_changed} {finding.what_it_costs} {finding.advice}".strip()
     if finding.status == "fail":
         case.add_failure_info(finding.text, details, "setup")
     else:
@@ -143,7 +137,7 @@ def _suite_case(result: SuiteResult) -> TestCase:
     sentence = suite_sentence(result)
     case = TestCase(result.metric, f"ci-bench.{clean(result.series or DEFAULT_SERIES, 300)} suite", stdout=sentence)
     if result.status == "fail":
-        case.add_failure_info(sentence, "\n".join(map(str, wording.explain_cost(result))), "suite")
+        case.add_failure_info(sentence, "\n".join(wording.explain_cost(result.explanation, [])), "suite")
     elif result.status == "learning":
         case.add_skipped_info(sentence)
     return case

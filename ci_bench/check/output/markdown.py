@@ -1,11 +1,12 @@
 """Renders a Report, or an error, as Markdown for the job summary and the pull-request comment."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 
-from ci_bench.check.output import wording
-from ci_bench.check.output.wording import COLUMNS, ICONS, SUITE_COLUMNS, Remark, note_remarks
-from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend, needs_author_attention
+from ci_bench.check.output import tables, wording
+from ci_bench.check.output.message import WHAT_TO_DO, Message, capitalize
+from ci_bench.check.output.tables import COLUMNS, ICONS, SUITE_COLUMNS
+from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend
 from ci_bench.core import figures
 from ci_bench.core.errors import UnappliedLimit
 from ci_bench.core.run import METRICS
@@ -15,7 +16,8 @@ _MAX_SUMMARY_BYTES = 1_000_000
 _MAX_COMMENT_BYTES = 60_000  # GitHub takes 65,536, and the hidden marker needs some of them
 _RESERVED_BYTES = 300  # for the <details> tags, and for the line that says what was left out
 _MAX_FULL_CHARTS = 3
-_MAX_SUITE_ROWS, _MAX_EXPLAINED_SUITE_ROWS = 60, 12
+_MAX_SUITE_ROWS = 60
+_END_OF_FOLD = "\n\n</details>"
 _LEFT_ALIGNED = ("Metric", "Suite metric", "Label", "Result")
 _BARS = "▁▂▃▄▅▆▇█"
 _GREEN, _AMBER, _RED, _GREY = "#1a7f37", "#bf8700", "#cf222e", "#8c959f"
@@ -25,143 +27,100 @@ _DrawChart = Callable[[RunReport, Trend], str]
 
 
 def summary(report: Report, how_to_accept: str | None = None) -> str:
-    """Renders the job summary. Its table is not folded, because readers follow the comment's link to see it."""
-    opening, closing = _opening(report), wording.closing_remarks(report, how_to_accept)
-    if len(report.runs) != 1:
-        return _several_runs(report, opening, closing, _MAX_SUMMARY_BYTES, _mermaid_chart)
-    [run] = report.runs
-    remarks = wording.single_run_remarks(run) + note_remarks(run.notes) + closing
-    return paragraphs(opening, _suite(report), _statistics(run, remarks, _mermaid_chart)) + "\n"
+    """Renders the job summary. Its details are not folded, because readers come here to see them."""
+    message = wording.describe_report(report, how_to_accept)
+    return render_summary(message, _tables_and_charts(report, message, _MAX_SUMMARY_BYTES, _mermaid_chart))
 
 
 def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
-    """Renders the pull request's comment. It is meant for the author, so the statistics are folded."""
-    if not needs_author_attention(report):
-        return _short_comment(report, resolved)
-    opening, closing = _opening(report), wording.closing_remarks(report, how_to_accept)
-    if len(report.runs) != 1:
-        return _several_runs(report, opening, closing, _MAX_COMMENT_BYTES, _sparkline, fold_all=True)
-
-    [run] = report.runs
-    shown, folded = wording.single_run_remarks(run), []
-    if wording.setup_remarks(report):  # the opening already explains the cost
-        shown, folded = wording.stop_and_loop(run), wording.explain_cost(run)
-    remarks = render_remarks(shown + closing + note_remarks(run.notes))
-    return paragraphs(opening, _suite(report), remarks, _fold(_statistics(run, folded, _sparkline))) + "\n"
+    """Renders the pull request's comment. `resolved` means that it has shown a problem, which is now gone."""
+    message = wording.describe_report(report, how_to_accept)
+    if resolved:
+        message = message._replace(title=f"{message.title} (resolved)")
+    if report.notes and report.status not in ("fail", "warn"):  # such as that the run was not saved
+        last = report.notes[-1]
+        message = message._replace(
+            to_do=last, details=[*(each for each in message.details if each != last), message.to_do]
+        )
+    return render_comment(message, _tables_and_charts(report, message, _MAX_COMMENT_BYTES, _sparkline))
 
 
-def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerated: bool = False) -> str:
-    message = str(problem)
-    parts = [
-        f"### {ICONS['warn' if is_tolerated else 'fail']} ci-bench could not judge this run",
-        message[0].upper() + message[1:] if isinstance(problem, UnappliedLimit) else code(message, 2000),
-        render_remarks(Remark("The diff:", estimate) for estimate in estimates),
-    ]
+def render_summary(message: Message, tables_and_charts: str = "") -> str:
+    return paragraphs(_opening(message), tables_and_charts, _bullets(message.details)) + "\n"
+
+
+def render_comment(message: Message, tables_and_charts: str = "") -> str:
+    """A comment that passes takes one line above its folded details."""
+    opening, details = _opening(message), message.details
+    if message.status not in ("fail", "warn"):
+        line = (f"{ICONS[message.status]} **{message.title}.**", message.cost, message.to_do)
+        opening, details = " ".join(filter(None, line)), [message.happened, *details]
+    return paragraphs(opening, _fold(paragraphs(tables_and_charts, _bullets(details)))) + "\n"
+
+
+def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerated: bool = False, log: str = "") -> str:
+    """`log` names the job whose log has the error. With it, `problem` is only what is safe to show in public."""
+    is_ours = log or isinstance(problem, UnappliedLimit)  # any other message may quote a file
+    happened = capitalize(str(problem)) if is_ours else code(str(problem), 2000)
+    to_do = f"See the log of {code(log, 200)} for the cause, fix it," if log else "Fix that,"
+    to_do += " and re-run the job."
     if is_tolerated:
-        parts.append("The step passes all the same, since `on-error` is `warn`.")
-    return paragraphs(*parts) + "\n"
-
-
-def refusal(verdict: str, remarks: list[Remark]) -> str:
-    """Renders the guard's summary when it refuses to start the agent."""
-    return paragraphs(f"### {ICONS['fail']} {verdict}", render_remarks(remarks)) + "\n"
+        to_do += " Meanwhile nothing is blocked, since `on-error` is `warn`."
+    status = "warn" if is_tolerated else "fail"
+    return render_summary(Message(status, "ci-bench could not judge this run", happened, " ".join(estimates), to_do))
 
 
 def with_commit(text: str, commit: str) -> str:
     name = commit if re.fullmatch(r"[0-9a-f]{7,64}", commit) else code(commit)  # GitHub shortens and links a bare hash
-    return paragraphs(text.rstrip(), commit and f"<sub>For commit {name}</sub>")
+    return _add_to_fold(text, commit and f"<sub>For commit {name}</sub>")
+
+
+def with_note(text: str, note: str) -> str:
+    return text if note in text else _add_to_fold(text, _bullets([note]))
 
 
 def appended_notes(notes: list[str]) -> str:
     """Renders notes to append to a summary."""
-    return f"\n{render_remarks(note_remarks(notes))}\n"
+    return f"\n{_bullets(notes)}\n"
 
 
-def with_note(text: str, note: str) -> str:
-    if note in text:
-        return text
-    return f"{text.rstrip()}\n{appended_notes([note])}".rstrip()
+def _add_to_fold(text: str, paragraph: str) -> str:
+    text = text.rstrip()
+    if text.endswith(_END_OF_FOLD):
+        return paragraphs(text.removesuffix(_END_OF_FOLD), paragraph) + _END_OF_FOLD
+    return paragraphs(text, _fold(paragraph))
 
 
-def _opening(report: Report) -> str:
-    """Renders the verdict and the cost. A setup change comes before the cost, since it outlasts this run."""
-    heading, cost = f"### {ICONS[report.status]} {report.verdict}", _cost_line(report)
-    setup, background = (
-        render_remarks(wording.setup_remarks(report)),
-        render_remarks(wording.background_remarks(report)),
-    )
-    if not setup:
-        return paragraphs(f"{heading}\n{cost}".rstrip(), background)
+def _opening(message: Message, heading: str = "###") -> str:
+    return paragraphs(f"{heading} {ICONS[message.status]} {message.title}", *message.paragraphs(f"**{WHAT_TO_DO}**"))
+
+
+def _tables_and_charts(report: Report, message: Message, max_bytes: int, chart: _DrawChart) -> str:
+    """Renders the tables. Each of several runs gets a section, the most severe first, until `max_bytes` is reached."""
+    parts = [render_table(SUITE_COLUMNS, list(map(tables.suite_row, report.suite[:_MAX_SUITE_ROWS])))]
     if len(report.runs) == 1:
-        cost = f"**This run:** {cost.removeprefix('This run ')}"
-    return paragraphs(heading, setup, background, cost)
-
-
-def _cost_line(report: Report) -> str:
-    sentences = [wording.pull_request_total(report)]
-    if len(report.runs) == 1:
-        sentences.insert(0, wording.headline(report.runs[0]))
-    elif report.runs and report.runs[0].run.series:
-        sentences.insert(0, f"Job {code(report.runs[0].run.series)}.")
-    return " ".join(filter(None, sentences))
-
-
-def _short_comment(report: Report, resolved: bool) -> str:
-    """Renders a comment that asks nothing of the author: the verdict, a line for each remark, the rest folded."""
-    verdict = f"{ICONS[report.status]} **{report.verdict}**"
-    if resolved:
-        verdict += " (resolved)"
-    first_line = " · ".join(filter(None, (verdict, _cost_line(report))))
-    shown = wording.background_remarks(report) + wording.budget_remarks(report) + note_remarks(report.notes)
-    if len(report.runs) == 1:
-        [run] = report.runs
-        folded = note_remarks(run.notes)
-        if any(result.room and result.label == "above average" for result in run.metrics.values()):
-            shown, folded = shown + folded, []  # the notes say why the limit was raised
-        details = paragraphs(_suite(report), _statistics(run, folded, _sparkline))
-    else:
-        bytes_left = _MAX_COMMENT_BYTES - len(paragraphs(first_line, render_remarks(shown)).encode())
-        details = _several_runs(report, "", [], bytes_left, _sparkline).strip()
-    return paragraphs(first_line, render_remarks(shown), details and _fold(details)) + "\n"
-
-
-def _several_runs(
-    report: Report, opening: str, closing: list[Remark], max_bytes: int, chart: _DrawChart, *, fold_all: bool = False
-) -> str:
-    """Adds a section for each run, the most severe first, until `max_bytes` is reached."""
-    parts = [opening, _suite(report), render_remarks(closing)]
-    bytes_left = max_bytes - len(paragraphs(*parts).encode()) - _RESERVED_BYTES
+        return paragraphs(*parts, _statistics(report.runs[0], chart))
+    bytes_left = max_bytes - len(render_summary(message, *parts).encode()) - _RESERVED_BYTES
     for index, run in enumerate(sorted(report.runs, key=lambda run: MOST_SEVERE_FIRST.index(run.status))):
-        section = _run_section(run, chart if index < _MAX_FULL_CHARTS else _sparkline, fold_all)
+        section = _run_section(run, chart if index < _MAX_FULL_CHARTS else _sparkline)
         bytes_left -= len(f"\n\n{section}".encode())
         if bytes_left < 0:
             parts.append(f"Not shown, for lack of space: {counted(len(report.runs) - index, 'more run')}.")
             break
         parts.append(section)
-    return paragraphs(*parts) + "\n"
+    return paragraphs(*parts)
 
 
-def _run_section(run: RunReport, chart: _DrawChart, fold_all: bool) -> str:
-    heading = f"#### {ICONS[run.status]} {wording.run_name(run)}: {run.verdict}\n{wording.headline(run)}"
-    remarks = wording.run_details(run) + note_remarks(run.notes)
-    if run.status not in ("fail", "warn"):
-        return paragraphs(heading, _fold(_statistics(run, remarks, chart)))
-    if fold_all:
-        return paragraphs(heading, render_remarks(remarks), _fold(_statistics(run, [], chart)))
-    return paragraphs(heading, _statistics(run, remarks, chart))
+def _run_section(run: RunReport, chart: _DrawChart) -> str:
+    message = wording.describe_run(run)
+    details = paragraphs(_statistics(run, chart), _bullets(message.details))
+    return paragraphs(_opening(message, "####"), details if run.status in ("fail", "warn") else _fold(details))
 
 
-def _suite(report: Report) -> str:
-    rows = list(map(wording.suite_row, report.suite[:_MAX_SUITE_ROWS]))
-    remarks = [remark for result in report.suite[:_MAX_EXPLAINED_SUITE_ROWS] for remark in wording.explain_cost(result)]
-    return paragraphs(render_table(SUITE_COLUMNS, rows), render_remarks(remarks))
-
-
-def _statistics(run: RunReport, remarks: list[Remark], chart: _DrawChart) -> str:
-    """Renders the table of metrics, with the remarks, the chart and the footer below it."""
-    rows = [wording.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
+def _statistics(run: RunReport, chart: _DrawChart) -> str:
+    rows = [tables.metric_row(metric, result, run.baseline.min_runs) for metric, result in run.metrics.items()]
     drawn = chart(run, run.trend) if run.trend and len(run.trend.values) >= 2 else ""
-    return paragraphs(render_table(COLUMNS, rows), render_remarks(remarks), drawn, f"<sub>{wording.footer(run)}</sub>")
+    return paragraphs(render_table(COLUMNS, rows), drawn, f"<sub>{tables.footer(run)}</sub>")
 
 
 def _sparkline(run: RunReport, trend: Trend) -> str:
@@ -217,11 +176,11 @@ def _mermaid_numbers(values: list[float]) -> str:
 
 
 def _fold(text: str) -> str:
-    return f"<details><summary>Details</summary>\n\n{text}\n\n</details>"
+    return text and f"<details><summary>Details</summary>\n\n{text}{_END_OF_FOLD}"
 
 
-def render_remarks(remarks: Iterable[Remark]) -> str:
-    return paragraphs(*(f"**{remark.lead}** {remark.text}" for remark in remarks))
+def _bullets(lines: Sequence[str]) -> str:
+    return "\n".join(f"- {line}" for line in lines if line)
 
 
 def render_table(columns: Sequence[str], rows: list[list[str]]) -> str:

@@ -1,12 +1,13 @@
 """Renders a Report, or the runs of `measure`, for the terminal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from rich.console import RenderableType
 from rich.text import Text
 
-from ci_bench.check.output import wording
-from ci_bench.check.output.wording import COLUMNS, SUITE_COLUMNS, Remark
+from ci_bench.check.output import tables, wording
+from ci_bench.check.output.message import WHAT_TO_DO, Message
+from ci_bench.check.output.tables import COLUMNS, SUITE_COLUMNS
 from ci_bench.check.report import Report, RunReport
 from ci_bench.core import figures
 from ci_bench.core.console import table
@@ -22,44 +23,42 @@ _MEASURE_COLUMNS = ("cost_usd", "total_tokens", "model_calls", "tool_calls", "su
 def render_report(
     report: Report, how_to_accept: str | None = None, *, narrow: bool = False
 ) -> Iterator[RenderableType]:
-    verdict = [verdict_text(report.status, report.verdict)]
-    verdict += map(remark_text, wording.setup_remarks(report) + wording.background_remarks(report))
-    if len(report.runs) == 1 and not report.suite:
-        [run] = report.runs
-        yield from verdict
-        yield from _render_run(run, wording.single_run_remarks(run), narrow)
-    else:
+    if len(report.runs) == 1:
+        grids = list(_statistics(report.runs[0], narrow))
+    else:  # the verdict comes last, so that it stays on the screen
+        grids = []
         for run in report.runs:
-            yield verdict_text(run.status, f"{wording.run_name(run)}: {run.verdict}")
-            yield from _render_run(run, wording.run_details(run), narrow)
+            yield from render_message(wording.describe_run(run), _statistics(run, narrow))
             yield ""
-        if report.suite:
-            yield table(SUITE_COLUMNS, (wording.suite_row(result, _ICONS) for result in report.suite), left=(0, 6))
-            yield from (remark_text(remark) for result in report.suite for remark in wording.explain_cost(result))
-            yield ""
-        yield from verdict
-    if total := wording.pull_request_total(report):
-        yield total
-    yield from map(remark_text, wording.closing_remarks(report, how_to_accept))
+    if report.suite:
+        rows = (tables.suite_row(result, _ICONS) for result in report.suite)
+        grids.append(table(SUITE_COLUMNS, rows, left=(0, 6)))
+    yield from render_message(wording.describe_report(report, how_to_accept), grids)
 
 
-def _render_run(report: RunReport, remarks: list[Remark], narrow: bool) -> Iterator[RenderableType]:
+def render_message(message: Message, tables_and_charts: Iterable[RenderableType]) -> Iterator[RenderableType]:
+    status = (message.status.upper(), f"bold {_COLOURS[message.status]}")
+    yield Text.assemble(status, "  ", (message.title, "bold"))
+    yield from filter(None, (message.happened, message.cost))
+    if message.to_do:
+        yield Text.assemble((WHAT_TO_DO, "bold"), " ", message.to_do)
+    for block in (list(tables_and_charts), [f"- {line}" for line in message.details]):
+        if block:
+            yield from ("", *block)
+
+
+def _statistics(report: RunReport, narrow: bool) -> Iterator[RenderableType]:
     rows = []
     for metric, result in report.metrics.items():
         colour = _COLOURS[result.status] if result.status in _ICONS else ""
-        rows.append(
-            [Text(cell, colour) for cell in wording.metric_row(metric, result, report.baseline.min_runs, _ICONS)]
-        )
-    yield from (wording.headline(report), "")
+        cells = tables.metric_row(metric, result, report.baseline.min_runs, _ICONS)
+        rows.append([Text(cell, colour) for cell in cells])
     if narrow:  # with a column for each metric, the table fits in 80 characters
         titles, *transposed = zip(COLUMNS, *rows, strict=True)
         yield table(list(map(str, titles)), transposed)
     else:
         yield table(COLUMNS, rows, left=(0, 5))
-    yield Text(wording.footer(report), "dim")
-    if remarks or report.notes:
-        yield ""
-        yield from map(remark_text, remarks + wording.note_remarks(report.notes))
+    yield Text(tables.footer(report), "dim")
 
 
 def runs_table(runs: list[Run]) -> RenderableType:
@@ -71,11 +70,3 @@ def runs_table(runs: list[Run]) -> RenderableType:
             cells["cost_usd"] = f"at least {cells['cost_usd']}"
         rows.append([clean(run.id, 40), clean(run.model or "—", 40), outcome, *cells.values()])
     return table(["Run", "Model", "Outcome", *map(figures.title, _MEASURE_COLUMNS)], rows, left=(0, 1, 2))
-
-
-def verdict_text(status: str, verdict: str) -> Text:
-    return Text.assemble((status.upper(), f"bold {_COLOURS[status]}"), "  ", (verdict, "bold"))
-
-
-def remark_text(remark: Remark) -> Text:
-    return Text.assemble((remark.lead, "bold"), " ", remark.text)

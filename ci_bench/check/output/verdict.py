@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from ci_bench.check.output.message import capitalize
 from ci_bench.check.output.run_notes import describe_loop, stop_verdict
 from ci_bench.check.report import (
     MOST_SEVERE_FIRST,
@@ -11,6 +12,7 @@ from ci_bench.check.report import (
     RunReport,
     SetupFinding,
     SuiteResult,
+    without_overlaps,
     worst_status,
 )
 from ci_bench.core import figures
@@ -21,14 +23,22 @@ COULD_NOT_JUDGE = "Could not judge"
 _NORMAL = "Normal session"
 _TALLY_WORDS = {"fail": "failed", "warn": "warned", "pass": "passed", "learning": "learning"}
 _ENDED_EARLY_VERDICTS = {
-    "error": "Agent run failed — it ended in an error, so its figures are lower bounds",
-    "incomplete": "Agent run incomplete — it was cut off, so its figures are lower bounds",
+    "error": "Agent run failed — it ended in an error, and may have cost more than is shown",
+    "incomplete": "Agent run incomplete — it was cut off, and may have cost more than is shown",
 }
-_WARNINGS: dict[Reason, str] = {"high": "running high", "low": "unusually low", "differs": "off a constant baseline"}
+_WARNINGS: dict[Reason, str] = {
+    "high": "running high",
+    "low": "unusually low",
+    "differs": "different from that of every earlier run",
+}
 
 _MIN_VISIBLE_CHANGE = 0.005  # anything less rounds to 0%
-_MIN_SETUP_RATIO = 1.05  # from which a finding that passes is still mentioned
 _MIN_TIMES_USUAL = 3  # from which a run within its limits is still mentioned
+
+
+def title_of(verdict: str) -> str:
+    """Returns the heading for people. Programs rely on a verdict's opening words, even where "normal" misleads."""
+    return capitalize(verdict.removeprefix(f"{_NORMAL} — "))
 
 
 def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:
@@ -92,7 +102,7 @@ def verdict_with_other_jobs(report: Report) -> str:
     """Adds to the verdict on the runs what the diff does to several jobs, or to one that has no run here."""
     own = {run.run.series: each for run in report.runs for each in run.setup if each.kind == "diff"}
     findings = [*own.values(), *report.setup]
-    if not (report.setup or len(own) > 1) or not any(map(_is_worth_mentioning, findings)):
+    if not (report.setup or len(own) > 1) or not any(each.is_worth_mentioning for each in findings):
         return report.verdict
     clause = _total_clause(findings) if len(findings) > 1 else f"in another job, {_setup_clause(findings)}"
     opening, about_runs = _diff_opening(report.setup), report.verdict.partition(" — ")[0]
@@ -146,7 +156,7 @@ def run_verdict(report: RunReport) -> str:
     if unread:
         warnings.insert(0, unread.lower())
     if run.has_guard_gap:
-        warnings.append("the guard fell short")
+        warnings.append("the guard could not fully protect this run")
     if not_judged := [clause for clause in (unknown, _learning_clause(report)) if clause]:
         return _join(not_judged + warnings)
     if any(result.room == "recurring" for result in report.metrics.values()):  # it would otherwise be an outlier
@@ -179,9 +189,10 @@ def _metrics_with(reason: Reason, report: RunReport) -> list[tuple[str, MetricRe
 def _cap_clause(report: RunReport) -> str | None:
     clauses = []
     for name, result in _metrics_with("cap", report):
-        noun, value = figures.noun(name), figures.format_value(name, result.value)
-        subject = f"the known part of {noun}, {value}," if result.is_partial else f"{noun} {value}"
-        clauses.append(f"{subject} is above its max of {figures.format_value(name, result.max)}")
+        subject = _with_verb(figures.noun(name))
+        if result.is_partial:
+            subject = f"even the known part of {figures.noun(name)} is"
+        clauses.append(f"{subject} above the cap of {figures.format_in_prose(name, result.max)}")
     return f"Over the cap — {listed(clauses)}" if clauses else None
 
 
@@ -190,21 +201,15 @@ def _outlier_clause(report: RunReport, reason: Reason) -> str | None:
         opening, findings = "Increase accepted", [each for each in report.setup if each.accepted]
     else:
         opening, findings = "Outlier", [each for each in report.setup if each.status == "fail"]
-    metrics = _metrics_with(reason, report)
-    names = [f"{figures.noun(name)} ({figures.format_percentile(result.percentile)})" for name, result in metrics]
-    clauses = []
-    if len(names) > 1:
-        clauses.append(f"driven by {names[0]}, also {listed(names[1:])}")
-    elif names:
-        clauses.append(f"driven by {names[0]}")
-    if findings:
-        clauses.append(_setup_clause(findings))
-    return f"{opening} — {'; '.join(clauses)}" if clauses else None
+    if findings:  # it is the cause of any metric that is over its limit too
+        return f"{opening} — {_setup_clause(findings)}"
+    names = [figures.noun(name) for name, _ in _metrics_with(reason, report)]
+    return f"{opening} — driven by {listed(names)}" if names else None
 
 
 def _setup_clause(findings: list[SetupFinding]) -> str:
     """Describes the largest of the findings."""
-    largest = max(findings, key=lambda each: 1 if each.ratio is None else each.ratio)
+    largest = max(without_overlaps(findings), key=lambda each: 1 if each.ratio is None else each.ratio)
     ratio, low, high = largest.ratio, largest.ratio_low, largest.ratio_high
     actions = [f"runs the job {figures.format_how_often(largest.runs_ratio)}"] if largest.runs_ratio != 1 else []
     if ratio is None or low is None or high is None:
@@ -225,10 +230,6 @@ def _setup_clause(findings: list[SetupFinding]) -> str:
     if largest.is_job_wide:
         return f"the job's runs now cost {size}" if largest.kind == "step" else f"the same work now costs {size}"
     return f"the same work costs {size}, {'for an unknown reason' if largest.is_lasting else 'so far in this run only'}"
-
-
-def _is_worth_mentioning(finding: SetupFinding) -> bool:
-    return finding.status != "pass" or (finding.ratio or 1) >= _MIN_SETUP_RATIO
 
 
 def _unknown_clause(report: RunReport) -> str | None:
@@ -256,7 +257,7 @@ def _learning_clause(report: RunReport) -> str | None:
     learning, min_runs = _metrics_with("learning", report), report.baseline.min_runs
     is_anything_scored = any(result.label for result in report.metrics.values())
     if not is_anything_scored and not learning:
-        return "Nothing to judge — the run has none of the gated figures"
+        return "Nothing to judge — the run records none of the metrics"
     if not is_anything_scored:
         return f"Learning — {max(result.n for _, result in learning)} of {min_runs} runs"
     for name, result in learning:
@@ -271,21 +272,26 @@ def _warning_clauses(report: RunReport) -> list[str]:
     others = [each for each in report.setup if each.status == "warn"]
     if others and not own:
         explained_ratio = max(each.ratio or 1 for each in others)
-        return [_setup_clause(others), *_high_cost_clauses(report, explained_ratio)]
-    if clauses := own + _high_cost_clauses(report, explained_ratio=1):
+        clause = _mark_if_known(_setup_clause(others), all(each.is_known for each in others))
+        return [*_high_cost_clauses(report, explained_ratio), clause]
+    clauses = own + _high_cost_clauses(report, explained_ratio=1)
+    if not own and (rises := [drift for drift in report.drift if drift.ratio > 1]):
+        drift = f"the job's {figures.ratio_noun(rises[0].metric)} drifted up by {rises[0].ratio - 1:,.0%}"
+        clauses.append(_mark_if_known(drift, all(each.is_known for each in rises)))
+    if clauses:
         return clauses
-    for drift in report.drift:
-        if drift.ratio > 1:
-            moved = f"{_with_verb(figures.ratio_noun(drift.metric))} {figures.format_change(drift.ratio)}"
-            return [f"drift: {moved} in recent runs"]
     if report.run.outcome == "max_turns":
         return ["the agent stopped at its turn limit"]
-    return ["its work did not pass"] if report.run.passed is False else []
+    return ["the agent's work did not pass your test"] if report.run.passed is False else []
+
+
+def _mark_if_known(clause: str, is_known: bool) -> str:
+    return f"no new warning; {clause}, as reported before" if is_known else clause
 
 
 def _own_cause_clauses(report: RunReport) -> list[str]:
     """Describes the pull request's own change to the setup, and a loop."""
-    findings = [each for each in report.setup if each.is_from_this_change and _is_worth_mentioning(each)]
+    findings = [each for each in report.setup if each.is_from_this_change and each.is_worth_mentioning]
     clauses = [_setup_clause(findings)] if findings else []
     if report.loop:
         clauses.append(f"the agent looped, {describe_loop(report.loop.cycle_calls, report.loop.calls)}")
@@ -294,9 +300,9 @@ def _own_cause_clauses(report: RunReport) -> list[str]:
 
 def _metric_warning_clauses(report: RunReport) -> list[str]:
     return [
-        f"{_with_verb(figures.noun(name))} {state} ({figures.format_percentile(result.percentile)})"
+        f"{_with_verb(figures.noun(name))} {state}"
         for reason, state in _WARNINGS.items()
-        for name, result in _metrics_with(reason, report)
+        for name, _ in _metrics_with(reason, report)
     ]
 
 

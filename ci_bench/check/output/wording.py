@@ -1,27 +1,41 @@
-"""The sentences and table cells that every format of a report shares: what happened, its cause, and what to do.
-
-Names are in Markdown code spans, which also read well as plain text. Cells hold no names, so they need no escaping.
-"""
+"""Turns a Report into a Message: what happened, what it costs and what to do."""
 
 import math
-from collections.abc import Mapping
-from typing import NamedTuple
 
-from ci_bench.check.estimator import SuccessEstimate
-from ci_bench.check.output.run_notes import RAISE_CAP, describe_guard_stop, name_cycle, stop_advice
+from ci_bench.check.output.message import (
+    ONLY_A_WARNING,
+    WAIT_OR_RAISE_BUDGET,
+    Message,
+    Point,
+    capitalize,
+    compose,
+    sentences,
+)
+from ci_bench.check.output.run_notes import (
+    RAISE_CAP,
+    describe_guard_stop,
+    describe_repeats,
+    stop_advice,
+    warnings_on_run,
+)
+from ci_bench.check.output.verdict import title_of
 from ci_bench.check.report import (
+    MOST_SEVERE_FIRST,
+    BudgetFinding,
+    CostCause,
     Explanation,
-    MetricResult,
     Report,
     RunReport,
     SetupFinding,
     SuiteResult,
     all_setup_findings,
     has_failed_rise,
+    has_new_job_wide_warning,
     has_no_limit_yet,
     has_stopped_run,
     is_over_budget,
     is_over_cap,
+    without_overlaps,
 )
 from ci_bench.check.setup.comparison import list_names
 from ci_bench.core import figures
@@ -29,66 +43,84 @@ from ci_bench.core.figures import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
 from ci_bench.core.text import code, counted, listed
 
-# Ways to accept a failure, passed to the renderers as `how_to_accept`.
-ACCEPT_IN_CHECK = "Run the check again with `--accept`."
-ACCEPT_IN_GUARD = "Run the guard again with `--accept`."
-ACCEPT_IN_GUARD_AND_CHECK = "Run the guard and the check again with `--accept`."
-NOT_ENFORCED = "Then there is nothing to do: `fail-on-outlier` is off, so this blocks nothing."
-
-COLUMNS = ("Metric", "Session value", "Population mean", "Percentile", "z-score", "Label", "Median", "p90", "Limit")
-SUITE_COLUMNS = ("Suite metric", "Change", "90% interval", "Rank z", "Runs", "Baseline", "Result")
-ICONS = {"fail": "❌", "warn": "⚠️", "pass": "✅", "learning": "⏳"}
+DRIFT_ADVICE = "Look at what was merged or upgraded at that time."
 
 _MAX_FINDINGS = 12
-_NO_CAP = "Nothing limits the cost of a single run yet. Set `metrics: {cost_usd: {max: 5}}` in `thresholds.yaml`."
-_LABELS_BY_REASON = {
-    "cap": "over the cap",
-    "accepted": "outlier, accepted",
-    "high": "running high",
-    "low": "unusually low",
-}
+_NO_CAP = "Nothing limits a run's cost yet, so set a cap in `thresholds.yaml`: `metrics: {cost_usd: {max: 5}}`."
+_NOT_THE_CAUSE = "This pull request is not the cause."
+_END_THE_LOOP = "Fix what the agent is stuck on, or tell it when to stop."
+_READ_THE_LOG = "See the agent's log for what took so much work."
 _FACTOR_NAMES = {  # for when the factor added to the cost, and for when it saved
     "model_calls": ("more model calls", "fewer model calls"),
-    "tokens_per_call": ("larger context", "smaller context"),
+    "tokens_per_call": ("a larger context", "a smaller context"),
     "tokens": ("more tokens", "fewer tokens"),
-    "price_per_token": ("the mix of tokens", "the mix of tokens"),
+    "price_per_token": ("a more expensive mix of tokens", "a cheaper mix of tokens"),
 }
-_SETUP_CHECK_NAMES = {"price": "the model", "cache": "the cache", "opening": "the first request"}
-_COST_SOURCES = {
-    "agent": "as reported by the agent",
-    "list": "at list price",
-    "prices": "at your prices",
-    "agent-monitor": "as counted by Agent Monitor",
+_WHY_LIMIT_WAS_RAISED = {
+    "setup": "other runs of this job have become more expensive too",
+    "size": "this pull request is unusually large",
+    "recurring": "this job has had such heavy runs before",
 }
+_SETUP_KIND_OF_CAUSE = {"cache": "cache", "model": "price"}
 
 
-class Remark(NamedTuple):
-    lead: str  # shown in bold
-    text: str
+def describe_report(report: Report, how_to_accept: str | None = None) -> Message:
+    """With several runs, this covers the most severe one. `describe_run` has the details of each."""
+    findings = findings_to_show(report)
+    points = [_setup_point(each, report) for each in findings if _concerns_author(each, report)]
+    points += [_suite_point(each) for each in report.suite if each.got_worse]
+    if report.runs:
+        worst = min(report.runs, key=lambda run: MOST_SEVERE_FIRST.index(run.status))
+        own = _run_points(worst)
+        if len(report.runs) > 1:  # each run has its own section for the rest
+            name = f"The worst run is {run_name(worst)}."
+            own = [
+                each._replace(happened=f"{name} {each.happened}") for each in own[:1] if each.status == report.status
+            ]
+        points = own + points if worst.run.was_stopped_by_guard else points + own
+    points += [_budget_point(each) for each in report.budgets if each.status != "pass"]
+    points += [_setup_point(each, report) for each in findings if not _concerns_author(each, report) and each.is_new]
+    drifting = list({describe_drift(run): run for run in report.runs if describe_drift(run)}.values())[:_MAX_FINDINGS]
+    points += [_drift_point(run) for run in drifting if has_new_job_wide_warning([], run.drift)]
+    if report.status == "warn" and report.notes and not any(point.status == "warn" for point in points):
+        points.append(Point(sentences(report.notes[-2:]), to_do="If you did not expect this, see the job's log."))
+    if any(map(has_no_limit_yet, report.runs)):
+        points.append(Point(to_do=_NO_CAP, status="pass"))
 
-    def __str__(self) -> str:
-        return f"{self.lead} {self.text}"
-
-
-def accept_by_label(name: str) -> str:
-    return f"Add the label {code(name)} and run the job again."
-
-
-def accept_by_label_with_guard(name: str) -> str:
-    return f"Add the label {code(name)} and run all jobs again, the agent's too."
-
-
-def annotation(report: Report) -> str:
-    """Returns the text of the annotation that the Action shows on the workflow run."""
-    lines = [report.verdict, *(each.text for each in findings_to_show(report) if each.status != "pass")]
-    lines += [each.text for each in report.budgets if each.status != "pass"]
+    details = [each.text for each in findings if not (_concerns_author(each, report) or each.is_new)]
+    details += [describe_drift(run) for run in drifting if not has_new_job_wide_warning([], run.drift)]
+    details += [each.text for each in report.budgets if each.status == "pass"]
+    details += [line for each in report.suite[:_MAX_FINDINGS] for line in explain_cost(each.explanation, [])]
     if len(report.runs) == 1:
-        [run] = report.runs
-        lines += [headline(run), *map(str, run_details(run))]
-    return "\n".join(lines)
+        details += _run_details(report.runs[0])
+    message = compose(
+        report.status,
+        title_of(report.verdict),
+        points,
+        cost=sentences([_describe_cost(report), _pull_request_total(report)]),
+        last_step=_last_step(report, how_to_accept),
+        details=details + report.notes,
+    )
+    return _without_repeats(message)
 
 
-# The setup
+def describe_run(report: RunReport) -> Message:
+    """Describes one of several runs. What they have in common is left to `describe_report`."""
+    title = f"{run_name(report)}: {title_of(report.verdict)}"
+    message = compose(report.status, title, _run_points(report), cost=_run_cost(report), details=_run_details(report))
+    return _without_repeats(message)
+
+
+def _without_repeats(message: Message) -> Message:
+    opening = " ".join(message.paragraphs())
+    return message._replace(details=[each for each in message.details if each.split(". ")[0] not in opening])
+
+
+def run_name(report: RunReport) -> str:
+    return code(report.run.task or report.run.id)
+
+
+# The setup, and other findings about the job
 
 
 def findings_to_show(report: Report) -> list[SetupFinding]:
@@ -98,322 +130,258 @@ def findings_to_show(report: Report) -> list[SetupFinding]:
         for each in run.setup:
             key = (run.run.series, each.kind)
             most_severe[key] = max(most_severe.get(key, each), each, key=_severity)
-    found = [*report.setup, *most_severe.values()]
-    # A finding whose dollars another one counts appears only in the JSON, unless it is the more severe of the two.
-    statuses = {each.status for each in found if not each.overlaps}
-    shown = [each for each in found if not each.overlaps or not statuses & {each.status, "fail"}]
-    return sorted(shown, key=_severity, reverse=True)[:_MAX_FINDINGS]
+    found = without_overlaps([*report.setup, *most_severe.values()])
+    return sorted(found, key=_severity, reverse=True)[:_MAX_FINDINGS]
 
 
 def _severity(finding: SetupFinding) -> tuple[bool, bool, bool, float]:
     return finding.status == "fail", finding.status == "warn", finding.kind != "step", finding.ratio or 1
 
 
-def _concerns_author(finding: SetupFinding) -> bool:
-    return finding.status == "fail" or finding.accepted or (finding.status == "warn" and finding.is_from_this_change)
+def _concerns_author(finding: SetupFinding, report: Report) -> bool:
+    is_own = finding.is_from_this_change and (finding.is_worth_mentioning or not report.runs)
+    return is_own or finding.status == "fail" or finding.accepted
 
 
-def setup_remarks(report: Report) -> list[Remark]:
-    """Describes the findings that this change or this run is responsible for, with their cause and advice."""
-    findings = list(filter(_concerns_author, findings_to_show(report)))
-    if not findings:
-        return []
-    remarks = [Remark("Also:" if index else "What happened:", each.text) for index, each in enumerate(findings)]
-    remarks.append(Remark("Cause:", _setup_cause(findings)))
-    advice = " ".join(dict.fromkeys(each.advice for each in findings if each.advice and not each.accepted))
-    if advice:
-        remarks.append(Remark("What to do:", advice))
-    return remarks
+def _setup_point(finding: SetupFinding, report: Report) -> Point:
+    advice = "" if finding.accepted else finding.advice
+    if finding.is_from_this_change:
+        cause = f"It edits {list_names(finding.files)}." if finding.files else ""
+        if finding.kind != "diff":
+            cause = f"The likely cause is this change, which edits {list_names(finding.files) or 'the setup'}."
+    elif finding.is_job_wide and any(run.run.pull_request for run in report.runs):
+        cause, advice = _NOT_THE_CAUSE, _for_the_jobs_owner(advice)
+    elif finding.is_job_wide:
+        cause = "The cause lies in the job's setup."
+    elif finding.is_lasting:
+        cause = "The cause is unknown: it may be this change or an earlier one."
+    else:
+        cause = "The cause is unknown, and it may not happen again."
+    acceptance = "The increase is accepted." if finding.accepted else ""
+    return Point(sentences([finding.what_changed, cause, acceptance]), finding.what_it_costs, advice, finding.status)
 
 
-def _setup_cause(findings: list[SetupFinding]) -> str:
-    """Gives the cause of the first finding, which is the most severe."""
-    if findings[0].is_from_this_change:
-        files = sorted({path for each in findings for path in each.files})
-        return f"this pull request. It changes {list_names(files) or 'the setup'}."
-    if findings[0].is_job_wide:
-        return "the job's setup, not a pull request."
-    if findings[0].is_lasting:
-        return "unknown. It may be this change, or one that was made before."
-    return "unknown. It may not happen again."
+def _for_the_jobs_owner(advice: str) -> str:
+    return f"Nothing in this pull request. For whoever owns the job: {advice[:1].lower()}{advice[1:]}"
 
 
-def background_remarks(report: Report) -> list[Remark]:
-    """Describes what the author need not act on: findings about the job, a missing cap, and drift."""
-    findings = [each for each in findings_to_show(report) if not _concerns_author(each)]
-    remarks = [Remark(_background_lead(each, report), each.text) for each in findings]
-    drifts = dict.fromkeys(remark for run in report.runs for remark in drift_remarks(run))
-    if any(map(has_no_limit_yet, report.runs)):
-        remarks.append(Remark("No cap:", _NO_CAP))
-    return remarks + list(drifts)[:_MAX_FINDINGS]
+def describe_drift(report: RunReport) -> str:
+    """Gives nothing where a setup finding has the same rise, since its figure would differ."""
+    drifts = [each for each in report.drift if each.ratio > 1] or report.drift
+    if not drifts or any(each.needs_alert for each in report.setup):
+        return ""
+    first, job = drifts[0], figures.job_name(report.run.series)
+    began = f"about {counted(first.runs_ago, 'run')} ago" + (f", on {first.since:%Y-%m-%d}" if first.since else "")
+    sizes = listed([f"{figures.ratio_noun(each.metric)} {figures.format_change(each.ratio)}" for each in drifts])
+    return f"Runs of {job} began to drift {'up' if first.ratio > 1 else 'down'} {began}: {sizes}."
 
 
-def _background_lead(finding: SetupFinding, report: Report) -> str:
-    if finding.status != "warn":
-        return "Setup:"
-    if not finding.is_job_wide:
-        return "Cause unknown:"
-    return "Job-wide, not from this pull request:" if any(run.run.pull_request for run in report.runs) else "Job-wide:"
+def _drift_point(report: RunReport) -> Point:
+    if report.run.pull_request:
+        return Point(f"{describe_drift(report)} {_NOT_THE_CAUSE}", to_do=_for_the_jobs_owner(DRIFT_ADVICE))
+    return Point(describe_drift(report), to_do=DRIFT_ADVICE)
 
 
-def drift_remarks(report: RunReport, *, only_rises: bool = False) -> list[Remark]:
-    drifts = [each for each in report.drift if each.ratio > 1 or not only_rises]
-    if not drifts:
-        return []
-    moves = listed([f"{figures.ratio_noun(each.metric)} {figures.format_change(each.ratio)}" for each in drifts])
-    began = f"about {counted(drifts[0].runs_ago, 'run')} ago"
-    if drifts[0].since:
-        began += f" ({drifts[0].since:%Y-%m-%d})"
-    text = f"recent runs have moved against earlier ones: {moves}. It began {began}, before this run."
-    return [Remark("Drift:", text)]
+def _suite_point(result: SuiteResult) -> Point:
+    runs, job = counted(result.runs, "run"), figures.job_name(result.series)
+    if result.success:
+        point = Point(f"Taken together, these {runs} passed less often than earlier runs of {job}.")
+        point = point._replace(to_do="Look at the runs that did not pass.")
+    else:
+        point = Point(f"Taken together, these {runs} are clearly above earlier runs of {job}.", to_do=_READ_THE_LOG)
+        point = _with_main_cause(point, _causes(result.explanation, []))
+    return point._replace(status=result.status, to_do="" if result.accepted else point.to_do)
+
+
+def _budget_point(finding: BudgetFinding) -> Point:
+    if finding.kind == "pull_request":
+        to_do = ""
+    elif finding.is_spent:
+        to_do = WAIT_OR_RAISE_BUDGET
+    else:
+        to_do = "Tell whoever owns the budget. `ci-bench savings` shows where to spend less."
+    return Point(cost=finding.text, to_do=to_do, status=finding.status)
 
 
 # One run
 
 
-def run_name(report: RunReport) -> str:
-    return code(report.run.task or report.run.id)
+def _run_points(report: RunReport) -> list[Point]:
+    run = report.run
+    if run.was_stopped_by_guard:
+        happened = describe_guard_stop(run.guard_stop) if run.guard_stop else "The guard stopped the agent."
+        is_loop = run.guard_stop is not None and run.guard_stop.reason == "loop"
+        advice = _END_THE_LOOP if is_loop else _READ_THE_LOG
+        point = Point(happened, to_do=advice, status="fail")
+        return [point if is_loop else _with_main_cause(point, _run_causes(report))]
+
+    metric_point, causes = _metric_point(report), _run_causes(report)
+    points = [metric_point] if metric_point else []
+    if (loop := report.loop) and not (metric_point and causes and causes[0].kind == "repeat"):
+        repeats = describe_repeats(loop.cycle_calls, loop.tool, loop.calls, has_failed=loop.failures == loop.calls)
+        points.append(Point(repeats, to_do=_END_THE_LOOP))
+    if run.ended_early:
+        happened = "The agent did not finish its task, so this run stays out of the baseline."
+        points.append(Point(happened, to_do="See the agent's log for why it ended."))
+    return points + warnings_on_run(run, report.metrics)
 
 
-def headline(report: RunReport) -> str:
-    """Says what the run cost, and how that compares with the usual."""
-    run, subject = report.run, "This run"
-    if run.series and run.series != DEFAULT_SERIES:
-        subject = code(run.series)
-    cost, tokens = run.value("cost_usd"), run.value("total_tokens")
-    known_part = run.known_part("cost_usd")
-    if cost is None and known_part:
-        return f"{subject} cost at least {figures.format_value('cost_usd', known_part)}; the rest has no price."
-    if cost is None and tokens:
-        return f"{subject} used {tokens:,.0f} tokens, at an unknown cost."
-    if cost is None:
-        return f"{subject} has no recorded cost."
-
-    verb = "cost at least" if run.is_lower_bound else "cost"
-    spent = f"{subject} {verb} {figures.format_value('cost_usd', cost)}"
-    result = report.metrics.get("cost_usd")
-    if result is None or not result.median or result.n < report.baseline.min_runs:
-        return f"{spent}."
-    times = cost / result.median
-    decimals = 1 if times >= 0.1 else 2
-    return f"{spent}, {times:,.{decimals}f}× the usual {figures.format_value('cost_usd', result.median)}."
-
-
-def single_run_remarks(report: RunReport) -> list[Remark]:
-    """Describes a report's only run: the cause of its cost, and then its details."""
-    has_cause = report.run.was_stopped_by_guard or any(each.status == "fail" for each in report.setup)
-    if report.explanation and report.metrics["cost_usd"].over_limit and not has_cause:
-        return [Remark("Cause:", _outlier_cause(report)), *run_details(report)]
-    return run_details(report)
+def _metric_point(report: RunReport) -> Point | None:
+    """Describes the most severe result among the metrics."""
+    results = {result.reason: result for result in report.metrics.values()}
+    job = figures.job_name(report.run.series)
+    learned = f"the limit that was learned from {counted(report.baseline.n, 'earlier run')} of {job}"
+    if "cap" in results:
+        point = Point("This run went over a cap that `thresholds.yaml` sets.", status="fail")
+    elif (outlier := results.get("outlier")) and (outlier.z or 0) > 0:
+        if any(each.status == "fail" for each in report.setup):  # that finding is the cause
+            return None
+        point = Point(f"This run went over {learned}.", status=outlier.status)
+    elif "accepted" in results:
+        is_explained = any(each.accepted for each in report.setup)
+        return None if is_explained else Point(f"This run went over {learned}. The increase is accepted.")
+    elif high := results.get("high"):
+        point = Point(f"This run is well above what is usual for {job}, but still under its limit.")
+        if high.room:
+            return Point(f"This run only warns, because {_WHY_LIMIT_WAS_RAISED[high.room]}.")
+        if any(each.is_new for each in report.setup):
+            return None
+    elif low := outlier or results.get("low") or results.get("differs"):
+        happened = f"This run is unlike the earlier runs of {job}."
+        return Point(happened, to_do="Check that the agent did its whole task.", status=low.status)
+    else:
+        return None
+    if causes := _run_causes(report):
+        return _with_main_cause(point, causes)
+    happened = sentences([point.happened, _outlier_cause(report) if "outlier" in results else ""])
+    return point._replace(happened=happened, to_do=_READ_THE_LOG)
 
 
 def _outlier_cause(report: RunReport) -> str:
     rises = [each for each in report.setup if (each.ratio or 1) > 1 and not each.is_from_this_change]
     if any(each.is_job_wide for each in rises):
-        return "the job's setup has changed, and this run is over its limit."
+        return "The job's setup has changed too."
     if report.run.changes_setup:
-        return "this run's work, or this pull request's change to the setup."
+        return "The cause is this run's work, or this pull request's change to the setup."
     if rises:
-        return "unknown. It may be this run's work, or what differs in its setup."
+        return "The cause is unknown: it may be this run's work, or what differs in its setup."
     trend = report.trend
     if trend and trend.values[-1] > (report.metrics[trend.metric].limit or math.inf):
-        return "unknown. The run before it was over this limit too."
-    return "this one run's work. No change in the job's setup was found."
+        return "The cause is unknown. The run before it was over this limit too."
+    return "No change in the job's setup was found, so the cause is this one run's work."
 
 
-def run_details(report: RunReport) -> list[Remark]:
-    return stop_and_loop(report) + explain_cost(report)
+def _with_main_cause(point: Point, causes: list[CostCause]) -> Point:
+    if not causes:
+        return point
+    return point._replace(happened=f"{point.happened} {capitalize(causes[0].text)}.", to_do=causes[0].advice)
 
 
-def stop_and_loop(report: RunReport) -> list[Remark]:
-    """Says why the guard stopped the run, and names a loop unless the stop or the explanation does."""
-    stop, loop = report.run.guard_stop, report.loop
-    remarks = [Remark("What happened:", describe_guard_stop(stop))] if stop else []
-    is_explained = report.explanation and any(finding.kind == "repeat" for finding in report.explanation.findings)
-    if loop is None or is_explained or (stop and stop.reason == "loop"):
-        return remarks
-    outcome = "failed each time" if loop.failures == loop.calls else "gave nothing new"
-    text = f"one {code(loop.tool)} call was repeated {loop.calls:,} times and {outcome}."
-    if loop.cycle_calls > 1:
-        calls = name_cycle(loop.cycle_calls, loop.tool)
-        text = f"{calls} were repeated {loop.calls:,} times and gave nothing new."
-    return [*remarks, Remark("A loop:", f"{text} Fix what it trips on, or tell the agent when to stop.")]
+def _run_causes(report: RunReport) -> list[CostCause]:
+    return _causes(report.explanation, report.setup)
 
 
-def explain_cost(report: RunReport | SuiteResult) -> list[Remark]:
-    """Says where the extra money went, and what to look at."""
-    explanation, remarks = report.explanation, []
+def _causes(explanation: Explanation | None, setup: list[SetupFinding]) -> list[CostCause]:
+    """Leaves out those that a setup finding describes."""
+    kinds = {each.kind for each in setup}
+    found = explanation.findings if explanation else []
+    return [cause for cause in found if _SETUP_KIND_OF_CAUSE.get(cause.kind) not in kinds]
+
+
+def _run_details(report: RunReport) -> list[str]:
+    return explain_cost(report.explanation, report.setup) + report.notes
+
+
+def explain_cost(explanation: Explanation | None, setup: list[SetupFinding]) -> list[str]:
+    lines = [f"{capitalize(cause.text)}. {cause.advice}" for cause in _causes(explanation, setup)]
+    if parts := _split_extra_cost(explanation, setup):
+        lines.append(f"Compared with the usual cost: {', '.join(f'{amount} from {name}' for name, amount in parts)}.")
+    return lines
+
+
+def _split_extra_cost(explanation: Explanation | None, setup: list[SetupFinding]) -> list[tuple[str, str]]:
+    """Returns the name and the dollars of each factor, the largest first."""
     if explanation is None:
         return []
-    if explanation.parts:
-        setup = report.setup if isinstance(report, RunReport) else []
-        price_ratio = next((each.ratio or 1 for each in setup if each.kind == "price"), 1)
-        remarks.append(_split_extra_cost(explanation, price_ratio))
-    for index, finding in enumerate(explanation.findings):
-        remarks.append(Remark("Also:" if index else "Look at:", f"{finding.text}. {finding.advice}"))
-    return remarks
-
-
-def _split_extra_cost(explanation: Explanation, price_ratio: float) -> Remark:
-    """Lists the parts of the extra cost. The largest absorbs the rounding, so that the figures shown add up."""
-    extra = round(explanation.extra_usd or 0, 4)
-    (_, largest), *others = sorted(((round(usd, 4), factor) for factor, usd in explanation.parts.items()), reverse=True)
-    clauses = []
-    for usd, factor in [(extra - sum(usd for usd, _ in others), largest), *others]:
+    parts = []
+    for factor, usd in sorted(explanation.parts.items(), key=lambda part: -part[1]):
+        added, saved = _FACTOR_NAMES[factor]
+        # The mean price of a token also moves with the cached share, so name a cause only if one was found.
+        if factor == "price_per_token" and any(each.kind == "price" and (each.ratio or 1) > 1 for each in setup):
+            added = "more expensive tokens"
+        elif factor == "price_per_token" and any(cause.kind == "cache" for cause in explanation.findings):
+            added = "cache misses"
         if round(usd, 4):
-            clauses.append(f"{_factor_name(factor, usd, price_ratio)} {format_usd(usd)}")
-    return Remark(f"The extra {format_usd(extra)}:", f"{', '.join(clauses) or 'too little to split'}.")
+            parts.append((added if usd > 0 else saved, format_usd(usd, signed=True)))
+    return parts
 
 
-def _factor_name(factor: str, usd: float, price_ratio: float) -> str:
-    # The mean price of a token also moves with the cached share, so blame the price only if it changed the same way.
-    if factor == "price_per_token" and usd * (price_ratio - 1) > 0:
-        return "more expensive tokens" if usd > 0 else "cheaper tokens"
-    added, saved = _FACTOR_NAMES[factor]
-    return saved if usd < 0 else added
+# What it costs
 
 
-def footer(report: RunReport) -> str:
-    baseline = report.baseline
-    text = counted(baseline.n, "run")
-    if baseline.days:
-        text += f" over {counted(baseline.days, 'day')}"
-    if baseline.n < baseline.min_runs:
-        text += " (only caps apply so far)"
-    text += f", {baseline.method} z-scores."
-    sources = [_COST_SOURCES[each] for each in (report.run.cost_source or "").split("+") if each in _COST_SOURCES]
-    if sources:
-        text += f" Cost {' and '.join(sources[:3])}."
-    if report.setup_unchecked:
-        text += f" Too few figures to check: {listed([_SETUP_CHECK_NAMES[kind] for kind in report.setup_unchecked])}."
-    return text
+def _describe_cost(report: Report) -> str:
+    if len(report.runs) < 2:
+        return "".join(map(_run_cost, report.runs))
+    runs = [each.run for each in report.runs]
+    usd = sum(run.known_part("cost_usd") or 0 for run in runs)
+    is_lower_bound = any(run.is_lower_bound or run.value("cost_usd") is None for run in runs)
+    subject = f"The {len(runs):,} runs{_of_job(runs[0].series) if len({run.series for run in runs}) == 1 else ''}"
+    if is_lower_bound and not usd:
+        return f"{subject} have no known cost."
+    return f"{subject} cost {'at least ' if is_lower_bound else ''}{format_usd(usd)} in all."
 
 
-# The end of a report
+def _of_job(series: str | None) -> str:
+    return f" of {code(series)}" if series and series != DEFAULT_SERIES else ""
 
 
-def pull_request_total(report: Report) -> str | None:
-    """States the pull request's spend, unless that would only repeat its one run's cost or its budget."""
+def _run_cost(report: RunReport) -> str:
+    """Says what the run cost, and how that compares with the usual."""
+    run, subject = report.run, f"This run{_of_job(report.run.series)}"
+    cost, tokens, known_part = run.value("cost_usd"), run.value("total_tokens"), run.known_part("cost_usd")
+    if cost is None and known_part:
+        return f"{subject} cost at least {format_usd(known_part)}; the rest has no price."
+    if cost is None and tokens:
+        return f"{subject} used {tokens:,.0f} tokens, at an unknown cost."
+    if cost is None:
+        return f"{subject} has no recorded cost."
+
+    text = f"{subject} cost {'at least ' if run.is_lower_bound else ''}{format_usd(cost)}"
+    result = report.metrics.get("cost_usd")
+    if result and result.median and result.n >= report.baseline.min_runs:
+        times = cost / result.median
+        text += f", {times:,.{1 if times >= 0.1 else 2}f}× the usual {format_usd(result.median)}"
+    if parts := _split_extra_cost(report.explanation, report.setup):
+        text += f", mainly because of {parts[0][0]}"
+    return f"{text}."
+
+
+def _pull_request_total(report: Report) -> str:
+    """States the pull request's spend, unless that would only repeat its runs' cost or its budget."""
     spend = report.runs[0].pull_request if report.runs else None
-    if spend is None or spend.runs < 2 or any(each.kind == "pull_request" for each in report.budgets):
-        return None
+    if spend is None or spend.runs <= len(report.runs) or any(each.kind == "pull_request" for each in report.budgets):
+        return ""
     amount = f"at least {format_usd(spend.usd)}" if spend.is_lower_bound else format_usd(spend.usd)
     return f"This pull request has cost {amount} in all, over {counted(spend.runs, 'run')}."
 
 
-def closing_remarks(report: Report, how_to_accept: str | None) -> list[Remark]:
-    return budget_remarks(report) + _next_step(report, how_to_accept) + note_remarks(report.notes)
+# What to do
 
 
-def budget_remarks(report: Report) -> list[Remark]:
-    remarks = [Remark("Budget:", each.text) for each in report.budgets if each.status != "pass"]
-    within = [each.text for each in report.budgets if each.status == "pass"]
-    return [*remarks, Remark("Within budget:", " ".join(within))] if within else remarks
-
-
-def _next_step(report: Report, how_to_accept: str | None) -> list[Remark]:
-    """Says what to do about a failure. `how_to_accept` is None where there is no pull request to accept it on."""
+def _last_step(report: Report, how_to_accept: str | None) -> str:
+    """Says how to get past a failure. `how_to_accept` is None where there is no pull request to accept it on."""
     if report.status != "fail":
-        return []
+        return ONLY_A_WARNING if report.status == "warn" else ""
     if stop := next(filter(None, (each.run.guard_stop for each in report.runs)), None):
-        return [Remark("Intended?", stop_advice(stop, how_to_accept))]
+        return stop_advice(stop, how_to_accept)
     if is_over_cap(report):
-        return [Remark("Intended?", RAISE_CAP)]
+        return RAISE_CAP
     if has_stopped_run(report):
-        return []
-    if not (has_failed_rise(report) or is_over_budget(report)):
-        return [Remark("Why red?", "The thresholds set `strict: true`.")]
-    if how_to_accept:
-        return [Remark("Intended?", how_to_accept)]
-    if any(each.status == "fail" and not each.is_from_this_change for each in all_setup_findings(report)):
-        return [Remark("Intended?", "Then it stops failing once three stored runs share the new setup.")]
-    return [Remark("Intended?", "Set `baseline.since` in the thresholds to start a new baseline.")]
-
-
-def note_remarks(notes: list[str]) -> list[Remark]:
-    return [Remark("Note:", note) for note in notes]
-
-
-# Table cells
-
-
-def metric_row(metric: str, result: MetricResult, min_runs: int, icons: Mapping[str, str] = ICONS) -> list[str]:
-    return [
-        figures.title(metric),
-        _value_prefix(result) + figures.format_value(metric, result.value, "unknown"),
-        figures.format_value(metric, result.mean),
-        figures.format_percentile(result.percentile),
-        _z_score(result.z),
-        _with_icon(metric_label(result, min_runs), result.status, icons),
-        figures.format_value(metric, result.median),
-        figures.format_value(metric, result.p90),
-        figures.format_value(metric, result.limit),
-    ]
-
-
-def metric_label(result: MetricResult, min_runs: int) -> str:
-    if result.reason == "learning":
-        return f"learning, {result.n} of {min_runs}"
-    return _LABELS_BY_REASON.get(result.reason or "") or result.label or "not recorded"
-
-
-def _value_prefix(result: MetricResult) -> str:
-    """Returns the sign before a value. An arrow compares it with the median, as the headline's "usual" does."""
-    if result.is_partial:
-        return "≥ "
-    if result.value is None or result.median is None or result.value == result.median:
         return ""
-    return "▲ " if result.value > result.median else "▼ "
-
-
-def suite_row(result: SuiteResult, icons: Mapping[str, str] = ICONS) -> list[str]:
-    if result.success:
-        name, change = "Success", success_cells(result.success)
-    else:
-        name, change = figures.title(result.metric), ratio_cells(result.ratio, *result.interval or (None, None))
-    return [
-        name,
-        *change,
-        _z_score(result.z),
-        f"{result.runs:,} paired" if result.paired else f"{result.runs:,}",
-        f"{result.n:,}",
-        _with_icon(_suite_label(result), result.status, icons),
-    ]
-
-
-def ratio_cells(ratio: float | None, low: float | None = None, high: float | None = None) -> list[str]:
-    """Returns a change and its interval."""
-    interval = "—" if low is None or high is None else figures.format_change_range(low, high)
-    return ["—" if ratio is None else figures.format_change(ratio), interval]
-
-
-def success_cells(success: SuccessEstimate) -> list[str]:
-    """Like `ratio_cells`, in percentage points."""
-    if success.before is None or success.after is None:
-        return ["—", "—"]
-    change = f"{_points(success.after - success.before)} points"
-    if success.low is None or success.high is None:
-        return [change, "—"]
-    return [change, f"{_points(success.low)} to {_points(success.high)}"]
-
-
-def _points(difference: float) -> str:
-    return figures.format_change(1 + difference).removesuffix("%")
-
-
-def _suite_label(result: SuiteResult) -> str:
-    if result.accepted:
-        return "accepted"
-    if result.success:
-        return "fell" if result.success.fell else "no clear fall"
-    if result.rose:
-        return "rose"
-    return "too few runs" if result.z is None else "no clear rise"
-
-
-def _z_score(z: float | None) -> str:
-    return "—" if z is None else f"{z:z.2f}"
-
-
-def _with_icon(text: str, status: str, icons: Mapping[str, str]) -> str:
-    return f"{icons[status]} {text}" if status in ("fail", "warn") else text
+    if not (has_failed_rise(report) or is_over_budget(report)):
+        return "This fails only because `thresholds.yaml` sets `strict: true`. Remove that to let it pass."
+    if how_to_accept:
+        return how_to_accept
+    if any(each.status == "fail" and not each.is_from_this_change for each in all_setup_findings(report)):
+        return "If this is intended, wait: it stops failing once three saved runs have the new setup."
+    return "If this is the new normal, set `baseline.since` in `thresholds.yaml` to start a new baseline."

@@ -182,7 +182,7 @@ def describe_differences(differences: Differences) -> str:
         clauses.append(f"there are new tools from {describe_servers(differences.servers)}")
     if differences.tools:
         clauses.append(f"the agent gained {list_names(differences.tools)}")
-    return f" With it, {listed(clauses)}." if clauses else ""
+    return f" At the same time, {listed(clauses)}." if clauses else ""
 
 
 def describe_switch(noun: str, before: str, after: str) -> str:

@@ -9,6 +9,8 @@ A finding warns from `warn_ratio`. From `fail_ratio`, the first case that fits d
 | The pull request caused it                                              | fail, until it is accepted |
 | `price` or `cache` outside a pull request, until three runs share it    | fail, until it is accepted |
 | Anything else                                                           | warn                       |
+
+On a pull request, a job-wide finding that another run has warned of is known, and does not count towards the status.
 """
 
 import math
@@ -53,7 +55,11 @@ def check_setup(run: Run, earlier: EarlierRuns, context: JudgingContext) -> Judg
     if not changes:
         return []
     month = recent_month(run, earlier.stored, context.now)
-    return [(change, _judge_change(change, run, month, context)) for change in changes]
+    judged = [(change, _judge_change(change, run, month, context)) for change in changes]
+    for change, finding in judged:
+        if finding.needs_alert and change.split.since:
+            finding.is_known = earlier.have_warned(run, change.split.since[0].date)
+    return judged
 
 
 def check_diff(
@@ -143,9 +149,15 @@ def _judge_change(change: SetupChange, run: Run, month: RecentMonth, context: Ju
         status = "warn"
 
     own_diff = context.diff if blame == "this change" else None
-    is_priced_by_diff = bool(change.kind == "price" and change.differences.model and own_diff and own_diff.model)
-    files, overlaps = own_diff.setup_paths if own_diff else [], change.overlaps or is_priced_by_diff
+    files = own_diff.setup_paths if own_diff else []
+    overlaps = change.overlaps or (own_diff is not None and _is_priced_by(own_diff, change))
     return describe_change(change, month, status=status, blame=blame, accepted=accepted, files=files, overlaps=overlaps)
+
+
+def _is_priced_by(diff: SetupDiff, change: SetupChange) -> bool:
+    if change.kind == "opening":
+        return diff.added_tokens / (change.after - change.before) >= 0.5
+    return change.kind == "price" and bool(change.differences.model and diff.model)
 
 
 def _find_blame(change: SetupChange, run: Run, diff: SetupDiff | None) -> Blame:

@@ -49,35 +49,44 @@ class PricedDiff(Struct, kw_only=True):
         return self.diff.may_switch_model or (self.diff.model is not None and self.priced_model is None)
 
     def describe(self, series: str | None, month: RecentMonth) -> str:
-        diff, job = self.diff, figures.job_name(series)
-        actions, sentences = listed(self._actions(job)), []
+        parts = self.what_changes(series), self.what_it_costs(month), self.how_to_measure()
+        return " ".join(filter(None, parts))
+
+    def what_changes(self, series: str | None) -> str:
+        job = figures.job_name(series)
+        actions = listed(self._actions(job))
+        return f"This change {actions}." if actions else f"This change alters the setup of {job}."
+
+    def what_it_costs(self, month: RecentMonth) -> str:
+        sentences = []
         if (ratios := self.bill_range) and ratios != (1, 1):
             effect = figures.format_effect(ratios, list(map(month.extra_usd, ratios)))
-            if self.price_ratio is not None:
-                sentences.append(f"This {actions}. {describe_likely_bill(effect)}")
-            else:
-                sentences.append(f"This {actions}: {effect}. That is an estimate from the job's recent runs.")
-        elif actions:
-            sentences.append(f"This {actions}.")
-        if diff.added_tokens and not diff.agent_is_known:
+            is_switch = self.price_ratio is not None
+            sentences.append(
+                describe_likely_bill(effect) if is_switch else f"The bill will change by an estimated {effect}."
+            )
+        if self.diff.added_tokens and not self.diff.agent_is_known:
             sentences.append("The tokens count only if the job's agent loads those files.")
         if unpriced := self._unpriced_parts():
-            lead = "Not priced" if actions else f"This changes the setup of {job} in a way that the diff cannot price"
-            sentences.append(f"{lead}: {'; '.join(unpriced)}.")
-        if diff.model and self.bill_range is None:
-            sentences.append(f"Measure cost and success with {HOW_TO_MEASURE}.")
+            sentences.append(f"The cost of this is unknown: {'; '.join(unpriced)}.")
         return " ".join(sentences)
+
+    def how_to_measure(self) -> str:
+        has_new_model = self.price_ratio is not None or (self.diff.model and self.bill_range is None)
+        return f"Measure cost and success with {HOW_TO_MEASURE}." if has_new_model else ""
 
     def advice(self) -> str:
         sentences = []
-        if self.price_ratio is not None:
-            sentences.append("Try both models on about 20 real tasks before you merge.")
+        if self.how_to_measure():
+            sentences.append("Before you merge, try both models on about 20 real tasks with `ci-bench trial`.")
         if self.diff.runs_ratio > 1:
             sentences.append("Check that the job needs to run that often.")
         if self.diff.added_tokens > 0:
-            sentences.append("Move what few runs need into a file that the agent reads on demand.")
+            sentences.append("Move rarely needed instructions to a file that the agent opens only when it needs them.")
         if self.diff.new_servers:
-            sentences.append("A server's tools can be sent with every call, so watch the first runs after the merge.")
+            sentences.append(
+                "Watch the first runs after the merge, since a server's tools can be sent with every call."
+            )
         return " ".join(sentences)
 
     def _actions(self, job: str) -> list[str]:
@@ -108,7 +117,7 @@ class PricedDiff(Struct, kw_only=True):
     def _unpriced_parts(self) -> list[str]:
         diff, parts = self.diff, []
         if diff.added_tokens and self.tokens_ratio is None:
-            parts.append("those tokens, for lack of earlier runs that count their calls")
+            parts.append("those tokens, since no earlier run records its calls")
         if self.missing_rates:
             parts.append(f"the switch, since your `prices` lack {listed(list(map(code, self.missing_rates)))}")
         elif diff.model and self.priced_model is None:
@@ -125,11 +134,8 @@ class PricedDiff(Struct, kw_only=True):
         return parts
 
 
-def describe_likely_bill(effect: str, how_to_measure: str = HOW_TO_MEASURE) -> str:
-    return (
-        f"Token use varies by model, so the bill is likely to change by {effect}. "
-        f"Measure cost and success with {how_to_measure}."
-    )
+def describe_likely_bill(effect: str) -> str:
+    return f"The bill is likely to change by {effect}. That is a range because models differ in the tokens they need."
 
 
 def bill_range(price_ratio: float) -> tuple[float, float]:

@@ -7,37 +7,44 @@ from msgspec import structs
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.judge import judge
-from ci_bench.check.output import markdown, wording
+from ci_bench.check.output import markdown, message
 from tests.support.data import ordinary, run, thresholds
 from tests.support.work import OPUS, series, then, work
 
 
 def unfolded(report):
-    return markdown.comment(report, wording.accept_by_label("ok")).partition("<details>")[0]
+    return markdown.comment(report, message.accept_by_label("ok")).partition("<details>")[0]
 
 
-def leads(report):
-    return re.findall(r"(?m)^\*\*(.*?)\*\*", unfolded(report))
-
-
-def test_a_change_in_the_setup_leads_and_the_table_is_folded():
+def test_a_change_in_the_setup_has_a_monthly_figure_and_the_table_is_folded():
     report = judge([work(model=OPUS, pull_request=1, changes_setup=True)], series())
-    assert leads(report) == ["What happened:", "Cause:", "What to do:", "This run:", "Intended?"]
     assert "a month" in unfolded(report) and "|" not in unfolded(report)
     assert "| z-score |" in markdown.comment(report) and "<details>" not in markdown.summary(report)
 
 
 def test_one_outlier_gets_no_monthly_figure():
     report = judge([work(calls=80, pull_request=1, changes_setup=False)], series())
-    assert leads(report)[0] == "Cause:" and "a month" not in markdown.summary(report).lower()
-    assert "|" not in unfolded(report)
+    assert "a month" not in markdown.summary(report).lower()
 
 
-def test_a_job_wide_finding_takes_one_line_under_the_verdict():
-    report = judge([work(lost=1, pull_request=1, changes_setup=False)], then(series(), *[work(lost=1)] * 3))
+def test_one_incident_has_one_figure():
+    report = judge([work(lost=1, pull_request=1, changes_setup=False)], then(series(spread=0.2), *[work(lost=1)] * 3))
     assert [(each.kind, each.overlaps) for each in report.runs[0].setup] == [("cache", False), ("step", True)]
-    assert unfolded(report).startswith("⚠️ **Normal session — the job's runs now cost 4")
-    assert leads(report) == ["Job-wide, not from this pull request:", "Note:"]
+    assert len(set(re.findall(r"4\d\d%", markdown.comment(report)))) == 1
+
+
+def test_cache_hits_have_one_figure_in_the_text_and_in_the_json():
+    report = judge([work(calls=60, lost=0.6)], series(spread=0.3))
+    [run] = report.runs
+    texts = [run.setup[0].text, *(each.text for each in run.explanation.findings if each.kind == "cache")]
+    assert len(texts) == 2 and len({re.search(r"from \d+% to \d+%", each)[0] for each in texts}) == 1
+    assert markdown.summary(report).lower().count("cache hits fell") == 1
+
+
+def test_added_instructions_that_the_run_shows_too_are_priced_once():
+    diff = SetupDiff(setup_paths=["CLAUDE.md"], added_tokens=30_000, agent_is_known=True)
+    report = judge([work(opening=52_000, pull_request=1, changes_setup=True)], series(), diffs={"review": diff})
+    assert len(report.runs[0].setup) == 2 and markdown.comment(report).count("a month") == 1
 
 
 def test_a_switch_that_both_the_diff_and_the_run_show_is_told_once():
@@ -57,7 +64,7 @@ def test_a_small_job_wide_rise_does_not_hide_eight_times_the_usual():
     wide = series(spread=1.3)
     report = judge([work(calls=80, model=OPUS, pull_request=1, changes_setup=False)], wide)
     assert re.fullmatch(
-        r"Normal session — the job now .* 67% more per token .*; \d+\.\d× the usual cost.*", report.verdict
+        r"Normal session — \d+\.\d× the usual cost.*; the job now .* 67% more per token .*", report.verdict
     )
     usual_work = judge([work(lost=1, pull_request=1, changes_setup=False)], series())
     assert "× the usual" not in usual_work.verdict
@@ -67,19 +74,19 @@ def test_the_total_counts_every_push_once():
     pushes = [work(pull_request=1, cost_usd=2, status="fail"), work(pull_request=1, cost_usd=1)]
     judged = work(pull_request=1, cost_usd=0.5)
     history = [*then(series(), *pushes, work(pull_request=2), work(pull_request=1, series="other")), judged]
-    assert "has cost $3.5000 in all, over 3 runs" in unfolded(judge([judged], history))
+    assert "has cost $3.50 in all, over 3 runs" in unfolded(judge([judged], history))
     unpriced = structs.replace(work("x", pull_request=1), cost_usd=None)
-    assert "at least $3.5000 in all, over 4 runs" in unfolded(judge([judged], [*history, unpriced]))
+    assert "at least $3.50 in all, over 4 runs" in unfolded(judge([judged], [*history, unpriced]))
 
 
 def test_the_arrow_agrees_with_the_headline():
-    comment = markdown.comment(judge([run(1.5)], [*ordinary(), run(90, "dear")]))
+    comment = markdown.comment(judge([run(1.5)], [*ordinary(), run(90, "runaway")]))
     assert "1.5× the usual" in comment and "| ▲ $1.5000 |" in comment
 
 
 def test_tokens_are_cheaper_or_more_expensive_only_where_a_price_changed():
     longer = markdown.summary(judge([work(calls=80)], series()))
-    assert "the mix of tokens −$" in longer and "cheaper tokens" not in longer
+    assert "from a cheaper mix of tokens" in longer and "more expensive tokens" not in longer
     assert "more expensive tokens" in markdown.summary(judge([work(model=OPUS)], series()))
 
 

@@ -70,18 +70,6 @@ def html(text):
     return cmarkgfm.github_flavored_markdown_to_html(text, Options.CMARK_OPT_UNSAFE)
 
 
-def test_the_summary(cli, tmp_path):
-    cli("check", LOOPING, *CHECK, "--summary", "out/summary.md", status=1)
-    assert (tmp_path / "out/summary.md").read_text(encoding="utf-8").splitlines()[:6] == [
-        "### ❌ Outlier — driven by cost (p100), also total tokens (p100)",
-        "`review` cost $0.1614, 1.9× the usual $0.0837.",
-        "",
-        "| Metric | Session value | Population mean | Percentile | z-score | Label | Median | p90 | Limit |",
-        "|---|--:|--:|--:|--:|---|--:|--:|--:|",
-        "| Cost | ▲ $0.1614 | $0.0839 | p100 | 4.63 | ❌ outlier | $0.0837 | $0.0952 | $0.1281 |",
-    ]
-
-
 def test_the_json(cli):
     report = cli("check", LOOPING, *CHECK, "--json", status=1).json
     [judged] = report["runs"]

@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ci_bench.check.diff import ModelSwitch, SetupDiff
 from ci_bench.check.judge import judge
-from ci_bench.check.output import junit, markdown, wording
+from ci_bench.check.output import junit, markdown
 from ci_bench.check.output.verdict import diff_verdict, run_verdict, verdict_with_other_jobs
 from ci_bench.check.pace import month_before
 from ci_bench.check.prices import PriceList
@@ -60,7 +60,7 @@ def report_with_cache_finding(*, blame, is_lasting, status="warn"):
 
 
 def all_text(report):
-    texts = markdown.summary(report), markdown.comment(report), wording.annotation(report), junit.junit(report).decode()
+    texts = markdown.summary(report), markdown.comment(report), junit.junit(report).decode()
     return "\n".join(texts).lower()
 
 
@@ -89,7 +89,7 @@ def test_a_switch_in_a_diff_gives_the_price_a_range_and_how_to_measure(model, pe
     finding = diff_finding(model=switch(model))
     for text in (finding.text, diff_verdict([finding], no_agent_ran=False)):
         assert f"costs {per_token} per token" in text and bill in text and "every run" not in text
-    low, high = (format_usd(MONTH.usd * (end - 1), "rough", signed=True) for end in bill_range(finding.ratio))
+    low, high = (format_usd(MONTH.usd * (end - 1), signed=True) for end in bill_range(finding.ratio))
     assert f"{low} to {high} a month" in finding.text
     assert "`ci-bench trial`" in finding.text and "Keep" not in finding.advice
 
@@ -179,7 +179,7 @@ def test_another_jobs_finding_is_shown_beside_a_run(run, status, start):
     verdict = verdict_with_other_jobs(report)
     assert verdict.startswith(start) and "97% more" in verdict
     report.status = status
-    assert all(finding.text in render(report) for render in (markdown.summary, markdown.comment, wording.annotation))
+    assert all(finding.text in render(report) for render in (markdown.summary, markdown.comment))
     case = ElementTree.fromstring(junit.junit(report)).find(".//testcase[@name='setup diff']")
     assert (case.find("failure") is not None) == (status == "fail")
 
@@ -211,7 +211,7 @@ def test_one_run_at_a_higher_price_has_no_monthly_figure(change, place):
 def test_both_ends_of_a_switchs_range_are_shares_of_the_same_month():
     finding = judge([work(model=OPUS)], then(RUNS, *[work(model=OPUS)] * 2)).runs[0].setup[0]
     usual_month = finding.monthly_usd / (finding.ratio - 1)
-    low, high = (format_usd(usual_month * (end - 1), "rough", signed=True) for end in bill_range(5 / 3))
+    low, high = (format_usd(usual_month * (end - 1), signed=True) for end in bill_range(5 / 3))
     assert f"about {low} to {high} a month" in finding.text
 
 
