@@ -282,12 +282,14 @@ def _find_unapplied_limit(inputs: CheckInputs, report: Report) -> UnappliedLimit
     for each in report.runs:
         for metric in each.unapplied_caps:
             problem = describe_unapplied_cap(metric, each.metrics[metric].max)
-            return UnappliedLimit(f"{problem}. {why_unknown(each.run, metric)}")
+            why = why_unknown(each.run, metric)
+            return UnappliedLimit(f"{problem}. {why.happened}", why.to_do)
     is_lifted = inputs.acceptance is not None and inputs.acceptance.lifts_limits
     for budget in report.budgets:
         if budget.may_be_exceeded and not (is_lifted and budget.kind == "pull_request"):
             run = max(inputs.runs, key=lambda run: (run.may_hide_spend, run.is_unpriced))
-            return UnappliedLimit(f"{budgets.describe_unapplied(budget)}. {why_unknown(run, 'cost_usd')}")
+            why = why_unknown(run, "cost_usd")
+            return UnappliedLimit(f"{budgets.describe_unapplied(budget)}. {why.happened}", why.to_do)
     return inputs.variants[0].budgets_error
 
 

@@ -70,6 +70,10 @@ class BrokenThresholds(ThresholdsError):
 class UnappliedLimit(CiBenchError):
     """A cap or a budget cannot be applied. A public comment shows the message as Markdown: no path or server."""
 
+    def __init__(self, problem: str, advice: str = "") -> None:
+        super().__init__(f"{problem} {advice}".strip())
+        self.problem, self.advice = problem, advice
+
 
 class HistoryError(CiBenchError):
     """The history cannot be read or written."""

@@ -10,7 +10,7 @@ from ci_bench.check.output.run_notes import GUARDED_AGENTS, describe_guard_stop,
 from ci_bench.core import figures
 from ci_bench.core.figures import format_usd
 from ci_bench.core.run import GuardGap, Run
-from ci_bench.core.text import counted, listed
+from ci_bench.core.text import counted
 from ci_bench.guard.prepare import GuardBriefing
 from ci_bench.guard.tracking import LoopLimit
 from ci_bench.reading.guard_records import StopLimit
@@ -77,12 +77,12 @@ def why_unguardable(command: Sequence[str], environ: Mapping[str, str]) -> str |
         return None
     support = support_by_command[program]
     if support is None:
-        return f"it follows {listed([agent.title for agent in AGENTS if agent.guard])}, but not `{program}`"
+        return f"the guard follows only {GUARDED_AGENTS}; use any spending limit that `{program}` has itself"
     for option in support.hiding_options:
         if option in command:
-            return f"with `{option}`, it leaves no session where the guard can follow it"
+            return f"with `{option}`, it leaves no session where the guard can follow it; remove that option"
     if support.sandbox_variable and environ.get(support.sandbox_variable, "").lower() not in ("", "0", "false"):
-        return f"with `{support.sandbox_variable}`, it runs in a container of its own"
+        return f"with `{support.sandbox_variable}`, it runs in a container of its own; unset that variable"
     return None
 
 
@@ -117,6 +117,6 @@ def _describe_limit(metric: str, limit: StopLimit, briefing: GuardBriefing) -> s
 
 def _describe_loop(loop: LoopLimit) -> str:
     return (
-        f"A loop is stopped once the same calls have given the same results {loop.repeats:,} times, "
+        f"A run has looped once the same calls have given the same results {loop.repeats:,} times, "
         f"and the run has cost over {format_usd(loop.min_usd)}."
     )

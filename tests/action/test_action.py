@@ -241,7 +241,7 @@ def test_on_problem_and_never(action, github, learnt):
     assert "Outlier" in github.comments[7][0]["body"]
     action(run=costing(1), comment="on-problem")
     [comment] = github.comments[7]
-    assert "**Normal session** (resolved)" in comment["body"]
+    assert "**Normal session (resolved).**" in comment["body"]
 
 
 @pytest.mark.parametrize("comment", ["always", "never"])
@@ -249,7 +249,7 @@ def test_the_label_accepts_what_was_shown_and_no_more(action, github, learnt, co
     action(run=costing(4), comment=comment, exit=1)
     github.add_label(7)
     job = action(run=costing(4), comment=comment)
-    assert (job.outputs["status"], job.outputs["verdict"]) == ("warn", "Increase accepted — driven by cost (p100)")
+    assert (job.outputs["status"], job.outputs["verdict"]) == ("warn", "Increase accepted — driven by cost")
     assert [each.get("accepted") for each in github.stored()[30:]] == [True]
     action(run=costing(6), comment=comment)
     for _ in range(2):  # neither by small steps, nor by running the job again

@@ -50,7 +50,8 @@ def comment(github, number):
 def test_a_grown_claude_md_is_priced_although_the_run_does_not_show_it(job, github):
     done = job(1, tree(tokens=6300), run=session())
     assert done.outputs["status"] == "pass" and done.outputs["verdict"].startswith("Normal session — this change")
-    assert "about 6,200 tokens to every run of `Review/agent`: +12%, about +$1.76 a month" in comment(github, 1)
+    assert "about 6,200 tokens to every run of `Review/agent`" in comment(github, 1)
+    assert "+12%, about +$1.76 a month" in comment(github, 1).partition("<details>")[0]
     assert github.stored()[-1]["changes_setup"] is True
 
 
@@ -61,7 +62,7 @@ def test_the_label_accepts_the_shown_change_and_no_larger_one(job, github, comme
     assert (
         job(1, tree(OPUS), run=session(model=OPUS), comment=comments).outputs["verdict"].startswith("Increase accepted")
     )
-    assert "not this one" in job(1, tree(OPUS, 30_000), run=session(), comment=comments, exit=1).summary
+    assert "To accept this one too" in job(1, tree(OPUS, 30_000), run=session(), comment=comments, exit=1).summary
 
 
 def test_a_label_for_an_outlier_does_not_accept_a_later_switch(job, github):
@@ -149,7 +150,7 @@ def test_the_total_reaches_back_to_the_first_push(job, github):
     first = work("first", cost_usd=5, pull_request=1, started_at=NOW - timedelta(days=200), **PLACE)
     add(github.history, [first, *then(series(1), *[work(**PLACE)] * 800)[1:]])
     job(1, tree(), run=session(cost_usd=0.5), more={"created_at": f"{NOW - timedelta(days=201):%Y-%m-%dT%H:%M:%SZ}"})
-    assert "$5.5000 in all, over 2 runs" in comment(github, 1)
+    assert "$5.50 in all, over 2 runs" in comment(github, 1)
 
 
 def test_a_gate_that_only_observes_does_not_ask_for_the_label(job, github):

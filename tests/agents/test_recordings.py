@@ -98,4 +98,4 @@ def test_each_agent_is_judged_end_to_end(path, cli, tmp_path):
         rows = "".join(f"{run['cost_usd'] * share * (1 + index / 100):.6f}\n" for index in range(12))
         (tmp_path / "past.csv").write_text(f"cost_usd\n{rows}", encoding="utf-8")
         said = cli("check", RECORDINGS / path, "--baseline", "past.csv", status=status).out
-        assert ("Outlier — driven by cost (p100)" if status else "Normal session") in said
+        assert ("Outlier — driven by cost" if status else "Normal session") in said

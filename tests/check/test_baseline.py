@@ -130,9 +130,9 @@ def with_history(text, runs):
 def test_a_renamed_job_is_told_how_to_keep_its_history_and_that_works(action, github, learnt):
     renamed = {"environ": {"GITHUB_WORKFLOW": "Code review"}}
     step = action(run=costing(1), **renamed)
-    assert step.outputs["status"] == "learning" and "similar series" in github.comments[7][0]["body"]
+    assert step.outputs["status"] == "learning" and "similar job" in github.comments[7][0]["body"]
     github.files["main", "thresholds.yaml"] = re.search("`(series: .*)`", step.summary)[1]
-    assert "similar series" not in action(run=costing(9), **renamed, exit=1).summary
+    assert "similar job" not in action(run=costing(9), **renamed, exit=1).summary
     assert sum(each["series"] == "Review/agent" for each in github.stored()) == 30
 
 
@@ -147,7 +147,7 @@ def test_a_renamed_job_is_told_how_to_keep_its_history_and_that_works(action, gi
 def test_no_series_is_suggested_that_cannot_be_this_job(action, github, other):
     fields = {"repository": REPOSITORY} | {name: value.format(server=github.url) for name, value in other.items()}
     add(github.history, ordinary(**fields))
-    assert "similar series" not in action(run=costing(1)).summary
+    assert "similar job" not in action(run=costing(1)).summary
 
 
 def test_a_run_under_both_names_counts_once(cli):
@@ -184,7 +184,7 @@ def test_an_excluded_run_leaves_the_baseline_and_stays_in_the_totals(cli):
     options = with_history("baseline: {exclude: [bad]}", [*ordinary(series="a"), bad])
     judged = write_lines(Path("a.jsonl"), [run(1)])
     [report] = cli("check", judged, "--series", "a", *options).json["runs"]
-    assert report["baseline"]["n"] == 30 and "`exclude` leaves 1 stored run" in " ".join(report["notes"])
+    assert report["baseline"]["n"] == 30 and "`baseline.exclude` leaves 1 stored run" in " ".join(report["notes"])
     [report] = cli("check", judged, "--series", "a", "--pull-request", 3, *options).json["runs"]
     assert report["pull_request"]["usd"] == 501
     assert cli("export", "--as-of", DAY.date(), *options).json["total_cost_usd"] > 500
@@ -192,7 +192,7 @@ def test_an_excluded_run_leaves_the_baseline_and_stays_in_the_totals(cli):
 
 def test_a_series_with_no_more_runs_than_this_one_is_not_suggested(action, github):
     add(github.history, ordinary(3, series="Review/agent") + ordinary(2, seed=2, series="Review/agents"))
-    assert "similar series" not in action(run=costing(1)).summary
+    assert "similar job" not in action(run=costing(1)).summary
 
 
 def test_runs_without_any_figure_take_no_place_in_a_baseline():

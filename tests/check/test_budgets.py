@@ -127,7 +127,7 @@ def test_a_pull_request_over_its_budget_fails_until_it_is_labelled(guard, action
     budget("budget: {pull_request_usd: 5}", just_now(4, pull_request=7), just_now(9, "other", pull_request=8))
     guard()
     assert budgets_in(action(run=new(1)))[0]["status"] == "pass"  # it is spent, but not exceeded
-    assert "run all jobs again" in guard(exit=1).log
+    assert "re-run all jobs" in guard(exit=1).log
     over = action(run=new(0.5), exit=1)
     assert over.outputs["verdict"] == "Over budget — this pull request's budget of $5.00 is spent"
     assert "$5.50" in over.summary and "ci-bench-accept" in over.summary
@@ -219,7 +219,7 @@ def test_a_spent_day_opens_an_alert_that_a_higher_budget_closes(action, github, 
     budget("budget: {daily_usd: 5}", just_now(6))
     action(run=new(1), alerts="issue")
     [issue] = github.issues
-    assert "budget that is running out" in issue["title"] and "$7.00 today" in issue["body"]
+    assert "running out of budget" in issue["title"] and "$7.00 today" in issue["body"]
     budget("budget: {daily_usd: 50}")
     action(run=new(2), alerts="issue")
     assert issue["state"] == "closed"

@@ -62,7 +62,7 @@ def test_one_cause_gives_one_finding(session, cause, kinds, words):
     baseline = [structs.replace(session(turns), id=f"b{index}") for index, turns in enumerate([5, 6, 7] * 4)]
     report = judge([session(**cause)], baseline)
     assert [finding.kind for finding in report.runs[0].explanation.findings] == kinds
-    assert words in markdown.comment(report)
+    assert words.lower() in markdown.comment(report).lower()
 
 
 def test_an_ordinary_session_and_a_habit_get_no_finding(session):
@@ -90,9 +90,9 @@ def test_the_parts_add_up_both_stored_and_shown(cost, tokens, calls):
     report = judge([run(cost, total_tokens=tokens, model_calls=calls)], ordinary(total_tokens=50_000, model_calls=12))
     [judged] = report.runs
     assert sum(judged.explanation.parts.values()) == pytest.approx(cost - judged.metrics["cost_usd"].median)
-    line = re.search("The extra.*", markdown.comment(report))[0].replace("−$", "$-").replace(",", "")
-    extra, *parts = map(float, re.findall(r"\$(-?\d+\.\d+)", line))
-    assert sum(parts) == pytest.approx(extra, abs=1e-7)
+    line = re.search("Compared with.*", markdown.comment(report))[0].replace("−$", "$-").replace(",", "")
+    parts = map(float, re.findall(r"\$(-?\d+\.\d+)", line))
+    assert sum(parts) == pytest.approx(judged.explanation.extra_usd, abs=0.015)
 
 
 def test_findings_survive_measuring_first_and_reach_every_output(cli, tmp_path):
@@ -100,7 +100,7 @@ def test_findings_survive_measuring_first_and_reach_every_output(cli, tmp_path):
     check = ("check", "run.jsonl", "--baseline", HISTORY, "--series", "review")
     outputs = [cli(*check, "--junit", "j.xml", "--summary", "s.md", status=1).out, cli(*check, "--json", status=1).out]
     for text in [*outputs, *((tmp_path / name).read_text(encoding="utf-8") for name in ("j.xml", "s.md"))]:
-        assert "one `Bash` call was repeated 6 times and failed each time" in text
+        assert "One `Bash` call was repeated 6 times and failed each time" in text
 
 
 # Loops
@@ -109,7 +109,7 @@ def test_findings_survive_measuring_first_and_reach_every_output(cli, tmp_path):
 def test_a_loop_is_named_while_learning():
     report = judge(measure(LOOPING), [])
     assert (report.status, report.verdict.partition(";")[0]) == ("warn", "Learning — 0 of 10 runs")
-    assert "one `Bash` call was repeated 6 times and failed each time" in markdown.comment(report)
+    assert "the same `Bash` call 6 times, and it failed each time" in markdown.comment(report)
 
 
 def looped(tmp_path, outputs, between=0, **lane):

@@ -40,7 +40,7 @@ def test_the_known_part_of_a_cost_counts_against_the_cap(tmp_path, model):
     runs = measure(write_lines(tmp_path / "steps.jsonl", [{"model": model, "cost_usd": 500, "tokens_in": 9}, UNPRICED]))
     report = judge(runs, [], thresholds(CAP))
     assert (runs[0].cost_usd, report.status, report.runs[0].metrics["cost_usd"].is_partial) == (None, "fail", True)
-    assert report.verdict.startswith("Over the cap — the known part of cost, $500.0000, is above")
+    assert report.verdict.startswith("Over the cap — even the known part of cost is above")
 
 
 @pytest.mark.parametrize("suite", [False, True])
@@ -136,7 +136,7 @@ def test_a_tolerated_outage_of_the_history_leaves_the_cap(action, github, no_pau
     github.files["main", "thresholds.yaml"], github.faults[r"\.git/"] = f"{CAP}\nstrict: true", (503, b"")
     step = action(run=costing(cost), on_error="warn", baseline=baseline, exit=exit)
     assert step.outputs["status"] == status and ("::error" in step.log) == bool(exit)
-    assert ("only the caps" if exit else "passes all the same") in github.comments[7][0]["body"]
+    assert ("only the caps" if exit else "nothing is blocked") in github.comments[7][0]["body"]
     assert baseline or "server error (HTTP 503)" in github.comments[7][0]["body"]
     action(run=costing(cost), fail_on_outlier="false", baseline=baseline, exit=2)
 
@@ -279,7 +279,7 @@ def test_packed_run_survives_a_secret_that_masks_braces(action, learnt):
     outputs = action(mode="measure", run=costing(9)).outputs
     assert set(outputs["packed-run"]) <= set("0123456789abcdef")
     assert action(run=outputs["packed-run"], exit=1).outputs["cost-usd"] == "9"
-    assert "secret masks" in action(run="", exit=2).log
+    assert "part of a secret" in action(run="", exit=2).log
     assert "limit" in action(run=gzip.compress(b" " * 2**24).hex(), exit=2).log
 
 
@@ -346,7 +346,7 @@ def test_an_outage_does_not_take_a_large_pull_requests_raised_limit(action, gith
     review = {"name": "pull_request_review", "run": costing(9), "on_error": "warn", "save": "false"}
     action(**review)
     github.faults["pulls/7$"] = BAD_GATEWAY
-    assert "allow for this pull request's size" in action(**review).summary
+    assert "raised for this pull request's size" in action(**review).summary
 
 
 def test_damage_in_the_history_is_said_in_the_report(cli):

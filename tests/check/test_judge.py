@@ -44,9 +44,9 @@ def test_the_log_rule_step_by_step():
     ("cost", "status", "verdict"),
     [
         (1.0, "pass", "Normal session"),
-        (1.45, "warn", "Normal session — cost is running high (p100)"),
-        (3.0, "fail", "Outlier — driven by cost (p100)"),
-        (0.01, "warn", "Normal session — cost is unusually low (p0)"),
+        (1.45, "warn", "Normal session — cost is running high"),
+        (3.0, "fail", "Outlier — driven by cost"),
+        (0.01, "warn", "Normal session — cost is unusually low"),
     ],
 )
 def test_verdicts(cost, status, verdict):
@@ -61,7 +61,7 @@ def test_a_thin_baseline_and_a_turn_limit_are_said():
 
 def test_the_largest_z_drives_the_verdict():
     report = judge([run(2, tool_calls=300)], ordinary(tool_calls=10))
-    assert report.verdict == "Outlier — driven by tool count (p100), also cost (p100)"
+    assert report.verdict == "Outlier — driven by tool count and cost"
 
 
 @pytest.mark.parametrize(("z", "status"), [(2.01, "fail"), (1.99, "pass"), (-2.01, "fail")])
@@ -86,7 +86,7 @@ def test_while_learning_only_caps_apply():
     assert judge([run(50)], ordinary(4)).verdict == "Learning — 4 of 10 runs"
     assert judge([run(50)], []).status == "learning"
     report = judge([run(50)], [], thresholds("metrics: {cost_usd: {max: 5}}"))
-    assert (report.status, report.verdict) == ("fail", "Over the cap — cost $50.0000 is above its max of $5.0000")
+    assert (report.status, report.verdict) == ("fail", "Over the cap — cost is above the cap of $5.00")
 
 
 def test_a_metric_that_is_off_stops_gating_and_every_failure_has_a_marked_row():

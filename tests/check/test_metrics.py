@@ -54,7 +54,7 @@ def test_a_shares_limit_is_a_share(baseline, value, method, min_increase):
 def test_a_share_near_its_top_can_rise_in_a_suite_or_drift():
     usual, risen = [90, 91, 92] * 10, [96, 97, 98] * 7
     assert judge(shares(risen), shares(usual), SHARE, suite=True).verdict.startswith("Suite rose — replay overhead +7%")
-    assert "replay overhead odds are +" in judge(shares([94]), shares(usual + risen), SHARE).verdict
+    assert "replay overhead odds drifted up" in judge(shares([94]), shares(usual + risen), SHARE).verdict
 
 
 def test_the_label_does_not_cover_every_share():
@@ -92,4 +92,4 @@ def test_a_new_figure_needs_its_field_and_one_entry():
 
     command = [sys.executable, "-m", "ci_bench", "check", "now.jsonl", "--baseline", "past.csv"]
     done = subprocess.run(command, env=os.environ | {"PYTHONPATH": "copy"}, capture_output=True, encoding="utf-8")
-    assert "Outlier — driven by waiting (p100)" in done.stdout and "▲ 9.0 s" in done.stdout, done.stderr
+    assert "Outlier — driven by waiting" in done.stdout and "▲ 9.0 s" in done.stdout, done.stderr

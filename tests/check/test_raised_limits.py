@@ -55,7 +55,9 @@ def failed_on(number, cost=15, **fields):
 )
 def test_a_recurring_heavy_task_only_warns_and_runaways_hide_nothing(judged, heavy, status):
     report = judge([judged], with_heavy(*heavy))
-    assert report.status == status and ("recurring kind of task" in markdown.comment(report)) == (status == "warn")
+    assert report.status == status and ("heavy task that keeps coming back" in markdown.comment(report)) == (
+        status == "warn"
+    )
     assert report.verdict.startswith("Heavy run — " if status == "warn" else ("Outlier", "Agent"))
 
 
@@ -94,7 +96,7 @@ def test_a_trend_that_may_be_chance_raises_no_limit():
 def test_a_large_pull_request_gets_a_raised_limit_where_size_predicts_cost():
     report = judge([run(7, changed_lines=1600)], sized(0.7))
     assert (report.status, report.runs[0].metrics["cost_usd"].room) == ("pass", "size")
-    assert "it changes 1,600 lines" in markdown.comment(report).partition("<details>")[0]
+    assert "so large a pull request" in report.verdict and "it changes 1,600 lines" in markdown.comment(report)
     limit = report.runs[0].metrics["cost_usd"].limit
     assert [judge_cost(run(limit * each, changed_lines=1600), sized(0.7)).status for each in (0.999, 1.001)] == [
         "warn",

@@ -164,7 +164,7 @@ def test_drift_has_a_size_and_a_start():
     report = judge([run(1.2, pull_request=1)], scaled(ordinary(200), lambda index: 1.5 if index >= 170 else 1))
     [drift] = report.runs[0].drift
     assert (drift.ratio, drift.runs_ago, drift.since) == (pytest.approx(1.5, rel=0.1), 30, DAY - timedelta(hours=30))
-    assert report.status == "warn" and "about 30 runs ago (2026-12-24)" in markdown.comment(report)
+    assert report.status == "warn" and "about 30 runs ago, on 2026-12-24" in markdown.comment(report)
 
 
 @pytest.mark.parametrize(("expensive_before", "z", "is_drift"), [(3, 3.44, False), (2, 3.78, True)])

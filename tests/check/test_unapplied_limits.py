@@ -49,7 +49,7 @@ def test_an_unpriced_run_passes_if_it_is_under_even_at_the_highest_rates(action,
     rules(text)
     done = action(run=costing(None, **unpriced(1000)))
     assert done.outputs["status"] in ("warn", "learning") and "not applied" not in done.summary
-    assert ("even at the most that its tokens can cost" in done.summary) == (text in CAPS)
+    assert ("cannot cost as much as the cap" in done.summary) == (text in CAPS)
 
 
 @pytest.mark.parametrize("text", CAPS + BUDGETS)
@@ -228,7 +228,10 @@ def test_the_cause_is_shown_as_prose_and_the_models_name_as_code(action, github,
     rules(CAPS[0])
     done = action(run=costing(None, **unpriced(50_000_000, models={"@team ` <b>": ModelUse(50_000_000)})), exit=2)
     for shown in (done.summary, github.comments[7][0]["body"]):
-        assert "\n\nThe cap on cost" in shown and "known for `` @team ` <b> ``; add it under `prices`" in shown
+        assert (
+            "\n\nThe cap on cost" in shown
+            and "known for `` @team ` <b> ``.\n\n**What to do:** Set the model's rates" in shown
+        )
 
 
 def test_an_agent_that_was_cut_off_is_not_blamed_on_its_format(action, rules):

@@ -91,7 +91,7 @@ def test_the_tasks_that_it_asks_for_do_settle_it():
 
     before, after = tasks(seed=2, count=10), tasks(1.05, count=10, noise=0.7, seed=5)
     found = judged(after, before)
-    assert found.cost.result == "inconclusive" and f"about {found.more_tasks} more tasks" in output.markdown(found)
+    assert found.cost.result == "inconclusive" and f"about {found.more_tasks} more tasks" in output.summary(found)
     times = 1 + found.more_tasks // 10
     assert times > 2 and judged(with_copies(after, times + 1), with_copies(before, times + 1)).cost.high < 1.5
     assert judged(with_copies(after, times // 2), with_copies(before, times // 2)).cost.high > 1.5
@@ -114,7 +114,7 @@ def test_an_unknown_cost_is_not_a_saving():
     assert (found.status, found.cost.ratio, found.cost_per_success.after) == ("warn", None, None)
     assert found.cost.before == found.cost_per_success.before == pytest.approx(3, rel=0.1)
     found = judged(unpriced[:10] + tasks(0.5)[10:])
-    assert found.verdict.startswith("Inconclusive") and "over a quarter" in output.markdown(found)
+    assert found.verdict.startswith("Inconclusive") and "Too many runs" in output.summary(found)
 
 
 def test_prices_are_not_advised_for_a_run_without_tokens():

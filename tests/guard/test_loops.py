@@ -90,15 +90,13 @@ def test_a_call_that_keeps_failing_is_a_loop_although_another_result_changes(tmp
 def test_the_check_names_the_cycle(tmp_path):
     report = judge(measure(write_lines(tmp_path / "S.jsonl", [*turns(*"abc" * 6), reply("end", THIRTY_CENTS)])), [])
     assert "making the same 3 calls 6 times" in report.verdict
-    assert "3 calls, one of them to `Bash`, were repeated 6 times" in markdown.comment(report)
+    assert "3 calls, one of them to `Bash`, 6 times" in markdown.comment(report)
 
 
 def test_a_stop_names_the_cycle(tmp_path):
     stopped = follow(tmp_path / "S.jsonl", turns(*"abc" * 8), 8)
     assert stop_verdict(stopped).endswith("the agent looped, making the same 3 calls 8 times")
-    assert "3 calls, one of them to `Bash`, had given the same results 8 times" in describe_guard_stop(
-        stopped.guard_stop
-    )
+    assert "3 calls, one of them to `Bash`, 8 times" in describe_guard_stop(stopped.guard_stop)
 
 
 @pytest.mark.parametrize(

@@ -38,7 +38,7 @@ def test_for_a_steady_job_the_limit_is_five_medians(guard, learnt):
     assert done.outputs == {
         "status": "pass",
         "verdict": f"Guarding — a run of Claude Code, Codex, Gemini CLI or opencode is stopped at "
-        f"${5 * USUAL:.4f}, learned from 30 runs",
+        f"${5 * USUAL:.2f}, the stop limit learned from 30 runs",
         "limit-usd": str(round(5 * USUAL, 4)),
     }
 
@@ -74,7 +74,7 @@ def test_the_thresholds_set_the_limit(guard, learnt, rules, text, limit):
 def test_while_learning_only_a_cap_applies(guard, github, rules):
     add(github.history, recent(9, **HERE))
     done = guard()
-    assert done.plan.limits == StopLimits(loop=LoopLimit(8, 1, 1_000_000)) and "9 of 10 runs" in done.log
+    assert done.plan.limits == StopLimits(loop=LoopLimit(8, 1, 1_000_000)) and "9 of the 10 runs" in done.log
     assert (done.outputs["status"], done.outputs["limit-usd"]) == ("learning", "")
     rules("metrics: {cost_usd: {max: 3}}")
     assert guard().outputs["limit-usd"] == "3"

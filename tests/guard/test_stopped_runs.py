@@ -49,8 +49,8 @@ def session(tmp_path):
 def test_a_stopped_run_fails_counts_in_spend_and_joins_no_baseline(action, after, github, learnt, session, cli):
     done = action(within=after(record(counted())), session=session, exit=1)
     [comment] = github.comments[7]
-    assert done.outputs["verdict"] == "Stopped by the guard — it reached the limit of $1.0500"
-    assert "stopped the agent at $1.1000" in comment["body"] and "at least" not in comment["body"]
+    assert done.outputs["verdict"] == "Stopped by the guard — it reached the stop limit of $1.05"
+    assert "once it reached $1.05" in comment["body"] and "at least" not in comment["body"]
     assert "run all jobs again" in comment["body"] and github.stored()[-1]["cost_usd"] == 1.1
 
     write_lines(session, [final(1.0, session="next")])
@@ -68,7 +68,7 @@ def test_neither_the_label_nor_an_outage_lets_a_stopped_run_pass(action, after, 
 def test_a_stop_travels_to_another_job(action, after, session, output):
     measured = action(within=after(record(counted())), mode="measure", session=session)
     gate = action(run=measured.outputs[output], series="gate", exit=1)
-    assert "stopped the agent at $1.1000" in gate.summary and "Give both the same `series`" in gate.summary
+    assert "once it reached $1.05" in gate.summary and "Give both steps the same `series`" in gate.summary
 
 
 @pytest.mark.parametrize("content", [None, "", '{"session_id": "S", "resp'], ids=["missing", "empty", "cut off"])
@@ -76,7 +76,7 @@ def test_the_guards_count_stands_in_for_an_output_that_the_stop_spoilt(action, a
     if content is not None:
         (tmp_path / "out.json").write_text(content, encoding="utf-8")
     done = action(within=after(record(counted())), session=tmp_path / "out.json", exit=1)
-    assert done.outputs["cost-usd"] == "1.1" and "at least $1.1000" in done.summary
+    assert done.outputs["cost-usd"] == "1.1" and "at least $1.10" in done.summary
 
 
 @pytest.mark.parametrize("baseline", ["", "git+file:///gone"])
@@ -164,7 +164,7 @@ def test_the_agents_own_switch_at_the_guards_limit_is_the_guards_stop(action, af
     path = RECORDINGS / "claude/max_budget_action/claude-execution-output.json"
     job = after(record(followed=["71336b93-0a2a-4772-9930-5969c949fb2c"], limit=StopLimit(limit, "cap")))
     done = action(within=job, session=path, exit=None)
-    assert done.outputs["status"] == status and ("cap of $0.2700" in done.summary) == (status == "fail")
+    assert done.outputs["status"] == status and ("cap of $0.27" in done.summary) == (status == "fail")
 
 
 def test_the_part_after_a_stop_is_a_run_of_its_own(action, after, tmp_path):

@@ -99,7 +99,7 @@ def test_changes_to_the_setup(act, github, tmp_path):
     merged = tree(OPUS)
     unrelated, comment = review(3, merged, merged | {"a.py": ""}, transcript(3, OPUS))
     assert unrelated.green and unrelated.outputs["status"] == "pass" and "accepted on pull request 2" in comment
-    assert "Cause:" not in comment and not github.issues
+    assert "he cause" not in comment and not github.issues
 
     once, comment = review(4, merged, merged | {"a.py": ""}, transcript(4, OPUS, "2.2.0", False))
     assert once.green and "this run only" in comment and not github.issues

@@ -49,7 +49,7 @@ def test_only_the_new_part_of_a_resumed_codex_session_counts(trial):
     resume = f"{WITH_ANOTHER_GROUP} codex exec --skip-git-repo-check resume --last RUNAWAY"
     script = f'{stopping_at(3, "codex")} "$@"; {stopping_at(2, "codex")} {resume} 2>&1'
     done = trial("codex", script, seconds=1, as_action=True)
-    assert "The guard stopped the agent at $0.3200" in done.stdout
+    assert "The guard stopped the agent" in done.stdout and "$0.32" in done.stdout
 
 
 def test_of_two_hidden_codexes_with_one_home_only_the_runaway_is_stopped(trial):

@@ -199,7 +199,7 @@ def test_a_required_check_passes_where_there_are_no_secrets(example, github, pay
 def test_the_guarded_example_passes_its_limit_on_and_keeps_a_budget(example, github):
     set_thresholds(github, "guard: {max_usd: 2.5}\nbudget: {daily_usd: 0.1}")
     first = example("workflows/guarded.yml", opened())
-    assert first.green and "stopped at $2.5000" in first.log and saved(github) == [("review", "claude-code")]
+    assert first.green and "stopped at $2.50" in first.log and saved(github) == [("review", "claude-code")]
 
     second = example("workflows/guarded.yml", opened())
     assert (second.jobs["agent"], second.jobs["gate"]) == ("failure", "success") and saved(github) == [

@@ -158,7 +158,7 @@ def test_only_the_new_part_of_a_resumed_session_counts(trial):
     ci-bench guard --limit {crossed_by_call(3, "claude")} -- "$@" --continue >again.json
     """
     done = trial("claude", script, seconds=1)
-    assert done.stderr.count("The guard stopped the agent") == 2 and "stopped the agent at $0.2400" in done.stderr
+    assert done.stderr.count("The guard stopped the agent") == 2 and "It had used $0.24" in done.stderr
 
 
 @pytest.mark.parametrize("agent", ["claude", "opencode"])

@@ -122,7 +122,7 @@ def test_the_limit_feeds_the_agents_own_switch(act, github, agent_step):
     agent, api = agent_step(build=build_launch)
     agent["run"] += " --max-budget-usd ${{ steps.guard.outputs.limit-usd }}"
     done = act({"agent": guarded(agent)}, pull())
-    assert len(api.calls) == 3 and done.outputs["verdict"] == "Stopped by the guard — it reached the cap of $0.2000"
+    assert len(api.calls) == 3 and done.outputs["verdict"] == "Stopped by the guard — it reached the cap of $0.20"
 
 
 def test_a_spent_budget_keeps_the_agent_from_starting(act, github, agent_step):

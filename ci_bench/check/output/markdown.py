@@ -60,10 +60,13 @@ def render_comment(message: Message, tables_and_charts: str = "") -> str:
 
 def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerated: bool = False, log: str = "") -> str:
     """`log` names the job whose log has the error. With it, `problem` is only what is safe to show in public."""
-    is_ours = log or isinstance(problem, UnappliedLimit)  # any other message may quote a file
-    happened = capitalize(str(problem)) if is_ours else code(str(problem), 2000)
-    to_do = f"See the log of {code(log, 200)} for the cause, fix it," if log else "Fix that,"
-    to_do += " and re-run the job."
+    if isinstance(problem, UnappliedLimit):
+        happened, to_do = capitalize(problem.problem), problem.advice or "Fix the cause that the log names."
+    elif log:
+        happened, to_do = str(problem), f"Fix the cause that the log of {code(log, 200)} names."
+    else:  # it may quote a file
+        happened, to_do = code(str(problem), 2000), "Fix that."
+    to_do += " Then re-run the job."
     if is_tolerated:
         to_do += " Meanwhile nothing is blocked, since `on-error` is `warn`."
     status = "warn" if is_tolerated else "fail"

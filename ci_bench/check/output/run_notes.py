@@ -18,7 +18,10 @@ from ci_bench.core.run import (
 from ci_bench.core.text import code, listed
 
 GUARDED_AGENTS = listed([agent.title for agent in AGENTS if agent.guard], "or")
-RAISE_CAP = "No label can accept a run over a cap. If the cap is too low, raise it in `thresholds.yaml` and merge that."
+RAISE_CAP = (
+    "No label can accept a run over a cap. "
+    "If the cap is too low, raise `max` or `guard.max_usd` in `thresholds.yaml`, and merge that first."
+)
 MIXED_SOURCES = (
     "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
     "differently and can be far apart, so use only one of them for a job."
@@ -52,7 +55,7 @@ GUARD_GAP_NOTES: dict[GuardGap, Point] = {
     ),
 }
 _OTHER_STOP_VERDICTS = {
-    "budget": "Agent stopped — it reached its own spending limit",
+    "budget": "Agent stopped — it reached its own budget",
     "hook": "Agent stopped — a hook ended the run",
     "sigint": "Agent stopped — it was interrupted",
     "left_running": "Agent stopped — it was still running after its step or command had ended or timed out",
@@ -222,11 +225,11 @@ def describe_guard_stop(stop: GuardStop) -> str:
         case "loop":
             text = f"{describe_repeats(stop.cycle_calls, stop.tool or '', stop.repeats or 0)} So the guard stopped it."
         case "limit":
-            text = f"The guard stopped the agent at {limit}, the stop limit that it learned from earlier runs."
+            text = f"The guard stopped the agent once it reached {limit}, the stop limit that it learned from earlier runs."
         case "cap":
-            text = f"The guard stopped the agent at {limit}, the cap that `thresholds.yaml` sets."
+            text = f"The guard stopped the agent once it reached {limit}, the cap that `thresholds.yaml` sets."
         case "given":
-            text = f"The guard stopped the agent at {limit}, the stop limit that `--limit` sets."
+            text = f"The guard stopped the agent once it reached {limit}, the stop limit that `--limit` sets."
     if stop.rates_of:
         text += f" It had no exact price, and counted at the rates of {code(stop.rates_of)}."
     return text

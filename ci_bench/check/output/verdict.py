@@ -31,6 +31,10 @@ _WARNINGS: dict[Reason, str] = {
     "low": "unusually low",
     "differs": "different from that of every earlier run",
 }
+_WHY_SO_HIGH: dict[str | None, str] = {
+    "recurring": "as a recurring heavy task",
+    "size": "as expected for so large a pull request",
+}
 
 _MIN_VISIBLE_CHANGE = 0.005  # anything less rounds to 0%
 _MIN_TIMES_USUAL = 3  # from which a run within its limits is still mentioned
@@ -315,7 +319,7 @@ def _high_cost_clauses(report: RunReport, explained_ratio: float) -> list[str]:
     times = result.value / result.median
     if times < _MIN_TIMES_USUAL * explained_ratio:
         return []
-    reason = "as a recurring heavy task" if result.room == "recurring" else "but within this job's limit"
+    reason = _WHY_SO_HIGH.get(result.room, "but within this job's limit")
     return [f"{times:,.1f}× the usual {figures.noun(metric)}, {reason}"]
 
 

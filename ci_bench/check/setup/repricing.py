@@ -68,7 +68,7 @@ class PricedDiff(Struct, kw_only=True):
         if self.diff.added_tokens and not self.diff.agent_is_known:
             sentences.append("The tokens count only if the job's agent loads those files.")
         if unpriced := self._unpriced_parts():
-            sentences.append(f"The cost of this is unknown: {'; '.join(unpriced)}.")
+            sentences.append(f"ci-bench cannot price {'; nor '.join(unpriced)}.")
         return " ".join(sentences)
 
     def how_to_measure(self) -> str:

@@ -85,7 +85,7 @@ def test_the_json(cli):
 
 def test_a_normal_comment_is_one_line_with_the_table_folded():
     first, rest = markdown.comment(judge([run()], ordinary(12))).split("\n", 1)
-    assert first.startswith("✅ **Normal session**")
+    assert first.startswith("✅ **Normal session.**")
     assert re.fullmatch(r"(?s)<details>.*<table>.*a thin baseline.*</details>", html(rest).strip())
 
 
@@ -259,4 +259,4 @@ def test_a_console_that_is_not_utf8():
 def test_a_narrow_terminal_gets_the_table_turned(capsys):
     console.show(terminal.render_report(judge([run(9, total_tokens=10**6)], ordinary(total_tokens=1000)), narrow=True))
     lines = capsys.readouterr().out.splitlines()
-    assert max(map(len, lines[3:13])) <= 80 and lines[5].split()[:4] == ["Session", "value", "▲", "$9.0000"]
+    assert max(map(len, lines[5:15])) <= 80 and lines[7].split()[:4] == ["Session", "value", "▲", "$9.0000"]

@@ -152,12 +152,12 @@ def test_an_unknown_cause_is_called_unknown(status):
 
 def test_a_failed_finding_and_the_outlier_that_it_makes_have_one_cause():
     report = judge([work(lost=0.5)], RUNS)
-    assert report.runs[0].metrics["cost_usd"].over_limit and markdown.summary(report).count("**Cause:**") == 1
+    assert report.runs[0].metrics["cost_usd"].over_limit and markdown.summary(report).count("he cause") == 1
 
 
 def test_several_jobs_are_added_up_by_their_dollars():
     findings = [job_finding("small", 100, 1.97), job_finding("large", 300, 1.14, "pass")]
-    total = "Outlier — the bill of 2 jobs is likely to change by +35%, about +$139 a month"
+    total = "Outlier — the bill of 2 jobs is likely to change by +35%, about +$139.00 a month"
     assert diff_verdict(findings, no_agent_ran=False) == total
     for unpriced in (job_finding("new", None, 3), job_finding("odd", 900, None)):
         assert diff_verdict([*findings, unpriced], no_agent_ran=False) == f"{total}; 1 more job could not be priced"
@@ -179,7 +179,7 @@ def test_another_jobs_finding_is_shown_beside_a_run(run, status, start):
     verdict = verdict_with_other_jobs(report)
     assert verdict.startswith(start) and "97% more" in verdict
     report.status = status
-    assert all(finding.text in render(report) for render in (markdown.summary, markdown.comment))
+    assert all(finding.what_changed in render(report) for render in (markdown.summary, markdown.comment))
     case = ElementTree.fromstring(junit.junit(report)).find(".//testcase[@name='setup diff']")
     assert (case.find("failure") is not None) == (status == "fail")
 
@@ -196,7 +196,7 @@ def test_a_schedule_changes_the_bill_and_not_a_run():
 
 def test_another_trigger_is_named_and_not_priced():
     finding = diff_finding(status="pass", changed_triggers=["push"])
-    assert finding.ratio is None and "cannot price: how often it runs, after the change to `push`" in finding.text
+    assert finding.ratio is None and "cannot price how often it runs, after the change to `push`" in finding.text
 
 
 @pytest.mark.parametrize("place", [{}, {"pull_request": 1, "changes_setup": False}], ids=str)
@@ -231,7 +231,7 @@ def test_the_model_in_use_gets_no_figures():
 
 def test_a_run_that_did_not_pass_says_so():
     report = judge([work(model=HAIKU, passed=False)], RUNS)
-    assert (report.status, report.verdict) == ("pass", "Normal session — its work did not pass")
+    assert (report.status, report.verdict) == ("pass", "Normal session — the agent's work did not pass your test")
 
 
 @pytest.mark.parametrize(("unfinished", "status"), [(8, "warn"), (1, "pass")])

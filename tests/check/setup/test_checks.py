@@ -26,7 +26,7 @@ def test_a_more_expensive_model_is_found_through_the_noise_of_the_task():
     [price] = report.runs[0].setup
     assert report.runs[0].metrics["cost_usd"].z < 0
     assert (report.status, price.kind, price.status, price.ratio) == ("fail", "price", "fail", pytest.approx(5 / 3))
-    assert f"from `{SONNET}` to `{OPUS}`: a token costs 67% more." in price.text
+    assert f"from `{SONNET}` to `{OPUS}`. A token costs 67% more." in price.text
     [failure] = (case for suite in JUnitXml.fromstring(junit.junit(report)) for case in suite if case.is_failure)
     assert (failure.name, failure.result[0].message) == ("setup price", price.text)
 
@@ -209,7 +209,7 @@ def test_a_fall_takes_one_line(cheaper, history):
     report = judge([cheaper], history)
     [finding] = report.runs[0].setup
     assert (report.status, finding.status) == ("pass", "pass") and finding.ratio < 1
-    assert f"**Setup:** {finding.text}" in markdown.comment(report).splitlines()
+    assert f"- {finding.text}" in markdown.comment(report).splitlines()
 
 
 @pytest.mark.parametrize(

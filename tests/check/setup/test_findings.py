@@ -51,7 +51,8 @@ def test_one_odd_run_loosens_no_later_limit():
 def test_a_higher_price_with_no_new_model_or_tier_never_fails_by_itself(changes_setup):
     numbers = [1, 2, 3] if changes_setup else [None] * 3
     runs = [work(markup=1.7, pull_request=number, changes_setup=changes_setup) for number in numbers]
-    assert [(each.status, each.setup[0].status) for each in in_turn(series(spread=1), *runs)] == [("warn", "warn")] * 3
+    reports = in_turn(series(spread=1), *runs)
+    assert [(each.status, each.setup[0].status) for each in reports] == [("warn", "warn"), *[("pass", "warn")] * 2]
     assert judge([work(markup=1.7, price_tier="fast")], series(spread=1)).status == "fail"
 
 
@@ -63,7 +64,7 @@ def test_its_raised_limit_hides_no_runaway(change):
 
 def test_a_later_pull_request_is_not_blamed_for_touching_the_setup():
     first, second = in_turn(STEADY, unrelated(1, model=OPUS), work(pull_request=2, changes_setup=True, model=OPUS))
-    assert (first.status, second.status, second.setup[0].blame) == ("warn", "warn", "job")
+    assert (first.status, second.status, second.setup[0].blame) == ("warn", "pass", "job")
 
 
 def test_a_rejected_switch_lets_no_second_one_pass():
@@ -107,7 +108,7 @@ def test_the_label_covers_only_the_ratio_that_was_shown(figures, status):
 
 def test_a_rise_that_other_pull_requests_share_fails_only_the_first():
     reports = in_turn(STEADY, *(unrelated(number, calls=32) for number in range(1, 8)), unrelated(9, calls=150))
-    assert [each.status for each in reports] == ["fail"] + ["warn"] * 6 + ["fail"]
+    assert [each.status for each in reports] == ["fail", "warn", "warn"] + ["pass"] * 4 + ["fail"]
     assert "only warns" in reports[1].notes[0] and not reports[1].metrics["cost_usd"].over_limit
 
 
