@@ -1,14 +1,8 @@
 # yaml-language-server: $schema=thresholds.schema.json
 #
 # The settings of ci-bench, with their built-in values. Copy this file to the root of your repository, and keep only
-# what you change. docs/thresholds.md describes every key.
-#
-# ci-bench compares each run with earlier runs of the same job. Four kinds of maximum can apply:
-#
-# - The limit is learned from the job's history. A finished run above it fails the check. See `metrics`.
-# - The stop limit is higher. The guard stops a running agent when it gets there. See `guard`.
-# - A cap is a fixed maximum for one run. It needs no history, so set one from the first day. See `max`.
-# - A budget is a maximum total for a pull request, a day or a month. See `budget`.
+# what you change. docs/thresholds.md describes every key,
+# and the README explains limit, stop limit, cap and budget.
 
 # Inherit the settings of another file, given as OWNER/REPO/PATH@REF or as a path. Keys in this file override it.
 #

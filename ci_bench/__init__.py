@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-__version__ = "1.5.0"
+__version__ = "1.6.0"
 
 if TYPE_CHECKING:
     from ci_bench.analysis.stats import FieldStats as FieldStats

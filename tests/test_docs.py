@@ -15,23 +15,11 @@ from ci_bench.core.run import Run
 from ci_bench.reading.file_parser import AGENT_FORMATS
 from ci_bench.reading.measure import measure
 from tests.support.data import ACTION, ROOT, thresholds
+from tests.support.github import git
+from tests.support.manual import PAGES, blocks, commands
 
-PAGES = {
-    path: path.read_text(encoding="utf-8")
-    for path in (
-        ROOT / "README.md",
-        ROOT / "CHANGELOG.md",
-        ROOT / "examples/README.md",
-        ROOT / "tests/released/README.md",
-        *sorted(ROOT.glob("docs/*.md")),
-    )
-}
-
-
-def blocks(language):
-    found = [block for text in PAGES.values() for block in re.findall(rf"(?s)```{language}\n(.*?)```", text)]
-    assert found
-    return found
+YOUR_HISTORY = "https://github.com/ORG/REPO.git"
+START_AN_AGENT = ("guard", "trial")  # tests/system/test_guides.py runs these
 
 
 @pytest.fixture
@@ -40,16 +28,31 @@ def clone(tmp_path):
     shutil.copy(ROOT / "thresholds.yaml", tmp_path)
 
 
-def test_the_commands_run(cli, clone):
-    commands = [
-        shlex.split(line)[1:] for block in blocks("sh") for line in block.splitlines() if line.startswith("ci-bench ")
-    ]
-    tested_elsewhere = {"guard", "trial", "import"}  # they need a namespace, or GitHub
-    assert {words[0] for words in commands} | tested_elsewhere == set(
-        re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out)
-    )
-    for words in commands:
-        assert cli(*words).out
+@pytest.mark.parametrize("page", [str(path.relative_to(ROOT)) for path in PAGES if commands(path)])
+def test_the_commands_run_and_print_what_the_page_shows(page, cli, clone, past, snapshot, monkeypatch, tmp_path):
+    git("init", "--bare", "--quiet", "yours.git")
+    git("config", "--global", f"url.{(tmp_path / 'yours.git').as_uri()}.insteadOf", YOUR_HISTORY)
+    if YOUR_HISTORY in "".join(line for line, _ in commands(page)):
+        cli("record", "examples/team.csv", "--baseline", f"git+{YOUR_HISTORY}#ci-bench-data")
+
+    for line, output in commands(page):
+        program, *arguments = shlex.split(line)
+        if program == "export":
+            monkeypatch.setenv(*arguments[0].split("=", 1))
+        elif arguments[0] not in START_AN_AGENT:
+            is_outlier = arguments[:2] == ["check", "examples/looping.jsonl"]
+            done = cli(*arguments, status=int(is_outlier))
+            assert program == "ci-bench" and done.out and done.out == (output or done.out)
+
+
+def test_every_command_has_an_example(cli):
+    shown = {line.split()[1] for page in PAGES for line, _ in commands(page) if line.startswith("ci-bench ")}
+    assert shown == set(re.findall(r"(?m)^  ([a-z]+)  ", cli("--help").out))
+
+
+def test_the_guide_shows_a_real_comment():
+    comment = (ROOT / "tests/snapshots/comments/loop.md").read_text(encoding="utf-8").partition("\n\n<details>")[0]
+    assert "\n".join(f"> {line}".strip() for line in comment.splitlines()) in PAGES[ROOT / "docs/guides/get-started.md"]
 
 
 def test_the_python_and_the_step_log_work(clone, tmp_path):
@@ -61,15 +64,17 @@ def test_the_python_and_the_step_log_work(clone, tmp_path):
 
 def test_the_yaml_loads_and_uses_only_inputs_that_exist():
     steps = [step for block in blocks("yaml") if block.startswith("- ") for step in yaml.safe_load(block)]
-    for path in ROOT.glob("examples/workflows/*.yml"):
-        steps += [step for job in yaml.safe_load(path.read_bytes())["jobs"].values() for step in job["steps"]]
+    workflows = [path.read_text(encoding="utf-8") for path in ROOT.glob("examples/workflows/*.yml")]
+    workflows.append(blocks("yaml", "README.md")[0])
+    for text in workflows:
+        steps += [step for job in yaml.safe_load(text)["jobs"].values() for step in job["steps"]]
     ours = [step for step in steps if "ci-bench" in step.get("uses", "")]
     assert len(ours) > 5 and all(set(step["with"]) <= set(ACTION["inputs"]) for step in ours)
     for block in blocks("yaml"):
         if block.startswith("run: "):
             assert parse_yaml(block.encode(), "trial.yaml", TrialFile, InputError).tasks
         else:
-            assert block.startswith("- ") or thresholds(block) != thresholds("")
+            assert block.startswith("- ") or block in workflows or thresholds(block) != thresholds("")
 
 
 def test_generated_files_are_current():

@@ -26,7 +26,7 @@ class _SearchPosition(Struct, frozen=True):
 
 class _StepsState(Struct):
     searched: _SearchPosition = field(default_factory=_SearchPosition)
-    # By series: where a step began that then reached no verdict.
+    # By job: where a step began that then reached no verdict.
     unjudged: dict[str, _SearchPosition] = field(default_factory=dict)
     sessions: dict[str, float] = field(default_factory=dict)  # when each was handled, by id
     series: set[str] = field(default_factory=set)  # those that have been judged

@@ -35,7 +35,7 @@ class SessionHeader(NamedTuple):
 
 
 class SetupFiles(NamedTuple):
-    """The files that an agent loads when it starts in a repository's root. docs/setup.md has the same table."""
+    """The files that an agent loads when it starts in a repository's root. docs/setup.md sums them up."""
 
     instructions: tuple[tuple[str, ...], ...]  # alternative groups: the first with an existing file is loaded
     settings: tuple[str, ...]  # a later file overrides an earlier one

@@ -121,9 +121,9 @@ def build_pool(stored: list[Run], rules: Rules) -> BaselinePool:
 
 
 def select_job_runs(history: Iterable[Run], judged: Sequence[Run], example: Run, rule: BaselineRule) -> list[Run]:
-    """Returns the stored runs of the example's series and repository, oldest first, without the judged runs.
+    """Returns the stored runs of the example's job and repository, oldest first, without the judged runs.
 
-    If the example has no series and the history has exactly one, that one is used.
+    If the example names no job and the history has exactly one, that one is used.
     """
     history = oldest_first(unique_runs(history))
     series = example.series

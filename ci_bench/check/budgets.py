@@ -50,7 +50,7 @@ def read_budget_uses(history: History, runs: list[Run], thresholds: Thresholds, 
         return []
     if not history.has_places:
         cause = "Agent Monitor does not record a run's job or pull request; remove `budget` from `thresholds.yaml`"
-        raise HistoryError(f"budgets cannot be kept with {history.name}", cause)
+        raise HistoryError(f"budgets cannot be kept with {history.name}: {cause}", cause)
 
     since = min(_earliest_relevant_date(budget, place, now) for budget, _ in wanted)
     if runs and any(budget.kind == "monthly" for budget, _ in wanted):

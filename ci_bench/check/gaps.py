@@ -1,6 +1,6 @@
 """Finds the days on which a history, a repository or a job has no records, although at its own pace it should have.
 
-Spend on those days is unknown. docs/spend.md states the rule, under "Days without records".
+Spend on those days is unknown. docs/spend.md sums up the rule, under "Days without records".
 """
 
 from collections import defaultdict
@@ -21,7 +21,7 @@ _MAX_SILENT_HISTORY = timedelta(days=35)  # whatever its pace; a monthly job sta
 
 
 class Gap(Struct, frozen=True, kw_only=True):
-    repository: str | None = None  # with no series either, the gap is in the whole history
+    repository: str | None = None  # with no job either, the gap is in the whole history
     series: str | None = None  # None for all of the repository's jobs
     days: Period
     is_open: bool  # no run follows it

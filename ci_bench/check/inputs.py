@@ -68,7 +68,7 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     is_enforced: bool = True  # `fail-on-outlier`
     tolerates_errors: bool = False  # `on-error: warn`
     suggests_options: bool = False  # explain an empty baseline in terms of the command line's options
-    shares_series_with_step: bool = False  # an earlier step of this job has judged the same series
+    shares_series_with_step: bool = False  # an earlier step of this workflow job has judged the same job
     may_share_series_with_job: bool = False  # a stored run with our CI run's URL would be another job's
 
     @property
@@ -219,7 +219,7 @@ def _read_for_runs(request: CheckRequest, history: History, thresholds: Threshol
 
 
 def _has_sibling(runs: list[Run], stored: list[Run]) -> bool:
-    """Whether the series has another stored run from the same CI run."""
+    """Whether the job has another stored run from the same CI run."""
     url, ids = runs[0].run_url, {run.id for run in runs}
     return bool(url) and any(run.run_url == url and run.id not in ids for run in stored)
 
@@ -305,7 +305,7 @@ def _add_other_jobs_if_affected(variant: JudgeInputs, request: CheckRequest, his
 
 
 def _recent_series(history: History, place: Place, thresholds: Thresholds) -> list[str]:
-    """Returns the series that ran in the last month, the most expensive first."""
+    """Returns the jobs that ran in the last month, the most expensive first."""
     since = datetime.now(UTC) - MONTH
     stored = rename_runs(load_since(history, None, place.repository, since), thresholds.earlier_names)
     recent = [run for run in stored if run.date and run.date > since]

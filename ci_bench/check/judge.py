@@ -84,7 +84,7 @@ def judge(
     """
     runs, history = list(runs), list(baseline)
     if not runs:
-        raise InputError("no session: there is no run to judge")
+        raise InputError("no session: there is no run to judge; pass at least one")
     thresholds, diffs, now = thresholds or Thresholds(), diffs or {}, now or datetime.now(UTC)
     indexes_by_job: dict[tuple[str | None, str], list[int]] = defaultdict(list)
     for index, run in enumerate(runs):

@@ -28,7 +28,7 @@ FORK_NOT_SAVED = "This run was not saved to the history, because it may come fro
 FAILURE_NOT_SAVED = "This run was not saved to the history, because it failed and may belong to a pull request."
 GRANT_WRITE = "Let this job write to the history (for the default one, `contents: write`), and run it again."
 
-_MAX_RUNS_SEARCHED = 300  # for a similar series, among the repository's latest runs
+_MAX_RUNS_SEARCHED = 300  # for a similar job, among the repository's latest runs
 _MIN_SIMILARITY = 0.6
 
 
@@ -37,7 +37,7 @@ def label_effect(label: Label, *, covers_this_run: bool) -> str:
         return f"The label {code(label.name)} accepts these figures."
     if label.name:
         return (
-            f"The label {code(label.name)} accepted an earlier, cheaper run. "
+            f"The label {code(label.name)} accepted an earlier run, not this one. "
             "To accept this one too, remove the label, add it again and re-run the failed job."
         )
     if covers_this_run:
@@ -94,7 +94,7 @@ def budgets_not_applied(cause: str) -> str:
 
 
 def not_saved(error: HistoryError) -> str:
-    return f"This run was not saved{because(error)}, so ci-bench cannot learn from it. The log says more."
+    return f"This run was not saved{because(error)}, so ci-bench cannot learn from it. The log says what to do."
 
 
 def acceptance_not_saved(reason: str) -> str:

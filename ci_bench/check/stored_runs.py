@@ -36,21 +36,21 @@ def find_stored_runs(history: History, wanted: StoredRuns, place: Place) -> list
 def _not_found_message(history: History, query: Query) -> str:
     searched = history.name
     if query.series:
-        searched += f" (series {code(query.series)})"
+        searched += f" (job {code(query.series)})"
     if query.fields:
         wanted = [("id", without_secrets(query.id)), *query.fields] if query.id else query.fields
         conditions = listed([f"{name} {code(str(value))}" for name, value in wanted])
-        return f"no session: no run in {searched} has {conditions}"
+        return f"no session: no run in {searched} has {conditions}; check those options"
     if query.id:
         return (
             f"{without_secrets(query.id)}: no session: no such file, and no run with that id in {searched}; "
-            "ids must be given in full"
+            "check the path, or give the id in full"
         )
     return f"no session: {searched} holds no runs yet; name a session file, or `record` some runs first"
 
 
 def with_requested_job(run: Run, place: Place) -> Run:
-    """Gives a stored run the series and the repository that were asked for, where it names none."""
+    """Gives a stored run the job and the repository that were asked for, where it names none."""
     series = stored_series_name(run.series or "") or series_name(place.series or "") or None
     return structs.replace(run, series=series, repository=run.repository or place.repository)
 
@@ -98,7 +98,7 @@ class BaselineLoader(Struct, frozen=True):
                     break
             _require_one_repository(self.history, stored)
             loaded += stored
-        return unique_runs(loaded)  # a run without a series is loaded for each series
+        return unique_runs(loaded)  # a run without a job is loaded for each job
 
     def _is_enough_for_baseline(self, stored: list[Run], group: list[Run], rules: Rules) -> bool:
         rule = rules.baseline
@@ -179,4 +179,4 @@ def _require_one_repository(history: History, stored: list[Run]) -> None:
     repositories = sorted({run.scope for run in stored} - {""})
     if len(repositories) > 1:
         names = listed([code(name) for name in repositories[:3]])
-        raise InputError(f"{history.name} holds this series for {names}; say which to compare with, with --repository")
+        raise InputError(f"{history.name} holds this job for {names}; choose one with --repository")

@@ -74,7 +74,8 @@ def write_files(output_files: OutputFiles, comparison: Comparison, how_to_accept
 def _describe(comparison: Comparison, how_to_accept: str | None) -> Message:
     happened, cost = _describe_runs(comparison), _describe_cost(comparison)
     to_do = _what_to_do(comparison, how_to_accept)
-    return Message(comparison.status, comparison.verdict, happened, cost, to_do, comparison.notes)
+    details = [note for note in comparison.notes if note not in to_do]
+    return Message(comparison.status, comparison.verdict, happened, cost, to_do, details)
 
 
 def _describe_runs(comparison: Comparison) -> str:

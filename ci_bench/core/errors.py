@@ -97,10 +97,10 @@ class GitHubError(CiBenchError):
     def advice(self, permission: str) -> str:
         """A permission is named only where its lack can be the cause."""
         if self.status == 401:
-            return "the token is wrong or has expired"
+            return "the token is wrong or has expired, so replace it"
         if self.status in (403, 404):
-            return f"that needs {permission}"
-        return "try again later" if self.is_outage else "trying again will not help"
+            return f"grant {permission}"
+        return "try again later" if self.is_outage else "check the inputs, since trying again will not help"
 
 
 class Bug(CiBenchError):

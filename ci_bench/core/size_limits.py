@@ -1,4 +1,4 @@
-"""Sizes beyond which input is refused. Each is far above real use; docs/security.md lists them."""
+"""Sizes beyond which input is refused. Each is far above real use; docs/security.md lists the main ones."""
 
 MIB = 2**20
 

@@ -117,6 +117,6 @@ def _describe_limit(metric: str, limit: StopLimit, briefing: GuardBriefing) -> s
 
 def _describe_loop(loop: LoopLimit) -> str:
     return (
-        f"A run has looped once the same calls have given the same results {loop.repeats:,} times, "
-        f"and the run has cost over {format_usd(loop.min_usd)}."
+        f"A run that costs over {format_usd(loop.min_usd)} is stopped as a loop "
+        f"if the same calls give the same results {loop.repeats:,} times."
     )

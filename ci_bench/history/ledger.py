@@ -1,4 +1,4 @@
-"""The one rule for which records are the same run. docs/history.md states it, under "What counts as one run".
+"""The one rule for which records are the same run. docs/history.md sums it up, under "What counts as one run".
 
 Only records with the same id can be one run. `_resolve_chosen_id` finds them if a user chose the id, and
 `_resolve_session` if an agent did. `_merge` then decides which of two records stays.

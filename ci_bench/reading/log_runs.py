@@ -1,4 +1,4 @@
-"""Divides the lines of a user's own JSON log into runs. docs/own-agent.md states the rules, under "Rows or steps"."""
+"""Divides the lines of a user's own JSON log into runs."""
 
 import logging
 from collections import Counter

@@ -52,7 +52,7 @@ def test_everything_is_written_before_the_step_fails(action, learnt, enforce, ex
     ("inputs", "message"),
     [
         ({}, "no session"),
-        ({"session": NORMAL, "run": "{}"}, "not both"),
+        ({"session": NORMAL, "run": "{}"}, "both set"),
         ({"session": NORMAL, "comment": "sometimes"}, "`comment`"),
         ({"session": NORMAL, "thresholds": "typo.yaml"}, "typo.yaml"),
         ({"session": NORMAL, "github_token": "revoked"}, "history cannot be read"),

@@ -41,7 +41,7 @@ def test_it_counts_in_a_budget_and_joins_no_baseline(action, cancelled, github, 
     github.files[BASE_SHA, "thresholds.yaml"] = "budget: {pull_request_usd: 5}"
     cancelled(run=costing(6))
     assert guard(exit=1).outputs["status"] == "fail"
-    assert "0 runs (only caps apply so far)" in action(session=NORMAL, exit=1).summary
+    assert "0 runs, so only caps apply" in action(session=NORMAL, exit=1).summary
 
 
 @pytest.mark.parametrize("output", ["run", "packed-run"])

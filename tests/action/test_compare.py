@@ -44,7 +44,10 @@ def test_it_gives_the_commands_verdict_and_saves_nothing(compare, cli, github, r
     assert report(job) == cli("compare", "before.jsonl", "after.jsonl", "--json", status=exit).json
     assert job.outputs.keys() == {"status", "verdict", "junit-path", "report-path"} and job.outputs["status"] == status
     [comment] = bodies(github)
-    assert job.outputs["verdict"] in job.summary and job.summary.strip() in comment
+    assert job.outputs["verdict"] in job.summary and all(
+        line in comment for line in job.summary.splitlines() if line.startswith("|")
+    )
+    assert job.outputs["verdict"] in comment
     assert (b"<failure" in Path(job.outputs["junit-path"]).read_bytes()) == (status == "fail")
     assert (f"title=ci-bench::{job.outputs['verdict'][:9]}" in job.log) == (status != "pass")
     assert github.stored() == []
@@ -82,7 +85,7 @@ def test_on_problem_waits_for_one_and_never_stays_silent(compare, github):
 
 
 def test_the_label_accepts_a_failure(compare, github):
-    assert "Add the label `costly`" in compare(3, accept_label="costly", exit=1).summary
+    assert "add the label `costly`" in compare(3, accept_label="costly", exit=1).summary
     github.add_label(7, "costly")
     assert compare(3, accept_label="costly").outputs["status"] == "warn" and "Change accepted" in bodies(github)[0]
 
@@ -96,7 +99,7 @@ def test_a_label_that_cannot_be_read_accepts_nothing(compare, github):
 def test_a_forks_label_covers_only_what_was_pushed_before_it(compare, github):
     github.add_label(7)
     payload = {"action": "synchronize", "pull_request": pull(head="fork/shop", updated_at=github.now())}
-    assert "Remove it, then add it again" in compare(3, "pull_request", payload, exit=1).summary
+    assert "remove the label" in compare(3, "pull_request", payload, exit=1).summary.partition("|")[0]
 
 
 def test_without_fail_on_outlier_a_failure_only_warns(compare):

@@ -62,7 +62,7 @@ def test_the_label_accepts_the_shown_change_and_no_larger_one(job, github, comme
     assert (
         job(1, tree(OPUS), run=session(model=OPUS), comment=comments).outputs["verdict"].startswith("Increase accepted")
     )
-    assert "To accept this one too" in job(1, tree(OPUS, 30_000), run=session(), comment=comments, exit=1).summary
+    assert "not this one" in job(1, tree(OPUS, 30_000), run=session(), comment=comments, exit=1).summary
 
 
 def test_a_label_for_an_outlier_does_not_accept_a_later_switch(job, github):
@@ -130,7 +130,7 @@ def test_what_the_base_gained_since_is_not_this_pull_requests(job, github):
 def test_the_setup_paths_are_the_bases(job, github):
     paths = {"thresholds.yaml": "setup: {paths: prompts}"}
     job(1, tree(**{"prompts/a.txt": "x"}), tree(**paths), run=session(lost=1), exit=1)
-    assert "It changes `prompts/a.txt`" in comment(github, 1)
+    assert "edits `prompts/a.txt`" in comment(github, 1)
     job(2, tree(**{".github/workflows/other.yml": "a: b"}), run=session(lost=1))
 
 
@@ -168,8 +168,8 @@ def test_a_job_wide_finding_starts_no_on_problem_comment(job, github):
 
 def test_nor_does_drift(action, github):
     add(github.history, then(series(**PLACE), *(structs.replace(work(**PLACE), cost_usd=0.56) for _ in range(25))))
-    assert "Drift" in action(run=session(cost_usd=0.56), comment="on-problem", alerts="issue").summary
-    assert not github.comments and "Drift" in github.issues[0]["body"]
+    assert "drifted up" in action(run=session(cost_usd=0.56), comment="on-problem", alerts="issue").summary
+    assert not github.comments and "drifted up" in github.issues[0]["body"]
 
 
 def test_one_issue_is_opened_updated_closed_and_used_again(job, github):
@@ -214,7 +214,7 @@ def test_a_fork_an_own_finding_and_a_read_only_token_open_no_issue(job, github):
 def test_what_the_base_already_has_is_not_blamed_on_an_edit_to_claude_md(job, github):
     job(1, tree(OPUS, 101), tree(OPUS), run=session(model=OPUS), save="false")
     job(2, tree(tokens=39_000), tree(tokens=40_000), run=session(opening=60_000), save="false")
-    assert all("not from this pull request" in comment(github, number) for number in (1, 2))
+    assert all("This pull request is not the cause" in comment(github, number) for number in (1, 2))
     job(3, tree(tokens=101), run=session(model=OPUS), save="false", exit=1)
     job(4, tree(tokens=101), run=session(opening=60_000), save="false", exit=1)
 

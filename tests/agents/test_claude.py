@@ -139,7 +139,7 @@ def test_a_cost_that_claude_code_guessed_is_used_only_for_a_claude_that_is_not_l
 
 def test_claude_codes_estimate_for_a_new_model_is_named_and_gives_way_to_own_prices(measured):
     estimated = measured(result_of("claude-opus-99", costBasis="unknown"))
-    assert "its own estimate" in " ".join(notes_on_run(estimated)) and estimated.cost_source == "agent"
+    assert "Claude Code's estimate" in " ".join(notes_on_run(estimated)) and estimated.cost_source == "agent"
     own = thresholds("prices: {claude-opus-99: {input: 7, output: 7}}")
     assert measured(result_of("claude-opus-99", costBasis="unknown"), thresholds=own).cost_usd == 7
     assert not measured(result_of("claude-opus-99", costBasis="list")).notes

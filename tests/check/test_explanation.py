@@ -55,7 +55,7 @@ def session(tmp_path):
         ({"turns": 30, "same": True}, ["repeat"], "one `Bash` call was repeated 30 times."),
         ({"turns": 30, "same": True, "fails": True}, ["repeat"], "repeated 30 times and failed each time"),
         ({"turns": 30, "fails": True}, ["failures"], "30 of 30 `Bash` calls failed"),
-        ({"turns": 12, "output": 12_000}, ["output"], "`Bash` output filled the context"),
+        ({"turns": 12, "output": 12_000}, ["output"], "`Bash` returned about"),
     ],
 )
 def test_one_cause_gives_one_finding(session, cause, kinds, words):
@@ -100,7 +100,7 @@ def test_findings_survive_measuring_first_and_reach_every_output(cli, tmp_path):
     check = ("check", "run.jsonl", "--baseline", HISTORY, "--series", "review")
     outputs = [cli(*check, "--junit", "j.xml", "--summary", "s.md", status=1).out, cli(*check, "--json", status=1).out]
     for text in [*outputs, *((tmp_path / name).read_text(encoding="utf-8") for name in ("j.xml", "s.md"))]:
-        assert "One `Bash` call was repeated 6 times and failed each time" in text
+        assert "`Bash` call was repeated 6 times and failed each time" in text
 
 
 # Loops

@@ -68,12 +68,12 @@ def test_the_known_part_travels_to_a_later_job(action, github, tmp_path):
     "text",
     [
         *(LOOSE, "metrics: {cost_usd: null}", "baseline: {min_runs: 150}", "baseline: {since: 2099-01-01}"),
-        *("baseline: {also: [dear]}", "baseline: {include: default-branch}", "extends: loose.yaml"),
+        *("baseline: {also: [costly]}", "baseline: {include: default-branch}", "extends: loose.yaml"),
     ],
 )
 def test_a_pull_requests_own_thresholds_only_tighten(action, github, checkout, text):
     add(github.history, ordinary(series="Review/agent", repository=REPOSITORY, branch="topic"))
-    add(github.history, ordinary(60, 91, seed=2, series="dear", repository=REPOSITORY))
+    add(github.history, ordinary(60, 91, seed=2, series="costly", repository=REPOSITORY))
     checkout(text)
     checkout(LOOSE, "loose.yaml")
     assert "only where it is stricter" in action(run=costing(91), exit=1).summary
@@ -239,7 +239,7 @@ def test_a_linked_folder_is_read_once(folder, tmp_path):
 def test_a_skipped_file_that_may_hold_spend_is_a_warning_in_the_report(action, github, folder, content):
     add(github.history, ordinary(cost=0.1, series="Review/agent", repository=REPOSITORY))
     assert action(session=folder).outputs["status"] == "pass"
-    (folder / "dear").write_bytes(content) if content else (folder / "dear").symlink_to("gone")
+    (folder / "costly").write_bytes(content) if content else (folder / "costly").symlink_to("gone")
     step = action(run=action(mode="measure", session=folder).outputs["packed-run"])
     assert step.outputs["status"] == "warn" and "not all of its spend could be read" in step.outputs["verdict"]
     assert "may hold more spend" in github.comments[7][0]["body"]

@@ -174,7 +174,7 @@ def test_the_default_branch_uses_its_checkout_and_else_its_commit(action, github
 @pytest.mark.parametrize("ref", ["refs/heads/main", "refs/heads/topic"])
 def test_a_push_that_may_not_read_the_repository_cannot_be_judged(action, github, ref, status):
     github.faults["contents|compare"] = status, {"message": "no"}
-    assert "that needs `contents: read`" in action(**on("push", ref), run=costing(40), exit=2).log
+    assert "grant `contents: read`" in action(**on("push", ref), run=costing(40), exit=2).log
 
 
 @pytest.mark.parametrize("on_error", ["fail", "warn"])

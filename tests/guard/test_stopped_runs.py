@@ -51,7 +51,7 @@ def test_a_stopped_run_fails_counts_in_spend_and_joins_no_baseline(action, after
     [comment] = github.comments[7]
     assert done.outputs["verdict"] == "Stopped by the guard — it reached the stop limit of $1.05"
     assert "once it reached $1.05" in comment["body"] and "at least" not in comment["body"]
-    assert "run all jobs again" in comment["body"] and github.stored()[-1]["cost_usd"] == 1.1
+    assert "re-run all jobs" in comment["body"] and github.stored()[-1]["cost_usd"] == 1.1
 
     write_lines(session, [final(1.0, session="next")])
     options = ("check", session, "--series", "Review/agent", "--baseline", github.history, "--json")

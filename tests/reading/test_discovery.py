@@ -131,7 +131,7 @@ def test_a_copy_of_an_old_session_is_no_run(agent, gate, github):
 def test_the_fullest_form_counts_and_a_lower_bound_is_said(agent, action, gate, tmp_path):
     agent("gemini/router_subagent_json")
     chat_alone = gate(mode="measure")
-    assert "lower bounds" in action(run=chat_alone.outputs["run"], save="false").summary
+    assert "cost at least" in action(run=chat_alone.outputs["run"], save="false").summary
     (tmp_path / "workspace/gemini-artifacts").mkdir()
     shutil.copy(RECORDINGS / "gemini/router_subagent_json/stdout.log", tmp_path / "workspace/gemini-artifacts")
     step = gate()
@@ -219,7 +219,7 @@ def test_what_an_earlier_job_spent_on_a_resumed_session_is_left_out(gate, tmp_pa
     file.write_bytes(first + second)
     step = gate()
     assert float(step.outputs["cost-usd"]) == pytest.approx(cost_of("claude/f_resumed/stream-2.jsonl"))
-    assert "only what it has spent since counts" in step.summary
+    assert "Only what it has spent since" in step.summary
 
 
 def test_no_agent_is_a_warning_even_under_strict(gate, github):

@@ -36,6 +36,7 @@ from tests.support.github import (
     pull,
 )
 from tests.support.job_logs import SESSION, claude_log
+from tests.support.manual import blocks
 from tests.support.openapi import Description
 from tests.support.past_runs import PastRuns
 from tests.support.runner import copy_of_the_action, program
@@ -194,6 +195,15 @@ def test_a_required_check_passes_where_there_are_no_secrets(example, github, pay
     done = example("workflows/required-check.yml", payload, token=token, secrets={})
     assert done.green and done.jobs["gate"] == "success" and "No agent ran" in done.log
     assert (done.reviews, github.stored(), len(github.comments.get(7, []))) == ([], [], comments)
+
+
+def test_the_readmes_workflow_guards_and_gates(example, github, tmp_path):
+    workflow, cap = blocks("yaml", "README.md")
+    (tmp_path / "review.yml").write_text(workflow, encoding="utf-8")
+    set_thresholds(github, cap)
+    done = example(tmp_path / "review.yml", opened())
+    assert done.green and "stopped at $5.00" in done.log and len(saved(github)) == 1
+    assert "Learning — 0 of 10 runs" in github.comments[7][0]["body"]
 
 
 def test_the_guarded_example_passes_its_limit_on_and_keeps_a_budget(example, github):

@@ -50,7 +50,7 @@ class SetupDiff(Struct, kw_only=True):
         return bool(is_priced or self.new_servers or self.changed_triggers or self.unreadable or self.unpriced_paths)
 
 
-Diffs = Mapping[str | None, SetupDiff]  # by series
+Diffs = Mapping[str | None, SetupDiff]  # by job
 
 
 def matches_model(written: str, model: str | None) -> bool:

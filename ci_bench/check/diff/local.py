@@ -17,7 +17,7 @@ def local_change(commits: str, workflow: str | None = None) -> Change:
     """Returns the change in BASE..HEAD, or since BASE. As in a pull request, it starts where the two diverged."""
     base_name, _, head_name = commits.strip().replace("...", "..").partition("..")
     if not base_name:
-        raise InputError("--diff takes BASE..HEAD, such as origin/main..HEAD; here BASE is empty")
+        raise InputError("--diff has no BASE; write BASE..HEAD, such as origin/main..HEAD")
     base, head = _resolve_commit(base_name), _resolve_commit(head_name or "HEAD")
     start = _merge_base(base, head)
     return Change(
@@ -39,7 +39,9 @@ def local_committed_files(ref: str) -> CommittedFiles:
         try:
             return _file_at(base if commit == ref else commit, path)
         except UnreadableFile:
-            raise ThresholdsError(f"{path} at {ref}: larger than the limit") from None
+            raise ThresholdsError(
+                f"{path} at {ref}: larger than the size limit; check that it is the right file"
+            ) from None
 
     return CommittedFiles(root=root, file_at=file_at, bases=(ref,), starts=lambda: [_merge_base(base, "HEAD")])
 
@@ -80,5 +82,6 @@ def run_git(
     except (OSError, ValueError) as error:
         raise InputError(f"git cannot be run ({type(error).__name__}); install git 2.31 or later") from None
     if process.returncode and check:
-        raise InputError(f"{problem}: {clean(process.stderr.decode(errors='replace'), 300)}")
+        said = clean(process.stderr.decode(errors="replace"), 300)
+        raise InputError(f"{problem} ({said}); run this in a git checkout that has those commits")
     return process.stdout

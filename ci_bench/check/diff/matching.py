@@ -142,7 +142,7 @@ def _score(workflow: Workflow, key: str, series: str, running_key: str | None) -
 
 
 def _recorded_names(steps: list[Step]) -> list[str]:
-    """Returns the series under which these steps judge or record runs. The default name is empty."""
+    """Returns the job names under which these steps judge or record runs. The default name is empty."""
     gates = [get_strings(get_inputs(step.node)) for step in steps if is_ci_bench_step(step.node)]
     names = [inputs.get("series", "") for inputs in gates if inputs.get("mode") != "estimate"]
     return names + [name for step in steps for name in _SERIES_OPTION.findall(str(step.node.get("run")))]
@@ -179,7 +179,7 @@ def _side(workflow: Workflow, keys: list[str], series: str) -> Side:
 
 
 def _own_steps(job: Job, series: str) -> list[Step]:
-    """If a job records several series, each has the agent's steps between its gate and the gate before."""
+    """If a workflow job records several jobs, each has the agent's steps between its gate and the gate before."""
     steps, own, since_last_gate = _agent_steps(job.steps), [], []
     for step in job.steps:
         if step in steps:

@@ -225,7 +225,7 @@ def describe_guard_stop(stop: GuardStop) -> str:
         case "loop":
             text = f"{describe_repeats(stop.cycle_calls, stop.tool or '', stop.repeats or 0)} So the guard stopped it."
         case "limit":
-            text = f"The guard stopped the agent once it reached {limit}, the stop limit that it learned from earlier runs."
+            text = f"The guard stopped the agent once it reached {limit}, the stop limit learned from earlier runs."
         case "cap":
             text = f"The guard stopped the agent once it reached {limit}, the cap that `thresholds.yaml` sets."
         case "given":

@@ -135,7 +135,7 @@ class PricedDiff(Struct, kw_only=True):
 
 
 def describe_likely_bill(effect: str) -> str:
-    return f"The bill is likely to change by {effect}. That is a range because models differ in the tokens they need."
+    return f"The bill is likely to change by {effect}. The range is wide because token use varies by model."
 
 
 def bill_range(price_ratio: float) -> tuple[float, float]:

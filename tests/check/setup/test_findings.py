@@ -52,7 +52,8 @@ def test_a_higher_price_with_no_new_model_or_tier_never_fails_by_itself(changes_
     numbers = [1, 2, 3] if changes_setup else [None] * 3
     runs = [work(markup=1.7, pull_request=number, changes_setup=changes_setup) for number in numbers]
     reports = in_turn(series(spread=1), *runs)
-    assert [(each.status, each.setup[0].status) for each in reports] == [("warn", "warn"), *[("pass", "warn")] * 2]
+    last = "pass" if changes_setup else "warn"  # the second pull request has warned that it is job-wide
+    assert [(each.status, each.setup[0].status) for each in reports] == [("warn", "warn")] * 2 + [(last, "warn")]
     assert judge([work(markup=1.7, price_tier="fast")], series(spread=1)).status == "fail"
 
 
