@@ -20,7 +20,7 @@ from ci_bench.check.comment import PullRequest
 from ci_bench.check.diff.read import OpenChange
 from ci_bench.check.inputs import CheckRequest
 from ci_bench.check.label import FIRST_ATTEMPT, CommentWriter, Label
-from ci_bench.check.notes import label_effect
+from ci_bench.check.notes import LABEL_UNKNOWN, label_effect
 from ci_bench.check.output import markdown
 from ci_bench.check.output.message import NOT_ENFORCED, accept_by_label, accept_by_label_with_guard
 from ci_bench.check.pipeline import Decision, check, decide_error, publish_error
@@ -135,8 +135,8 @@ class ActionStep:
             result, runs = judge_sides(inputs, place, self._thresholds(), history, pull_request)
 
         how_to_accept = accept_by_label(inputs.accept_label) if pull_request else None
-        outdated_label = label_effect(Label("on", inputs.accept_label), covers_this_run=False)
-        how_to_accept = outdated_label if outdated_label in result.notes else how_to_accept
+        label_problems = LABEL_UNKNOWN, label_effect(Label("on", inputs.accept_label), covers_this_run=False)
+        how_to_accept = next((note for note in result.notes if note in label_problems), how_to_accept)
         how_to_accept = how_to_accept if inputs.fail_on_outlier else NOT_ENFORCED
         try:
             compare_output.write_files(files, result, how_to_accept)

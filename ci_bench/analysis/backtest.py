@@ -9,8 +9,7 @@ from rich.console import RenderableType
 
 from ci_bench.check.baseline import BaselinePool, JudgingContext, build_context
 from ci_bench.check.judge import Assessment, assess
-from ci_bench.check.label import mark_job_wide_warning
-from ci_bench.check.report import MetricResults, SetupFinding, has_new_job_wide_warning
+from ci_bench.check.report import MetricResults, SetupFinding
 from ci_bench.config.thresholds import Method, Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError
@@ -101,8 +100,10 @@ def replay(runs: list[Run], context: JudgingContext) -> Iterator[Assessment]:
         }
         assessment = assess(run, values, earlier, context)
 
-        replayed = structs.replace(run, status=assessment.status, over_limit=assessment.over_limit)
-        replayed = mark_job_wide_warning(replayed, has_new_job_wide_warning(each for _, each in assessment.setup))
+        warned = new_job_wide_ratios(finding for _, finding in assessment.setup)
+        replayed = structs.replace(
+            run, status=assessment.status, over_limit=assessment.over_limit, warned_ratios=warned
+        )
         pool.add(replayed)
         rows[id(replayed)] = tuple(map(run.value, names))
         yield assessment

@@ -9,13 +9,14 @@ from itertools import islice, takewhile
 from msgspec import Struct, field, structs
 
 from ci_bench.check.diff import SetupDiff
-from ci_bench.check.label import JOB_WIDE_WARNING, Acceptance
+from ci_bench.check.label import Acceptance
 from ci_bench.check.prices import PriceList
 from ci_bench.config.thresholds import BaselineRule, Method, Rules, Thresholds
 from ci_bench.core.place import COMMON_DEFAULT_BRANCHES, DEFAULT_SERIES
 from ci_bench.core.run import METRICS, Run, oldest_first
 from ci_bench.history.ledger import rename_series, unique_runs, without_records_of
 
+_KNOWN_MARGIN = 1.25  # a finding that has grown by more than this is new again
 _MAX_AGE_DAYS = 400_000  # a larger `max_age_days` would reach before the year 1
 
 
@@ -55,13 +56,20 @@ class EarlierRuns(Struct):
     comparable: Sequence[Run]  # every push, rejected or not, to find the very latest runs
     with_accepted_diffs: Sequence[Run]
 
-    def have_warned(self, run: Run, since: datetime | None) -> bool:
-        """Whether the run is on a pull request, and a run elsewhere has given a job-wide warning since that time."""
+    def have_warned(self, run: Run, kind: str, ratio: float, since: datetime | None) -> bool:
+        """Whether the run is on a pull request, and a run elsewhere has warned of this job-wide finding.
+
+        A step or a drift is the effect of any other finding, so a warning of any kind covers it.
+        """
         if not (run.pull_request and since):
             return False
         later = takewhile(lambda other: other.date is not None and other.date >= since, reversed(self.stored))
         return any(
-            JOB_WIDE_WARNING in (other.notes or ()) and other.pull_request != run.pull_request for other in later
+            ratio <= warned * _KNOWN_MARGIN
+            for other in later
+            if other.warned_ratios and other.pull_request != run.pull_request
+            for its_kind, warned in other.warned_ratios.items()
+            if kind in (its_kind, "step", "drift")
         )
 
 

@@ -198,10 +198,16 @@ def _repeat_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | Non
     usual_calls = _usual(baseline, lambda other: other.repeated_call.calls if other.repeated_call else 0)
     if streak.calls < 2 * (usual_calls or 0):
         return None
-    text, advice = f"one {code(streak.tool)} call was repeated {streak.calls:,} times", "Tell the agent when to stop."
+    text, advice = (
+        f"one {code(streak.tool)} call was repeated {streak.calls:,} times",
+        "Say in the prompt when to stop.",
+    )
     if streak.failures:
         how_often = "each time" if streak.failures == streak.calls else counted(streak.failures, "time")
-        text, advice = f"{text} and failed {how_often}", "Find out why that call fails, or tell the agent when to stop."
+        text, advice = (
+            f"{text} and failed {how_often}",
+            "Find that call in the agent's log and fix it, or say in the prompt when to give up.",
+        )
     return CostCause("repeat", text, advice, _cost_of_calls(streak.calls - 1, streak, run, cost))
 
 

@@ -32,7 +32,6 @@ from ci_bench.check.report import (
     RunReport,
     SuiteResult,
     Trend,
-    has_new_job_wide_warning,
     worst_status,
 )
 from ci_bench.check.scores import judge_metric
@@ -205,11 +204,11 @@ def _build_report(
     diff_findings = check_diff(earlier.stored, baseline, context, run)
     drift = _find_unaccepted_drift(run, values, earlier, rules)
     for each in drift:
-        each.is_known = earlier.have_warned(run, each.since)
+        each.is_known = earlier.have_warned(run, "drift", each.ratio, each.since)
     unapplied_caps = _find_unapplied_caps(run, metrics, context)
     cap_notes = [] if run.was_stopped_by_guard else notes_on_caps(metrics, unapplied_caps)
     statuses = [assessment.status, *(finding.status for finding in diff_findings if finding.status != "pass")]
-    if unapplied_caps or has_new_job_wide_warning([], drift):
+    if unapplied_caps or any(each.is_new_rise for each in drift):
         statuses.append("warn")
 
     report = RunReport(

@@ -15,8 +15,8 @@ from ci_bench.check.report import (
     SuiteResult,
     all_setup_findings,
     has_failed_rise,
-    has_new_job_wide_warning,
     needs_author_attention,
+    new_job_wide_ratios,
     worst_status,
 )
 from ci_bench.check.scores import scale_value
@@ -26,7 +26,6 @@ from ci_bench.core.run import METRICS, UNIX_EPOCH, Amount, Run, known_parts
 
 Figures = dict[Annotated[str, Meta(pattern=r"^[a-z_]{1,40}$")], Amount]  # by metric
 FIRST_ATTEMPT = "1"
-JOB_WIDE_WARNING = "job_wide_warning"  # a code in the notes of a stored run
 # The label covers up to these multiples of the figures that it was added for.
 ACCEPTED_METRIC_MARGIN = 1.75
 ACCEPTED_SETUP_MARGIN = 1.15  # a setup's ratio does not depend on the task, so it hardly varies
@@ -224,11 +223,6 @@ def runs_to_store(report: Report, *, label_is_on: bool = False) -> list[Run]:
     return [_with_result(each, report.suite, report.setup, label_is_on) for each in report.runs]
 
 
-def mark_job_wide_warning(run: Run, has_warned: bool) -> Run:
-    """Later pull requests look for this mark, so that they do not repeat the warning."""
-    return run.with_note(JOB_WIDE_WARNING) if has_warned else run.without_note(JOB_WIDE_WARNING)
-
-
 def _with_result(
     report: RunReport, suites: list[SuiteResult], other_jobs: list[SetupFinding], label_is_on: bool
 ) -> Run:
@@ -236,7 +230,7 @@ def _with_result(
     metrics = report.metrics.values()
     status = worst_status([report.status, *(result.status for result in suite)])
     run = structs.replace(report.run, status=status, setup_ratios=ratios_to_accept(report.setup + other_jobs) or None)
-    run = mark_job_wide_warning(run, has_new_job_wide_warning(report.setup, report.drift))
+    run = structs.replace(run, warned_ratios=new_job_wide_ratios(report.setup, report.drift) or None)
     if status == "fail":
         over_limit = (
             any(result.over_limit for result in metrics)

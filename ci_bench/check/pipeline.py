@@ -264,7 +264,7 @@ def _apply_label(inputs: CheckInputs, without_label: Report) -> Report:
         return without_label
     report = most_severe(*(_judge(variant, inputs.now, inputs.acceptance) for variant in inputs.variants))
     is_covered = not has_failed_rise(report)
-    if has_failed_rise(without_label) and (is_covered or inputs.is_enforced):
+    if has_failed_rise(without_label) and not has_hard_failure(report) and (is_covered or inputs.is_enforced):
         report.notes.append(notes.label_effect(inputs.label, covers_this_run=is_covered))
     return report
 
@@ -354,6 +354,8 @@ def _how_to_accept(
     must_rerun_agent = has_stopped_run(report) or (request.was_refused and not report.runs)
     if not (request.is_enforced or must_rerun_agent):
         return message.NOT_ENFORCED
+    if inputs.label.state == "unknown":
+        return notes.LABEL_UNKNOWN
     if inputs.acceptance and has_failed_rise(report):
         return notes.label_effect(inputs.label, covers_this_run=False)
     if pull_request:

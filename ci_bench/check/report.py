@@ -80,6 +80,10 @@ class Drift(Struct):
     since: datetime | None
     is_known: bool = False  # an earlier run has warned of it, so this pull request does not
 
+    @property
+    def is_new_rise(self) -> bool:
+        return self.ratio > 1 and not self.is_known
+
 
 class Trend(Struct):
     """The baseline's recent values of the charted metric, oldest first."""
@@ -164,6 +168,10 @@ class RunReport(Struct, kw_only=True):
     pull_request: SpendTotal | None = None  # the job's spend on the pull request, over all pushes
     notes: list[str] = field(default_factory=list)
 
+    @property
+    def is_over_cap(self) -> bool:
+        return any(result.reason == "cap" for result in self.metrics.values())
+
 
 class SuiteResult(Struct, kw_only=True):
     """One metric of several runs, or their success, tested together against the baseline."""
@@ -245,9 +253,17 @@ def without_overlaps(findings: list[SetupFinding]) -> list[SetupFinding]:
     return [each for each in findings if not each.overlaps or not statuses & {each.status, "fail"}]
 
 
-def has_new_job_wide_warning(findings: Iterable[SetupFinding], drift: Iterable[Drift] = ()) -> bool:
-    has_new_drift = any(each.ratio > 1 and not each.is_known for each in drift)
-    return has_new_drift or any(each.is_job_wide and each.is_new for each in findings)
+def new_job_wide_ratios(findings: Iterable[SetupFinding], drift: Iterable[Drift] = ()) -> dict[str, float]:
+    """Returns what a run warns of, by kind. It is stored, so that later pull requests do not repeat the warning."""
+    ratios: dict[str, float] = {each.kind: each.ratio or 1 for each in findings if each.is_job_wide and each.is_new}
+    if rises := [each.ratio for each in drift if each.is_new_rise]:
+        ratios["drift"] = max(rises)
+    return ratios
+
+
+def hardest_first(run: RunReport) -> tuple[int, bool, bool]:
+    """Sorts by status. Among failures, those that the label cannot accept come first."""
+    return MOST_SEVERE_FIRST.index(run.status), not run.is_over_cap, not run.run.was_stopped_by_guard
 
 
 def has_failed_rise(report: Report) -> bool:
@@ -261,7 +277,7 @@ def has_failed_rise(report: Report) -> bool:
 
 
 def is_over_cap(report: Report) -> bool:
-    return any(result.reason == "cap" for run in report.runs for result in run.metrics.values())
+    return any(run.is_over_cap for run in report.runs)
 
 
 def is_over_budget(report: Report) -> bool:

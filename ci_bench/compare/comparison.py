@@ -31,6 +31,7 @@ CostResult = Literal["unknown", "over the limit", "rose", "inconclusive", "rose 
 SuccessResult = Literal["unknown", "fell", "inconclusive", "no clear fall"]
 
 TRIAL_INCOMPLETE = "trial_incomplete"  # a code in the notes of its runs, so that a later comparison knows
+INCOMPLETE_CLAUSE = "; the trial is incomplete"  # at the end of its verdict
 
 _MAX_UNCERTAIN_SHARE = 0.25  # of a side's runs may have an unknown or partial cost, in a comparison that passes
 _MAX_MORE_TASKS = 1000
@@ -123,7 +124,7 @@ def compare(
     verdict = _verdict(cost, success, accepted=accepted)
     comparison = Comparison(
         status=status,
-        verdict=f"{verdict}; the trial is incomplete" if is_incomplete else verdict,
+        verdict=f"{verdict}{INCOMPLETE_CLAUSE}" if is_incomplete else verdict,
         accepted=accepted,
         paired=bool(tasks),
         runs=runs,

@@ -13,7 +13,14 @@ from ci_bench.check.output.message import ONLY_A_WARNING, Message, sentences
 from ci_bench.check.output.tables import ratio_cells, success_cells
 from ci_bench.check.output.terminal import render_message
 from ci_bench.check.setup.comparison import list_names
-from ci_bench.compare.comparison import Comparison, TaskResult, TaskSide, describe_cost, describe_success
+from ci_bench.compare.comparison import (
+    INCOMPLETE_CLAUSE,
+    Comparison,
+    TaskResult,
+    TaskSide,
+    describe_cost,
+    describe_success,
+)
 from ci_bench.core import console, files
 from ci_bench.core.figures import format_cost, format_usd
 from ci_bench.core.text import clean, counted
@@ -33,7 +40,10 @@ def summary(comparison: Comparison, how_to_accept: str | None = None) -> str:
 
 
 def comment(comparison: Comparison, how_to_accept: str | None = None) -> str:
-    return render_comment(_describe(comparison, how_to_accept), _table_and_chart(comparison))
+    message = _describe(comparison, how_to_accept)
+    if message.status == "pass":  # its one line is long enough
+        message = message._replace(happened="", details=[message.happened, *message.details])
+    return render_comment(message, _table_and_chart(comparison))
 
 
 def _table_and_chart(comparison: Comparison) -> str:
@@ -82,7 +92,7 @@ def _describe_runs(comparison: Comparison) -> str:
     runs, models = comparison.runs, comparison.models
     text = f"This compares {counted(runs.before, 'run')} before the change with {runs.after:,} after it"
     if comparison.paired:
-        text += f", paired on {counted(len(comparison.tasks), 'task')}"
+        text += f", on {counted(len(comparison.tasks), 'shared task')}"
     if models.before and models.after and set(models.before) != set(models.after):
         text += f". The model changed from {list_names(models.before)} to {list_names(models.after)}"
     return f"{text}."
@@ -128,6 +138,8 @@ def _what_to_do(comparison: Comparison, how_to_accept: str | None) -> str:
 
 def _how_to_settle(comparison: Comparison) -> str | None:
     cost, unit = comparison.cost, "task" if len(comparison.tasks) > 1 else "run"
+    if comparison.verdict.endswith(INCOMPLETE_CLAUSE):
+        return "Finish the trial: run it again, with a higher `--max-usd` if its budget was spent."
     if comparison.more_tasks:
         return f"For a clear answer, run about {counted(comparison.more_tasks, f'more {unit}')} on each side."
     if cost.result == "inconclusive" and cost.high is None:
@@ -140,7 +152,7 @@ def _how_to_settle(comparison: Comparison) -> str | None:
         return (
             "Too many runs have an unknown or partial cost. Set their `prices`, or let them finish, and compare again."
         )
-    return None if cost.result == "rose" else "Finish the trial with a higher `--max-usd`."
+    return None
 
 
 def _chart(comparison: Comparison) -> list[str]:

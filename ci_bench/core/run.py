@@ -168,6 +168,7 @@ class Run(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
     over_limit: bool | None = None
     accepted: bool | None = None
     setup_ratios: dict[Name, Amount] | None = None
+    warned_ratios: dict[Name, Amount] | None = None
     accepted_diffs: list[DiffEffect] | None = None
 
     cost_usd: Amount | None = None

@@ -21,7 +21,7 @@ from ci_bench.core.run import METRICS, UNIX_EPOCH, Run
 from ci_bench.history import version_1
 
 _PLACE_FIELDS = ("repository", "task", "pull_request", "commit", "branch", "on_default_branch", "run_url", "merged")
-_VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios")
+_VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios", "warned_ratios")
 _get_figures = attrgetter("known_cost_usd", *METRICS)
 _NEVER = datetime.max.replace(tzinfo=UTC)
 

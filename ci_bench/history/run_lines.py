@@ -38,7 +38,7 @@ _LOADED_NAMES = ("loaded_tools", "mcp_servers")
 _MAX_ENTRIES = dict.fromkeys(_LOADED_NAMES, size_limits.LOADED_NAMES) | {"cost_by_day": 1000}
 BREAKDOWN_FIELDS = (
     *("models", "tools", "repeated_call", "same_result", "failing_tool", "largest_output", "notes"),
-    *("setup_ratios", "accepted_diffs", "guard_stop", "cost_by_day", *_LOADED_NAMES),
+    *("setup_ratios", "warned_ratios", "accepted_diffs", "guard_stop", "cost_by_day", *_LOADED_NAMES),
 )
 _CODE_FIELDS = ("cost_source", "counted_by", "price_tier", "stopped_by")
 _CODE = re.compile(r"[a-z]+([-+_][a-z]+)*|imported:[a-z]+/\d+")

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 SessionSource = SessionFiles | FoundSessions | RunText | NoAgent
 PathArgument = str | os.PathLike[str]
 
-_VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios", "accepted_diffs")
+_VERDICT_FIELDS = ("status", "over_limit", "accepted", "setup_ratios", "warned_ratios", "accepted_diffs")
 _PLACE_FIELDS = (
     *("series", "repository", "commit", "branch", "on_default_branch", "pull_request", "run_url"),
     *("merged", "recorded_at", "revised_at", "changed_lines", "changes_setup"),

@@ -135,7 +135,7 @@ class MonthlyBudget(Struct, kw_only=True):
 
 
 class SpendReport(Struct, kw_only=True):
-    """`spend --json` prints these fields, and docs/spend.md describes them."""
+    """`spend --json` prints these fields, and docs/spend.md lists them."""
 
     schema: int = 1
     period: Period

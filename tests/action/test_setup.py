@@ -169,7 +169,7 @@ def test_a_job_wide_finding_starts_no_on_problem_comment(job, github):
 def test_nor_does_drift(action, github):
     add(github.history, then(series(**PLACE), *(structs.replace(work(**PLACE), cost_usd=0.56) for _ in range(25))))
     assert "drifted up" in action(run=session(cost_usd=0.56), comment="on-problem", alerts="issue").summary
-    assert not github.comments and "drifted up" in github.issues[0]["body"]
+    assert not github.comments and "drift up" in github.issues[0]["body"]
 
 
 def test_one_issue_is_opened_updated_closed_and_used_again(job, github):

@@ -115,8 +115,8 @@ def test_a_diff(cli):
     change = commits({"CLAUDE.md": "abc\n"}, {"CLAUDE.md": "abc\n" * 6201, ".mcp.json": '{"mcpServers": {"db": {}}}'})
     printed = cli("estimate", "--diff", change).out
     rise = f"+{GROWN / USUAL - 1:.0%}, about +${30 * (GROWN - USUAL):.2f} a month"
-    assert f"6,200 tokens to every run of `review`. The bill will change by an estimated {rise}." in printed
-    assert "Not priced: the MCP server `db`" in printed
+    assert f"6,200 tokens to every run of `review`. The job's bill will change by an estimated {rise}." in printed
+    assert "cannot price the MCP server `db`" in printed
     unrelated = cli("estimate", "--diff", commits({}, {"a.py": ""}), "--json").json
     assert unrelated["new_usd_per_month"] == unrelated["usd_per_month"]
 

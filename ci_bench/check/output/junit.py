@@ -6,6 +6,7 @@ from xml.etree import ElementTree
 from junit_xml import TestCase, TestSuite, to_xml_report_string
 
 from ci_bench.check.output import tables, wording
+from ci_bench.check.output.run_wording import describe_run, explain_cost
 from ci_bench.check.output.verdict import suite_sentence
 from ci_bench.check.report import BudgetFinding, MetricResult, Report, RunReport, SetupFinding, SuiteResult
 from ci_bench.core import figures
@@ -71,7 +72,7 @@ def _run_suite(report: RunReport, name: str, shared_notes: list[str]) -> TestSui
     cases += [_setup_case(finding, classname) for finding in report.setup]
     if run.ended_early:
         cases.append(_agent_case(report, classname))
-    message, drift = wording.describe_run(report), wording.describe_drift(report)
+    message, drift = describe_run(report), wording.describe_drift(report)
     lines = [report.verdict, *message.paragraphs(), drift, *message.details, *shared_notes, tables.footer(report)]
     properties = {
         "id": clean(run.id, 300),
@@ -100,7 +101,7 @@ def _metric_case(report: RunReport, metric: str, result: MetricResult, classname
     cells = zip(tables.COLUMNS[1:], tables.metric_row(metric, result, min_runs)[1:], strict=True)
     details = [report.verdict, *(f"{column}: {cell}" for column, cell in cells)]
     if metric == "cost_usd":
-        details += wording.explain_cost(report.explanation, report.setup)
+        details += map(str, explain_cost(report.explanation, report.setup))
 
     case = TestCase(metric, classname)
     if result.status == "fail":
@@ -137,7 +138,7 @@ def _suite_case(result: SuiteResult) -> TestCase:
     sentence = suite_sentence(result)
     case = TestCase(result.metric, f"ci-bench.{clean(result.series or DEFAULT_SERIES, 300)} suite", stdout=sentence)
     if result.status == "fail":
-        case.add_failure_info(sentence, "\n".join(wording.explain_cost(result.explanation, [])), "suite")
+        case.add_failure_info(sentence, "\n".join(map(str, explain_cost(result.explanation))), "suite")
     elif result.status == "learning":
         case.add_skipped_info(sentence)
     return case

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 
 from ci_bench.check.output import tables, wording
 from ci_bench.check.output.message import WHAT_TO_DO, Message, capitalize
+from ci_bench.check.output.run_wording import describe_run
 from ci_bench.check.output.tables import COLUMNS, ICONS, SUITE_COLUMNS
-from ci_bench.check.report import MOST_SEVERE_FIRST, Report, RunReport, Trend
+from ci_bench.check.report import Report, RunReport, Trend, hardest_first, needs_author_attention
 from ci_bench.core import figures
 from ci_bench.core.errors import UnappliedLimit
 from ci_bench.core.run import METRICS
@@ -33,9 +34,9 @@ def summary(report: Report, how_to_accept: str | None = None) -> str:
 
 
 def comment(report: Report, how_to_accept: str | None = None, *, resolved: bool = False) -> str:
-    """Renders the pull request's comment. `resolved` means that it has shown a problem, which is now gone."""
+    """Renders the pull request's comment. `resolved` means that it has shown a problem before."""
     message = wording.describe_report(report, how_to_accept)
-    if resolved:
+    if resolved and not needs_author_attention(report):
         message = message._replace(title=f"{message.title} (resolved)")
     if report.notes and report.status not in ("fail", "warn"):  # such as that the run was not saved
         last = report.notes[-1]
@@ -51,11 +52,11 @@ def render_summary(message: Message, tables_and_charts: str = "") -> str:
 
 def render_comment(message: Message, tables_and_charts: str = "") -> str:
     """A comment that passes takes one line above its folded details."""
-    opening, details = _opening(message), message.details
+    opening = _opening(message)
     if message.status not in ("fail", "warn"):
-        line = (f"{ICONS[message.status]} **{message.title}.**", message.cost, message.to_do)
-        opening, details = " ".join(filter(None, line)), [message.happened, *details]
-    return paragraphs(opening, _fold(paragraphs(tables_and_charts, _bullets(details)))) + "\n"
+        line = (f"{ICONS[message.status]} **{message.title}.**", message.happened, message.cost, message.to_do)
+        opening = " ".join(filter(None, line))
+    return paragraphs(opening, _fold(paragraphs(tables_and_charts, _bullets(message.details)))) + "\n"
 
 
 def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerated: bool = False, log: str = "") -> str:
@@ -68,7 +69,7 @@ def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerat
         happened, to_do = code(str(problem), 2000), "Fix that."
     to_do += " Then re-run the job."
     if is_tolerated:
-        to_do += " Meanwhile nothing is blocked, since `on-error` is `warn`."
+        to_do += " Meanwhile nothing is blocked, since the step has `on-error: warn`."
     status = "warn" if is_tolerated else "fail"
     return render_summary(Message(status, "ci-bench could not judge this run", happened, " ".join(estimates), to_do))
 
@@ -104,7 +105,7 @@ def _tables_and_charts(report: Report, message: Message, max_bytes: int, chart: 
     if len(report.runs) == 1:
         return paragraphs(*parts, _statistics(report.runs[0], chart))
     bytes_left = max_bytes - len(render_summary(message, *parts).encode()) - _RESERVED_BYTES
-    for index, run in enumerate(sorted(report.runs, key=lambda run: MOST_SEVERE_FIRST.index(run.status))):
+    for index, run in enumerate(sorted(report.runs, key=hardest_first)):
         section = _run_section(run, chart if index < _MAX_FULL_CHARTS else _sparkline)
         bytes_left -= len(f"\n\n{section}".encode())
         if bytes_left < 0:
@@ -115,7 +116,7 @@ def _tables_and_charts(report: Report, message: Message, max_bytes: int, chart: 
 
 
 def _run_section(run: RunReport, chart: _DrawChart) -> str:
-    message = wording.describe_run(run)
+    message = describe_run(run)
     details = paragraphs(_statistics(run, chart), _bullets(message.details))
     return paragraphs(_opening(message, "####"), details if run.status in ("fail", "warn") else _fold(details))
 

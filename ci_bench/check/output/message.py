@@ -6,7 +6,7 @@ Names are in Markdown code spans, which also read well as plain text.
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ci_bench.core.text import code
+from ci_bench.core.text import code, counted
 
 # Ways to accept a failure, passed to the renderers as `how_to_accept`.
 ACCEPT_IN_CHECK = "If this is intended, run the check again with `--accept`."
@@ -51,21 +51,35 @@ def compose(
     *,
     cost: str = "",
     last_step: str = "",
-    details: Iterable[str] = (),
+    details: Iterable[Point] = (),
 ) -> Message:
     """Leads with the first of the most severe points. The others go to the details, so that the message stays short."""
     worst = next((each for each in ("fail", "warn") if any(point.status == each for point in points)), "pass")
     leading = [point for point in dict.fromkeys(points) if point.status == worst][:_MAX_LEADING_POINTS]
     to_do = sentences(point.to_do for point in leading) or ("Nothing." if status == "warn" and last_step else "")
-    shown = {last_step, *map(str, leading)}
-    return Message(
+    message = Message(
         status=status,
         title=title,
         happened=sentences(point.happened for point in leading),
         cost=sentences([*(point.cost for point in leading), cost]),
         to_do=sentences([to_do, last_step]),
-        details=[each for each in dict.fromkeys([*map(str, points), *details]) if each and each not in shown],
     )
+    opening = " ".join(message.paragraphs())
+
+    def is_left(point: Point) -> bool:
+        return any(part not in opening for part in (point.happened, point.cost, point.to_do))
+
+    rest = list(filter(is_left, dict.fromkeys([*points, *details])))
+    if more := sum(point.status != "pass" for point in rest):
+        message = message._replace(
+            happened=sentences([message.happened, f"The details have {counted(more, 'more finding')}."])
+        )
+    return message._replace(details=list(dict.fromkeys(map(str, rest))))
+
+
+def remark(text: str) -> Point:
+    """Returns a point that only informs."""
+    return Point(text, status="pass")
 
 
 def sentences(parts: Iterable[str]) -> str:
@@ -83,4 +97,4 @@ def accept_by_label(name: str) -> str:
 
 
 def accept_by_label_with_guard(name: str) -> str:
-    return f"If this is intended, add the label {code(name)} to the pull request and re-run all jobs."
+    return f"If this is intended, add the label {code(name)} and re-run all jobs, so that the agent starts again."

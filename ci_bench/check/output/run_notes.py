@@ -20,13 +20,16 @@ from ci_bench.core.text import code, listed
 GUARDED_AGENTS = listed([agent.title for agent in AGENTS if agent.guard], "or")
 RAISE_CAP = (
     "No label can accept a run over a cap. "
-    "If the cap is too low, raise `max` or `guard.max_usd` in `thresholds.yaml`, and merge that first."
+    "If it is too low, merge a higher `max` in `thresholds.yaml`, or `guard.max_usd` if you set that."
 )
 MIXED_SOURCES = (
     "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "
     "differently and can be far apart, so use only one of them for a job."
 )
-_SET_PRICES = "Set the model's rates under `prices` in `thresholds.yaml`."
+_SET_PRICES = (
+    "Set the model's rates in `thresholds.yaml`, in dollars per million tokens, as in "
+    "`prices: {MODEL: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}}`."
+)
 _SEE_GUARD_LOG = "See the guard's log for the cause."
 GUARD_GAP_NOTES: dict[GuardGap, Point] = {
     "guard_died": Point(
@@ -239,7 +242,7 @@ def stop_advice(stop: GuardStop, how_to_accept: str | None) -> str:
     """Says how to let such a run finish. `how_to_accept` is None if there is no pull request to label."""
     match stop.reason:
         case "loop":
-            return "If it was waiting for something, have it `sleep 5` between tries, or raise `guard.repeats`."
+            return "If it was waiting, have it `sleep 5` between tries, or raise `guard.repeats` in `thresholds.yaml`."
         case "limit":
             return how_to_accept or "If this is intended, raise `guard.times_median` in `thresholds.yaml`."
         case "cap":

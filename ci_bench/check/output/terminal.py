@@ -7,6 +7,7 @@ from rich.text import Text
 
 from ci_bench.check.output import tables, wording
 from ci_bench.check.output.message import WHAT_TO_DO, Message
+from ci_bench.check.output.run_wording import describe_run
 from ci_bench.check.output.tables import COLUMNS, SUITE_COLUMNS
 from ci_bench.check.report import Report, RunReport
 from ci_bench.core import figures
@@ -28,7 +29,7 @@ def render_report(
     else:  # the verdict comes last, so that it stays on the screen
         grids = []
         for run in report.runs:
-            yield from render_message(wording.describe_run(run), _statistics(run, narrow))
+            yield from render_message(describe_run(run), _statistics(run, narrow))
             yield ""
     if report.suite:
         rows = (tables.suite_row(result, _ICONS) for result in report.suite)

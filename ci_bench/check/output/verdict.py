@@ -12,6 +12,7 @@ from ci_bench.check.report import (
     RunReport,
     SetupFinding,
     SuiteResult,
+    hardest_first,
     without_overlaps,
     worst_status,
 )
@@ -46,7 +47,7 @@ def title_of(verdict: str) -> str:
 
 
 def overall_verdict(runs: list[RunReport], suite: list[SuiteResult]) -> str:
-    worst_run = min(runs, key=lambda run: (MOST_SEVERE_FIRST.index(run.status), run.verdict == _NORMAL))
+    worst_run = min(runs, key=lambda run: (hardest_first(run), run.verdict == _NORMAL))
     about_runs = worst_run.verdict
     if len(runs) > 1:
         counts = Counter(run.status for run in runs)

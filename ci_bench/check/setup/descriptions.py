@@ -102,7 +102,7 @@ def _describe_effect(change: SetupChange, monthly_usd: float | None) -> str:
         extent = "" if change.is_lasting else ", so far in this run only"
         return f"A token costs {format_more_or_less(change.ratio)}{extent}. {describe_likely_bill(effect)}"
     if change.is_lasting:
-        return f"The bill changes by {effect}."
+        return f"The job's bill changes by {effect}."
     return f"The same work cost {format_more_or_less(change.ratio)}, so far in this run only."
 
 

@@ -58,7 +58,7 @@ def check_setup(run: Run, earlier: EarlierRuns, context: JudgingContext) -> Judg
     judged = [(change, _judge_change(change, run, month, context)) for change in changes]
     for change, finding in judged:
         if finding.needs_alert and change.split.since:
-            finding.is_known = earlier.have_warned(run, change.split.since[0].date)
+            finding.is_known = earlier.have_warned(run, change.kind, change.ratio, change.split.since[0].date)
     return judged
 
 

@@ -63,7 +63,7 @@ class PricedDiff(Struct, kw_only=True):
             effect = figures.format_effect(ratios, list(map(month.extra_usd, ratios)))
             is_switch = self.price_ratio is not None
             sentences.append(
-                describe_likely_bill(effect) if is_switch else f"The bill will change by an estimated {effect}."
+                describe_likely_bill(effect) if is_switch else f"The job's bill will change by an estimated {effect}."
             )
         if self.diff.added_tokens and not self.diff.agent_is_known:
             sentences.append("The tokens count only if the job's agent loads those files.")
@@ -135,7 +135,7 @@ class PricedDiff(Struct, kw_only=True):
 
 
 def describe_likely_bill(effect: str) -> str:
-    return f"The bill is likely to change by {effect}. The range is wide because token use varies by model."
+    return f"The job's bill is likely to change by {effect}. The range is wide because token use varies by model."
 
 
 def bill_range(price_ratio: float) -> tuple[float, float]:

@@ -94,3 +94,40 @@ def test_low_complexity_alone_is_no_warning():
     history = [structs.replace(each, complexity=40 + n % 3) for n, each in enumerate(ordinary())]
     assert judge([run(complexity=2)], history).verdict == "Normal session"
     assert judge([run(complexity=2)], history, thresholds("method: classic")).status == "fail"
+
+
+def test_only_a_comment_whose_problem_is_gone_is_resolved():
+    said = ["(resolved)" in markdown.comment(judge([work(calls=n)], series()), resolved=True) for n in (20, 26, 80)]
+    assert said == [True, False, False]
+
+
+def test_the_same_switch_in_several_jobs_leads_with_the_largest_and_lists_them_all():
+    sizes = {"small": 10, "large": 40, "medium": 20}
+    history = [
+        each for seed, (job, calls) in enumerate(sizes.items()) for each in series(series=job, calls=calls, seed=seed)
+    ]
+    history += [work(f"{job}-new", series=job, calls=calls, model=OPUS) for job, calls in sizes.items()]
+    report = judge([work(job, series=job, calls=calls, model=OPUS) for job, calls in sizes.items()], history)
+    assert "In `large`:" in unfolded(report) and "2 more findings" in unfolded(report)
+    assert all(each.setup[0].what_it_costs in markdown.comment(report) for each in report.runs)
+
+
+def test_a_failure_that_no_label_accepts_comes_first():
+    report = judge(
+        [work("outlier", calls=50), work("capped", calls=80)], series(), thresholds("metrics: {cost_usd: {max: 2}}")
+    )
+    assert report.verdict.startswith("Over the cap") and "The worst run is `capped`" in unfolded(report)
+    assert "No label can accept" in unfolded(report) and "add the label" not in unfolded(report)
+
+
+def test_an_outlier_that_a_setup_finding_explains_gets_its_advice():
+    text = unfolded(judge([work(lost=1, pull_request=1)], series()))
+    assert text.startswith("### ❌") and "Cache hits fell" in text and "prompt caching is on" in text
+
+
+@pytest.mark.parametrize(
+    ("settings", "reason"), [("strict: true", "`strict: true`"), ("metrics: {cost_usd: {max: 0.1}}", "a cap")]
+)
+def test_a_failure_that_is_not_enforced_says_so(settings, reason):
+    text = markdown.comment(judge([work(outcome="error")], series(), thresholds(settings)), message.NOT_ENFORCED)
+    assert reason in text and message.NOT_ENFORCED in text.partition("<details>")[0]

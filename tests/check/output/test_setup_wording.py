@@ -147,7 +147,7 @@ def test_one_odd_run_is_described_as_that(status):
 def test_an_unknown_cause_is_called_unknown(status):
     report = report_with_cache_finding(blame="unknown", is_lasting=True, status=status)
     assert "unknown" in report.verdict and needs_author_attention(report) == (status == "fail")
-    assert not any(claim in all_text(report) for claim in ("job-wide", "the job's", "not a pull request"))
+    assert not any(claim in all_text(report) for claim in ("job-wide", "the job's setup", "is not the cause"))
 
 
 def test_a_failed_finding_and_the_outlier_that_it_makes_have_one_cause():
