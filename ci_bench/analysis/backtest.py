@@ -9,7 +9,7 @@ from rich.console import RenderableType
 
 from ci_bench.check.baseline import BaselinePool, JudgingContext, build_context
 from ci_bench.check.judge import Assessment, assess
-from ci_bench.check.report import MetricResults, SetupFinding
+from ci_bench.check.report import MetricResults, SetupFinding, new_job_wide_ratios
 from ci_bench.config.thresholds import Method, Thresholds
 from ci_bench.core.console import table
 from ci_bench.core.errors import HistoryError
