@@ -97,7 +97,7 @@ class GitHubError(CiBenchError):
     def advice(self, permission: str) -> str:
         """A permission is named only where its lack can be the cause."""
         if self.status == 401:
-            return "the token is wrong or has expired, so replace it"
+            return "replace the token, which is wrong or has expired"
         if self.status in (403, 404):
             return f"grant {permission}"
         return "try again later" if self.is_outage else "check the inputs, since trying again will not help"

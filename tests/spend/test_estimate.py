@@ -178,7 +178,7 @@ def test_a_missing_session_is_still_an_error_but_shows_the_estimate(cli, tmp_pat
         (["estimate", "--model", OPUS, "--as-of", f"{NOW.year - 2}-01-01"], "no dated run"),
         (["estimate", "--diff", "nowhere..made"], "no commit `nowhere`"),
         (["estimate", "--diff=--output=x..made"], "no commit"),
-        (["estimate", "--diff", "..made"], "BASE is empty"),
+        (["estimate", "--diff", "..made"], "has no BASE"),
         (["estimate", "--model", OPUS, "--workflow", "a.yml"], "without --diff"),
         (["check", "--no-agent"], "needs --diff"),
     ],

@@ -71,4 +71,4 @@ def test_the_page_says_what_is_unknown(export, github, tmp_path):
 
 def test_a_wrong_token_is_an_error(export, github):
     github.faults["pulls"] = 401, {"message": "Bad credentials"}
-    assert "the token is wrong or has expired" in export([2], status=2).err
+    assert "token, which is wrong or has expired" in export([2], status=2).err

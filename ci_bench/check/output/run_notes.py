@@ -27,8 +27,8 @@ MIXED_SOURCES = (
     "differently and can be far apart, so use only one of them for a job."
 )
 _SET_PRICES = (
-    "Set the model's rates in `thresholds.yaml`, in dollars per million tokens, as in "
-    "`prices: {MODEL: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}}`."
+    "Set the model's rates under `prices` in `thresholds.yaml`, in dollars per million tokens, as in "
+    "`MODEL: {input: 3, output: 15, cache_read: 0.3, cache_write: 3.75}`."
 )
 _SEE_GUARD_LOG = "See the guard's log for the cause."
 GUARD_GAP_NOTES: dict[GuardGap, Point] = {

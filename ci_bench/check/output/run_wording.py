@@ -54,8 +54,8 @@ def run_points(report: RunReport) -> list[Point]:
         points.append(Point(repeats, to_do=_END_THE_LOOP))
     if run.ended_early:
         happened = "The agent did not finish its task, so this run stays out of the baseline."
-        points.append(Point(happened, to_do="See the agent's log for why it ended."))
-    return points + warnings_on_run(run, report.metrics)
+        points.insert(0, Point(happened, to_do="See the agent's log for why it ended."))
+    return sorted(points + warnings_on_run(run, report.metrics), key=lambda point: point.status != "fail")
 
 
 def _metric_point(report: RunReport) -> Point | None:
@@ -104,6 +104,8 @@ def _compare(report: RunReport, result: MetricResult) -> str:
 
 def _outlier_cause(report: RunReport) -> str:
     rises = [each for each in report.setup if (each.ratio or 1) > 1 and not each.is_from_this_change]
+    if any(result.room == "setup" for result in report.metrics.values()):
+        return "That limit already allows for the job's new setup, so the rest is this run's own work."
     if any(each.is_job_wide for each in rises):
         return "The job's setup has changed too."
     if report.run.changes_setup:

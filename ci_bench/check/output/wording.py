@@ -52,7 +52,7 @@ DRIFT_ADVICE = "Look at what was merged or upgraded at that time."
 _MAX_FINDINGS = 12
 _NO_CAP = "Nothing limits a run's cost yet, so merge a `thresholds.yaml` with a cap: `metrics: {cost_usd: {max: 5}}`."
 _NOT_THE_CAUSE = "This pull request is not the cause."
-_STRICT = "This is a failure only because `thresholds.yaml` sets `strict: true`."
+_STRICT = "Such a run fails only because `thresholds.yaml` sets `strict: true`."
 
 
 def describe_report(report: Report, how_to_accept: str | None = None) -> Message:
