@@ -17,6 +17,7 @@ MISTAKES = [
     ("check answer.txt", {"answer.txt": "The change looks good to me."}),
     ("check package.json", {"package.json": '{"name": "shop", "version": "1.0.0"}'}),
     ("check session.json", {"session.json": '{"type": "result", "subtype": "succ'}),
+    ("check session.json", {"session.json": '{"type": "result", "total_cost_'}),
     ("check logs", {"logs/build.txt": "Done."}),
     ("record runs.csv", {"runs.csv": "id,date,minutes\na,2026-12-01,3"}),
     ("record runs.csv", {"runs.csv": "id,cost_usd\na,0.40\nb,free"}),

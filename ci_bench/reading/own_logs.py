@@ -77,7 +77,7 @@ class RunLinesReader:
 def is_csv(text: str, source: Source) -> bool:
     """Whether the text, or its start, is a table of runs."""
     header = find_header(text, source.options.step_fields)
-    if header is None:
+    if header is None or text.startswith('{"'):  # JSON that is cut off can end in the name of a figure
         return False
     has_table_suffix = source.path is not None and source.path.suffix.lower() in (".csv", ".tsv")
     return source.is_explicit or (has_table_suffix and header.has_exact_metric_name)

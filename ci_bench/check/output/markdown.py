@@ -52,7 +52,7 @@ def render_summary(message: Message, tables_and_charts: str = "") -> str:
 
 def render_comment(message: Message, tables_and_charts: str = "") -> str:
     """A comment that passes takes one line above its folded details."""
-    opening = _opening(message)
+    opening = _opening(_with_merge_hint(message))
     if message.status not in ("fail", "warn"):
         line = (f"{ICONS[message.status]} **{message.title}.**", message.happened, message.cost, message.to_do)
         opening = " ".join(filter(None, line))
@@ -71,7 +71,8 @@ def error(problem: str | Exception, estimates: Sequence[str] = (), *, is_tolerat
     if is_tolerated:
         to_do += " Meanwhile nothing is blocked, since the step has `on-error: warn`."
     status = "warn" if is_tolerated else "fail"
-    return render_summary(Message(status, "ci-bench could not judge this run", happened, " ".join(estimates), to_do))
+    message = Message(status, "ci-bench could not judge this run", happened, " ".join(estimates), to_do)
+    return render_summary(_with_merge_hint(message))
 
 
 def with_commit(text: str, commit: str) -> str:
@@ -93,6 +94,13 @@ def _add_to_fold(text: str, paragraph: str) -> str:
     if text.endswith(_END_OF_FOLD):
         return paragraphs(text.removesuffix(_END_OF_FOLD), paragraph) + _END_OF_FOLD
     return paragraphs(text, _fold(paragraph))
+
+
+def _with_merge_hint(message: Message) -> Message:
+    """A pull request is judged by its base's thresholds, so an edit in the pull request itself would not help."""
+    if "`thresholds.yaml`" not in message.to_do:
+        return message
+    return message._replace(to_do=f"{message.to_do} An edit to `thresholds.yaml` applies only once it is merged.")
 
 
 def _opening(message: Message, heading: str = "###") -> str:

@@ -20,7 +20,7 @@ from ci_bench.core.text import code, listed
 GUARDED_AGENTS = listed([agent.title for agent in AGENTS if agent.guard], "or")
 RAISE_CAP = (
     "No label can accept a run over a cap. "
-    "If it is too low, merge a higher `max` in `thresholds.yaml`, or `guard.max_usd` if you set that."
+    "If the cap is too low, raise `max` in `thresholds.yaml` (or `guard.max_usd`, if you set that)."
 )
 MIXED_SOURCES = (
     "Warning: this compares Agent Monitor's figures with figures read from session files. They are counted "

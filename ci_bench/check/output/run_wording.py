@@ -183,9 +183,9 @@ def run_cost(report: RunReport) -> str:
     result = report.metrics.get("cost_usd")
     if result and result.median and result.n >= report.baseline.min_runs:
         times, usual = cost / result.median, format_usd(result.median)
-        if report.drift or any(each.is_worth_mentioning for each in report.setup):  # they give a ratio of their own
+        if any(each.is_worth_mentioning for each in report.setup):  # it gives a ratio of its own
             text += f", against a usual {usual}"
-        else:
+        elif result.status != "pass" or not report.drift:  # in a drift, the median is neither the old cost nor the new
             text += f", {times:,.{1 if times >= 0.1 else 2}f}× the usual {usual}"
     if parts := _split_extra_cost(report.explanation, report.setup):
         text += f", mainly because of {parts[0][0]}"

@@ -140,7 +140,8 @@ def _setup_point(finding: SetupFinding, report: Report) -> Point:
         cause = "The cause is unknown, and it may not happen again."
     acceptance = "The increase is accepted." if finding.accepted else ""
     if finding.status == "fail" and finding.is_from_this_change:
-        acceptance = "An increase of this size fails the check until it is accepted."
+        increase = "An increase" if finding.price_ratio is None else "A price increase"
+        acceptance = f"{increase} of this size fails the check until it is accepted."
     happened = sentences([finding.what_changed, cause, acceptance])
     if finding.kind != "diff" and len({run.run.series for run in report.runs}) > 1:  # a diff's text names its job
         happened = f"In {figures.job_name(finding.series)}: {happened}"
@@ -187,8 +188,10 @@ def _suite_point(result: SuiteResult) -> Point:
 
 def _budget_point(finding: BudgetFinding) -> Point:
     if finding.kind == "pull_request":
-        happened = "A guard starts no more agents on this pull request." if finding.status == "fail" else ""
-        return Point(happened, finding.text, status=finding.status)
+        if finding.status != "fail":
+            return Point(cost=finding.text)
+        to_do = "The money is spent, so this fails until it is accepted or the budget is raised."
+        return Point("A guard starts no more agents on this pull request.", finding.text, to_do, "fail")
     if finding.is_spent:
         to_do = WAIT_OR_RAISE_BUDGET
     else:
