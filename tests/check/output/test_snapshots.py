@@ -55,6 +55,10 @@ CASES = {
     "longer-instructions": {"run": judged(opening=55_000), "files": tree(tokens=35_100)},
     "estimate": {"mode": "estimate", "files": tree(tokens=6300)},
     "cache-broke-earlier": {"run": judged(lost=1), "stored": USUAL + series(3, lost=1)},
+    "cache-broke-and-is-known": {
+        "run": judged(lost=1),
+        "stored": USUAL + series(3, lost=1, warned_ratios={"cache": 5.4}),
+    },
     "drift": {"run": judged(calls=28), "stored": series(60, spread=0.3) + series(25, spread=0.3, seed=2, markup=1.6)},
     "over-budget": {"run": judged(), "thresholds": "budget: {pull_request_usd: 0.25}"},
     "monthly-budget": {"run": judged(), "thresholds": "budget: {monthly_usd: 28}"},
@@ -109,6 +113,18 @@ def test_a_comment(post, snapshot, name):
 @pytest.mark.parametrize("name", ["pass", "new-model", "several-runs", "compare-fail"])
 def test_a_summary(post, snapshot, name):
     snapshot(f"summaries/{name}.md", post(**CASES[name]).summary)
+
+
+def test_an_alert(post, github, snapshot):
+    post(**CASES["cache-broke-earlier"], alerts="issue")
+    [issue] = github.issues
+    snapshot("alert.md", f"# {issue['title']}\n{issue['body']}".replace(github.url, "https://github.com"))
+
+
+def test_the_guards_refusal(post, guard, github, snapshot):
+    post(**CASES["over-budget"])
+    done = guard(payload={"pull_request": github.pulls[7]}, series="review", exit=1)
+    snapshot("summaries/guard-refused.md", done.summary)
 
 
 @pytest.mark.parametrize(("name", "session"), [("pass", NORMAL), ("loop", LOOPING)])
