@@ -11,6 +11,7 @@ import time
 
 import pytest
 
+from ci_bench.check.output.verdict import title_of
 from tests.support.data import costing
 from tests.support.github import git
 
@@ -106,7 +107,7 @@ def check_the_verdict(job, cost, on_error, hit):
 
 def check_the_comment(job, github, hit):
     [comment] = github.comments[7]
-    shown = "could not judge" if job.outputs["status"] == "error" else job.outputs["verdict"]
+    shown = "could not judge" if job.outputs["status"] == "error" else title_of(job.outputs["verdict"])
     assert f"For commit {'e' * 40}" in comment["body"] and shown in comment["body"], hit
 
 

@@ -86,7 +86,7 @@ def test_changes_to_the_setup(act, github, tmp_path):
     add(github.history, series(spread=0.05, series="Review/agent", repository=REPOSITORY))
     grown, comment = review(1, tree(), tree(tokens=6300), transcript(1))
     assert grown.green and re.search(
-        r"about 6,200 tokens to every run of `Review/agent`: \+12%, about \+\$1\.\d\d", comment
+        r"about 6,200 tokens to every run of `Review/agent`\..*\+12%, about \+\$1\.\d\d", comment
     )
 
     # claude-code-action leaves no session when its workflow has changed.

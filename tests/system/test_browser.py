@@ -227,7 +227,7 @@ def test_all_text_has_contrast_in_light_and_dark(report):
 def test_an_undated_run_keeps_the_date_axis(report, device):
     card = report([run(1, "undated", started_at=None), *stepped(1, 15)], **device).locator(".job")
     assert card.locator(".x").first.locator("span").all_inner_texts() == ["1 Oct", "1 Nov", "1 Dec"]
-    assert "Without a date: 1 run" in card.inner_text()
+    assert "1 undated run" in card.inner_text()
 
 
 @on_both

@@ -282,7 +282,11 @@ def test_a_matrix_is_compared_with_its_killed_and_its_missing_run(example, githu
     write_action(tmp_path / "repositories" / name, script, AGENTS[name]["inputs"], AGENTS[name]["outputs"])
     done = example("workflows/compare.yml", labelled("ci-bench-compare"))
     [comment] = (each["body"] for each in github.comments[7])
-    assert done.green and "2 runs before and 2 after, paired on 2 tasks" in comment and github.stored() == []
+    assert (
+        done.green
+        and "2 runs before the change with 2 after it, on 2 shared tasks" in comment
+        and github.stored() == []
+    )
     assert "50% passed before, 0% after" in comment and "their cost is unknown: 1 run after" in comment
 
 
@@ -308,7 +312,7 @@ def test_a_trial_is_compared_after_it_fails_or_spends_its_budget(example, github
     done = example(workflow, labelled("ci-bench-trial"))
     [comment] = (each["body"] for each in github.comments[7])
     assert done.jobs == {"trial": "success", "compare": result}
-    assert f"paired on {tasks} task" in comment and "200% more" in comment and "100% after" in comment
+    assert f"on {tasks} shared task" in comment and "200% more" in comment and "100% after" in comment
 
 
 def test_an_import_goes_on_where_it_stopped_and_the_first_check_has_its_baseline(example, github, tmp_path):

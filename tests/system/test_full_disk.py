@@ -108,7 +108,7 @@ def test_the_actions_log(mode, status):
     """The guard's step ends at its invalid input, so it starts no watcher."""
     inputs = {"CI_BENCH_MODE": mode, "CI_BENCH_ON_ERROR": "invalid" if mode == "guard" else "warn"}
     done = printing_to_a_full_disk("ci_bench.action", CI_BENCH_SESSION=str(NORMAL), **inputs)
-    assert done.returncode == status and done.stderr.endswith("No space left on device\n"), done.stderr
+    assert done.returncode == status and "No space left on device; free some space" in done.stderr, done.stderr
 
 
 def test_a_closed_pipe_never_passes():

@@ -59,7 +59,7 @@ def outputs(path):
 @pytest.mark.parametrize("agent", AGENTS)
 def test_the_wrapper_stops_a_runaway_and_the_check_says_so(trial, cli, agent):
     done = trial(agent, guarded(f"--limit {crossed_by_call(4, agent)}"), seconds=1)
-    assert done.status == 1 and 4 <= done.calls <= 6 and "The guard stopped the agent at $" in done.stderr
+    assert done.status == 1 and 4 <= done.calls <= 6 and "The guard stopped the agent once it reached $" in done.stderr
 
     report = judged(cli)
     assert report["verdict"].startswith("Stopped by the guard") and report["run"]["stopped_by"] == "guard"

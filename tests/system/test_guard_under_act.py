@@ -78,7 +78,7 @@ def test_a_runaway_is_stopped_and_one_comment_says_why(act, github, agent_step):
     [comment], stopped = github.comments[7], github.stored()[-1]
     crossing_call = int(stopped["guard_stop"]["limit"] / USD_A_CALL["claude"]) + 1
     assert not done.green and crossing_call <= len(api.calls) <= crossing_call + 2 < 12
-    assert "Stopped by the guard" in comment["body"] and "learned from this job's earlier runs" in comment["body"]
+    assert "Stopped by the guard" in comment["body"] and "learned from earlier runs" in comment["body"]
     assert f"${stopped['cost_usd']:.4f}" in comment["body"] and "at least" not in comment["body"]
 
     github.add_label(7)
@@ -114,7 +114,7 @@ def test_a_stop_travels_from_a_job_that_can_only_read(act, github, agent_step):
     first["outputs"] = {"run": "${{ steps.gate.outputs.packed-run }}"}
     second = job(step(run="${{ needs.agent.outputs.run }}", series="review"), needs="agent", **ALWAYS)
     done = act({"agent": first, "gate": second}, pull())
-    assert not done.green and done.outputs["verdict"].startswith("Stopped by the guard — it reached the limit")
+    assert not done.green and done.outputs["verdict"].startswith("Stopped by the guard — it reached the stop limit")
 
 
 def test_the_limit_feeds_the_agents_own_switch(act, github, agent_step):
