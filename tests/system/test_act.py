@@ -105,7 +105,7 @@ def test_changes_to_the_setup(act, github, tmp_path):
     assert once.green and "this run only" in comment and not github.issues
     twice, comment = review(5, merged, merged | {"a.py": ""}, transcript(5, OPUS, "2.2.0", False))
     [issue] = github.issues
-    assert twice.green and "not from this pull request" in comment
+    assert twice.green and "This pull request is not the cause" in comment
     assert issue["state"] == "open" and "Cache hits fell" in issue["body"] and "`2.2.0`" in issue["body"]
     assert review(6, merged, merged | {"a.py": ""}, transcript(6, OPUS, "2.2.1"))[0].green
     assert [each["state"] for each in github.issues] == ["closed"]
