@@ -36,6 +36,7 @@ class TestAJobWideFinding:
 
     def test_it_keeps_warning_outside_pull_requests(self, history, change):
         assert statuses(history, *[work(**change)] * 3, *pull_requests(1, **change)) == ["warn"] * 3 + ["pass"]
+        assert statuses(history, *pull_requests(1, **change), work(**change)) == ["warn", "warn"]
 
     def test_once_known_it_is_still_named_and_keeps_the_alert_open(self, history, change):
         first, second = pull_requests(1, 2, **change)

@@ -233,3 +233,7 @@ def test_a_tasks_name_stays_text(cli):
     printed = cli("compare", save("a.jsonl", runs), "a.jsonl", "--summary", "summary.md").out
     assert not re.search(r"(?m)^\s*::", printed)
     assert len(re.findall(r"(?m)^ *```+ *$", Path("summary.md").read_text(encoding="utf-8"))) == 1
+
+
+def test_an_incomplete_trial_is_to_be_finished_whatever_it_shows():
+    assert "**What to do:** Finish the trial" in output.comment(judged(tasks(1.3, notes=["trial_incomplete"])))

@@ -131,3 +131,8 @@ def test_an_outlier_that_a_setup_finding_explains_gets_its_advice():
 def test_a_failure_that_is_not_enforced_says_so(settings, reason):
     text = markdown.comment(judge([work(outcome="error")], series(), thresholds(settings)), message.NOT_ENFORCED)
     assert reason in text and message.NOT_ENFORCED in text.partition("<details>")[0]
+
+
+def test_a_drift_that_a_setup_finding_explains_is_not_told_twice():
+    report = judge([work(model=OPUS)], then(series(60, spread=0.2), *series(20, spread=0.2, seed=2, model=OPUS)))
+    assert report.runs[0].drift and report.runs[0].setup and "drift" not in markdown.summary(report)

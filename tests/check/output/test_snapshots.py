@@ -11,6 +11,7 @@ from ci_bench.history.run_lines import encode
 from ci_bench.reading.measure import measure
 from tests.action.test_setup import PLACE, RUNNING, tree
 from tests.support.data import DAY, HISTORY, LOOPING, NORMAL, ROOT, write_lines
+from tests.support.github import REPOSITORY
 from tests.support.store_contract import add
 from tests.support.work import OPUS, series, work
 
@@ -66,6 +67,9 @@ CASES = {
     "cap-not-applied": {"run": UNPRICED, "thresholds": "metrics: {cost_usd: {max: 2}}"},
     "no-agent": {"session": "auto"},
     "no-session": {"session": "missing.json", "on_error": "warn"},
+    "not-saved": {"run": judged(), "stored": USUAL[:3], "head": "stranger/shop"},
+    "label-unknown": {"run": judged(calls=80), "faults": {"labels": (404, {"message": "Not Found"})}},
+    "several-runs-unpriced": {"run": f"{judged('a')}\n{UNPRICED}"},
     "not-enforced": {"run": judged(calls=80), "fail_on_outlier": "false"},
     "several-runs": {"run": "\n".join([judged("a", task="docs"), judged("b", task="tests", calls=80)])},
     "suite": {"run": "\n".join(judged(f"task-{n}", calls=28 + n) for n in range(4)), "suite": "true"},
@@ -81,10 +85,13 @@ def post(action, github, snapshot, tmp_path):
         runs = [work(f"{name}-{n}", task=f"task-{n}", calls=calls + n, started_at=DAY, passed=True) for n in range(6)]
         write_lines(tmp_path / name, runs)
 
-    def on_pull_request(*, stored=USUAL, files=None, thresholds=None, has_label=False, **inputs):
+    def on_pull_request(
+        *, stored=USUAL, files=None, thresholds=None, has_label=False, head=REPOSITORY, faults=(), **inputs
+    ):
         add(github.history, history(stored))
         config = {"thresholds.yaml": thresholds} if thresholds else {}
-        request = github.open_pull(7, tree(**config), (files or tree(**{"README.md": "new"})) | config)
+        request = github.open_pull(7, tree(**config), (files or tree(**{"README.md": "new"})) | config, head=head)
+        github.faults.update(faults)
         if has_label:
             github.add_label(7)
         done = action(payload={"pull_request": request}, environ=RUNNING, series="review", exit=None, **inputs)
@@ -113,6 +120,11 @@ def test_a_comment(post, snapshot, name):
 @pytest.mark.parametrize("name", ["pass", "new-model", "several-runs", "compare-fail"])
 def test_a_summary(post, snapshot, name):
     snapshot(f"summaries/{name}.md", post(**CASES[name]).summary)
+
+
+def test_a_label_for_an_earlier_run_must_be_added_again(post, github, snapshot):
+    post(run=judged(calls=50), has_label=True)
+    snapshot("comments/label-outdated.md", post(run=judged("later", calls=200)).comment)
 
 
 def test_an_alert(post, github, snapshot):
