@@ -135,8 +135,10 @@ class ActionStep:
             result, runs = judge_sides(inputs, place, self._thresholds(), history, pull_request)
 
         how_to_accept = accept_by_label(inputs.accept_label) if pull_request else None
-        label_problems = LABEL_UNKNOWN, label_effect(Label("on", inputs.accept_label), covers_this_run=False)
-        how_to_accept = next((note for note in result.notes if note in label_problems), how_to_accept)
+        if (outdated := label_effect(Label("on", inputs.accept_label), covers_this_run=False)) in result.notes:
+            how_to_accept = outdated
+        elif LABEL_UNKNOWN in result.notes:
+            how_to_accept = f"{how_to_accept} {LABEL_UNKNOWN}"
         how_to_accept = how_to_accept if inputs.fail_on_outlier else NOT_ENFORCED
         try:
             compare_output.write_files(files, result, how_to_accept)

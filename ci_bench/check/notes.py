@@ -23,10 +23,7 @@ PULL_REQUEST_UNKNOWN = (
     "The pull request could not be looked up, so its diff was not priced, and the checkout's thresholds were not used."
 )
 SESSION_MISSING = "One of the named sessions is missing or empty."
-LABEL_UNKNOWN = (
-    "The label could not be looked up, so it accepts nothing. "
-    "If this is intended, check that the label is on, and re-run the job."
-)
+LABEL_UNKNOWN = "The label could not be looked up this time, so it accepted nothing."
 FORK_NOT_SAVED = "This run was not saved to the history, because it may come from a fork."
 FAILURE_NOT_SAVED = "This run was not saved to the history, because it failed and may belong to a pull request."
 GRANT_WRITE = "Let this job write to the history (for the default one, `contents: write`), and run it again."

@@ -354,13 +354,12 @@ def _how_to_accept(
     must_rerun_agent = has_stopped_run(report) or (request.was_refused and not report.runs)
     if not (request.is_enforced or must_rerun_agent):
         return message.NOT_ENFORCED
-    if inputs.label.state == "unknown":
-        return notes.LABEL_UNKNOWN
     if inputs.acceptance and has_failed_rise(report):
         return notes.label_effect(inputs.label, covers_this_run=False)
     if pull_request:
         add_label = message.accept_by_label_with_guard if must_rerun_agent else message.accept_by_label
-        return add_label(pull_request.accept_label)
+        caveat = notes.LABEL_UNKNOWN if inputs.label.state == "unknown" else ""
+        return message.sentences([add_label(pull_request.accept_label), caveat])
     if request.place.pull_request or request.change:
         return message.ACCEPT_IN_GUARD_AND_CHECK if must_rerun_agent else message.ACCEPT_IN_CHECK
     return None
