@@ -1,4 +1,4 @@
-"""Keeps one GitHub issue for a job's job-wide findings: opens it, updates it, and closes it when they end."""
+"""Keeps one GitHub issue per job for the findings that affect all its runs, and closes it when they end."""
 
 import logging
 from dataclasses import dataclass
@@ -67,7 +67,7 @@ class AlertIssue:
 
     def _describe(self, report: Report) -> str:
         findings = [each for each in wording.findings_to_show(report) if each.needs_alert]
-        lines = [f"{each.what_changed} {each.what_it_costs} {each.advice}".strip() for each in findings]
+        lines = [each.text_with_advice for each in findings]
         drifting = [run for run in report.runs if any(each.ratio > 1 for each in run.drift)]
         lines += dict.fromkeys(
             f"{text} {wording.DRIFT_ADVICE}" for text in map(wording.describe_drift, drifting) if text

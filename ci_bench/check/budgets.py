@@ -17,7 +17,7 @@ from ci_bench.core.errors import HistoryError
 from ci_bench.core.figures import format_usd
 from ci_bench.core.place import Place, placeholder_run
 from ci_bench.core.run import Run
-from ci_bench.core.text import counted
+from ci_bench.core.text import capitalize, counted
 from ci_bench.history.ledger import unique_runs
 from ci_bench.history.names import runs_to_count
 from ci_bench.history.store import History, Query
@@ -135,7 +135,7 @@ def make_finding(use: BudgetUse, status: Literal["pass", "warn", "fail"], *, acc
         text += f". The month's forecast is {at_least}{format_usd(use.forecast_usd)}"
     if use.unnamed_runs:
         text += f". That leaves out {counted(use.unnamed_runs, 'run')} with no repository"
-    return BudgetFinding(**structs.asdict(use), status=status, accepted=accepted, text=f"{text[0].upper()}{text[1:]}.")
+    return BudgetFinding(**structs.asdict(use), status=status, accepted=accepted, text=f"{capitalize(text)}.")
 
 
 def verdict_with_budgets(report: Report, *, was_refused: bool) -> str:

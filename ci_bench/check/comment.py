@@ -24,10 +24,10 @@ from ci_bench.check.label import (
     merge_states,
     next_state,
 )
-from ci_bench.check.notes import because, shared_series
+from ci_bench.check.notes import public_cause, shared_series
 from ci_bench.check.output import markdown
 from ci_bench.check.report import Report, needs_author_attention
-from ci_bench.core.errors import CiBenchError, GitHubError, HistoryError, UnappliedLimit
+from ci_bench.core.errors import CiBenchError, GitHubError, UnappliedLimit
 from ci_bench.core.run import Run
 from ci_bench.github.client import GitHub, expect_api_format
 from ci_bench.github.repository import TokenIdentity, comment_marker, has_label, head_commit, last_labelled_at
@@ -117,14 +117,8 @@ class PullRequest:
         if is_public:
             text = markdown.error(error, estimates, is_tolerated=is_tolerated)
         else:
-            cause = (
-                f"The history could not be read{because(error)}"
-                if isinstance(error, HistoryError)
-                else "There was an error"
-            )
-            text = markdown.error(
-                f"{cause}, so the run's cost is unchecked.", estimates, is_tolerated=is_tolerated, log=self.series
-            )
+            problem = f"{public_cause(error)}, so the run's cost is unchecked."
+            text = markdown.error(problem, estimates, is_tolerated=is_tolerated, log=self.series)
         # A tolerated error leaves the check green, so only a comment would tell the author of it.
         may_create = is_public or bool(estimates) or (is_tolerated and self.when_to_comment == "always")
         ours = structs.replace(self.writer, status="error")

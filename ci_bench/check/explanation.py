@@ -16,6 +16,8 @@ from ci_bench.core.figures import format_usd
 from ci_bench.core.run import CallStreak, Run
 from ci_bench.core.text import code, counted
 
+END_THE_LOOP = "Find that call in the agent's log and fix it, or say in the prompt when to give up."
+
 _MAX_CAUSES = 3
 _MIN_CACHE_FALL = 0.15
 _MIN_SUBAGENT_SHARE, _MIN_SUBAGENT_RISE = 0.3, 0.2
@@ -35,9 +37,8 @@ def explain_run(run: Run, baseline: list[Run], setup: Sequence[SetupChange] = ()
         return None
     explanation = _explain_difference(run, baseline, cost, usual_cost)
     for cause, change in product(explanation.findings, setup):
-        if (
-            cause.kind == change.kind == "cache"
-        ):  # its usual rate allows for the run's length, so only that one is shown
+        # The setup finding's usual cache rate allows for the run's length, so only that rate is shown.
+        if cause.kind == change.kind == "cache":
             cause.text = describe_cache_change(change.before, change.after)
     return explanation
 
@@ -204,10 +205,8 @@ def _repeat_cause(run: Run, baseline: list[Run], cost: float) -> CostCause | Non
     )
     if streak.failures:
         how_often = "each time" if streak.failures == streak.calls else counted(streak.failures, "time")
-        text, advice = (
-            f"{text} and failed {how_often}",
-            "Find that call in the agent's log and fix it, or say in the prompt when to give up.",
-        )
+        text += f" and failed {how_often}"
+        advice = END_THE_LOOP
     return CostCause("repeat", text, advice, _cost_of_calls(streak.calls - 1, streak, run, cost))
 
 

@@ -77,11 +77,15 @@ def damaged_history(skipped: SkippedCounts) -> list[str]:
 # The next notes leave the error's message to the log, since it may name a path or a server.
 
 
-def only_caps(error: CiBenchError) -> str:
-    what = "There was an error"
+def public_cause(error: CiBenchError) -> str:
+    """Says what went wrong without the error's own text, which may name a path or a server."""
     if isinstance(error, HistoryError):
-        what = f"The history could not be read{because(error)}"
-    return f"{what}, so only the caps were applied. The log says more."
+        return f"The history could not be read{because(error)}"
+    return "There was an error"
+
+
+def only_caps(error: CiBenchError) -> str:
+    return f"{public_cause(error)}, so only the caps were applied. The log says more."
 
 
 def nothing_to_judge(error: CiBenchError) -> str:

@@ -104,7 +104,7 @@ class SetupFinding(Struct, kw_only=True):
     usd_per_month: float | None = None  # what the job costs at its recent pace
     monthly_usd: float | None  # what `ratio` adds to that
     status: SetupStatus
-    text: str  # the next two as one text. Names are Markdown code spans
+    text: str  # the finding as one paragraph. Names are Markdown code spans
     what_changed: str
     what_it_costs: str
     advice: str
@@ -115,6 +115,10 @@ class SetupFinding(Struct, kw_only=True):
     is_lasting: bool = True  # if not, only this run has shown it
     is_known: bool = False  # an earlier run has warned of it, so this pull request does not
     per_run: DiffEffect | None = None  # what the history will hold, if the label accepts a diff or a new model
+
+    @property
+    def text_with_advice(self) -> str:
+        return f"{self.what_changed} {self.what_it_costs} {self.advice}".strip()
 
     @property
     def is_from_this_change(self) -> bool:

@@ -117,7 +117,7 @@ def format_change_range(low: float, high: float) -> str:
 
 
 def format_effect(ratios: tuple[float, float], monthly_usd: Sequence[float | None]) -> str:
-    """Gives `+11%, about +$38 a month`, or both as ranges. Unknown dollars are left out."""
+    """Gives `+11%, about +$38.00 a month`, or both as ranges. Unknown dollars are left out."""
     usd = " to ".join(dict.fromkeys(format_usd(each, signed=True) for each in monthly_usd if each is not None))
     return format_change_range(*ratios) + (f", about {usd} a month" if usd else "")
 

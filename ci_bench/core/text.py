@@ -95,6 +95,11 @@ def without_secrets(location: str) -> str:
     return without_login
 
 
+def capitalize(text: str) -> str:
+    """Unlike `str.capitalize`, this leaves the other letters as they are."""
+    return text[:1].upper() + text[1:]
+
+
 def counted(number: float, thing: str) -> str:
     """Returns `1 run` or `2 runs`."""
     return f"{number:,} {thing}" if number == 1 else f"{number:,} {thing}s"

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ci_bench.check.gaps import Gap
 from ci_bench.core.figures import format_change, format_total, format_usd, round_to_cents
 from ci_bench.core.size_limits import NAME_CHARS
-from ci_bench.core.text import code, counted, listed
+from ci_bench.core.text import capitalize, code, counted, listed
 from ci_bench.history.sums import JobKey, Period
 from ci_bench.spend.comparison import ComparedSpend, Fall, JobIncrease, NotComparable
 from ci_bench.spend.totals import MonthlyBudget, PeriodTotal, SpendReport
@@ -87,7 +87,7 @@ def describe_total(spend: SpendReport) -> str:
     when = f"so far {during(spend.period)}" if spend.is_month_under_way else during(spend.period)
     if not spend.has_spend:
         return f"No runs are recorded {when}."
-    return f"{when[0].upper()}{when[1:]}, agents spent {format_amount(spend)}."
+    return f"{capitalize(when)}, agents spent {format_amount(spend)}."
 
 
 def format_amount(total: SpendReport | PeriodTotal) -> str:

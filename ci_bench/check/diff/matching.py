@@ -179,7 +179,7 @@ def _side(workflow: Workflow, keys: list[str], series: str) -> Side:
 
 
 def _own_steps(job: Job, series: str) -> list[Step]:
-    """If a workflow job records several jobs, each has the agent's steps between its gate and the gate before."""
+    """A workflow job can hold several ci-bench steps. Each judges the agent's steps since the one before it."""
     steps, own, since_last_gate = _agent_steps(job.steps), [], []
     for step in job.steps:
         if step in steps:

@@ -118,11 +118,10 @@ def _metric_case(report: RunReport, metric: str, result: MetricResult, classname
 def _setup_case(finding: SetupFinding, classname: str, number: int = 1) -> TestCase:
     """`number` makes the names unique where several jobs have a finding of one kind."""
     case = TestCase(f"setup {finding.kind}" + (f" {number}" if number > 1 else ""), classname)
-    details = f"{finding.what_changed} {finding.what_it_costs} {finding.advice}".strip()
     if finding.status == "fail":
-        case.add_failure_info(finding.text, details, "setup")
+        case.add_failure_info(finding.text, finding.text_with_advice, "setup")
     else:
-        case.stdout = details
+        case.stdout = finding.text_with_advice
     return case
 
 

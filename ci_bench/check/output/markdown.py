@@ -4,14 +4,14 @@ import re
 from collections.abc import Callable, Sequence
 
 from ci_bench.check.output import tables, wording
-from ci_bench.check.output.message import WHAT_TO_DO, Message, capitalize
+from ci_bench.check.output.message import WHAT_TO_DO, Message
 from ci_bench.check.output.run_wording import describe_run
 from ci_bench.check.output.tables import COLUMNS, ICONS, SUITE_COLUMNS
 from ci_bench.check.report import Report, RunReport, Trend, hardest_first, needs_author_attention
 from ci_bench.core import figures
 from ci_bench.core.errors import UnappliedLimit
 from ci_bench.core.run import METRICS
-from ci_bench.core.text import code, counted
+from ci_bench.core.text import capitalize, code, counted
 
 _MAX_SUMMARY_BYTES = 1_000_000
 _MAX_COMMENT_BYTES = 60_000  # GitHub takes 65,536, and the hidden marker needs some of them

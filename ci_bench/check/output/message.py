@@ -53,7 +53,7 @@ def compose(
     last_step: str = "",
     details: Iterable[Point] = (),
 ) -> Message:
-    """Leads with the first of the most severe points. The others go to the details, so that the message stays short."""
+    """Leads with up to two of the most severe points. The others go to the details, to keep the message short."""
     worst = next((each for each in ("fail", "warn") if any(point.status == each for point in points)), "pass")
     leading = [point for point in dict.fromkeys(points) if point.status == worst][:_MAX_LEADING_POINTS]
     to_do = sentences(point.to_do for point in leading) or ("Nothing." if status == "warn" and last_step else "")
@@ -85,11 +85,6 @@ def remark(text: str) -> Point:
 def sentences(parts: Iterable[str]) -> str:
     """Joins the parts that are not empty, each once."""
     return " ".join(dict.fromkeys(filter(None, parts)))
-
-
-def capitalize(text: str) -> str:
-    """Unlike `str.capitalize`, this leaves the other letters as they are."""
-    return text[:1].upper() + text[1:]
 
 
 def accept_by_label(name: str) -> str:

@@ -3,18 +3,18 @@
 import math
 from collections.abc import Sequence
 
-from ci_bench.check.output.message import Message, Point, capitalize, compose, remark, sentences
+from ci_bench.check.explanation import END_THE_LOOP
+from ci_bench.check.output.message import Message, Point, compose, remark, sentences
 from ci_bench.check.output.run_notes import describe_guard_stop, describe_repeats, warnings_on_run
 from ci_bench.check.output.verdict import title_of
 from ci_bench.check.report import CostCause, Explanation, MetricResult, RunReport, SetupFinding
 from ci_bench.core import figures
 from ci_bench.core.figures import format_usd
 from ci_bench.core.place import DEFAULT_SERIES
-from ci_bench.core.text import code, counted
+from ci_bench.core.text import capitalize, code, counted
 
 READ_THE_LOG = "See the agent's log for what took so much work."
 
-_END_THE_LOOP = "Find that call in the agent's log and fix it, or say in the prompt when to give up."
 _FACTOR_NAMES = {  # for when the factor added to the cost, and for when it saved
     "model_calls": ("more model calls", "fewer model calls"),
     "tokens_per_call": ("a larger context", "a smaller context"),
@@ -44,14 +44,14 @@ def run_points(report: RunReport) -> list[Point]:
     if run.was_stopped_by_guard:
         happened = describe_guard_stop(run.guard_stop) if run.guard_stop else "The guard stopped the agent."
         if run.guard_stop and run.guard_stop.reason == "loop":
-            return [Point(happened, to_do=_END_THE_LOOP, status="fail")]
+            return [Point(happened, to_do=END_THE_LOOP, status="fail")]
         return [with_main_cause(Point(happened, to_do=READ_THE_LOG, status="fail"), report.explanation, report.setup)]
 
     metric_point = _metric_point(report)
     points = [metric_point] if metric_point else []
     if (loop := report.loop) and not (metric_point and causes and causes[0].kind == "repeat"):
         repeats = describe_repeats(loop.cycle_calls, loop.tool, loop.calls, has_failed=loop.failures == loop.calls)
-        points.append(Point(repeats, to_do=_END_THE_LOOP))
+        points.append(Point(repeats, to_do=END_THE_LOOP))
     if run.ended_early:
         happened = "The agent did not finish its task, so this run stays out of the baseline."
         points.insert(0, Point(happened, to_do="See the agent's log for why it ended."))

@@ -2,7 +2,6 @@
 
 from collections import Counter
 
-from ci_bench.check.output.message import capitalize
 from ci_bench.check.output.run_notes import describe_loop, stop_verdict
 from ci_bench.check.report import (
     MOST_SEVERE_FIRST,
@@ -17,7 +16,7 @@ from ci_bench.check.report import (
     worst_status,
 )
 from ci_bench.core import figures
-from ci_bench.core.text import counted, listed
+from ci_bench.core.text import capitalize, counted, listed
 
 NO_AGENT = "No agent ran"
 COULD_NOT_JUDGE = "Could not judge"

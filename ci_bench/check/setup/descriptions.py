@@ -18,7 +18,7 @@ from ci_bench.check.setup.comparison import (
 from ci_bench.check.setup.repricing import HOW_TO_MEASURE, PricedDiff, bill_range, describe_likely_bill
 from ci_bench.core.figures import format_effect, format_more_or_less
 from ci_bench.core.run import DiffEffect
-from ci_bench.core.text import code, counted
+from ci_bench.core.text import capitalize, code, counted
 
 _MIN_RUNS_TO_COMPARE = 3  # since a switch; with fewer, a trial answers sooner
 
@@ -143,7 +143,7 @@ def _describe_change(change: SetupChange) -> tuple[str, str]:
         text += f" It was accepted on pull request {accepted_by.pull_request}."
     elif accepted_by:
         text += " It was accepted."
-    return text[0].upper() + text[1:], advice
+    return capitalize(text), advice
 
 
 def _describe_price_change(change: SetupChange) -> tuple[str, str, Differences]:

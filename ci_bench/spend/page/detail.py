@@ -10,7 +10,7 @@ import numpy as np
 from ci_bench.check.scores import SampleStats
 from ci_bench.core.figures import format_cost, format_usd
 from ci_bench.core.run import Run
-from ci_bench.core.text import clean_name, code, counted, listed
+from ci_bench.core.text import capitalize, clean_name, code, counted, listed
 from ci_bench.spend.change_wording import describe_cost_change, describe_size
 from ci_bench.spend.export import select_models, summarize_jobs
 from ci_bench.spend.page import charts
@@ -197,4 +197,4 @@ def _list_facts(timeline: Timeline, amounts: RoundedAmounts) -> list[str]:
 
 def _list_outlier(timeline: Timeline, outlier: JudgedRun) -> ListedRun:
     reasons = charts.describe_outlier(outlier)
-    return list_run(timeline.runs[outlier.position], reasons[0].upper() + reasons[1:])
+    return list_run(timeline.runs[outlier.position], capitalize(reasons))
