@@ -65,6 +65,13 @@ def test_one_cause_gives_one_finding(session, cause, kinds, words):
     assert words.lower() in markdown.comment(report).lower()
 
 
+@pytest.mark.parametrize(("fails", "advice"), [(False, "Say in the prompt when to stop."), (True, "Find that call")])
+def test_the_advice_on_a_repeated_call_depends_on_whether_it_failed(session, fails, advice):
+    baseline = [structs.replace(session(turns), id=f"b{index}") for index, turns in enumerate([5, 6, 7] * 4)]
+    [cause] = judge([session(turns=30, same=True, fails=fails)], baseline).runs[0].explanation.findings
+    assert cause.advice.startswith(advice)
+
+
 def test_an_ordinary_session_and_a_habit_get_no_finding(session):
     baseline = [structs.replace(session(8, same=True), id=f"b{index}") for index in range(12)]
     assert judge([session(8, same=True)], baseline).runs[0].explanation is None

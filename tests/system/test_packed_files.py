@@ -117,7 +117,8 @@ NOT_UNPACKED = {
 @pytest.mark.parametrize("name", TOO_LARGE)
 def test_a_file_beyond_a_limit_is_refused(name):
     done = measure(TOO_LARGE[name]())
-    assert done.returncode == 2 and " limit" in done.stderr, done.stderr
+    expected = "this machine's memory limit" if name == "xz dictionary" else "the limit"
+    assert done.returncode == 2 and expected in done.stderr, done.stderr
 
 
 @pytest.mark.parametrize("name", NOT_UNPACKED)

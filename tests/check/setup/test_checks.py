@@ -29,6 +29,7 @@ def test_a_more_expensive_model_is_found_through_the_noise_of_the_task():
     assert f"from `{SONNET}` to `{OPUS}`. A token costs 67% more." in price.text
     [failure] = (case for suite in JUnitXml.fromstring(junit.junit(report)) for case in suite if case.is_failure)
     assert (failure.name, failure.result[0].message) == ("setup price", price.text)
+    assert price.advice and failure.result[0].text.endswith(price.advice)
 
 
 def test_the_months_cost_does_not_grow_as_changed_runs_join_the_history():
